@@ -1,0 +1,55 @@
+BIN := .venv/bin
+UV := $(or $(shell command -v uv),.tools/bin/uv)
+PROTOS := proto/python/proveout_protos/model_pb2.py
+EXTENSION := core-rs/python/proveout_core/_native.abi3.so
+GUEST := core-rs/python/proveout_core/proveout-guest
+PROTO_SOURCES := $(wildcard proto/proveout/v1/*.proto)
+rust_sources = core-rs/Cargo.lock $(shell find $(1) -name '*.rs' -o -name Cargo.toml)
+
+.PHONY: setup protos test lint lock rust
+
+setup: .venv/installed $(PROTOS) $(EXTENSION) $(GUEST)
+
+protos: $(PROTOS)
+
+test: setup
+	cd core-rs && cargo test --locked --quiet
+	$(BIN)/pytest $(PYTEST_ARGS)
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/buf lint proto
+	cd core-rs && cargo fmt --check && cargo clippy --locked --all-targets --quiet -- -D warnings
+
+# Pins every Python dependency again, after a change to pyproject.toml.
+lock: | $(UV)
+	$(UV) pip compile --quiet --universal --python-version 3.11 --group dev --no-annotate \
+		--custom-compile-command "make lock" --output-file requirements.lock pyproject.toml
+
+rust:
+	@command -v cargo >/dev/null || { \
+		echo "proveout is built with Rust, and cargo was not found."; \
+		echo "Install Rust from https://rustup.rs, open a new terminal, and run this again."; exit 1; }
+
+.tools/bin/uv:
+	python3 -m venv .tools
+	.tools/bin/pip install --quiet uv
+
+.venv/installed: requirements.lock pyproject.toml | rust $(UV)
+	@echo "Setting up .venv and compiling the Rust core. The first time takes a few minutes."
+	$(UV) venv --quiet --allow-existing --python '>=3.11' .venv
+	$(UV) pip sync --quiet --compile-bytecode --python $(BIN)/python requirements.lock
+	$(UV) pip install --quiet --python $(BIN)/python --no-deps --no-build-isolation --editable .
+	@touch $@
+
+$(PROTOS): $(PROTO_SOURCES) | .venv/installed
+	$(BIN)/python tools/generate_protos.py
+
+$(EXTENSION): $(call rust_sources,core-rs/core core-rs/python) | .venv/installed
+	$(BIN)/python tools/build_native.py extension
+
+$(GUEST): $(call rust_sources,core-rs/core core-rs/guest) $(PROTO_SOURCES) | .venv/installed
+	$(BIN)/python tools/build_native.py guest

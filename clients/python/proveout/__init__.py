@@ -1,0 +1,1 @@
+"""proveout: an evaluation runner for AI agents."""

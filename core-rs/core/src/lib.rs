@@ -1,0 +1,1 @@
+//! The hot paths of proveout. This crate knows nothing of Python.

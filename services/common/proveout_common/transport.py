@@ -1,0 +1,13 @@
+"""The gRPC settings that both ends of every channel agree on."""
+
+# Room for the largest stdin that a command takes, in one message.
+LARGEST_MESSAGE = 288 * 1024 * 1024
+
+GRPC_OPTIONS: tuple[tuple[str, int], ...] = (
+    ("grpc.max_send_message_length", LARGEST_MESSAGE),
+    ("grpc.max_receive_message_length", LARGEST_MESSAGE),
+    ("grpc.max_metadata_size", 256 * 1024),
+    # A worker may start before its runner listens.
+    ("grpc.initial_reconnect_backoff_ms", 20),
+    ("grpc.max_reconnect_backoff_ms", 1000),
+)

@@ -1,0 +1,16 @@
+"""The marker that stands where the middle of a command's output was dropped.
+
+It is part of the text, so a check still sees it after the text was joined, stripped or lower-cased.
+"""
+
+import re
+
+_MARKER = re.compile(r"\[proveout dropped \d+ bytes here\]", re.IGNORECASE)
+
+
+def gap_marker(dropped: int) -> str:
+    return f"\n[proveout dropped {dropped} bytes here]\n"
+
+
+def has_gap(text: str) -> bool:
+    return _MARKER.search(text) is not None

@@ -1,0 +1,1 @@
+"""The judge: it grades text with a model."""

@@ -1,0 +1,1 @@
+"""The sandbox broker: it creates sandboxes through providers and talks to their guests."""
