@@ -1,0 +1,46 @@
+"""The judge's gRPC face. Whatever is slow to import is loaded by the first call."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import grpc
+
+from proveout_common.faults import sends_faults
+from proveout_protos import judge_pb2, judge_pb2_grpc
+
+if TYPE_CHECKING:
+    from proveout_judge.grading import Grader
+
+
+class JudgeService(judge_pb2_grpc.JudgeServicer):
+    """Reads keys from `environ`, and keeps usable answers in `cache_dir`, if there is one."""
+
+    def __init__(self, environ: Mapping[str, str], cache_dir: Path | None) -> None:
+        self._environ = environ
+        self._cache_dir = cache_dir
+        self._grader: Grader | None = None
+
+    def register(self, server: grpc.aio.Server) -> Sequence[str]:
+        judge_pb2_grpc.add_JudgeServicer_to_server(self, server)
+        return [judge_pb2.DESCRIPTOR.services_by_name["Judge"].full_name]
+
+    async def close(self) -> None:
+        if self._grader is not None:
+            await self._grader.close()
+
+    @sends_faults
+    async def Precheck(self, request: judge_pb2.PrecheckRequest, context: Any) -> judge_pb2.PrecheckResponse:
+        await self._started().precheck(request.settings)
+        return judge_pb2.PrecheckResponse()
+
+    @sends_faults
+    async def Grade(self, request: judge_pb2.GradeRequest, context: Any) -> judge_pb2.GradeResponse:
+        return judge_pb2.GradeResponse(judgement=await self._started().grade(request.settings, request.query))
+
+    def _started(self) -> "Grader":
+        if self._grader is None:
+            from proveout_judge.grading import Grader
+
+            self._grader = Grader(self._environ, self._cache_dir)
+        return self._grader

@@ -1,0 +1,1 @@
+"""What an attempt records, and what is done to it before it is stored."""

@@ -1,0 +1,85 @@
+"""Sums up one experiment's attempts as they arrive."""
+
+from collections import Counter
+
+from proveout_protos.model_pb2 import (
+    VERDICT_ERRORED,
+    VERDICT_FAILED,
+    VERDICT_PASSED,
+    VERDICT_SKIPPED,
+    Attempt,
+    ExperimentSummary,
+)
+from proveout_runner.stats import estimates
+
+_BEFORE_THE_AGENT = frozenset(
+    {"sandbox.queue", "sandbox.create", "sandbox.setup", "ledger.baseline"}
+    | {"eval.setup", "agent.setup", "tracing"}
+)
+
+
+class Tally:
+    """Keeps two numbers for each eval, and nothing for each attempt."""
+
+    def __init__(self, experiment: str) -> None:
+        self._experiment = experiment
+        self._passes_and_tries: dict[str, tuple[int, int]] = {}
+        self._skipped_evals: set[str] = set()
+        self._verdicts: Counter[int] = Counter()
+        self._duration = 0.0
+        self._cost: float | None = None
+        self._lacks_a_cost = False
+
+    def add(self, attempt: Attempt) -> None:
+        verdict = attempt.verdict
+        self._verdicts[verdict] += 1
+        if attempt.HasField("cost"):
+            self._cost = (self._cost or 0.0) + attempt.cost
+            self._lacks_a_cost |= attempt.cost_is_partial
+        elif not self._lacks_a_cost:
+            self._lacks_a_cost = _may_have_spent(attempt)
+        if verdict == VERDICT_SKIPPED:
+            self._skipped_evals.add(attempt.eval)
+        elif verdict:
+            passes, tries = self._passes_and_tries.get(attempt.eval, (0, 0))
+            self._passes_and_tries[attempt.eval] = (passes + (verdict == VERDICT_PASSED), tries + 1)
+            self._duration += attempt.duration
+
+    def summary(self, *, cut_short: bool = False) -> ExperimentSummary:
+        """With `cut_short`, sampling stopped at a pass, which would bias every estimate: none is given."""
+        summary = ExperimentSummary(
+            id=self._experiment,
+            evals=len(self._passes_and_tries),
+            passed=self._verdicts[VERDICT_PASSED],
+            failed=self._verdicts[VERDICT_FAILED],
+            errored=self._verdicts[VERDICT_ERRORED],
+            skipped=self._verdicts[VERDICT_SKIPPED],
+            cut_short=cut_short,
+            never_passed=sum(
+                not passes and name not in self._skipped_evals
+                for name, (passes, _) in self._passes_and_tries.items()
+            ),
+            cost=self._cost,
+            cost_is_partial=self._cost is not None and self._lacks_a_cost,
+        )
+        sample = Counter(self._passes_and_tries.values())
+        if sample:
+            summary.mean_duration = self._duration / (summary.passed + summary.failed + summary.errored)
+        if sample and not cut_short:
+            summary.pass_rate = estimates.pass_rate(sample)
+            if (stderr := estimates.standard_error(sample)) is not None:
+                summary.stderr = stderr
+            summary.interval.extend(estimates.interval(sample))
+            summary.pass_at.update(estimates.pass_at(sample))
+            summary.pass_all.update(estimates.pass_all(sample) | {1: summary.pass_rate})
+        return summary
+
+
+def _may_have_spent(attempt: Attempt) -> bool:
+    if attempt.HasField("usage"):
+        return True
+    if attempt.verdict == VERDICT_ERRORED:
+        return (
+            attempt.error.phase not in _BEFORE_THE_AGENT and attempt.error.code != "experiment-setup-failed"
+        )
+    return attempt.verdict != VERDICT_SKIPPED
