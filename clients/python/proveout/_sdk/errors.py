@@ -1,0 +1,94 @@
+"""The errors by which the user's code says how far a failure reaches."""
+
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+if TYPE_CHECKING:
+    from proveout_protos.model_pb2 import Error
+
+
+@dataclass(frozen=True, kw_only=True)
+class FailureClass:
+    """What a failure means. A classifier returns one, and an error may carry one as `failure_class`.
+
+    Args:
+        retryable: The agent provably had not begun on the turn, so sending it again pays nothing twice.
+        reason: A few words on why, such as "rate limit".
+        scope: "eval" or "experiment" starts no further attempt of it.
+        retry_after: How many seconds the other side asked to be left alone.
+    """
+
+    retryable: bool = False
+    reason: str = ""
+    scope: Literal["attempt", "eval", "experiment"] = "attempt"
+    retry_after: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.scope not in ("attempt", "eval", "experiment"):
+            raise ValueError(f'A scope is "attempt", "eval" or "experiment", not {self.scope!r}.')
+        wait = self.retry_after
+        if wait is not None and not (isinstance(wait, int | float) and 0 <= wait < math.inf):
+            raise ValueError(f"retry_after is a number of seconds, 0 or more, not {wait!r}.")
+
+
+class RetryableError(Exception):
+    """Raised by an agent that had not begun on its turn, to be sent the same message again."""
+
+    failure_class = FailureClass(retryable=True)
+
+    def __init__(self, *args: object, retry_after: float | None = None) -> None:
+        super().__init__(*args)
+        self.failure_class = FailureClass(retryable=True, retry_after=retry_after)
+
+
+class EvalFatalError(Exception):
+    """No further attempt of this eval can succeed in this experiment, so none is started."""
+
+    failure_class = FailureClass(scope="eval")
+
+
+class ExperimentFatalError(Exception):
+    """No further attempt of this experiment can succeed, so none is started."""
+
+    failure_class = FailureClass(scope="experiment")
+
+
+class AttemptError(Exception):
+    """What a turn or a sandbox call raises when it cannot be done. `code` is stable, as in "no-sandbox"."""
+
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(code, message)
+        self.code = code
+        self.message = message
+
+    def __str__(self) -> str:
+        return self.message
+
+
+_OS_ERRORS = {
+    "file-not-found": "ENOENT",
+    "is-a-directory": "EISDIR",
+    "not-a-directory": "ENOTDIR",
+    "permission-denied": "EACCES",
+    "disk-full": "ENOSPC",
+    "checksum-mismatch": "EIO",
+    "io-error": "EIO",
+}
+
+
+def exception_for(error: "Error") -> Exception:
+    """What to raise for an error of the runner's. `carried_error` gets it back."""
+    import errno
+
+    exception: Exception
+    if name := _OS_ERRORS.get(error.code):
+        exception = OSError(getattr(errno, name), error.message)
+    else:
+        exception = AttemptError(error.code, error.message)
+    vars(exception)["_proveout_error"] = error
+    return exception
+
+
+def carried_error(exception: BaseException) -> "Error | None":
+    return vars(exception).get("_proveout_error")
