@@ -1,0 +1,104 @@
+"""An argument parser that is strict about flags and helpful about mistakes, and the types of its values."""
+
+import argparse
+import math
+from collections.abc import Callable, Iterable, Sequence
+from typing import NoReturn
+
+from proveout._text import plain
+
+_LARGEST_COUNT = 1_000_000
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
+
+
+class Parser(argparse.ArgumentParser):
+    """Takes flags between positionals, and no abbreviations. All positionals go to `targets`."""
+
+    def __init__(self, prog: str, usage: str, description: str, epilog: str | None = None) -> None:
+        super().__init__(
+            prog, f"{prog} {usage}", description, epilog, formatter_class=_Formatter, allow_abbrev=False
+        )
+        self._bare_values: dict[str, str] = {}
+        self._most_targets: float = 0
+
+    def takes_targets(self, most: float = math.inf) -> None:
+        self._most_targets = most
+
+    def add_attached(self, flag: str, choices: Sequence[str], help: str) -> None:
+        """A flag whose value, if it has one, follows an "=". Bare, it means the first choice."""
+        self._bare_values[flag] = choices[0]
+        self.add_argument(flag, choices=choices, metavar=f"[={'|'.join(choices)}]", help=help)
+
+    def read(self, words: Sequence[str]) -> argparse.Namespace:
+        end = words.index("--") if "--" in words else len(words)
+        flagged = [f"{w}={self._bare_values[w]}" if w in self._bare_values else w for w in words[:end]]
+        args, targets = self.parse_known_args(flagged)
+        for word in targets:
+            if word.startswith("-"):
+                flag = word.partition("=")[0]
+                self.error(f"There is no flag {flag}.{suggestion(flag, self._option_string_actions)}")
+        args.targets = [*targets, *words[end + 1 :]]
+        if len(args.targets) > self._most_targets:
+            self.error(f"Did not expect the argument {args.targets[int(self._most_targets)]!r}.")
+        return args
+
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"error: {plain(message)}\n{self.format_usage()}See `{self.prog} --help`.\n")
+
+
+class _Formatter(argparse.RawDescriptionHelpFormatter):
+    def __init__(self, prog: str) -> None:
+        super().__init__(prog, max_help_position=32)
+
+    def _format_action_invocation(self, action: argparse.Action) -> str:
+        return super()._format_action_invocation(action).replace(" [=", "[=")
+
+
+def suggestion(word: str, names: Iterable[str]) -> str:
+    import difflib
+
+    names = list(names)
+    near = [name for name in names if name.startswith(word)] or difflib.get_close_matches(word, names, 1)
+    return f" Did you mean {near[0]}?" if near else ""
+
+
+def count(text: str) -> int:
+    if not (text.isascii() and text.isdecimal() and len(text) < 10 and 1 <= int(text) <= _LARGEST_COUNT):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 to {_LARGEST_COUNT:,}")
+    return int(text)
+
+
+def timeout(text: str) -> float:
+    return _number(text, lambda value: value > 0, "a number of seconds above 0")
+
+
+def dollars(text: str) -> float:
+    return _number(text, lambda value: value >= 0, "a number of dollars, such as 2.50")
+
+
+def rate(text: str) -> float:
+    return _number(text, lambda value: 0 <= value <= 1, "a rate from 0 to 1, such as 0.8")
+
+
+def age(text: str) -> float:
+    unit = _UNITS.get(text[-1:])
+    try:
+        return _number(text[:-1] if unit else text, lambda value: value >= 0, "") * (unit or 1)
+    except argparse.ArgumentTypeError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not an age such as 90s, 30m, 12h, 7d or 2w") from None
+
+
+def name(text: str) -> str:
+    if not text:
+        raise argparse.ArgumentTypeError("the value is empty")
+    return text
+
+
+def _number(text: str, allowed: Callable[[float], bool], wanted: str) -> float:
+    try:
+        value = float(text)
+    except ValueError:
+        value = math.nan
+    if not (math.isfinite(value) and allowed(value)):
+        raise argparse.ArgumentTypeError(f"{text!r} is not {wanted}")
+    return value

@@ -1,0 +1,63 @@
+"""What the user is told when an exception ends a command. It is never our traceback."""
+
+import contextlib
+import errno
+import os
+import sys
+import tempfile
+import time
+import traceback
+from pathlib import Path
+
+import grpc
+
+from proveout._feedback.wording import error_text
+from proveout._text import one_line
+from proveout_common.faults import Fault
+from proveout_protos.model_pb2 import Error
+
+_UNWRITABLE = (errno.EPIPE, errno.ENOSPC, errno.EDQUOT, errno.EBADF)
+
+
+def report(failure: Exception, results: str | None) -> int:
+    """Says on standard error what happened, and returns the exit code."""
+    error, code = explained(failure, results)
+    if code == 1:
+        # What is still buffered would fail again as Python exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    with contextlib.suppress(OSError):
+        os.write(2, error_text(error).encode(sys.stderr.encoding, "backslashreplace"))
+    return code
+
+
+def explained(failure: Exception, results: str | None) -> tuple[Error, int]:
+    if isinstance(failure, grpc.RpcError):
+        failure = Fault.from_rpc(failure, "proveout")
+    if isinstance(failure, Fault):
+        return failure.error, 1 if failure.code in ("disk-full", "store-failed") else 2
+    if isinstance(failure, OSError) and failure.errno in _UNWRITABLE:
+        what = one_line(str(failure.filename or "The output"))
+        return Error(code="output-failed", message=f"{what} cannot be written: {failure.strerror}."), 1
+    message = f"proveout has an internal fault: {one_line(f'{type(failure).__name__}: {failure}', 300)}"
+    if path := _save_traceback(failure, results):
+        message += f". Please report it, with {one_line(str(path))}"
+    return Error(code="internal-fault", message=message), 2
+
+
+def _save_traceback(failure: Exception, results: str | None) -> Path | None:
+    name = f"fault-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}.log"
+    for folder in (lambda: _logs_folder(results), lambda: Path(tempfile.mkdtemp(prefix="proveout-"))):
+        with contextlib.suppress(OSError):
+            path = folder() / name
+            path.write_text("".join(traceback.format_exception(failure)), "utf-8", "backslashreplace")
+            return path
+    return None
+
+
+def _logs_folder(results: str | None) -> Path:
+    """Beside the store that exists. A fault is no reason to make one."""
+    here = Path.cwd()
+    stores = [Path(results)] if results else [folder / ".proveout" for folder in (here, *here.parents)]
+    logs = next((store for store in stores if store.is_dir()), stores[0]) / "logs"
+    logs.mkdir(exist_ok=True)
+    return logs

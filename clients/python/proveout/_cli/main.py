@@ -1,0 +1,60 @@
+"""The entry point: runs one command, and turns whatever ends it into a message and an exit code."""
+
+import argparse
+import contextlib
+import importlib
+import io
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+from proveout._cli.grammar import parse
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    _prepare_streams()
+    args = argparse.Namespace()
+    try:
+        try:
+            args = parse(sys.argv[1:] if argv is None else argv)
+            return _dispatch(args)
+        finally:
+            sys.stdout.flush()
+    except KeyboardInterrupt:
+        return 130
+    except Exception as failure:
+        from proveout._cli.failures import report
+
+        return report(failure, getattr(args, "results", None))
+
+
+def _dispatch(args: argparse.Namespace) -> int:
+    from proveout._cli.interrupts import Interrupts, stopping_signals
+
+    # gRPC reads these as it loads. Its own log would tear the dashboard.
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
+    # Signals are taken before the slow imports, so that an early one is handled like any other.
+    if args.handler == "run:run":
+        args.interrupts = Interrupts()
+    else:
+        for number in stopping_signals():
+            signal.signal(number, signal.default_int_handler)
+    module, _, function = args.handler.partition(":")
+    code: int = getattr(importlib.import_module(f"proveout._cli.{module}"), function)(args)
+    return code
+
+
+def _prepare_streams() -> None:
+    for number, name in enumerate(("stdin", "stdout", "stderr")):
+        stream = getattr(sys, name)
+        if stream is None:
+            # Left closed, its number would go to the store or a socket, and output with it.
+            os.open(os.devnull, os.O_WRONLY if name == "stderr" else os.O_RDONLY)
+            with contextlib.suppress(OSError):
+                os.set_inheritable(number, True)
+            stream = io.TextIOWrapper(io.FileIO(number, "w" if number else "r", closefd=False), "utf-8")
+            setattr(sys, name, stream)
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")

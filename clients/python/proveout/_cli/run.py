@@ -1,0 +1,120 @@
+"""`proveout run`: starts a run, and hands its events to the coordinator and the JUnit report."""
+
+import argparse
+import contextlib
+import os
+import sys
+from pathlib import Path
+
+from proveout._cli.interrupts import INTERRUPTED, Interrupts
+from proveout._cli.selecting import selection_of
+from proveout._connection import Connection
+from proveout._feedback.coordinator import Coordinator
+from proveout._feedback.junit import JunitReport
+from proveout._feedback.modes import choose_renderer
+from proveout._feedback.terminal import Descriptor
+from proveout._project import load_project
+from proveout_common.faults import Fault
+from proveout_protos.model_pb2 import COMPLETION_FAULTED, COMPLETION_INTERRUPTED, Error, RunResult
+from proveout_protos.runner_pb2 import KeepSandbox, RunOptions
+
+
+def run(args: argparse.Namespace) -> int:
+    interrupts: Interrupts = args.interrupts
+    output = Descriptor(1, sys.stdout.encoding, os.environ)
+    errors = Descriptor(2, sys.stderr.encoding, os.environ)
+    coordinator = Coordinator(choose_renderer(args, output, os.environ), output, errors, interrupts.stop)
+    interrupts.restore_terminal = coordinator.restore
+
+    # The summary comes before the services close, so nobody waits for that to read it.
+    with coordinator.ticking(), contextlib.ExitStack() as services:
+        junit = None
+        try:
+            junit = JunitReport(Path(args.junit)) if args.junit and not args.dry_run else None
+        except OSError as error:
+            message = _junit_problem(args.junit, error)
+            result = _faulted(Error(code="junit-unwritable", message=f"{message} Nothing was run."), 1)
+        else:
+            result = _outcome(args, services, coordinator, junit)
+        problems = []
+        if junit is not None:
+            try:
+                junit.write(result)
+            except OSError as error:
+                problems.append(_junit_problem(args.junit, error))
+                result.exit_code = result.exit_code or 1
+        coordinator.finish(result, problems)
+
+    if coordinator.failure is not None and not interrupts.signalled:
+        return 2 if result.exit_code == 2 else 1
+    return result.exit_code
+
+
+def _outcome(
+    args: argparse.Namespace,
+    services: contextlib.ExitStack,
+    coordinator: Coordinator,
+    junit: JunitReport | None,
+) -> RunResult:
+    interrupts: Interrupts = args.interrupts
+    try:
+        project = load_project(Path.cwd())
+        if not interrupts.stopping:
+            connection = services.enter_context(Connection(project, args.results))
+        if interrupts.stopping:
+            return RunResult(completion=COMPLETION_INTERRUPTED, exit_code=INTERRUPTED)
+        run_id = connection.start_run(selection_of(args), _options(args))
+
+        def cancel() -> None:
+            with contextlib.suppress(Fault):
+                connection.cancel(run_id)
+            coordinator.interrupted()
+
+        with interrupts.calling(cancel):
+            return _follow(connection, run_id, coordinator, junit)
+    except Exception as failure:
+        from proveout._cli.failures import explained
+
+        return _faulted(*explained(failure, args.results))
+
+
+def _follow(
+    connection: Connection, run_id: str, coordinator: Coordinator, junit: JunitReport | None
+) -> RunResult:
+    result = None
+    for response in connection.watch(run_id):
+        events = list(response.events)
+        if events and events[-1].HasField("result"):
+            result = events.pop().result
+        if junit is not None:
+            for event in events:
+                if event.HasField("attempt"):
+                    junit.add(event.attempt)
+        coordinator.receive(events, response.progress if response.HasField("progress") else None)
+    if result is None:
+        raise Fault("runner-unavailable", "The runner stopped before the run had a result. Run it again.")
+    return result
+
+
+def _options(args: argparse.Namespace) -> RunOptions:
+    return RunOptions(
+        runs=args.runs,
+        max_concurrency=args.max_concurrency,
+        timeout=args.timeout,
+        budget=args.budget,
+        force=args.force,
+        dry_run=args.dry_run,
+        strict=args.strict,
+        early_exit=args.early_exit,
+        keep_sandbox=KeepSandbox.Value(f"KEEP_SANDBOX_{args.keep_sandbox or 'unspecified'}".upper()),
+        min_pass_rate=args.min_pass_rate,
+        allow_failures=args.allow_failures,
+    )
+
+
+def _faulted(error: Error, exit_code: int) -> RunResult:
+    return RunResult(completion=COMPLETION_FAULTED, error=error, exit_code=exit_code)
+
+
+def _junit_problem(path: str, error: OSError) -> str:
+    return f"The JUnit report {path!r} cannot be written: {error.strerror}."

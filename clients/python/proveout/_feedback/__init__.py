@@ -1,0 +1,1 @@
+"""What a run looks like from outside: the terminal, JSON lines and JUnit."""

@@ -1,0 +1,194 @@
+"""The objects of `--json`. Unknown is None, and no number is NaN or infinite."""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from google.protobuf.message import Message
+
+from proveout_protos.model_pb2 import (
+    VERDICT_ERRORED,
+    VERDICT_FAILED,
+    VERDICT_PASSED,
+    VERDICT_SKIPPED,
+    Attempt,
+    Check,
+    Completion,
+    Diagnostic,
+    Error,
+    ExperimentSummary,
+    RunResult,
+    SourceLine,
+)
+from proveout_protos.runner_pb2 import Plan, RunEvent
+
+Line = dict[str, Any]
+
+VERDICT_NAMES: Mapping[int, str] = {
+    VERDICT_PASSED: "passed",
+    VERDICT_FAILED: "failed",
+    VERDICT_ERRORED: "errored",
+    VERDICT_SKIPPED: "skipped",
+}
+
+_BUCKETS = ("input", "cache_read", "cache_write", "output", "reasoning")
+_COUNTS = ("total", "reused", "running", "elsewhere", "queued", "passed", "failed", "errored", "skipped")
+
+
+def known(message: Message, field: str) -> float | None:
+    """An optional number, or None if it is unset or not finite."""
+    return _finite(getattr(message, field)) if message.HasField(field) else None
+
+
+def attempt_line(attempt: Attempt) -> Line:
+    has = attempt.HasField
+    usage: Line = dict.fromkeys(_BUCKETS)
+    if has("usage"):
+        usage.update((field.name, value) for field, value in attempt.usage.ListFields())
+    scores = attempt.scores
+    return {
+        "type": "attempt",
+        "experiment": attempt.experiment,
+        "eval": attempt.eval,
+        "attempt": attempt.number,
+        "locator": attempt.locator,
+        "verdict": VERDICT_NAMES.get(attempt.verdict),
+        "reused": attempt.reused,
+        "duration": _finite(attempt.duration),
+        "cost": _finite(attempt.cost) if has("cost") else None,
+        "cost_is_partial": attempt.cost_is_partial,
+        "judge_cost": _finite(attempt.judge_cost) if has("judge_cost") else None,
+        "error": error_object(attempt.error) if has("error") else None,
+        "usage": usage,
+        "failed_check": _failed_check(attempt.failed_check) if has("failed_check") else None,
+        "skip_reason": attempt.skip_reason or None,
+        "score": _finite(attempt.score) if has("score") else None,
+        "scores": {name: _finite(scores[name]) for name in sorted(scores)} if scores else {},
+        "model": attempt.model or None,
+        "run": attempt.run,
+        "started_at": attempt.started_at,
+        "kept_sandbox": attempt.kept_sandbox or None,
+    }
+
+
+def warning_line(warning: Diagnostic) -> Line:
+    return {
+        "type": "warning",
+        "code": warning.code,
+        "message": warning.message,
+        "key": warning.key or warning.code,
+        "source": source_object(warning.source),
+    }
+
+
+def result_line(result: RunResult) -> Line:
+    return {
+        "type": "result",
+        "run": result.run or None,
+        "completion": Completion.Name(result.completion).removeprefix("COMPLETION_").lower(),
+        "exit_code": result.exit_code,
+        "unstarted": result.unstarted,
+        "cost": known(result, "cost"),
+        "cost_is_partial": result.cost_is_partial,
+        "judge_cost": known(result, "judge_cost"),
+        "duration": _finite(result.duration),
+        "counts": {name: getattr(result.counts, name) for name in _COUNTS},
+        "experiments": [experiment_object(summary) for summary in result.experiments],
+        "missed_gates": list(result.missed_gates),
+        "warnings": [
+            {"code": each.code, "key": each.key or each.code, "count": max(each.count, 1)}
+            for each in result.warnings
+        ],
+        "error": error_object(result.error) if result.HasField("error") else None,
+    }
+
+
+def experiment_object(summary: ExperimentSummary) -> Line:
+    return {
+        "id": summary.id,
+        "pass_rate": known(summary, "pass_rate"),
+        "stderr": known(summary, "stderr"),
+        "interval": [_finite(bound) for bound in summary.interval] or None,
+        "pass_at": {str(k): _finite(summary.pass_at[k]) for k in sorted(summary.pass_at)},
+        "pass_all": {str(k): _finite(summary.pass_all[k]) for k in sorted(summary.pass_all)},
+        "cut_short": summary.cut_short,
+        "evals": summary.evals,
+        "never_passed": summary.never_passed,
+        "passed": summary.passed,
+        "failed": summary.failed,
+        "errored": summary.errored,
+        "skipped": summary.skipped,
+        "cost": known(summary, "cost"),
+        "cost_is_partial": summary.cost_is_partial,
+        "mean_duration": known(summary, "mean_duration"),
+    }
+
+
+def error_object(error: Error) -> Line:
+    return {
+        "code": error.code,
+        "phase": error.phase or None,
+        "message": error.message,
+        "source": source_object(error.source),
+        "causes": list(error.causes),
+        "progress": list(error.progress),
+    }
+
+
+def source_object(source: SourceLine) -> Line | None:
+    return {"file": source.file, "line": source.line or None} if source.file else None
+
+
+class RunLines:
+    """Turns one run's events, in order, into its lines."""
+
+    def __init__(self) -> None:
+        self._forecast: Line | None = None
+
+    def of(self, event: RunEvent) -> Iterator[Line]:
+        match event.WhichOneof("event"):
+            case "attempt":
+                yield attempt_line(event.attempt)
+            case "warning":
+                yield warning_line(event.warning)
+            case "plan":
+                self._forecast = _forecast(event.plan)
+                yield from _plan_lines(event.plan)
+            case "result":
+                yield result_line(event.result) | {"forecast": self._forecast}
+
+
+def _plan_lines(plan: Plan) -> Iterator[Line]:
+    for planned in plan.attempts:
+        yield {
+            "type": "plan",
+            "experiment": planned.experiment,
+            "eval": planned.eval,
+            "attempt": planned.number,
+            "action": planned.action,
+            "reason": planned.reason or None,
+            "locator": planned.locator or None,
+        }
+
+
+def _forecast(plan: Plan) -> Line:
+    return {
+        "cost": known(plan, "forecast_cost"),
+        "duration": known(plan, "forecast_seconds"),
+        "partial": plan.forecast_is_partial,
+    }
+
+
+def _failed_check(check: Check) -> Line:
+    return {
+        "name": check.name,
+        "groups": list(check.groups),
+        "expected": check.expected,
+        "seen": check.seen,
+        "score": known(check, "score"),
+        "source": source_object(check.source),
+    }
+
+
+def _finite(number: float) -> float | None:
+    return number if math.isfinite(number) else None
