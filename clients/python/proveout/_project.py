@@ -1,0 +1,58 @@
+"""Finds a project's root, and reads its proveout.toml and .env."""
+
+import io
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from proveout._config import CONFIG_FILE, config_fault, read_config, read_text
+from proveout_protos.runner_pb2 import ProjectSettings
+
+
+@dataclass(frozen=True)
+class Project:
+    root: Path
+    settings: ProjectSettings
+    # The process's variables, over those of .env.
+    environ: dict[str, str] = field(repr=False)
+    # Where proveout.toml puts the store: a URL, or an absolute path.
+    results: str | None
+
+
+def load_project(start: Path) -> Project:
+    """The project that the folder `start` is in. Raises Fault if its files are wrong."""
+    root = find_root(start)
+    settings, results = read_config(root)
+    return Project(root, settings, _read_dotenv(root) | dict(os.environ), results)
+
+
+def find_root(start: Path) -> Path:
+    start = start.resolve()
+    folders = (start, *start.parents)
+    for folder in folders:
+        if os.path.isfile(folder / CONFIG_FILE):
+            return folder
+    for folder in folders:
+        if os.path.isdir(folder / "evals") or os.path.isdir(folder / "experiments"):
+            return folder
+    return start
+
+
+def _read_dotenv(root: Path) -> dict[str, str]:
+    # A folder of this name is somebody's virtual environment.
+    if not os.path.isfile(root / ".env"):
+        return {}
+    from dotenv.main import resolve_variables
+    from dotenv.parser import parse_stream
+
+    pairs = []
+    for binding in parse_stream(io.StringIO(read_text(root, ".env"))):
+        written = binding.original.string
+        if binding.error or "\0" in written or "=" in (binding.key or ""):
+            # The line is not quoted, since it may hold a key.
+            line = binding.original.line + written[: len(written) - len(written.lstrip())].count("\n")
+            raise config_fault(".env", line, "This line is not NAME=value. Check its quotes and spaces.")
+        if binding.key is not None:
+            pairs.append((binding.key, binding.value))
+    values = resolve_variables(pairs, override=False)
+    return {name: value for name, value in values.items() if value is not None}

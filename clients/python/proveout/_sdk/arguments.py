@@ -1,0 +1,140 @@
+"""Checks the arguments of declarations, so that a mistake shows before anything runs."""
+
+import functools
+import math
+import reprlib
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, ParamSpec, TypeVar
+
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
+
+LARGEST_COUNT = 1_000_000
+
+
+class DeclarationError(TypeError, ValueError):
+    """A wrong argument. Its name lets discovery point at its line."""
+
+    def __init__(self, message: str, argument: str = "") -> None:
+        super().__init__(message)
+        self.argument = argument
+
+
+def unknown_name(problem: str, name: object, known: Iterable[str]) -> str:
+    """The problem, followed by the nearest known name or, if none is near, by all of them."""
+    import difflib
+
+    names = list(known)
+    if near := difflib.get_close_matches(str(name).lower(), names, n=1):
+        return f"{problem} Did you mean {near[0]!r}?"
+    return f"{problem} The choices are: {', '.join(names)}." if names else problem
+
+
+def spellchecked(label: str) -> Callable[[Callable[_P, _T]], Callable[_P, _T]]:
+    """Answers an unknown keyword with the nearest one, and keeps the signature exact for type checkers."""
+
+    def decorate(function: Callable[_P, _T]) -> Callable[_P, _T]:
+        code = function.__code__
+        known = code.co_varnames[code.co_posonlyargcount : code.co_argcount + code.co_kwonlyargcount]
+
+        @functools.wraps(function)
+        def checked(*args: _P.args, **kwargs: _P.kwargs) -> _T:
+            for name in kwargs:
+                if name not in known:
+                    problem = f"{label} has no argument {name!r}."
+                    raise DeclarationError(unknown_name(problem, name, sorted({*known} - {"self"})), name)
+            return function(*args, **kwargs)
+
+        return checked
+
+    return decorate
+
+
+def wrong(name: str, wanted: str, value: object) -> DeclarationError:
+    return DeclarationError(f"{name} must be {wanted}, but it is {reprlib.repr(value)}.", name)
+
+
+def text(name: str, value: object) -> str:
+    if not isinstance(value, str) or not value.strip():
+        raise wrong(name, "a string that is not empty", value)
+    if not _is_clean(value):
+        raise wrong(name, "valid Unicode with no NUL", value)
+    return value
+
+
+def texts(name: str, value: object) -> tuple[str, ...]:
+    """A lone string is a list of one, and never a list of its characters."""
+    if isinstance(value, str):
+        return (text(name, value),)
+    if not isinstance(value, Iterable) or isinstance(value, Mapping | bytes):
+        raise wrong(name, "a list of strings", value)
+    items = tuple(value)
+    if not all(isinstance(item, str) and item.strip() and _is_clean(item) for item in items):
+        raise wrong(name, "a list of strings that are not empty", value)
+    return tuple(sorted(items)) if isinstance(value, set | frozenset) else items
+
+
+def boolean(name: str, value: object) -> bool:
+    if not isinstance(value, bool):
+        raise wrong(name, "true or false", value)
+    return value
+
+
+def count(name: str, value: object) -> int:
+    if isinstance(value, bool) or not isinstance(value, int) or not 1 <= value <= LARGEST_COUNT:
+        raise wrong(name, f"a whole number from 1 to {LARGEST_COUNT:,}", value)
+    return value
+
+
+def positive(name: str, value: object) -> float:
+    if not (number := _number(value)) > 0:
+        raise wrong(name, "a number above 0", value)
+    return number
+
+
+def amount(name: str, value: object) -> float:
+    if not (number := _number(value)) >= 0:
+        raise wrong(name, "a number, 0 or more", value)
+    return number
+
+
+def function(name: str, value: object) -> Any:
+    if not callable(value):
+        raise wrong(name, "a function", value)
+    return value
+
+
+def reporters(name: str, value: object) -> tuple[object, ...]:
+    if not isinstance(value, list | tuple) or any(isinstance(item, str) for item in value):
+        raise wrong(name, "a list of reporter objects", value)
+    return tuple(value)
+
+
+def variables(name: str, value: object) -> dict[str, str]:
+    """Environment variables. No message shows a value, since it may be a secret."""
+    if not isinstance(value, Mapping):
+        raise DeclarationError(f"{name} must be a mapping of variable names to strings.", name)
+    for variable, content in value.items():
+        if not isinstance(variable, str) or not variable or "=" in variable or not _is_clean(variable):
+            raise DeclarationError(f"{name} has a key that cannot be the name of a variable.", name)
+        if not isinstance(content, str):
+            kind = "None" if content is None else f"of type {type(content).__name__}"
+            raise DeclarationError(f"{name}[{variable!r}] must be a string, but it is {kind}.", name)
+        if not _is_clean(content):
+            raise DeclarationError(f"{name}[{variable!r}] must be valid Unicode with no NUL.", name)
+    return dict(value)
+
+
+def optional(check: Callable[[str, Any], _T], name: str, value: object) -> _T | None:
+    return None if value is None else check(name, value)
+
+
+def _number(value: object) -> float:
+    """NaN, which is in no range, for all that is not a finite number."""
+    if isinstance(value, bool) or not isinstance(value, int | float) or not abs(value) < 1e15:
+        return math.nan
+    return float(value)
+
+
+def _is_clean(value: str) -> bool:
+    return "\0" not in value and (value.isascii() or not any("\ud800" <= c <= "\udfff" for c in value))

@@ -1,0 +1,147 @@
+"""The `@evaluation` decorator."""
+
+import os
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from types import FrameType
+from typing import TYPE_CHECKING, Any, TypeAlias, overload
+
+from proveout._sdk import arguments
+from proveout._sdk.arguments import DeclarationError
+from proveout._sdk.judge_settings import judge_settings
+
+if TYPE_CHECKING:
+    from proveout._sdk.context import Context
+
+Case: TypeAlias = Mapping[str, Any]
+"""One row of an eval function's cases."""
+
+EvalBody: TypeAlias = "Callable[[Context], object] | Callable[[Context, Any], object]"
+
+# Where a module's globals list the evals that its top level made, even those whose name was bound again.
+DECLARED = "__proveout_evals__"
+
+
+@dataclass(frozen=True, eq=False)
+class Evaluation:
+    """An eval function and its settings. Calling it calls the function."""
+
+    function: Callable[..., Any]
+    cases: Sequence[Case] | None = field(repr=False)
+    key: str | Callable[[Case], object] | None
+    tags: tuple[str, ...]
+    timeout: float | None
+    setup: Callable[..., Any] | None
+    teardown: Callable[..., Any] | None
+    judge: Mapping[str, Any] | None
+    environment: str | None
+    reference: object
+    reporters: tuple[object, ...]
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.function(*args, **kwargs)
+
+
+@overload
+def evaluation(function: EvalBody, /) -> Evaluation: ...
+
+
+@overload
+def evaluation(
+    *,
+    cases: Iterable[Case] | None = None,
+    key: str | Callable[[Case], object] | None = None,
+    tags: Iterable[str] = (),
+    timeout: float | None = None,
+    setup: "EvalBody | None" = None,
+    teardown: "EvalBody | None" = None,
+    judge: str | Mapping[str, object] | None = None,
+    environment: str | None = None,
+    reference: object = None,
+    reporters: Sequence[object] = (),
+) -> Callable[[EvalBody], Evaluation]: ...
+
+
+@arguments.spellchecked("@evaluation")
+def evaluation(
+    function: "EvalBody | None" = None,
+    /,
+    *,
+    cases: Iterable[Case] | None = None,
+    key: str | Callable[[Case], object] | None = None,
+    tags: Iterable[str] = (),
+    timeout: float | None = None,
+    setup: "EvalBody | None" = None,
+    teardown: "EvalBody | None" = None,
+    judge: str | Mapping[str, object] | None = None,
+    environment: str | None = None,
+    reference: object = None,
+    reporters: Sequence[object] = (),
+) -> Evaluation | Callable[[EvalBody], Evaluation]:
+    """Makes a function of `t` an eval or, with `cases`, a function of `t` and `case` one eval for each row.
+
+    Args:
+        cases: Any iterable of mappings, such as the result of `load_cases`.
+        key: The column, or a function of the row, that ends each eval's id. By default, the row's number.
+        tags: Labels for `--tag` to select by.
+        timeout: Seconds for one attempt, unless the experiment or the command line sets them.
+        setup: Runs before the function, in each attempt.
+        teardown: Runs after the function, however it ended.
+        judge: A model's name, or a mapping of `[judge]` keys to lay over the project's.
+        environment: Which of the sandbox's `environments` to run in.
+        reference: A solution that is known to be right.
+        reporters: Reporters that hear of this function's attempts only.
+    """
+    if key is not None and cases is None:
+        raise DeclarationError("key names each of the cases, but there are none. Pass cases too.", "key")
+    if not (key is None or isinstance(key, str) or callable(key)):
+        raise arguments.wrong("key", "a column's name or a function of the row", key)
+    settings: dict[str, Any] = {
+        "cases": arguments.optional(_rows, "cases", cases),
+        "key": key,
+        "tags": arguments.texts("tags", tags),
+        "timeout": arguments.optional(arguments.positive, "timeout", timeout),
+        "setup": arguments.optional(arguments.function, "setup", setup),
+        "teardown": arguments.optional(arguments.function, "teardown", teardown),
+        "judge": arguments.optional(judge_settings, "judge", judge),
+        "environment": arguments.optional(arguments.text, "environment", environment),
+        "reference": reference,
+        "reporters": arguments.reporters("reporters", reporters),
+    }
+
+    def decorate(body: EvalBody) -> Evaluation:
+        if isinstance(body, Evaluation):
+            raise DeclarationError("This function is an eval already. Use @evaluation once.")
+        if not callable(body):
+            raise DeclarationError("@evaluation takes its settings by name, as in @evaluation(cases=rows).")
+        return _declare(Evaluation(body, **settings))
+
+    return decorate if function is None else decorate(function)
+
+
+def _rows(name: str, cases: object) -> list[Case]:
+    if isinstance(cases, str | os.PathLike):
+        raise DeclarationError(
+            f"cases must be rows, not a path. Write cases=load_cases({os.fspath(cases)!r}).", name
+        )
+    if not isinstance(cases, Iterable) or isinstance(cases, Mapping | bytes):
+        raise arguments.wrong(name, "an iterable of mappings", cases)
+    rows = list(cases)
+    for number, row in enumerate(rows):
+        if not isinstance(row, dict | Mapping):
+            raise DeclarationError(
+                f"Each case must be a mapping, but case {number} is of type {type(row).__name__}.", name
+            )
+    if not rows:
+        raise DeclarationError("cases is empty, so this eval would never run. Give it a row.", name)
+    return rows
+
+
+def _declare(declared: Evaluation) -> Evaluation:
+    frame: FrameType | None = sys._getframe()
+    while frame and not (frame.f_code.co_name == "<module>" and frame.f_code.co_filename[:1] != "<"):
+        frame = frame.f_back
+    if frame:
+        frame.f_globals.setdefault(DECLARED, []).append((declared, frame.f_lineno))
+    return declared

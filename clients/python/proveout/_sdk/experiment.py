@@ -1,0 +1,146 @@
+"""`Experiment`: one configuration under test."""
+
+import json
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+from proveout._sdk import arguments
+from proveout._sdk.agent import AgentBody, BuiltinAgent, Classifier, FunctionAgent
+from proveout._sdk.agent import agent as function_agent
+from proveout._sdk.arguments import DeclarationError, optional
+from proveout._sdk.provider import SandboxChoice
+
+
+class EvalId(str):
+    """What an `evals` predicate is given: the eval's id, which also knows the eval's tags."""
+
+    tags: tuple[str, ...]
+
+    def __new__(cls, text: str, tags: tuple[str, ...] = ()) -> Self:
+        self = super().__new__(cls, text)
+        self.tags = tags
+        return self
+
+    @property
+    def id(self) -> str:
+        return str(self)
+
+
+@dataclass(frozen=True, eq=False, init=False)
+class Experiment:
+    """One configuration under test. `dataclasses.replace` makes a variant of it.
+
+    Args:
+        agent: A function, with or without `@agent`, or an agent from `proveout.agents`.
+        model: Passed to the agent, and used to price its tokens.
+        flags: JSON values for the agent and the evals to read.
+        sandbox: From `proveout.sandboxes`. By default there is none.
+        runs: Attempts of each eval. By default, 1.
+        evals: Ids or prefixes of the evals to take, or a predicate on an eval's id. By default, all.
+        timeout: Seconds for one attempt.
+        budget: US dollars. Once a run has spent them on this experiment, no more of its attempts start.
+        early_exit: Whether an eval's first pass ends its other attempts.
+        strict: Whether soft checks are gates too.
+        max_concurrency: The most attempts at once, over all runs that share the store.
+        setup: Runs once, before the first attempt starts.
+        teardown: Runs once, after the last attempt.
+        classify_failure: Says whether an error may be retried, and how much it halts.
+        reporters: Reporters that hear of this experiment's attempts.
+        description: A line for listings.
+    """
+
+    agent: FunctionAgent | BuiltinAgent
+    model: str | None
+    flags: Mapping[str, Any]
+    sandbox: SandboxChoice | None
+    runs: int | None
+    evals: tuple[str, ...] | Callable[[EvalId], object] | None
+    timeout: float | None
+    budget: float | None
+    early_exit: bool
+    strict: bool
+    max_concurrency: int | None
+    setup: Callable[..., Any] | None
+    teardown: Callable[..., Any] | None
+    classify_failure: Callable[..., Any] | None
+    reporters: tuple[object, ...]
+    description: str
+
+    @arguments.spellchecked("Experiment")
+    def __init__(
+        self,
+        agent: "FunctionAgent | BuiltinAgent | AgentBody",
+        *,
+        model: str | None = None,
+        flags: Mapping[str, Any] | None = None,
+        sandbox: SandboxChoice | None = None,
+        runs: int | None = None,
+        evals: Iterable[str] | Callable[[EvalId], object] | None = None,
+        timeout: float | None = None,
+        budget: float | None = None,
+        early_exit: bool = False,
+        strict: bool = False,
+        max_concurrency: int | None = None,
+        setup: Callable[..., object] | None = None,
+        teardown: Callable[..., object] | None = None,
+        classify_failure: "Classifier | None" = None,
+        reporters: Sequence[object] = (),
+        description: str = "",
+    ) -> None:
+        vars(self).update(
+            agent=_agent(agent),
+            model=optional(arguments.text, "model", model),
+            flags=optional(_flags, "flags", flags) or {},
+            sandbox=optional(_sandbox, "sandbox", sandbox),
+            runs=optional(arguments.count, "runs", runs),
+            evals=optional(_evals, "evals", evals),
+            timeout=optional(arguments.positive, "timeout", timeout),
+            budget=optional(arguments.amount, "budget", budget),
+            early_exit=arguments.boolean("early_exit", early_exit),
+            strict=arguments.boolean("strict", strict),
+            max_concurrency=optional(arguments.count, "max_concurrency", max_concurrency),
+            setup=optional(arguments.function, "setup", setup),
+            teardown=optional(arguments.function, "teardown", teardown),
+            classify_failure=optional(arguments.function, "classify_failure", classify_failure),
+            reporters=arguments.reporters("reporters", reporters),
+            description=optional(arguments.text, "description", description or None) or "",
+        )
+
+
+def _agent(value: Any) -> FunctionAgent | BuiltinAgent:
+    if isinstance(value, FunctionAgent | BuiltinAgent):
+        return value
+    if getattr(value, "__module__", "") == "proveout.agents":
+        raise DeclarationError(f"A built-in agent has to be called: agent={value.__name__}(...).", "agent")
+    if not callable(value):
+        raise arguments.wrong("agent", "a function or an agent from proveout.agents", value)
+    return function_agent(value)
+
+
+def _sandbox(name: str, value: Any) -> SandboxChoice:
+    if getattr(value, "__module__", "") == "proveout.sandboxes":
+        raise DeclarationError(f"A sandbox provider has to be called: sandbox={value.__name__}(...).", name)
+    if not isinstance(value, SandboxChoice):
+        raise arguments.wrong(name, "from proveout.sandboxes, such as local()", value)
+    return value
+
+
+def _flags(name: str, value: object) -> dict[str, Any]:
+    """Flags count towards reuse by their JSON, so a value that JSON cannot hold would go unnoticed."""
+    if not isinstance(value, Mapping) or not all(isinstance(key, str) for key in value):
+        raise arguments.wrong(name, "a mapping with strings as keys", value)
+    for key, item in value.items():
+        try:
+            json.dumps(item, allow_nan=False)
+        except (TypeError, ValueError, RecursionError) as error:
+            raise DeclarationError(f"flags[{key!r}] must be a JSON value: {error}.", name) from None
+    return dict(value)
+
+
+def _evals(name: str, value: object) -> tuple[str, ...] | Callable[[EvalId], object]:
+    if callable(value):
+        return value
+    if not (prefixes := arguments.texts(name, value)):
+        raise DeclarationError("evals is empty, so nothing would run. Leave it out to take every eval.", name)
+    return prefixes

@@ -1,0 +1,98 @@
+"""An experiment's choice of sandbox provider, with its settings."""
+
+import os
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+from proveout._sdk import arguments
+from proveout._sdk.arguments import DeclarationError
+
+SandboxSetup: TypeAlias = str | Sequence[str] | Callable[..., object]
+
+_SMALLEST_MEMORY = 6 * 2**20
+
+
+@dataclass(frozen=True, eq=False)
+class SandboxChoice:
+    """Where an experiment's commands run. `proveout.sandboxes` makes these."""
+
+    provider: str
+    settings: Mapping[str, Any] = field(repr=False)
+    # Each is whole: the base settings with its own laid over them.
+    environments: Mapping[str, Mapping[str, Any]] = field(repr=False)
+
+
+def choose(provider: str, environments: object, **given: object) -> SandboxChoice:
+    """Checks a provider's settings. An environment may set any of the keys in `given`."""
+    base = _checked(given)
+    if not isinstance(environments, Mapping | None):
+        raise arguments.wrong("environments", "a mapping of names to settings", environments)
+    whole = {}
+    for name, settings in (environments or {}).items():
+        label = f"environments[{arguments.text('The name of an environment', name)!r}]"
+        if not isinstance(settings, Mapping):
+            raise DeclarationError(f'{label} must be a mapping, such as {{"env": {{}}}}.', "environments")
+        for key in settings:
+            if key not in given:
+                problem = f"{label} has no setting {key!r}."
+                raise DeclarationError(arguments.unknown_name(problem, key, given), "environments")
+        try:
+            whole[name] = _laid_over(base, _checked(settings))
+        except DeclarationError as error:
+            raise DeclarationError(f"In {label}: {error}", "environments") from None
+    return SandboxChoice(provider, base, whole)
+
+
+def _checked(settings: Mapping[str, object]) -> dict[str, Any]:
+    checked = {key: _CHECKS[key](key, value) for key, value in settings.items() if value is not None}
+    if "image" in checked and "dockerfile" in checked:
+        raise DeclarationError("Give either image or dockerfile, not both.", "dockerfile")
+    return checked
+
+
+def _laid_over(base: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
+    replaced = ("image", "dockerfile") if "image" in own or "dockerfile" in own else ()
+    kept = {key: value for key, value in base.items() if key not in replaced}
+    return {**kept, **own, "env": {**base.get("env", {}), **own.get("env", {})}}
+
+
+def _setup(name: str, value: object) -> object:
+    return value if callable(value) else arguments.texts(name, value)
+
+
+def _path(name: str, value: object) -> str:
+    return arguments.text(name, os.fspath(value) if isinstance(value, os.PathLike) else value)
+
+
+def _workdir(name: str, value: object) -> str:
+    if not (path := _path(name, value)).startswith("/"):
+        raise arguments.wrong(name, "an absolute path", value)
+    return path
+
+
+def _user(name: str, value: object) -> str:
+    return arguments.text(name, str(value) if type(value) is int and value >= 0 else value)
+
+
+def _memory(name: str, value: object) -> int:
+    """Bytes. Units are powers of 1024, as Docker reads them."""
+    size = re.fullmatch(r"(\d{1,15}(?:\.\d+)?) ?(?:([kmgt])i?)?b?", str(value).strip().lower())
+    total = int(float(size[1]) * 1024 ** " kmgt".index(size[2] or " ")) if size else 0
+    if not _SMALLEST_MEMORY <= total < 2**63:
+        raise arguments.wrong(name, 'a size of 6 MiB or more, such as "512m" or "2g"', value)
+    return total
+
+
+_CHECKS: dict[str, Callable[[str, object], object]] = {
+    "image": arguments.text,
+    "dockerfile": _path,
+    "env": arguments.variables,
+    "setup": _setup,
+    "network": arguments.boolean,
+    "cpus": arguments.positive,
+    "memory": _memory,
+    "user": _user,
+    "workdir": _workdir,
+}

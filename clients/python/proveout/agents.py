@@ -1,0 +1,27 @@
+"""Built-in agents, for `Experiment(agent=...)`."""
+
+import os
+from collections.abc import Mapping, Sequence
+
+from proveout._sdk import arguments
+from proveout._sdk.agent import BuiltinAgent
+
+__all__ = ["command"]
+
+
+@arguments.spellchecked("command()")
+def command(argv: Sequence[str | os.PathLike[str]], env: Mapping[str, str] | None = None) -> BuiltinAgent:
+    """Any program as an agent. It runs in the experiment's sandbox, once for each turn.
+
+    Args:
+        argv: The program and its arguments. No shell reads them.
+        env: Variables for it, beside the sandbox's.
+    """
+    wanted = 'a list of strings, such as ["python3", "agent.py"]'
+    if not isinstance(argv, list | tuple) or not argv:
+        raise arguments.wrong("argv", wanted, argv)
+    words = [os.fspath(word) if isinstance(word, os.PathLike) else word for word in argv]
+    if not words[0] or not all(isinstance(word, str) and "\0" not in word for word in words):
+        raise arguments.wrong("argv", wanted, argv)
+    options = {"argv": words, "env": arguments.optional(arguments.variables, "env", env) or {}}
+    return BuiltinAgent("command", "command", options, needs_sandbox=True)

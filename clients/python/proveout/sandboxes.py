@@ -1,0 +1,75 @@
+"""Sandbox providers, for `Experiment(sandbox=...)`. Each attempt gets a new sandbox."""
+
+import os
+from collections.abc import Mapping
+
+from proveout._sdk.arguments import DeclarationError, spellchecked
+from proveout._sdk.provider import SandboxChoice, SandboxSetup, choose
+
+__all__ = ["docker", "local"]
+
+
+@spellchecked("local()")
+def local(
+    *,
+    env: Mapping[str, str] | None = None,
+    setup: SandboxSetup | None = None,
+    environments: Mapping[str, Mapping[str, object]] | None = None,
+    network: bool | None = None,
+) -> SandboxChoice:
+    """A sandbox on this machine, isolated by bubblewrap where that works.
+
+    Args:
+        env: Its variables. It inherits none of the host's.
+        setup: A shell script, a list of them, or a function of the sandbox. Runs before the eval.
+        environments: Names that an eval can ask for, each with settings to lay over these.
+        network: False cuts it off from the network.
+    """
+    return choose("local", environments, env=env, setup=setup, network=network)
+
+
+@spellchecked("docker()")
+def docker(
+    image: str | None = None,
+    *,
+    dockerfile: str | os.PathLike[str] | None = None,
+    env: Mapping[str, str] | None = None,
+    setup: SandboxSetup | None = None,
+    environments: Mapping[str, Mapping[str, object]] | None = None,
+    network: bool | None = None,
+    cpus: float | None = None,
+    memory: str | int | None = None,
+    user: str | int | None = None,
+    workdir: str | None = None,
+) -> SandboxChoice:
+    """A Docker container.
+
+    Args:
+        image: The image to run.
+        dockerfile: A Dockerfile to build instead, relative to the project's root. Its folder is the context.
+        env: Its variables, beside the image's. It inherits none of the host's.
+        setup: A shell script, a list of them, or a function of the sandbox. Runs before the eval.
+        environments: Names that an eval can ask for, each with settings to lay over these.
+        network: False cuts it off from the network.
+        cpus: How many processors it may use.
+        memory: Bytes, or a size such as "2g".
+        user: A name, a uid or "uid:gid". By default, the image's user.
+        workdir: The absolute path of the work directory.
+    """
+    choice = choose(
+        "docker",
+        environments,
+        image=image,
+        dockerfile=dockerfile,
+        env=env,
+        setup=setup,
+        network=network,
+        cpus=cpus,
+        memory=memory,
+        user=user,
+        workdir=workdir,
+    )
+    for settings in choice.environments.values() or [choice.settings]:
+        if "image" not in settings and "dockerfile" not in settings:
+            raise DeclarationError('docker() needs an image or a dockerfile, as in docker(image="debian").')
+    return choice
