@@ -6,6 +6,9 @@ import logging
 from pathlib import Path
 from typing import Any
 
+# A library whose logger has no handler writes its warnings to stderr.
+_LOGGERS = ("proveout", "asyncio", "grpc", "docker", "urllib3")
+
 _sink = logging.getLogger("proveout")
 _sink.propagate = False
 _sink.setLevel(logging.INFO)
@@ -15,6 +18,7 @@ _sink.addHandler(logging.NullHandler())
 class _FileHandler(logging.FileHandler):
     def emit(self, record: logging.LogRecord) -> None:
         with contextlib.suppress(OSError):
+            Path(self.baseFilename).parent.mkdir(parents=True, exist_ok=True)
             super().emit(record)
 
     def handleError(self, record: logging.LogRecord) -> None:
@@ -24,12 +28,14 @@ class _FileHandler(logging.FileHandler):
 def log_to(path: Path) -> logging.Handler:
     """Sends the services' logs to a file, made when there is something to say, until stop_logging."""
     handler = _FileHandler(path, encoding="utf-8", errors="replace", delay=True)
-    _sink.addHandler(handler)
+    for name in _LOGGERS:
+        logging.getLogger(name).addHandler(handler)
     return handler
 
 
 def stop_logging(handler: logging.Handler) -> None:
-    _sink.removeHandler(handler)
+    for name in _LOGGERS:
+        logging.getLogger(name).removeHandler(handler)
     with contextlib.suppress(OSError):
         handler.close()
 

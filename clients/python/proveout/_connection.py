@@ -1,0 +1,134 @@
+"""A project's link to the services: their stubs, and a pool of workers for each run."""
+
+import contextlib
+import os
+import subprocess
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Self
+
+# Read when gRPC loads. Its fork handlers and its own logs would both write to the terminal.
+os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
+os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+
+import grpc
+
+from proveout._embedded import Embedded
+from proveout._project import Project
+from proveout._worker.launcher import Launcher
+from proveout_common.faults import Fault
+from proveout_common.transport import GRPC_OPTIONS
+from proveout_protos import runner_pb2
+from proveout_protos.judge_pb2_grpc import JudgeStub
+from proveout_protos.runner_pb2_grpc import RunnerStub
+from proveout_protos.sandbox_pb2_grpc import SandboxStub
+from proveout_protos.worker_pb2 import Selection
+
+
+class Connection:
+    def __init__(self, project: Project, results: str | None = None) -> None:
+        self._project = project
+        self.results = _results_folder(project, results)
+        self._exits = contextlib.ExitStack()
+        self._channel: grpc.Channel | None = None
+        self._launchers: dict[str, Launcher] = {}
+
+    def __enter__(self) -> Self:
+        self._services = Embedded(self.results, self._project.environ)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        # The services go first: a run that they cancel still needs its workers, for its teardowns.
+        with self._exits:
+            self._services.close()
+
+    @property
+    def runner(self) -> RunnerStub:
+        return RunnerStub(self._connect())
+
+    @property
+    def sandbox(self) -> SandboxStub:
+        return SandboxStub(self._connect())
+
+    @property
+    def judge(self) -> JudgeStub:
+        return JudgeStub(self._connect())
+
+    def discover(self, selection: Selection) -> runner_pb2.DiscoverResponse:
+        with contextlib.closing(self._launch()) as launcher, _runner_faults():
+            launcher.supervise(self._connect())
+            return self.runner.Discover(runner_pb2.DiscoverRequest(pool=launcher.pool, selection=selection))
+
+    def start_run(self, selection: Selection, options: runner_pb2.RunOptions) -> str:
+        launcher = self._launch()
+        commit, dirty = _git_state(self._project.root)
+        launcher.supervise(self._connect())
+        request = runner_pb2.StartRunRequest(
+            pool=launcher.pool,
+            selection=selection,
+            options=options,
+            settings=self._project.settings,
+            commit=commit,
+            dirty=dirty,
+        )
+        with _runner_faults():
+            run = self.runner.StartRun(request).run
+        self._launchers[run] = launcher
+        return run
+
+    def watch(self, run: str) -> Iterator[runner_pb2.WatchRunResponse]:
+        call = self.runner.WatchRun(runner_pb2.WatchRunRequest(run=run))
+        try:
+            with _runner_faults():
+                yield from call
+        finally:
+            call.cancel()
+        if launcher := self._launchers.pop(run, None):
+            launcher.close()
+
+    def cancel(self, run: str) -> None:
+        with _runner_faults():
+            self.runner.CancelRun(runner_pb2.CancelRunRequest(run=run))
+
+    def _launch(self) -> Launcher:
+        launcher = Launcher(self._project.root, self._services.address, self._project.environ)
+        self._exits.callback(launcher.close)
+        return launcher
+
+    def _connect(self) -> grpc.Channel:
+        if self._channel is None:
+            self._services.wait_until_ready()
+            self._channel = self._exits.enter_context(
+                grpc.insecure_channel(self._services.address, options=GRPC_OPTIONS)
+            )
+        return self._channel
+
+
+@contextlib.contextmanager
+def _runner_faults() -> Iterator[None]:
+    try:
+        yield
+    except grpc.RpcError as failure:
+        raise Fault.from_rpc(failure, "runner") from None
+
+
+def _results_folder(project: Project, flag: str | None) -> Path:
+    """A flag is relative to where it was typed, and the project's setting to the project's root."""
+    place = flag or project.results or ".proveout"
+    if "://" in place:
+        scheme = place.partition("://")[0]
+        raise Fault("store-unsupported", f"This version keeps results in a folder, not at a {scheme}:// URL.")
+    return ((Path.cwd() if flag else project.root) / Path(place).expanduser()).resolve()
+
+
+def _git_state(root: Path) -> tuple[str, bool]:
+    """The commit that the project is at, and whether its tracked files differ from it."""
+    if not any((folder / ".git").exists() for folder in (root, *root.parents)):
+        return "", False
+    command = ["git", "--no-optional-locks", "status", "--porcelain=v2", "--branch", "-uno", "."]
+    try:
+        lines = subprocess.run(command, cwd=root, capture_output=True, timeout=5).stdout.splitlines()
+    except (OSError, subprocess.TimeoutExpired):
+        return "", False
+    commit = next((line.split()[2].decode() for line in lines if line.startswith(b"# branch.oid ")), "")
+    return commit if commit.isalnum() else "", any(not line.startswith(b"#") for line in lines)

@@ -1,0 +1,78 @@
+"""Runs the three services inside this process, on a private unix socket."""
+
+import asyncio
+import contextlib
+import functools
+import os
+import shutil
+import socket
+import tempfile
+import threading
+import time
+from collections.abc import Mapping
+from pathlib import Path
+
+from proveout_common.logs import log, log_to, stop_logging
+
+_FOLDER_PREFIX = "proveout-socket-"
+# A unix socket's path has room for about 100 bytes.
+_LONGEST_TEMP_PATH = 60
+
+
+class Embedded:
+    """The services, which start in the background so that a worker can start beside them."""
+
+    def __init__(self, results: Path, environ: Mapping[str, str]) -> None:
+        temp = tempfile.gettempdir()
+        parent = temp if len(os.fsencode(temp)) <= _LONGEST_TEMP_PATH else "/tmp"
+        self._folder = Path(tempfile.mkdtemp(prefix=_FOLDER_PREFIX, dir=parent))
+        self.address = f"unix:{self._folder}/grpc"
+        self._exits = contextlib.AsyncExitStack()
+        self._started = asyncio.run_coroutine_threadsafe(self._start(results, environ), _service_loop())
+
+    def wait_until_ready(self) -> None:
+        self._started.result()
+
+    def close(self) -> None:
+        """Ends every run, and returns when their sandboxes are gone."""
+        try:
+            self._started.exception()
+            asyncio.run_coroutine_threadsafe(self._exits.aclose(), _service_loop()).result()
+        finally:
+            shutil.rmtree(self._folder, ignore_errors=True)
+            _remove_dead_sockets(self._folder.parent)
+
+    async def _start(self, results: Path, environ: Mapping[str, str]) -> None:
+        from proveout_common.serving import serving
+        from proveout_judge.service import JudgeService
+        from proveout_runner.service import RunnerService
+        from proveout_sandbox.service import SandboxService
+
+        self._exits.callback(stop_logging, log_to(results / "logs" / "services.log"))
+        runner = RunnerService(results, environ, sandbox_address=self.address, judge_address=self.address)
+        judge = JudgeService(environ, results / "judge")
+        await self._exits.enter_async_context(serving(self.address, runner, judge, SandboxService(environ)))
+
+
+@functools.cache
+def _service_loop() -> asyncio.AbstractEventLoop:
+    """One loop for the whole process, as grpc.aio wants. It has a thread of its own, so that a caller
+    who blocks, on a full pipe for instance, cannot stall a heartbeat."""
+    loop = asyncio.new_event_loop()
+    loop.set_exception_handler(
+        lambda _, context: log().error(context["message"], exc_info=context.get("exception"))
+    )
+    threading.Thread(target=loop.run_forever, name="proveout-services", daemon=True).start()
+    return loop
+
+
+def _remove_dead_sockets(parent: Path) -> None:
+    """A process that is killed leaves its socket behind."""
+    for path in parent.glob(f"{_FOLDER_PREFIX}*/grpc"):
+        with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX) as probe:
+            status = path.parent.lstat()
+            if status.st_uid == os.getuid() and time.time() - status.st_mtime > 3600:
+                try:
+                    probe.connect(str(path))
+                except ConnectionRefusedError:
+                    shutil.rmtree(path.parent)
