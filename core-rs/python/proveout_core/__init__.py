@@ -2,4 +2,8 @@
 
 import os
 
+from proveout_core._native import canonical_json, digest_paths, fingerprint, fingerprints
+
+__all__ = ["GUEST_BINARY", "canonical_json", "digest_paths", "fingerprint", "fingerprints"]
+
 GUEST_BINARY = os.path.join(os.path.dirname(__file__), "proveout-guest")

@@ -2,7 +2,13 @@
 
 use pyo3::prelude::*;
 
+mod canonical;
+mod digest;
+
 #[pymodule]
-fn _native(_module: &Bound<'_, PyModule>) -> PyResult<()> {
-    Ok(())
+mod _native {
+    #[pymodule_export]
+    use crate::canonical::canonical_json;
+    #[pymodule_export]
+    use crate::digest::{digest_paths, fingerprint, fingerprints};
 }

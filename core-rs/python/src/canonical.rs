@@ -1,0 +1,189 @@
+//! Python's values as trees for the canonical JSON writer. Reading them needs the GIL.
+
+use proveout_core::canonical::{self, Cause, MAX_DEPTH, Mode, Refusal, Shape, Text, Value};
+use pyo3::exceptions::{PyTypeError, PyValueError};
+use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedStr;
+use pyo3::types::iter::{BoundListIterator, BoundTupleIterator};
+use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyInt, PyList, PyMapping, PyString, PyTuple};
+
+#[pyfunction]
+pub fn canonical_json<'py>(value: Bound<'py, PyAny>) -> PyResult<Bound<'py, PyBytes>> {
+    Ok(PyBytes::new(value.py(), &encode(value, Mode::Strict)?))
+}
+
+pub fn encode(value: Bound<'_, PyAny>, mode: Mode) -> PyResult<Vec<u8>> {
+    canonical::to_vec(&Node(value), mode).map_err(|refusal| exception(*refusal))
+}
+
+struct Node<'py>(Bound<'py, PyAny>);
+
+enum Unreadable {
+    Type(String),
+    KeyType(String),
+    Raised(PyErr),
+}
+
+impl From<PyErr> for Box<Unreadable> {
+    fn from(error: PyErr) -> Self {
+        Box::new(Unreadable::Raised(error))
+    }
+}
+
+enum Str {
+    Whole(PyBackedStr),
+    WithSurrogate(Box<[u8]>),
+}
+
+impl Str {
+    fn new(text: Bound<'_, PyString>) -> PyResult<Self> {
+        PyBackedStr::try_from(text.clone())
+            .map(Self::Whole)
+            .or_else(|_| {
+                let class = text.py().get_type::<PyString>();
+                let bytes = class.call_method1("encode", (text, "utf-8", "surrogatepass"))?;
+                Ok(Self::WithSurrogate(bytes.extract::<&[u8]>()?.into()))
+            })
+    }
+
+    fn key(key: Bound<'_, PyAny>) -> Result<Self, Box<Unreadable>> {
+        match key.cast_into::<PyString>() {
+            Ok(key) => Ok(Self::new(key)?),
+            Err(error) => Err(Unreadable::KeyType(type_name(&error.into_inner())?).into()),
+        }
+    }
+}
+
+impl AsRef<[u8]> for Str {
+    fn as_ref(&self) -> &[u8] {
+        match self {
+            Self::Whole(text) => text.as_bytes(),
+            Self::WithSurrogate(bytes) => bytes,
+        }
+    }
+}
+
+impl Text for Str {
+    fn has_lone_surrogate(&self) -> bool {
+        matches!(self, Self::WithSurrogate(_))
+    }
+}
+
+enum Items<'py> {
+    List(BoundListIterator<'py>),
+    Tuple(BoundTupleIterator<'py>),
+}
+
+impl<'py> Iterator for Items<'py> {
+    type Item = Node<'py>;
+
+    fn next(&mut self) -> Option<Node<'py>> {
+        match self {
+            Self::List(items) => items.next().map(Node),
+            Self::Tuple(items) => items.next().map(Node),
+        }
+    }
+}
+
+impl<'py> Value for Node<'py> {
+    type Text = Str;
+    type Items = Items<'py>;
+    type Error = Box<Unreadable>;
+
+    fn shape(&self, members: &mut Vec<(Str, Self)>) -> Result<Shape<Self>, Self::Error> {
+        let value = &self.0;
+        // A test for an exact type only compares pointers, so those come first.
+        Ok(if let Ok(text) = value.cast_exact::<PyString>() {
+            Shape::Text(Str::new(text.clone())?)
+        } else if value.is_exact_instance_of::<PyInt>() {
+            integer(value)?
+        } else if let Ok(number) = value.cast_exact::<PyFloat>() {
+            Shape::Float(number.value())
+        } else if let Ok(dict) = value.cast_exact::<PyDict>() {
+            for (key, value) in dict {
+                members.push((Str::key(key)?, Node(value)));
+            }
+            Shape::Object
+        } else if let Ok(truth) = value.cast_exact::<PyBool>() {
+            Shape::Bool(truth.is_true())
+        } else if value.is_none() {
+            Shape::Null
+        } else if let Ok(list) = value.cast::<PyList>() {
+            Shape::Array(Items::List(list.iter()))
+        } else {
+            return self.rare_shape(members);
+        })
+    }
+
+    fn identity(&self) -> usize {
+        self.0.as_ptr() as usize
+    }
+}
+
+impl Node<'_> {
+    #[cold]
+    fn rare_shape(&self, members: &mut Vec<(Str, Self)>) -> Result<Shape<Self>, Box<Unreadable>> {
+        let value = &self.0;
+        Ok(if let Ok(tuple) = value.cast::<PyTuple>() {
+            Shape::Array(Items::Tuple(tuple.iter()))
+        } else if let Ok(text) = value.cast::<PyString>() {
+            Shape::Text(Str::new(text.clone())?)
+        } else if value.is_instance_of::<PyInt>() {
+            integer(value)?
+        } else if let Ok(number) = value.cast::<PyFloat>() {
+            Shape::Float(number.value())
+        } else if let Ok(mapping) = value.cast::<PyMapping>() {
+            for member in mapping.items()? {
+                let (key, value) = member.extract::<(Bound<'_, PyAny>, Bound<'_, PyAny>)>()?;
+                members.push((Str::key(key)?, Node(value)));
+            }
+            Shape::Object
+        } else {
+            return Err(Unreadable::Type(type_name(value)?).into());
+        })
+    }
+}
+
+fn integer<'py>(value: &Bound<'py, PyAny>) -> PyResult<Shape<Node<'py>>> {
+    value.extract().map(Shape::Integer).or_else(|_| {
+        // Python limits the digits that it writes in decimal, but not in hexadecimal.
+        let class = value.py().get_type::<PyInt>();
+        let hex = class.call_method1("__format__", (value, "x"))?;
+        Ok(Shape::HugeInteger(hex.extract()?))
+    })
+}
+
+fn type_name(value: &Bound<'_, PyAny>) -> PyResult<String> {
+    Ok(value.get_type().name()?.to_string())
+}
+
+fn exception(refusal: Refusal<Box<Unreadable>>) -> PyErr {
+    let place = refusal.place();
+    PyValueError::new_err(match refusal.cause {
+        Cause::InexactInteger => format!(
+            "{place} is an integer beyond ±(2**53 - 1), which canonical JSON cannot hold exactly. \
+             Pass it as a string."
+        ),
+        Cause::NotFinite => format!(
+            "{place} is NaN or infinite, which JSON cannot hold. Pass None or a string instead."
+        ),
+        Cause::LoneSurrogate => {
+            format!("{place} holds a lone surrogate, which is not Unicode text. Replace it first.")
+        }
+        Cause::DuplicateKey => format!("{place} occurs twice. The keys of an object must differ."),
+        Cause::Cycle => format!("{place} contains itself, which JSON cannot hold."),
+        Cause::TooDeep => format!("{place} is nested more than {MAX_DEPTH} levels deep."),
+        Cause::Unreadable(unreadable) => {
+            return match *unreadable {
+                Unreadable::Type(name) => PyTypeError::new_err(format!(
+                    "{place} is of type {name}, which JSON cannot hold. \
+                     Use None, bool, int, float, str, a list, a tuple or a mapping."
+                )),
+                Unreadable::KeyType(name) => PyTypeError::new_err(format!(
+                    "{place} has a key of type {name}. The keys of a JSON object must be strings."
+                )),
+                Unreadable::Raised(error) => error,
+            };
+        }
+    })
+}

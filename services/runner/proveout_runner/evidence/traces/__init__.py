@@ -1,0 +1,1 @@
+"""OpenTelemetry traces: received for each attempt, and reduced to the spans worth keeping."""
