@@ -1,0 +1,151 @@
+"""The checks that one attempt makes, and the handles that amend them."""
+
+import contextlib
+import itertools
+import numbers
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from decimal import Decimal
+from typing import Any, Self
+
+from proveout._matchers.matcher import Matcher
+from proveout._matchers.values import refuse_awaitable, scored
+from proveout._sdk.check_arguments import amount, fraction, some_text
+from proveout._sdk.wire import wire_text
+from proveout_common.matching.previews import excerpt, preview
+from proveout_protos.model_pb2 import Check, SourceLine
+
+# In the context, so that tasks that run side by side each keep their own groups.
+_groups: ContextVar[tuple[str, ...]] = ContextVar("proveout_groups", default=())
+
+
+class CheckHandle:
+    """A check that has been made. Each method amends it and returns the handle."""
+
+    __slots__ = ("_check", "_send")
+
+    def __init__(self, check: Check, send: Callable[[Check], None]) -> None:
+        self._check = check
+        self._send = send
+
+    def at_least(self, threshold: float) -> Self:
+        """Passes at this score, from 0 to 1."""
+        self._check.threshold = fraction(threshold, "The threshold of at_least()")
+        return self._amended()
+
+    def soft(self) -> Self:
+        """Counts towards the attempt's score, but fails the attempt only in a strict experiment."""
+        self._check.soft = True
+        return self._amended()
+
+    def optional(self) -> Self:
+        """May be unavailable without making the attempt errored. It can still fail."""
+        self._check.optional = True
+        return self._amended()
+
+    def points(self, points: float) -> Self:
+        """Has this weight in the attempt's score, instead of 1."""
+        self._check.points = amount(points, "The weight of points()")
+        return self._amended()
+
+    def named(self, name: str) -> Self:
+        """Has this name in reports."""
+        self._check.name = wire_text(some_text(name, "A check's name"))
+        return self._amended()
+
+    @property
+    def passed(self) -> bool:
+        """Whether a check on a value reached its threshold. An unavailable one did not."""
+        check = self._check
+        if check.HasField("query"):
+            raise TypeError(
+                f"{check.name} is judged after the eval ends, so it is neither true nor false yet. "
+                "Make the check on a line of its own, without `assert` or `if`."
+            )
+        unless_set = 0.0 if check.measurement else 1.0
+        threshold = check.threshold if check.HasField("threshold") else unless_set
+        return check.HasField("score") and check.score >= threshold
+
+    def __bool__(self) -> bool:
+        passed = self.passed
+        if not self._check.HasField("score"):
+            raise TypeError(
+                f"{self._check.name} is unavailable, so neither true nor false: {self._check.seen}."
+            )
+        return passed
+
+    def __repr__(self) -> str:
+        return f"<check {self._check.name}>"
+
+    def _amended(self) -> Self:
+        self._send(self._check)
+        return self
+
+
+class CheckBook:
+    """Numbers an attempt's checks. `send` gets each when it is made, and again after each amendment."""
+
+    __slots__ = ("_indexes", "_locate", "_send")
+
+    def __init__(self, send: Callable[[Check], None], locate: Callable[[], SourceLine]) -> None:
+        self._send = send
+        self._locate = locate
+        self._indexes = itertools.count()
+
+    def value(self, value: object, matcher: Matcher) -> CheckHandle:
+        if type(value) is not str:
+            refuse_awaitable(value, "The value to check")
+            if isinstance(value, Matcher):
+                raise TypeError(f"The value comes first, then the matcher: t.check(value, {value}).")
+        if not isinstance(matcher, Matcher):
+            raise TypeError(_not_a_matcher(matcher))
+        score, seen = matcher._examine(value)
+        return self.add(
+            Check(
+                name=wire_text(matcher._name),
+                expected=wire_text(matcher._expected),
+                seen=wire_text(seen),
+                score=score,
+                threshold=matcher._threshold,
+            )
+        )
+
+    def score(self, name: str, value: float) -> CheckHandle:
+        refuse_awaitable(value, "The score")
+        name = wire_text(some_text(name, "A score's name"))
+        number: Any = float(value) if isinstance(value, Decimal) else value
+        if not isinstance(number, numbers.Real):
+            raise TypeError(f"The score {name!r} must be a number from 0 to 1, not {preview(value)}.")
+        score, seen = scored(number, preview(value))
+        return self.add(
+            Check(name=name, expected="a score from 0 to 1", seen=seen, score=score, measurement=True)
+        )
+
+    @contextlib.contextmanager
+    def group(self, name: str) -> Iterator[None]:
+        outer = _groups.get()
+        _groups.set((*outer, wire_text(some_text(name, "A group's name"))))
+        try:
+            yield
+        finally:
+            _groups.set(outer)
+
+    def failed_assertion(self, text: str, source: SourceLine) -> CheckHandle:
+        seen = wire_text(excerpt(text, 0, 2000)) or "it does not"
+        return self.add(Check(name="assert", expected="the assertion holds", seen=seen, score=0.0), source)
+
+    def add(self, check: Check, source: SourceLine | None = None) -> CheckHandle:
+        check.index = next(self._indexes)
+        check.source.CopyFrom(self._locate() if source is None else source)
+        if groups := _groups.get():
+            check.groups.extend(groups)
+        self._send(check)
+        return CheckHandle(check, self._send)
+
+
+def _not_a_matcher(matcher: object) -> str:
+    if getattr(matcher, "__module__", None) == "proveout.expect" and hasattr(matcher, "__name__"):
+        return f"The matcher {matcher.__name__} was not called. Write {matcher.__name__}(...)."
+    if callable(matcher):
+        return "A function is not a matcher. Wrap it: satisfies(function), from proveout.expect."
+    return f"{preview(matcher)} is not a matcher. Use one from proveout.expect, such as equals(...)."

@@ -1,0 +1,92 @@
+"""What happened in a turn, as agents report it and evals read it."""
+
+import dataclasses
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from proveout._sdk.check_arguments import one_of
+from proveout._sdk.wire import wire_json, wire_text
+from proveout_common.matching.previews import preview
+from proveout_common.matching.vocabulary import CANONICAL_TOOLS, EVENT_TYPES, RESULT_STATUSES, canonical_tool
+from proveout_protos import model_pb2
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Event:
+    """One thing that happened in a turn, such as `Event("action.called", name="search", input={"q": "x"})`."""
+
+    type: str
+    """message, thinking, action.called, action.result, skill.loaded, subagent.called, subagent.completed,
+    input.requested, context.injected, compaction or error."""
+    _: dataclasses.KW_ONLY
+    text: str = ""
+    role: str = ""
+    """For a message: "assistant", which is the default, or "user"."""
+    name: str = ""
+    """The tool's, skill's or subagent's own name."""
+    call_id: str = ""
+    """Joins a result to its call, or an answer to its request. Without it, they are joined in order."""
+    input: Any = None
+    output: Any = None
+    status: str = ""
+    """For a result: "completed", which is the default, "failed" or "rejected"."""
+    canonical: str = ""
+    """What kind of tool was called, such as "shell". By default it is told from the name."""
+
+
+_FIELDS = tuple(field.name for field in dataclasses.fields(Event))
+_TEXT_FIELDS = ("text", "role", "name", "call_id", "status", "canonical")
+_NEED_A_NAME = ("action.called", "skill.loaded")
+_RESULTS = ("action.result", "subagent.completed")
+
+
+def to_proto(event: Event | Mapping[str, Any]) -> model_pb2.Event:
+    """Validates an event, and fills in its defaults."""
+    if not isinstance(event, Event):
+        event = _from_mapping(event)
+    message = model_pb2.Event(type=one_of(event.type, EVENT_TYPES, "An event's type"))
+    for field in _TEXT_FIELDS:
+        value = getattr(event, field)
+        if not isinstance(value, str | None):
+            raise TypeError(f"An event's {field} must be text, not {preview(value)}.")
+        if value:
+            setattr(message, field, wire_text(value))
+    if event.input is not None:
+        message.input_json = wire_json(event.input)
+    if event.output is not None:
+        message.output_json = wire_json(event.output)
+    _complete(message)
+    return message
+
+
+def from_proto(message: model_pb2.Event) -> Event:
+    return Event(
+        message.type,
+        input=json.loads(message.input_json) if message.input_json else None,
+        output=json.loads(message.output_json) if message.output_json else None,
+        **{field: getattr(message, field) for field in _TEXT_FIELDS},
+    )
+
+
+def _from_mapping(fields: object) -> Event:
+    if not isinstance(fields, Mapping):
+        raise TypeError(f"An event is a proveout.Event or a mapping, not {preview(fields)}.")
+    for key in fields:
+        one_of(key, _FIELDS, "A field of an event")
+    if "type" not in fields:
+        raise ValueError(f"The event {preview(fields)} has no type.")
+    return Event(**fields)
+
+
+def _complete(message: model_pb2.Event) -> None:
+    if message.type in _NEED_A_NAME and not message.name:
+        raise ValueError(f"An event of type {message.type} needs a name.")
+    if message.type == "message":
+        message.role = one_of(message.role or "assistant", ("assistant", "user"), "A message's role")
+    if message.type in _RESULTS:
+        message.status = one_of(message.status or "completed", RESULT_STATUSES, "A result's status")
+    if message.canonical:
+        one_of(message.canonical, CANONICAL_TOOLS, "A tool's canonical name")
+    elif message.name and message.type.startswith("action."):
+        message.canonical = canonical_tool(message.name)

@@ -1,0 +1,76 @@
+"""Matchers: what `t.check(value, matcher)` and `t.require` expect of a value.
+
+Where text is expected, a turn stands for its text. If a command's output was truncated and the answer
+depends on the part that was dropped, the check is unavailable.
+"""
+
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from proveout._matchers.matcher import Matcher
+from proveout._matchers.text import Excludes, Includes, Matches, Similarity
+from proveout._matchers.values import CommandSucceeded, Equals, Satisfies
+from proveout._sdk.check_arguments import fraction
+
+__all__ = [
+    "Matcher",
+    "command_succeeded",
+    "equals",
+    "excludes",
+    "includes",
+    "matches",
+    "satisfies",
+    "schema",
+    "similarity",
+]
+
+
+def includes(wanted: object, *, ignore_case: bool = False) -> Matcher:
+    """Text holds this text or compiled pattern, or a collection holds this item.
+
+    A command's result stands for its stdout and stderr.
+    """
+    return Includes(wanted, ignore_case)
+
+
+def excludes(unwanted: object, *, ignore_case: bool = False) -> Matcher:
+    """The opposite of `includes`."""
+    return Excludes(unwanted, ignore_case)
+
+
+def equals(expected: object) -> Matcher:
+    """The value equals this one. As in JSON, a tuple equals a list, and True does not equal 1."""
+    return Equals(expected)
+
+
+def matches(pattern: str | re.Pattern[str]) -> Matcher:
+    """A regular expression matches somewhere in the text."""
+    return Matches(pattern)
+
+
+def schema(shape: Mapping[str, Any] | type) -> Matcher:
+    """The value fits a JSON Schema, a pydantic model or a dataclass.
+
+    Text is read as JSON, unless the schema asks for a string. A turn stands for its data, or else its text.
+    """
+    from proveout._matchers.schema import Schema
+
+    return Schema(shape)
+
+
+def similarity(expected: str, *, at_least: float | None = None) -> Matcher:
+    """Scores 1 minus the edit distance over the longer text's length. It passes at `at_least`, or else at 1."""
+    return Similarity(expected, None if at_least is None else fraction(at_least, "at_least"))
+
+
+def satisfies(
+    predicate: Callable[[Any], object], label: str | None = None, *, at_least: float | None = None
+) -> Matcher:
+    """A function accepts the value. A number that it returns is a score from 0 to 1."""
+    return Satisfies(predicate, label, None if at_least is None else fraction(at_least, "at_least"))
+
+
+def command_succeeded() -> Matcher:
+    """A command exited with 0, within its timeout."""
+    return CommandSucceeded()

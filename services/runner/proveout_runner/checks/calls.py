@@ -1,0 +1,112 @@
+"""Tool calls, each joined to its result."""
+
+import json
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any
+
+from proveout_common.matching.previews import excerpt, preview
+from proveout_common.matching.vocabulary import canonical_tool
+from proveout_common.truncation import has_gap
+from proveout_protos.model_pb2 import TURN_STATUS_WAITING, Event, Turn
+from proveout_runner.checks.patterns import Pattern, find, is_named
+from proveout_runner.checks.scope import Scope
+
+
+@dataclass(slots=True)
+class Call:
+    event: Event
+    # Empty if the agent did not say how the call ended.
+    status: str = ""
+
+    @property
+    def canonical(self) -> str:
+        return self.event.canonical or canonical_tool(self.event.name)
+
+    def is_named(self, name: str | Pattern) -> bool:
+        return is_named(self.event.name, name) or is_named(self.canonical, name)
+
+    def has_status(self, status: str) -> bool | None:
+        return self.status == status if self.status else None
+
+    def has_input(self, part: object) -> bool | None:
+        try:
+            given = json.loads(self.event.input_json)
+        except ValueError:
+            return None
+        if isinstance(given, str) and isinstance(part, dict):
+            # Model APIs hand a call's arguments over as JSON text, and agents pass that on.
+            try:
+                given = json.loads(given)
+            except ValueError:
+                return None if has_gap(given) else False
+        return _holds(given, part)
+
+    def __str__(self) -> str:
+        ending = f" [{self.status}]" if self.status not in ("", "completed") else ""
+        return f"{excerpt(self.event.name, 0, 80)}({excerpt(self.event.input_json, 0, 100)}){ending}"
+
+
+def calls_in(scope: Scope) -> list[Call]:
+    """Ids are unique within a turn only. A call that waits for input may end in its session's next turn."""
+    wanted = {turn.index for turn in scope.turns}
+    calls: list[Call] = []
+    waiting: dict[int, list[Call]] = {}
+    for turn in scope.evidence.turns:
+        if turn.index > scope.turns[-1].index:
+            break
+        made = _join(turn, waiting.pop(turn.session, []))
+        if turn.reply.status == TURN_STATUS_WAITING:
+            waiting[turn.session] = [call for call in made if not call.status]
+            for call in waiting[turn.session]:
+                call.status = "pending"
+        if turn.index in wanted:
+            calls += made
+    return calls
+
+
+def all_hold(*answers: bool | None) -> bool | None:
+    """ "And", where None means unknown."""
+    return False if False in answers else None if None in answers else True
+
+
+def describe_result(event: Event) -> str:
+    detail = event.text or event.output_json
+    return f"{excerpt(event.name or event.call_id or event.type, 0, 80)}{f' {preview(detail, 100)}' if detail else ''}"
+
+
+def _join(turn: Turn, carried: list[Call]) -> list[Call]:
+    made: list[Call] = []
+    unanswered: defaultdict[str, list[Call]] = defaultdict(list)
+    for call in carried:
+        call.status = ""
+    for event in turn.reply.events:
+        if event.type == "action.called":
+            made.append(Call(event, event.status))
+            unanswered[event.call_id].append(made[-1])
+        elif event.type == "action.result":
+            earlier = [call for call in carried if call.event.call_id == event.call_id and not call.status]
+            candidates = unanswered[event.call_id] or earlier
+            for position, call in enumerate(candidates):
+                if event.call_id or event.name in ("", call.event.name):
+                    candidates.pop(position).status = event.status or "completed"
+                    break
+    return made
+
+
+def _holds(given: Any, part: Any) -> bool | None:
+    """Objects may have more keys than the part. Lists match item by item."""
+    if isinstance(part, dict):
+        if not isinstance(given, dict) or not part.keys() <= given.keys():
+            return False
+        return all_hold(*(_holds(given[key], item) for key, item in part.items()))
+    if isinstance(part, list):
+        if not isinstance(given, list) or len(given) != len(part):
+            return False
+        return all_hold(*map(_holds, given, part))
+    if isinstance(part, Pattern):
+        score = find(given if isinstance(given, str) else json.dumps(given, ensure_ascii=False), part).score
+        return None if score is None else bool(score)
+    if isinstance(given, str) and has_gap(given):
+        return None
+    return bool(given == part) and isinstance(given, bool) == isinstance(part, bool)

@@ -1,0 +1,78 @@
+"""Checks on events of any type."""
+
+from proveout_common.matching.findings import TRUNCATED
+from proveout_common.matching.previews import excerpt, preview
+from proveout_common.matching.vocabulary import EVENT_TYPES
+from proveout_protos.model_pb2 import Event
+from proveout_runner.checks.arguments import Arguments
+from proveout_runner.checks.calls import Call
+from proveout_runner.checks.counting import count_between, how_many, in_order, listing
+from proveout_runner.checks.patterns import Pattern, find, is_named
+from proveout_runner.checks.scope import Answer, Scope
+
+
+def event(scope: Scope, arguments: Arguments) -> Answer:
+    return _count_events(scope, arguments, arguments.choice("type", EVENT_TYPES), _count(arguments))
+
+
+def not_event(scope: Scope, arguments: Arguments) -> Answer:
+    return _count_events(scope, arguments, arguments.choice("type", EVENT_TYPES), 0)
+
+
+def called_subagent(scope: Scope, arguments: Arguments) -> Answer:
+    return _count_events(scope, arguments, "subagent.called", _count(arguments))
+
+
+def loaded_skill(scope: Scope, arguments: Arguments) -> Answer:
+    arguments.text("name")
+    return _count_events(scope, arguments, "skill.loaded", None)
+
+
+def event_order(scope: Scope, arguments: Arguments) -> Answer:
+    wanted = arguments.texts("types")
+    if any(step not in EVENT_TYPES for step in wanted):
+        raise ValueError(f"each type must be one of {', '.join(EVENT_TYPES)}")
+    types = [each.type for each in scope.events()]
+    finding = in_order(
+        types, wanted, is_named, seen=listing(types, "event", most=20), missing=scope.missing_events()
+    )
+    return f"the events {', then '.join(map(str, wanted))}", finding
+
+
+def _count(arguments: Arguments) -> int | None:
+    return arguments.whole_number("count") if "count" in arguments else None
+
+
+def _count_events(scope: Scope, arguments: Arguments, type: str, count: int | None) -> Answer:
+    name = arguments.text("name") if "name" in arguments else None
+    text = arguments.text("text") if "text" in arguments else None
+    noun = f"{type} event"
+    events = [each for each in scope.events() if each.type == type]
+    fits = [_fits(each, name, text) for each in events]
+    fitting = [each for each, fit in zip(events, fits, strict=True) if fit]
+    expected = how_many(count, noun)
+    if name is not None:
+        expected += f" named {name}"
+    if text is not None:
+        expected += f" with the text {preview(text)}"
+    return expected, count_between(
+        fits,
+        1 if count is None else count,
+        count,
+        seen=listing(fitting or events, noun, _describe),
+        missing=scope.missing_events(),
+        doubt=TRUNCATED.seen,
+    )
+
+
+def _fits(event: Event, name: str | Pattern | None, text: str | Pattern | None) -> bool | None:
+    if name is not None:
+        is_action = event.type.startswith("action.")
+        if not (Call(event).is_named(name) if is_action else is_named(event.name, name)):
+            return False
+    score = 1.0 if text is None else find(event.text, text).score
+    return None if score is None else bool(score)
+
+
+def _describe(event: Event) -> str:
+    return excerpt(event.name, 0, 80) or preview(event.text, 80)

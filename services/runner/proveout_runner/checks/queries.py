@@ -1,0 +1,97 @@
+"""Answers the checks on evidence."""
+
+from collections.abc import Callable, Mapping
+
+from proveout_common.matching.findings import unavailable
+from proveout_common.matching.previews import excerpt, preview
+from proveout_common.matching.vocabulary import PATTERN_KEY
+from proveout_protos.model_pb2 import Evidence, EvidenceQuery, Turn
+from proveout_runner.checks import events, output, sandbox, tools, turns
+from proveout_runner.checks.arguments import Arguments
+from proveout_runner.checks.patterns import SECONDS_A_CHECK
+from proveout_runner.checks.scope import Answer, Scope
+
+# Each kind of query, with the arguments that it takes.
+_KINDS: dict[str, tuple[Callable[[Scope, Arguments], Answer], tuple[str, ...]]] = {
+    "succeeded": (turns.succeeded, ()),
+    "parked": (turns.parked, ()),
+    "message_includes": (turns.message_includes, ("text",)),
+    "max_tokens": (turns.max_tokens, ("limit",)),
+    "max_cost": (turns.max_cost, ("limit",)),
+    "called_tool": (tools.called_tool, ("name", "input", "status", "count")),
+    "not_called_tool": (tools.not_called_tool, ("name", "input", "status")),
+    "tool_order": (tools.tool_order, ("names",)),
+    "used_no_tools": (tools.used_no_tools, ()),
+    "max_tool_calls": (tools.max_tool_calls, ("limit",)),
+    "no_failed_actions": (tools.no_failed_actions, ()),
+    "called_subagent": (events.called_subagent, ("name", "count")),
+    "loaded_skill": (events.loaded_skill, ("name",)),
+    "event": (events.event, ("type", "name", "text", "count")),
+    "not_event": (events.not_event, ("type", "name", "text")),
+    "event_order": (events.event_order, ("types",)),
+    "output_equals": (output.output_equals, ("value",)),
+    "output_matches": (output.output_matches, ("schema", "pattern")),
+    "file_changed": (sandbox.file_changed, ("path",)),
+    "file_deleted": (sandbox.file_deleted, ("path",)),
+    "not_in_diff": (sandbox.not_in_diff, ("text",)),
+    "no_failed_commands": (sandbox.no_failed_commands, ()),
+}
+
+
+def answer_queries(evidence: Evidence, blobs: Mapping[str, bytes]) -> None:
+    """Scores each check on evidence, or says in it why it is unavailable. Turns must be priced already."""
+    for check in evidence.checks:
+        if check.HasField("evidence"):
+            expected, (score, seen) = _answer(check.evidence, evidence, blobs)
+            check.name = check.name or check.evidence.kind
+            check.expected = _storable(expected + _where(check.evidence) if expected else check.name)
+            check.seen = _storable(seen)
+            if score is None:
+                check.ClearField("score")
+            else:
+                check.score = score
+
+
+def may_take_long(evidence: Evidence) -> bool:
+    """Whether answering runs a user's pattern or schema, or reads the diff, and so belongs in a thread."""
+    return any(
+        check.evidence.kind in ("output_matches", "not_in_diff")
+        or PATTERN_KEY in check.evidence.arguments_json
+        for check in evidence.checks
+        if check.HasField("evidence")
+    )
+
+
+def _answer(query: EvidenceQuery, evidence: Evidence, blobs: Mapping[str, bytes]) -> Answer:
+    if query.kind not in _KINDS:
+        return "", unavailable(f"this version of proveout has no check named {preview(query.kind)}")
+    answer, allowed = _KINDS[query.kind]
+    in_scope = [turn for turn in evidence.turns if _is_in_scope(turn, query)]
+    if not in_scope:
+        return "", unavailable(f"there is no turn to check{_where(query)}: nothing was sent to the agent")
+    try:
+        return answer(Scope(evidence, blobs, in_scope), Arguments(query.arguments_json, allowed))
+    except TimeoutError:
+        return "", unavailable(
+            f"matching took more than {SECONDS_A_CHECK:g} s; simplify the pattern or schema"
+        )
+    except RecursionError:
+        return "", unavailable("a value is nested too deeply")
+    except (ValueError, OverflowError) as error:
+        return "", unavailable(f"it cannot be answered: {error}")
+
+
+def _is_in_scope(turn: Turn, query: EvidenceQuery) -> bool:
+    if query.HasField("turn"):
+        return turn.index == query.turn
+    return not query.HasField("session") or turn.session == query.session
+
+
+def _where(query: EvidenceQuery) -> str:
+    if query.HasField("turn"):
+        return f" (turn {query.turn})"
+    return f" (session {query.session})" if query.HasField("session") else ""
+
+
+def _storable(text: str) -> str:
+    return excerpt(text, 0, 2000).encode("utf-8", "replace").decode()

@@ -1,0 +1,83 @@
+"""Checks on tool calls."""
+
+from proveout_common.matching.previews import counted, excerpt, preview
+from proveout_common.matching.vocabulary import CALL_STATUSES
+from proveout_runner.checks.arguments import Arguments
+from proveout_runner.checks.calls import Call, all_hold, calls_in, describe_result
+from proveout_runner.checks.counting import count_between, how_many, in_order, listing
+from proveout_runner.checks.scope import Answer, Scope
+
+
+def called_tool(scope: Scope, arguments: Arguments) -> Answer:
+    return _count_calls(scope, arguments, arguments.whole_number("count") if "count" in arguments else None)
+
+
+def not_called_tool(scope: Scope, arguments: Arguments) -> Answer:
+    return _count_calls(scope, arguments, 0)
+
+
+def tool_order(scope: Scope, arguments: Arguments) -> Answer:
+    names, calls = arguments.texts("names"), calls_in(scope)
+    seen = listing(calls, "tool call", lambda call: excerpt(call.event.name, 0, 80), most=20)
+    finding = in_order(calls, names, Call.is_named, seen=seen, missing=scope.missing_events())
+    return f"calls of {', then '.join(map(str, names))}", finding
+
+
+def used_no_tools(scope: Scope, arguments: Arguments) -> Answer:
+    return _at_most(scope, 0)
+
+
+def max_tool_calls(scope: Scope, arguments: Arguments) -> Answer:
+    return _at_most(scope, arguments.whole_number("limit"))
+
+
+def no_failed_actions(scope: Scope, arguments: Arguments) -> Answer:
+    calls = calls_in(scope)
+    failures = [str(call) for call in calls if call.status == "failed"]
+    # A failed result counts even if its call was never reported.
+    failures = failures or [describe_result(event) for event in scope.events() if event.status == "failed"]
+    unknown = [call for call in calls if not call.status]
+    return "no failed action", count_between(
+        [True] * len(failures) + [None] * len(unknown),
+        0,
+        0,
+        seen=listing(failures, "failed action"),
+        missing=scope.missing_events(),
+        doubt=f"the agent reported no result for {listing(unknown, 'tool call')}",
+    )
+
+
+def _at_most(scope: Scope, limit: int) -> Answer:
+    calls = calls_in(scope)
+    finding = count_between(
+        [True] * len(calls), 0, limit, seen=listing(calls, "tool call"), missing=scope.missing_events()
+    )
+    return f"at most {counted(limit, 'tool call')}" if limit else "no tool call", finding
+
+
+def _count_calls(scope: Scope, arguments: Arguments, count: int | None) -> Answer:
+    name = arguments.text("name")
+    calls = calls_in(scope)
+    named = [call for call in calls if call.is_named(name)]
+    fits: list[bool | None] = [True] * len(named)
+    expected = f"{how_many(count, 'call')} of {name}"
+    if "input" in arguments:
+        part = arguments.with_patterns("input")
+        fits = [call.has_input(part) for call in named]
+        expected += f" with input {preview(part)}"
+    if "status" in arguments:
+        status = arguments.choice("status", CALL_STATUSES)
+        fits = [all_hold(fit, call.has_status(status)) for fit, call in zip(fits, named, strict=True)]
+        expected += f" that is {status}"
+    fitting = [call for fit, call in zip(fits, named, strict=True) if fit]
+    doubtful = [call for fit, call in zip(fits, named, strict=True) if fit is None]
+    return expected, count_between(
+        fits,
+        1 if count is None else count,
+        count,
+        seen=listing(fitting, "such call")
+        if fitting
+        else listing(named or calls, "other call" if calls else "tool call"),
+        missing=scope.missing_events(),
+        doubt=f"the input or the result is missing or truncated for {listing(doubtful, 'call')}",
+    )

@@ -1,0 +1,120 @@
+"""From an attempt's checks to its verdict."""
+
+import math
+from collections import defaultdict
+
+from proveout_protos.model_pb2 import (
+    CHECK_OUTCOME_FAILED,
+    CHECK_OUTCOME_PASSED,
+    CHECK_OUTCOME_UNAVAILABLE,
+    VERDICT_ERRORED,
+    VERDICT_FAILED,
+    VERDICT_PASSED,
+    VERDICT_SKIPPED,
+    Attempt,
+    Check,
+    Evidence,
+)
+
+
+def give_verdict(attempt: Attempt, evidence: Evidence, *, strict: bool, skipped: bool) -> None:
+    """Sets each check's outcome, and the attempt's verdict and scores.
+
+    The first rule that holds decides: errored if there is an error or a required check is unavailable;
+    failed if a gate is under its threshold; skipped if the eval asked to be; else passed.
+    """
+    raised = attempt.HasField("error")
+    scored: list[Check] = []
+    missing = missed = None
+    for check in evidence.checks:
+        if _has_usable_score(check):
+            scored.append(check)
+            if check.score >= _threshold(check):
+                check.outcome = CHECK_OUTCOME_PASSED
+            else:
+                check.outcome = CHECK_OUTCOME_FAILED
+                if missed is None and (strict or not check.soft):
+                    missed = check
+        elif raised and _was_never_judged(check):
+            check.ClearField("outcome")
+        else:
+            _mark_unavailable(check)
+            if missing is None and not check.optional:
+                missing = check
+
+    if missed is not None:
+        attempt.failed_check.CopyFrom(missed)
+        attempt.failed_check.ClearField("query")
+    if raised or missing is not None:
+        attempt.verdict = VERDICT_ERRORED
+        if not raised and missing is not None:
+            _blame(attempt, missing)
+    elif missed is not None:
+        attempt.verdict = VERDICT_FAILED
+    elif skipped:
+        attempt.verdict = VERDICT_SKIPPED
+    else:
+        attempt.verdict = VERDICT_PASSED
+        if not evidence.checks:
+            evidence.warnings.add(
+                code="no-checks",
+                message=f"The eval {attempt.eval} made no check, so it passes whatever the agent does.",
+            )
+    _add_scores(attempt, scored)
+
+
+def _has_usable_score(check: Check) -> bool:
+    return check.HasField("score") and 0 <= check.score <= 1 and 0 <= check.points < math.inf
+
+
+def _threshold(check: Check) -> float:
+    if check.HasField("threshold"):
+        return check.threshold
+    if check.measurement:
+        return 0.0
+    return 0.5 if check.HasField("judge") else 1.0
+
+
+def _was_never_judged(check: Check) -> bool:
+    if check.HasField("score") or check.HasField("judgement"):
+        return False
+    return check.HasField("judge") or (check.HasField("evidence") and not check.seen)
+
+
+def _mark_unavailable(check: Check) -> None:
+    check.outcome = CHECK_OUTCOME_UNAVAILABLE
+    if not 0 <= check.points < math.inf:
+        check.seen = f"its points are {check.points}, but points are a finite number that is not negative"
+        check.ClearField("points")
+    elif check.HasField("score"):
+        check.seen = f"the score is {check.score}, but a score is a number from 0 to 1"
+    elif check.HasField("judge"):
+        check.seen = check.judgement.unavailable or "the judge gave no usable answer"
+    elif not check.seen:
+        check.seen = "it was given no score"
+    check.ClearField("score")
+
+
+def _blame(attempt: Attempt, check: Check) -> None:
+    error = attempt.error
+    error.code = "check-unavailable"
+    error.phase = "scoring"
+    error.message = f"The check {check.name} is unavailable: {check.seen.rstrip('.')}."
+    if check.HasField("source"):
+        error.source.CopyFrom(check.source)
+
+
+def _add_scores(attempt: Attempt, scored: list[Check]) -> None:
+    earned = possible = 0.0
+    measured: defaultdict[str, list[float]] = defaultdict(list)
+    for check in scored:
+        points = check.points if check.HasField("points") else 1.0
+        earned += points * check.score
+        possible += points
+        if check.measurement:
+            measured["/".join([*check.groups, check.name])].append(check.score)
+    for name, scores in measured.items():
+        attempt.scores[name] = sum(scores) / len(scores)
+    # A mean over some of the checks would flatter an attempt that never reached the others.
+    if 0 < possible < math.inf and attempt.verdict in (VERDICT_PASSED, VERDICT_FAILED):
+        attempt.score = earned / possible
