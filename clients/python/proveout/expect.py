@@ -60,7 +60,7 @@ def schema(shape: Mapping[str, Any] | type) -> Matcher:
 
 
 def similarity(expected: str, *, at_least: float | None = None) -> Matcher:
-    """Scores 1 minus the edit distance over the longer text's length. It passes at `at_least`, or else at 1."""
+    """Scores 1 minus the edit distance over the longer length. Passes at `at_least`, or else at 1."""
     return Similarity(expected, None if at_least is None else fraction(at_least, "at_least"))
 
 

@@ -7,7 +7,7 @@ from proveout_common.matching.previews import preview
 
 
 class Matcher:
-    """What a value should be like. Make one with a function of `proveout.expect`, and give it to `t.check`."""
+    """What a value should be like. The functions of `proveout.expect` make them for `t.check`."""
 
     __slots__ = ("_expected", "_name")
 

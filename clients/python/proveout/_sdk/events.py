@@ -14,7 +14,7 @@ from proveout_protos import model_pb2
 
 @dataclasses.dataclass(frozen=True, slots=True)
 class Event:
-    """One thing that happened in a turn, such as `Event("action.called", name="search", input={"q": "x"})`."""
+    """Something that happened in a turn, as in `Event("action.called", name="search", input={"q": "x"})`."""
 
     type: str
     """message, thinking, action.called, action.result, skill.loaded, subagent.called, subagent.completed,

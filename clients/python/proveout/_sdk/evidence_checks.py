@@ -130,7 +130,7 @@ class SandboxChecks:
     _book: CheckBook
 
     def file_changed(self, path: Text | os.PathLike[str]) -> CheckHandle:
-        """The agent added or modified this file, a file in this folder, or one that this pattern matches."""
+        """The agent added or modified this file, a file in this folder, or one that matches this."""
         return _add_query(self._book, "file_changed", {"path": _path(path)}, {})
 
     def file_deleted(self, path: Text | os.PathLike[str]) -> CheckHandle:
@@ -138,7 +138,7 @@ class SandboxChecks:
         return _add_query(self._book, "file_deleted", {"path": _path(path)}, {})
 
     def not_in_diff(self, text: Text) -> CheckHandle:
-        """This text or compiled pattern is in no line that the agent added, and in no path that it changed."""
+        """This text or compiled pattern is in no line that the agent added and no path that it changed."""
         return _add_query(self._book, "not_in_diff", {"text": _text(text, "The text")}, {})
 
     def no_failed_commands(self) -> CheckHandle:

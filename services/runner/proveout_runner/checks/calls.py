@@ -66,13 +66,14 @@ def calls_in(scope: Scope) -> list[Call]:
 
 
 def all_hold(*answers: bool | None) -> bool | None:
-    """ "And", where None means unknown."""
+    """Whether all are true, where None means unknown."""
     return False if False in answers else None if None in answers else True
 
 
 def describe_result(event: Event) -> str:
     detail = event.text or event.output_json
-    return f"{excerpt(event.name or event.call_id or event.type, 0, 80)}{f' {preview(detail, 100)}' if detail else ''}"
+    name = excerpt(event.name or event.call_id or event.type, 0, 80)
+    return f"{name} {preview(detail, 100)}" if detail else name
 
 
 def _join(turn: Turn, carried: list[Call]) -> list[Call]:

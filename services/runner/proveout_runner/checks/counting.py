@@ -1,4 +1,7 @@
-"""Counts and orders over a record that may be incomplete. An answer stands only if no missing part could change it."""
+"""Counts and orders over a record that may be incomplete.
+
+An answer stands only if no missing part could change it.
+"""
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar

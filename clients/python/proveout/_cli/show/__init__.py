@@ -1,0 +1,1 @@
+"""`proveout show`: stored results and their evidence."""
