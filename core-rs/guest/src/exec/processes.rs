@@ -1,0 +1,218 @@
+//! The guest's descendants: reaping them, finding them and killing them.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::fs;
+use std::io::Read;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::{Duration, Instant};
+
+use rustix::io::Errno;
+use rustix::process::{self, Pid, Signal, WaitOptions};
+
+use crate::call::Call;
+use crate::lock;
+
+const TREE_PATIENCE: Duration = Duration::from_secs(2);
+const SANDBOX_PATIENCE: Duration = Duration::from_secs(10);
+
+/// A command's processes. `main` leads a session, and `shepherd`, its parent, adopts its orphans.
+#[derive(Clone, Copy)]
+pub struct Tree {
+    pub shepherd: i32,
+    pub main: i32,
+}
+
+/// While this is locked nothing is reaped, so the ids of the guest's children stay theirs.
+pub struct Children {
+    shepherds: BTreeSet<i32>,
+    mains: BTreeMap<i32, Arc<Call>>,
+}
+
+static CHILDREN: Mutex<Children> = Mutex::new(Children {
+    shepherds: BTreeSet::new(),
+    mains: BTreeMap::new(),
+});
+
+pub fn children() -> MutexGuard<'static, Children> {
+    lock(&CHILDREN)
+}
+
+impl Children {
+    pub fn add(&mut self, tree: Tree, call: &Arc<Call>) {
+        self.shepherds.insert(tree.shepherd);
+        self.mains.insert(tree.main, call.clone());
+    }
+
+    /// Returns whether any child is left.
+    pub fn reap(&mut self) -> bool {
+        loop {
+            let (pid, status) = match process::wait(WaitOptions::NOHANG | WaitOptions::UNTRACED) {
+                Ok(Some((pid, status))) => (pid.as_raw_nonzero().get(), status),
+                Ok(None) => return true,
+                Err(error) => return error != Errno::CHILD,
+            };
+            let signalled = status.terminating_signal().map(|signal| 128 + signal);
+            if let Some(code) = status.exit_status().or(signalled) {
+                self.shepherds.remove(&pid);
+                if let Some(call) = self.mains.remove(&pid) {
+                    call.update(|state| state.exit_code = Some(code));
+                }
+            } else if self.shepherds.contains(&pid) {
+                // Stopped by a command, it would never pass its own command's exit on.
+                signal(pid, Signal::CONT);
+            }
+        }
+    }
+
+    pub fn kill_tree(&mut self, tree: Tree) {
+        if !self.mains.contains_key(&tree.main) {
+            return;
+        }
+        let shepherd = Some(tree.shepherd).filter(|pid| self.shepherds.contains(pid));
+        // It would exit with the main process, and hand the rest to the guest among everyone else's.
+        shepherd.inspect(|&pid| signal(pid, Signal::STOP));
+        // If a command has killed the shepherd, the session is what still marks the tree.
+        kill_until_dead(
+            |process| Some(process.parent) == shepherd || process.session == tree.main,
+            TREE_PATIENCE,
+        );
+        kill_group(tree.main);
+        shepherd.inspect(|&pid| signal(pid, Signal::KILL));
+        self.reap();
+    }
+
+    /// Returns whether all are dead.
+    pub fn kill_all(&mut self) -> bool {
+        let deadline = Instant::now() + SANDBOX_PATIENCE;
+        let own = own_pid();
+        loop {
+            if own == 1 {
+                // SAFETY: takes no pointers. From a namespace's first process it reaches that namespace only.
+                unsafe { libc::kill(-1, libc::SIGKILL) };
+            }
+            if !self.reap() {
+                return true;
+            }
+            if Instant::now() >= deadline {
+                return false;
+            }
+            if own != 1 {
+                kill_each(&find(|process| process.parent == own));
+                self.mains.keys().for_each(|&main| kill_group(main));
+            }
+            std::thread::sleep(Duration::from_millis(1));
+        }
+    }
+}
+
+/// Whether a signal's sender is one of the sandbox's own. One outside the PID namespace has the id 0.
+pub fn is_in_sandbox(sender: i32) -> bool {
+    let own = own_pid();
+    if own == 1 {
+        return sender != 0;
+    }
+    let parent = |&pid: &i32| Process::read(pid).map(|process| process.parent);
+    std::iter::successors(Some(sender), parent).any(|pid| pid == own)
+}
+
+#[derive(Clone, Copy, PartialEq)]
+struct Process {
+    pid: i32,
+    parent: i32,
+    group: i32,
+    session: i32,
+    is_dead: bool,
+}
+
+impl Process {
+    fn read(pid: i32) -> Option<Self> {
+        let mut buffer = [0; 1024];
+        let mut file = fs::File::open(format!("/proc/{pid}/stat")).ok()?;
+        let length = file.read(&mut buffer).ok()?;
+        // The name before this may hold anything, brackets included.
+        let after_name = buffer[..length].rsplit(|&byte| byte == b')').next()?;
+        let fields: Vec<_> = str::from_utf8(after_name)
+            .ok()?
+            .split_whitespace()
+            .collect();
+        let number = |index: usize| fields.get(index)?.parse::<i32>().ok();
+        let threads = number(17)?;
+        Some(Self {
+            pid,
+            parent: number(1)?,
+            group: number(2)?,
+            session: number(3)?,
+            is_dead: matches!(fields[0], "Z" | "X") && threads <= 1,
+        })
+    }
+}
+
+fn own_pid() -> i32 {
+    std::process::id() as i32
+}
+
+/// The processes that `is_root` picks, and their descendants.
+fn find(is_root: impl Fn(&Process) -> bool) -> Vec<Process> {
+    // Another namespace's /proc has ids that mean other processes here.
+    if !fs::read_link("/proc/self").is_ok_and(|link| *link.as_os_str() == *own_pid().to_string()) {
+        return Vec::new();
+    }
+    let mut found = Vec::new();
+    let mut by_parent: HashMap<i32, Vec<Process>> = HashMap::new();
+    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+    let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    for process in pids.filter_map(Process::read) {
+        if is_root(&process) {
+            found.push(process);
+        } else {
+            by_parent.entry(process.parent).or_default().push(process);
+        }
+    }
+    let mut next = 0;
+    while let Some(process) = found.get(next) {
+        found.extend(by_parent.remove(&process.pid).unwrap_or_default());
+        next += 1;
+    }
+    found
+}
+
+/// Done when two looks agree, since a process that forks and exits can slip through one.
+fn kill_until_dead(is_root: impl Fn(&Process) -> bool, patience: Duration) {
+    let deadline = Instant::now() + patience;
+    let mut before = Vec::new();
+    loop {
+        let found = find(&is_root);
+        kill_each(&found);
+        let all_dead = found.iter().all(|process| process.is_dead);
+        if (all_dead && found == before) || (!before.is_empty() && Instant::now() >= deadline) {
+            return;
+        }
+        before = found;
+        std::thread::sleep(Duration::from_millis(1));
+    }
+}
+
+fn kill_each(processes: &[Process]) {
+    // SAFETY: takes no pointers.
+    let own_session = unsafe { libc::getsid(0) };
+    for process in processes {
+        // A whole group dies at once, however fast it forks. The guest's own session has strangers in it.
+        if process.session != own_session {
+            kill_group(process.group);
+        }
+        signal(process.pid, Signal::KILL);
+    }
+}
+
+pub fn signal(pid: i32, signal: Signal) {
+    if let Some(pid) = Pid::from_raw(pid.max(0)) {
+        let _ = process::kill_process(pid, signal);
+    }
+}
+
+fn kill_group(group: i32) {
+    // To the kernel, group 1 means every process.
+    if let Some(group) = Pid::from_raw(group.max(0)).filter(|group| !group.is_init()) {
+        let _ = process::kill_process_group(group, Signal::KILL);
+    }
+}

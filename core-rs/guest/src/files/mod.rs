@@ -1,0 +1,37 @@
+//! Files in the sandbox. The calls here run on a thread that has the rights of the sandbox's user.
+
+mod folder;
+mod listing;
+mod reading;
+mod removal;
+mod writing;
+
+use std::fs::File;
+use std::io;
+use std::path::Path;
+use std::sync::Mutex;
+
+use sha2::{Digest, Sha256};
+
+pub use self::listing::list;
+pub use self::reading::read;
+pub use self::writing::write;
+
+/// Held while an entry is written.
+static WRITING: Mutex<()> = Mutex::new(());
+
+/// Deletes a folder, and lets no later write bring it back.
+pub fn remove_for_good(folder: &Path) {
+    std::mem::forget(crate::lock(&WRITING));
+    removal::remove(folder);
+}
+
+/// The digest of a file from its current position on.
+fn sha256(mut file: &File) -> io::Result<String> {
+    let mut hasher = Sha256::new();
+    io::copy(
+        &mut io::BufReader::with_capacity(256 << 10, &mut file),
+        &mut hasher,
+    )?;
+    Ok(format!("{:x}", hasher.finalize()))
+}

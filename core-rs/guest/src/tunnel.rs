@@ -1,0 +1,168 @@
+//! A loopback port whose connections come out at the broker.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::io::{self, ErrorKind, Read, Write};
+use std::net::{Ipv4Addr, Shutdown, TcpListener, TcpStream};
+use std::os::fd::AsFd;
+use std::time::Duration;
+
+use rustix::event::PollFlags;
+
+use crate::call::Call;
+use crate::dispatch::DONE;
+use crate::failure::{Failure, Outcome};
+use crate::proto::{TunnelFrame, guest_frame::Body};
+
+/// Further connections wait in the listen queue.
+const MAX_CONNECTIONS: usize = 512;
+
+struct Connection {
+    socket: TcpStream,
+    /// From the host, not yet written.
+    pending: VecDeque<u8>,
+    host_ended: bool,
+    reading: bool,
+    writing: bool,
+}
+
+struct Tunnel<'a> {
+    call: &'a Call,
+    listener: TcpListener,
+    connections: BTreeMap<u32, Connection>,
+    last_number: u32,
+}
+
+pub fn serve(call: &Call) -> Outcome<Body> {
+    let (listener, port) =
+        listen().map_err(|error| Failure::io("listen on", "a loopback port", error))?;
+    call.send(Body::TunnelPort(port.into()), 0);
+    let mut tunnel = Tunnel {
+        call,
+        listener,
+        connections: BTreeMap::new(),
+        last_number: 0,
+    };
+    let mut buffer = vec![0; 64 << 10];
+    while !call.is_cancelled() && !call.state().abandoned {
+        tunnel.write_to_sockets();
+        tunnel.read_from_sockets(&mut buffer);
+    }
+    Ok(DONE)
+}
+
+fn listen() -> io::Result<(TcpListener, u16)> {
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+    listener.set_nonblocking(true)?;
+    let port = listener.local_addr()?.port();
+    Ok((listener, port))
+}
+
+fn send(call: &Call, connection: u32, data: &[u8], end: bool) {
+    let frame = TunnelFrame {
+        connection,
+        data: data.into(),
+        end,
+    };
+    call.send(Body::Tunnel(frame), data.len());
+}
+
+impl Tunnel<'_> {
+    fn write_to_sockets(&mut self) {
+        let mut consumed = 0;
+        let inbox = std::mem::take(&mut self.call.state().inbox);
+        for frame in inbox {
+            match self.connections.get_mut(&frame.connection) {
+                Some(connection) if connection.writing => {
+                    connection.pending.extend(&frame.data);
+                    connection.host_ended |= frame.end;
+                }
+                _ => consumed += frame.data.len(),
+            }
+        }
+        self.connections.retain(|_, connection| {
+            consumed += connection.flush();
+            connection.reading || connection.writing
+        });
+        self.call.consumed(consumed);
+    }
+
+    /// Waits until there is something to do in either direction.
+    fn read_from_sockets(&mut self, buffer: &mut [u8]) {
+        let has_credit = self.call.has_credit();
+        let (mut numbers, mut polled) = (Vec::new(), Vec::new());
+        for (&number, connection) in &self.connections {
+            let mut events = PollFlags::empty();
+            events.set(PollFlags::IN, connection.reading && has_credit);
+            events.set(PollFlags::OUT, !connection.pending.is_empty());
+            if !events.is_empty() {
+                numbers.push(number);
+                polled.push((connection.socket.as_fd(), events));
+            }
+        }
+        if self.connections.len() < MAX_CONNECTIONS {
+            polled.push((self.listener.as_fd(), PollFlags::IN));
+        }
+        let ready = self.call.wait(&polled, None);
+
+        for (&number, _) in numbers.iter().zip(&ready).filter(|(_, ready)| **ready) {
+            let connection = self.connections.get_mut(&number).expect("it was polled");
+            if !connection.reading || !self.call.has_credit() {
+                continue;
+            }
+            match connection.socket.read(buffer) {
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+                Ok(0) | Err(_) => {
+                    connection.reading = false;
+                    send(self.call, number, &[], true);
+                }
+                Ok(count) => send(self.call, number, &buffer[..count], false),
+            }
+        }
+        if ready.get(numbers.len()) == Some(&true) {
+            self.accept();
+        }
+    }
+
+    fn accept(&mut self) {
+        let Ok((socket, _)) = self.listener.accept() else {
+            // Out of descriptors, most likely. The listener stays ready, so do not spin on it.
+            return std::thread::sleep(Duration::from_millis(10));
+        };
+        if socket.set_nonblocking(true).is_err() {
+            return;
+        }
+        let _ = socket.set_nodelay(true);
+        self.last_number = self.last_number.wrapping_add(1);
+        let connection = Connection {
+            socket,
+            pending: VecDeque::new(),
+            host_ended: false,
+            reading: true,
+            writing: true,
+        };
+        self.connections.insert(self.last_number, connection);
+        send(self.call, self.last_number, &[], false);
+    }
+}
+
+impl Connection {
+    /// Returns how many pending bytes are done with.
+    fn flush(&mut self) -> usize {
+        let before = self.pending.len();
+        while !self.pending.is_empty() {
+            match self.socket.write(self.pending.as_slices().0) {
+                Ok(count) => drop(self.pending.drain(..count)),
+                Err(error) if error.kind() == ErrorKind::WouldBlock => break,
+                Err(_) => {
+                    self.pending.clear();
+                    self.writing = false;
+                }
+            }
+        }
+        if self.writing && self.host_ended && self.pending.is_empty() {
+            self.writing = false;
+            let _ = self.socket.shutdown(Shutdown::Write);
+        }
+        before - self.pending.len()
+    }
+}
