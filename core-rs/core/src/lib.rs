@@ -3,3 +3,4 @@
 pub mod canonical;
 pub mod digest;
 mod json_text;
+pub mod spans;

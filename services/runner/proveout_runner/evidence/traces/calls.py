@@ -1,0 +1,82 @@
+"""Gives each tool span the input and output of its call."""
+
+import json
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+from proveout_protos.model_pb2 import Span, Turn
+
+_LONGEST_TEXT = 4000
+
+_CALLS = ("action.called", "subagent.called")
+_RESULTS = ("action.result", "subagent.completed")
+
+
+@dataclass
+class _Call:
+    turn: Turn
+    input: str = ""
+    output: str = ""
+
+
+def attach_calls(
+    spans: Iterable[Span], turns: Iterable[Turn], began: float, mask: Callable[[str], str]
+) -> None:
+    """`spans` are in start order, and `began` is the Unix time from which the turns' times count.
+
+    Text is masked before it is cut, since half a secret would not be recognised afterwards.
+    """
+    by_id: defaultdict[str, list[Span]] = defaultdict(list)
+    for span in spans:
+        if span.call_id:
+            by_id[span.call_id].append(span)
+    if not by_id:
+        return
+    calls = _calls_by_id(turns)
+    for call_id, claimants in by_id.items():
+        for span, call in _pairs(claimants, calls[call_id], began):
+            span.input = mask(_text(call.input))[:_LONGEST_TEXT]
+            span.output = mask(_text(call.output))[:_LONGEST_TEXT]
+
+
+def _calls_by_id(turns: Iterable[Turn]) -> defaultdict[str, list[_Call]]:
+    calls: defaultdict[str, list[_Call]] = defaultdict(list)
+    for turn in turns:
+        in_turn: dict[str, _Call] = {}
+        for event in turn.reply.events:
+            if event.type in _CALLS:
+                in_turn.setdefault(event.call_id, _Call(turn)).input = event.input_json
+            elif event.type in _RESULTS:
+                output = event.output_json or json.dumps(event.text)
+                in_turn.setdefault(event.call_id, _Call(turn)).output = output
+        for call_id, call in in_turn.items():
+            calls[call_id].append(call)
+    return calls
+
+
+def _pairs(spans: Sequence[Span], calls: Sequence[_Call], began: float) -> Iterable[tuple[Span, _Call]]:
+    """Several turns may use one call id. A span that cannot be placed gets nothing rather than a guess."""
+    if len(calls) == 1:
+        return ((span, calls[0]) for span in spans)
+    # Order is trusted before time, since a remote agent's clock may differ from this one.
+    if len(calls) == len(spans):
+        return zip(spans, calls, strict=True)
+    pairs = []
+    for span in spans:
+        start = span.start_unix_nano / 1e9 - began
+        during = [call for call in calls if 0 <= start - call.turn.start <= call.turn.duration]
+        if len(during) == 1:
+            pairs.append((span, during[0]))
+    return pairs
+
+
+def _text(value_json: str) -> str:
+    """A string is shown as itself, and any other value as JSON."""
+    if not value_json.startswith('"'):
+        return value_json
+    try:
+        text: str = json.loads(value_json)
+    except ValueError:
+        return value_json
+    return text.encode(errors="replace").decode()
