@@ -1,0 +1,95 @@
+"""Finds the judge's own, final answer in what its model wrote."""
+
+import json
+import re
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Answer:
+    score: float
+    reasoning: str
+
+
+class Unusable(Exception):
+    """Says why a reply holds no answer."""
+
+
+_LANDMARK = re.compile(r"""(\{\s*["}])|<(/?)(?:think|thinking|thought|reasoning)>|["']score["']\s*:""", re.I)
+_PLANTED_SCORE = re.compile(
+    r"""score[\\"'\s]{0,8}[:=][\\"'\s]{0,8}(\d+(?:\.\d+)?(?:e[-+]?\d+)?|\.\d+)""", re.I
+)
+_MOST_BROKEN_OBJECTS = 200
+
+
+def read_answer(reply: str, graded: str) -> Answer:
+    """The last verdict outside any thinking that is not a quotation from `graded`. Raises Unusable."""
+    if not reply.strip():
+        raise Unusable("The judge's answer was empty.")
+    verdicts = _verdicts(reply)
+    if not verdicts:
+        raise Unusable("The judge's answer had no JSON object with a score.")
+    if planted := {float(score) for score in _PLANTED_SCORE.findall(graded)}:
+        letters = _letters(graded)
+        verdicts = [verdict for verdict in verdicts if not _is_quoted(verdict, planted, letters)]
+        if not verdicts:
+            raise Unusable("The judge only repeated a verdict from the text that it was grading.")
+        last = _number(verdicts[-1]["score"])
+        if last in planted and any(_number(verdict["score"]) != last for verdict in verdicts):
+            raise Unusable("The judge gave several scores, and the last may come from the graded text.")
+    score, reasoning = _number(verdicts[-1]["score"]), verdicts[-1].get("reasoning")
+    if score is None or not 0 <= score <= 1:
+        raise Unusable("The judge's score was not a number from 0 to 1.")
+    return Answer(score, reasoning if isinstance(reasoning, str) else "")
+
+
+def _verdicts(reply: str) -> list[dict[str, Any]]:
+    """The outermost objects with a score that follow all thinking, and any verdict that is not valid JSON."""
+    decoder = json.JSONDecoder(strict=False, parse_int=float, object_pairs_hook=_object)
+    verdicts: list[dict[str, Any]] = []
+    is_thinking, position, broken = False, 0, 0
+    while found := _LANDMARK.search(reply, position):
+        position = found.end()
+        if found[1]:
+            try:
+                value, position = decoder.raw_decode(reply, found.start())
+            except (ValueError, RecursionError):
+                position, broken = found.start() + 1, broken + 1
+                if broken > _MOST_BROKEN_OBJECTS:
+                    return []
+            else:
+                if "score" in value:
+                    verdicts.append(value)
+        else:
+            # Whatever came before a thinking tag or a broken verdict was not the last word.
+            verdicts.clear()
+            if found[2] is not None:
+                is_thinking = found[2] == ""
+    return [] if is_thinking else verdicts
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """An object that gives two different scores gives none."""
+    scores = [value for key, value in pairs if key == "score"]
+    return dict(pairs) | ({"score": None} if any(score != scores[0] for score in scores) else {})
+
+
+def _is_quoted(verdict: dict[str, Any], planted: set[float], letters: str) -> bool:
+    """Spacing, escapes and the order of keys may have changed on the way."""
+    return _number(verdict["score"]) in planted and all(
+        _letters(key + value) in letters
+        for key, value in verdict.items()
+        if isinstance(value, str) and key != "score"
+    )
+
+
+def _letters(text: str) -> str:
+    return re.sub(r"\\[nrt]|\W", "", text).casefold()
+
+
+def _number(value: object) -> float | None:
+    try:
+        return float(value) if isinstance(value, float | str) else None
+    except ValueError:
+        return None

@@ -1,0 +1,135 @@
+"""Gets a completion from one URL, through rate limits, passing faults and refused features."""
+
+import asyncio
+import json
+from dataclasses import dataclass
+from urllib.parse import urlsplit
+
+import httpx
+
+from proveout_common.backoff import backoff
+from proveout_judge.apis import Completion, Features, decode
+from proveout_judge.limiter import Limiter
+from proveout_judge.prompts import Prompt
+from proveout_judge.rejections import Cause, Rejection, classify, plainer
+from proveout_judge.target import Target
+
+_TRIES = 5
+_PROBE_TRIES = 3
+# A request that timed out was slow and may have been paid for, so it counts as several tries.
+_TIMEOUT_WEIGHT = 3
+_CONNECT_TIMEOUT = 5.0
+_PROBE_TIMEOUT = 30.0
+_LONGEST_WAIT = 120.0
+_LARGEST_RESPONSE = 8 * 1024 * 1024
+
+
+@dataclass
+class _Throttling:
+    """Counts rounds of rate limiting. Requests that were in flight together make one round.
+
+    A call gives up after some rounds in which nobody got through, however often it was refused itself.
+    """
+
+    rounds: int = 0
+    rounds_at_success: int = 0
+    latest: Rejection | None = None
+
+    def fruitless(self, since: int) -> int:
+        return self.rounds - max(since, self.rounds_at_success)
+
+
+class Endpoint:
+    def __init__(self, url: str) -> None:
+        self._url = url
+        self._client: httpx.AsyncClient | None = None
+        self._limiter = Limiter()
+        self._throttling = _Throttling()
+        # By model: what its last successful request used.
+        self._features: dict[str, Features] = {}
+
+    async def close(self) -> None:
+        if self._client is not None:
+            await self._client.aclose()
+
+    async def complete(self, target: Target, prompt: Prompt) -> Completion | Rejection:
+        """A rejection is the last one, when no further try is worth making."""
+        features = self._features.get(target.model, Features())
+        began, failures = self._throttling.rounds, 0
+        while True:
+            outcome = await self._send_in_turn(target, prompt, features, began)
+            if isinstance(outcome, Completion) or outcome.cause is Cause.OUTPUT_LIMIT:
+                self._features[target.model] = features
+                self._throttling.rounds_at_success = self._throttling.rounds
+                return outcome
+            if (outcome.retry_after or 0) > _LONGEST_WAIT:
+                return outcome
+            if outcome.cause is Cause.REQUEST and (fewer := plainer(features, outcome)) != features:
+                features = fewer
+            elif outcome.cause in (Cause.TRANSIENT, Cause.TIMEOUT):
+                failures += _TIMEOUT_WEIGHT if outcome.cause is Cause.TIMEOUT else 1
+                if failures >= (_PROBE_TRIES if prompt.is_probe else _TRIES):
+                    return outcome
+                await asyncio.sleep(_wait(outcome, failures - 1))
+            elif outcome.cause is not Cause.RATE_LIMIT or self._throttling.fruitless(began) >= _TRIES:
+                return outcome
+
+    async def _send_in_turn(
+        self, target: Target, prompt: Prompt, features: Features, began: int
+    ) -> Completion | Rejection:
+        throttling = self._throttling
+        async with self._limiter.slot(target.max_concurrency, target.requests_per_minute):
+            if throttling.latest is not None and throttling.fruitless(began) >= _TRIES:
+                return throttling.latest
+            sent_in = throttling.rounds
+            outcome = await self._send(target, prompt, features)
+            if isinstance(outcome, Rejection) and outcome.cause is Cause.RATE_LIMIT:
+                if (wait := _wait(outcome, throttling.fruitless(began))) <= _LONGEST_WAIT:
+                    self._limiter.pause(wait)
+                throttling.rounds = max(throttling.rounds, sent_in + 1)
+                throttling.latest = outcome
+            return outcome
+
+    async def _send(self, target: Target, prompt: Prompt, features: Features) -> Completion | Rejection:
+        timeout = min(target.timeout, _PROBE_TIMEOUT) if prompt.is_probe else target.timeout
+        content = json.dumps(target.api.request(target.model, prompt, features)).encode()
+        headers = target.api.headers(target.key) | {"content-type": "application/json"}
+        body = bytearray()
+        try:
+            request = self._connected().stream("POST", self._url, content=content, headers=headers)
+            async with asyncio.timeout(timeout), request as response:
+                async for chunk in response.aiter_bytes():
+                    body += chunk
+                    if len(body) > _LARGEST_RESPONSE:
+                        return Rejection(Cause.FINAL, "The response was larger than 8 MiB.")
+        except httpx.ConnectTimeout:
+            return Rejection(Cause.TIMEOUT, f"No connection was made within {_CONNECT_TIMEOUT:g} s.")
+        except TimeoutError:
+            return Rejection(Cause.TIMEOUT, f"No answer came within {timeout:g} s.")
+        except (httpx.HTTPError, OSError) as error:
+            return Rejection(Cause.TRANSIENT, f"{type(error).__name__}: {error}")
+        except (httpx.InvalidURL, ValueError, ImportError) as error:
+            # The URL or a proxy variable is one that httpx cannot use.
+            return Rejection(Cause.FINAL, f"{type(error).__name__}: {error}")
+        completion = target.api.completion(decode(bytes(body))) if response.is_success else None
+        return completion or classify(response.status_code, response.headers, bytes(body))
+
+    def _connected(self) -> httpx.AsyncClient:
+        if self._client is None:
+            parts = urlsplit(self._url)
+            # A proxy cannot reach this machine's loopback. A transport of our own turns proxies off.
+            is_local = parts.hostname in ("localhost", "127.0.0.1", "::1")
+            limits = httpx.Limits(max_connections=None, max_keepalive_connections=64)
+            self._client = httpx.AsyncClient(
+                headers={"user-agent": "proveout"},
+                timeout=httpx.Timeout(None, connect=_CONNECT_TIMEOUT),
+                limits=limits,
+                transport=httpx.AsyncHTTPTransport(limits=limits) if is_local else None,
+            )
+        return self._client
+
+
+def _wait(rejection: Rejection, retry: int) -> float:
+    if rejection.retry_after is not None:
+        return rejection.retry_after
+    return backoff(retry, first=0.5, longest=3.0)

@@ -1,0 +1,186 @@
+"""Answers a query: from the cache, from the same query in flight, or from the model."""
+
+import asyncio
+import hashlib
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import grpc
+
+from proveout_common.faults import Fault
+from proveout_judge.answers import Answer, Unusable, read_answer
+from proveout_judge.apis import Completion
+from proveout_judge.cache import AnswerCache
+from proveout_judge.endpoint import Endpoint
+from proveout_judge.prompts import PROBE, Prompt, prompt_for, with_reminder
+from proveout_judge.rejections import Cause, Rejection
+from proveout_judge.target import Target, resolve
+from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT, Judgement, JudgeQuery, JudgeSettings
+
+_LARGEST_QUERY = 4 * 1024 * 1024
+_SECRET_NAME = re.compile(r"(?:API_?KEY|ACCESS_KEY|TOKEN|SECRET|SECRET_KEY|PASSWORD)$", re.IGNORECASE)
+
+_ENDINGS = {
+    "length": "The judge reached its token limit before it finished its answer.",
+    "refusal": "The judge refused to grade the text.",
+}
+
+
+@dataclass
+class _Flight:
+    task: asyncio.Task[Judgement]
+    callers: int = 0
+    # Only one caller is told the usage, so that it is counted once.
+    is_billed: bool = False
+
+
+class Grader:
+    def __init__(self, environ: Mapping[str, str], cache_dir: Path | None) -> None:
+        self._environ = environ
+        self._cache = AnswerCache(cache_dir) if cache_dir is not None else None
+        self._endpoints: dict[tuple[str, str], Endpoint] = {}
+        self._flights: dict[tuple[str, str], _Flight] = {}
+        self._tasks: set[asyncio.Task[Judgement]] = set()
+        self._secrets = [value for name, value in environ.items() if _SECRET_NAME.search(name)]
+
+    async def close(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        for endpoint in self._endpoints.values():
+            await endpoint.close()
+
+    async def precheck(self, settings: JudgeSettings) -> None:
+        """Asks for a few tokens. A list of models would be free, but proves neither the key nor the quota."""
+        target = resolve(settings, self._environ)
+        outcome = await self._complete(target, PROBE)
+        if isinstance(outcome, Rejection) and outcome.cause is not Cause.OUTPUT_LIMIT:
+            raise Fault(
+                "judge-unreachable",
+                f"The judge at {target.address} gave no completion. "
+                f"Check `base_url` under [judge], and that the server is up. {self._detail(target, outcome)}",
+                status=grpc.StatusCode.UNAVAILABLE,
+                retryable=True,
+            )
+
+    async def grade(self, settings: JudgeSettings, query: JudgeQuery) -> Judgement:
+        target = resolve(settings, self._environ)
+        if query.ByteSize() > _LARGEST_QUERY:
+            reason = "The text is over the judge's limit of 4 MiB. Pick a part of it with `on=`."
+            return Judgement(model=target.model, unavailable=reason)
+        prompt = prompt_for(query)
+        asked = json.dumps([target.url, target.model, prompt.system, prompt.user])
+        digest = hashlib.sha256(asked.encode()).hexdigest()
+        name = (digest, target.key_variable)
+        if name not in self._flights:
+            task = asyncio.create_task(self._answer(target, prompt, f"{query.task}\n{query.text}", digest))
+            self._tasks.add(task)
+            task.add_done_callback(self._tasks.discard)
+            self._flights[name] = _Flight(task)
+        return await self._join(name)
+
+    async def _join(self, name: tuple[str, str]) -> Judgement:
+        """A flight goes on for as long as any caller waits for it."""
+        flight = self._flights[name]
+        flight.callers += 1
+        try:
+            judgement = Judgement()
+            judgement.CopyFrom(await asyncio.shield(flight.task))
+        finally:
+            flight.callers -= 1
+            if not flight.callers:
+                del self._flights[name]
+                flight.task.cancel()
+        if flight.is_billed:
+            judgement.ClearField("usage")
+            judgement.cached = judgement.HasField("score")
+        flight.is_billed = True
+        return judgement
+
+    async def _answer(self, target: Target, prompt: Prompt, graded: str, digest: str) -> Judgement:
+        if self._cache and (known := await asyncio.to_thread(self._cache.get, digest)):
+            return Judgement(model=target.model, score=known.score, reasoning=known.reasoning, cached=True)
+        judgement = await self._ask(target, prompt, graded)
+        if self._cache and judgement.HasField("score"):
+            await asyncio.to_thread(self._cache.put, digest, Answer(judgement.score, judgement.reasoning))
+        return judgement
+
+    async def _ask(self, target: Target, prompt: Prompt, graded: str) -> Judgement:
+        """An answer that cannot be read is asked for once more."""
+        judgement = Judgement(model=target.model)
+        for wording in (prompt, with_reminder(prompt)):
+            outcome = await self._complete(target, wording)
+            if isinstance(outcome, Rejection):
+                detail = self._detail(target, outcome)
+                judgement.unavailable = f"The judge at {target.address} gave no answer. {detail}"
+                break
+            for bucket, tokens in outcome.usage.ListFields():
+                setattr(judgement.usage, bucket.name, getattr(judgement.usage, bucket.name) + tokens)
+            if outcome.ending != "done":
+                judgement.unavailable = self._quoting(target, _ENDINGS[outcome.ending], outcome.text)
+                break
+            try:
+                answer = read_answer(outcome.text, graded)
+            except Unusable as unusable:
+                judgement.unavailable = self._quoting(target, str(unusable), outcome.text)
+            else:
+                judgement.unavailable = ""
+                judgement.score, judgement.reasoning = answer.score, self._clean(target, answer.reasoning)
+                break
+        return judgement
+
+    async def _complete(self, target: Target, prompt: Prompt) -> Completion | Rejection:
+        """Raises Fault when no later call can succeed either."""
+        name = (target.url, target.key_variable)
+        if name not in self._endpoints:
+            self._endpoints[name] = Endpoint(target.url)
+        outcome = await self._endpoints[name].complete(target, prompt)
+        if isinstance(outcome, Rejection) and (halt := _halt(target, outcome.cause)):
+            code, advice = halt
+            raise Fault(code, f"{advice} {self._detail(target, outcome)}", scope=FAILURE_SCOPE_EXPERIMENT)
+        return outcome
+
+    def _detail(self, target: Target, rejection: Rejection) -> str:
+        detail = _excerpt(self._clean(target, rejection.detail))
+        return (
+            f"{detail} (It asked for a wait of {rejection.retry_after:g} s.)"
+            if rejection.retry_after
+            else detail
+        )
+
+    def _quoting(self, target: Target, reason: str, reply: str) -> str:
+        return f"{reason} It wrote: {_excerpt(self._clean(target, reply))}" if reply.strip() else reason
+
+    def _clean(self, target: Target, text: str) -> str:
+        """A server may echo a key, and what it says reaches the cache before the runner can mask it."""
+        for secret in sorted({target.key, *self._secrets}, key=len, reverse=True):
+            if len(secret) >= 8 or (secret == target.key and len(secret) >= 6 and not secret.isalpha()):
+                text = text.replace(secret, "[masked]")
+        return text.encode("utf-8", "replace").decode()
+
+
+def _halt(target: Target, cause: Cause) -> tuple[str, str] | None:
+    where, variable = target.address, target.key_variable
+    if cause is Cause.KEY and not variable:
+        return "judge-key-missing", f"The judge at {where} wants a key. Name its variable in `api_key_env`."
+    if cause is Cause.KEY:
+        return "judge-key-rejected", f"The judge at {where} rejected the key in {variable}. Check that key."
+    if cause is Cause.QUOTA:
+        return (
+            "judge-quota-empty",
+            f"The judge's account at {where} has no quota left. Add credit, and run again.",
+        )
+    if cause is Cause.MODEL:
+        advice = (
+            f'The judge at {where} does not know the model "{target.model}". Check `model` and `base_url`.'
+        )
+        return "judge-model-unknown", advice
+    return None
+
+
+def _excerpt(text: str) -> str:
+    line = " ".join(text[:4000].split())
+    return line if len(line) <= 400 else f"{line[:400]}…"
