@@ -1,0 +1,184 @@
+"""The sandboxes that one process holds, and the upkeep of those that it does not."""
+
+import asyncio
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from proveout_common.faults import Fault
+from proveout_common.logs import log
+from proveout_common.processes import is_gone, own_identity
+from proveout_protos.model_pb2 import SandboxSettings
+from proveout_protos.sandbox_pb2 import OpenRequest, PrepareResponse, ProviderStatus, SandboxInfo
+from proveout_sandbox import faults
+from proveout_sandbox.provider import NewSandbox, Provider
+from proveout_sandbox.providers import load_provider, provider_names
+from proveout_sandbox.sandbox import Sandbox, new_id
+from proveout_sandbox.threads import in_thread
+
+# How many ended sandboxes are remembered, so that a late call still learns what happened.
+_REMEMBERED = 4096
+
+
+@dataclass(frozen=True)
+class _Loaded:
+    provider: Provider
+    turns: asyncio.Semaphore
+
+
+class Broker:
+    def __init__(self, environ: Mapping[str, str]) -> None:
+        self._environ = environ
+        self._owner = own_identity()
+        self._loaded: dict[str, _Loaded] = {}
+        self._loading = asyncio.Lock()
+        self._open: dict[str, Sandbox] = {}
+        # Destroyed ones, each with the cause if it was lost.
+        self._destroyed: dict[str, Fault | None] = {}
+        self._sweeps: dict[str, asyncio.Task[None]] = {}
+        self._closed = False
+
+    async def prepare(self, settings: SandboxSettings, *, dry_run: bool) -> PrepareResponse:
+        _check(settings)
+        provider = (await self._load(settings.provider)).provider
+        prepared = await provider.prepare(settings, dry_run=dry_run)
+        if not dry_run:
+            self._sweep_once(settings.provider)
+        return prepared
+
+    async def open(self, request: OpenRequest) -> Sandbox:
+        _check(request.settings)
+        loaded = await self._load(request.settings.provider)
+        if self._closed:
+            raise faults.create_failed("The sandbox broker is shutting down.", retryable=False)
+        self._sweep_once(request.settings.provider)
+        new = NewSandbox(new_id(), self._owner, dict(request.labels), request.settings, request.image_id)
+        sandbox = self._open[new.id] = Sandbox(new, loaded.provider, loaded.turns)
+        sandbox.life.add_done_callback(lambda _: self._forget(sandbox))
+        return sandbox
+
+    def find(self, sandbox_id: str) -> Sandbox:
+        if sandbox := self._open.get(sandbox_id):
+            return sandbox
+        cause = self._destroyed.get(sandbox_id)
+        raise faults.again(cause) if cause else faults.not_found(sandbox_id)
+
+    async def keep(self, sandbox_id: str, seconds: float) -> SandboxInfo:
+        if sandbox_id not in self._open and sandbox_id not in self._destroyed:
+            for info in await self.sandboxes():
+                if info.id == sandbox_id and info.HasField("expires_at"):
+                    return info
+        return await self.find(sandbox_id).keep(seconds)
+
+    async def destroy(self, sandbox_id: str) -> bool:
+        """Returns whether the sandbox existed."""
+        if sandbox := self._open.get(sandbox_id):
+            sandbox.release()
+            if failure := await asyncio.shield(sandbox.life):
+                raise faults.again(failure)
+            if not sandbox.kept:
+                return True
+        if sandbox_id in self._destroyed:
+            return False
+        for info in await self.sandboxes():
+            if info.id == sandbox_id:
+                await self._destroy_listed(info)
+                return True
+        return False
+
+    async def sandboxes(self) -> list[SandboxInfo]:
+        """Those of every provider that can be reached, oldest first."""
+        names = await in_thread(provider_names)
+        found = await asyncio.gather(*map(self._list, names))
+        return sorted((info for infos in found for info in infos), key=lambda info: info.created_at)
+
+    async def prune(self, *, include_kept: bool, provider: str | None = None) -> list[SandboxInfo]:
+        found = await (self._list(provider) if provider else self.sandboxes())
+        horizon = float("inf") if include_kept else time.time()
+        due = [i for i in found if i.orphaned or (i.HasField("expires_at") and i.expires_at <= horizon)]
+        for outcome in await asyncio.gather(*map(self._destroy_listed, due), return_exceptions=True):
+            if outcome is not None:
+                raise outcome
+        return due
+
+    async def check_providers(self) -> list[ProviderStatus]:
+        return await asyncio.gather(*map(self._check_provider, await in_thread(provider_names)))
+
+    async def close(self) -> None:
+        self._closed = True
+        sandboxes = list(self._open.values())
+        for sandbox in sandboxes:
+            sandbox.release(faults.lost("The sandbox was destroyed because its broker shut down."))
+        if pending := [*(sandbox.life for sandbox in sandboxes), *self._sweeps.values()]:
+            await asyncio.wait(pending)
+        await asyncio.gather(
+            *(each.provider.close() for each in self._loaded.values()), return_exceptions=True
+        )
+
+    async def _load(self, name: str) -> _Loaded:
+        if name not in self._loaded:
+            async with self._loading:
+                if name not in self._loaded:
+                    provider = await in_thread(load_provider, name, self._environ)
+                    self._loaded[name] = _Loaded(provider, asyncio.Semaphore(provider.max_creating))
+        return self._loaded[name]
+
+    def _forget(self, sandbox: Sandbox) -> None:
+        del self._open[sandbox.id]
+        if not sandbox.kept and not sandbox.life.cancelled() and sandbox.life.result() is None:
+            self._destroyed[sandbox.id] = sandbox.failure and faults.again(sandbox.failure)
+            if len(self._destroyed) > _REMEMBERED:
+                del self._destroyed[next(iter(self._destroyed))]
+
+    def _sweep_once(self, name: str) -> None:
+        """Clears away, beside the work, what dead runs left on a provider."""
+
+        async def sweep() -> None:
+            try:
+                await self.prune(include_kept=False, provider=name)
+            except Fault as fault:
+                log().warning("orphans not destroyed", provider=name, error=str(fault))
+
+        if name not in self._sweeps and not self._closed:
+            self._sweeps[name] = asyncio.create_task(sweep())
+
+    async def _list(self, name: str) -> list[SandboxInfo]:
+        try:
+            found = await (await self._load(name)).provider.list()
+        except Exception as error:
+            log().info("provider not listed", provider=name, error=str(error))
+            return []
+        for listed in found:
+            listed.info.provider = name
+            listed.info.orphaned = not listed.info.HasField("expires_at") and is_gone(listed.owner)
+        return [listed.info for listed in found]
+
+    async def _destroy_listed(self, info: SandboxInfo) -> None:
+        try:
+            await asyncio.shield(self._loaded[info.provider].provider.destroy(info.id))
+        except Exception as error:
+            raise faults.destroy_failed(f"The sandbox {info.id} could not be destroyed: {error}") from error
+
+    async def _check_provider(self, name: str) -> ProviderStatus:
+        try:
+            status = await (await self._load(name)).provider.check()
+        except Exception as error:
+            status = ProviderStatus(detail=str(error), remedy="Reinstall the package that provides it.")
+        status.provider = name
+        return status
+
+
+def _check(settings: SandboxSettings) -> None:
+    """Refuses what no provider could honour."""
+    if settings.workdir and (not settings.workdir.startswith("/") or "\0" in settings.workdir):
+        raise faults.bad_setting(f"A sandbox's workdir must be an absolute path, not {settings.workdir!r}.")
+    if settings.HasField("cpus") and not 0 < settings.cpus < 1e6:
+        raise faults.bad_setting(f"A sandbox's cpus must be a number above 0, not {settings.cpus}.")
+    if settings.HasField("memory_bytes") and not settings.memory_bytes:
+        raise faults.bad_setting("A sandbox's memory must be above 0. Leave it out to set no limit.")
+    for name, value in settings.env.items():
+        if not name or "=" in name or "\0" in name + value:
+            raise faults.bad_setting(
+                f"The sandbox's env cannot hold {name!r}. A name needs at least one character and no '=', "
+                "and neither a name nor a value may hold NUL."
+            )

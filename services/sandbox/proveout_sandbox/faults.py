@@ -1,0 +1,61 @@
+"""The broker's failures, each with its status and its class."""
+
+from grpc import StatusCode
+
+from proveout_common.faults import Fault
+from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT
+
+
+def bad_request(message: str) -> Fault:
+    return Fault("bad-request", message, status=StatusCode.INVALID_ARGUMENT)
+
+
+def bad_setting(message: str) -> Fault:
+    return Fault(
+        "invalid-sandbox-setting", message, status=StatusCode.INVALID_ARGUMENT, scope=FAILURE_SCOPE_EXPERIMENT
+    )
+
+
+def halting(code: str, message: str, *, retryable: bool = False) -> Fault:
+    """A failure that every attempt with these settings would meet."""
+    return Fault(code, message, scope=FAILURE_SCOPE_EXPERIMENT, retryable=retryable)
+
+
+def create_failed(message: str, *, retryable: bool = True) -> Fault:
+    return Fault("sandbox-create-failed", message, status=StatusCode.UNAVAILABLE, retryable=retryable)
+
+
+def destroy_failed(message: str) -> Fault:
+    return Fault("sandbox-destroy-failed", message, status=StatusCode.UNAVAILABLE, retryable=True)
+
+
+def lost(message: str) -> Fault:
+    return Fault("sandbox-lost", message, status=StatusCode.ABORTED)
+
+
+def guest_exited(status: int | None, stderr: str) -> Fault:
+    """The loss of a sandbox whose guest ended unasked. It exits with 0 when it is told to stop."""
+    if not status:
+        return lost("The sandbox was killed from outside.")
+    if status > 128:
+        return lost(f"The sandbox was killed from outside, by signal {status - 128}.")
+    return lost(f"The sandbox's guest exited with code {status}. {stderr.strip()}".strip())
+
+
+def out_of_memory() -> Fault:
+    return Fault(
+        "sandbox-out-of-memory",
+        "The sandbox ran out of memory, and the kernel killed a process in it. "
+        "If the task needs more, raise `memory` in the sandbox's settings.",
+        status=StatusCode.ABORTED,
+    )
+
+
+def not_found(sandbox_id: str) -> Fault:
+    message = f"This broker holds no open sandbox with the id {sandbox_id[:64]!r}."
+    return Fault("sandbox-not-found", message, status=StatusCode.NOT_FOUND)
+
+
+def again(fault: Fault) -> Fault:
+    """A copy to raise, since one exception raised by many tasks would collect all their tracebacks."""
+    return Fault.of(fault.error, fault.status)

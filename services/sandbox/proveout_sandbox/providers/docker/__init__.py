@@ -1,0 +1,1 @@
+"""Sandboxes that are containers on a Docker engine, here or elsewhere."""

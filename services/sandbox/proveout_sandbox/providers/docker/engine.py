@@ -1,0 +1,88 @@
+"""The connection to a Docker engine, and what its failures mean."""
+
+import contextlib
+import logging
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import docker
+from docker.errors import APIError, DockerException
+
+from proveout_common.faults import Fault
+from proveout_sandbox import faults
+
+# An engine that starts fifty containers at once can take long over each.
+_TIMEOUT = 180
+_CONNECTIONS = 1024
+
+# Without a handler, logging would write their warnings to the user's terminal.
+for _name in ("docker", "paramiko"):
+    logging.getLogger(_name).addHandler(logging.NullHandler())
+
+
+class Engine:
+    def __init__(self, environ: Mapping[str, str]) -> None:
+        self.environ = environ
+        self._connecting = threading.Lock()
+        self._api: Any = None
+
+    @property
+    def api(self) -> Any:
+        """The low-level client, which threads may share. Getting it may block, and using it does."""
+        with self._connecting:
+            if self._api is None:
+                try:
+                    self._api = docker.from_env(
+                        environment=dict(self.environ), timeout=_TIMEOUT, max_pool_size=_CONNECTIONS
+                    ).api
+                except Exception as error:
+                    raise self._unreachable(error) from error
+            return self._api
+
+    @contextlib.contextmanager
+    def failing_as(self, refusal: Callable[[APIError], Fault]) -> Iterator[None]:
+        """Turns the client's errors into Faults. `refusal` names one that the engine itself answered."""
+        try:
+            yield
+        except APIError as error:
+            raise refusal(error) from error
+        except (DockerException, OSError) as error:
+            raise self._unreachable(error) from error
+
+    def refused(self, error: APIError) -> Fault:
+        return faults.halting("provider-unavailable", f"The Docker engine refused: {explanation(error)}")
+
+    def remedy(self, denied: bool) -> str:
+        if denied:
+            return "Add your user to the docker group and log in again, or use rootless Docker."
+        if self.environ.get("DOCKER_HOST"):
+            return "Start the engine at DOCKER_HOST, or correct that variable."
+        return "Install and start Docker, or set DOCKER_HOST to an engine that runs."
+
+    def close(self) -> None:
+        if self._api is not None:
+            self._api.close()
+
+    def _unreachable(self, error: BaseException) -> "Unreachable":
+        while cause := error.__cause__ or error.__context__:
+            error = cause
+        denied = isinstance(error, PermissionError)
+        host = self.environ.get("DOCKER_HOST")
+        engine = f"The Docker engine at {host}" if host else "The Docker engine"
+        reason = str(getattr(error, "strerror", None) or error).rstrip(".")
+        return Unreachable(
+            f"{engine} cannot be reached: {reason}.", self.remedy(denied), retryable=not denied
+        )
+
+
+class Unreachable(Fault):
+    def __init__(self, detail: str, remedy: str, *, retryable: bool) -> None:
+        super().__init__("provider-unavailable", f"{detail} {remedy}")
+        self.error = faults.halting(self.code, str(self), retryable=retryable).error
+        self.detail = detail
+        self.remedy = remedy
+
+
+def explanation(error: APIError) -> str:
+    return str(error.explanation or error).strip()

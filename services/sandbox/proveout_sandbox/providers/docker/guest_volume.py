@@ -1,0 +1,96 @@
+"""The volume that holds the guest. It is filled once for each engine, and mounted read-only.
+
+A bind mount would not reach a remote engine, and a copy into each container would slow every start.
+"""
+
+import contextlib
+import functools
+import hashlib
+import io
+import secrets
+import tarfile
+import threading
+from pathlib import Path
+from typing import Any
+
+from docker.errors import NotFound
+
+from proveout_core import GUEST_BINARY
+from proveout_sandbox.providers.docker.engine import Engine
+from proveout_sandbox.providers.docker.names import container_labels, container_name
+from proveout_sandbox.sandbox import new_id
+
+_FOLDER = "/.proveout"
+GUEST = f"{_FOLDER}/guest"
+
+
+class GuestVolume:
+    """Its methods block."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._filling = threading.Lock()
+        self._filled = False
+
+    def mount(self, *, read_only: bool = True) -> dict[str, Any]:
+        return {
+            "Type": "volume",
+            "Source": _volume_name(),
+            "Target": _FOLDER,
+            "ReadOnly": read_only,
+            "VolumeOptions": {"NoCopy": True, "Labels": {"proveout.guest": ""}},
+        }
+
+    def ensure(self, container: str, image: str, owner: str) -> None:
+        """Makes sure that a container which mounts the volume will find the guest in it."""
+        with self._filling:
+            if not self._filled:
+                try:
+                    for _ in self._engine.api.get_archive(container, GUEST)[0]:
+                        pass
+                except NotFound:
+                    self._fill(image, owner)
+                self._filled = True
+
+    def doubt(self) -> None:
+        """Has the next container look again, since `docker volume prune` can run at any time."""
+        self._filled = False
+
+    def _fill(self, image: str, owner: str) -> None:
+        api, filler = self._engine.api, new_id()
+        config = {
+            "Image": image,
+            "Entrypoint": [GUEST],
+            "User": "0:0",
+            "Labels": container_labels(filler, owner, user="", workdir="", labels={}),
+            "HostConfig": {"Mounts": [self.mount(read_only=False)], "NetworkMode": "none"},
+        }
+        try:
+            api.create_container_from_config(config, container_name(filler))
+            api.put_archive(container_name(filler), _FOLDER, _archive())
+        finally:
+            with contextlib.suppress(NotFound):
+                api.remove_container(container_name(filler), v=True, force=True)
+
+
+@functools.cache
+def _binary() -> bytes:
+    return Path(GUEST_BINARY).read_bytes()
+
+
+@functools.cache
+def _volume_name() -> str:
+    return f"proveout-guest-{hashlib.sha256(_binary()).hexdigest()[:16]}"
+
+
+def _archive() -> bytes:
+    """The guest is a symlink that comes last, so no broker ever finds a half-written one."""
+    file = tarfile.TarInfo(f"guest-{secrets.token_hex(4)}")
+    file.size, file.mode = len(_binary()), 0o755
+    link = tarfile.TarInfo("guest")
+    link.type, link.linkname = tarfile.SYMTYPE, file.name
+    archive = io.BytesIO()
+    with tarfile.open(fileobj=archive, mode="w") as tar:
+        tar.addfile(file, io.BytesIO(_binary()))
+        tar.addfile(link)
+    return archive.getvalue()

@@ -1,0 +1,264 @@
+"""The docker provider: a container whose first process is the guest, and that goes when the guest does."""
+
+import asyncio
+import contextlib
+import socket
+import threading
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from docker.errors import APIError, NotFound
+
+from proveout_common.faults import Fault
+from proveout_protos.guest_pb2 import Start
+from proveout_protos.model_pb2 import SandboxSettings
+from proveout_protos.sandbox_pb2 import PrepareResponse, ProviderStatus, SandboxInfo
+from proveout_sandbox import faults
+from proveout_sandbox.janitor import Janitor
+from proveout_sandbox.provider import GuestStream, Listed, NewSandbox
+from proveout_sandbox.providers.docker import names
+from proveout_sandbox.providers.docker.attachment import Attachment, attach
+from proveout_sandbox.providers.docker.engine import Engine, Unreachable, explanation
+from proveout_sandbox.providers.docker.guest_volume import GUEST, GuestVolume
+from proveout_sandbox.providers.docker.images import Image, Images
+from proveout_sandbox.threads import in_daemon_thread, in_thread
+
+_DEFAULT_IMAGE = "python:3.12-slim"
+_MOST_PROCESSES = 4096
+_LEAST_MEMORY = 6 * 1024 * 1024
+_ENGINE_VARIABLES = ("DOCKER_HOST", "DOCKER_CONTEXT", "DOCKER_CERT_PATH", "DOCKER_TLS_VERIFY")
+# The Docker command refuses to make a terminal when its input is not one.
+_ENTER = (
+    "/bin/sh",
+    "-c",
+    'if [ -t 0 ]; then tty=--tty; fi; exec docker exec --interactive $tty "$@"',
+    "enter",
+)
+_SHELL = ("sh", "-c", "if command -v bash >/dev/null; then exec bash; else exec sh; fi")
+
+
+class DockerProvider:
+    # An engine starts containers no faster for being asked for more.
+    max_creating = 16
+
+    def __init__(self, environ: Mapping[str, str]) -> None:
+        self._engine = Engine(environ)
+        self._images = Images(self._engine)
+        self._volume = GuestVolume(self._engine)
+        self._fetching: dict[tuple[str, str, bool], asyncio.Task[Image | None]] = {}
+        self._known_images: dict[str, Image] = {}
+        # By sandbox id. Empty while the engine has not said whether it made the container.
+        self._containers: dict[str, str] = {}
+        self._hiring = threading.Lock()
+        self._janitor: Janitor | None = None
+
+    async def prepare(self, settings: SandboxSettings, *, dry_run: bool) -> PrepareResponse:
+        _check(settings)
+        key = (settings.dockerfile, settings.image or _DEFAULT_IMAGE, dry_run)
+        if key not in self._fetching:
+            fetch = self._images.built if settings.dockerfile else self._images.pulled
+            self._fetching[key] = asyncio.create_task(in_daemon_thread(fetch, key[0] or key[1], dry_run))
+            self._fetching[key].add_done_callback(lambda _: _settle(self._fetching.pop(key)))
+        image = await asyncio.shield(self._fetching[key])
+        if image:
+            self._known_images[image.id] = image
+        return PrepareResponse(image_id=image.id if image else "", default_concurrency=10)
+
+    async def create(self, sandbox: NewSandbox) -> Start:
+        _check(sandbox.settings)
+        return await in_thread(self._create, sandbox)
+
+    async def connect(self, sandbox_id: str) -> GuestStream:
+        container = self._containers[sandbox_id]
+        reader, writer = await asyncio.open_connection(sock=await in_thread(self._start, container))
+        return Attachment(reader, writer, self._engine, container)
+
+    async def keep(self, sandbox_id: str, expires_at: float) -> SandboxInfo:
+        return await in_thread(self._keep, sandbox_id, expires_at)
+
+    async def destroy(self, sandbox_id: str) -> None:
+        await in_thread(self._destroy, sandbox_id)
+
+    async def list(self) -> Sequence[Listed]:
+        found = await in_daemon_thread(self._find, names.SANDBOX_LABEL)
+        return [Listed(self._info(container), container.owner) for container in found]
+
+    async def check(self) -> ProviderStatus:
+        try:
+            async with asyncio.timeout(20):
+                version = await in_daemon_thread(self._version)
+        except TimeoutError:
+            return ProviderStatus(detail="The Docker engine does not answer.", remedy="Restart the engine.")
+        except Unreachable as fault:
+            return ProviderStatus(detail=fault.detail, remedy=fault.remedy)
+        except Fault as fault:
+            return ProviderStatus(detail=str(fault), remedy="Ask for access to the engine.")
+        detail = f"Docker {version['Version']} on {version['Os']}/{version['Arch']}."
+        if version["Os"] != "linux":
+            return ProviderStatus(detail=detail, remedy="Switch the engine to Linux containers.")
+        return ProviderStatus(usable=True, isolates=True, detail=detail)
+
+    async def close(self) -> None:
+        self._images.abandoned.set()
+        for fetch in self._fetching.values():
+            fetch.cancel()
+        if self._janitor and not self._containers:
+            await in_thread(self._janitor.dismiss)
+        self._engine.close()
+
+    def _version(self) -> Any:
+        with self._engine.failing_as(self._engine.refused):
+            return self._engine.api.version()
+
+    def _create(self, sandbox: NewSandbox) -> Start:
+        api, settings, image = self._engine.api, sandbox.settings, self._image(sandbox.image_id)
+        user = settings.user or image.user
+        workdir = settings.workdir or (image.workdir if image.workdir.strip("/") else "/workspace")
+        config = {
+            "Image": image.id,
+            "Entrypoint": [GUEST],
+            "Cmd": ["serve", "--watch-memory"],
+            "User": "0:0",
+            "WorkingDir": "/",
+            "Healthcheck": {"Test": ["NONE"]},
+            # StdinOnce closes the guest's stdin when this process's connection closes, however that comes.
+            **dict.fromkeys(("OpenStdin", "StdinOnce", "AttachStdin", "AttachStdout", "AttachStderr"), True),
+            "Labels": names.container_labels(
+                sandbox.id, sandbox.owner, user=user, workdir=workdir, labels=sandbox.labels
+            ),
+            "HostConfig": _host_config(settings) | {"Mounts": [self._volume.mount()]},
+        }
+        with self._hiring:
+            self._janitor = self._janitor or Janitor("docker", self._engine.environ)
+        self._containers[sandbox.id] = ""
+        with self._engine.failing_as(self._creation_refused):
+            container = api.create_container_from_config(config, names.container_name(sandbox.id))["Id"]
+            self._containers[sandbox.id] = container
+            self._volume.ensure(container, image.id, sandbox.owner)
+        return Start(workdir=workdir, user=user)
+
+    def _image(self, image_id: str) -> Image:
+        image = self._known_images.get(image_id) or self._images.find(image_id)
+        if image is None:
+            raise _image_gone(image_id)
+        self._known_images[image_id] = image
+        return image
+
+    def _creation_refused(self, error: APIError) -> Fault:
+        said = explanation(error)
+        if error.status_code in (401, 403):
+            return self._engine.refused(error)
+        if error.status_code == 404 and "no such image" in said.lower():
+            return _image_gone(said.rpartition(" ")[2])
+        if error.status_code == 400:
+            return faults.bad_setting(f"The Docker engine refused the sandbox's settings: {said}")
+        return faults.create_failed(f"The Docker engine could not create the sandbox: {said}")
+
+    def _start(self, container: str) -> socket.socket:
+        with self._engine.failing_as(_start_failed), contextlib.ExitStack() as undo:
+            undo.callback(self._volume.doubt)
+            attached = undo.enter_context(attach(self._engine, container))
+            self._engine.api.start(container)
+            undo.pop_all()
+        return attached
+
+    def _keep(self, sandbox_id: str, expires_at: float) -> SandboxInfo:
+        def refusal(error: APIError) -> Fault:
+            return Fault("sandbox-keep-failed", f"The sandbox could not be kept: {explanation(error)}")
+
+        with self._engine.failing_as(refusal):
+            self._engine.api.rename(
+                self._containers[sandbox_id], names.container_name(sandbox_id, expires_at)
+            )
+        for container in self._find(f"{names.SANDBOX_LABEL}={sandbox_id}"):
+            del self._containers[sandbox_id]
+            return self._info(container)
+        raise faults.lost("The sandbox ended as it was being kept.")
+
+    def _destroy(self, sandbox_id: str) -> None:
+        if known := self._containers.get(sandbox_id):
+            self._remove(known)
+        else:
+            for container in self._find(f"{names.SANDBOX_LABEL}={sandbox_id}"):
+                self._remove(container.id)
+        self._containers.pop(sandbox_id, None)
+
+    def _remove(self, container: str) -> None:
+        api = self._engine.api
+        with self._engine.failing_as(_removal_failed), contextlib.suppress(NotFound):
+            try:
+                api.remove_container(container, v=True, force=True)
+            except APIError as error:
+                # A conflict means that the container is removing itself.
+                if error.status_code != 409:
+                    raise
+                api.wait(container, timeout=60, condition="removed")
+
+    def _find(self, label: str) -> Sequence[names.Container]:
+        with self._engine.failing_as(self._engine.refused):
+            listed = self._engine.api.containers(all=True, filters={"label": label})
+        return [container for container in map(names.recognise, listed) if container]
+
+    def _info(self, container: names.Container) -> SandboxInfo:
+        info = SandboxInfo(
+            id=container.sandbox_id,
+            workdir=container.workdir,
+            labels=container.labels,
+            created_at=container.created_at,
+            expires_at=container.expires_at,
+        )
+        if container.expires_at is not None:
+            environ = self._engine.environ
+            variables = [f"{name}={environ[name]}" for name in _ENGINE_VARIABLES if name in environ]
+            place = ["--user", container.user or "0:0", "--workdir", container.workdir, container.id[:12]]
+            info.enter_argv.extend(["/usr/bin/env", *variables, *_ENTER, *place, *_SHELL])
+        return info
+
+
+def _check(settings: SandboxSettings) -> None:
+    if settings.image and settings.dockerfile:
+        raise faults.bad_setting("A Docker sandbox takes an image or a dockerfile, not both. Leave one out.")
+    if settings.HasField("memory_bytes") and not _LEAST_MEMORY <= settings.memory_bytes < 2**63:
+        raise faults.bad_setting(
+            f"A Docker sandbox cannot have {settings.memory_bytes} bytes of memory. Give it at least 6 MiB."
+        )
+    if settings.HasField("cpus") and settings.cpus < 0.01:
+        raise faults.bad_setting(f"A Docker sandbox needs at least 0.01 cpus, not {settings.cpus}.")
+    if settings.options:
+        raise faults.bad_setting(f"A Docker sandbox has no option {min(settings.options)!r}. Leave it out.")
+
+
+def _host_config(settings: SandboxSettings) -> dict[str, Any]:
+    config: dict[str, Any] = {
+        "AutoRemove": True,
+        "Init": False,
+        # A log driver would write the whole stream, with its files and secrets, to the engine's disk.
+        "LogConfig": {"Type": "none"},
+        "NetworkMode": "none" if settings.HasField("network") and not settings.network else "default",
+        "PidsLimit": _MOST_PROCESSES,
+    }
+    if settings.HasField("cpus"):
+        config["NanoCpus"] = round(settings.cpus * 1e9)
+    if settings.HasField("memory_bytes"):
+        config["Memory"] = config["MemorySwap"] = settings.memory_bytes
+    return config
+
+
+def _settle(fetch: "asyncio.Task[Image | None]") -> None:
+    """Marks a failure as seen, since every caller that waited for it may have gone."""
+    if not fetch.cancelled():
+        fetch.exception()
+
+
+def _image_gone(image_id: str) -> Fault:
+    return faults.halting(
+        "image-not-found", f"The image {image_id} is no longer on the Docker engine. Run again."
+    )
+
+
+def _start_failed(error: APIError) -> Fault:
+    return faults.create_failed(f"The Docker engine could not start the sandbox: {explanation(error)}")
+
+
+def _removal_failed(error: APIError) -> Fault:
+    return faults.destroy_failed(f"The Docker engine could not remove it: {explanation(error)}")

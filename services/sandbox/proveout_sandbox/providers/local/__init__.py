@@ -1,0 +1,1 @@
+"""Sandboxes on the broker's own host."""

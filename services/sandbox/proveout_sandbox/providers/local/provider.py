@@ -1,0 +1,227 @@
+"""The local provider: a guest under bubblewrap or, failing that, in a bare temporary folder."""
+
+import asyncio
+import os
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from proveout_common.faults import Fault
+from proveout_core import GUEST_BINARY
+from proveout_protos.guest_pb2 import Start
+from proveout_protos.model_pb2 import Diagnostic, SandboxSettings
+from proveout_protos.sandbox_pb2 import PrepareResponse, ProviderStatus, SandboxInfo
+from proveout_sandbox import faults
+from proveout_sandbox.provider import GuestStream, Listed, NewSandbox
+from proveout_sandbox.providers.local import bubblewrap, python
+from proveout_sandbox.providers.local.bubblewrap import Bubblewrap, Unusable
+from proveout_sandbox.providers.local.records import FOLDER_PREFIX, Record, read_record, write_record
+from proveout_sandbox.providers.local.supervisor import (
+    MARK,
+    Supervisor,
+    clear_remains,
+    is_supervising,
+    stop_detached,
+)
+from proveout_sandbox.socket_stream import SocketStream
+from proveout_sandbox.threads import in_thread
+
+_SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin:/usr/local/sbin:/usr/sbin:/sbin"
+_RESERVED = ("bin", "dev", "etc", "lib", "lib32", "lib64", "proc", "sbin", "usr", ".proveout")
+_SHELL = ("/bin/sh", "-c", 'cd "$0" && if command -v bash >/dev/null; then exec bash; else exec sh; fi')
+_REMEDY = (
+    "On Linux, install the bubblewrap package and allow unprivileged user namespaces. "
+    "On any system, docker() isolates."
+)
+
+
+@dataclass(frozen=True)
+class _Running:
+    supervisor: Supervisor
+    record: Record
+    env: dict[str, str]
+    network: bool
+
+
+class _Stream(SocketStream):
+    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, supervisor: Supervisor):
+        super().__init__(reader, writer)
+        self._supervisor = supervisor
+
+    async def cause_of_end(self) -> Fault:
+        return faults.guest_exited(*self._supervisor.last_words())
+
+
+class LocalProvider:
+    def __init__(self, environ: Mapping[str, str]) -> None:
+        self.max_creating = max(8, 2 * (os.cpu_count() or 1))
+        self._environ = environ
+        named = environ.get("TMPDIR", "")
+        self._temporary = Path(named if os.path.isdir(named) else tempfile.gettempdir()).resolve()
+        self._probing = threading.Lock()
+        self._probed: Bubblewrap | Unusable | None = None
+        self._running: dict[str, _Running] = {}
+
+    async def prepare(self, settings: SandboxSettings, *, dry_run: bool) -> PrepareResponse:
+        isolation = self._probed or await in_thread(self._isolation)
+        _check(settings, isolation)
+        name = f"local/{sys.implementation.name}-{sys.version_info.major}.{sys.version_info.minor}"
+        if isinstance(isolation, Bubblewrap):
+            return PrepareResponse(image_id=f"{name}/isolated", default_concurrency=10)
+        message = (
+            "Local sandboxes do not isolate here: what runs in them can read and change your files. "
+            f"{isolation} {_REMEDY}"
+        )
+        warning = Diagnostic(code="sandbox-not-isolated", message=message)
+        return PrepareResponse(image_id=f"{name}/bare", default_concurrency=10, warnings=[warning])
+
+    async def create(self, sandbox: NewSandbox) -> Start:
+        try:
+            return await in_thread(self._create, sandbox)
+        except PermissionError as error:
+            message = f"A local sandbox cannot be made in {self._temporary}: {error}. Set TMPDIR to another."
+            raise faults.halting("provider-unavailable", message) from error
+        except OSError as error:
+            message = f"A local sandbox could not be made in {self._temporary}: {error}."
+            raise faults.create_failed(message) from error
+
+    async def connect(self, sandbox_id: str) -> GuestStream:
+        supervisor = self._running[sandbox_id].supervisor
+        reader, writer = await asyncio.open_connection(sock=supervisor.hand_over_socket())
+        stream = _Stream(reader, writer, supervisor)
+        stream.write(b"\n")
+        return stream
+
+    async def keep(self, sandbox_id: str, expires_at: float) -> SandboxInfo:
+        try:
+            return await in_thread(self._keep, sandbox_id, expires_at)
+        except OSError as error:
+            raise Fault("sandbox-keep-failed", f"The sandbox could not be kept: {error}.") from error
+
+    async def destroy(self, sandbox_id: str) -> None:
+        await in_thread(self._destroy, sandbox_id)
+
+    async def list(self) -> Sequence[Listed]:
+        return await in_thread(self._list)
+
+    async def check(self) -> ProviderStatus:
+        isolation = await in_thread(self._isolation)
+        if not os.access(GUEST_BINARY, os.X_OK):
+            return ProviderStatus(detail=f"{GUEST_BINARY} cannot be run.", remedy="Reinstall proveout.")
+        if isinstance(isolation, Bubblewrap):
+            return ProviderStatus(usable=True, isolates=True, detail=f"Isolated by {isolation.binary}.")
+        return ProviderStatus(usable=True, detail=f"Not isolated. {isolation}", remedy=_REMEDY)
+
+    async def close(self) -> None:
+        """Nothing is held but the sandboxes."""
+
+    def _folder(self, sandbox_id: str) -> Path:
+        return self._temporary / (FOLDER_PREFIX + sandbox_id)
+
+    def _isolation(self) -> Bubblewrap | Unusable:
+        with self._probing:
+            if self._probed is None:
+                try:
+                    self._probed = Bubblewrap(self._environ)
+                except Unusable as unusable:
+                    self._probed = unusable
+            return self._probed
+
+    def _create(self, sandbox: NewSandbox) -> Start:
+        isolation, settings, folder = self._isolation(), sandbox.settings, self._folder(sandbox.id)
+        _check(settings, isolation)
+        network = settings.network or not settings.HasField("network")
+        if isinstance(isolation, Bubblewrap):
+            workdir = os.path.normpath(settings.workdir or "/workspace")
+            command = isolation.guest_command(folder, workdir, network=network)
+            env = _environment(sandbox.id, bubblewrap.HOME, "/tmp", bubblewrap.PYTHON_LINKS)
+        else:
+            workdir, command = f"{folder}/work", [GUEST_BINARY, "serve"]
+            env = _environment(sandbox.id, f"{folder}/home", f"{folder}/tmp", f"{folder}/bin")
+        supervisor = Supervisor(folder, command, env)
+        record = Record(sandbox.id, sandbox.owner, supervisor.pid, workdir, dict(sandbox.labels), time.time())
+        self._running[sandbox.id] = _Running(supervisor, record, env, network)
+        _make_folder(folder, record)
+        return Start(workdir=workdir)
+
+    def _keep(self, sandbox_id: str, expires_at: float) -> SandboxInfo:
+        running, isolation, folder = self._running[sandbox_id], self._isolation(), self._folder(sandbox_id)
+        record = running.record
+        variables = [f"{name}={value}" for name, value in running.env.items()]
+        record.enter_argv = ["/usr/bin/env", "-i", *variables, "TERM=xterm"]
+        if isinstance(isolation, Bubblewrap):
+            record.enter_argv += isolation.shell_command(folder, record.workdir, network=running.network)
+        record.enter_argv += [*_SHELL, record.workdir]
+        record.expires_at = expires_at
+        write_record(folder, record)
+        self._running.pop(sandbox_id).supervisor.detach()
+        return record.info()
+
+    def _destroy(self, sandbox_id: str) -> None:
+        folder = self._folder(sandbox_id)
+        if running := self._running.pop(sandbox_id, None):
+            if running.supervisor.stop():
+                return
+        elif record := read_record(folder):
+            stop_detached(record.supervisor, folder)
+        clear_remains(sandbox_id, folder)
+
+    def _list(self) -> Sequence[Listed]:
+        found = []
+        for folder in self._temporary.glob(f"{FOLDER_PREFIX}*"):
+            if record := read_record(folder):
+                # A restart of the host leaves the folder of a kept sandbox, and nothing else of it.
+                if record.expires_at is not None and not is_supervising(record.supervisor, folder):
+                    record.expires_at, record.enter_argv = None, []
+                found.append(Listed(record.info(), record.owner))
+        return found
+
+
+def _make_folder(folder: Path, record: Record) -> None:
+    folder.mkdir(mode=0o700)
+    write_record(folder, record)
+    for name in ("work", "home", "tmp"):
+        os.mkdir(f"{folder}/{name}")
+    for name in python.missing_names():
+        (folder / "bin").mkdir(exist_ok=True)
+        (folder / "bin" / name).symlink_to(sys.executable)
+
+
+def _environment(sandbox_id: str, home: str, temporary: str, python_links: str) -> dict[str, str]:
+    first = [python_links] if python.missing_names() else []
+    path = ":".join([*first, os.path.dirname(sys.executable), _SYSTEM_PATH])
+    own = {"PATH": path, "HOME": home, "TMPDIR": temporary, "LANG": "C.UTF-8", MARK: sandbox_id}
+    return own | python.environment()
+
+
+def _check(settings: SandboxSettings, isolation: Bubblewrap | Unusable) -> None:
+    given = {
+        "image": settings.image,
+        "dockerfile": settings.dockerfile,
+        "cpus": settings.HasField("cpus"),
+        "memory": settings.HasField("memory_bytes"),
+        "user": settings.user,
+    }
+    if refused := [name for name, value in given.items() if value]:
+        raise faults.bad_setting(
+            f"A local sandbox cannot honour `{refused[0]}`. Leave that setting out, or use docker()."
+        )
+    if settings.options:
+        raise faults.bad_setting(f"A local sandbox has no option {min(settings.options)!r}. Leave it out.")
+    if isinstance(isolation, Unusable):
+        if settings.workdir or (settings.HasField("network") and not settings.network):
+            name = "workdir" if settings.workdir else "network"
+            raise faults.bad_setting(
+                f"A local sandbox cannot honour `{name}` without bubblewrap. {isolation} {_REMEDY}"
+            )
+    elif settings.workdir:
+        parts = PurePosixPath(os.path.normpath(settings.workdir)).parts
+        if len(parts) < 2 or parts[1] in _RESERVED:
+            raise faults.bad_setting(
+                f"A local sandbox cannot work in {settings.workdir}, which is the system's and read-only. "
+                "Choose a folder such as /workspace or /app."
+            )

@@ -1,0 +1,136 @@
+"""The Sandbox service of sandbox.proto."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, cast
+
+import grpc
+
+from proveout_common.faults import sends_faults
+from proveout_protos import sandbox_pb2 as pb
+from proveout_protos import sandbox_pb2_grpc
+from proveout_protos.guest_pb2 import Done, HostFrame
+from proveout_sandbox import faults, relay
+from proveout_sandbox.broker import Broker
+from proveout_sandbox.channel import Channel
+from proveout_sandbox.relay import Context
+
+_LONGEST_KEEP = 365 * 24 * 3600
+
+
+class SandboxService:
+    """The broker behind gRPC. No local sandbox sees the host folders in `hidden`."""
+
+    def __init__(self, environ: Mapping[str, str], hidden: Sequence[Path] = ()) -> None:
+        folders = [environ.get("PROVEOUT_HIDE", ""), *map(os.path.abspath, hidden)]
+        self._broker = Broker({**environ, "PROVEOUT_HIDE": os.pathsep.join(filter(None, folders))})
+
+    def register(self, server: grpc.aio.Server) -> Sequence[str]:
+        sandbox_pb2_grpc.add_SandboxServicer_to_server(cast(Any, _Handlers(self._broker)), server)
+        return [pb.DESCRIPTOR.services_by_name["Sandbox"].full_name]
+
+    async def close(self) -> None:
+        await self._broker.close()
+
+
+class _Handlers:
+    """Streams go through the context and not through generators, whose clean-up a cancellation can delay."""
+
+    def __init__(self, broker: Broker) -> None:
+        self._broker = broker
+
+    def _channel(self, sandbox_id: str) -> Channel:
+        return self._broker.find(sandbox_id).channel
+
+    @sends_faults
+    async def Prepare(self, request: pb.PrepareRequest, context: Context) -> pb.PrepareResponse:
+        return await self._broker.prepare(request.settings, dry_run=request.dry_run)
+
+    @sends_faults
+    async def Open(self, request: pb.OpenRequest, context: Context) -> None:
+        sandbox = await self._broker.open(request)
+        try:
+            while (event := await sandbox.events.get()) is not None:
+                await context.write(event)
+        finally:
+            sandbox.release()
+        if sandbox.failure:
+            raise faults.again(sandbox.failure)
+
+    @sends_faults
+    async def Destroy(self, request: pb.DestroyRequest, context: Context) -> pb.DestroyResponse:
+        return pb.DestroyResponse(existed=await self._broker.destroy(request.sandbox))
+
+    @sends_faults
+    async def Exec(self, requests: object, context: Context) -> None:
+        first = await context.read()
+        if first is grpc.aio.EOF or not first.HasField("exec"):
+            raise faults.bad_request("The first request of Exec must have exec.")
+        await relay.command(self._channel(first.sandbox), first.exec, context)
+
+    @sends_faults
+    async def WriteFiles(self, request: pb.WriteFilesRequest, context: Context) -> pb.WriteFilesResponse:
+        await relay.file_operation(
+            self._channel(request.sandbox), HostFrame(write_files=request.files), "done"
+        )
+        return pb.WriteFilesResponse()
+
+    @sends_faults
+    async def ReadFiles(self, request: pb.ReadFilesRequest, context: Context) -> pb.ReadFilesResponse:
+        opening = HostFrame(read_files=request.files)
+        answer = await relay.file_operation(self._channel(request.sandbox), opening, "file_contents")
+        return pb.ReadFilesResponse(contents=answer.file_contents)
+
+    @sends_faults
+    async def ListFiles(self, request: pb.ListFilesRequest, context: Context) -> pb.ListFilesResponse:
+        opening = HostFrame(list_files=request.files)
+        answer = await relay.file_operation(self._channel(request.sandbox), opening, "file_listing")
+        return pb.ListFilesResponse(listing=answer.file_listing)
+
+    @sends_faults
+    async def KillAll(self, request: pb.KillAllRequest, context: Context) -> pb.KillAllResponse:
+        await self._channel(request.sandbox).ask(HostFrame(kill_all=Done()), "done")
+        return pb.KillAllResponse()
+
+    @sends_faults
+    async def Snapshot(self, request: pb.SnapshotRequest, context: Context) -> pb.SnapshotResponse:
+        await relay.file_operation(
+            self._channel(request.sandbox), HostFrame(snapshot=request.snapshot), "done"
+        )
+        return pb.SnapshotResponse()
+
+    @sends_faults
+    async def Diff(self, request: pb.DiffRequest, context: Context) -> None:
+        await relay.diff(self._channel(request.sandbox), context)
+
+    @sends_faults
+    async def Tunnel(self, requests: object, context: Context) -> None:
+        first = await context.read()
+        if first is grpc.aio.EOF:
+            raise faults.bad_request("The first request of Tunnel must name the sandbox.")
+        await relay.tunnel(self._channel(first.sandbox), context)
+
+    @sends_faults
+    async def Keep(self, request: pb.KeepRequest, context: Context) -> pb.KeepResponse:
+        if not 0 < request.seconds <= _LONGEST_KEEP:
+            raise faults.bad_request(
+                f"A sandbox is kept for over 0 seconds and at most a year, not for {request.seconds}."
+            )
+        return pb.KeepResponse(sandbox=await self._broker.keep(request.sandbox, request.seconds))
+
+    @sends_faults
+    async def ListSandboxes(
+        self, request: pb.ListSandboxesRequest, context: Context
+    ) -> pb.ListSandboxesResponse:
+        return pb.ListSandboxesResponse(sandboxes=await self._broker.sandboxes())
+
+    @sends_faults
+    async def Prune(self, request: pb.PruneRequest, context: Context) -> pb.PruneResponse:
+        return pb.PruneResponse(destroyed=await self._broker.prune(include_kept=request.include_kept))
+
+    @sends_faults
+    async def CheckProviders(
+        self, request: pb.CheckProvidersRequest, context: Context
+    ) -> pb.CheckProvidersResponse:
+        return pb.CheckProvidersResponse(providers=await self._broker.check_providers())
