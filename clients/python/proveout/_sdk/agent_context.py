@@ -1,0 +1,150 @@
+"""What a function agent is given beside its message."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from proveout._sdk.events import Event, to_proto
+from proveout._sdk.reply import BUCKETS, Reply, Usage
+from proveout._sdk.sandbox import Sandbox
+from proveout._sdk.wire import wire_json, wire_text
+from proveout_protos import model_pb2
+from proveout_protos.worker_pb2 import RunAgent
+
+if TYPE_CHECKING:
+    from proveout._worker.attempt import LiveAttempt
+    from proveout._worker.calls import Call
+
+_STATUSES = {
+    "completed": model_pb2.TURN_STATUS_COMPLETED,
+    "failed": model_pb2.TURN_STATUS_FAILED,
+    "waiting": model_pb2.TURN_STATUS_WAITING,
+}
+
+
+class AgentContext:
+    """One turn's `ctx`. proveout makes it."""
+
+    def __init__(self, attempt: "LiveAttempt", call: "Call", order: RunAgent) -> None:
+        self._attempt = attempt
+        self._call = call
+        self._order = order
+        self._so_far: model_pb2.Reply | None = None
+
+    @property
+    def sandbox(self) -> Sandbox:
+        """The attempt's sandbox. In a plain `def` agent its methods block, and need no await."""
+        return Sandbox(self._attempt)
+
+    @property
+    def model(self) -> str | None:
+        return self._attempt.experiment.model or None
+
+    @property
+    def flags(self) -> dict[str, Any]:
+        """This attempt's own copy of the experiment's flags."""
+        return self._attempt.flags
+
+    @property
+    def eval_id(self) -> str:
+        return self._attempt.eval_id
+
+    @property
+    def attempt(self) -> int:
+        """The attempt's number, from 0."""
+        return self._attempt.start.number
+
+    @property
+    def state(self) -> dict[str, Any]:
+        """Lasts for the session: the place for its history."""
+        return self._attempt.states.setdefault(self._order.send.session, {})
+
+    @property
+    def files(self) -> list[Path]:
+        """The files sent with the message. Each is relative to the root, and to the sandbox's work directory."""
+        return [Path(file) for file in self._order.send.files]
+
+    @property
+    def responds_to(self) -> str | None:
+        """The call id of the request for input that the message answers, if it answers one."""
+        send = self._order.send
+        return send.responds_to if send.HasField("responds_to") else None
+
+    @property
+    def otlp_endpoint(self) -> str:
+        """The base URL of this attempt's OTLP receiver. Traces go to /v1/traces under it."""
+        return self._attempt.otlp_endpoint()
+
+    @property
+    def traceparent(self) -> str:
+        """The attempt's W3C trace context, to pass to a remote agent."""
+        self._attempt.expect_traces()
+        return self._attempt.start.traceparent
+
+    def progress(self, text: str) -> None:
+        """Says what the agent is doing now. The dashboard shows it, and a timeout keeps the last 20."""
+        self._attempt.log.progress(str(text))
+
+    def report(
+        self,
+        *,
+        usage: Usage | None = None,
+        cost: float | None = None,
+        events: Sequence[Event | Mapping[str, Any]] | None = None,
+    ) -> None:
+        """Adds to what the turn has spent and done, so that it is kept even if the turn never ends.
+
+        A Reply's own usage, cost or events replace these totals. Where it gives none, they stand.
+        """
+        more = Reply(usage=usage, cost=cost, events=events)
+        converted = [to_proto(event) for event in more.events or ()]
+        if self._call.answered:
+            return
+        if self._so_far is None:
+            self._so_far = model_pb2.Reply()
+        so_far = self._so_far
+        so_far.events.extend(converted)
+        if more.cost is not None:
+            so_far.cost += more.cost
+        if usage is not None:
+            _add_usage(so_far.usage, usage)
+        if converted or cost or usage is not None:
+            self._call.has_begun = True
+        self._attempt.stream.send_draft(self._attempt.id, so_far)
+
+    def _reply(self, value: object) -> model_pb2.Reply:
+        if type(value) is str and self._so_far is None:
+            return model_pb2.Reply(text=wire_text(value), status=model_pb2.TURN_STATUS_COMPLETED)
+        if isinstance(value, str):
+            value = Reply(value)
+        if not isinstance(value, Reply):
+            kind = "None" if value is None else f"a value of type {type(value).__name__}"
+            raise TypeError(f"The agent returned {kind}. Return a str, or a Reply(text, data=...).")
+        # Its fields may have been set since it was made.
+        value.__post_init__()
+        reply = model_pb2.Reply()
+        if self._so_far is not None:
+            reply.CopyFrom(self._so_far)
+        reply.text, reply.model = wire_text(value.text), wire_text(value.model or "")
+        if value.data is not None:
+            reply.data_json = wire_json(value.data)
+        if value.cost is not None:
+            reply.cost = value.cost
+        if value.usage is not None:
+            reply.ClearField("usage")
+            _add_usage(reply.usage, value.usage)
+        if value.events is not None:
+            del reply.events[:]
+            reply.events.extend(map(to_proto, value.events))
+        reply.reports_events = value.events is not None or len(reply.events) > 0
+        requests = [event for event in reply.events if event.type == "input.requested"]
+        for number, request in enumerate(requests):
+            request.call_id = request.call_id or f"input-{number}"
+        reply.status = _STATUSES[value.status or ("waiting" if requests else "completed")]
+        return reply
+
+
+def _add_usage(total: model_pb2.Usage, more: Usage) -> None:
+    for bucket in BUCKETS:
+        if (tokens := getattr(more, bucket)) is not None:
+            setattr(total, bucket, getattr(total, bucket) + tokens)

@@ -1,0 +1,104 @@
+"""The `t` that an eval is given."""
+
+from collections.abc import Coroutine
+from contextlib import AbstractContextManager
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from proveout._sdk.checks import CheckBook, CheckHandle
+from proveout._sdk.evidence_checks import SandboxChecks
+from proveout._sdk.judge import JudgeChecks
+from proveout._sdk.sandbox import Sandbox
+from proveout._sdk.session import Session
+from proveout._sdk.wire import wire_text
+from proveout_protos.model_pb2 import SourceLine
+
+if TYPE_CHECKING:
+    from proveout._worker.attempt import LiveAttempt
+    from proveout.expect import Matcher
+
+
+class CheckedSandbox(Sandbox, SandboxChecks):
+    """`t.sandbox`: the sandbox, and checks on what the agent did in it."""
+
+    def __init__(self, attempt: "LiveAttempt", book: CheckBook) -> None:
+        super().__init__(attempt)
+        self._book = book
+
+
+class Context(Session):
+    """One attempt at an eval. It is the attempt's first session too, but its checks look at every session."""
+
+    _name = "t"
+
+    def __init__(self, attempt: "LiveAttempt", book: CheckBook) -> None:
+        super().__init__(attempt, book, 0)
+        self._scope = {}
+        self._sessions = 1
+
+    @property
+    def eval_id(self) -> str:
+        return self._attempt.eval_id
+
+    @property
+    def attempt(self) -> int:
+        """The attempt's number, from 0."""
+        return self._attempt.start.number
+
+    @property
+    def model(self) -> str | None:
+        return self._attempt.experiment.model or None
+
+    @property
+    def flags(self) -> dict[str, Any]:
+        """This attempt's own copy of the experiment's flags."""
+        return self._attempt.flags
+
+    @cached_property
+    def sandbox(self) -> CheckedSandbox:
+        """Raises AttemptError "no-sandbox" if the experiment has none."""
+        return CheckedSandbox(self._attempt, self._book)
+
+    @cached_property
+    def judge(self) -> JudgeChecks:
+        """Checks that a judge model grades once the eval has ended."""
+        return JudgeChecks(self._book, self._last_exchange)
+
+    def new_session(self) -> Session:
+        """Starts another conversation, with no history, in the same sandbox."""
+        self._sessions += 1
+        return Session(self._attempt, self._book, self._sessions - 1)
+
+    def check(self, value: object, matcher: "Matcher") -> CheckHandle:
+        """Checks a value. The eval goes on whatever the outcome."""
+        return self._book.value(value, matcher)
+
+    def require(self, value: object, matcher: "Matcher") -> Coroutine[Any, Any, CheckHandle]:
+        """Checks a value, and stops the eval unless the check passes."""
+        handle = self._book.value(value, matcher)
+        return self._attempt.operation("t.require", self._gate, handle, must_finish=True)
+
+    def score(self, name: str, value: float) -> CheckHandle:
+        """Records a measurement from 0 to 1."""
+        return self._book.score(name, value)
+
+    def group(self, name: str) -> AbstractContextManager[Any]:
+        """Files the checks that are made inside `with t.group(name):` under that name."""
+        return self._book.group(name)
+
+    def skip(self, reason: str = "") -> NoReturn:
+        """Stops the eval. It is skipped, unless a check has failed already."""
+        self._attempt.stop_eval(skipped=wire_text(str(reason)) or "No reason was given.")
+
+    def log(self, text: object) -> None:
+        """Adds a line to the attempt's log, as print does."""
+        self._attempt.log.add(str(text))
+
+    async def _gate(self, source: SourceLine, handle: CheckHandle) -> CheckHandle:
+        if not handle.passed:
+            self._attempt.stop_eval()
+        return handle
+
+    def _last_exchange(self) -> tuple[str, str] | None:
+        turn = self._attempt.last_turn
+        return None if turn is None else (turn.message, turn.reply.text)

@@ -1,0 +1,216 @@
+"""Commands and files in an attempt's sandbox."""
+
+import math
+import os
+from collections.abc import Coroutine, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from proveout._sdk.errors import AttemptError
+from proveout._sdk.wire import wire_text
+from proveout_protos.guest_pb2 import Exec, ListFiles
+from proveout_protos.model_pb2 import SourceLine
+from proveout_protos.worker_pb2 import WorkerMessage
+
+if TYPE_CHECKING:
+    from proveout._worker.attempt import LiveAttempt
+
+HostPath = str | os.PathLike[str]
+SandboxPath = str | os.PathLike[str]
+
+_LARGEST_STDIN = 256 * 1024 * 1024
+_LARGEST_COMMAND = 2 * 1024 * 1024
+
+
+@dataclass(frozen=True, kw_only=True)
+class CommandResult:
+    """How a command ended.
+
+    Args:
+        exit_code: 128 + n after signal n, and 127 if the program was not found.
+        timed_out: The command's own timeout passed, and it was killed with all that it started.
+        truncated: A stream passed 16 MiB, so its middle was dropped.
+    """
+
+    exit_code: int
+    stdout: str = ""
+    stderr: str = ""
+    timed_out: bool = False
+    truncated: bool = False
+    duration: float = 0.0
+
+
+class Sandbox:
+    """Paths are relative to the work directory. Await each method; in a plain `def` it blocks instead."""
+
+    def __init__(self, attempt: "LiveAttempt") -> None:
+        if attempt.experiment.sandbox is None:
+            raise AttemptError(
+                "no-sandbox",
+                f"The experiment {attempt.start.experiment} has no sandbox. "
+                "Give it one, as in Experiment(sandbox=local()), with local from proveout.sandboxes.",
+            )
+        self._attempt = attempt
+
+    def run(
+        self,
+        argv: Sequence[str | os.PathLike[str]],
+        *,
+        cwd: SandboxPath | None = None,
+        env: Mapping[str, str] | None = None,
+        stdin: str | bytes | None = None,
+        timeout: float | None = None,
+        root: bool = False,
+    ) -> Coroutine[Any, Any, CommandResult]:
+        """Runs a program, with no shell. A non-zero exit or its own timeout is a result, not an exception."""
+        if isinstance(argv, str | bytes):
+            raise TypeError(
+                'run() takes a list of arguments, as in run(["ls", "-l"]). For a command line, use shell().'
+            )
+        command = _command(argv, cwd, env, stdin, timeout, root)
+        return self._attempt.operation("sandbox.run", self._exec, command)
+
+    def shell(
+        self,
+        script: str,
+        *,
+        cwd: SandboxPath | None = None,
+        env: Mapping[str, str] | None = None,
+        stdin: str | bytes | None = None,
+        timeout: float | None = None,
+        root: bool = False,
+    ) -> Coroutine[Any, Any, CommandResult]:
+        """Runs a script with `sh -c`."""
+        if not isinstance(script, str):
+            raise TypeError("shell() takes a script as one str. For a list of arguments, use run().")
+        command = _command(["sh", "-c", script], cwd, env, stdin, timeout, root)
+        return self._attempt.operation("sandbox.shell", self._exec, command)
+
+    def write(self, path: SandboxPath, content: str | bytes) -> Coroutine[Any, Any, None]:
+        """Writes a file, text as UTF-8, with any missing folders. What was there is replaced, not followed."""
+        from proveout._sdk.sandbox_upload import write
+
+        attempt, name, data = self._attempt, _path(path), _bytes(content, "A file's content")
+        return attempt.operation("sandbox.write", lambda source: write(attempt, source, name, data))
+
+    def read(self, path: SandboxPath) -> Coroutine[Any, Any, str]:
+        """A file's text. Bytes that are not UTF-8 become U+FFFD."""
+        return self._attempt.operation("sandbox.read", self._read_text, _path(path))
+
+    def read_bytes(self, path: SandboxPath) -> Coroutine[Any, Any, bytes]:
+        return self._attempt.operation("sandbox.read_bytes", self._read, _path(path))
+
+    def exists(self, path: SandboxPath) -> Coroutine[Any, Any, bool]:
+        return self._attempt.operation("sandbox.exists", self._exists, _path(path))
+
+    def upload(self, host_path: HostPath, to: SandboxPath = ".") -> Coroutine[Any, Any, None]:
+        """Copies a project file, or all that a folder holds, with modes and symlinks.
+
+        A file keeps its name if `to` is a folder or ends in "/". Otherwise `to` is its new path.
+        """
+        from proveout._sdk.sandbox_upload import host_file, upload
+
+        attempt, target = self._attempt, os.fsdecode(_path(to))
+        path = host_file(attempt, host_path)
+        return attempt.operation("sandbox.upload", lambda source: upload(attempt, source, path, target))
+
+    def download(self, path: SandboxPath, to: HostPath) -> Coroutine[Any, Any, None]:
+        """Copies a file, or all that a folder holds, to the host. Nothing is written outside `to`.
+
+        A file keeps its name if `to` is a folder or ends in "/". Otherwise `to` is its new path.
+        """
+        from proveout._sdk.sandbox_download import download
+
+        attempt, name, target = self._attempt, _path(path), os.fspath(to)
+        return attempt.operation("sandbox.download", lambda source: download(attempt, source, name, target))
+
+    async def _exec(self, source: SourceLine, message: WorkerMessage) -> CommandResult:
+        message.source.CopyFrom(source)
+        self._attempt.note_side_effect()
+        command = (await self._attempt.request(message)).command
+        if not command.HasField("exit_code"):
+            # The attempt is ending, and its code is about to be cancelled. No check may rest on this.
+            await self._attempt.until_cancelled()
+        return CommandResult(
+            exit_code=command.exit_code,
+            stdout=command.stdout,
+            stderr=command.stderr,
+            timed_out=command.timed_out,
+            truncated=command.truncated,
+            duration=command.duration,
+        )
+
+    async def _read(self, source: SourceLine, path: bytes) -> bytes:
+        from proveout._sdk.sandbox_download import read
+
+        return await read(self._attempt, source, path)
+
+    async def _read_text(self, source: SourceLine, path: bytes) -> str:
+        return (await self._read(source, path)).decode("utf-8", "replace")
+
+    async def _exists(self, source: SourceLine, path: bytes) -> bool:
+        try:
+            answer = await self._attempt.request(
+                WorkerMessage(source=source, list_files=ListFiles(path=path))
+            )
+        except NotADirectoryError:
+            return False
+        return len(answer.file_listing.entries) > 0
+
+
+def _command(
+    argv: Sequence[str | os.PathLike[str]],
+    cwd: SandboxPath | None,
+    env: Mapping[str, str] | None,
+    stdin: str | bytes | None,
+    timeout: float | None,
+    root: bool,
+) -> WorkerMessage:
+    if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
+        raise ValueError(f"A command's timeout is a number of seconds above 0, not {timeout!r}.")
+    command = Exec(
+        argv=[_text(argument, "An argument") for argument in argv],
+        cwd="" if cwd is None else _text(cwd, "cwd"),
+        env={
+            _text(name, "A name in env"): _text(value, f"env[{name!r}]")
+            for name, value in (env or {}).items()
+        },
+        timeout=None if timeout == math.inf else timeout,
+        root=bool(root),
+    )
+    if not command.argv:
+        raise ValueError("run() needs a program to run, but the list is empty.")
+    if command.ByteSize() > _LARGEST_COMMAND:
+        raise ValueError("A command's arguments and env can take 2 MiB. Pass more as stdin= or in a file.")
+    message = WorkerMessage(exec=command)
+    if stdin is not None:
+        data = _bytes(stdin, "stdin")
+        if len(data) > _LARGEST_STDIN:
+            raise ValueError(
+                "A command's stdin can take 256 MiB. Upload more as a file, and redirect from it."
+            )
+        message.exec.stdin = data
+    return message
+
+
+def _text(value: object, what: str) -> str:
+    text = os.fspath(value) if isinstance(value, os.PathLike) else value
+    if not isinstance(text, str):
+        raise TypeError(f"{what} must be a str or a path, not {value!r:.80}.")
+    if "\0" in text:
+        raise ValueError(f"{what} cannot hold a NUL character: {text!r:.80}.")
+    return wire_text(text)
+
+
+def _path(path: SandboxPath) -> bytes:
+    if not _text(path, "A path"):
+        raise ValueError('A path cannot be empty. The work directory is ".".')
+    return os.fsencode(path)
+
+
+def _bytes(content: object, what: str) -> bytes:
+    if isinstance(content, str):
+        return wire_text(content).encode()
+    if isinstance(content, bytes | bytearray | memoryview):
+        return bytes(content)
+    raise TypeError(f"{what} must be a str or bytes, not {type(content).__name__}.")

@@ -1,0 +1,100 @@
+"""A conversation with the agent."""
+
+import os
+from collections.abc import Coroutine, Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from proveout._sdk.checks import CheckBook
+from proveout._sdk.errors import AttemptError
+from proveout._sdk.events import Event
+from proveout._sdk.evidence_checks import EvidenceChecks
+from proveout._sdk.sandbox import HostPath
+from proveout._sdk.turn import Turn
+from proveout._sdk.wire import wire_text
+from proveout_protos.model_pb2 import SourceLine
+from proveout_protos.worker_pb2 import Send, WorkerMessage
+
+if TYPE_CHECKING:
+    from proveout._worker.attempt import LiveAttempt
+
+
+class Session(EvidenceChecks):
+    """What `t.new_session()` returns. Its checks look at its own turns alone."""
+
+    # How the user's code spells it, for messages.
+    _name = "session"
+
+    def __init__(self, attempt: "LiveAttempt", book: CheckBook, number: int) -> None:
+        self._attempt = attempt
+        self._book = book
+        self._number = number
+        self._scope = {"session": number}
+        self._last: Turn | None = None
+
+    def send(self, text: str, *, files: HostPath | Iterable[HostPath] = ()) -> Coroutine[Any, Any, Turn]:
+        """Sends a message, and waits for the agent's whole turn.
+
+        Args:
+            files: Project files or folders that go with it. With a sandbox, each is first uploaded
+                to the same relative path.
+        """
+        send = Send(message=_message(text), session=self._number)
+        paths = [files] if isinstance(files, str | os.PathLike) else list(files)
+        return self._attempt.operation(f"{self._name}.send", self._take_turn, send, paths, must_finish=True)
+
+    def respond(self, text: str, *, to: Event | str | None = None) -> Coroutine[Any, Any, Turn]:
+        """Answers the agent's request for input, and waits for the turn that follows.
+
+        Args:
+            to: The request or its call id, where the last turn made several.
+        """
+        send = Send(message=_message(text), session=self._number)
+        return self._attempt.operation(f"{self._name}.respond", self._answer, send, to, must_finish=True)
+
+    async def _answer(self, source: SourceLine, send: Send, to: Event | str | None) -> Turn:
+        last = self._last
+        if last is None:
+            raise AttemptError("nothing-to-answer", "respond() answers a turn, so send a message first.")
+        requests = [event.call_id for event in last._reply.events if event.type == "input.requested"]
+        if last.status != "waiting":
+            # The eval expected a question and the agent asked none, which is the agent's failure.
+            self._book.failed_assertion("the agent asks for input", source)
+            self._attempt.stop_eval()
+        wanted = to.call_id if isinstance(to, Event) else to
+        if (wanted is None and len(requests) > 1) or (wanted is not None and wanted not in requests):
+            raise AttemptError(
+                "nothing-to-answer",
+                f"Pass one of the last turn's requests for input to respond() as to=. Their ids are {requests}.",
+            )
+        send.responds_to = wanted or next(iter(requests), "")
+        return await self._take_turn(source, send, [])
+
+    async def _take_turn(self, source: SourceLine, send: Send, files: list[HostPath]) -> Turn:
+        attempt = self._attempt
+        attempt.refuse_if_stopped()
+        for file in files:
+            send.files.append(await self._attach(source, file))
+        answer = await attempt.request(WorkerMessage(source=source, send=send))
+        attempt.last_turn = answer.turn
+        self._last = Turn(answer.turn, self._book)
+        return self._last
+
+    async def _attach(self, source: SourceLine, file: HostPath) -> str:
+        from proveout._sdk.sandbox_upload import host_file, upload
+
+        root = self._attempt.user_code.root
+        path = host_file(self._attempt, file)
+        normal = Path(os.path.normpath(path))
+        inside = normal.is_relative_to(root)
+        name = normal.relative_to(root).as_posix() if inside else normal.name
+        if self._attempt.experiment.sandbox is None:
+            return wire_text(name if inside else str(normal))
+        await upload(self._attempt, source, path, name)
+        return wire_text(name)
+
+
+def _message(text: str) -> str:
+    if not isinstance(text, str):
+        raise TypeError(f"A message is a str, not {type(text).__name__}. Pass str(...) or json.dumps(...).")
+    return wire_text(text)

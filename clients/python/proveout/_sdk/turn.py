@@ -1,0 +1,62 @@
+"""One message to the agent, and all that it did in reply."""
+
+import json
+from functools import cached_property
+from typing import Any
+
+from proveout._sdk.checks import CheckBook
+from proveout._sdk.events import Event, from_proto
+from proveout._sdk.evidence_checks import EvidenceChecks
+from proveout._sdk.reply import BUCKETS, Status, Usage
+from proveout_protos import model_pb2
+
+_STATUSES: dict[int, Status] = {
+    model_pb2.TURN_STATUS_COMPLETED: "completed",
+    model_pb2.TURN_STATUS_WAITING: "waiting",
+}
+
+
+class Turn(EvidenceChecks):
+    """What `send` returns. Its checks look at this turn alone."""
+
+    def __init__(self, turn: model_pb2.Turn, book: CheckBook) -> None:
+        self._turn = turn
+        self._reply = turn.reply
+        self._book = book
+        self._scope = {"turn": turn.index}
+
+    @property
+    def text(self) -> str:
+        return self._reply.text
+
+    @cached_property
+    def data(self) -> Any:
+        """The agent's structured answer, as JSON values, or None."""
+        return json.loads(self._reply.data_json or "null")
+
+    @cached_property
+    def events(self) -> list[Event]:
+        return [from_proto(event) for event in self._reply.events]
+
+    @cached_property
+    def usage(self) -> Usage:
+        """A bucket that the agent did not report is None."""
+        usage = self._reply.usage
+        return Usage(**{bucket: getattr(usage, bucket) for bucket in BUCKETS if usage.HasField(bucket)})  # type: ignore[arg-type]
+
+    @property
+    def cost(self) -> float | None:
+        """In US dollars, or None if unknown."""
+        return self._reply.cost if self._reply.HasField("cost") else None
+
+    @property
+    def status(self) -> Status:
+        """ "completed", "failed" if the agent says so, or "waiting" if it wants input."""
+        return _STATUSES.get(self._reply.status, "failed")
+
+    @property
+    def duration(self) -> float:
+        return self._turn.duration
+
+    def __repr__(self) -> str:
+        return f"Turn(status={self.status!r}, text={self.text!r})"

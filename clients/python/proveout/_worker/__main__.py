@@ -1,0 +1,27 @@
+"""python -m proveout._worker ADDRESS POOL WORKER LIFELINE_FD"""
+
+import faulthandler
+import gc
+import sys
+
+from proveout._worker.lifetime import hold_lifeline
+
+
+def main() -> None:
+    address, pool, name, lifeline = sys.argv[1:]
+    del sys.argv[1:]
+    hold_lifeline(int(lifeline))
+    faulthandler.enable()
+
+    # What is loaded here lives as long as the process, so collecting it is wasted time.
+    gc.disable()
+    from proveout._worker.dispatch import Worker
+
+    gc.freeze()
+    gc.set_threshold(5000)
+    gc.enable()
+    Worker(address, pool, name).serve()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,132 @@
+"""One call of the runner's, with the tasks and the thread that run the user's code for it."""
+
+import asyncio
+import contextvars
+import sys
+import threading
+from collections.abc import Coroutine
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from proveout._worker.user_code import Position, stack_from, stack_of_coroutine
+from proveout_protos.model_pb2 import Error, SourceLine
+
+if TYPE_CHECKING:
+    from proveout._worker.attempt import LiveAttempt
+
+CURRENT_CALL: contextvars.ContextVar["Call | None"] = contextvars.ContextVar("proveout_call", default=None)
+
+
+class Stop(BaseException):
+    """Ends the user's function early. It is no Exception, so that `except Exception` lets it pass."""
+
+    def __init__(self, *, skipped: str | None = None, error: Error | None = None) -> None:
+        super().__init__()
+        self.skipped = skipped
+        self.error = error
+
+
+class Interrupted(asyncio.CancelledError):
+    """Raised into a cancelled call's code where it does not wait on the loop."""
+
+
+class Operation(NamedTuple):
+    """Something that the user's code started and has to await."""
+
+    name: str
+    source: SourceLine
+    coroutine: Coroutine[Any, Any, Any]
+    # Leaving it running in a task counts as not awaiting it.
+    must_finish: bool
+
+
+class Call:
+    # The context that its code starts from, free of the user's own variables.
+    context: contextvars.Context
+    # Set once it has begun.
+    task: "asyncio.Task[None] | None" = None
+    thread: threading.Thread | None = None
+    # Set for an eval only: the tasks of hooks and agents may be serving other attempts too.
+    children: "set[asyncio.Task[Any]] | None" = None
+    cancelled_at: float | None = None
+    # The line that it had reached when it was cancelled.
+    stood: SourceLine | None = None
+    answered = False
+    # Kept here, so that it holds even if the user's code swallows it.
+    stop: Stop | None = None
+    # The first thing found to have been left without await.
+    forgotten: tuple[str, SourceLine] | None = None
+    # For a turn: the agent has spent or changed something, so the turn cannot safely be repeated.
+    has_begun = False
+
+    def __init__(self, number: int, attempt: "LiveAttempt | None") -> None:
+        self.number = number
+        self.attempt = attempt
+        self.attempt_id = attempt.id if attempt else 0
+        self.waiting: set[asyncio.Future[Any]] = set()
+        self._operations: list[Operation] = []
+        self._prune_at = 64
+
+    def track(self, operation: Operation) -> None:
+        if len(self._operations) >= self._prune_at:
+            self._operations = [kept for kept in self._operations if _frame_of(kept) is not None]
+            self._prune_at = 64 + 2 * len(self._operations)
+        self._operations.append(operation)
+
+    def not_awaited(self, *, returned: bool) -> tuple[str, SourceLine] | None:
+        """What was never awaited and where, now that the user's function has ended."""
+        found = self.forgotten
+        for operation in self._operations:
+            if _frame_of(operation) is None:
+                continue
+            if not getattr(operation.coroutine, "cr_suspended", True):
+                operation.coroutine.close()
+            elif not (returned and operation.must_finish):
+                continue
+            found = found or (operation.name, operation.source)
+        self._operations.clear()
+        return found
+
+    def adopt(self, task: "asyncio.Task[Any]") -> None:
+        """Notes a task that its code has started."""
+        if self.children is not None:
+            if self.answered:
+                task.cancel()
+            self.children.add(task)
+        task.add_done_callback(self._child_ended)
+
+    def _child_ended(self, task: "asyncio.Task[Any]") -> None:
+        # Task.exception() would mark the exception as retrieved.
+        exception = getattr(task, "_exception", None)
+        if exception is None and self.children is not None:
+            self.children.discard(task)
+        if isinstance(exception, Stop) and self.task is not None:
+            self.task.cancel()
+
+    def unheard_exceptions(self) -> list[BaseException]:
+        """What the eval's tasks raised that nobody was waiting to hear."""
+        unheard = (task for task in self.children or () if getattr(task, "_log_traceback", False))
+        return [exception for task in unheard if (exception := task.exception())]
+
+    def cancel_children(self) -> None:
+        if self.children:
+            for task in self.children:
+                task.cancel()
+            self.children.clear()
+
+    def cancel(self) -> None:
+        if self.task is not None:
+            self.task.cancel()
+        for future in self.waiting:
+            future.cancel()
+
+    def stack(self) -> list[Position]:
+        """Where its code stands, innermost first."""
+        if self.thread is not None and self.thread.ident is not None:
+            return list(stack_from(sys._current_frames().get(self.thread.ident)))
+        task = self.task
+        return stack_of_coroutine(task.get_coro()) if task else []
+
+
+def _frame_of(operation: Operation) -> object:
+    """None once it has finished."""
+    return getattr(operation.coroutine, "cr_frame", None)

@@ -1,0 +1,130 @@
+"""Describes what the user's code raised, in the user's own frames."""
+
+import ast
+import functools
+import linecache
+
+from proveout._sdk.errors import AttemptError, EvalFatalError, ExperimentFatalError, carried_error
+from proveout._sdk.wire import wire_text
+from proveout._worker.classification import deliberate_causes
+from proveout._worker.log import shorten
+from proveout._worker.user_code import UserCode, stack_of_traceback
+from proveout_protos.model_pb2 import Error, SourceLine
+
+_MOST_CAUSES = 5
+_MOST_FRAMES = 30
+_LONGEST_MESSAGE = 64 * 1024
+_LONGEST_CAUSE = 2000
+
+
+def describe(exception: BaseException, code: str, user_code: UserCode) -> Error:
+    """`code` is used unless the exception has one of its own."""
+    stack = stack_of_traceback(exception.__traceback__)
+    source = user_code.first_line(stack)
+    if isinstance(exception, SystemExit):
+        return exit_error(f"sys.exit({'' if exception.code is None else repr(exception.code)})", source)
+    message = headline(exception)
+    if isinstance(exception, AttemptError):
+        code, message = str(exception.code), _text_of(exception)
+    for cause in deliberate_causes(exception):
+        if isinstance(cause, EvalFatalError | ExperimentFatalError):
+            code = "eval-fatal" if isinstance(cause, EvalFatalError) else "experiment-fatal"
+            message = _text_of(cause) or headline(cause)
+            break
+    return Error(
+        code=wire_text(code),
+        message=shorten(message, _LONGEST_MESSAGE),
+        source=source,
+        causes=_causes(exception),
+        traceback=_traceback(exception, user_code),
+    )
+
+
+def exit_error(what: str, source: SourceLine | None) -> Error:
+    return Error(
+        code="exit-called",
+        message=wire_text(f"The code called {what}, which ends only this attempt. Return or raise instead."),
+        source=source,
+    )
+
+
+def not_awaited_error(name: str, source: SourceLine) -> Error:
+    return Error(
+        code="not-awaited",
+        message=wire_text(f"{name}(...) was called but never awaited. Write `await {name}(...)`."),
+        source=source,
+    )
+
+
+def headline(exception: BaseException) -> str:
+    text = _text_of(exception)
+    return f"{type(exception).__name__}: {text}" if text else type(exception).__name__
+
+
+def leaves(exception: BaseException) -> list[BaseException]:
+    """The exception itself, or all that a group holds."""
+    if isinstance(exception, BaseExceptionGroup):
+        return [leaf for inner in exception.exceptions for leaf in leaves(inner)]
+    return [exception]
+
+
+def failed_assertion(exception: BaseException, user_code: UserCode) -> tuple[str, SourceLine] | None:
+    """The text and line of the user's assertion, if that is what raised. A library's own is a bug in it."""
+    if not isinstance(exception, AssertionError) or carried_error(exception):
+        return None
+    called = "assert"
+    for frame, line in stack_of_traceback(exception.__traceback__):
+        if path := user_code.path_of(frame.f_code.co_filename):
+            # Such as numpy.testing.assert_allclose, or a mock's assert_called_once.
+            if not called.lstrip("_").startswith("assert"):
+                return None
+            text, first_line = _statement(frame.f_code.co_filename, line)
+            if said := _text_of(exception).strip():
+                text = f"{text}: {shorten(said, _LONGEST_CAUSE)}"
+            return wire_text(text), SourceLine(file=path, line=first_line)
+        called = frame.f_code.co_name
+    return None
+
+
+@functools.lru_cache(maxsize=1024)
+def _statement(file: str, line: int) -> tuple[str, int]:
+    """An assert statement without its message, on one line, and the line that it starts on."""
+    source = "".join(linecache.getlines(file))
+    try:
+        for node in ast.walk(ast.parse(source)):
+            if isinstance(node, ast.Assert) and node.lineno <= line <= (node.end_lineno or 0):
+                test = ast.get_source_segment(source, node.test) or ""
+                return f"assert {test if test.isprintable() else ast.unparse(node.test)}", node.lineno
+    except (SyntaxError, ValueError):
+        pass
+    return linecache.getline(file, line).strip() or "assert", line
+
+
+def _text_of(exception: BaseException) -> str:
+    try:
+        return wire_text(str(exception))
+    except Exception:
+        return ""
+
+
+def _causes(exception: BaseException) -> list[str]:
+    causes: list[BaseException] = []
+    cause: BaseException | None = exception
+    while cause is not None and len(causes) < _MOST_CAUSES:
+        cause = cause.__cause__ or (None if cause.__suppress_context__ else cause.__context__)
+        if cause is None or any(cause is seen for seen in (exception, *causes)):
+            break
+        causes.append(cause)
+    return [shorten(headline(cause), _LONGEST_CAUSE) for cause in causes]
+
+
+def _traceback(exception: BaseException, user_code: UserCode) -> str:
+    entries = []
+    for frame, line in stack_of_traceback(exception.__traceback__):
+        file = frame.f_code.co_filename
+        if path := user_code.path_of(file):
+            text = linecache.getline(file, line).strip()
+            entries.append(f'  File "{path}", line {line}, in {frame.f_code.co_name}\n    {text}\n')
+            if len(entries) == _MOST_FRAMES:
+                break
+    return wire_text("".join(reversed(entries)))

@@ -1,0 +1,118 @@
+"""Runs the eval, hook or agent that a call of the runner's names."""
+
+import asyncio
+from collections.abc import Callable
+from types import AsyncGeneratorType, GeneratorType
+from typing import TYPE_CHECKING, Any
+
+from proveout._sdk.agent_context import AgentContext
+from proveout._sdk.errors import exception_for
+from proveout._sdk.sandbox import Sandbox
+from proveout._sdk.wire import wire_text
+from proveout._worker.calls import Call
+from proveout._worker.classification import ask
+from proveout._worker.outcomes import Outcomes, Role
+from proveout._worker.user_functions import user_function
+from proveout_protos import worker_pb2
+from proveout_protos.model_pb2 import Error, SourceLine
+from proveout_protos.worker_pb2 import Invoke, Result, RunAgent
+
+if TYPE_CHECKING:
+    from proveout._sdk.experiment import Experiment
+    from proveout._worker.attempt import LiveAttempt
+    from proveout._worker.discovery import LoadedProject
+
+
+class Invocations:
+    def __init__(self, project: "LoadedProject", outcomes: Outcomes) -> None:
+        self._project = project
+        self._outcomes = outcomes
+
+    async def invoke(self, call: Call, invoke: Invoke) -> Result:
+        attempt, which = call.attempt, invoke.function
+        if attempt is None or which >= worker_pb2.USER_FUNCTION_EXPERIMENT_SETUP:
+            experiment = self._project.experiments[invoke.experiment]
+            hook = (
+                experiment.setup
+                if which == worker_pb2.USER_FUNCTION_EXPERIMENT_SETUP
+                else experiment.teardown
+            )
+            return await self._run(call, "hook", experiment, hook)
+        if which == worker_pb2.USER_FUNCTION_SANDBOX_SETUP:
+            setup = self._project.sandbox_setup(attempt.start.experiment, attempt.start.function)
+            result = await self._run(call, "hook", attempt.experiment, setup, Sandbox(attempt))
+        else:
+            result = await self._run_with_t(call, attempt, which)
+        if call.cancelled_at is None:
+            reads = (
+                await asyncio.to_thread(attempt.reads.drain) if attempt.has_uploads else attempt.reads.drain()
+            )
+            if reads:
+                result.reads.update(reads)
+        return result
+
+    async def _run_with_t(self, call: Call, attempt: "LiveAttempt", which: int) -> Result:
+        evaluation = attempt.function.evaluation
+        arguments = (attempt.t, attempt.case)
+        if which == worker_pb2.USER_FUNCTION_EVAL_SETUP:
+            result = await self._run(call, "hook", attempt.experiment, evaluation.setup, *arguments)
+            attempt.stop = call.stop
+            return result
+        if which == worker_pb2.USER_FUNCTION_EVAL_TEARDOWN:
+            return await self._run(call, "hook", attempt.experiment, evaluation.teardown, *arguments)
+        if attempt.stop is not None:
+            return Result(skipped=attempt.stop.skipped)
+        call.children = set()
+        try:
+            return await self._run(call, "eval", attempt.experiment, evaluation.function, *arguments)
+        finally:
+            call.cancel_children()
+
+    async def _run(
+        self,
+        call: Call,
+        role: Role,
+        experiment: "Experiment",
+        function: Callable[..., Any] | None,
+        *arguments: object,
+    ) -> Result:
+        raised = None
+        try:
+            if function is not None:
+                _refuse_generator(await user_function(function).run(call, *arguments))
+        except BaseException as exception:
+            raised = exception
+        return await self._outcomes.unless_returned(call, role, experiment, raised) or Result()
+
+    async def run_agent(self, call: Call, order: RunAgent) -> Result:
+        attempt = call.attempt
+        assert attempt is not None
+        function = attempt.experiment.agent.function  # type: ignore[union-attr]
+        context = AgentContext(attempt, call, order)
+        value = raised = None
+        try:
+            value = await user_function(function).run(call, order.send.message, context)
+        except BaseException as exception:
+            raised = exception
+        result = await self._outcomes.unless_returned(call, "agent", attempt.experiment, raised)
+        if result is not None:
+            if not result.HasField("error"):
+                return Result(error=Error(code="agent-raised", message="The agent stopped without a reply."))
+            return result
+        try:
+            return Result(reply=context._reply(value))
+        except (TypeError, ValueError) as exception:
+            code = getattr(function, "__code__", None)
+            path = code and attempt.user_code.path_of(code.co_filename)
+            source = SourceLine(file=path, line=code.co_firstlineno) if code and path else None
+            return Result(error=Error(code="bad-reply", message=wire_text(str(exception)), source=source))
+
+    async def classify(self, call: Call, error: Error) -> Result:
+        classifier = call.attempt.experiment.classify_failure if call.attempt else None
+        failure = await ask([classifier], exception_for(error), self._outcomes.classifier_failed)
+        return Result(failure_class=failure)
+
+
+def _refuse_generator(value: object) -> None:
+    if value is not None and isinstance(value, GeneratorType | AsyncGeneratorType):
+        raise TypeError(f"{value.__name__} holds a `yield`, so its code never ran. Remove the `yield`.")

@@ -1,0 +1,97 @@
+"""Turns the way that one of the user's functions ended into its result."""
+
+import asyncio
+import dataclasses
+from typing import TYPE_CHECKING, Literal
+
+from proveout._sdk.errors import carried_error
+from proveout._worker.calls import Call, Stop
+from proveout._worker.classification import ask, declared_class, to_proto
+from proveout._worker.failures import describe, failed_assertion, headline, leaves, not_awaited_error
+from proveout._worker.http_failures import classify_http_failure
+from proveout._worker.stream import Stream
+from proveout._worker.user_code import UserCode, stack_of_traceback
+from proveout_protos.model_pb2 import Diagnostic, Error, FailureClass
+from proveout_protos.worker_pb2 import Result, WorkerMessage
+
+if TYPE_CHECKING:
+    from proveout._sdk.experiment import Experiment
+
+Role = Literal["eval", "agent", "hook"]
+
+
+class Outcomes:
+    def __init__(self, stream: Stream, user_code: UserCode) -> None:
+        self._stream = stream
+        self._user_code = user_code
+
+    async def unless_returned(
+        self, call: Call, role: Role, experiment: "Experiment", raised: BaseException | None
+    ) -> Result | None:
+        """The result of a function that was cancelled, raised, stopped or forgot an await. Else None."""
+        if call.cancelled_at is not None:
+            call.not_awaited(returned=False)
+            return cancelled(call)
+        forgotten = call.not_awaited(returned=raised is None and call.stop is None)
+        exceptions = leaves(raised) if raised is not None else call.unheard_exceptions()
+        if not (exceptions or forgotten or call.stop):
+            return None
+        if call.stop is not None and call.stop.error is not None:
+            return Result(error=call.stop.error)
+        errors = [exception for exception in exceptions if self._is_error(exception, call, role)]
+        # Using a coroutine as its value raises, but the missing await is what to mend.
+        if forgotten and not (errors and "coroutine" not in headline(errors[0])):
+            return Result(error=not_awaited_error(*forgotten))
+        if errors:
+            return Result(error=await self._error(errors, call, role, experiment))
+        if call.stop is not None and call.stop.skipped is not None:
+            return Result(skipped=call.stop.skipped)
+        return Result()
+
+    def _is_error(self, exception: BaseException, call: Call, role: Role) -> bool:
+        """Records an eval's failed assertion as a check, which is no error."""
+        if isinstance(exception, Stop):
+            call.stop = call.stop or exception
+            return False
+        if isinstance(exception, asyncio.CancelledError) and call.stop is not None:
+            return False
+        if role == "eval" and (assertion := failed_assertion(exception, self._user_code)):
+            assert call.attempt is not None
+            call.attempt.t._book.failed_assertion(*assertion)
+            return False
+        return True
+
+    async def _error(
+        self, exceptions: list[BaseException], call: Call, role: Role, experiment: "Experiment"
+    ) -> Error:
+        # Of several, the one that reaches furthest is reported.
+        exception = max(exceptions, key=lambda one: (declared_class(one) or FailureClass()).scope)
+        if (carried := carried_error(exception)) is not None:
+            if role == "agent" and carried.failure_class.retryable:
+                # That is said of the sandbox call, not of the turn that made it.
+                carried.failure_class.retryable = False
+            return carried
+        error = describe(exception, f"{role}-raised", self._user_code)
+        failure = declared_class(exception)
+        if failure is None:
+            agents = getattr(experiment.agent, "classify_failure", None) if role == "agent" else None
+            failure = await ask((experiment.classify_failure, agents), exception, self.classifier_failed)
+        if failure is None and role == "agent" and (known := classify_http_failure(exception)):
+            if call.has_begun or len(exceptions) > 1:
+                known = dataclasses.replace(known, retryable=False)
+            failure = to_proto(known, exception)
+        if failure is not None:
+            error.failure_class.CopyFrom(failure)
+        return error
+
+    def classifier_failed(self, exception: BaseException) -> None:
+        warning = Diagnostic(
+            code="classifier-failed",
+            message=f"classify_failure gave no answer, so the next classifier was asked. {headline(exception)}",
+            source=self._user_code.first_line(stack_of_traceback(exception.__traceback__)),
+        )
+        self._stream.send(WorkerMessage(warning=warning))
+
+
+def cancelled(call: Call) -> Result:
+    return Result(error=Error(code="cancelled", message="The call was cancelled.", source=call.stood))

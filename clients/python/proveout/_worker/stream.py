@@ -1,0 +1,96 @@
+"""The worker's one stream to the runner, served by threads so that the user's code cannot stall it."""
+
+import asyncio
+import contextlib
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from queue import SimpleQueue
+
+import grpc
+
+from proveout._worker.lifetime import give_up
+from proveout_common.transport import GRPC_OPTIONS
+from proveout_protos.model_pb2 import Check, Reply
+from proveout_protos.worker_pb2 import AttachRequest, Hello, RunnerMessage, WorkerMessage
+from proveout_protos.worker_pb2_grpc import WorkerStub
+
+_FRAME_BYTES = 1024 * 1024
+
+# An attempt's check or partial reply. It may change until it is sent, and is sent as it is then.
+_Draft = tuple[int, Check | Reply]
+
+
+class Stream:
+    """Any thread may send. No lock is taken, since a signal or a cancellation may strike a sender anywhere."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._loop = loop
+        self._outbox: deque[WorkerMessage | _Draft] = deque()
+        self._wakeups: SimpleQueue[None] = SimpleQueue()
+        self._flush_is_due = False
+
+    def open(
+        self,
+        address: str,
+        hello: Hello,
+        receive: Callable[[Iterable[RunnerMessage]], None],
+        ended: Callable[[], None],
+    ) -> None:
+        """Calls `receive` with each frame and `ended` after the last, in a thread."""
+
+        def read() -> None:
+            try:
+                with contextlib.suppress(grpc.RpcError):
+                    stub = WorkerStub(grpc.insecure_channel(address, GRPC_OPTIONS))
+                    for frame in stub.Attach(self._frames(), wait_for_ready=True):
+                        receive(frame.messages)
+                ended()
+            except BaseException as error:
+                give_up(f"The worker's stream failed: {error!r}")
+
+        self.send(WorkerMessage(hello=hello))
+        threading.Thread(target=read, name="proveout-stream", daemon=True).start()
+
+    def send(self, message: WorkerMessage | _Draft) -> None:
+        """On the loop, all that one tick sends goes in one frame. Elsewhere it goes at once."""
+        self._outbox.append(message)
+        if asyncio._get_running_loop() is not self._loop:
+            self._wakeups.put(None)
+        elif not self._flush_is_due:
+            self._flush_is_due = True
+            self._loop.call_soon(self.flush)
+
+    def send_draft(self, attempt: int, draft: Check | Reply) -> None:
+        try:
+            last = self._outbox[-1]
+            if type(last) is tuple and last[1] is draft:
+                return
+        except IndexError:
+            pass
+        self.send((attempt, draft))
+
+    def flush(self) -> None:
+        self._flush_is_due = False
+        if self._outbox:
+            self._wakeups.put(None)
+
+    def _frames(self) -> Iterator[AttachRequest]:
+        outbox = self._outbox
+        while True:
+            self._wakeups.get()
+            while outbox:
+                frame = AttachRequest()
+                messages, size = frame.messages, 0
+                while outbox and size < _FRAME_BYTES:
+                    message = outbox.popleft()
+                    if isinstance(message, tuple):
+                        attempt, draft = message
+                        if isinstance(draft, Check):
+                            message = WorkerMessage(attempt=attempt, check=draft)
+                        else:
+                            message = WorkerMessage(attempt=attempt, partial_reply=draft)
+                    size += message.ByteSize()
+                    messages.append(message)
+                del message
+                yield frame
