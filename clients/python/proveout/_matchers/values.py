@@ -1,5 +1,6 @@
 """Matchers that take a value as a whole."""
 
+import contextlib
 import inspect
 import numbers
 import re
@@ -61,8 +62,10 @@ class Satisfies(Matcher):
         refuse_awaitable(answer, "What the predicate returned")
         if isinstance(answer, Matcher) or inspect.isgenerator(answer):
             raise TypeError(f"The predicate returned {preview(answer)}. It must return a bool or a score.")
-        if isinstance(answer, numbers.Real) and not isinstance(answer, bool):
+        if is_number(answer) and not isinstance(answer, bool):
             return scored(answer, preview(value))
+        if answer is None:
+            return failed(f"{preview(value)}, for which the predicate returned None")
         return passed(preview(value)) if answer else failed(preview(value))
 
 
@@ -87,10 +90,14 @@ class CommandSucceeded(Matcher):
         return failed(f"exit code {value.exit_code}{_last_output(value)}")
 
 
-def scored(score: numbers.Real, seen: str) -> Finding:
-    value: Any = score
-    if 0 <= value <= 1:
-        return Finding(float(value), seen)
+def is_number(value: object) -> bool:
+    return isinstance(value, numbers.Number) and not isinstance(value, complex)
+
+
+def scored(score: Any, seen: str) -> Finding:
+    with contextlib.suppress(OverflowError):
+        if 0 <= float(score) <= 1:
+            return Finding(float(score), seen)
     return unavailable(f"the score is {preview(score)}, but a score is a number from 0 to 1")
 
 

@@ -2,14 +2,12 @@
 
 import contextlib
 import itertools
-import numbers
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
-from decimal import Decimal
-from typing import Any, Self
+from typing import Self
 
 from proveout._matchers.matcher import Matcher
-from proveout._matchers.values import refuse_awaitable, scored
+from proveout._matchers.values import is_number, refuse_awaitable, scored
 from proveout._sdk.check_arguments import amount, fraction, some_text
 from proveout._sdk.wire import wire_text
 from proveout_common.matching.previews import excerpt, preview
@@ -113,10 +111,9 @@ class CheckBook:
     def score(self, name: str, value: float) -> CheckHandle:
         refuse_awaitable(value, "The score")
         name = wire_text(some_text(name, "A score's name"))
-        number: Any = float(value) if isinstance(value, Decimal) else value
-        if not isinstance(number, numbers.Real):
+        if not is_number(value):
             raise TypeError(f"The score {name!r} must be a number from 0 to 1, not {preview(value)}.")
-        score, seen = scored(number, preview(value))
+        score, seen = scored(value, preview(value))
         return self.add(
             Check(name=name, expected="a score from 0 to 1", seen=seen, score=score, measurement=True)
         )

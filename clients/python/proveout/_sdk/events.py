@@ -30,7 +30,8 @@ class Event:
     input: Any = None
     output: Any = None
     status: str = ""
-    """For a result: "completed", which is the default, "failed" or "rejected"."""
+    """For a result: "completed", which is the default, "failed" or "rejected".
+    A call whose result is not an event of its own may have one too."""
     canonical: str = ""
     """What kind of tool was called, such as "shell". By default it is told from the name."""
 
@@ -84,7 +85,7 @@ def _complete(message: model_pb2.Event) -> None:
         raise ValueError(f"An event of type {message.type} needs a name.")
     if message.type == "message":
         message.role = one_of(message.role or "assistant", ("assistant", "user"), "A message's role")
-    if message.type in _RESULTS:
+    if message.type in _RESULTS or (message.status and message.type == "action.called"):
         message.status = one_of(message.status or "completed", RESULT_STATUSES, "A result's status")
     if message.canonical:
         one_of(message.canonical, CANONICAL_TOOLS, "A tool's canonical name")

@@ -156,9 +156,9 @@ def _add_query(
     query = EvidenceQuery(
         kind=kind,
         arguments_json=wire_text(json.dumps(arguments, default=_encode_pattern, ensure_ascii=False)),
-        session=scope.get("session"),
-        turn=scope.get("turn"),
     )
+    for field, number in scope.items():
+        setattr(query, field, number)
     return book.add(Check(name=f"{kind}({', '.join(shown)})", evidence=query))
 
 

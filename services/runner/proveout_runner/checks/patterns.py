@@ -15,6 +15,8 @@ _LONGEST_PATTERN = 20_000
 _MOST_REPEATS = 100_000
 # An escape, a set, a group's end with its count, a count, or a bracket.
 _STRUCTURE = re.compile(r"\\.|\[\^?\]?(?:\\.|[^\]\\])*\]|\)\s*\{(\d+)|\{(\d+)|[()]", re.DOTALL)
+# An escape, a set, or a brace that starts no count.
+_EXTENSIONS = re.compile(r"\\N\{.*?\}|\\.|\[\^?\]?(?:\\.|[^\]\\])*\]|\{(?!(?:\d+|\d*,\d*)\})", re.DOTALL)
 
 
 class Allowance:
@@ -41,7 +43,8 @@ class Pattern:
         try:
             if len(source) > _LONGEST_PATTERN or _unrolled_size(source) > _MOST_REPEATS:
                 raise ValueError(f"the pattern {preview(source)} is too large")
-            self._compiled = regex.compile(source)
+            re.compile(source)
+            self._compiled = regex.compile(_EXTENSIONS.sub(_as_literal, source))
         except (re.error, regex.error, OverflowError) as error:
             raise ValueError(f"{preview(source)} is not a valid regular expression: {error}") from None
 
@@ -64,6 +67,14 @@ def find(text: str, wanted: str | Pattern) -> Finding:
 
 def is_named(name: str, wanted: str | Pattern) -> bool:
     return name == wanted if isinstance(wanted, str) else wanted.matches(name)
+
+
+def _as_literal(token: re.Match[str]) -> str:
+    """Patterns mean what they do in `re`, which has no fuzzy `{e}` and no `[[:class:]]`."""
+    text = token[0]
+    if text.startswith("["):
+        return "[" + re.sub(r"(\\.)|\[", lambda inner: inner[1] or r"\[", text[1:], flags=re.DOTALL)
+    return r"\{" if text == "{" else text
 
 
 def _unrolled_size(source: str) -> int:

@@ -27,7 +27,7 @@ def give_verdict(attempt: Attempt, evidence: Evidence, *, strict: bool, skipped:
     scored: list[Check] = []
     missing = missed = None
     for check in evidence.checks:
-        if _has_usable_score(check):
+        if check.HasField("score") and 0 <= check.score <= 1 and _is_well_formed(check):
             scored.append(check)
             if check.score >= _threshold(check):
                 check.outcome = CHECK_OUTCOME_PASSED
@@ -63,8 +63,8 @@ def give_verdict(attempt: Attempt, evidence: Evidence, *, strict: bool, skipped:
     _add_scores(attempt, scored)
 
 
-def _has_usable_score(check: Check) -> bool:
-    return check.HasField("score") and 0 <= check.score <= 1 and 0 <= check.points < math.inf
+def _is_well_formed(check: Check) -> bool:
+    return 0 <= check.threshold <= 1 and 0 <= check.points < math.inf
 
 
 def _threshold(check: Check) -> float:
@@ -83,8 +83,9 @@ def _was_never_judged(check: Check) -> bool:
 
 def _mark_unavailable(check: Check) -> None:
     check.outcome = CHECK_OUTCOME_UNAVAILABLE
-    if not 0 <= check.points < math.inf:
-        check.seen = f"its points are {check.points}, but points are a finite number that is not negative"
+    if not _is_well_formed(check):
+        check.seen = f"its threshold ({check.threshold}) or its points ({check.points}) are out of range"
+        check.ClearField("threshold")
         check.ClearField("points")
     elif check.HasField("score"):
         check.seen = f"the score is {check.score}, but a score is a number from 0 to 1"

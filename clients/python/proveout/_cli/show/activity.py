@@ -102,7 +102,6 @@ def add_files(page: Page, diff: Diff) -> None:
         page.field("missing", diff.unavailable, indent=2)
     for file in diff.files[:_FILES]:
         change = change_name(file) or "changed"
-        page.add(
-            f"  {page.style.paint(_FILE_ROLES.get(change, 'warning'), change.ljust(8))}  {one_line(file.path)}"
-        )
+        label = page.style.paint(_FILE_ROLES.get(change, "warning"), change.ljust(8))
+        page.add(f"  {label}  {one_line(file.path)}")
     page.more(len(diff.files) - _FILES, "more")

@@ -15,7 +15,9 @@ class Results:
         self.summaries: list[ExperimentSummary] = []
 
     def attempts(self, selection: Selection, *, history: bool) -> Iterator[Attempt]:
-        request = runner_pb2.ListAttemptsRequest(selection=selection, history=history or None)
+        request = runner_pb2.ListAttemptsRequest(selection=selection)
+        if history:
+            request.history = True
         for response in self._runner.ListAttempts(request):
             self.summaries.extend(response.experiments)
             yield from response.attempts

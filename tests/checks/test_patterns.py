@@ -1,0 +1,72 @@
+import re
+
+import pytest
+from hypothesis import given, reject
+from hypothesis import strategies as st
+
+from proveout_runner.checks import patterns
+from tests.support.checks import asked, call, outcome, turn
+
+SLOW = "^(a|aa|aaa)+(?<!b)(a|aa)+$"
+TEXT = "a" * 200 + "!"
+DRAFT_7 = "http://json-schema.org/draft-07/schema#"
+DOUBLING = {str(n): {"allOf": [{"$ref": f"#/$defs/{n + 1}"}] * 2} for n in range(60)} | {"60": {}}
+
+
+@pytest.mark.parametrize(
+    ("make", "reply"),
+    [
+        (lambda t: t.message_includes(re.compile(SLOW)), turn(text=TEXT)),
+        (lambda t: t.not_called_tool("x", input={"a": re.compile(SLOW)}), turn(call("x", {"a": TEXT}))),
+        (lambda t: t.output_matches(SLOW), turn(text=TEXT)),
+        (lambda t: t.output_matches({"items": {"$schema": DRAFT_7, "pattern": SLOW}}), turn(data=[TEXT])),
+        (lambda t: t.output_matches({"items": {"patternProperties": {SLOW: {}}}}), turn(data=[{TEXT: 1}])),
+        (lambda t: t.output_matches({"$ref": "#/$defs/0", "$defs": DOUBLING}), turn(data=1)),
+    ],
+)
+def test_matching_that_would_not_end_is_unavailable(make, reply, monkeypatch):
+    monkeypatch.setattr(patterns, "SECONDS_A_CHECK", 0.3)
+    check = asked(make, reply)
+    assert outcome(check) == "unavailable" and "simplify" in check.seen
+
+
+@pytest.mark.parametrize("source", ["a{999999999}", "((a{999}){999}b){999}", "a" * 30_000], ids=len)
+def test_a_pattern_that_would_fill_memory_is_unavailable(source):
+    check = asked(lambda t: t.output_matches(source), turn(text="a"))
+    assert outcome(check) == "unavailable" and "too large" in check.seen
+
+
+def test_braces_that_are_no_count_are_text():
+    pattern = re.compile(r'print\(f"{e}"\)')
+    assert outcome(asked(lambda t: t.output_matches(pattern), turn(text='print(f"{e}")'))) == "passed"
+    assert outcome(asked(lambda t: t.output_matches(pattern), turn(text='print(f"")'))) == "failed"
+
+
+PIECES = [
+    *"aB.^$|*+? \n",
+    "{e}",
+    "{2}",
+    "{,1}",
+    "{}",
+    "[[:alpha:]]",
+    r"[\[a]",
+    "[]{]",
+    r"\b",
+    r"\N{DIGIT ONE}",
+    "(a)",
+]
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+@given(
+    st.lists(st.sampled_from(PIECES), min_size=1, max_size=4).map("".join),
+    st.sampled_from([0, re.I, re.M | re.S, re.X, re.A]),
+)
+def test_a_pattern_means_what_it_does_in_python(source, flags):
+    try:
+        pattern = re.compile(source, flags)
+    except re.error:
+        reject()
+    for text in ("", "aa", "b\na", "a{e}", "a]", "[{}", "1 B"):
+        expected = "passed" if pattern.search(text) else "failed"
+        assert outcome(asked(lambda t: t.output_matches(pattern), turn(text=text))) == expected, text
