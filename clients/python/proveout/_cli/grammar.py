@@ -170,7 +170,7 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
         prog, command, words = f"{prog} {word}", command.commands[word], words[1:]
     parser = Parser(prog, command.usage, command.purpose)
     command.add_flags(parser)
-    parser.set_defaults(handler=command.handler)
+    parser.set_defaults(handler=command.handler, words=words)
     return parser.read(words)
 
 
@@ -185,9 +185,9 @@ def _explain(prog: str, group: _Group, word: str) -> NoReturn:
     if group is _PROVEOUT:
         parser.add_argument("--version", action="store_true", help="show the version and exit")
         if word == "--version":
-            from importlib.metadata import version
+            from proveout_common.version import VERSION
 
-            print(f"proveout {version('proveout')}")
+            print(f"proveout {VERSION}")
             parser.exit()
     if word in ("-h", "--help", "help"):
         parser.print_help()

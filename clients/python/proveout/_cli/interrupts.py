@@ -26,8 +26,8 @@ class Interrupts:
     def __init__(self) -> None:
         self.signalled = False
         self.stopping = False
-        # Called in a signal handler, before the process ends or is suspended.
-        self.restore_terminal: Callable[[], None] = lambda: None
+        # The process ends, or is suspended, inside this.
+        self.terminal_aside: Callable[[], contextlib.AbstractContextManager[None]] = contextlib.nullcontext
         self._signalled_at = 0.0
         # Unlike an Event, it may be used from a handler that has broken into its own thread's call.
         self._wakes: queue.SimpleQueue[bool] = queue.SimpleQueue()
@@ -44,7 +44,7 @@ class Interrupts:
 
     @contextlib.contextmanager
     def calling(self, cancel: Callable[[], None]) -> Iterator[None]:
-        """Calls cancel once a stop is asked for, from a thread, since the main one may be stuck in a write."""
+        """Calls cancel once a stop is asked for, from a thread: the main one may be stuck in a write."""
 
         def wait() -> None:
             if self._wakes.get():
@@ -66,17 +66,11 @@ class Interrupts:
         elif number == signal.SIGINT or (
             number == signal.SIGTERM and now > self._signalled_at + _ECHO_WINDOW
         ):
-            self._restore_briefly()
-            os._exit(INTERRUPTED)
+            with self.terminal_aside():
+                os._exit(INTERRUPTED)
 
     def _on_suspend(self, number: int, frame: FrameType | None) -> None:
-        self._restore_briefly()
-        signal.signal(number, signal.SIG_DFL)
-        signal.raise_signal(number)
-        signal.signal(number, self._on_suspend)
-
-    def _restore_briefly(self) -> None:
-        # A terminal that takes no output must not hold the process.
-        restorer = threading.Thread(target=self.restore_terminal, daemon=True)
-        restorer.start()
-        restorer.join(0.5)
+        with self.terminal_aside():
+            signal.signal(number, signal.SIG_DFL)
+            signal.raise_signal(number)
+            signal.signal(number, self._on_suspend)

@@ -10,10 +10,11 @@ from proveout._cli.interrupts import INTERRUPTED, Interrupts
 from proveout._cli.selecting import selection_of
 from proveout._connection import Connection
 from proveout._feedback.coordinator import Coordinator
+from proveout._feedback.invocation import Invocation
 from proveout._feedback.junit import JunitReport
 from proveout._feedback.modes import choose_renderer
 from proveout._feedback.terminal import Descriptor
-from proveout._project import load_project
+from proveout._project import find_root, load_project
 from proveout_common.faults import Fault
 from proveout_protos.model_pb2 import COMPLETION_FAULTED, COMPLETION_INTERRUPTED, Error, RunResult
 from proveout_protos.runner_pb2 import KeepSandbox, RunOptions
@@ -23,8 +24,11 @@ def run(args: argparse.Namespace) -> int:
     interrupts: Interrupts = args.interrupts
     output = Descriptor(1, sys.stdout.encoding, os.environ)
     errors = Descriptor(2, sys.stderr.encoding, os.environ)
-    coordinator = Coordinator(choose_renderer(args, output, os.environ), output, errors, interrupts.stop)
-    interrupts.restore_terminal = coordinator.restore
+    invocation = Invocation(args.words, args.results, args.dry_run)
+    mode = "json" if args.json else args.output
+    renderer = choose_renderer(mode, invocation, output, os.environ, find_root(Path.cwd()))
+    coordinator = Coordinator(renderer, output, errors, interrupts.stop)
+    interrupts.terminal_aside = coordinator.set_aside
 
     # The summary comes before the services close, so nobody waits for that to read it.
     with coordinator.ticking(), contextlib.ExitStack() as services:
@@ -81,19 +85,17 @@ def _outcome(
 def _follow(
     connection: Connection, run_id: str, coordinator: Coordinator, junit: JunitReport | None
 ) -> RunResult:
-    result = None
     for response in connection.watch(run_id):
         events = list(response.events)
-        if events and events[-1].HasField("result"):
-            result = events.pop().result
+        result = events.pop().result if events and events[-1].HasField("result") else None
         if junit is not None:
             for event in events:
                 if event.HasField("attempt"):
                     junit.add(event.attempt)
         coordinator.receive(events, response.progress if response.HasField("progress") else None)
-    if result is None:
-        raise Fault("runner-unavailable", "The runner stopped before the run had a result. Run it again.")
-    return result
+        if result is not None:
+            return result
+    raise Fault("runner-unavailable", "The runner stopped before the run had a result. Run it again.")
 
 
 def _options(args: argparse.Namespace) -> RunOptions:

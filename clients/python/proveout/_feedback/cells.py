@@ -71,6 +71,11 @@ def flow(parts: Sequence[str], width: int, separator: str, indent: str = "") -> 
     return lines
 
 
+def wrapped(line: str, width: int, indent: str = "") -> list[str]:
+    """One line of prose, broken between words. The indent is for the lines after the first."""
+    return [line] if line and cells(line) <= width else flow(line.split(" "), width, " ", indent)
+
+
 def _start(text: str, width: int) -> str:
     if text.isascii():
         return text[:width]

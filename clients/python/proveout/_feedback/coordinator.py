@@ -11,13 +11,14 @@ from collections.abc import Callable, Iterable, Iterator
 from proveout._feedback.renderer import Renderer
 from proveout._feedback.summary import summary_table
 from proveout._feedback.terminal import Terminal
-from proveout._feedback.wording import defused, error_text, failure_line
+from proveout._feedback.wording import defused, error_text, failure_line, warning_text
 from proveout._text import one_line
 from proveout_common.logs import log
 from proveout_protos.model_pb2 import VERDICT_ERRORED, VERDICT_FAILED, RunResult
 from proveout_protos.runner_pb2 import Progress, RunEvent
 
 FRAME_INTERVAL = 0.25
+_PATIENCE = 0.15
 
 # Between writes the cursor rests on a blank row above the frame. Clearing from there is right
 # even after a narrower terminal has re-wrapped the frame's rows, which counting rows upwards is not.
@@ -54,6 +55,7 @@ class Coordinator:
         self._framed_at = -math.inf
         self._frame_size = (0, 0)
         self._ended = False
+        self._aside = False
         self._logged = False
 
     def receive(self, events: Iterable[RunEvent], progress: Progress | None = None) -> None:
@@ -72,8 +74,9 @@ class Coordinator:
                 return
             if self._output.is_abandoned():
                 self._fail_to_write(BrokenPipeError(errno.EPIPE, os.strerror(errno.EPIPE)))
-            silence = self._clock() - self._written_at
-            self._update(self._asked(lambda: self._renderer.heartbeat(self._progress, silence)))
+            now = self._clock()
+            age, silence = now - self._progress_at, now - self._written_at
+            self._update(self._asked(lambda: self._renderer.heartbeat(self._progress, age, silence)))
 
     def interrupted(self) -> None:
         with self._lock:
@@ -91,16 +94,23 @@ class Coordinator:
                 self._write("\n".join(lines) + "\n")
             self._ended = True
 
-    def restore(self) -> None:
-        """Gives the terminal back at once. It takes no lock, so a signal handler may call it."""
+    @contextlib.contextmanager
+    def set_aside(self) -> Iterator[None]:
+        """Gives the terminal back for the length of the block. It is meant for a signal handler,
+        so it waits only briefly for a write that is under way, or for a terminal that takes no output."""
+        self._aside = True
         if self._frame:
-            self._frame = []
-            with contextlib.suppress(OSError):
-                self._output.write(_CLEAR + _WRAP + _SHOW_CURSOR)
+            eraser = threading.Thread(target=self._erase, daemon=True)
+            eraser.start()
+            eraser.join(2 * _PATIENCE)
+        try:
+            yield
+        finally:
+            self._aside = False
 
     @contextlib.contextmanager
     def ticking(self) -> Iterator[None]:
-        """Keeps the frame and the heartbeat going, and leaves the terminal as it was however the block ends."""
+        """Keeps the frame and the heartbeat going, and gives the terminal back however the block ends."""
         done = threading.Event()
 
         def keep_ticking() -> None:
@@ -118,6 +128,14 @@ class Coordinator:
                 self._leave()
                 self._ended = True
 
+    def _erase(self) -> None:
+        locked = self._lock.acquire(timeout=_PATIENCE)
+        self._frame = []
+        if locked:
+            self._lock.release()
+        with contextlib.suppress(OSError):
+            self._output.write(_CLEAR + _WRAP + _SHOW_CURSOR)
+
     def _update(self, lines: list[str]) -> None:
         if self._ended:
             return
@@ -134,6 +152,8 @@ class Coordinator:
         self._write(text)
 
     def _next_frame(self) -> list[str]:
+        if self._aside or self._output.in_background():
+            return []
         now, size = self._clock(), self._output.size()
         if now - self._framed_at < FRAME_INTERVAL and size == self._frame_size:
             return self._frame
@@ -195,7 +215,7 @@ def _plain_lines(event: RunEvent, columns: int) -> list[str]:
         case "attempt" if event.attempt.verdict in (VERDICT_FAILED, VERDICT_ERRORED):
             return [failure_line(event.attempt)]
         case "warning":
-            return [one_line(f"warning {event.warning.code}: {event.warning.message}")]
+            return [f"warning {warning_text(event.warning)}"]
         case "result":
             gates = map(one_line, event.result.missed_gates)
             return [*summary_table(event.result.experiments, columns), *gates]

@@ -1,13 +1,35 @@
-"""Picks the renderer for a run."""
+"""Picks the renderer for a run. Only the chosen one is imported."""
 
-import argparse
 from collections.abc import Mapping
+from pathlib import Path
 
+from proveout._feedback.invocation import Invocation
 from proveout._feedback.renderer import Renderer
 from proveout._feedback.terminal import Descriptor
 
 
-def choose_renderer(args: argparse.Namespace, output: Descriptor, environ: Mapping[str, str]) -> Renderer:
-    from proveout._feedback.json_lines import JsonRenderer
+def choose_renderer(
+    mode: str, invocation: Invocation, output: Descriptor, environ: Mapping[str, str], root: Path
+) -> Renderer:
+    if mode == "json":
+        from proveout._feedback.json_lines import JsonRenderer
 
-    return JsonRenderer()
+        return JsonRenderer()
+    on_github = _is_set(environ, "GITHUB_ACTIONS")
+    if mode == "auto":
+        mode = "ci" if on_github or _is_set(environ, "CI") else "human" if output.is_terminal else "agent"
+    if mode == "human":
+        from proveout._feedback.human import HumanRenderer
+
+        return HumanRenderer(invocation, output.style, can_redraw=output.can_redraw)
+    if mode == "ci" and on_github:
+        from proveout._feedback.github import GithubRenderer
+
+        return GithubRenderer(invocation, environ, root)
+    from proveout._feedback.agent import AGENT_HEARTBEAT, CI_HEARTBEAT, AgentRenderer
+
+    return AgentRenderer(invocation, CI_HEARTBEAT if mode == "ci" else AGENT_HEARTBEAT)
+
+
+def _is_set(environ: Mapping[str, str], name: str) -> bool:
+    return environ.get(name, "").lower() not in ("", "0", "false")

@@ -4,7 +4,7 @@ from proveout_protos.runner_pb2 import Progress, RunEvent
 
 
 class Renderer:
-    """Turns a run into lines, and writes nothing itself."""
+    """Turns a run into lines, and never touches the terminal. Progress comes with its age in seconds."""
 
     # A required renderer's failure is the run's. Plain text stands in for any other.
     required = False
@@ -13,12 +13,12 @@ class Renderer:
         """The lines that an event adds for good."""
         raise NotImplementedError
 
-    def heartbeat(self, progress: Progress, silence: float) -> list[str]:
+    def heartbeat(self, progress: Progress, age: float, silence: float) -> list[str]:
         """Durable lines to add when nothing has been written for that long."""
         return []
 
     def frame(self, progress: Progress, age: float, size: tuple[int, int]) -> list[str]:
-        """The rows that are drawn over and over, from progress that is `age` seconds old."""
+        """The rows that are drawn over and over."""
         return []
 
     def interrupted(self) -> list[str]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from proveout._feedback.cells import cells, clip_middle, table
+from proveout._feedback.cells import cells, clip_middle, table, wrapped
 from proveout._feedback.style import PLAIN, Style
 from proveout._json import known
 from proveout._text import money, one_line, percent, seconds
@@ -22,7 +22,7 @@ _SHORTEST_ID = 16
 def summary_table(summaries: Sequence[ExperimentSummary], width: int, style: Style = PLAIN) -> list[str]:
     if not summaries:
         return []
-    rows = [_figures(summary, style) for summary in summaries]
+    rows = [figures(summary, style) for summary in summaries]
     titles = [title for title in rows[0] if any(row[title] for row in rows)]
     if not any(summary.skipped for summary in summaries):
         titles.remove("skipped")
@@ -45,10 +45,10 @@ def summary_table(summaries: Sequence[ExperimentSummary], width: int, style: Sty
             break
     else:
         lines = _stacked(names, rows, titles, style)
-    return lines + _notes(summaries)
+    return lines + [line for note in _notes(summaries) for line in wrapped(note, width, "  ")]
 
 
-def _figures(summary: ExperimentSummary, style: Style) -> dict[str, str]:
+def figures(summary: ExperimentSummary, style: Style) -> dict[str, str]:
     rate = known(summary, "pass_rate")
     duration = known(summary, "mean_duration")
     interval = style.sign("range").join(map(percent, summary.interval)).replace("%", "", 1)

@@ -19,6 +19,9 @@ class Terminal(Protocol):
     def is_abandoned(self) -> bool:
         """Whether it is a pipe that has lost its reader."""
 
+    def in_background(self) -> bool:
+        """Whether the terminal now belongs to another job, such as the user's shell."""
+
 
 class Descriptor:
     """A Terminal on a file descriptor. Without a buffer, a failed write leaves nothing to fail at exit."""
@@ -26,7 +29,8 @@ class Descriptor:
     def __init__(self, number: int, encoding: str, environ: Mapping[str, str]) -> None:
         self._number = number
         self._encoding = codecs.lookup(encoding).name
-        self.can_redraw = os.isatty(number) and environ.get("TERM") != "dumb"
+        self.is_terminal = os.isatty(number)
+        self.can_redraw = self.is_terminal and environ.get("TERM") != "dumb"
         self.style = Style(
             colour=self.can_redraw and not environ.get("NO_COLOR"), unicode=self._encoding == "utf-8"
         )
@@ -52,3 +56,9 @@ class Descriptor:
         poller = select.poll()
         poller.register(self._number, 0)
         return any(events & select.POLLERR for _, events in poller.poll(0))
+
+    def in_background(self) -> bool:
+        try:
+            return os.tcgetpgrp(self._number) not in (0, os.getpgrp())
+        except OSError:
+            return False

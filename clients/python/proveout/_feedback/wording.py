@@ -2,9 +2,12 @@
 
 import re
 
-from proveout._json import VERDICT_NAMES
-from proveout._text import one_line, plain
-from proveout_protos.model_pb2 import Attempt, Check, Counts, Error, SourceLine
+from proveout._json import VERDICT_NAMES, known
+from proveout._text import money, one_line, plain, whole_seconds
+from proveout_protos.model_pb2 import Attempt, Check, Counts, Diagnostic, Error, SourceLine
+from proveout_protos.runner_pb2 import Progress
+
+STOPPING = "Stopping: cancelling attempts and destroying sandboxes. Interrupt again to exit at once."
 
 # CI systems obey "::" at the start of a line, and "##[" or "##vso[" anywhere in it.
 _CI_COMMAND = re.compile(r"^(\s*:)(?=:)|(##)(?=(?:vso)?\[)", re.MULTILINE | re.IGNORECASE)
@@ -55,13 +58,41 @@ def failure_line(attempt: Attempt) -> str:
     return f"{verdict} {attempt.locator} {name}: {failure_sentence(attempt)}"
 
 
+def warning_text(warning: Diagnostic) -> str:
+    return one_line(f"{warning.code}: {located(warning.message, warning.source)}")
+
+
 def error_text(error: Error) -> str:
     """What ended a command, for standard error."""
-    where = place(error.source)
-    message = error.message if not where or where in error.message else f"{where}: {error.message}"
+    message = located(error.message, error.source)
     lines = [f"error: {message.rstrip()}", *(f"  caused by: {each}" for each in error.causes)]
     lines += [f"  {line}" for line in error.traceback.splitlines()]
     return defused(plain("\n".join(lines))) + "\n"
+
+
+def located(message: str, source: SourceLine) -> str:
+    where = place(source)
+    return message if where in message else f"{where}: {message}"
+
+
+def status_line(progress: Progress, age: float) -> str:
+    """Where a run stands, for a log."""
+    counts = progress.counts
+    tally = nonzero(
+        counts, "reused", "passed", "failed", "errored", "skipped", "running", "elsewhere", "queued"
+    )
+    parts = [", ".join([f"{finished(counts):,}/{counts.total:,} done", *(words for _, words in tally)])]
+    if not counts.total:
+        parts = ["starting"]
+    if (cost := known(progress, "cost")) is not None:
+        parts.append(f"spent {money(cost, progress.cost_is_partial)}")
+    if (left := known(progress, "seconds_left")) is not None:
+        parts.append(f"about {whole_seconds(max(left, 1))} left")
+    for oldest in progress.active[:1]:
+        name = f"{oldest.experiment} {oldest.eval} #{oldest.number}"
+        parts.append(f"oldest: {name}, in {oldest.phase}, {whole_seconds(oldest.elapsed + age)}")
+    parts += [wait.message for wait in progress.waits[:3]]
+    return f"[{whole_seconds(progress.elapsed + age)}] {one_line('; '.join(parts))}"
 
 
 def finished(counts: Counts) -> int:

@@ -1,0 +1,88 @@
+"""`proveout list`: a project's experiments and evals."""
+
+import argparse
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+from proveout._cli.printing import look, print_json, print_lines
+from proveout._cli.selecting import selection_of
+from proveout._connection import Connection
+from proveout._feedback.cells import clip, table
+from proveout._feedback.style import Style
+from proveout._feedback.wording import place
+from proveout._json import Line, source_object
+from proveout._project import load_project
+from proveout._text import counted, one_line
+from proveout_protos.runner_pb2 import DiscoverResponse, EvalListing
+
+
+def list_project(args: argparse.Namespace) -> int:
+    with Connection(load_project(Path.cwd()), args.results) as connection:
+        found = connection.discover(selection_of(args))
+    if args.json:
+        print_json(_document(found))
+    else:
+        style, columns = look()
+        print_lines(clip(line, columns, style.ellipsis) for line in _lines(found, style))
+    return 0
+
+
+def _document(found: DiscoverResponse) -> Line:
+    return {
+        "experiments": [
+            {
+                "id": each.id,
+                "agent": each.agent,
+                "model": each.model or None,
+                "sandbox": each.sandbox.provider or None,
+                "runs": each.runs,
+                "evals": each.evals,
+                "description": each.description or None,
+            }
+            for each in found.experiments
+        ],
+        "evals": [
+            {
+                "id": each.id,
+                "function": each.function,
+                "tags": list(each.tags),
+                "source": source_object(each.source),
+            }
+            for each in found.evals
+        ],
+    }
+
+
+def _lines(found: DiscoverResponse, style: Style) -> Iterator[str]:
+    yield style.paint("bold", counted(len(found.experiments), "experiment"))
+    yield from table(
+        [
+            [
+                one_line(each.id),
+                f"agent {one_line(each.agent)}",
+                one_line(each.model),
+                f"{one_line(each.sandbox.provider)} sandbox" if each.sandbox.provider else "",
+                counted(each.evals, "eval") + (f" x {each.runs:,} runs" if each.runs > 1 else ""),
+                style.paint("dim", one_line(each.description)),
+            ]
+            for each in found.experiments
+        ],
+        indent="  ",
+    )
+    functions: defaultdict[str, list[EvalListing]] = defaultdict(list)
+    for each in found.evals:
+        functions[each.function].append(each)
+    yield ""
+    yield style.paint("bold", counted(len(found.evals), "eval"))
+    yield from table([_folded(evals, style) for evals in functions.values()], indent="  ")
+
+
+def _folded(evals: list[EvalListing], style: Style) -> list[str]:
+    first = evals[0]
+    return [
+        one_line(first.function + "/" if len(evals) > 1 else first.id),
+        counted(len(evals), "case") if len(evals) > 1 else "",
+        style.paint("active", one_line(", ".join(first.tags))),
+        style.paint("dim", place(first.source)),
+    ]

@@ -1,0 +1,139 @@
+"""`proveout sandbox`: lists, enters and destroys sandboxes."""
+
+import argparse
+import os
+import signal
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+import grpc
+
+from proveout._cli.printing import look, print_json, print_lines
+from proveout._connection import Connection
+from proveout._feedback.cells import table
+from proveout._json import Line, known
+from proveout._project import load_project
+from proveout._text import one_line, whole_seconds
+from proveout_common.faults import Fault
+from proveout_protos.sandbox_pb2 import DestroyRequest, ListSandboxesRequest, PruneRequest, SandboxInfo
+
+_LABELS = ("locator", "experiment", "eval")
+
+
+def list_sandboxes(args: argparse.Namespace) -> int:
+    with _connection(args) as connection:
+        sandboxes = _listed(connection)
+    if args.json:
+        print_json({"sandboxes": [_object(sandbox) for sandbox in sandboxes]})
+    elif sandboxes:
+        style, _ = look()
+        titles = [style.paint("dim", title) for title in ("id", "state", "age", "expires in", *_LABELS)]
+        print_lines(table([titles, *(_row(sandbox, time.time()) for sandbox in sandboxes)]))
+    else:
+        print("There are no sandboxes. `proveout run --keep-sandbox` keeps those of failed attempts.")
+    return 0
+
+
+def enter(args: argparse.Namespace) -> int:
+    if not args.targets:
+        raise Fault(
+            "usage", "Name a sandbox by its id or its attempt's locator: see `proveout sandbox list`."
+        )
+    with _connection(args) as connection:
+        sandbox = _find(args.targets[0], _listed(connection))
+    if not sandbox.enter_argv:
+        raise Fault(
+            "sandbox-not-kept", f"The sandbox {sandbox.id} is {_state(sandbox)}: only a kept one opens."
+        )
+    # Python ignores these, and the shell would inherit that.
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(number, signal.SIG_DFL)
+    program = sandbox.enter_argv[0]
+    try:
+        os.execvp(program, list(sandbox.enter_argv))
+    except OSError as error:
+        message = f"Entering this sandbox takes the program {program}, which did not start: {error.strerror}."
+        raise Fault("enter-failed", message) from None
+
+
+def stop(args: argparse.Namespace) -> int:
+    if bool(args.targets) == args.all:
+        raise Fault("usage", "Either name the sandboxes to stop, by id or locator, or pass --all.")
+    with _connection(args) as connection:
+        sandboxes = _listed(connection)
+        chosen = [sandbox for sandbox in sandboxes if _state(sandbox) == "kept"]
+        if args.targets:
+            chosen = [_find(target, sandboxes) for target in args.targets]
+        for sandbox in chosen:
+            if _state(sandbox) == "running":
+                raise Fault("sandbox-in-use", f"A run is using the sandbox {sandbox.id}. Interrupt that run.")
+        if not chosen:
+            print("There are no kept sandboxes.")
+        return _destroy(connection, list(dict.fromkeys(sandbox.id for sandbox in chosen)))
+
+
+def prune(args: argparse.Namespace) -> int:
+    with _connection(args) as connection:
+        destroyed = connection.sandbox.Prune(PruneRequest()).destroyed
+    lines = [f"Destroyed {one_line(sandbox.id)}." for sandbox in destroyed]
+    print_lines(lines or ["No sandbox has expired or lost its run."])
+    return 0
+
+
+def _destroy(connection: Connection, ids: Sequence[str]) -> int:
+    calls = [connection.sandbox.Destroy.future(DestroyRequest(sandbox=each)) for each in ids]
+    code = 0
+    for each, call in zip(ids, calls, strict=True):
+        try:
+            call.result()
+        except grpc.RpcError as failure:
+            code = 1
+            reason = Fault.from_rpc(failure, "sandbox").error.message
+            print(one_line(f"error: {each} was not destroyed: {reason}"), file=sys.stderr)
+        else:
+            print(f"Destroyed {one_line(each)}.")
+    return code
+
+
+def _connection(args: argparse.Namespace) -> Connection:
+    return Connection(load_project(Path.cwd()), args.results)
+
+
+def _listed(connection: Connection) -> list[SandboxInfo]:
+    sandboxes = connection.sandbox.ListSandboxes(ListSandboxesRequest()).sandboxes
+    return sorted(sandboxes, key=lambda sandbox: (sandbox.created_at, sandbox.id))
+
+
+def _find(target: str, sandboxes: Sequence[SandboxInfo]) -> SandboxInfo:
+    for sandbox in sandboxes:
+        if target == sandbox.id or sandbox.labels.get("locator") in (target, f"@{target}"):
+            return sandbox
+    raise Fault("sandbox-not-found", f"There is no sandbox {target!r}. See `proveout sandbox list`.")
+
+
+def _state(sandbox: SandboxInfo) -> str:
+    return "kept" if sandbox.HasField("expires_at") else "orphaned" if sandbox.orphaned else "running"
+
+
+def _row(sandbox: SandboxInfo, now: float) -> list[str]:
+    return [
+        one_line(sandbox.id),
+        _state(sandbox),
+        whole_seconds(now - sandbox.created_at),
+        whole_seconds(sandbox.expires_at - now) if sandbox.HasField("expires_at") else "-",
+        *(one_line(sandbox.labels.get(label, "-")) for label in _LABELS),
+    ]
+
+
+def _object(sandbox: SandboxInfo) -> Line:
+    return {
+        "id": sandbox.id,
+        "provider": sandbox.provider,
+        "state": _state(sandbox),
+        "workdir": sandbox.workdir or None,
+        "created_at": sandbox.created_at,
+        "expires_at": known(sandbox, "expires_at"),
+        **{label: sandbox.labels.get(label) for label in ("run", *_LABELS)},
+    }

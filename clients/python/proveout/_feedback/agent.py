@@ -1,0 +1,43 @@
+"""The renderer for pipes and logs: whole lines, appended, with no escape codes."""
+
+from proveout._feedback.closing import closing
+from proveout._feedback.header import header
+from proveout._feedback.highlights import Highlights
+from proveout._feedback.invocation import Invocation
+from proveout._feedback.renderer import Renderer
+from proveout._feedback.style import PLAIN
+from proveout._feedback.wording import STOPPING, defused, failure_line, status_line, warning_text
+from proveout_protos.runner_pb2 import Progress, RunEvent
+
+AGENT_HEARTBEAT = 30
+CI_HEARTBEAT = 60
+
+# A log has no edge, and a line that is whole can be searched for.
+_WIDTH = 10_000
+
+
+class AgentRenderer(Renderer):
+    def __init__(self, invocation: Invocation, heartbeat: float) -> None:
+        self.highlights = Highlights(per_kind=10, in_all=40)
+        self._invocation = invocation
+        self._heartbeat = heartbeat
+
+    def durable(self, event: RunEvent, columns: int) -> list[str]:
+        match event.WhichOneof("event"):
+            case "attempt" if self.highlights.lists_attempt(event.attempt):
+                lines = [failure_line(event.attempt)]
+            case "warning" if self.highlights.lists_warning(event.warning):
+                lines = [f"warning {warning_text(event.warning)}"]
+            case "plan":
+                lines = header(event.plan, PLAIN, _WIDTH, dry_run=self._invocation.dry_run)
+            case "result":
+                lines = closing(event.result, self.highlights, self._invocation, PLAIN, _WIDTH)
+            case _:
+                return []
+        return [defused(line) for line in lines]
+
+    def heartbeat(self, progress: Progress, age: float, silence: float) -> list[str]:
+        return [defused(status_line(progress, age))] if silence >= self._heartbeat else []
+
+    def interrupted(self) -> list[str]:
+        return [STOPPING]

@@ -1,0 +1,80 @@
+"""The renderer for a person at a terminal."""
+
+from proveout._feedback.agent import AGENT_HEARTBEAT
+from proveout._feedback.cells import clip, flow, wrapped
+from proveout._feedback.closing import closing
+from proveout._feedback.dashboard import dashboard
+from proveout._feedback.header import header
+from proveout._feedback.highlights import Highlights
+from proveout._feedback.invocation import Invocation
+from proveout._feedback.renderer import Renderer
+from proveout._feedback.style import Style
+from proveout._feedback.wording import STOPPING, cause, particulars, place, status_line, warning_text
+from proveout._json import VERDICT_NAMES
+from proveout._text import one_line
+from proveout_protos.model_pb2 import Attempt
+from proveout_protos.runner_pb2 import Progress, RunEvent
+
+_LABEL_WIDTH = len("expected")
+
+
+class HumanRenderer(Renderer):
+    def __init__(self, invocation: Invocation, style: Style, *, can_redraw: bool) -> None:
+        self._invocation = invocation
+        self._style = style
+        self._can_redraw = can_redraw
+        self._highlights = Highlights(per_kind=3, in_all=12)
+        self._stopping = False
+        self._after_header = False
+
+    def durable(self, event: RunEvent, columns: int) -> list[str]:
+        style = self._style
+        match event.WhichOneof("event"):
+            case "attempt" if self._highlights.lists_attempt(event.attempt):
+                return self._spaced(self._failure(event.attempt, columns))
+            case "warning" if self._highlights.lists_warning(event.warning):
+                text = f"{style.mark('warning')} {warning_text(event.warning)}"
+                return self._spaced(wrapped(text, columns, "  "))
+            case "plan":
+                self._after_header = True
+                return header(event.plan, style, columns, dry_run=self._invocation.dry_run)
+            case "result":
+                return closing(event.result, self._highlights, self._invocation, style, columns)
+        return []
+
+    def heartbeat(self, progress: Progress, age: float, silence: float) -> list[str]:
+        return [status_line(progress, age)] if not self._can_redraw and silence >= AGENT_HEARTBEAT else []
+
+    def frame(self, progress: Progress, age: float, size: tuple[int, int]) -> list[str]:
+        return (
+            dashboard(progress, age, size, self._style, stopping=self._stopping) if self._can_redraw else []
+        )
+
+    def interrupted(self) -> list[str]:
+        self._stopping = True
+        return [] if self._can_redraw else [STOPPING]
+
+    def _spaced(self, lines: list[str]) -> list[str]:
+        gap, self._after_header = self._after_header, False
+        return ["", *lines] if gap else lines
+
+    def _failure(self, attempt: Attempt, columns: int) -> list[str]:
+        style = self._style
+        verdict = VERDICT_NAMES[attempt.verdict]
+        name, source = cause(attempt)
+        title = [
+            f"{style.mark(verdict)} {style.paint('bold', attempt.locator)}",
+            style.paint("dim", one_line(attempt.experiment, 200)),
+            one_line(attempt.eval, 200)
+            + (style.paint("dim", f" #{attempt.number}") if attempt.number else ""),
+            style.paint(verdict, name),
+            style.paint("dim", place(source)),
+            style.paint("reused", "(reused)") if attempt.reused else "",
+        ]
+        lines = flow(title, columns, "  ", "    ")
+        room = columns - _LABEL_WIDTH - 6
+        for label, text in particulars(attempt):
+            body = wrapped(one_line(text, room * (4 if label == "error" else 1)), room)
+            labels = [style.paint("dim", label.ljust(_LABEL_WIDTH)), *[" " * _LABEL_WIDTH] * len(body)]
+            lines += [f"    {start}  {line}" for start, line in zip(labels, body, strict=False)]
+        return [clip(line, columns, style.ellipsis) for line in lines]

@@ -1,0 +1,33 @@
+"""What the user typed, as far as it shapes what is said to them."""
+
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from proveout._text import one_line
+
+
+@dataclass(frozen=True)
+class Invocation:
+    # The arguments after `proveout run`.
+    words: Sequence[str] = ()
+    results: str | None = None
+    dry_run: bool = False
+
+    def command(self, *words: str) -> str:
+        """A command to type that works on the same results."""
+        return _typed([*words, *(["--results", self.results] if self.results else [])])
+
+    def for_real(self) -> str:
+        return self._without("--dry-run")
+
+    def resumed(self) -> str:
+        """The same run, less the flags that would pay for its finished attempts again."""
+        return self._without("--force", "--keep-sandbox")
+
+    def _without(self, *flags: str) -> str:
+        return _typed(["run", *(word for word in self.words if word.partition("=")[0] not in flags)])
+
+
+def _typed(words: Sequence[str]) -> str:
+    return one_line(shlex.join(["proveout", *words]))
