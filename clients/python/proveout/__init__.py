@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from proveout._cases import load_cases
     from proveout._sdk.agent import agent
     from proveout._sdk.agent_context import AgentContext
+    from proveout._sdk.checks import CheckHandle
     from proveout._sdk.context import Context
     from proveout._sdk.errors import (
         AttemptError,
@@ -23,13 +24,15 @@ if TYPE_CHECKING:
     from proveout._sdk.sandbox import CommandResult, Sandbox
     from proveout._sdk.session import Session
     from proveout._sdk.turn import Turn
-    from proveout.client import Client
+    from proveout.client import Client, ClientError
 
 __all__ = [
     "AgentContext",
     "AttemptError",
     "Case",
+    "CheckHandle",
     "Client",
+    "ClientError",
     "CommandResult",
     "Context",
     "EvalFatalError",
@@ -53,7 +56,9 @@ _HOMES = {
     "AgentContext": "_sdk.agent_context",
     "AttemptError": "_sdk.errors",
     "Case": "_sdk.evaluation",
+    "CheckHandle": "_sdk.checks",
     "Client": "client",
+    "ClientError": "client",
     "CommandResult": "_sdk.sandbox",
     "Context": "_sdk.context",
     "EvalFatalError": "_sdk.errors",

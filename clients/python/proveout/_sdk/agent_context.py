@@ -61,7 +61,7 @@ class AgentContext:
 
     @property
     def files(self) -> list[Path]:
-        """The files sent with the message. Each is relative to the root, and to the sandbox's work directory."""
+        """What was sent with the message, relative to the root and to the sandbox's work directory."""
         return [Path(file) for file in self._order.send.files]
 
     @property

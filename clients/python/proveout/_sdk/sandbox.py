@@ -87,7 +87,7 @@ class Sandbox:
         return self._attempt.operation("sandbox.shell", self._exec, command)
 
     def write(self, path: SandboxPath, content: str | bytes) -> Coroutine[Any, Any, None]:
-        """Writes a file, text as UTF-8, with any missing folders. What was there is replaced, not followed."""
+        """Writes a file, text as UTF-8, with any missing folders. A symlink is replaced, not followed."""
         from proveout._sdk.sandbox_upload import write
 
         attempt, name, data = self._attempt, _path(path), _bytes(content, "A file's content")

@@ -85,7 +85,7 @@ async def _download_entries(remote: "_Remote", top: bytes, entries: Sequence[Ent
             layout.append(entry)
         elif entry.kind != ENTRY_KIND_FILE:
             remote.attempt.log.add(
-                f"download left out {os.fsdecode(entry.path)!r}: it is a special file, or a link out of the folder."
+                f"download left out {os.fsdecode(entry.path)!r}: a special file or an outward link."
             )
     await asyncio.to_thread(target.lay_out, layout)
     for batch in _batches(entry for entry in entries if entry.kind == ENTRY_KIND_FILE):

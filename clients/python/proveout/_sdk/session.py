@@ -65,7 +65,7 @@ class Session(EvidenceChecks):
         if (wanted is None and len(requests) > 1) or (wanted is not None and wanted not in requests):
             raise AttemptError(
                 "nothing-to-answer",
-                f"Pass one of the last turn's requests for input to respond() as to=. Their ids are {requests}.",
+                f"Pass respond() one of the last turn's requests for input, as to=. They are {requests}.",
             )
         send.responds_to = wanted or next(iter(requests), "")
         return await self._take_turn(source, send, [])

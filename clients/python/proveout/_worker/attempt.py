@@ -65,7 +65,7 @@ class LiveAttempt:
         self.experiment = project.experiments[self.start.experiment]
         self.function = project.functions[self.start.function]
         self.context = base.copy()
-        self.reads = self.context.run(tracker.begin)
+        self.reads = self.context.run(tracker.begin, self.start.experiment, self.start.function)
         self.t = Context(self, CheckBook(self._send_check, self.user_code.locate))
 
     def close(self) -> None:
@@ -149,16 +149,24 @@ class LiveAttempt:
         In a thread that has no loop to await on, this blocks and returns the value itself.
         """
         source = self.user_code.locate()
-        coroutine = begin(source, *arguments)
         running = asyncio._get_running_loop()
         if running is None:
-            try:
-                return cast(Any, asyncio.run_coroutine_threadsafe(coroutine, self.loop).result())  # type: ignore[no-any-return]
-            except concurrent.futures.CancelledError:
-                raise Interrupted from None
-        if (call := self.current_call()) is not None:
-            call.track(Operation(name, source, coroutine, must_finish))
-        return coroutine if running is self.loop else self._from_another_loop(coroutine)
+            return cast("Coroutine[Any, Any, _T]", self._blocking(begin(source, *arguments)))
+
+        def start() -> Coroutine[Any, Any, _T]:
+            coroutine = begin(source, *arguments)
+            return coroutine if running is self.loop else self._from_another_loop(coroutine)
+
+        call = self.current_call()
+        if call is None or call.answered:
+            return start()
+        return call.track(Operation(name, source, start, must_finish=must_finish))
+
+    def _blocking(self, coroutine: Coroutine[Any, Any, _T]) -> _T:
+        try:
+            return asyncio.run_coroutine_threadsafe(coroutine, self.loop).result()
+        except concurrent.futures.CancelledError:
+            raise Interrupted from None
 
     async def _from_another_loop(self, coroutine: Coroutine[Any, Any, _T]) -> _T:
         return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(coroutine, self.loop))

@@ -4,14 +4,16 @@ import asyncio
 import contextvars
 import sys
 import threading
-from collections.abc import Coroutine
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from proveout._worker.user_code import Position, stack_from, stack_of_coroutine
 from proveout_protos.model_pb2 import Error, SourceLine
 
 if TYPE_CHECKING:
     from proveout._worker.attempt import LiveAttempt
+
+_T = TypeVar("_T")
 
 CURRENT_CALL: contextvars.ContextVar["Call | None"] = contextvars.ContextVar("proveout_call", default=None)
 
@@ -29,14 +31,26 @@ class Interrupted(asyncio.CancelledError):
     """Raised into a cancelled call's code where it does not wait on the loop."""
 
 
-class Operation(NamedTuple):
-    """Something that the user's code started and has to await."""
+class Operation(Generic[_T]):
+    """Something that the user's code has asked for, and has to await."""
 
-    name: str
-    source: SourceLine
-    coroutine: Coroutine[Any, Any, Any]
-    # Leaving it running in a task counts as not awaiting it.
-    must_finish: bool
+    started = False
+
+    def __init__(
+        self, name: str, source: SourceLine, begin: Callable[[], Awaitable[_T]], *, must_finish: bool
+    ) -> None:
+        self.name = name
+        self.source = source
+        # Leaving it running in a task counts as not awaiting it.
+        self.must_finish = must_finish
+        self._begin = begin
+
+    async def run(self, unfinished: "dict[Operation[Any], Coroutine[Any, Any, Any]]") -> _T:
+        self.started = True
+        try:
+            return await self._begin()
+        finally:
+            unfinished.pop(self, None)
 
 
 class Call:
@@ -63,27 +77,21 @@ class Call:
         self.attempt = attempt
         self.attempt_id = attempt.id if attempt else 0
         self.waiting: set[asyncio.Future[Any]] = set()
-        self._operations: list[Operation] = []
-        self._prune_at = 64
+        self._unfinished: dict[Operation[Any], Coroutine[Any, Any, Any]] = {}
 
-    def track(self, operation: Operation) -> None:
-        if len(self._operations) >= self._prune_at:
-            self._operations = [kept for kept in self._operations if _frame_of(kept) is not None]
-            self._prune_at = 64 + 2 * len(self._operations)
-        self._operations.append(operation)
+    def track(self, operation: Operation[_T]) -> Coroutine[Any, Any, _T]:
+        coroutine = self._unfinished[operation] = operation.run(self._unfinished)
+        return coroutine
 
     def not_awaited(self, *, returned: bool) -> tuple[str, SourceLine] | None:
         """What was never awaited and where, now that the user's function has ended."""
         found = self.forgotten
-        for operation in self._operations:
-            if _frame_of(operation) is None:
-                continue
-            if not getattr(operation.coroutine, "cr_suspended", True):
-                operation.coroutine.close()
-            elif not (returned and operation.must_finish):
-                continue
-            found = found or (operation.name, operation.source)
-        self._operations.clear()
+        for operation, coroutine in list(self._unfinished.items()):
+            if not operation.started:
+                coroutine.close()
+            if not operation.started or (returned and operation.must_finish):
+                found = found or (operation.name, operation.source)
+        self._unfinished.clear()
         return found
 
     def adopt(self, task: "asyncio.Task[Any]") -> None:
@@ -125,8 +133,3 @@ class Call:
             return list(stack_from(sys._current_frames().get(self.thread.ident)))
         task = self.task
         return stack_of_coroutine(task.get_coro()) if task else []
-
-
-def _frame_of(operation: Operation) -> object:
-    """None once it has finished."""
-    return getattr(operation.coroutine, "cr_frame", None)

@@ -9,7 +9,20 @@ from types import CodeType
 from proveout._worker.user_code import UserCode
 
 # Packages that the worker imports only when it needs them.
-_NEEDED_LATER = ("attr", "attrs", "h11", "h2", "hpack", "idna", "jsonschema", "referencing", "rpds", "yaml")
+_NEEDED_LATER = (
+    "attr",
+    "attrs",
+    "h11",
+    "h2",
+    "hpack",
+    "idna",
+    "jsonschema",
+    "rapidfuzz",
+    "regex",
+    "referencing",
+    "rpds",
+    "yaml",
+)
 
 
 class _SourceLoader(machinery.SourceFileLoader):
@@ -19,7 +32,7 @@ class _SourceLoader(machinery.SourceFileLoader):
 
 
 def open_project(root: Path, user_code: UserCode) -> None:
-    """Puts the root on sys.path: after the standard library and, where that is safe, before other packages."""
+    """Puts the root on sys.path: after the standard library and, if that is safe, before the rest."""
     shadows = any((root / f"{name}.py").exists() or (root / name).is_dir() for name in _NEEDED_LATER)
     installed = (
         at for at, entry in enumerate(sys.path) if entry.endswith(("site-packages", "dist-packages"))

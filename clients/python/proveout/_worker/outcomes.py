@@ -2,6 +2,7 @@
 
 import asyncio
 import dataclasses
+import re
 from typing import TYPE_CHECKING, Literal
 
 from proveout._sdk.errors import carried_error
@@ -40,7 +41,7 @@ class Outcomes:
             return Result(error=call.stop.error)
         errors = [exception for exception in exceptions if self._is_error(exception, call, role)]
         # Using a coroutine as its value raises, but the missing await is what to mend.
-        if forgotten and not (errors and "coroutine" not in headline(errors[0])):
+        if forgotten and (not errors or re.search("coroutine|await", headline(errors[0]))):
             return Result(error=not_awaited_error(*forgotten))
         if errors:
             return Result(error=await self._error(errors, call, role, experiment))
@@ -87,7 +88,7 @@ class Outcomes:
     def classifier_failed(self, exception: BaseException) -> None:
         warning = Diagnostic(
             code="classifier-failed",
-            message=f"classify_failure gave no answer, so the next classifier was asked. {headline(exception)}",
+            message=f"classify_failure raised, so it has no answer. {headline(exception)}",
             source=self._user_code.first_line(stack_of_traceback(exception.__traceback__)),
         )
         self._stream.send(WorkerMessage(warning=warning))

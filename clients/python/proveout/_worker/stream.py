@@ -22,7 +22,7 @@ _Draft = tuple[int, Check | Reply]
 
 
 class Stream:
-    """Any thread may send. No lock is taken, since a signal or a cancellation may strike a sender anywhere."""
+    """Any thread may send. No lock is taken, since a cancellation may strike a sender anywhere."""
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self._loop = loop

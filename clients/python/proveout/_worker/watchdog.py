@@ -110,7 +110,7 @@ class Watchdog:
         signal.pthread_kill(self._main.ident or 0, _SIGNAL)
 
     def _strike(self, number: int, frame: FrameType | None) -> None:
-        """Runs in the main thread, which may have moved on to an innocent callback since the signal was sent."""
+        """Runs in the main thread, which may have moved on to an innocent callback by now."""
         hold = self._culprit
         handle, stack = _running_callback(frame)
         if hold is None or hold.call is None or handle is not hold.handle:
