@@ -127,9 +127,15 @@ class CheckBook:
         finally:
             _groups.set(outer)
 
-    def failed_assertion(self, text: str, source: SourceLine) -> CheckHandle:
-        seen = wire_text(excerpt(text, 0, 2000)) or "it does not"
-        return self.add(Check(name="assert", expected="the assertion holds", seen=seen, score=0.0), source)
+    def failed_assertion(self, text: str, source: SourceLine, seen: str = "") -> CheckHandle:
+        """`text` is what should have held, and `seen` the assertion's message."""
+        check = Check(
+            name=wire_text(excerpt(text, 0, 80)) or "assert",
+            expected=wire_text(excerpt(text, 0, 2000)),
+            seen=wire_text(excerpt(seen, 0, 2000)) or "it does not hold",
+            score=0.0,
+        )
+        return self.add(check, source)
 
     def add(self, check: Check, source: SourceLine | None = None) -> CheckHandle:
         check.index = next(self._indexes)

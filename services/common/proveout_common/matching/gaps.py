@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 
 from proveout_common.matching.findings import TRUNCATED, Finding, failed, passed
 from proveout_common.matching.previews import around, preview
-from proveout_common.truncation import _MARKER, has_gap
+from proveout_common.truncation import gap_spans, has_gap
 
 Spans = Callable[[str], Iterable[tuple[int, int]]]
 
@@ -45,6 +45,8 @@ def holds_gap(value: object) -> bool:
         if isinstance(item, str):
             if has_gap(item):
                 return True
+        elif type(item) in (int, float):
+            continue
         elif isinstance(item, bytes | bytearray):
             pending.append(item.decode("latin-1"))
         elif isinstance(item, Mapping | list | tuple | set | frozenset) and id(item) not in visited:
@@ -57,7 +59,7 @@ def holds_gap(value: object) -> bool:
 
 def _gaps(text: str) -> list[tuple[int, int]]:
     """Each marker with the line breaks that were put around it."""
-    return [(max(marker.start() - 1, 0), marker.end() + 1) for marker in _MARKER.finditer(text)]
+    return [(max(start - 1, 0), end + 1) for start, end in gap_spans(text)]
 
 
 def _found(text: str, position: int) -> Finding:

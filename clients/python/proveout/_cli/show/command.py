@@ -1,7 +1,6 @@
 """Works out what `show` was asked for, reads it from the runner and writes it."""
 
 import argparse
-import difflib
 import itertools
 import json
 import os
@@ -14,6 +13,7 @@ from proveout._cli.show.listing import attempts_page, evals_page
 from proveout._cli.show.page import Page
 from proveout._cli.show.patch import write_patch
 from proveout._cli.show.results import Results
+from proveout._cli.show.selection import refuse_unless_stored
 from proveout._connection import Connection
 from proveout._feedback.invocation import Invocation
 from proveout._feedback.terminal import Descriptor
@@ -40,16 +40,15 @@ def show(args: argparse.Namespace) -> int:
         if locators:
             return _show_attempts(locators, args, results, out)
         selection = Selection(experiments=experiments, evals=targets)
+        if not results.has_any(Selection()):
+            return _say_empty(args, connection.results, out)
+        refuse_unless_stored(selection, results)
         attempts = results.attempts(selection, history=args.history)
         first = list(itertools.islice(attempts, 2))
-        if first:
-            is_alone = len(first) == 1 and bool(targets) and not args.json and not args.history
-            if is_alone or args.diff:
-                return _show_attempts([_only(first)], args, results, out)
-            _show_list(itertools.chain(first, attempts), args, results, out)
-            return 0
-        _refuse_selection(selection, results)
-        return _say_empty(args, connection.results, out)
+        if args.diff or (len(first) == 1 and targets and not args.json and not args.history):
+            return _show_attempts([_only(first)], args, results, out)
+        _show_list(itertools.chain(first, attempts), args, results, out)
+        return 0
 
 
 def _refuse_conflicts(args: argparse.Namespace, targets: list[str], locators: list[str]) -> None:
@@ -108,24 +107,6 @@ def _page(args: argparse.Namespace, out: Descriptor) -> Page:
 
 def _json_line(line: Line) -> str:
     return json.dumps(line, allow_nan=False) + "\n"
-
-
-def _refuse_selection(selection: Selection, results: Results) -> None:
-    """Says which name has no results, unless nothing has any."""
-    stored = {(attempt.experiment, attempt.eval) for attempt in results.attempts(Selection(), history=False)}
-    if not stored:
-        return
-    asked = [*selection.evals, *(f"--exp {each}" for each in selection.experiments)]
-    names = {name for pair in stored for name in (pair[1], f"--exp {pair[0]}")}
-    unknown = [word for word in asked if word not in names]
-    advice = "To list what is stored, type: proveout show"
-    if unknown and f"--exp {unknown[0]}" in names:
-        advice = f"That is an experiment. Type: proveout show --exp {unknown[0]}"
-    elif unknown and (nearest := difflib.get_close_matches(unknown[0], names, 1, 0.75)):
-        advice = f"Did you mean {nearest[0]}?"
-    elif unknown and unknown[0].isalnum():
-        advice = f'A locator starts with "@". {advice}'
-    raise Fault("nothing-selected", f"There are no results for {' '.join(asked)}. {advice}")
 
 
 def _say_empty(args: argparse.Namespace, place: Path, out: Descriptor) -> int:

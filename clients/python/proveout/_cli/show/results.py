@@ -22,6 +22,13 @@ class Results:
             self.summaries.extend(response.experiments)
             yield from response.attempts
 
+    def has_any(self, selection: Selection) -> bool:
+        call = self._runner.ListAttempts(runner_pb2.ListAttemptsRequest(selection=selection))
+        try:
+            return any(response.attempts for response in call)
+        finally:
+            call.cancel()
+
     def attempt(self, locator: str) -> runner_pb2.GetAttemptResponse:
         return self._runner.GetAttempt(runner_pb2.GetAttemptRequest(locator=locator))
 
