@@ -1,0 +1,134 @@
+"""`load_cases`: opens a dataset and hands it to the reader of its format."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from proveout._cases import origins
+from proveout._cases.rows import LARGEST_FILE, MOST_CASES, CasesError, Numbered
+from proveout._decoding import DecodingError, decode
+from proveout._sdk import arguments
+
+_SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".yaml", ".yml")
+
+_root: Path | None = None
+
+
+def set_root(root: Path | None) -> None:
+    """Fixes what paths are relative to. With None, it is the project around the working directory."""
+    global _root
+    _root = root
+
+
+@arguments.spellchecked("load_cases()")
+def load_cases(
+    path: str | os.PathLike[str], *, delimiter: str | None = None, encoding: str | None = None
+) -> list[dict[str, Any]]:
+    """Reads JSON Lines, JSON, CSV, TSV or YAML, gzipped or not. CSV and TSV cells stay strings.
+
+    Args:
+        path: Relative to the project's root. Its ending gives the format.
+        delimiter: What separates the cells of a table, where the file does not make it plain.
+        encoding: The file's encoding, if it is not UTF-8, UTF-16, UTF-32 or Windows-1252.
+
+    Raises:
+        ValueError: The file is missing or malformed. The message gives the file and line.
+    """
+    if not isinstance(path, str | os.PathLike):
+        raise arguments.wrong("path", "a file's path", path)
+    if delimiter is not None and (not isinstance(delimiter, str) or len(delimiter) != 1):
+        raise arguments.wrong("delimiter", "one character", delimiter)
+    root = _root or _nearest_root()
+    file = Path(os.path.normpath(root / os.path.expanduser(path)))
+    name = (file.relative_to(root) if file.is_relative_to(root) else file).as_posix()
+    try:
+        suffix = _suffix(file)
+        rows = _checked(_parse(decode(_read(file), encoding).removesuffix("\x1a"), suffix, delimiter))
+    except DecodingError as error:
+        raise CasesError(f"{error} Or name its encoding with encoding=.", error.line, name) from None
+    except CasesError as error:
+        raise CasesError(error.problem, error.line, name) from None
+    origins.remember(name, rows)
+    return [row for _, row in rows]
+
+
+def _nearest_root() -> Path:
+    from proveout._project import find_root
+
+    return find_root(Path.cwd())
+
+
+def _suffix(file: Path) -> str:
+    suffix = os.path.splitext(file.name.lower().removesuffix(".gz"))[1]
+    if suffix not in _SUFFIXES:
+        raise CasesError(f"The name does not give a format. It must end in one of: {', '.join(_SUFFIXES)}.")
+    return suffix
+
+
+def _read(file: Path) -> bytes:
+    import gzip
+    import zlib
+
+    try:
+        with open(file, "rb") as raw:
+            packed = raw.peek(2)[:2] == b"\x1f\x8b"
+            stream = gzip.GzipFile(fileobj=raw) if packed else raw
+            chunks: list[bytes] = []
+            size = 0
+            while chunk := stream.read(2**20):
+                size += len(chunk)
+                if size > LARGEST_FILE:
+                    raise CasesError(
+                        f"The file holds more than {LARGEST_FILE >> 20} MiB, which is the limit."
+                    )
+                chunks.append(chunk)
+    except FileNotFoundError:
+        raise CasesError(_not_found(file)) from None
+    except (gzip.BadGzipFile, EOFError, zlib.error):
+        raise CasesError("The gzip data is damaged or cut short. Get the file again.") from None
+    except OSError as error:
+        raise CasesError(f"The file cannot be read: {error.strerror}.") from None
+    data = b"".join(chunks)
+    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        raise CasesError("This is a workbook or a zip archive, not text. Export it as CSV.")
+    if data.startswith(b"version https://git-lfs"):
+        raise CasesError("This is a Git LFS pointer, not the data. Run `git lfs pull`.")
+    return data
+
+
+def _not_found(file: Path) -> str:
+    import difflib
+
+    problem = "There is no such file. A relative path starts at the project's root."
+    beside = os.listdir(file.parent) if file.parent.is_dir() else []
+    near = difflib.get_close_matches(file.name, beside, n=1)
+    return f"{problem} Did you mean {near[0]!r}?" if near else problem
+
+
+def _parse(text: str, suffix: str, delimiter: str | None) -> Iterable[Numbered]:
+    if suffix in (".csv", ".tsv"):
+        from proveout._cases.tables import read_table
+
+        return read_table(text, "\t" if suffix == ".tsv" else ",", delimiter)
+    if suffix in (".yaml", ".yml"):
+        from proveout._cases.yaml_rows import read_yaml
+
+        return read_yaml(text)
+    from proveout._cases.json_rows import read_json
+
+    return read_json(text, lines=suffix != ".json")
+
+
+def _checked(found: Iterable[Numbered]) -> list[Numbered]:
+    rows: list[Numbered] = []
+    for line, row in found:
+        if not isinstance(row, dict):
+            kind = "null" if row is None else f"of type {type(row).__name__}"
+            raise CasesError(f"A case must be a mapping of names to values, but this one is {kind}.", line)
+        if len(rows) == MOST_CASES:
+            raise CasesError(f"The file holds more than {MOST_CASES:,} cases, which is the limit.", line)
+        rows.append((line, row))
+    if not rows:
+        raise CasesError("The file holds no cases.")
+    return rows

@@ -1,0 +1,179 @@
+"""Rows from CSV and TSV, as spreadsheets and people save them."""
+
+import csv
+import io
+import itertools
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import TypeAlias
+
+from proveout._cases.rows import LARGEST_FILE, CasesError, Numbered
+
+_DELIMITERS = ",;\t|"
+# How many rows the layout is worked out from.
+_SAMPLE = 50
+_NAME = re.compile(r"[^\W\d][\w .\-/()%#]{0,63}")
+
+_Record: TypeAlias = tuple[int, list[str]]
+
+
+@dataclass(frozen=True)
+class _Dialect:
+    delimiter: str
+    quoted: bool = True
+    spaced: bool = False
+
+
+def read_table(text: str, usual: str, delimiter: str | None) -> Iterator[Numbered]:
+    text = _with_plain_line_ends(text)
+    if hint := re.match(r'"?sep=(.)"?[,;\t]*(?=[\r\n])', text, re.IGNORECASE):
+        text, delimiter = text[hint.end() :], delimiter or hint[1]
+    earlier_limit = csv.field_size_limit(LARGEST_FILE)
+    try:
+        yield from _rows(text, _dialect(text, delimiter or _delimiter(text, usual)))
+    finally:
+        csv.field_size_limit(earlier_limit)
+
+
+def _with_plain_line_ends(text: str) -> str:
+    """Where every line end was converted, those inside cells were too. A mixed file's cells are left alone."""
+    if "\n" not in text:
+        return text.replace("\r", "\n")
+    for ending in ("\r\r\n", "\r\n"):
+        if text.count(ending) == text.count("\n"):
+            return text.replace(ending, "\n")
+    return text
+
+
+def _records(text: str, dialect: _Dialect) -> Iterator[_Record]:
+    """Each record that is not empty, after the line that it starts on."""
+    reader = csv.reader(
+        io.StringIO(text, newline=""),
+        delimiter=dialect.delimiter,
+        quoting=csv.QUOTE_MINIMAL if dialect.quoted else csv.QUOTE_NONE,
+        skipinitialspace=dialect.spaced,
+        strict=True,
+    )
+    line = 1
+    try:
+        for cells in reader:
+            if any(map(str.strip, cells)):
+                yield line, cells
+            line = reader.line_num + 1
+    except csv.Error:
+        raise CasesError(
+            'A quoted cell in this row does not end at its closing quote. Write a quote inside one as "".',
+            line,
+        ) from None
+
+
+def _sample(text: str, dialect: _Dialect) -> list[_Record]:
+    sample: list[_Record] = []
+    try:
+        for record in itertools.islice(_records(text, dialect), _SAMPLE):
+            sample.append(record)
+    except CasesError:
+        pass  # The rows before a broken one still show the layout.
+    return sample
+
+
+def _delimiter(text: str, usual: str) -> str:
+    """The one that splits the header, and the most rows into as many cells."""
+    fits = {}
+    for delimiter in _DELIMITERS:
+        sample = _sample(text, _dialect(text, delimiter))
+        table = sample[_titles(sample) :]
+        if table and len(table[0][1]) > 1:
+            fits[delimiter] = sum(len(cells) == len(table[0][1]) for _, cells in table)
+    best = [delimiter for delimiter, fit in fits.items() if fit == max(fits.values())]
+    if len(best) > 1 and "\t" not in best:
+        raise CasesError(
+            f"Both {best[0]!r} and {best[1]!r} could separate the cells. Choose one with delimiter=.", 1
+        )
+    return "\t" if "\t" in best else next(iter(best), usual)
+
+
+def _dialect(text: str, delimiter: str) -> _Dialect:
+    dialect = _Dialect(delimiter)
+    if delimiter == "\t" and ('\t"' in text or '\n"' in text):
+        # Much TSV has no quoting, so a quote is text unless the whole file reads well with it.
+        plain = replace(dialect, quoted=False)
+        if not _is_even(_records(text, dialect)) and _is_even(_records(text, plain)):
+            dialect = plain
+    sample = _sample(text, dialect)
+    header = next((cells for _, cells in sample[_titles(sample) :]), [])
+    return replace(dialect, spaced=len(header) > 1 and all(cell.startswith(" ") for cell in header[1:]))
+
+
+def _is_even(records: Iterable[_Record]) -> bool:
+    try:
+        return len({len(cells) for _, cells in records}) == 1
+    except CasesError:
+        return False
+
+
+def _titles(sample: list[_Record]) -> int:
+    """How many records stand above the header. Where they could be a table of one column, none."""
+    filled = [[cell.strip() for cell in cells if cell.strip()] for _, cells in sample]
+    above = next((index for index, cells in enumerate(filled) if len(cells) > 1), 0)
+    if not above or above + 1 == len(sample) or not all(map(_NAME.fullmatch, filled[above])):
+        return 0
+    (title_line, title), (header_line, header) = sample[above - 1], sample[above]
+    set_apart = header_line > title_line + 1 or title[0].startswith("#")
+    is_phrase = not filled[0][0].isidentifier()
+    return above if set_apart or (is_phrase and (len(title) > 1 or len(header) > 2)) else 0
+
+
+def _rows(text: str, dialect: _Dialect) -> Iterator[Numbered]:
+    sample = _sample(text, dialect)
+    records = itertools.islice(_records(text, dialect), _titles(sample), None)
+    if (first := next(records, None)) is None:
+        return
+    header_line, header = first
+    names = _names(header, header_line)
+    body = [cells for line, cells in sample if line > header_line]
+    # An export may end every row with a delimiter, and not the header.
+    if len(body) > 1 and all(len(cells) == len(names) + 1 and not cells[-1] for cells in body):
+        names.append("")
+    unnamed = [index for index, name in enumerate(names) if not name]
+    needed = max(index for index, name in enumerate(names) if name) + 1
+    for line, cells in records:
+        if not needed <= len(cells) <= len(names):
+            raise _ragged(len(cells), needed, line, header_line, is_first=cells == body[0] if body else False)
+        if cells == header:
+            raise CasesError(f"This row repeats the header from line {header_line}. Remove it.", line)
+        row = dict(zip(names, cells, strict=False))
+        for index in unnamed:
+            if index < len(cells) and cells[index].strip():
+                raise CasesError(
+                    f"Column {index + 1} has a value here, but no name in the header on line {header_line}. "
+                    "Name the column or, if that line is a title, remove the line.",
+                    line,
+                )
+            row.pop("", None)
+        yield line, row
+
+
+def _names(header: list[str], line: int) -> list[str]:
+    names = [cell.strip() for cell in header]
+    seen = set()
+    for name in filter(None, names):
+        if name in seen:
+            raise CasesError(f"The header has the column {name[:80]!r} twice. Rename one.", line)
+        seen.add(name)
+    return names
+
+
+def _ragged(cells: int, columns: int, line: int, header_line: int, *, is_first: bool) -> CasesError:
+    problem = f"The header on line {header_line} has {_count(columns, 'column')}, but this row has {cells}."
+    if cells < columns:
+        return CasesError(f"{problem} Add the missing cells, or remove the row.", line)
+    advice = "Put quotes around a cell that holds the delimiter."
+    if is_first:
+        advice += f" If line {header_line} is a title above the header, remove it."
+    return CasesError(f"{problem} {advice}", line)
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"

@@ -1,0 +1,181 @@
+"""Loads the selected part of a project, and describes it."""
+
+import importlib.util
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from proveout._cases import origins
+from proveout._cases.loading import set_root
+from proveout._sdk.agent import FunctionAgent
+from proveout._sdk.arguments import unknown_name
+from proveout._sdk.experiment import Experiment
+from proveout._sdk.wire import wire_text
+from proveout._worker import catalog, layout
+from proveout._worker.eval_files import LoadedFunction, declared_in, prepare
+from proveout._worker.experiment_files import LoadedExperiment, defined_in, eval_filter
+from proveout._worker.fingerprint.parts import Footprints
+from proveout._worker.fingerprint.rows import RowDigests
+from proveout._worker.load_faults import load_fault, users_code
+from proveout._worker.reads import ReadTracker
+from proveout_common.selection import selects
+from proveout_protos.model_pb2 import SourceLine
+from proveout_protos.worker_pb2 import Catalog, Describe, Selection
+
+__all__ = ["LoadedFunction", "LoadedProject", "discover"]
+
+
+@dataclass
+class LoadedProject:
+    catalog: Catalog
+    functions: dict[str, LoadedFunction]
+    experiments: dict[str, Experiment]
+    reporters: list[object]
+
+    def sandbox_setup(self, experiment_id: str, function_id: str) -> Callable[..., Any] | None:
+        if (sandbox := self.experiments[experiment_id].sandbox) is None:
+            return None
+        environment = self.functions[function_id].evaluation.environment
+        setup = (sandbox.environments[environment] if environment else sandbox.settings).get("setup")
+        return setup if callable(setup) else None
+
+
+def discover(root: Path, describe: Describe, tracker: ReadTracker) -> LoadedProject:
+    """Raises a Fault, with the user's file and line, if the project does not load."""
+    files = tracker.files
+    if not {files.root, str(root)} & set(sys.path):
+        sys.path.insert(0, files.root)
+    set_root(Path(files.root))
+    described = Catalog()
+    with tracker.loading(), origins.remembering():
+        for package in ("evals", "experiments"):
+            with users_code(files, f"{package}/__init__.py"):
+                layout.claim_package(files.root, package)
+        experiments = _load_experiments(describe.selection, tracker, described)
+        declared = _load_evals(describe.selection, experiments, tracker, described)
+        functions = [function for function in declared if _may_match(describe.selection.evals, function.id)]
+        for function in functions:
+            prepare(function, files)
+        _check_ids(functions)
+        reporters = [_load_reporter(name, tracker) for name in describe.reporters]
+    _describe_functions(functions, declared, tracker, described)
+    for experiment in experiments:
+        _describe_experiment(experiment, functions, describe.selection, tracker, described)
+    described.other_evals.extend(function.id for function in declared if function.id not in tracker.functions)
+    described.has_reporters = bool(
+        reporters
+        or any(loaded.experiment.reporters for loaded in experiments)
+        or any(function.evaluation.reporters for function in functions)
+    )
+    return LoadedProject(
+        described,
+        {function.id: function for function in functions},
+        {loaded.id: loaded.experiment for loaded in experiments},
+        reporters,
+    )
+
+
+def _load_experiments(
+    selection: Selection, tracker: ReadTracker, described: Catalog
+) -> list[LoadedExperiment]:
+    loaded = []
+    for name, path in layout.python_files(tracker.files.root, "experiments").items():
+        if not selects(selection.experiments, name):
+            described.other_experiments.append(name)
+            continue
+        with users_code(tracker.files, path):
+            module = layout.import_file(tracker.files.root, path)
+        loaded.append(defined_in(module, name, path, tracker.codebase))
+    return loaded
+
+
+def _load_evals(
+    selection: Selection, experiments: Sequence[LoadedExperiment], tracker: ReadTracker, described: Catalog
+) -> list[LoadedFunction]:
+    functions: list[LoadedFunction] = []
+    paths = layout.python_files(tracker.files.root, "evals")
+    for name, path in paths.items():
+        # With nothing selected, all is loaded, so that `list` shows the evals that no experiment takes.
+        is_taken = not (selection.experiments and experiments) or any(
+            _may_match(loaded.prefixes, name) for loaded in experiments
+        )
+        if not (is_taken and _may_match(selection.evals, name)):
+            described.other_evals.append(name)
+            continue
+        with users_code(tracker.files, path):
+            functions += declared_in(layout.import_file(tracker.files.root, path), name, path)
+    return functions
+
+
+def _may_match(prefixes: Sequence[str], start: str) -> bool:
+    """Whether they can select an id that is this one, or goes on from it."""
+    return selects(prefixes, start) or any(prefix.startswith(f"{start}/") for prefix in prefixes)
+
+
+def _check_ids(functions: Iterable[LoadedFunction]) -> None:
+    """Ids can meet across files: evals/a.py's function b with the key c, and evals/a/b.py's function c."""
+    owners: dict[str, LoadedFunction] = {}
+    for function in functions:
+        for name in dict.fromkeys((function.id, *function.eval_ids)):
+            if (owner := owners.setdefault(name, function)) is not function:
+                raise function.fault(
+                    "duplicate-id",
+                    f"The id {name} is also that of an eval at {owner.file}:{owner.line}. Rename one of them.",
+                )
+
+
+def _load_reporter(name: str, tracker: ReadTracker) -> object:
+    module_name, _, attributes = name.partition(":")
+    with users_code(tracker.files, "proveout.toml"):
+        found: Any = importlib.import_module(module_name)
+        for attribute in attributes.split("."):
+            if not hasattr(found, attribute):
+                public = (known for known in dir(found) if not known.startswith("_"))
+                message = unknown_name(f"The reporter {name} does not exist.", attribute, public)
+                raise load_fault("config-invalid", message, "proveout.toml")
+            found = getattr(found, attribute)
+        return found() if isinstance(found, type) else found
+
+
+def _describe_functions(
+    functions: Iterable[LoadedFunction],
+    declared: Iterable[LoadedFunction],
+    tracker: ReadTracker,
+    described: Catalog,
+) -> None:
+    lines: dict[str, list[int]] = {}
+    for function in declared:
+        lines.setdefault(function.file, []).append(function.line)
+    footprints: dict[str, Footprints] = {}
+    for function in functions:
+        path = function.file
+        if path not in footprints:
+            footprints[path] = Footprints(tracker.reach, path, lines[path], tracker.file_parts)
+            described.sources[path] = wire_text(importlib.util.decode_source(tracker.files.source(path)))
+        rows = RowDigests(tracker.files.root)
+        with users_code(tracker.files, path, function.line):
+            digests = rows.of(function.cases or ())
+        footprint = footprints[path].of_eval(function.line, rows.code(tracker.codebase))
+        tracker.functions[function.id] = footprint
+        described.functions.append(catalog.eval_function(function, footprint, digests))
+
+
+def _describe_experiment(
+    loaded: LoadedExperiment,
+    functions: Sequence[LoadedFunction],
+    selection: Selection,
+    tracker: ReadTracker,
+    described: Catalog,
+) -> None:
+    footprint = Footprints(tracker.reach, loaded.file, (), tracker.file_parts).of_experiment(
+        function_agent=isinstance(loaded.experiment.agent, FunctionAgent),
+        sandbox_hook=any(callable(settings.get("setup")) for settings in loaded.sandboxes),
+    )
+    tracker.experiments[loaded.id] = footprint
+    evals = eval_filter(loaded, functions, selection, tracker.files)
+    source = SourceLine(file=loaded.file, line=loaded.line)
+    described.experiments.append(
+        catalog.experiment_spec(loaded.id, loaded.experiment, source, footprint, evals, tracker.files.root)
+    )

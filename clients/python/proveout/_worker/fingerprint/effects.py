@@ -1,0 +1,145 @@
+"""Tells a top-level statement that only gives names their values from one that has side effects."""
+
+import ast
+from collections.abc import Iterable
+
+from proveout._worker.fingerprint import vocabulary
+from proveout._worker.fingerprint.syntax import Function, dotted, last_name, rooted
+
+_DISPLAYS = ast.List | ast.Dict | ast.Set | ast.ListComp | ast.DictComp | ast.SetComp
+
+
+def containers(statements: Iterable[ast.stmt]) -> set[str]:
+    """The names that a module binds to lists, dicts and sets of its own."""
+    found: set[str] = set()
+    for statement in statements:
+        if isinstance(statement, ast.With):
+            found |= containers(statement.body)
+        elif isinstance(statement, ast.Assign | ast.AnnAssign) and (value := statement.value):
+            is_new = isinstance(value, ast.Call) and last_name(value) in vocabulary.CONTAINERS
+            if is_new or isinstance(value, _DISPLAYS):
+                found.update(target.id for target in _targets(statement) if isinstance(target, ast.Name))
+    return found
+
+
+def filled(statement: ast.stmt, own: set[str]) -> set[str] | None:
+    """Which of the module's own containers the statement changes. None if it has any other side effect."""
+    if isinstance(statement, ast.ImportFrom):
+        return None if statement.module == "__future__" or statement.names[0].name == "*" else set()
+    if isinstance(statement, Function):
+        return None if statement.name == "__getattr__" else set()
+    if isinstance(statement, ast.Assign | ast.AnnAssign | ast.AugAssign | ast.Delete):
+        stores = [part for target in _targets(statement) for part in _unpacked(target)]
+        return _within([store for store in stores if not isinstance(store, ast.Name)], own)
+    if isinstance(statement, ast.Expr):
+        return _filled_by(statement.value, own)
+    if isinstance(statement, ast.For | ast.While | ast.With | ast.If | ast.Try):
+        return _filled_by_block(statement, own)
+    inert = ast.Import | ast.ClassDef | ast.Pass | ast.Break | ast.Continue | ast.Raise | ast.Assert
+    return set() if isinstance(statement, inert) or type(statement).__name__ == "TypeAlias" else None
+
+
+def _filled_by(value: ast.expr, own: set[str]) -> set[str] | None:
+    if not isinstance(value, ast.Call):
+        return None
+    if last_name(value) == "shuffle":
+        return _within(value.args[:1], own)
+    if isinstance(value.func, ast.Attribute) and value.func.attr in vocabulary.MUTATORS:
+        return _within([value.func.value], own)
+    return None
+
+
+def _filled_by_block(
+    block: ast.For | ast.While | ast.With | ast.If | ast.Try, own: set[str]
+) -> set[str] | None:
+    inner = [
+        child
+        for part in ast.iter_child_nodes(block)
+        for child in (part.body if isinstance(part, ast.ExceptHandler) else [part])
+        if isinstance(child, ast.stmt)
+    ]
+    mine = own | containers(inner)
+    # To change an item of a container is to change the container.
+    items: set[str] = set()
+    sources: set[str] = set()
+    if isinstance(block, ast.For) and (sources := _loaded(block.iter) & own):
+        items = {part.id for part in _unpacked(block.target) if isinstance(part, ast.Name)}
+    found: set[str] = set()
+    for statement in inner:
+        if (names := filled(statement, mine | items)) is None:
+            return None
+        found |= names
+    return (found & own) | (sources if found & items else set())
+
+
+def temporaries(statement: ast.stmt, used: frozenset[str] = frozenset()) -> set[str]:
+    """Names that a block surely binds before it uses them, so that their earlier values do not matter."""
+    if isinstance(statement, ast.With):
+        seen = used.union(*(_loaded(item.context_expr) for item in statement.items))
+        targets = [item.optional_vars for item in statement.items if item.optional_vars]
+    elif isinstance(statement, ast.For) and not statement.orelse:
+        seen, targets = used | _loaded(statement.iter), [statement.target]
+    elif isinstance(statement, ast.Assign):
+        seen, targets = used | _loaded(statement.value), statement.targets
+    else:
+        return set()
+    found = {part.id for target in targets for part in _unpacked(target) if isinstance(part, ast.Name)} - seen
+    for inner in getattr(statement, "body", ()):
+        found |= temporaries(inner, seen)
+        seen |= _loaded(inner)
+    return found
+
+
+def is_report(statement: ast.stmt) -> bool:
+    """Whether it only prints or asserts, so that the data that it looks at need not count."""
+    if isinstance(statement, ast.Expr):
+        return isinstance(statement.value, ast.Call) and dotted(statement.value.func) == ("print",)
+    return isinstance(statement, ast.Assert)
+
+
+def never_runs(statement: ast.stmt) -> bool:
+    if isinstance(statement, ast.If) and isinstance(statement.test, ast.Compare) and not statement.orelse:
+        return dotted(statement.test.left) == ("__name__",) and ast.unparse(statement.test).endswith(
+            "== '__main__'"
+        )
+    return isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)
+
+
+def is_frozen(node: ast.AST) -> bool:
+    """Whether what a statement binds, or an expression gives, cannot be changed in place."""
+    if isinstance(node, Function):
+        known = vocabulary.PLAIN_DECORATORS | vocabulary.CACHES
+        return all(last_name(decorator) in known for decorator in node.decorator_list)
+    if isinstance(node, ast.Assign | ast.AnnAssign):
+        return node.value is None or is_frozen(node.value)
+    if isinstance(node, ast.With):
+        return all(map(is_frozen, node.body))
+    if isinstance(node, ast.Tuple):
+        return all(map(is_frozen, node.elts))
+    if isinstance(node, ast.BinOp):
+        return isinstance(node.op, ast.Div) or is_frozen(
+            node.left if isinstance(node.op, ast.Mult) else node.right
+        )
+    if isinstance(node, ast.Subscript):
+        return last_name(node.value) in ("parents", "environ")
+    plain = ast.Constant | ast.JoinedStr | ast.UnaryOp | ast.Lambda | ast.Import | ast.ImportFrom
+    return isinstance(node, plain) or last_name(node) in vocabulary.FROZEN
+
+
+def _targets(statement: ast.Assign | ast.AnnAssign | ast.AugAssign | ast.Delete) -> list[ast.expr]:
+    return statement.targets if isinstance(statement, ast.Assign | ast.Delete) else [statement.target]
+
+
+def _unpacked(target: ast.expr) -> list[ast.expr]:
+    if isinstance(target, ast.Tuple | ast.List):
+        return [part for element in target.elts for part in _unpacked(element)]
+    return _unpacked(target.value) if isinstance(target, ast.Starred) else [target]
+
+
+def _within(changed: Iterable[ast.expr], own: set[str]) -> set[str] | None:
+    names = {(*rooted(target), "")[0] for target in changed}
+    return names if names <= own else None
+
+
+def _loaded(node: ast.AST) -> set[str]:
+    return {part.id for part in ast.walk(node) if isinstance(part, ast.Name)}
