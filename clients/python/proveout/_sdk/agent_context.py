@@ -98,7 +98,7 @@ class AgentContext:
         """
         more = Reply(usage=usage, cost=cost, events=events)
         converted = [to_proto(event) for event in more.events or ()]
-        if self._call.answered:
+        if self._call.answered or not (converted or usage is not None or cost is not None):
             return
         if self._so_far is None:
             self._so_far = model_pb2.Reply()
@@ -108,8 +108,6 @@ class AgentContext:
             so_far.cost += more.cost
         if usage is not None:
             _add_usage(so_far.usage, usage)
-        if converted or cost or usage is not None:
-            self._call.has_begun = True
         self._attempt.stream.send_draft(self._attempt.id, so_far)
 
     def _reply(self, value: object) -> model_pb2.Reply:

@@ -126,7 +126,6 @@ class Sandbox:
 
     async def _exec(self, source: SourceLine, message: WorkerMessage) -> CommandResult:
         message.source.CopyFrom(source)
-        self._attempt.note_side_effect()
         command = (await self._attempt.request(message)).command
         if not command.HasField("exit_code"):
             # The attempt is ending, and its code is about to be cancelled. No check may rest on this.

@@ -47,7 +47,6 @@ async def write(attempt: "LiveAttempt", source: SourceLine, path: bytes, content
         entry = Entry(
             path=path, kind=ENTRY_KIND_FILE, data=content, sha256=hashlib.sha256(content).hexdigest()
         )
-        attempt.note_side_effect()
         await attempt.request(WorkerMessage(source=source, write_files=WriteFiles(entries=[entry])))
     else:
         await _send(attempt, source, _pieces(io.BytesIO(content), path, None))
@@ -71,7 +70,6 @@ async def upload(attempt: "LiveAttempt", source: SourceLine, path: Path, to: str
 
 
 async def _send(attempt: "LiveAttempt", source: SourceLine, entries: Iterable[Entry]) -> None:
-    attempt.note_side_effect()
     messages = _messages(entries, source)
     while (message := await asyncio.to_thread(next, messages, None)) is not None:
         await attempt.request(message)

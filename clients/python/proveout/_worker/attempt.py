@@ -98,9 +98,9 @@ class LiveAttempt:
             self._log = AttemptLog(self.notify)
         return self._log
 
-    def flush_log(self) -> None:
+    def flush_log(self, *, tail: bool) -> None:
         if self._log is not None:
-            self._log.flush()
+            self._log.flush(tail=tail)
 
     def notify(self, message: WorkerMessage) -> None:
         if not self.ended:
@@ -218,10 +218,6 @@ class LiveAttempt:
         """An eval that swallowed its stop is sent no further turn to pay for."""
         if (call := self.current_call()) is not None and call.stop is not None:
             raise call.stop
-
-    def note_side_effect(self) -> None:
-        if (call := self.current_call()) is not None:
-            call.has_begun = True
 
     def _refuse_if_ended(self) -> None:
         if self.ended:

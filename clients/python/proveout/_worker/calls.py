@@ -4,7 +4,7 @@ import asyncio
 import contextvars
 import sys
 import threading
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from proveout._worker.user_code import Position, stack_from, stack_of_coroutine
@@ -62,17 +62,16 @@ class Call:
     # Set for an eval only: the tasks of hooks and agents may be serving other attempts too.
     children: "set[asyncio.Task[Any]] | None" = None
     cancelled_at: float | None = None
-    # The line that it had reached when it was cancelled.
-    stood: SourceLine | None = None
+    # Its stack when it was cancelled.
+    stood: Sequence[Position] = ()
     answered = False
     # Kept here, so that it holds even if the user's code swallows it.
     stop: Stop | None = None
     # The first thing found to have been left without await.
     forgotten: tuple[str, SourceLine] | None = None
-    # For a turn: the agent has spent or changed something, so the turn cannot safely be repeated.
-    has_begun = False
 
-    def __init__(self, number: int, attempt: "LiveAttempt | None") -> None:
+    def __init__(self, number: int, kind: str, attempt: "LiveAttempt | None") -> None:
+        self.kind = kind
         self.number = number
         self.attempt = attempt
         self.attempt_id = attempt.id if attempt else 0

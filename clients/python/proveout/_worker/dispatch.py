@@ -131,7 +131,7 @@ class Worker:
                 self._attempts[attempt.id] = attempt
                 orders.append(("start", message, attempt, None))
             if kind in _CALLS:
-                call = self._calls[message.call] = Call(message.call, attempt)
+                call = self._calls[message.call] = Call(message.call, kind, attempt)
                 if kind == "describe" and self._first_call is not None:
                     self._first_call.put((call, message.describe))
                     self._first_call = None
@@ -162,7 +162,7 @@ class Worker:
 
     def _doom(self, call: Call) -> None:
         if call.cancelled_at is None:
-            call.stood = self._user_code.first_line(call.stack())
+            call.stood = call.stack()
             call.cancelled_at = time.monotonic()
             self._watchdog.see_to(call)
 
@@ -174,11 +174,11 @@ class Worker:
         call.answered = True
         if call.attempt is not None:
             call.attempt.calls.discard(call)
-            call.attempt.flush_log()
+            call.attempt.flush_log(tail=call.kind == "invoke")
         self._stream.send(WorkerMessage(attempt=call.attempt_id, call=call.number, result=result))
 
     def _abandon(self, call: Call) -> None:
-        self._answer(call, cancelled(call))
+        self._answer(call, cancelled(call, self._user_code))
 
     # On the loop.
 
@@ -224,11 +224,15 @@ class Worker:
     async def _serve_call(self, call: Call, handler: _Handler, request: object) -> None:
         try:
             call.task = self._tasks[call]
-            result = cancelled(call) if call.cancelled_at is not None else await handler(call, request)
+            result = (
+                cancelled(call, self._user_code)
+                if call.cancelled_at is not None
+                else await handler(call, request)
+            )
         except BaseException:
             message = wire_text(f"The worker failed:\n{traceback.format_exc()}")
             result = (
-                cancelled(call)
+                cancelled(call, self._user_code)
                 if call.cancelled_at
                 else Result(error=Error(code="internal", message=message))
             )

@@ -12,7 +12,6 @@ from proveout._worker.user_code import UserCode, stack_of_traceback
 from proveout_protos.model_pb2 import Error, SourceLine
 
 _MOST_CAUSES = 5
-_MOST_FRAMES = 30
 _LONGEST_MESSAGE = 64 * 1024
 _LONGEST_CAUSE = 2000
 
@@ -36,7 +35,7 @@ def describe(exception: BaseException, code: str, user_code: UserCode) -> Error:
         message=shorten(message, _LONGEST_MESSAGE),
         source=source,
         causes=_causes(exception),
-        traceback=_traceback(exception, user_code),
+        traceback=user_code.traceback(stack),
     )
 
 
@@ -116,15 +115,3 @@ def _causes(exception: BaseException) -> list[str]:
             break
         causes.append(cause)
     return [shorten(headline(cause), _LONGEST_CAUSE) for cause in causes]
-
-
-def _traceback(exception: BaseException, user_code: UserCode) -> str:
-    entries = []
-    for frame, line in stack_of_traceback(exception.__traceback__):
-        file = frame.f_code.co_filename
-        if path := user_code.path_of(file):
-            text = linecache.getline(file, line).strip()
-            entries.append(f'  File "{path}", line {line}, in {frame.f_code.co_name}\n    {text}\n')
-            if len(entries) == _MOST_FRAMES:
-                break
-    return wire_text("".join(reversed(entries)))

@@ -11,7 +11,6 @@ from proveout_protos.worker_pb2 import WorkerMessage
 _HEAD_LINES = 5000
 _HEAD_CHARACTERS = 1024 * 1024
 _TAIL_LINES = 100
-_TAIL_FLUSHES = 4
 _LAST_PROGRESS = 20
 _LONGEST_LINE = 64 * 1024
 _LONGEST_TAIL_LINE = 4096
@@ -27,7 +26,6 @@ class AttemptLog:
         self._characters = 0
         self._tail: deque[str] = deque(maxlen=_TAIL_LINES)
         self._held_back = 0
-        self._tail_flushes = 0
         # By thread, since print writes its text and its newline separately.
         self._unfinished: dict[int, bytes] = {}
 
@@ -63,18 +61,17 @@ class AttemptLog:
         else:
             self._held_progress.append(line)
 
-    def flush(self) -> None:
+    def flush(self, *, tail: bool) -> None:
         while self._held_progress:
             self._notify(WorkerMessage(progress=self._held_progress.popleft()))
         while self._unfinished:
             self.add(self._unfinished.popitem()[1].decode("utf-8", "replace"))
-        if self._held_back and self._tail_flushes < _TAIL_FLUSHES:
-            self._tail_flushes += 1
-            tail, self._tail = self._tail, deque(maxlen=_TAIL_LINES)
-            if dropped := self._held_back - len(tail):
+        if tail and self._held_back:
+            last, self._tail = self._tail, deque(maxlen=_TAIL_LINES)
+            if dropped := self._held_back - len(last):
                 self._send(f"[proveout dropped {dropped} lines of the log here]")
             self._held_back = 0
-            for line in tail.copy():
+            for line in last.copy():
                 self._send(line)
 
     def _send(self, line: str) -> None:

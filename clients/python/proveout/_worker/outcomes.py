@@ -32,7 +32,7 @@ class Outcomes:
         """The result of a function that was cancelled, raised, stopped or forgot an await. Else None."""
         if call.cancelled_at is not None:
             call.not_awaited(returned=False)
-            return cancelled(call)
+            return cancelled(call, self._user_code)
         forgotten = call.not_awaited(returned=raised is None and call.stop is None)
         exceptions = leaves(raised) if raised is not None else call.unheard_exceptions()
         if not (exceptions or forgotten or call.stop):
@@ -78,9 +78,11 @@ class Outcomes:
             agents = getattr(experiment.agent, "classify_failure", None) if role == "agent" else None
             failure = await ask((experiment.classify_failure, agents), exception, self.classifier_failed)
         if failure is None and role == "agent" and (known := classify_http_failure(exception)):
-            if call.has_begun or len(exceptions) > 1:
+            if len(exceptions) > 1:
+                # The agent had other requests under way.
                 known = dataclasses.replace(known, retryable=False)
             failure = to_proto(known, exception)
+            failure.inferred = True
         if failure is not None:
             error.failure_class.CopyFrom(failure)
         return error
@@ -94,5 +96,8 @@ class Outcomes:
         self._stream.send(WorkerMessage(warning=warning))
 
 
-def cancelled(call: Call) -> Result:
-    return Result(error=Error(code="cancelled", message="The call was cancelled.", source=call.stood))
+def cancelled(call: Call, user_code: UserCode) -> Result:
+    source, traceback = user_code.first_line(call.stood), user_code.traceback(call.stood)
+    return Result(
+        error=Error(code="cancelled", message="The call was cancelled.", source=source, traceback=traceback)
+    )

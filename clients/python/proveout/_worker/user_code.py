@@ -1,5 +1,6 @@
 """Tells the user's frames from those of proveout and of libraries."""
 
+import linecache
 import os
 import sys
 from collections.abc import Iterable, Iterator
@@ -10,6 +11,7 @@ import proveout
 from proveout._sdk.wire import wire_text
 from proveout_protos.model_pb2 import SourceLine
 
+_MOST_FRAMES = 30
 _OURS = os.path.dirname(proveout.__file__) + os.sep
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 
@@ -91,3 +93,15 @@ class UserCode:
             if path := self.path_of(frame.f_code.co_filename):
                 return SourceLine(file=path, line=line)
         return None
+
+    def traceback(self, stack: Iterable[Position]) -> str:
+        """The user's frames as Python prints them, innermost last."""
+        entries = []
+        for frame, line in stack:
+            file = frame.f_code.co_filename
+            if path := self.path_of(file):
+                text = linecache.getline(file, line).strip()
+                entries.append(f'  File "{path}", line {line}, in {frame.f_code.co_name}\n    {text}\n')
+                if len(entries) == _MOST_FRAMES:
+                    break
+        return wire_text("".join(reversed(entries)))

@@ -119,7 +119,7 @@ class Watchdog:
         if not theirs:
             return
         if hold.interrupts == 1:
-            hold.call.stood = self._user_code.first_line(stack) or hold.call.stood
+            hold.call.stood = stack
         if hold.interrupts > _GENTLE_INTERRUPTS:
             # It swallows even BaseException. Raising again on the handler's first line gets out of its `try`.
             for their_frame in theirs:
