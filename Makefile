@@ -51,5 +51,5 @@ $(PROTOS): $(PROTO_SOURCES) | .venv/installed
 $(EXTENSION): $(call rust_sources,core-rs/core core-rs/python) | .venv/installed
 	$(BIN)/python tools/build_native.py extension
 
-$(GUEST): $(call rust_sources,core-rs/core core-rs/guest) $(PROTO_SOURCES) | .venv/installed
+$(GUEST): $(call rust_sources,core-rs/guest core-rs/ledger) $(PROTO_SOURCES) | .venv/installed
 	$(BIN)/python tools/build_native.py guest

@@ -34,7 +34,7 @@ class Connection:
         self._launchers: dict[str, Launcher] = {}
 
     def __enter__(self) -> Self:
-        self._services = Embedded(self.results, self._project.environ)
+        self._services = Embedded(self._project.root, self.results, self._project.environ)
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -22,13 +22,13 @@ _LONGEST_TEMP_PATH = 60
 class Embedded:
     """The services, which start in the background so that a worker can start beside them."""
 
-    def __init__(self, results: Path, environ: Mapping[str, str]) -> None:
+    def __init__(self, root: Path, results: Path, environ: Mapping[str, str]) -> None:
         temp = tempfile.gettempdir()
         parent = temp if len(os.fsencode(temp)) <= _LONGEST_TEMP_PATH else "/tmp"
         self._folder = Path(tempfile.mkdtemp(prefix=_FOLDER_PREFIX, dir=parent))
         self.address = f"unix:{self._folder}/grpc"
         self._exits = contextlib.AsyncExitStack()
-        self._started = asyncio.run_coroutine_threadsafe(self._start(results, environ), _service_loop())
+        self._started = asyncio.run_coroutine_threadsafe(self._start(root, results, environ), _service_loop())
 
     def wait_until_ready(self) -> None:
         self._started.result()
@@ -42,7 +42,7 @@ class Embedded:
             shutil.rmtree(self._folder, ignore_errors=True)
             _remove_dead_sockets(self._folder.parent)
 
-    async def _start(self, results: Path, environ: Mapping[str, str]) -> None:
+    async def _start(self, root: Path, results: Path, environ: Mapping[str, str]) -> None:
         from proveout_common.serving import serving
         from proveout_judge.service import JudgeService
         from proveout_runner.service import RunnerService
@@ -51,7 +51,8 @@ class Embedded:
         self._exits.callback(stop_logging, log_to(results / "logs" / "services.log"))
         runner = RunnerService(results, environ, sandbox_address=self.address, judge_address=self.address)
         judge = JudgeService(environ, results / "judge")
-        await self._exits.enter_async_context(serving(self.address, runner, judge, SandboxService(environ)))
+        broker = SandboxService(environ, hidden=[root, results])
+        await self._exits.enter_async_context(serving(self.address, runner, judge, broker))
 
 
 @functools.cache

@@ -7,6 +7,7 @@ from typing import Any, NoReturn, TypeVar, cast
 
 import grpc
 
+from proveout_common.logs import log
 from proveout_protos.model_pb2 import FAILURE_SCOPE_ATTEMPT, Error, FailureClass, FailureScope
 
 ERROR_TRAILER = "proveout-error-bin"
@@ -60,6 +61,20 @@ class Fault(Exception):
             status=call.code(),
             retryable=call.code() == grpc.StatusCode.UNAVAILABLE,
         )
+
+
+def as_fault(error: BaseException) -> Fault:
+    """Anything but a Fault is a bug of ours, whose traceback goes to the log."""
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    if isinstance(error, Fault):
+        return error
+    log().error("internal fault", exc_info=error)
+    message = (
+        f"proveout itself failed ({type(error).__name__}: {error}). "
+        "The details are in logs/services.log, in the results folder. Please report this."
+    )
+    return Fault("internal", message, status=grpc.StatusCode.INTERNAL)
 
 
 def sends_faults(handler: _Handler) -> _Handler:

@@ -12,5 +12,9 @@ def gap_marker(dropped: int) -> str:
     return f"\n[proveout dropped {dropped} bytes here]\n"
 
 
+def gap_spans(text: str) -> list[tuple[int, int]]:
+    return [match.span() for match in _MARKER.finditer(text)]
+
+
 def has_gap(text: str) -> bool:
     return _MARKER.search(text) is not None

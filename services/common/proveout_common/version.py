@@ -1,0 +1,3 @@
+"""The version of the one distribution."""
+
+VERSION = "0.1.0"

@@ -1,0 +1,16 @@
+"""An agent that is a function of the user's, run by the worker."""
+
+from proveout_protos.model_pb2 import Reply
+from proveout_protos.worker_pb2 import Send
+from proveout_runner.agents.agent import Posting
+
+
+class FunctionAgent:
+    def __init__(self, posting: Posting) -> None:
+        self._code = posting.code
+
+    async def set_up(self) -> None:
+        """It lives in the worker, so there is nothing to put into the sandbox."""
+
+    async def reply(self, send: Send, turn: int) -> Reply:
+        return await self._code.run_agent(send, turn)

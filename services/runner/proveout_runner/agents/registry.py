@@ -1,0 +1,22 @@
+"""The kinds of agent, by the name that an AgentSpec gives."""
+
+from collections.abc import Callable
+
+from proveout_common.faults import Fault
+from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT
+from proveout_runner.agents.agent import Agent, Posting
+from proveout_runner.agents.command import CommandAgent
+from proveout_runner.agents.function import FunctionAgent
+
+_KINDS: dict[str, Callable[[Posting], Agent]] = {
+    "function": FunctionAgent,
+    "command": CommandAgent,
+}
+
+
+def make_agent(posting: Posting) -> Agent:
+    kind = posting.experiment.agent.kind
+    if kind not in _KINDS:
+        message = f"This runner knows no agent of the kind {kind!r}. It knows: {', '.join(_KINDS)}."
+        raise Fault("unknown-agent", message, scope=FAILURE_SCOPE_EXPERIMENT)
+    return _KINDS[kind](posting)

@@ -1,0 +1,1 @@
+"""The attempt: its phases, its turns and its sandbox."""

@@ -1,0 +1,51 @@
+"""What a run gives each of its attempts to work with."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Protocol
+
+from proveout_protos.model_pb2 import Diagnostic, Error
+from proveout_protos.runner_pb2 import KeepSandbox, ProjectSettings
+from proveout_runner.evidence.cost import PriceTable
+from proveout_runner.evidence.masking import Masker
+from proveout_runner.evidence.traces.router import TraceRouter
+from proveout_runner.schedule.messages import Ticket
+from proveout_runner.workers.crew import Crew
+
+if TYPE_CHECKING:
+    from proveout_protos.judge_pb2_grpc import JudgeAsyncStub
+    from proveout_protos.sandbox_pb2_grpc import SandboxAsyncStub
+
+# An image's id, or why it cannot be had.
+Image = str | Error
+
+
+class Overseer(Protocol):
+    """The run, as far as an attempt may speak to it."""
+
+    def show(self, ticket: Ticket, phase: str, note: str) -> None: ...
+
+    def warn(self, warning: Diagnostic) -> None: ...
+
+    def pause(self, ticket: Ticket) -> None:
+        """The attempt backs off, and gives its slot up."""
+
+    async def resume(self, ticket: Ticket) -> None:
+        """Returns when it has a slot again."""
+
+
+@dataclass(frozen=True, slots=True)
+class Facilities:
+    run: str
+    settings: ProjectSettings
+    keep_sandbox: KeepSandbox.ValueType
+    crew: Crew
+    broker: "SandboxAsyncStub"
+    judge: "JudgeAsyncStub"
+    traces: TraceRouter
+    masker: Masker
+    prices: PriceTable
+    # By experiment id and function id.
+    images: Mapping[tuple[str, str], Image]
+    # The stored blob of each eval file, by path.
+    sources: Mapping[str, str]

@@ -1,0 +1,352 @@
+"""One attempt from its sandbox to its verdict.
+
+    sandbox.queue → sandbox.create → sandbox.setup → ledger.baseline → eval.setup → agent.setup → tracing
+    → eval.run (agent.run inside) → diff → scoring → teardown
+
+The work up to scoring can be cut short at any await, by the timeout, the scheduler or a lost sandbox.
+What follows it, salvage and teardown, cannot.
+"""
+
+import asyncio
+import functools
+import time
+
+from proveout_common.faults import Fault, as_fault
+from proveout_protos import worker_pb2 as worker
+from proveout_protos.guest_pb2 import Snapshot
+from proveout_protos.model_pb2 import (
+    FAILURE_SCOPE_EVAL,
+    FAILURE_SCOPE_EXPERIMENT,
+    VERDICT_ERRORED,
+    VERDICT_FAILED,
+    Attempt,
+    Error,
+    TunnelFrame,
+)
+from proveout_protos.runner_pb2 import KEEP_SANDBOX_ALL, KEEP_SANDBOX_FAILED
+from proveout_protos.sandbox_pb2 import OpenRequest
+from proveout_runner.agents.agent import Posting
+from proveout_runner.agents.registry import make_agent
+from proveout_runner.attempt.deadline import Deadline
+from proveout_runner.attempt.facilities import Facilities, Overseer
+from proveout_runner.attempt.recorder import Recorder
+from proveout_runner.attempt.requests import CALLS, Requests
+from proveout_runner.attempt.sandbox import Sandbox
+from proveout_runner.attempt.scoring import add_up, score_checks
+from proveout_runner.attempt.teardown import Step, tear_down
+from proveout_runner.attempt.turns import Turns, price_turn
+from proveout_runner.attempt.user_code import UserCode
+from proveout_runner.attempt.workspace import Workspace
+from proveout_runner.checks.verdict import give_verdict
+from proveout_runner.plan.reuse import Target
+from proveout_runner.schedule.messages import Ticket
+from proveout_runner.workers.link import WorkerLink, WorkerLost
+
+DEFAULT_TIMEOUT = 600.0
+DEFAULT_KEEP_SECONDS = 24 * 3600.0
+
+_IMAGE_FAULTS = ("image-not-found", "image-build-failed")
+
+
+class Lifecycle:
+    def __init__(
+        self, attempt: Attempt, target: Target, link: WorkerLink, facilities: Facilities, overseer: Overseer
+    ) -> None:
+        """Fills `attempt` in. It has no verdict afterwards if it was cancelled, or its worker was lost."""
+        self.attempt = attempt
+        # The phase in which its worker was lost, if it was.
+        self.lost_in = ""
+        self._ticket = ticket = Ticket(attempt.experiment, attempt.eval, attempt.number)
+        self._conditions = conditions = target.conditions
+        self._facilities = facilities
+        self._overseer = overseer
+        self.recorder = Recorder(functools.partial(overseer.show, ticket), overseer.warn)
+        self._traces = facilities.traces.open()
+        start = worker.AttemptStart(
+            experiment=ticket.experiment,
+            function=conditions.function.id,
+            case=target.eval.case,
+            number=ticket.number,
+            traceparent=self._traces.traceparent,
+        )
+        self.code = UserCode(facilities.crew, link, start, self.recorder, self)
+        price = functools.partial(price_turn, model=attempt.model, prices=facilities.prices)
+        self._requests = Requests(self.code, price, self._abort)
+        self._sandbox: Sandbox | None = None
+        self._workspace: Workspace | None = None
+        self._has_baseline = False
+        self._teardowns: list[tuple[str, Step]] = []
+        self._deadline: Deadline | None = None
+        self._slot_wait = 0.0
+        self._waiting_since: float | None = None
+        self._working: asyncio.Task[object] | None = None
+        self._cancelled = False
+        self._timed_out = False
+        self._skip: str | None = None
+
+    async def run(self) -> None:
+        try:
+            if not self._cancelled and not await self._try_work():
+                await self._salvage()
+            self._judge()
+        finally:
+            await self._tear_down()
+            self.recorder.close()
+
+    def cancel(self) -> None:
+        """Ends it with no verdict, unless it has got as far as one."""
+        if self._working or not self.recorder.phase:
+            self._cancelled = True
+            self._cut_short()
+
+    def on_message(self, kind: str, message: worker.WorkerMessage) -> None:
+        recorder = self.recorder
+        if kind in CALLS:
+            self._requests.serve(kind, message)
+        elif kind == "check":
+            recorder.check(message.check)
+        elif kind == "log":
+            recorder.log(message.log)
+        elif kind == "progress":
+            recorder.note(message.progress)
+        elif kind == "partial_reply" and self._requests.turns:
+            self._requests.turns.note_partial(message.partial_reply)
+        elif kind == "warning":
+            recorder.warn(message.warning)
+        elif kind == "blocked":
+            self.code.blocked += message.blocked
+        elif kind == "cancel":
+            self._requests.withdraw(message.call)
+        elif kind == "tunnel":
+            self._traces.feed("worker", message.tunnel, self._reply_to_worker)
+        elif kind == "tracing":
+            self._traces.expect()
+
+    # The work.
+
+    async def _try_work(self) -> bool:
+        """Returns whether it got to its end."""
+        self._working = task = asyncio.current_task()
+        try:
+            await self._work()
+            return True
+        except asyncio.CancelledError:
+            if self._working or task is None or task.uncancel():
+                raise
+        except WorkerLost:
+            self.lost_in = self.recorder.phase
+        except Exception as error:
+            self.recorder.fail(as_fault(error).error)
+        finally:
+            self._working = None
+            if self._deadline:
+                self._deadline.cancel()
+                used = self._deadline.used
+                self.attempt.duration = used if self._timed_out else min(used, self._deadline.seconds)
+        return False
+
+    async def _work(self) -> None:
+        recorder, conditions = self.recorder, self._conditions
+        if conditions.sandbox:
+            await self._prepare_sandbox(conditions.sandbox)
+        else:
+            self._start_clock()
+        if conditions.function.has_teardown:
+            self._teardowns.append(("The eval's teardown", self._run_eval_teardown))
+        if conditions.function.has_setup:
+            recorder.begin("eval.setup")
+            await self._invoke(worker.USER_FUNCTION_EVAL_SETUP)
+        if self._skip is None:
+            await self._prepare_agent()
+            recorder.begin("eval.run")
+            await self._invoke(worker.USER_FUNCTION_EVAL)
+        await self._requests.shut()
+        await self.code.stop()
+        if self._workspace:
+            recorder.begin("diff")
+            await self._workspace.take_diff()
+        recorder.begin("scoring")
+        await self._finish_traces()
+        if recorder.error is None:
+            await score_checks(recorder, conditions, self._facilities)
+
+    async def _prepare_sandbox(self, spec: worker.SandboxSpec) -> None:
+        recorder, facilities, attempt = self.recorder, self._facilities, self.attempt
+        image = facilities.images[attempt.experiment, self._conditions.function.id]
+        if isinstance(image, Error):
+            recorder.begin("sandbox.create")
+            raise Fault.of(image)
+        recorder.begin("sandbox.queue")
+        self._sandbox = sandbox = Sandbox(facilities.broker, self._abort)
+        self._teardowns.append(("Removing a sandbox", functools.partial(self._release_sandbox, sandbox)))
+        labels = {"run": attempt.run, "experiment": attempt.experiment, "eval": attempt.eval}
+        await sandbox.open(
+            OpenRequest(settings=spec.settings, image_id=image, labels=labels | {"locator": attempt.locator}),
+            on_creating=self._on_creating,
+            on_retry=lambda error: recorder.note(f"creating the sandbox again: {error.message}"),
+        )
+        self._on_creating()
+        self._workspace = self._requests.workspace = Workspace(sandbox, recorder, facilities.masker)
+        recorder.begin("sandbox.setup")
+        for script in spec.setup_scripts:
+            await self._workspace.run_setup(script)
+        if spec.has_setup:
+            await self._invoke(worker.USER_FUNCTION_SANDBOX_SETUP)
+        recorder.begin("ledger.baseline")
+        settings = facilities.settings
+        await sandbox.snapshot(
+            Snapshot(exclude=settings.ledger_exclude, no_default_excludes=settings.ledger_no_default_excludes)
+        )
+        self._has_baseline = True
+
+    async def _prepare_agent(self) -> None:
+        recorder, workspace = self.recorder, self._workspace
+        agent = make_agent(Posting(self._ticket, self._conditions.experiment, self.code, workspace))
+        if workspace:
+            recorder.begin("agent.setup")
+            await agent.set_up()
+            recorder.begin("tracing")
+            port = await workspace.sandbox.tunnel(functools.partial(self._traces.feed, "sandbox"))
+            own = self._conditions.sandbox.settings.env if self._conditions.sandbox else {}
+            tracing = {
+                "OTEL_EXPORTER_OTLP_ENDPOINT": f"http://127.0.0.1:{port}",
+                "TRACEPARENT": self._traces.traceparent,
+            }
+            workspace.env |= {name: value for name, value in tracing.items() if name not in own}
+        self._requests.turns = Turns(agent, workspace, recorder, self._back_off)
+
+    async def _invoke(self, function: worker.UserFunction.ValueType) -> None:
+        result = await self.code.invoke(function)
+        if result.HasField("skipped"):
+            self._skip = result.skipped
+
+    async def _finish_traces(self) -> None:
+        evidence = self.recorder.evidence
+        known = len(evidence.warnings)
+        await self._traces.finish(evidence, self._facilities.masker.text)
+        for warning in evidence.warnings[known:]:
+            self._overseer.warn(warning)
+
+    def _reply_to_worker(self, frame: TunnelFrame) -> None:
+        self.code.link.post(self.code.handle).tunnel.CopyFrom(frame)
+
+    # Time.
+
+    def _on_creating(self) -> None:
+        if self._deadline is None:
+            self.recorder.begin("sandbox.create")
+            self._start_clock()
+
+    def _start_clock(self) -> None:
+        self._deadline = Deadline(self._conditions.timeout or DEFAULT_TIMEOUT, self._credit, self._time_out)
+
+    def _credit(self) -> float:
+        """Time that is not this attempt's doing: others blocked its worker, or had the slot it needed."""
+        waiting = time.monotonic() - self._waiting_since if self._waiting_since else 0.0
+        return self.code.held_up() + self._slot_wait + waiting
+
+    async def _back_off(self, seconds: float) -> None:
+        self._overseer.pause(self._ticket)
+        await asyncio.sleep(seconds)
+        self._waiting_since = since = time.monotonic()
+        try:
+            await self._overseer.resume(self._ticket)
+        finally:
+            self._slot_wait += time.monotonic() - since
+            self._waiting_since = None
+
+    def _time_out(self) -> None:
+        self._timed_out = self.recorder.error is None
+        seconds = self._deadline.seconds if self._deadline else 0
+        message = f"The attempt timed out after {seconds:g} s, in {self.recorder.phase}."
+        self._abort(Error(code="timeout", message=message, progress=self.recorder.progress))
+
+    # Ending.
+
+    def _abort(self, error: Error) -> None:
+        if self._working:
+            self.recorder.fail(error)
+            self._cut_short()
+
+    def _cut_short(self) -> None:
+        if task := self._working:
+            self._working = None
+            task.cancel()
+
+    async def _salvage(self) -> None:
+        """Stops whatever still runs, the agent's processes first, then keeps what there is."""
+        recorder, workspace = self.recorder, self._workspace
+        stopping = asyncio.create_task(self.code.stop())
+        await self._requests.shut()
+        sandbox_failure = workspace and await tear_down("Ending its processes", workspace.sandbox.kill_all)
+        stood = await stopping
+        if self._timed_out and self.code.link.is_shared_and_silent:
+            # Nothing shows whose code held the worker, so the time may not have been this attempt's.
+            self.lost_in, recorder.error = recorder.error.phase if recorder.error else "", None
+        if self._timed_out and stood and recorder.error:
+            recorder.error.source.CopyFrom(stood.source)
+            recorder.error.traceback = stood.traceback
+        if self._cancelled or (self.lost_in and recorder.error is None):
+            return
+        if workspace and self._has_baseline and not recorder.evidence.HasField("diff"):
+            recorder.begin("diff")
+            if failure := sandbox_failure or await tear_down("Taking the diff", workspace.take_diff):
+                recorder.evidence.diff.unavailable = failure.message
+        if not recorder.evidence.spans_received:
+            await self._finish_traces()
+
+    def _judge(self) -> None:
+        attempt, recorder = self.attempt, self.recorder
+        recorder.judged = True
+        add_up(attempt, recorder.evidence, self._facilities.prices)
+        if self._cancelled or (self.lost_in and recorder.error is None):
+            return
+        if recorder.error:
+            attempt.error.CopyFrom(recorder.error)
+            self._narrow_scope(attempt.error)
+        attempt.skip_reason = self._skip or ""
+        known = len(recorder.evidence.warnings)
+        give_verdict(
+            attempt, recorder.evidence, strict=self._conditions.strict, skipped=self._skip is not None
+        )
+        for warning in recorder.evidence.warnings[known:]:
+            self._overseer.warn(warning)
+
+    def _narrow_scope(self, error: Error) -> None:
+        """An image that only some evals ask for says nothing about the others."""
+        conditions = self._conditions
+        if (
+            error.code in _IMAGE_FAULTS
+            and error.failure_class.scope == FAILURE_SCOPE_EXPERIMENT
+            and conditions.function.environment in conditions.experiment.environments
+        ):
+            error.failure_class.scope = FAILURE_SCOPE_EVAL
+
+    async def _tear_down(self) -> None:
+        self.recorder.begin("teardown")
+        try:
+            for what, step in reversed(self._teardowns):
+                if warning := await tear_down(what, step, self.code.held_up):
+                    self.recorder.warn(warning)
+                await self._requests.shut()
+                await self.code.stop()
+        finally:
+            self.code.close()
+            self._traces.close()
+            if self._sandbox:
+                self._sandbox.hang_up()
+
+    async def _run_eval_teardown(self) -> None:
+        self._requests.open, self._requests.turns = True, None
+        await self.code.invoke(worker.USER_FUNCTION_EVAL_TEARDOWN)
+
+    async def _release_sandbox(self, sandbox: Sandbox) -> None:
+        keep, verdict = self._facilities.keep_sandbox, self.attempt.verdict
+        wanted = keep == KEEP_SANDBOX_ALL or (
+            keep == KEEP_SANDBOX_FAILED and verdict in (VERDICT_FAILED, VERDICT_ERRORED)
+        )
+        if wanted and verdict and sandbox.id:
+            await sandbox.keep(self._facilities.settings.keep_sandbox_for or DEFAULT_KEEP_SECONDS)
+            self.attempt.kept_sandbox = sandbox.id
+        else:
+            await sandbox.destroy()

@@ -1,0 +1,105 @@
+"""Collects one attempt's evidence as it happens."""
+
+import time
+from collections import deque
+from collections.abc import Callable, Mapping
+
+from proveout_protos.model_pb2 import Check, Diagnostic, Error, Evidence
+
+_PROGRESS_LINES = 20
+# Of a longer log, this many lines are kept from each end.
+_LOG_LINES = 1000
+_MOST_WARNINGS = 50
+
+
+class Recorder:
+    def __init__(
+        self, on_status: Callable[[str, str], None], on_warning: Callable[[Diagnostic], None]
+    ) -> None:
+        """`on_status` gets the phase and the last progress line whenever either changes."""
+        self.evidence = Evidence()
+        self.phase = ""
+        # The first failure that makes the attempt errored, even if the eval catches it.
+        self.error: Error | None = None
+        self.reads: dict[str, str] = {}
+        self.blobs: dict[str, bytes] = {}
+        # Once it is judged, an attempt's checks and error no longer change.
+        self.judged = False
+        self.progress: deque[str] = deque(maxlen=_PROGRESS_LINES)
+        self._on_status = on_status
+        self._on_warning = on_warning
+        self._began = time.monotonic()
+        self._open: tuple[str, float] | None = None
+        self._log_tail: deque[str] = deque(maxlen=_LOG_LINES)
+        self._log_lines = 0
+
+    def now(self) -> float:
+        return time.monotonic() - self._began
+
+    def begin(self, phase: str) -> None:
+        """Ends the phase before it."""
+        now = self.now()
+        self._end_phase(now)
+        self._open = phase, now
+        self.show(phase)
+
+    def show(self, phase: str) -> None:
+        """For a phase inside another."""
+        self.phase = phase
+        self._on_status(phase, self.progress[-1] if self.progress else "")
+
+    def fail(self, error: Error) -> None:
+        if self.error is None and not self.judged:
+            self.error = Error()
+            self.error.CopyFrom(error)
+            self.error.phase = error.phase or self.phase
+
+    def check(self, check: Check) -> None:
+        checks = self.evidence.checks
+        if self.judged:
+            return
+        if check.index < len(checks) and checks[check.index].index == check.index:
+            checks[check.index].CopyFrom(check)
+        elif not checks or checks[-1].index < check.index:
+            checks.append(check)
+        else:
+            # Checks from several threads can arrive out of order.
+            others = [other for other in checks if other.index != check.index]
+            ordered = sorted([*others, check], key=lambda one: one.index)
+            self.evidence.ClearField("checks")
+            self.evidence.checks.extend(ordered)
+
+    def log(self, line: str) -> None:
+        self._log_lines += 1
+        (self.evidence.log if self._log_lines <= _LOG_LINES else self._log_tail).append(line)
+
+    def note(self, line: str) -> None:
+        self.progress.append(line[:1000])
+        self.log(line)
+        self.show(self.phase)
+
+    def warn(self, warning: Diagnostic) -> None:
+        if len(self.evidence.warnings) < _MOST_WARNINGS:
+            self.evidence.warnings.append(warning)
+        self._on_warning(warning)
+
+    def add_reads(self, reads: Mapping[str, str]) -> None:
+        for path, digest in reads.items():
+            if digest:
+                self.reads.setdefault(path, digest)
+            else:
+                self.reads.pop(path, None)
+
+    def close(self) -> None:
+        self._end_phase(self.now())
+        if (dropped := self._log_lines - 2 * _LOG_LINES) > 0:
+            self.evidence.log.append(f"[{dropped} lines of the log were dropped here]")
+        self.evidence.log.extend(self._log_tail)
+        if len(self.evidence.timing) > 1:
+            self.evidence.timing.sort(key=lambda phase: phase.start)
+
+    def _end_phase(self, now: float) -> None:
+        if self._open:
+            name, start = self._open
+            self.evidence.timing.add(name=name, start=start, duration=now - start)
+            self._open = None

@@ -1,0 +1,112 @@
+"""Serves what the user's code asks of the runner during one attempt: turns, commands and files."""
+
+import asyncio
+from collections.abc import Callable
+
+import grpc
+
+from proveout_common.faults import Fault, as_fault
+from proveout_protos.model_pb2 import Error, Turn
+from proveout_protos.worker_pb2 import Answer, WorkerMessage
+from proveout_runner.attempt.turns import Turns
+from proveout_runner.attempt.user_code import UserCode
+from proveout_runner.attempt.workspace import Workspace
+from proveout_runner.workers.link import WorkerLost
+
+CALLS = frozenset({"send", "exec", "write_files", "read_files", "list_files"})
+
+_NO_SANDBOX = "This experiment has no sandbox. Give it one: Experiment(..., sandbox=local())."
+
+
+class Requests:
+    def __init__(
+        self, code: UserCode, price: Callable[[Turn], None], on_fatal: Callable[[Error], None]
+    ) -> None:
+        """`on_fatal` hears of a failure after which the attempt cannot go on."""
+        self.turns: Turns | None = None
+        self.workspace: Workspace | None = None
+        self.open = True
+        self._code = code
+        self._price = price
+        self._on_fatal = on_fatal
+        self._tasks: dict[int, asyncio.Task[None]] = {}
+
+    def serve(self, kind: str, message: WorkerMessage) -> None:
+        if self.open:
+            self._tasks[message.call] = asyncio.create_task(self._serve(kind, message))
+        else:
+            self._answer(message.call).error.CopyFrom(_ending())
+
+    def withdraw(self, call: int) -> None:
+        """The user's code no longer waits for this call."""
+        if (task := self._tasks.get(call)) and not task.cancelling():
+            task.cancel()
+
+    async def shut(self) -> None:
+        """Ends the calls in flight, and refuses new ones until it is opened again."""
+        self.open = False
+        if tasks := list(self._tasks.values()):
+            for task in tasks:
+                task.cancel()
+            await asyncio.wait(tasks)
+            self._tasks.clear()
+
+    async def _serve(self, kind: str, message: WorkerMessage) -> None:
+        call = message.call
+        try:
+            if kind == "send":
+                turn = await self._send(message)
+                self._answer(call, turn.ByteSize()).turn.CopyFrom(turn)
+            else:
+                answer = await self._use_sandbox(kind, message)
+                self._answer(call, answer.ByteSize()).CopyFrom(answer)
+        except Fault as fault:
+            self._answer(call).error.CopyFrom(fault.error)
+            if fault.status not in (grpc.StatusCode.FAILED_PRECONDITION, grpc.StatusCode.INVALID_ARGUMENT):
+                self._on_fatal(fault.error)
+        except WorkerLost:
+            # The attempt's own call fails in the same way, and ends it.
+            pass
+        except Exception as error:
+            self._on_fatal(as_fault(error).error)
+        finally:
+            del self._tasks[call]
+
+    async def _send(self, message: WorkerMessage) -> Turn:
+        if self.turns is None:
+            raise Fault("too-early", "The agent is not set up yet: only the eval function can send to it.")
+        async with self.turns.lock:
+            try:
+                turn = await self.turns.take(message.send, message.source)
+            except (asyncio.CancelledError, Fault):
+                # The eval goes on, so what it does next must not be put down to the agent.
+                if self.open:
+                    await self._code.stop(spare=1)
+                    if self.workspace:
+                        await self.workspace.end_turn()
+                raise
+        self._price(turn)
+        return turn
+
+    async def _use_sandbox(self, kind: str, message: WorkerMessage) -> Answer:
+        if (workspace := self.workspace) is None:
+            raise Fault("no-sandbox", _NO_SANDBOX)
+        if kind == "exec":
+            source = message.source if message.HasField("source") else None
+            return Answer(command=await workspace.run(message.exec, source))
+        if kind == "read_files":
+            return Answer(file_contents=await workspace.sandbox.read(message.read_files))
+        if kind == "list_files":
+            return Answer(file_listing=await workspace.sandbox.list_files(message.list_files))
+        workspace.changes += 1
+        await workspace.sandbox.write(message.write_files)
+        return Answer()
+
+    def _answer(self, call: int, size: int = 0) -> Answer:
+        answer = self._code.link.post(self._code.handle, call, size).answer
+        answer.SetInParent()
+        return answer
+
+
+def _ending() -> Error:
+    return Error(code="attempt-ending", message="The attempt is ending, so it takes no more calls.")

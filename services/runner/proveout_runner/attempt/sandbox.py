@@ -1,0 +1,181 @@
+"""An attempt's sandbox, as the broker offers it. Every failure is a Fault."""
+
+import asyncio
+import contextlib
+import hashlib
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+import grpc
+
+from proveout_common.faults import Fault
+from proveout_protos import sandbox_pb2 as rpc
+from proveout_protos.guest_pb2 import (
+    Exec,
+    Exit,
+    FileContents,
+    FileListing,
+    ListFiles,
+    Output,
+    ReadFiles,
+    Snapshot,
+    Stdin,
+    WriteFiles,
+)
+from proveout_protos.model_pb2 import Diff, Error, TunnelFrame
+
+if TYPE_CHECKING:
+    from proveout_protos.sandbox_pb2_grpc import SandboxAsyncStub
+
+_STDIN_PIECE = 1024 * 1024
+_MOST_DIFF_BYTES = 512 * 1024 * 1024
+
+
+@contextlib.contextmanager
+def broker_faults() -> Iterator[None]:
+    try:
+        yield
+    except grpc.RpcError as failure:
+        raise Fault.from_rpc(failure, "sandbox") from None
+
+
+class Sandbox:
+    def __init__(self, broker: "SandboxAsyncStub", on_lost: Callable[[Error], None]) -> None:
+        self._broker = broker
+        self._on_lost = on_lost
+        self.id = ""
+        self._calls: list[Any] = []
+        self._tasks: list[asyncio.Task[None]] = []
+
+    async def open(
+        self, request: rpc.OpenRequest, on_creating: Callable[[], None], on_retry: Callable[[Error], None]
+    ) -> None:
+        call = self._broker.Open(request)
+        self._calls.append(call)
+        with broker_faults():
+            while not self.id:
+                response = await call.read()
+                if not isinstance(response, rpc.OpenResponse):
+                    raise Fault("sandbox-lost", "The broker ended the call before the sandbox was ready.")
+                if response.HasField("creating"):
+                    on_creating()
+                elif response.HasField("retrying"):
+                    on_retry(response.retrying)
+                self.id = response.ready.id
+        self._tasks.append(asyncio.create_task(self._watch(call)))
+
+    async def run(self, command: Exec, on_output: Callable[[Output], None]) -> Exit:
+        call = self._broker.Exec(self._exec_requests(command))
+        try:
+            with broker_faults():
+                async for response in call:
+                    for output in response.output:
+                        on_output(output)
+                    if response.HasField("exit"):
+                        return response.exit
+        finally:
+            call.cancel()
+        raise Fault("sandbox-lost", "The broker ended the call before the command had exited.")
+
+    async def write(self, files: WriteFiles) -> None:
+        with broker_faults():
+            await self._broker.WriteFiles(rpc.WriteFilesRequest(sandbox=self.id, files=files))
+
+    async def read(self, files: ReadFiles) -> FileContents:
+        with broker_faults():
+            return (await self._broker.ReadFiles(rpc.ReadFilesRequest(sandbox=self.id, files=files))).contents
+
+    async def list_files(self, files: ListFiles) -> FileListing:
+        with broker_faults():
+            return (await self._broker.ListFiles(rpc.ListFilesRequest(sandbox=self.id, files=files))).listing
+
+    async def kill_all(self) -> None:
+        with broker_faults():
+            await self._broker.KillAll(rpc.KillAllRequest(sandbox=self.id))
+
+    async def snapshot(self, snapshot: Snapshot) -> None:
+        with broker_faults():
+            await self._broker.Snapshot(rpc.SnapshotRequest(sandbox=self.id, snapshot=snapshot))
+
+    async def diff(self) -> tuple[Diff, Mapping[str, bytes]]:
+        """The diff, and its blobs by digest."""
+        diff, pieces, size = Diff(), dict[str, list[bytes]](), 0
+        call = self._broker.Diff(rpc.DiffRequest(sandbox=self.id))
+        with broker_faults():
+            async for response in call:
+                if (size := size + response.ByteSize()) > _MOST_DIFF_BYTES:
+                    call.cancel()
+                    return Diff(unavailable="The sandbox sent a diff of more than 512 MiB."), {}
+                for part in response.parts:
+                    diff.MergeFrom(part.diff)
+                    if part.HasField("blob"):
+                        pieces.setdefault(part.blob.sha256, []).append(part.blob.data)
+        blobs = await asyncio.to_thread(_join, pieces) if size > _STDIN_PIECE else _join(pieces)
+        if blobs.keys() != pieces.keys():
+            return Diff(unavailable="The sandbox sent content that does not match its digest."), {}
+        return diff, blobs
+
+    async def tunnel(self, on_frame: Callable[[TunnelFrame, Callable[[TunnelFrame], None]], None]) -> int:
+        """Opens a port in the sandbox. `on_frame` gets what arrives there, and a function to reply with."""
+        replies: asyncio.Queue[rpc.TunnelRequest] = asyncio.Queue()
+        replies.put_nowait(rpc.TunnelRequest(sandbox=self.id))
+
+        async def requests() -> AsyncIterator[rpc.TunnelRequest]:
+            while True:
+                yield await replies.get()
+
+        def reply(frame: TunnelFrame) -> None:
+            replies.put_nowait(rpc.TunnelRequest(frame=frame))
+
+        async def relay() -> None:
+            with contextlib.suppress(grpc.RpcError):
+                while isinstance(response := await call.read(), rpc.TunnelResponse):
+                    on_frame(response.frame, reply)
+
+        call = self._broker.Tunnel(requests())
+        self._calls.append(call)
+        with broker_faults():
+            first = await call.read()
+        if not isinstance(first, rpc.TunnelResponse):
+            raise Fault("sandbox-lost", "The broker ended the call before the tunnel was open.")
+        self._tasks.append(asyncio.create_task(relay()))
+        return first.port
+
+    async def keep(self, seconds: float) -> None:
+        with broker_faults():
+            await self._broker.Keep(rpc.KeepRequest(sandbox=self.id, seconds=seconds))
+
+    async def destroy(self) -> None:
+        if self.id:
+            with broker_faults():
+                await self._broker.Destroy(rpc.DestroyRequest(sandbox=self.id))
+
+    def hang_up(self) -> None:
+        """Ends its calls, upon which the broker destroys a sandbox that is still there and not kept."""
+        for task in self._tasks:
+            task.cancel()
+        for call in self._calls:
+            call.cancel()
+
+    async def _watch(self, call: Any) -> None:
+        try:
+            await call.read()
+        except grpc.RpcError as failure:
+            self._on_lost(Fault.from_rpc(failure, "sandbox").error)
+        else:
+            self._on_lost(Error(code="sandbox-lost", message="The sandbox was destroyed from outside."))
+
+    def _exec_requests(self, command: Exec) -> Iterator[rpc.ExecRequest]:
+        stdin = command.stdin
+        if len(stdin) <= _STDIN_PIECE:
+            yield rpc.ExecRequest(sandbox=self.id, exec=command)
+            return
+        command.stdin, command.open_stdin = b"", True
+        yield rpc.ExecRequest(sandbox=self.id, exec=command)
+        for at in range(0, len(stdin), _STDIN_PIECE):
+            end = at + _STDIN_PIECE
+            yield rpc.ExecRequest(stdin=Stdin(data=stdin[at:end], end=end >= len(stdin)))
+
+
+def _join(pieces: Mapping[str, list[bytes]]) -> dict[str, bytes]:
+    return {hashlib.sha256(content).hexdigest(): content for content in map(b"".join, pieces.values())}

@@ -1,0 +1,82 @@
+"""Scores the checks that the worker could not, and adds an attempt's turns up."""
+
+import asyncio
+
+import grpc
+
+from proveout_common.faults import Fault
+from proveout_protos.judge_pb2 import GradeRequest
+from proveout_protos.model_pb2 import Attempt, Check, Evidence, JudgeSettings
+from proveout_runner.attempt.facilities import Facilities
+from proveout_runner.attempt.recorder import Recorder
+from proveout_runner.attempt.turns import price_turn
+from proveout_runner.checks.queries import answer_queries, may_take_long
+from proveout_runner.evidence.cost import PriceTable, add_usage
+from proveout_runner.plan.fingerprint import JUDGE_READ, judge_digest
+from proveout_runner.plan.scope import Conditions
+
+
+async def score_checks(recorder: Recorder, conditions: Conditions, facilities: Facilities) -> None:
+    evidence = recorder.evidence
+    queries = {check.WhichOneof("query") for check in evidence.checks}
+    if "evidence" in queries:
+        await _answer_queries(recorder)
+    if "judge" not in queries:
+        return
+    if not conditions.function.uses_judge:
+        recorder.reads[JUDGE_READ] = judge_digest(conditions.judge)
+    judged = [check for check in evidence.checks if check.HasField("judge")]
+    async with asyncio.TaskGroup() as group:
+        for check in judged:
+            group.create_task(_ask_judge(check, conditions.judge, facilities))
+
+
+def add_up(attempt: Attempt, evidence: Evidence, prices: PriceTable) -> None:
+    """Usage and cost over all turns, those that were cut short included. The judge's cost stays apart."""
+    costs = []
+    for turn in evidence.turns:
+        price_turn(turn, attempt.model, prices)
+        if turn.reply.HasField("usage"):
+            add_usage(attempt.usage, turn.reply.usage)
+        if turn.reply.HasField("cost"):
+            costs.append(turn.reply.cost)
+    if costs:
+        attempt.cost = sum(costs)
+        attempt.cost_is_partial = len(costs) < len(evidence.turns)
+    for check in evidence.checks:
+        if check.judgement.HasField("cost"):
+            attempt.judge_cost += check.judgement.cost
+
+
+async def _answer_queries(recorder: Recorder) -> None:
+    evidence = recorder.evidence
+    if not may_take_long(evidence):
+        answer_queries(evidence, recorder.blobs)
+        return
+    # On a copy: a timeout leaves the thread running, while the attempt goes on with its evidence.
+    copy = Evidence()
+    copy.CopyFrom(evidence)
+    await asyncio.to_thread(answer_queries, copy, dict(recorder.blobs))
+    for check, answered in zip(evidence.checks, copy.checks, strict=False):
+        check.CopyFrom(answered)
+
+
+async def _ask_judge(check: Check, settings: JudgeSettings, facilities: Facilities) -> None:
+    # Neither the judge's vendor nor its cache is to see a key that the agent printed.
+    facilities.masker.message(check.judge)
+    try:
+        response = await facilities.judge.Grade(GradeRequest(settings=settings, query=check.judge))
+    except grpc.RpcError as failure:
+        fault = Fault.from_rpc(failure, "judge")
+        fault.error.source.CopyFrom(check.source)
+        raise fault from None
+    judgement = check.judgement
+    judgement.CopyFrom(response.judgement)
+    if judgement.HasField("score"):
+        check.score = judgement.score
+    if judgement.cached:
+        judgement.cost = 0.0
+    elif judgement.HasField("usage"):
+        cost = facilities.prices.cost(settings.model, judgement.usage)
+        if cost is not None:
+            judgement.cost = cost

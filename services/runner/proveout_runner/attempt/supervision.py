@@ -1,0 +1,134 @@
+"""Sees one attempt through to a result, even if its worker is lost on the way.
+
+When a worker dies and nobody knows whose code did it, each attempt that was on it runs again on a
+worker of its own. The one that kills that worker too is errored, and the rest get their true verdicts.
+"""
+
+import asyncio
+import time
+
+from proveout_common.faults import Fault
+from proveout_protos.model_pb2 import Attempt, Diagnostic, Error
+from proveout_runner.attempt.facilities import Facilities, Overseer
+from proveout_runner.attempt.lifecycle import Lifecycle
+from proveout_runner.attempt.recorder import Recorder
+from proveout_runner.checks.verdict import give_verdict
+from proveout_runner.evidence.cutting import cut_long_values
+from proveout_runner.plan.reuse import Target
+from proveout_runner.schedule.messages import Ticket
+from proveout_runner.store.attempts import NewAttempt, new_locator
+from proveout_runner.workers.link import WorkerLink
+
+_MOST_TRIES = 4
+
+
+class SupervisedAttempt:
+    def __init__(self, ticket: Ticket, target: Target, facilities: Facilities, overseer: Overseer) -> None:
+        self._ticket = ticket
+        self._target = target
+        self._facilities = facilities
+        self._overseer = overseer
+        self._lifecycle: Lifecycle | None = None
+        self._cancelled = False
+        # Over all tries, with or without a result.
+        self.cost: float | None = None
+        self.reached_agent = False
+
+    async def run(self) -> NewAttempt | None:
+        """None if it was cancelled."""
+        alone, tries = False, 0
+        while not self._cancelled:
+            tries += 1
+            try:
+                lifecycle = await self._try(alone=alone)
+            except Fault as fault:
+                return await self.errored(fault.error)
+            if lifecycle.attempt.verdict:
+                return await self._seal(lifecycle.attempt, lifecycle.recorder)
+            if self._cancelled:
+                break
+            link = lifecycle.code.link
+            fate = await self._facilities.crew.fate(link)
+            suspect = bool(lifecycle.code.handle) and not link.culprit_known
+            if (suspect and link.attempts_at_loss == 1) or tries == _MOST_TRIES:
+                message = f"While it ran this attempt, the worker {fate}"
+                error = Error(code="worker-crashed", phase=lifecycle.lost_in, message=message)
+                return await self.errored(error, lifecycle)
+            alone = alone or suspect
+            self._overseer.warn(_restart_warning(link, fate))
+        return None
+
+    def cancel(self) -> None:
+        self._cancelled = True
+        if self._lifecycle:
+            self._lifecycle.cancel()
+
+    async def errored(self, error: Error, so_far: Lifecycle | None = None) -> NewAttempt:
+        """The result of an attempt that failed outside its own phases."""
+        attempt = so_far.attempt if so_far else self._blank()
+        recorder = so_far.recorder if so_far else Recorder(lambda *_: None, self._overseer.warn)
+        attempt.error.CopyFrom(error)
+        give_verdict(attempt, recorder.evidence, strict=False, skipped=False)
+        return await self._seal(attempt, recorder)
+
+    async def _try(self, *, alone: bool) -> Lifecycle:
+        crew = self._facilities.crew
+        if not alone:
+            return await self._try_on(await crew.shared())
+        self._overseer.show(self._ticket, "worker.restart", "")
+        async with crew.lone() as (link, _):
+            return await self._try_on(link)
+
+    async def _try_on(self, link: WorkerLink) -> Lifecycle:
+        self._lifecycle = lifecycle = Lifecycle(
+            self._blank(), self._target, link, self._facilities, self._overseer
+        )
+        if self._cancelled:
+            lifecycle.cancel()
+        try:
+            await lifecycle.run()
+        finally:
+            self._lifecycle = None
+        self.reached_agent = self.reached_agent or bool(lifecycle.recorder.evidence.turns)
+        if lifecycle.attempt.HasField("cost"):
+            self.cost = (self.cost or 0.0) + lifecycle.attempt.cost
+        return lifecycle
+
+    def _blank(self) -> Attempt:
+        experiment, eval_id, number = self._ticket
+        return Attempt(
+            experiment=experiment,
+            eval=eval_id,
+            number=number,
+            locator=new_locator(),
+            run=self._facilities.run,
+            started_at=time.time(),
+            model=self._target.conditions.experiment.model,
+        )
+
+    async def _seal(self, attempt: Attempt, recorder: Recorder) -> NewAttempt:
+        """Masks, then cuts. Nothing unmasked gets past this point."""
+        target, masker, evidence = self._target, self._facilities.masker, recorder.evidence
+        if recorder.blobs:
+            await asyncio.to_thread(masker.blobs, evidence, recorder.blobs)
+        for message in (attempt, evidence):
+            masker.message(message)
+            cut_long_values(message)
+        path = target.conditions.function.source.file
+        if source := self._facilities.sources.get(path):
+            evidence.sources[path] = source
+        return NewAttempt(
+            attempt,
+            evidence.SerializeToString(),
+            fingerprint=target.fingerprint,
+            basis=target.basis.digest,
+            case_digest=target.eval.case_digest,
+            reads=recorder.reads,
+            blobs=recorder.blobs,
+        )
+
+
+def _restart_warning(link: WorkerLink, fate: str) -> Diagnostic:
+    what = "was killed, since one attempt's code would not stop." if link.culprit_known else fate
+    message = f"Attempts that shared a worker are being run again. That worker {what}"
+    return Diagnostic(code="worker-restarted", message=message)

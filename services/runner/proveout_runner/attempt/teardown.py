@@ -1,0 +1,39 @@
+"""Undoes what an attempt set up: in reverse order, on every path, and never changing the verdict."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+
+from proveout_common.faults import Fault
+from proveout_protos.model_pb2 import Diagnostic
+from proveout_runner.attempt.deadline import Deadline
+from proveout_runner.workers.link import WorkerLost
+
+TEARDOWN_SECONDS = 30.0
+
+Step = Callable[[], Awaitable[object]]
+
+
+async def tear_down(what: str, step: Step, credit: Callable[[], float] = lambda: 0.0) -> Diagnostic | None:
+    """Gives one step its time. Returns a warning if it failed."""
+    loop = asyncio.get_running_loop()
+    try:
+        async with asyncio.timeout(None) as limit:
+            deadline = Deadline(TEARDOWN_SECONDS, credit, lambda: limit.reschedule(loop.time()))
+            try:
+                await step()
+            finally:
+                deadline.cancel()
+    except TimeoutError:
+        return _failed(what, f"it did not end within {TEARDOWN_SECONDS:.0f} s.")
+    except WorkerLost:
+        return _failed(what, "the worker was lost.")
+    except Fault as fault:
+        warning = _failed(what, fault.error.message)
+        if fault.error.HasField("source"):
+            warning.source.CopyFrom(fault.error.source)
+        return warning
+    return None
+
+
+def _failed(what: str, why: str) -> Diagnostic:
+    return Diagnostic(code="teardown-failed", key=f"teardown-failed {what}", message=f"{what} failed: {why}")

@@ -1,0 +1,115 @@
+"""An attempt's turns: one at a time, retried only when that pays nothing twice, and always recorded."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+
+from proveout_common.backoff import backoff
+from proveout_common.faults import Fault
+from proveout_protos.model_pb2 import (
+    TURN_STATUS_COMPLETED,
+    TURN_STATUS_UNSPECIFIED,
+    FailureClass,
+    Reply,
+    SourceLine,
+    Turn,
+)
+from proveout_protos.worker_pb2 import Send
+from proveout_runner.agents.agent import Agent
+from proveout_runner.attempt.recorder import Recorder
+from proveout_runner.attempt.workspace import Workspace
+from proveout_runner.evidence.cost import PriceTable
+
+TRIES_PER_TURN = 4
+RETRIES_PER_ATTEMPT = 8
+
+
+class Turns:
+    def __init__(
+        self,
+        agent: Agent,
+        workspace: Workspace | None,
+        recorder: Recorder,
+        back_off: Callable[[float], Awaitable[None]],
+    ) -> None:
+        self.lock = asyncio.Lock()
+        self._agent = agent
+        self._workspace = workspace
+        self._recorder = recorder
+        self._back_off = back_off
+        self._retries = 0
+
+    async def take(self, send: Send, source: SourceLine) -> Turn:
+        """The caller holds the lock. A turn that fails or is cut short keeps what it had reported."""
+        recorder = self._recorder
+        index = len(recorder.evidence.turns)
+        if self._workspace:
+            await self._workspace.begin_turn(index)
+        turn = recorder.evidence.turns.add(
+            index=index, session=send.session, message=send.message, source=source, start=recorder.now()
+        )
+        if send.files:
+            turn.files.extend(send.files)
+        if send.HasField("responds_to"):
+            turn.responds_to = send.responds_to
+        outer = recorder.phase
+        recorder.show("agent.run")
+        try:
+            turn.reply.CopyFrom(await self._reply(send, turn))
+            turn.reply.status = turn.reply.status or TURN_STATUS_COMPLETED
+        except Fault as fault:
+            recorder.fail(fault.error)
+            raise
+        finally:
+            turn.duration = recorder.now() - turn.start
+            recorder.evidence.timing.add(name="agent.run", start=turn.start, duration=turn.duration)
+            if recorder.phase == "agent.run":
+                recorder.show(outer)
+        if self._workspace:
+            await self._workspace.end_turn()
+        return turn
+
+    def note_partial(self, reply: Reply) -> None:
+        """It may come just after its turn was cut short."""
+        turns = self._recorder.evidence.turns
+        if turns and turns[-1].reply.status == TURN_STATUS_UNSPECIFIED:
+            turns[-1].reply.CopyFrom(reply)
+            turns[-1].reply.status = TURN_STATUS_UNSPECIFIED
+
+    async def _reply(self, send: Send, turn: Turn) -> Reply:
+        while True:
+            changes = self._changes()
+            try:
+                return await self._agent.reply(send, turn.index)
+            except Fault as fault:
+                failure = fault.error.failure_class
+                if not self._may_retry(failure, turn, acted=self._changes() > changes):
+                    if turn.retries:
+                        fault.error.message += f" (after {len(turn.retries) + 1} tries)"
+                    raise
+                wait = failure.retry_after if failure.HasField("retry_after") else backoff(len(turn.retries))
+                reason = failure.reason or fault.error.message[:200] or fault.code
+            turn.retries.append(reason)
+            self._retries += 1
+            self._recorder.note(f"{reason}: trying again in {wait:.1f} s")
+            await self._back_off(wait)
+
+    def _may_retry(self, failure: FailureClass, turn: Turn, *, acted: bool) -> bool:
+        began = turn.HasField("reply") or (acted and failure.inferred)
+        return (
+            failure.retryable
+            and not began
+            and len(turn.retries) + 1 < TRIES_PER_TURN
+            and self._retries < RETRIES_PER_ATTEMPT
+        )
+
+    def _changes(self) -> int:
+        return self._workspace.changes if self._workspace else 0
+
+
+def price_turn(turn: Turn, model: str, prices: PriceTable) -> None:
+    """The agent's own figure stands. Next comes the price table's, and with neither there is none."""
+    reply = turn.reply
+    if reply.HasField("usage") and not reply.HasField("cost"):
+        cost = prices.cost(reply.model or model, reply.usage)
+        if cost is not None:
+            reply.cost = cost

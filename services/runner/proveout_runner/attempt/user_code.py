@@ -1,0 +1,84 @@
+"""An attempt's calls into the user's code, on its worker."""
+
+import asyncio
+
+from proveout_common.faults import Fault
+from proveout_protos.model_pb2 import Error, Reply
+from proveout_protos.worker_pb2 import AttemptStart, Result, RunnerMessage, Send, UserFunction
+from proveout_runner.attempt.recorder import Recorder
+from proveout_runner.workers.crew import Crew
+from proveout_runner.workers.link import Listener, WorkerLink
+
+
+class UserCode:
+    def __init__(
+        self, crew: Crew, link: WorkerLink, start: AttemptStart, recorder: Recorder, listener: Listener
+    ) -> None:
+        self.link = link
+        self._crew = crew
+        self._start = start
+        self._recorder = recorder
+        self._listener = listener
+        # 0 until the worker has heard of the attempt.
+        self.handle = 0
+        # The time for which this attempt's own code has blocked the worker.
+        self.blocked = 0.0
+        self._open_calls: list[int] = []
+
+    def held_up(self) -> float:
+        """Grows with the time for which other attempts' code blocks the worker."""
+        return self.link.blocked - self.blocked
+
+    async def invoke(self, function: UserFunction.ValueType) -> Result:
+        message, result = self._call()
+        message.invoke.function = function
+        return await self._finish(message.call, result)
+
+    async def run_agent(self, send: Send, turn: int) -> Reply:
+        message, result = self._call()
+        message.run_agent.send.CopyFrom(send)
+        message.run_agent.turn = turn
+        return (await self._finish(message.call, result)).reply
+
+    async def classify(self, error: Error) -> None:
+        """Lets the experiment's classifier overrule the class that a failure in the runner came with."""
+        message, result = self._call()
+        message.classify.CopyFrom(error)
+        answer = await self._finish(message.call, result)
+        if answer.HasField("failure_class"):
+            error.failure_class.CopyFrom(answer.failure_class)
+
+    async def stop(self, *, spare: int = 0) -> Error | None:
+        """Stops the calls that were left running, but for the `spare` outermost ones.
+        Returns where the innermost stood, if the worker says."""
+        calls, self._open_calls = self._open_calls[spare:], self._open_calls[:spare]
+        results = await asyncio.gather(
+            *(self._crew.stop_call(self.link, self.handle, call, self.held_up) for call in reversed(calls))
+        )
+        for result in filter(None, results):
+            self._recorder.add_reads(result.reads)
+        return next((result.error for result in results if result and result.error.source.file), None)
+
+    def close(self) -> None:
+        if self.handle:
+            self.link.forget(self.handle)
+
+    def _call(self) -> tuple[RunnerMessage, asyncio.Future[Result]]:
+        if self.handle:
+            return self.link.call(self.handle)
+        message, result = self.link.call()
+        message.attempt = self.handle = self.link.listen(self._listener)
+        message.start.CopyFrom(self._start)
+        return message, result
+
+    async def _finish(self, call: int, pending: asyncio.Future[Result]) -> Result:
+        """If this is cancelled, the call stays open for stop."""
+        self._open_calls.append(call)
+        result = await pending
+        if call in self._open_calls:
+            self._open_calls.remove(call)
+        if result.reads:
+            self._recorder.add_reads(result.reads)
+        if result.HasField("error"):
+            raise Fault.of(result.error)
+        return result

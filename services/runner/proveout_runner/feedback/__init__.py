@@ -1,0 +1,1 @@
+"""Folds what happens in a run into what its watchers see."""

@@ -1,0 +1,1 @@
+"""Decides which attempts a run reuses and which it runs. Pure: values in, values out."""

@@ -1,0 +1,162 @@
+"""The planner: evals, experiments and stored attempts → attempts to reuse and to run."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from proveout_protos.model_pb2 import VERDICT_FAILED, VERDICT_PASSED, Attempt
+from proveout_protos.runner_pb2 import ExperimentPlan, Plan, PlannedAttempt, RunOptions
+from proveout_runner.plan.fingerprint import Basis, attempt_fingerprints
+from proveout_runner.plan.reuse import Target, reusable, why_not
+from proveout_runner.plan.scope import Scope
+from proveout_runner.schedule.messages import Workload
+from proveout_runner.store.attempts import Stored
+
+History = Mapping[str, Sequence[Stored]]
+
+
+@dataclass(slots=True)
+class Planned:
+    """One experiment's plan."""
+
+    scope: Scope
+    # By eval id.
+    targets: Mapping[str, Target]
+    reused: list[Stored] = field(default_factory=list)
+    todo: dict[str, list[int]] = field(default_factory=dict)
+    # Attempts that a reused pass makes needless.
+    exited_early: int = 0
+    reasons: Counter[str] = field(default_factory=Counter)
+    # Every attempt, for a dry run only.
+    details: list[PlannedAttempt] = field(default_factory=list)
+    # What the attempts to run will cost, and the sum of their durations, going by earlier ones.
+    cost: float | None = None
+    seconds: float | None = None
+
+    @property
+    def to_run(self) -> int:
+        return self.reasons.total()
+
+    def workload(self) -> Workload:
+        spec = self.scope.spec
+        return Workload(
+            spec.id,
+            self.todo,
+            max_concurrency=spec.max_concurrency or None,
+            budget=self.scope.budget,
+            early_exit=self.scope.early_exit,
+            has_hooks=spec.has_setup or spec.has_teardown,
+        )
+
+
+def reuse_is_off(options: RunOptions) -> str:
+    """The flag that turns reuse off, if there is one."""
+    return "--force" if options.force else "--keep-sandbox" if options.keep_sandbox else ""
+
+
+def targets_of(scope: Scope, bases: Mapping[str, Basis]) -> dict[str, Target]:
+    """`bases` is by function id."""
+    names = [one.function.id for one in scope.evals]
+    digests = attempt_fingerprints(
+        [(bases[name].digest, one.case_digest) for name, one in zip(names, scope.evals, strict=True)]
+    )
+    return {
+        one.id: Target(one, scope.conditions[name], bases[name], digest)
+        for one, name, digest in zip(scope.evals, names, digests, strict=True)
+    }
+
+
+def plan_experiment(
+    scope: Scope,
+    targets: Mapping[str, Target],
+    history: History,
+    digests: Mapping[str, str],
+    old_bases: Mapping[str, Mapping[str, str]],
+    options: RunOptions,
+) -> Planned:
+    planned = Planned(scope, targets)
+    forced, dry_run, numbers = reuse_is_off(options), options.dry_run, range(scope.runs)
+    for eval_id, target in targets.items():
+        stored = history.get(eval_id, ())
+        found = {} if forced else reusable(target, stored, digests)
+        reused = [found[number] for number in numbers if number in found]
+        planned.reused += reused
+        exits = scope.early_exit and any(one.verdict == VERDICT_PASSED for one in reused)
+        for number in numbers:
+            if number in found:
+                action, reason = "reuse", "unchanged"
+            elif exits:
+                action, reason = "skip", "early exit"
+                planned.exited_early += 1
+            else:
+                action, reason = "run", forced or why_not(target, number, stored, digests, old_bases)
+                planned.todo.setdefault(eval_id, []).append(number)
+                planned.reasons[reason] += 1
+            if dry_run:
+                planned.details.append(_detail(scope, eval_id, number, action, reason, found.get(number)))
+    _forecast(planned, history)
+    return planned
+
+
+def describe_plan(plans: Sequence[Planned], max_concurrency: int) -> Plan:
+    plan = Plan(max_concurrency=max_concurrency, experiments=map(_describe, plans))
+    for planned in plans:
+        plan.attempts.extend(planned.details)
+    working = [planned for planned in plans if planned.to_run]
+    if costs := [planned.cost for planned in working if planned.cost is not None]:
+        plan.forecast_cost = sum(costs)
+    timed = [(planned, planned.seconds) for planned in working if planned.seconds is not None]
+    if timed:
+        # Bound by the run's slots, or else by the narrowest experiment.
+        shared = sum(seconds for _, seconds in timed) / max_concurrency
+        alone = (seconds / min(p.scope.spec.max_concurrency or p.to_run, p.to_run) for p, seconds in timed)
+        plan.forecast_seconds = max(shared, *alone)
+    plan.forecast_is_partial = bool(timed) and (len(timed) < len(working) or 0 < len(costs) < len(working))
+    return plan
+
+
+def _forecast(planned: Planned, history: History) -> None:
+    """Each eval goes by its own latest judged attempts, and one that has none by the mean of the others."""
+    if not planned.todo:
+        return
+    costs, durations = {}, {}
+    for eval_id, stored in history.items():
+        if judged := [one for one in stored if one.verdict in (VERDICT_PASSED, VERDICT_FAILED)][:5]:
+            durations[eval_id] = sum(one.duration for one in judged) / len(judged)
+            if known := [one.cost for one in judged if one.cost is not None]:
+                costs[eval_id] = sum(known) / len(known)
+    planned.cost, planned.seconds = _total(planned.todo, costs), _total(planned.todo, durations)
+
+
+def _total(todo: Mapping[str, Sequence[int]], each: Mapping[str, float]) -> float | None:
+    if not each:
+        return None
+    mean = sum(each.values()) / len(each)
+    return sum(each.get(eval_id, mean) * len(numbers) for eval_id, numbers in todo.items())
+
+
+def _detail(
+    scope: Scope, eval_id: str, number: int, action: str, reason: str, reused: Stored | None
+) -> PlannedAttempt:
+    locator = Attempt.FromString(reused.summary).locator if reused else ""
+    return PlannedAttempt(
+        experiment=scope.spec.id, eval=eval_id, number=number, action=action, reason=reason, locator=locator
+    )
+
+
+def _describe(planned: Planned) -> ExperimentPlan:
+    scope, spec = planned.scope, planned.scope.spec
+    return ExperimentPlan(
+        id=spec.id,
+        agent=spec.agent.name or spec.agent.kind,
+        model=spec.model,
+        provider=spec.sandbox.settings.provider,
+        description=spec.description,
+        evals=len(scope.evals),
+        runs=scope.runs,
+        reused=len(planned.reused),
+        to_run=planned.to_run,
+        reasons=planned.reasons,
+        forecast_cost=planned.cost,
+        budget=scope.budget,
+    )

@@ -1,0 +1,165 @@
+"""Works out which experiments run which evals, and under which settings."""
+
+import difflib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import grpc
+
+from proveout_common.faults import Fault
+from proveout_common.selection import selects
+from proveout_protos.model_pb2 import JudgeSettings
+from proveout_protos.runner_pb2 import ProjectSettings, RunOptions
+from proveout_protos.worker_pb2 import Catalog, EvalFunction, ExperimentSpec, SandboxSpec, Selection
+
+MOST_ATTEMPTS = 10_000_000
+
+
+class Eval(NamedTuple):
+    id: str
+    function: EvalFunction
+    # Its position among the function's cases, and the digest of that row.
+    case: int
+    case_digest: str
+
+
+@dataclass(frozen=True, slots=True)
+class Conditions:
+    """What all evals of one function share within one experiment."""
+
+    experiment: ExperimentSpec
+    function: EvalFunction
+    # None if nothing sets one.
+    timeout: float | None
+    strict: bool
+    sandbox: SandboxSpec | None
+    judge: JudgeSettings
+
+
+@dataclass(frozen=True, slots=True)
+class Scope:
+    """One experiment's share of a run."""
+
+    spec: ExperimentSpec
+    runs: int
+    budget: float | None
+    early_exit: bool
+    evals: Sequence[Eval]
+    # By function id.
+    conditions: dict[str, Conditions]
+
+
+def find_scopes(
+    catalog: Catalog, selection: Selection, options: RunOptions, settings: ProjectSettings
+) -> list[Scope]:
+    """Raises a Fault if anything that was asked for does not exist, or nothing is selected."""
+    experiments = select_experiments(catalog, selection)
+    if not experiments:
+        raise _nothing("There is no experiment. Add a file to experiments/, or run `proveout init`.")
+    evals = select_evals(catalog, selection)
+    if not evals and selection.tags:
+        known = [tag for function in catalog.functions for tag in function.tags]
+        raise _nothing(
+            f"No selected eval has the tag {selection.tags[0]!r}.{_hint(selection.tags[0], known)}"
+        )
+    if not evals:
+        raise _nothing("There is no eval. Add a function with @evaluation to evals/, or run `proveout init`.")
+    scopes = [scope for spec in experiments if (scope := scope_of(spec, evals, options, settings)).evals]
+    if not scopes:
+        names = ", ".join(spec.id for spec in experiments)
+        raise _nothing(f"The `evals` setting of {names} lets none of the selected evals through.")
+    if (total := sum(len(scope.evals) * scope.runs for scope in scopes)) > MOST_ATTEMPTS:
+        message = f"This run would have {total:,} attempts; the limit is {MOST_ATTEMPTS:,}. Lower `runs`."
+        raise Fault("too-many-attempts", message, status=grpc.StatusCode.INVALID_ARGUMENT)
+    return scopes
+
+
+def select_experiments(catalog: Catalog, selection: Selection) -> list[ExperimentSpec]:
+    known = [spec.id for spec in catalog.experiments]
+    _require_matches("experiment", selection.experiments, known, catalog.other_experiments)
+    return [spec for spec in catalog.experiments if selects(selection.experiments, spec.id)]
+
+
+def select_evals(catalog: Catalog, selection: Selection) -> list[Eval]:
+    evals = [one for function in catalog.functions for one in _evals_of(function)]
+    if prefixes := list(selection.evals):
+        _require_matches("eval", prefixes, [one.id for one in evals], catalog.other_evals)
+        evals = [one for one in evals if selects(prefixes, one.id)]
+    if tags := set(selection.tags):
+        evals = [one for one in evals if tags.intersection(one.function.tags)]
+    return evals
+
+
+def scope_of(
+    spec: ExperimentSpec, evals: Sequence[Eval], options: RunOptions, settings: ProjectSettings
+) -> Scope:
+    if spec.HasField("evals"):
+        ids, prefixes = set(spec.evals.ids), list(spec.evals.prefixes)
+        evals = [one for one in evals if one.id in ids or (prefixes and selects(prefixes, one.id))]
+    functions = {one.function.id: one.function for one in evals}
+    strict = options.strict if options.HasField("strict") else spec.strict
+    return Scope(
+        spec,
+        runs=int(_first("runs", options, spec) or 1),
+        budget=_first("budget", options, spec),
+        early_exit=options.early_exit if options.HasField("early_exit") else spec.early_exit,
+        evals=evals,
+        conditions={
+            name: Conditions(
+                spec,
+                function,
+                timeout=_first("timeout", options, spec, function, settings),
+                strict=strict,
+                sandbox=_sandbox(spec, function),
+                judge=_judge(settings, function),
+            )
+            for name, function in functions.items()
+        },
+    )
+
+
+def _evals_of(function: EvalFunction) -> Iterable[Eval]:
+    name = function.id
+    if not function.has_cases:
+        return [Eval(name, function, 0, "")]
+    rows = zip(function.case_keys, function.case_digests, strict=True)
+    return (Eval(f"{name}/{key}", function, case, digest) for case, (key, digest) in enumerate(rows))
+
+
+def _first(
+    field: str, *sources: RunOptions | ExperimentSpec | EvalFunction | ProjectSettings
+) -> float | None:
+    return next((getattr(source, field) for source in sources if source.HasField(field)), None)  # type: ignore[arg-type]
+
+
+def _sandbox(spec: ExperimentSpec, function: EvalFunction) -> SandboxSpec | None:
+    if function.environment in spec.environments:
+        return spec.environments[function.environment]
+    return spec.sandbox if spec.HasField("sandbox") else None
+
+
+def _judge(settings: ProjectSettings, function: EvalFunction) -> JudgeSettings:
+    judge = JudgeSettings()
+    judge.MergeFrom(settings.judge)
+    judge.MergeFrom(function.judge)
+    return judge
+
+
+def _require_matches(kind: str, prefixes: Sequence[str], ids: Sequence[str], others: Sequence[str]) -> None:
+    for prefix in prefixes:
+        if not any(selects([prefix], name) for name in ids):
+            # At the depth that was typed, so that a slip in a folder's name finds the folder.
+            depth = prefix.rstrip("/").count("/") + 1
+            near = {"/".join(name.split("/")[:depth]) for name in (*ids[:20_000], *others)}
+            hint = _hint(prefix, near) or " `proveout list` shows what there is."
+            raise _nothing(f"No {kind} is called {prefix!r}, or lies under it.{hint}")
+
+
+def _hint(typed: str, known: Iterable[str]) -> str:
+    nearest = difflib.get_close_matches(typed, sorted(known), n=1)
+    return f" Did you mean {nearest[0]!r}?" if nearest else ""
+
+
+def _nothing(message: str) -> Fault:
+    return Fault("nothing-selected", message, status=grpc.StatusCode.INVALID_ARGUMENT)

@@ -1,0 +1,1 @@
+"""One run: what drives the pure parts, and does what they decide."""

@@ -1,0 +1,270 @@
+"""Carries out the scheduler's actions, and tells it what came of them."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable, Coroutine, Sequence
+from typing import Any
+
+from proveout_common.faults import Fault
+from proveout_protos import model_pb2 as model
+from proveout_runner.attempt.facilities import Facilities
+from proveout_runner.attempt.supervision import SupervisedAttempt
+from proveout_runner.feedback.feed import Feed
+from proveout_runner.feedback.reducer import Spent, Status
+from proveout_runner.plan.planner import Planned
+from proveout_runner.plan.reuse import Target, files_to_check, reusable
+from proveout_runner.run.hooks import Hooks
+from proveout_runner.run.results import Results
+from proveout_runner.run.tenure import Tenure
+from proveout_runner.schedule import messages as m
+from proveout_runner.schedule.messages import Ticket
+from proveout_runner.schedule.scheduler import Scheduler
+from proveout_runner.store.attempts import NewAttempt, Stored
+from proveout_runner.store.leases import Answer, Claimed, Write
+from proveout_runner.store.store import Store
+
+_POLL_INTERVAL = 0.2
+_HALTS = {model.FAILURE_SCOPE_EVAL: m.Halt.EVAL, model.FAILURE_SCOPE_EXPERIMENT: m.Halt.EXPERIMENT}
+
+
+class Dispatch:
+    def __init__(
+        self,
+        plans: Sequence[Planned],
+        max_concurrency: int,
+        *,
+        reuse: bool,
+        facilities: Facilities,
+        store: Store,
+        tenure: Tenure,
+        hooks: Hooks,
+        feed: Feed,
+        results: Results,
+    ) -> None:
+        # The first failure of the store. It ends the run.
+        self._fault: Fault | None = None
+        self._plans = {planned.scope.spec.id: planned for planned in plans}
+        self._scheduler = Scheduler((planned.workload() for planned in plans), max_concurrency)
+        self._reuse = reuse
+        self._facilities = facilities
+        self._store = store
+        self._tenure = tenure
+        self._hooks = hooks
+        self._feed = feed
+        self._results = results
+        self._tasks = asyncio.TaskGroup()
+        self._done = asyncio.Event()
+        self._answers: deque[Answer] = deque()
+        self._answered = asyncio.Event()
+        # The grant that the scheduler is acting on: its lease token, and what it found reusable.
+        self._grant: tuple[int, dict[int, Stored]] = 0, {}
+        self._running: dict[Ticket, SupervisedAttempt] = {}
+        self._finished: dict[Ticket, Write] = {}
+        self._paused: dict[Ticket, asyncio.Event] = {}
+        self._setups: list[asyncio.Task[None]] = []
+        self._setup_errors: dict[str, model.Error] = {}
+        self._doers: dict[type, Callable[[Any], None]] = {
+            **dict.fromkeys((m.Claim, m.FreeSlot, m.Release), tenure.submit),
+            **dict.fromkeys((m.Skip, m.Elsewhere, m.Starved), feed.tell),
+            m.Start: self._start,
+            m.Resume: lambda action: self._paused.pop(action.ticket).set(),
+            m.Cancel: lambda action: self._running[action.ticket].cancel(),
+            m.Commit: lambda action: tenure.submit(self._finished[action.ticket]),
+            m.Announce: self._announce,
+            m.Reuse: self._reuse_late,
+            m.Requeue: self._requeue,
+            m.RunSetup: self._start_setup,
+            m.RunTeardown: self._start_teardown,
+            m.Warn: lambda warn: feed.warn(
+                model.Diagnostic(code=warn.code, key=warn.key, message=warn.message)
+            ),
+        }
+
+    async def run(self) -> None:
+        self._tenure.on_answers = self._on_answers
+        async with self._tasks:
+            loops = [self._spawn(self._take_answers()), self._spawn(self._poll())]
+            self._act(self._scheduler.begin())
+            await self._done.wait()
+            for loop in loops:
+                loop.cancel()
+        if self._fault:
+            raise self._fault
+
+    def interrupt(self) -> None:
+        for setup in self._setups:
+            setup.cancel()
+        self._tell(m.Interrupted())
+
+    def _fail(self, fault: Fault) -> None:
+        """Nothing more may be paid for if it cannot be stored."""
+        if self._fault is None:
+            self._fault = fault
+            self.interrupt()
+
+    # What attempts may ask.
+
+    def show(self, ticket: Ticket, phase: str, note: str) -> None:
+        self._feed.tell(Status(ticket, phase, note))
+
+    def warn(self, warning: model.Diagnostic) -> None:
+        self._feed.warn(warning)
+
+    def pause(self, ticket: Ticket) -> None:
+        if ticket not in self._paused:
+            self._paused[ticket] = asyncio.Event()
+            self._tell(m.Paused(ticket))
+
+    async def resume(self, ticket: Ticket) -> None:
+        if resumed := self._paused.get(ticket):
+            self._tell(m.Rested(ticket))
+            await resumed.wait()
+
+    # The scheduler.
+
+    def _tell(self, event: m.Event) -> None:
+        self._act(self._scheduler.handle(event))
+
+    def _act(self, actions: Sequence[m.Action]) -> None:
+        for action in actions:
+            self._doers[type(action)](action)
+        if not self._running and self._scheduler.done:
+            self._done.set()
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        return self._tasks.create_task(work)
+
+    def _target(self, ticket: Ticket) -> Target:
+        return self._plans[ticket.experiment].targets[ticket.eval]
+
+    # The store.
+
+    def _on_answers(self, answers: Sequence[Answer], fault: Fault | None) -> None:
+        if fault:
+            self._fail(fault)
+        self._answers += answers
+        self._answered.set()
+
+    async def _take_answers(self) -> None:
+        while True:
+            await self._answered.wait()
+            self._answered.clear()
+            while self._answers:
+                answer = self._answers.popleft()
+                if isinstance(answer, Claimed):
+                    await self._on_claimed(answer)
+                else:
+                    self._tell(m.Committed(answer.ticket) if answer.accepted else m.Refused(answer.ticket))
+
+    async def _on_claimed(self, claimed: Claimed) -> None:
+        ticket = claimed.ticket
+        if claimed.token is None:
+            self._tell(m.Denied(ticket, claimed.leased))
+            return
+        if claimed.took_over:
+            message = (
+                "Another run died or fell silent while it held some evals, so this run has taken them over."
+            )
+            self._feed.warn(model.Diagnostic(code="lock-taken-over", message=message))
+        found: dict[int, Stored] = {}
+        if claimed.stored and self._reuse:
+            target, crew = self._target(ticket), self._facilities.crew
+            await crew.digest(files_to_check(target, claimed.stored))
+            found = reusable(target, claimed.stored, crew.digests)
+        self._grant = claimed.token, found
+        self._tell(m.Granted(ticket, {n: one.verdict == model.VERDICT_PASSED for n, one in found.items()}))
+
+    async def _poll(self) -> None:
+        while True:
+            await asyncio.sleep(_POLL_INTERVAL)
+            if self._scheduler.needs_polling:
+                try:
+                    self._tell(m.Polled(await self._store.call(self._tenure.holder.leased_elsewhere)))
+                except Fault as fault:
+                    self._fail(fault)
+
+    def _reuse_late(self, action: m.Reuse) -> None:
+        stored = self._grant[1][action.ticket.number]
+        self._tenure.reused_late.append(stored.seq)
+        self._results.add_reused(stored)
+
+    def _announce(self, action: m.Announce) -> None:
+        self._results.add_new(action.ticket, self._finished.pop(action.ticket).new.attempt)
+
+    def _requeue(self, action: m.Requeue) -> None:
+        if self._finished.pop(action.ticket, None) and not self._fault:
+            message = (
+                "This run was silent for too long, and another took evals over. The other's results count."
+            )
+            self._feed.warn(model.Diagnostic(code="lease-lost", message=message))
+        self._feed.tell(action)
+
+    # Attempts.
+
+    def _start(self, action: m.Start) -> None:
+        ticket = action.ticket
+        self._feed.tell(action)
+        self._running[ticket] = SupervisedAttempt(ticket, self._target(ticket), self._facilities, self)
+        self._spawn(self._attempt(ticket, token=self._grant[0]))
+
+    async def _attempt(self, ticket: Ticket, token: int) -> None:
+        supervised = self._running[ticket]
+        setup_error = self._setup_errors.get(ticket.experiment)
+        new = await (supervised.errored(setup_error) if setup_error else supervised.run())
+        self._feed.tell(_spent(supervised, new))
+        if new and (blobs := new.take_blobs()):
+            try:
+                await self._store.put_blobs(blobs)
+            except Fault as fault:
+                self._fail(fault)
+                new = None
+        del self._running[ticket]
+        self._paused.pop(ticket, None)
+        if new is None:
+            self._tell(m.Abandoned(ticket, supervised.cost))
+            return
+        if hook_reads := self._hooks.reads.get(ticket.experiment):
+            new.reads = {**hook_reads, **new.reads}
+        self._finished[ticket] = Write(ticket, token, new)
+        self._tell(_finished(ticket, supervised, new.attempt))
+
+    # Hooks.
+
+    def _start_setup(self, action: m.RunSetup) -> None:
+        def on_end(_: object) -> None:
+            self._tell(m.SetupEnded(action.experiment, failed=action.experiment in self._setup_errors))
+
+        self._setups.append(self._spawn(self._set_up(action.experiment)))
+        # A callback, since an interrupt may cancel the task before it has begun.
+        self._setups[-1].add_done_callback(on_end)
+
+    async def _set_up(self, experiment: str) -> None:
+        if error := await self._hooks.set_up(self._plans[experiment].scope.spec):
+            self._setup_errors[experiment] = error
+
+    def _start_teardown(self, action: m.RunTeardown) -> None:
+        self._spawn(self._tear_down(action.experiment))
+
+    async def _tear_down(self, experiment: str) -> None:
+        await self._hooks.tear_down(self._plans[experiment].scope.spec)
+        self._tell(m.TeardownEnded(experiment))
+
+
+def _spent(supervised: SupervisedAttempt, new: NewAttempt | None) -> Spent:
+    unknown = supervised.reached_agent and supervised.cost is None
+    if new is None:
+        return Spent(supervised.cost, unknown)
+    attempt = new.attempt
+    judge_cost = attempt.judge_cost if attempt.HasField("judge_cost") else None
+    return Spent(supervised.cost, unknown or attempt.cost_is_partial, judge_cost)
+
+
+def _finished(ticket: Ticket, supervised: SupervisedAttempt, attempt: model.Attempt) -> m.Finished:
+    finished = m.Finished(
+        ticket, attempt.verdict == model.VERDICT_PASSED, supervised.cost, supervised.reached_agent
+    )
+    if attempt.verdict == model.VERDICT_ERRORED:
+        error = attempt.error
+        finished.error_code, finished.error_message = error.code, error.message
+        finished.halt = _HALTS.get(error.failure_class.scope)
+    return finished

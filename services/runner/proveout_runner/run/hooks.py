@@ -1,0 +1,104 @@
+"""Experiment hooks. A teardown is recorded as owed before its setup begins, so the debt outlives a kill."""
+
+import asyncio
+import contextlib
+
+from proveout_common.faults import Fault
+from proveout_protos import worker_pb2 as worker
+from proveout_protos.model_pb2 import Diagnostic, Error
+from proveout_runner.attempt.teardown import tear_down
+from proveout_runner.feedback.feed import Feed
+from proveout_runner.store.leases import Holder
+from proveout_runner.store.store import Store
+from proveout_runner.workers.crew import Crew
+from proveout_runner.workers.link import WorkerLink, WorkerLost
+
+
+class Hooks:
+    def __init__(self, crew: Crew, store: Store, holder: Holder, feed: Feed) -> None:
+        self._crew = crew
+        self._store = store
+        self._holder = holder
+        self._feed = feed
+        # What the hooks read counts for every attempt of their experiment: path → digest.
+        self.reads: dict[str, dict[str, str]] = {}
+
+    async def set_up(self, spec: worker.ExperimentSpec) -> Error | None:
+        """Returns the error that the experiment's attempts get, if it failed."""
+        try:
+            if spec.has_teardown:
+                await self._store.call(lambda: self._holder.owe_teardown(spec.id))
+            if spec.has_setup:
+                with self._feed.waiting("hook", f"Running the setup of {spec.id}."):
+                    link = await self._crew.shared()
+                    await self._invoke(link, spec.id, worker.USER_FUNCTION_EXPERIMENT_SETUP)
+        except WorkerLost as lost:
+            return _setup_failed(Error(message=f"The worker {await self._crew.fate(lost.link)}"))
+        except Fault as fault:
+            return _setup_failed(fault.error)
+        return None
+
+    async def tear_down(self, spec: worker.ExperimentSpec, link: WorkerLink | None = None) -> None:
+        async def step() -> None:
+            on = link or await self._crew.shared()
+            await self._invoke(on, spec.id, worker.USER_FUNCTION_EXPERIMENT_TEARDOWN)
+
+        if not spec.has_teardown:
+            return
+        with self._feed.waiting("teardown", f"Running the teardown of {spec.id}."):
+            if warning := await tear_down(f"The teardown of {spec.id}", step):
+                self._feed.warn(warning)
+        await self._settle(spec.id)
+
+    async def recover(self, catalog: worker.Catalog) -> None:
+        """Runs the teardowns that killed runs still owed."""
+        loaded = {spec.id: spec for spec in catalog.experiments}
+        for experiment in await self._store.call(self._holder.adopt_teardowns):
+            message = f"An earlier run was killed before the teardown of {experiment}, so it is run now."
+            self._feed.warn(Diagnostic(code="teardown-recovered", key=message, message=message))
+            if experiment in loaded:
+                await self.tear_down(loaded[experiment])
+            else:
+                await self._recover_unselected(experiment)
+            await self._settle(experiment)
+
+    async def _recover_unselected(self, experiment: str) -> None:
+        """On a worker of its own, so that an experiment that no longer loads cannot stop this run."""
+
+        async def step() -> None:
+            describe = worker.Describe(selection=worker.Selection(experiments=[experiment]))
+            async with self._crew.lone(describe) as (link, catalog):
+                spec = next((spec for spec in catalog.experiments if spec.id == experiment), None)
+                if spec is None:
+                    raise Fault("nothing-selected", "the experiment no longer exists.")
+                await self.tear_down(spec, link)
+
+        if warning := await tear_down(f"The teardown of {experiment}", step):
+            self._feed.warn(warning)
+
+    async def _settle(self, experiment: str) -> None:
+        # If the store has failed, the teardown stays owed and the next run repeats it.
+        with contextlib.suppress(Fault):
+            await self._store.call(lambda: self._holder.settle_teardown(experiment))
+
+    async def _invoke(self, link: WorkerLink, experiment: str, hook: worker.UserFunction.ValueType) -> None:
+        message, pending = link.call()
+        message.invoke.function, message.invoke.experiment = hook, experiment
+        call = message.call
+        try:
+            result = await pending
+        except asyncio.CancelledError:
+            await self._crew.stop_call(link, 0, call, lambda: 0.0)
+            raise
+        if result.HasField("error"):
+            raise Fault.of(result.error)
+        self.reads[experiment] = {path: digest for path, digest in result.reads.items() if digest}
+
+
+def _setup_failed(cause: Error) -> Error:
+    error = Error()
+    error.CopyFrom(cause)
+    error.code, error.phase = "experiment-setup-failed", "experiment.setup"
+    error.message = f"The experiment's setup failed: {cause.message}"
+    error.ClearField("failure_class")
+    return error

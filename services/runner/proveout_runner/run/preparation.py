@@ -1,0 +1,117 @@
+"""Gathers what planning needs from the broker, the store and the worker, and probes the judges."""
+
+import asyncio
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+import grpc
+
+from proveout_common.faults import Fault
+from proveout_protos.judge_pb2 import PrecheckRequest
+from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT, JudgeSettings, SandboxSettings
+from proveout_protos.runner_pb2 import RunOptions
+from proveout_protos.sandbox_pb2 import PrepareRequest
+from proveout_runner.attempt.facilities import Image
+from proveout_runner.evidence.masking import Masker
+from proveout_runner.feedback.feed import Feed
+from proveout_runner.plan.fingerprint import basis_of
+from proveout_runner.plan.planner import Planned, plan_experiment, targets_of
+from proveout_runner.plan.reuse import files_to_check
+from proveout_runner.plan.scope import Scope
+from proveout_runner.store.attempts import read_bases, stored_of_experiment
+from proveout_runner.store.store import Store
+from proveout_runner.workers.crew import Crew
+
+if TYPE_CHECKING:
+    from proveout_protos.judge_pb2_grpc import JudgeAsyncStub
+    from proveout_protos.sandbox_pb2_grpc import SandboxAsyncStub
+
+DEFAULT_CONCURRENCY = 10
+
+
+class Images(NamedTuple):
+    # By experiment id and function id.
+    by_function: dict[tuple[str, str], Image]
+    # The least that any of their providers wants.
+    default_concurrency: int
+
+
+async def prepare_images(
+    scopes: Sequence[Scope], broker: "SandboxAsyncStub", feed: Feed, *, dry_run: bool
+) -> Images:
+    """An image that cannot be had stops only the attempts that need it. Wrong settings stop the run."""
+    wanted = {
+        (scope.spec.id, function): conditions.sandbox.settings.SerializeToString(deterministic=True)
+        for scope in scopes
+        for function, conditions in scope.conditions.items()
+        if conditions.sandbox
+    }
+    distinct = list(dict.fromkeys(wanted.values()))
+    prepared = await asyncio.gather(
+        *(_prepare(SandboxSettings.FromString(settings), broker, feed, dry_run) for settings in distinct)
+    )
+    images = {settings: image for settings, (image, _) in zip(distinct, prepared, strict=True)}
+    return Images(
+        {key: images[settings] for key, settings in wanted.items()},
+        min((concurrency for _, concurrency in prepared if concurrency), default=DEFAULT_CONCURRENCY),
+    )
+
+
+async def _prepare(
+    settings: SandboxSettings, broker: "SandboxAsyncStub", feed: Feed, dry_run: bool
+) -> tuple[Image, int]:
+    what = settings.image or settings.dockerfile or f"{settings.provider} sandboxes"
+    try:
+        with feed.waiting("image", f"Preparing {what}."):
+            response = await broker.Prepare(PrepareRequest(settings=settings, dry_run=dry_run))
+    except grpc.RpcError as failure:
+        fault = Fault.from_rpc(failure, "sandbox")
+        if fault.status == grpc.StatusCode.INVALID_ARGUMENT:
+            raise fault from None
+        fault.error.failure_class.scope = FAILURE_SCOPE_EXPERIMENT
+        return fault.error, 0
+    for warning in response.warnings:
+        feed.warn(warning)
+    return response.image_id, response.default_concurrency
+
+
+async def make_plan(
+    scope: Scope,
+    images: Mapping[tuple[str, str], Image],
+    options: RunOptions,
+    masker: Masker,
+    store: Store,
+    crew: Crew,
+) -> Planned:
+    bases = {}
+    for function, conditions in scope.conditions.items():
+        image = images.get((scope.spec.id, function), "")
+        bases[function] = basis_of(conditions, image if isinstance(image, str) else "", masker.text)
+    targets = targets_of(scope, bases)
+    history = await store.query(stored_of_experiment, scope.spec.id)
+    await crew.digest(
+        path
+        for eval_id, stored in history.items()
+        if eval_id in targets
+        for path in files_to_check(targets[eval_id], stored)
+    )
+    old_bases = await store.query(
+        read_bases, list({one.basis for stored in history.values() for one in stored})
+    )
+    return plan_experiment(scope, targets, history, crew.digests, old_bases, options)
+
+
+async def precheck_judges(plans: Iterable[Planned], judge: "JudgeAsyncStub", feed: Feed) -> None:
+    """Probes each configured judge that an attempt to be run could use, once."""
+    judges: dict[tuple[str, ...], JudgeSettings] = {}
+    for planned in plans:
+        functions = {planned.targets[eval_id].eval.function.id for eval_id in planned.todo}
+        for conditions in (planned.scope.conditions[function] for function in sorted(functions)):
+            if conditions.function.uses_judge and (settings := conditions.judge).model:
+                judges[settings.model, settings.base_url, settings.api_key_env, settings.api] = settings
+    for settings in judges.values():
+        try:
+            with feed.waiting("precheck", f"Checking that the judge {settings.model} answers."):
+                await judge.Precheck(PrecheckRequest(settings=settings))
+        except grpc.RpcError as failure:
+            raise Fault.from_rpc(failure, "judge") from None

@@ -1,0 +1,107 @@
+"""Gathers a run's verdicts, and says what they come to: completion, gates and the exit code."""
+
+import time
+
+from proveout_protos import model_pb2 as model
+from proveout_protos.runner_pb2 import RunOptions
+from proveout_runner.feedback.feed import Feed
+from proveout_runner.feedback.reducer import Judged, Queued
+from proveout_runner.run.reporters import Reporters
+from proveout_runner.schedule.messages import Reuse, Ticket
+from proveout_runner.stats.summary import Tally
+from proveout_runner.store.attempts import Stored
+
+_ROUNDING = 1e-9
+# These end a run early, but are nobody's mistake in using proveout.
+_STORE_FAILURES = ("disk-full", "store-failed")
+
+
+class Results:
+    def __init__(self, run: str, feed: Feed) -> None:
+        self.reporters: Reporters | None = None
+        self._run = run
+        self._feed = feed
+        self._tallies: dict[str, Tally] = {}
+
+    def expect(self, experiment: str, attempts: int) -> None:
+        self._tallies[experiment] = Tally(experiment)
+        self._feed.tell(Queued(experiment, attempts))
+
+    def add_new(self, ticket: Ticket, attempt: model.Attempt) -> None:
+        self._feed.tell(Judged(ticket, attempt.verdict))
+        self._announce(attempt)
+
+    def add_reused(self, stored: Stored, *, announce: bool = True) -> None:
+        attempt = model.Attempt.FromString(stored.summary)
+        attempt.reused = True
+        # Whoever kept it may have removed it since.
+        attempt.kept_sandbox = ""
+        self._feed.tell(Reuse(Ticket(attempt.experiment, attempt.eval, attempt.number)))
+        if announce:
+            self._announce(attempt)
+
+    def conclude(
+        self, options: RunOptions, *, interrupted: bool, error: model.Error | None
+    ) -> model.RunResult:
+        state = self._feed.state
+        progress = state.progress(time.monotonic())
+        counts, unstarted = progress.counts, state.unstarted
+        if not options.dry_run:
+            # A run that ended before or outside its scheduler still has attempts queued.
+            left = counts.queued + counts.running + counts.elsewhere
+            counts.queued = counts.running = counts.elsewhere = 0
+            counts.skipped += left
+            unstarted += left
+        result = model.RunResult(
+            run=self._run,
+            completion=_completion(unstarted, interrupted, error),
+            counts=counts,
+            unstarted=unstarted,
+            cost=state.cost,
+            cost_is_partial=state.cost_is_partial,
+            judge_cost=state.judge_cost,
+            duration=progress.elapsed,
+            warnings=state.warnings.values(),
+            error=error,
+        )
+        if not options.dry_run:
+            for experiment, tally in self._tallies.items():
+                result.experiments.append(tally.summary(cut_short=experiment in state.cut_short))
+                result.missed_gates.extend(_missed_gates(result.experiments[-1], options))
+        result.exit_code = _exit_code(result)
+        return result
+
+    def _announce(self, attempt: model.Attempt) -> None:
+        self._tallies[attempt.experiment].add(attempt)
+        self._feed.attempt(attempt)
+        if self.reporters:
+            self.reporters.attempt(attempt)
+
+
+def _completion(unstarted: int, interrupted: bool, error: model.Error | None) -> model.Completion.ValueType:
+    if error:
+        return model.COMPLETION_INCOMPLETE if error.code in _STORE_FAILURES else model.COMPLETION_FAULTED
+    if interrupted:
+        return model.COMPLETION_INTERRUPTED
+    return model.COMPLETION_INCOMPLETE if unstarted else model.COMPLETION_COMPLETE
+
+
+def _missed_gates(summary: model.ExperimentSummary, options: RunOptions) -> list[str]:
+    missed = []
+    if summary.never_passed and not options.allow_failures:
+        evals = "1 eval" if summary.never_passed == 1 else f"{summary.never_passed:,} evals"
+        missed.append(f"{summary.id}: {evals} never passed.")
+    if options.HasField("min_pass_rate"):
+        wanted = f"--min-pass-rate {options.min_pass_rate:g}"
+        if not summary.HasField("pass_rate"):
+            why = "early exit cut sampling short" if summary.cut_short else "no attempt was judged"
+            missed.append(f"{summary.id}: {why}, so there is no pass rate to meet {wanted}.")
+        elif summary.pass_rate < options.min_pass_rate - _ROUNDING:
+            missed.append(f"{summary.id}: the pass rate is {summary.pass_rate:.4g}, under {wanted}.")
+    return missed
+
+
+def _exit_code(result: model.RunResult) -> int:
+    if result.completion == model.COMPLETION_COMPLETE:
+        return 1 if result.missed_gates else 0
+    return {model.COMPLETION_INTERRUPTED: 130, model.COMPLETION_FAULTED: 2}.get(result.completion, 1)

@@ -1,0 +1,213 @@
+"""One run, from its request to its result: discover → plan → precheck → dispatch → conclude."""
+
+import asyncio
+import contextlib
+import json
+import secrets
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from proveout_common.faults import as_fault
+from proveout_common.version import VERSION
+from proveout_protos.model_pb2 import RunResult
+from proveout_protos.runner_pb2 import RunRecord, StartRunRequest
+from proveout_protos.worker_pb2 import Catalog, Describe
+from proveout_runner.attempt.facilities import Facilities
+from proveout_runner.evidence.cost import PriceTable
+from proveout_runner.evidence.masking import Masker
+from proveout_runner.evidence.traces.router import TraceRouter
+from proveout_runner.feedback.feed import Feed
+from proveout_runner.feedback.reducer import Forecast
+from proveout_runner.plan.planner import Planned, describe_plan, reuse_is_off
+from proveout_runner.plan.scope import Scope, find_scopes
+from proveout_runner.run.dispatch import Dispatch
+from proveout_runner.run.hooks import Hooks
+from proveout_runner.run.preparation import Images, make_plan, precheck_judges, prepare_images
+from proveout_runner.run.reporters import Reporters
+from proveout_runner.run.results import Results
+from proveout_runner.run.tenure import Tenure
+from proveout_runner.schedule.messages import Skip, SkipReason
+from proveout_runner.store.blobs import blob_digest
+from proveout_runner.store.store import Store
+from proveout_runner.workers.crew import Crew
+from proveout_runner.workers.pool import Pool
+
+if TYPE_CHECKING:
+    from proveout_protos.judge_pb2_grpc import JudgeAsyncStub
+    from proveout_protos.sandbox_pb2_grpc import SandboxAsyncStub
+
+
+@dataclass(frozen=True, slots=True)
+class Backends:
+    """What all runs of one runner share."""
+
+    store: Store
+    broker: "SandboxAsyncStub"
+    judge: "JudgeAsyncStub"
+    environ: Mapping[str, str]
+    lease_seconds: float
+
+
+class Run:
+    def __init__(self, request: StartRunRequest, backends: Backends) -> None:
+        self.id = f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{secrets.token_hex(3)}"
+        self.request = request
+        self._backends = backends
+        self._masker = Masker(backends.environ, filter(None, [request.settings.judge.api_key_env]))
+        self.feed = Feed(self._masker)
+        self._results = Results(self.id, self.feed)
+        self._tenure: Tenure | None = None
+        self._dispatch: Dispatch | None = None
+        self._working: asyncio.Task[None] | None = None
+        self._interrupted = False
+
+    async def execute(self, pool: Pool) -> None:
+        """Whatever happens, the feed ends with a result."""
+        request = self.request
+        describe = Describe(selection=request.selection, reporters=request.settings.reporters)
+        crew = Crew(pool, describe, self.feed.warn)
+        self._working = asyncio.create_task(self._work(crew))
+        if self._interrupted:
+            self._working.cancel()
+        await asyncio.wait([self._working])
+        result = self._conclude(None if self._working.cancelled() else self._working.exception())
+        try:
+            if self._tenure:
+                await self._tenure.close(result)
+            if self._results.reporters:
+                await self._results.reporters.finish(result)
+        except Exception as failure:
+            result = result if result.HasField("error") else self._conclude(failure)
+        finally:
+            del result.warnings[:]
+            result.warnings.extend(self.feed.state.warnings.values())
+            crew.dismiss()
+            self.feed.end(result)
+
+    def cancel(self) -> None:
+        if self._interrupted or (self._working and self._working.done()):
+            return
+        self._interrupted = True
+        if self._dispatch:
+            self._dispatch.interrupt()
+        elif self._working:
+            self._working.cancel()
+
+    async def _work(self, crew: Crew) -> None:
+        request, backends, options = self.request, self._backends, self.request.options
+        with self.feed.waiting("discovery", "Loading the project."):
+            catalog = await crew.discover()
+        scopes = find_scopes(catalog, request.selection, options, request.settings)
+        self._learn_secrets(catalog)
+        if not options.dry_run:
+            self._tenure = await Tenure.open(backends.store, self._record(scopes), backends.lease_seconds)
+        images = await prepare_images(scopes, backends.broker, self.feed, dry_run=options.dry_run)
+        plans = [
+            await make_plan(scope, images.by_function, options, self._masker, backends.store, crew)
+            for scope in scopes
+        ]
+        limit = options.max_concurrency or request.settings.max_concurrency or images.default_concurrency
+        if self._tenure:
+            await precheck_judges(plans, backends.judge, self.feed)
+            await self._tenure.record_plan(plans)
+            if catalog.has_reporters:
+                self._results.reporters = Reporters(crew, self.feed, self.id)
+        self._announce_plan(plans, limit)
+        if self._tenure:
+            await self._carry_out(plans, limit, catalog, images, crew, self._tenure)
+
+    async def _carry_out(
+        self,
+        plans: Sequence[Planned],
+        limit: int,
+        catalog: Catalog,
+        images: Images,
+        crew: Crew,
+        tenure: Tenure,
+    ) -> None:
+        request, backends = self.request, self._backends
+        hooks = Hooks(crew, backends.store, tenure.holder, self.feed)
+        await hooks.recover(catalog)
+        if not any(planned.todo for planned in plans):
+            return
+        async with contextlib.AsyncExitStack() as exits:
+            traces = TraceRouter()
+            exits.push_async_callback(traces.close)
+            if request.settings.otlp_listen:
+                await traces.listen(request.settings.otlp_listen)
+            facilities = Facilities(
+                run=self.id,
+                settings=request.settings,
+                keep_sandbox=request.options.keep_sandbox,
+                crew=crew,
+                broker=backends.broker,
+                judge=backends.judge,
+                traces=traces,
+                masker=self._masker,
+                prices=PriceTable(request.settings.prices),
+                images=images.by_function,
+                sources=await self._store_sources(catalog),
+            )
+            self._dispatch = Dispatch(
+                plans,
+                limit,
+                reuse=not reuse_is_off(request.options),
+                facilities=facilities,
+                store=backends.store,
+                tenure=tenure,
+                hooks=hooks,
+                feed=self.feed,
+                results=self._results,
+            )
+            await self._dispatch.run()
+
+    def _learn_secrets(self, catalog: Catalog) -> None:
+        environ = self._backends.environ
+        for function in catalog.functions:
+            if (variable := function.judge.api_key_env) and variable in environ:
+                self._masker.learn({"API_KEY": environ[variable]})
+        for spec in catalog.experiments:
+            for sandbox in (spec.sandbox, *spec.environments.values()):
+                self._masker.learn(sandbox.settings.env)
+            if spec.agent.options_json:
+                self._masker.learn(json.loads(spec.agent.options_json).get("env") or {})
+
+    def _announce_plan(self, plans: Sequence[Planned], limit: int) -> None:
+        plan = describe_plan(plans, limit)
+        self.feed.plan(plan)
+        if plan.HasField("forecast_seconds"):
+            self.feed.tell(Forecast(plan.forecast_seconds))
+        for planned in plans:
+            experiment = planned.scope.spec.id
+            self._results.expect(experiment, len(planned.targets) * planned.scope.runs)
+            for stored in planned.reused:
+                self._results.add_reused(stored, announce=not self.request.options.dry_run)
+            if planned.exited_early:
+                self.feed.tell(Skip(experiment, planned.exited_early, SkipReason.EARLY_EXIT))
+
+    async def _store_sources(self, catalog: Catalog) -> dict[str, str]:
+        texts = {path: self._masker.text(text).encode() for path, text in catalog.sources.items()}
+        digests = {path: blob_digest(text) for path, text in texts.items()}
+        await self._backends.store.put_blobs({digests[path]: text for path, text in texts.items()})
+        return digests
+
+    def _record(self, scopes: Sequence[Scope]) -> RunRecord:
+        request = self.request
+        return RunRecord(
+            id=self.id,
+            started_at=time.time(),
+            selection=request.selection,
+            options=request.options,
+            commit=request.commit,
+            dirty=request.dirty,
+            version=VERSION,
+            early_exit=[scope.spec.id for scope in scopes if scope.early_exit],
+        )
+
+    def _conclude(self, failure: BaseException | None) -> RunResult:
+        error = as_fault(failure).error if failure else None
+        result = self._results.conclude(self.request.options, interrupted=self._interrupted, error=error)
+        self._masker.message(result)
+        return result

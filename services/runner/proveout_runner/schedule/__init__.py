@@ -1,0 +1,1 @@
+"""Decides which attempt starts when. Pure: no clock, no I/O."""

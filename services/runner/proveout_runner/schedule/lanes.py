@@ -1,0 +1,112 @@
+"""The scheduler's state: a lane for each experiment, and in it a pair for each eval."""
+
+import heapq
+from bisect import insort
+from enum import Enum, auto
+
+from proveout_runner.schedule.messages import SkipReason, Workload
+
+
+class Hooks(Enum):
+    """Where an experiment is between its setup and its teardown."""
+
+    NONE = auto()
+    DUE = auto()
+    SETTING_UP = auto()
+    UP = auto()
+    FAILED = auto()
+    TEARING_DOWN = auto()
+
+
+class Pair:
+    """One experiment on one eval: the unit of leasing."""
+
+    __slots__ = (
+        "away",
+        "claiming",
+        "eval",
+        "last_error",
+        "leased",
+        "order",
+        "passing",
+        "running",
+        "stopped",
+        "todo",
+    )
+
+    def __init__(self, eval_id: str, order: int, todo: list[int]) -> None:
+        self.eval = eval_id
+        self.order = order
+        # Ascending. The number that is being claimed is not among them.
+        self.todo = todo
+        self.claiming = False
+        self.running: tuple[int, ...] = ()
+        self.leased = False
+        # Another run has its lease.
+        self.away = False
+        # A pass that will exit early is on its way to the store.
+        self.passing: int | None = None
+        self.last_error = ""
+        self.stopped: SkipReason | None = None
+
+    @property
+    def ready(self) -> bool:
+        return bool(self.todo) and not (self.claiming or self.away) and self.passing is None
+
+    @property
+    def idle(self) -> bool:
+        return not (self.todo or self.claiming or self.running)
+
+
+class Lane:
+    def __init__(self, workload: Workload) -> None:
+        self.experiment = workload.experiment
+        self.width = workload.max_concurrency
+        self.budget = workload.budget
+        self.early_exit = workload.early_exit
+        self.hooks = Hooks.DUE if workload.has_hooks else Hooks.NONE
+        self._in_order = [
+            Pair(eval_id, order, list(numbers))
+            for order, (eval_id, numbers) in enumerate(workload.todo.items())
+        ]
+        self.pairs = {pair.eval: pair for pair in self._in_order}
+        self.away: dict[str, Pair] = {}
+        # Attempts in a pair's todo, wherever its lease is.
+        self.waiting = sum(len(pair.todo) for pair in self._in_order)
+        # Attempts that are being claimed, executing or backing off: each counts against the width.
+        self.busy = 0
+        self.committing = 0
+        self.claims = 0
+        self.claim_round = 0
+        # Other runs hold the slots. Asking again is put off until one may be free.
+        self.starved = False
+        self.retry_slots = False
+        self.spent = 0.0
+        self.unpriced = 0
+        self.stopped: SkipReason | None = None
+        # Round-major: a heap of number × evals + position. An entry may be stale; peek drops those.
+        self._queue = sorted(self._key(pair) for pair in self._in_order if pair.todo)
+
+    @property
+    def settled(self) -> bool:
+        return not (self.waiting or self.busy or self.committing)
+
+    def peek(self) -> Pair | None:
+        """The pair whose next attempt comes first."""
+        while self._queue:
+            pair = self._in_order[self._queue[0] % len(self._in_order)]
+            if pair.ready and self._key(pair) == self._queue[0]:
+                return pair
+            heapq.heappop(self._queue)
+        return None
+
+    def offer(self, pair: Pair) -> None:
+        if pair.ready:
+            heapq.heappush(self._queue, self._key(pair))
+
+    def put_back(self, pair: Pair, number: int) -> None:
+        insort(pair.todo, number)
+        self.waiting += 1
+
+    def _key(self, pair: Pair) -> int:
+        return pair.todo[0] * len(self._in_order) + pair.order

@@ -1,0 +1,167 @@
+"""The Runner service. It also serves Worker, where the user's code attaches."""
+
+import asyncio
+import math
+from collections.abc import AsyncIterator, Mapping, Sequence
+from pathlib import Path
+
+import grpc
+
+from proveout_common.faults import Fault, sends_faults
+from proveout_common.transport import GRPC_OPTIONS
+from proveout_protos import runner_pb2 as rpc
+from proveout_protos import runner_pb2_grpc, worker_pb2_grpc
+from proveout_protos.judge_pb2_grpc import JudgeStub
+from proveout_protos.sandbox_pb2_grpc import SandboxStub
+from proveout_protos.worker_pb2 import Describe
+from proveout_runner.listing import list_attempts, list_project
+from proveout_runner.run.run import Backends, Run
+from proveout_runner.store.attempts import read_attempt
+from proveout_runner.store.cleaning import clean
+from proveout_runner.store.leases import LEASE_SECONDS
+from proveout_runner.store.runs import newest_runs
+from proveout_runner.store.store import Store
+from proveout_runner.workers.crew import Crew
+from proveout_runner.workers.service import WorkerService
+
+_ENDED_RUNS_HELD = 16
+_BLOB_PIECE = 1024 * 1024
+
+
+class RunnerService(runner_pb2_grpc.RunnerServicer):
+    def __init__(
+        self, results: Path, environ: Mapping[str, str], *, sandbox_address: str, judge_address: str
+    ) -> None:
+        self._store = Store(results)
+        self._workers = WorkerService()
+        self._channels = {
+            address: grpc.aio.insecure_channel(address, options=GRPC_OPTIONS)
+            for address in (sandbox_address, judge_address)
+        }
+        self._backends = Backends(
+            self._store,
+            broker=SandboxStub(self._channels[sandbox_address]),
+            judge=JudgeStub(self._channels[judge_address]),
+            environ=environ,
+            lease_seconds=_lease_seconds(environ),
+        )
+        self._runs: dict[str, Run] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    def register(self, server: grpc.aio.Server) -> Sequence[str]:
+        runner_pb2_grpc.add_RunnerServicer_to_server(self, server)
+        worker_pb2_grpc.add_WorkerServicer_to_server(self._workers, server)
+        return "proveout.v1.Runner", "proveout.v1.Worker"
+
+    async def close(self) -> None:
+        for run in self._runs.values():
+            run.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await self._store.close()
+        for channel in self._channels.values():
+            await channel.close()
+
+    @sends_faults
+    async def Discover(self, request: rpc.DiscoverRequest, context: object) -> rpc.DiscoverResponse:
+        with self._workers.pool(request.pool) as pool:
+            crew = Crew(pool, Describe(selection=request.selection), lambda _: None)
+            try:
+                return list_project(await crew.discover(), request.selection)
+            finally:
+                crew.dismiss()
+
+    @sends_faults
+    async def StartRun(self, request: rpc.StartRunRequest, context: object) -> rpc.StartRunResponse:
+        _validate(request)
+        for run in self._runs.values():
+            if request.request_id and run.request.request_id == request.request_id:
+                return rpc.StartRunResponse(run=run.id)
+        ended = [run.id for run in self._runs.values() if run.feed.ended]
+        for old in ended[:-_ENDED_RUNS_HELD]:
+            del self._runs[old]
+        run = Run(request, self._backends)
+        self._runs[run.id] = run
+        task = asyncio.create_task(self._execute(run))
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return rpc.StartRunResponse(run=run.id)
+
+    @sends_faults
+    async def WatchRun(
+        self, request: rpc.WatchRunRequest, context: object
+    ) -> AsyncIterator[rpc.WatchRunResponse]:
+        async for response in self._run(request.run).feed.watch(request.cursor):
+            yield response
+
+    @sends_faults
+    async def CancelRun(self, request: rpc.CancelRunRequest, context: object) -> rpc.CancelRunResponse:
+        self._run(request.run).cancel()
+        return rpc.CancelRunResponse()
+
+    @sends_faults
+    async def ListRuns(self, request: rpc.ListRunsRequest, context: object) -> rpc.ListRunsResponse:
+        return rpc.ListRunsResponse(runs=await self._store.query(newest_runs, request.limit or 100))
+
+    @sends_faults
+    async def ListAttempts(
+        self, request: rpc.ListAttemptsRequest, context: object
+    ) -> AsyncIterator[rpc.ListAttemptsResponse]:
+        async for response in list_attempts(self._store, request):
+            yield response
+
+    @sends_faults
+    async def GetAttempt(self, request: rpc.GetAttemptRequest, context: object) -> rpc.GetAttemptResponse:
+        attempt, evidence = await self._store.query(read_attempt, self._store.blobs, request.locator)
+        return rpc.GetAttemptResponse(attempt=attempt, evidence=evidence)
+
+    @sends_faults
+    async def ReadBlob(
+        self, request: rpc.ReadBlobRequest, context: object
+    ) -> AsyncIterator[rpc.ReadBlobResponse]:
+        content = await asyncio.to_thread(self._store.blobs.get, request.sha256)
+        for at in range(0, len(content), _BLOB_PIECE):
+            yield rpc.ReadBlobResponse(data=content[at : at + _BLOB_PIECE])
+
+    @sends_faults
+    async def Clean(self, request: rpc.CleanRequest, context: object) -> rpc.CleanResponse:
+        return await self._store.query(clean, self._store.blobs, request)
+
+    async def _execute(self, run: Run) -> None:
+        with self._workers.pool(run.request.pool) as pool:
+            await run.execute(pool)
+
+    def _run(self, run: str) -> Run:
+        if run not in self._runs:
+            raise Fault(
+                "run-not-found", f"This runner holds no run {run!r}.", status=grpc.StatusCode.NOT_FOUND
+            )
+        return self._runs[run]
+
+
+def _validate(request: rpc.StartRunRequest) -> None:
+    options, settings = request.options, request.settings
+    rules = {
+        "A run must name its pool of workers.": bool(request.pool),
+        "runs must be 1 or more.": options.runs > 0 or not options.HasField("runs"),
+        "budget must be 0 or more.": options.budget >= 0,
+        "min_pass_rate must be from 0 to 1.": 0 <= options.min_pass_rate <= 1,
+        "max_concurrency must be 1 or more.": all(
+            one.max_concurrency > 0 or not one.HasField("max_concurrency") for one in (options, settings)
+        ),
+        "timeout must be a number of seconds above 0.": all(
+            0 < one.timeout < math.inf or not one.HasField("timeout") for one in (options, settings)
+        ),
+    }
+    for rule, holds in rules.items():
+        if not holds:
+            raise Fault("bad-option", rule, status=grpc.StatusCode.INVALID_ARGUMENT)
+
+
+def _lease_seconds(environ: Mapping[str, str]) -> float:
+    text = environ.get("PROVEOUT_LEASE_SECONDS") or LEASE_SECONDS
+    try:
+        if 1 <= (seconds := float(text)) < math.inf:
+            return seconds
+    except ValueError:
+        pass
+    raise Fault("bad-config", f"PROVEOUT_LEASE_SECONDS must be a number, 1 or more, not {text!r}.")

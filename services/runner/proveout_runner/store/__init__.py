@@ -1,0 +1,1 @@
+"""Keeps runs, attempts, evidence and leases."""

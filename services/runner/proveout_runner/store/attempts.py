@@ -1,0 +1,153 @@
+"""Writes and reads attempts."""
+
+import json
+import random
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import grpc
+
+from proveout_common.faults import Fault
+from proveout_protos.model_pb2 import Attempt, Evidence
+from proveout_runner.store.blobs import Blobs, blob_digest
+from proveout_runner.store.database import Database, Row, execute_in, insert
+
+_LARGEST_INLINE_EVIDENCE = 8 * 1024
+# Crockford's base 32: no letter that could be misread as a digit.
+_LOCATOR_DIGITS = b"0123456789abcdefghjkmnpqrstvwxyz" * 8
+# Not the global generator, which a program that embeds the runner may have seeded.
+_random = random.Random()
+
+_STORED = "seq, eval, number, verdict, duration, cost, fingerprint, basis, reads, summary"
+
+
+class Stored(NamedTuple):
+    """A stored attempt, as far as reuse and forecasts need it."""
+
+    seq: int
+    eval: str
+    number: int
+    verdict: int
+    duration: float
+    cost: float | None
+    fingerprint: str
+    basis: str
+    reads_json: str
+    summary: bytes
+
+    @property
+    def reads(self) -> Mapping[str, str]:
+        return json.loads(self.reads_json) if self.reads_json else {}
+
+
+@dataclass(slots=True)
+class NewAttempt:
+    attempt: Attempt
+    evidence: bytes
+    fingerprint: str
+    basis: str
+    case_digest: str
+    # Project files that it read: path → digest.
+    reads: Mapping[str, str] = field(default_factory=dict)
+    # What its evidence names, by digest.
+    blobs: dict[str, bytes] = field(default_factory=dict)
+    evidence_blob: str | None = None
+
+    def take_blobs(self) -> dict[str, bytes]:
+        """What must be in the blob store before the attempt is inserted, large evidence included."""
+        blobs, self.blobs = self.blobs, {}
+        if len(self.evidence) > _LARGEST_INLINE_EVIDENCE:
+            self.evidence_blob = blob_digest(self.evidence)
+            blobs[self.evidence_blob], self.evidence = self.evidence, b""
+        return blobs
+
+
+def new_locator() -> str:
+    return "@" + _random.randbytes(8).translate(_LOCATOR_DIGITS).decode()
+
+
+def insert_attempts(database: Database, run: int, attempts: Sequence[NewAttempt]) -> None:
+    """Gives a new locator to an attempt whose own is taken."""
+    wanted = [new.attempt.locator for new in attempts]
+    taken = {
+        row[0] for row in execute_in(database, "SELECT locator FROM attempts WHERE locator IN", (), wanted)
+    }
+    for new in attempts:
+        if new.attempt.locator in taken:
+            new.attempt.locator = new_locator()
+        taken.add(new.attempt.locator)
+    columns = (
+        "attempts (locator, run, experiment, eval, number, verdict, started_at, duration, cost, "
+        "fingerprint, basis, case_digest, reads, summary, evidence_blob, evidence)"
+    )
+    insert(database, columns, [_row(run, new) for new in attempts])
+
+
+def _row(run: int, new: NewAttempt) -> Row:
+    attempt = new.attempt
+    return (
+        attempt.locator,
+        run,
+        attempt.experiment,
+        attempt.eval,
+        attempt.number,
+        attempt.verdict,
+        attempt.started_at,
+        attempt.duration,
+        attempt.cost if attempt.HasField("cost") else None,
+        new.fingerprint,
+        new.basis,
+        new.case_digest,
+        json.dumps(new.reads, sort_keys=True) if new.reads else "",
+        attempt.SerializeToString(),
+        new.evidence_blob,
+        None if new.evidence_blob else new.evidence,
+    )
+
+
+def stored_of_experiment(database: Database, experiment: str) -> dict[str, list[Stored]]:
+    """By eval, newest first."""
+    return _by_eval(database.execute(f"SELECT {_STORED} FROM attempts WHERE experiment = ?", (experiment,)))
+
+
+def stored_by_others(
+    database: Database, run: int, experiment: str, evals: Sequence[str]
+) -> dict[str, list[Stored]]:
+    query = f"SELECT {_STORED} FROM attempts WHERE run != ? AND experiment = ? AND eval IN"
+    return _by_eval(execute_in(database, query, (run, experiment), evals))
+
+
+def _by_eval(rows: list[Row]) -> dict[str, list[Stored]]:
+    grouped: dict[str, list[Stored]] = {}
+    for stored in map(Stored._make, sorted(rows, reverse=True)):
+        grouped.setdefault(stored.eval, []).append(stored)
+    return grouped
+
+
+def insert_reuses(database: Database, run: int, attempts: Iterable[int]) -> None:
+    insert(database, "reuses", [(run, seq) for seq in attempts], "ON CONFLICT DO NOTHING")
+
+
+def insert_bases(database: Database, bases: Mapping[str, Mapping[str, str]]) -> None:
+    rows = [(digest, json.dumps(parts, sort_keys=True)) for digest, parts in bases.items()]
+    insert(database, "bases", rows, "ON CONFLICT DO NOTHING")
+
+
+def read_bases(database: Database, digests: Sequence[str]) -> dict[str, dict[str, str]]:
+    rows = execute_in(database, "SELECT digest, parts FROM bases WHERE digest IN", (), digests)
+    return {digest: json.loads(parts) for digest, parts in rows}
+
+
+def read_attempt(database: Database, blobs: Blobs, locator: str) -> tuple[Attempt, Evidence]:
+    locator = "@" + locator.removeprefix("@").lower()
+    rows = database.execute(
+        "SELECT summary, evidence_blob, evidence FROM attempts WHERE locator = ?", (locator,)
+    )
+    if not rows:
+        message = f"The store has no attempt {locator}. `proveout show` lists the latest ones."
+        raise Fault("attempt-not-found", message, status=grpc.StatusCode.NOT_FOUND)
+    ((summary, evidence_blob, evidence),) = rows
+    return Attempt.FromString(summary), Evidence.FromString(
+        blobs.get(evidence_blob) if evidence_blob else evidence
+    )

@@ -1,0 +1,86 @@
+"""Deletes old attempts, and the blobs that nothing names any more."""
+
+from collections.abc import Iterator, Sequence
+
+from proveout_common.faults import Fault
+from proveout_protos.model_pb2 import Evidence
+from proveout_protos.runner_pb2 import CleanRequest, CleanResponse, ListAttemptsRequest
+from proveout_runner.store.blobs import Blobs
+from proveout_runner.store.database import Database, chunks, execute_in
+from proveout_runner.store.leases import LEASE_SECONDS, live_runs
+from proveout_runner.store.runs import find_members
+
+# Longer than a lease: a run that merely stalled still needs the blobs that it wrote.
+_SILENCE_OF_A_DEAD_RUN = 20 * LEASE_SECONDS
+
+
+def clean(database: Database, blobs: Blobs, request: CleanRequest) -> CleanResponse:
+    # A run registers before it writes a blob or reuses an attempt, and cannot while this transaction lasts.
+    with database.transaction():
+        _refuse_while_in_use(database)
+        spared = set() if request.all else _current(database)
+        cutoff = database.now() - request.older_than
+        doomed, kept, freed = [], [], 0
+        query = "SELECT seq, started_at, length(summary) + coalesce(length(evidence), 0) FROM attempts"
+        for seq, started_at, size in database.execute(query):
+            if seq in spared or started_at > cutoff:
+                kept.append(seq)
+            else:
+                doomed.append(seq)
+                freed += size
+        named = set(_named_blobs(database, blobs, kept))
+        unused = {digest: size for digest, size in blobs.sizes() if digest not in named}
+        if not request.dry_run:
+            _delete_attempts(database, doomed)
+    if not request.dry_run:
+        # Only now that no attempt names them: a crash in between leaves spare blobs, not missing ones.
+        with database.transaction():
+            _refuse_while_in_use(database)
+            for digest in unused:
+                blobs.delete(digest)
+        database.compact()
+    return CleanResponse(attempts=len(doomed), blobs=len(unused), bytes=freed + sum(unused.values()))
+
+
+def _refuse_while_in_use(database: Database) -> None:
+    if live_runs(database, _SILENCE_OF_A_DEAD_RUN):
+        raise Fault("store-in-use", "A run is using this store. Clean it when that run has ended.")
+
+
+def _current(database: Database) -> set[int]:
+    """The latest results, and their later repeats: a run with a lower --runs does not replace those."""
+    latest = {member.seq for member in find_members(database, ListAttemptsRequest())}
+    rows = database.execute("SELECT seq, experiment, eval, number, fingerprint FROM attempts ORDER BY seq")
+    versions = {
+        (experiment, eval_id, digest) for seq, experiment, eval_id, _, digest in rows if seq in latest
+    }
+    newest = {
+        (experiment, eval_id, number): seq
+        for seq, experiment, eval_id, number, digest in rows
+        if (experiment, eval_id, digest) in versions
+    }
+    return latest | set(newest.values())
+
+
+def _delete_attempts(database: Database, doomed: Sequence[int]) -> None:
+    execute_in(database, "DELETE FROM attempts WHERE seq IN", (), doomed)
+    database.execute("DELETE FROM reuses WHERE attempt NOT IN (SELECT seq FROM attempts)")
+    database.execute("DELETE FROM bases WHERE digest NOT IN (SELECT basis FROM attempts)")
+    for table in ("holders", "leases", "slots"):
+        database.execute(f"DELETE FROM {table}")
+    database.execute(
+        "DELETE FROM runs WHERE seq NOT IN "
+        "(SELECT run FROM attempts UNION SELECT run FROM reuses UNION SELECT run FROM teardowns)"
+    )
+
+
+def _named_blobs(database: Database, blobs: Blobs, attempts: Sequence[int]) -> Iterator[str]:
+    query = "SELECT evidence_blob, evidence FROM attempts WHERE seq IN"
+    for chunk in chunks(attempts):
+        for evidence_blob, inline in execute_in(database, query, (), chunk):
+            evidence = Evidence.FromString(blobs.get(evidence_blob) if evidence_blob else inline)
+            yield evidence_blob
+            yield from evidence.sources.values()
+            yield evidence.diff.patch_sha256
+            yield from (file.sha256 for file in evidence.diff.files)
+            yield from (file.sha256 for turn in evidence.diff.turns for file in turn.files)

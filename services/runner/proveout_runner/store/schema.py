@@ -1,0 +1,61 @@
+"""The store's tables, as the steps that lead from each format to the next.
+
+A released step never changes: a new format is a new step at the end.
+"""
+
+from collections.abc import Sequence
+
+from proveout_common.faults import Fault
+from proveout_common.version import VERSION
+from proveout_runner.store.database import Database
+
+_FORMAT_1 = (
+    # record is a RunRecord.
+    "CREATE TABLE runs (seq INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, record BLOB NOT NULL)",
+    # summary is an Attempt. Its Evidence is in evidence if small, or else in the blob evidence_blob.
+    # reads is JSON: path → digest.
+    """CREATE TABLE attempts (
+        seq INTEGER PRIMARY KEY, locator TEXT NOT NULL UNIQUE, run INTEGER NOT NULL,
+        experiment TEXT NOT NULL, eval TEXT NOT NULL, number INTEGER NOT NULL,
+        verdict INTEGER NOT NULL, started_at REAL NOT NULL, duration REAL NOT NULL, cost REAL,
+        fingerprint TEXT NOT NULL, basis TEXT NOT NULL, case_digest TEXT NOT NULL, reads TEXT NOT NULL,
+        summary BLOB NOT NULL, evidence_blob TEXT, evidence BLOB)""",
+    "CREATE INDEX attempts_by_eval ON attempts (experiment, eval, number)",
+    "CREATE TABLE reuses (run INTEGER, attempt INTEGER, PRIMARY KEY (run, attempt)) WITHOUT ROWID",
+    # The parts of a fingerprint that all cases of a function share, as JSON: name → digest.
+    "CREATE TABLE bases (digest TEXT PRIMARY KEY, parts TEXT NOT NULL)",
+    "CREATE TABLE holders (run INTEGER PRIMARY KEY, process TEXT NOT NULL, heartbeat REAL NOT NULL)",
+    """CREATE TABLE leases (
+        experiment TEXT, eval TEXT, run INTEGER NOT NULL, token INTEGER NOT NULL,
+        PRIMARY KEY (experiment, eval)) WITHOUT ROWID""",
+    """CREATE TABLE slots (
+        experiment TEXT, run INTEGER, eval TEXT, number INTEGER,
+        PRIMARY KEY (experiment, run, eval, number)) WITHOUT ROWID""",
+    "CREATE TABLE teardowns (experiment TEXT, run INTEGER, PRIMARY KEY (experiment, run)) WITHOUT ROWID",
+)
+
+STEPS: tuple[Sequence[str], ...] = (_FORMAT_1,)
+
+
+def migrate(database: Database, steps: Sequence[Sequence[str]] = STEPS) -> None:
+    """Brings the store to the current format, all at once or not at all."""
+    database.execute("CREATE TABLE IF NOT EXISTS format (version INTEGER NOT NULL, written_by TEXT NOT NULL)")
+    if _version(database, len(steps)) == len(steps):
+        return
+    with database.transaction():
+        for step in steps[_version(database, len(steps)) :]:
+            for statement in step:
+                database.execute(statement)
+        database.execute("DELETE FROM format")
+        database.execute("INSERT INTO format VALUES (?, ?)", (len(steps), VERSION))
+
+
+def _version(database: Database, newest: int) -> int:
+    ((found, written_by),) = database.execute("SELECT version, written_by FROM format") or [(0, "")]
+    if found > newest:
+        raise Fault(
+            "store-too-new",
+            f"This store has format {found}, from proveout {written_by}, and this proveout reads up to "
+            f"format {newest}. Upgrade proveout, or pass --results to use another folder.",
+        )
+    return int(found)

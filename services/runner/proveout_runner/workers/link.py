@@ -1,0 +1,124 @@
+"""One worker's stream: calls in both directions, batched into frames."""
+
+import asyncio
+import itertools
+from collections import deque
+from collections.abc import AsyncIterator, Callable, Iterable
+from typing import Protocol
+
+from proveout_protos.model_pb2 import Diagnostic
+from proveout_protos.worker_pb2 import AttachResponse, Result, RunnerMessage, WorkerMessage
+
+_FRAME_BYTES = 8 * 1024 * 1024
+
+
+class WorkerLost(Exception):
+    """The worker died or was killed before it gave a result."""
+
+    def __init__(self, link: "WorkerLink") -> None:
+        super().__init__("the worker was lost")
+        self.link = link
+
+
+class Listener(Protocol):
+    def on_message(self, kind: str, message: WorkerMessage) -> None:
+        """A call or notice about the listener's attempt."""
+
+
+class WorkerLink:
+    def __init__(self, worker: str) -> None:
+        self.worker = worker
+        self.lost = False
+        # How it ended, in words, once that is known.
+        self.fate: asyncio.Future[str] = asyncio.get_running_loop().create_future()
+        # Whether it was killed for one attempt's sake, which clears the others.
+        self.culprit_known = False
+        # The attempts whose code it had been given when it was lost.
+        self.attempts_at_loss = 0
+        self.frames_received = 0
+        # The time for which some attempt's code has held up all the others.
+        self.blocked = 0.0
+        self.on_warning: Callable[[Diagnostic], None] = lambda _: None
+        self._numbers = itertools.count(1)
+        self._calls: dict[int, asyncio.Future[Result]] = {}
+        self._listeners: dict[int, Listener] = {}
+        self._outbox: deque[AttachResponse] = deque()
+        self._frame_bytes = 0
+        self._wake = asyncio.Event()
+
+    @property
+    def is_shared_and_silent(self) -> bool:
+        """It was lost with several attempts on it, and without a word on whose fault that was."""
+        return self.lost and not self.culprit_known and self.attempts_at_loss > 1
+
+    def listen(self, listener: Listener) -> int:
+        """Returns the number by which messages name the listener's attempt."""
+        attempt = next(self._numbers)
+        self._listeners[attempt] = listener
+        return attempt
+
+    def forget(self, attempt: int) -> None:
+        del self._listeners[attempt]
+        self.post(attempt).end.SetInParent()
+
+    def post(self, attempt: int = 0, call: int = 0, size: int = 0) -> RunnerMessage:
+        """A message in the next frame, for the caller to fill in before it next awaits."""
+        self._frame_bytes += size
+        if not self._outbox or self._frame_bytes > _FRAME_BYTES:
+            self._outbox.append(AttachResponse())
+            self._frame_bytes = size
+            self._wake.set()
+        return self._outbox[-1].messages.add(attempt=attempt, call=call)
+
+    def call(self, attempt: int = 0) -> tuple[RunnerMessage, asyncio.Future[Result]]:
+        """Like post, with the result to come. Cancelling that future does not stop the call."""
+        if self.lost:
+            raise WorkerLost(self)
+        number = next(self._numbers)
+        self._calls[number] = result = asyncio.get_running_loop().create_future()
+        return self.post(attempt, number), result
+
+    def cancel(self, attempt: int, call: int) -> asyncio.Future[Result] | None:
+        """Tells the worker to stop a call. Returns its result to come, or None if it has ended."""
+        if call not in self._calls:
+            return None
+        self._calls[call] = result = asyncio.get_running_loop().create_future()
+        self.post(attempt, call).cancel.SetInParent()
+        self.post().ping.SetInParent()
+        return result
+
+    async def outgoing(self) -> AsyncIterator[AttachResponse]:
+        while not self.lost:
+            await self._wake.wait()
+            # Lets the tasks that this tick woke add to the frame.
+            await asyncio.sleep(0)
+            self._wake.clear()
+            while self._outbox and not self.lost:
+                yield self._outbox.popleft()
+
+    def receive(self, messages: Iterable[WorkerMessage]) -> None:
+        self.frames_received += 1
+        for message in messages:
+            kind = message.WhichOneof("body")
+            if kind == "result":
+                result = self._calls.pop(message.call, None)
+                if result is not None and not result.done():
+                    result.set_result(message.result)
+                continue
+            if kind == "blocked":
+                self.blocked += message.blocked
+            if kind and (listener := self._listeners.get(message.attempt)):
+                listener.on_message(kind, message)
+            elif kind == "warning":
+                self.on_warning(message.warning)
+
+    def lose(self) -> None:
+        if self.lost:
+            return
+        self.lost = True
+        self.attempts_at_loss = len(self._listeners)
+        self._wake.set()
+        calls, self._calls = self._calls, {}
+        for result in calls.values():
+            if not result.done():
+                result.set_exception(WorkerLost(self))

@@ -1,0 +1,96 @@
+"""The Worker service: where workers and their launchers attach."""
+
+import asyncio
+import contextlib
+from collections import defaultdict
+from collections.abc import AsyncIterator, Iterator
+
+import grpc
+
+from proveout_common.faults import Fault, sends_faults
+from proveout_protos import worker_pb2_grpc
+from proveout_protos.worker_pb2 import AttachRequest, AttachResponse, SuperviseRequest, SuperviseResponse
+from proveout_runner.workers.link import WorkerLink
+from proveout_runner.workers.pool import Pool
+
+PROTOCOL = 1
+
+
+class WorkerService(worker_pb2_grpc.WorkerServicer):
+    def __init__(self) -> None:
+        self._pools: defaultdict[str, Pool] = defaultdict(Pool)
+
+    @contextlib.contextmanager
+    def pool(self, name: str) -> Iterator[Pool]:
+        """A pool exists for as long as a worker, a launcher or a run uses it, whichever comes first."""
+        pool = self._pools[name]
+        pool.users += 1
+        try:
+            yield pool
+        finally:
+            pool.users -= 1
+            if not pool.users:
+                del self._pools[name]
+
+    @sends_faults
+    async def Attach(
+        self, request_iterator: AsyncIterator[AttachRequest], context: object
+    ) -> AsyncIterator[AttachResponse]:
+        frames = aiter(request_iterator)
+        first = await anext(frames, AttachRequest())
+        if not first.messages or not first.messages[0].HasField("hello"):
+            raise _invalid("A worker's first message must be Hello.")
+        hello = first.messages[0].hello
+        if hello.protocol != PROTOCOL:
+            message = f"The worker speaks protocol {hello.protocol}, and this runner speaks {PROTOCOL}."
+            raise Fault("worker-protocol", message)
+        link = WorkerLink(hello.worker)
+        with self.pool(hello.pool) as pool:
+            pool.attach(link)
+            reading = asyncio.create_task(_read_frames(link, frames))
+            try:
+                async for frame in link.outgoing():
+                    yield frame
+            finally:
+                link.lose()
+                reading.cancel()
+
+    @sends_faults
+    async def Supervise(
+        self, request_iterator: AsyncIterator[SuperviseRequest], context: object
+    ) -> AsyncIterator[SuperviseResponse]:
+        requests = aiter(request_iterator)
+        first = await anext(requests, SuperviseRequest())
+        if not first.pool:
+            raise _invalid("A launcher's first request must name its pool.")
+        with self.pool(first.pool) as pool:
+            if pool.supervised:
+                message = f"The pool {first.pool!r} has a launcher already."
+                raise Fault("pool-taken", message, status=grpc.StatusCode.ALREADY_EXISTS)
+            pool.supervise()
+            reading = asyncio.create_task(_read_exits(pool, requests))
+            try:
+                while (order := await pool.orders.get()).WhichOneof("order"):
+                    yield order
+            finally:
+                pool.unsupervise()
+                reading.cancel()
+
+
+async def _read_frames(link: WorkerLink, frames: AsyncIterator[AttachRequest]) -> None:
+    try:
+        async for frame in frames:
+            link.receive(frame.messages)
+    finally:
+        link.lose()
+
+
+async def _read_exits(pool: Pool, requests: AsyncIterator[SuperviseRequest]) -> None:
+    async for request in requests:
+        pool.exited(request.exited)
+    # An empty order ends the stream.
+    pool.orders.put_nowait(SuperviseResponse())
+
+
+def _invalid(message: str) -> Fault:
+    return Fault("bad-request", message, status=grpc.StatusCode.INVALID_ARGUMENT)
