@@ -59,7 +59,8 @@ class Session(EvidenceChecks):
         requests = [event.call_id for event in last._reply.events if event.type == "input.requested"]
         if last.status != "waiting":
             # The eval expected a question and the agent asked none, which is the agent's failure.
-            self._book.failed_assertion("the agent asks for input", source)
+            seen = f"the turn was {last.status}: {last.text[:200]!r}"
+            self._book.failed_assertion("the agent asks for input", source, seen)
             self._attempt.stop_eval()
         wanted = to.call_id if isinstance(to, Event) else to
         if (wanted is None and len(requests) > 1) or (wanted is not None and wanted not in requests):

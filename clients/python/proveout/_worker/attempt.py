@@ -184,7 +184,7 @@ class LiveAttempt:
             call.waiting.add(future)
         self.stream.send(message)
         try:
-            answer = await future
+            answer: Answer = await future
         finally:
             if call is not None:
                 call.waiting.discard(future)

@@ -120,7 +120,7 @@ def _catch_forgotten_coroutines(user_code: UserCode) -> None:
                 if not source.file:
                     source.file = user_code.path_of(frame.f_code.co_filename) or ""
                     source.line = frame.f_code.co_firstlineno
-                call.forgotten = (coroutine.__name__, source)
+                call.forgotten = (frame.f_code.co_name, source)
         if warn is not None:
             warn(coroutine)
 

@@ -19,7 +19,7 @@ from proveout._worker.calls import CURRENT_CALL, Call
 from proveout._worker.containment import contain
 from proveout._worker.discovery import discover
 from proveout._worker.failures import describe
-from proveout._worker.imports import open_project
+from proveout._worker.imports import put_on_path
 from proveout._worker.invocations import Invocations
 from proveout._worker.lifetime import end_on_sigterm, exit_now, give_up
 from proveout._worker.outcomes import Outcomes, cancelled
@@ -75,7 +75,7 @@ class Worker:
         assert first_call is not None
         self._stream.open(self._address, self._hello, self._sort, _end_process)
         contain(self._loop, self._user_code)
-        open_project(self._root, self._user_code)
+        put_on_path(self._root)
         # No loop runs yet, so a module may call asyncio.run as it is imported.
         asyncio.set_event_loop(self._loop)
         call, request = first_call.get()

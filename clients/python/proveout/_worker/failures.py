@@ -67,8 +67,8 @@ def leaves(exception: BaseException) -> list[BaseException]:
     return [exception]
 
 
-def failed_assertion(exception: BaseException, user_code: UserCode) -> tuple[str, SourceLine] | None:
-    """The text and line of the user's assertion, if that is what raised. A library's own is a bug in it."""
+def failed_assertion(exception: BaseException, user_code: UserCode) -> tuple[str, SourceLine, str] | None:
+    """The text, line and message of the user's assertion, if it is one. A library's own is a bug in it."""
     if not isinstance(exception, AssertionError) or carried_error(exception):
         return None
     called = "assert"
@@ -78,9 +78,7 @@ def failed_assertion(exception: BaseException, user_code: UserCode) -> tuple[str
             if not called.lstrip("_").startswith("assert"):
                 return None
             text, first_line = _statement(frame.f_code.co_filename, line)
-            if said := _text_of(exception).strip():
-                text = f"{text}: {shorten(said, _LONGEST_CAUSE)}"
-            return wire_text(text), SourceLine(file=path, line=first_line)
+            return wire_text(text), SourceLine(file=path, line=first_line), _text_of(exception).strip()
         called = frame.f_code.co_name
     return None
 

@@ -61,7 +61,7 @@ class Invocations:
         if which == worker_pb2.USER_FUNCTION_EVAL_TEARDOWN:
             return await self._run(call, "hook", attempt.experiment, evaluation.teardown, *arguments)
         if attempt.stop is not None:
-            return Result(skipped=attempt.stop.skipped)
+            return Result() if attempt.stop.skipped is None else Result(skipped=attempt.stop.skipped)
         call.children = set()
         try:
             return await self._run(call, "eval", attempt.experiment, evaluation.function, *arguments)

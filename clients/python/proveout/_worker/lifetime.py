@@ -66,7 +66,7 @@ def _close_files() -> None:
     assert base is not None
     files: list[io.IOBase] = [file for file in gc.get_objects() if issubclass(type(file), base)]
     # Outer layers go first, since they write into the inner ones as they close.
-    layers = {io.TextIOWrapper: 0, io.BufferedWriter: 2, io.BufferedRandom: 2, io.FileIO: 3}
+    layers: dict[type, int] = {io.TextIOWrapper: 0, io.BufferedWriter: 2, io.BufferedRandom: 2, io.FileIO: 3}
     for file in sorted(files, key=lambda file: layers.get(type(file), 1)):
         with contextlib.suppress(Exception):
             if file.writable():

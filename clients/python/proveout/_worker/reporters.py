@@ -12,7 +12,7 @@ from proveout._worker.failures import headline
 from proveout._worker.stream import Stream
 from proveout._worker.user_code import UserCode, stack_of_traceback
 from proveout._worker.user_functions import is_async
-from proveout_protos.model_pb2 import Attempt, Diagnostic, RunResult, Verdict
+from proveout_protos.model_pb2 import Attempt, Counts, Diagnostic, RunResult, Verdict
 from proveout_protos.worker_pb2 import Report, Result, WorkerMessage
 
 if TYPE_CHECKING:
@@ -49,7 +49,7 @@ class _Audience:
             completion=result.completion,
             duration=result.duration,
             exit_code=result.exit_code,
-            counts=self._counts,
+            counts=Counts(**self._counts),
             cost=sum(filter(None, self._costs)) if self._costs else None,
             experiments=[summary for summary in result.experiments if summary.id in self.experiments],
         )

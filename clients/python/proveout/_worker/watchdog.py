@@ -187,7 +187,7 @@ class Watchdog:
 
 def _running_callback(frame: FrameType | None) -> tuple[asyncio.Handle | None, list[Position]]:
     """The loop's callback that this frame runs under, and the frames inside it."""
-    stack = []
+    stack: list[Position] = []
     for position in stack_from(frame):
         if position[0].f_code is _RUNS_A_CALLBACK:
             return position[0].f_locals.get("self"), stack
