@@ -159,7 +159,9 @@ def test_what_a_person_reads_fits_their_terminal(columns):
         [PLAN, attempt("failed", failed_check=check), warning(message="Mend it. " * 30)]
     )
     stage.coordinator.finish(result(experiments=[summary("团队/模型"), summary(cut_short=True)]))
-    assert max(map(cells, stage.output.written.splitlines())) <= columns
+    # A command stays on one line, so that it can be copied.
+    prose = [line for line in stage.output.written.splitlines() if not line.startswith("  proveout ")]
+    assert max(map(cells, prose)) <= columns
 
 
 @pytest.mark.parametrize("width", range(30, 130, 9))

@@ -155,9 +155,11 @@ class Client:
             raise ValueError("Pass run or history, not both.")
         request = runner_pb2.ListAttemptsRequest(
             selection=Selection(experiments=_several(experiments), evals=_several(evals)),
-            run=run,
-            history=history or None,
         )
+        if run is not None:
+            request.run = run
+        elif history:
+            request.history = True
         with _client_errors():
             for response in self._connection.runner.ListAttempts(request):
                 yield from map(attempt_line, response.attempts)

@@ -104,19 +104,25 @@ def _judges(
     connection: Connection, project: Project, experiments: Sequence[ExperimentListing]
 ) -> Iterator[Finding]:
     judges = _distinct_judges(project.settings, experiments)
+    unset = set()
     for variable in dict.fromkeys(judge.api_key_env for judge, _ in judges if judge.api_key_env):
         if project.environ.get(variable, "").strip():
             yield Finding(f"key {variable}", "ok", "It is set.")
         else:
+            unset.add(variable)
             needed = any(used for judge, used in judges if judge.api_key_env == variable)
             remedy = f"Export it, or add a line {variable}=... to {project.root / '.env'}."
             yield _missing(f"key {variable}", "It is not set.", remedy, needed=needed)
-    probes = [connection.judge.Precheck.future(PrecheckRequest(settings=judge)) for judge, _ in judges]
+    precheck = connection.judge.Precheck
+    probes = [
+        None if judge.api_key_env in unset else precheck.future(PrecheckRequest(settings=judge))
+        for judge, _ in judges
+    ]
     for (judge, used), probe in zip(judges, probes, strict=True):
         subject = f"judge {judge.model}".strip()
-        try:
-            probe.result()
-        except grpc.RpcError as failure:
+        if probe is None:
+            yield Finding(subject, "warning", "It was not tried, since its key is not set.")
+        elif isinstance(failure := probe.exception(), grpc.RpcError):
             yield _missing(subject, Fault.from_rpc(failure, "judge").error.message, "", needed=used)
         else:
             yield Finding(subject, "ok", "It answers, takes the key and knows the model.")

@@ -46,9 +46,11 @@ def explained(failure: Exception, results: str | None) -> tuple[Error, int]:
 
 def _save_traceback(failure: Exception, results: str | None) -> Path | None:
     name = f"fault-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}.log"
-    for folder in (lambda: _logs_folder(results), lambda: Path(tempfile.mkdtemp(prefix="proveout-"))):
+    for beside_store in (True, False):
         with contextlib.suppress(OSError):
-            path = folder() / name
+            path = (
+                _logs_folder(results) if beside_store else Path(tempfile.mkdtemp(prefix="proveout-"))
+            ) / name
             path.write_text("".join(traceback.format_exception(failure)), "utf-8", "backslashreplace")
             return path
     return None

@@ -92,7 +92,7 @@ def _sandbox_enter(parser: Parser) -> None:
 
 def _sandbox_stop(parser: Parser) -> None:
     parser.takes_targets()
-    parser.add_argument("--all", action="store_true", help="every kept sandbox")
+    parser.add_argument("--all", action="store_true", help="every kept sandbox, of any project")
     _results(parser)
 
 

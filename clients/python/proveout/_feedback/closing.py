@@ -138,7 +138,7 @@ def _steps(
             yield invocation.command("show"), "see each eval's results"
     if highlights.kept:
         yield invocation.command("sandbox", "enter", highlights.kept[0].kept_sandbox), "look inside"
-        yield invocation.command("sandbox", "stop", "--all"), "destroy the kept sandboxes"
+        yield invocation.command("sandbox", "stop", "--all"), "destroy every kept sandbox"
 
 
 def _next(steps: list[tuple[str, str]], style: Style, columns: int) -> list[str]:
