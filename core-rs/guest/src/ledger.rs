@@ -1,21 +1,152 @@
-//! Serves Snapshot and Diff.
+//! Serves Snapshot and Diff. The ledger reads with the guest's own rights, which may be more than the user's.
+
+use std::sync::Mutex;
+
+use prost::Message;
+use proveout_ledger::{Blob, Change, Excludes, Ledger, Limits, Report, Unavailable};
 
 use crate::call::Call;
 use crate::dispatch::DONE;
-use crate::failure::Outcome;
-use crate::proto::{Diff, DiffPart, Snapshot, diff_part::Part, guest_frame::Body};
+use crate::failure::{Failure, Outcome};
+use crate::lock;
+use crate::proto::diff_part::Part;
+use crate::proto::guest_frame::Body;
+use crate::proto::{BlobPiece, ChangeKind, Diff, DiffPart, FileChange, Snapshot, TurnChanges};
 use crate::sandbox::Sandbox;
 
-pub fn snapshot(_: &Sandbox, _: Snapshot) -> Outcome<Body> {
+const PIECE: u64 = 256 << 10;
+const PART_BYTES: usize = 1 << 20;
+
+static LEDGER: Mutex<Option<Ledger>> = Mutex::new(None);
+
+pub fn snapshot(sandbox: &Sandbox, request: Snapshot) -> Outcome<Body> {
+    let mut slot = lock(&LEDGER);
+    let ledger = match &mut *slot {
+        Some(ledger) => ledger,
+        None => {
+            let excludes = Excludes::new(&request.exclude, !request.no_default_excludes)
+                .map_err(Failure::bad_request)?;
+            slot.insert(Ledger::new(
+                sandbox.workdir.clone(),
+                excludes,
+                Limits::default(),
+            ))
+        }
+    };
+    ledger.snapshot(request.turn);
     Ok(DONE)
 }
 
 pub fn diff(call: &Call) -> Outcome<Body> {
-    let unavailable = "This guest has no ledger.".into();
-    let part = Some(Part::Diff(Diff {
-        unavailable,
-        ..Diff::default()
-    }));
-    call.send(Body::DiffPart(DiffPart { part }), 0);
+    let report = lock(&LEDGER).as_mut().map(Ledger::report);
+    let no_baseline = || Err(Unavailable("The ledger has no baseline.".into()));
+    match report.unwrap_or_else(no_baseline) {
+        Ok(report) => {
+            send_changes(call, &report);
+            for blob in &report.blobs {
+                if !send_blob(call, &report, blob)? {
+                    break;
+                }
+            }
+        }
+        Err(Unavailable(unavailable)) => send_diff(
+            call,
+            Diff {
+                unavailable,
+                ..Diff::default()
+            },
+        ),
+    }
     Ok(DONE)
+}
+
+fn send_diff(call: &Call, diff: Diff) {
+    let part = Some(Part::Diff(diff));
+    call.send(Body::DiffPart(DiffPart { part }), 0);
+}
+
+fn send_changes(call: &Call, report: &Report) {
+    let mut diff = Diff {
+        patch_sha256: report
+            .patch
+            .map(|patch| hex::encode(patch.sha256))
+            .unwrap_or_default(),
+        ..Diff::default()
+    };
+    let mut bytes = 0;
+    let mut send_if_full = |diff: &mut Diff, added: usize| {
+        bytes += added;
+        if bytes >= PART_BYTES {
+            send_diff(call, std::mem::take(diff));
+            bytes = 0;
+        }
+    };
+    for (files, added) in batches(&report.files) {
+        diff.files.extend(files);
+        send_if_full(&mut diff, added);
+    }
+    for turn in &report.turns {
+        for (files, added) in batches(&turn.files) {
+            diff.turns.push(TurnChanges {
+                turn: turn.index,
+                files,
+                tree_before: hex::encode(turn.tree_before),
+            });
+            send_if_full(&mut diff, added + 80);
+        }
+    }
+    send_diff(call, diff);
+}
+
+/// At least one batch, each with its size on the wire.
+fn batches(changes: &[Change]) -> Vec<(Vec<FileChange>, usize)> {
+    let mut batches = Vec::new();
+    let (mut files, mut bytes) = (Vec::new(), 0);
+    for file in changes.iter().map(describe) {
+        if bytes >= PART_BYTES {
+            batches.push((std::mem::take(&mut files), std::mem::take(&mut bytes)));
+        }
+        bytes += file.encoded_len();
+        files.push(file);
+    }
+    batches.push((files, bytes));
+    batches
+}
+
+fn describe(change: &Change) -> FileChange {
+    let mut file = FileChange::default();
+    for chunk in change.path.utf8_chunks() {
+        file.path += chunk.valid();
+        file.path
+            .extend(chunk.invalid().iter().map(|byte| format!("\\x{byte:02x}")));
+    }
+    if file.path.as_bytes() != change.path {
+        file.raw_path = change.path.clone();
+    }
+    file.set_change(match (change.before, change.after) {
+        (None, _) => ChangeKind::Added,
+        (_, None) => ChangeKind::Deleted,
+        _ => ChangeKind::Modified,
+    });
+    if let Some(after) = change.after {
+        file.mode = after.mode;
+        file.sha256 = hex::encode(after.content.sha256);
+        file.size = after.content.size;
+    }
+    file
+}
+
+/// An empty blob is one empty piece. Returns false if the call was cancelled.
+fn send_blob(call: &Call, report: &Report, blob: &Blob) -> Outcome<bool> {
+    for start in (0..blob.size.max(1)).step_by(PIECE as usize) {
+        if call.is_cancelled() || !call.wait_for_credit() {
+            return Ok(false);
+        }
+        let data = report.copies.read(blob, start, PIECE);
+        let data = data.map_err(|Unavailable(reason)| Failure::new("io-error", reason))?;
+        let (sha256, bytes) = (hex::encode(blob.sha256), data.len());
+        let part = Some(Part::Blob(BlobPiece { sha256, data }));
+        call.send(Body::DiffPart(DiffPart { part }), bytes);
+    }
+    Ok(true)
 }

@@ -7,7 +7,7 @@ mod removal;
 mod writing;
 
 use std::fs::File;
-use std::io;
+use std::io::{self, Read};
 use std::path::Path;
 use std::sync::Mutex;
 
@@ -29,9 +29,11 @@ pub fn remove_for_good(folder: &Path) {
 /// The digest of a file from its current position on.
 fn sha256(mut file: &File) -> io::Result<String> {
     let mut hasher = Sha256::new();
-    io::copy(
-        &mut io::BufReader::with_capacity(256 << 10, &mut file),
-        &mut hasher,
-    )?;
-    Ok(format!("{:x}", hasher.finalize()))
+    let mut buffer = vec![0; 64 << 10];
+    loop {
+        match file.read(&mut buffer)? {
+            0 => return Ok(hex::encode(hasher.finalize())),
+            count => hasher.update(&buffer[..count]),
+        }
+    }
 }
