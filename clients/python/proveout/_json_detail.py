@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterable
 
 from proveout._json import Line, attempt_line, known, source_object, warning_line
+from proveout_common.matching.thresholds import threshold_of
 from proveout_protos.model_pb2 import (
     Attempt,
     ChangeKind,
@@ -61,12 +62,11 @@ def _word(constant: str) -> str | None:
 
 def _check(check: Check) -> Line:
     query = check.evidence
-    threshold = None if check.measurement else 0.5 if check.HasField("judge") else 1.0
     return {
         "name": check.name,
         "outcome": outcome_name(check),
         "score": known(check, "score"),
-        "threshold": known(check, "threshold") if check.HasField("threshold") else threshold,
+        "threshold": threshold if math.isfinite(threshold := threshold_of(check)) else None,
         "expected": check.expected or None,
         "seen": check.seen or None,
         "source": source_object(check.source),

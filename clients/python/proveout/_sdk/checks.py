@@ -11,6 +11,7 @@ from proveout._matchers.values import is_number, refuse_awaitable, scored
 from proveout._sdk.check_arguments import amount, fraction, some_text
 from proveout._sdk.wire import wire_text
 from proveout_common.matching.previews import excerpt, preview
+from proveout_common.matching.thresholds import threshold_of
 from proveout_protos.model_pb2 import Check, SourceLine
 
 # In the context, so that tasks that run side by side each keep their own groups.
@@ -60,9 +61,7 @@ class CheckHandle:
                 f"{check.name} is judged after the eval ends, so it is neither true nor false yet. "
                 "Make the check on a line of its own, without `assert` or `if`."
             )
-        unless_set = 0.0 if check.measurement else 1.0
-        threshold = check.threshold if check.HasField("threshold") else unless_set
-        return check.HasField("score") and check.score >= threshold
+        return check.HasField("score") and check.score >= threshold_of(check)
 
     def __bool__(self) -> bool:
         passed = self.passed

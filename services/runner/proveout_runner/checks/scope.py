@@ -28,7 +28,10 @@ class Scope:
             if not has_ended(turn):
                 return never_ended(turn)
             if not turn.reply.reports_events:
-                return f"the agent did not report its tool calls and other events in turn {turn.index}"
+                return (
+                    f"the agent did not report its tool calls and other events in turn {turn.index} "
+                    "(a function agent does so with Reply(events=[...]))"
+                )
         return ""
 
 

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 
+from proveout_common.matching.thresholds import threshold_of
 from proveout_protos.model_pb2 import (
     CHECK_OUTCOME_FAILED,
     CHECK_OUTCOME_PASSED,
@@ -29,7 +30,7 @@ def give_verdict(attempt: Attempt, evidence: Evidence, *, strict: bool, skipped:
     for check in evidence.checks:
         if check.HasField("score") and 0 <= check.score <= 1 and _is_well_formed(check):
             scored.append(check)
-            if check.score >= _threshold(check):
+            if check.score >= threshold_of(check):
                 check.outcome = CHECK_OUTCOME_PASSED
             else:
                 check.outcome = CHECK_OUTCOME_FAILED
@@ -65,14 +66,6 @@ def give_verdict(attempt: Attempt, evidence: Evidence, *, strict: bool, skipped:
 
 def _is_well_formed(check: Check) -> bool:
     return 0 <= check.threshold <= 1 and 0 <= check.points < math.inf
-
-
-def _threshold(check: Check) -> float:
-    if check.HasField("threshold"):
-        return check.threshold
-    if check.measurement:
-        return 0.0
-    return 0.5 if check.HasField("judge") else 1.0
 
 
 def _was_never_judged(check: Check) -> bool:

@@ -1,6 +1,8 @@
 """One attempt on one screen: its verdict and the cause first, then what happened."""
 
+import textwrap
 import time
+from collections import defaultdict
 
 from proveout._cli.show.activity import add_commands, add_files, add_turns
 from proveout._cli.show.checks import add_checks
@@ -60,7 +62,7 @@ def _add_error(page: Page, error: Error) -> None:
     for cause in error.causes:
         page.field("caused by", cause, indent=2, most=2)
     if error.traceback:
-        page.field("traceback", error.traceback, indent=2, most=8, tail=True)
+        page.field("traceback", textwrap.dedent(error.traceback), indent=2, most=8, tail=True)
     if error.progress:
         page.field("progress", "\n".join(error.progress), indent=2, most=_PROGRESS_LINES, tail=True)
 
@@ -81,12 +83,7 @@ def _add_figures(page: Page, attempt: Attempt, evidence: Evidence) -> None:
     costs = [money(known(attempt, "cost"), attempt.cost_is_partial)]
     if attempt.HasField("judge_cost"):
         costs.append(f"judge {money(known(attempt, 'judge_cost'))}")
-    longest = sorted(evidence.timing, key=lambda phase: -phase.duration)[:_PHASES]
-    phases = [
-        page.dim(f"{one_line(phase.name)} {seconds(phase.duration)}")
-        for phase in sorted(longest, key=lambda phase: phase.start)
-        if phase.duration >= 0.001
-    ]
+    phases = [page.dim(f"{one_line(name)} {seconds(spent)}") for name, spent in _longest_phases(evidence)]
     rows = {"Tokens": tokens or ["unknown"], "Cost": costs, "Time": [seconds(attempt.duration), *phases]}
     if evidence.spans_received:
         rows["Spans"] = [f"{len(evidence.spans):,} kept of {evidence.spans_received:,}"]
@@ -94,6 +91,15 @@ def _add_figures(page: Page, attempt: Attempt, evidence: Evidence) -> None:
     for label, (first, *rest) in rows.items():
         start = f"{page.style.paint('bold', label.ljust(6))}  {first}"
         page.add(*flow([start, *rest], page.width, page.style.separator, " " * 8))
+
+
+def _longest_phases(evidence: Evidence) -> list[tuple[str, float]]:
+    """In the order in which they began."""
+    totals: defaultdict[str, float] = defaultdict(float)
+    for phase in sorted(evidence.timing, key=lambda phase: phase.start):
+        totals[phase.name] += phase.duration
+    longest = sorted(totals, key=lambda name: -totals[name])[:_PHASES]
+    return [(name, spent) for name, spent in totals.items() if name in longest and spent >= 0.001]
 
 
 def _steps(attempt: Attempt, evidence: Evidence) -> list[tuple[list[str], str]]:

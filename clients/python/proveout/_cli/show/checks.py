@@ -7,6 +7,7 @@ from proveout._cli.show.page import Page
 from proveout._feedback.wording import check_name, place
 from proveout._json import known
 from proveout._json_detail import outcome_name
+from proveout_common.matching.thresholds import threshold_of
 from proveout_protos.model_pb2 import CHECK_OUTCOME_FAILED, CHECK_OUTCOME_UNAVAILABLE, Check
 
 _MOST = 12
@@ -46,11 +47,9 @@ def _add_check(page: Page, check: Check) -> None:
 
 def _notes(check: Check) -> list[str]:
     notes = []
-    score, threshold = known(check, "score"), known(check, "threshold")
+    score, threshold = known(check, "score"), threshold_of(check)
     if score is not None and (0 < score < 1 or check.measurement or check.HasField("judge")):
-        if threshold is None and not check.measurement:
-            threshold = 0.5 if check.HasField("judge") else 1
-        notes.append(f"score {score:.4g}" + ("" if threshold is None else f", needs {threshold:g}"))
+        notes.append(f"score {score:.4g}" + (f", needs {threshold:g}" if threshold else ""))
     if check.evidence.HasField("turn"):
         notes.append(f"turn {check.evidence.turn}")
     if check.evidence.HasField("session"):

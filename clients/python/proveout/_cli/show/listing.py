@@ -1,6 +1,8 @@
 """Many attempts on one screen, failures first."""
 
 import heapq
+import itertools
+import re
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -9,7 +11,7 @@ from dataclasses import dataclass
 from proveout._cli.show.page import Page
 from proveout._feedback.cells import cells, clip_middle, table
 from proveout._feedback.summary import summary_table
-from proveout._feedback.wording import cause, particulars
+from proveout._feedback.wording import check_name
 from proveout._json import VERDICT_NAMES, known
 from proveout._text import counted, money, one_line, seconds
 from proveout_protos.model_pb2 import (
@@ -21,10 +23,12 @@ from proveout_protos.model_pb2 import (
     ExperimentSummary,
 )
 
-_MOST_EVALS = 25
+_MOST_ROWS = 25
+_MOST_ROWS_AN_EVAL = 4
 _MOST_ATTEMPTS = 40
 _URGENCY = {VERDICT_ERRORED: 0, VERDICT_FAILED: 1, VERDICT_SKIPPED: 2, VERDICT_PASSED: 3}
 _SHORTEST_ID = 20
+_NUMBER = re.compile("[0-9]+")
 
 
 @dataclass(slots=True)
@@ -45,16 +49,16 @@ def evals_page(
     """`summaries` is read only after `attempts` has been."""
     evals = _standings(attempts)
     page.add(*summary_table(summaries, page.width, page.style))
-    shown = heapq.nsmallest(_MOST_EVALS, evals, key=lambda name: _rank(evals[name].values()))
-    names = list(dict.fromkeys(name for standings in evals.values() for name in standings))
+    shown = heapq.nsmallest(_MOST_ROWS, evals, key=lambda name: (_rank(evals[name].values()), _natural(name)))
+    names = sorted({name for standings in evals.values() for name in standings})
     rows = [evals[name] for name in shown]
     page.gap()
-    page.add(
-        *(
-            (len(names) > 1 and _side_by_side(page, rows, sorted(names)))
-            or _by_row(page, rows, len(names) > 1)
-        )
-    )
+    if len(names) > 1 and (grid := _side_by_side(page, rows, names)):
+        page.add(*grid)
+    else:
+        lines_so_far = itertools.accumulate(min(len(row), _MOST_ROWS_AN_EVAL) for row in rows)
+        shown = shown[: sum(lines <= _MOST_ROWS for lines in lines_so_far)]
+        page.add(*_by_row(page, rows[: len(shown)], len(names) > 1))
     hidden = [evals[name] for name in evals.keys() - set(shown)]
     failing = sum(_rank(standings.values())[0] < 2 for standings in hidden)
     page.more(
@@ -87,7 +91,7 @@ def attempts_page(
             verdicts[attempt.verdict] += 1
             yield attempt
 
-    shown = heapq.nsmallest(_MOST_ATTEMPTS, tallied(), key=_age if history else _urgency)
+    shown = heapq.nsmallest(_MOST_ATTEMPTS, tallied(), key=_age if history else _order)
     page.add(*summary_table(summaries, page.width, page.style))
     tally = ", ".join(
         f"{verdicts[verdict]:,} {name}" for verdict, name in VERDICT_NAMES.items() if verdicts[verdict]
@@ -118,6 +122,15 @@ def _standings(attempts: Iterable[Attempt]) -> dict[str, dict[str, _Standing]]:
 
 def _urgency(attempt: Attempt) -> int:
     return _URGENCY.get(attempt.verdict, 0)
+
+
+def _order(attempt: Attempt) -> tuple[int, str]:
+    return _urgency(attempt), _natural(attempt.eval)
+
+
+def _natural(name: str) -> str:
+    """Sorts case 2 before case 10."""
+    return _NUMBER.sub(lambda number: number[0].zfill(20), name)
 
 
 def _age(attempt: Attempt) -> float:
@@ -155,7 +168,7 @@ def _side_by_side(page: Page, rows: list[dict[str, _Standing]], names: list[str]
 def _by_row(page: Page, rows: list[dict[str, _Standing]], has_several: bool) -> list[str]:
     lines = [[page.dim(title) for title in ("passed", "locator", "experiment" * has_several, "eval", "")]]
     for row in rows:
-        for standing in sorted(row.values(), key=lambda each: _urgency(each.worst))[:4]:
+        for standing in sorted(row.values(), key=lambda each: _urgency(each.worst))[:_MOST_ROWS_AN_EVAL]:
             worst = standing.worst
             experiment = _id(page, worst.experiment, 5) if has_several else ""
             lines.append(
@@ -204,8 +217,11 @@ def _why(page: Page, attempt: Attempt) -> str:
         return page.dim(page.short(attempt.skip_reason, page.width))
     if attempt.verdict == VERDICT_PASSED:
         return ""
-    details = [text for label, text in particulars(attempt) if label in ("error", "seen")]
-    return f"{cause(attempt)[0]}  {page.dim(page.short(' '.join(details), page.width))}"
+    if attempt.HasField("error"):
+        name, details = one_line(attempt.error.code), attempt.error.message
+    else:
+        name, details = check_name(attempt.failed_check), attempt.failed_check.seen
+    return f"{name}  {page.dim(page.short(details, page.width))}"
 
 
 def _evidence_step(attempt: Attempt) -> tuple[list[str], str]:

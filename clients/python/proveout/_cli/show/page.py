@@ -12,6 +12,7 @@ _NARROWEST = 40
 # Nobody sees a pipe's right edge, so lines there are cut only to keep the output short.
 _PIPE_WIDTH = 160
 _LABEL = 9
+_NOTES_END = 90
 
 
 class Page:
@@ -50,10 +51,11 @@ class Page:
         return clip(one_line(text), width, self.style.ellipsis)
 
     def sided(self, left: str, right: str) -> None:
-        """A line whose left part gives way to its right part, or else two lines."""
+        """A line with notes on its right. Its left part gives way to them, or else they go below."""
         room = self.width - cells(right) - 2
         if cells(left) <= room or room >= self.width * 3 // 5:
-            self.add(f"{clip(left, room, self.style.ellipsis)}  {right}")
+            padded = pad(clip(left, room, self.style.ellipsis), min(room, _NOTES_END - cells(right) - 2))
+            self.add(f"{padded}  {right}")
         else:
             self.add(left, f"    {right}")
 
