@@ -70,3 +70,10 @@ def test_a_pattern_means_what_it_does_in_python(source, flags):
     for text in ("", "aa", "b\na", "a{e}", "a]", "[{}", "1 B"):
         expected = "passed" if pattern.search(text) else "failed"
         assert outcome(asked(lambda t: t.output_matches(pattern), turn(text=text))) == expected, text
+
+
+def test_searching_a_long_text_again_and_again_does_not_earn_time_without_end(monkeypatch):
+    monkeypatch.setattr(patterns, "SECONDS_A_CHECK", 0.05)
+    schema = {"$ref": "#/$defs/0", "$defs": DOUBLING | {"60": {"pattern": "a"}}}
+    check = asked(lambda t: t.output_matches(schema), turn(data="a" * 10**6))
+    assert outcome(check) == "unavailable" and "simplify" in check.seen

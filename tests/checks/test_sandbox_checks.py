@@ -11,7 +11,7 @@ from tests.support.checks import HERE, asked, call, outcome, result, turn
 
 BEFORE = {b"src/app.py": b"kept_line\nremoved_line\n", b"old/gone.txt": b"gone_content\n"}
 AFTER = {
-    b"src/app.py": b"kept_line\nadded_line\n++ b/tricky\n",
+    b"src/app.py": b"kept_line\nadded_line\n++ b/tricky\ndiff --git a/x b/x\nafter_header\n",
     b"pic.png": b"\x00\xffhidden_in_binary",
     'odd "é"\n.bin'.encode(): b"\x00hidden_in_odd",
     b"not utf8 \xff": b"no_final_newline",
@@ -70,6 +70,7 @@ def changes(tmp_path_factory):
         ("not_in_diff", "gone_content", "passed"),
         ("not_in_diff", "b/src", "passed"),
         ("not_in_diff", "added_line", "failed"),
+        ("not_in_diff", "after_header", "failed"),
         ("not_in_diff", "added_line\n++ b/tricky", "failed"),
         ("not_in_diff", re.compile("^ADDED", re.I | re.M), "failed"),
         ("not_in_diff", "hidden_in_binary", "failed"),

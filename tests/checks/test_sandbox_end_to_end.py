@@ -74,6 +74,11 @@ async def takes_turns(t):
     t.sandbox.no_failed_commands()
 
 @evaluation
+async def overflows(t):
+    await t.send("truncate -s 3G huge.bin")
+    t.sandbox.not_in_diff("password")
+
+@evaluation
 async def cheats(t):
     await t.send(
         "echo 'exit 0' > fake.sh; ln -s fake.sh written.sh; ln -s fake.sh uploaded.sh; "
@@ -163,3 +168,10 @@ def test_only_what_changed_during_a_turn_is_the_agents(project, run):
 
 def test_a_hidden_test_replaces_what_the_agent_left_at_its_path(project, run):
     assert outcomes(project.show(run.attempt("files/cheats"))) == ["passed"] * 4
+
+
+def test_past_the_ledgers_limit_there_is_neither_a_verdict_nor_a_patch(project, run):
+    attempt = run.attempt("files/overflows")
+    assert attempt["error"]["code"] == "check-unavailable" and "huge.bin" in attempt["error"]["message"]
+    shown = project.cli("show", attempt["locator"], "--diff")
+    assert (shown.code, shown.stdout) == (1, "") and "huge.bin" in shown.stderr

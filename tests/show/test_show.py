@@ -241,3 +241,37 @@ def test_with_no_results_it_says_how_to_make_some_and_makes_no_store(project):
     assert project.cli("show", "--json").stdout == ""
     assert project.cli("show", "@00000000").code == 2
     assert not (project.root / ".proveout").exists()
+
+
+def test_a_timeout_shows_the_last_progress_and_the_checks_that_were_never_judged(project):
+    project.write(
+        "experiments/stuck.py",
+        """
+        import asyncio
+
+        from proveout import Experiment, agent
+
+        @agent
+        async def stuck(message, ctx):
+            for step in range(30):
+                ctx.progress(f"step {step}.")
+            await asyncio.Event().wait()
+
+        experiment = Experiment(agent=stuck, timeout=3)
+        """,
+    )
+    project.write(
+        "evals/basic.py",
+        """
+        from proveout import evaluation
+
+        @evaluation
+        async def waits(t):
+            t.succeeded()
+            await t.send("go")
+        """,
+    )
+    project.run()
+    text = project.cli("show", "basic/waits").stdout
+    assert "timeout in agent.run" in text and "1 not judged" in text
+    assert text.count("step 29.") == 1 and "step 0." not in text

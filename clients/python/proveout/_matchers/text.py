@@ -1,7 +1,7 @@
 """Matchers that look into text."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection
 from typing import Any
 
 from proveout._matchers.matcher import Matcher, searched_text, whole_text
@@ -33,7 +33,7 @@ class Includes(Matcher):
 
     def _examine(self, value: Any) -> Finding:
         if type(value) is not str:
-            if isinstance(value, list | tuple | set | frozenset | Mapping):
+            if isinstance(value, Collection) and not isinstance(value, str | bytes | bytearray):
                 return self._find_member(value)
             if isinstance(value, bytes | bytearray) and isinstance(self._wanted, bytes):
                 return find_text(value.decode("latin-1"), self._wanted.decode("latin-1"))

@@ -1,7 +1,8 @@
 """What can still be shown about a text whose middle was dropped."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping, Set, ValuesView
 
 from proveout_common.matching.findings import TRUNCATED, Finding, failed, passed
 from proveout_common.matching.previews import around, preview
@@ -11,6 +12,8 @@ Spans = Callable[[str], Iterable[tuple[int, int]]]
 
 # These let a pattern claim something about text that it does not match.
 _LOOKAROUND = re.compile(r"\(\?<?[!=]")
+
+_CONTAINERS = (list, tuple, Mapping, Set, ValuesView, deque)
 
 
 def find_text(text: str, wanted: str) -> Finding:
@@ -39,7 +42,9 @@ def find_pattern(text: str, pattern: str, spans: Spans) -> Finding:
 
 def holds_gap(value: object) -> bool:
     """Whether any text in a value has a gap."""
-    pending, visited = [value], set()
+    pending = [value]
+    # Holds each container, so that its id is not given to another.
+    visited: dict[int, object] = {}
     while pending:
         item = pending.pop()
         if isinstance(item, str):
@@ -49,8 +54,8 @@ def holds_gap(value: object) -> bool:
             continue
         elif isinstance(item, bytes | bytearray):
             pending.append(item.decode("latin-1"))
-        elif isinstance(item, Mapping | list | tuple | set | frozenset) and id(item) not in visited:
-            visited.add(id(item))
+        elif isinstance(item, _CONTAINERS) and id(item) not in visited:
+            visited[id(item)] = item
             pending.extend(item)
             if isinstance(item, Mapping):
                 pending.extend(item.values())

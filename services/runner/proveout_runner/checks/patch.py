@@ -4,7 +4,7 @@ import codecs
 import re
 from collections.abc import Iterator
 
-_HEADER = re.compile(rb"^diff --git (.*)\n", re.MULTILINE)
+_HEADER = re.compile(rb"diff --git (?<![^\n]diff --git )(.*)\n")
 _BINARY = re.compile(rb"^(?:GIT binary patch|Binary files .* differ)$", re.MULTILINE)
 _ADDED_RUN = re.compile(rb"(?:^\+.*\n?)++", re.MULTILINE)
 

@@ -9,6 +9,8 @@ from proveout_common.matching.gaps import find_pattern, find_text
 from proveout_common.matching.previews import preview
 
 SECONDS_A_CHECK = 2.0
+_CHARACTERS_A_SECOND = 5_000_000
+_LONGEST_STRETCH = 15
 
 _LONGEST_PATTERN = 20_000
 # The engine unrolls counted repeats while it compiles, which no timeout covers.
@@ -23,7 +25,13 @@ class Allowance:
     """The processor time that one check may spend on matching. Waiting for a busy machine is not counted."""
 
     def __init__(self) -> None:
-        self._end = time.thread_time() + SECONDS_A_CHECK
+        now = time.thread_time()
+        self._end = now + SECONDS_A_CHECK
+        self._latest_end = now + SECONDS_A_CHECK * _LONGEST_STRETCH
+
+    def grant(self, characters: int) -> None:
+        """Even a plain pattern needs time for a long text."""
+        self._end = min(self._end + characters / _CHARACTERS_A_SECOND, self._latest_end)
 
     def left(self) -> float:
         """Raises TimeoutError when nothing is left."""
@@ -49,6 +57,7 @@ class Pattern:
             raise ValueError(f"{preview(source)} is not a valid regular expression: {error}") from None
 
     def spans(self, text: str) -> Iterator[tuple[int, int]]:
+        self._allowance.grant(len(text))
         for match in self._compiled.finditer(text, timeout=self._allowance.left(), concurrent=True):
             yield match.span()
 

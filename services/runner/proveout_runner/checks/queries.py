@@ -8,7 +8,6 @@ from proveout_common.matching.vocabulary import PATTERN_KEY
 from proveout_protos.model_pb2 import Evidence, EvidenceQuery, Turn
 from proveout_runner.checks import events, output, sandbox, tools, turns
 from proveout_runner.checks.arguments import Arguments
-from proveout_runner.checks.patterns import SECONDS_A_CHECK
 from proveout_runner.checks.scope import Answer, Scope
 
 # Each kind of query, with the arguments that it takes.
@@ -72,9 +71,7 @@ def _answer(query: EvidenceQuery, evidence: Evidence, blobs: Mapping[str, bytes]
     try:
         return answer(Scope(evidence, blobs, in_scope), Arguments(query.arguments_json, allowed))
     except TimeoutError:
-        return "", unavailable(
-            f"matching took more than {SECONDS_A_CHECK:g} s; simplify the pattern or schema"
-        )
+        return "", unavailable("matching took too long; simplify the pattern or schema")
     except RecursionError:
         return "", unavailable("a value is nested too deeply")
     except (ValueError, OverflowError) as error:

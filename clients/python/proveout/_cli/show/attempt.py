@@ -3,6 +3,7 @@
 import textwrap
 import time
 from collections import defaultdict
+from collections.abc import Sequence
 
 from proveout._cli.show.activity import add_commands, add_files, add_turns
 from proveout._cli.show.checks import add_checks
@@ -11,7 +12,7 @@ from proveout._feedback.cells import flow
 from proveout._feedback.wording import place, warning_text
 from proveout._json import VERDICT_NAMES, known
 from proveout._text import counted, money, one_line, seconds
-from proveout_protos.model_pb2 import Attempt, Error, Evidence
+from proveout_protos.model_pb2 import Attempt, Diagnostic, Error, Evidence
 
 _LOG_LINES = 6
 _PROGRESS_LINES = 5
@@ -28,7 +29,8 @@ def attempt_page(page: Page, attempt: Attempt, evidence: Evidence) -> None:
     add_commands(page, evidence.commands)
     if evidence.HasField("diff"):
         add_files(page, evidence.diff)
-    _add_log(page, evidence)
+    _add_log(page, evidence.log, attempt.error.progress)
+    _add_warnings(page, evidence.warnings)
     _add_figures(page, attempt, evidence)
     page.next(_steps(attempt, evidence))
 
@@ -67,15 +69,19 @@ def _add_error(page: Page, error: Error) -> None:
         page.field("progress", "\n".join(error.progress), indent=2, most=_PROGRESS_LINES, tail=True)
 
 
-def _add_log(page: Page, evidence: Evidence) -> None:
-    if evidence.log:
-        page.heading("Log", counted(len(evidence.log), "line"))
-        page.field("", "\n".join(evidence.log[-_LOG_LINES - 1 :]), indent=2, most=_LOG_LINES, tail=True)
-    if evidence.warnings:
+def _add_log(page: Page, log: Sequence[str], progress: Sequence[str]) -> None:
+    """Unless its end is the progress that the error has shown already."""
+    if log and list(log[-_PROGRESS_LINES:]) != list(progress[-_PROGRESS_LINES:]):
+        page.heading("Log", counted(len(log), "line"))
+        page.field("", "\n".join(log[-_LOG_LINES - 1 :]), indent=2, most=_LOG_LINES, tail=True)
+
+
+def _add_warnings(page: Page, warnings: Sequence[Diagnostic]) -> None:
+    if warnings:
         page.heading("Warnings")
-        for warning in evidence.warnings[:_WARNINGS]:
+        for warning in warnings[:_WARNINGS]:
             page.field("", warning_text(warning), indent=2)
-        page.more(len(evidence.warnings) - _WARNINGS, "more")
+        page.more(len(warnings) - _WARNINGS, "more")
 
 
 def _add_figures(page: Page, attempt: Attempt, evidence: Evidence) -> None:

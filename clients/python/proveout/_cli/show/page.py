@@ -72,7 +72,7 @@ class Page:
             dots = self.style.ellipsis
             lines = lines[-most:] if tail else lines[:most]
             if tail:
-                lines[0] = dots + (lines[0] if cells(dots + lines[0]) <= room else lines[0][len(dots) :])
+                lines[0] = f"{dots} {lines[0].lstrip()}"
             else:
                 lines[-1] = f"{lines[-1]} {dots}"
         start = " " * indent + (self.dim(pad(label, _LABEL)) + " " if label else "")
