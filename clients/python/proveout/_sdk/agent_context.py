@@ -1,5 +1,6 @@
 """What a function agent is given beside its message."""
 
+import threading
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,7 +14,6 @@ from proveout_protos.worker_pb2 import RunAgent
 
 if TYPE_CHECKING:
     from proveout._worker.attempt import LiveAttempt
-    from proveout._worker.calls import Call
 
 _STATUSES = {
     "completed": model_pb2.TURN_STATUS_COMPLETED,
@@ -21,13 +21,15 @@ _STATUSES = {
     "waiting": model_pb2.TURN_STATUS_WAITING,
 }
 
+# An agent may report from several threads.
+_reporting = threading.Lock()
+
 
 class AgentContext:
     """One turn's `ctx`. proveout makes it."""
 
-    def __init__(self, attempt: "LiveAttempt", call: "Call", order: RunAgent) -> None:
+    def __init__(self, attempt: "LiveAttempt", order: RunAgent) -> None:
         self._attempt = attempt
-        self._call = call
         self._order = order
         self._so_far: model_pb2.Reply | None = None
 
@@ -98,16 +100,17 @@ class AgentContext:
         """
         more = Reply(usage=usage, cost=cost, events=events)
         converted = [to_proto(event) for event in more.events or ()]
-        if self._call.answered or not (converted or usage is not None or cost is not None):
+        # A client that lasts for the session may still hold the `ctx` of its first turn.
+        turn = self._attempt.answering
+        if turn is None or not (converted or usage is not None or cost is not None):
             return
-        if self._so_far is None:
-            self._so_far = model_pb2.Reply()
-        so_far = self._so_far
-        so_far.events.extend(converted)
-        if more.cost is not None:
-            so_far.cost += more.cost
-        if usage is not None:
-            _add_usage(so_far.usage, usage)
+        with _reporting:
+            so_far = turn._so_far = turn._so_far or model_pb2.Reply()
+            so_far.events.extend(converted)
+            if more.cost is not None:
+                so_far.cost += more.cost
+            if usage is not None:
+                _add_usage(so_far.usage, usage)
         self._attempt.stream.send_draft(self._attempt.id, so_far)
 
     def _reply(self, value: object) -> model_pb2.Reply:

@@ -1,7 +1,8 @@
 """The `t` that an eval is given."""
 
-from collections.abc import Coroutine
-from contextlib import AbstractContextManager
+import contextlib
+import contextvars
+from collections.abc import Coroutine, Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -16,6 +17,9 @@ from proveout_protos.model_pb2 import SourceLine
 if TYPE_CHECKING:
     from proveout._worker.attempt import LiveAttempt
     from proveout.expect import Matcher
+
+# Where a failed assertion keeps the context that it was raised in, which knows its groups.
+RAISED_IN = "_proveout_context"
 
 
 class CheckedSandbox(Sandbox, SandboxChecks):
@@ -82,9 +86,15 @@ class Context(Session):
         """Records a measurement from 0 to 1."""
         return self._book.score(name, value)
 
-    def group(self, name: str) -> AbstractContextManager[Any]:
+    @contextlib.contextmanager
+    def group(self, name: str) -> Iterator[None]:
         """Files the checks that are made inside `with t.group(name):` under that name."""
-        return self._book.group(name)
+        with self._book.group(name):
+            try:
+                yield
+            except AssertionError as error:
+                vars(error).setdefault(RAISED_IN, contextvars.copy_context())
+                raise
 
     def skip(self, reason: str = "") -> NoReturn:
         """Stops the eval. It is skipped, unless a check has failed already."""

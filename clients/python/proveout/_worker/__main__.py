@@ -2,6 +2,7 @@
 
 import faulthandler
 import gc
+import signal
 import sys
 
 from proveout._worker.lifetime import hold_lifeline
@@ -12,6 +13,8 @@ def main() -> None:
     del sys.argv[1:]
     hold_lifeline(int(lifeline))
     faulthandler.enable()
+    # The thread that launched this process may have had signals blocked.
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
 
     # What is loaded here lives as long as the process, so collecting it is wasted time.
     gc.disable()

@@ -21,6 +21,7 @@ from proveout_protos.model_pb2 import Check, Turn
 from proveout_protos.worker_pb2 import Answer, AttemptStart, WorkerMessage
 
 if TYPE_CHECKING:
+    from proveout._sdk.agent_context import AgentContext
     from proveout._worker.discovery import LoadedProject
     from proveout._worker.otlp_port import OtlpPort
     from proveout._worker.reads import ReadTracker
@@ -41,6 +42,8 @@ class LiveAttempt:
     # A file was uploaded or sent, so digesting the attempt's reads may take a while.
     has_uploads = False
     otlp_port: "OtlpPort | None" = None
+    # The running turn of a function agent.
+    answering: "AgentContext | None" = None
     last_turn: Turn | None = None
     _tracing = False
     _log: AttemptLog | None = None
@@ -69,6 +72,10 @@ class LiveAttempt:
         self.t = Context(self, CheckBook(self._send_check, self.user_code.locate))
 
     def close(self) -> None:
+        # These refer back to the attempt. Without them it is freed now, and not by a later collection.
+        del self.t
+        self._log = None
+        self.states.clear()
         for future in self._requests.values():
             future.cancel()
         if self.otlp_port is not None:
@@ -114,7 +121,7 @@ class LiveAttempt:
                 f"An attempt can make {_MOST_CHECKS:,} checks. Split the eval into cases, or check a total.",
             )
         call = CURRENT_CALL.get()
-        left_behind = call is not None and call.answered and call.children is not None
+        left_behind = call is not None and call.eval_is_over
         if not self.ended and not left_behind:
             self.stream.send_draft(self.id, check)
 

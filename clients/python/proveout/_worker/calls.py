@@ -2,12 +2,11 @@
 
 import asyncio
 import contextvars
-import sys
 import threading
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from proveout._worker.user_code import Position, stack_from, stack_of_coroutine
+from proveout._worker.user_code import Position, frame_of, stack_from, stack_of_coroutine
 from proveout_protos.model_pb2 import Error, SourceLine
 
 if TYPE_CHECKING:
@@ -54,8 +53,8 @@ class Operation(Generic[_T]):
 
 
 class Call:
-    # The context that its code starts from, free of the user's own variables.
-    context: contextvars.Context
+    # What its code's context starts from, free of the user's own variables.
+    base_context: contextvars.Context
     # Set once it has begun.
     task: "asyncio.Task[None] | None" = None
     thread: threading.Thread | None = None
@@ -65,6 +64,8 @@ class Call:
     # Its stack when it was cancelled.
     stood: Sequence[Position] = ()
     answered = False
+    # The eval has ended, so whatever it left running no longer counts.
+    eval_is_over = False
     # Kept here, so that it holds even if the user's code swallows it.
     stop: Stop | None = None
     # The first thing found to have been left without await.
@@ -78,6 +79,11 @@ class Call:
         self.waiting: set[asyncio.Future[Any]] = set()
         self._unfinished: dict[Operation[Any], Coroutine[Any, Any, Any]] = {}
 
+    def new_context(self) -> contextvars.Context:
+        context = self.base_context.copy()
+        context.run(CURRENT_CALL.set, self)
+        return context
+
     def track(self, operation: Operation[_T]) -> Coroutine[Any, Any, _T]:
         coroutine = self._unfinished[operation] = operation.run(self._unfinished)
         return coroutine
@@ -88,15 +94,21 @@ class Call:
         for operation, coroutine in list(self._unfinished.items()):
             if not operation.started:
                 coroutine.close()
-            if not operation.started or (returned and operation.must_finish):
+            if not operation.started or (returned and operation.must_finish and not self._gave_up(coroutine)):
                 found = found or (operation.name, operation.source)
         self._unfinished.clear()
         return found
 
+    def _gave_up(self, coroutine: Coroutine[Any, Any, Any]) -> bool:
+        """Whether the eval has cancelled the task that it runs in."""
+        cancelled = (task.get_coro() for task in self.children or () if task.cancelling())
+        own = getattr(coroutine, "cr_frame", None)
+        return any(frame is own for outer in cancelled for frame, _ in stack_of_coroutine(outer))
+
     def adopt(self, task: "asyncio.Task[Any]") -> None:
         """Notes a task that its code has started."""
         if self.children is not None:
-            if self.answered:
+            if self.eval_is_over:
                 task.cancel()
             self.children.add(task)
         task.add_done_callback(self._child_ended)
@@ -114,7 +126,8 @@ class Call:
         unheard = (task for task in self.children or () if getattr(task, "_log_traceback", False))
         return [exception for task in unheard if (exception := task.exception())]
 
-    def cancel_children(self) -> None:
+    def end_eval(self) -> None:
+        self.eval_is_over = True
         if self.children:
             for task in self.children:
                 task.cancel()
@@ -128,7 +141,7 @@ class Call:
 
     def stack(self) -> list[Position]:
         """Where its code stands, innermost first."""
-        if self.thread is not None and self.thread.ident is not None:
-            return list(stack_from(sys._current_frames().get(self.thread.ident)))
+        if (thread := self.thread) is not None:
+            return list(stack_from(frame_of(thread)))
         task = self.task
         return stack_of_coroutine(task.get_coro()) if task else []

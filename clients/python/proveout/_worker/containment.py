@@ -90,7 +90,7 @@ def _follow_into_threads() -> None:
 
     def start_in_call(self: threading.Thread) -> None:
         if (call := CURRENT_CALL.get()) is not None and self is not call.thread:
-            run, context = self.run, call.context.copy()
+            run, context = self.run, call.new_context()
             self.run = lambda: context.run(run)  # type: ignore[method-assign]
         start(self)
 
@@ -99,7 +99,7 @@ def _follow_into_threads() -> None:
     ) -> "Future[Any]":
         if (call := CURRENT_CALL.get()) is None:
             return submit(self, function, *arguments, **options)
-        return submit(self, call.context.copy().run, function, *arguments, **options)
+        return submit(self, call.new_context().run, function, *arguments, **options)
 
     threading.Thread.start = start_in_call  # type: ignore[method-assign]
     ThreadPoolExecutor.submit = submit_in_call  # type: ignore[method-assign, assignment]

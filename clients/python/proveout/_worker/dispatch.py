@@ -15,7 +15,7 @@ from typing import Any
 
 from proveout._sdk.wire import wire_text
 from proveout._worker.attempt import LiveAttempt
-from proveout._worker.calls import CURRENT_CALL, Call
+from proveout._worker.calls import Call
 from proveout._worker.containment import contain
 from proveout._worker.discovery import discover
 from proveout._worker.failures import describe
@@ -80,7 +80,9 @@ class Worker:
         asyncio.set_event_loop(self._loop)
         call, request = first_call.get()
         self._answer(call, self._load(request))
+        # Loading the project may have changed both.
         asyncio.set_event_loop(self._loop)
+        end_on_sigterm()
         self._base_context = contextvars.copy_context()
         self._watchdog.start()
         self._serving = True
@@ -213,13 +215,12 @@ class Worker:
 
     def _begin(self, call: Call, handler: _Handler, request: object) -> None:
         if call.attempt is None:
-            call.context = self._base_context.copy()
+            call.base_context = self._base_context
         else:
-            call.context = call.attempt.context.copy()
+            call.base_context = call.attempt.context
             call.attempt.calls.add(call)
-        call.context.run(CURRENT_CALL.set, call)
         serving = self._serve_call(call, handler, request)
-        self._tasks[call] = asyncio.Task(serving, loop=self._loop, context=call.context.copy())
+        self._tasks[call] = asyncio.Task(serving, loop=self._loop, context=call.new_context())
 
     async def _serve_call(self, call: Call, handler: _Handler, request: object) -> None:
         try:

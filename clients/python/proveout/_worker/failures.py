@@ -1,10 +1,7 @@
 """Describes what the user's code raised, in the user's own frames."""
 
-import ast
-import functools
-import linecache
 
-from proveout._sdk.errors import AttemptError, EvalFatalError, ExperimentFatalError, carried_error
+from proveout._sdk.errors import AttemptError, EvalFatalError, ExperimentFatalError
 from proveout._sdk.wire import wire_text
 from proveout._worker.classification import deliberate_causes
 from proveout._worker.log import shorten
@@ -24,11 +21,11 @@ def describe(exception: BaseException, code: str, user_code: UserCode) -> Error:
         return exit_error(f"sys.exit({'' if exception.code is None else repr(exception.code)})", source)
     message = headline(exception)
     if isinstance(exception, AttemptError):
-        code, message = str(exception.code), _text_of(exception)
+        code, message = str(exception.code), text_of(exception)
     for cause in deliberate_causes(exception):
         if isinstance(cause, EvalFatalError | ExperimentFatalError):
             code = "eval-fatal" if isinstance(cause, EvalFatalError) else "experiment-fatal"
-            message = _text_of(cause) or headline(cause)
+            message = text_of(cause) or headline(cause)
             break
     return Error(
         code=wire_text(code),
@@ -56,7 +53,7 @@ def not_awaited_error(name: str, source: SourceLine) -> Error:
 
 
 def headline(exception: BaseException) -> str:
-    text = _text_of(exception)
+    text = text_of(exception)
     return f"{type(exception).__name__}: {text}" if text else type(exception).__name__
 
 
@@ -67,37 +64,7 @@ def leaves(exception: BaseException) -> list[BaseException]:
     return [exception]
 
 
-def failed_assertion(exception: BaseException, user_code: UserCode) -> tuple[str, SourceLine, str] | None:
-    """The text, line and message of the user's assertion, if it is one. A library's own is a bug in it."""
-    if not isinstance(exception, AssertionError) or carried_error(exception):
-        return None
-    called = "assert"
-    for frame, line in stack_of_traceback(exception.__traceback__):
-        if path := user_code.path_of(frame.f_code.co_filename):
-            # Such as numpy.testing.assert_allclose, or a mock's assert_called_once.
-            if not called.lstrip("_").startswith("assert"):
-                return None
-            text, first_line = _statement(frame.f_code.co_filename, line)
-            return wire_text(text), SourceLine(file=path, line=first_line), _text_of(exception).strip()
-        called = frame.f_code.co_name
-    return None
-
-
-@functools.lru_cache(maxsize=1024)
-def _statement(file: str, line: int) -> tuple[str, int]:
-    """An assert statement without its message, on one line, and the line that it starts on."""
-    source = "".join(linecache.getlines(file))
-    try:
-        for node in ast.walk(ast.parse(source)):
-            if isinstance(node, ast.Assert) and node.lineno <= line <= (node.end_lineno or 0):
-                test = ast.get_source_segment(source, node.test) or ""
-                return f"assert {test if test.isprintable() else ast.unparse(node.test)}", node.lineno
-    except (SyntaxError, ValueError):
-        pass
-    return linecache.getline(file, line).strip() or "assert", line
-
-
-def _text_of(exception: BaseException) -> str:
+def text_of(exception: BaseException) -> str:
     try:
         return wire_text(str(exception))
     except Exception:

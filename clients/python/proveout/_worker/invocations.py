@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable
-from types import AsyncGeneratorType, GeneratorType
 from typing import TYPE_CHECKING, Any
 
 from proveout._sdk.agent_context import AgentContext
@@ -66,7 +65,7 @@ class Invocations:
         try:
             return await self._run(call, "eval", attempt.experiment, evaluation.function, *arguments)
         finally:
-            call.cancel_children()
+            call.end_eval()
 
     async def _run(
         self,
@@ -79,7 +78,7 @@ class Invocations:
         raised = None
         try:
             if function is not None:
-                _refuse_generator(await user_function(function).run(call, *arguments))
+                await user_function(function).run(call, *arguments)
         except BaseException as exception:
             raised = exception
         return await self._outcomes.unless_returned(call, role, experiment, raised) or Result()
@@ -88,12 +87,14 @@ class Invocations:
         attempt = call.attempt
         assert attempt is not None
         function = attempt.experiment.agent.function  # type: ignore[union-attr]
-        context = AgentContext(attempt, call, order)
+        context = attempt.answering = AgentContext(attempt, order)
         value = raised = None
         try:
             value = await user_function(function).run(call, order.send.message, context)
         except BaseException as exception:
             raised = exception
+        if attempt.answering is context:
+            attempt.answering = None
         result = await self._outcomes.unless_returned(call, "agent", attempt.experiment, raised)
         if result is not None:
             if not result.HasField("error"):
@@ -111,8 +112,3 @@ class Invocations:
         classifier = call.attempt.experiment.classify_failure if call.attempt else None
         failure = await ask([classifier], exception_for(error), self._outcomes.classifier_failed)
         return Result(failure_class=failure)
-
-
-def _refuse_generator(value: object) -> None:
-    if value is not None and isinstance(value, GeneratorType | AsyncGeneratorType):
-        raise TypeError(f"{value.__name__} holds a `yield`, so its code never ran. Remove the `yield`.")

@@ -6,9 +6,10 @@ import re
 from typing import TYPE_CHECKING, Literal
 
 from proveout._sdk.errors import carried_error
+from proveout._worker.assertions import record_assertion
 from proveout._worker.calls import Call, Stop
 from proveout._worker.classification import ask, declared_class, to_proto
-from proveout._worker.failures import describe, failed_assertion, headline, leaves, not_awaited_error
+from proveout._worker.failures import describe, headline, leaves, not_awaited_error
 from proveout._worker.http_failures import classify_http_failure
 from proveout._worker.stream import Stream
 from proveout._worker.user_code import UserCode, stack_of_traceback
@@ -56,10 +57,8 @@ class Outcomes:
             return False
         if isinstance(exception, asyncio.CancelledError) and call.stop is not None:
             return False
-        if role == "eval" and (assertion := failed_assertion(exception, self._user_code)):
-            assert call.attempt is not None
-            call.attempt.t._book.failed_assertion(*assertion)
-            return False
+        if role == "eval" and call.attempt is not None and isinstance(exception, AssertionError):
+            return not record_assertion(exception, call.attempt.t._book, self._user_code)
         return True
 
     async def _error(

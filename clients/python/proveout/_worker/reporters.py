@@ -88,7 +88,7 @@ class Reporters:
             if is_async(method):
                 await method(render(news))
             else:
-                value = await asyncio.wrap_future(self._thread.submit(method, render(news)))
+                value = await asyncio.wrap_future(self._thread.submit(_call, method, render(news)))
                 if inspect.isawaitable(value):
                     await value
         except BaseException as exception:
@@ -102,6 +102,14 @@ class Reporters:
                 source=self._user_code.first_line(stack_of_traceback(exception.__traceback__)),
             )
             self._stream.send(WorkerMessage(warning=warning))
+
+
+def _call(method: Callable[[object], object], news: object) -> object:
+    try:
+        return method(news)
+    except StopIteration as error:
+        # A future refuses to hold it, and would never finish.
+        raise RuntimeError("StopIteration") from error
 
 
 def _audiences(project: "LoadedProject") -> list[_Audience]:

@@ -1,8 +1,10 @@
 """Tells the user's frames from those of proveout and of libraries."""
 
+import gc
 import linecache
 import os
 import sys
+import threading
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from types import FrameType, TracebackType
@@ -14,6 +16,8 @@ from proveout_protos.model_pb2 import SourceLine
 _MOST_FRAMES = 30
 _OURS = os.path.dirname(proveout.__file__) + os.sep
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
+
+_looking = threading.Lock()
 
 # A frame, and the line that it stood on.
 Position = tuple[FrameType, int]
@@ -35,6 +39,19 @@ def _is_installed(file: str) -> bool:
     return "/site-packages/" in file or "/dist-packages/" in file
 
 
+def frame_of(thread: threading.Thread) -> FrameType | None:
+    """Where another thread stands."""
+    with _looking:
+        # On Python 3.11, a collection inside _current_frames can deadlock with a thread that starts or ends.
+        collecting = gc.isenabled()
+        gc.disable()
+        try:
+            return sys._current_frames().get(thread.ident or 0)
+        finally:
+            if collecting:
+                gc.enable()
+
+
 def stack_from(frame: FrameType | None) -> Iterator[Position]:
     """A running stack, innermost first."""
     while frame is not None:
@@ -54,7 +71,7 @@ def stack_of_traceback(traceback: TracebackType | None) -> list[Position]:
 def stack_of_coroutine(coroutine: object) -> list[Position]:
     """Where a suspended coroutine waits, innermost first."""
     stack = []
-    while frame := getattr(coroutine, "cr_frame", None):
+    while not getattr(coroutine, "cr_running", True) and (frame := getattr(coroutine, "cr_frame", None)):
         stack.append((frame, frame.f_lineno or 0))
         coroutine = getattr(coroutine, "cr_await", None)
     return stack[::-1]

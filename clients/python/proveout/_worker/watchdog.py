@@ -13,7 +13,7 @@ from proveout._sdk.wire import wire_text
 from proveout._worker.calls import CURRENT_CALL, Call, Interrupted
 from proveout._worker.lifetime import give_up
 from proveout._worker.stream import Stream
-from proveout._worker.user_code import Position, UserCode, is_foreign, is_ours, stack_from
+from proveout._worker.user_code import Position, UserCode, frame_of, is_foreign, is_ours, stack_from
 from proveout_protos.model_pb2 import Diagnostic, SourceLine
 from proveout_protos.worker_pb2 import WorkerMessage
 
@@ -80,7 +80,7 @@ class Watchdog:
             give_up(f"The worker's watchdog failed: {error!r}")
 
     def _look(self, now: float) -> None:
-        handle, stack = _running_callback(sys._current_frames().get(self._main.ident or 0))
+        handle, stack = _running_callback(frame_of(self._main))
         held = self._hold if self._hold is not None and self._hold.handle is handle else None
         if held is None:
             self._hold = _Hold(handle, now, self._cpu()) if handle is not None else None
