@@ -3,12 +3,19 @@
 import contextlib
 import fcntl
 import functools
+import gzip
+import hashlib
 import io
+import json
+import secrets
 import shutil
 import subprocess
 import tarfile
 import tempfile
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -55,10 +62,69 @@ def non_root_image() -> str:
 
 
 def entrypoint_image() -> str:
-    """The tag of an image whose own entry point and health check fail, run by a uid with no name."""
+    """The tag of an image whose own entry point fails, run by a uid with no name."""
     return _odd_image("entrypoint", shell=True, changes=[
         'ENTRYPOINT ["/bin/false"]', 'CMD ["--wrong"]', "USER 5000", "VOLUME /data",
     ])  # fmt: skip
+
+
+@contextlib.contextmanager
+def registry():
+    """A registry on loopback that has a new image, served:1, and wants a login for any other."""
+    image_id, served = _served_image()
+    requested = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            requested.append(self.path)
+            denial = b'{"errors": [{"code": "UNAUTHORIZED", "message": "authentication required"}]}'
+            kind, body = served.get(self.path, ("application/json", denial))
+            self.send_response(200 if self.path in served else 401)
+            self.send_header("Content-Type", kind)
+            self.send_header("Content-Length", str(len(body)))
+            self.send_header("Docker-Content-Digest", _digest(body))
+            self.end_headers()
+            self.wfile.write(body if self.command == "GET" else b"")
+
+        do_HEAD = do_GET
+
+        def log_message(self, *args):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            yield SimpleNamespace(
+                host=f"127.0.0.1:{server.server_port}", image_id=image_id, requested=requested
+            )
+        finally:
+            server.shutdown()
+
+
+def _served_image():
+    """Its id, and by path the type and content of all that a pull asks for."""
+    tree = _busybox_tree(True, ())
+    config = {"os": "linux", "architecture": engine().version()["Arch"], "comment": secrets.token_hex(8)}
+    config = json.dumps(
+        config | {"config": {}, "rootfs": {"type": "layers", "diff_ids": [_digest(tree)]}}
+    ).encode()
+    blobs = {"container.image.v1+json": config, "image.rootfs.diff.tar.gzip": gzip.compress(tree, 1)}
+    described = [
+        {"mediaType": f"application/vnd.docker.{kind}", "size": len(blob), "digest": _digest(blob)}
+        for kind, blob in blobs.items()
+    ]
+    kind = "application/vnd.docker.distribution.manifest.v2+json"
+    manifest = {"schemaVersion": 2, "mediaType": kind, "config": described[0], "layers": described[1:]}
+    manifest = json.dumps(manifest).encode()
+    served = {
+        f"/v2/served/blobs/{_digest(blob)}": ("application/octet-stream", blob) for blob in blobs.values()
+    }
+    served |= {f"/v2/served/manifests/{name}": (kind, manifest) for name in ("1", _digest(manifest))}
+    return _digest(config), served | {"/v2/": ("application/json", b"{}")}
+
+
+def _digest(data):
+    return f"sha256:{hashlib.sha256(data).hexdigest()}"
 
 
 @contextlib.contextmanager

@@ -18,6 +18,7 @@ from proveout_sandbox.threads import in_thread
 
 # How many ended sandboxes are remembered, so that a late call still learns what happened.
 _REMEMBERED = 4096
+_LIST_TIMEOUT = 30.0
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,8 @@ class Broker:
         self._open: dict[str, Sandbox] = {}
         # Destroyed ones, each with the cause if it was lost.
         self._destroyed: dict[str, Fault | None] = {}
+        # Those that their provider failed to destroy, each with that provider's name.
+        self._undestroyed: dict[str, str] = {}
         self._sweeps: dict[str, asyncio.Task[None]] = {}
         self._closed = False
 
@@ -54,7 +57,7 @@ class Broker:
         self._sweep_once(request.settings.provider)
         new = NewSandbox(new_id(), self._owner, dict(request.labels), request.settings, request.image_id)
         sandbox = self._open[new.id] = Sandbox(new, loaded.provider, loaded.turns)
-        sandbox.life.add_done_callback(lambda _: self._forget(sandbox))
+        sandbox.life.add_done_callback(lambda _: self._forget(sandbox, new.settings.provider))
         return sandbox
 
     def find(self, sandbox_id: str) -> Sandbox:
@@ -80,9 +83,12 @@ class Broker:
                 return True
         if sandbox_id in self._destroyed:
             return False
+        if sandbox_id in self._undestroyed:
+            await self._destroy_on(self._undestroyed[sandbox_id], sandbox_id)
+            return True
         for info in await self.sandboxes():
             if info.id == sandbox_id:
-                await self._destroy_listed(info)
+                await self._destroy_on(info.provider, info.id)
                 return True
         return False
 
@@ -96,7 +102,8 @@ class Broker:
         found = await (self._list(provider) if provider else self.sandboxes())
         horizon = float("inf") if include_kept else time.time()
         due = [i for i in found if i.orphaned or (i.HasField("expires_at") and i.expires_at <= horizon)]
-        for outcome in await asyncio.gather(*map(self._destroy_listed, due), return_exceptions=True):
+        destroying = [self._destroy_on(info.provider, info.id) for info in due]
+        for outcome in await asyncio.gather(*destroying, return_exceptions=True):
             if outcome is not None:
                 raise outcome
         return due
@@ -106,6 +113,7 @@ class Broker:
 
     async def close(self) -> None:
         self._closed = True
+        await asyncio.gather(*map(self.destroy, list(self._undestroyed)), return_exceptions=True)
         sandboxes = list(self._open.values())
         for sandbox in sandboxes:
             sandbox.release(faults.lost("The sandbox was destroyed because its broker shut down."))
@@ -123,9 +131,11 @@ class Broker:
                     self._loaded[name] = _Loaded(provider, asyncio.Semaphore(provider.max_creating))
         return self._loaded[name]
 
-    def _forget(self, sandbox: Sandbox) -> None:
+    def _forget(self, sandbox: Sandbox, provider: str) -> None:
         del self._open[sandbox.id]
-        if not sandbox.kept and not sandbox.life.cancelled() and sandbox.life.result() is None:
+        if sandbox.life.cancelled() or sandbox.life.result():
+            self._undestroyed[sandbox.id] = provider
+        elif not sandbox.kept:
             self._destroyed[sandbox.id] = sandbox.failure and faults.again(sandbox.failure)
             if len(self._destroyed) > _REMEMBERED:
                 del self._destroyed[next(iter(self._destroyed))]
@@ -144,7 +154,8 @@ class Broker:
 
     async def _list(self, name: str) -> list[SandboxInfo]:
         try:
-            found = await (await self._load(name)).provider.list()
+            async with asyncio.timeout(_LIST_TIMEOUT):
+                found = await (await self._load(name)).provider.list()
         except Exception as error:
             log().info("provider not listed", provider=name, error=str(error))
             return []
@@ -153,11 +164,14 @@ class Broker:
             listed.info.orphaned = not listed.info.HasField("expires_at") and is_gone(listed.owner)
         return [listed.info for listed in found]
 
-    async def _destroy_listed(self, info: SandboxInfo) -> None:
+    async def _destroy_on(self, provider: str, sandbox_id: str) -> None:
         try:
-            await asyncio.shield(self._loaded[info.provider].provider.destroy(info.id))
+            await asyncio.shield(self._loaded[provider].provider.destroy(sandbox_id))
         except Exception as error:
-            raise faults.destroy_failed(f"The sandbox {info.id} could not be destroyed: {error}") from error
+            raise faults.destroy_failed(
+                f"The sandbox {sandbox_id} could not be destroyed: {error}"
+            ) from error
+        self._undestroyed.pop(sandbox_id, None)
 
     async def _check_provider(self, name: str) -> ProviderStatus:
         try:

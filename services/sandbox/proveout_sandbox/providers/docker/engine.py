@@ -8,6 +8,7 @@ from typing import Any
 
 import docker
 from docker.errors import APIError, DockerException
+from docker.transport import UnixHTTPAdapter
 
 from proveout_common.faults import Fault
 from proveout_sandbox import faults
@@ -19,6 +20,23 @@ _CONNECTIONS = 1024
 # Without a handler, logging would write their warnings to the user's terminal.
 for _name in ("docker", "paramiko"):
     logging.getLogger(_name).addHandler(logging.NullHandler())
+
+
+class _Api(docker.APIClient):
+    def mount(self, prefix: Any, adapter: Any) -> None:
+        """Runs before the client's first request, which its constructor makes."""
+        # Otherwise REQUESTS_CA_BUNDLE would take the place of the engine's own certificate authority.
+        self.trust_env = False
+        if isinstance(adapter, UnixHTTPAdapter):
+            # It would keep a pool for each URL and, past 25, close ones that threads are about to use.
+            pool = adapter.get_connection(prefix)
+            vars(adapter)["get_connection"] = lambda url, proxies=None: pool
+        super().mount(prefix, adapter)
+
+
+class _Client(docker.DockerClient):
+    def __init__(self, **options: Any) -> None:
+        self.api = _Api(**options)
 
 
 class Engine:
@@ -33,7 +51,7 @@ class Engine:
         with self._connecting:
             if self._api is None:
                 try:
-                    self._api = docker.from_env(
+                    self._api = _Client.from_env(
                         environment=dict(self.environ), timeout=_TIMEOUT, max_pool_size=_CONNECTIONS
                     ).api
                 except Exception as error:

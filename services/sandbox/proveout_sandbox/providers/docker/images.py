@@ -86,7 +86,7 @@ class Images:
             tag = f"proveout-built:{_digest(path, files)[:24]}"
             if (image := self.find(tag)) or dry_run:
                 return image
-            context = create_archive(str(path.parent), files=files)
+            context: Any = create_archive(str(path.parent), files=files)
         except (OSError, UnicodeError) as error:
             message = f"The folder of {path} cannot be read for the build: {error}. See its .dockerignore."
             raise faults.halting("image-build-failed", message) from error

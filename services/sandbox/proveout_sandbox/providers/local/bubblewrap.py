@@ -21,7 +21,7 @@ _SETTINGS = (
 )  # fmt: skip
 _NETWORK_SETTINGS = (
     "ca-certificates", "crypto-policies", "pki/ca-trust", "pki/tls/cert.pem", "pki/tls/certs", "resolv.conf",
-    "services", "ssl/cert.pem", "ssl/certs",
+    "services", "ssl/cert.pem", "ssl/certs", "ssl/openssl.cnf",
 )  # fmt: skip
 _PREFIX_PARTS = ("bin", "lib", "lib64", "pyvenv.cfg")
 _PROJECT_MARKS = ("proveout.toml", "evals", "experiments", ".env")
