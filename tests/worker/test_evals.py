@@ -121,6 +121,14 @@ EVALS = """
         await task
 
     @evaluation
+    async def returns_a_verdict(t):
+        return (await t.send("hi")).text == "bye"
+
+    @evaluation
+    def runs_dry(t):
+        next(iter([]))
+
+    @evaluation
     async def no_sandbox(t):
         await t.sandbox.run(["true"])
 
@@ -285,6 +293,14 @@ def test_an_error_has_its_line_causes_and_only_the_users_frames(suite):
 
 def test_an_eval_that_did_not_run_to_its_end_is_no_pass(suite):
     assert suite.outcome("cancels_itself") == "eval-raised"
+
+
+def test_returning_false_is_no_pass(suite):
+    assert suite.outcome("returns_a_verdict") == "eval-returned"
+
+
+def test_stop_iteration_in_a_plain_function_keeps_its_line(suite):
+    assert suite.code_at(suite["runs_dry"]["error"]["source"]) == "next(iter([]))"
 
 
 def test_using_a_missing_sandbox_says_how_to_get_one(suite):

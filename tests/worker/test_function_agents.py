@@ -45,6 +45,8 @@ EXPERIMENT = """
                 ctx.report(usage=Usage(input=10), cost=0.25, events=[CALL])
                 assert message == "reports"
                 return "done"
+            case "first ctx":
+                ctx.state.setdefault("report", ctx.report)(cost=0.5)
             case "dict":
                 return {"text": "hi"}
             case "nothing":
@@ -131,6 +133,10 @@ EVALS = """
         turn.called_tool("search")
 
     @evaluation
+    async def reports_later(t):
+        assert [(await t.send("first ctx")).cost for _ in range(2)] == [0.5, 0.5]
+
+    @evaluation
     async def bare_text(t):
         await t.send("hello")
         t.used_no_tools()
@@ -162,6 +168,10 @@ def suite(tmp_path_factory):
 )
 def test_passes(suite, name):
     suite.passes(name)
+
+
+def test_an_earlier_turns_ctx_reports_to_the_running_turn(suite):
+    suite.passes("reports_later")
 
 
 def test_bare_text_says_nothing_about_tools(suite):

@@ -8,6 +8,14 @@ import pytest
 from tests.support.project import wait_until
 from tests.support.suites import ECHO, suite_of
 
+ASKS = """
+    from proveout import evaluation
+
+    @evaluation
+    async def asks(t):
+        assert (await t.send("hi")).text == "hi"
+"""
+
 UNRULY = """
     import asyncio
     import multiprocessing
@@ -48,6 +56,16 @@ UNRULY = """
     @evaluation(timeout=1)
     def in_a_thread(t):
         time.sleep(999)  # in_a_thread
+
+    @evaluation(timeout=1)
+    async def in_a_callback(t):
+        asyncio.get_running_loop().call_soon(time.sleep, 999)
+        await asyncio.sleep(999)
+
+    @evaluation
+    async def own_session(t):
+        assert os.getsid(0) == os.getpid()
+        assert sys.stdin.read() == ""
 
     @evaluation
     async def exits(t):
@@ -109,6 +127,14 @@ def test_an_exit_ends_only_its_attempt(suite, name):
     assert suite.code_at(suite[name]["error"]["source"]).endswith(f"# {name}")
 
 
+def test_a_callback_that_blocks_times_its_own_attempt_out(suite):
+    assert suite.outcome("in_a_callback") == "timeout"
+
+
+def test_the_worker_is_out_of_the_terminals_reach(suite):
+    suite.passes("own_session")
+
+
 def test_a_forked_child_still_exits(suite):
     suite.passes("forks")
 
@@ -139,19 +165,44 @@ def test_a_blocking_agent_gets_one_warning_and_a_slow_import_gets_none(tmp_path)
 
             experiment = Experiment(agent=blocking, runs=4)
         """,
-        "evals/e.py": """
-            from proveout import evaluation
-
-            @evaluation
-            async def asks(t):
-                assert (await t.send("hi")).text == "hi"
-        """,
+        "evals/e.py": ASKS,
     }
     with suite_of(tmp_path, files) as suite:
         (warning,) = suite.warnings("blocking-call")
         assert suite.code_at(warning["source"]) == "time.sleep(0.4)"
         assert "asyncio.to_thread" in warning["message"]
         assert suite.finished.result["counts"]["passed"] == 4
+
+
+def test_a_plain_agent_that_times_out_is_stopped_and_keeps_what_it_reported(tmp_path):
+    files = {
+        "experiments/stuck.py": """
+            import threading
+            import time
+            from proveout import Experiment
+
+            stopped = threading.Event()
+
+            def stuck(message, ctx):
+                ctx.report(cost=0.5)
+                ctx.progress("thinking")
+                try:
+                    while True: time.sleep(0.01)
+                finally:
+                    stopped.set()
+
+            def teardown():
+                assert stopped.wait(20)
+
+            experiment = Experiment(agent=stuck, timeout=2, teardown=teardown)
+        """,
+        "evals/e.py": ASKS,
+    }
+    with suite_of(tmp_path, files) as suite:
+        error = suite["asks"]["error"]
+        assert (error["code"], error["progress"], suite["asks"]["cost"]) == ("timeout", ["thinking"], 0.5)
+        assert suite.code_at(error["source"]).startswith("while True")
+        assert suite.finished.warnings == []
 
 
 def is_dead(process):

@@ -124,7 +124,7 @@ class Call:
     def unheard_exceptions(self) -> list[BaseException]:
         """What the eval's tasks raised that nobody was waiting to hear."""
         unheard = (task for task in self.children or () if getattr(task, "_log_traceback", False))
-        return [exception for task in unheard if (exception := task.exception())]
+        return [exception for task in unheard if (exception := task.exception()) is not None]
 
     def end_eval(self) -> None:
         self.eval_is_over = True

@@ -15,7 +15,7 @@ from typing import Any
 
 from proveout._sdk.wire import wire_text
 from proveout._worker.attempt import LiveAttempt
-from proveout._worker.calls import Call
+from proveout._worker.calls import Call, Interrupted
 from proveout._worker.containment import contain
 from proveout._worker.discovery import discover
 from proveout._worker.failures import describe
@@ -88,8 +88,8 @@ class Worker:
         self._serving = True
         self._loop.call_soon(self._obey)
         while True:
-            # asyncio lets these two out of the loop, after giving them to whoever awaits the task.
-            with contextlib.suppress(SystemExit, KeyboardInterrupt):
+            # asyncio lets the first two out of the loop, after giving them to whoever awaits the task.
+            with contextlib.suppress(SystemExit, KeyboardInterrupt, Interrupted):
                 self._loop.run_forever()
 
     def _load(self, request: Describe) -> Result:

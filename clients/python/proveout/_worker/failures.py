@@ -1,6 +1,5 @@
 """Describes what the user's code raised, in the user's own frames."""
 
-
 from proveout._sdk.errors import AttemptError, EvalFatalError, ExperimentFatalError
 from proveout._sdk.wire import wire_text
 from proveout._worker.classification import deliberate_causes
@@ -15,7 +14,8 @@ _LONGEST_CAUSE = 2000
 
 def describe(exception: BaseException, code: str, user_code: UserCode) -> Error:
     """`code` is used unless the exception has one of its own."""
-    stack = stack_of_traceback(exception.__traceback__)
+    stacks = (stack_of_traceback(cause.__traceback__) for cause in deliberate_causes(exception))
+    stack = next((stack for stack in stacks if user_code.first_line(stack)), [])
     source = user_code.first_line(stack)
     if isinstance(exception, SystemExit):
         return exit_error(f"sys.exit({'' if exception.code is None else repr(exception.code)})", source)

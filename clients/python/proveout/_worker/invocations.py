@@ -7,13 +7,12 @@ from typing import TYPE_CHECKING, Any
 from proveout._sdk.agent_context import AgentContext
 from proveout._sdk.errors import exception_for
 from proveout._sdk.sandbox import Sandbox
-from proveout._sdk.wire import wire_text
 from proveout._worker.calls import Call
 from proveout._worker.classification import ask
 from proveout._worker.outcomes import Outcomes, Role
 from proveout._worker.user_functions import user_function
 from proveout_protos import worker_pb2
-from proveout_protos.model_pb2 import Error, SourceLine
+from proveout_protos.model_pb2 import Error
 from proveout_protos.worker_pb2 import Invoke, Result, RunAgent
 
 if TYPE_CHECKING:
@@ -75,13 +74,21 @@ class Invocations:
         function: Callable[..., Any] | None,
         *arguments: object,
     ) -> Result:
-        raised = None
+        if function is None:
+            return Result()
+        value = raised = None
         try:
-            if function is not None:
-                await user_function(function).run(call, *arguments)
+            value = await user_function(function).run(call, *arguments)
         except BaseException as exception:
             raised = exception
-        return await self._outcomes.unless_returned(call, role, experiment, raised) or Result()
+        if result := await self._outcomes.unless_returned(call, role, experiment, raised):
+            return result
+        if role == "eval" and isinstance(value, bool):
+            message = (
+                f"The eval returned {value}, but only checks decide a verdict. Use assert or t.check(...)."
+            )
+            return self._outcomes.misuse("eval-returned", message, function)
+        return Result()
 
     async def run_agent(self, call: Call, order: RunAgent) -> Result:
         attempt = call.attempt
@@ -98,15 +105,12 @@ class Invocations:
         result = await self._outcomes.unless_returned(call, "agent", attempt.experiment, raised)
         if result is not None:
             if not result.HasField("error"):
-                return Result(error=Error(code="agent-raised", message="The agent stopped without a reply."))
+                return self._outcomes.misuse("bad-reply", "The agent stopped without a reply.", function)
             return result
         try:
             return Result(reply=context._reply(value))
         except (TypeError, ValueError) as exception:
-            code = getattr(function, "__code__", None)
-            path = code and attempt.user_code.path_of(code.co_filename)
-            source = SourceLine(file=path, line=code.co_firstlineno) if code and path else None
-            return Result(error=Error(code="bad-reply", message=wire_text(str(exception)), source=source))
+            return self._outcomes.misuse("bad-reply", str(exception), function)
 
     async def classify(self, call: Call, error: Error) -> Result:
         classifier = call.attempt.experiment.classify_failure if call.attempt else None

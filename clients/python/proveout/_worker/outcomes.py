@@ -2,10 +2,13 @@
 
 import asyncio
 import dataclasses
+import inspect
 import re
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Literal
 
 from proveout._sdk.errors import carried_error
+from proveout._sdk.wire import wire_text
 from proveout._worker.assertions import record_assertion
 from proveout._worker.calls import Call, Stop
 from proveout._worker.classification import ask, declared_class, to_proto
@@ -85,6 +88,14 @@ class Outcomes:
         if failure is not None:
             error.failure_class.CopyFrom(failure)
         return error
+
+    def misuse(self, code: str, message: str, function: Callable[..., object]) -> Result:
+        """An error in what a function returned. Its frame is gone, so the line is that of its definition."""
+        error = Error(code=code, message=wire_text(message))
+        defined = getattr(inspect.unwrap(function), "__code__", None)
+        if defined is not None and (path := self._user_code.path_of(defined.co_filename)):
+            error.source.file, error.source.line = path, defined.co_firstlineno
+        return Result(error=error)
 
     def classifier_failed(self, exception: BaseException) -> None:
         warning = Diagnostic(

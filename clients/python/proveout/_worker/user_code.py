@@ -10,11 +10,13 @@ from pathlib import Path
 from types import FrameType, TracebackType
 
 import proveout
+import proveout_common
+import proveout_protos
 from proveout._sdk.wire import wire_text
 from proveout_protos.model_pb2 import SourceLine
 
 _MOST_FRAMES = 30
-_OURS = os.path.dirname(proveout.__file__) + os.sep
+_OURS = tuple(package.__path__[0] + os.sep for package in (proveout, proveout_common, proveout_protos))
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 
 _looking = threading.Lock()
@@ -91,7 +93,7 @@ class UserCode:
             return self._paths[file]
         except KeyError:
             full = os.path.normpath(file)
-            inside = full.startswith(self._prefix) and not full.startswith((_OURS, _STANDARD_LIBRARY))
+            inside = full.startswith(self._prefix) and not full.startswith((*_OURS, _STANDARD_LIBRARY))
             path = full[len(self._prefix) :]
             self._paths[file] = wire_text(path) if inside and not _is_installed(f"/{path}") else None
             return self._paths[file]

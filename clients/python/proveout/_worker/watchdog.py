@@ -116,7 +116,8 @@ class Watchdog:
         if hold is None or hold.call is None or handle is not hold.handle:
             return
         theirs = [frame for frame, _ in stack if is_foreign(frame)]
-        if not theirs:
+        # With no frame at all, the callback is itself a C function, such as time.sleep.
+        if stack and not theirs:
             return
         if hold.interrupts == 1:
             hold.call.stood = stack
