@@ -25,13 +25,15 @@ pub trait Text: AsRef<[u8]> {
     fn has_lone_surrogate(&self) -> bool;
 }
 
-pub enum Shape<V: Value> {
+pub enum Shape<'a, V: Value> {
     Null,
     Bool(bool),
     Integer(i64),
     /// An integer outside `i64`, in hexadecimal.
     HugeInteger(String),
     Float(f64),
+    Str(&'a str),
+    /// For a string that `Str` cannot hold.
     Text(V::Text),
     Array(V::Items),
     /// The members were appended to the vector that [`Value::shape`] was given.
@@ -44,7 +46,7 @@ pub trait Value: Sized {
     type Items: Iterator<Item = Self>;
     type Error;
 
-    fn shape(&self, members: &mut Vec<(Self::Text, Self)>) -> Result<Shape<Self>, Self::Error>;
+    fn shape(&self, members: &mut Vec<(Self::Text, Self)>) -> Result<Shape<'_, Self>, Self::Error>;
 
     /// Equal for two nodes only if they are the same node.
     fn identity(&self) -> usize;
@@ -127,12 +129,17 @@ impl<V: Value> Writer<V> {
                 self.word(ryu_js::Buffer::new().format_finite(number))
             }
             Shape::Float(number) => self.beyond(Cause::NotFinite, &number.to_string()),
+            Shape::Str(text) => {
+                write_string(&mut self.out, text.as_bytes());
+                Ok(())
+            }
             Shape::Text(text) => self.text(&text),
             Shape::Array(items) => self.enclosed(value, *b"[]", |writer| writer.items(items)),
             Shape::Object => self.enclosed(value, *b"{}", |writer| writer.members(outer_members)),
         }
     }
 
+    #[inline(always)]
     fn word(&mut self, word: &str) -> Written<V> {
         self.out.extend_from_slice(word.as_bytes());
         Ok(())
@@ -146,6 +153,7 @@ impl<V: Value> Writer<V> {
         }
     }
 
+    #[inline(always)]
     fn text(&mut self, text: &V::Text) -> Written<V> {
         if self.mode == Mode::Strict && text.has_lone_surrogate() {
             return Err(Refusal::new(Cause::LoneSurrogate));
@@ -210,6 +218,7 @@ impl<V: Value> Writer<V> {
 }
 
 /// UTF-16 sorts as UTF-8 does, except that U+E000 to U+FFFF come after the supplementary planes.
+#[inline]
 fn utf16_order(a: &[u8], b: &[u8]) -> Ordering {
     let rank = |byte: u8| (matches!(byte, 0xee | 0xef), byte);
     match a.iter().zip(b).find(|(a, b)| a != b) {

@@ -1,9 +1,10 @@
 //! Python's values as trees for the canonical JSON writer. Reading them needs the GIL.
 
+use std::ptr;
+
 use proveout_core::canonical::{self, Cause, MAX_DEPTH, Mode, Refusal, Shape, Text, Value};
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
-use pyo3::pybacked::PyBackedStr;
 use pyo3::types::iter::{BoundListIterator, BoundTupleIterator};
 use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyInt, PyList, PyMapping, PyString, PyTuple};
 
@@ -30,42 +31,53 @@ impl From<PyErr> for Box<Unreadable> {
     }
 }
 
-enum Str {
-    Whole(PyBackedStr),
-    WithSurrogate(Box<[u8]>),
+/// A string's bytes and the object that owns them. pyo3's `PyBackedStr` does the same, but each one
+/// costs a look at thread-local state, which shows when every key of a large value needs one.
+struct Str<'py> {
+    /// The `str` itself or, if it has a lone surrogate, a `bytes`.
+    owner: Bound<'py, PyAny>,
+    bytes: *const [u8],
 }
 
-impl Str {
-    fn new(text: Bound<'_, PyString>) -> PyResult<Self> {
-        PyBackedStr::try_from(text.clone())
-            .map(Self::Whole)
-            .or_else(|_| {
-                let class = text.py().get_type::<PyString>();
-                let bytes = class.call_method1("encode", (text, "utf-8", "surrogatepass"))?;
-                Ok(Self::WithSurrogate(bytes.extract::<&[u8]>()?.into()))
-            })
+impl<'py> Str<'py> {
+    #[inline(always)]
+    fn new(text: Bound<'py, PyString>) -> Result<Self, Box<Unreadable>> {
+        let (bytes, owner) = match text.to_str() {
+            Ok(whole) => (ptr::from_ref(whole.as_bytes()), text.into_any()),
+            Err(_) => {
+                let encoded = with_surrogates(&text)?;
+                (ptr::from_ref(encoded.as_bytes()), encoded.into_any())
+            }
+        };
+        Ok(Self { owner, bytes })
     }
 
-    fn key(key: Bound<'_, PyAny>) -> Result<Self, Box<Unreadable>> {
+    #[inline(always)]
+    fn key(key: Bound<'py, PyAny>) -> Result<Self, Box<Unreadable>> {
         match key.cast_into::<PyString>() {
-            Ok(key) => Ok(Self::new(key)?),
+            Ok(key) => Self::new(key),
             Err(error) => Err(Unreadable::KeyType(type_name(&error.into_inner())?).into()),
         }
     }
 }
 
-impl AsRef<[u8]> for Str {
+#[cold]
+fn with_surrogates<'py>(text: &Bound<'py, PyString>) -> PyResult<Bound<'py, PyBytes>> {
+    let class = text.py().get_type::<PyString>();
+    let encoded = class.call_method1("encode", (text, "utf-8", "surrogatepass"))?;
+    Ok(encoded.cast_into()?)
+}
+
+impl AsRef<[u8]> for Str<'_> {
     fn as_ref(&self) -> &[u8] {
-        match self {
-            Self::Whole(text) => text.as_bytes(),
-            Self::WithSurrogate(bytes) => bytes,
-        }
+        // SAFETY: `owner` is immutable, and keeps these bytes in place for as long as it lives.
+        unsafe { &*self.bytes }
     }
 }
 
-impl Text for Str {
+impl Text for Str<'_> {
     fn has_lone_surrogate(&self) -> bool {
-        matches!(self, Self::WithSurrogate(_))
+        self.owner.is_exact_instance_of::<PyBytes>()
     }
 }
 
@@ -86,33 +98,38 @@ impl<'py> Iterator for Items<'py> {
 }
 
 impl<'py> Value for Node<'py> {
-    type Text = Str;
+    type Text = Str<'py>;
     type Items = Items<'py>;
     type Error = Box<Unreadable>;
 
-    fn shape(&self, members: &mut Vec<(Str, Self)>) -> Result<Shape<Self>, Self::Error> {
+    #[inline(always)]
+    fn shape(&self, members: &mut Vec<(Str<'py>, Self)>) -> Result<Shape<'_, Self>, Self::Error> {
         let value = &self.0;
         // A test for an exact type only compares pointers, so those come first.
-        Ok(if let Ok(text) = value.cast_exact::<PyString>() {
-            Shape::Text(Str::new(text.clone())?)
-        } else if value.is_exact_instance_of::<PyInt>() {
-            integer(value)?
-        } else if let Ok(number) = value.cast_exact::<PyFloat>() {
-            Shape::Float(number.value())
-        } else if let Ok(dict) = value.cast_exact::<PyDict>() {
-            for (key, value) in dict {
-                members.push((Str::key(key)?, Node(value)));
-            }
-            Shape::Object
-        } else if let Ok(truth) = value.cast_exact::<PyBool>() {
-            Shape::Bool(truth.is_true())
-        } else if value.is_none() {
-            Shape::Null
-        } else if let Ok(list) = value.cast::<PyList>() {
-            Shape::Array(Items::List(list.iter()))
-        } else {
-            return self.rare_shape(members);
-        })
+        Ok(
+            if let Ok(text) = value.cast_exact::<PyString>()
+                && let Ok(text) = text.to_str()
+            {
+                Shape::Str(text)
+            } else if value.is_exact_instance_of::<PyInt>() {
+                integer(value)?
+            } else if let Ok(number) = value.cast_exact::<PyFloat>() {
+                Shape::Float(number.value())
+            } else if let Ok(dict) = value.cast_exact::<PyDict>() {
+                for (key, value) in dict {
+                    members.push((Str::key(key)?, Node(value)));
+                }
+                Shape::Object
+            } else if let Ok(truth) = value.cast_exact::<PyBool>() {
+                Shape::Bool(truth.is_true())
+            } else if value.is_none() {
+                Shape::Null
+            } else if let Ok(list) = value.cast::<PyList>() {
+                Shape::Array(Items::List(list.iter()))
+            } else {
+                return self.rare_shape(members);
+            },
+        )
     }
 
     fn identity(&self) -> usize {
@@ -120,9 +137,12 @@ impl<'py> Value for Node<'py> {
     }
 }
 
-impl Node<'_> {
+impl<'py> Node<'py> {
     #[cold]
-    fn rare_shape(&self, members: &mut Vec<(Str, Self)>) -> Result<Shape<Self>, Box<Unreadable>> {
+    fn rare_shape(
+        &self,
+        members: &mut Vec<(Str<'py>, Self)>,
+    ) -> Result<Shape<'_, Self>, Box<Unreadable>> {
         let value = &self.0;
         Ok(if let Ok(tuple) = value.cast::<PyTuple>() {
             Shape::Array(Items::Tuple(tuple.iter()))
@@ -144,7 +164,8 @@ impl Node<'_> {
     }
 }
 
-fn integer<'py>(value: &Bound<'py, PyAny>) -> PyResult<Shape<Node<'py>>> {
+#[inline(always)]
+fn integer<'a, 'py>(value: &'a Bound<'py, PyAny>) -> PyResult<Shape<'a, Node<'py>>> {
     value.extract().map(Shape::Integer).or_else(|_| {
         // Python limits the digits that it writes in decimal, but not in hexadecimal.
         let class = value.py().get_type::<PyInt>();

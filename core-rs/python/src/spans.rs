@@ -1,6 +1,6 @@
 //! OTLP payloads and the spans in them. Only selected spans become Python objects.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use bytes::Bytes;
 use proveout_core::spans::{self, Batch, Compression, Error, Format, Kind, Mapping, Pool, Span};
@@ -20,7 +20,7 @@ pub fn decode_spans(
     json: bool,
     compression: &str,
     prefix: Option<&[u8]>,
-) -> PyResult<HashMap<String, SpanBatch>> {
+) -> PyResult<BTreeMap<String, SpanBatch>> {
     let format = if json { Format::Json } else { Format::Protobuf };
     let compression = match compression {
         "identity" => Compression::Identity,
