@@ -11,8 +11,8 @@ def patient(echo, tmp_path):
     return echo
 
 
-def examined(project):
-    done = project.cli("doctor", "--json")
+def examined(project, *flags):
+    done = project.cli("doctor", "--json", *flags)
     report = json.loads(done.stdout)
     assert done.code == (0 if report["ok"] else 1)
     return report["ok"], {check["subject"]: check for check in report["checks"]}
@@ -79,6 +79,11 @@ def test_a_judge_that_no_eval_uses_is_only_a_warning(patient):
         patient.write("proveout.toml", server.toml())
         ok, checks = examined(patient)
     assert (ok, checks["judge judge-model"]["status"]) == (True, "warning")
+
+
+def test_a_store_that_could_not_be_made_is_found(patient):
+    ok, checks = examined(patient, "--results", "evals/quick.py/results")
+    assert (ok, checks["store"]["status"]) == (False, "broken")
 
 
 def test_a_broken_eval_and_a_damaged_store_are_both_found(patient):

@@ -1,4 +1,7 @@
 import re
+import shutil
+import subprocess
+import sys
 
 import pytest
 
@@ -24,6 +27,35 @@ def test_the_dashboard_follows_a_resize_and_gives_way_to_the_summary(slow):
     assert "proveout show" in terminal.lines[-1]
     assert "\x1b[31m" in terminal.written
     assert not terminal.cursor_hidden
+
+
+@pytest.mark.skipif(not shutil.which("tmux"), reason="tmux is not installed")
+def test_frames_do_not_pile_up_in_tmux_after_it_narrows(slow, tmp_path_factory):
+    server = ["tmux", "-u", "-f", "/dev/null", "-S", tmp_path_factory.mktemp("tmux") / "socket"]
+
+    def tmux(*words):
+        options = {"cwd": slow.root, "env": slow.env, "encoding": "utf-8", "stdout": subprocess.PIPE}
+        return subprocess.run([*server, *words], check=True, **options).stdout
+
+    def everything():
+        return tmux("capture-pane", "-p", "-S", "-")
+
+    command = [sys.executable, "-m", "proveout", "run", "echo", "slow", "--runs", "10"]
+    tmux("new-session", "-d", "-x", "120", "-y", "18", *command)
+    try:
+        wait_until(lambda: "thinking hard" in everything())
+        tmux("resize-window", "-x", "40")
+        clocks = set()
+
+        def three_seconds_are_drawn():
+            clocks.update(re.findall(r"^\S slow/waits +agent.run +(\d+)s$", everything(), re.M))
+            return len(clocks) > 3
+
+        wait_until(three_seconds_are_drawn)
+        # The re-wrapped frame's top has gone into the history, where nothing can erase it.
+        assert everything().count("10 running") <= 2
+    finally:
+        tmux("kill-server")
 
 
 def test_ctrl_c_ends_with_the_partial_summary(slow):

@@ -117,6 +117,11 @@ def test_a_junit_report_that_fails_at_the_end_makes_a_green_run_exit_1(echo):
     assert "No space left on device" in run.stderr
 
 
+def test_a_deleted_folder_is_not_taken_for_an_internal_fault(project):
+    run = project.finish(project.start("run", preexec_fn=project.root.rmdir))
+    assert (run.code, run.stderr) == (2, "error: The current folder has been deleted. Change to another.\n")
+
+
 def test_an_internal_fault_is_one_line_with_its_traceback_in_the_logs(echo, tmp_path):
     (echo.root / ".proveout").mkdir()
     damaged = tmp_path / "damaged"

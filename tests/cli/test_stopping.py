@@ -82,6 +82,17 @@ def test_a_signal_while_the_project_loads_ends_the_run(echo):
     assert (run.code, run.stderr, run.result["completion"]) == (130, "", "interrupted")
 
 
+def test_a_signal_ends_other_commands_and_their_workers(echo):
+    echo.write("evals/heavy.py", "import os, time\nos.mkdir('loading')\ntime.sleep(600)")
+    process = echo.start("list")
+    wait_until((echo.root / "loading").exists)
+    family = psutil.Process(process.pid).children(recursive=True)
+    process.terminate()
+    done = echo.finish(process)
+    assert (done.code, done.stderr) == (130, "")
+    assert not any(map(is_alive, family))
+
+
 def test_a_signal_while_proveout_itself_loads_ends_the_run(echo, tmp_path):
     (tmp_path / "sitecustomize.py").write_text(
         "import os, signal, sys\n"

@@ -63,7 +63,7 @@ def line_with(text, words):
 
 def test_the_header_gives_the_plan_and_its_forecast(shown):
     text = shown(PLAN)
-    for words in ("gpt-5", "docker sandbox", "10 evals x 3 runs", "10 reused", "20 to run (model changed)"):
+    for words in ("gpt-5", "docker sandbox", "10 evals", "3 runs", "10 reused", "20 to run (model changed)"):
         assert words in text
     assert "The agent that we ship today" in text
     assert "forecast $12.50 is over budget" in text
@@ -112,7 +112,7 @@ def test_warnings_are_bounded_and_counted_in_the_summary(shown):
 def test_the_summary_has_the_rate_its_interval_and_the_errors(shown):
     text = shown(ending=result(missed_gates=["codex is under 90%."], judge_cost=0.02, exit_code=1))
     assert re.search(r"codex +80% +49[-–]94.3% +1 +8 +1 +10 +unknown", text)
-    assert "Missed: codex is under 90%." in text
+    assert re.search("(✗|Missed gate:) codex is under 90%.", text)
     assert re.search(r"Complete in 1m15s.*cost unknown.*judge \$0.02", text)
 
 

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from proveout._feedback.cells import cells, clip, clip_middle, flow, table
+from proveout._feedback.cells import cells, clip, clip_middle, flow, folded, table
 from proveout._text import money, one_line, percent, plain, seconds
 
 ANY_TEXT = st.text(st.characters() | st.characters(categories=["Cc", "Cs", "Zl"]))
@@ -63,6 +63,13 @@ def test_clipped_text_fits_and_text_that_fits_is_whole(text, width):
     for clipped in (clip(text, width, "…"), clip_middle(text, width, "…")):
         assert cells(clipped) <= width
         assert (clipped == text) == (cells(text) <= width)
+
+
+@given(MIXED_WIDTHS, st.integers(2, 30))
+def test_folding_fits_and_loses_only_spaces(text, width):
+    lines = folded(text, width)
+    assert all(cells(line) <= width for line in lines)
+    assert "".join(lines).replace(" ", "") == text.replace(" ", "")
 
 
 def test_clipping_counts_no_colour_code_and_leaves_none_open():

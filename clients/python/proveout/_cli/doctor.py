@@ -1,6 +1,7 @@
 """`proveout doctor`: tries all that a run depends on, and says how to mend what is broken."""
 
 import argparse
+import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -83,6 +84,11 @@ def _store(connection: Connection) -> Finding:
         connection.runner.ListRuns(ListRunsRequest(limit=1))
     except grpc.RpcError as failure:
         return _broken("store", Fault.from_rpc(failure, "runner"))
+    # Reading makes no store, so the folder may not be there yet.
+    nearest = next(path for path in (connection.results, *connection.results.parents) if os.path.exists(path))
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
+        remedy = "Mend its permissions, or name another folder with --results."
+        return Finding("store", "broken", f"{nearest} is not a folder that can be written to.", remedy)
     return Finding("store", "ok", str(connection.results))
 
 

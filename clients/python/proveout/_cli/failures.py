@@ -38,10 +38,22 @@ def explained(failure: Exception, results: str | None) -> tuple[Error, int]:
     if isinstance(failure, OSError) and failure.errno in _UNWRITABLE:
         what = one_line(str(failure.filename or "The output"))
         return Error(code="output-failed", message=f"{what} cannot be written: {failure.strerror}."), 1
+    if isinstance(failure, FileNotFoundError) and _folder_is_gone():
+        return Error(
+            code="folder-missing", message="The current folder has been deleted. Change to another."
+        ), 2
     message = f"proveout has an internal fault: {one_line(f'{type(failure).__name__}: {failure}', 300)}"
     if path := _save_traceback(failure, results):
         message += f". Please report it, with {one_line(str(path))}"
     return Error(code="internal-fault", message=message), 2
+
+
+def _folder_is_gone() -> bool:
+    try:
+        os.getcwd()
+    except FileNotFoundError:
+        return True
+    return False
 
 
 def _save_traceback(failure: Exception, results: str | None) -> Path | None:

@@ -10,7 +10,7 @@ from proveout._cli.selecting import selection_of
 from proveout._connection import Connection
 from proveout._feedback.cells import clip, table
 from proveout._feedback.style import Style
-from proveout._feedback.wording import place
+from proveout._feedback.wording import extent, place
 from proveout._json import Line, source_object
 from proveout._project import load_project
 from proveout._text import counted, one_line
@@ -63,7 +63,7 @@ def _lines(found: DiscoverResponse, style: Style) -> Iterator[str]:
                 f"agent {one_line(each.agent)}",
                 one_line(each.model),
                 f"{one_line(each.sandbox.provider)} sandbox" if each.sandbox.provider else "",
-                counted(each.evals, "eval") + (f" x {each.runs:,} runs" if each.runs > 1 else ""),
+                extent(each.evals, each.runs, style),
                 style.paint("dim", one_line(each.description)),
             ]
             for each in found.experiments
@@ -76,6 +76,8 @@ def _lines(found: DiscoverResponse, style: Style) -> Iterator[str]:
     yield ""
     yield style.paint("bold", counted(len(found.evals), "eval"))
     yield from table([_folded(evals, style) for evals in functions.values()], indent="  ")
+    if not found.experiments and not found.evals:
+        yield from ("", "`proveout init` writes an example of each.")
 
 
 def _folded(evals: list[EvalListing], style: Style) -> list[str]:

@@ -5,6 +5,7 @@ from collections.abc import Container, Sequence
 
 _COLOUR = re.compile(r"(\x1b\[[0-9;]*m)")
 _GAP = "  "
+_ROOM_FOR_BOTH_ENDS = 18
 
 
 def cells(text: str) -> int:
@@ -36,13 +37,13 @@ def clip(text: str, width: int, ellipsis: str = "...") -> str:
 
 
 def clip_middle(text: str, width: int, ellipsis: str = "...") -> str:
-    """Both ends of uncoloured text, mostly the last, which is where ids differ."""
+    """The end of uncoloured text, which is where ids differ, and its start too if there is room."""
     if cells(text) <= width:
         return text
     room = width - len(ellipsis)
     if room < 2:
         return clip(text, width, "")
-    head = _start(text, room // 3)
+    head = _start(text, room // 3 if room >= _ROOM_FOR_BOTH_ENDS else 0)
     return head + ellipsis + _start(text[::-1], room - cells(head))[::-1]
 
 
@@ -74,6 +75,16 @@ def flow(parts: Sequence[str], width: int, separator: str, indent: str = "") -> 
 def wrapped(line: str, width: int, indent: str = "") -> list[str]:
     """One line of prose, broken between words. The indent is for the lines after the first."""
     return [line] if line and cells(line) <= width else flow(line.split(" "), width, " ", indent)
+
+
+def folded(line: str, width: int) -> list[str]:
+    """Like `wrapped`, for uncoloured text, but it also breaks a word that no line could hold."""
+    pieces = []
+    for rest in wrapped(line, width):
+        while rest:
+            pieces.append(_start(rest, width) or rest[0])
+            rest = rest[len(pieces[-1]) :]
+    return pieces
 
 
 def _start(text: str, width: int) -> str:

@@ -33,7 +33,7 @@ def closing(
     result: RunResult, highlights: Highlights, invocation: Invocation, style: Style, columns: int
 ) -> list[str]:
     has_results = any(s.passed or s.failed or s.errored or s.skipped for s in result.experiments)
-    if result.completion == COMPLETION_FAULTED and not has_results:
+    if result.HasField("error") and not has_results:
         return []
     if invocation.dry_run and result.completion == COMPLETION_COMPLETE:
         steps = [(invocation.for_real(), "run it; so far nothing was run or stored")]
@@ -112,7 +112,7 @@ def _warnings(result: RunResult, highlights: Highlights, style: Style, columns: 
 
 
 def _gates(result: RunResult, style: Style, columns: int) -> Iterator[str]:
-    label = style.paint("failed", "Missed:")
+    label = style.paint("failed", style.sign("missed"))
     for gate in result.missed_gates[:_MOST_GATES]:
         yield from wrapped(f"{label} {one_line(gate)}", columns, "  ")
     if len(result.missed_gates) > _MOST_GATES:

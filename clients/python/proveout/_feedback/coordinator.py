@@ -22,7 +22,8 @@ _PATIENCE = 0.15
 
 # Between writes the cursor rests on a blank row above the frame. Clearing from there is right
 # even after a narrower terminal has re-wrapped the frame's rows, which counting rows upwards is not.
-_CLEAR = "\r\x1b[J"
+# It steps right first, since tmux copies the screen to its history when it is cleared from the first cell.
+_CLEAR = "\r\x1b[C\x1b[J\r\x1b[K"
 _HIDE_CURSOR, _SHOW_CURSOR = "\x1b[?25l", "\x1b[?25h"
 _NO_WRAP, _WRAP = "\x1b[?7l", "\x1b[?7h"
 

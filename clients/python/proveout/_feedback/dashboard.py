@@ -10,13 +10,16 @@ from proveout._text import money, one_line, whole_seconds
 from proveout_protos.model_pb2 import Counts
 from proveout_protos.runner_pb2 import ActiveAttempt, Progress
 
-_WIDEST = 160
+# Wider rows are no easier to read, and re-wrap into more when the terminal narrows.
+_WIDEST = 120
 _MOST_ACTIVE = 10
 _MOST_EXPERIMENTS = 6
 _MOST_WAITS = 4
 _SHORTEST_NOTE = 12
-# An attempt's last line of progress is worth the room only beside a name this long.
-_NAME_SHARE = 0.45
+# An attempt's note gets room only once its name has this much.
+_AMPLE_NAME = 48
+# The column of names grows in steps, so that the others do not shift with every attempt.
+_NAME_STEP = 8
 
 _FINISHED = ("reused", "passed", "failed", "errored", "skipped")
 # Without colour, a bar's parts differ in shape.
@@ -103,7 +106,7 @@ def _experiments(progress: Progress, width: int, style: Style) -> list[str]:
     digits = len(f"{max(counts.total for _, counts in experiments):,}")
     rows = [
         [
-            clip_middle(one_line(name), width // 4, style.ellipsis),
+            clip_middle(one_line(name), width // 3, style.ellipsis),
             "",
             _fraction(counts),
             *(
@@ -141,17 +144,18 @@ def _active(progress: Progress, age: float, width: int, room: int, style: Style,
     shown = progress.active[: max(room if running <= min(room, _MOST_ACTIVE) else room - 1, 0)]
     if not shown:
         return []
-    phase_width = max(len("sandbox.create") if width >= 70 else 0, *(cells(each.phase) for each in shown))
+    phase_width = max(len("sandbox.create") if width >= 110 else 0, *(cells(each.phase) for each in shown))
     clocks = [whole_seconds(each.elapsed + age) for each in shown]
     clock_width = max(3, *map(len, clocks))
     free = width - phase_width - clock_width - 6
-    name_room = max(int(width * _NAME_SHARE), 30) if any(each.note for each in shown) else free
+    name_room = max(_AMPLE_NAME, free * 2 // 3) if any(each.note for each in shown) else free
     names = _names(shown, min(name_room, free), style, several=len(progress.experiments) > 1)
-    note_room = free - max(map(cells, names)) - 2
+    name_width = min(-(-max(map(cells, names)) // _NAME_STEP) * _NAME_STEP, name_room, free)
+    note_room = free - name_width - 2
     rows = [
         [
-            f"{spin} {name}",
-            style.paint("active", one_line(each.phase).ljust(phase_width)),
+            f"{spin} {pad(name, name_width)}",
+            pad(style.paint("active", one_line(each.phase)), phase_width),
             clock.rjust(clock_width),
             style.paint("dim", clip(one_line(each.note), note_room, style.ellipsis))
             if note_room >= _SHORTEST_NOTE
@@ -164,7 +168,7 @@ def _active(progress: Progress, age: float, width: int, room: int, style: Style,
 
 
 def _names(attempts: Sequence[ActiveAttempt], width: int, style: Style, *, several: bool) -> list[str]:
-    owners = [clip_middle(one_line(each.experiment), width // 3, style.ellipsis) for each in attempts]
+    owners = [clip_middle(one_line(each.experiment), width * 2 // 5, style.ellipsis) for each in attempts]
     owner_width = max(map(cells, owners)) + 2 if several else 0
     names = []
     for attempt, owner in zip(attempts, owners, strict=True):

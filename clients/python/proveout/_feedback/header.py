@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from proveout._feedback.cells import cells, flow, pad, wrapped
 from proveout._feedback.style import Style
+from proveout._feedback.wording import extent
 from proveout._json import known
 from proveout._text import counted, money, one_line, seconds
 from proveout_protos.runner_pb2 import ExperimentPlan, Plan
@@ -46,7 +47,7 @@ def _experiment(experiment: ExperimentPlan, style: Style, columns: int, width: i
         f"agent {one_line(experiment.agent, 80)}",
         one_line(experiment.model, 80),
         f"{one_line(experiment.provider)} sandbox" if experiment.provider else "",
-        counted(experiment.evals, "eval") + (f" x {experiment.runs:,} runs" if experiment.runs > 1 else ""),
+        extent(experiment.evals, experiment.runs, style),
         f"{experiment.reused:,} reused" if experiment.reused else "",
         f"{experiment.to_run:,} to run{why}" if experiment.to_run and (experiment.reused or why) else "",
         "" if budget is None else f"budget {money(budget)}",

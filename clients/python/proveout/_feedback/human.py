@@ -1,7 +1,7 @@
 """The renderer for a person at a terminal."""
 
 from proveout._feedback.agent import AGENT_HEARTBEAT
-from proveout._feedback.cells import clip, flow, wrapped
+from proveout._feedback.cells import clip, flow, folded, wrapped
 from proveout._feedback.closing import closing
 from proveout._feedback.dashboard import dashboard
 from proveout._feedback.header import header
@@ -16,6 +16,8 @@ from proveout_protos.model_pb2 import Attempt
 from proveout_protos.runner_pb2 import Progress, RunEvent
 
 _LABEL_WIDTH = len("expected")
+# About how many lines each of a failure's particulars may take, if more than one.
+_LINES = {"error": 4, "seen": 2}
 
 
 class HumanRenderer(Renderer):
@@ -23,7 +25,7 @@ class HumanRenderer(Renderer):
         self._invocation = invocation
         self._style = style
         self._can_redraw = can_redraw
-        self._highlights = Highlights(per_kind=3, in_all=12)
+        self._highlights = Highlights(per_kind=5, in_all=16)
         self._stopping = False
         self._after_header = False
 
@@ -72,9 +74,9 @@ class HumanRenderer(Renderer):
             style.paint("reused", "(reused)") if attempt.reused else "",
         ]
         lines = flow(title, columns, "  ", "    ")
-        room = columns - _LABEL_WIDTH - 6
+        room = max(columns - _LABEL_WIDTH - 6, 2)
         for label, text in particulars(attempt):
-            body = wrapped(one_line(text, room * (4 if label == "error" else 1)), room)
+            body = folded(one_line(text, _LINES.get(label, 1) * room), room)
             labels = [style.paint("dim", label.ljust(_LABEL_WIDTH)), *[" " * _LABEL_WIDTH] * len(body)]
             lines += [f"    {start}  {line}" for start, line in zip(labels, body, strict=False)]
         return [clip(line, columns, style.ellipsis) for line in lines]

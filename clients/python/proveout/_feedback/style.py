@@ -23,6 +23,8 @@ _SIGNS = {
     "waiting": ("◦", "-"),
     "ellipsis": ("…", "..."),
     "separator": (" · ", ", "),
+    "times": ("×", "x"),
+    "missed": ("✗", "Missed gate:"),
     "range": ("–", "-"),
     "spinner": ("⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏", "|/-\\"),
 }

@@ -2,8 +2,9 @@
 
 import re
 
+from proveout._feedback.style import Style
 from proveout._json import VERDICT_NAMES, known
-from proveout._text import money, one_line, plain, whole_seconds
+from proveout._text import counted, money, one_line, plain, whole_seconds
 from proveout_protos.model_pb2 import Attempt, Check, Counts, Diagnostic, Error, SourceLine
 from proveout_protos.runner_pb2 import Progress
 
@@ -20,6 +21,10 @@ def defused(text: str) -> str:
 
 def place(source: SourceLine) -> str:
     return one_line(f"{source.file}:{source.line}" if source.line else source.file)
+
+
+def extent(evals: int, runs: int, style: Style) -> str:
+    return counted(evals, "eval") + (f" {style.sign('times')} {runs:,} runs" if runs > 1 else "")
 
 
 def check_name(check: Check) -> str:
