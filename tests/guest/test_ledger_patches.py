@@ -73,7 +73,8 @@ def put_something(rng, root):
         path /= name
     remove(path)
     if rng.random() < 0.2:
-        path.symlink_to(rng.choice([*NAMES, "../a", "/nowhere"]))
+        # Only earlier names, so there is no loop: git cannot apply even its own patch over one.
+        path.symlink_to(rng.choice([*NAMES[: NAMES.index(path.name)], "/nowhere", "no\nwhere"]))
     else:
         path.write_bytes(random_content(rng))
         path.chmod(rng.choice([0o644, 0o644, 0o755]))

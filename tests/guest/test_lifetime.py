@@ -59,8 +59,8 @@ def test_removal_copes_with_locked_and_deep_folders_and_follows_no_symlink(launc
     (tmp_path / "outside" / "precious").touch()
     guest = launch(tmp_path / "box" / "work", wrapper=bubblewrap)
     guest.start(remove_on_exit=str(tmp_path / "box"))
-    script = f"mkdir -p a/b {'d/' * 1500}; touch a/b/c; ln -s {tmp_path}/outside a/link; chmod 0 a/b; chmod 500 a ."
-    assert guest.shell(script).exit.code == 0
+    script = f"mkdir -p a/b {'d/' * 1500}; touch a/b/c; ln -s {tmp_path}/outside a/link"
+    assert guest.shell(f"{script}; chmod 0 a/b; chmod 500 a .").exit.code == 0
     guest.hang_up()
     assert guest.wait() == 0
     assert not (tmp_path / "box").exists()

@@ -64,10 +64,12 @@ impl Dispatcher {
                 Request::Credit(_) | Request::Cancel(_) | Request::Stdin(_) | Request::Tunnel(_),
                 None,
             ) => {}
+            // The id is in use, and may be answered only once.
             (_, Some(call)) => call.cancel(),
             (Request::Start(start), None) => self.start(id, start)?,
             (Request::Keep(keep), None) => link::answer(id, keep_for(keep)),
-            (Request::KillAll(_), None) => stream(id, |call| call.end(kill_all()))?,
+            // Needs no new thread, since a fork bomb may have left room for none.
+            (Request::KillAll(_), None) => link::answer(id, kill_all()),
             (Request::OpenTunnel(_), None) => stream(id, |call| call.end(tunnel::serve(call)))?,
             (Request::Exec(mut request), None) => {
                 let sandbox = self.sandbox()?;

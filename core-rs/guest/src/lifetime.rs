@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant, SystemTime};
 use std::{mem, ptr};
 
+use rustix::fs::Mode;
 use rustix::process::{self, DumpableBehavior, Signal};
 
 use crate::exec::processes;
@@ -48,6 +49,7 @@ pub fn prepare() {
         // If this was inherited as ignored, the kernel would throw exit codes away.
         libc::signal(libc::SIGCHLD, libc::SIG_DFL);
     }
+    process::umask(Mode::from(0o022));
     let _ = process::set_child_subreaper(Some(process::getpid()));
     // Closes /proc/PID/fd, mem and environ to commands, even those of the same user.
     let _ = process::set_dumpable_behavior(DumpableBehavior::NotDumpable);

@@ -5,7 +5,7 @@ use std::collections::btree_map::Entry;
 use std::sync::Arc;
 
 use crate::copies::{Blob, Copies};
-use crate::limits::{Limits, Unavailable};
+use crate::limits::{Limits, Unavailable, mebibytes};
 use crate::tree::{SYMLINK, Version};
 use crate::{Report, lines, patch};
 
@@ -16,6 +16,18 @@ pub struct Change {
     pub path: Vec<u8>,
     pub before: Option<Version>,
     pub after: Option<Version>,
+}
+
+impl Change {
+    /// A path that is not UTF-8 is reported twice: as it is, and with up to four characters to a byte.
+    fn path_bytes(&self) -> u64 {
+        self.path.len() as u64
+            * if str::from_utf8(&self.path).is_ok() {
+                1
+            } else {
+                5
+            }
+    }
 }
 
 pub struct Turn {
@@ -44,6 +56,7 @@ pub(crate) struct Attribution {
     net: Spans,
     turns: BTreeMap<u32, ([u8; 32], Spans)>,
     change_count: usize,
+    path_bytes: u64,
     patch: Option<Blob>,
 }
 
@@ -124,6 +137,13 @@ impl Attribution {
         self.change_count += changes.len();
         if self.change_count > limits.changes {
             let what = format!("The agent changed more than {} files.", limits.changes);
+            return Err(Unavailable::past_limit(what));
+        }
+        self.path_bytes += changes.iter().map(Change::path_bytes).sum::<u64>();
+        if self.path_bytes > limits.path_bytes {
+            let limit = mebibytes(limits.path_bytes);
+            let what =
+                format!("The paths of the files that the agent changed come to more than {limit}.");
             return Err(Unavailable::past_limit(what));
         }
         let (_, spans) = self

@@ -39,19 +39,20 @@ fn nameless_file() -> io::Result<File> {
         OFlags::RDWR | OFlags::EXCL | OFlags::CLOEXEC,
         Mode::from(0o600),
     );
+    let folder = std::env::temp_dir();
     let named_briefly = |_| {
         let now = SystemTime::now()
             .duration_since(UNIX_EPOCH)
             .unwrap_or_default();
-        let path = format!(
-            "/tmp/.proveout-ledger-{}-{}",
+        let path = folder.join(format!(
+            ".proveout-ledger-{}-{}",
             std::process::id(),
             now.as_nanos()
-        );
+        ));
         let file = fs::open(&path, flags | OFlags::CREATE, mode)?;
         fs::unlink(&path).map(|()| file)
     };
-    let file = fs::open("/tmp", flags | OFlags::TMPFILE, mode)
+    let file = fs::open(&folder, flags | OFlags::TMPFILE, mode)
         .or_else(named_briefly)
         .or_else(|_| fs::memfd_create("proveout-ledger", MemfdFlags::CLOEXEC))?;
     Ok(file.into())

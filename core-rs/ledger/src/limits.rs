@@ -17,6 +17,8 @@ pub struct Limits {
     pub copied_bytes: u64,
     /// Changed files, summed over the turns.
     pub changes: usize,
+    /// Their paths, as they are written in a report.
+    pub path_bytes: u64,
     /// The content of all changed files, and the patch.
     pub report_bytes: u64,
 }
@@ -29,7 +31,8 @@ impl Default for Limits {
             file_bytes: 64 * MIB,
             read_bytes: 4096 * MIB,
             copied_bytes: 1024 * MIB,
-            changes: 100_000,
+            changes: 50_000,
+            path_bytes: 6 * MIB,
             report_bytes: 256 * MIB,
         }
     }
@@ -70,7 +73,7 @@ impl Unavailable {
 
     pub(crate) fn cannot_copy(error: impl Display) -> Self {
         Self(format!(
-            "The ledger cannot keep its copies in the sandbox's /tmp: {error}. Give the sandbox more space."
+            "The ledger cannot keep its copies in the sandbox's temporary folder: {error}. Give the sandbox more space."
         ))
     }
 }

@@ -4,14 +4,17 @@ use std::ops::Range;
 
 use imara_diff::{Algorithm, Diff, InternedInput};
 
+const MAX_LINES: usize = 1_000_000;
+
 /// The lines `before` of one text became the lines `after` of the other.
 pub(crate) struct Edit {
     pub before: Range<usize>,
     pub after: Range<usize>,
 }
 
+/// Also true of a text with so many lines that comparing them could use up the sandbox's memory.
 pub(crate) fn is_binary(bytes: &[u8]) -> bool {
-    bytes.contains(&0)
+    bytes.contains(&0) || bytes.iter().filter(|&&byte| byte == b'\n').count() > MAX_LINES
 }
 
 pub(crate) fn split(text: &[u8]) -> Vec<&[u8]> {

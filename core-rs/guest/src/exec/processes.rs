@@ -72,10 +72,7 @@ impl Children {
         // It would exit with the main process, and hand the rest to the guest among everyone else's.
         shepherd.inspect(|&pid| signal(pid, Signal::STOP));
         // If a command has killed the shepherd, the session is what still marks the tree.
-        kill_until_dead(
-            |process| Some(process.parent) == shepherd || process.session == tree.main,
-            TREE_PATIENCE,
-        );
+        kill_until_dead(shepherd, tree.main);
         kill_group(tree.main);
         shepherd.inspect(|&pid| signal(pid, Signal::KILL));
         self.reap();
@@ -97,7 +94,7 @@ impl Children {
                 return false;
             }
             if own != 1 {
-                kill_each(&find(|process| process.parent == own));
+                kill_once(Some(own), None);
                 self.mains.keys().for_each(|&main| kill_group(main));
             }
             std::thread::sleep(Duration::from_millis(1));
@@ -125,6 +122,16 @@ struct Process {
 }
 
 impl Process {
+    fn kill(&self) {
+        // SAFETY: takes no pointers.
+        let own_session = unsafe { libc::getsid(0) };
+        // A whole group dies at once, however fast it forks. The guest's own session has strangers in it.
+        if self.session != own_session {
+            kill_group(self.group);
+        }
+        signal(self.pid, Signal::KILL);
+    }
+
     fn read(pid: i32) -> Option<Self> {
         let mut buffer = [0; 1024];
         let mut file = fs::File::open(format!("/proc/{pid}/stat")).ok()?;
@@ -151,8 +158,8 @@ fn own_pid() -> i32 {
     std::process::id() as i32
 }
 
-/// The processes that `is_root` picks, and their descendants.
-fn find(is_root: impl Fn(&Process) -> bool) -> Vec<Process> {
+/// Kills a subreaper's children, a session's members, and their descendants. Returns them as it found them.
+fn kill_once(subreaper: Option<i32>, session: Option<i32>) -> Vec<Process> {
     // Another namespace's /proc has ids that mean other processes here.
     if !fs::read_link("/proc/self").is_ok_and(|link| *link.as_os_str() == *own_pid().to_string()) {
         return Vec::new();
@@ -162,7 +169,11 @@ fn find(is_root: impl Fn(&Process) -> bool) -> Vec<Process> {
     let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
     let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
     for process in pids.filter_map(Process::read) {
-        if is_root(&process) {
+        if Some(process.parent) == subreaper {
+            // At once, or a process that keeps forking and exiting would be gone by then.
+            process.kill();
+            found.push(process);
+        } else if Some(process.session) == session {
             found.push(process);
         } else {
             by_parent.entry(process.parent).or_default().push(process);
@@ -170,6 +181,7 @@ fn find(is_root: impl Fn(&Process) -> bool) -> Vec<Process> {
     }
     let mut next = 0;
     while let Some(process) = found.get(next) {
+        process.kill();
         found.extend(by_parent.remove(&process.pid).unwrap_or_default());
         next += 1;
     }
@@ -177,30 +189,17 @@ fn find(is_root: impl Fn(&Process) -> bool) -> Vec<Process> {
 }
 
 /// Done when two looks agree, since a process that forks and exits can slip through one.
-fn kill_until_dead(is_root: impl Fn(&Process) -> bool, patience: Duration) {
-    let deadline = Instant::now() + patience;
+fn kill_until_dead(subreaper: Option<i32>, session: i32) {
+    let deadline = Instant::now() + TREE_PATIENCE;
     let mut before = Vec::new();
     loop {
-        let found = find(&is_root);
-        kill_each(&found);
+        let found = kill_once(subreaper, Some(session));
         let all_dead = found.iter().all(|process| process.is_dead);
         if (all_dead && found == before) || (!before.is_empty() && Instant::now() >= deadline) {
             return;
         }
         before = found;
         std::thread::sleep(Duration::from_millis(1));
-    }
-}
-
-fn kill_each(processes: &[Process]) {
-    // SAFETY: takes no pointers.
-    let own_session = unsafe { libc::getsid(0) };
-    for process in processes {
-        // A whole group dies at once, however fast it forks. The guest's own session has strangers in it.
-        if process.session != own_session {
-            kill_group(process.group);
-        }
-        signal(process.pid, Signal::KILL);
     }
 }
 

@@ -6,7 +6,7 @@
 mod content;
 
 use std::ffi::{CStr, CString};
-use std::mem::{self, MaybeUninit};
+use std::mem;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
@@ -205,9 +205,8 @@ impl<'a> Scan<'a> {
     /// Makes the folder's names the present ones, and keeps what is known about each.
     fn list(&self, fd: BorrowedFd, path: &[u8], folder: &mut Folder) -> Scanned {
         let mut names = Vec::new();
-        let mut buffer = Vec::<u8>::with_capacity(32 << 10);
-        let buffer: &mut [MaybeUninit<u8>] = buffer.spare_capacity_mut();
-        let mut listing = RawDir::new(fd, buffer);
+        let mut buffer = Vec::with_capacity(32 << 10);
+        let mut listing = RawDir::new(fd, buffer.spare_capacity_mut());
         while let Some(entry) = listing.next() {
             let entry = match entry {
                 Err(Errno::NOENT) => break,
