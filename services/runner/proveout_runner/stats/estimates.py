@@ -7,7 +7,7 @@ Sample = Mapping[tuple[int, int], int]
 
 _Z = 1.959963984540054
 # How many imagined evals, whose repeats all agree, are mixed into the measured spread.
-_CAUTION = 3
+_CAUTION = 2
 
 
 def pass_rate(sample: Sample) -> float:
@@ -31,12 +31,19 @@ def interval(sample: Sample) -> tuple[float, float]:
     # The variance of a per-eval mean, as a share of the most that it could be.
     share = _squared_deviations(sample) / (size - 1) / (rate * (1 - rate)) if 0 < rate < 1 else 1.0
     if_independent = math.fsum(evals / tries for (_, tries), evals in sample.items()) / size
-    share = min(1.0, (size * max(share, if_independent) + _CAUTION) / (size + _CAUTION))
-    return wilson(rate, size / share, _student_quantile(size - 1))
+    # Near 0 and 1, only the few evals with the rarer verdict say anything about that share.
+    telling = min(
+        sum(evals for (passes, _), evals in sample.items() if passes > 0),
+        sum(evals for (passes, tries), evals in sample.items() if passes < tries),
+    )
+    worth = size / min(1.0, (telling * max(share, if_independent) + _CAUTION) / (telling + _CAUTION))
+    # A continuity correction: without it, coverage dips to 91% at rates near 0 and 1.
+    step = 0.5 / worth
+    return wilson(max(0.0, rate - step), worth)[0], wilson(min(1.0, rate + step), worth)[1]
 
 
-def wilson(rate: float, size: float, quantile: float = _Z) -> tuple[float, float]:
-    weight = quantile**2 / size
+def wilson(rate: float, size: float) -> tuple[float, float]:
+    weight = _Z**2 / size
     centre = (rate + weight / 2) / (1 + weight)
     half = math.sqrt(weight * rate * (1 - rate) + weight**2 / 4) / (1 + weight)
     return (max(0.0, centre - half) if rate > 0 else 0.0, min(1.0, centre + half) if rate < 1 else 1.0)
@@ -67,9 +74,3 @@ def _size(sample: Sample) -> int:
 def _squared_deviations(sample: Sample) -> float:
     rate = pass_rate(sample)
     return math.fsum(evals * (passes / tries - rate) ** 2 for (passes, tries), evals in sample.items())
-
-
-def _student_quantile(freedom: int) -> float:
-    """By the Cornish-Fisher series. A rate's variance is bounded, so tiny samples need no more than at 9."""
-    freedom = max(freedom, 9)
-    return _Z + (_Z**3 + _Z) / (4 * freedom) + (5 * _Z**5 + 16 * _Z**3 + 3 * _Z) / (96 * freedom**2)
