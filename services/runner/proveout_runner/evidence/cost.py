@@ -75,7 +75,12 @@ def _listed_rates(model: str) -> _Rates | None:
     if listed is None:
         return None
     price = listed.get_prices(datetime.now(UTC))
-    rates = (price.input_mtok, price.cache_read_mtok, price.cache_write_mtok, price.output_mtok)
+    rates: tuple[Any, ...] = (
+        price.input_mtok,
+        price.cache_read_mtok,
+        price.cache_write_mtok,
+        price.output_mtok,
+    )
     # A tier goes by the size of one request, and a turn's usage is the sum of many: take the base rate.
     return _rates(*(None if rate is None else float(getattr(rate, "base", rate)) for rate in rates))
 
