@@ -2,7 +2,9 @@
 
 import asyncio
 import os
+import pty
 import re
+import select
 import subprocess
 import time
 
@@ -125,6 +127,34 @@ async def test_a_kept_sandbox_outlives_its_broker_and_can_be_entered_and_stopped
     finally:
         assert await broker.destroy(sandbox.id)
     assert not target.remains(sandbox.id)
+
+
+def interrupt_a_command(enter_argv):
+    """Types into a terminal as a person would. Returns the shell's exit code."""
+    terminal, theirs = pty.openpty()
+    shell = subprocess.Popen(["setsid", "--ctty", *enter_argv], stdin=theirs, stdout=theirs, stderr=theirs)
+
+    def type_until(keys, awaited):
+        os.write(terminal, keys)
+        shown = b""
+        while awaited not in shown:
+            assert select.select([terminal], [], [], 30)[0], shown
+            shown += os.read(terminal, 4096)
+
+    try:
+        type_until(b"PS1=again$((1+1)); sh -c 'echo begun$((6*7)); exec sleep 999'\n", b"begun42")
+        type_until(b"\x03", b"again2")
+        os.write(terminal, b"exit 3\n")
+        return shell.wait(30)
+    finally:
+        shell.kill()
+        os.close(terminal)
+        os.close(theirs)
+
+
+async def test_ctrl_c_in_a_kept_sandbox_stops_the_command_and_not_the_shell(sandbox):
+    kept = await sandbox.keep(600)
+    assert await asyncio.to_thread(interrupt_a_command, kept.enter_argv) == 3
 
 
 async def test_a_kept_sandbox_ends_by_itself_when_it_expires(target):

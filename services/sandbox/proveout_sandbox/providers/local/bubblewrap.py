@@ -4,6 +4,7 @@ import contextlib
 import os
 import shutil
 import subprocess
+import sys
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
@@ -25,6 +26,16 @@ _NETWORK_SETTINGS = (
 )  # fmt: skip
 _PREFIX_PARTS = ("bin", "lib", "lib64", "pyvenv.cfg")
 _PROJECT_MARKS = ("proveout.toml", "evals", "experiments", ".env")
+# A new session cannot type into the user's terminal, and needs another for Ctrl+C and job control.
+_WITH_OWN_TERMINAL = """
+import os, pty, sys, tty
+if not os.isatty(0):
+    os.execv(sys.argv[1], sys.argv[1:])
+pty.setraw = lambda terminal: tty.setraw(terminal, tty.TCSANOW)  # Keeps what was typed ahead.
+size = os.get_terminal_size(0)
+sized = ["/bin/sh", "-c", f'stty rows {size.lines} cols {size.columns}; exec "$@"', "sh"]
+sys.exit(os.waitstatus_to_exitcode(pty.spawn(sized + sys.argv[1:])))
+"""
 
 
 class Unusable(Exception):
@@ -49,12 +60,12 @@ class Bubblewrap:
     def guest_command(self, folder: Path, workdir: str, *, network: bool) -> list[str]:
         # As process 1, the guest cannot be signalled from inside, and every process ends with it.
         sandbox = self._sandbox(folder, workdir, network=network)
-        return [*sandbox, "--new-session", "--as-pid-1", "--ro-bind", GUEST_BINARY, GUEST, GUEST, "serve"]
+        return [*sandbox, "--as-pid-1", "--ro-bind", GUEST_BINARY, GUEST, GUEST, "serve"]
 
     def shell_command(self, folder: Path, workdir: str, *, network: bool) -> list[str]:
-        """A second sandbox on the same files. Joining the first would take capabilities that it has not."""
-        session = ["--new-session"] if _can_type_into_terminal() else []
-        return [*self._sandbox(folder, workdir, network=network), *session, "--chdir", workdir]
+        """Runs what follows in a second sandbox on the same files. Joining the first takes capabilities."""
+        sandbox = self._sandbox(folder, workdir, network=network)
+        return [*sandbox, sys.executable, "-I", "-S", "-c", _WITH_OWN_TERMINAL]
 
     def _sandbox(self, folder: Path, workdir: str, *, network: bool) -> list[str]:
         own = ["--bind", f"{folder}/tmp", "/tmp", "--bind", f"{folder}/home", HOME]
@@ -65,7 +76,7 @@ class Bubblewrap:
 
     def _command(self, own: list[str], *, network: bool) -> list[str]:
         return [
-            *(self.binary, "--unshare-all", "--cap-drop", "ALL", "--die-with-parent"),
+            *(self.binary, "--unshare-all", "--cap-drop", "ALL", "--die-with-parent", "--new-session"),
             *("--proc", "/proc", "--dev", "/dev", "--tmpfs", "/etc", *self._settings),
             *(("--share-net", *self._network_settings) if network else ()),
             *("--symlink", "../usr/lib/os-release", "/etc/os-release", "--remount-ro", "/etc"),
@@ -74,7 +85,7 @@ class Bubblewrap:
         ]
 
     def _try(self) -> None:
-        command = [*self._command([], network=False), "--new-session", "--as-pid-1", "/bin/sh", "-c", ":"]
+        command = [*self._command([], network=False), "--as-pid-1", "/bin/sh", "-c", ":"]
         try:
             tried = subprocess.run(
                 command,
@@ -89,14 +100,6 @@ class Bubblewrap:
         if tried.returncode:
             said = tried.stderr.decode(errors="replace").strip()[-300:] or f"exit code {tried.returncode}"
             raise Unusable(f"{self.binary} does not work here ({said}).")
-
-
-def _can_type_into_terminal() -> bool:
-    """Whether the kernel lets a process fake input. Only then is a shell's job control worth giving up."""
-    try:
-        return Path("/proc/sys/dev/tty/legacy_tiocsti").read_text().strip() != "0"
-    except OSError:
-        return True
 
 
 def _in_etc(patterns: Iterable[str]) -> list[Path]:
