@@ -13,13 +13,27 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+NO_SHARED_DATA = "the public test vectors are not at"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help="fail a test that lacks a real component")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and item.config.getoption("--no-skips") and NO_SHARED_DATA not in str(report.longrepr):
+        report.outcome = "failed"
+        report.longrepr = f"{report.longrepr[-1]} (--no-skips)"
+    return report
 
 
 @pytest.fixture(scope="session")
 def shared_data():
     """Public test vectors, kept beside the checkout."""
     if not SHARED_DATA.is_dir():
-        pytest.skip(f"the public test data is not at {SHARED_DATA}")
+        pytest.skip(f"{NO_SHARED_DATA} {SHARED_DATA}")
     return SHARED_DATA
 
 

@@ -30,6 +30,7 @@ class Requests:
         self._price = price
         self._on_fatal = on_fatal
         self._tasks: dict[int, asyncio.Task[None]] = {}
+        self._withdrawn: set[asyncio.Task[None]] = set()
 
     def serve(self, kind: str, message: WorkerMessage) -> None:
         if self.open:
@@ -41,6 +42,8 @@ class Requests:
         """The user's code no longer waits for this call."""
         if (task := self._tasks.get(call)) and not task.cancelling():
             task.cancel()
+            self._withdrawn.add(task)
+            task.add_done_callback(self._withdrawn.discard)
 
     async def shut(self) -> None:
         """Ends the calls in flight, and refuses new ones until it is opened again."""
@@ -91,9 +94,12 @@ class Requests:
     async def _use_sandbox(self, kind: str, message: WorkerMessage) -> Answer:
         if (workspace := self.workspace) is None:
             raise Fault("no-sandbox", _NO_SANDBOX)
+        if self._withdrawn and not message.by_agent:
+            # A turn that the eval gave up on must be over before the eval touches the files.
+            await asyncio.wait(self._withdrawn)
         if kind == "exec":
             source = message.source if message.HasField("source") else None
-            return Answer(command=await workspace.run(message.exec, source))
+            return Answer(command=await workspace.run(message.exec, source, by_agent=message.by_agent))
         if kind == "read_files":
             return Answer(file_contents=await workspace.sandbox.read(message.read_files))
         if kind == "list_files":

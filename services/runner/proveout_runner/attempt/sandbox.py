@@ -46,6 +46,8 @@ class Sandbox:
         self.id = ""
         self._calls: list[Any] = []
         self._tasks: list[asyncio.Task[None]] = []
+        # Bounded by the requests that they answer. None ends them.
+        self._tunnel_replies: asyncio.Queue[rpc.TunnelRequest | None] = asyncio.Queue()
 
     async def open(
         self, request: rpc.OpenRequest, on_creating: Callable[[], None], on_retry: Callable[[Error], None]
@@ -117,12 +119,12 @@ class Sandbox:
 
     async def tunnel(self, on_frame: Callable[[TunnelFrame, Callable[[TunnelFrame], None]], None]) -> int:
         """Opens a port in the sandbox. `on_frame` gets what arrives there, and a function to reply with."""
-        replies: asyncio.Queue[rpc.TunnelRequest] = asyncio.Queue()
+        replies = self._tunnel_replies
         replies.put_nowait(rpc.TunnelRequest(sandbox=self.id))
 
         async def requests() -> AsyncIterator[rpc.TunnelRequest]:
-            while True:
-                yield await replies.get()
+            while request := await replies.get():
+                yield request
 
         def reply(frame: TunnelFrame) -> None:
             replies.put_nowait(rpc.TunnelRequest(frame=frame))
@@ -152,6 +154,7 @@ class Sandbox:
 
     def hang_up(self) -> None:
         """Ends its calls, upon which the broker destroys a sandbox that is still there and not kept."""
+        self._tunnel_replies.put_nowait(None)
         for task in self._tasks:
             task.cancel()
         for call in self._calls:

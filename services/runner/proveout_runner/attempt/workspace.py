@@ -25,7 +25,7 @@ class Workspace:
         self._masker = masker
         self._had_turn = False
 
-    async def run(self, request: Exec, source: SourceLine | None = None) -> Command:
+    async def run(self, request: Exec, source: SourceLine | None = None, *, by_agent: bool = True) -> Command:
         """Returns the whole output. What is recorded, also of a command that is cut short, is cut to size."""
         self.changes += 1
         self._masker.learn(request.env)
@@ -38,7 +38,7 @@ class Workspace:
             cwd=request.cwd,
             start=recorder.now(),
             phase=recorder.phase,
-            turn=self.turn,
+            turn=self.turn if by_agent else None,
             source=source,
         )
         recorded = recorder.evidence.commands.add()
@@ -57,7 +57,7 @@ class Workspace:
         return command
 
     async def run_setup(self, script: str) -> None:
-        command = await self.run(Exec(argv=["sh", "-c", script]))
+        command = await self.run(Exec(argv=["sh", "-c", script]), by_agent=False)
         if command.exit_code:
             message = f"The sandbox's setup `{script}` exited with code {command.exit_code}."
             raise Fault("sandbox-setup-failed", message + last_output(command))
