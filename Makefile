@@ -6,7 +6,16 @@ GUEST := core-rs/python/proveout_core/proveout-guest
 PROTO_SOURCES := $(wildcard proto/proveout/v1/*.proto)
 rust_sources = core-rs/Cargo.lock $(shell find $(1) -name '*.rs' -o -name Cargo.toml)
 
-.PHONY: setup protos test lint lock rust
+DEMO := examples/humaneval
+
+.PHONY: demo setup protos test test-llama bench lint lock rust
+
+demo: setup
+	@echo "HumanEval's 164 tasks, with two scripts for agents: one should pass them all, and one none."
+	@cd $(DEMO) && $(abspath $(BIN))/proveout run scripted --allow-failures
+	@echo
+	@echo "To type those commands, first:  source .venv/bin/activate && cd $(DEMO)"
+	@echo "To start a project of your own: proveout init my-evals"
 
 setup: .venv/installed $(PROTOS) $(EXTENSION) $(GUEST)
 
@@ -14,7 +23,14 @@ protos: $(PROTOS)
 
 test: setup
 	cd core-rs && cargo test --locked --quiet
-	$(BIN)/pytest $(PYTEST_ARGS)
+	$(BIN)/pytest -m "not llama" $(PYTEST_ARGS)
+
+test-llama: setup
+	tools/llama/run
+
+bench: setup
+	@for name in throughput scheduling canonical_json spans ledger kills; do \
+		echo; echo "== $$name"; $(BIN)/python bench/$$name.py || exit 1; done
 
 lint: setup
 	$(BIN)/ruff check .
@@ -34,11 +50,11 @@ rust:
 		echo "proveout is built with Rust, and cargo was not found."; \
 		echo "Install Rust from https://rustup.rs, open a new terminal, and run this again."; exit 1; }
 
-.tools/bin/uv:
+.tools/bin/uv: | rust
 	python3 -m venv .tools
 	.tools/bin/pip install --quiet uv
 
-.venv/installed: requirements.lock pyproject.toml | rust $(UV)
+.venv/installed: requirements.lock pyproject.toml | $(UV) rust
 	@echo "Setting up .venv and compiling the Rust core. The first time takes a few minutes."
 	$(UV) venv --quiet --allow-existing --python '>=3.11' .venv
 	$(UV) pip sync --quiet --compile-bytecode --python $(BIN)/python requirements.lock
