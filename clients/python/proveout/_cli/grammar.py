@@ -6,6 +6,8 @@ from typing import NamedTuple, NoReturn
 
 from proveout._cli import arguments
 from proveout._cli.arguments import Parser, suggestion
+from proveout._cli.flags import json_flag, results_flag
+from proveout._cli.show.flags import show_flags
 
 _SELECTING = 'EXPERIMENT and EVAL are ids, or prefixes that end at a "/". Nothing means all.'
 
@@ -45,30 +47,20 @@ def _run(parser: Parser) -> None:
     )
     add("--json", action="store_true", help="write JSON lines to stdout, and nothing else")
     add("--junit", type=arguments.name, metavar="FILE", help="also write a JUnit XML report")
-    _results(parser)
-
-
-def _show(parser: Parser) -> None:
-    parser.takes_targets()
-    add = parser.add_argument
-    add("--exp", action="append", default=[], metavar="E", help="only this experiment; twice: side by side")
-    add("--history", action="store_true", help="every stored attempt, not only the latest")
-    add("--diff", action="store_true", help="what the agent changed, as a patch")
-    _json(parser)
-    _results(parser)
+    results_flag(parser)
 
 
 def _list(parser: Parser) -> None:
     parser.takes_targets()
     parser.epilog = _SELECTING
     _tag(parser)
-    _json(parser)
-    _results(parser)
+    json_flag(parser)
+    results_flag(parser)
 
 
 def _doctor(parser: Parser) -> None:
-    _json(parser)
-    _results(parser)
+    json_flag(parser)
+    results_flag(parser)
 
 
 def _clean(parser: Parser) -> None:
@@ -77,37 +69,28 @@ def _clean(parser: Parser) -> None:
     add("--older-than", type=arguments.age, default=0, metavar="AGE", help="spare younger results (12h, 7d)")
     add("--dry-run", action="store_true", help="only say what would be deleted")
     add("--yes", action="store_true", help="do not ask before deleting current results")
-    _results(parser)
+    results_flag(parser)
 
 
 def _sandbox_list(parser: Parser) -> None:
-    _json(parser)
-    _results(parser)
+    json_flag(parser)
+    results_flag(parser)
 
 
 def _sandbox_enter(parser: Parser) -> None:
     parser.takes_targets(1)
-    _results(parser)
+    results_flag(parser)
 
 
 def _sandbox_stop(parser: Parser) -> None:
     parser.takes_targets()
     parser.add_argument("--all", action="store_true", help="every kept sandbox, of any project")
-    _results(parser)
+    results_flag(parser)
 
 
 def _tag(parser: Parser) -> None:
     text = "only evals with this tag; repeat for any of several"
     parser.add_argument("--tag", action="append", type=arguments.name, default=[], metavar="T", help=text)
-
-
-def _json(parser: Parser) -> None:
-    parser.add_argument("--json", action="store_true", help="write JSON")
-
-
-def _results(parser: Parser) -> None:
-    text = "where results are stored (default: .proveout)"
-    parser.add_argument("--results", type=arguments.name, metavar="DIR", help=text)
 
 
 class _Command(NamedTuple):
@@ -129,7 +112,9 @@ _SANDBOX = _Group(
         "list": _Command("sandbox:list_sandboxes", "[flags]", "List sandboxes.", _sandbox_list),
         "enter": _Command("sandbox:enter", "ID|@LOCATOR", "Open a shell in a kept sandbox.", _sandbox_enter),
         "stop": _Command("sandbox:stop", "ID|@LOCATOR... | --all", "Destroy kept sandboxes.", _sandbox_stop),
-        "prune": _Command("sandbox:prune", "[flags]", "Destroy expired and orphaned sandboxes.", _results),
+        "prune": _Command(
+            "sandbox:prune", "[flags]", "Destroy expired and orphaned sandboxes.", results_flag
+        ),
     },
 )
 
@@ -143,7 +128,10 @@ _PROVEOUT = _Group(
             "run:run", "[EXPERIMENT [EVAL...]] [flags]", "Run experiments on evals (alias: exp).", _run
         ),
         "show": _Command(
-            "show.command:show", "[@LOCATOR | EVAL...] [flags]", "Show results and their evidence.", _show
+            "show.command:show",
+            "[@LOCATOR | EVAL...] [flags]",
+            "Show results and their evidence.",
+            show_flags,
         ),
         "list": _Command(
             "listing:list_project", "[EXPERIMENT [EVAL...]] [flags]", "List experiments and evals.", _list
