@@ -75,14 +75,14 @@ async def test_malformed_json_is_explained_in_json(attempt):
     assert "expected an array at line 1" in response.json()["message"]
 
 
-@pytest.mark.parametrize("chunked", [False, True])
-async def test_a_client_that_sends_an_oversized_body_whole_still_reads_its_413(attempt, chunked):
+@pytest.mark.parametrize(("path", "chunked"), [("traces", False), ("traces", True), ("logs", True)])
+async def test_a_client_that_sends_an_oversized_body_whole_still_reads_its_413(attempt, path, chunked):
     def upload():
         connection = http.client.HTTPConnection(attempt.address, timeout=60)
         headers = {"content-type": "application/x-protobuf"}
         if not chunked:
-            headers["content-length"] = str(70 * 2**20)
-        connection.request("POST", "/v1/traces", (bytes(2**20) for _ in range(70)), headers)
+            headers["content-length"] = str(150 * 2**20)
+        connection.request("POST", f"/v1/{path}", (bytes(2**20) for _ in range(150)), headers)
         with connection.getresponse() as response:
             return response.status
 

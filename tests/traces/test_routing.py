@@ -149,3 +149,15 @@ async def test_the_agents_mapping_is_applied(router):
     traces.feed("sandbox", TunnelFrame(connection=1, data=whole_request(body)), lambda reply: None)
     await traces.finish(evidence)
     assert [(one.kind, one.call_id) for one in evidence.spans] == [("turn", ""), ("tool", "c1")]
+
+
+async def test_finishing_again_completes_a_cancelled_finish_and_repeats_nothing(attempt):
+    await post(attempt.url, payload(span(1)))
+    await post(attempt.url, b"\xff")
+    evidence = Evidence()
+    cancelled = asyncio.create_task(attempt.traces.finish(evidence))
+    await asyncio.sleep(0)
+    cancelled.cancel()
+    for _ in range(2):
+        await attempt.traces.finish(evidence)
+    assert (len(evidence.spans), len(evidence.warnings)) == (1, 1)

@@ -49,4 +49,10 @@ def test_text_is_masked_and_then_cut_at_4000_characters():
 
 
 def test_a_lone_surrogate_in_an_output_is_replaced():
-    assert attached([turn(0, a=("", "cut\ud83d"))], (1, "a")) == [("", "cut?")]
+    assert attached([turn(0, a=("", "cut\ud83d"))], (1, "a")) == [("", "cut\ufffd")]
+
+
+def test_a_call_may_carry_its_own_output():
+    one = Turn()
+    one.reply.events.add(type="action.called", call_id="a", input_json="1", output_json="2")
+    assert attached([one], (1, "a")) == [("1", "2")]

@@ -8,11 +8,14 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from proveout_core import MAX_OTLP_PAYLOAD
 from proveout_protos.model_pb2 import TunnelFrame
 
 _READ_SIZE = 256 * 1024
 # The receiver's answers are a few bytes each, so only a client that never reads lets this much pile up.
 _MOST_UNREAD = 1024 * 1024
+# The receiver answers any request by the time it passes its limit. To read on would only fill `send`'s queue.
+_MOST_UNANSWERED = MAX_OTLP_PAYLOAD * 3 // 2
 
 
 @dataclass
@@ -20,6 +23,7 @@ class _Connection:
     number: int
     socket: socket.socket
     unread: bytearray = field(default_factory=bytearray)
+    unanswered: int = 0
     client_ended: bool = False
     receiver_ended: bool = False
     watched: int = 0
@@ -91,6 +95,7 @@ class OtlpPort:
         for frame in answers:
             if connection := self._connections.get(frame.connection):
                 connection.unread += frame.data
+                connection.unanswered = 0
                 connection.receiver_ended |= frame.end
                 self._exchange(connection, readable=False)
         return not closed
@@ -127,6 +132,7 @@ class OtlpPort:
                 self._end_of_client(connection)
             # A refused upload is read to its end and dropped, or a reset would hide the answer.
             elif not connection.receiver_ended:
+                connection.unanswered += len(data)
                 self._send(TunnelFrame(connection=connection.number, data=data))
 
     def _write(self, connection: _Connection) -> None:
@@ -143,7 +149,8 @@ class OtlpPort:
 
     def _watch(self, connection: _Connection) -> None:
         """Waits for what can still happen on the connection, or closes it if nothing can."""
-        wanted = 0 if connection.client_ended else selectors.EVENT_READ
+        paused = connection.unanswered > _MOST_UNANSWERED
+        wanted = 0 if connection.client_ended or paused else selectors.EVENT_READ
         if connection.unread:
             wanted |= selectors.EVENT_WRITE
         if wanted != connection.watched:

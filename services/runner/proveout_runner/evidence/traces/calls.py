@@ -46,7 +46,9 @@ def _calls_by_id(turns: Iterable[Turn]) -> defaultdict[str, list[_Call]]:
         in_turn: dict[str, _Call] = {}
         for event in turn.reply.events:
             if event.type in _CALLS:
-                in_turn.setdefault(event.call_id, _Call(turn)).input = event.input_json
+                call = in_turn.setdefault(event.call_id, _Call(turn))
+                # An agent may report a call and its result as one event.
+                call.input, call.output = event.input_json, call.output or event.output_json
             elif event.type in _RESULTS:
                 output = event.output_json or json.dumps(event.text)
                 in_turn.setdefault(event.call_id, _Call(turn)).output = output
@@ -79,4 +81,4 @@ def _text(value_json: str) -> str:
         text: str = json.loads(value_json)
     except ValueError:
         return value_json
-    return text.encode(errors="replace").decode()
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")

@@ -25,6 +25,7 @@ class _Request:
     json: bool = False
     compression: str = "identity"
     has_spans: bool = False
+    dropped: int = 0
     # Sent once the body has gone by, so that the connection can be used again.
     refusal: Refusal | None = None
 
@@ -59,8 +60,7 @@ class HttpConnection:
                     case h11.Request() as request:
                         self._begin(request)
                     case h11.Data(data=data):
-                        if self._request.has_spans:
-                            self._intake.hold(self._body, data)
+                        self._read(data)
                     case h11.EndOfMessage():
                         self._complete()
                     case h11.ConnectionClosed():
@@ -84,8 +84,7 @@ class HttpConnection:
             if self._http.they_are_waiting_for_100_continue:
                 raise
             self._request.refusal = refusal
-        if self._request.has_spans:
-            check_size(int(headers.get(b"content-length", 0)))
+        check_size(int(headers.get(b"content-length", 0)))
         if self._http.they_are_waiting_for_100_continue:
             self._send(self._http.send(h11.InformationalResponse(status_code=100, headers=[])))
 
@@ -100,6 +99,14 @@ class HttpConnection:
             raise refusals.wrong_type(content_type)
         self._request.compression = compression_named(encoding)
         self._request.has_spans = True
+
+    def _read(self, data: bytes | bytearray) -> None:
+        if self._request.has_spans:
+            self._intake.hold(self._body, data)
+        else:
+            # A worker's port stops reading unless every request is answered within the limit.
+            self._request.dropped += len(data)
+            check_size(self._request.dropped)
 
     def _complete(self) -> None:
         request = self._request

@@ -23,7 +23,7 @@ def too_large(size: str) -> Refusal:
     return Refusal(
         HTTPStatus.REQUEST_ENTITY_TOO_LARGE,
         "traces-too-large",
-        f"A trace export holds {size}, so its spans are missing. "
+        f"An OTLP export holds {size} and was refused, so spans may be missing. "
         "Export smaller batches, as with OTEL_BSP_MAX_EXPORT_BATCH_SIZE.",
     )
 

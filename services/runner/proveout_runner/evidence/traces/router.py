@@ -116,6 +116,7 @@ class AttemptTraces:
         self._receiver: Receiver | None = None
         self._pool: SpanPool | None = None
         self._warnings: dict[str, str] = {}
+        self._finished = False
         self._closed = False
 
     def expect(self) -> None:
@@ -136,21 +137,22 @@ class AttemptTraces:
         """Adds the spans and warnings to evidence that already has its turns.
 
         Later exports are still answered, so that no exporter holds up a teardown, but they are dropped.
+        It may be called again if it was cancelled. Once it has returned, it does nothing more.
         """
-        if not self.in_use:
-            self._router._attempts.pop(self._trace_id, None)
+        if self._finished:
             return
-        await self._wait_for_quiet()
+        if self.in_use:
+            await self._wait_for_quiet()
         self._router._attempts.pop(self._trace_id, None)
-        pool, self._pool = self._pool, None
-        if pool:
-            await self._select(pool, evidence)
+        if self._pool:
+            await self._select(self._pool, evidence)
             began = time.time() - (time.monotonic() - self._began)
             attach_calls(evidence.spans, evidence.turns, began, mask)
-        elif self._router._unclaimed_at > self._began:
+        elif self.in_use and self._router._unclaimed_at > self._began:
             self._warnings["traces-unclaimed"] = _UNCLAIMED
         for code, message in self._warnings.items():
             evidence.warnings.add(code=code, message=message)
+        self._finished, self._pool = True, None
 
     def close(self) -> None:
         self._closed = True
