@@ -107,6 +107,8 @@ def _not_found(file: Path) -> str:
 
 
 def _parse(text: str, suffix: str, delimiter: str | None) -> Iterable[Numbered]:
+    if text.startswith("```"):
+        raise CasesError("The data is inside a Markdown code fence. Remove the lines of backticks.", 1)
     if suffix in (".csv", ".tsv"):
         from proveout._cases.tables import read_table
 

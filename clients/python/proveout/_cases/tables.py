@@ -14,6 +14,8 @@ _DELIMITERS = ",;\t|"
 # How many rows the layout is worked out from.
 _SAMPLE = 50
 _NAME = re.compile(r"[^\W\d][\w .\-/()%#]{0,63}")
+_UNIT = re.compile(r"|[-–—%$€£°]\w?|[(\[].{1,20}[)\]]|[a-zA-Zµ/]{1,3}")
+_TOTAL = re.compile(r"(grand )?totals?:?", re.IGNORECASE)
 
 _Record: TypeAlias = tuple[int, list[str]]
 
@@ -37,7 +39,7 @@ def read_table(text: str, usual: str, delimiter: str | None) -> Iterator[Numbere
 
 
 def _with_plain_line_ends(text: str) -> str:
-    """Where every line end was converted, those inside cells were too. A mixed file's cells are left alone."""
+    """Where every line end was converted, those in cells were too. A mixed file's cells are left alone."""
     if "\n" not in text:
         return text.replace("\r", "\n")
     for ending in ("\r\r\n", "\r\n"):
@@ -138,6 +140,10 @@ def _rows(text: str, dialect: _Dialect) -> Iterator[Numbered]:
         names.append("")
     unnamed = [index for index, name in enumerate(names) if not name]
     needed = max(index for index, name in enumerate(names) if name) + 1
+    if len(body) > 1 and _is_units(body[0], body[1:]):
+        line = sample[-len(body)][0]
+        raise CasesError("This looks like a row of units, not a case. Remove it, or fill it in.", line)
+    line, cells = first
     for line, cells in records:
         if not needed <= len(cells) <= len(names):
             raise _ragged(len(cells), needed, line, header_line, is_first=cells == body[0] if body else False)
@@ -153,6 +159,19 @@ def _rows(text: str, dialect: _Dialect) -> Iterator[Numbered]:
                 )
             row.pop("", None)
         yield line, row
+    if len(body) > 1 and _is_total(cells, body[:-1]):
+        raise CasesError("This looks like a row of totals, not a case. Remove it, or fill it in.", line)
+
+
+def _is_units(cells: list[str], others: list[list[str]]) -> bool:
+    return not cells[0] and all(other[0] for other in others) and all(map(_UNIT.fullmatch, cells))
+
+
+def _is_total(cells: list[str], others: list[list[str]]) -> bool:
+    """Named so, with numbers only, and a gap in a column that the other rows fill."""
+    if not _TOTAL.fullmatch(cells[0]) or any(re.search(r"[^\W\d]", cell) for cell in cells[1:]):
+        return False
+    return any(not cell and all(column) for cell, *column in zip(cells, *others, strict=False))
 
 
 def _names(header: list[str], line: int) -> list[str]:

@@ -98,7 +98,7 @@ def evaluation(
     if not (key is None or isinstance(key, str) or callable(key)):
         raise arguments.wrong("key", "a column's name or a function of the row", key)
     settings: dict[str, Any] = {
-        "cases": arguments.optional(_rows, "cases", cases),
+        "cases": arguments.optional(list_cases, "cases", cases),
         "key": key,
         "tags": arguments.texts("tags", tags),
         "timeout": arguments.optional(arguments.positive, "timeout", timeout),
@@ -120,7 +120,7 @@ def evaluation(
     return decorate if function is None else decorate(function)
 
 
-def _rows(name: str, cases: object) -> list[Case]:
+def list_cases(name: str, cases: object) -> list[Case]:
     if isinstance(cases, str | os.PathLike):
         raise DeclarationError(
             f"cases must be rows, not a path. Write cases=load_cases({os.fspath(cases)!r}).", name

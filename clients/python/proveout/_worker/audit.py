@@ -44,6 +44,16 @@ def _listed(path: object) -> _Accesses:
     yield Access.LIST, "." if path is None else path
 
 
+def _made(path: Any, mode: int, folder: int) -> _Accesses:
+    if not os.path.exists(path := _under(folder, path)):
+        yield Access.WRITE, path
+
+
+def _under(descriptor: int, path: Any) -> str:
+    folder = os.readlink(f"/proc/self/fd/{descriptor}") if descriptor >= 0 else ""
+    return os.path.join(folder, os.fsdecode(path))
+
+
 def _started(program: Any, argv: Any, cwd: Any = None, *_: object) -> _Accesses:
     folder = os.fsdecode(cwd) if isinstance(cwd, str | bytes | os.PathLike) else ""
     words = [os.fsdecode(word) for word in (argv if isinstance(argv, list | tuple) else [argv])]
@@ -61,8 +71,8 @@ _EVENTS: dict[str, Callable[..., _Accesses]] = {
     "open": _opened,
     "os.listdir": _listed,
     "os.scandir": _listed,
-    "os.rename": lambda source, target, *_: iter([(Access.WRITE, target)]),
-    "os.mkdir": lambda path, *_: iter([] if os.path.exists(path) else [(Access.WRITE, path)]),
+    "os.rename": lambda source, target, _, folder: iter([(Access.WRITE, _under(folder, target))]),
+    "os.mkdir": _made,
     "sqlite3.connect": lambda path: iter(
         [(Access.UPDATE, os.fsdecode(path).removeprefix("file:").partition("?")[0])]
     ),
@@ -84,7 +94,7 @@ def listen(listener: Listener | None) -> None:
         _is_installed = True
         sys.addaudithook(_hook)
         # On the class, since user code reaches it by more routes than sys.meta_path.
-        SourceFileLoader.get_code = _get_code  # type: ignore[method-assign]
+        SourceFileLoader.get_code = _get_code  # type: ignore[method-assign, assignment]
 
 
 def _hook(event: str, arguments: tuple[Any, ...]) -> None:

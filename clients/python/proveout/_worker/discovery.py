@@ -97,7 +97,7 @@ def _load_evals(
     functions: list[LoadedFunction] = []
     paths = layout.python_files(tracker.files.root, "evals")
     for name, path in paths.items():
-        # With nothing selected, all is loaded, so that `list` shows the evals that no experiment takes.
+        # With no experiment named, all is loaded, so that `list` shows the evals that none takes.
         is_taken = not (selection.experiments and experiments) or any(
             _may_match(loaded.prefixes, name) for loaded in experiments
         )
@@ -115,7 +115,7 @@ def _may_match(prefixes: Sequence[str], start: str) -> bool:
 
 
 def _check_ids(functions: Iterable[LoadedFunction]) -> None:
-    """Ids can meet across files: evals/a.py's function b with the key c, and evals/a/b.py's function c."""
+    """Ids can meet across files: a.py's function b with the key c, and a/b.py's function c."""
     owners: dict[str, LoadedFunction] = {}
     for function in functions:
         for name in dict.fromkeys((function.id, *function.eval_ids)):

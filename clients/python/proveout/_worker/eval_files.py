@@ -94,7 +94,7 @@ def _keys(function: LoadedFunction, cases: Sequence[Case], files: ProjectFiles) 
             for number, row in enumerate(cases):
                 if callable(key):
                     value = key(row)
-                elif key in row:
+                elif key is not None and key in row:
                     value = row[key]
                 else:
                     problem = f"{_case(function, number)} has no column {key!r} to take its key from."

@@ -108,14 +108,14 @@ def eval_filter(
 def _check_environment(loaded: LoadedExperiment, function: LoadedFunction) -> None:
     wanted, sandbox = function.evaluation.environment, loaded.experiment.sandbox
     known = sandbox.environments if sandbox else {}
-    if wanted is not None and wanted not in known:
-        problem = f"The eval {function.id} wants the environment {wanted!r}, which the experiment {loaded.id} lacks."
+    if wanted is None:
+        if sandbox and sandbox.provider == "docker" and not {"image", "dockerfile"} & {*sandbox.settings}:
+            problem = (
+                f"The eval {function.id} names no environment, and {loaded.id} has no image without one."
+            )
+            raise function.fault("environment-unknown", problem)
+    elif wanted not in known:
+        problem = f"The experiment {loaded.id} has no environment {wanted!r}, which {function.id} wants."
         advice = "Add it to the sandbox's environments, or leave the eval out with evals=."
         message = unknown_name(problem, wanted, known) if known else f"{problem} {advice}"
         raise function.fault("environment-unknown", message)
-    if wanted is None and sandbox and sandbox.provider == "docker":
-        if not {"image", "dockerfile"} & sandbox.settings.keys():
-            raise function.fault(
-                "environment-unknown",
-                f"The eval {function.id} names no environment, and the experiment {loaded.id} has no other image.",
-            )

@@ -66,7 +66,7 @@ class AttemptReads:
             self._uploads.append(relative)
 
     def drain(self) -> dict[str, str]:
-        """What is new since the last call. An empty digest takes back a file that the attempt has since written."""
+        """What is new since the last call. An empty digest takes back a file that it has since written."""
         tracker = self._tracker
         inherited = tracker._inherited(self._pairing)
         if not (inherited or self._read or self._uploads):
@@ -148,14 +148,16 @@ class ReadTracker:
         full = self.files.absolute(path)
         if access is Access.MENTION and not os.path.isfile(full):
             return
-        if (access is Access.READ and os.path.isdir(full)) or is_incidental(frame):
+        if access is Access.READ and os.path.isdir(full):
+            return
+        # What proveout writes during an attempt, such as a download, is the attempt's own.
+        if is_incidental(frame, path) and not (access is Access.WRITE and _current.get()):
             return
         with self._lock:
-            stack = callers(frame, self.codebase)
+            stack = callers(frame, self.codebase, self._imported)
             if stack.importing is None and self._loading_thread not in (None, threading.get_ident()):
-                stack.importing = callers(
-                    sys._current_frames()[self._loading_thread], self.codebase
-                ).importing
+                waiting = sys._current_frames()[self._loading_thread]
+                stack.importing = callers(waiting, self.codebase, self._imported).importing
             if access is Access.WRITE:
                 self._record_write(path, stack)
             else:
@@ -169,6 +171,8 @@ class ReadTracker:
 
     def _record_read(self, access: Access, label: str, stack: Callers) -> None:
         holders = {holder for piece in stack.pieces for holder in self.reach.holders(piece)}
+        if stack.is_cached:
+            holders.update(stack.pieces)
         if stack.importing:
             self.read_on_import[stack.importing].setdefault(label, self._digest(label))
             # The statement's own value is covered. A cache on the way may serve other code too.

@@ -25,6 +25,11 @@ class Codebase:
             self._modules.setdefault(path, Module(path, source))
         return self._modules[path]
 
+    def packages_of(self, module: Module) -> list[Module]:
+        folders = tuple(module.path.split("/")[:-1])
+        paths = (path for path, _ in self._descend(self.files.root, folders))
+        return [self.module(path) for path in paths if path.endswith("/__init__.py")]
+
     def loaded_by(self, importer: Module, imported: Import) -> list[Module]:
         """The project's modules that an import runs: the one that it names, and its packages."""
         return [module for module, _ in self._route(importer, imported.level, imported.loads)]

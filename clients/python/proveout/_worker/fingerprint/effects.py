@@ -30,6 +30,8 @@ def filled(statement: ast.stmt, own: set[str]) -> set[str] | None:
         return None if statement.name == "__getattr__" else set()
     if isinstance(statement, ast.Assign | ast.AnnAssign | ast.AugAssign | ast.Delete):
         stores = [part for target in _targets(statement) for part in _unpacked(target)]
+        if list(map(dotted, stores)) == [("_",)]:
+            return None
         return _within([store for store in stores if not isinstance(store, ast.Name)], own)
     if isinstance(statement, ast.Expr):
         return _filled_by(statement.value, own)
@@ -110,6 +112,9 @@ def is_frozen(node: ast.AST) -> bool:
     if isinstance(node, Function):
         known = vocabulary.PLAIN_DECORATORS | vocabulary.CACHES
         return all(last_name(decorator) in known for decorator in node.decorator_list)
+    if isinstance(node, ast.ClassDef):
+        values = (part for part in node.body if isinstance(part, ast.Assign | ast.AnnAssign))
+        return not node.keywords and "cls" not in _loaded(node) and all(map(is_frozen, values))
     if isinstance(node, ast.Assign | ast.AnnAssign):
         return node.value is None or is_frozen(node.value)
     if isinstance(node, ast.With):

@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from proveout._worker.fingerprint import effects
+from proveout._worker.fingerprint import effects, vocabulary
 from proveout._worker.fingerprint.declarations import HOOKS, Declarations, experiment_call, take
 from proveout._worker.fingerprint.names import Import, Names, names_of
 from proveout._worker.fingerprint.syntax import Function, canonical
@@ -25,6 +25,8 @@ class Role(enum.Enum):
     # Arguments of `experiment = Experiment(...)`.
     HOOK = enum.auto()
     SANDBOX = enum.auto()
+    # An argument such as `runs` in `experiment = factory(...)`. Counts if the factory itself uses it.
+    FORWARDED = enum.auto()
 
 
 @dataclass(eq=False)
@@ -117,9 +119,19 @@ class Module:
         )
         if call and declarations.kind(call) == "Experiment":
             for name, role in (("sandbox", Role.SANDBOX), *((hook, Role.HOOK) for hook in HOOKS)):
-                for node in take(call, {name}):
-                    piece.arguments.append(Piece(self, ast.keyword(name, node), role, _span(node)))
+                piece.arguments += (Piece(self, node, role, _span(node)) for node in take(call, {name}))
             piece.is_split = all(keyword.arg for keyword in call.keywords)
+        elif call:
+            forwarded = take(call, vocabulary.EXPERIMENT_VALUES)
+            piece.arguments += (Piece(self, node, Role.FORWARDED, _span(node)) for node in forwarded)
+        self._classify(piece, statement)
+        self.statements.append(piece)
+        for name in piece.names.binds:
+            self.binders[name].append(piece)
+        for imported in piece.names.imports:
+            self.aliases[imported.alias].append(imported)
+
+    def _classify(self, piece: Piece, statement: ast.stmt) -> None:
         names = piece.names
         filled = effects.filled(statement, self.containers)
         if filled is None or effects.is_report(statement):
@@ -128,19 +140,12 @@ class Module:
             names.uses = {chain for chain in names.uses if chain[0] not in self.containers}
         if not isinstance(statement, ast.Assign):
             temporaries = effects.temporaries(statement)
-            names.uses = {chain for chain in names.uses if chain[0] not in temporaries}
-            names.drives = {chain for chain in names.drives if chain[0] not in temporaries}
-            names.passes = {chain for chain in names.passes if chain[0] not in temporaries}
-            names.writes = {chain for chain in names.writes if chain[0] not in temporaries}
+            for chains in (names.uses, names.drives, names.passes, names.writes):
+                chains -= {chain for chain in chains if chain[0] in temporaries}
         if filled:
             names.binds |= filled
             names.writes |= {(name,) for name in filled}
             names.acts = True
-        self.statements.append(piece)
-        for name in names.binds:
-            self.binders[name].append(piece)
-        for imported in names.imports:
-            self.aliases[imported.alias].append(imported)
 
 
 def _split(statement: ast.stmt) -> list[ast.stmt]:
@@ -155,6 +160,6 @@ def _split(statement: ast.stmt) -> list[ast.stmt]:
     return [ast.copy_location(single, statement) for single in singles]
 
 
-def _span(node: ast.stmt | ast.expr) -> tuple[tuple[int, int], tuple[int, int]]:
+def _span(node: ast.stmt | ast.expr | ast.keyword) -> tuple[tuple[int, int], tuple[int, int]]:
     first = min([node.lineno, *(decorator.lineno for decorator in getattr(node, "decorator_list", ()))])
     return (first, node.col_offset), (node.end_lineno or node.lineno, node.end_col_offset or 0)

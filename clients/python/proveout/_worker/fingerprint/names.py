@@ -36,6 +36,8 @@ class Names:
     writes: set[Chain] = field(default_factory=set)
     drives: set[Chain] = field(default_factory=set)
     passes: set[Chain] = field(default_factory=set)
+    # Names whose methods it calls only to read.
+    consults: set[Chain] = field(default_factory=set)
     # Whether it calls anything of unknown effect while the module is imported.
     acts: bool = False
     # Whether it can hold a value from one call to the next: in a cache, a closure or an object.
@@ -210,6 +212,8 @@ def _call(node: ast.Call, scope: _Scope, names: Names) -> None:
     if isinstance(node.func, ast.Name) and callee in vocabulary.PURE:
         return
     if isinstance(node.func, ast.Attribute) and callee in vocabulary.READERS:
+        if (receiver := rooted(node.func)) and receiver[0] not in scope.hidden:
+            names.consults.add(receiver)
         return
     names.acts |= not scope.in_function and callee not in ("evaluation", "agent", *vocabulary.CACHES)
     if isinstance(node.func, ast.Attribute) and callee in vocabulary.MUTATORS:

@@ -56,10 +56,13 @@ class Footprints:
         statements = list(self._reach.codebase.meaning(self._home, ("experiment",))) or self._home.statements
         hooks = self._arguments(statements, Role.HOOK, *([Role.SANDBOX] if sandbox_hook else []))
         asides = self._arguments(statements, Role.ASIDE, *([] if sandbox_hook else [Role.SANDBOX]))
+        forwarded = [(s, a) for s in statements for a in s.arguments if a.role is Role.FORWARDED]
+        kept = [argument for statement, argument in forwarded if self._reach.is_code(statement, argument)]
+        asides += (argument for _, argument in forwarded if argument not in kept)
         footprint = Footprint(self._home)
         # A built-in agent counts by its options. But a call that may hide hooks counts as code.
         is_plain = all(piece.is_split for piece in statements)
-        agent = statements if function_agent or not is_plain else []
+        agent = statements + kept if function_agent or not is_plain else []
         counted = self._add(footprint, "agent code", agent, asides + ([] if agent else statements))
         if hooks:
             self._add(footprint, "hooks", hooks, asides, counted)

@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterable, Iterator
 
 from proveout._worker.fingerprint import effects
 from proveout._worker.fingerprint.codebase import Codebase
+from proveout._worker.fingerprint.declarations import experiment_call, only_forwards
 from proveout._worker.fingerprint.modules import Module, Piece, Role
 from proveout._worker.fingerprint.names import Chain
-from proveout._worker.fingerprint.syntax import Function
+from proveout._worker.fingerprint.syntax import Function, dotted
 
 
 class Reach:
@@ -59,9 +60,9 @@ class Reach:
         ]
 
     def eager(self, module: Module) -> set[Module]:
-        """The module, and those that importing it imports."""
+        """The module, and those that importing it runs."""
         if module not in self._eager:
-            found = [module]
+            found = [module, *self.codebase.packages_of(module)]
             for importer in found:
                 for imported in (i for alias, group in importer.aliases.items() if alias for i in group):
                     found += (m for m in self.codebase.loaded_by(importer, imported) if m not in found)
@@ -72,17 +73,20 @@ class Reach:
         for imported in piece.names.imports:
             yield from self.codebase.loaded_by(piece.module, imported)
 
+    def is_code(self, statement: Piece, argument: Piece) -> bool:
+        """Whether an argument that was taken out of a statement counts wherever the statement does."""
+        call = experiment_call(statement.node)
+        if argument.role is not Role.FORWARDED or not call or not isinstance(argument.node, ast.keyword):
+            return argument.role is not Role.ASIDE
+        factories = list(self._written(statement, filter(None, [dotted(call.func)])))
+        return not factories or not all(only_forwards(f.node, argument.node.arg or "") for f in factories)
+
     def holders(self, piece: Piece) -> frozenset[Piece]:
         """Where what is read while this code runs may be kept, for later calls to use without reading."""
         if piece not in self._holders:
             found = set(self._written(piece, piece.names.writes))
             # An object may cache on its own, as a template engine does.
-            driven = (chain for chain in piece.names.drives if chain[0] not in piece.module.containers)
-            found.update(
-                other
-                for other in self._written(piece, driven)
-                if not isinstance(other.node, Function | ast.ClassDef) and not effects.is_frozen(other.node)
-            )
+            found.update(filter(_is_object, self._written(piece, piece.names.drives | piece.names.consults)))
             for callee in self.used([piece]):
                 if isinstance(callee.node, Function) and callee.node.args.args:
                     found.update(self._written(callee, callee.names.writes))
@@ -101,9 +105,9 @@ class Reach:
         yield from piece.names.import_prefixes
         for imported in piece.names.imports:
             # It may be the project's all the same, in a folder that is put on sys.path later.
-            if not imported.level and not self.codebase.loaded_by(piece.module, imported):
-                if imported.loads[0] not in sys.stdlib_module_names:
-                    yield f"{imported.loads[0]}."
+            is_found = imported.level or self.codebase.loaded_by(piece.module, imported)
+            if not is_found and imported.loads[0] not in sys.stdlib_module_names:
+                yield f"{imported.loads[0]}."
 
     def _is_wrapped(self, piece: Piece) -> bool:
         """Whether it is handed to something that may cache it, as in `load = cache(read)`."""
@@ -126,7 +130,7 @@ class Reach:
             if piece.names.introspects:
                 found |= self.codebase.meaning(module, ())
             # Code that takes an experiment from another file takes its hooks too.
-            found.update([a for other in found for a in other.arguments if a.role is not Role.ASIDE])
+            found.update([a for other in found for a in other.arguments if self.is_code(other, a)])
             self._needs[piece] = frozenset(found)
         return self._needs[piece]
 
@@ -140,7 +144,7 @@ class Reach:
         return changed is None or not changed.isdisjoint(found)
 
     def _changed_by(self, actor: Piece) -> frozenset[Piece] | None:
-        """The definitions whose values may change when this runs. None if something outside the project does."""
+        """The definitions whose values may change when this runs. None if a library's state does."""
         if actor not in self._changes:
             changed: set[Piece] = set()
             outside = False
@@ -158,8 +162,8 @@ class Reach:
     def _written(self, piece: Piece, chains: Iterable[Chain]) -> Iterator[Piece]:
         for chain in chains:
             binders = [p for p in self.codebase.meaning(piece.module, chain) if not _is_import(p)]
-            # A global that only a function binds has no definition but that function.
-            yield from binders or ([piece] if chain in piece.names.writes and len(chain) == 1 else [])
+            # What has no definition in the project belongs to the code that writes it.
+            yield from binders or ([piece] if chain in piece.names.writes else [])
 
     def _is_outside(self, module: Module, chain: Chain) -> bool:
         binders = self.codebase.meaning(module, chain)
@@ -182,6 +186,11 @@ class Reach:
 
 def _is_import(piece: Piece) -> bool:
     return isinstance(piece.node, ast.Import | ast.ImportFrom)
+
+
+def _is_object(piece: Piece) -> bool:
+    is_plain = isinstance(piece.node, Function | ast.ClassDef) or effects.is_frozen(piece.node)
+    return not is_plain and piece.names.binds.isdisjoint(piece.module.containers)
 
 
 def _closure(

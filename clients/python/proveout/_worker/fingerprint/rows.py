@@ -51,7 +51,7 @@ class RowDigests:
 
     def _row(self, row: Mapping[str, Any]) -> object:
         try:
-            # The order of a row's own columns does not count, but that of the mappings in it may reach a prompt.
+            # The order of a row's columns does not count. That of a mapping in it may reach a prompt.
             if all(type(name) is str for name in row):
                 return {name: self._plain(value) for name, value in row.items()}
             return self._plain(row)

@@ -5,6 +5,11 @@ def _names(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
+# Arguments of Experiment that count by their value, or not at all.
+EXPERIMENT_VALUES = _names(
+    "model flags runs evals timeout budget early_exit strict max_concurrency reporters description"
+)
+
 # Methods that change their object.
 MUTATORS = _names(
     "add append appendleft clear discard extend insert pop popitem remove reverse setdefault sort update "
@@ -16,14 +21,15 @@ READERS = _names("copy count format get index items join keys values")
 
 # Functions that change neither their arguments nor anything else.
 PURE = _names(
-    "abs all any bool dict enumerate float frozenset int isinstance len list max min range repr reversed round "
-    "set sorted str sum tuple zip Path TypeVar"
+    "abs all any bool dict enumerate float frozenset int isinstance len list max min range repr reversed "
+    "round set sorted str sum tuple zip Path TypeVar"
 )
 
 # Functions and attributes whose value cannot be changed.
 FROZEN = _names(
-    "Path abspath bool compile decode dedent dirname float format frozenset getenv int join joinpath len lower "
-    "parent parents read read_bytes read_text resolve str strip upper with_name with_suffix __file__ getLogger"
+    "Path abspath bool compile decode dedent dirname float format frozenset getenv int join joinpath len "
+    "lower parent parents read read_bytes read_text resolve str strip upper with_name with_suffix __file__ "
+    "getLogger field Field"
 )
 
 # Functions whose value is a new list, dict or set.
