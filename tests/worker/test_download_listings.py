@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from proveout import AttemptError
+from proveout._sdk.sandbox_caller import Caller
 from proveout._sdk.sandbox_download import download
 from proveout_protos.guest_pb2 import (
     ENTRY_KIND_DIRECTORY,
@@ -29,7 +30,7 @@ async def download_listing(root, entries):
         return Answer(file_contents=FileContents(contents=contents))
 
     attempt = SimpleNamespace(request=request, user_code=SimpleNamespace(root=root), log=set())
-    await download(attempt, SourceLine(), b"tree", "target")
+    await download(Caller(attempt, SourceLine()), b"tree", "target")
 
 
 @pytest.mark.parametrize("path", ["../x", "a/../../x", "{root}/x", "..", "", "a\0b"])

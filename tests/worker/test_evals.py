@@ -79,6 +79,18 @@ EVALS = """
         mark("require_in_task_group")
 
     @evaluation
+    async def require_beside_turns(t):
+        async with asyncio.TaskGroup() as group:
+            group.create_task(t.send("not yet begun"))
+            await gate(t)
+
+    @evaluation
+    async def require_beside_a_task(t):
+        sending = asyncio.create_task(t.send("not yet begun"))
+        await gate(t)
+        await sending
+
+    @evaluation
     async def require_in_gather(t):
         await asyncio.gather(gate(t), asyncio.sleep(999), return_exceptions=True)
         mark("require_in_gather")
@@ -270,6 +282,11 @@ def test_a_failed_requirement_stops_the_eval(suite, name):
     assert suite.outcome(name) == "failed"
     assert suite.code_at(suite[name]["failed_check"]["source"]) == 'await t.require("a", equals("b"))'
     assert not went_on(suite, name)
+
+
+@pytest.mark.parametrize("name", ["require_beside_turns", "require_beside_a_task"])
+def test_a_turn_that_a_stop_overtook_was_not_forgotten(suite, name):
+    assert suite.outcome(name) == "failed"
 
 
 def test_a_skip_holds_even_if_it_is_swallowed(suite):

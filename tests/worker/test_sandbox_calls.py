@@ -24,10 +24,9 @@ EXPERIMENT = """
 """
 
 EVALS = """
-    import errno
+    import asyncio
     import hashlib
     import resource
-    from pathlib import Path
 
     import pytest
     from proveout import evaluation
@@ -59,6 +58,11 @@ EVALS = """
     @evaluation
     async def plain_agent(t):
         assert (await t.send("printf hi", files=["tree/-dash"])).text == "hi-dash"
+
+    @evaluation(cases=[{"agent": "true", "eval": "false"}, {"agent": "false", "eval": "true"}], key="agent")
+    async def whose_command(t, case):
+        await asyncio.gather(t.send(case["agent"]), t.sandbox.shell(case["eval"]))
+        t.sandbox.no_failed_commands()
 
     @evaluation
     async def upload_targets(t):
@@ -165,6 +169,10 @@ def digest(path):
 @pytest.mark.parametrize("name", ["commands", "files", "plain_agent", "upload_targets", "large_stdin"])
 def test_passes(suite, name):
     suite.passes(name)
+
+
+def test_only_the_agents_commands_count_against_it(suite):
+    assert [suite.outcome(f"whose_command/{name}") for name in ("true", "false")] == ["passed", "failed"]
 
 
 def test_a_tree_comes_back_byte_for_byte_with_modes(suite):

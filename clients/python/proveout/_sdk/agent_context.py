@@ -36,7 +36,7 @@ class AgentContext:
     @property
     def sandbox(self) -> Sandbox:
         """The attempt's sandbox. In a plain `def` agent its methods block, and need no await."""
-        return Sandbox(self._attempt)
+        return Sandbox(self._attempt, by_agent=True)
 
     @property
     def model(self) -> str | None:

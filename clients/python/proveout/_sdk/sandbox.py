@@ -2,18 +2,20 @@
 
 import math
 import os
-from collections.abc import Coroutine, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from proveout._sdk.errors import AttemptError
+from proveout._sdk.sandbox_caller import Caller
 from proveout._sdk.wire import wire_text
 from proveout_protos.guest_pb2 import Exec, ListFiles
-from proveout_protos.model_pb2 import SourceLine
 from proveout_protos.worker_pb2 import WorkerMessage
 
 if TYPE_CHECKING:
     from proveout._worker.attempt import LiveAttempt
+
+_T = TypeVar("_T")
 
 HostPath = str | os.PathLike[str]
 SandboxPath = str | os.PathLike[str]
@@ -43,7 +45,7 @@ class CommandResult:
 class Sandbox:
     """Paths are relative to the work directory. Await each method; in a plain `def` it blocks instead."""
 
-    def __init__(self, attempt: "LiveAttempt") -> None:
+    def __init__(self, attempt: "LiveAttempt", *, by_agent: bool = False) -> None:
         if attempt.experiment.sandbox is None:
             raise AttemptError(
                 "no-sandbox",
@@ -51,6 +53,7 @@ class Sandbox:
                 "Give it one, as in Experiment(sandbox=local()), with local from proveout.sandboxes.",
             )
         self._attempt = attempt
+        self._by_agent = by_agent
 
     def run(
         self,
@@ -68,7 +71,7 @@ class Sandbox:
                 'run() takes a list of arguments, as in run(["ls", "-l"]). For a command line, use shell().'
             )
         command = _command(argv, cwd, env, stdin, timeout, root)
-        return self._attempt.operation("sandbox.run", self._exec, command)
+        return self._operation("sandbox.run", self._exec, command)
 
     def shell(
         self,
@@ -84,24 +87,23 @@ class Sandbox:
         if not isinstance(script, str):
             raise TypeError("shell() takes a script as one str. For a list of arguments, use run().")
         command = _command(["sh", "-c", script], cwd, env, stdin, timeout, root)
-        return self._attempt.operation("sandbox.shell", self._exec, command)
+        return self._operation("sandbox.shell", self._exec, command)
 
     def write(self, path: SandboxPath, content: str | bytes) -> Coroutine[Any, Any, None]:
         """Writes a file, text as UTF-8, with any missing folders. A symlink is replaced, not followed."""
         from proveout._sdk.sandbox_upload import write
 
-        attempt, name, data = self._attempt, _path(path), _bytes(content, "A file's content")
-        return attempt.operation("sandbox.write", lambda source: write(attempt, source, name, data))
+        return self._operation("sandbox.write", write, _path(path), _bytes(content, "A file's content"))
 
     def read(self, path: SandboxPath) -> Coroutine[Any, Any, str]:
         """A file's text. Bytes that are not UTF-8 become U+FFFD."""
-        return self._attempt.operation("sandbox.read", self._read_text, _path(path))
+        return self._operation("sandbox.read", self._read_text, _path(path))
 
     def read_bytes(self, path: SandboxPath) -> Coroutine[Any, Any, bytes]:
-        return self._attempt.operation("sandbox.read_bytes", self._read, _path(path))
+        return self._operation("sandbox.read_bytes", self._read, _path(path))
 
     def exists(self, path: SandboxPath) -> Coroutine[Any, Any, bool]:
-        return self._attempt.operation("sandbox.exists", self._exists, _path(path))
+        return self._operation("sandbox.exists", self._exists, _path(path))
 
     def upload(self, host_path: HostPath, to: SandboxPath = ".") -> Coroutine[Any, Any, None]:
         """Copies a project file, or all that a folder holds, with modes and symlinks.
@@ -110,9 +112,8 @@ class Sandbox:
         """
         from proveout._sdk.sandbox_upload import host_file, upload
 
-        attempt, target = self._attempt, os.fsdecode(_path(to))
-        path = host_file(attempt, host_path)
-        return attempt.operation("sandbox.upload", lambda source: upload(attempt, source, path, target))
+        target = os.fsdecode(_path(to))
+        return self._operation("sandbox.upload", upload, host_file(self._attempt, host_path), target)
 
     def download(self, path: SandboxPath, to: HostPath) -> Coroutine[Any, Any, None]:
         """Copies a file, or all that a folder holds, to the host. Nothing is written outside `to`.
@@ -121,12 +122,18 @@ class Sandbox:
         """
         from proveout._sdk.sandbox_download import download
 
-        attempt, name, target = self._attempt, _path(path), os.fspath(to)
-        return attempt.operation("sandbox.download", lambda source: download(attempt, source, name, target))
+        return self._operation("sandbox.download", download, _path(path), os.fspath(to))
 
-    async def _exec(self, source: SourceLine, message: WorkerMessage) -> CommandResult:
-        message.source.CopyFrom(source)
-        command = (await self._attempt.request(message)).command
+    def _operation(
+        self, name: str, begin: Callable[..., Coroutine[Any, Any, _T]], *arguments: object
+    ) -> Coroutine[Any, Any, _T]:
+        attempt = self._attempt
+        return attempt.operation(
+            name, lambda source: begin(Caller(attempt, source, self._by_agent), *arguments)
+        )
+
+    async def _exec(self, caller: Caller, message: WorkerMessage) -> CommandResult:
+        command = (await caller.request(message)).command
         if not command.HasField("exit_code"):
             # The attempt is ending, and its code is about to be cancelled. No check may rest on this.
             await self._attempt.until_cancelled()
@@ -139,19 +146,17 @@ class Sandbox:
             duration=command.duration,
         )
 
-    async def _read(self, source: SourceLine, path: bytes) -> bytes:
+    async def _read(self, caller: Caller, path: bytes) -> bytes:
         from proveout._sdk.sandbox_download import read
 
-        return await read(self._attempt, source, path)
+        return await read(caller, path)
 
-    async def _read_text(self, source: SourceLine, path: bytes) -> str:
-        return (await self._read(source, path)).decode("utf-8", "replace")
+    async def _read_text(self, caller: Caller, path: bytes) -> str:
+        return (await self._read(caller, path)).decode("utf-8", "replace")
 
-    async def _exists(self, source: SourceLine, path: bytes) -> bool:
+    async def _exists(self, caller: Caller, path: bytes) -> bool:
         try:
-            answer = await self._attempt.request(
-                WorkerMessage(source=source, list_files=ListFiles(path=path))
-            )
+            answer = await caller.request(WorkerMessage(list_files=ListFiles(path=path)))
         except NotADirectoryError:
             return False
         return len(answer.file_listing.entries) > 0

@@ -6,9 +6,9 @@ import hashlib
 import os
 import posixpath
 from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING
 
 from proveout._sdk.errors import AttemptError
+from proveout._sdk.sandbox_caller import Caller
 from proveout._sdk.sandbox_target import Target, stays_inside
 from proveout_protos.guest_pb2 import (
     ENTRY_KIND_DIRECTORY,
@@ -20,11 +20,7 @@ from proveout_protos.guest_pb2 import (
     ListFiles,
     ReadFiles,
 )
-from proveout_protos.model_pb2 import SourceLine
 from proveout_protos.worker_pb2 import WorkerMessage
-
-if TYPE_CHECKING:
-    from proveout._worker.attempt import LiveAttempt
 
 _LARGEST_READ = 4 * 1024 * 1024
 _FILES_PER_READ = 500
@@ -32,9 +28,9 @@ _FILES_PER_READ = 500
 _LARGEST_IN_MEMORY = 1024 * 1024 * 1024
 
 
-async def read(attempt: "LiveAttempt", source: SourceLine, path: bytes) -> bytes:
+async def read(caller: Caller, path: bytes) -> bytes:
     pieces, size = [], 0
-    async for piece in _Remote(attempt, source).pieces(path):
+    async for piece in _Remote(caller).pieces(path):
         pieces.append(piece)
         size += len(piece)
         if size > _LARGEST_IN_MEMORY:
@@ -44,9 +40,9 @@ async def read(attempt: "LiveAttempt", source: SourceLine, path: bytes) -> bytes
     return b"".join(pieces)
 
 
-async def download(attempt: "LiveAttempt", source: SourceLine, path: bytes, to: str) -> None:
-    remote = _Remote(attempt, source)
-    destination = os.path.join(os.fsencode(attempt.user_code.root), os.fsencode(to))
+async def download(caller: Caller, path: bytes, to: str) -> None:
+    remote = _Remote(caller)
+    destination = os.path.join(os.fsencode(caller.attempt.user_code.root), os.fsencode(to))
     target = None
     async for entries in remote.listing(path):
         if target is None:
@@ -84,7 +80,7 @@ async def _download_entries(remote: "_Remote", top: bytes, entries: Sequence[Ent
         if entry.kind == ENTRY_KIND_DIRECTORY or (entry.kind == ENTRY_KIND_SYMLINK and stays_inside(entry)):
             layout.append(entry)
         elif entry.kind != ENTRY_KIND_FILE:
-            remote.attempt.log.add(
+            remote.caller.attempt.log.add(
                 f"download left out {os.fsdecode(entry.path)!r}: a special file or an outward link."
             )
     await asyncio.to_thread(target.lay_out, layout)
@@ -124,25 +120,22 @@ async def _copy(remote: "_Remote", path: bytes, target: Target, name: bytes, ent
 class _Remote:
     """The sandbox's files, as one line of the user's code asks for them."""
 
-    def __init__(self, attempt: "LiveAttempt", source: SourceLine) -> None:
-        self.attempt = attempt
-        self._source = source
+    def __init__(self, caller: Caller) -> None:
+        self.caller = caller
 
     async def listing(self, path: bytes) -> AsyncIterator[Sequence[Entry]]:
         seen, more = 0, True
         while more:
             request = ListFiles(path=path, recursive=True, skip=seen)
-            page = (
-                await self.attempt.request(WorkerMessage(source=self._source, list_files=request))
-            ).file_listing
+            page = (await self.caller.request(WorkerMessage(list_files=request))).file_listing
             if not page.entries:
                 return
             seen, more = seen + len(page.entries), page.more
             yield page.entries
 
     async def read(self, ranges: list[FileRange]) -> Sequence[FileContent]:
-        message = WorkerMessage(source=self._source, read_files=ReadFiles(ranges=ranges))
-        return (await self.attempt.request(message)).file_contents.contents
+        message = WorkerMessage(read_files=ReadFiles(ranges=ranges))
+        return (await self.caller.request(message)).file_contents.contents
 
     async def pieces(self, path: bytes) -> AsyncIterator[bytes]:
         digest, offset = hashlib.sha256(), 0

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
 from proveout._sdk.sandbox import HostPath
+from proveout._sdk.sandbox_caller import Caller
 from proveout_protos.guest_pb2 import (
     ENTRY_KIND_DIRECTORY,
     ENTRY_KIND_FILE,
@@ -19,7 +20,6 @@ from proveout_protos.guest_pb2 import (
     Entry,
     WriteFiles,
 )
-from proveout_protos.model_pb2 import SourceLine
 from proveout_protos.worker_pb2 import WorkerMessage
 
 if TYPE_CHECKING:
@@ -42,46 +42,46 @@ def host_file(attempt: "LiveAttempt", given: HostPath) -> Path:
     return path
 
 
-async def write(attempt: "LiveAttempt", source: SourceLine, path: bytes, content: bytes) -> None:
+async def write(caller: Caller, path: bytes, content: bytes) -> None:
     if len(content) <= _PIECE:
         entry = Entry(
             path=path, kind=ENTRY_KIND_FILE, data=content, sha256=hashlib.sha256(content).hexdigest()
         )
-        await attempt.request(WorkerMessage(source=source, write_files=WriteFiles(entries=[entry])))
+        await caller.request(WorkerMessage(write_files=WriteFiles(entries=[entry])))
     else:
-        await _send(attempt, source, _pieces(io.BytesIO(content), path, None))
+        await _send(caller, _pieces(io.BytesIO(content), path, None))
 
 
-async def upload(attempt: "LiveAttempt", source: SourceLine, path: Path, to: str) -> None:
+async def upload(caller: Caller, path: Path, to: str) -> None:
     target = os.fsencode(to)
     if path.is_dir():
-        await _send(attempt, source, _tree(os.fsencode(path), target))
+        await _send(caller, _tree(os.fsencode(path), target))
         return
     inside = posixpath.join(target, os.fsencode(path.name))
     if posixpath.basename(to) in ("", ".", ".."):
         target = inside
     try:
-        await _send(attempt, source, _file(os.fsencode(path), target))
+        await _send(caller, _file(os.fsencode(path), target))
     except IsADirectoryError:
         if target == inside:
             raise
         # Asking first would follow a symlink that the agent left at the target.
-        await _send(attempt, source, _file(os.fsencode(path), inside))
+        await _send(caller, _file(os.fsencode(path), inside))
 
 
-async def _send(attempt: "LiveAttempt", source: SourceLine, entries: Iterable[Entry]) -> None:
-    messages = _messages(entries, source)
+async def _send(caller: Caller, entries: Iterable[Entry]) -> None:
+    messages = _messages(entries)
     while (message := await asyncio.to_thread(next, messages, None)) is not None:
-        await attempt.request(message)
+        await caller.request(message)
 
 
-def _messages(entries: Iterable[Entry], source: SourceLine) -> Iterator[WorkerMessage]:
-    message, size = WorkerMessage(source=source), 0
+def _messages(entries: Iterable[Entry]) -> Iterator[WorkerMessage]:
+    message, size = WorkerMessage(), 0
     for entry in entries:
         more = entry.ByteSize() + 8
         if size + more > _LARGEST_WRITE:
             yield message
-            message, size = WorkerMessage(source=source), 0
+            message, size = WorkerMessage(), 0
         message.write_files.entries.append(entry)
         size += more
     if size:

@@ -10,6 +10,7 @@ from proveout._sdk.errors import AttemptError
 from proveout._sdk.events import Event
 from proveout._sdk.evidence_checks import EvidenceChecks
 from proveout._sdk.sandbox import HostPath
+from proveout._sdk.sandbox_caller import Caller
 from proveout._sdk.turn import Turn
 from proveout._sdk.wire import wire_text
 from proveout_protos.model_pb2 import SourceLine
@@ -91,7 +92,7 @@ class Session(EvidenceChecks):
         name = normal.relative_to(root).as_posix() if inside else normal.name
         if self._attempt.experiment.sandbox is None:
             return wire_text(name if inside else str(normal))
-        await upload(self._attempt, source, path, name)
+        await upload(Caller(self._attempt, source), path, name)
         return wire_text(name)
 
 

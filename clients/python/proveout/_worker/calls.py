@@ -91,19 +91,26 @@ class Call:
     def not_awaited(self, *, returned: bool) -> tuple[str, SourceLine] | None:
         """What was never awaited and where, now that the user's function has ended."""
         found = self.forgotten
+        if not self._unfinished:
+            return found
+        in_tasks: dict[object, asyncio.Task[Any]] = {
+            frame: task for task in self.children or () for frame, _ in stack_of_coroutine(task.get_coro())
+        }
         for operation, coroutine in list(self._unfinished.items()):
-            if not operation.started:
+            if (task := in_tasks.get(getattr(coroutine, "cr_frame", None))) is not None:
+                # An eval that is cut short, or cancels the task, has not forgotten it.
+                forgot = (
+                    returned and not task.cancelling() and (operation.must_finish or not operation.started)
+                )
+            elif not operation.started:
                 coroutine.close()
-            if not operation.started or (returned and operation.must_finish and not self._gave_up(coroutine)):
+                forgot = True
+            else:
+                forgot = returned and operation.must_finish
+            if forgot:
                 found = found or (operation.name, operation.source)
         self._unfinished.clear()
         return found
-
-    def _gave_up(self, coroutine: Coroutine[Any, Any, Any]) -> bool:
-        """Whether the eval has cancelled the task that it runs in."""
-        cancelled = (task.get_coro() for task in self.children or () if task.cancelling())
-        own = getattr(coroutine, "cr_frame", None)
-        return any(frame is own for outer in cancelled for frame, _ in stack_of_coroutine(outer))
 
     def adopt(self, task: "asyncio.Task[Any]") -> None:
         """Notes a task that its code has started."""
@@ -118,6 +125,11 @@ class Call:
         exception = getattr(task, "_exception", None)
         if exception is None and self.children is not None:
             self.children.discard(task)
+        if task.cancelled():
+            # Cancelled before its first step, an operation cannot cross itself off.
+            for operation, coroutine in list(self._unfinished.items()):
+                if coroutine is task.get_coro():
+                    self._unfinished.pop(operation, None)
         if isinstance(exception, Stop) and self.task is not None:
             self.task.cancel()
 

@@ -1,0 +1,20 @@
+"""Who asks something of a sandbox, and from which line."""
+
+from typing import TYPE_CHECKING, NamedTuple
+
+from proveout_protos.model_pb2 import SourceLine
+from proveout_protos.worker_pb2 import Answer, WorkerMessage
+
+if TYPE_CHECKING:
+    from proveout._worker.attempt import LiveAttempt
+
+
+class Caller(NamedTuple):
+    attempt: "LiveAttempt"
+    source: SourceLine
+    by_agent: bool = False
+
+    async def request(self, message: WorkerMessage) -> Answer:
+        message.source.CopyFrom(self.source)
+        message.by_agent = self.by_agent
+        return await self.attempt.request(message)
