@@ -1,4 +1,5 @@
 import pytest
+import zstandard
 
 PHASES = [
     "sandbox.queue",
@@ -84,7 +85,8 @@ def test_a_timeout_kills_the_agent_first_and_keeps_what_it_did_and_spent(project
             for step in range(30):
                 ctx.progress(f"step {step}")
             ctx.report(cost=2.0)
-            await ctx.sandbox.shell("(setsid sh -c 'while :; do echo x >> out; sleep 0.01; done' &); echo hi; sleep 99")
+            writer = "while :; do echo x >> out; sleep 0.01; done"
+            await ctx.sandbox.shell(f"(setsid sh -c '{writer}' &); echo hi; sleep 99")
 
         experiment = Experiment(agent=scribble, sandbox=local(), timeout=4, budget=1, max_concurrency=1)
         """,
@@ -177,7 +179,7 @@ def test_a_command_agent_replies_on_stdout_and_its_crash_is_an_error(project, wr
     write(
         "experiments/x.py",
         """
-        script = 'said=$(cat); [ "$said" = crash ] && { echo ouch >&2; exit 3; }; echo "$said $PROVEOUT_MODEL"'
+        script = 'm=$(cat); [ "$m" = crash ] && { echo ouch >&2; exit 3; }; echo "$m $PROVEOUT_MODEL"'
         experiment = Experiment(agent=command(["sh", "-c", script]), model="m", sandbox=local())
         """,
     )
@@ -193,12 +195,12 @@ def test_a_failed_sandbox_setup_is_an_error_before_the_agent_is_paid(project, wr
     echo_evals(1)
     write(
         "experiments/x.py",
-        'experiment = Experiment(agent=lambda m, ctx: note("paid"), sandbox=local(setup="echo oops; exit 4"))',
+        'experiment = Experiment(agent=lambda m, ctx: note("paid"), sandbox=local(setup="echo no; exit 4"))',
     )
     (attempt,) = project.run().attempts
 
     assert (attempt["error"]["code"], attempt["error"]["phase"]) == ("sandbox-setup-failed", "sandbox.setup")
-    assert "oops" in attempt["error"]["message"]
+    assert attempt["error"]["message"].endswith("output:\nno")
     assert journal.lines == []
 
 
@@ -242,3 +244,20 @@ def test_turns_are_retried_only_when_the_agent_had_not_begun(project, write, jou
     assert calls == {"recovers": 3, "never": 4, "midway": 1, "spent": 1, "plain": 1, "thrice": 3 + 8}
     assert [name for name, verdict in run.verdicts.items() if verdict != "errored"] == ["e/one/recovers"]
     assert len(project.show(run.attempt("e/one/recovers"))["turns"]) == 1
+
+
+def test_a_secret_that_the_eval_spells_out_is_masked_in_its_stored_source(project, write):
+    write(
+        "evals/e.py",
+        """
+        @evaluation
+        async def connects(t):
+            await t.sandbox.run(["true"], env={"DB_PASSWORD": "correct-horse-battery"})
+        """,
+    )
+    write("experiments/x.py", "experiment = Experiment(agent=lambda m, ctx: m, sandbox=local())")
+
+    project.run()
+
+    (source,) = (zstandard.decompress(path.read_bytes()) for path in project.root.glob(".proveout/blobs/*/*"))
+    assert b"DB_PASSWORD" in source and b"correct-horse" not in source

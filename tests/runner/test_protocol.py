@@ -34,7 +34,7 @@ async def channel(tmp_path):
 
 
 async def foreign_worker(channel, *, hang_up_on_agent=False):
-    """Its eval sends "hi" and asks the runner whether the reply includes it. Its agent repeats the message."""
+    """Its eval sends "hi" and checks that the reply is the same. Its agent repeats the message."""
     stream, evals = WorkerStub(channel).Attach(), {}
 
     async def say(*messages):

@@ -164,7 +164,7 @@ def test_a_full_disk_is_said_plainly_and_loses_nothing(
     echo_evals(60)
     write(
         "experiments/x.py",
-        f"experiment = Experiment(agent=lambda m, ctx: 'yes' + os.urandom({reply_bytes}).hex(), sandbox=local())",
+        f"experiment = Experiment(agent=lambda *_: 'yes' + os.urandom({reply_bytes}).hex(), sandbox=local())",
     )
     temp = tmp_path_factory.mktemp("t")
     script = """mkdir small; mount -t tmpfs -o size=500k small small

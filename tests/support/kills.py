@@ -30,7 +30,8 @@ EXPERIMENT = """
         with open(os.environ["CALLS"], "a") as calls:
             calls.write(ctx.eval_id + "\\n")
         await ctx.sandbox.write("out", ctx.eval_id)
-        await ctx.sandbox.run(["sh", "-c", "(setsid sh -c 'sleep 999; :' \\"$0\\" &); sleep 0.05", os.environ["TMPDIR"]])
+        # Leaves a process behind that can be known by its command line.
+        await ctx.sandbox.shell(f"(setsid sh -c 'sleep 999; :' {os.environ['TMPDIR']} &); sleep 0.05")
         return "done"
 
     experiment = Experiment(agent=work, sandbox=local(), max_concurrency=8)

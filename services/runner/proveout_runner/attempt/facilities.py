@@ -8,6 +8,7 @@ from proveout_protos.model_pb2 import Diagnostic, Error
 from proveout_protos.runner_pb2 import KeepSandbox, ProjectSettings
 from proveout_runner.evidence.cost import PriceTable
 from proveout_runner.evidence.masking import Masker
+from proveout_runner.evidence.sources import Sources
 from proveout_runner.evidence.traces.router import TraceRouter
 from proveout_runner.schedule.messages import Ticket
 from proveout_runner.workers.crew import Crew
@@ -47,5 +48,4 @@ class Facilities:
     prices: PriceTable
     # By experiment id and function id.
     images: Mapping[tuple[str, str], Image]
-    # The stored blob of each eval file, by path.
-    sources: Mapping[str, str]
+    sources: Sources

@@ -43,9 +43,12 @@ def add_up(attempt: Attempt, evidence: Evidence, prices: PriceTable) -> None:
     if costs:
         attempt.cost = sum(costs)
         attempt.cost_is_partial = len(costs) < len(evidence.turns)
-    for check in evidence.checks:
-        if check.judgement.HasField("cost"):
-            attempt.judge_cost += check.judgement.cost
+    # One eval has one judge, so either all of its judgements that cost anything have a price, or none has.
+    judgements = [check.judgement for check in evidence.checks if check.HasField("judgement")]
+    if judgements and not any(one.HasField("usage") and not one.HasField("cost") for one in judgements):
+        priced = [one.cost for one in judgements if one.HasField("cost")]
+        if priced:
+            attempt.judge_cost = sum(priced)
 
 
 async def _answer_queries(recorder: Recorder) -> None:

@@ -35,7 +35,7 @@ class SupervisedAttempt:
         self.reached_agent = False
 
     async def run(self) -> NewAttempt | None:
-        """None if it was cancelled."""
+        """None if it was cancelled. Raises a Fault only if the store fails."""
         alone, tries = False, 0
         while not self._cancelled:
             tries += 1
@@ -115,7 +115,7 @@ class SupervisedAttempt:
             masker.message(message)
             cut_long_values(message)
         path = target.conditions.function.source.file
-        if source := self._facilities.sources.get(path):
+        if source := await self._facilities.sources.blob(path):
             evidence.sources[path] = source
         return NewAttempt(
             attempt,

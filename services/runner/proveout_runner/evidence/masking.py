@@ -33,6 +33,11 @@ class Masker:
         self._in_bytes = _Finder()
         self.learn(environ)
 
+    @property
+    def known(self) -> int:
+        """How many secrets it knows. This only grows."""
+        return len(self._secrets)
+
     def learn(self, env: Mapping[str, str]) -> None:
         """Adds the secrets among variables that are passed to a sandbox or a command."""
         for name, value in env.items():

@@ -210,14 +210,14 @@ class Dispatch:
     async def _attempt(self, ticket: Ticket, token: int) -> None:
         supervised = self._running[ticket]
         setup_error = self._setup_errors.get(ticket.experiment)
-        new = await (supervised.errored(setup_error) if setup_error else supervised.run())
-        self._feed.tell(_spent(supervised, new))
-        if new and (blobs := new.take_blobs()):
-            try:
+        try:
+            new = await (supervised.errored(setup_error) if setup_error else supervised.run())
+            if new and (blobs := new.take_blobs()):
                 await self._store.put_blobs(blobs)
-            except Fault as fault:
-                self._fail(fault)
-                new = None
+        except Fault as fault:
+            self._fail(fault)
+            new = None
+        self._feed.tell(_spent(supervised, new))
         del self._running[ticket]
         self._paused.pop(ticket, None)
         if new is None:

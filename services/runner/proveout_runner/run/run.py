@@ -17,6 +17,7 @@ from proveout_protos.worker_pb2 import Catalog, Describe
 from proveout_runner.attempt.facilities import Facilities
 from proveout_runner.evidence.cost import PriceTable
 from proveout_runner.evidence.masking import Masker
+from proveout_runner.evidence.sources import Sources
 from proveout_runner.evidence.traces.router import TraceRouter
 from proveout_runner.feedback.feed import Feed
 from proveout_runner.feedback.reducer import Forecast
@@ -29,7 +30,6 @@ from proveout_runner.run.reporters import Reporters
 from proveout_runner.run.results import Results
 from proveout_runner.run.tenure import Tenure
 from proveout_runner.schedule.messages import Skip, SkipReason
-from proveout_runner.store.blobs import blob_digest
 from proveout_runner.store.store import Store
 from proveout_runner.workers.crew import Crew
 from proveout_runner.workers.pool import Pool
@@ -148,7 +148,7 @@ class Run:
                 masker=self._masker,
                 prices=PriceTable(request.settings.prices),
                 images=images.by_function,
-                sources=await self._store_sources(catalog),
+                sources=Sources(catalog.sources, self._masker, backends.store.put_blobs),
             )
             self._dispatch = Dispatch(
                 plans,
@@ -186,12 +186,6 @@ class Run:
                 self._results.add_reused(stored, announce=not self.request.options.dry_run)
             if planned.exited_early:
                 self.feed.tell(Skip(experiment, planned.exited_early, SkipReason.EARLY_EXIT))
-
-    async def _store_sources(self, catalog: Catalog) -> dict[str, str]:
-        texts = {path: self._masker.text(text).encode() for path, text in catalog.sources.items()}
-        digests = {path: blob_digest(text) for path, text in texts.items()}
-        await self._backends.store.put_blobs({digests[path]: text for path, text in texts.items()})
-        return digests
 
     def _record(self, scopes: Sequence[Scope]) -> RunRecord:
         request = self.request
