@@ -1,0 +1,1 @@
+"""`proveout view`: results in a browser."""
