@@ -149,6 +149,9 @@ INDIRECT = {
             return inner
         e = make("OLD")
     """,
+    "the second statement of a line": """
+        n = 1; e = evaluation(lambda t: "OLD")
+    """,
     "a decorator": """
         def wrapped(function):
             async def inner(t): await function(t, "OLD")

@@ -122,7 +122,7 @@ def _check_ids(functions: Iterable[LoadedFunction]) -> None:
             if (owner := owners.setdefault(name, function)) is not function:
                 raise function.fault(
                     "duplicate-id",
-                    f"The id {name} is also that of an eval at {owner.file}:{owner.line}. Rename one of them.",
+                    f"The id {name} is also that of an eval at {owner.file}:{owner.line}. Rename one.",
                 )
 
 

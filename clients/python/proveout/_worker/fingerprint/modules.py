@@ -1,6 +1,7 @@
 """A project's module as pieces of code, each of which counts for an eval or does not."""
 
 import ast
+import bisect
 import enum
 import functools
 import hashlib
@@ -79,24 +80,32 @@ class Module:
     def pieces(self) -> list[Piece]:
         return [piece for statement in self.statements for piece in (statement, *statement.arguments)]
 
-    def piece_at(self, line: int, column: int | None = None) -> Piece | None:
+    def piece_at(self, line: int, column: int | None) -> Piece | None:
         """The statement there or, given a column, the argument if it is in one."""
-        for statement in self.statements:
-            if statement.span[0][0] <= line <= statement.span[1][0]:
-                if column is None:
-                    return statement
-                if (line, column) <= statement.span[1]:
-                    inside = (a for a in statement.arguments if a.span[0] <= (line, column) < a.span[1])
-                    return next(inside, statement)
-        return None
+        here = (line, column or 0)
+        index = bisect.bisect_left(self.statements, here, key=lambda statement: statement.span[1])
+        if index == len(self.statements) or (statement := self.statements[index]).span[0][0] > line:
+            return None
+        inside = (a for a in statement.arguments if column is not None and a.span[0] <= here < a.span[1])
+        return next(inside, statement)
+
+    def statements_on(self, line: int) -> list[Piece]:
+        first = bisect.bisect_left(self.statements, line, key=lambda statement: statement.span[1][0])
+        end = bisect.bisect_right(self.statements, line, key=lambda statement: statement.span[0][0])
+        return self.statements[first:end]
 
     def pieces_on(self, line: int) -> list[Piece]:
-        return [piece for piece in self.pieces if piece.span[0][0] <= line <= piece.span[1][0]]
+        pieces = (
+            piece for statement in self.statements_on(line) for piece in (statement, *statement.arguments)
+        )
+        return [piece for piece in pieces if piece.span[0][0] <= line <= piece.span[1][0]]
 
     def digest(self, pieces: Iterable[Piece]) -> str:
         """Order counts, except for imports and plain functions, which are the same wherever they stand."""
-        chosen = set(pieces)
-        texts = [(self._floats(piece), piece.text) for piece in self.pieces if piece in chosen]
+        texts = [
+            (self._floats(piece), piece.text)
+            for piece in sorted(pieces, key=lambda piece: (piece.span, piece.text))
+        ]
         ordered = [text for floats, text in texts if not floats] + sorted(
             text for floats, text in texts if floats
         )

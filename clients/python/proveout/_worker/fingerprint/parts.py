@@ -40,14 +40,11 @@ class Footprints:
         self._home = reach.codebase.module(path)
         self._read_on_import = read_on_import
         declared = {piece for piece in self._home.statements if piece.declares}
-        declared.update(
-            filter(None, map(self._home.piece_at, lines)), self._home.binders.get("experiment", ())
-        )
+        declared.update(*map(self._home.statements_on, lines), self._home.binders.get("experiment", ()))
         self._unused = reach.unused_with_effects(self._home, declared)
 
     def of_eval(self, line: int, in_rows: Iterable[Piece]) -> Footprint:
-        statement = self._home.piece_at(line)
-        roots = [statement] if statement else self._home.statements
+        roots = self._home.statements_on(line) or self._home.statements
         footprint = Footprint(self._home)
         self._add(footprint, "eval code", [*roots, *in_rows], self._arguments(roots, Role.ASIDE))
         return footprint
@@ -93,8 +90,8 @@ class Footprints:
         pieces = reach.affecting(home, roots)
         # Other modules may or may not be imported yet, so what they read counts as read by the attempt.
         eager = reach.eager(home)
-        for piece in (p for module in sorted(eager, key=lambda m: m.path) for p in module.pieces):
-            if piece in pieces and piece not in footprint.pieces:
+        for piece in sorted(pieces - footprint.pieces, key=lambda piece: (piece.module.path, piece.span)):
+            if piece.module in eager:
                 for label, digest in self._read_on_import(piece).items():
                     footprint.parts.setdefault(f"file {label}", digest)
         footprint.pieces |= pieces

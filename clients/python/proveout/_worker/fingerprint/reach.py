@@ -16,7 +16,7 @@ class Reach:
     def __init__(self, codebase: Codebase) -> None:
         self.codebase = codebase
         self._needs: dict[Piece, frozenset[Piece]] = {}
-        self._changes: dict[Piece, frozenset[Piece] | None] = {}
+        self._effects: dict[Module, dict[Piece | None, list[Piece]]] = {}
         self._holders: dict[Piece, frozenset[Piece]] = {}
         self._eager: dict[Module, set[Module]] = {}
 
@@ -38,12 +38,9 @@ class Reach:
             found |= _closure(new, self._needed_by, found)
             imported = {module for piece in found for module in (piece.module, *self.imports_of(piece))}
             running = set().union(*map(self.eager, {home, *imported}))
-            new = {
-                piece
-                for module in running
-                for piece in module.pieces
-                if piece not in found and self._affects(piece, found)
-            }
+            new = set()
+            for effects_on in map(self._effects_of, running):
+                new.update(*(effects_on.get(piece, ()) for piece in (None, *found)))
             if extra:
                 new.update(piece for module in imported - widened for piece in extra(module))
                 widened |= imported
@@ -134,30 +131,34 @@ class Reach:
             self._needs[piece] = frozenset(found)
         return self._needs[piece]
 
-    def _affects(self, piece: Piece, found: set[Piece]) -> bool:
-        if piece.role is Role.EFFECT:
-            return True
-        # A declaration calls none of the functions that it is given.
-        if not piece.names.acts or piece.declares:
-            return False
-        changed = self._changed_by(piece)
-        return changed is None or not changed.isdisjoint(found)
+    def _effects_of(self, module: Module) -> dict[Piece | None, list[Piece]]:
+        """For each definition, the module's code that may change its value. None stands for all."""
+        if module not in self._effects:
+            found: dict[Piece | None, list[Piece]] = {}
+            for piece in module.pieces:
+                changed: Iterable[Piece | None] = ()
+                if piece.role is Role.EFFECT:
+                    changed = [None]
+                # A declaration calls none of the functions that it is given.
+                elif piece.names.acts and not piece.declares:
+                    changed = self._changed_by(piece)
+                for other in changed:
+                    found.setdefault(other, []).append(piece)
+            self._effects[module] = found
+        return self._effects[module]
 
-    def _changed_by(self, actor: Piece) -> frozenset[Piece] | None:
-        """The definitions whose values may change when this runs. None if a library's state does."""
-        if actor not in self._changes:
-            changed: set[Piece] = set()
-            outside = False
-            for piece in self.used([actor]):
-                names = piece.names
-                outside |= any(self._is_outside(piece.module, chain) for chain in names.writes)
-                changed.update(self._written(piece, names.writes))
-                touched = self._written(piece, names.drives | names.passes)
-                changed.update(other for other in touched if not effects.is_frozen(other.node))
-            # A value may be, or be a part of, one that its definition names.
-            changed |= {piece for piece in self.used(changed) if not effects.is_frozen(piece.node)}
-            self._changes[actor] = None if outside else frozenset(changed)
-        return self._changes[actor]
+    def _changed_by(self, actor: Piece) -> Iterable[Piece | None]:
+        """The definitions whose values may change when this runs, or None for a library's state."""
+        changed: set[Piece] = set()
+        for piece in self.used([actor]):
+            names = piece.names
+            if any(self._is_outside(piece.module, chain) for chain in names.writes):
+                return [None]
+            changed.update(self._written(piece, names.writes))
+            touched = self._written(piece, names.drives | names.passes)
+            changed.update(other for other in touched if not effects.is_frozen(other.node))
+        # A value may be, or be a part of, one that its definition names.
+        return changed | {piece for piece in self.used(changed) if not effects.is_frozen(piece.node)}
 
     def _written(self, piece: Piece, chains: Iterable[Chain]) -> Iterator[Piece]:
         for chain in chains:

@@ -1,17 +1,13 @@
 """Digests of cases, whatever Python values they hold."""
 
 import dataclasses
-import datetime
-import decimal
 import enum
 import functools
 import hashlib
 import os
-import pickle
 import re
 import sys
 import types
-import uuid
 from collections.abc import Mapping, Sequence
 from pathlib import PurePath
 from typing import Any
@@ -20,7 +16,8 @@ import proveout_core
 from proveout._worker.fingerprint.codebase import Codebase
 from proveout._worker.fingerprint.modules import Piece
 
-_PRINTABLE = (datetime.date, datetime.time, datetime.timedelta, decimal.Decimal, uuid.UUID, complex, range)
+# Modules whose values are whole in their text.
+_PRINTABLE = frozenset({"datetime", "decimal", "uuid"})
 _SCALARS = frozenset({str, int, bool, type(None)})
 _CODE = (types.FunctionType, types.BuiltinFunctionType, types.ModuleType, type)
 
@@ -78,7 +75,7 @@ class RowDigests:
                 "path",
                 os.path.relpath(value, self._root) if value.is_relative_to(self._root) else str(value),
             ]
-        if isinstance(value, _PRINTABLE):
+        if kind.__module__ in _PRINTABLE or kind in (complex, range):
             return [kind.__name__, str(value)]
         if isinstance(value, re.Pattern):
             return ["pattern", self._plain(value.pattern), value.flags]
@@ -111,8 +108,10 @@ class RowDigests:
         return ["object", type(value).__qualname__, self._plain(state)]
 
     def _opaque(self, value: object) -> object:
+        import pickle
+
         try:
             return ["pickle", hashlib.sha256(pickle.dumps(value, 4)).hexdigest()]
         except Exception:
             # Nothing can tell whether it changed, so it always has.
-            return ["unknown", uuid.uuid4().hex]
+            return ["unknown", os.urandom(16).hex()]
