@@ -1,11 +1,10 @@
 """An agent that is any program: the message goes to its stdin, and its stdout is the reply."""
 
-import json
 import shlex
 
 from proveout_common.faults import Fault
 from proveout_protos.guest_pb2 import Exec
-from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT, TURN_STATUS_COMPLETED, Reply
+from proveout_protos.model_pb2 import TURN_STATUS_COMPLETED, Reply
 from proveout_protos.worker_pb2 import Send
 from proveout_runner.agents.agent import Posting
 from proveout_runner.attempt.workspace import last_output
@@ -13,18 +12,15 @@ from proveout_runner.attempt.workspace import last_output
 
 class CommandAgent:
     def __init__(self, posting: Posting) -> None:
-        if posting.workspace is None:
-            message = "command(...) runs in a sandbox, and the experiment has none. Add sandbox=local()."
-            raise Fault("no-sandbox", message, scope=FAILURE_SCOPE_EXPERIMENT)
         self._posting = posting
-        self._workspace = posting.workspace
-        self._options = json.loads(posting.experiment.agent.options_json)
+        self._workspace = posting.need_workspace()
+        self._options = posting.options
 
     async def set_up(self) -> None:
         """The image, or the sandbox's setup, brings the program."""
 
     async def reply(self, send: Send, turn: int) -> Reply:
-        ticket, experiment, code, _ = self._posting
+        ticket, experiment = self._posting.ticket, self._posting.experiment
         env = {
             "PROVEOUT_MODEL": experiment.model,
             "PROVEOUT_FLAGS": experiment.flags_json or "{}",
@@ -39,7 +35,4 @@ class CommandAgent:
             return Reply(text=command.stdout.rstrip("\r\n"), status=TURN_STATUS_COMPLETED)
         # A crash says nothing of whether the agent could have done the task.
         message = f"The agent `{shlex.join(argv)[:200]}` exited with code {command.exit_code}."
-        fault = Fault("agent-exited", message + last_output(command))
-        if experiment.has_classifier:
-            await code.classify(fault.error)
-        raise fault
+        raise await self._posting.classified(Fault("agent-exited", message + last_output(command)))

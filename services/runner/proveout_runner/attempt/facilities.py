@@ -1,7 +1,7 @@
 """What a run gives each of its attempts to work with."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Protocol
 
 from proveout_protos.model_pb2 import Diagnostic, Error
@@ -49,3 +49,4 @@ class Facilities:
     # By experiment id and function id.
     images: Mapping[tuple[str, str], Image]
     sources: Sources
+    environ: Mapping[str, str] = field(default_factory=dict)

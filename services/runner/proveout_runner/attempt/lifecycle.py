@@ -21,6 +21,7 @@ from proveout_protos.model_pb2 import (
     VERDICT_FAILED,
     Attempt,
     Error,
+    Reply,
     TunnelFrame,
 )
 from proveout_protos.runner_pb2 import KEEP_SANDBOX_ALL, KEEP_SANDBOX_FAILED
@@ -109,8 +110,8 @@ class Lifecycle:
             recorder.log(message.log)
         elif kind == "progress":
             recorder.note(message.progress)
-        elif kind == "partial_reply" and self._requests.turns:
-            self._requests.turns.note_partial(message.partial_reply)
+        elif kind == "partial_reply":
+            self._note_partial(message.partial_reply)
         elif kind == "warning":
             recorder.warn(message.warning)
         elif kind == "blocked":
@@ -201,7 +202,7 @@ class Lifecycle:
 
     async def _prepare_agent(self) -> None:
         recorder, workspace = self.recorder, self._workspace
-        agent = make_agent(Posting(self._ticket, self._conditions.experiment, self.code, workspace))
+        agent = make_agent(self._posting())
         if workspace:
             recorder.begin("agent.setup")
             await agent.set_up()
@@ -214,6 +215,24 @@ class Lifecycle:
             }
             workspace.env |= {name: value for name, value in tracing.items() if name not in own}
         self._requests.turns = Turns(agent, workspace, recorder, self._back_off)
+
+    def _posting(self) -> Posting:
+        return Posting(
+            self._ticket,
+            self._conditions.experiment,
+            self.code,
+            self._workspace,
+            self.recorder,
+            self._traces,
+            self._facilities.prices,
+            self._facilities.environ,
+            report=self._note_partial,
+            on_teardown=lambda what, step: self._teardowns.append((what, step)),
+        )
+
+    def _note_partial(self, reply: Reply) -> None:
+        if self._requests.turns:
+            self._requests.turns.note_partial(reply)
 
     async def _invoke(self, function: worker.UserFunction.ValueType) -> None:
         result = await self.code.invoke(function)
