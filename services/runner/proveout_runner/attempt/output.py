@@ -9,25 +9,33 @@ _CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
 
 
 class Stream:
-    """Decodes only at the end, so a character that was split between reads comes out whole."""
+    """Keeps the two ends of any amount of output.
 
-    def __init__(self) -> None:
+    It decodes only at the end, so a character that was split between reads comes out whole.
+    """
+
+    def __init__(self, limit: int = OUTPUT_LIMIT) -> None:
+        self._half = limit // 2
         self._head = bytearray()
         self._tail = bytearray()
         self.dropped = 0
 
     def add(self, output: Output) -> None:
-        self.dropped += output.dropped
-        kept = self._tail if self.dropped else self._head
-        # The guest keeps to the limit, but what a sandbox sends is not to be trusted.
-        room = OUTPUT_LIMIT - len(self._head) - len(self._tail)
-        kept += output.data[:room]
-        self.dropped += max(0, len(output.data) - room)
+        if output.dropped:
+            self.dropped += output.dropped + len(self._tail)
+            self._tail.clear()
+        data = output.data
+        room = 0 if self.dropped else self._half - len(self._head)
+        self._head += data[:room]
+        self._tail += data[room:]
+        if (excess := len(self._tail) - self._half) > 0:
+            del self._tail[:excess]
+            self.dropped += excess
 
     def text(self) -> str:
-        head = self._head.decode("utf-8", "replace")
         if not self.dropped:
-            return head
+            return (self._head + self._tail).decode("utf-8", "replace")
         # The cut may have gone through a character at either edge.
+        head = self._head.decode("utf-8", "replace").removesuffix("\ufffd")
         tail = self._tail[:3].lstrip(_CONTINUATION_BYTES) + self._tail[3:]
-        return head.removesuffix("\ufffd") + gap_marker(self.dropped) + tail.decode("utf-8", "replace")
+        return head + gap_marker(self.dropped) + tail.decode("utf-8", "replace")

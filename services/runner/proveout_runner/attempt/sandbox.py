@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import hashlib
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 import grpc
@@ -41,18 +41,21 @@ def broker_faults() -> Iterator[None]:
 
 class Sandbox:
     def __init__(self, broker: "SandboxAsyncStub", on_lost: Callable[[Error], None]) -> None:
-        self._broker = broker
-        self._on_lost = on_lost
+        self.broker = broker
+        self.on_lost = on_lost
         self.id = ""
+        self.workdir = ""
+        # The path of each mount, by its name.
+        self.mounts: Mapping[str, str] = {}
         self._calls: list[Any] = []
-        self._tasks: list[asyncio.Task[None]] = []
+        self._tasks: list[asyncio.Task[Any]] = []
         # Bounded by the requests that they answer. None ends them.
         self._tunnel_replies: asyncio.Queue[rpc.TunnelRequest | None] = asyncio.Queue()
 
     async def open(
         self, request: rpc.OpenRequest, on_creating: Callable[[], None], on_retry: Callable[[Error], None]
     ) -> None:
-        call = self._broker.Open(request)
+        call = self.broker.Open(request)
         self._calls.append(call)
         with broker_faults():
             while not self.id:
@@ -63,11 +66,19 @@ class Sandbox:
                     on_creating()
                 elif response.HasField("retrying"):
                     on_retry(response.retrying)
-                self.id = response.ready.id
-        self._tasks.append(asyncio.create_task(self._watch(call)))
+                ready = response.ready
+                self.id, self.workdir, self.mounts = ready.id, ready.workdir, dict(ready.mounts)
+        self.own(asyncio.create_task(self._watch(call)))
 
-    async def run(self, command: Exec, on_output: Callable[[Output], None]) -> Exit:
-        call = self._broker.Exec(self._exec_requests(command))
+    def own(self, task: "asyncio.Task[Any]") -> None:
+        """The task is cancelled on hanging up."""
+        self._tasks.append(task)
+
+    async def run(
+        self, command: Exec, on_output: Callable[[Output], None], stdin: AsyncIterable[bytes] | None = None
+    ) -> Exit:
+        """`stdin` follows the command's own, and stays open until it ends."""
+        call = self.broker.Exec(self._fed_requests(command, stdin) if stdin else self._exec_requests(command))
         try:
             with broker_faults():
                 async for response in call:
@@ -81,28 +92,28 @@ class Sandbox:
 
     async def write(self, files: WriteFiles) -> None:
         with broker_faults():
-            await self._broker.WriteFiles(rpc.WriteFilesRequest(sandbox=self.id, files=files))
+            await self.broker.WriteFiles(rpc.WriteFilesRequest(sandbox=self.id, files=files))
 
     async def read(self, files: ReadFiles) -> FileContents:
         with broker_faults():
-            return (await self._broker.ReadFiles(rpc.ReadFilesRequest(sandbox=self.id, files=files))).contents
+            return (await self.broker.ReadFiles(rpc.ReadFilesRequest(sandbox=self.id, files=files))).contents
 
     async def list_files(self, files: ListFiles) -> FileListing:
         with broker_faults():
-            return (await self._broker.ListFiles(rpc.ListFilesRequest(sandbox=self.id, files=files))).listing
+            return (await self.broker.ListFiles(rpc.ListFilesRequest(sandbox=self.id, files=files))).listing
 
     async def kill_all(self) -> None:
         with broker_faults():
-            await self._broker.KillAll(rpc.KillAllRequest(sandbox=self.id))
+            await self.broker.KillAll(rpc.KillAllRequest(sandbox=self.id))
 
     async def snapshot(self, snapshot: Snapshot) -> None:
         with broker_faults():
-            await self._broker.Snapshot(rpc.SnapshotRequest(sandbox=self.id, snapshot=snapshot))
+            await self.broker.Snapshot(rpc.SnapshotRequest(sandbox=self.id, snapshot=snapshot))
 
     async def diff(self) -> tuple[Diff, Mapping[str, bytes]]:
         """The diff, and its blobs by digest."""
         diff, pieces, size = Diff(), dict[str, list[bytes]](), 0
-        call = self._broker.Diff(rpc.DiffRequest(sandbox=self.id))
+        call = self.broker.Diff(rpc.DiffRequest(sandbox=self.id))
         with broker_faults():
             async for response in call:
                 if (size := size + response.ByteSize()) > _MOST_DIFF_BYTES:
@@ -134,23 +145,23 @@ class Sandbox:
                 while isinstance(response := await call.read(), rpc.TunnelResponse):
                     on_frame(response.frame, reply)
 
-        call = self._broker.Tunnel(requests())
+        call = self.broker.Tunnel(requests())
         self._calls.append(call)
         with broker_faults():
             first = await call.read()
         if not isinstance(first, rpc.TunnelResponse):
             raise Fault("sandbox-lost", "The broker ended the call before the tunnel was open.")
-        self._tasks.append(asyncio.create_task(relay()))
+        self.own(asyncio.create_task(relay()))
         return first.port
 
     async def keep(self, seconds: float) -> None:
         with broker_faults():
-            await self._broker.Keep(rpc.KeepRequest(sandbox=self.id, seconds=seconds))
+            await self.broker.Keep(rpc.KeepRequest(sandbox=self.id, seconds=seconds))
 
     async def destroy(self) -> None:
         if self.id:
             with broker_faults():
-                await self._broker.Destroy(rpc.DestroyRequest(sandbox=self.id))
+                await self.broker.Destroy(rpc.DestroyRequest(sandbox=self.id))
 
     def hang_up(self) -> None:
         """Ends its calls, upon which the broker destroys a sandbox that is still there and not kept."""
@@ -164,9 +175,9 @@ class Sandbox:
         try:
             await call.read()
         except grpc.RpcError as failure:
-            self._on_lost(Fault.from_rpc(failure, "sandbox").error)
+            self.on_lost(Fault.from_rpc(failure, "sandbox").error)
         else:
-            self._on_lost(Error(code="sandbox-lost", message="The sandbox was destroyed from outside."))
+            self.on_lost(Error(code="sandbox-lost", message="The sandbox was destroyed from outside."))
 
     def _exec_requests(self, command: Exec) -> Iterator[rpc.ExecRequest]:
         stdin = command.stdin
@@ -178,6 +189,15 @@ class Sandbox:
         for at in range(0, len(stdin), _STDIN_PIECE):
             end = at + _STDIN_PIECE
             yield rpc.ExecRequest(stdin=Stdin(data=stdin[at:end], end=end >= len(stdin)))
+
+    async def _fed_requests(
+        self, command: Exec, stdin: AsyncIterable[bytes]
+    ) -> AsyncIterator[rpc.ExecRequest]:
+        command.open_stdin = True
+        yield rpc.ExecRequest(sandbox=self.id, exec=command)
+        async for data in stdin:
+            for at in range(0, len(data), _STDIN_PIECE):
+                yield rpc.ExecRequest(stdin=Stdin(data=data[at : at + _STDIN_PIECE]))
 
 
 def _join(pieces: Mapping[str, list[bytes]]) -> dict[str, bytes]:

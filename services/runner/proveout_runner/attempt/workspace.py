@@ -1,19 +1,30 @@
 """What an attempt does in its sandbox, recorded: commands, and the ledger around each turn."""
 
+import asyncio
+from collections.abc import AsyncIterable, Callable
+
 from proveout_common.faults import Fault
 from proveout_protos.guest_pb2 import Exec, Output, Snapshot
-from proveout_protos.model_pb2 import Command, SourceLine
+from proveout_protos.model_pb2 import Command, SourceLine, Upstream
+from proveout_protos.sandbox_pb2 import Exchange
+from proveout_runner.attempt.gateway import Gateway
 from proveout_runner.attempt.output import OUTPUT_LIMIT, Stream
+from proveout_runner.attempt.process import Process
 from proveout_runner.attempt.recorder import Recorder
 from proveout_runner.attempt.sandbox import Sandbox
+from proveout_runner.attempt.spending import Spending
 from proveout_runner.evidence.cutting import cut_long_values
 from proveout_runner.evidence.masking import Masker
 
 _SHOWN_OUTPUT = 2000
+# Of output that somebody reads as it comes, only this much is held as well.
+_STREAMED_RECORD = 1024 * 1024
 
 
 class Workspace:
-    def __init__(self, sandbox: Sandbox, recorder: Recorder, masker: Masker) -> None:
+    def __init__(
+        self, sandbox: Sandbox, recorder: Recorder, masker: Masker, spending: Spending | None = None
+    ) -> None:
         self.sandbox = sandbox
         # Variables that every command gets, unless it sets them itself.
         self.env: dict[str, str] = {}
@@ -23,16 +34,33 @@ class Workspace:
         self.changes = 0
         self._recorder = recorder
         self._masker = masker
+        self._spending = spending
         self._had_turn = False
+        self._gateways: list[Gateway] = []
+        self._processes: list[Process] = []
 
-    async def run(self, request: Exec, source: SourceLine | None = None, *, by_agent: bool = True) -> Command:
-        """Returns the whole output. What is recorded, also of a command that is cut short, is cut to size."""
+    async def run(
+        self,
+        request: Exec,
+        source: SourceLine | None = None,
+        *,
+        by_agent: bool = True,
+        on_output: Callable[[Output], None] | None = None,
+        stdin: AsyncIterable[bytes] | None = None,
+    ) -> Command:
+        """Returns the whole output. What is recorded, also of a command that is cut short, is cut to size.
+
+        `on_output` gets every byte as it comes, however many. Only the two ends are returned then.
+        """
         self.changes += 1
-        self._masker.learn(request.env)
+        # A token is worthless after its attempt, and each secret that is learnt slows all later masking.
+        tokens = {gateway.token for gateway in self._gateways}
+        self._masker.learn({name: value for name, value in request.env.items() if value not in tokens})
         for name, value in self.env.items():
             request.env.setdefault(name, value)
-        request.output_limit, request.open_stdin = OUTPUT_LIMIT, False
-        recorder, stdout, stderr = self._recorder, Stream(), Stream()
+        request.output_limit, request.open_stdin = 0 if on_output else OUTPUT_LIMIT, False
+        limit = _STREAMED_RECORD if on_output else OUTPUT_LIMIT
+        recorder, stdout, stderr = self._recorder, Stream(limit), Stream(limit)
         command = Command(
             argv=request.argv,
             cwd=request.cwd,
@@ -43,11 +71,13 @@ class Workspace:
         )
         recorded = recorder.evidence.commands.add()
 
-        def on_output(output: Output) -> None:
+        def take(output: Output) -> None:
             (stderr if output.is_stderr else stdout).add(output)
+            if on_output:
+                on_output(output)
 
         try:
-            ending = await self.sandbox.run(request, on_output)
+            ending = await self.sandbox.run(request, take, stdin)
             command.exit_code, command.timed_out = ending.code, ending.timed_out
         finally:
             command.duration = recorder.now() - command.start
@@ -55,6 +85,33 @@ class Workspace:
             command.truncated = bool(stdout.dropped or stderr.dropped)
             recorded.CopyFrom(self._for_the_record(command))
         return command
+
+    def start(self, request: Exec, on_output: Callable[[Output], None]) -> Process:
+        """Starts an agent's command with open stdin. It may outlive turns, until `end_agent`."""
+        process = Process(lambda stdin: self.run(request, on_output=on_output, stdin=stdin))
+        self.sandbox.own(process.task)
+        self._processes.append(process)
+        return process
+
+    async def open_gateway(
+        self, upstream: Upstream, on_exchange: Callable[[Exchange], None] | None = None
+    ) -> Gateway:
+        """Each exchange is counted, and `on_exchange` has returned, before the agent sees it end."""
+
+        def count(exchange: Exchange) -> bool:
+            if on_exchange:
+                on_exchange(exchange)
+            return self._spending.count(exchange) if self._spending else True
+
+        gateway = Gateway(count, self._recorder.log)
+        await gateway.open(self.sandbox, upstream)
+        self._gateways.append(gateway)
+        return gateway
+
+    async def end_agent(self) -> None:
+        """Closes the gateways, counting what was under way, and kills what `start` began. Never fails."""
+        if self._gateways or self._processes:
+            await asyncio.gather(*(g.close() for g in self._gateways), *(p.kill() for p in self._processes))
 
     async def run_setup(self, script: str) -> None:
         command = await self.run(Exec(argv=["sh", "-c", script]), by_agent=False)
@@ -73,6 +130,7 @@ class Workspace:
             self.turn = None
 
     async def take_diff(self) -> None:
+        await self.end_agent()
         await self.end_turn()
         self._recorder.evidence.diff.SetInParent()
         if self._had_turn:

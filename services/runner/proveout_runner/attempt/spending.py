@@ -1,0 +1,136 @@
+"""What an attempt's turns cost, and the budget that stops it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from proveout_common.i18n import _
+from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT, Diagnostic, Error, Reply, Turn, Usage
+from proveout_protos.sandbox_pb2 import Exchange
+from proveout_runner.attempt.recorder import Recorder
+from proveout_runner.evidence.cost import PriceTable, add_usage
+
+
+@dataclass
+class _Metered:
+    """What one turn's exchanges add up to."""
+
+    usage: Usage = field(default_factory=Usage)
+    cost: float | None = None
+    is_partial: bool = False
+    unpriced_model: str | None = None
+    # The cost that was last put in the reply, which tells it from the agent's own figure.
+    written: float | None = None
+
+    def fill_in(self, reply: Reply) -> None:
+        if self.usage.ListFields():
+            reply.usage.CopyFrom(self.usage)
+        if reply.HasField("cost") and reply.cost != self.written:
+            return
+        if self.cost is not None:
+            reply.cost = self.written = self.cost
+            reply.cost_is_partial = self.is_partial
+        elif self.unpriced_model:
+            # Or these tokens would be priced as the experiment's model.
+            reply.model = self.unpriced_model
+
+
+class Spending:
+    def __init__(
+        self,
+        recorder: Recorder,
+        prices: PriceTable,
+        model: str,
+        budget: float | None,
+        abort: Callable[[Error], None],
+    ) -> None:
+        """`abort` hears that the budget is spent, or that the upstream will serve no attempt."""
+        self._recorder = recorder
+        self._prices = prices
+        self._model = model
+        self._budget = budget
+        self._abort = abort
+        self._metered: dict[int, _Metered] = {}
+        self._warned = False
+
+    def count(self, exchange: Exchange) -> bool:
+        """Puts an exchange down to the latest turn. Returns whether further requests may pass."""
+        if exchange.HasField("usage") or exchange.usage_is_partial:
+            turn = max(0, len(self._recorder.evidence.turns) - 1)
+            self._add(self._metered.setdefault(turn, _Metered()), exchange)
+        if exchange.error.failure_class.scope == FAILURE_SCOPE_EXPERIMENT:
+            self._abort(exchange.error)
+            return False
+        return self.check()
+
+    def end_turn(self, turn: Turn) -> None:
+        """Gives a turn its usage and cost, and holds the attempt to its budget."""
+        self._price(turn)
+        if self._budget is not None and not turn.reply.HasField("cost"):
+            self._warn_of_no_cost((turn.reply.model or self._model) if turn.reply.HasField("usage") else "")
+        self.check()
+
+    def check(self) -> bool:
+        """Ends the attempt if its budget is spent, also by a turn under way. Returns whether it goes on."""
+        if self._budget is None:
+            return True
+        turns = self._recorder.evidence.turns
+        spent = sum(self._cost(index, turn.reply) or 0.0 for index, turn in enumerate(turns))
+        if not turns and self._metered:
+            spent = self._metered[0].cost or 0.0
+        if spent < self._budget:
+            return True
+        message = _("The attempt was stopped: it had spent ${spent}, and its attempt_budget is ${budget}.")
+        figures = {"spent": f"{spent:.6g}", "budget": f"{self._budget:.6g}"}
+        self._abort(Error(code="attempt-budget-spent", message=message.format(**figures)))
+        return False
+
+    def close(self) -> None:
+        """Gives every turn its last figures, those that were cut short too."""
+        for turn in self._recorder.evidence.turns:
+            self._price(turn)
+
+    def _add(self, metered: _Metered, exchange: Exchange) -> None:
+        add_usage(metered.usage, exchange.usage)
+        # The user's prices go by the name that they ask for, which a server need not repeat.
+        cost = self._prices.cost(exchange.model, exchange.usage)
+        if cost is None:
+            cost = self._prices.cost(exchange.served_model, exchange.usage)
+        metered.is_partial |= cost is None or exchange.usage_is_partial
+        if cost is not None:
+            metered.cost = (metered.cost or 0.0) + cost
+        elif exchange.HasField("usage"):
+            metered.unpriced_model = exchange.model or exchange.served_model
+            self._warn_of_no_cost(metered.unpriced_model)
+        elif not exchange.HasField("error"):
+            self._warn_of_no_cost("")
+
+    def _price(self, turn: Turn) -> None:
+        if metered := self._metered.get(turn.index):
+            metered.fill_in(turn.reply)
+        if not turn.reply.HasField("cost") and (cost := self._listed_cost(turn.reply)) is not None:
+            turn.reply.cost = cost
+            if metered:
+                metered.written = cost
+
+    def _cost(self, index: int, reply: Reply) -> float | None:
+        metered = self._metered.get(index)
+        if metered and metered.usage.ListFields():
+            return max(metered.cost or 0.0, reply.cost)
+        return reply.cost if reply.HasField("cost") else self._listed_cost(reply)
+
+    def _listed_cost(self, reply: Reply) -> float | None:
+        return self._prices.cost(reply.model or self._model, reply.usage) if reply.HasField("usage") else None
+
+    def _warn_of_no_cost(self, model: str) -> None:
+        if self._budget is None or self._warned:
+            return
+        self._warned = True
+        if model:
+            message = _(
+                "attempt_budget cannot count the model {model}, which has no price. "
+                "Give it one under [prices] in proveout.toml."
+            ).format(model=model)
+        else:
+            message = _("attempt_budget cannot count an answer that came with no cost and no usage to price.")
+        code = "attempt-budget-unenforceable"
+        self._recorder.warn(Diagnostic(code=code, key=f"{code}:{model}", message=message))
