@@ -4,6 +4,7 @@ import subprocess
 
 import pytest
 
+from proveout_core import GUEST_BINARY
 from tests.support.guest_process import Guest
 
 
@@ -29,7 +30,10 @@ def guest(launch):
 def bubblewrap(tmp_path):
     """Runs the guest as the first process of a PID namespace, where file modes hold even for root."""
     wrapper = [shutil.which("bwrap") or "bwrap", "--unshare-all", "--as-pid-1", "--cap-drop", "ALL"]
-    wrapper += ["--ro-bind", "/", "/", "--proc", "/proc", "--dev", "/dev", "--bind", tmp_path, tmp_path]
+    # Not all of /, since bubblewrap fails if a container's mount goes away while it starts.
+    for path in ("/usr", "/bin", "/lib", "/lib64", "/etc", GUEST_BINARY):
+        wrapper += ["--ro-bind-try", path, path]
+    wrapper += ["--proc", "/proc", "--dev", "/dev", "--bind", tmp_path, tmp_path]
     if not shutil.which("bwrap") or subprocess.run([*wrapper, "true"], capture_output=True).returncode:
         pytest.skip("bubblewrap is not installed, or may not make namespaces here")
     return wrapper

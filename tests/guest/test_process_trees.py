@@ -37,22 +37,28 @@ def test_a_whole_tree_dies_and_an_earlier_server_lives(guest, ending):
     assert is_alive(server)
 
 
-def test_a_process_that_keeps_changing_its_id_is_caught(guest):
+@pytest.mark.parametrize("ending", ["cancel", "kill_all"])
+def test_a_process_that_keeps_changing_its_id_is_caught(guest, ending):
     script = """
 import fcntl, os, time
 lock = open("lock", "w")
 fcntl.flock(lock, fcntl.LOCK_EX)
 if os.fork():
-    print("ready", flush=True)
     time.sleep(999)
-for _ in range(20000):
+for hop in range(20000):
+    if hop == 20:
+        print("hopping", flush=True)
     os.setsid()
     if os.fork():
         os._exit(0)
+time.sleep(30)
 """
     call = guest.begin(exec=pb.Exec(argv=[sys.executable, "-S", "-c", script]))
     call.next()
-    call.send(cancel=pb.Done())
+    if ending == "cancel":
+        call.send(cancel=pb.Done())
+    else:
+        guest.ask(kill_all=pb.Done())
     call.result()
     assert guest.run("flock", "--nonblock", "lock", "true").exit.code == 0
 

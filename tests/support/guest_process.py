@@ -158,9 +158,12 @@ class Guest:
 
     def close(self):
         self.hang_up()
-        self.process.terminate()
-        self.wait()
+        try:
+            self.wait()
+        finally:
+            self.process.terminate()
         self._reader.join(PATIENCE)
+        assert not self._reader.is_alive(), "something still holds the guest's stdout"
         self.process.stdout.close()
         self.process.stderr.close()
 

@@ -12,6 +12,7 @@ use rustix::process::{self, Pid, Signal, WaitOptions};
 use crate::call::Call;
 use crate::lock;
 
+const NEWEST_IDS: usize = 32;
 const TREE_PATIENCE: Duration = Duration::from_secs(2);
 const SANDBOX_PATIENCE: Duration = Duration::from_secs(10);
 
@@ -108,8 +109,12 @@ pub fn is_in_sandbox(sender: i32) -> bool {
     if own == 1 {
         return sender != 0;
     }
+    descends_from(sender, own)
+}
+
+fn descends_from(pid: i32, ancestor: i32) -> bool {
     let parent = |&pid: &i32| Process::read(pid).map(|process| process.parent);
-    std::iter::successors(Some(sender), parent).any(|pid| pid == own)
+    std::iter::successors(Some(pid), parent).any(|pid| pid == ancestor)
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -164,16 +169,13 @@ fn kill_once(subreaper: Option<i32>, session: Option<i32>) -> Vec<Process> {
     if !fs::read_link("/proc/self").is_ok_and(|link| *link.as_os_str() == *own_pid().to_string()) {
         return Vec::new();
     }
+    subreaper.inspect(|&subreaper| kill_newest(subreaper));
     let mut found = Vec::new();
     let mut by_parent: HashMap<i32, Vec<Process>> = HashMap::new();
     let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
     let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
     for process in pids.filter_map(Process::read) {
-        if Some(process.parent) == subreaper {
-            // At once, or a process that keeps forking and exiting would be gone by then.
-            process.kill();
-            found.push(process);
-        } else if Some(process.session) == session {
+        if Some(process.parent) == subreaper || Some(process.session) == session {
             found.push(process);
         } else {
             by_parent.entry(process.parent).or_default().push(process);
@@ -186,6 +188,22 @@ fn kill_once(subreaper: Option<i32>, session: Option<i32>) -> Vec<Process> {
         next += 1;
     }
     found
+}
+
+/// A process that keeps forking and exiting has moved on before a look through /proc is over.
+/// But it always has one of the ids that were given out last.
+fn kill_newest(subreaper: i32) {
+    let load = fs::read_to_string("/proc/loadavg").unwrap_or_default();
+    let last = load
+        .split_whitespace()
+        .last()
+        .and_then(|pid| pid.parse().ok());
+    let newest = (1..=last.unwrap_or(0)).rev().take(NEWEST_IDS);
+    for process in newest.filter_map(Process::read) {
+        if descends_from(process.parent, subreaper) {
+            process.kill();
+        }
+    }
 }
 
 /// Done when two looks agree, since a process that forks and exits can slip through one.
