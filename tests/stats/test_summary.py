@@ -60,7 +60,7 @@ def test_nothing_to_count_gives_no_estimate():
 
 
 def test_sampling_that_was_cut_short_gives_no_estimate():
-    counts = {"evals": 2, "passed": 2, "failed": 1, "mean_duration": 2}
+    counts = {"evals": 2, "passed": 2, "failed": 1, "flaky": 1, "mean_duration": 2}
     assert summarize("fp", "p", cut_short=True) == ExperimentSummary(id="x", cut_short=True, **counts)
 
 

@@ -1,15 +1,18 @@
 """Describes a project and its stored attempts to a client."""
 
+import itertools
+import json
 from collections.abc import AsyncIterator
 
 from proveout_protos import runner_pb2 as rpc
-from proveout_protos.model_pb2 import Attempt
 from proveout_protos.worker_pb2 import Catalog, Selection
 from proveout_runner.plan.scope import Scope, scope_of, select_evals, select_experiments
 from proveout_runner.stats.summary import Tally
 from proveout_runner.store.database import chunks
-from proveout_runner.store.runs import find_members, read_runs, read_summaries
+from proveout_runner.store.members import find_members, read_attempts
+from proveout_runner.store.runs import read_runs, was_cut_short
 from proveout_runner.store.store import Store
+from proveout_runner.versions import note_outdated
 
 
 def list_project(catalog: Catalog, selection: Selection) -> rpc.DiscoverResponse:
@@ -30,28 +33,20 @@ async def list_attempts(
     runs = await store.query(read_runs, list({member.run for member in members}))
     tallies = {experiment: Tally(experiment) for experiment, *_ in members}
     for chunk in chunks(members):
-        summaries = await store.query(read_summaries, chunk)
         response = rpc.ListAttemptsResponse()
-        for member in (member for member in chunk if member.seq in summaries):
-            attempt = Attempt.FromString(summaries[member.seq])
+        for member, attempt in await store.query(read_attempts, chunk):
             attempt.reused = attempt.run != runs[member.run].id
             tallies[member.experiment].add(attempt)
             response.attempts.append(attempt)
         yield response
     if not request.history:
-        # A run that was killed left no summary to say whether early exit cut it short.
-        cut_short = {
-            experiment
-            for experiment, run in {(member.experiment, member.run) for member in members}
-            if experiment in runs[run].early_exit and _was_cut_short(runs[run], experiment)
-        }
-        yield rpc.ListAttemptsResponse(
-            experiments=[tally.summary(cut_short=name in cut_short) for name, tally in tallies.items()]
-        )
-
-
-def _was_cut_short(run: rpc.RunRecord, experiment: str) -> bool:
-    return next((summary.cut_short for summary in run.result.experiments if summary.id == experiment), True)
+        response = rpc.ListAttemptsResponse()
+        for experiment, group in itertools.groupby(members, lambda member: member.experiment):
+            own = list(group)
+            cut_short = any(was_cut_short(runs[run], experiment) for run in {member.run for member in own})
+            response.experiments.append(tallies[experiment].summary(cut_short=cut_short))
+            await store.query(note_outdated, own, response.experiments[-1])
+        yield response
 
 
 def _listing(scope: Scope) -> rpc.ExperimentListing:
@@ -63,6 +58,7 @@ def _listing(scope: Scope) -> rpc.ExperimentListing:
         runs=scope.runs,
         evals=len(scope.evals),
         description=spec.description,
+        api_key_env=json.loads(spec.agent.options_json or "{}").get("api_key_env") or "",
     )
     if spec.HasField("sandbox"):
         listing.sandbox.CopyFrom(spec.sandbox.settings)

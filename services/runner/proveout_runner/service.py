@@ -14,6 +14,7 @@ from proveout_protos import runner_pb2_grpc, worker_pb2_grpc
 from proveout_protos.judge_pb2_grpc import JudgeStub
 from proveout_protos.sandbox_pb2_grpc import SandboxStub
 from proveout_protos.worker_pb2 import Describe
+from proveout_runner.comparison import compare_stored
 from proveout_runner.listing import list_attempts, list_project
 from proveout_runner.run.run import Backends, Run
 from proveout_runner.store.attempts import read_attempt
@@ -121,6 +122,10 @@ class RunnerService(runner_pb2_grpc.RunnerServicer):
         content = await asyncio.to_thread(self._store.blobs.get, request.sha256)
         for at in range(0, len(content), _BLOB_PIECE):
             yield rpc.ReadBlobResponse(data=content[at : at + _BLOB_PIECE])
+
+    @sends_faults
+    async def Compare(self, request: rpc.CompareRequest, context: object) -> rpc.CompareResponse:
+        return await compare_stored(self._store, request)
 
     @sends_faults
     async def Clean(self, request: rpc.CleanRequest, context: object) -> rpc.CleanResponse:

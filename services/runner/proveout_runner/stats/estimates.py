@@ -5,7 +5,8 @@ from collections.abc import Mapping
 
 Sample = Mapping[tuple[int, int], int]
 
-_Z = 1.959963984540054
+# The normal quantile of a two-sided 95% interval.
+Z = 1.959963984540054
 # How many imagined evals, whose repeats all agree, are mixed into the measured spread.
 _CAUTION = 2
 
@@ -43,7 +44,7 @@ def interval(sample: Sample) -> tuple[float, float]:
 
 
 def wilson(rate: float, size: float) -> tuple[float, float]:
-    weight = _Z**2 / size
+    weight = Z**2 / size
     centre = (rate + weight / 2) / (1 + weight)
     half = math.sqrt(weight * rate * (1 - rate) + weight**2 / 4) / (1 + weight)
     return (max(0.0, centre - half) if rate > 0 else 0.0, min(1.0, centre + half) if rate < 1 else 1.0)

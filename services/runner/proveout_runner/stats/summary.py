@@ -37,7 +37,7 @@ class Tally:
             self._cost = (self._cost or 0.0) + attempt.cost
             self._lacks_a_cost |= attempt.cost_is_partial
         elif not self._lacks_a_cost:
-            self._lacks_a_cost = _may_have_spent(attempt)
+            self._lacks_a_cost = may_have_spent(attempt)
         if verdict == VERDICT_SKIPPED:
             self._skipped_evals.add(attempt.eval)
         elif verdict:
@@ -59,6 +59,7 @@ class Tally:
                 not passes and name not in self._skipped_evals
                 for name, (passes, _) in self._passes_and_tries.items()
             ),
+            flaky=sum(0 < passes < tries for passes, tries in self._passes_and_tries.values()),
             cost=self._cost,
             cost_is_partial=self._cost is not None and self._lacks_a_cost,
         )
@@ -75,7 +76,8 @@ class Tally:
         return summary
 
 
-def _may_have_spent(attempt: Attempt) -> bool:
+def may_have_spent(attempt: Attempt) -> bool:
+    """Whether an attempt that has no cost got far enough to spend something."""
     if attempt.HasField("usage"):
         return True
     if attempt.verdict == VERDICT_ERRORED:

@@ -2,7 +2,7 @@
 
 import json
 import random
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ from proveout_common.faults import Fault
 from proveout_protos.model_pb2 import Attempt, Evidence
 from proveout_runner.store.blobs import Blobs, blob_digest
 from proveout_runner.store.database import Database, Row, execute_in, insert
+from proveout_runner.store.standings import count_attempts, count_reuses
 
 _LARGEST_INLINE_EVIDENCE = 8 * 1024
 # Crockford's base 32: no letter that could be misread as a digit.
@@ -82,6 +83,7 @@ def insert_attempts(database: Database, run: int, attempts: Sequence[NewAttempt]
         "fingerprint, basis, case_digest, reads, summary, evidence_blob, evidence)"
     )
     insert(database, columns, [_row(run, new) for new in attempts])
+    count_attempts(database, run, [new.attempt for new in attempts])
 
 
 def _row(run: int, new: NewAttempt) -> Row:
@@ -125,7 +127,8 @@ def _by_eval(rows: list[Row]) -> dict[str, list[Stored]]:
     return grouped
 
 
-def insert_reuses(database: Database, run: int, attempts: Iterable[int]) -> None:
+def insert_reuses(database: Database, run: int, attempts: Sequence[int]) -> None:
+    count_reuses(database, run, attempts)
     insert(database, "reuses", [(run, seq) for seq in attempts], "ON CONFLICT DO NOTHING")
 
 

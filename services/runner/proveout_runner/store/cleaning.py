@@ -8,7 +8,8 @@ from proveout_protos.runner_pb2 import CleanRequest, CleanResponse, ListAttempts
 from proveout_runner.store.blobs import Blobs
 from proveout_runner.store.database import Database, chunks, execute_in
 from proveout_runner.store.leases import LEASE_SECONDS, live_runs
-from proveout_runner.store.runs import find_members
+from proveout_runner.store.members import find_members
+from proveout_runner.store.standings import recount
 
 # Longer than a lease: a run that merely stalled still needs the blobs that it wrote.
 _SILENCE_OF_A_DEAD_RUN = 20 * LEASE_SECONDS
@@ -72,6 +73,7 @@ def _delete_attempts(database: Database, doomed: Sequence[int]) -> None:
         "DELETE FROM runs WHERE seq NOT IN "
         "(SELECT run FROM attempts UNION SELECT run FROM reuses UNION SELECT run FROM teardowns)"
     )
+    recount(database, [(member.run, member.seq) for member in find_members(database, ListAttemptsRequest())])
 
 
 def _named_blobs(database: Database, blobs: Blobs, attempts: Sequence[int]) -> Iterator[str]:

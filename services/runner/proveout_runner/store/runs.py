@@ -1,30 +1,13 @@
-"""Writes and reads runs, and finds the attempts that belong to them."""
+"""Writes and reads runs."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
-from proveout_common.selection import selects
-from proveout_protos.runner_pb2 import ListAttemptsRequest, RunRecord
+import grpc
+
+from proveout_common.faults import Fault
+from proveout_common.i18n import _
+from proveout_protos.runner_pb2 import RunRecord
 from proveout_runner.store.database import Database, execute_in
-
-# An attempt belongs to the run that made it and to every run that reused it.
-_MEMBERS = """
-    SELECT experiment, eval, number, seq, run FROM attempts
-    UNION ALL
-    SELECT experiment, eval, number, seq, reuses.run FROM reuses JOIN attempts ON seq = attempt"""
-
-_LATEST = f"""
-    SELECT experiment, eval, number, seq, run FROM (
-        SELECT *, max(run) OVER (PARTITION BY experiment, eval) AS last FROM ({_MEMBERS}) AS members
-    ) AS ranked WHERE run = last"""
-
-
-class Member(NamedTuple):
-    experiment: str
-    eval: str
-    number: int
-    seq: int
-    run: int
 
 
 def insert_run(database: Database, record: RunRecord) -> int:
@@ -46,20 +29,21 @@ def read_runs(database: Database, runs: Sequence[int]) -> dict[int, RunRecord]:
     return {seq: RunRecord.FromString(record) for seq, record in rows}
 
 
-def find_members(database: Database, request: ListAttemptsRequest) -> list[Member]:
-    if request.history:
-        rows = database.execute("SELECT experiment, eval, number, seq, run FROM attempts")
-    elif request.run:
-        query = f"SELECT * FROM ({_MEMBERS}) AS members WHERE run = (SELECT seq FROM runs WHERE id = ?)"
-        rows = database.execute(query, (request.run,))
-    else:
-        rows = database.execute(_LATEST)
-    experiments, evals = list(request.selection.experiments), list(request.selection.evals)
-    return sorted(
-        Member._make(row) for row in rows if selects(experiments, row[0]) and selects(evals, row[1])
-    )
+def run_number(database: Database, run: str) -> int:
+    for (seq,) in database.execute("SELECT seq FROM runs WHERE id = ?", (run,)):
+        return int(seq)
+    message = _("The store has no run {run}. `proveout runs` lists them.").format(run=run)
+    raise Fault("run-not-found", message, status=grpc.StatusCode.NOT_FOUND)
 
 
-def read_summaries(database: Database, members: Sequence[Member]) -> dict[int, bytes]:
-    query = "SELECT seq, summary FROM attempts WHERE seq IN"
-    return dict(execute_in(database, query, (), [member.seq for member in members]))
+def runs_at_commit(database: Database, start: str) -> dict[int, RunRecord]:
+    """The runs whose commit's hash starts so."""
+    rows = database.execute("SELECT seq, record FROM runs")
+    records = ((seq, RunRecord.FromString(record)) for seq, record in rows)
+    return {seq: record for seq, record in records if record.commit.startswith(start)}
+
+
+def was_cut_short(run: RunRecord, experiment: str) -> bool:
+    """By early exit. A run that was killed left no summary to say so, and is taken to have been."""
+    summaries = (summary.cut_short for summary in run.result.experiments if summary.id == experiment)
+    return experiment in run.early_exit and next(summaries, True)

@@ -20,8 +20,21 @@ _FORMAT_1 = (
         verdict INTEGER NOT NULL, started_at REAL NOT NULL, duration REAL NOT NULL, cost REAL,
         fingerprint TEXT NOT NULL, basis TEXT NOT NULL, case_digest TEXT NOT NULL, reads TEXT NOT NULL,
         summary BLOB NOT NULL, evidence_blob TEXT, evidence BLOB)""",
-    "CREATE INDEX attempts_by_eval ON attempts (experiment, eval, number)",
+    # Holds all that decides which attempts are the latest, so that finding them reads no evidence.
+    "CREATE INDEX attempts_by_eval ON attempts (experiment, eval, number, run)",
+    "CREATE INDEX attempts_by_run ON attempts (run)",
     "CREATE TABLE reuses (run INTEGER, attempt INTEGER, PRIMARY KEY (run, attempt)) WITHOUT ROWID",
+    "CREATE INDEX reuses_by_attempt ON reuses (attempt, run)",
+    # The latest results, summed up: see standings.py.
+    """CREATE TABLE cells (
+        eval TEXT, experiment TEXT, run INTEGER NOT NULL,
+        passed INTEGER NOT NULL, failed INTEGER NOT NULL, errored INTEGER NOT NULL, skipped INTEGER NOT NULL,
+        pricing INTEGER NOT NULL, cost REAL NOT NULL, duration REAL NOT NULL, locator TEXT NOT NULL,
+        PRIMARY KEY (eval, experiment)) WITHOUT ROWID""",
+    """CREATE TABLE standings (
+        experiment TEXT, run INTEGER, passed INTEGER, failed INTEGER, errored INTEGER, skipped INTEGER,
+        pricing INTEGER, evals INTEGER NOT NULL, cost REAL, duration REAL,
+        PRIMARY KEY (experiment, run, passed, failed, errored, skipped, pricing)) WITHOUT ROWID""",
     # The parts of a fingerprint that all cases of a function share, as JSON: name → digest.
     "CREATE TABLE bases (digest TEXT PRIMARY KEY, parts TEXT NOT NULL)",
     "CREATE TABLE holders (run INTEGER PRIMARY KEY, process TEXT NOT NULL, heartbeat REAL NOT NULL)",

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from proveout_protos.model_pb2 import VERDICT_ERRORED, VERDICT_FAILED, VERDICT_PASSED, Attempt
-from proveout_runner.stats.summary import _may_have_spent as may_have_spent
+from proveout_runner.stats.summary import may_have_spent
 from proveout_runner.store.database import Database, Row, chunks, execute_in, insert, marks
 
 # The bits of `pricing`: some attempt had a cost, and some attempt spent an unknown sum.

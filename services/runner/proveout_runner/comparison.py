@@ -1,0 +1,127 @@
+"""Finds the stored results that a comparison names, and compares them."""
+
+import asyncio
+import difflib
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import grpc
+
+from proveout_common.faults import Fault
+from proveout_common.i18n import _
+from proveout_protos.model_pb2 import COMPLETION_COMPLETE
+from proveout_protos.runner_pb2 import CompareRequest, CompareResponse, RunRecord, Side, SideSummary
+from proveout_runner.stats.pairing import Results, compare
+from proveout_runner.store.database import Database
+from proveout_runner.store.members import (
+    Member,
+    latest_members,
+    read_attempts,
+    runs_with,
+    stored_experiments,
+)
+from proveout_runner.store.runs import read_runs, run_number, runs_at_commit, was_cut_short
+from proveout_runner.store.store import Store
+from proveout_runner.versions import Version, experiment_changes, mark_outdated, read_versions, same_eval
+
+_USUAL_DETECT = 0.03
+_SMALLEST_DETECT = 0.0001
+
+
+class _Found(NamedTuple):
+    results: Results
+    members: Sequence[Member]
+    versions: Mapping[str, Version]
+    runs: Mapping[int, RunRecord]
+
+
+async def compare_stored(store: Store, request: CompareRequest) -> CompareResponse:
+    detect = request.detect if request.HasField("detect") else _USUAL_DETECT
+    if not _SMALLEST_DETECT <= detect <= 1:
+        message = _("The difference to detect must be from {least} to 1.").format(least=_SMALLEST_DETECT)
+        raise Fault("bad-option", message, status=grpc.StatusCode.INVALID_ARGUMENT)
+    a = await store.query(_find, request.a, list(request.evals))
+    b = await store.query(_find, request.b, list(request.evals))
+    return await asyncio.to_thread(_compare, a, b, detect)
+
+
+def _compare(a: _Found, b: _Found, detect: float) -> CompareResponse:
+    both = a.versions.keys() & b.versions.keys()
+    changed = {name for name in both if not same_eval(a.versions[name], b.versions[name])}
+    response = compare(a.results, b.results, changed, detect)
+    paired = {pair.eval for pair in response.pairs} & both
+    changes = {part for name in paired for part in experiment_changes(a.versions[name], b.versions[name])}
+    response.changed.extend(sorted(changes))
+    _describe(response.a, a)
+    _describe(response.b, b)
+    return response
+
+
+def _describe(side: SideSummary, found: _Found) -> None:
+    runs = [found.runs[seq] for seq in sorted(found.runs, reverse=True)]
+    side.runs.extend(run.id for run in runs)
+    if len({run.commit for run in runs}) == 1:
+        side.commit = runs[0].commit
+    side.dirty = any(run.dirty for run in runs)
+    side.incomplete = any(run.result.completion != COMPLETION_COMPLETE for run in runs)
+    mark_outdated(found.members, found.versions, side.summary)
+
+
+def _find(database: Database, side: Side, evals: Sequence[str]) -> _Found:
+    _refuse_unless_stored(database, side.experiment)
+    members = latest_members(database, side.experiment, evals, _runs_of(database, side))
+    runs = read_runs(database, list({member.run for member in members}))
+    by_eval = defaultdict(list)
+    for member, attempt in read_attempts(database, members):
+        by_eval[member.eval].append(attempt)
+    cut = {seq for seq, run in runs.items() if was_cut_short(run, side.experiment)}
+    results = Results(side.experiment, by_eval, {member.eval for member in members if member.run in cut})
+    return _Found(results, members, read_versions(database, members), runs)
+
+
+def _runs_of(database: Database, side: Side) -> list[int] | None:
+    """The runs that the side's results may come from. None means all."""
+    match side.WhichOneof("at"):
+        case "run":
+            if runs := runs_with(database, side.experiment, [run_number(database, side.run)]):
+                return runs
+            message = _("The run {run} has no results for {experiment}. `proveout runs` lists the runs.")
+            raise _not_found("run-not-found", message.format(run=side.run, experiment=side.experiment))
+        case "commit":
+            return _runs_of_commit(database, side)
+    return None
+
+
+def _runs_of_commit(database: Database, side: Side) -> list[int]:
+    records = runs_at_commit(database, side.commit.lower()) if side.commit else {}
+    runs = runs_with(database, side.experiment, list(records))
+    if not runs:
+        message = _(
+            "There are no results for {experiment} at the commit {commit}. "
+            "Check it out and run the experiment there, or pick a run that `proveout runs` lists."
+        )
+        named = message.format(experiment=side.experiment, commit=side.commit[:12])
+        raise _not_found("commit-not-found", named)
+    if len({records[run].commit for run in runs}) > 1:
+        message = _("Several commits start with {commit}. Give more of its hash.").format(commit=side.commit)
+        raise Fault("commit-ambiguous", message, status=grpc.StatusCode.INVALID_ARGUMENT)
+    return [run for run in runs if not records[run].dirty] or runs
+
+
+def _refuse_unless_stored(database: Database, experiment: str) -> None:
+    stored = list(stored_experiments(database))
+    if experiment in stored:
+        return
+    within = [name for name in stored if name.startswith(experiment.removesuffix("/") + "/")]
+    if near := within or difflib.get_close_matches(experiment, stored, 1):
+        message = _("There are no results for the experiment {experiment}. Did you mean {nearest}?")
+    else:
+        message = _(
+            "There are no results for the experiment {experiment}. `proveout show` lists what is stored."
+        )
+    raise _not_found("experiment-not-found", message.format(experiment=experiment, nearest="".join(near[:1])))
+
+
+def _not_found(code: str, message: str) -> Fault:
+    return Fault(code, message, status=grpc.StatusCode.NOT_FOUND)
