@@ -3,6 +3,7 @@
 //! A file is read again only if its stamp changed or had not settled, and a folder listed again likewise.
 //! Everything is opened through its parent's descriptor, so no symlink is ever followed.
 
+mod changes;
 mod content;
 
 use std::ffi::{CStr, CString};
@@ -22,8 +23,8 @@ use rustix::io::Errno;
 use crate::attribution::Change;
 use crate::copies::Copies;
 use crate::excludes::Excludes;
-use crate::limits::{Limits, Shown, Unavailable, mebibytes};
-use crate::tree::{Folder, Node, Obstacle, Stamp, Version, file_clock, join};
+use crate::limits::{Limits, Shown, Unavailable};
+use crate::tree::{Folder, Node, Obstacle, Stamp, file_clock, join};
 
 /// With fewer entries, threads cost more than they save.
 const WORTH_THREADS: usize = 400;
@@ -270,75 +271,6 @@ impl<'a> Scan<'a> {
             (count > 1).then(|| builder.num_threads(count.min(MAX_THREADS)).build().ok())?
         };
         self.threads.get_or_init(build).as_ref()
-    }
-
-    /// Notes that all of this is gone.
-    fn forget(&self, path: &[u8], node: Node) -> Scanned {
-        match node {
-            Node::Nothing => return Ok(false),
-            Node::File(version, _) => self.note(path.into(), Some(version), None)?,
-            Node::Opaque(_, obstacle) => self.refuse_in_turn(path, obstacle)?,
-            Node::Folder(folder) => {
-                for (name, node) in folder.entries {
-                    self.forget(&join(path, name.as_bytes()), node)?;
-                }
-            }
-        }
-        Ok(true)
-    }
-
-    fn opaque(&self, place: Place, stamp: Stamp, obstacle: Obstacle, node: &mut Node) -> Scanned {
-        self.refuse_in_turn(&place.path(), obstacle)?;
-        if !stamp.is_settled(file_clock()) {
-            self.unsettled
-                .fetch_max(stamp.tick().as_millis() as u64, Relaxed);
-        }
-        *node = Node::Opaque(stamp, obstacle);
-        Ok(true)
-    }
-
-    /// What cannot be read does no harm for as long as the agent leaves it alone.
-    fn refuse_in_turn(&self, path: &[u8], obstacle: Obstacle) -> Result<(), Unavailable> {
-        if self.changes.is_none() {
-            return Ok(());
-        }
-        let (path, limit) = (Shown(path), mebibytes(self.limits.file_bytes));
-        Err(Unavailable::past_limit(match obstacle {
-            Obstacle::TooLarge => {
-                format!("The agent changed {path}, which is larger than {limit}.")
-            }
-            Obstacle::Forbidden => {
-                format!("The agent changed {path}, which the ledger may not read.")
-            }
-        }))
-    }
-
-    fn note(
-        &self,
-        path: Vec<u8>,
-        before: Option<Version>,
-        after: Option<Version>,
-    ) -> Result<(), Unavailable> {
-        let Some(changes) = &self.changes else {
-            return Ok(());
-        };
-        if before.is_some_and(|version| version.content.offset.is_none()) {
-            return Err(Unavailable::past_limit(format!(
-                "The agent changed {}, of which the ledger has no earlier copy: its {} for copies were used up.",
-                Shown(&path),
-                mebibytes(self.limits.copied_bytes)
-            )));
-        }
-        if after.is_some_and(|version| version.content.offset.is_none()) {
-            return Err(self.limits.report_too_large());
-        }
-        let change = Change {
-            path,
-            before,
-            after,
-        };
-        changes.lock().expect("a push does not panic").push(change);
-        Ok(())
     }
 }
 
