@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from proveout._sdk.evaluation import Case, evaluation
     from proveout._sdk.events import Event
     from proveout._sdk.experiment import Experiment
+    from proveout._sdk.messages import events_from_messages
     from proveout._sdk.reply import Reply, Usage
     from proveout._sdk.reporter import Reporter
     from proveout._sdk.sandbox import CommandResult, Sandbox
@@ -49,6 +50,7 @@ __all__ = [
     "Usage",
     "agent",
     "evaluation",
+    "events_from_messages",
     "load_cases",
 ]
 
@@ -75,6 +77,7 @@ _HOMES = {
     "Usage": "_sdk.reply",
     "agent": "_sdk.agent",
     "evaluation": "_sdk.evaluation",
+    "events_from_messages": "_sdk.messages",
     "load_cases": "_cases",
 }
 _PUBLIC_MODULES = ("agents", "core", "expect", "sandboxes")

@@ -1,0 +1,192 @@
+import gzip
+import json
+from collections import Counter
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from proveout import Event, events_from_messages
+from proveout._sdk.events import to_proto
+
+
+def said(text, role="assistant"):
+    return Event("message", role=role, text=text)
+
+
+def called(call_id, name, given):
+    return Event("action.called", call_id=call_id, name=name, input=given)
+
+
+def result(call_id, name, output, status="completed"):
+    return Event("action.result", call_id=call_id, name=name, output=output, status=status)
+
+
+def function_call(call_id, name, arguments):
+    return {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
+
+
+def test_chat_completions_results_are_joined_by_id_in_any_order():
+    calls = [function_call("a", "weather", '{"city": "Oslo"}'), function_call("b", "clock", "")]
+    assert events_from_messages(
+        [
+            {"role": "system", "content": "Be brief."},
+            {"role": "user", "content": [{"type": "text", "text": "Hi"}, {"type": "image_url"}]},
+            {"role": "assistant", "content": None, "reasoning_content": "Look it up.", "tool_calls": calls},
+            {"role": "tool", "tool_call_id": "b", "content": [{"type": "text", "text": "noon"}]},
+            {"role": "tool", "tool_call_id": "a", "content": "down", "status": "error"},
+            {"role": "assistant", "content": None, "refusal": "I cannot say."},
+        ]
+    ) == [
+        Event("context.injected", text="Be brief."),
+        said("Hi", "user"),
+        Event("thinking", text="Look it up."),
+        called("a", "weather", {"city": "Oslo"}),
+        called("b", "clock", {}),
+        result("b", "clock", "noon"),
+        result("a", "weather", "down", "failed"),
+        said("I cannot say."),
+    ]
+
+
+def test_the_older_function_messages_are_joined_by_name():
+    assert events_from_messages(
+        [
+            {"role": "assistant", "function_call": {"name": "add", "arguments": "[1, 2]"}},
+            {"role": "function", "name": "add", "content": "3"},
+        ]
+    ) == [called("", "add", [1, 2]), result("", "add", "3")]
+
+
+@pytest.mark.parametrize("arguments", ['{"city": "Os', "not json", "[" * 100_000], ids=len)
+def test_broken_arguments_are_kept_as_text(arguments):
+    [event] = events_from_messages(
+        [{"role": "assistant", "tool_calls": [function_call("a", "f", arguments)]}]
+    )
+    assert event == called("a", "f", arguments)
+
+
+def test_responses_items_as_the_sdks_objects():
+    from openai.types import responses
+
+    search = {"type": "search", "query": "oslo"}
+    items = [
+        responses.ResponseReasoningItem(
+            id="r", type="reasoning", summary=[{"type": "summary_text", "text": "Search."}]
+        ),
+        responses.ResponseFunctionWebSearch(id="w", type="web_search_call", status="failed", action=search),
+        responses.ResponseFunctionToolCall(
+            type="function_call", id="fc", call_id="c", name="weather", arguments="{}", status="completed"
+        ),
+        {"type": "function_call_output", "call_id": "c", "output": "rain"},
+        {"type": "mcp_call", "id": "m", "name": "roll", "arguments": '{"n": 2}', "error": "no dice"},
+        {"type": "custom_tool_call", "call_id": "p", "name": "python", "input": "1"},
+        {"type": "mcp_approval_request", "id": "q", "name": "pay", "arguments": "{}"},
+        responses.ResponseOutputMessage(
+            id="o",
+            type="message",
+            role="assistant",
+            status="completed",
+            content=[{"type": "output_text", "text": "Rain.", "annotations": []}],
+        ),
+    ]
+    assert events_from_messages(items) == [
+        Event("thinking", text="Search."),
+        called("w", "web_search", search),
+        result("w", "web_search", None, "failed"),
+        called("c", "weather", {}),
+        result("c", "weather", "rain"),
+        called("m", "roll", {"n": 2}),
+        result("m", "roll", "no dice", "failed"),
+        called("p", "python", "1"),
+        Event("input.requested", call_id="q", name="pay", input={}),
+        said("Rain."),
+    ]
+
+
+def test_a_chat_completions_message_as_the_sdks_object():
+    from openai.types.chat import ChatCompletionMessage
+
+    message = ChatCompletionMessage(role="assistant", tool_calls=[function_call("a", "ls", '{"path": "."}')])
+    assert events_from_messages([message]) == [called("a", "ls", {"path": "."})]
+
+
+def test_anthropic_blocks_as_the_sdks_objects_inside_a_plain_message():
+    from anthropic import types
+
+    refused = {"type": "web_search_tool_result_error", "error_code": "unavailable"}
+    blocks = [
+        types.ThinkingBlock(type="thinking", thinking="Read it.", signature="x"),
+        types.RedactedThinkingBlock(type="redacted_thinking", data="x"),
+        {"type": "server_tool_use", "id": "s", "name": "web_search", "input": {"query": "a"}},
+        {"type": "web_search_tool_result", "tool_use_id": "s", "content": refused},
+        types.TextBlock(type="text", text="One mo"),
+        types.TextBlock(type="text", text="ment."),
+        types.ToolUseBlock(type="tool_use", id="t", name="Read", input={"path": "a"}),
+    ]
+    answer = [
+        {"type": "tool_result", "tool_use_id": "t", "is_error": True, "content": "No such file."},
+        {"type": "text", "text": "Go on."},
+    ]
+    assert events_from_messages(
+        [{"role": "assistant", "content": blocks}, {"role": "user", "content": answer}]
+    ) == [
+        Event("thinking", text="Read it."),
+        called("s", "web_search", {"query": "a"}),
+        result("s", "web_search", refused, "failed"),
+        said("One moment."),
+        called("t", "Read", {"path": "a"}),
+        result("t", "Read", "No such file.", "failed"),
+        said("Go on.", "user"),
+    ]
+
+
+def test_every_recorded_airline_run_is_read_whole(shared_data):
+    runs = json.loads(gzip.decompress((shared_data / "tau-bench/gpt-4o-airline.json.gz").read_bytes()))
+    counts = Counter()
+    for run in runs:
+        events = events_from_messages(run["traj"], failed=lambda text: text.startswith("Error"))
+        counts.update((event.type, event.status) for event in map(to_proto, events))
+        answers = [message["name"] for message in run["traj"] if message["role"] == "tool"]
+        assert [event.name for event in events if event.type == "action.result"] == answers
+    errors = sum(m["role"] == "tool" and m["content"].startswith("Error") for r in runs for m in r["traj"])
+    assert counts["action.called", ""] == 1164
+    assert counts["action.result", "failed"] == errors > 0
+    assert counts["action.result", "completed"] == 1164 - errors
+
+
+@pytest.mark.parametrize(
+    ("messages", "complaint"),
+    [
+        ("Hello", "takes a list of messages"),
+        ({"role": "user"}, "takes a list of messages"),
+        ([{"role": "user"}, "Hello"], "Message 1 must be a mapping"),
+        ([{"choices": []}], "Message 0 has neither a role nor a type"),
+    ],
+)
+def test_what_is_no_list_of_messages_is_refused(messages, complaint):
+    with pytest.raises((TypeError, ValueError), match=complaint):
+        events_from_messages(messages)
+
+
+_KEYS = "content tool_calls function function_call arguments name id call_id text output status summary role"
+_TYPES = "text message reasoning thinking tool_use tool_result function_call mcp_call function_call_output"
+_types = st.sampled_from(_TYPES.split())
+_values = st.recursive(
+    st.none() | st.integers() | st.text(max_size=3) | st.sampled_from(["assistant", "tool"]),
+    lambda inner: (
+        st.lists(inner, max_size=2)
+        | st.builds(
+            lambda kind, fields: {**fields, "type": kind},
+            _types,
+            st.dictionaries(st.sampled_from(_KEYS.split()), inner, max_size=4),
+        )
+    ),
+    max_leaves=8,
+)
+
+
+@given(_types, st.dictionaries(st.sampled_from(_KEYS.split()), _values))
+def test_a_malformed_message_still_gives_valid_events(kind, fields):
+    for event in events_from_messages([{**fields, "type": kind}]):
+        assert to_proto(event).type == event.type
