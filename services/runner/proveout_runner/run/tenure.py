@@ -47,9 +47,11 @@ class Tenure:
     async def record_plan(self, plans: Sequence[Planned]) -> None:
         reused = [stored.seq for planned in plans for stored in planned.reused]
         bases = dict(planned.targets[eval_id].basis for planned in plans for eval_id in planned.todo)
+        self._record.planned = sum(len(planned.targets) * planned.scope.runs for planned in plans)
 
         def record(database: Database) -> None:
             with database.transaction():
+                update_run(database, self._record)
                 insert_reuses(database, self.holder.run, reused)
                 insert_bases(database, bases)
 
