@@ -1,0 +1,263 @@
+"""Keeps the translations in step with the source. docs/languages.md describes the work.
+
+update [AREA...]   rewrite the catalogues from the source, then check and compile them
+check [AREA...]    list each message that is missing, fuzzy, stale or has other placeholders
+compile            build the one file that is loaded, from all catalogues
+unlisted           print the services' sentences that have no translation yet
+"""
+
+import ast
+import io
+import os
+import re
+import string
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from babel.messages.catalog import Catalog, Message
+from babel.messages.mofile import write_mo
+from babel.messages.pofile import read_po, write_po
+
+ROOT = Path(__file__).resolve().parent.parent
+LANGUAGE = "zh_Hans"
+FOLDER = f"services/common/proveout_common/locale/{LANGUAGE}"
+
+# A source file belongs to the first area that has a start of its path.
+_SDK = "clients/python/proveout"
+AREAS = {
+    "show": (f"{_SDK}/_cli/show/",),
+    "compare": (f"{_SDK}/_cli/compare/", f"{_SDK}/_cli/export/", f"{_SDK}/_cli/runs/"),
+    "viewer": (f"{_SDK}/_cli/view/", "services/runner/proveout_runner/viewer/"),
+    "cli": (f"{_SDK}/_cli/", f"{_SDK}/_feedback/", "services/common/proveout_common/text.py"),
+    "runner": (_SDK, "services/"),
+}
+# The messages of this area are said in English and translated afterwards: see proveout_common.relaying.
+_RELAYED_AREA, _RELAYED = "runner", "relayed"
+
+# How many of each function's arguments are literal text.
+_KEYWORDS = {"_": 1, "gettext": 1, "N_": 1, "ngettext": 2, "pgettext": 2}
+_PLACEHOLDER = re.compile(r"\{\w*\}")
+_PERCENT = re.compile(r"%(?:\(\w+\))?[sr]\b")
+_SENTENCE = re.compile(r"[A-Z].* .*[.?](\{\w*\})?", re.DOTALL)
+_HEADER = f"""msgid ""
+msgstr ""
+"Language: {LANGUAGE}\\n"
+"Content-Type: text/plain; charset=utf-8\\n"
+"Plural-Forms: nplurals=1; plural=0;\\n"
+
+"""
+
+
+def update(area: str, root: Path = ROOT) -> None:
+    """Keeps each translation, and borrows one from another area. That of a reworded message is fuzzy."""
+    old = _read(area, root)
+    wanted, _ = _extract(area, root)
+    known = {_key(m): m for other in (*AREAS, area) for m in _read(other, root) if m.id and _text(m)}
+    gone = {_key(m)[1]: m for m in old if m.id and _text(m) and m.id not in {each.id for each in wanted}}
+    for message in wanted:
+        source = known.get(_key(message)) or _nearest(_key(message)[1], gone)
+        if message.id and source:
+            message.string = (_text(source),) if message.pluralizable else _text(source)
+            message.user_comments = source.user_comments
+            if source.fuzzy or source.id != message.id:
+                message.flags.add("fuzzy")
+        message.flags &= {"fuzzy"}
+    body = io.BytesIO()
+    write_po(body, wanted, width=0, no_location=True, omit_header=True)
+    _replace(root / FOLDER / f"{area}.po", (_HEADER.encode() + body.getvalue()).rstrip() + b"\n")
+
+
+def problems(area: str, root: Path = ROOT) -> list[str]:
+    wanted, found = _extract(area, root)
+    stored = {_key(message): message for message in _read(area, root) if message.id}
+    others = [(other, _read(other, root)) for other in AREAS if other != area]
+    for message in filter(lambda message: message.id, wanted):
+        english = _key(message)[1]
+        own = stored.pop(_key(message), None)
+        if own is None or own.id != message.id or not _text(own):
+            found.append(f"missing: {english!r}")
+        elif own.fuzzy:
+            found.append(f"fuzzy: {english!r}")
+        elif not _fits(own):
+            found.append(f"other placeholders: {english!r} has {_text(own)!r}")
+        else:
+            for other, catalogue in others:
+                twin = catalogue.get(english, own.context)
+                if twin and _text(twin) not in ("", _text(own)):
+                    found.append(
+                        f"differs from {other}.po: {english!r} is {_text(own)!r} and {_text(twin)!r}"
+                    )
+    return found + [f"stale: {english!r}" for _, english in stored]
+
+
+def compile_messages(root: Path = ROOT) -> None:
+    """Leaves out a translation that could raise when it is filled in, so that English is shown."""
+    merged = Catalog(locale=LANGUAGE, fuzzy=False)
+    for area in AREAS:
+        for message in _read(area, root):
+            if message.id and _text(message) and not message.fuzzy and _fits(message):
+                merged[message.id] = message
+    content = io.BytesIO()
+    write_mo(content, merged)
+    _replace(root / FOLDER / "LC_MESSAGES" / "proveout.mo", content.getvalue())
+
+
+def unlisted(root: Path = ROOT) -> list[str]:
+    listed = {_shape(_key(message)[1]) for message in _read(_RELAYED_AREA, root)}
+    return [text for text in _literals(root) if _SENTENCE.fullmatch(text) and _shape(text) not in listed]
+
+
+def _extract(area: str, root: Path) -> tuple[Catalog, list[str]]:
+    """The messages that an area's source has, in order, and what is wrong with how it marks them."""
+    catalogue, mistakes = Catalog(locale=LANGUAGE), []
+    relays = area == _RELAYED_AREA
+    for path in _sources(area, root):
+        for line, keyword, texts in _marked(path):
+            place = f"{path.relative_to(root)}:{line}"
+            if None in texts:
+                mistakes.append(f"{place}: {keyword}() is given an f-string, which cannot be translated")
+            elif relays and keyword != "N_":
+                mistakes.append(f"{place}: a service speaks English, so write N_(), not {keyword}()")
+            elif keyword == "pgettext":
+                catalogue.add(str(texts[1]), context=texts[0])
+            elif keyword == "ngettext":
+                catalogue.add((str(texts[0]), str(texts[1])))
+            else:
+                catalogue.add(str(texts[0]), context=_RELAYED if relays else None)
+    if relays:
+        # A template need not be marked. It stays for as long as some string in the source has its shape.
+        said = set(map(_shape, _literals(root)))
+        for message in _read(area, root):
+            if message.id and _shape(str(message.id)) in said:
+                catalogue.add(message.id, context=_RELAYED)
+    return catalogue, mistakes
+
+
+def _sources(area: str, root: Path) -> Iterator[Path]:
+    found = [path for top in (_SDK, "services") for path in (root / top).rglob("*")]
+    for path in sorted(path for path in found if path.suffix in (".py", ".html")):
+        name = path.relative_to(root).as_posix()
+        if area == next(each for each, starts in AREAS.items() if name.startswith(starts)):
+            yield path
+
+
+def _marked(path: Path) -> Iterator[tuple[int, str, list[str | None]]]:
+    """Each call that marks a message: its line, its function and its texts, with None for an f-string."""
+    if path.suffix == ".html":
+        yield from _marked_in_template(path)
+        return
+    source = path.read_text("utf-8")
+    # Babel's own extractor does not see into an f-string's fields on every Python.
+    nodes = ast.walk(ast.parse(source, str(path))) if "_(" in source or "gettext(" in source else ()
+    calls = [node for node in nodes if isinstance(node, ast.Call)]
+    for call in sorted(calls, key=lambda call: (call.lineno, call.col_offset)):
+        keyword = getattr(call.func, "id", None) or getattr(call.func, "attr", "")
+        given = call.args[: _KEYWORDS.get(keyword, 0)]
+        if given and all(isinstance(each, ast.Constant | ast.JoinedStr) for each in given):
+            yield call.lineno, keyword, [getattr(each, "value", None) for each in given]
+
+
+def _marked_in_template(path: Path) -> Iterator[tuple[int, str, list[str | None]]]:
+    from jinja2.ext import babel_extract
+
+    options = {"silent": "false", "extensions": "jinja2.ext.do,jinja2.ext.loopcontrols"}
+    with open(path, "rb") as file:
+        for line, keyword, given, _ in babel_extract(file, list(_KEYWORDS), [], options):
+            texts = list(given if isinstance(given, tuple) else [given])[: _KEYWORDS[keyword]]
+            if None not in texts:
+                yield line, keyword, texts
+
+
+def _literals(root: Path) -> dict[str, None]:
+    """Every string of the relayed area but its docstrings, an f-string as a template."""
+    found: dict[str, None] = {}
+    for path in _sources(_RELAYED_AREA, root):
+        nodes: list[ast.AST] = [ast.parse(path.read_text("utf-8"))] if path.suffix == ".py" else []
+        while nodes:
+            match node := nodes.pop():
+                case ast.Expr(value=ast.Constant()):
+                    pass
+                case ast.Constant(value=str(text)):
+                    found[text] = None
+                case ast.JoinedStr(values=parts):
+                    found["".join(str(p.value) if isinstance(p, ast.Constant) else "{}" for p in parts)] = (
+                        None
+                    )
+                    nodes += [part for part in parts if isinstance(part, ast.FormattedValue)]
+                case _:
+                    nodes += reversed(list(ast.iter_child_nodes(node)))
+    return found
+
+
+def _shape(template: str) -> str:
+    return _PLACEHOLDER.sub("{}", template)
+
+
+def _fits(message: Message) -> bool:
+    """Whether the translation has the placeholders of the English, whose singular may lack the number."""
+    english = message.id if isinstance(message.id, str) else " ".join(message.id)
+    try:
+        return _placeholders(_text(message)) == _placeholders(english)
+    except ValueError:
+        return False
+
+
+def _placeholders(text: str) -> set[tuple[str | None, ...]]:
+    fields = {tuple(field) for _, *field in string.Formatter().parse(text) if field[0] is not None}
+    return fields | {(each,) for each in _PERCENT.findall(text)}
+
+
+def _nearest(english: str, gone: dict[str, Message]) -> Message | None:
+    import difflib
+
+    return next((gone[near] for near in difflib.get_close_matches(english, gone, 1, 0.8)), None)
+
+
+def _key(message: Message) -> tuple[str | None, str]:
+    return message.context, message.id if isinstance(message.id, str) else message.id[0]
+
+
+def _text(message: Message) -> str:
+    return (message.string if isinstance(message.string, str | None) else message.string[0]) or ""
+
+
+def _read(area: str, root: Path) -> Catalog:
+    path = root / FOLDER / f"{area}.po"
+    return read_po(io.BytesIO(path.read_bytes() if path.exists() else b""), LANGUAGE, abort_invalid=True)
+
+
+def _replace(path: Path, content: bytes) -> None:
+    """In one step, since a running command may be reading it."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    draft.write_bytes(content)
+    draft.replace(path)
+
+
+def _report(areas: Iterable[str]) -> int:
+    lines = [f"{area}.po: {problem}" for area in areas for problem in problems(area)]
+    print("\n".join(lines) or "Every message is translated.")
+    return 1 if lines else 0
+
+
+def main(words: list[str]) -> int:
+    match words:
+        case ["update" | "check" as action, *areas] if set(areas) <= set(AREAS):
+            if action == "update":
+                for area in areas or AREAS:
+                    update(area)
+                compile_messages()
+            return _report(areas or AREAS)
+        case ["compile"]:
+            compile_messages()
+        case ["unlisted"]:
+            print("\n".join(text.replace("\n", "\\n") for text in unlisted()))
+        case _:
+            print(f"{__doc__}\nAREA is one of: {', '.join(AREAS)}.", file=sys.stderr)
+            return 2
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))
