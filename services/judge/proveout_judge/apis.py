@@ -1,9 +1,11 @@
 """The two wire formats: OpenAI's chat completions and Anthropic's messages."""
 
-import json
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
+from proveout_common.model_apis.bodies import dig
+from proveout_common.model_apis.usage import chat_usage, messages_usage
+from proveout_common.model_apis.vendors import ANTHROPIC, OPENAI, Vendor
 from proveout_judge.prompts import ANSWER_SCHEMA, Prompt
 from proveout_protos.model_pb2 import Usage
 
@@ -29,12 +31,7 @@ class Completion:
 
 
 class Api(Protocol):
-    default_base_url: str
-    default_key_variable: str
-
-    def path(self, base_path: str) -> str: ...
-
-    def headers(self, key: str) -> dict[str, str]: ...
+    vendor: Vendor
 
     def request(self, model: str, prompt: Prompt, features: Features) -> dict[str, Any]: ...
 
@@ -43,14 +40,7 @@ class Api(Protocol):
 
 
 class _OpenAi:
-    default_base_url = "https://api.openai.com/v1"
-    default_key_variable = "OPENAI_API_KEY"
-
-    def path(self, base_path: str) -> str:
-        return base_path.removesuffix("/chat/completions") + "/chat/completions"
-
-    def headers(self, key: str) -> dict[str, str]:
-        return {"authorization": f"Bearer {key}"} if key else {}
+    vendor = OPENAI
 
     def request(self, model: str, prompt: Prompt, features: Features) -> dict[str, Any]:
         messages = [{"role": "system", "content": prompt.system}, {"role": "user", "content": prompt.user}]
@@ -74,39 +64,14 @@ class _OpenAi:
         ending = dig(body, "choices", 0, "finish_reason")
         if not isinstance(message, dict) or ending == "error":
             return None
-        text, usage = _text(message.get("content")), self._usage(body.get("usage"))
+        text, usage = _text(message.get("content")), chat_usage(body.get("usage"))
         if message.get("refusal") or ending == "content_filter":
             return Completion(_text(message.get("refusal")) or text, usage, "refusal")
         return Completion(text, usage, "length" if ending == "length" else "done")
 
-    def _usage(self, usage: Any) -> Usage:
-        prompt, output = _count(usage, "prompt_tokens"), _count(usage, "completion_tokens")
-        read = _count(usage, "prompt_tokens_details", "cached_tokens")
-        if read is None:
-            read = _count(usage, "prompt_cache_hit_tokens")
-        written = _count(usage, "prompt_tokens_details", "cache_write_tokens")
-        reasoning = _count(usage, "completion_tokens_details", "reasoning_tokens")
-        # Some servers count reasoning beside the completion, not within it. Their total gives them away.
-        if prompt and output and reasoning and _count(usage, "total_tokens") == prompt + output + reasoning:
-            output += reasoning
-        return Usage(
-            input=None if prompt is None else max(0, prompt - (read or 0) - (written or 0)),
-            cache_read=read,
-            cache_write=written,
-            output=output,
-            reasoning=reasoning,
-        )
-
 
 class _Anthropic:
-    default_base_url = "https://api.anthropic.com"
-    default_key_variable = "ANTHROPIC_API_KEY"
-
-    def path(self, base_path: str) -> str:
-        return base_path.removesuffix("/messages").removesuffix("/v1") + "/v1/messages"
-
-    def headers(self, key: str) -> dict[str, str]:
-        return {"anthropic-version": "2023-06-01"} | ({"x-api-key": key} if key else {})
+    vendor = ANTHROPIC
 
     def request(self, model: str, prompt: Prompt, features: Features) -> dict[str, Any]:
         limit = 16000 if features.max_tokens else 4096
@@ -125,12 +90,7 @@ class _Anthropic:
     def completion(self, body: Any) -> Completion | None:
         if not isinstance(dig(body, "content"), list):
             return None
-        usage = Usage(
-            input=_count(body, "usage", "input_tokens"),
-            cache_read=_count(body, "usage", "cache_read_input_tokens"),
-            cache_write=_count(body, "usage", "cache_creation_input_tokens"),
-            output=_count(body, "usage", "output_tokens"),
-        )
+        usage = messages_usage(body.get("usage"))
         text, ending = _text(body["content"]), body.get("stop_reason")
         if ending in ("max_tokens", "model_context_window_exceeded"):
             return Completion(text, usage, "length")
@@ -138,29 +98,6 @@ class _Anthropic:
 
 
 APIS: dict[str, Api] = {"openai": _OpenAi(), "anthropic": _Anthropic()}
-
-
-def decode(body: bytes) -> Any:
-    """The JSON in a response, or None."""
-    try:
-        return json.loads(body.decode("utf-8-sig", "replace"))
-    except (ValueError, RecursionError):
-        return None
-
-
-def dig(value: Any, *steps: str | int) -> Any:
-    """What lies at a path in JSON of any shape, or None."""
-    for step in steps:
-        try:
-            value = value[step]
-        except (LookupError, TypeError):
-            return None
-    return value
-
-
-def _count(value: Any, *steps: str) -> int | None:
-    count = dig(value, *steps)
-    return int(count) if type(count) in (int, float) and 0 <= count < 2**48 else None
 
 
 def _text(content: Any) -> str:

@@ -8,10 +8,12 @@ from urllib.parse import urlsplit
 import httpx
 
 from proveout_common.backoff import backoff
-from proveout_judge.apis import Completion, Features, decode
+from proveout_common.model_apis.bodies import decode
+from proveout_common.model_apis.rejections import Cause, Rejection, classify
+from proveout_judge.apis import Completion, Features
+from proveout_judge.fallback import plainer
 from proveout_judge.limiter import Limiter
 from proveout_judge.prompts import Prompt
-from proveout_judge.rejections import Cause, Rejection, classify, plainer
 from proveout_judge.target import Target
 
 _TRIES = 5
@@ -93,7 +95,7 @@ class Endpoint:
     async def _send(self, target: Target, prompt: Prompt, features: Features) -> Completion | Rejection:
         timeout = min(target.timeout, _PROBE_TIMEOUT) if prompt.is_probe else target.timeout
         content = json.dumps(target.api.request(target.model, prompt, features)).encode()
-        headers = target.api.headers(target.key) | {"content-type": "application/json"}
+        headers = target.api.vendor.headers(target.key) | {"content-type": "application/json"}
         body = bytearray()
         try:
             request = self._connected().stream("POST", self._url, content=content, headers=headers)

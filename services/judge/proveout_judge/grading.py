@@ -11,12 +11,12 @@ from pathlib import Path
 import grpc
 
 from proveout_common.faults import Fault
+from proveout_common.model_apis.rejections import Cause, Rejection
 from proveout_judge.answers import Answer, Unusable, read_answer
 from proveout_judge.apis import Completion
 from proveout_judge.cache import AnswerCache
 from proveout_judge.endpoint import Endpoint
 from proveout_judge.prompts import PROBE, Prompt, prompt_for, with_reminder
-from proveout_judge.rejections import Cause, Rejection
 from proveout_judge.target import Target, resolve
 from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT, Judgement, JudgeQuery, JudgeSettings
 

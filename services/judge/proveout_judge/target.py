@@ -4,11 +4,12 @@ import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from urllib.parse import SplitResult, urlsplit
+from urllib.parse import urlsplit
 
 import grpc
 
 from proveout_common.faults import Fault
+from proveout_common.model_apis.vendors import guess_vendor
 from proveout_judge.apis import APIS, Api
 from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT, JudgeSettings
 
@@ -37,14 +38,13 @@ def resolve(settings: JudgeSettings, environ: Mapping[str, str]) -> Target:
     for name in ("max_concurrency", "requests_per_minute", "timeout"):
         if settings.HasField(name) and not 0 < getattr(settings, name) < math.inf:
             raise _not_configured(f"The judge's `{name}` must be a number above 0.")
+    if settings.base_url:
+        _check_url(settings.base_url)
     api = _api(settings)
-    base = _split(settings.base_url or api.default_base_url)
-    # A vendor's key goes to another host only if the user names its variable.
-    at_vendor = base.hostname == urlsplit(api.default_base_url).hostname
-    variable = settings.api_key_env or (api.default_key_variable if at_vendor else "")
+    variable = settings.api_key_env or api.vendor.default_key_variable(settings.base_url)
     return Target(
         api=api,
-        url=base._replace(path=api.path(base.path.rstrip("/")), fragment="").geturl(),
+        url=api.vendor.url(settings.base_url),
         model=settings.model,
         key_variable=variable,
         key=_key(variable, environ) if variable else "",
@@ -59,19 +59,10 @@ def _api(settings: JudgeSettings) -> Api:
         if settings.api not in APIS:
             raise _not_configured(f'The judge\'s `api` is "{settings.api}". Use "openai" or "anthropic".')
         return APIS[settings.api]
-    is_claude = settings.model.startswith("claude")
-    if not settings.base_url:
-        return APIS["anthropic" if is_claude else "openai"]
-    base = _split(settings.base_url)
-    path = base.path.rstrip("/")
-    # OpenAI's SDK takes a base URL that ends in the version, and Anthropic's one that does not.
-    is_anthropic = (
-        base.hostname == "api.anthropic.com" or path.endswith("/anthropic") or (is_claude and not path)
-    )
-    return APIS["anthropic" if is_anthropic else "openai"]
+    return APIS[guess_vendor(settings.base_url, settings.model).name]
 
 
-def _split(url: str) -> SplitResult:
+def _check_url(url: str) -> None:
     try:
         parts = urlsplit(url.strip())
         is_valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
@@ -83,7 +74,6 @@ def _split(url: str) -> SplitResult:
         raise _not_configured(
             "The judge's `base_url` holds a password. Name the key's variable in `api_key_env` instead."
         )
-    return parts
 
 
 def _key(variable: str, environ: Mapping[str, str]) -> str:

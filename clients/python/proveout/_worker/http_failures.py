@@ -1,8 +1,6 @@
 """The built-in classifier. It knows HTTP clients' errors by their shape, so that it imports none of them."""
 
 import contextlib
-import math
-import time
 from typing import Any
 
 from proveout._sdk.errors import FailureClass
@@ -84,18 +82,11 @@ def _body(error: BaseException) -> str:
 
 
 def _retry_after(error: BaseException) -> float | None:
-    import email.utils
+    from proveout_common.model_apis.retry_after import retry_after
 
     try:
         given = _get(error, "response", "headers") or _get(error, "headers") or {}
         headers = {str(name).lower(): str(value) for name, value in given.items()}
     except Exception:
         return None
-    for name, per_second in (("retry-after-ms", 1000), ("retry-after", 1)):
-        with contextlib.suppress(KeyError, ValueError):
-            if 0 <= (wait := float(headers[name]) / per_second) < math.inf:
-                return wait
-    with contextlib.suppress(ValueError, OverflowError):
-        if date := email.utils.parsedate_tz(headers.get("retry-after", "")):
-            return max(0.0, email.utils.mktime_tz(date) - time.time())
-    return None
+    return retry_after(headers)

@@ -1,14 +1,12 @@
 """What a response without a completion means, and so what to do next."""
 
 import enum
-import math
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from datetime import UTC, datetime
-from email.utils import parsedate_to_datetime
+from dataclasses import dataclass
 
-from proveout_judge.apis import Features, decode, dig
+from proveout_common.model_apis.bodies import decode, dig
+from proveout_common.model_apis.retry_after import retry_after
 
 
 class Cause(enum.Enum):
@@ -46,10 +44,9 @@ _MODEL_WORDS = re.compile(
 )
 _TOO_LONG = re.compile(r"context[ _](?:length|size|window)|prompt is too long|request too large")
 _FILTERED = re.compile(r"content_filter|content_policy|moderation")
-_OUTPUT_WORDS = re.compile(
+OUTPUT_WORDS = re.compile(
     r"response.format|json.schema|json.object|output.config|output format|structured|grammar"
 )
-_SYSTEM_WORDS = re.compile(r"system (?:role|message|prompt)|'system'|developer instruction")
 
 
 def classify(status: int, headers: Mapping[str, str], body: bytes) -> Rejection:
@@ -68,7 +65,7 @@ def classify(status: int, headers: Mapping[str, str], body: bytes) -> Rejection:
 
 
 def _cause(status: int, codes: str, words: str, *, told_to_wait: bool) -> Cause:
-    """An error may echo the graded text, so only a code or a message's start can halt an experiment."""
+    """An error may echo the request, so only a code or a message's start can halt an experiment."""
     # Google says this of its limits per minute too.
     over_quota = words.startswith("you exceeded your current quota") and "resource_exhausted" not in codes
     if (
@@ -90,42 +87,6 @@ def _cause(status: int, codes: str, words: str, *, told_to_wait: bool) -> Cause:
         return Cause.KEY
     if "model output limit was reached" in words:
         return Cause.OUTPUT_LIMIT
-    if status in (400, 422, 501) or (status == 500 and _OUTPUT_WORDS.search(words)):
+    if status in (400, 422, 501) or (status == 500 and OUTPUT_WORDS.search(words)):
         return Cause.REQUEST
     return Cause.TRANSIENT if status >= 500 or status in (200, 408, 409, 425) else Cause.FINAL
-
-
-def plainer(features: Features, rejection: Rejection) -> Features:
-    """Drops what the server complained of or, if it named nothing, all that is optional."""
-    words = rejection.detail[:2000].lower()
-    if features.temperature and "temperature" in words:
-        return replace(features, temperature=False)
-    if features.max_tokens and "max_tokens" in words:
-        return replace(features, max_tokens=False)
-    if features.output != "text" and _OUTPUT_WORDS.search(words):
-        return replace(features, output="json" if features.output == "schema" else "text")
-    if features.system_role and _SYSTEM_WORDS.search(words):
-        return replace(features, system_role=False)
-    return replace(features, output="text", temperature=False)
-
-
-def retry_after(headers: Mapping[str, str]) -> float | None:
-    """The wait that the server asked for. A date is measured by the server's clock, if it gave that."""
-    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1.0)):
-        try:
-            wait = float(headers.get(name, "")) * unit
-        except ValueError:
-            continue
-        if 0 <= wait < math.inf:
-            return wait
-    if until := _date(headers.get("retry-after", "")):
-        return max(0.0, (until - (_date(headers.get("date", "")) or datetime.now(UTC))).total_seconds())
-    return None
-
-
-def _date(text: str) -> datetime | None:
-    try:
-        date = parsedate_to_datetime(text)
-    except (ValueError, OverflowError):
-        return None
-    return date if date.tzinfo else date.replace(tzinfo=UTC)
