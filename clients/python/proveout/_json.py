@@ -20,7 +20,7 @@ from proveout_protos.model_pb2 import (
     RunResult,
     SourceLine,
 )
-from proveout_protos.runner_pb2 import Plan, RunEvent
+from proveout_protos.runner_pb2 import Plan, RunEvent, RunRecord
 
 Line = dict[str, Any]
 
@@ -103,6 +103,17 @@ def result_line(result: RunResult) -> Line:
     }
 
 
+def run_object(record: RunRecord) -> Line:
+    return {
+        "run": record.id,
+        "started_at": record.started_at,
+        "commit": record.commit or None,
+        "dirty": record.dirty if record.commit else None,
+        "version": record.version,
+        "result": result_line(record.result) if record.HasField("result") else None,
+    }
+
+
 def experiment_object(summary: ExperimentSummary) -> Line:
     return {
         "id": summary.id,
@@ -114,6 +125,9 @@ def experiment_object(summary: ExperimentSummary) -> Line:
         "cut_short": summary.cut_short,
         "evals": summary.evals,
         "never_passed": summary.never_passed,
+        "flaky": summary.flaky,
+        "outdated": summary.outdated,
+        "outdated_parts": list(summary.outdated_parts),
         "passed": summary.passed,
         "failed": summary.failed,
         "errored": summary.errored,

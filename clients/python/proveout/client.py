@@ -1,4 +1,4 @@
-"""Starts, watches, cancels and reads runs from Python. Its data are the objects of `--json`, as dicts."""
+"""Starts, watches, reads and compares runs from Python. Its data are the objects of `--json`, as dicts."""
 
 import contextlib
 import os
@@ -7,8 +7,10 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 from proveout._connection import Connection
-from proveout._json import RunLines, attempt_line, result_line
+from proveout._json import RunLines, attempt_line, experiment_object, run_object
+from proveout._json_comparison import comparison_object
 from proveout._project import load_project
+from proveout._sides import side_of
 from proveout_common.faults import Fault
 from proveout_protos import runner_pb2
 from proveout_protos.worker_pb2 import Selection
@@ -59,7 +61,9 @@ class Client:
         if not self._folder.is_dir():
             raise ClientError("project-not-found", f"There is no folder {self._folder}.")
         with _client_errors():
-            self._open = Connection(load_project(self._folder), self._results).__enter__()
+            project = load_project(self._folder)
+            self._root = project.root
+            self._open = Connection(project, self._results).__enter__()
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -130,17 +134,7 @@ class Client:
         """Stored runs, newest first. `result` is None while a run goes on, and if it was killed."""
         with _client_errors():
             records = self._connection.runner.ListRuns(runner_pb2.ListRunsRequest(limit=limit)).runs
-        return [
-            {
-                "run": record.id,
-                "started_at": record.started_at,
-                "commit": record.commit or None,
-                "dirty": record.dirty if record.commit else None,
-                "version": record.version,
-                "result": result_line(record.result) if record.HasField("result") else None,
-            }
-            for record in records[:limit]
-        ]
+        return [run_object(record) for record in records[:limit]]
 
     def attempts(
         self,
@@ -153,16 +147,30 @@ class Client:
         """Yields stored attempt lines: the latest of each eval, those of one run, or with `history` all."""
         if run is not None and history:
             raise ValueError("Pass run or history, not both.")
-        request = runner_pb2.ListAttemptsRequest(
-            selection=Selection(experiments=_several(experiments), evals=_several(evals)),
-        )
-        if run is not None:
-            request.run = run
-        elif history:
-            request.history = True
+        for response in self._listing(experiments, evals, run, history):
+            yield from map(attempt_line, response.attempts)
+
+    def summaries(
+        self,
+        experiments: str | Iterable[str] = (),
+        evals: str | Iterable[str] = (),
+        *,
+        run: str | None = None,
+    ) -> list[dict[str, Any]]:
+        """Each experiment's statistics, as in a result line: over its latest results, or those of one run."""
+        responses = self._listing(experiments, evals, run, history=False)
+        return [experiment_object(summary) for response in responses for summary in response.experiments]
+
+    def compare(
+        self, a: str, b: str, evals: str | Iterable[str] = (), *, detect: float | None = None
+    ) -> dict[str, Any]:
+        """What `proveout compare A B --json` writes. A side is written as there: "codex", "codex@HEAD~1"."""
+        runner = self._connection.runner
         with _client_errors():
-            for response in self._connection.runner.ListAttempts(request):
-                yield from map(attempt_line, response.attempts)
+            request = runner_pb2.CompareRequest(
+                a=side_of(a, self._root), b=side_of(b, self._root), evals=_several(evals), detect=detect
+            )
+            return comparison_object(runner.Compare(request))
 
     def attempt(self, locator: str) -> dict[str, Any]:
         """One attempt with its evidence, as `proveout show @LOCATOR --json` writes it."""
@@ -171,6 +179,28 @@ class Client:
         with _client_errors():
             found = self._connection.runner.GetAttempt(runner_pb2.GetAttemptRequest(locator=locator))
         return attempt_detail(found.attempt, found.evidence)
+
+    def patch(self, locator: str) -> bytes:
+        """What the agent changed, as a patch that `git apply` takes. Empty if nothing was recorded."""
+        with _client_errors():
+            runner = self._connection.runner
+            diff = runner.GetAttempt(runner_pb2.GetAttemptRequest(locator=locator)).evidence.diff
+            if diff.unavailable:
+                raise ClientError("diff-unavailable", diff.unavailable)
+            request = runner_pb2.ReadBlobRequest(sha256=diff.patch_sha256)
+            return b"".join(piece.data for piece in runner.ReadBlob(request)) if request.sha256 else b""
+
+    def _listing(
+        self, experiments: str | Iterable[str], evals: str | Iterable[str], run: str | None, history: bool
+    ) -> Iterator[runner_pb2.ListAttemptsResponse]:
+        selection = Selection(experiments=_several(experiments), evals=_several(evals))
+        request = runner_pb2.ListAttemptsRequest(selection=selection)
+        if run is not None:
+            request.run = run
+        elif history:
+            request.history = True
+        with _client_errors():
+            yield from self._connection.runner.ListAttempts(request)
 
     @property
     def _connection(self) -> Connection:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import grpc
 
 from proveout_common.faults import Fault
-from proveout_common.i18n import _
+from proveout_common.i18n import N_
 from proveout_protos.model_pb2 import COMPLETION_COMPLETE
 from proveout_protos.runner_pb2 import CompareRequest, CompareResponse, RunRecord, Side, SideSummary
 from proveout_runner.stats.pairing import Results, compare
@@ -39,7 +39,7 @@ class _Found(NamedTuple):
 async def compare_stored(store: Store, request: CompareRequest) -> CompareResponse:
     detect = request.detect if request.HasField("detect") else _USUAL_DETECT
     if not _SMALLEST_DETECT <= detect <= 1:
-        message = _("The difference to detect must be from {least} to 1.").format(least=_SMALLEST_DETECT)
+        message = N_("The difference to detect must be from {least} to 1.").format(least=_SMALLEST_DETECT)
         raise Fault("bad-option", message, status=grpc.StatusCode.INVALID_ARGUMENT)
     a = await store.query(_find, request.a, list(request.evals))
     b = await store.query(_find, request.b, list(request.evals))
@@ -86,7 +86,7 @@ def _runs_of(database: Database, side: Side) -> list[int] | None:
         case "run":
             if runs := runs_with(database, side.experiment, [run_number(database, side.run)]):
                 return runs
-            message = _("The run {run} has no results for {experiment}. `proveout runs` lists the runs.")
+            message = N_("The run {run} has no results for {experiment}. `proveout runs` lists the runs.")
             raise _not_found("run-not-found", message.format(run=side.run, experiment=side.experiment))
         case "commit":
             return _runs_of_commit(database, side)
@@ -97,14 +97,14 @@ def _runs_of_commit(database: Database, side: Side) -> list[int]:
     records = runs_at_commit(database, side.commit.lower()) if side.commit else {}
     runs = runs_with(database, side.experiment, list(records))
     if not runs:
-        message = _(
+        message = N_(
             "There are no results for {experiment} at the commit {commit}. "
             "Check it out and run the experiment there, or pick a run that `proveout runs` lists."
         )
         named = message.format(experiment=side.experiment, commit=side.commit[:12])
         raise _not_found("commit-not-found", named)
     if len({records[run].commit for run in runs}) > 1:
-        message = _("Several commits start with {commit}. Give more of its hash.").format(commit=side.commit)
+        message = N_("Several commits start with {commit}. Give more of its hash.").format(commit=side.commit)
         raise Fault("commit-ambiguous", message, status=grpc.StatusCode.INVALID_ARGUMENT)
     return [run for run in runs if not records[run].dirty] or runs
 
@@ -115,9 +115,9 @@ def _refuse_unless_stored(database: Database, experiment: str) -> None:
         return
     within = [name for name in stored if name.startswith(experiment.removesuffix("/") + "/")]
     if near := within or difflib.get_close_matches(experiment, stored, 1):
-        message = _("There are no results for the experiment {experiment}. Did you mean {nearest}?")
+        message = N_("There are no results for the experiment {experiment}. Did you mean {nearest}?")
     else:
-        message = _(
+        message = N_(
             "There are no results for the experiment {experiment}. `proveout show` lists what is stored."
         )
     raise _not_found("experiment-not-found", message.format(experiment=experiment, nearest="".join(near[:1])))

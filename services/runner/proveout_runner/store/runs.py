@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import grpc
 
 from proveout_common.faults import Fault
-from proveout_common.i18n import _
+from proveout_common.i18n import N_
 from proveout_protos.runner_pb2 import RunRecord
 from proveout_runner.store.database import Database, execute_in
 
@@ -32,7 +32,7 @@ def read_runs(database: Database, runs: Sequence[int]) -> dict[int, RunRecord]:
 def run_number(database: Database, run: str) -> int:
     for (seq,) in database.execute("SELECT seq FROM runs WHERE id = ?", (run,)):
         return int(seq)
-    message = _("The store has no run {run}. `proveout runs` lists them.").format(run=run)
+    message = N_("The store has no run {run}. `proveout runs` lists them.").format(run=run)
     raise Fault("run-not-found", message, status=grpc.StatusCode.NOT_FOUND)
 
 

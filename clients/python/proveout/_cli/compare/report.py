@@ -1,0 +1,220 @@
+"""What a comparison says, in sentences and tables that a terminal and Markdown share."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from proveout._json import known
+from proveout._json_comparison import cost_is_partial, is_flaky, shift, tries
+from proveout._text import money, percent, seconds
+from proveout_common.i18n import _, ngettext
+from proveout_protos.runner_pb2 import (
+    FINDING_BETTER,
+    FINDING_WORSE,
+    CompareResponse,
+    EvalOutcome,
+    PairedEval,
+    SideSummary,
+)
+
+# Makes a user's text, such as an id, safe to put among ours.
+Quote = Callable[[str], str]
+
+_MOST_ROWS = 15
+_MOST_NAMES = 3
+
+
+class Section(NamedTuple):
+    title: str
+    # The first has the columns' titles.
+    rows: list[list[str]]
+    # What is said of those that have no row.
+    rest: str
+
+
+@dataclass(frozen=True)
+class Report:
+    comparison: CompareResponse
+    # A and B, as they were typed.
+    names: Sequence[str]
+    margin: float | None
+    # None without a gate, or without an estimate.
+    regressed: bool | None
+
+    def headline(self, quote: Quote) -> str:
+        if self.comparison.finding == FINDING_BETTER:
+            text = _("{b} is better than {a}.")
+        elif self.comparison.finding == FINDING_WORSE:
+            text = _("{b} is worse than {a}.")
+        else:
+            text = _("It is unclear whether {b} is better or worse than {a}.")
+        return text.format(a=quote(self.names[0]), b=quote(self.names[1]))
+
+    def estimate(self) -> str:
+        comparison, count = self.comparison, len(self.comparison.pairs)
+        if not count:
+            return _("The two sides have no eval in common.")
+        if not comparison.interval:
+            return _("Early exit cut sampling short, so there is no estimate.")
+        low, high = map(_points, comparison.interval)
+        stderr = known(comparison, "stderr")
+        return ngettext(
+            "Over {count} eval, the pass rate differs by {difference} points "
+            "(95% interval {low} to {high}, standard error {stderr}).",
+            "Over {count} evals, the pass rate differs by {difference} points "
+            "(95% interval {low} to {high}, standard error {stderr}).",
+            count,
+        ).format(
+            count=f"{count:,}",
+            difference=_points(comparison.difference),
+            low=low,
+            high=high,
+            stderr=_("unknown") if stderr is None else f"{stderr * 100:.2f}",
+        )
+
+    def gate(self) -> str:
+        if self.margin is None or self.regressed is None:
+            return ""
+        if self.regressed:
+            text = _("The regression gate is missed: the whole interval lies below {limit} points.")
+        else:
+            text = _("The regression gate holds: the interval does not lie wholly below {limit} points.")
+        return text.format(limit=f"{0 - self.margin * 100:g}")
+
+    def sides(self, quote: Quote) -> list[list[str]]:
+        comparison = self.comparison
+        if not comparison.pairs:
+            return []
+        titles = [_("pass rate"), _("95% interval"), _("errored"), _("flaky")]
+        difference, cost = known(comparison, "difference"), known(comparison, "cost_difference")
+        return [
+            ["", _("experiment"), *titles, _("cost/attempt"), _("time/attempt")],
+            ["A", quote(self.names[0]), *_figures(comparison.a)],
+            ["B", quote(self.names[1]), *_figures(comparison.b)],
+            [
+                "B-A",
+                "",
+                "-" if difference is None else _points(difference),
+                _span([_points(bound) for bound in comparison.interval]),
+                _signed(comparison.b.summary.errored - comparison.a.summary.errored, "{:,.0f}".format),
+                _signed(comparison.b.summary.flaky - comparison.a.summary.flaky, "{:,.0f}".format),
+                money(None)
+                if cost is None
+                else _signed(cost, lambda size: money(size, cost_is_partial(comparison))),
+                _signed(comparison.duration_difference, seconds),
+            ],
+        ]
+
+    def sections(self, quote: Quote) -> Iterator[Section]:
+        shifts = [(shift(self.comparison, pair), pair) for pair in self.comparison.pairs]
+        shifts.sort(key=lambda each: -abs(each[0]))
+        for title, pairs in (
+            (_("Worse in B ({count})"), [pair for by, pair in shifts if by < 0]),
+            (_("Better in B ({count})"), [pair for by, pair in shifts if by > 0]),
+            (
+                _("Flaky, and no different ({count})"),
+                [pair for by, pair in shifts if not by and is_flaky(pair)],
+            ),
+        ):
+            if pairs:
+                yield _section(title, pairs, quote)
+
+    def notes(self, quote: Quote) -> Iterator[str]:
+        comparison = self.comparison
+        yield from self._left_out(quote)
+        for name, side in zip(self.names, (comparison.a, comparison.b), strict=True):
+            yield from _cautions(quote(name), side, quote)
+        if comparison.changed:
+            yield _("The sides differ in: {parts}.").format(parts=_some(comparison.changed, quote, 8))
+        if count := comparison.shared_attempts:
+            yield ngettext(
+                "{count} attempt is on both sides, since it was reused.",
+                "{count} attempts are on both sides, since they were reused.",
+                count,
+            ).format(count=f"{count:,}")
+        if comparison.HasField("evals_needed"):
+            yield _(
+                "It would take about {count} such evals to see a difference of {detect} points 4 times in 5."
+            ).format(count=f"{comparison.evals_needed:,}", detect=f"{comparison.detect * 100:g}")
+
+    def worst(self) -> PairedEval | None:
+        pair = min(self.comparison.pairs, key=lambda pair: shift(self.comparison, pair), default=None)
+        return pair if pair and shift(self.comparison, pair) < 0 else None
+
+    def _left_out(self, quote: Quote) -> Iterator[str]:
+        left = self.comparison.left_out
+        for evals, text in (
+            (left.only_a, _("Evals left out because only A ran them ({count}): {evals}.")),
+            (left.only_b, _("Evals left out because only B ran them ({count}): {evals}.")),
+            (left.changed, _("Evals left out because their code, case or judge differs ({count}): {evals}.")),
+            (left.skipped, _("Evals left out because they skipped themselves ({count}): {evals}.")),
+        ):
+            if evals:
+                yield text.format(count=f"{len(evals):,}", evals=_some(evals, quote, _MOST_NAMES))
+
+
+def _cautions(name: str, side: SideSummary, quote: Quote) -> Iterator[str]:
+    if side.dirty:
+        yield _("{side} has results from a run with uncommitted changes.").format(side=name)
+    if side.incomplete:
+        yield _("{side} has results from a run that did not complete.").format(side=name)
+    if count := side.summary.outdated:
+        yield ngettext(
+            "{side} mixes versions: {count} eval was run with an earlier one, which differs in: {parts}.",
+            "{side} mixes versions: {count} evals were run with an earlier one, which differs in: {parts}.",
+            count,
+        ).format(side=name, count=f"{count:,}", parts=_some(side.summary.outdated_parts, quote, _MOST_NAMES))
+
+
+def _figures(side: SideSummary) -> list[str]:
+    summary = side.summary
+    return [
+        percent(summary.pass_rate) if summary.interval else "-",
+        _span([percent(bound) for bound in summary.interval]),
+        f"{summary.errored:,}",
+        f"{summary.flaky:,}",
+        money(known(side, "mean_cost"), summary.cost_is_partial),
+        seconds(side.mean_duration),
+    ]
+
+
+def _section(title: str, pairs: Sequence[PairedEval], quote: Quote) -> Section:
+    rows = [[_("eval"), _("passed in A"), _("passed in B"), _("attempt of A"), _("attempt of B")]]
+    rows += (
+        [quote(pair.eval), _passes(pair.a), _passes(pair.b), quote(pair.a.locator), quote(pair.b.locator)]
+        for pair in pairs[:_MOST_ROWS]
+    )
+    more = len(pairs) - _MOST_ROWS
+    rest = _("Not listed: {count} more. --json has them all.").format(count=f"{more:,}") if more > 0 else ""
+    return Section(title.format(count=f"{len(pairs):,}"), rows, rest)
+
+
+def _passes(outcome: EvalOutcome) -> str:
+    share = f"{outcome.passed}/{tries(outcome)}"
+    return (
+        _("{share} ({count} errored)").format(share=share, count=outcome.errored)
+        if outcome.errored
+        else share
+    )
+
+
+def _some(names: Sequence[str], quote: Quote, most: int) -> str:
+    return ", ".join([*map(quote, names[:most]), *(["..."] if len(names) > most else [])])
+
+
+def _span(bounds: Sequence[str]) -> str:
+    return _("{low} to {high}").format(low=bounds[0], high=bounds[1]) if bounds else "-"
+
+
+def _points(difference: float) -> str:
+    """Percentage points. A bound near 0 keeps its sign, which is what decides the verdict."""
+    return _signed(
+        difference * 100, lambda size: f"{size:.1f}" if size >= 0.05 or not size else f"{size:.1g}"
+    )
+
+
+def _signed(number: float, write: Callable[[float], str]) -> str:
+    # What is left of a sum that should be 0.
+    if abs(number) < 1e-12:
+        return write(0.0)
+    return ("+" if number > 0 else "-") + write(abs(number))

@@ -1,0 +1,68 @@
+"""A comparison as lines for a terminal or a log."""
+
+from collections.abc import Iterator, Mapping
+
+from proveout._cli.compare.report import Report
+from proveout._feedback.cells import cells, clip_middle, table, wrapped
+from proveout._feedback.invocation import Invocation
+from proveout._feedback.style import Style
+from proveout._feedback.wording import defused
+from proveout._text import one_line
+from proveout_common.i18n import _
+from proveout_protos.runner_pb2 import FINDING_BETTER, FINDING_WORSE
+
+_ROLES: Mapping[int, str] = {FINDING_BETTER: "passed", FINDING_WORSE: "failed"}
+_SHORTEST_ID = 16
+
+
+def terminal_lines(report: Report, invocation: Invocation, style: Style, width: int) -> Iterator[str]:
+    role = _ROLES.get(report.comparison.finding, "bold")
+    yield from (style.paint(role, line) for line in wrapped(report.headline(_quote), width))
+    yield from wrapped(report.estimate(), width)
+    if sides := report.sides(_quote):
+        yield ""
+        yield from _sides(sides, style, width)
+    for section in report.sections(_quote):
+        yield from ("", style.paint("bold", section.title))
+        yield from _evals(section.rows, style, width)
+        if section.rest:
+            yield style.paint("dim", f"  {section.rest}")
+    if notes := list(report.notes(_quote)):
+        yield ""
+        yield from (line for note in notes for line in wrapped(note, width, "  "))
+    if gate := report.gate():
+        yield ""
+        yield from (
+            style.paint("failed" if report.regressed else "passed", one) for one in wrapped(gate, width)
+        )
+    if worst := report.worst():
+        yield ""
+        yield _("To see why, type: {command}").format(command=invocation.command("show", worst.b.locator))
+
+
+def _quote(text: str) -> str:
+    return defused(one_line(text))
+
+
+def _sides(rows: list[list[str]], style: Style, width: int) -> list[str]:
+    """Where a row for each side does not fit, each side gets a column."""
+    lines = _table(rows, style, right=range(2, len(rows[0])))
+    if max(map(cells, lines)) <= width:
+        return lines
+    legend = [f"{label}: {name}" for label, name, *_figures in rows[1:] if name]
+    turned = [list(column) for index, column in enumerate(zip(*rows, strict=True)) if index != 1]
+    return [*legend, *_table(turned, style, right=range(1, len(rows)))]
+
+
+def _evals(rows: list[list[str]], style: Style, width: int) -> list[str]:
+    """To fit, ids lose their middle, and then A's locator goes."""
+    room = width - 2 - max(map(cells, table([row[1:] for row in rows], indent="  ")))
+    if room < min(_SHORTEST_ID, max(cells(row[0]) for row in rows)):
+        room += 2 + max(cells(row[3]) for row in rows)
+        rows = [[*row[:3], row[4]] for row in rows]
+    clipped = [[clip_middle(name, max(room, _SHORTEST_ID), style.ellipsis), *rest] for name, *rest in rows]
+    return [f"  {line}" for line in _table(clipped, style, right=range(1, 3))]
+
+
+def _table(rows: list[list[str]], style: Style, right: range) -> list[str]:
+    return table([[style.paint("dim", title) for title in rows[0]], *rows[1:]], right=right)

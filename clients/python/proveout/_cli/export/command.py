@@ -1,0 +1,118 @@
+"""`proveout export`: stored attempts as CSV or JSON Lines."""
+
+import argparse
+import itertools
+import json
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import TextIO
+
+from proveout._cli.export.destination import destination
+from proveout._cli.export.spreadsheet import write_csv
+from proveout._connection import Connection
+from proveout._json import Line, attempt_line
+from proveout._json_detail import attempt_detail
+from proveout._project import load_project
+from proveout._sdk.wire import wire_text
+from proveout._text import one_line
+from proveout_common.faults import Fault
+from proveout_common.i18n import _, ngettext
+from proveout_common.selection import selects
+from proveout_protos.model_pb2 import Attempt
+from proveout_protos.runner_pb2 import GetAttemptRequest, ListAttemptsRequest
+from proveout_protos.runner_pb2_grpc import RunnerStub
+from proveout_protos.worker_pb2 import Selection
+
+
+def _write_json_lines(lines: Iterable[Line], out: TextIO) -> None:
+    out.writelines(json.dumps(line, allow_nan=False) + "\n" for line in lines)
+
+
+_WRITERS: Mapping[str, Callable[[Iterable[Line], TextIO], None]] = {
+    "csv": write_csv,
+    "jsonl": _write_json_lines,
+}
+_SUFFIXES = {".csv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "jsonl"}
+
+
+def export(args: argparse.Namespace) -> int:
+    write = _WRITERS[_format(args)]
+    _refuse_conflicts(args)
+    with Connection(load_project(Path.cwd()), args.results) as connection:
+        runner, written = connection.runner, itertools.count()
+        attempts = _selected(runner, args)
+        lines = (_with_evidence(runner, one) if args.evidence else attempt_line(one) for one in attempts)
+        with destination(args.out) as out:
+            write((line for line, _number in zip(lines, written, strict=False)), out)
+    if args.out not in (None, "-"):
+        count = next(written)
+        text = ngettext("Wrote {count} attempt to {file}.", "Wrote {count} attempts to {file}.", count)
+        print(text.format(count=f"{count:,}", file=one_line(args.out)), file=sys.stderr)
+    return 0
+
+
+def _format(args: argparse.Namespace) -> str:
+    by_name = _SUFFIXES.get(os.path.splitext(args.out or "")[1].lower())
+    chosen: str = args.format or by_name or ("jsonl" if args.evidence else "csv")
+    if args.evidence and chosen == "csv":
+        raise Fault("usage", _("CSV has no room for evidence. Use --format jsonl."))
+    return chosen
+
+
+def _refuse_conflicts(args: argparse.Namespace) -> None:
+    locators = [target for target in args.targets if target.startswith("@")]
+    if locators and (len(locators) < len(args.targets) or args.exp or args.history or args.run):
+        message = _("A locator names one attempt, so it cannot go with eval ids, --exp, --run or --history.")
+        raise Fault("usage", message)
+    if args.run and args.history:
+        raise Fault("usage", _("Give --run or --history, not both."))
+
+
+def _selected(runner: RunnerStub, args: argparse.Namespace) -> Iterable[Attempt]:
+    targets = [wire_text(target) for target in args.targets]
+    if targets and targets[0].startswith("@"):
+        return [runner.GetAttempt(GetAttemptRequest(locator=each)).attempt for each in dict.fromkeys(targets)]
+    request = ListAttemptsRequest(selection=Selection(experiments=map(wire_text, args.exp), evals=targets))
+    if args.run:
+        request.run = wire_text(args.run)
+    elif args.history:
+        request.history = True
+    return _listed(runner, request)
+
+
+def _listed(runner: RunnerStub, request: ListAttemptsRequest) -> Iterator[Attempt]:
+    """Ends by refusing a name that selected nothing, so that a typing error makes no partial file."""
+    experiments, evals = list(request.selection.experiments), list(request.selection.evals)
+    found = False
+    for response in runner.ListAttempts(request):
+        for attempt in response.attempts:
+            found = True
+            experiments = [name for name in experiments if not selects([name], attempt.experiment)]
+            evals = [name for name in evals if not selects([name], attempt.eval)]
+            yield attempt
+        for summary in response.experiments:
+            if summary.outdated:
+                _warn_of_mixed_versions(summary.id, summary.outdated, summary.outdated_parts)
+    if request.run and not found:
+        message = _("The run {run} has no such results. `proveout runs` lists the runs.")
+        raise Fault("nothing-selected", message.format(run=request.run))
+    if unmatched := experiments + evals:
+        message = _("There are no such results for {names}. `proveout show` lists what is stored.")
+        raise Fault("nothing-selected", message.format(names=", ".join(unmatched)))
+    if not found:
+        raise Fault("nothing-selected", _("There are no results yet. `proveout run` makes some."))
+
+
+def _warn_of_mixed_versions(experiment: str, count: int, parts: Iterable[str]) -> None:
+    text = ngettext(
+        "{side} mixes versions: {count} eval was run with an earlier one, which differs in: {parts}.",
+        "{side} mixes versions: {count} evals were run with an earlier one, which differs in: {parts}.",
+        count,
+    )
+    print(one_line(text.format(side=experiment, count=f"{count:,}", parts=", ".join(parts))), file=sys.stderr)
+
+
+def _with_evidence(runner: RunnerStub, attempt: Attempt) -> Line:
+    return attempt_detail(attempt, runner.GetAttempt(GetAttemptRequest(locator=attempt.locator)).evidence)

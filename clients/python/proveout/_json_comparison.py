@@ -1,0 +1,79 @@
+"""The object of `compare --json`."""
+
+from collections.abc import Mapping
+
+from proveout._json import Line, experiment_object, known
+from proveout_protos.runner_pb2 import (
+    FINDING_BETTER,
+    FINDING_WORSE,
+    CompareResponse,
+    EvalOutcome,
+    PairedEval,
+    SideSummary,
+)
+
+_FINDINGS: Mapping[int, str] = {FINDING_BETTER: "better", FINDING_WORSE: "worse"}
+
+
+def comparison_object(comparison: CompareResponse) -> Line:
+    left_out, pairs = comparison.left_out, comparison.pairs
+    reasons = {field.name: list(getattr(left_out, field.name)) for field in left_out.DESCRIPTOR.fields}
+    cost = known(comparison, "cost_difference")
+    return {
+        "difference": known(comparison, "difference"),
+        "stderr": known(comparison, "stderr"),
+        "interval": list(comparison.interval) or None,
+        "evals": len(pairs),
+        "verdict": _FINDINGS.get(comparison.finding, "unclear"),
+        "a": _side(comparison.a),
+        "b": _side(comparison.b),
+        "left_out": sum(map(len, reasons.values())),
+        "left_out_evals": reasons,
+        "flipped": [_pair(pair) for pair in pairs if shift(comparison, pair)],
+        "flaky": sorted(pair.eval for pair in pairs if is_flaky(pair)),
+        "cost_difference": cost,
+        "cost_is_partial": cost is not None and cost_is_partial(comparison),
+        "duration_difference": known(comparison, "duration_difference"),
+        "detect": comparison.detect,
+        "evals_needed": known(comparison, "evals_needed"),
+        "changed": list(comparison.changed),
+        "shared_attempts": comparison.shared_attempts,
+    }
+
+
+def tries(outcome: EvalOutcome) -> int:
+    return outcome.passed + outcome.failed + outcome.errored
+
+
+def shift(comparison: CompareResponse, pair: PairedEval) -> float:
+    """How much better B did on the eval. After early exit, only whether it passed at all means anything."""
+    if comparison.a.summary.cut_short or comparison.b.summary.cut_short:
+        return bool(pair.b.passed) - bool(pair.a.passed)
+    return pair.b.passed / tries(pair.b) - pair.a.passed / tries(pair.a)
+
+
+def is_flaky(pair: PairedEval) -> bool:
+    return any(0 < outcome.passed < tries(outcome) for outcome in (pair.a, pair.b))
+
+
+def cost_is_partial(comparison: CompareResponse) -> bool:
+    return comparison.a.summary.cost_is_partial or comparison.b.summary.cost_is_partial
+
+
+def _side(side: SideSummary) -> Line:
+    return experiment_object(side.summary) | {
+        "mean_cost": known(side, "mean_cost"),
+        "mean_duration": known(side, "mean_duration"),
+        "runs": list(side.runs),
+        "commit": side.commit or None,
+        "dirty": side.dirty,
+        "incomplete": side.incomplete,
+    }
+
+
+def _pair(pair: PairedEval) -> Line:
+    return {"eval": pair.eval, "a": _outcome(pair.a), "b": _outcome(pair.b)}
+
+
+def _outcome(outcome: EvalOutcome) -> Line:
+    return {name: getattr(outcome, name) for name in ("passed", "failed", "errored", "locator")}

@@ -1,0 +1,1 @@
+"""What the OTLP reporter is made of."""
