@@ -6,11 +6,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from proveout_common.faults import Fault
+from proveout_common.i18n import N_
 from proveout_common.logs import log
 from proveout_common.processes import is_gone, own_identity
 from proveout_protos.model_pb2 import SandboxSettings
 from proveout_protos.sandbox_pb2 import OpenRequest, PrepareResponse, ProviderStatus, SandboxInfo
 from proveout_sandbox import faults
+from proveout_sandbox.mounts import Mounting, check_mounts
 from proveout_sandbox.provider import NewSandbox, Provider
 from proveout_sandbox.providers import load_provider, provider_names
 from proveout_sandbox.sandbox import Sandbox, new_id
@@ -44,6 +46,7 @@ class Broker:
     async def prepare(self, settings: SandboxSettings, *, dry_run: bool) -> PrepareResponse:
         _check(settings)
         provider = (await self._load(settings.provider)).provider
+        self._check_mounts(settings, provider)
         prepared = await provider.prepare(settings, dry_run=dry_run)
         if not dry_run:
             self._sweep_once(settings.provider)
@@ -52,6 +55,7 @@ class Broker:
     async def open(self, request: OpenRequest) -> Sandbox:
         _check(request.settings)
         loaded = await self._load(request.settings.provider)
+        self._check_mounts(request.settings, loaded.provider)
         if self._closed:
             raise faults.create_failed("The sandbox broker is shutting down.", retryable=False)
         self._sweep_once(request.settings.provider)
@@ -106,6 +110,8 @@ class Broker:
         for outcome in await asyncio.gather(*destroying, return_exceptions=True):
             if outcome is not None:
                 raise outcome
+        for name in [provider] if provider else list(self._loaded):
+            await self._prune_mounts(name, everything=include_kept)
         return due
 
     async def check_providers(self) -> list[ProviderStatus]:
@@ -130,6 +136,25 @@ class Broker:
                     provider = await in_thread(load_provider, name, self._environ)
                     self._loaded[name] = _Loaded(provider, asyncio.Semaphore(provider.max_creating))
         return self._loaded[name]
+
+    def _check_mounts(self, settings: SandboxSettings, provider: Provider) -> None:
+        if not settings.mounts:
+            return
+        if not isinstance(provider, Mounting):
+            message = N_(
+                "The {provider} provider cannot mount the host's files. Put them in the image instead."
+            )
+            raise faults.bad_setting(message.format(provider=settings.provider))
+        check_mounts(settings.mounts, self._environ)
+
+    async def _prune_mounts(self, name: str, *, everything: bool) -> None:
+        loaded = self._loaded.get(name)
+        if loaded and isinstance(loaded.provider, Mounting):
+            try:
+                async with asyncio.timeout(_LIST_TIMEOUT):
+                    await loaded.provider.prune_mounts(everything=everything)
+            except (Fault, TimeoutError) as error:
+                log().info("mounts not pruned", provider=name, error=str(error))
 
     def _forget(self, sandbox: Sandbox, provider: str) -> None:
         del self._open[sandbox.id]

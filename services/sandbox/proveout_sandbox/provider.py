@@ -4,6 +4,8 @@ A provider is made by calling it with the broker's environment. Its methods run 
 loop and must not block it. The broker never cancels create, connect, keep or destroy.
 
 An expected failure is a Fault. One from create or connect is tried again if it is retryable.
+
+Optional: the methods of Mounting, and an attribute `isolates`, false if sandboxes reach the host's files.
 """
 
 from collections.abc import Mapping, Sequence
@@ -14,8 +16,9 @@ from proveout_common.faults import Fault
 from proveout_protos.guest_pb2 import Start
 from proveout_protos.model_pb2 import SandboxSettings
 from proveout_protos.sandbox_pb2 import PrepareResponse, ProviderStatus, SandboxInfo
+from proveout_sandbox.mounts import Mounting
 
-__all__ = ["Fault", "GuestStream", "Listed", "NewSandbox", "Provider"]
+__all__ = ["Fault", "GuestStream", "Listed", "Mounting", "NewSandbox", "Provider"]
 
 
 @dataclass(frozen=True)
@@ -64,7 +67,10 @@ class Provider(Protocol):
         """Refuses settings that it cannot honour, and makes ready what they need."""
 
     async def create(self, sandbox: NewSandbox) -> Start:
-        """Creates a sandbox that holds the guest. Returns the guest's work directory and user."""
+        """Creates a sandbox that holds the guest. Returns the guest's work directory and user.
+
+        If its temporary folder is not /tmp, TMPDIR in the returned env says which it is.
+        """
 
     async def connect(self, sandbox_id: str) -> GuestStream:
         """Starts the guest in a sandbox just created. The sandbox must end when the guest does."""

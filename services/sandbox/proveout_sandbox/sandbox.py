@@ -15,6 +15,7 @@ from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT
 from proveout_protos.sandbox_pb2 import OpenResponse, SandboxInfo
 from proveout_sandbox import faults
 from proveout_sandbox.channel import LEASE, Channel
+from proveout_sandbox.mounts import Mounting
 from proveout_sandbox.provider import GuestStream, NewSandbox, Provider
 
 _CREATE_TRIES = 4
@@ -133,6 +134,7 @@ class Sandbox:
         self._may_exist = True
         start = await _uninterrupted(self._provider.create(self._new))
         channel = await _uninterrupted(self._connect())
+        scratch = start.env.get("TMPDIR", "/tmp")
         start.env.update(settings.env)
         start.lease = LEASE
         try:
@@ -143,13 +145,18 @@ class Sandbox:
         except Fault as fault:
             raise _failed_start(fault) from None
         self._ready = True
-        return SandboxInfo(
+        info = SandboxInfo(
             id=self.id,
             provider=settings.provider,
             workdir=ready.workdir,
             labels=self._new.labels,
             created_at=time.time(),
+            isolated=getattr(self._provider, "isolates", True),
+            scratch=scratch,
         )
+        if settings.mounts and isinstance(self._provider, Mounting):
+            info.mounts.update({mount.name: self._provider.mount_path(mount) for mount in settings.mounts})
+        return info
 
     async def _connect(self) -> Channel:
         self._stream = await self._provider.connect(self.id)

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import grpc
 
@@ -14,7 +14,12 @@ from proveout_protos.guest_pb2 import Done, HostFrame
 from proveout_sandbox import faults, relay
 from proveout_sandbox.broker import Broker
 from proveout_sandbox.channel import Channel
+from proveout_sandbox.gateway.upstream import Destination, resolve
 from proveout_sandbox.relay import Context
+from proveout_sandbox.threads import in_thread
+
+if TYPE_CHECKING:
+    from proveout_sandbox.gateway.gateway import Gateway
 
 _LONGEST_KEEP = 365 * 24 * 3600
 
@@ -24,10 +29,13 @@ class SandboxService:
 
     def __init__(self, environ: Mapping[str, str], hidden: Sequence[Path] = ()) -> None:
         folders = [environ.get("PROVEOUT_HIDE", ""), *map(os.path.abspath, hidden)]
-        self._broker = Broker({**environ, "PROVEOUT_HIDE": os.pathsep.join(filter(None, folders))})
+        self._environ = {**environ, "PROVEOUT_HIDE": os.pathsep.join(filter(None, folders))}
+        self._broker = Broker(self._environ)
 
     def register(self, server: grpc.aio.Server) -> Sequence[str]:
-        sandbox_pb2_grpc.add_SandboxServicer_to_server(cast(Any, _Handlers(self._broker)), server)
+        sandbox_pb2_grpc.add_SandboxServicer_to_server(
+            cast(Any, _Handlers(self._broker, self._environ)), server
+        )
         return [pb.DESCRIPTOR.services_by_name["Sandbox"].full_name]
 
     async def close(self) -> None:
@@ -37,14 +45,17 @@ class SandboxService:
 class _Handlers:
     """Streams go through the context and not through generators, whose clean-up a cancellation can delay."""
 
-    def __init__(self, broker: Broker) -> None:
+    def __init__(self, broker: Broker, environ: Mapping[str, str]) -> None:
         self._broker = broker
+        self._environ = environ
 
     def _channel(self, sandbox_id: str) -> Channel:
         return self._broker.find(sandbox_id).channel
 
     @sends_faults
     async def Prepare(self, request: pb.PrepareRequest, context: Context) -> pb.PrepareResponse:
+        if request.HasField("upstream") and not request.dry_run:
+            resolve(request.upstream, self._environ)
         return await self._broker.prepare(request.settings, dry_run=request.dry_run)
 
     @sends_faults
@@ -112,6 +123,16 @@ class _Handlers:
         await relay.tunnel(self._channel(first.sandbox), context)
 
     @sends_faults
+    async def Gateway(self, requests: object, context: Context) -> None:
+        first = await context.read()
+        if first is grpc.aio.EOF or not first.HasField("upstream"):
+            raise faults.bad_request("The first request of Gateway must have the sandbox and the upstream.")
+        channel = self._channel(first.sandbox)
+        destination = resolve(first.upstream, self._environ)
+        gateway = await in_thread(_make_gateway, first.sandbox, destination, self._environ)
+        await gateway.run(channel, context)
+
+    @sends_faults
     async def Keep(self, request: pb.KeepRequest, context: Context) -> pb.KeepResponse:
         if not 0 < request.seconds <= _LONGEST_KEEP:
             raise faults.bad_request(
@@ -134,3 +155,11 @@ class _Handlers:
         self, request: pb.CheckProvidersRequest, context: Context
     ) -> pb.CheckProvidersResponse:
         return pb.CheckProvidersResponse(providers=await self._broker.check_providers())
+
+
+def _make_gateway(sandbox_id: str, destination: Destination, environ: Mapping[str, str]) -> "Gateway":
+    """Blocks the first time, to import the HTTP libraries."""
+    from proveout_sandbox.gateway.gateway import Gateway
+    from proveout_sandbox.gateway.transport import make_transport
+
+    return Gateway(sandbox_id, destination, make_transport(destination, environ))

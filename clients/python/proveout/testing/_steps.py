@@ -63,7 +63,7 @@ class Say:
     _: KW_ONLY
     tool_calls: Sequence[ToolCall] = ()
     thinking: str = ""
-    usage: Tokens = Tokens(input=100, output=20)  # noqa: RUF009
+    usage: Tokens = Tokens(input=100, output=20)
     delay: float = 0.0
     drop: bool = False
 
@@ -80,7 +80,7 @@ class Say:
 
 @dataclass(frozen=True)
 class HttpError:
-    """A refusal, in the form of the API that was called. It is served `times` in a row, or for ever if None."""
+    """A refusal, as the API that was called words one. It is served `times` in a row, or always if None."""
 
     status: int
     message: str = ""

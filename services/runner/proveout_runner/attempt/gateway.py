@@ -21,7 +21,7 @@ class Gateway:
         # The base URL for Anthropic's clients. OpenAI's take it with /v1.
         self.origin = ""
         self.token = ""
-        # How many exchanges the model had begun to answer. While that stands still, a retry pays nothing twice.
+        # How many exchanges may have been paid for. While that stands still, a retry pays nothing twice.
         self.answered = 0
         # What went wrong with the latest exchange, unless it was the agent that gave up on it.
         self.failure: Error | None = None

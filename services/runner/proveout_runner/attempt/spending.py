@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from proveout_common.i18n import _
+from proveout_common.i18n import N_
 from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT, Diagnostic, Error, Reply, Turn, Usage
 from proveout_protos.sandbox_pb2 import Exchange
 from proveout_runner.attempt.recorder import Recorder
@@ -79,7 +79,7 @@ class Spending:
             spent = self._metered[0].cost or 0.0
         if spent < self._budget:
             return True
-        message = _("The attempt was stopped: it had spent ${spent}, and its attempt_budget is ${budget}.")
+        message = N_("The attempt was stopped: it had spent ${spent}, and its attempt_budget is ${budget}.")
         figures = {"spent": f"{spent:.6g}", "budget": f"{self._budget:.6g}"}
         self._abort(Error(code="attempt-budget-spent", message=message.format(**figures)))
         return False
@@ -126,11 +126,13 @@ class Spending:
             return
         self._warned = True
         if model:
-            message = _(
+            message = N_(
                 "attempt_budget cannot count the model {model}, which has no price. "
                 "Give it one under [prices] in proveout.toml."
             ).format(model=model)
         else:
-            message = _("attempt_budget cannot count an answer that came with no cost and no usage to price.")
+            message = N_(
+                "attempt_budget cannot count an answer that came with no cost and no usage to price."
+            )
         code = "attempt-budget-unenforceable"
         self._recorder.warn(Diagnostic(code=code, key=f"{code}:{model}", message=message))

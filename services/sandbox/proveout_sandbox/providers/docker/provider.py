@@ -11,16 +11,18 @@ from docker.errors import APIError, NotFound
 
 from proveout_common.faults import Fault
 from proveout_protos.guest_pb2 import Start
-from proveout_protos.model_pb2 import SandboxSettings
+from proveout_protos.model_pb2 import Mount, SandboxSettings
 from proveout_protos.sandbox_pb2 import PrepareResponse, ProviderStatus, SandboxInfo
 from proveout_sandbox import faults
 from proveout_sandbox.janitor import Janitor
+from proveout_sandbox.mounts import mount_path
 from proveout_sandbox.provider import GuestStream, Listed, NewSandbox
 from proveout_sandbox.providers.docker import names
 from proveout_sandbox.providers.docker.attachment import Attachment, attach
 from proveout_sandbox.providers.docker.engine import Engine, Unreachable, explanation
 from proveout_sandbox.providers.docker.guest_volume import GUEST, GuestVolume
 from proveout_sandbox.providers.docker.images import Image, Images
+from proveout_sandbox.providers.docker.mount_volumes import MountVolumes
 from proveout_sandbox.threads import in_daemon_thread, in_thread
 
 _DEFAULT_IMAGE = "python:3.12-slim"
@@ -45,6 +47,7 @@ class DockerProvider:
         self._engine = Engine(environ)
         self._images = Images(self._engine)
         self._volume = GuestVolume(self._engine)
+        self._mounts = MountVolumes(self._engine)
         self._fetching: dict[tuple[str, str, bool], asyncio.Task[Image | None]] = {}
         self._known_images: dict[str, Image] = {}
         # By sandbox id. Empty while the engine has not said whether it made the container.
@@ -62,6 +65,8 @@ class DockerProvider:
         image = await asyncio.shield(self._fetching[key])
         if image:
             self._known_images[image.id] = image
+            if settings.mounts and not dry_run:
+                await in_daemon_thread(self._copy_mounts, settings, image.id)
         return PrepareResponse(image_id=image.id if image else "", default_concurrency=10)
 
     async def create(self, sandbox: NewSandbox) -> Start:
@@ -82,6 +87,12 @@ class DockerProvider:
     async def list(self) -> Sequence[Listed]:
         found = await in_daemon_thread(self._find, names.SANDBOX_LABEL)
         return [Listed(self._info(container), container.owner) for container in found]
+
+    def mount_path(self, mount: Mount) -> str:
+        return mount_path(mount)
+
+    async def prune_mounts(self, *, everything: bool) -> None:
+        await in_daemon_thread(self._prune_mounts, everything)
 
     async def check(self) -> ProviderStatus:
         try:
@@ -110,10 +121,20 @@ class DockerProvider:
         with self._engine.failing_as(self._engine.refused):
             return self._engine.api.version()
 
+    def _copy_mounts(self, settings: SandboxSettings, image_id: str) -> None:
+        with self._engine.failing_as(self._creation_refused):
+            self._mounts.mounts(settings.mounts, image_id, look_again=True)
+
+    def _prune_mounts(self, everything: bool) -> None:
+        with self._engine.failing_as(self._engine.refused):
+            self._mounts.prune(everything=everything)
+
     def _create(self, sandbox: NewSandbox) -> Start:
         api, settings, image = self._engine.api, sandbox.settings, self._image(sandbox.image_id)
         user = settings.user or image.user
         workdir = settings.workdir or (image.workdir if image.workdir.strip("/") else "/workspace")
+        with self._engine.failing_as(self._creation_refused):
+            mounts = self._mounts.mounts(settings.mounts, image.id)
         config = {
             "Image": image.id,
             "Entrypoint": [GUEST],
@@ -126,7 +147,7 @@ class DockerProvider:
             "Labels": names.container_labels(
                 sandbox.id, sandbox.owner, user=user, workdir=workdir, labels=sandbox.labels
             ),
-            "HostConfig": _host_config(settings) | {"Mounts": [self._volume.mount()]},
+            "HostConfig": _host_config(settings) | {"Mounts": [self._volume.mount(), *mounts]},
         }
         with self._hiring:
             self._janitor = self._janitor or Janitor("docker", self._engine.environ)
@@ -135,6 +156,7 @@ class DockerProvider:
             container = api.create_container_from_config(config, names.container_name(sandbox.id))["Id"]
             self._containers[sandbox.id] = container
             self._volume.ensure(container, image.id, sandbox.owner)
+            self._mounts.confirm(mounts)
         return Start(workdir=workdir, user=user)
 
     def _image(self, image_id: str) -> Image:

@@ -5,10 +5,12 @@ import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from proveout_core import GUEST_BINARY
+from proveout_protos.model_pb2 import Mount
+from proveout_sandbox.mounts import mount_path
 from proveout_sandbox.providers.local import python
 
 GUEST = "/.proveout/guest"
@@ -57,22 +59,27 @@ class Bubblewrap:
         self._network_settings = _read_only(_in_etc(_NETWORK_SETTINGS))
         self._try()
 
-    def guest_command(self, folder: Path, workdir: str, *, network: bool) -> list[str]:
+    def guest_command(
+        self, folder: Path, workdir: str, mounts: Sequence[Mount], *, network: bool
+    ) -> list[str]:
         # As process 1, the guest cannot be signalled from inside, and every process ends with it.
-        sandbox = self._sandbox(folder, workdir, network=network)
+        sandbox = self._sandbox(folder, workdir, mounts, network=network)
         return [*sandbox, "--as-pid-1", "--ro-bind", GUEST_BINARY, GUEST, GUEST, "serve"]
 
-    def shell_command(self, folder: Path, workdir: str, *, network: bool) -> list[str]:
+    def shell_command(
+        self, folder: Path, workdir: str, mounts: Sequence[Mount], *, network: bool
+    ) -> list[str]:
         """Runs what follows in a second sandbox on the same files. Joining the first takes capabilities."""
-        sandbox = self._sandbox(folder, workdir, network=network)
+        sandbox = self._sandbox(folder, workdir, mounts, network=network)
         return [*sandbox, sys.executable, "-I", "-S", "-c", _WITH_OWN_TERMINAL]
 
-    def _sandbox(self, folder: Path, workdir: str, *, network: bool) -> list[str]:
+    def _sandbox(self, folder: Path, workdir: str, mounts: Sequence[Mount], *, network: bool) -> list[str]:
         own = ["--bind", f"{folder}/tmp", "/tmp", "--bind", f"{folder}/home", HOME]
         own += ["--bind", f"{folder}/work", workdir]
         if python.missing_names():
             own += ["--ro-bind", f"{folder}/bin", PYTHON_LINKS]
-        return self._command(own, network=network)
+        bound = [word for mount in mounts for word in ("--ro-bind", mount.source, mount_path(mount))]
+        return [*self._command(own, network=network), *bound]
 
     def _command(self, own: list[str], *, network: bool) -> list[str]:
         return [

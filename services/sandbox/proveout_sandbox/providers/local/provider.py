@@ -13,9 +13,10 @@ from pathlib import Path, PurePosixPath
 from proveout_common.faults import Fault
 from proveout_core import GUEST_BINARY
 from proveout_protos.guest_pb2 import Start
-from proveout_protos.model_pb2 import Diagnostic, SandboxSettings
+from proveout_protos.model_pb2 import Diagnostic, Mount, SandboxSettings
 from proveout_protos.sandbox_pb2 import PrepareResponse, ProviderStatus, SandboxInfo
 from proveout_sandbox import faults
+from proveout_sandbox.mounts import mount_path
 from proveout_sandbox.provider import GuestStream, Listed, NewSandbox
 from proveout_sandbox.providers.local import bubblewrap, python
 from proveout_sandbox.providers.local.bubblewrap import Bubblewrap, Unusable
@@ -45,6 +46,7 @@ class _Running:
     record: Record
     env: dict[str, str]
     network: bool
+    mounts: Sequence[Mount]
 
 
 class _Stream(SocketStream):
@@ -65,6 +67,10 @@ class LocalProvider:
         self._probing = threading.Lock()
         self._probed: Bubblewrap | Unusable | None = None
         self._running: dict[str, _Running] = {}
+
+    @property
+    def isolates(self) -> bool:
+        return isinstance(self._probed, Bubblewrap)
 
     async def prepare(self, settings: SandboxSettings, *, dry_run: bool) -> PrepareResponse:
         isolation = self._probed or await in_thread(self._isolation)
@@ -108,6 +114,13 @@ class LocalProvider:
     async def list(self) -> Sequence[Listed]:
         return await in_thread(self._list)
 
+    def mount_path(self, mount: Mount) -> str:
+        """A bare sandbox sees the host's files where they are, and can change them."""
+        return mount_path(mount) if self.isolates else mount.source
+
+    async def prune_mounts(self, *, everything: bool) -> None:
+        """Nothing is copied."""
+
     async def check(self) -> ProviderStatus:
         isolation = await in_thread(self._isolation)
         if not os.access(GUEST_BINARY, os.X_OK):
@@ -137,16 +150,16 @@ class LocalProvider:
         network = settings.network or not settings.HasField("network")
         if isinstance(isolation, Bubblewrap):
             workdir = os.path.normpath(settings.workdir or "/workspace")
-            command = isolation.guest_command(folder, workdir, network=network)
+            command = isolation.guest_command(folder, workdir, settings.mounts, network=network)
             env = _environment(sandbox.id, bubblewrap.HOME, "/tmp", bubblewrap.PYTHON_LINKS)
         else:
             workdir, command = f"{folder}/work", [GUEST_BINARY, "serve"]
             env = _environment(sandbox.id, f"{folder}/home", f"{folder}/tmp", f"{folder}/bin")
         supervisor = Supervisor(folder, command, env)
         record = Record(sandbox.id, sandbox.owner, supervisor.pid, workdir, dict(sandbox.labels), time.time())
-        self._running[sandbox.id] = _Running(supervisor, record, env, network)
+        self._running[sandbox.id] = _Running(supervisor, record, env, network, settings.mounts)
         _make_folder(folder, record)
-        return Start(workdir=workdir)
+        return Start(workdir=workdir, env={"TMPDIR": env["TMPDIR"]})
 
     def _keep(self, sandbox_id: str, expires_at: float) -> SandboxInfo:
         running, isolation, folder = self._running[sandbox_id], self._isolation(), self._folder(sandbox_id)
@@ -154,7 +167,9 @@ class LocalProvider:
         variables = [f"{name}={value}" for name, value in running.env.items()]
         record.enter_argv = ["/usr/bin/env", "-i", *variables, "TERM=xterm"]
         if isinstance(isolation, Bubblewrap):
-            record.enter_argv += isolation.shell_command(folder, record.workdir, network=running.network)
+            record.enter_argv += isolation.shell_command(
+                folder, record.workdir, running.mounts, network=running.network
+            )
         record.enter_argv += [*_SHELL, record.workdir]
         record.expires_at = expires_at
         write_record(folder, record)

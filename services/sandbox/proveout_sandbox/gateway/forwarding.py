@@ -1,0 +1,184 @@
+"""One request's way to the upstream, and its response's way back."""
+
+import asyncio
+import contextlib
+import json
+import time
+from collections.abc import Awaitable, Callable
+
+import httpx
+
+from proveout_common.model_apis.rejections import classify
+from proveout_protos.model_pb2 import Error
+from proveout_protos.sandbox_pb2 import Exchange
+from proveout_sandbox.gateway import failures
+from proveout_sandbox.gateway.admission import Payload, Route
+from proveout_sandbox.gateway.answers import ANSWERS, Answer
+from proveout_sandbox.gateway.connection import Connection
+from proveout_sandbox.gateway.meter import BodyMeter, EventMeter
+from proveout_sandbox.gateway.scrubbing import Scrubber
+from proveout_sandbox.gateway.upstream import Destination
+
+_LARGEST_ERROR = 1024 * 1024
+# A model may think for as long as the attempt's timeout lets it.
+_TIMEOUTS = httpx.Timeout(None, connect=15.0).as_dict()
+# How long the usage that follows a model's last word is waited for, when the agent has not.
+_USAGE_WAIT = 5.0
+# Of any other, the key could not be scrubbed out.
+_ENCODINGS = frozenset({"", "identity", "gzip", "deflate", "zstd"})
+_NOT_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError, httpx.InvalidURL)
+
+
+class Forwarding:
+    def __init__(
+        self,
+        route: Route,
+        payload: Payload,
+        connection: Connection,
+        destination: Destination,
+        report: Callable[[Exchange], Awaitable[None]],
+    ) -> None:
+        """`report` queues an exchange at once. What it returns is done when the runner has counted that."""
+        self._route = route
+        self._payload = payload
+        self._connection = connection
+        self._destination = destination
+        self._report = report
+        self._scrubber = Scrubber(destination.key)
+        self._answer = ANSWERS.get(route.api, Answer)()
+        self._began = time.monotonic()
+        self._status = 0
+        # The upstream turned the request down or never got it, so nothing was paid.
+        self._is_free = False
+        self._hides_usage = payload.as_sent is not None
+        self._receipt: Awaitable[None] | None = None
+
+    async def run(self, transport: httpx.AsyncHTTPTransport) -> None:
+        """Reports a metered request exactly once, however it ends. Hanging up on it stops the model."""
+        passing = asyncio.create_task(self._pass(transport))
+        try:
+            await asyncio.wait([passing, self._connection.hung_up], return_when=asyncio.FIRST_COMPLETED)
+            if self._answer.stopped and not passing.done():
+                await asyncio.wait([passing], timeout=_USAGE_WAIT)
+        finally:
+            passing.cancel()
+            receipt = self._conclude(None if self._answer.stopped else failures.abandoned())
+            await asyncio.wait([passing])
+        if not passing.cancelled():
+            passing.result()
+        await receipt
+
+    async def _pass(self, transport: httpx.AsyncHTTPTransport) -> None:
+        try:
+            async with contextlib.aclosing(await self._send(transport, self._payload.body)) as response:
+                if response.is_success:
+                    return await self._pass_answer(response)
+                body = await self._read_error(response)
+            if self._payload.as_sent and self._status in (400, 422) and b"stream_options" in body:
+                self._hides_usage = self._is_free = False
+                async with contextlib.aclosing(
+                    await self._send(transport, self._payload.as_sent)
+                ) as response:
+                    if response.is_success:
+                        return await self._pass_answer(response)
+                    body = await self._read_error(response)
+            await self._pass_error(response, body)
+        except (httpx.HTTPError, httpx.InvalidURL, OSError) as error:
+            detail = self._scrubber.whole(f"{type(error).__name__}: {error}".encode()).decode().rstrip(": .")
+            self._is_free |= isinstance(error, _NOT_SENT)
+            failure = (failures.unreachable if self._is_free else failures.broken)(self._destination, detail)
+            await self._conclude(failure)
+            # A response that has begun is left without its end, which is how HTTP says that it broke.
+            await self._connection.send_error(502, "The connection to the model API failed.")
+
+    async def _send(self, transport: httpx.AsyncHTTPTransport, body: bytes) -> httpx.Response:
+        route = self._route
+        headers = [*route.headers, (b"accept-encoding", b"identity")]
+        request = httpx.Request(
+            route.method, route.url, headers=headers, content=body or None, extensions={"timeout": _TIMEOUTS}
+        )
+        response = await transport.handle_async_request(request)
+        self._status, self._is_free = response.status_code, not response.is_success
+        return response
+
+    async def _pass_answer(self, response: httpx.Response) -> None:
+        if not _is_decodable(response):
+            raise httpx.DecodingError("the response has an unknown Content-Encoding")
+        connection, scrubber = self._connection, Scrubber(self._destination.key, is_answer=True)
+        meter = self._meter(response)
+        await connection.send_head(200, self._scrubber.headers(response.headers.raw))
+        async for data in response.aiter_bytes():
+            data = meter.feed(scrubber.feed(data)) if meter else scrubber.feed(data)
+            if self._answer.ended:
+                await self._conclude(None)
+            await connection.send_body(data)
+        data = meter.feed(scrubber.end()) + meter.end() if meter else scrubber.end()
+        is_whole = self._answer.ended or self._answer.stopped
+        await self._conclude(None if is_whole else failures.broken(self._destination, "no last event"))
+        await connection.send_body(data)
+        await connection.send_end()
+
+    def _meter(self, response: httpx.Response) -> BodyMeter | EventMeter | None:
+        if not self._route.api:
+            return None
+        kind = response.headers.get("content-type", "").lower()
+        if "event-stream" in kind or (self._payload.streamed and "json" not in kind and "html" not in kind):
+            return EventMeter(self._answer, hide_usage=self._hides_usage)
+        return BodyMeter(self._answer)
+
+    async def _read_error(self, response: httpx.Response) -> bytes:
+        """As much of it as can be read: the status says enough."""
+        body, scrubber = bytearray(), Scrubber(self._destination.key)
+        if _is_decodable(response):
+            with contextlib.suppress(httpx.HTTPError):
+                async for data in response.aiter_bytes():
+                    body += scrubber.feed(data)
+                    if len(body) > _LARGEST_ERROR:
+                        break
+                else:
+                    body += scrubber.end()
+        return bytes(body[:_LARGEST_ERROR])
+
+    async def _pass_error(self, response: httpx.Response, body: bytes) -> None:
+        if self._status < 400:
+            await self._conclude(failures.redirected(self._destination, self._status))
+            await self._connection.send_error(502, "The model API answered with a redirect.")
+            return
+        rejection = classify(self._status, response.headers, body)
+        await self._conclude(failures.rejected(rejection, self._destination, begun=False))
+        await self._connection.send_whole(self._status, self._scrubber.headers(response.headers.raw), body)
+
+    def _conclude(self, error: Error | None) -> Awaitable[None]:
+        """Only the first call reports."""
+        if self._receipt is None:
+            self._receipt = self._report(self._exchange(error)) if self._route.api else _nothing()
+        return asyncio.shield(self._receipt)
+
+    def _exchange(self, error: Error | None) -> Exchange:
+        answer = self._answer
+        has_usage = bool(answer.usage.ListFields())
+        if answer.error is not None:
+            rejection = classify(200, {}, self._scrubber.whole(json.dumps(answer.error).encode()))
+            self._is_free = not (answer.begun or has_usage)
+            error = failures.rejected(rejection, self._destination, begun=not self._is_free)
+        return Exchange(
+            api=self._route.api,
+            status=self._status,
+            model=self._payload.model,
+            served_model=answer.model,
+            usage=answer.usage if has_usage else None,
+            usage_is_partial=not (self._is_free or answer.usage_is_final),
+            tool_calls=answer.calls.values(),
+            error=error,
+            duration=time.monotonic() - self._began,
+        )
+
+
+def _is_decodable(response: httpx.Response) -> bool:
+    return response.headers.get("content-encoding", "").strip().lower() in _ENCODINGS
+
+
+def _nothing() -> Awaitable[None]:
+    done: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+    done.set_result(None)
+    return done

@@ -1,0 +1,152 @@
+"""One Gateway call: a tunnel's connections on one side, and the runner's receipts on the other."""
+
+import asyncio
+import dataclasses
+import secrets
+from collections import deque
+from collections.abc import Awaitable
+
+import grpc
+import h11
+import httpx
+
+from proveout_common.logs import log
+from proveout_protos.guest_pb2 import Done, HostFrame
+from proveout_protos.sandbox_pb2 import Exchange, GatewayReady, GatewayResponse
+from proveout_sandbox import faults
+from proveout_sandbox.channel import Call, Channel
+from proveout_sandbox.gateway.admission import Refusal, admit, read_payload, too_large
+from proveout_sandbox.gateway.connection import Allowance, Connection
+from proveout_sandbox.gateway.forwarding import Forwarding
+from proveout_sandbox.gateway.upstream import Destination
+from proveout_sandbox.relay import Context
+
+# A guest has at most 512, but some that it has closed may still be ending here.
+_MOST_CONNECTIONS = 1024
+_MOST_UNDER_WAY = 64
+_REPORTED_REFUSALS = 20
+
+
+class Gateway:
+    def __init__(
+        self, sandbox_id: str, destination: Destination, transport: httpx.AsyncHTTPTransport
+    ) -> None:
+        self._sandbox_id = sandbox_id
+        self._destination = destination
+        self._transport = transport
+        self._token = f"proveout-{secrets.token_hex(20)}"
+        self._stopped = False
+        self._refusals = 0
+        self._allowance = Allowance()
+        self._under_way = asyncio.Semaphore(_MOST_UNDER_WAY)
+        self._connections: dict[int, Connection] = {}
+        self._serving: set[asyncio.Task[None]] = set()
+        # Both are bounded, since a request is under way until it has its receipt. None ends the reports.
+        self._reports: asyncio.Queue[GatewayResponse | None] = asyncio.Queue()
+        self._receipts: deque[asyncio.Future[None]] = deque()
+
+    async def run(self, channel: Channel, context: Context) -> None:
+        """Returns when the caller's requests have ended, and raises if the sandbox is lost before that."""
+        async with self._transport:
+            with channel.call(HostFrame(open_tunnel=Done())) as call:
+                port = (await call.receive()).tunnel_port
+                if not 0 < port < 65536:
+                    raise channel.breached("a tunnel had no port")
+                ready = GatewayReady(origin=f"http://127.0.0.1:{port}", token=self._token)
+                await context.write(GatewayResponse(ready=ready))
+                await self._serve(call, context)
+
+    async def _serve(self, call: Call, context: Context) -> None:
+        accepting = asyncio.create_task(self._accept(call))
+        listening = asyncio.create_task(self._take_receipts(context))
+        reporting = asyncio.create_task(self._send_reports(context))
+        tasks = [accepting, listening, reporting]
+        try:
+            ended, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            await _cancel(accepting, *self._serving)
+            self._reports.put_nowait(None)
+            await reporting
+            if listening not in ended:
+                accepting.result()
+        finally:
+            await _cancel(*tasks, *self._serving)
+
+    async def _accept(self, call: Call) -> None:
+        while not (frame := await call.receive()).last:
+            piece, number = frame.tunnel, frame.tunnel.connection
+            if connection := self._connections.get(number):
+                connection.deliver(piece)
+            elif not (piece.data or piece.end):
+                while len(self._serving) >= _MOST_CONNECTIONS:
+                    await asyncio.wait(self._serving, return_when=asyncio.FIRST_COMPLETED)
+                self._connections[number] = connection = Connection(call, number, self._allowance)
+                task = asyncio.create_task(self._converse(number, connection))
+                self._serving.add(task)
+                task.add_done_callback(self._serving.discard)
+        raise faults.lost("The gateway's port in the sandbox closed unasked.")
+
+    async def _take_receipts(self, context: Context) -> None:
+        while (request := await context.read()) is not grpc.aio.EOF:
+            self._stopped |= request.receipt.stop
+            if self._receipts:
+                self._receipts.popleft().set_result(None)
+
+    async def _send_reports(self, context: Context) -> None:
+        while report := await self._reports.get():
+            await context.write(report)
+
+    def _report(self, exchange: Exchange) -> Awaitable[None]:
+        self._receipts.append(asyncio.get_running_loop().create_future())
+        self._reports.put_nowait(GatewayResponse(exchange=exchange))
+        return self._receipts[-1]
+
+    async def _converse(self, number: int, connection: Connection) -> None:
+        request = None
+        try:
+            while request := await connection.read_head():
+                await self._forward(request, connection)
+                request = None
+                if not connection.next_request():
+                    break
+        except Refusal as refusal:
+            self._note(refusal, request)
+            await connection.send_error(refusal.status, str(refusal))
+        except Exception as error:
+            log().error("gateway failed", sandbox=self._sandbox_id, exc_info=error)
+        finally:
+            del self._connections[number]
+        await connection.close()
+
+    async def _forward(self, request: h11.Request, connection: Connection) -> None:
+        method, target = request.method.decode(), request.target.decode()
+        route = admit(method, target, request.headers, self._token, self._destination)
+        # So that an upstream's log can tell one attempt's requests from another's.
+        sender = (b"x-proveout-sandbox", self._sandbox_id.encode())
+        route = dataclasses.replace(route, headers=[*route.headers, sender])
+        encoding = dict(request.headers).get(b"content-encoding", b"").decode("latin-1")
+        payload = read_payload(route, await connection.read_body(request), encoding)
+        if encoding and not connection.hold(len(payload.body)):
+            raise too_large()
+        async with self._under_way:
+            while self._receipts:
+                await asyncio.shield(self._receipts[-1])
+            if self._stopped:
+                raise Refusal(402, "This attempt has been stopped, so no further request is forwarded.")
+            if not connection.hung_up.done():
+                await Forwarding(route, payload, connection, self._destination, self._report).run(
+                    self._transport
+                )
+
+    def _note(self, refusal: Refusal, request: h11.Request | None) -> None:
+        self._refusals += 1
+        if self._refusals <= _REPORTED_REFUSALS:
+            what = (
+                f"{request.method[:20].decode()} {request.target[:200].decode()}" if request else "a request"
+            )
+            self._reports.put_nowait(GatewayResponse(refused=f"The gateway refused {what}. {refusal}"))
+
+
+async def _cancel(*tasks: "asyncio.Task[None]") -> None:
+    for task in tasks:
+        task.cancel()
+    await asyncio.gather(*tasks, return_exceptions=True)

@@ -1,0 +1,57 @@
+"""Read-only mounts of the host's files: which are allowed, and where a sandbox finds them."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Protocol, runtime_checkable
+
+from proveout_common.i18n import N_
+from proveout_protos.model_pb2 import Mount
+from proveout_sandbox import faults
+
+_FOLDER = "/.mounts"
+
+
+@runtime_checkable
+class Mounting(Protocol):
+    """A provider that honours SandboxSettings.mounts. The broker refuses them for any other."""
+
+    def mount_path(self, mount: Mount) -> str:
+        """Where the file or folder appears in a sandbox that has been created."""
+
+    async def prune_mounts(self, *, everything: bool) -> None:
+        """Removes half-made copies whose maker is gone or, with `everything`, all that no sandbox uses."""
+
+
+def mount_folder(mount: Mount) -> str:
+    """The folder of a sandbox that is the mount or, for a file, holds it."""
+    return os.path.normpath(mount.source) if mount.in_place else f"{_FOLDER}/{mount.name}"
+
+
+def mount_path(mount: Mount) -> str:
+    """A file keeps its name, by which some programs tell what to be."""
+    folder = mount_folder(mount)
+    return folder if os.path.isdir(mount.source) else f"{folder}/{os.path.basename(mount.source)}"
+
+
+def check_mounts(mounts: Sequence[Mount], environ: Mapping[str, str]) -> None:
+    named = [*environ.get("PROVEOUT_HIDE", "").split(os.pathsep), environ.get("HOME", "")]
+    hidden = [Path(name).resolve() for name in (*named, os.path.expanduser("~")) if name]
+    names = [mount.name for mount in mounts]
+    for mount in mounts:
+        source = mount.source
+        if not re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,63}", mount.name) or names.count(mount.name) > 1:
+            problem = N_("A mount needs a name of its own, of lower-case letters and digits, unlike {name}.")
+        elif not (os.path.isabs(source) and (os.path.isfile(source) or os.path.isdir(source))):
+            problem = N_("{source} cannot be mounted: it is not the absolute path of a file or folder.")
+        elif mount.in_place and not os.path.isdir(source):
+            problem = N_("{source} cannot be mounted at its own path, since it is not a folder.")
+        elif any(folder.is_relative_to(os.path.realpath(source)) for folder in hidden):
+            problem = N_(
+                "{source} cannot be mounted: it holds the project, its results or your home folder, "
+                "which no sandbox may see. Move what the sandbox needs to a folder of its own."
+            )
+        else:
+            continue
+        raise faults.bad_setting(problem.format(name=repr(mount.name[:100]), source=source[:1000]))

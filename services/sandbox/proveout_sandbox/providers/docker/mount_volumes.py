@@ -1,0 +1,175 @@
+"""The volumes that hold copies of mounts: one for each content, on each engine.
+
+A copy is made in a volume with a name of its own, and nobody else uses it until it is sealed. The seal is
+an empty volume, named for the content, whose label names the copy. An engine keeps the first volume
+of a name, so of several brokers that copy at once one wins, and a killed one leaves only an unsealed copy.
+"""
+
+import contextlib
+import os
+import secrets
+import tarfile
+import tempfile
+import threading
+from collections.abc import Iterable
+from typing import Any
+
+from docker.errors import APIError, NotFound
+
+from proveout_common.i18n import N_
+from proveout_common.processes import is_gone, own_identity
+from proveout_core import digest_paths, fingerprint
+from proveout_protos.model_pb2 import Mount
+from proveout_sandbox import faults
+from proveout_sandbox.mounts import mount_folder
+from proveout_sandbox.providers.docker.engine import Engine
+from proveout_sandbox.providers.docker.names import container_labels, container_name
+from proveout_sandbox.sandbox import new_id
+
+# On every volume here. Its value is "copy", "seal", or "empty" for one that the engine made up.
+LABEL = "proveout.mount"
+
+_COPY = "proveout.copy"
+_SEAL = "proveout.seal"
+_OWNER = "proveout.owner"
+# The digest passes over these, so a copy of them could be stale.
+_LEFT_OUT = (".git", ".proveout")
+
+
+class MountVolumes:
+    """Its methods block, and raise the Docker client's errors."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._locks: dict[str, threading.Lock] = {}
+        # The sealed copy of each source, as it was when it was last prepared.
+        self._copies: dict[str, str] = {}
+
+    def mounts(
+        self, mounts: Iterable[Mount], image: str, *, look_again: bool = False
+    ) -> list[dict[str, Any]]:
+        """For a container's HostConfig. Copies what the engine does not have."""
+        return [_mount(self._copy_of(m.source, image, look_again), mount_folder(m)) for m in mounts]
+
+    def confirm(self, mounts: Iterable[dict[str, Any]]) -> None:
+        """For a new container, which keeps its volumes from being removed. Before that, one may have been."""
+        for name in (mount["Source"] for mount in mounts):
+            if self._labels(name).get(LABEL) != "copy":
+                self._copies = {source: copy for source, copy in self._copies.items() if copy != name}
+                raise faults.create_failed(N_("The copy of a mount was removed from the Docker engine."))
+
+    def prune(self, *, everything: bool) -> None:
+        listed = self._engine.api.volumes(filters={"label": LABEL})["Volumes"] or ()
+        for name, labels in ((volume["Name"], volume["Labels"]) for volume in listed):
+            if labels[LABEL] == "copy":
+                # In this order, since a broker that is gone seals nothing more.
+                is_orphan = is_gone(labels.get(_OWNER, ""))
+                if self._labels(labels.get(_SEAL, name)).get(_COPY) != name:
+                    if is_orphan:
+                        self._remove(name)
+                elif everything and self._remove(name):
+                    self._remove(labels[_SEAL])
+            elif not self._is_copy(labels.get(_COPY, name)):
+                self._remove(name)
+
+    def _copy_of(self, source: str, image: str, look_again: bool) -> str:
+        with self._locks.setdefault(source, threading.Lock()):
+            if look_again or (copy := self._copies.get(source)) is None:
+                seal = _seal_name(source)
+                copy = self._labels(seal).get(_COPY, "")
+                if not self._is_copy(copy):
+                    if copy:
+                        self._remove(seal)
+                    copy = self._make_copy(source, seal, image)
+                self._copies[source] = copy
+            return copy
+
+    def _make_copy(self, source: str, seal: str, image: str) -> str:
+        api, name = self._engine.api, f"{seal}-{secrets.token_hex(4)}"
+        winner = ""
+        try:
+            api.create_volume(name, labels={LABEL: "copy", _SEAL: seal, _OWNER: own_identity()})
+            self._fill(name, source, image)
+            if _seal_name(source) != seal:
+                message = N_("{source} changed while it was being copied to the Docker engine. Run again.")
+                raise faults.create_failed(message.format(source=source))
+            winner = api.create_volume(seal, labels={LABEL: "seal", _COPY: name})["Labels"][_COPY]
+        finally:
+            if winner != name:
+                self._remove(name)
+        return winner
+
+    def _fill(self, volume: str, source: str, image: str) -> None:
+        """Through a container that is never started, which works on a remote engine too."""
+        api, filler = self._engine.api, new_id()
+        config = {
+            "Image": image,
+            "Entrypoint": ["/never-started"],
+            "User": "0:0",
+            "Labels": container_labels(filler, own_identity(), user="", workdir="", labels={}),
+            "HostConfig": {"Mounts": [_mount(volume, "/copy") | {"ReadOnly": False}], "NetworkMode": "none"},
+        }
+        with _archive(source) as archive:
+            try:
+                api.create_container_from_config(config, container_name(filler))
+                self.confirm([{"Source": volume}])
+                api.put_archive(container_name(filler), "/copy", archive)
+            finally:
+                with contextlib.suppress(NotFound):
+                    api.remove_container(container_name(filler), v=True, force=True)
+
+    def _is_copy(self, name: str) -> bool:
+        return bool(name) and self._labels(name).get(LABEL) == "copy"
+
+    def _labels(self, name: str) -> dict[str, str]:
+        try:
+            return self._engine.api.inspect_volume(name)["Labels"] or {}
+        except NotFound:
+            return {}
+
+    def _remove(self, name: str) -> bool:
+        """The engine refuses while a container has the volume."""
+        try:
+            self._engine.api.remove_volume(name)
+        except APIError as error:
+            return isinstance(error, NotFound)
+        return True
+
+
+def _mount(volume: str, target: str) -> dict[str, Any]:
+    options = {"NoCopy": True, "Labels": {LABEL: "empty"}}
+    return {"Type": "volume", "Source": volume, "Target": target, "ReadOnly": True, "VolumeOptions": options}
+
+
+def _seal_name(source: str) -> str:
+    real = os.path.realpath(source)
+    file = [] if os.path.isdir(real) else [os.path.basename(source), os.access(real, os.X_OK)]
+    return f"proveout-mount-{fingerprint([digest_paths([real]), file])[:32]}"
+
+
+def _archive(source: str) -> Any:
+    """A temporary file, so that memory does not grow with the source."""
+    real = os.path.realpath(source)
+    with contextlib.ExitStack() as undo:
+        try:
+            archive = undo.enter_context(tempfile.TemporaryFile())
+            with tarfile.open(fileobj=archive, mode="w") as tar:
+                if os.path.isdir(real):
+                    for name in sorted(os.listdir(real)):
+                        tar.add(os.path.join(real, name), name, filter=_for_any_user)
+                else:
+                    tar.add(real, os.path.basename(source), filter=_for_any_user)
+        except OSError as error:
+            message = N_("{source} cannot be copied to the Docker engine: {error}")
+            raise faults.bad_setting(message.format(source=source, error=error)) from error
+        archive.seek(0)
+        undo.pop_all()
+    return archive
+
+
+def _for_any_user(entry: tarfile.TarInfo) -> tarfile.TarInfo | None:
+    if entry.isdev() or os.path.basename(entry.name) in _LEFT_OUT:
+        return None
+    entry.uid, entry.gid, entry.uname, entry.gname = 0, 0, "", ""
+    entry.mode = 0o755 if entry.isdir() or entry.mode & 0o100 else 0o644
+    return entry

@@ -1,0 +1,135 @@
+"""A real gateway in a real sandbox, and an upstream that sends exactly the bytes that a test wants."""
+
+import asyncio
+import contextlib
+import json
+from dataclasses import dataclass
+
+import h11
+
+from proveout_protos import sandbox_pb2 as pb
+from proveout_protos.model_pb2 import Upstream
+
+KEY_VARIABLE = "MODEL_KEY"
+KEY = "sk-real/0123456789abcdefghijklmnopqrstuv"
+
+
+class OpenGateway:
+    """The runner's side of a Gateway call. Receipts wait while `receipts` is cleared."""
+
+    def __init__(self, call, ready):
+        self.call, self.origin, self.token = call, ready.origin, ready.token
+        self.port = int(self.origin.rpartition(":")[2])
+        self.exchanges, self.refused = [], []
+        self.stop = False
+        self.receipts = asyncio.Event()
+        self.receipts.set()
+        self._closing = False
+        self._listening = asyncio.create_task(self._listen())
+
+    async def close(self):
+        if not self._closing:
+            self._closing = True
+            self.receipts.set()
+            await self.call.done_writing()
+            await self._listening
+
+    async def _listen(self):
+        while isinstance(response := await self.call.read(), pb.GatewayResponse):
+            if response.refused:
+                self.refused.append(response.refused)
+                continue
+            self.exchanges.append(response.exchange)
+            await self.receipts.wait()
+            if not self._closing:
+                await self.call.write(pb.GatewayRequest(receipt=pb.Receipt(stop=self.stop)))
+
+
+@contextlib.asynccontextmanager
+async def open_gateway(sandbox, base_url, **upstream):
+    upstream = Upstream(base_url=base_url, **{"api_key_env": KEY_VARIABLE} | upstream)
+    call = sandbox.stub.Gateway()
+    await call.write(pb.GatewayRequest(sandbox=sandbox.id, upstream=upstream))
+    gateway = OpenGateway(call, (await call.read()).ready)
+    try:
+        yield gateway
+    finally:
+        await gateway.close()
+
+
+@dataclass
+class Arrived:
+    method: str
+    target: str
+    headers: dict
+    body: bytes
+    reader: asyncio.StreamReader
+    writer: asyncio.StreamWriter
+
+    async def send(self, data):
+        self.writer.write(data)
+        await self.writer.drain()
+
+    async def head(self, status=200, headers=None):
+        """Begins a chunked response."""
+        headers = {"content-type": "text/event-stream", "transfer-encoding": "chunked"} | (headers or {})
+        lines = [f"HTTP/1.1 {status} X", "connection: close", *(f"{k}: {v}" for k, v in headers.items())]
+        await self.send(("\r\n".join(lines) + "\r\n\r\n").encode())
+
+    async def chunk(self, data):
+        """An empty one ends the response."""
+        await self.send(b"%x\r\n%b\r\n" % (len(data), data))
+
+    async def reply(self, status, body, headers=None):
+        await self.head(status, {"content-type": "application/json"} | (headers or {}))
+        await self.chunk(body if isinstance(body, bytes) else json.dumps(body).encode())
+        await self.chunk(b"")
+
+
+@dataclass
+class RawUpstream:
+    origin: str
+    arrived: list
+    connections: int = 0
+
+
+@contextlib.asynccontextmanager
+async def raw_upstream(answer, ssl=None):
+    """`answer` is a coroutine function of an Arrived. Its connection is closed when it returns."""
+    upstream, tasks = RawUpstream("", []), []
+
+    async def serve(reader, writer):
+        upstream.connections += 1
+        tasks.append(asyncio.current_task())
+        http, body = h11.Connection(h11.SERVER), bytearray()
+        with contextlib.closing(writer), contextlib.suppress(ConnectionError, asyncio.CancelledError):
+            while not isinstance(event := http.next_event(), h11.EndOfMessage | h11.ConnectionClosed):
+                if event is h11.NEED_DATA:
+                    http.receive_data(await reader.read(1 << 16))
+                elif isinstance(event, h11.Request):
+                    request = event
+                else:
+                    body += event.data
+            if isinstance(event, h11.EndOfMessage):
+                headers = {name.decode(): value.decode() for name, value in request.headers}
+                line = request.method.decode(), request.target.decode()
+                upstream.arrived.append(Arrived(*line, headers, bytes(body), reader, writer))
+                await answer(upstream.arrived[-1])
+
+    server = await asyncio.start_server(serve, "127.0.0.1", 0, ssl=ssl)
+    upstream.origin = f"{'https' if ssl else 'http'}://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+    try:
+        yield upstream
+    finally:
+        server.close()
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks)
+
+
+def event(**fields):
+    return f"data: {json.dumps(fields)}\n\n".encode()
+
+
+def buckets(usage):
+    return {field.name: tokens for field, tokens in usage.ListFields()}
