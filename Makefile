@@ -3,12 +3,14 @@ UV := $(or $(shell command -v uv),.tools/bin/uv)
 PROTOS := proto/python/proveout_protos/model_pb2.py
 EXTENSION := core-rs/python/proveout_core/_native.abi3.so
 GUEST := core-rs/python/proveout_core/proveout-guest
+LOCALE := services/common/proveout_common/locale/zh_Hans
+MESSAGES := $(LOCALE)/LC_MESSAGES/proveout.mo
 PROTO_SOURCES := $(wildcard proto/proveout/v1/*.proto)
 rust_sources = core-rs/Cargo.lock $(shell find $(1) -name '*.rs' -o -name Cargo.toml)
 
 DEMO := examples/humaneval
 
-.PHONY: demo setup protos test test-llama bench lint lock rust
+.PHONY: demo setup protos test test-llama bench lint lock messages rust
 
 demo: setup
 	@echo "HumanEval's 164 tasks, with two scripts for agents: one should pass them all, and one none."
@@ -17,7 +19,7 @@ demo: setup
 	@echo "To type those commands, first:  source .venv/bin/activate && cd $(DEMO)"
 	@echo "To start a project of your own: proveout init my-evals"
 
-setup: .venv/installed $(PROTOS) $(EXTENSION) $(GUEST)
+setup: .venv/installed $(PROTOS) $(EXTENSION) $(GUEST) $(MESSAGES)
 
 protos: $(PROTOS)
 
@@ -45,6 +47,10 @@ lock: | $(UV)
 	$(UV) pip compile --quiet --universal --python-version 3.11 --group dev --no-annotate \
 		--custom-compile-command "make lock" --output-file requirements.lock pyproject.toml
 
+# Brings the translators' catalogues up to date with the source.
+messages: setup
+	$(BIN)/python tools/messages.py update
+
 rust:
 	@command -v cargo >/dev/null || { \
 		echo "proveout is built with Rust, and cargo was not found."; \
@@ -56,13 +62,16 @@ rust:
 
 .venv/installed: requirements.lock pyproject.toml | $(UV) rust
 	@echo "Setting up .venv and compiling the Rust core. The first time takes a few minutes."
-	$(UV) venv --quiet --allow-existing --python '>=3.11' .venv
-	$(UV) pip sync --quiet --compile-bytecode --python $(BIN)/python requirements.lock
-	$(UV) pip install --quiet --python $(BIN)/python --no-deps --no-build-isolation --editable .
+	@$(UV) venv --quiet --allow-existing --python '>=3.11' .venv
+	@$(UV) pip sync --quiet --compile-bytecode --python $(BIN)/python requirements.lock
+	@$(UV) pip install --quiet --python $(BIN)/python --no-deps --no-build-isolation --editable .
 	@touch $@
 
 $(PROTOS): $(PROTO_SOURCES) | .venv/installed
 	$(BIN)/python tools/generate_protos.py
+
+$(MESSAGES): $(wildcard $(LOCALE)/*.po) | .venv/installed
+	$(BIN)/python tools/messages.py compile
 
 $(EXTENSION): $(call rust_sources,core-rs/core core-rs/python) | .venv/installed
 	$(BIN)/python tools/build_native.py extension

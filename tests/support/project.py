@@ -52,7 +52,7 @@ class Project:
         self.env = {
             name: value
             for name, value in os.environ.items()
-            if name in ("PATH", "HOME", "LANG", "TMPDIR", "DOCKER_HOST")
+            if name in ("PATH", "HOME", "LANG", "TMPDIR", "DOCKER_HOST", "PROVEOUT_LANG")
         }
         self.started = []
 
