@@ -40,6 +40,7 @@ class Experiment:
         evals: Ids or prefixes of the evals to take, or a predicate on an eval's id. By default, all.
         timeout: Seconds for one attempt.
         budget: US dollars. Once a run has spent them on this experiment, no more of its attempts start.
+        attempt_budget: US dollars. An attempt that has spent them is stopped, also in mid-turn.
         early_exit: Whether an eval's first pass ends its other attempts.
         strict: Whether soft checks are gates too.
         max_concurrency: The most attempts at once, over all runs that share the store.
@@ -58,6 +59,7 @@ class Experiment:
     evals: tuple[str, ...] | Callable[[EvalId], object] | None
     timeout: float | None
     budget: float | None
+    attempt_budget: float | None
     early_exit: bool
     strict: bool
     max_concurrency: int | None
@@ -79,6 +81,7 @@ class Experiment:
         evals: Iterable[str] | Callable[[EvalId], object] | None = None,
         timeout: float | None = None,
         budget: float | None = None,
+        attempt_budget: float | None = None,
         early_exit: bool = False,
         strict: bool = False,
         max_concurrency: int | None = None,
@@ -97,6 +100,7 @@ class Experiment:
             evals=optional(_evals, "evals", evals),
             timeout=optional(arguments.positive, "timeout", timeout),
             budget=optional(arguments.amount, "budget", budget),
+            attempt_budget=optional(arguments.positive, "attempt_budget", attempt_budget),
             early_exit=arguments.boolean("early_exit", early_exit),
             strict=arguments.boolean("strict", strict),
             max_concurrency=optional(arguments.count, "max_concurrency", max_concurrency),

@@ -67,6 +67,7 @@ def experiment_spec(
         evals=evals,
         timeout=experiment.timeout,
         budget=experiment.budget,
+        attempt_budget=experiment.attempt_budget,
         early_exit=experiment.early_exit,
         strict=experiment.strict,
         max_concurrency=experiment.max_concurrency,

@@ -34,8 +34,9 @@ from proveout_runner.attempt.recorder import Recorder
 from proveout_runner.attempt.requests import CALLS, Requests
 from proveout_runner.attempt.sandbox import Sandbox
 from proveout_runner.attempt.scoring import add_up, score_checks
+from proveout_runner.attempt.spending import Spending
 from proveout_runner.attempt.teardown import Step, tear_down
-from proveout_runner.attempt.turns import Turns, price_turn
+from proveout_runner.attempt.turns import Turns
 from proveout_runner.attempt.user_code import UserCode
 from proveout_runner.attempt.workspace import Workspace
 from proveout_runner.checks.verdict import give_verdict
@@ -71,8 +72,9 @@ class Lifecycle:
             traceparent=self._traces.traceparent,
         )
         self.code = UserCode(facilities.crew, link, start, self.recorder, self)
-        price = functools.partial(price_turn, model=attempt.model, prices=facilities.prices)
-        self._requests = Requests(self.code, price, self._abort)
+        budget = conditions.experiment.attempt_budget or None
+        self._spending = Spending(self.recorder, facilities.prices, attempt.model, budget, self._abort)
+        self._requests = Requests(self.code, self._spending.end_turn, self._abort)
         self._sandbox: Sandbox | None = None
         self._workspace: Workspace | None = None
         self._has_baseline = False
@@ -167,6 +169,7 @@ class Lifecycle:
             recorder.begin("diff")
             await self._workspace.take_diff()
         recorder.begin("scoring")
+        self._spending.close()
         await self._finish_traces()
         if recorder.error is None:
             await score_checks(recorder, conditions, self._facilities)
@@ -187,7 +190,8 @@ class Lifecycle:
             on_retry=lambda error: recorder.note(f"creating the sandbox again: {error.message}"),
         )
         self._on_creating()
-        self._workspace = self._requests.workspace = Workspace(sandbox, recorder, facilities.masker)
+        self._workspace = Workspace(sandbox, recorder, facilities.masker, self._spending)
+        self._requests.workspace = self._workspace
         recorder.begin("sandbox.setup")
         for script in spec.setup_scripts:
             await self._workspace.run_setup(script)
@@ -233,6 +237,7 @@ class Lifecycle:
     def _note_partial(self, reply: Reply) -> None:
         if self._requests.turns:
             self._requests.turns.note_partial(reply)
+            self._spending.check()
 
     async def _invoke(self, function: worker.UserFunction.ValueType) -> None:
         result = await self.code.invoke(function)
@@ -297,6 +302,8 @@ class Lifecycle:
         recorder, workspace = self.recorder, self._workspace
         stopping = asyncio.create_task(self.code.stop())
         await self._requests.shut()
+        if workspace:
+            await workspace.end_agent()
         sandbox_failure = workspace and await tear_down("Ending its processes", workspace.sandbox.kill_all)
         stood = await stopping
         if self._timed_out and self.code.link.is_shared_and_silent:
@@ -317,7 +324,8 @@ class Lifecycle:
     def _judge(self) -> None:
         attempt, recorder = self.attempt, self.recorder
         recorder.judged = True
-        add_up(attempt, recorder.evidence, self._facilities.prices)
+        self._spending.close()
+        add_up(attempt, recorder.evidence)
         if self._cancelled or (self.lost_in and recorder.error is None):
             return
         if recorder.error:

@@ -9,9 +9,8 @@ from proveout_protos.judge_pb2 import GradeRequest
 from proveout_protos.model_pb2 import Attempt, Check, Evidence, JudgeSettings
 from proveout_runner.attempt.facilities import Facilities
 from proveout_runner.attempt.recorder import Recorder
-from proveout_runner.attempt.turns import price_turn
 from proveout_runner.checks.queries import answer_queries, may_take_long
-from proveout_runner.evidence.cost import PriceTable, add_usage
+from proveout_runner.evidence.cost import add_usage
 from proveout_runner.plan.fingerprint import JUDGE_READ, judge_digest
 from proveout_runner.plan.scope import Conditions
 
@@ -31,18 +30,19 @@ async def score_checks(recorder: Recorder, conditions: Conditions, facilities: F
             group.create_task(_ask_judge(check, conditions.judge, facilities))
 
 
-def add_up(attempt: Attempt, evidence: Evidence, prices: PriceTable) -> None:
+def add_up(attempt: Attempt, evidence: Evidence) -> None:
     """Usage and cost over all turns, those that were cut short included. The judge's cost stays apart."""
     costs = []
     for turn in evidence.turns:
-        price_turn(turn, attempt.model, prices)
         if turn.reply.HasField("usage"):
             add_usage(attempt.usage, turn.reply.usage)
         if turn.reply.HasField("cost"):
             costs.append(turn.reply.cost)
     if costs:
         attempt.cost = sum(costs)
-        attempt.cost_is_partial = len(costs) < len(evidence.turns)
+        attempt.cost_is_partial = any(
+            turn.reply.cost_is_partial or not turn.reply.HasField("cost") for turn in evidence.turns
+        )
     # One eval has one judge, so either all of its judgements that cost anything have a price, or none has.
     judgements = [check.judgement for check in evidence.checks if check.HasField("judgement")]
     if judgements and not any(one.HasField("usage") and not one.HasField("cost") for one in judgements):

@@ -17,7 +17,6 @@ from proveout_protos.worker_pb2 import Send
 from proveout_runner.agents.agent import Agent
 from proveout_runner.attempt.recorder import Recorder
 from proveout_runner.attempt.workspace import Workspace
-from proveout_runner.evidence.cost import PriceTable
 
 TRIES_PER_TURN = 4
 RETRIES_PER_ATTEMPT = 8
@@ -104,12 +103,3 @@ class Turns:
 
     def _changes(self) -> int:
         return self._workspace.changes if self._workspace else 0
-
-
-def price_turn(turn: Turn, model: str, prices: PriceTable) -> None:
-    """The agent's own figure stands. Next comes the price table's, and with neither there is none."""
-    reply = turn.reply
-    if reply.HasField("usage") and not reply.HasField("cost"):
-        cost = prices.cost(reply.model or model, reply.usage)
-        if cost is not None:
-            reply.cost = cost

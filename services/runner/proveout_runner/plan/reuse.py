@@ -55,7 +55,7 @@ def why_not(
         return "errored before" if one.verdict == VERDICT_ERRORED else "skipped before"
     if paths := _changed_reads(target, one, digests):
         return _changed([path.strip("()") if path == JUDGE_READ else f"file {path}" for path in paths])
-    return "took longer than the timeout"
+    return "took longer than the timeout" if _is_affordable(target, one) else "cost more than attempt_budget"
 
 
 def _matches(target: Target, stored: Stored) -> bool:
@@ -64,7 +64,14 @@ def _matches(target: Target, stored: Stored) -> bool:
         stored.fingerprint == target.fingerprint
         and stored.verdict in (VERDICT_PASSED, VERDICT_FAILED)
         and (timeout is None or stored.duration <= timeout)
+        and _is_affordable(target, stored)
     )
+
+
+def _is_affordable(target: Target, stored: Stored) -> bool:
+    """One that today's attempt_budget would have stopped cannot stand for a new one."""
+    budget = target.conditions.experiment.attempt_budget
+    return not budget or stored.cost is None or stored.cost < budget
 
 
 def _changed_reads(target: Target, stored: Stored, digests: Mapping[str, str]) -> list[str]:
