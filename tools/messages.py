@@ -3,7 +3,7 @@
 update [AREA...]   rewrite the catalogues from the source, then check and compile them
 check [AREA...]    list each message that is missing, fuzzy, stale or has other placeholders
 compile            build the one file that is loaded, from all catalogues
-unlisted           print the services' sentences that have no translation yet
+unlisted           print the sentences in the source that have no translation yet
 """
 
 import ast
@@ -13,6 +13,7 @@ import re
 import string
 import sys
 from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime
 from pathlib import Path
 
 from babel.messages.catalog import Catalog, Message
@@ -39,7 +40,10 @@ _RELAYED_AREA, _RELAYED = "runner", "relayed"
 _KEYWORDS = {"_": 1, "gettext": 1, "N_": 1, "ngettext": 2, "pgettext": 2}
 _PLACEHOLDER = re.compile(r"\{\w*\}")
 _PERCENT = re.compile(r"%(?:\(\w+\))?[sr]\b")
-_SENTENCE = re.compile(r"[A-Z].* .*[.?](\{\w*\})?", re.DOTALL)
+_SENTENCE = re.compile(r"[A-Z].* .*[.?]", re.DOTALL)
+_SENTENCE_GAP = re.compile(r"(?<=[.?])(?: |(?=\{\}))|^(?:\{\})? (?=[A-Z])")
+# The same catalogues compile to the same bytes.
+_NO_DATE = datetime.fromtimestamp(0, UTC)
 _HEADER = f"""msgid ""
 msgstr ""
 "Language: {LANGUAGE}\\n"
@@ -93,7 +97,7 @@ def problems(area: str, root: Path = ROOT) -> list[str]:
 
 def compile_messages(root: Path = ROOT) -> None:
     """Leaves out a translation that could raise when it is filled in, so that English is shown."""
-    merged = Catalog(locale=LANGUAGE, fuzzy=False)
+    merged = Catalog(locale=LANGUAGE, fuzzy=False, creation_date=_NO_DATE, revision_date=_NO_DATE)
     for area in AREAS:
         for message in _read(area, root):
             if message.id and _text(message) and not message.fuzzy and _fits(message):
@@ -104,8 +108,14 @@ def compile_messages(root: Path = ROOT) -> None:
 
 
 def unlisted(root: Path = ROOT) -> list[str]:
-    listed = {_shape(_key(message)[1]) for message in _read(_RELAYED_AREA, root)}
-    return [text for text in _literals(root) if _SENTENCE.fullmatch(text) and _shape(text) not in listed]
+    listed = set()
+    for message in (message for area in AREAS for message in _read(area, root)):
+        listed |= set(map(_shape, [message.id] if isinstance(message.id, str) else message.id))
+    return sorted(
+        text
+        for text in _literals(root) - listed
+        if not listed.issuperset(filter(_SENTENCE.fullmatch, _SENTENCE_GAP.split(text)))
+    )
 
 
 def _extract(area: str, root: Path) -> tuple[Catalog, list[str]]:
@@ -126,8 +136,10 @@ def _extract(area: str, root: Path) -> tuple[Catalog, list[str]]:
             else:
                 catalogue.add(str(texts[0]), context=_RELAYED if relays else None)
     if relays:
-        # A template need not be marked. It stays for as long as some string in the source has its shape.
-        said = set(map(_shape, _literals(root)))
+        # A template need not be marked. It stays while the source has a string or a sentence of its shape.
+        literals = _literals(root)
+        said = literals | {sentence for text in literals for sentence in _SENTENCE_GAP.split(text)}
+        said -= {_shape(str(message.id)) for message in catalogue}
         for message in _read(area, root):
             if message.id and _shape(str(message.id)) in said:
                 catalogue.add(message.id, context=_RELAYED)
@@ -169,24 +181,22 @@ def _marked_in_template(path: Path) -> Iterator[tuple[int, str, list[str | None]
                 yield line, keyword, texts
 
 
-def _literals(root: Path) -> dict[str, None]:
-    """Every string of the relayed area but its docstrings, an f-string as a template."""
-    found: dict[str, None] = {}
-    for path in _sources(_RELAYED_AREA, root):
+def _literals(root: Path) -> set[str]:
+    """The shape of every string in the source, docstrings aside."""
+    found = set()
+    for path in (path for area in AREAS for path in _sources(area, root)):
         nodes: list[ast.AST] = [ast.parse(path.read_text("utf-8"))] if path.suffix == ".py" else []
         while nodes:
             match node := nodes.pop():
                 case ast.Expr(value=ast.Constant()):
                     pass
                 case ast.Constant(value=str(text)):
-                    found[text] = None
+                    found.add(_shape(text))
                 case ast.JoinedStr(values=parts):
-                    found["".join(str(p.value) if isinstance(p, ast.Constant) else "{}" for p in parts)] = (
-                        None
-                    )
+                    found.add("".join(str(p.value) if isinstance(p, ast.Constant) else "{}" for p in parts))
                     nodes += [part for part in parts if isinstance(part, ast.FormattedValue)]
                 case _:
-                    nodes += reversed(list(ast.iter_child_nodes(node)))
+                    nodes += ast.iter_child_nodes(node)
     return found
 
 

@@ -1,8 +1,8 @@
 """Translates what a service said. Services speak English, since their words are stored and go into JSON.
 
 The catalogue holds their sentences as templates, and a text is matched against those when it is shown.
-A placeholder whose name ends in `_words` holds more of a service's words, and is translated in turn.
-Any other is copied, as is a text that matches nothing.
+A placeholder whose name ends in `_message` holds another message, and one that ends in `_words` a phrase:
+those are translated in turn. Any other is copied, as is a text that matches nothing.
 """
 
 import functools
@@ -15,7 +15,10 @@ from proveout_common.i18n import ENGLISH, language, translations
 CONTEXT = "relayed"
 
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")
-_SENTENCE_END = re.compile(r"[.?](?:\s|\{|$)")
+_SENTENCE_END = re.compile(r"[.?:](?:\s|$)|_words\}$")
+_NESTED = ("_message", "_words")
+# A file and line, or the name of an exception.
+_LABEL = re.compile(r"\S{1,300}: ")
 _DEEPEST = 8
 
 
@@ -38,15 +41,23 @@ def relayed_phrase(text: str) -> str:
 
 
 def _translated(text: str, templates: list[_Template], depth: int, *, phrases: bool) -> str:
-    if depth > _DEEPEST:
+    if depth > _DEEPEST or not templates:
         return text
     for template in templates:
         if (phrases or template.is_sentence) and (match := _match(template, text)):
-            values, rest = match
-            for name in values:
-                if name.endswith("_words"):
-                    values[name] = _translated(values[name], templates, depth + 1, phrases=True)
-            return template.translation.format_map(values) + _following(rest, templates, depth + 1)
+            given, rest = match
+            values = {
+                name: _translated(value, templates, depth + 1, phrases=name.endswith("_words"))
+                if name.endswith(_NESTED)
+                else value
+                for name, value in given.items()
+            }
+            # A template that starts with a service's words is no match if they are someone else's.
+            first = "" if template.pieces[0] else template.names[0]
+            if not first.endswith(_NESTED) or values[first] != given[first]:
+                return template.translation.format_map(values) + _following(rest, templates, depth + 1)
+    if not depth and (label := _LABEL.match(text)):
+        return label[0] + _translated(text[label.end() :], templates, 1, phrases=False)
     return text
 
 
@@ -70,7 +81,7 @@ def _match(template: _Template, text: str) -> tuple[dict[str, str], str] | None:
         at = found + len(piece)
     if others:
         last = others[-1]
-        found = text.find(f"{last} ", at) if len(last) > 1 and last[-1] in ".?" else -1
+        found = text.find(f"{last} ", at) if last.endswith((".", "?")) else -1
         if found < 0:
             found = len(text) - len(last) if text.endswith(last, at) else -1
         if found < 0:
@@ -97,4 +108,6 @@ def _templates(language: str) -> list[_Template]:
             templates.append(
                 _Template(parts[::2], parts[1::2], translation, bool(_SENTENCE_END.search(english)))
             )
-    return sorted(templates, key=lambda template: -sum(map(len, template.pieces)))
+    return sorted(
+        templates, key=lambda each: (not each.is_sentence, not each.pieces[0], -sum(map(len, each.pieces)))
+    )

@@ -6,15 +6,17 @@ from pathlib import Path
 
 from proveout._connection import Connection
 from proveout._project import load_project
-from proveout._text import counted, one_line
+from proveout._text import one_line
 from proveout_common.faults import Fault
+from proveout_common.i18n import _, ngettext
 from proveout_protos.runner_pb2 import CleanRequest, CleanResponse
 
 
 def clean(args: argparse.Namespace) -> int:
     connection = Connection(load_project(Path.cwd()), args.results)
     if not connection.results.exists():
-        print(f"Nothing to delete: there are no results in {one_line(str(connection.results))}.")
+        folder = one_line(str(connection.results))
+        print(_("Nothing to delete: there are no results in {folder}.").format(folder=folder))
         return 0
 
     def request(*, current_too: bool, dry_run: bool) -> CleanResponse:
@@ -26,31 +28,49 @@ def clean(args: argparse.Namespace) -> int:
             doomed = request(current_too=True, dry_run=True)
             current = doomed.attempts - request(current_too=False, dry_run=True).attempts
             if current > 0 and not _confirmed(current):
-                print("Nothing was deleted.")
+                print(_("Nothing was deleted."))
                 return 1
         deleted = request(current_too=args.all, dry_run=args.dry_run)
 
     if deleted.attempts or deleted.blobs:
-        amount = f"{counted(deleted.attempts, 'attempt')} and {counted(deleted.blobs, 'stored file')}"
-        print(f"{'Would delete' if args.dry_run else 'Deleted'} {amount} ({_size(deleted.bytes)}).")
+        print(_account(deleted, dry_run=args.dry_run))
+    elif args.all:
+        print(_("Nothing to delete."))
     else:
-        print(
-            "Nothing to delete." if args.all else "Nothing to delete. --all deletes the current results too."
-        )
+        print(_("Nothing to delete. --all deletes the current results too."))
     return 0
 
 
+def _account(deleted: CleanResponse, *, dry_run: bool) -> str:
+    attempts = ngettext("{count:,} attempt", "{count:,} attempts", deleted.attempts)
+    files = ngettext("{count:,} stored file", "{count:,} stored files", deleted.blobs)
+    text = _("Deleted {attempts} and {files} ({size}).")
+    if dry_run:
+        text = _("Would delete {attempts} and {files} ({size}).")
+    return text.format(
+        attempts=attempts.format(count=deleted.attempts),
+        files=files.format(count=deleted.blobs),
+        size=_size(deleted.bytes),
+    )
+
+
 def _confirmed(current: int) -> bool:
-    warning = f"This deletes {counted(current, 'current result')}, which a later run would pay for again."
+    warning = ngettext(
+        "This deletes {count:,} current result, which a later run would pay for again.",
+        "This deletes {count:,} current results, which a later run would pay for again.",
+        current,
+    ).format(count=current)
     if not (sys.stdin.isatty() and sys.stderr.isatty()):
-        raise Fault("confirmation-needed", f"{warning} Add --yes to go ahead.")
-    print(f"{warning} Go ahead? [y/N] ", end="", file=sys.stderr, flush=True)
+        raise Fault("confirmation-needed", _("{warning} Add --yes to go ahead.").format(warning=warning))
+    print(_("{warning} Go ahead? [y/N] ").format(warning=warning), end="", file=sys.stderr, flush=True)
     return sys.stdin.readline().strip().lower() in ("y", "yes")
 
 
 def _size(size: float) -> str:
-    for unit in ("bytes", "KiB", "MiB"):
-        if size < 1024:
-            return f"{size:.0f} {unit}" if unit == "bytes" else f"{size:.1f} {unit}"
+    if size < 1024:
+        return _("{count:.0f} bytes").format(count=size)
+    for unit in ("KiB", "MiB"):
         size /= 1024
-    return f"{size:,.1f} GiB"
+        if size < 1024:
+            return f"{size:.1f} {unit}"
+    return f"{size / 1024:,.1f} GiB"

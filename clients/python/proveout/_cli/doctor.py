@@ -12,10 +12,12 @@ from proveout._cli.printing import look, print_json, print_lines
 from proveout._connection import Connection
 from proveout._feedback.cells import cells, pad, wrapped
 from proveout._feedback.style import Style
-from proveout._feedback.wording import located
+from proveout._feedback.wording import eval_count, experiment_count, located
 from proveout._project import Project, load_project
-from proveout._text import counted, one_line
+from proveout._text import one_line
 from proveout_common.faults import Fault
+from proveout_common.i18n import N_, _, ngettext
+from proveout_common.relaying import relayed
 from proveout_protos.judge_pb2 import PrecheckRequest
 from proveout_protos.model_pb2 import JudgeSettings
 from proveout_protos.runner_pb2 import ExperimentListing, ListRunsRequest, ProjectSettings
@@ -23,6 +25,7 @@ from proveout_protos.sandbox_pb2 import CheckProvidersRequest
 from proveout_protos.worker_pb2 import Selection
 
 _ROLES = {"ok": "passed", "warning": "warning", "broken": "failed"}
+_STATUSES = {"ok": N_("ok"), "warning": N_("warning"), "broken": N_("broken")}
 _WIDEST_SUBJECT = 28
 
 
@@ -42,9 +45,8 @@ def doctor(args: argparse.Namespace) -> int:
         print_json({"ok": not broken, "checks": checks})
     else:
         print_lines(_lines(findings, *look()))
-        print(
-            f"\n{counted(broken, 'problem')} to mend." if broken else "\nAll that this project needs works."
-        )
+        problems = ngettext("{count:,} problem to mend.", "{count:,} problems to mend.", broken)
+        print("\n" + (problems.format(count=broken) if broken else _("All that this project needs works.")))
     return 1 if broken else 0
 
 
@@ -52,7 +54,7 @@ def _examine(results: str | None) -> Iterator[Finding]:
     try:
         project = load_project(Path.cwd())
     except Fault as fault:
-        yield _broken("project", fault, "Mend this first: the other checks depend on the settings.")
+        yield _broken(_("project"), fault, _("Mend this first: the other checks depend on the settings."))
         return
     try:
         with Connection(project, results) as connection:
@@ -60,22 +62,27 @@ def _examine(results: str | None) -> Iterator[Finding]:
             yield finding
             yield _store(connection)
             yield from _providers(connection, experiments)
-            yield from _judges(connection, project, experiments)
+            judges = _distinct_judges(project.settings, experiments)
+            yield from _keys(project, experiments, judges)
+            yield from _judges(connection, project, judges)
     except Fault as fault:
-        yield _broken("store" if fault.code.startswith("store") else "services", fault)
+        yield _broken(_("store") if fault.code.startswith("store") else _("services"), fault)
 
 
 def _project(connection: Connection, project: Project) -> tuple[Finding, Sequence[ExperimentListing]]:
     try:
         found = connection.discover(Selection())
     except Fault as fault:
-        return _broken("project", fault), []
-    sizes = f"{counted(len(found.experiments), 'experiment')} and {counted(len(found.evals), 'eval')}"
-    detail = f"{sizes} in {project.root}"
+        return _broken(_("project"), fault), []
+    detail = _("{experiments} and {evals} in {folder}").format(
+        experiments=experiment_count(len(found.experiments)),
+        evals=eval_count(len(found.evals)),
+        folder=project.root,
+    )
     if found.experiments and found.evals:
-        return Finding("project", "ok", detail), found.experiments
+        return Finding(_("project"), "ok", detail), found.experiments
     return Finding(
-        "project", "broken", detail, "`proveout init` writes an example of each."
+        _("project"), "broken", detail, _("`proveout init` writes an example of each.")
     ), found.experiments
 
 
@@ -83,55 +90,69 @@ def _store(connection: Connection) -> Finding:
     try:
         connection.runner.ListRuns(ListRunsRequest(limit=1))
     except grpc.RpcError as failure:
-        return _broken("store", Fault.from_rpc(failure, "runner"))
+        return _broken(_("store"), Fault.from_rpc(failure, "runner"))
     # Reading makes no store, so the folder may not be there yet.
     nearest = next(path for path in (connection.results, *connection.results.parents) if os.path.exists(path))
     if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
-        remedy = "Mend its permissions, or name another folder with --results."
-        return Finding("store", "broken", f"{nearest} is not a folder that can be written to.", remedy)
-    return Finding("store", "ok", str(connection.results))
+        remedy = _("Mend its permissions, or name another folder with --results.")
+        detail = _("{path} is not a folder that can be written to.").format(path=nearest)
+        return Finding(_("store"), "broken", detail, remedy)
+    return Finding(_("store"), "ok", str(connection.results))
 
 
 def _providers(connection: Connection, experiments: Sequence[ExperimentListing]) -> Iterator[Finding]:
     needed = {each.sandbox.provider for each in experiments if each.HasField("sandbox")}
     for status in connection.sandbox.CheckProviders(CheckProvidersRequest()).providers:
-        subject = f"sandbox {status.provider}"
+        subject = _("sandbox {provider}").format(provider=status.provider)
+        detail, remedy = relayed(status.detail), relayed(status.remedy)
         if status.usable:
-            yield Finding(subject, "ok" if status.isolates else "warning", status.detail, status.remedy)
+            yield Finding(subject, "ok" if status.isolates else "warning", detail, remedy)
         else:
-            yield _missing(subject, status.detail, status.remedy, needed=status.provider in needed)
+            yield _missing(subject, detail, remedy, needed=status.provider in needed)
         needed.discard(status.provider)
     for provider in sorted(needed):
-        remedy = "Install the package that provides it."
-        yield Finding(f"sandbox {provider}", "broken", "There is no such provider.", remedy)
+        remedy = _("Install the package that provides it.")
+        subject = _("sandbox {provider}").format(provider=provider)
+        yield Finding(subject, "broken", _("There is no such provider."), remedy)
+
+
+def _keys(
+    project: Project, experiments: Sequence[ExperimentListing], judges: Sequence[tuple[JudgeSettings, bool]]
+) -> Iterator[Finding]:
+    uses = [(each.api_key_env, True) for each in experiments]
+    uses += [(judge.api_key_env, used) for judge, used in judges]
+    for variable in dict.fromkeys(variable for variable, _used in uses if variable):
+        subject = _("key {variable}").format(variable=variable)
+        if _is_set(project, variable):
+            yield Finding(subject, "ok", _("It is set."))
+        else:
+            remedy = _("Export it, or add a line {variable}=... to {file}.")
+            remedy = remedy.format(variable=variable, file=project.root / ".env")
+            yield _missing(subject, _("It is not set."), remedy, needed=(variable, True) in uses)
+
+
+def _is_set(project: Project, variable: str) -> bool:
+    return bool(project.environ.get(variable, "").strip())
 
 
 def _judges(
-    connection: Connection, project: Project, experiments: Sequence[ExperimentListing]
+    connection: Connection, project: Project, judges: Sequence[tuple[JudgeSettings, bool]]
 ) -> Iterator[Finding]:
-    judges = _distinct_judges(project.settings, experiments)
-    unset = set()
-    for variable in dict.fromkeys(judge.api_key_env for judge, _ in judges if judge.api_key_env):
-        if project.environ.get(variable, "").strip():
-            yield Finding(f"key {variable}", "ok", "It is set.")
-        else:
-            unset.add(variable)
-            needed = any(used for judge, used in judges if judge.api_key_env == variable)
-            remedy = f"Export it, or add a line {variable}=... to {project.root / '.env'}."
-            yield _missing(f"key {variable}", "It is not set.", remedy, needed=needed)
     precheck = connection.judge.Precheck
     probes = [
-        None if judge.api_key_env in unset else precheck.future(PrecheckRequest(settings=judge))
-        for judge, _ in judges
+        None
+        if judge.api_key_env and not _is_set(project, judge.api_key_env)
+        else precheck.future(PrecheckRequest(settings=judge))
+        for judge, _used in judges
     ]
     for (judge, used), probe in zip(judges, probes, strict=True):
-        subject = f"judge {judge.model}".strip()
+        subject = _("judge {model}").format(model=judge.model).strip()
         if probe is None:
-            yield Finding(subject, "warning", "It was not tried, since its key is not set.")
+            yield Finding(subject, "warning", _("It was not tried, since its key is not set."))
         elif isinstance(failure := probe.exception(), grpc.RpcError):
-            yield _missing(subject, Fault.from_rpc(failure, "judge").error.message, "", needed=used)
+            yield _missing(subject, relayed(Fault.from_rpc(failure, "judge").error.message), "", needed=used)
         else:
-            yield Finding(subject, "ok", "It answers, takes the key and knows the model.")
+            yield Finding(subject, "ok", _("It answers, takes the key and knows the model."))
 
 
 def _distinct_judges(
@@ -152,18 +173,20 @@ def _distinct_judges(
 def _missing(subject: str, detail: str, remedy: str, *, needed: bool) -> Finding:
     if needed:
         return Finding(subject, "broken", detail, remedy)
-    return Finding(subject, "warning", f"{detail} (This project does not need it.)", remedy)
+    detail = _("{detail} (This project does not need it.)").format(detail=detail)
+    return Finding(subject, "warning", detail, remedy)
 
 
 def _broken(subject: str, fault: Fault, remedy: str = "") -> Finding:
-    return Finding(subject, "broken", located(fault.error.message, fault.error.source), remedy)
+    return Finding(subject, "broken", located(relayed(fault.error.message), fault.error.source), remedy)
 
 
 def _lines(findings: Sequence[Finding], style: Style, columns: int) -> Iterator[str]:
     width = min(max(cells(one_line(finding.subject)) for finding in findings), _WIDEST_SUBJECT, columns // 3)
     for finding in findings:
         role = _ROLES[finding.status]
-        mark = style.mark(role) if style.unicode else style.paint(role, finding.status.ljust(len("warning")))
+        status = pad(_(_STATUSES[finding.status]), max(cells(_(each)) for each in _STATUSES.values()))
+        mark = style.mark(role) if style.unicode else style.paint(role, status)
         start = f"{mark} {pad(one_line(finding.subject), width)}  "
         room = columns - cells(start)
         body = wrapped(one_line(finding.detail), room)

@@ -31,20 +31,24 @@ def report(failure: Exception, results: str | None) -> int:
 
 
 def explained(failure: Exception, results: str | None) -> tuple[Error, int]:
+    """The error, in English like the runner's since it may go into a report, and the exit code."""
     if isinstance(failure, grpc.RpcError):
         failure = Fault.from_rpc(failure, "proveout")
     if isinstance(failure, Fault):
-        return failure.error, 1 if failure.code in ("disk-full", "store-failed") else 2
+        return failure.error, 1 if failure.code in ("disk-full", "store-failed", "output-failed") else 2
     if isinstance(failure, OSError) and failure.errno in _UNWRITABLE:
-        what = one_line(str(failure.filename or "The output"))
-        return Error(code="output-failed", message=f"{what} cannot be written: {failure.strerror}."), 1
+        message = f"The output cannot be written: {failure.strerror}."
+        if failure.filename:
+            message = f"{one_line(str(failure.filename))} cannot be written: {failure.strerror}."
+        return Error(code="output-failed", message=message), 1
     if isinstance(failure, FileNotFoundError) and _folder_is_gone():
         return Error(
             code="folder-missing", message="The current folder has been deleted. Change to another."
         ), 2
-    message = f"proveout has an internal fault: {one_line(f'{type(failure).__name__}: {failure}', 300)}"
+    what = one_line(f"{type(failure).__name__}: {failure}", 300)
+    message = f"proveout has an internal fault: {what}"
     if path := _save_traceback(failure, results):
-        message += f". Please report it, with {one_line(str(path))}"
+        message = f"proveout has an internal fault: {what}. Please report it, with {one_line(str(path))}"
     return Error(code="internal-fault", message=message), 2
 
 

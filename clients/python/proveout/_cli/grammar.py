@@ -6,53 +6,67 @@ from typing import NamedTuple, NoReturn
 
 from proveout._cli import arguments
 from proveout._cli.arguments import Parser, suggestion
+from proveout._cli.compare.flags import compare_flags
+from proveout._cli.export.flags import export_flags
 from proveout._cli.flags import json_flag, results_flag
+from proveout._cli.runs.flags import runs_flags
 from proveout._cli.show.flags import show_flags
+from proveout._cli.view.flags import view_flags
+from proveout_common.i18n import N_, _
 
-_SELECTING = 'EXPERIMENT and EVAL are ids, or prefixes that end at a "/". Nothing means all.'
+_SELECTING = N_('EXPERIMENT and EVAL are ids, or prefixes that end at a "/". Nothing means all.')
 
-_EXIT_CODES = """exit codes:
-  0    the run is complete, and each eval passed at least once in each experiment
-  1    an eval never passed, a gate was missed, the run is incomplete, or a report failed
-  2    wrong usage or configuration, nothing selected, a failed precheck or an internal fault
-  130  interrupted"""
+_EXIT_CODES = {
+    0: N_("the run is complete, and each eval passed at least once in each experiment"),
+    1: N_("an eval never passed, a gate was missed, the run is incomplete, or a report failed"),
+    2: N_("wrong usage or configuration, nothing selected, a failed precheck or an internal fault"),
+    130: N_("interrupted"),
+}
 
 
 def _run(parser: Parser) -> None:
     parser.takes_targets()
-    parser.epilog = f"{_SELECTING}\n\n{_EXIT_CODES}"
+    codes = [f"  {code:<5}{_(meaning)}" for code, meaning in _EXIT_CODES.items()]
+    parser.epilog = "\n".join([_(_SELECTING), "", _("exit codes:"), *codes])
     add = parser.add_argument
     _tag(parser)
-    add("--runs", type=arguments.count, metavar="N", help="attempts of each eval")
-    add("--max-concurrency", type=arguments.count, metavar="N", help="attempts that execute at once")
-    add("--timeout", type=arguments.timeout, metavar="S", help="seconds for each attempt")
-    add("--budget", type=arguments.dollars, metavar="USD", help="start nothing once an experiment spent this")
-    add("--force", action="store_true", help="reuse nothing")
-    add("--dry-run", action="store_true", help="say what would be reused, what would run and why")
-    add("--strict", action="store_true", default=None, help="make soft checks gates")
+    add("--runs", type=arguments.count, metavar="N", help=_("attempts of each eval"))
+    add("--max-concurrency", type=arguments.count, metavar="N", help=_("attempts that execute at once"))
+    add("--timeout", type=arguments.timeout, metavar="S", help=_("seconds for each attempt"))
+    add(
+        "--budget",
+        type=arguments.dollars,
+        metavar="USD",
+        help=_("start nothing once an experiment spent this"),
+    )
+    add("--force", action="store_true", help=_("reuse nothing"))
+    add("--dry-run", action="store_true", help=_("say what would be reused, what would run and why"))
+    add("--strict", action="store_true", default=None, help=_("make soft checks gates"))
     add(
         "--early-exit",
         action=argparse.BooleanOptionalAction,
-        help="stop an eval's attempts at its first pass",
+        help=_("stop an eval's attempts at its first pass"),
     )
-    parser.add_attached("--keep-sandbox", ("failed", "all"), "keep sandboxes to look into; reuses nothing")
-    add("--min-pass-rate", type=arguments.rate, metavar="P", help="exit 1 if an experiment's rate is lower")
-    add("--allow-failures", action="store_true", help="do not exit 1 just because an eval never passed")
+    parser.add_attached("--keep-sandbox", ("failed", "all"), _("keep sandboxes to look into; reuses nothing"))
+    add(
+        "--min-pass-rate", type=arguments.rate, metavar="P", help=_("exit 1 if an experiment's rate is lower")
+    )
+    add("--allow-failures", action="store_true", help=_("do not exit 1 just because an eval never passed"))
     add(
         "--output",
         choices=("auto", "human", "agent", "ci"),
         default="auto",
         metavar="MODE",
-        help="human (a dashboard), agent (plain lines), ci, or auto (the default)",
+        help=_("human (a dashboard), agent (plain lines), ci, or auto (the default)"),
     )
-    add("--json", action="store_true", help="write JSON lines to stdout, and nothing else")
-    add("--junit", type=arguments.name, metavar="FILE", help="also write a JUnit XML report")
+    add("--json", action="store_true", help=_("write JSON lines to stdout, and nothing else"))
+    add("--junit", type=arguments.name, metavar="FILE", help=_("also write a JUnit XML report"))
     results_flag(parser)
 
 
 def _list(parser: Parser) -> None:
     parser.takes_targets()
-    parser.epilog = _SELECTING
+    parser.epilog = _(_SELECTING)
     _tag(parser)
     json_flag(parser)
     results_flag(parser)
@@ -65,10 +79,16 @@ def _doctor(parser: Parser) -> None:
 
 def _clean(parser: Parser) -> None:
     add = parser.add_argument
-    add("--all", action="store_true", help="delete the current results too")
-    add("--older-than", type=arguments.age, default=0, metavar="AGE", help="spare younger results (12h, 7d)")
-    add("--dry-run", action="store_true", help="only say what would be deleted")
-    add("--yes", action="store_true", help="do not ask before deleting current results")
+    add("--all", action="store_true", help=_("delete the current results too"))
+    add(
+        "--older-than",
+        type=arguments.age,
+        default=0,
+        metavar="AGE",
+        help=_("spare younger results (12h, 7d)"),
+    )
+    add("--dry-run", action="store_true", help=_("only say what would be deleted"))
+    add("--yes", action="store_true", help=_("do not ask before deleting current results"))
     results_flag(parser)
 
 
@@ -84,12 +104,12 @@ def _sandbox_enter(parser: Parser) -> None:
 
 def _sandbox_stop(parser: Parser) -> None:
     parser.takes_targets()
-    parser.add_argument("--all", action="store_true", help="every kept sandbox, of any project")
+    parser.add_argument("--all", action="store_true", help=_("every kept sandbox, of any project"))
     results_flag(parser)
 
 
 def _tag(parser: Parser) -> None:
-    text = "only evals with this tag; repeat for any of several"
+    text = _("only evals with this tag; repeat for any of several")
     parser.add_argument("--tag", action="append", type=arguments.name, default=[], metavar="T", help=text)
 
 
@@ -107,39 +127,62 @@ class _Group(NamedTuple):
 
 
 _SANDBOX = _Group(
-    "List, enter and stop sandboxes.",
+    N_("List, enter and stop sandboxes."),
     {
-        "list": _Command("sandbox:list_sandboxes", "[flags]", "List sandboxes.", _sandbox_list),
-        "enter": _Command("sandbox:enter", "ID|@LOCATOR", "Open a shell in a kept sandbox.", _sandbox_enter),
-        "stop": _Command("sandbox:stop", "ID|@LOCATOR... | --all", "Destroy kept sandboxes.", _sandbox_stop),
+        "list": _Command("sandbox:list_sandboxes", "[flags]", N_("List sandboxes."), _sandbox_list),
+        "enter": _Command(
+            "sandbox:enter", "ID|@LOCATOR", N_("Open a shell in a kept sandbox."), _sandbox_enter
+        ),
+        "stop": _Command(
+            "sandbox:stop", "ID|@LOCATOR... | --all", N_("Destroy kept sandboxes."), _sandbox_stop
+        ),
         "prune": _Command(
-            "sandbox:prune", "[flags]", "Destroy expired and orphaned sandboxes.", results_flag
+            "sandbox:prune", "[flags]", N_("Destroy expired and orphaned sandboxes."), results_flag
         ),
     },
 )
 
 _PROVEOUT = _Group(
-    "Runs evaluations against AI agents, and says which is better and how sure that is.",
+    N_("Runs evaluations against AI agents, and says which is better and how sure that is."),
     {
         "init": _Command(
-            "init:init", "[DIR]", "Write a small project that runs at once.", lambda p: p.takes_targets(1)
+            "init:init", "[DIR]", N_("Write a small project that runs at once."), lambda p: p.takes_targets(1)
         ),
         "run": _Command(
-            "run:run", "[EXPERIMENT [EVAL...]] [flags]", "Run experiments on evals (alias: exp).", _run
+            "run:run", "[EXPERIMENT [EVAL...]] [flags]", N_("Run experiments on evals (alias: exp)."), _run
         ),
         "show": _Command(
             "show.command:show",
             "[@LOCATOR | EVAL...] [flags]",
-            "Show results and their evidence.",
+            N_("Show results and their evidence."),
             show_flags,
         ),
+        "compare": _Command(
+            "compare.command:compare",
+            "A B [flags]",
+            N_("Say whether B is better than A, and how sure that is."),
+            compare_flags,
+        ),
+        "view": _Command("view.command:view", "[flags]", N_("Browse results in a web viewer."), view_flags),
+        "export": _Command(
+            "export.command:export",
+            "[@LOCATOR... | EVAL...] [flags]",
+            N_("Write results as CSV or JSON Lines."),
+            export_flags,
+        ),
+        "runs": _Command(
+            "runs.command:list_runs",
+            "[flags]",
+            N_("List stored runs, with their ids and commits."),
+            runs_flags,
+        ),
         "list": _Command(
-            "listing:list_project", "[EXPERIMENT [EVAL...]] [flags]", "List experiments and evals.", _list
+            "listing:list_project", "[EXPERIMENT [EVAL...]] [flags]", N_("List experiments and evals."), _list
         ),
         "doctor": _Command(
-            "doctor:doctor", "[flags]", "Check the project, store, sandboxes, keys and judges.", _doctor
+            "doctor:doctor", "[flags]", N_("Check the project, store, sandboxes, keys and judges."), _doctor
         ),
-        "clean": _Command("clean:clean", "[flags]", "Delete results that later runs replaced.", _clean),
+        "clean": _Command("clean:clean", "[flags]", N_("Delete results that later runs replaced."), _clean),
         "sandbox": _SANDBOX,
     },
 )
@@ -156,22 +199,26 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
         if word not in command.commands:
             _explain(prog, command, word)
         prog, command, words = f"{prog} {word}", command.commands[word], words[1:]
-    parser = Parser(prog, command.usage, command.purpose)
+    parser = Parser(prog, _usage(command.usage), _(command.purpose))
     command.add_flags(parser)
     parser.set_defaults(handler=command.handler, words=words)
     return parser.read(words)
 
 
+def _usage(pattern: str) -> str:
+    return pattern.replace("[flags]", _("[flags]"))
+
+
 def _explain(prog: str, group: _Group, word: str) -> NoReturn:
-    commands = "\n".join(f"  {name:9}{command.purpose}" for name, command in group.commands.items())
+    commands = "\n".join(f"  {name:9}{_(command.purpose)}" for name, command in group.commands.items())
     parser = Parser(
         prog,
-        "COMMAND [flags]",
-        f"{group.purpose}\n\ncommands:\n{commands}",
-        f"`{prog} COMMAND --help` lists a command's flags.",
+        _usage("COMMAND [flags]"),
+        "\n".join([_(group.purpose), "", _("commands:"), commands]),
+        _("`{command} COMMAND --help` lists a command's flags.").format(command=prog),
     )
     if group is _PROVEOUT:
-        parser.add_argument("--version", action="store_true", help="show the version and exit")
+        parser.add_argument("--version", action="store_true", help=_("show the version and exit"))
         if word == "--version":
             from proveout_common.version import VERSION
 
@@ -183,5 +230,5 @@ def _explain(prog: str, group: _Group, word: str) -> NoReturn:
     if not word:
         parser.exit(2, parser.format_help())
     if word.startswith("-"):
-        parser.error(f"A command must come before the flag {word}.")
-    parser.error(f"There is no command {word!r}.{suggestion(word, group.commands)}")
+        parser.error(_("A command must come before the flag {flag}.").format(flag=word))
+    parser.error(_("There is no command {word!r}.").format(word=word) + suggestion(word, group.commands))

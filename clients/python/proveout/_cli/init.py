@@ -7,6 +7,7 @@ from pathlib import Path
 
 from proveout._text import one_line
 from proveout_common.faults import Fault
+from proveout_common.i18n import _
 
 _STARTER = Path(__file__).parent / "starter"
 # A suffix keeps the starter's modules from being taken for part of this package.
@@ -18,13 +19,14 @@ def init(args: argparse.Namespace) -> int:
     for source in sorted(_STARTER.rglob(f"*{_SUFFIX}")):
         path = folder / source.relative_to(_STARTER).with_suffix("")
         wrote = _write_new(path, source.read_bytes())
-        print(f"wrote {one_line(str(path))}" if wrote else f"kept  {one_line(str(path))} (it exists)")
-    print("\nNext:")
+        text = _("wrote {path}") if wrote else _("kept  {path} (it exists)")
+        print(text.format(path=one_line(str(path))))
+    print("\n" + _("Next:"))
     if folder.resolve() != Path.cwd():
         destination = f"./{folder}" if str(folder).startswith("-") else str(folder)
         print(f"  cd {one_line(shlex.quote(destination))}")
-    print("  proveout run     # needs no key and no Docker")
-    print("  proveout show    # see each eval's results")
+    print("  proveout run     #", _("needs no key and no Docker"))
+    print("  proveout show    #", _("see each eval's results"))
     return 0
 
 
@@ -42,8 +44,8 @@ def _write_new(path: Path, content: bytes) -> bool:
                 path.unlink()
                 raise
     except OSError as error:
-        reason = (
-            "a file is in the way of its folder" if isinstance(error, FileExistsError) else error.strerror
-        )
-        raise Fault("init-failed", f"{path} cannot be written: {reason}.") from None
+        text = _("{path} cannot be written: {reason}.")
+        if isinstance(error, FileExistsError):
+            text = _("{path} cannot be written: a file is in the way of its folder.")
+        raise Fault("init-failed", text.format(path=path, reason=error.strerror)) from None
     return True

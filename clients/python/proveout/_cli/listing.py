@@ -10,10 +10,11 @@ from proveout._cli.selecting import selection_of
 from proveout._connection import Connection
 from proveout._feedback.cells import clip, table
 from proveout._feedback.style import Style
-from proveout._feedback.wording import extent, place
+from proveout._feedback.wording import eval_count, experiment_count, extent, place
 from proveout._json import Line, source_object
 from proveout._project import load_project
-from proveout._text import counted, one_line
+from proveout._text import one_line
+from proveout_common.i18n import _
 from proveout_protos.runner_pb2 import DiscoverResponse, EvalListing
 
 
@@ -55,14 +56,16 @@ def _document(found: DiscoverResponse) -> Line:
 
 
 def _lines(found: DiscoverResponse, style: Style) -> Iterator[str]:
-    yield style.paint("bold", counted(len(found.experiments), "experiment"))
+    yield style.paint("bold", experiment_count(len(found.experiments)))
     yield from table(
         [
             [
                 one_line(each.id),
-                f"agent {one_line(each.agent)}",
+                _("agent {name}").format(name=one_line(each.agent)),
                 one_line(each.model),
-                f"{one_line(each.sandbox.provider)} sandbox" if each.sandbox.provider else "",
+                _("{provider} sandbox").format(provider=one_line(each.sandbox.provider))
+                if each.sandbox.provider
+                else "",
                 extent(each.evals, each.runs, style),
                 style.paint("dim", one_line(each.description)),
             ]
@@ -74,17 +77,17 @@ def _lines(found: DiscoverResponse, style: Style) -> Iterator[str]:
     for each in found.evals:
         functions[each.function].append(each)
     yield ""
-    yield style.paint("bold", counted(len(found.evals), "eval"))
+    yield style.paint("bold", eval_count(len(found.evals)))
     yield from table([_folded(evals, style) for evals in functions.values()], indent="  ")
     if not found.experiments and not found.evals:
-        yield from ("", "`proveout init` writes an example of each.")
+        yield from ("", _("`proveout init` writes an example of each."))
 
 
 def _folded(evals: list[EvalListing], style: Style) -> list[str]:
     first = evals[0]
     return [
         one_line(first.function + "/" if len(evals) > 1 else first.id),
-        counted(len(evals), "case") if len(evals) > 1 else "",
+        _("{count:,} cases").format(count=len(evals)) if len(evals) > 1 else "",
         style.paint("active", one_line(", ".join(first.tags))),
         style.paint("dim", place(first.source)),
     ]

@@ -9,15 +9,24 @@ import signal
 import sys
 from collections.abc import Sequence
 
+from proveout._cli.arguments import translate_argparse
 from proveout._cli.grammar import parse
+from proveout_common.i18n import ENGLISH, language_of, set_language
+
+# The encodings of Traditional Chinese and Japanese lack these.
+_SIMPLIFIED_SAMPLE = "评测实验"
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     _prepare_streams()
+    set_language(_language_to_show())
+    translate_argparse()
     args = argparse.Namespace()
     try:
         try:
             args = parse(sys.argv[1:] if argv is None else argv)
+            if getattr(args, "json", False):
+                set_language(ENGLISH)
             return _dispatch(args)
         finally:
             sys.stdout.flush()
@@ -27,6 +36,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         from proveout._cli.failures import report
 
         return report(failure, getattr(args, "results", None))
+    finally:
+        set_language(None)
 
 
 def _dispatch(args: argparse.Namespace) -> int:
@@ -44,6 +55,19 @@ def _dispatch(args: argparse.Namespace) -> int:
     module, _, function = args.handler.partition(":")
     code: int = getattr(importlib.import_module(f"proveout._cli.{module}"), function)(args)
     return code
+
+
+def _language_to_show() -> str:
+    """The user's language, unless it would come out as escapes or, on the Linux console, as boxes."""
+    wanted = language_of(os.environ)
+    if wanted == ENGLISH or (os.environ.get("TERM") == "linux" and not os.environ.get("PROVEOUT_LANG")):
+        return ENGLISH
+    try:
+        for stream in (sys.stdout, sys.stderr):
+            _SIMPLIFIED_SAMPLE.encode(stream.encoding or "utf-8")
+    except UnicodeEncodeError:
+        return ENGLISH
+    return wanted
 
 
 def _prepare_streams() -> None:

@@ -16,6 +16,7 @@ from proveout._feedback.modes import choose_renderer
 from proveout._feedback.terminal import Descriptor
 from proveout._project import find_root, load_project
 from proveout_common.faults import Fault
+from proveout_common.i18n import _
 from proveout_protos.model_pb2 import COMPLETION_FAULTED, COMPLETION_INTERRUPTED, Error, RunResult
 from proveout_protos.runner_pb2 import KeepSandbox, RunOptions
 
@@ -36,8 +37,9 @@ def run(args: argparse.Namespace) -> int:
         try:
             junit = JunitReport(Path(args.junit)) if args.junit and not args.dry_run else None
         except OSError as error:
-            message = _junit_problem(args.junit, error)
-            result = _faulted(Error(code="junit-unwritable", message=f"{message} Nothing was run."), 1)
+            message = _("The JUnit report {path!r} cannot be written: {reason}. Nothing was run.")
+            message = message.format(path=args.junit, reason=error.strerror)
+            result = _faulted(Error(code="junit-unwritable", message=message), 1)
         else:
             result = _outcome(args, services, coordinator, junit)
         problems = []
@@ -45,7 +47,8 @@ def run(args: argparse.Namespace) -> int:
             try:
                 junit.write(result)
             except OSError as error:
-                problems.append(_junit_problem(args.junit, error))
+                message = _("The JUnit report {path!r} cannot be written: {reason}.")
+                problems.append(message.format(path=args.junit, reason=error.strerror))
                 result.exit_code = result.exit_code or 1
         coordinator.finish(result, problems)
 
@@ -116,7 +119,3 @@ def _options(args: argparse.Namespace) -> RunOptions:
 
 def _faulted(error: Error, exit_code: int) -> RunResult:
     return RunResult(completion=COMPLETION_FAULTED, error=error, exit_code=exit_code)
-
-
-def _junit_problem(path: str, error: OSError) -> str:
-    return f"The JUnit report {path!r} cannot be written: {error.strerror}."

@@ -13,13 +13,17 @@ import grpc
 from proveout._cli.printing import look, print_json, print_lines
 from proveout._connection import Connection
 from proveout._feedback.cells import table
+from proveout._feedback.wording import error_line
 from proveout._json import Line, known
 from proveout._project import load_project
 from proveout._text import one_line, whole_seconds
 from proveout_common.faults import Fault
+from proveout_common.i18n import N_, _
+from proveout_common.relaying import relayed
 from proveout_protos.sandbox_pb2 import DestroyRequest, ListSandboxesRequest, PruneRequest, SandboxInfo
 
-_LABELS = ("locator", "experiment", "eval")
+_LABELS = (N_("locator"), N_("experiment"), N_("eval"))
+_STATES = {"kept": N_("kept"), "orphaned": N_("orphaned"), "running": N_("running")}
 
 
 def list_sandboxes(args: argparse.Namespace) -> int:
@@ -28,25 +32,25 @@ def list_sandboxes(args: argparse.Namespace) -> int:
     if args.json:
         print_json({"sandboxes": [_object(sandbox) for sandbox in sandboxes]})
     elif sandboxes:
-        style, _ = look()
-        titles = [style.paint("dim", title) for title in ("id", "state", "age", "expires in", *_LABELS)]
+        style = look()[0]
+        titles = [_("id"), _("state"), _("age"), _("expires in"), *map(_, _LABELS)]
+        titles = [style.paint("dim", title) for title in titles]
         print_lines(table([titles, *(_row(sandbox, time.time()) for sandbox in sandboxes)]))
     else:
-        print("There are no sandboxes. `proveout run --keep-sandbox` keeps those of failed attempts.")
+        print(_("There are no sandboxes. `proveout run --keep-sandbox` keeps those of failed attempts."))
     return 0
 
 
 def enter(args: argparse.Namespace) -> int:
     if not args.targets:
         raise Fault(
-            "usage", "Name a sandbox by its id or its attempt's locator: see `proveout sandbox list`."
+            "usage", _("Name a sandbox by its id or its attempt's locator: see `proveout sandbox list`.")
         )
     with _connection(args) as connection:
         sandbox = _find(args.targets[0], _listed(connection))
     if not sandbox.enter_argv:
-        raise Fault(
-            "sandbox-not-kept", f"The sandbox {sandbox.id} is {_state(sandbox)}: only a kept one opens."
-        )
+        message = _("The sandbox {id} is {state}: only a kept one opens.")
+        raise Fault("sandbox-not-kept", message.format(id=sandbox.id, state=_(_STATES[_state(sandbox)])))
     # Python ignores these, and the shell would inherit that.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
@@ -54,13 +58,13 @@ def enter(args: argparse.Namespace) -> int:
     try:
         os.execvp(program, list(sandbox.enter_argv))
     except OSError as error:
-        message = f"Entering this sandbox takes the program {program}, which did not start: {error.strerror}."
-        raise Fault("enter-failed", message) from None
+        message = _("Entering this sandbox takes the program {program}, which did not start: {reason}.")
+        raise Fault("enter-failed", message.format(program=program, reason=error.strerror)) from None
 
 
 def stop(args: argparse.Namespace) -> int:
     if bool(args.targets) == args.all:
-        raise Fault("usage", "Either name the sandboxes to stop, by id or locator, or pass --all.")
+        raise Fault("usage", _("Either name the sandboxes to stop, by id or locator, or pass --all."))
     with _connection(args) as connection:
         sandboxes = _listed(connection)
         chosen = [sandbox for sandbox in sandboxes if _state(sandbox) == "kept"]
@@ -68,17 +72,18 @@ def stop(args: argparse.Namespace) -> int:
             chosen = [_find(target, sandboxes) for target in args.targets]
         for sandbox in chosen:
             if _state(sandbox) == "running":
-                raise Fault("sandbox-in-use", f"A run is using the sandbox {sandbox.id}. Interrupt that run.")
+                message = _("A run is using the sandbox {id}. Interrupt that run.")
+                raise Fault("sandbox-in-use", message.format(id=sandbox.id))
         if not chosen:
-            print("There are no kept sandboxes.")
+            print(_("There are no kept sandboxes."))
         return _destroy(connection, list(dict.fromkeys(sandbox.id for sandbox in chosen)))
 
 
 def prune(args: argparse.Namespace) -> int:
     with _connection(args) as connection:
         destroyed = connection.sandbox.Prune(PruneRequest()).destroyed
-    lines = [f"Destroyed {one_line(sandbox.id)}." for sandbox in destroyed]
-    print_lines(lines or ["No sandbox has expired or lost its run."])
+    lines = [_("Destroyed {id}.").format(id=one_line(sandbox.id)) for sandbox in destroyed]
+    print_lines(lines or [_("No sandbox has expired or lost its run.")])
     return 0
 
 
@@ -91,9 +96,10 @@ def _destroy(connection: Connection, ids: Sequence[str]) -> int:
         except grpc.RpcError as failure:
             code = 1
             reason = Fault.from_rpc(failure, "sandbox").error.message
-            print(one_line(f"error: {each} was not destroyed: {reason}"), file=sys.stderr)
+            message = _("{id} was not destroyed: {reason}").format(id=each, reason=relayed(reason))
+            print(one_line(error_line(message)), file=sys.stderr)
         else:
-            print(f"Destroyed {one_line(each)}.")
+            print(_("Destroyed {id}.").format(id=one_line(each)))
     return code
 
 
@@ -110,7 +116,8 @@ def _find(target: str, sandboxes: Sequence[SandboxInfo]) -> SandboxInfo:
     for sandbox in sandboxes:
         if target == sandbox.id or sandbox.labels.get("locator") in (target, f"@{target}"):
             return sandbox
-    raise Fault("sandbox-not-found", f"There is no sandbox {target!r}. See `proveout sandbox list`.")
+    message = _("There is no sandbox {id!r}. See `proveout sandbox list`.")
+    raise Fault("sandbox-not-found", message.format(id=target))
 
 
 def _state(sandbox: SandboxInfo) -> str:
@@ -120,7 +127,7 @@ def _state(sandbox: SandboxInfo) -> str:
 def _row(sandbox: SandboxInfo, now: float) -> list[str]:
     return [
         one_line(sandbox.id),
-        _state(sandbox),
+        _(_STATES[_state(sandbox)]),
         whole_seconds(now - sandbox.created_at),
         whole_seconds(sandbox.expires_at - now) if sandbox.HasField("expires_at") else "-",
         *(one_line(sandbox.labels.get(label, "-")) for label in _LABELS),

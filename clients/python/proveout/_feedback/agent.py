@@ -6,7 +6,8 @@ from proveout._feedback.highlights import Highlights
 from proveout._feedback.invocation import Invocation
 from proveout._feedback.renderer import Renderer
 from proveout._feedback.style import PLAIN
-from proveout._feedback.wording import STOPPING, defused, failure_line, status_line, warning_text
+from proveout._feedback.wording import STOPPING, defused, failure_line, status_line, warning_line
+from proveout_common.i18n import _
 from proveout_protos.runner_pb2 import Progress, RunEvent
 
 AGENT_HEARTBEAT = 30
@@ -27,7 +28,7 @@ class AgentRenderer(Renderer):
             case "attempt" if self.highlights.lists_attempt(event.attempt):
                 lines = [failure_line(event.attempt)]
             case "warning" if self.highlights.lists_warning(event.warning):
-                lines = [f"warning {warning_text(event.warning)}"]
+                lines = [warning_line(event.warning)]
             case "plan":
                 lines = header(event.plan, PLAIN, _WIDTH, dry_run=self._invocation.dry_run)
             case "result":
@@ -40,4 +41,4 @@ class AgentRenderer(Renderer):
         return [defused(status_line(progress, age))] if silence >= self._heartbeat else []
 
     def interrupted(self) -> list[str]:
-        return [STOPPING]
+        return [_(STOPPING)]

@@ -4,6 +4,8 @@ import re
 from collections.abc import Container, Sequence
 
 _COLOUR = re.compile(r"(\x1b\[[0-9;]*m)")
+# Chinese has no spaces. A line may end after any character, unless that parts it from its punctuation.
+_CHINESE_BREAK = r"(?<=[\u4e00-\u9fff，。、；：？！）”])(?=[\w（“`])|(?<=[A-Za-z0-9`])(?=（)"
 _GAP = "  "
 _ROOM_FOR_BOTH_ENDS = 18
 
@@ -74,7 +76,16 @@ def flow(parts: Sequence[str], width: int, separator: str, indent: str = "") -> 
 
 def wrapped(line: str, width: int, indent: str = "") -> list[str]:
     """One line of prose, broken between words. The indent is for the lines after the first."""
-    return [line] if line and cells(line) <= width else flow(line.split(" "), width, " ", indent)
+    if line and cells(line) <= width:
+        return [line]
+    lines: list[str] = []
+    for word in filter(None, line.split(" ")):
+        for index, piece in enumerate([word] if word.isascii() else re.split(_CHINESE_BREAK, word)):
+            if lines and cells(joined := lines[-1] + ("" if index else " ") + piece) <= width:
+                lines[-1] = joined
+            else:
+                lines.append(indent + piece if lines else piece)
+    return lines
 
 
 def folded(line: str, width: int) -> list[str]:

@@ -8,9 +8,11 @@ from proveout._feedback.highlights import Highlights
 from proveout._feedback.invocation import Invocation
 from proveout._feedback.style import Style
 from proveout._feedback.summary import summary_table
-from proveout._feedback.wording import nonzero
+from proveout._feedback.wording import and_more, count_words, nonzero
 from proveout._json import known
-from proveout._text import counted, money, one_line, seconds
+from proveout._text import money, one_line, seconds
+from proveout_common.i18n import N_, _, ngettext
+from proveout_common.relaying import relayed
 from proveout_protos.model_pb2 import (
     COMPLETION_COMPLETE,
     COMPLETION_FAULTED,
@@ -22,10 +24,10 @@ from proveout_protos.model_pb2 import (
 _MOST_GATES = 10
 _FEW_EXPERIMENTS = 4
 _ENDINGS = {
-    COMPLETION_COMPLETE: "Complete",
-    COMPLETION_INCOMPLETE: "Incomplete",
-    COMPLETION_INTERRUPTED: "Interrupted",
-    COMPLETION_FAULTED: "Stopped by an error",
+    COMPLETION_COMPLETE: N_("Complete in {duration}"),
+    COMPLETION_INCOMPLETE: N_("Incomplete after {duration}"),
+    COMPLETION_INTERRUPTED: N_("Interrupted after {duration}"),
+    COMPLETION_FAULTED: N_("Stopped by an error after {duration}"),
 }
 
 
@@ -36,7 +38,7 @@ def closing(
     if result.HasField("error") and not has_results:
         return []
     if invocation.dry_run and result.completion == COMPLETION_COMPLETE:
-        steps = [(invocation.for_real(), "run it; so far nothing was run or stored")]
+        steps = [(invocation.for_real(), _("run it; so far nothing was run or stored"))]
         return ["", *_next(steps, style, columns)]
     sections = [
         list(_unlisted(highlights, style, columns)),
@@ -55,34 +57,40 @@ def closing(
 def outcome(result: RunResult, style: Style) -> list[str]:
     """How the run ended, and its totals, as short phrases."""
     role = "passed" if result.exit_code == 0 else "failed"
-    ending = f"{_ENDINGS.get(result.completion, 'Ended')} in {seconds(result.duration)}"
+    ending = _(_ENDINGS.get(result.completion, N_("Ended after {duration}")))
+    ending = ending.format(duration=seconds(result.duration))
     if result.completion != COMPLETION_COMPLETE:
-        role, ending = "warning", ending.replace(" in ", " after ")
+        role = "warning"
     counts = result.counts
     parts = [f"{style.mark(role)} {style.paint('bold', ending)}" if style.unicode else ending]
-    parts += [words for _, words in nonzero(counts, "passed", "failed", "errored", "reused")]
+    parts += nonzero(counts, "passed", "failed", "errored", "reused").values()
     if counts.skipped > result.unstarted:
-        parts.append(f"{counts.skipped - result.unstarted:,} skipped")
+        parts.append(count_words("skipped", counts.skipped - result.unstarted))
     if result.unstarted:
-        parts.append(f"{result.unstarted:,} not run")
+        parts.append(_("{count:,} not run").format(count=result.unstarted))
     cost, judge_cost = known(result, "cost"), known(result, "judge_cost")
     if cost is not None:
-        parts.append(f"spent {money(cost, result.cost_is_partial)}")
+        parts.append(_("spent {amount}").format(amount=money(cost, result.cost_is_partial)))
     elif counts.passed or counts.failed or counts.errored:
-        parts.append("cost unknown")
+        parts.append(_("cost unknown"))
     if judge_cost is not None:
-        parts.append(f"judge {money(judge_cost)}")
+        parts.append(_("judge {amount}").format(amount=money(judge_cost)))
     return parts
 
 
 def _unlisted(highlights: Highlights, style: Style, columns: int) -> Iterator[str]:
     unlisted = highlights.unlisted_failures
     sentences = [
-        f"Not listed: {counted(number, 'more failure')} in {one_line(experiment)}."
+        ngettext(
+            "Not listed: {count:,} more failure in {experiment}.",
+            "Not listed: {count:,} more failures in {experiment}.",
+            number,
+        ).format(count=number, experiment=one_line(experiment))
         for experiment, number in unlisted.items()
     ]
     if len(sentences) > _FEW_EXPERIMENTS:
-        sentences = [f"Not listed: {unlisted.total():,} more failures in {len(unlisted):,} experiments."]
+        text = _("Not listed: {count:,} more failures in {experiments:,} experiments.")
+        sentences = [text.format(count=unlisted.total(), experiments=len(unlisted))]
     for sentence in sentences:
         yield from (style.paint("dim", line) for line in wrapped(sentence, columns, "  "))
 
@@ -95,7 +103,7 @@ def _kept(highlights: Highlights) -> list[str]:
         for kept in highlights.kept
     ]
     more = highlights.kept_count - len(rows)
-    return ["Kept sandboxes:", *table(rows, indent="  "), *([f"  and {more:,} more"] if more else [])]
+    return [_("Kept sandboxes:"), *table(rows, indent="  "), *([f"  {and_more(more)}"] if more else [])]
 
 
 def _warnings(result: RunResult, highlights: Highlights, style: Style, columns: int) -> list[str]:
@@ -105,40 +113,41 @@ def _warnings(result: RunResult, highlights: Highlights, style: Style, columns: 
     if not codes:
         return []
     parts = [f"{one_line(code)} ({number:,})" for code, number in codes.items()]
-    parts[0] = f"{style.paint('warning', 'Warnings:')} {parts[0]}"
+    parts[0] = f"{style.paint('warning', _('Warnings:'))} {parts[0]}"
     if highlights.unlisted_warnings:
-        parts.append(f"{highlights.unlisted_warnings:,} not listed (--json has all)")
+        parts.append(_("{count:,} not listed (--json has all)").format(count=highlights.unlisted_warnings))
     return flow(parts, columns, style.separator, "  ")
 
 
 def _gates(result: RunResult, style: Style, columns: int) -> Iterator[str]:
-    label = style.paint("failed", style.sign("missed"))
+    label = style.mark("failed") if style.unicode else style.paint("failed", _("Missed gate:"))
     for gate in result.missed_gates[:_MOST_GATES]:
-        yield from wrapped(f"{label} {one_line(gate)}", columns, "  ")
-    if len(result.missed_gates) > _MOST_GATES:
-        yield f"{label} {counted(len(result.missed_gates) - _MOST_GATES, 'more gate')}."
+        yield from wrapped(f"{label} {one_line(relayed(gate))}", columns, "  ")
+    if (more := len(result.missed_gates) - _MOST_GATES) > 0:
+        text = ngettext("{count:,} more gate.", "{count:,} more gates.", more)
+        yield f"{label} {text.format(count=more)}"
 
 
 def _steps(
     result: RunResult, highlights: Highlights, invocation: Invocation, *, has_results: bool
 ) -> Iterator[tuple[str, str]]:
     if result.completion in (COMPLETION_INCOMPLETE, COMPLETION_INTERRUPTED):
-        yield invocation.resumed(), "go on from the finished attempts"
+        yield invocation.resumed(), _("go on from the finished attempts")
     elif result.counts.errored:
-        yield invocation.resumed(), "run the errored attempts again"
+        yield invocation.resumed(), _("run the errored attempts again")
     if highlights.failures:
         first = min(highlights.failures, key=lambda attempt: attempt.reused)
-        yield invocation.command("show", first.locator), "see the evidence of a failure"
+        yield invocation.command("show", first.locator), _("see the evidence of a failure")
     if has_results:
         ids = [summary.id for summary in result.experiments]
         if 1 < len(ids) <= _FEW_EXPERIMENTS:
             flags = [word for each in ids for word in ("--exp", each)]
-            yield invocation.command("show", *flags), "see the results side by side"
+            yield invocation.command("show", *flags), _("see the results side by side")
         else:
-            yield invocation.command("show"), "see each eval's results"
+            yield invocation.command("show"), _("see each eval's results")
     if highlights.kept:
-        yield invocation.command("sandbox", "enter", highlights.kept[0].kept_sandbox), "look inside"
-        yield invocation.command("sandbox", "stop", "--all"), "destroy every kept sandbox"
+        yield invocation.command("sandbox", "enter", highlights.kept[0].kept_sandbox), _("look inside")
+        yield invocation.command("sandbox", "stop", "--all"), _("destroy every kept sandbox")
 
 
 def _next(steps: list[tuple[str, str]], style: Style, columns: int) -> list[str]:
@@ -148,4 +157,4 @@ def _next(steps: list[tuple[str, str]], style: Style, columns: int) -> list[str]
     lines = table(rows, indent="  ")
     if max(map(cells, lines)) > columns:
         lines = [f"  {cell}" for row in rows for cell in reversed(row)]
-    return ["Next:", *lines]
+    return [_("Next:"), *lines]

@@ -11,9 +11,17 @@ from collections.abc import Callable, Iterable, Iterator
 from proveout._feedback.renderer import Renderer
 from proveout._feedback.summary import summary_table
 from proveout._feedback.terminal import Terminal
-from proveout._feedback.wording import defused, error_text, failure_line, warning_text
+from proveout._feedback.wording import (
+    defused,
+    error_line,
+    error_text,
+    failure_line,
+    warning_line,
+)
 from proveout._text import one_line
+from proveout_common.i18n import _
 from proveout_common.logs import log
+from proveout_common.relaying import relayed
 from proveout_protos.model_pb2 import VERDICT_ERRORED, VERDICT_FAILED, RunResult
 from proveout_protos.runner_pb2 import Progress, RunEvent
 
@@ -90,7 +98,7 @@ class Coordinator:
             if result.HasField("error"):
                 self._complain(error_text(result.error))
             for problem in problems:
-                self._complain(f"error: {one_line(problem)}\n")
+                self._complain(error_line(one_line(problem)) + "\n")
             if lines := self._durable(RunEvent(result=result), self._output.size()[0]):
                 self._write("\n".join(lines) + "\n")
             self._ended = True
@@ -173,7 +181,9 @@ class Coordinator:
             self._note_fault()
             if not self._renderer.required:
                 return [defused(line) for line in _plain_lines(event, columns)]
-            self._fail(f"The output could not be made: {type(error).__name__}: {error}.")
+            self._fail(
+                _("The output could not be made: {reason}.").format(reason=f"{type(error).__name__}: {error}")
+            )
             return []
 
     def _asked(self, render: Callable[[], list[str]]) -> list[str]:
@@ -197,14 +207,17 @@ class Coordinator:
             self._written_at = self._clock()
 
     def _fail_to_write(self, error: OSError) -> None:
-        self._fail(f"Standard output cannot be written: {error.strerror}.")
+        self._fail(_("Standard output cannot be written: {reason}.").format(reason=error.strerror))
 
     def _fail(self, reason: str) -> None:
         if self.failure is None:
             self.failure = reason
             self._on_failure()
-            advice = "The run stops. Finished attempts are stored, and the same command goes on from them."
-            self._complain(f"error: {one_line(reason)} {advice}\n")
+            text = _(
+                "{problem} The run stops. "
+                "Finished attempts are stored, and the same command goes on from them."
+            )
+            self._complain(error_line(text.format(problem=one_line(reason))) + "\n")
 
     def _complain(self, text: str) -> None:
         with contextlib.suppress(OSError):
@@ -216,8 +229,8 @@ def _plain_lines(event: RunEvent, columns: int) -> list[str]:
         case "attempt" if event.attempt.verdict in (VERDICT_FAILED, VERDICT_ERRORED):
             return [failure_line(event.attempt)]
         case "warning":
-            return [f"warning {warning_text(event.warning)}"]
+            return [warning_line(event.warning)]
         case "result":
-            gates = map(one_line, event.result.missed_gates)
+            gates = [one_line(relayed(gate)) for gate in event.result.missed_gates]
             return [*summary_table(event.result.experiments, columns), *gates]
     return []

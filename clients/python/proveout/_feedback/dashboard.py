@@ -4,9 +4,11 @@ from collections.abc import Sequence
 
 from proveout._feedback.cells import cells, clip, clip_middle, flow, pad, table
 from proveout._feedback.style import Style
-from proveout._feedback.wording import finished, nonzero
+from proveout._feedback.wording import and_more, finished, nonzero, time_left
 from proveout._json import known
 from proveout._text import money, one_line, whole_seconds
+from proveout_common.i18n import _
+from proveout_common.relaying import relayed
 from proveout_protos.model_pb2 import Counts
 from proveout_protos.runner_pb2 import ActiveAttempt, Progress
 
@@ -36,10 +38,10 @@ def dashboard(
     spin = style.paint("active", spinner[int((progress.elapsed + age) * 4) % len(spinner)])
     rows = _totals(progress, age, width, style) if progress.counts.total else []
     if stopping:
-        rows.append(style.paint("warning", "Stopping. Ctrl+C again exits at once."))
+        rows.append(style.paint("warning", _("Stopping. Ctrl+C again exits at once.")))
     waits = _waits(progress, age, width, style, spin)
     if not rows and not waits:
-        waits = [f"{spin} Starting"]
+        waits = [f"{spin} {_('Starting')}"]
 
     # What is left goes first to a few active attempts, then to the experiments, then to more attempts.
     spare = height - len(rows) - len(waits) - 1
@@ -58,7 +60,7 @@ def bar(counts: Counts, width: int, style: Style) -> str:
     widths = {name: max(size * width // counts.total, 1) for name, size in sizes.items() if size > 0}
     if not widths:
         return ""
-    for _ in range(sum(widths.values()) - width):
+    while sum(widths.values()) > width:
         widths[max(widths, key=widths.__getitem__)] -= 1
     widths[max(widths, key=widths.__getitem__)] += width - sum(widths.values())
     shapes = _SHAPES if style.unicode else _ASCII_SHAPES
@@ -74,14 +76,14 @@ def _totals(progress: Progress, age: float, width: int, style: Style) -> list[st
     counts = progress.counts
     share = style.paint("bold", f"{finished(counts) * 100 // counts.total:3}%")
     figures = f"{_fraction(counts)} {share}"
-    tally = [style.paint(name, words) for name, words in nonzero(counts, *_FINISHED)]
-    tally += [style.paint("active", words) for _, words in nonzero(counts, "running", "elsewhere")]
-    tally += [words for _, words in nonzero(counts, "queued")]
+    tally = [style.paint(name, words) for name, words in nonzero(counts, *_FINISHED).items()]
+    tally += [style.paint("active", words) for words in nonzero(counts, "running", "elsewhere").values()]
+    tally += nonzero(counts, "queued").values()
     cost, left = known(progress, "cost"), known(progress, "seconds_left")
     meters = [
         "" if cost is None else money(cost, progress.cost_is_partial),
         whole_seconds(progress.elapsed + age),
-        "" if left is None else f"about {whole_seconds(max(left, 1))} left",
+        "" if left is None else time_left(left),
     ]
     lines = flow(tally, width, style.separator)
     meter_lines = flow(meters, width, style.separator)
@@ -103,7 +105,7 @@ def _experiments(progress: Progress, width: int, style: Style) -> list[str]:
     if hidden > 0:
         experiments.sort(key=lambda item: (finished(item[1]) == item[1].total, not item[1].running))
         experiments = sorted(experiments[:_MOST_EXPERIMENTS], key=lambda item: item[0])
-    digits = len(f"{max(counts.total for _, counts in experiments):,}")
+    digits = len(f"{max(counts.total for _name, counts in experiments):,}")
     rows = [
         [
             clip_middle(one_line(name), width // 3, style.ellipsis),
@@ -121,9 +123,9 @@ def _experiments(progress: Progress, width: int, style: Style) -> list[str]:
     # Room is kept for every verdict, so that the bars do not jump when the first error comes.
     room = min(width - max(cells(row[0]) for row in rows) - 5 * digits - 19, 40)
     if room >= 6:
-        for row, (_, counts) in zip(rows, experiments, strict=True):
+        for row, (_name, counts) in zip(rows, experiments, strict=True):
             row[1] = bar(counts, room, style)
-    more = [style.paint("dim", f"  and {hidden:,} more")] if hidden > 0 else []
+    more = [style.paint("dim", f"  {and_more(hidden)}")] if hidden > 0 else []
     return [*table(rows, right={2}, indent="  "), *more]
 
 
@@ -132,10 +134,11 @@ def _waits(progress: Progress, age: float, width: int, style: Style, spin: str) 
     rows = []
     for wait in progress.waits[:_MOST_WAITS]:
         elapsed = whole_seconds(wait.elapsed + age)
-        message = clip(one_line(wait.message), width - len(elapsed) - 4, style.ellipsis)
+        message = clip(one_line(relayed(wait.message)), width - len(elapsed) - 4, style.ellipsis)
         rows.append(f"{mark} {message}  {style.paint('dim', elapsed)}")
     if len(progress.waits) > _MOST_WAITS:
-        rows.append(style.paint("dim", f"  and {len(progress.waits) - _MOST_WAITS:,} more waiting"))
+        more = _("and {count:,} more waiting").format(count=len(progress.waits) - _MOST_WAITS)
+        rows.append(style.paint("dim", f"  {more}"))
     return rows
 
 
@@ -163,7 +166,7 @@ def _active(progress: Progress, age: float, width: int, room: int, style: Style,
         ]
         for each, name, clock in zip(shown, names, clocks, strict=True)
     ]
-    more = [style.paint("dim", f"  and {running - len(shown):,} more")] if running > len(shown) else []
+    more = [style.paint("dim", f"  {and_more(running - len(shown))}")] if running > len(shown) else []
     return [*table(rows), *more]
 
 

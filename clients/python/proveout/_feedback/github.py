@@ -10,10 +10,11 @@ from proveout._feedback.closing import outcome
 from proveout._feedback.invocation import Invocation
 from proveout._feedback.style import PLAIN
 from proveout._feedback.summary import figures
-from proveout._feedback.wording import cause, defused, failure_sentence
-from proveout._json import VERDICT_NAMES
-from proveout._text import counted, one_line
-from proveout_protos.model_pb2 import RunResult, SourceLine
+from proveout._feedback.wording import cause, defused, failure_sentence, verdict_word, warning_line
+from proveout._text import one_line
+from proveout_common.i18n import _, ngettext
+from proveout_common.relaying import relayed
+from proveout_protos.model_pb2 import Diagnostic, RunResult, SourceLine
 from proveout_protos.runner_pb2 import RunEvent
 
 _IN_PROPERTY = str.maketrans({"%": "%25", ":": "%3A", ",": "%2C"})
@@ -32,27 +33,31 @@ class GithubRenderer(AgentRenderer):
         match event.WhichOneof("event"):
             case "attempt" if lines:
                 attempt = event.attempt
-                title = f"{attempt.experiment} {attempt.eval} {VERDICT_NAMES[attempt.verdict]}"
+                title = f"{attempt.experiment} {attempt.eval} {verdict_word(attempt.verdict)}"
                 message = f"{attempt.locator} {failure_sentence(attempt)}"
                 return [*lines, self._annotation("error", title, message, cause(attempt)[1])]
             case "warning" if lines:
                 warning = event.warning
-                return [*lines, self._annotation("warning", warning.code, warning.message, warning.source)]
+                message = relayed(warning.message)
+                return [*lines, self._annotation("warning", warning.code, message, warning.source)]
             case "result":
                 return [*self._conclusions(event.result), *lines]
         return lines
 
     def _conclusions(self, result: RunResult) -> Iterator[str]:
         if result.HasField("error"):
-            yield self._annotation("error", result.error.code, result.error.message, result.error.source)
+            error = result.error
+            yield self._annotation("error", error.code, relayed(error.message), error.source)
         if result.missed_gates:
-            yield self._annotation("error", "Missed gates", " ".join(result.missed_gates), SourceLine())
+            gates = " ".join(map(relayed, result.missed_gates))
+            yield self._annotation("error", _("Missed gates"), gates, SourceLine())
         if self._summary:
             try:
                 with open(self._summary, "a", encoding="utf-8") as file:
                     file.writelines(f"{line}\n" for line in self._markdown(result))
-            except OSError as error:
-                yield f"warning step-summary-failed: The step summary cannot be written: {error.strerror}."
+            except OSError as failure:
+                message = _("The step summary cannot be written: {reason}.").format(reason=failure.strerror)
+                yield warning_line(Diagnostic(code="step-summary-failed", message=message))
 
     def _annotation(self, level: str, title: str, message: str, source: SourceLine) -> str:
         properties = {"title": title}
@@ -70,26 +75,30 @@ class GithubRenderer(AgentRenderer):
         return file
 
     def _markdown(self, result: RunResult) -> Iterator[str]:
-        yield from ("", "## proveout", "", ", ".join(map(_literal, outcome(result, PLAIN))), "")
+        yield from ("", "## proveout", "", _(", ").join(map(_literal, outcome(result, PLAIN))), "")
         for problem in filter(None, [result.error.message, *result.missed_gates]):
-            yield from (f"> {_literal(problem)}", "")
+            yield from (f"> {_literal(relayed(problem))}", "")
         if result.experiments:
             titles = list(figures(result.experiments[0], PLAIN))
-            yield _row(["experiment", *titles])
+            yield _row([_("experiment"), *map(_, titles)])
             yield "|---|" + "--:|" * len(titles)
             for summary in result.experiments:
-                note = " (early exit: no rate)" if summary.cut_short else ""
-                yield _row([summary.id + note, *figures(summary, PLAIN).values()])
+                name = _("{experiment} (early exit: no rate)") if summary.cut_short else "{experiment}"
+                yield _row([name.format(experiment=summary.id), *figures(summary, PLAIN).values()])
             yield ""
         if self.highlights.failures:
-            yield from (_row(["locator", "experiment", "eval", "verdict", "cause"]), "|---" * 5 + "|")
+            titles = [_("locator"), _("experiment"), _("eval"), _("verdict"), _("cause")]
+            yield from (_row(titles), "|---" * 5 + "|")
             for attempt in self.highlights.failures:
-                verdict = VERDICT_NAMES[attempt.verdict]
+                verdict = verdict_word(attempt.verdict)
                 rest = _row([attempt.experiment, attempt.eval, verdict, failure_sentence(attempt)])
                 yield f"| `{attempt.locator}` {rest}"
             yield ""
         if unlisted := self.highlights.unlisted_failures.total():
-            yield from (f"Not listed: {counted(unlisted, 'more failure')}.", "")
+            text = ngettext(
+                "Not listed: {count:,} more failure.", "Not listed: {count:,} more failures.", unlisted
+            )
+            yield from (text.format(count=unlisted), "")
 
 
 def _row(texts: list[str]) -> str:

@@ -4,10 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from proveout._feedback.cells import cells, flow, pad, wrapped
+from proveout._feedback.reasons import reason_words
 from proveout._feedback.style import Style
-from proveout._feedback.wording import extent
+from proveout._feedback.wording import and_more, count_words, experiment_count, extent
 from proveout._json import known
-from proveout._text import counted, money, one_line, seconds
+from proveout._text import money, one_line, seconds
+from proveout_common.i18n import _, ngettext, pgettext
 from proveout_protos.runner_pb2 import ExperimentPlan, Plan
 
 _EXAMPLES = 5
@@ -17,12 +19,13 @@ _LONGEST_ALIGNED_ID = 24
 def header(plan: Plan, style: Style, columns: int, *, dry_run: bool) -> list[str]:
     reused = sum(experiment.reused for experiment in plan.experiments)
     to_run = sum(experiment.to_run for experiment in plan.experiments)
+    limit = plan.max_concurrency
     title = [
-        style.paint("bold", "Dry run" if dry_run else "proveout"),
-        counted(len(plan.experiments), "experiment"),
-        f"{counted(to_run, 'attempt')} to run",
-        f"{reused:,} reused" if reused else "",
-        f"{plan.max_concurrency:,} at a time" if to_run > plan.max_concurrency > 0 else "",
+        style.paint("bold", _("Dry run") if dry_run else "proveout"),
+        experiment_count(len(plan.experiments)),
+        ngettext("{count:,} attempt to run", "{count:,} attempts to run", to_run).format(count=to_run),
+        count_words("reused", reused) if reused else "",
+        _("{count:,} at a time").format(count=limit) if to_run > limit > 0 else "",
     ]
     lines = flow(title, columns, style.separator, "  ")
     width = max((cells(one_line(experiment.id)) for experiment in plan.experiments), default=0)
@@ -41,19 +44,18 @@ def header(plan: Plan, style: Style, columns: int, *, dry_run: bool) -> list[str
 
 def _experiment(experiment: ExperimentPlan, style: Style, columns: int, width: int) -> list[str]:
     budget, forecast = known(experiment, "budget"), known(experiment, "forecast_cost")
-    reasons = sorted(set(experiment.reasons) - {"new"}, key=lambda reason: -experiment.reasons[reason])
-    why = f" ({one_line(reasons[0], 80)})" if len(reasons) == len(experiment.reasons) == 1 else ""
     facts = [
-        f"agent {one_line(experiment.agent, 80)}",
+        _("agent {name}").format(name=one_line(experiment.agent, 80)),
         one_line(experiment.model, 80),
-        f"{one_line(experiment.provider)} sandbox" if experiment.provider else "",
+        _("{provider} sandbox").format(provider=one_line(experiment.provider)) if experiment.provider else "",
         extent(experiment.evals, experiment.runs, style),
-        f"{experiment.reused:,} reused" if experiment.reused else "",
-        f"{experiment.to_run:,} to run{why}" if experiment.to_run and (experiment.reused or why) else "",
-        "" if budget is None else f"budget {money(budget)}",
+        count_words("reused", experiment.reused) if experiment.reused else "",
+        _to_run(experiment),
+        "" if budget is None else _("budget {amount}").format(amount=money(budget)),
     ]
     if budget is not None and forecast is not None and forecast > budget:
-        facts.append(style.paint("warning", f"forecast {money(forecast)} is over budget"))
+        over = _("forecast {amount} is over budget").format(amount=money(forecast))
+        facts.append(style.paint("warning", over))
     indent = " " * (width + 4)
     body = flow(facts, columns - len(indent), style.separator)
     body += [
@@ -63,6 +65,17 @@ def _experiment(experiment: ExperimentPlan, style: Style, columns: int, width: i
     if not width:
         return [name, *(indent + line for line in body)]
     return [pad(name, len(indent)) + body[0], *(indent + line for line in body[1:])]
+
+
+def _to_run(experiment: ExperimentPlan) -> str:
+    """Says nothing that the title has said."""
+    reasons = list(experiment.reasons)
+    if experiment.to_run and len(reasons) == 1 and reasons != ["new"]:
+        reason = one_line(reason_words(reasons[0]), 80)
+        return _("{count:,} to run ({reason})").format(count=experiment.to_run, reason=reason)
+    if experiment.to_run and experiment.reused:
+        return _("{count:,} to run").format(count=experiment.to_run)
+    return ""
 
 
 def _examples(plan: Plan) -> dict[tuple[str, str], dict[str, None]]:
@@ -82,13 +95,18 @@ def _reasons(
     indent: str,
 ) -> Iterator[str]:
     if experiment.reused:
-        yield f"{indent}{style.paint('reused', 'reuse')} {counted(experiment.reused, 'attempt')}"
+        text = ngettext("{reuse} {count:,} attempt", "{reuse} {count:,} attempts", experiment.reused)
+        yield indent + text.format(
+            reuse=style.paint("reused", pgettext("action", "reuse")), count=experiment.reused
+        )
+    run = style.paint("active", pgettext("action", "run"))
     for reason, number in sorted(experiment.reasons.items(), key=lambda item: (-item[1], item[0])):
-        yield f"{indent}{style.paint('active', 'run')} {counted(number, 'attempt')}: {one_line(reason)}"
+        text = ngettext("{run} {count:,} attempt: {reason}", "{run} {count:,} attempts: {reason}", number)
+        yield indent + text.format(run=run, count=number, reason=one_line(reason_words(reason)))
         evals = list(examples.get((experiment.id, reason), ()))
         names = [one_line(name, 200) for name in evals[:_EXAMPLES]]
         if len(evals) > _EXAMPLES:
-            names.append(f"and {len(evals) - _EXAMPLES:,} more")
+            names.append(and_more(len(evals) - _EXAMPLES))
         for line in flow(names, columns - len(indent) - 2, ", "):
             yield f"{indent}  {style.paint('dim', line)}"
 
@@ -96,10 +114,12 @@ def _reasons(
 def _forecast(plan: Plan, style: Style, columns: int, *, dry_run: bool) -> list[str]:
     cost, duration = known(plan, "forecast_cost"), known(plan, "forecast_seconds")
     if cost is None and duration is None:
-        return wrapped("There is no forecast: no earlier attempts to go by.", columns) if dry_run else []
+        return wrapped(_("There is no forecast: no earlier attempts to go by."), columns) if dry_run else []
     parts = [
-        "Forecast: " + ("cost unknown" if cost is None else f"about {money(cost)}"),
-        "time unknown" if duration is None else f"about {seconds(duration)}",
-        "partial: some experiments have no history" if plan.forecast_is_partial else "",
+        _("Forecast: cost unknown")
+        if cost is None
+        else _("Forecast: about {amount}").format(amount=money(cost)),
+        _("time unknown") if duration is None else _("about {duration}").format(duration=seconds(duration)),
+        _("partial: some experiments have no history") if plan.forecast_is_partial else "",
     ]
     return flow(parts, columns, style.separator, "  ")

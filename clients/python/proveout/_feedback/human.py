@@ -1,7 +1,7 @@
 """The renderer for a person at a terminal."""
 
 from proveout._feedback.agent import AGENT_HEARTBEAT
-from proveout._feedback.cells import clip, flow, folded, wrapped
+from proveout._feedback.cells import cells, clip, flow, folded, pad, wrapped
 from proveout._feedback.closing import closing
 from proveout._feedback.dashboard import dashboard
 from proveout._feedback.header import header
@@ -12,10 +12,11 @@ from proveout._feedback.style import Style
 from proveout._feedback.wording import STOPPING, cause, particulars, place, status_line, warning_text
 from proveout._json import VERDICT_NAMES
 from proveout._text import one_line
+from proveout_common.i18n import _
 from proveout_protos.model_pb2 import Attempt
 from proveout_protos.runner_pb2 import Progress, RunEvent
 
-_LABEL_WIDTH = len("expected")
+_LABELS = ("error", "cause", "progress", "expected", "seen")
 # About how many lines each of a failure's particulars may take, if more than one.
 _LINES = {"error": 4, "seen": 2}
 
@@ -54,7 +55,7 @@ class HumanRenderer(Renderer):
 
     def interrupted(self) -> list[str]:
         self._stopping = True
-        return [] if self._can_redraw else [STOPPING]
+        return [] if self._can_redraw else [_(STOPPING)]
 
     def _spaced(self, lines: list[str]) -> list[str]:
         gap, self._after_header = self._after_header, False
@@ -71,12 +72,13 @@ class HumanRenderer(Renderer):
             + (style.paint("dim", f" #{attempt.number}") if attempt.number else ""),
             style.paint(verdict, name),
             style.paint("dim", place(source)),
-            style.paint("reused", "(reused)") if attempt.reused else "",
+            style.paint("reused", _("(reused)")) if attempt.reused else "",
         ]
         lines = flow(title, columns, "  ", "    ")
-        room = max(columns - _LABEL_WIDTH - 6, 2)
+        label_width = max(cells(_(label)) for label in _LABELS)
+        room = max(columns - label_width - 6, 2)
         for label, text in particulars(attempt):
             body = folded(one_line(text, _LINES.get(label, 1) * room), room)
-            labels = [style.paint("dim", label.ljust(_LABEL_WIDTH)), *[" " * _LABEL_WIDTH] * len(body)]
+            labels = [style.paint("dim", pad(_(label), label_width)), *[" " * label_width] * len(body)]
             lines += [f"    {start}  {line}" for start, line in zip(labels, body, strict=False)]
         return [clip(line, columns, style.ellipsis) for line in lines]

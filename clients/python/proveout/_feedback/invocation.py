@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from proveout._text import one_line
+from proveout._text import plain
 
 
 @dataclass(frozen=True)
@@ -30,4 +30,17 @@ class Invocation:
 
 
 def _typed(words: Sequence[str]) -> str:
-    return one_line(shlex.join(["proveout", *words]))
+    return " ".join(map(_quoted, ["proveout", *words]))
+
+
+def _quoted(word: str) -> str:
+    """A word that a terminal cannot show as it is takes the $'...' quotes of bash and zsh."""
+    if plain(word) == word and "\t" not in word and "\n" not in word:
+        return shlex.quote(word)
+    escaped = (
+        character
+        if character.isprintable() and character not in "'\\"
+        else "".join(f"\\x{byte:02x}" for byte in character.encode("utf-8", "surrogateescape"))
+        for character in word
+    )
+    return f"$'{''.join(escaped)}'"

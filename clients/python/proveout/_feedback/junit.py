@@ -10,6 +10,7 @@ from pathlib import Path
 from proveout._feedback.wording import cause, failure_sentence, particulars, place
 from proveout._json import VERDICT_NAMES
 from proveout._text import written_out
+from proveout_common.i18n import ENGLISH, speaking
 from proveout_protos.model_pb2 import (
     COMPLETION_COMPLETE,
     COMPLETION_INTERRUPTED,
@@ -49,8 +50,10 @@ class JunitReport:
             path.open("wb").close()
 
     def add(self, attempt: Attempt) -> None:
+        with speaking(ENGLISH):
+            case = _case(attempt)
         suite = self._suites[attempt.experiment]
-        suite.cases.append((attempt.eval, attempt.number, _case(attempt)))
+        suite.cases.append((attempt.eval, attempt.number, case))
         suite.verdicts[attempt.verdict] += 1
         suite.time += attempt.duration
 

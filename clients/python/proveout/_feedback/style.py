@@ -24,7 +24,6 @@ _SIGNS = {
     "ellipsis": ("…", "..."),
     "separator": (" · ", ", "),
     "times": ("×", "x"),
-    "missed": ("✗", "Missed gate:"),
     "range": ("–", "-"),
     "spinner": ("⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏", "|/-\\"),
 }

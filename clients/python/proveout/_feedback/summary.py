@@ -1,11 +1,13 @@
 """The table of experiments' results."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from proveout._feedback.cells import cells, clip_middle, table, wrapped
+from proveout._feedback.cells import cells, clip_middle, flow, table, wrapped
+from proveout._feedback.reasons import part_words
 from proveout._feedback.style import PLAIN, Style
 from proveout._json import known
 from proveout._text import money, one_line, percent, seconds
+from proveout_common.i18n import N_, _, ngettext
 from proveout_protos.model_pb2 import ExperimentSummary
 
 # Each is tried in turn until the table fits. The rate, its interval and the errors never go.
@@ -17,6 +19,7 @@ _NARROWER = (
     ("mean time", "evals", "skipped", "failed", "passed"),
 )
 _SHORTEST_ID = 16
+_MOST_KS = 5
 
 
 def summary_table(summaries: Sequence[ExperimentSummary], width: int, style: Style = PLAIN) -> list[str]:
@@ -27,14 +30,14 @@ def summary_table(summaries: Sequence[ExperimentSummary], width: int, style: Sty
     if not any(summary.skipped for summary in summaries):
         titles.remove("skipped")
     names = [one_line(summary.id) for summary in summaries]
-    wanted = max(map(cells, ["experiment", *names]))
+    wanted = max(map(cells, [_("experiment"), *names]))
     for dropped in _NARROWER:
         kept = [title for title in titles if title not in dropped]
-        room = width - sum(2 + max(len(title), *(cells(row[title]) for row in rows)) for title in kept)
+        room = width - sum(2 + max(cells(_(title)), *(cells(row[title]) for row in rows)) for title in kept)
         if room >= min(wanted, _SHORTEST_ID):
             lines = table(
                 [
-                    [style.paint("dim", title) for title in ("experiment", *kept)],
+                    [style.paint("dim", _(title)) for title in ("experiment", *kept)],
                     *(
                         [clip_middle(name, room, style.ellipsis), *(row[title] for title in kept)]
                         for name, row in zip(names, rows, strict=True)
@@ -45,10 +48,12 @@ def summary_table(summaries: Sequence[ExperimentSummary], width: int, style: Sty
             break
     else:
         lines = _stacked(names, rows, titles, style)
+    lines += _repeats(summaries, width, style)
     return lines + [line for note in _notes(summaries) for line in wrapped(note, width, "  ")]
 
 
 def figures(summary: ExperimentSummary, style: Style) -> dict[str, str]:
+    """By the English title of each column."""
     rate = known(summary, "pass_rate")
     duration = known(summary, "mean_duration")
     interval = style.sign("range").join(map(percent, summary.interval)).replace("%", "", 1)
@@ -58,15 +63,17 @@ def figures(summary: ExperimentSummary, style: Style) -> dict[str, str]:
 
     cost = known(summary, "cost")
     return {
-        "pass rate": "-" if rate is None else style.paint("bold", percent(rate)),
-        "95% interval": interval or "-",
-        "errored": count("errored", summary.errored),
-        "passed": count("passed", summary.passed),
-        "failed": count("failed", summary.failed),
-        "skipped": count("skipped", summary.skipped),
-        "evals": f"{summary.evals:,}",
-        "cost": style.paint("dim", "unknown") if cost is None else money(cost, summary.cost_is_partial),
-        "mean time": "" if duration is None else seconds(duration),
+        N_("pass rate"): "-" if rate is None else style.paint("bold", percent(rate)),
+        N_("95% interval"): interval or "-",
+        N_("errored"): count("errored", summary.errored),
+        N_("passed"): count("passed", summary.passed),
+        N_("failed"): count("failed", summary.failed),
+        N_("skipped"): count("skipped", summary.skipped),
+        N_("evals"): f"{summary.evals:,}",
+        N_("cost"): style.paint("dim", _("unknown"))
+        if cost is None
+        else money(cost, summary.cost_is_partial),
+        N_("mean time"): "" if duration is None else seconds(duration),
     }
 
 
@@ -74,13 +81,65 @@ def _stacked(names: list[str], rows: list[dict[str, str]], titles: list[str], st
     lines = []
     for name, row in zip(names, rows, strict=True):
         lines.append(style.paint("bold", name))
-        lines += table([[style.paint("dim", title), row[title]] for title in titles], indent="  ")
+        lines += table([[style.paint("dim", _(title)), row[title]] for title in titles], indent="  ")
     return lines
 
 
-def _notes(summaries: Sequence[ExperimentSummary]) -> list[str]:
-    return [
-        f"{one_line(summary.id)}: early exit cut sampling short, so there is no pass rate."
-        for summary in summaries
-        if summary.cut_short
-    ]
+def _repeats(summaries: Sequence[ExperimentSummary], width: int, style: Style) -> list[str]:
+    """pass@k and pass^k of each experiment that has several attempts of an eval."""
+    lines = []
+    for summary in summaries:
+        if len(summary.pass_at) < 2:
+            continue
+        ks = sorted(summary.pass_at)
+        ks = ks if len(ks) <= _MOST_KS else [*ks[: _MOST_KS - 1], ks[-1]]
+        title = [style.paint("bold", clip_middle(one_line(summary.id), width, style.ellipsis))]
+        if (error := known(summary, "stderr")) is not None:
+            title.append(_("standard error {value:.4f}").format(value=error))
+        rows = [
+            ["", *(style.paint("dim", f"k={k}") for k in ks), ""],
+            [
+                "pass@k",
+                *(f"{summary.pass_at[k]:.3f}" for k in ks),
+                style.paint("dim", _("one of k attempts passes")),
+            ],
+            ["pass^k", *(f"{summary.pass_all[k]:.3f}" for k in ks), style.paint("dim", _("all k pass"))],
+        ]
+        lines += ["", *flow(title, width, style.separator, "  "), *_fitted(rows, width)]
+    return lines
+
+
+def _fitted(rows: list[list[str]], width: int) -> list[str]:
+    """Drops columns from the right until the rows fit."""
+    for count in range(len(rows[0]), 1, -1):
+        lines = table([row[:count] for row in rows], right=range(1, len(rows[0]) - 1), indent="  ")
+        if max(map(cells, lines)) <= width:
+            break
+    return lines
+
+
+def _notes(summaries: Sequence[ExperimentSummary]) -> Iterator[str]:
+    for summary in summaries:
+        name = one_line(summary.id)
+        if summary.cut_short:
+            yield _("{experiment}: early exit cut sampling short, so there is no pass rate.").format(
+                experiment=name
+            )
+        if summary.flaky:
+            yield ngettext(
+                "{experiment}: {count:,} eval is flaky: it passed in some attempts and not in others.",
+                "{experiment}: {count:,} evals are flaky: they passed in some attempts and not in others.",
+                summary.flaky,
+            ).format(experiment=name, count=summary.flaky)
+        if summary.outdated:
+            yield ngettext(
+                "{experiment}: {count:,} eval has results from an earlier version of this experiment, "
+                "which differs in {parts}. Run it again to bring them up to date.",
+                "{experiment}: {count:,} evals have results from an earlier version of this experiment, "
+                "which differs in {parts}. Run it again to bring them up to date.",
+                summary.outdated,
+            ).format(
+                experiment=name,
+                count=summary.outdated,
+                parts=one_line(part_words(summary.outdated_parts), 200),
+            )

@@ -17,7 +17,7 @@ def compare_flags(parser: Parser) -> None:
     add = parser.add_argument
     text = _("only this eval, or those with this prefix; may be repeated")
     add("--eval", action="append", type=arguments.name, default=[], metavar="EVAL", help=text)
-    parser._bare_values["--fail-on-regression"] = "0"
+    parser.set_bare_value("--fail-on-regression", "0")
     text = _("exit 1 if the whole 95%% interval lies below -MARGIN (default: 0)")
     add("--fail-on-regression", type=arguments.rate, metavar="[=MARGIN]", help=text)
     text = _("say how many evals it takes to see this difference (default: 0.03)")
