@@ -4,8 +4,9 @@ import subprocess
 import pytest
 
 from proveout_protos.model_pb2 import SandboxSettings
+from proveout_sandbox.providers.docker.mount_volumes import seal_name
 from tests.support.brokers import Target, broker_environ, running_broker
-from tests.support.docker_images import debian_image
+from tests.support.docker_images import debian_image, engine
 
 
 @functools.cache
@@ -46,3 +47,13 @@ async def sandbox(broker, target):
     async with broker.sandbox(target.settings()) as sandbox:
         yield sandbox
     assert not target.remains(sandbox.id)
+
+
+@pytest.fixture
+def forget_copies(target):
+    """Takes a mount's source as it is now, and removes the engine's copies of it after the test."""
+    seals = []
+    yield lambda source: seals.append(seal_name(str(source))) or seals[-1]
+    for seal in seals if target.name == "docker" else ():
+        for volume in engine().volumes.list(filters={"name": seal}):
+            volume.remove()

@@ -102,7 +102,9 @@ class Broker:
         found = await asyncio.gather(*map(self._list, names))
         return sorted((info for infos in found for info in infos), key=lambda info: info.created_at)
 
-    async def prune(self, *, include_kept: bool, provider: str | None = None) -> list[SandboxInfo]:
+    async def prune(
+        self, *, include_kept: bool, include_mounts: bool = False, provider: str | None = None
+    ) -> list[SandboxInfo]:
         found = await (self._list(provider) if provider else self.sandboxes())
         horizon = float("inf") if include_kept else time.time()
         due = [i for i in found if i.orphaned or (i.HasField("expires_at") and i.expires_at <= horizon)]
@@ -111,7 +113,7 @@ class Broker:
             if outcome is not None:
                 raise outcome
         for name in [provider] if provider else list(self._loaded):
-            await self._prune_mounts(name, everything=include_kept)
+            await self._prune_mounts(name, everything=include_mounts)
         return due
 
     async def check_providers(self) -> list[ProviderStatus]:

@@ -148,7 +148,8 @@ class _Handlers:
 
     @sends_faults
     async def Prune(self, request: pb.PruneRequest, context: Context) -> pb.PruneResponse:
-        return pb.PruneResponse(destroyed=await self._broker.prune(include_kept=request.include_kept))
+        pruning = self._broker.prune(include_kept=request.include_kept, include_mounts=request.include_mounts)
+        return pb.PruneResponse(destroyed=await pruning)
 
     @sends_faults
     async def CheckProviders(

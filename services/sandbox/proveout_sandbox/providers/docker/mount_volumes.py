@@ -75,7 +75,7 @@ class MountVolumes:
     def _copy_of(self, source: str, image: str, look_again: bool) -> str:
         with self._locks.setdefault(source, threading.Lock()):
             if look_again or (copy := self._copies.get(source)) is None:
-                seal = _seal_name(source)
+                seal = seal_name(source)
                 copy = self._labels(seal).get(_COPY, "")
                 if not self._is_copy(copy):
                     if copy:
@@ -90,7 +90,7 @@ class MountVolumes:
         try:
             api.create_volume(name, labels={LABEL: "copy", _SEAL: seal, _OWNER: own_identity()})
             self._fill(name, source, image)
-            if _seal_name(source) != seal:
+            if seal_name(source) != seal:
                 message = N_("{source} changed while it was being copied to the Docker engine. Run again.")
                 raise faults.create_failed(message.format(source=source))
             winner = api.create_volume(seal, labels={LABEL: "seal", _COPY: name})["Labels"][_COPY]
@@ -141,7 +141,7 @@ def _mount(volume: str, target: str) -> dict[str, Any]:
     return {"Type": "volume", "Source": volume, "Target": target, "ReadOnly": True, "VolumeOptions": options}
 
 
-def _seal_name(source: str) -> str:
+def seal_name(source: str) -> str:
     real = os.path.realpath(source)
     file = [] if os.path.isdir(real) else [os.path.basename(source), os.access(real, os.X_OK)]
     return f"proveout-mount-{fingerprint([digest_paths([real]), file])[:32]}"
