@@ -1,19 +1,14 @@
 """`proveout show` on the results of real runs."""
 
-import contextlib
-import fcntl
 import json
-import os
-import pty
 import re
 import shlex
-import struct
-import termios
 
 import pytest
 from wcwidth import wcswidth
 
 from tests.support.project import Project
+from tests.support.shown import COLOUR, CONTROL, on_terminal
 
 AGENT = """
     from proveout import Event, Experiment, Reply, Usage, agent
@@ -62,8 +57,6 @@ EVALS = r"""
         t.check(await t.sandbox.shell("echo 'no such table' >&2; exit 3"), command_succeeded())
 """
 
-COLOUR = re.compile(r"\x1b\[[0-9;]*m")
-CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 HOSTILE = "basic/hostile/\x1b[2J天气"
 
 
@@ -88,20 +81,6 @@ def stored(tmp_path_factory):
 
 def locator(project, name):
     return project.first.attempt(name)["locator"]
-
-
-def on_terminal(project, *args, columns=80, env=None):
-    screen, device = pty.openpty()
-    fcntl.ioctl(device, termios.TIOCSWINSZ, struct.pack("HHHH", 24, columns, 0, 0))
-    process = project.start("show", *args, stdout=device, env={"TERM": "xterm"} | (env or {}))
-    os.close(device)
-    written = b""
-    with contextlib.suppress(OSError):
-        while piece := os.read(screen, 65536):
-            written += piece
-    os.close(screen)
-    assert project.finish(process).code == 0
-    return written.decode().replace("\r\n", "\n")
 
 
 def test_the_overview_is_bounded_with_failures_first_and_leads_to_their_evidence(stored):
@@ -225,7 +204,6 @@ def test_an_attempt_without_a_diff_says_so(stored):
         (["--exp", "old", "--exp", "nwe"], "nwe"),
         (["basic/weather", "basic/wether"], "basic/wether"),
         (["basic/weather", "--exp", "new"], "no results"),
-        (["basic/many", "--diff"], "Give a locator"),
         (["@00000000", "basic"], "cannot go with"),
     ],
 )

@@ -32,7 +32,7 @@ def attempt_detail(attempt: Attempt, evidence: Evidence) -> Line:
     return detail | {
         "checks": [_check(check) for check in evidence.checks],
         "turns": [_turn(turn, diff) for turn in evidence.turns],
-        "commands": [_command(command) for command in evidence.commands],
+        "commands": [command_object(command) for command in evidence.commands],
         "timing": [{"name": p.name, "start": p.start, "duration": p.duration} for p in evidence.timing],
         "spans": [_span(span) for span in evidence.spans],
         "spans_received": evidence.spans_received,
@@ -96,7 +96,8 @@ def _judge(check: Check, judgement: Judgement) -> Line:
 
 def _turn(turn: Turn, diff: Diff) -> Line:
     reply = turn.reply
-    changes = next((changes for changes in diff.turns if changes.turn == turn.index), None)
+    # A turn that changed very many files has several entries.
+    changes = [changes for changes in diff.turns if changes.turn == turn.index]
     return {
         "index": turn.index,
         "session": turn.session,
@@ -105,13 +106,14 @@ def _turn(turn: Turn, diff: Diff) -> Line:
         "responds_to": turn.responds_to if turn.HasField("responds_to") else None,
         "status": status_name(turn),
         "text": reply.text,
-        "data": _value(reply.data_json),
+        "data": json_value(reply.data_json),
         "events": [_event(event) for event in reply.events],
         "reports_events": reply.reports_events,
         "usage": _usage(reply.usage),
         "cost": known(reply, "cost"),
+        "cost_is_partial": reply.cost_is_partial,
         "model": reply.model or None,
-        "files": None if changes is None else _files(changes.files),
+        "files": _files(file for part in changes for file in part.files) if changes else None,
         "retries": list(turn.retries),
         "source": source_object(turn.source),
         "start": turn.start,
@@ -124,12 +126,12 @@ def _event(event: Event) -> Line:
     return {
         "type": event.type,
         **{name: getattr(event, name) or None for name in names},
-        "input": _value(event.input_json),
-        "output": _value(event.output_json),
+        "input": json_value(event.input_json),
+        "output": json_value(event.output_json),
     }
 
 
-def _command(command: Command) -> Line:
+def command_object(command: Command) -> Line:
     return {
         "argv": list(command.argv),
         "cwd": command.cwd or None,
@@ -156,7 +158,7 @@ def _span(span: Span) -> Line:
         "started_at": span.start_unix_nano / 1e9,
         "duration": max(span.end_unix_nano - span.start_unix_nano, 0) / 1e9 if span.end_unix_nano else None,
         "failed": span.failed,
-        "attributes": _value(span.attributes_json) or {},
+        "attributes": json_value(span.attributes_json) or {},
         "call_id": span.call_id or None,
         "input": span.input or None,
         "output": span.output or None,
@@ -180,7 +182,7 @@ def _usage(usage: Usage) -> Line:
     return {field.name: known(usage, field.name) for field in usage.DESCRIPTOR.fields}
 
 
-def _value(text: str) -> object:
+def json_value(text: str) -> object:
     """Any worker may have written the text, so what is not JSON stays text."""
     try:
         return json.loads(text, parse_float=_finite, parse_constant=_finite) if text else None

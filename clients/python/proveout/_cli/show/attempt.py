@@ -1,27 +1,36 @@
 """One attempt on one screen: its verdict and the cause first, then what happened."""
 
 import textwrap
-import time
 from collections import defaultdict
 from collections.abc import Sequence
 
 from proveout._cli.show.activity import add_commands, add_files, add_turns
 from proveout._cli.show.checks import add_checks
 from proveout._cli.show.page import Page
-from proveout._feedback.cells import flow
+from proveout._cli.show.words import moment, verdict_of, word
+from proveout._feedback.cells import flow, pad
 from proveout._feedback.wording import place, warning_text
-from proveout._json import VERDICT_NAMES, known
-from proveout._text import counted, money, one_line, seconds
+from proveout._json import known
+from proveout._text import money, one_line, seconds
+from proveout_common.i18n import N_, _, ngettext
+from proveout_common.relaying import relayed
 from proveout_protos.model_pb2 import Attempt, Diagnostic, Error, Evidence
 
 _LOG_LINES = 6
 _PROGRESS_LINES = 5
 _WARNINGS = 5
 _PHASES = 5
+_BUCKETS = {
+    "input": N_("{count} input"),
+    "cache_read": N_("{count} cache read"),
+    "cache_write": N_("{count} cache write"),
+    "output": N_("{count} output"),
+    "reasoning": N_("{count} reasoning"),
+}
 
 
-def attempt_page(page: Page, attempt: Attempt, evidence: Evidence) -> None:
-    _add_verdict(page, attempt)
+def add_attempt(page: Page, attempt: Attempt, evidence: Evidence) -> None:
+    add_verdict(page, attempt)
     if attempt.HasField("error"):
         _add_error(page, attempt.error)
     add_checks(page, evidence.checks)
@@ -32,71 +41,85 @@ def attempt_page(page: Page, attempt: Attempt, evidence: Evidence) -> None:
     _add_log(page, evidence.log, attempt.error.progress)
     _add_warnings(page, evidence.warnings)
     _add_figures(page, attempt, evidence)
-    page.next(_steps(attempt, evidence))
 
 
-def _add_verdict(page: Page, attempt: Attempt) -> None:
-    style, verdict = page.style, VERDICT_NAMES.get(attempt.verdict, "errored")
+def add_verdict(page: Page, attempt: Attempt) -> None:
+    style, verdict = page.style, verdict_of(attempt)
     head = [
-        f"{page.mark(verdict)} {style.paint(verdict, verdict)}",
-        style.paint("bold", one_line(attempt.eval)),
+        f"{page.mark(verdict)} {style.paint(verdict, word(verdict))}",
+        style.paint("bold", page.name(attempt.eval, page.width - 2)),
     ]
     page.add(*flow([*head, attempt.locator], page.width, "  ", "  "))
     score = known(attempt, "score")
     facts = [
-        f"  {page.dim('experiment')} {one_line(attempt.experiment)}",
-        f"{page.dim('model')} {one_line(attempt.model)}" if attempt.model else "",
-        f"{page.dim('attempt')} {attempt.number}",
-        "" if score is None else f"{page.dim('score')} {score:.3g}",
-        page.dim(time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(attempt.started_at))),
+        f"  {page.dim(_('experiment'))} {one_line(attempt.experiment)}",
+        f"{page.dim(_('model'))} {one_line(attempt.model)}" if attempt.model else "",
+        f"{page.dim(_('agent'))} {one_line(attempt.agent_version, 60)}" if attempt.agent_version else "",
+        f"{page.dim(_('attempt'))} {attempt.number}",
+        "" if score is None else f"{page.dim(_('score'))} {score:.3g}",
+        page.dim(moment(attempt.started_at)),
     ]
     page.add(*flow(facts, page.width, style.separator, "  "))
-    if attempt.skip_reason:
-        page.field("reason", attempt.skip_reason, indent=2)
+    page.field(_("reason"), attempt.skip_reason, indent=2)
+
+
+def error_name(error: Error) -> str:
+    text = _("{code} in {phase}") if error.phase else "{code}"
+    return one_line(text.format(code=error.code, phase=error.phase))
 
 
 def _add_error(page: Page, error: Error) -> None:
-    where = [one_line(error.code), f"in {one_line(error.phase)}" if error.phase else ""]
-    page.heading("Error", " ".join(filter(None, where)))
-    page.field("", error.message, indent=2, most=10)
-    if error.source.file:
-        page.field("at", place(error.source), indent=2)
+    page.heading(_("Error"), error_name(error))
+    page.field("", relayed(error.message), indent=2, most=10)
+    page.field(_("at"), place(error.source), indent=2)
     for cause in error.causes:
-        page.field("caused by", cause, indent=2, most=2)
-    if error.traceback:
-        page.field("traceback", textwrap.dedent(error.traceback), indent=2, most=8, tail=True)
-    if error.progress:
-        page.field("progress", "\n".join(error.progress), indent=2, most=_PROGRESS_LINES, tail=True)
+        page.field(_("caused by"), cause, indent=2, most=2)
+    page.field(_("traceback"), textwrap.dedent(error.traceback), indent=2, most=8, tail=True)
+    page.field(_("progress"), "\n".join(error.progress), indent=2, most=_PROGRESS_LINES, tail=True)
 
 
 def _add_log(page: Page, log: Sequence[str], progress: Sequence[str]) -> None:
     """Unless its end is the progress that the error has shown already."""
     if log and list(log[-_PROGRESS_LINES:]) != list(progress[-_PROGRESS_LINES:]):
-        page.heading("Log", counted(len(log), "line"))
-        page.field("", "\n".join(log[-_LOG_LINES - 1 :]), indent=2, most=_LOG_LINES, tail=True)
+        page.heading(
+            _("Log"), ngettext("{count} line", "{count} lines", len(log)).format(count=f"{len(log):,}")
+        )
+        page.field("", "\n".join(log[-_LOG_LINES - 1 :]), indent=2, most=_LOG_LINES, tail=len(log) > 1)
 
 
 def _add_warnings(page: Page, warnings: Sequence[Diagnostic]) -> None:
     if warnings:
-        page.heading("Warnings")
+        page.heading(_("Warnings"))
         for warning in warnings[:_WARNINGS]:
             page.field("", warning_text(warning), indent=2)
-        page.more(len(warnings) - _WARNINGS, "more")
+        page.more(len(warnings) - _WARNINGS)
 
 
 def _add_figures(page: Page, attempt: Attempt, evidence: Evidence) -> None:
-    tokens = [f"{count:,} {field.name.replace('_', ' ')}" for field, count in attempt.usage.ListFields()]
+    tokens = [
+        _(_BUCKETS[field.name]).format(count=f"{count:,}") for field, count in attempt.usage.ListFields()
+    ]
     costs = [money(known(attempt, "cost"), attempt.cost_is_partial)]
     if attempt.HasField("judge_cost"):
-        costs.append(f"judge {money(known(attempt, 'judge_cost'))}")
+        costs.append(_("judge {cost}").format(cost=money(known(attempt, "judge_cost"))))
     phases = [page.dim(f"{one_line(name)} {seconds(spent)}") for name, spent in _longest_phases(evidence)]
-    rows = {"Tokens": tokens or ["unknown"], "Cost": costs, "Time": [seconds(attempt.duration), *phases]}
+    rows = {
+        _("Tokens"): tokens or [_("unknown")],
+        _("Cost"): costs,
+        _("Time"): [seconds(attempt.duration), *phases],
+    }
     if evidence.spans_received:
-        rows["Spans"] = [f"{len(evidence.spans):,} kept of {evidence.spans_received:,}"]
+        rows[_("Spans")] = [spans_kept(evidence)]
     page.gap()
     for label, (first, *rest) in rows.items():
-        start = f"{page.style.paint('bold', label.ljust(6))}  {first}"
+        start = f"{page.style.paint('bold', pad(label, 6))}  {first}"
         page.add(*flow([start, *rest], page.width, page.style.separator, " " * 8))
+
+
+def spans_kept(evidence: Evidence) -> str:
+    return _("{kept} kept of {count}").format(
+        kept=f"{len(evidence.spans):,}", count=f"{evidence.spans_received:,}"
+    )
 
 
 def _longest_phases(evidence: Evidence) -> list[tuple[str, float]]:
@@ -106,15 +129,3 @@ def _longest_phases(evidence: Evidence) -> list[tuple[str, float]]:
         totals[phase.name] += phase.duration
     longest = sorted(totals, key=lambda name: -totals[name])[:_PHASES]
     return [(name, spent) for name, spent in totals.items() if name in longest and spent >= 0.001]
-
-
-def _steps(attempt: Attempt, evidence: Evidence) -> list[tuple[list[str], str]]:
-    steps = []
-    if evidence.diff.files and not evidence.diff.unavailable:
-        steps.append((["show", attempt.locator, "--diff"], "see what the agent changed"))
-    steps.append((["show", attempt.locator, "--json"], "see all the evidence, unshortened"))
-    if attempt.kept_sandbox:
-        steps.append((["sandbox", "enter", attempt.kept_sandbox], "look inside its sandbox"))
-    if attempt.HasField("error"):
-        steps.append((["run", attempt.experiment, attempt.eval], "run it again"))
-    return steps

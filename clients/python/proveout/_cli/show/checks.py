@@ -4,57 +4,69 @@ from collections import Counter
 from collections.abc import Sequence
 
 from proveout._cli.show.page import Page
+from proveout._cli.show.words import tally, turn_name
 from proveout._feedback.wording import check_name, place
 from proveout._json import known
 from proveout._json_detail import outcome_name
+from proveout_common.i18n import _
 from proveout_common.matching.thresholds import threshold_of
+from proveout_common.relaying import relayed
 from proveout_protos.model_pb2 import CHECK_OUTCOME_FAILED, CHECK_OUTCOME_UNAVAILABLE, Check
 
 _MOST = 12
+_MOST_EXPLAINED = 4
+# The urgency of a check that cannot change the verdict, and of one that needs no attention.
+_MINOR, _FINE = 2, 3
 
 
 def add_checks(page: Page, checks: Sequence[Check]) -> None:
     if not checks:
         return
-    outcomes = Counter(outcome_name(check) or "not judged" for check in checks)
-    names = ("failed", "unavailable", "not judged", "passed")
-    page.heading("Checks", ", ".join(f"{outcomes[name]:,} {name}" for name in names if outcomes[name]))
-    for check in sorted(sorted(checks, key=_urgency)[:_MOST], key=lambda check: check.index):
-        _add_check(page, check)
-    page.more(len(checks) - _MOST, "more")
+    page.heading(_("Checks"), checks_tally(checks))
+    chosen = sorted(checks, key=check_urgency)[:_MOST]
+    explained = {check.index for check in chosen[:_MOST_EXPLAINED]}
+    for check in sorted(chosen, key=lambda check: check.index):
+        page.sided(
+            f"  {page.mark(outcome_name(check))} {check_name(check)}",
+            [*check_notes(check), place(check.source)],
+        )
+        if check.index in explained or check_urgency(check) != _MINOR:
+            add_explanation(page, check, indent=4)
+    page.more(len(checks) - _MOST)
 
 
-def _urgency(check: Check) -> int:
+def checks_tally(checks: Sequence[Check]) -> str:
+    return tally(Counter(map(outcome_name, checks)))
+
+
+def check_urgency(check: Check) -> int:
     if check.outcome == CHECK_OUTCOME_UNAVAILABLE:
-        return 2 if check.optional else 0
+        return _MINOR if check.optional else 0
     if check.outcome == CHECK_OUTCOME_FAILED:
-        return 2 if check.soft else 1
-    return 3
+        return _MINOR if check.soft else 1
+    return _FINE
 
 
-def _add_check(page: Page, check: Check) -> None:
-    outcome = outcome_name(check)
-    page.sided(f"  {page.mark(outcome)} {check_name(check)}", page.dim("  ".join(_notes(check))))
+def add_explanation(page: Page, check: Check, *, indent: int) -> None:
+    outcome, is_minor = outcome_name(check), check_urgency(check) == _MINOR
     if outcome == "failed" and not check.measurement:
-        for label, text, most in (("expected", check.expected, 3), ("seen", check.seen, 26)):
-            if text:
-                page.field(label, text, most=most)
+        page.field(_("expected"), check.expected, indent=indent, most=2 if is_minor else 3)
+        page.field(_("seen"), check.seen, indent=indent, most=3 if is_minor else 26)
     elif outcome == "unavailable":
-        page.field("missing", check.seen, most=4)
-    if check.judgement.reasoning:
-        page.field("judge", check.judgement.reasoning, most=2 if outcome == "passed" else 6)
+        page.field(_("missing"), relayed(check.seen), indent=indent, most=4)
+    page.field(_("judge"), check.judgement.reasoning, indent=indent, most=2 if outcome == "passed" else 6)
 
 
-def _notes(check: Check) -> list[str]:
+def check_notes(check: Check) -> list[str]:
     notes = []
     score, threshold = known(check, "score"), threshold_of(check)
     if score is not None and (0 < score < 1 or check.measurement or check.HasField("judge")):
-        notes.append(f"score {score:.4g}" + (f", needs {threshold:g}" if threshold else ""))
+        text = _("score {score}, needs {threshold}") if threshold else _("score {score}")
+        notes.append(text.format(score=f"{score:.4g}", threshold=f"{threshold:g}"))
     if check.evidence.HasField("turn"):
-        notes.append(f"turn {check.evidence.turn}")
+        notes.append(turn_name(check.evidence.turn))
     if check.evidence.HasField("session"):
-        notes.append(f"session {check.evidence.session}")
+        notes.append(_("session {number}").format(number=check.evidence.session))
     if check.HasField("points"):
-        notes.append(f"points {check.points:g}")
-    notes += [flag for flag in ("soft", "optional") if getattr(check, flag)]
-    return [*notes, place(check.source)] if check.source.file else notes
+        notes.append(_("points {points}").format(points=f"{check.points:g}"))
+    return [*notes, _("soft") if check.soft else "", _("optional") if check.optional else ""]

@@ -5,117 +5,115 @@ import itertools
 import json
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from proveout._cli.show.attempt import attempt_page
-from proveout._cli.show.listing import attempts_page, evals_page
+from proveout._cli.show.history import history_page
+from proveout._cli.show.listing import MOST_ATTEMPTS, attempts_page
+from proveout._cli.show.overview import evals_page
 from proveout._cli.show.page import Page
-from proveout._cli.show.patch import write_patch
+from proveout._cli.show.patch import why_no_diff, write_patch
+from proveout._cli.show.request import Request, read_request
 from proveout._cli.show.results import Results
-from proveout._cli.show.selection import refuse_unless_stored
+from proveout._cli.show.selection import selected_attempts
+from proveout._cli.show.slice_json import subject_object
+from proveout._cli.show.slices import attempt_page, refuse_unknown_card, scope_page
+from proveout._cli.show.subject import Subject, read_subject
 from proveout._connection import Connection
 from proveout._feedback.invocation import Invocation
 from proveout._feedback.terminal import Descriptor
+from proveout._feedback.wording import error_text
 from proveout._json import Line, attempt_line
-from proveout._json_detail import attempt_detail
 from proveout._project import load_project
 from proveout._text import one_line
 from proveout_common.faults import Fault
-from proveout_protos.model_pb2 import Attempt
+from proveout_common.i18n import _
+from proveout_protos.model_pb2 import Attempt, Error
 from proveout_protos.worker_pb2 import Selection
 
 
 def show(args: argparse.Namespace) -> int:
-    targets = [os.fsencode(target).decode("utf-8", "replace") for target in args.targets]
-    experiments = [os.fsencode(each).decode("utf-8", "replace") for each in args.exp]
-    locators = [target for target in targets if target.startswith("@")]
-    _refuse_conflicts(args, targets, locators)
+    request, invocation = read_request(args), Invocation(results=args.results)
     out = Descriptor(sys.stdout.fileno(), sys.stdout.encoding, os.environ)
     connection = Connection(load_project(Path.cwd()), args.results)
     if not connection.results.exists():
-        return _say_empty(args, connection.results, out)
+        return _say_empty(args, connection.results, invocation)
     with connection:
-        results = Results(connection.runner)
-        if locators:
-            return _show_attempts(locators, args, results, out)
-        selection = Selection(experiments=experiments, evals=targets)
-        if not results.has_any(Selection()):
-            return _say_empty(args, connection.results, out)
-        refuse_unless_stored(selection, results)
-        attempts = results.attempts(selection, history=args.history)
-        first = list(itertools.islice(attempts, 2))
-        if args.diff or (len(first) == 1 and targets and not args.json and not args.history):
-            return _show_attempts([_only(first)], args, results, out)
-        _show_list(itertools.chain(first, attempts), args, results, out)
-        return 0
-
-
-def _refuse_conflicts(args: argparse.Namespace, targets: list[str], locators: list[str]) -> None:
-    if locators and (len(locators) < len(targets) or args.exp or args.history):
-        raise Fault(
-            "usage", "A locator names one attempt, so it cannot go with eval ids, --exp or --history."
-        )
-    if args.diff and args.json:
-        raise Fault("usage", "--diff writes a patch, so it cannot go with --json. The JSON lists the files.")
-    if args.diff and len(locators) > 1:
-        raise Fault("usage", "--diff writes the patch of one attempt. Give one locator.")
-
-
-def _only(attempts: list[Attempt]) -> str:
-    if len(attempts) > 1:
-        raise Fault(
-            "usage",
-            "--diff writes the patch of one attempt, but several are selected. "
-            f"Give a locator, as in: proveout show {attempts[0].locator} --diff",
-        )
-    return attempts[0].locator
-
-
-def _show_attempts(locators: list[str], args: argparse.Namespace, results: Results, out: Descriptor) -> int:
-    for position, found in enumerate([results.attempt(locator) for locator in locators]):
-        if args.diff:
-            return write_patch(found.attempt, found.evidence, results, out)
+        results = Results(connection.runner, invocation)
+        if not request.locators and not results.has_any(Selection()):
+            return _say_empty(args, connection.results, invocation)
         if args.json:
-            out.write(_json_line(attempt_detail(found.attempt, found.evidence)))
-        else:
-            page = _page(args, out)
-            attempt_page(page, found.attempt, found.evidence)
-            out.write(("\n" if position else "") + page.text())
+            for line in _json_lines(request, results):
+                out.write(json.dumps(line, allow_nan=False) + "\n")
+            return 0
+        page = Page(out.style, out.size()[0], invocation, is_terminal=out.is_terminal)
+        code = _fill(page, request, results)
+    out.write(page.text())
+    return code
+
+
+def _json_lines(request: Request, results: Results) -> Iterator[Line]:
+    if request.locators and not request.history:
+        yield from map(subject_object, _named(request.locators, request, results))
+    elif not request.slices:
+        yield from map(attempt_line, selected_attempts(request, results))
+    else:
+        for attempt in selected_attempts(request, results):
+            subject = read_subject(attempt.locator, request, results)
+            if not request.picks_cards or subject.cards:
+                yield subject_object(subject)
+
+
+def _fill(page: Page, request: Request, results: Results) -> int:
+    if request.locators and not request.history:
+        return _fill_with_named(page, _named(request.locators, request, results))
+    rest = selected_attempts(request, results)
+    first = list(itertools.islice(rest, MOST_ATTEMPTS + 1))
+    attempts: Iterable[Attempt] = itertools.chain(first, rest)
+    if len(first) == 1 and (request.slices or (request.evals and not request.history)):
+        return _fill_with_named(page, _named([first[0].locator], request, results))
+    if request.slices:
+        scope_page(page, attempts, request, results)
+    elif request.history:
+        history_page(page, attempts, request, results)
+    elif _is_few(first, request):
+        attempts_page(page, attempts, request, results)
+    else:
+        evals_page(page, attempts, request, results)
     return 0
 
 
-def _show_list(
-    attempts: Iterable[Attempt], args: argparse.Namespace, results: Results, out: Descriptor
-) -> None:
-    if args.json:
-        for attempt in attempts:
-            out.write(_json_line(attempt_line(attempt)))
-        return
-    page = _page(args, out)
-    if args.targets or args.history:
-        filters = [*args.targets, *(word for each in args.exp for word in ("--exp", each))]
-        attempts_page(page, attempts, results.summaries, filters, history=args.history)
-    else:
-        evals_page(page, attempts, results.summaries, args.exp)
-    out.write(page.text())
+def _is_few(first: Sequence[Attempt], request: Request) -> bool:
+    """Whether a row for each attempt says more than a row for each eval."""
+    if request.evals == [first[0].eval] and all(each.eval == first[0].eval for each in first):
+        return True
+    return bool(request.evals) and len(first) <= MOST_ATTEMPTS and not request.is_side_by_side
 
 
-def _page(args: argparse.Namespace, out: Descriptor) -> Page:
-    return Page(out.style, out.size()[0], Invocation(results=args.results), is_terminal=out.is_terminal)
+def _named(locators: Sequence[str], request: Request, results: Results) -> list[Subject]:
+    subjects = [read_subject(locator, request, results) for locator in locators]
+    for subject in subjects:
+        refuse_unknown_card(subject)
+    return subjects
 
 
-def _json_line(line: Line) -> str:
-    return json.dumps(line, allow_nan=False) + "\n"
+def _fill_with_named(page: Page, subjects: Sequence[Subject]) -> int:
+    if len(subjects) == 1 and subjects[0].request.slices == ["diff"]:
+        if reason := why_no_diff(subjects[0]):
+            sys.stderr.write(error_text(Error(message=reason)))
+            return 1
+        if not page.is_terminal:
+            write_patch(subjects[0])
+            return 0
+    attempt_page(page, subjects)
+    return 0
 
 
-def _say_empty(args: argparse.Namespace, place: Path, out: Descriptor) -> int:
-    command = Invocation(results=args.results).command("run")
-    message = f"There are no results in {one_line(str(place))} yet. To make some, type: {command}"
+def _say_empty(args: argparse.Namespace, place: Path, invocation: Invocation) -> int:
+    message = _("There are no results in {place} yet. To make some, type: {command}").format(
+        place=one_line(str(place)), command=invocation.command("run")
+    )
     if args.targets or args.exp or args.diff:
         raise Fault("nothing-selected", message)
-    if args.json:
-        print(message, file=sys.stderr)
-    else:
-        out.write(message + "\n")
+    print(message, file=sys.stderr if args.json else sys.stdout)
     return 0

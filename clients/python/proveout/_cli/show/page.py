@@ -2,22 +2,28 @@
 
 from collections.abc import Sequence
 
-from proveout._feedback.cells import cells, clip, pad, table
+from proveout._feedback.cells import cells, clip, clip_middle, pad, table
 from proveout._feedback.invocation import Invocation
 from proveout._feedback.style import Style
 from proveout._feedback.wording import defused
 from proveout._text import one_line, plain
+from proveout_common.i18n import _
+
+# A command's arguments, and why to type it.
+Step = tuple[Sequence[str], str]
 
 _NARROWEST = 40
 # Nobody sees a pipe's right edge, so lines there are cut only to keep the output short.
 _PIPE_WIDTH = 160
 _LABEL = 9
-_NOTES_END = 90
+_NOTES_END = 100
+_ASCII = str.maketrans("│├└─━╸→", "||`-=|>")
 
 
 class Page:
     def __init__(self, style: Style, width: int, invocation: Invocation, *, is_terminal: bool) -> None:
         self.style = style
+        self.is_terminal = is_terminal
         self.width = max(width, _NARROWEST if is_terminal else _PIPE_WIDTH)
         self._invocation = invocation
         self._lines: list[str] = []
@@ -29,6 +35,19 @@ class Page:
         """Lines that are safe already. Each is cut at the right edge."""
         self._lines += [clip(line, self.width, self.style.ellipsis).rstrip() for line in lines]
 
+    def add_whole(self, *lines: str) -> None:
+        """Lines that are safe already, and must not be cut."""
+        self._lines += lines
+
+    def rows(self, line: str, margin: int) -> list[str]:
+        """One line of any text, made safe. A terminal gets it wrapped, and a pipe in one piece."""
+        safe = plain(line.removesuffix("\r"))
+        if not self.is_terminal:
+            return [safe]
+        safe, room = safe.expandtabs(4), self.width - margin
+        indent = " " * min(len(safe) - len(safe.lstrip(" ")), room // 3)
+        return [indent + row for row in _wrap(safe[len(indent) :], room - len(indent))]
+
     def gap(self) -> None:
         if self._lines and self._lines[-1]:
             self._lines.append("")
@@ -36,6 +55,13 @@ class Page:
     def heading(self, title: str, note: str = "") -> None:
         self.gap()
         self.add(f"{self.style.paint('bold', title)}  {self.dim(note)}")
+
+    def rule(self) -> None:
+        self.gap()
+        self.add(self.dim(self.drawn("─") * min(self.width, _NOTES_END)))
+
+    def drawn(self, signs: str) -> str:
+        return signs if self.style.unicode else signs.translate(_ASCII)
 
     def dim(self, text: str) -> str:
         return self.style.paint("dim", text)
@@ -50,25 +76,32 @@ class Page:
     def short(self, text: str, width: int) -> str:
         return clip(one_line(text), width, self.style.ellipsis)
 
-    def sided(self, left: str, right: str) -> None:
+    def name(self, text: str, width: int) -> str:
+        """An id, which keeps its end."""
+        return clip_middle(one_line(text), width, self.style.ellipsis)
+
+    def sided(self, left: str, notes: Sequence[str]) -> None:
         """A line with notes on its right. Its left part gives way to them, or else they go below."""
+        right = self.dim("  ".join(filter(None, notes)))
         room = self.width - cells(right) - 2
         if cells(left) <= room or room >= self.width * 3 // 5:
             padded = pad(clip(left, room, self.style.ellipsis), min(room, _NOTES_END - cells(right) - 2))
             self.add(f"{padded}  {right}")
         else:
-            self.add(left, f"    {right}")
+            self.add(left, pad(right, min(self.width, _NOTES_END), right=True))
 
     def field(self, label: str, text: str, *, indent: int = 4, most: int = 3, tail: bool = False) -> None:
         """Any text under a label, wrapped, in at most so many lines: its first ones, or its last."""
         margin = indent + (_LABEL + 1 if label else 0)
-        source = text.strip("\n").rstrip().split("\n")
+        source = [line for line in text.rstrip().split("\n") if line.strip()]
         lines: list[str] = []
         room = self.width - margin
+        is_cut = len(source) > most
         for line in source[-most:] if tail else source[:most]:
             piece = line[-most * room - 1 :] if tail else line[: most * room + 1]
+            is_cut |= len(piece) < len(line)
             lines += _wrap(plain(piece.rstrip("\r")).expandtabs(4), room)
-        if len(lines) > most or len(source) > most:
+        if is_cut or len(lines) > most:
             dots = self.style.ellipsis
             lines = lines[-most:] if tail else lines[:most]
             if tail:
@@ -78,11 +111,26 @@ class Page:
         start = " " * indent + (self.dim(pad(label, _LABEL)) + " " if label else "")
         self.add(*((" " * margin if number else start) + line for number, line in enumerate(lines)))
 
-    def more(self, count: int, what: str) -> None:
-        if count > 0:
-            self.add(self.dim(f"  {self.style.ellipsis} {count:,} {what}"))
+    def say(self, sentence: str, indent: int = 0) -> None:
+        self.add(*(" " * indent + row for row in _wrap(one_line(sentence), self.width - indent)))
 
-    def next(self, steps: Sequence[tuple[Sequence[str], str]]) -> None:
+    def left_out(self, what: str, words: Sequence[str] = (), indent: int = 2) -> None:
+        """Says what is not shown, and ends with the whole command that shows it."""
+        rows = _wrap(f"{self.style.ellipsis} {what}", self.width - indent)
+        lines = [" " * indent + self.dim(row) for row in rows]
+        if words:
+            command = self.dim(self._invocation.command(*words))
+            if cells(joined := f"{lines[-1]}  {command}") <= self.width or not self.is_terminal:
+                lines[-1] = joined
+            else:
+                lines.append(" " * min(indent, max(self.width - cells(command), 0)) + command)
+        self._lines += lines
+
+    def more(self, count: int) -> None:
+        if count > 0:
+            self.left_out(_("{count} more").format(count=f"{count:,}"))
+
+    def next(self, steps: Sequence[Step]) -> None:
         """Commands to type, each with its reason. They are never cut."""
         rows = [
             [self.style.paint("active", self._invocation.command(*words)), self.dim(f"# {why}")]
@@ -92,16 +140,19 @@ class Page:
         if max(map(cells, lines)) > self.width:
             lines = [f"  {cell}" for row in rows for cell in reversed(row)]
         self.gap()
-        self._lines += ["Next:", *lines]
+        self._lines += [_("Next:"), *lines]
 
 
 def _wrap(line: str, width: int) -> list[str]:
     """Breaks at a space where there is one nearby, and keeps all other spaces."""
-    lines = []
-    while cells(line) > width:
-        head = clip(line, width, "")
-        space = head.rfind(" ")
-        end = space if space > len(head) // 2 else len(head)
-        lines.append(line[:end])
-        line = line[end:].removeprefix(" ")
-    return [*lines, line]
+    width = max(width, 2)
+    lines: list[str] = []
+    at = 0
+    while True:
+        # Only so much is measured at a time, or a long line would take quadratic time.
+        head = clip(line[at : at + 4 * width], width, "") or line[at : at + 1]
+        if at + len(head) >= len(line):
+            return [*lines, head]
+        space = line.rfind(" ", at + len(head) // 2 + 1, at + len(head) + 1)
+        lines.append(line[at:space] if space > 0 else head)
+        at = space + 1 if space > 0 else at + len(head)

@@ -1,0 +1,169 @@
+"""Cuts the slices that were asked for from one attempt, or from those of a scope that matter most."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+from proveout._cli.show.attempt import add_attempt, add_verdict
+from proveout._cli.show.execution import add_execution
+from proveout._cli.show.page import Page, Step
+from proveout._cli.show.patch import add_diff
+from proveout._cli.show.request import Request
+from proveout._cli.show.results import Results
+from proveout._cli.show.rows import cause, natural, urgency
+from proveout._cli.show.source import add_source
+from proveout._cli.show.steps import attempt_steps
+from proveout._cli.show.subject import Subject, read_subject
+from proveout._cli.show.timing import add_phase_table, add_timing
+from proveout._cli.show.trace import add_trace
+from proveout_common.faults import Fault
+from proveout_common.i18n import _, ngettext
+from proveout_protos.model_pb2 import Attempt
+
+_MOST_SHOWN = 4
+_MOST_SHOWN_OF_A_SEARCH = 10
+_MOST_READ = 2000
+_MOST_AVERAGED = 500
+
+
+class _Slice(NamedTuple):
+    add: Callable[[Page, Subject], None]
+    content: Callable[[Subject], object]
+
+
+_SLICES = {
+    "source": _Slice(add_source, lambda subject: subject.evidence.sources),
+    "execution": _Slice(add_execution, lambda subject: subject.cards),
+    "timing": _Slice(add_timing, lambda subject: subject.evidence.timing),
+    "diff": _Slice(
+        add_diff, lambda subject: subject.evidence.diff.files or subject.evidence.diff.unavailable
+    ),
+    "trace": _Slice(add_trace, lambda subject: subject.evidence.spans),
+}
+
+
+class _Entry(NamedTuple):
+    """As much of an attempt as its place in the order needs."""
+
+    locator: str
+    experiment: str
+    eval: str
+    urgency: int
+    started_at: float
+    duration: float
+
+
+def attempt_page(page: Page, subjects: Sequence[Subject]) -> None:
+    """Attempts that were named one by one."""
+    for position, subject in enumerate(subjects):
+        if position:
+            page.rule()
+        if subject.request.slices:
+            _add_slices(page, subject)
+        else:
+            add_attempt(page, subject.attempt, subject.evidence)
+        page.next(attempt_steps(subject))
+
+
+def refuse_unknown_card(subject: Subject) -> None:
+    wanted = subject.request.expand
+    if wanted not in (None, "all") and not subject.cards:
+        message = _("{locator} has no card {id}. To list its cards, type: {command}")
+        command = subject.results.invocation.command(*subject.command("--execution"))
+        raise Fault(
+            "nothing-selected", message.format(locator=subject.attempt.locator, id=wanted, command=command)
+        )
+
+
+def scope_page(page: Page, attempts: Iterable[Attempt], request: Request, results: Results) -> None:
+    entries = [
+        _Entry(a.locator, a.experiment, a.eval, urgency(a), a.started_at, a.duration) for a in attempts
+    ]
+    places = {name: request.place_of(name) for name in {each.experiment for each in entries}}
+    entries.sort(key=lambda each: places[each.experiment])
+    if "timing" in request.slices:
+        sample = entries[:: -(-len(entries) // _MOST_AVERAGED)]
+        add_phase_table(page, (read_subject(each.locator, request, results) for each in sample), len(entries))
+    most = _MOST_SHOWN_OF_A_SEARCH if request.picks_cards else max(_MOST_SHOWN, len(request.experiments))
+    ordered, how = _ordered(entries, request)
+    shown: list[Subject] = []
+    read = 0
+    for entry in ordered[:_MOST_READ]:
+        if len(shown) == most:
+            break
+        read += 1
+        subject = read_subject(entry.locator, request, results, is_one_of_many=True)
+        wanted = ["execution"] if request.picks_cards else request.slices
+        if any(_SLICES[name].content(subject) for name in wanted):
+            if shown or "timing" in request.slices:
+                page.rule()
+            _add_slices(page, subject)
+            shown.append(subject)
+    if shown:
+        page.rule()
+    _add_account(page, len(entries), read, len(shown), how, request)
+    steps: list[Step] = [(["show", ordered[0].locator], _("see the attempt on one screen"))]
+    if shown:
+        steps = [
+            (shown[0].command(*request.slice_words()), _("see the first of these alone, with more room"))
+        ]
+    if read < len(entries):
+        whole = ["show", *request.scope_words(), *request.slice_words(), "--json"]
+        steps += [
+            (["show", *request.scope_words()], _("list them, to pick one")),
+            (whole, _("get them all, unshortened")),
+        ]
+    page.next(steps)
+
+
+def _add_slices(page: Page, subject: Subject) -> None:
+    add_verdict(page, subject.attempt)
+    if not subject.attempt.skip_reason and (why := cause(page, subject.attempt)):
+        page.add(f"  {page.dim(_('cause'))} {why}")
+    for name in subject.request.slices:
+        _SLICES[name].add(page, subject)
+
+
+def _add_account(page: Page, total: int, read: int, shown: int, how: str, request: Request) -> None:
+    page.say(how.format(shown=f"{shown:,}", total=f"{total:,}") if shown else _("There is nothing to show."))
+    if empty := read - shown:
+        if request.picks_cards:
+            text = ngettext("{count} attempt has no such card.", "{count} attempts have no such card.", empty)
+        else:
+            text = ngettext(
+                "{count} attempt has no such evidence.", "{count} attempts have no such evidence.", empty
+            )
+        page.say(text.format(count=f"{empty:,}"))
+    if unread := total - read:
+        text = ngettext("{count} attempt was not read.", "{count} attempts were not read.", unread)
+        page.say(text.format(count=f"{unread:,}"))
+
+
+def _ordered(entries: list[_Entry], request: Request) -> tuple[list[_Entry], str]:
+    """The attempts that matter most first, and a sentence that says which those are."""
+    if request.history:
+        return sorted(entries, key=lambda each: -each.started_at), _(
+            "Shown: {shown} of {total} attempts, newest first."
+        )
+    if request.slices == ["timing"]:
+        return sorted(entries, key=lambda each: -each.duration), _(
+            "Shown: {shown} of {total} attempts, slowest first."
+        )
+    # Each eval gets a place before any gets a second.
+    seen: Counter[tuple[str, str]] = Counter()
+    repeat = {}
+    worst: defaultdict[str, set[int]] = defaultdict(set)
+    for each in sorted(entries, key=lambda each: each.urgency):
+        repeat[each] = seen[each.experiment, each.eval]
+        seen[each.experiment, each.eval] += 1
+        if not repeat[each]:
+            worst[each.eval].add(each.urgency)
+    if request.is_side_by_side:
+        ordered = sorted(
+            entries, key=lambda e: (repeat[e], len(worst[e.eval]) == 1, min(worst[e.eval]), natural(e.eval))
+        )
+        return ordered, _(
+            "Shown: {shown} of {total} attempts, first of the evals on which the experiments differ."
+        )
+    ordered = sorted(entries, key=lambda each: (each.urgency, repeat[each], natural(each.eval)))
+    return ordered, _("Shown: {shown} of {total} attempts, failures first.")

@@ -1,0 +1,27 @@
+"""tau-bench: serve a customer by the policy, and leave the database as the task requires."""
+
+from recordings import TASKS, exchanges
+
+from proveout import Case, Context, evaluation
+from proveout.expect import equals
+
+# A case holds its task's runs, so a result is reused only while they stay the same.
+CASES = [{"id": task, "trials": trials} for task, trials in TASKS.items()]
+
+
+@evaluation(cases=CASES, key="id")
+async def task(t: Context, case: Case) -> None:
+    run = case["trials"].get(str(t.flags["first_trial"] + t.attempt))
+    if run is None:
+        t.skip("The file has no such trial of this task.")
+    wanted = run.get("info", {}).get("task", {})
+    t.log(wanted.get("instruction", ""))
+
+    for exchange in exchanges(run):
+        await t.send(exchange.said)
+
+    # Soft, since the benchmark graded the database and not the calls.
+    for action in wanted.get("actions", []):
+        name = action["name"]
+        t.called_tool(name, input=action["kwargs"]).named(f"calls {name}").soft()
+    t.check(run["reward"], equals(1.0)).named("recorded reward")
