@@ -22,6 +22,7 @@ from proveout_protos import runner_pb2
 from proveout_protos.judge_pb2_grpc import JudgeStub
 from proveout_protos.runner_pb2_grpc import RunnerStub
 from proveout_protos.sandbox_pb2_grpc import SandboxStub
+from proveout_protos.viewer_pb2_grpc import ViewerStub
 from proveout_protos.worker_pb2 import Selection
 
 
@@ -53,6 +54,10 @@ class Connection:
     @property
     def judge(self) -> JudgeStub:
         return JudgeStub(self._connect())
+
+    @property
+    def viewer(self) -> ViewerStub:
+        return ViewerStub(self._connect())
 
     def discover(self, selection: Selection) -> runner_pb2.DiscoverResponse:
         with contextlib.closing(self._launch()) as launcher, _runner_faults():

@@ -1,4 +1,4 @@
-"""Runs the three services inside this process, on a private unix socket."""
+"""Runs the services inside this process, on a private unix socket."""
 
 import asyncio
 import contextlib
@@ -46,13 +46,15 @@ class Embedded:
         from proveout_common.serving import serving
         from proveout_judge.service import JudgeService
         from proveout_runner.service import RunnerService
+        from proveout_runner.viewer.service import ViewerService
         from proveout_sandbox.service import SandboxService
 
         self._exits.callback(stop_logging, log_to(results / "logs" / "services.log"))
         runner = RunnerService(results, environ, sandbox_address=self.address, judge_address=self.address)
         judge = JudgeService(environ, results / "judge")
         broker = SandboxService(environ, hidden=[root, results])
-        await self._exits.enter_async_context(serving(self.address, runner, judge, broker))
+        viewer = ViewerService(results)
+        await self._exits.enter_async_context(serving(self.address, viewer, runner, judge, broker))
 
 
 @functools.cache

@@ -1,0 +1,90 @@
+"""Each experiment's latest results, from the store's standings: no attempt is read."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from proveout_protos.model_pb2 import ExperimentSummary
+from proveout_protos.runner_pb2 import RunRecord
+from proveout_runner.stats import estimates
+from proveout_runner.store.database import Database
+from proveout_runner.store.runs import read_runs, was_cut_short
+from proveout_runner.store.standings import PRICED, UNPRICED
+
+
+class _Standing(NamedTuple):
+    experiment: str
+    run: int
+    passed: int
+    failed: int
+    errored: int
+    skipped: int
+    pricing: int
+    evals: int
+    cost: float | None
+    duration: float | None
+
+
+class Entry(NamedTuple):
+    summary: ExperimentSummary
+    # Equal pass rates share one. None without a pass rate.
+    rank: int | None
+    # Its place in the order of ids, which does not change as results come in.
+    colour: int
+    # How many runs its results come from.
+    runs: int
+
+    @property
+    def mean_cost(self) -> float | None:
+        summary = self.summary
+        attempts = summary.passed + summary.failed + summary.errored
+        return summary.cost / attempts if attempts and summary.HasField("cost") else None
+
+
+def read_leaderboard(database: Database) -> list[Entry]:
+    """Best first."""
+    by_experiment = defaultdict(list)
+    for row in database.execute(f"SELECT {', '.join(_Standing._fields)} FROM standings"):
+        by_experiment[row[0]].append(_Standing._make(row))
+    runs = read_runs(database, list({one.run for group in by_experiment.values() for one in group}))
+    summaries = [_summary(name, group, runs) for name, group in sorted(by_experiment.items())]
+    rates = [summary.pass_rate for summary in summaries if summary.HasField("pass_rate")]
+    entries = [
+        Entry(summary, _rank(summary, rates), colour, len({one.run for one in by_experiment[summary.id]}))
+        for colour, summary in enumerate(summaries)
+    ]
+    return sorted(entries, key=lambda entry: entry.rank or len(entries) + 1)
+
+
+def _rank(summary: ExperimentSummary, rates: Sequence[float]) -> int | None:
+    if not summary.HasField("pass_rate"):
+        return None
+    return 1 + sum(rate > summary.pass_rate + 1e-12 for rate in rates)
+
+
+def _summary(name: str, standings: Sequence[_Standing], runs: dict[int, RunRecord]) -> ExperimentSummary:
+    summary = ExperimentSummary(id=name)
+    sample: Counter[tuple[int, int]] = Counter()
+    for one in standings:
+        summary.passed += one.evals * one.passed
+        summary.failed += one.evals * one.failed
+        summary.errored += one.evals * one.errored
+        summary.skipped += one.evals * one.skipped
+        summary.cut_short |= one.run in runs and was_cut_short(runs[one.run], name)
+        if tries := one.passed + one.failed + one.errored:
+            sample[one.passed, tries] += one.evals
+    summary.evals = sample.total()
+    summary.flaky = sum(evals for (passes, tries), evals in sample.items() if 0 < passes < tries)
+    if any(one.pricing & PRICED for one in standings):
+        # Sums that were added to and taken from can end a rounding error away from 0.
+        summary.cost = round(sum(one.cost or 0 for one in standings), 12) or 0.0
+        summary.cost_is_partial = any(one.pricing & UNPRICED for one in standings)
+    if sample:
+        duration = sum(one.duration or 0 for one in standings)
+        summary.mean_duration = duration / (summary.passed + summary.failed + summary.errored)
+    if sample and not summary.cut_short:
+        summary.pass_rate = estimates.pass_rate(sample)
+        summary.interval.extend(estimates.interval(sample))
+        summary.pass_at.update(estimates.pass_at(sample))
+        summary.pass_all.update(estimates.pass_all(sample))
+    return summary

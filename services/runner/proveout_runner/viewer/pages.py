@@ -1,0 +1,187 @@
+"""Gathers from the store what each page shows."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from typing import NamedTuple
+from urllib.parse import unquote
+
+import grpc
+
+from proveout_common.faults import Fault
+from proveout_common.i18n import _
+from proveout_protos.model_pb2 import Attempt, Evidence
+from proveout_protos.runner_pb2 import CompareRequest, EvalOutcome, Side
+from proveout_runner.store.attempts import read_attempt
+from proveout_runner.store.blobs import Blobs
+from proveout_runner.store.store import Store
+from proveout_runner.viewer import charts, history
+from proveout_runner.viewer.activity import read_live_runs
+from proveout_runner.viewer.addresses import Address
+from proveout_runner.viewer.grid import Filter, read_cells, read_grid
+from proveout_runner.viewer.leaderboard import read_leaderboard
+
+_EVALS_A_PAGE = 50
+_RUNS_A_PAGE = 25
+_ATTEMPTS_A_PAGE = 100
+_MOST_SIBLINGS = 40
+# A folder needs a page for every pair.
+_MOST_COMPARED_IN_A_FOLDER = 12
+_EVERYTHING = 2**62
+
+
+class Page(NamedTuple):
+    template: str
+    values: dict[str, object]
+
+
+async def gather(store: Store, address: Address, *, served: bool) -> Page:
+    if address.kind not in _PAGES:
+        raise _not_found("page-not-found", _("There is no such page."))
+    values = await _PAGES[address.kind](store, address, served)
+    return Page(address.kind, values)
+
+
+async def read_patch(store: Store, address: Address) -> bytes:
+    evidence = (await store.query(read_attempt, store.blobs, address.get("id")))[1]
+    digest = evidence.diff.patch_sha256
+    return await asyncio.to_thread(store.blobs.get, digest) if digest else b""
+
+
+async def _overview(store: Store, address: Address, served: bool) -> dict[str, object]:
+    entries = await store.query(read_leaderboard)
+    chosen = {unquote(name) for name in address.all("exp")}
+    experiments = [entry.summary.id for entry in entries if entry.summary.id in chosen]
+    wanted = Filter(address.get("q").strip(), address.get("show"), experiments)
+    # In a folder, the browser filters and pages.
+    size = _EVALS_A_PAGE if served else _EVERYTHING
+    grid = await store.query(read_grid, wanted, size + 1, (address.page - 1) * size)
+    return {
+        "entries": entries,
+        "chart": charts.cost_chart(entries),
+        "wanted": wanted,
+        "columns": [entry for entry in entries if not experiments or entry.summary.id in chosen],
+        "rows": list(grid.items())[:size],
+        "has_more": len(grid) > size,
+        "page_size": _EVALS_A_PAGE,
+        "live": await store.query(read_live_runs) if served else [],
+    }
+
+
+async def _history(store: Store, address: Address, served: bool) -> dict[str, object]:
+    # The next page's runs too: they are what this page's oldest are compared with.
+    runs = await store.query(history.read_history, 2 * _RUNS_A_PAGE, (address.page - 1) * _RUNS_A_PAGE)
+    return {
+        "runs": runs[:_RUNS_A_PAGE],
+        "has_more": len(runs) > _RUNS_A_PAGE,
+        "series": charts.history_chart(runs[:_RUNS_A_PAGE]),
+        "earlier": history.earlier_runs(runs) if served or address.page == 1 else {},
+        "colours": await _colours(store),
+        "live": await store.query(read_live_runs),
+    }
+
+
+async def _run(store: Store, address: Address, served: bool) -> dict[str, object]:
+    record = await store.query(history.read_run, address.get("id"))
+    if record is None:
+        raise _not_found("run-not-found", _("The store has no such run. It may have been cleaned."))
+    listed = await store.query(history.attempts_of_run, record.id, *_attempt_window(address))
+    live = [run for run in await store.query(read_live_runs) if run.record.id == record.id]
+    return {"run": record, "live": live, "colours": await _colours(store), **_attempt_list(listed)}
+
+
+async def _eval(store: Store, address: Address, served: bool) -> dict[str, object]:
+    eval_id = address.get("id")
+    cells = (await store.query(read_cells, [eval_id]))[eval_id]
+    if not cells:
+        raise _not_found("eval-not-found", _("The store has no results for this eval."))
+    listed = await store.query(history.attempts_of_eval, eval_id, *_attempt_window(address))
+    return {"eval_id": eval_id, "cells": cells, **_attempt_list(listed)}
+
+
+async def _attempt(store: Store, address: Address, served: bool) -> dict[str, object]:
+    attempt, evidence = await store.query(read_attempt, store.blobs, address.get("id"))
+    listed = await store.query(history.attempts_of_eval, attempt.eval, _MOST_SIBLINGS, 0)
+    siblings = [one.attempt for one in listed if not one.replaced]
+    return {"siblings": siblings, **await asyncio.to_thread(_evidence, store.blobs, attempt, evidence)}
+
+
+def _evidence(blobs: Blobs, attempt: Attempt, evidence: Evidence) -> dict[str, object]:
+    from proveout_runner.viewer import diff, source, transcript, waterfall
+
+    problems = []
+
+    def read(digest: str) -> bytes:
+        try:
+            return blobs.get(digest) if digest else b""
+        except Fault as fault:
+            problems.append(fault.error.message)
+            return b""
+
+    texts = {path: read(digest).decode("utf-8", "replace") for path, digest in evidence.sources.items()}
+    patch = read(evidence.diff.patch_sha256)
+    return {
+        "attempt": attempt,
+        "evidence": evidence,
+        "turns": [(turn, transcript.parts_of(turn)) for turn in evidence.turns],
+        "sources": source.annotate(attempt, evidence, {path: text for path, text in texts.items() if text}),
+        "files": diff.file_diffs(evidence.diff, patch),
+        "has_patch": bool(patch),
+        "phases": waterfall.phase_waterfall(evidence),
+        "spans": waterfall.span_waterfall(evidence.spans),
+        "problems": problems,
+    }
+
+
+async def _compare(store: Store, address: Address, served: bool) -> dict[str, object]:
+    from proveout_runner.comparison import compare_stored
+
+    entries = await store.query(read_leaderboard)
+    offered = entries if served else entries[:_MOST_COMPARED_IN_A_FOLDER]
+    values: dict[str, object] = {"entries": entries, "offered": offered, "comparison": None}
+    if address.get("a") and address.get("b"):
+        a, b = (Side(experiment=address.get(side), run=address.get(f"{side}_run") or None) for side in "ab")
+    elif len(entries) > 1:
+        b, a = (Side(experiment=entry.summary.id) for entry in entries[:2])
+    else:
+        return values
+    comparison = await compare_stored(store, CompareRequest(a=a, b=b))
+    return values | {
+        "a": a,
+        "b": b,
+        "comparison": comparison,
+        "axis": charts.difference_axis(comparison.interval),
+        "colours": {entry.summary.id: entry.colour for entry in entries},
+        "losses": [pair for pair in comparison.pairs if _rate(pair.b) < _rate(pair.a)],
+        "gains": [pair for pair in reversed(comparison.pairs) if _rate(pair.b) > _rate(pair.a)],
+    }
+
+
+_PAGES: dict[str, Callable[[Store, Address, bool], Awaitable[dict[str, object]]]] = {
+    "overview": _overview,
+    "history": _history,
+    "run": _run,
+    "eval": _eval,
+    "attempt": _attempt,
+    "compare": _compare,
+}
+
+
+def _rate(outcome: EvalOutcome) -> float:
+    return outcome.passed / max(1, outcome.passed + outcome.failed + outcome.errored)
+
+
+async def _colours(store: Store) -> dict[str, int]:
+    return {entry.summary.id: entry.colour for entry in await store.query(read_leaderboard)}
+
+
+def _attempt_window(address: Address) -> tuple[int, int]:
+    """One more than a page, to tell whether there is a next."""
+    return _ATTEMPTS_A_PAGE + 1, (address.page - 1) * _ATTEMPTS_A_PAGE
+
+
+def _attempt_list(listed: Sequence[history.Listed]) -> dict[str, object]:
+    return {"listed": listed[:_ATTEMPTS_A_PAGE], "has_more": len(listed) > _ATTEMPTS_A_PAGE}
+
+
+def _not_found(code: str, message: str) -> Fault:
+    return Fault(code, message, status=grpc.StatusCode.NOT_FOUND)

@@ -1,0 +1,119 @@
+"""Turns a page's values into HTML. Every value is escaped, and nothing in a template is marked safe."""
+
+import functools
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import quote
+
+import jinja2
+from google.protobuf.message import Message
+from markupsafe import Markup
+
+from proveout_common.i18n import speaking, translations
+from proveout_common.matching.thresholds import threshold_of
+from proveout_common.relaying import relayed
+from proveout_common.text import money, percent, plain, seconds
+from proveout_runner.viewer import transcript
+from proveout_runner.viewer.addresses import Address
+
+# Each with its tag in HTML, and its own name for itself.
+LANGUAGES = {"en": ("en", "English"), "zh_Hans": ("zh-Hans", "简体中文")}
+ASSETS = {
+    "assets/viewer.css": "text/css; charset=utf-8",
+    "assets/attempt.css": "text/css; charset=utf-8",
+    "assets/viewer.js": "text/javascript; charset=utf-8",
+    "assets/icon.svg": "image/svg+xml",
+}
+
+_POLICY = "default-src 'none'; script-src {own}; style-src {own}; img-src {own}; base-uri 'none'; {rest}"
+SERVED_POLICY = _POLICY.format(own="'self'", rest="connect-src 'self'; form-action 'self'")
+# Browsers disagree on whether a file's neighbours are 'self'.
+_FOLDER_POLICY = _POLICY.format(own="'self' file:", rest="form-action 'none'")
+
+_HERE = Path(__file__).parent
+
+
+class Frame(NamedTuple):
+    """What a page needs to know of where it is shown."""
+
+    address: Address
+    title: str
+    language: str
+    link: Callable[[Address], str]
+    served: bool = True
+    # What leads from the page to the top.
+    root: str = "/"
+    pulse: str = ""
+
+
+def render(template: str, values: Mapping[str, object], frame: Frame) -> bytes:
+    def link(kind: str, **query: object) -> str:
+        return frame.link(Address.of(kind, **query))
+
+    policy = SERVED_POLICY if frame.served else _FOLDER_POLICY
+    page = _environment(frame.language).get_template(f"{template}.html")
+    with speaking(frame.language):
+        return page.render(values, frame=frame, link=link, policy=policy, now=time.time()).encode()
+
+
+def read_asset(name: str) -> bytes:
+    return (_HERE / name).read_bytes()
+
+
+@functools.cache
+def _environment(language: str) -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(_HERE / "templates"),
+        autoescape=True,
+        extensions=["jinja2.ext.i18n"],
+        undefined=jinja2.StrictUndefined,
+        finalize=_visible,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    environment.install_gettext_translations(translations(language))  # type: ignore[attr-defined]
+    environment.globals.update(languages=LANGUAGES, threshold_of=threshold_of)
+    environment.filters.update(
+        money=money,
+        percent=percent,
+        seconds=seconds,
+        number="{:,}".format,
+        score="{:.4g}".format,
+        points=_points,
+        share=_share,
+        utc=_utc,
+        known=_known,
+        quote=quote,
+        relayed=relayed,
+        readable=transcript.readable,
+        fields=transcript.fields_of,
+        gist=transcript.gist,
+    )
+    return environment
+
+
+def _visible(value: object) -> object:
+    """Writes out control characters, which a browser would drop, and those that reorder text."""
+    return plain(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+
+
+def _known(message: Message, field: str) -> object:
+    return getattr(message, field) if message.HasField(field) else None
+
+
+def _points(difference: float) -> str:
+    """A difference of rates, in percentage points."""
+    tenths = round(difference * 1000)
+    return f"{tenths / 10:+g}".replace("-", "−") if tenths else "0"
+
+
+def _share(share: float) -> str:
+    """As an SVG length, so that a chart takes any width while its text keeps its size."""
+    return f"{min(max(share, 0), 1):.2%}"
+
+
+def _utc(unix_time: float) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(unix_time))

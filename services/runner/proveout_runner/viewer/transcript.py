@@ -1,0 +1,66 @@
+"""A turn as the parts that a person reads: each call has its result beside it."""
+
+import json
+from dataclasses import dataclass
+
+from proveout_protos.model_pb2 import Event, Turn
+
+_CALL_OF = {"action.result": "action.called", "subagent.completed": "subagent.called"}
+_LONGEST_GIST = 160
+
+
+@dataclass(slots=True)
+class Part:
+    # A message, a note or a call. For a result whose call is missing, that result.
+    event: Event
+    result: Event | None = None
+
+
+def parts_of(turn: Turn) -> list[Part]:
+    parts = [Part(Event(type="message", role="user", text=turn.message))]
+    unanswered: dict[tuple[str, str], list[Part]] = {}
+    for at, event in enumerate(turn.reply.events):
+        if event.type in _CALL_OF:
+            calls = unanswered.get((_CALL_OF[event.type], event.call_id))
+            if calls:
+                calls.pop(0).result = event
+            else:
+                parts.append(Part(event, event))
+        elif not (at == 0 and event.role == "user" and event.text == turn.message):
+            parts.append(Part(event))
+            unanswered.setdefault((event.type, event.call_id), []).append(parts[-1])
+    said = [part.event.text for part in parts if part.event.type == "message" and part.event.role != "user"]
+    reply = turn.reply.text
+    if reply.strip() and reply not in said and "".join(reply.split()) != "".join("".join(said).split()):
+        parts.append(Part(Event(type="message", role="assistant", text=reply)))
+    return parts
+
+
+def readable(json_text: str) -> str:
+    """JSON laid out for reading. A string is shown as its text, or laid out too if it holds JSON."""
+    try:
+        value = json.loads(json_text)
+        if isinstance(value, str):
+            return readable(value) if value.startswith(("{", "[")) else value
+        return json.dumps(value, ensure_ascii=False, indent=2)
+    except (ValueError, RecursionError):
+        return json_text
+
+
+def fields_of(json_text: str) -> list[tuple[str, str]]:
+    """An object's fields, with texts as they are, so that a script or a file keeps its lines."""
+    try:
+        value = json.loads(json_text)
+        if isinstance(value, dict):
+            return [
+                (name, field if isinstance(field, str) else readable(json.dumps(field)))
+                for name, field in value.items()
+            ]
+    except (ValueError, RecursionError):
+        pass
+    return [("", readable(json_text))] if json_text else []
+
+
+def gist(json_text: str) -> str:
+    """The values on one short line."""
+    return " ".join(", ".join(text[:1000] for _, text in fields_of(json_text)).split())[:_LONGEST_GIST]
