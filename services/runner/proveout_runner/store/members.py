@@ -95,7 +95,7 @@ def stored_experiments(database: Database) -> Iterator[str]:
 def read_attempts(database: Database, members: Sequence[Member]) -> list[tuple[Member, Attempt]]:
     """Leaves out those that have been deleted since they were found."""
     query = "SELECT seq, summary FROM attempts WHERE seq IN"
-    found = dict(execute_in(database, query, (), [member.seq for member in members]))
+    found: dict[int, bytes] = dict(execute_in(database, query, (), [member.seq for member in members]))
     return [(member, Attempt.FromString(found[member.seq])) for member in members if member.seq in found]
 
 
