@@ -1,12 +1,13 @@
 """Times a command, watches its memory, and installs a peer to compare it with."""
 
 import contextlib
+import os
 import shutil
 import subprocess
 import sys
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,7 +25,9 @@ class Measured(NamedTuple):
     stdout: str
 
 
-def measure(command: Sequence[str | Path], cwd: Path, env: Mapping[str, str] | None = None) -> Measured:
+def measure(command: Sequence[str | Path], cwd: Path) -> Measured:
+    # An installed package has its bytecode, so a checkout must be allowed to keep its own.
+    env = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
     peak, ended = 0, threading.Event()
 
     def watch(root: psutil.Process) -> None:
