@@ -45,6 +45,7 @@ lint: setup
 # Pins every Python dependency again, after a change to pyproject.toml.
 lock: | $(UV)
 	$(UV) pip compile --quiet --universal --python-version 3.11 --group dev --no-annotate \
+		$(addprefix --extra ,e2b kubernetes postgres serve vercel) \
 		--custom-compile-command "make lock" --output-file requirements.lock pyproject.toml
 
 # Brings the translators' catalogues up to date with the source.
