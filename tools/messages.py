@@ -40,8 +40,8 @@ _RELAYED_AREA, _RELAYED = "runner", "relayed"
 _KEYWORDS = {"_": 1, "gettext": 1, "N_": 1, "ngettext": 2, "pgettext": 2}
 _PLACEHOLDER = re.compile(r"\{\w*\}")
 _PERCENT = re.compile(r"%(?:\(\w+\))?[sr]\b")
-_SENTENCE = re.compile(r"[A-Z].* .*[.?]", re.DOTALL)
-_SENTENCE_GAP = re.compile(r"(?<=[.?])(?: |(?=\{\}))|^(?:\{\})? (?=[A-Z])")
+_SENTENCE = re.compile(r"(?![A-Z]{3,} )[A-Z`].* .*[.?]", re.DOTALL)
+_SENTENCE_GAP = re.compile(r"(?<=[.?])(?: |(?=\{\}))|^(?:\{\})? (?=[A-Z`])")
 # The same catalogues compile to the same bytes.
 _NO_DATE = datetime.fromtimestamp(0, UTC)
 _HEADER = f"""msgid ""

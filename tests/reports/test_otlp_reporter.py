@@ -191,6 +191,21 @@ def test_a_reporter_hears_what_it_is_attached_to_and_adding_one_runs_nothing_aga
     assert (len(again), again["e/good"].trace_id, collector.heads[-1]["x-key"]) == (3, first.trace_id, "k")
 
 
+def test_a_reporter_that_is_declared_beside_the_agent_runs_nothing_again(project, collector):
+    write_project(project)
+    agent = "from proveout import Experiment\ndef mine(text, ctx): return text\n"
+    project.write("experiments/x.py", f"{agent}experiment = Experiment(agent=mine)")
+    project.run("x", "e/good")
+    project.write(
+        "experiments/x.py",
+        f"import os\nfrom proveout.reporters import otlp\n{agent}"
+        f"collector = otlp({collector.url!r}, headers={{'x-key': os.environ['MY_API_KEY']}})\n"
+        "experiment = Experiment(agent=mine, reporters=[collector])",
+    )
+    assert project.run("x", "e/good").attempt("e/good")["reused"]
+    assert collector.heads[0]["x-key"] == KEY
+
+
 def test_a_collector_that_refuses_is_a_warning_that_shows_no_secret(project, collector):
     collector.statuses = [401] * 5
     endpoint = collector.url.replace("//", "//user:hunter2@") + "?token=hunter3"

@@ -207,7 +207,7 @@ def test_grep_searches_a_whole_scope(stored):
 def test_timing_has_turns_and_commands_as_children_and_lists_all_only_when_full(stored):
     brief = show(stored, locator(stored, "builds"), "--timing")
     assert re.search(
-        r"\neval\.run .*\n├ agent\.run turn 0 .*\n(│ ├ cmd.*\n){3}│ └ 9 more .*\n└ cmd12 .*exit 3", brief
+        r"\neval\.run .*\n├ agent\.run turn 0 .*\n(│ ├ cmd.*\n){3}│ └ 9 more .*\n└ cmd12 exit 3 seq", brief
     )
     assert "cmd1 sleep 0.3" in brief
     full = stored.cli(*commands_in(brief)[0]).stdout
@@ -260,7 +260,7 @@ def test_experiments_side_by_side_start_where_they_differ(stored):
     text = show(stored, "--exp", "old", "--exp", "new")
     assert "differ on 1 of 8 evals" in text
     assert re.search(r"\neval +old +new\nbasic/many/6 +~ 1/2 @\w+ +✓ 2/2 @", text)
-    assert "~ flaky: " in text and ["compare", "old", "new"] in commands_in(text)
+    assert "~ marks a flaky eval" in text and ["compare", "old", "new"] in commands_in(text)
     sliced = show(stored, "--exp", "old", "--exp", "new", "--source")
     assert re.findall(r"basic/many/(\d).*\n +experiment (\w+)", sliced)[:2] == [("6", "old"), ("6", "new")]
 
@@ -354,3 +354,29 @@ def test_suggested_commands_work_on_the_same_results_from_anywhere(stored, proje
 def test_a_wrong_slice_is_refused(stored, flags, message):
     shown = stored.cli("show", locator(stored, "weather"), *flags)
     assert (shown.code, shown.stdout) == (2, "") and message in shown.stderr
+
+
+def test_a_very_long_attempt_is_bounded_and_all_of_it_can_be_reached(project):
+    project.write(
+        "experiments/long.py",
+        """
+        from proveout import Event, Experiment, Reply
+
+        async def long(message, ctx):
+            return Reply("Done.", events=[Event("action.called", name=f"step{n}") for n in range(2000)])
+
+        experiment = Experiment(agent=long)
+        """,
+    )
+    body = "".join(f"    t.check({n}, equals({-1 if n == 700 else n}))\n" for n in range(1000))
+    head = "from proveout import evaluation\nfrom proveout.expect import equals\n\n@evaluation\n"
+    project.env["LANG"] = "C.UTF-8"
+    project.write("evals/basic.py", f"{head}async def long(t):\n    await t.send('go')\n{body}")
+    project.run()
+
+    cards = show(project, "--execution")
+    assert len(cards.splitlines()) < 330 and "step1999" in cards and "1,702 more" in cards
+    assert len(re.findall(r" step\d+ ", project.cli(*commands_in(cards)[0]).stdout)) == 2000
+    source = show(project, "--source")
+    assert len(source.splitlines()) < 400 and re.search(r"✗ +707 │     t\.check\(700, ", source)
+    assert re.search(r"… \d+ lines\n", source)

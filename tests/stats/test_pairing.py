@@ -54,9 +54,9 @@ def test_the_number_of_evals_that_a_difference_takes():
     assert paired.evals_needed(1 / 9, 0.03) == 969
 
 
-def test_evals_that_all_differ_alike_are_not_advised_to_be_few():
-    evals = paired.evals_needed(0, 0.03)
-    assert paired.interval({0.03: evals})[0] > 0 > paired.interval({0.03: evals - 1})[0]
+@pytest.mark.parametrize("difference", [0.01, 0.03, 0.3, 0.9, 1])
+def test_a_sample_with_no_spread_still_advises_enough_evals(difference):
+    assert paired.interval({difference: paired.evals_needed(0, difference)})[0] > 0
 
 
 @pytest.mark.parametrize(("gains", "losses", "evals"), [(9, 3, 44), (0, 7, 30), (1, 1, 200), (40, 2, 50)])

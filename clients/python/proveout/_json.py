@@ -65,6 +65,7 @@ def attempt_line(attempt: Attempt) -> Line:
         "score": _finite(attempt.score) if has("score") else None,
         "scores": {name: _finite(scores[name]) for name in sorted(scores)} if scores else {},
         "model": attempt.model or None,
+        "agent_version": attempt.agent_version or None,
         "run": attempt.run,
         "started_at": attempt.started_at,
         "kept_sandbox": attempt.kept_sandbox or None,

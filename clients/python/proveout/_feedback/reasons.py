@@ -18,4 +18,6 @@ def reason_words(reason: str) -> str:
 
 
 def part_words(parts: Iterable[str]) -> str:
-    return pgettext("between names", ", ").join(map(relayed_phrase, parts))
+    # The runner takes this name out of a longer one, so it has no template.
+    words = (_("judge settings") if part == "judge settings" else relayed_phrase(part) for part in parts)
+    return pgettext("between names", ", ").join(words)

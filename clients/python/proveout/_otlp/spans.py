@@ -57,6 +57,7 @@ def _facts(attempt: Line) -> dict[str, object]:
         **{f"proveout.scores.{name}": value for name, value in attempt["scores"].items()},
         "proveout.error.phase": error.get("phase"),
         "error.type": error.get("code"),
+        "gen_ai.agent.version": attempt["agent_version"],
         "gen_ai.request.model": attempt["model"],
         # The conventions count cached tokens among the input.
         "gen_ai.usage.input_tokens": sum(inputs) if inputs else None,

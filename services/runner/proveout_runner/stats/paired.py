@@ -10,6 +10,8 @@ Differences = Mapping[float, int]
 # The normal quantile of a power of 80%.
 _Z_POWER = 0.8416212335729143
 _BISECTIONS = 40
+# That must all flip one way for the interval to leave out 0.
+_FEWEST_EVALS = 5
 
 
 def mean(differences: Differences) -> float:
@@ -40,9 +42,11 @@ def interval(differences: Differences) -> tuple[float, float]:
 
 def evals_needed(spread: float, difference: float) -> int:
     """To see a true difference 4 times in 5, if one eval's difference has that variance."""
+    # A sample may show less spread than evals that flip would need to make up that difference.
+    spread = max(spread, difference * (1 - difference))
     by_spread = (Z + _Z_POWER) ** 2 * spread / difference**2
-    # However alike the evals are, the interval leaves out 0 only once their differences add up to Z².
-    return math.ceil(max(by_spread, Z**2 / difference))
+    # However alike the evals are, the interval leaves out 0 only once their differences add up to about this.
+    return math.ceil(max(by_spread, _FEWEST_EVALS / difference))
 
 
 def _lower_bound(differences: Differences) -> float:

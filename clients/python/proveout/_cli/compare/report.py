@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from proveout._feedback.reasons import part_words
 from proveout._json import known
 from proveout._json_comparison import cost_is_partial, is_flaky, shift, tries
 from proveout._text import money, percent, seconds
@@ -22,6 +23,7 @@ Quote = Callable[[str], str]
 
 _MOST_ROWS = 15
 _MOST_NAMES = 3
+_MOST_PARTS = 8
 
 
 class Section(NamedTuple):
@@ -125,7 +127,7 @@ class Report:
         for name, side in zip(self.names, (comparison.a, comparison.b), strict=True):
             yield from _cautions(quote(name), side, quote)
         if comparison.changed:
-            yield _("The sides differ in: {parts}.").format(parts=_some(comparison.changed, quote, 8))
+            yield _("The sides differ in: {parts}.").format(parts=_parts(comparison.changed, quote))
         if count := comparison.shared_attempts:
             yield ngettext(
                 "{count} attempt is on both sides, since it was reused.",
@@ -163,7 +165,7 @@ def _cautions(name: str, side: SideSummary, quote: Quote) -> Iterator[str]:
             "{side} mixes versions: {count} eval was run with an earlier one, which differs in: {parts}.",
             "{side} mixes versions: {count} evals were run with an earlier one, which differs in: {parts}.",
             count,
-        ).format(side=name, count=f"{count:,}", parts=_some(side.summary.outdated_parts, quote, _MOST_NAMES))
+        ).format(side=name, count=f"{count:,}", parts=_parts(side.summary.outdated_parts, quote))
 
 
 def _figures(side: SideSummary) -> list[str]:
@@ -200,6 +202,10 @@ def _passes(outcome: EvalOutcome) -> str:
 
 def _some(names: Sequence[str], quote: Quote, most: int) -> str:
     return ", ".join([*map(quote, names[:most]), *(["..."] if len(names) > most else [])])
+
+
+def _parts(parts: Sequence[str], quote: Quote) -> str:
+    return _some([part_words([part]) for part in parts], quote, _MOST_PARTS)
 
 
 def _span(bounds: Sequence[str]) -> str:

@@ -12,6 +12,7 @@ from typing import TextIO
 from proveout._cli.export.destination import destination
 from proveout._cli.export.spreadsheet import write_csv
 from proveout._connection import Connection
+from proveout._feedback.reasons import part_words
 from proveout._json import Line, attempt_line
 from proveout._json_detail import attempt_detail
 from proveout._project import load_project
@@ -111,7 +112,9 @@ def _warn_of_mixed_versions(experiment: str, count: int, parts: Iterable[str]) -
         "{side} mixes versions: {count} evals were run with an earlier one, which differs in: {parts}.",
         count,
     )
-    print(one_line(text.format(side=experiment, count=f"{count:,}", parts=", ".join(parts))), file=sys.stderr)
+    print(
+        one_line(text.format(side=experiment, count=f"{count:,}", parts=part_words(parts))), file=sys.stderr
+    )
 
 
 def _with_evidence(runner: RunnerStub, attempt: Attempt) -> Line:

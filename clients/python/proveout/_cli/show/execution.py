@@ -82,12 +82,19 @@ def _add_card(page: Page, card: Card, id_width: int, subject: Subject) -> None:
     label, role = _KINDS.get(card.role or card.type, ("", "dim"))
     label = page.style.paint(role, pad(_(label) if label else page.short(card.type, _LABEL), _LABEL))
     start, margin = f"{page.dim(pad(card.id, id_width))}  {label} ", id_width + _LABEL + 3
-    title = _title(page, card, subject.request.grep)
-    if title or not card.parts:
-        page.sided(start + title, command_notes(card.command) if card.command else [])
+    title, parts, notes = _title(page, card, subject.request.grep), card.parts, []
+    if card.command:
+        # The heading of its turn says whose command it is.
+        notes = command_notes(card.command)[: -1 if card.turn else None]
+        argv = parts[0].stored if parts and parts[0].name == "argv" else "\n"
+        if argv.isprintable() and margin + cells(f"x {argv}  {'  '.join(notes)}") <= min(page.width, 100):
+            title = f"{page.mark(_OUTCOMES[card.status])} {_highlighted(page, argv, subject.request.grep)}"
+            parts = parts[1:]
+    if title or not parts:
+        page.sided(start + title, notes)
         start = ""
     hidden = 0
-    for part in card.parts:
+    for part in parts:
         rows, is_cut = _rows(page, card, part, margin, subject)
         hidden += len(part.text.encode("utf-8", "surrogatepass")) if is_cut else 0
         if part.name in _PARTS or not start:

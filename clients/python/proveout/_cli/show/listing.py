@@ -25,6 +25,11 @@ def attempts_page(page: Page, attempts: Iterable[Attempt], request: Request, res
             yield attempt
 
     shown = heapq.nsmallest(MOST_ATTEMPTS, tallied(), key=failures_first)
+    for summary in results.summaries:
+        # For one eval, the rows say all that there is to say of its repeats.
+        if summary.evals == 1:
+            summary.ClearField("pass_at")
+            summary.ClearField("pass_all")
     page.add(*summary_table(results.summaries, page.width, page.style))
     page.heading(attempts_counted(verdicts.total()), tally(verdicts))
     page.add(*shared_names(page, shown), *attempt_rows(page, shown))

@@ -149,7 +149,7 @@ def _add_flaky(page: Page, evals: dict[str, _Row], shown: Sequence[str]) -> None
     """Explains the mark, and names the flaky evals that have no row."""
     if flaky := {name for name, row in evals.items() if any(each.is_flaky for each in row.values())}:
         page.gap()
-        page.add(f"{_flaky_mark(page)} {page.dim(_('flaky: it passed in some attempts and not in others'))}")
+        page.add(f"{_flaky_mark(page)} {page.dim(_('marks a flaky eval'))}")
         hidden = heapq.nsmallest(_MOST_FLAKY, flaky.difference(shown), key=natural)
         page.field(_("also"), ", ".join(hidden), indent=2, most=2)
 

@@ -84,7 +84,10 @@ def scope_page(page: Page, attempts: Iterable[Attempt], request: Request, result
     if "timing" in request.slices:
         sample = entries[:: -(-len(entries) // _MOST_AVERAGED)]
         add_phase_table(page, (read_subject(each.locator, request, results) for each in sample), len(entries))
-    most = _MOST_SHOWN_OF_A_SEARCH if request.picks_cards else max(_MOST_SHOWN, len(request.experiments))
+    most = _MOST_SHOWN_OF_A_SEARCH if request.picks_cards else _MOST_SHOWN
+    if request.is_side_by_side:
+        # Every experiment gets its place for an eval that is shown.
+        most = min(max(most - most % len(places), len(places)), _MOST_SHOWN_OF_A_SEARCH)
     ordered, how = _ordered(entries, request)
     shown: list[Subject] = []
     read = 0

@@ -128,8 +128,10 @@ def _bar(page: Page, timed: Timed, most: int | None) -> Bar:
                 one_line(_("tried again: {reason}").format(reason=each)) for each in origin.retries
             ]
     elif isinstance(origin, Command):
-        bar.label = f"{page.dim(timed.id or '')} {page.short(timed.name, page.width // 3)}"
-        bar.role, bar.note = "failed" if has_failed(origin) else "warning", command_ending(origin)
+        bar.role = "failed" if has_failed(origin) else "warning"
+        ending = page.style.paint("failed", command_ending(origin))
+        name = page.short(timed.name, page.width // 3)
+        bar.label = " ".join(filter(None, [page.dim(timed.id or ""), ending, name]))
     by_length = sorted(timed.children, key=lambda child: -child.duration)
     kept = by_length if most is None or len(by_length) <= most + 1 else by_length[:most]
     bar.children = [_bar(page, child, most and _LONGEST_GRANDCHILDREN) for child in sorted(kept, key=_start)]

@@ -39,7 +39,7 @@ def add_waterfall(page: Page, roots: Sequence[Bar], most: int | None = None) -> 
         page.dim(page.drawn(branch)) + bar.label + (f"  {page.dim(bar.note)}" if bar.note else "")
         for branch, _, bar in shown
     ]
-    left = min(max(map(cells, labels)), width * 3 // 5 if page.is_terminal else width - _PIPE_BAR)
+    left = min(max(map(cells, labels)), width // 2 if page.is_terminal else width - _PIPE_BAR)
     room = width - left - 10 if page.is_terminal else _PIPE_BAR
     page.add(" " * (left + 10) + page.dim("0" + pad(seconds(extent), room - 1, right=True)))
     for label, (_, trunk, bar) in zip(labels, shown, strict=True):
