@@ -5,9 +5,10 @@ from collections.abc import Mapping, Sequence
 
 from proveout._sdk import arguments
 from proveout._sdk.agent import BuiltinAgent
+from proveout._sdk.coding_agents import adapter, bub, claude_code, codex
 from proveout._sdk.upstream import upstream
 
-__all__ = ["command"]
+__all__ = ["adapter", "bub", "claude_code", "codex", "command"]
 
 
 @arguments.spellchecked("command()")

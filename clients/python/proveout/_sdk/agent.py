@@ -38,6 +38,10 @@ class BuiltinAgent:
     options: Mapping[str, Any] = field(repr=False)
     needs_sandbox: bool
     version: str = ""
+    # For a coding agent. Paths are the host's, and may be relative to the project's root.
+    binary: str = ""
+    skills: Mapping[str, str] = field(default_factory=dict)
+    allow_unisolated: bool = False
 
 
 @overload

@@ -50,6 +50,10 @@ def experiment_spec(
     agent_spec = AgentSpec(kind="function", name=wire_text(agent.name), version=agent.version)
     if isinstance(agent, BuiltinAgent):
         agent_spec.kind, agent_spec.options_json = agent.kind, json.dumps(agent.options)
+        agent_spec.binary = agent.binary and os.path.join(root, agent.binary)
+        agent_spec.allow_unisolated = agent.allow_unisolated
+        for skill, folder in agent.skills.items():
+            agent_spec.skills[skill] = os.path.realpath(os.path.join(root, folder))
     return ExperimentSpec(
         id=name,
         source=source,

@@ -9,7 +9,7 @@ from typing import Any
 
 from proveout._cases import origins
 from proveout._cases.loading import set_root
-from proveout._sdk.agent import FunctionAgent
+from proveout._sdk.agent import BuiltinAgent, FunctionAgent
 from proveout._sdk.arguments import unknown_name
 from proveout._sdk.experiment import Experiment
 from proveout._sdk.wire import wire_text
@@ -173,6 +173,10 @@ def _describe_experiment(
         function_agent=isinstance(loaded.experiment.agent, FunctionAgent),
         sandbox_hook=any(callable(settings.get("setup")) for settings in loaded.sandboxes),
     )
+    if isinstance(agent := loaded.experiment.agent, BuiltinAgent):
+        footprint.parts |= {
+            f"skill {name}": tracker.files.digest(path) for name, path in agent.skills.items()
+        }
     tracker.experiments[loaded.id] = footprint
     evals = eval_filter(loaded, functions, selection, tracker.files)
     source = SourceLine(file=loaded.file, line=loaded.line)

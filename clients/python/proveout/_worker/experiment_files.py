@@ -70,6 +70,8 @@ def _check(loaded: LoadedExperiment, files: ProjectFiles) -> None:
             "Add sandbox=local() or sandbox=docker(...), from proveout.sandboxes.",
             "agent",
         )
+    else:
+        _check_skills(agent, files)
     check_signature("setup", experiment.setup, ())
     check_signature("teardown", experiment.teardown, ())
     check_signature("classify_failure", experiment.classify_failure, ("error",), least=1)
@@ -80,6 +82,14 @@ def _check(loaded: LoadedExperiment, files: ProjectFiles) -> None:
             raise DeclarationError(
                 f"There is no Dockerfile at {dockerfile}. A relative path starts at the project's root.",
                 "sandbox",
+            )
+
+
+def _check_skills(agent: BuiltinAgent, files: ProjectFiles) -> None:
+    for folder in agent.skills.values():
+        if not os.path.isfile(files.absolute(f"{folder}/SKILL.md")):
+            raise DeclarationError(
+                f"There is no SKILL.md in {folder}. A relative path starts at the project's root.", "agent"
             )
 
 

@@ -45,6 +45,8 @@ class Posting:
     report: Callable[[Reply], None]
     # Adds a step to the attempt's teardown, under a name such as "Closing the agent's connection".
     on_teardown: Callable[[str, Step], None]
+    # What the agent says that its version is, by the end of its set-up.
+    agent_version: str = ""
 
     @property
     def options(self) -> dict[str, Any]:

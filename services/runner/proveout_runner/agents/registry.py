@@ -8,9 +8,19 @@ from proveout_runner.agents.agent import Agent, Posting
 from proveout_runner.agents.command import CommandAgent
 from proveout_runner.agents.function import FunctionAgent
 
+CODING_KINDS = ("codex", "claude_code", "bub", "adapter")
+
+
+def _coding_agent(posting: Posting) -> Agent:
+    from proveout_runner.agents.coding.driver import CodingAgent
+
+    return CodingAgent(posting)
+
+
 _KINDS: dict[str, Callable[[Posting], Agent]] = {
     "function": FunctionAgent,
     "command": CommandAgent,
+    **dict.fromkeys(CODING_KINDS, _coding_agent),
 }
 
 

@@ -206,10 +206,11 @@ class Lifecycle:
 
     async def _prepare_agent(self) -> None:
         recorder, workspace = self.recorder, self._workspace
-        agent = make_agent(self._posting())
+        agent = make_agent(posting := self._posting())
         if workspace:
             recorder.begin("agent.setup")
             await agent.set_up()
+            self.attempt.agent_version = posting.agent_version
             recorder.begin("tracing")
             port = await workspace.sandbox.tunnel(functools.partial(self._traces.feed, "sandbox"))
             own = self._conditions.sandbox.settings.env if self._conditions.sandbox else {}

@@ -7,10 +7,13 @@ from typing import TYPE_CHECKING, NamedTuple
 import grpc
 
 from proveout_common.faults import Fault
+from proveout_common.i18n import N_
 from proveout_protos.judge_pb2 import PrecheckRequest
 from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT, JudgeSettings, SandboxSettings
 from proveout_protos.runner_pb2 import RunOptions
 from proveout_protos.sandbox_pb2 import PrepareRequest
+from proveout_protos.worker_pb2 import AgentSpec
+from proveout_runner.agents.registry import CODING_KINDS
 from proveout_runner.attempt.facilities import Image
 from proveout_runner.evidence.masking import Masker
 from proveout_runner.feedback.feed import Feed
@@ -36,6 +39,21 @@ class Images(NamedTuple):
     default_concurrency: int
 
 
+class _Prepared(NamedTuple):
+    image: Image
+    concurrency: int = 0
+    isolates: bool = True
+
+
+async def prepare_agents(scopes: Sequence[Scope], masker: Masker, feed: Feed, *, dry_run: bool) -> None:
+    """Gives each coding agent its version and its sandboxes their mounts, before either is looked at."""
+    for scope in scopes:
+        if scope.spec.agent.kind in CODING_KINDS:
+            from proveout_runner.agents.coding.equipping import equip
+
+            await equip(scope.spec, masker, feed, dry_run=dry_run)
+
+
 async def prepare_images(
     scopes: Sequence[Scope], broker: "SandboxAsyncStub", feed: Feed, *, dry_run: bool
 ) -> Images:
@@ -50,16 +68,27 @@ async def prepare_images(
     prepared = await asyncio.gather(
         *(_prepare(SandboxSettings.FromString(settings), broker, feed, dry_run) for settings in distinct)
     )
-    images = {settings: image for settings, (image, _) in zip(distinct, prepared, strict=True)}
+    by_settings = dict(zip(distinct, prepared, strict=True))
+    agents = {scope.spec.id: scope.spec.agent for scope in scopes}
     return Images(
-        {key: images[settings] for key, settings in wanted.items()},
-        min((concurrency for _, concurrency in prepared if concurrency), default=DEFAULT_CONCURRENCY),
+        {key: _image_for(agents[key[0]], by_settings[settings]) for key, settings in wanted.items()},
+        min((one.concurrency for one in prepared if one.concurrency), default=DEFAULT_CONCURRENCY),
     )
+
+
+def _image_for(agent: AgentSpec, prepared: _Prepared) -> Image:
+    if prepared.isolates or agent.kind not in CODING_KINDS or agent.allow_unisolated:
+        return prepared.image
+    message = N_(
+        "The agent {agent} runs commands without asking, and this sandbox is not isolated from your files. "
+        "Install bubblewrap, use docker(), or accept the risk with allow_unisolated=True."
+    )
+    return Fault("agent-not-isolated", message.format(agent=agent.name), scope=FAILURE_SCOPE_EXPERIMENT).error
 
 
 async def _prepare(
     settings: SandboxSettings, broker: "SandboxAsyncStub", feed: Feed, dry_run: bool
-) -> tuple[Image, int]:
+) -> _Prepared:
     what = settings.image or settings.dockerfile or f"{settings.provider} sandboxes"
     try:
         with feed.waiting("image", f"Preparing {what}."):
@@ -69,10 +98,11 @@ async def _prepare(
         if fault.status == grpc.StatusCode.INVALID_ARGUMENT:
             raise fault from None
         fault.error.failure_class.scope = FAILURE_SCOPE_EXPERIMENT
-        return fault.error, 0
+        return _Prepared(fault.error)
     for warning in response.warnings:
         feed.warn(warning)
-    return response.image_id, response.default_concurrency
+    isolates = all(warning.code != "sandbox-not-isolated" for warning in response.warnings)
+    return _Prepared(response.image_id, response.default_concurrency, isolates)
 
 
 async def make_plan(

@@ -25,7 +25,7 @@ from proveout_runner.plan.planner import Planned, describe_plan, reuse_is_off
 from proveout_runner.plan.scope import Scope, find_scopes
 from proveout_runner.run.dispatch import Dispatch
 from proveout_runner.run.hooks import Hooks
-from proveout_runner.run.preparation import Images, make_plan, precheck_judges, prepare_images
+from proveout_runner.run.preparation import Images, make_plan, precheck_judges, prepare_agents, prepare_images
 from proveout_runner.run.reporters import Reporters
 from proveout_runner.run.results import Results
 from proveout_runner.run.tenure import Tenure
@@ -103,6 +103,7 @@ class Run:
         self._learn_secrets(catalog)
         if not options.dry_run:
             self._tenure = await Tenure.open(backends.store, self._record(scopes), backends.lease_seconds)
+        await prepare_agents(scopes, self._masker, self.feed, dry_run=options.dry_run)
         images = await prepare_images(scopes, backends.broker, self.feed, dry_run=options.dry_run)
         plans = [
             await make_plan(scope, images.by_function, options, self._masker, backends.store, crew)

@@ -110,7 +110,7 @@ class AttemptTraces:
         self.in_use = False
         self._router = router
         self._trace_id = trace_id
-        self._mapping = mapping
+        self.mapping = mapping
         self._began = time.monotonic()
         self._heard_at = 0.0
         self._receiver: Receiver | None = None
@@ -185,9 +185,9 @@ class AttemptTraces:
     async def _select(self, pool: SpanPool, evidence: Evidence) -> None:
         selected = await asyncio.to_thread(
             pool.select,
-            names=dict(self._mapping.names),
-            tool_name_attribute=self._mapping.tool_name_attribute,
-            call_id_attribute=self._mapping.call_id_attribute,
+            names=dict(self.mapping.names),
+            tool_name_attribute=self.mapping.tool_name_attribute,
+            call_id_attribute=self.mapping.call_id_attribute,
         )
         evidence.spans_received = pool.received
         for fields in selected:

@@ -1,0 +1,112 @@
+"""Reads what `claude -p --output-format stream-json` prints."""
+
+from typing import Any, Self
+
+from proveout_runner.agents.coding.transcript import Transcript
+
+# These say nothing that the evidence needs.
+_PASSING = ("stream_event", "tool_progress", "tool_use_summary", "rate_limit_event", "keep_alive")
+_PASSING_NOTICES = ("status", "hook_", "task_", "background_tasks", "session_state", "thinking_tokens")
+_SUBAGENT_TOOLS = ("Task", "Agent")
+
+
+class ClaudeCodeTranscript(Transcript):
+    def __init__(self, earlier: Self | None = None) -> None:
+        super().__init__(earlier)
+        # The subagents and skills that were asked for, by call id.
+        self._subagents: dict[str, str] = {}
+        self._skills: dict[str, str] = {}
+
+    def read(self, record: Any) -> None:
+        match record["type"]:
+            case "system":
+                self._read_notice(record)
+            case "assistant":
+                # Its usage is left alone: each block repeats it, with a placeholder for the output.
+                for block in record["message"]["content"]:
+                    self._read_answer(block, record)
+            case "user":
+                content = record["message"]["content"]
+                for block in [{"type": "text", "text": content}] if isinstance(content, str) else content:
+                    self._read_input(block)
+            case "result":
+                self._read_result(record)
+            case other if other not in _PASSING:
+                raise ValueError(other)
+
+    def _read_notice(self, notice: dict[str, Any]) -> None:
+        match notice["subtype"]:
+            case "init":
+                self.session = str(notice["session_id"])
+            case "api_retry":
+                self.http_status = notice.get("error_status")
+                self.add("error", text=f"{notice.get('error')} (status {self.http_status}): trying again")
+            case "compact_boundary":
+                self.add("compaction")
+            case other if not other.startswith(_PASSING_NOTICES):
+                raise ValueError(other)
+
+    def _read_answer(self, block: dict[str, Any], record: dict[str, Any]) -> None:
+        if record.get("error"):
+            self.add("error", text=block["text"])
+            return
+        self.http_status = None
+        match block["type"]:
+            case "text":
+                # A subagent's words come back as the result of its call.
+                if not record.get("parent_tool_use_id"):
+                    self.say(block["text"])
+            case "thinking" | "redacted_thinking":
+                self.add("thinking", text=block.get("thinking", ""))
+            case "tool_use":
+                self._read_call(block["id"], block["name"], block["input"])
+            case other:
+                raise ValueError(other)
+
+    def _read_call(self, call_id: str, name: str, input: dict[str, Any]) -> None:
+        self.call(call_id, name, input)
+        if name in _SUBAGENT_TOOLS:
+            self._subagents[call_id] = subagent = input.get("subagent_type") or "general-purpose"
+            self.add("subagent.called", call_id=call_id, name=subagent, input=input)
+        elif name == "Skill":
+            self._skills[call_id] = input.get("skill", "")
+
+    def _read_input(self, block: dict[str, Any]) -> None:
+        if block["type"] != "tool_result":
+            self.add("context.injected", text=block.get("text", ""))
+            return
+        call_id, output, failed = (
+            block["tool_use_id"],
+            _plain(block.get("content")),
+            bool(block.get("is_error")),
+        )
+        self.result(call_id, output, failed=failed)
+        if subagent := self._subagents.get(call_id):
+            status = "failed" if failed else "completed"
+            self.add("subagent.completed", call_id=call_id, name=subagent, output=output, status=status)
+        elif (skill := self._skills.get(call_id)) and not failed:
+            self.add("skill.loaded", name=skill)
+
+    def _read_result(self, result: dict[str, Any]) -> None:
+        """`subtype` says "success" after a failed request too."""
+        self.http_status = result.get("api_error_status")
+        self.gave_up = result["subtype"].startswith("error_max_")
+        if result["is_error"]:
+            self.error = str(result.get("result") or " ".join(result.get("errors", ())) or result["subtype"])
+        else:
+            self.text, self.error = str(result.get("result") or self.text), ""
+        # Its own cost is left alone: it knows neither the user's prices nor the upstream's.
+        usage = result["usage"]
+        self.count(
+            input=usage["input_tokens"],
+            cache_read=usage.get("cache_read_input_tokens"),
+            cache_write=usage.get("cache_creation_input_tokens"),
+            output=usage["output_tokens"],
+            reasoning=(usage.get("output_tokens_details") or {}).get("thinking_tokens"),
+        )
+
+
+def _plain(content: Any) -> Any:
+    if isinstance(content, list) and all(block.get("type") == "text" for block in content):
+        return "\n".join(block["text"] for block in content)
+    return content

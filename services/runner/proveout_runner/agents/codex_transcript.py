@@ -1,0 +1,170 @@
+"""Reads what `codex exec --json` prints."""
+
+import posixpath
+import re
+import shlex
+from collections.abc import Sequence
+from typing import Any, Self
+
+from proveout_protos.model_pb2 import Event
+from proveout_runner.agents.coding.transcript import ModelCall, Transcript, call_event, event
+
+_HTTP_STATUS = re.compile(r"\bstatus:? (\d{3})\b")
+_SKILL = re.compile(r"/skills/([^/\s]+)/SKILL\.md")
+_TOOL_ITEMS = ("command_execution", "file_change", "mcp_tool_call", "collab_tool_call", "web_search")
+
+
+class CodexTranscript(Transcript):
+    def __init__(self, earlier: Self | None = None) -> None:
+        super().__init__(earlier)
+        # Codex counts over the whole thread.
+        self._totals: dict[str, int] = earlier._totals if earlier else {}
+        # Each tool's item, by the id that Codex gave it.
+        self._items: dict[str, dict[str, Any]] = {}
+
+    def read(self, record: Any) -> None:
+        match record["type"]:
+            case "thread.started":
+                self.session = str(record["thread_id"])
+            case "turn.started" | "item.updated":
+                pass
+            case "item.started":
+                self._read_item(record["item"], is_done=False)
+            case "item.completed":
+                self._read_item(record["item"], is_done=True)
+            case "turn.completed":
+                self._read_usage(record["usage"])
+            case "turn.failed":
+                self.error = str(record["error"]["message"])
+                status = _HTTP_STATUS.search(self.error)
+                self.http_status = int(status[1]) if status else None
+            case "error":
+                self.add("error", text=record["message"])
+            case other:
+                raise ValueError(other)
+
+    def reconcile(self, calls: Sequence[ModelCall], *, whole: bool) -> None:
+        """Codex prints ids of its own, and nothing at all for some calls. The model's take their place."""
+        unjoined = dict(self._items)
+        joined: dict[str, ModelCall] = {}
+        # Calls with no item go before the next call that has one.
+        before: dict[str, list[Event]] = {}
+        silent: list[Event] = []
+        for call in calls:
+            item_id = next((key for key, item in unjoined.items() if _is_item_of(call, item)), None)
+            if item_id is None:
+                silent += _silent_call(call, whole=whole)
+            else:
+                del unjoined[item_id]
+                joined[item_id], before[item_id], silent = call, silent, []
+        events: list[Event] = []
+        for one in self.events:
+            events += before.pop(one.call_id, ())
+            events.append(self._as_called(one, joined[one.call_id]) if one.call_id in joined else one)
+        at = len(events) - bool(whole and events and events[-1].type == "message")
+        self.events = [*events[:at], *silent, *events[at:]]
+
+    def _as_called(self, printed: Event, call: ModelCall) -> Event:
+        if printed.type == "action.called" and self._items[printed.call_id]["type"] != "mcp_tool_call":
+            return call_event(*call)
+        printed.call_id = call.id
+        return printed
+
+    def _read_item(self, item: dict[str, Any], *, is_done: bool) -> None:
+        kind = item["type"]
+        if kind in _TOOL_ITEMS:
+            self._read_tool(item, is_done=is_done)
+        elif kind not in ("agent_message", "reasoning", "error", "todo_list", "context_compaction"):
+            raise ValueError(kind)
+        elif not is_done:
+            return
+        elif kind == "agent_message":
+            self.say(item["text"])
+        elif kind == "reasoning":
+            self.add("thinking", text=item["text"])
+        elif kind == "error":
+            self.add("error", text=item["message"])
+        elif kind == "context_compaction":
+            self.add("compaction")
+
+    def _read_tool(self, item: dict[str, Any], *, is_done: bool) -> None:
+        item_id, (name, input, output) = item["id"], _describe(item)
+        if item_id not in self._items:
+            self.call(item_id, name, input)
+            self._items[item_id] = {"type": item["type"], "name": item.get("tool", name), "input": input}
+            if name == "spawn_agent":
+                self.add("subagent.called", call_id=item_id, name=name, input=input)
+        if not is_done:
+            return
+        failed = item.get("status", "completed") != "completed"
+        self.result(item_id, output, failed=failed)
+        if name == "exec_command" and not failed:
+            # Codex loads a skill by reading its file.
+            for skill in _SKILL.findall(input["cmd"]):
+                self.add("skill.loaded", name=skill)
+
+    def _read_usage(self, totals: dict[str, int]) -> None:
+        spent = {key: max(0, count - self._totals.get(key, 0)) for key, count in totals.items()}
+        read, written = spent.get("cached_input_tokens"), spent.get("cache_write_input_tokens")
+        self.count(
+            input=max(0, spent["input_tokens"] - (read or 0) - (written or 0)),
+            cache_read=read,
+            cache_write=written,
+            output=spent["output_tokens"],
+            reasoning=spent.get("reasoning_output_tokens"),
+        )
+        self._totals = totals
+
+
+def _describe(item: dict[str, Any]) -> tuple[str, Any, Any]:
+    """A tool's name, input and output."""
+    match item["type"]:
+        case "command_execution":
+            return "exec_command", {"cmd": _unwrapped(item["command"])}, item.get("aggregated_output")
+        case "file_change":
+            changes = [{"path": str(one["path"]), "kind": one.get("kind")} for one in item["changes"]]
+            return "apply_patch", {"changes": changes}, changes
+        case "mcp_tool_call":
+            name = f"mcp__{item['server']}__{item['tool']}"
+            return name, item.get("arguments"), item.get("error") or item.get("result")
+        case "collab_tool_call":
+            return item["tool"], {"prompt": item.get("prompt")}, item.get("agents_states")
+        case _:
+            return "web_search", {"query": item.get("query")}, None
+
+
+def _unwrapped(command: str) -> str:
+    """The model's own command, out of `/bin/bash -lc '...'`."""
+    try:
+        _, flag, script = shlex.split(command)
+    except ValueError:
+        return command
+    return script if flag in ("-lc", "-c") else command
+
+
+def _is_item_of(call: ModelCall, item: dict[str, Any]) -> bool:
+    """Goes by content, since parallel calls are printed in any order."""
+    input = item["input"]
+    match item["type"]:
+        case "command_execution":
+            given = call.input if isinstance(call.input, dict) else {}
+            command = given.get("cmd", given.get("command"))
+            return bool(
+                input["cmd"]
+                == (_unwrapped(shlex.join(map(str, command))) if isinstance(command, list) else command)
+            )
+        case "file_change":
+            patch = str(call.input)
+            names = (posixpath.basename(change["path"]) for change in input["changes"])
+            return call.name != "exec" and "*** Begin Patch" in patch and all(name in patch for name in names)
+        case "mcp_tool_call":
+            return call.name.endswith(item["name"]) and (call.input or {}) == (input or {})
+        case _:
+            return bool(call.name == item["name"])
+
+
+def _silent_call(call: ModelCall, *, whole: bool) -> list[Event]:
+    """A patch that applies is always printed. Of other calls, nothing says how they ended."""
+    if whole and call.name == "apply_patch":
+        return [call_event(*call), event("action.result", call_id=call.id, name=call.name, status="failed")]
+    return [call_event(*call)]

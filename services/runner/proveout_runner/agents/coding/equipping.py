@@ -1,0 +1,87 @@
+"""Readies an experiment's coding agent before planning: its options, its version and its mounts."""
+
+import asyncio
+import json
+from collections.abc import Mapping
+
+import grpc
+
+from proveout_common.faults import Fault
+from proveout_common.i18n import N_
+from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT, Mount
+from proveout_protos.worker_pb2 import ExperimentSpec
+from proveout_runner.agents.coding.adapter import Adapter
+from proveout_runner.agents.coding.installation import compile_bytecode, find_installation
+from proveout_runner.agents.coding.known import adapter_for, source_digest
+from proveout_runner.evidence.masking import Masker
+from proveout_runner.feedback.feed import Feed
+
+_OPTIONAL = ("effort", "mcp_servers", "skills")
+# Others would have to be sent the installed package, of hundreds of megabytes, for each attempt.
+_NEARBY_PROVIDERS = ("local", "docker")
+
+
+def skill_mount(number: int) -> str:
+    """Skills are numbered in the order of their names."""
+    return f"skill-{number}"
+
+
+async def equip(spec: ExperimentSpec, masker: Masker, feed: Feed, *, dry_run: bool) -> None:
+    """Fills in `spec`. With no copy on the host it is the image's, whose id stands for its version."""
+    agent, provider = spec.agent, spec.sandbox.settings.provider
+    adapter, options = adapter_for(agent), json.loads(agent.options_json or "{}")
+    _check_options(adapter, spec, options)
+    for server in options.get("mcp_servers", {}).values():
+        masker.learn({**server.get("env", {}), **server.get("headers", {}), "server": server.get("url", "")})
+    mounts = [
+        Mount(name=skill_mount(n), source=agent.skills[name]) for n, name in enumerate(sorted(agent.skills))
+    ]
+    found = None
+    if agent.binary or provider in _NEARBY_PROVIDERS:
+        found = await asyncio.to_thread(find_installation, adapter, agent.binary)
+    if found:
+        agent.binary, agent.version = str(found.program), found.version
+        mounts += found.mounts
+        if found.uncompiled and not dry_run:
+            with feed.waiting("image", N_("Compiling {agent}, which happens once.").format(agent=agent.name)):
+                await asyncio.to_thread(compile_bytecode, found)
+    elif provider == "local":
+        # What a local sandbox has on its PATH is the host's, which no fingerprint follows.
+        raise not_found(adapter, agent.name)
+    if agent.kind == "adapter":
+        agent.version = f"{agent.version} adapter {source_digest(adapter)}".strip()
+    for sandbox in (spec.sandbox, *spec.environments.values()):
+        sandbox.settings.mounts.extend(mounts)
+
+
+def _check_options(adapter: Adapter, spec: ExperimentSpec, options: Mapping[str, object]) -> None:
+    given = {**options, "skills": spec.agent.skills}
+    for option in _OPTIONAL:
+        if given.get(option) and option not in adapter.options:
+            message = N_("The agent {agent} cannot honour {option}. Leave it out.")
+            raise _invalid(spec, message.format(agent=spec.agent.name, option=option))
+    if adapter.needs_model and not spec.model:
+        message = N_("The agent {agent} has no model of its own. Give the experiment one with model=.")
+        raise _invalid(spec, message.format(agent=spec.agent.name))
+
+
+def not_found(adapter: Adapter, name: str) -> Fault:
+    if adapter.package:
+        message = N_(
+            "The agent {agent} was not found. Install the package {package} beside proveout, "
+            "give its path as binary=, or use an image that has {program} on its PATH."
+        )
+    else:
+        message = N_(
+            "The agent {agent} was not found. Give its path as binary=, "
+            "or use an image that has {program} on its PATH."
+        )
+    text = message.format(agent=name, package=adapter.package, program=adapter.program)
+    status = grpc.StatusCode.INVALID_ARGUMENT
+    return Fault("agent-not-found", text, scope=FAILURE_SCOPE_EXPERIMENT, status=status)
+
+
+def _invalid(spec: ExperimentSpec, message: str) -> Fault:
+    fault = Fault("declaration-invalid", message, status=grpc.StatusCode.INVALID_ARGUMENT)
+    fault.error.source.CopyFrom(spec.source)
+    return fault

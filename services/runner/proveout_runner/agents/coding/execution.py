@@ -1,0 +1,148 @@
+"""One run of a coding agent's program, followed by its output and by its model requests."""
+
+import asyncio
+import json
+from typing import Any
+
+from proveout_common.faults import Fault
+from proveout_common.i18n import N_
+from proveout_protos.guest_pb2 import Exec, Output
+from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT, Command, Diagnostic, Reply
+from proveout_protos.sandbox_pb2 import Exchange
+from proveout_runner.agents.agent import Posting
+from proveout_runner.agents.coding.adapter import Adapter, Launch
+from proveout_runner.agents.coding.files import file_sizes, read_file
+from proveout_runner.agents.coding.reading import LONGEST_RECORD, MOST_EVENTS, Reader
+from proveout_runner.agents.coding.transcript import ModelCall, Transcript, parse_arguments
+from proveout_runner.attempt.gateway import Gateway
+from proveout_runner.attempt.workspace import last_output
+
+_SHOWN_INPUT = 200
+_SHOWN_ERROR = 2000
+_UNAUTHORIZED, _RATE_LIMITED = 401, 429
+
+
+class Execution:
+    def __init__(self, posting: Posting, adapter: Adapter, gateway: Gateway, transcript: Transcript) -> None:
+        self.transcript = transcript
+        self._posting = posting
+        self._adapter = adapter
+        self._gateway = gateway
+        self._name = posting.experiment.agent.name
+        self._workspace = posting.need_workspace()
+        self._reader = Reader(transcript, self._on_unread)
+        self._answered = gateway.answered
+        self._calls: list[ModelCall] = []
+        self._ended = False
+        self._process: asyncio.Task[Command] | None = None
+        # Why it was stopped from here, if it was.
+        self._refusal: Fault | None = None
+
+    @property
+    def has_begun(self) -> bool:
+        """Whether anything has been paid for or done."""
+        acted = any(event.type != "error" for event in self.transcript.events)
+        return acted or self._gateway.answered > self._answered
+
+    async def run(self, launch: Launch) -> Fault | None:
+        """Returns why the turn broke off, if it did."""
+        self._gateway.failure = None
+        env = {**launch.env, **self._posting.options.get("env", {})}
+        request = Exec(argv=launch.argv, env=env, stdin=launch.stdin.encode())
+        on_output = None if launch.transcript_file else self._on_output
+        self._process = process = asyncio.create_task(self._workspace.run(request, on_output=on_output))
+        try:
+            await asyncio.wait([process])
+        finally:
+            if process.cancel():
+                await asyncio.wait([process])
+        if self._refusal and process.cancelled():
+            return self._refusal
+        command = process.result()
+        self._reader.end_line()
+        if launch.transcript_file:
+            await self._read_file(launch.transcript_file)
+        fault = self._fault(command)
+        self._ended = fault is None
+        return fault
+
+    def reply(self) -> Reply:
+        """All that is known of the turn, however it ended. Asked for once."""
+        reader = self._reader
+        self.transcript.reconcile(self._calls, whole=self._ended and not reader.unread)
+        reply = self.transcript.reply()
+        if reader.overflowed:
+            reply.reports_events = False
+            message = N_(
+                "The agent {agent} did more in one turn than can be kept, so later events are missing."
+            )
+            self._warn("agent-output-too-long", message)
+        return reply
+
+    def on_exchange(self, exchange: Exchange) -> None:
+        if not exchange.HasField("error") and len(self._calls) < MOST_EVENTS:
+            for made in exchange.tool_calls:
+                self._calls.append(call := ModelCall(made.id, made.name, parse_arguments(made.arguments)))
+                if not self._adapter.announces_calls:
+                    self._show(call.name, call.input)
+        elif exchange.error.failure_class.retryable and not self.has_begun and self._process:
+            # The runner waits better than the agent would: it gives its slot up, and its tries are bounded.
+            self._refusal = Fault.of(exchange.error)
+            self._process.cancel()
+
+    def _on_output(self, output: Output) -> None:
+        if output.is_stderr:
+            return
+        events = self.transcript.events
+        known = len(events)
+        self._reader.feed(output.data)
+        if self._adapter.announces_calls:
+            for event in events[known:]:
+                if event.type == "action.called":
+                    self._show(event.name, json.loads(event.input_json or "null"))
+
+    async def _read_file(self, path: str) -> None:
+        sandbox = self._workspace.sandbox
+        if path.encode() in await file_sizes(sandbox, path):
+            self._reader.take(await read_file(sandbox, path.encode(), LONGEST_RECORD))
+
+    def _fault(self, command: Command) -> Fault | None:
+        transcript = self.transcript
+        if transcript.gave_up or (not command.exit_code and not transcript.error and self._reader.understood):
+            return None
+        if failure := self._gateway.failure:
+            return Fault.of(failure)
+        if transcript.error:
+            message = N_("The agent {agent} broke off: {error}")
+            text = message.format(agent=self._name, error=transcript.error[:_SHOWN_ERROR])
+        elif command.exit_code:
+            message = N_("The agent {agent} exited with code {code}.")
+            text = message.format(agent=self._name, code=command.exit_code) + last_output(command)
+        else:
+            message = N_(
+                "The agent {agent} exited without a transcript. Check that its binary is that agent."
+            )
+            text = message.format(agent=self._name) + last_output(command)
+        if transcript.http_status == _UNAUTHORIZED:
+            return Fault("model-key-rejected", text, scope=FAILURE_SCOPE_EXPERIMENT)
+        if transcript.http_status == _RATE_LIMITED:
+            return Fault("model-rate-limited", text, retryable=True)
+        return Fault("agent-exited", text)
+
+    def _show(self, tool: str, input: Any) -> None:
+        texts = input.values() if isinstance(input, dict) else [input]
+        detail = next((text for text in texts if isinstance(text, str)), "")
+        self._posting.recorder.note(" ".join([tool, *detail[:_SHOWN_INPUT].split()]))
+
+    def _on_unread(self, line: str) -> None:
+        self._posting.recorder.log(f"unread output of {self._name}: {line}")
+        if self._reader.unread == 1:
+            message = N_(
+                "The agent {agent} wrote output that was not understood. It is kept in the attempt's log. "
+                "The agent may be newer than its adapter."
+            )
+            self._warn("agent-output-unread", message)
+
+    def _warn(self, code: str, message: str) -> None:
+        text = message.format(agent=self._name)
+        self._posting.recorder.warn(Diagnostic(code=code, key=f"{code}:{self._name}", message=text))

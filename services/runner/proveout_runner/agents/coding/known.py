@@ -1,0 +1,56 @@
+"""The adapters that a runner has: its own, and those of installed packages."""
+
+import functools
+import importlib
+import inspect
+from importlib import metadata
+
+import grpc
+
+from proveout_common.faults import Fault
+from proveout_common.i18n import N_
+from proveout_core import digest_paths, fingerprint
+from proveout_protos.worker_pb2 import AgentSpec
+from proveout_runner.agents.coding.adapter import Adapter
+
+_ENTRY_POINT_GROUP = "proveout.agents"
+_BUILT_IN = {"codex": "Codex", "claude_code": "ClaudeCode", "bub": "Bub"}
+
+
+def adapter_for(agent: AgentSpec) -> Adapter:
+    return _installed(agent.name) if agent.kind == "adapter" else _built_in(agent.kind)
+
+
+def source_digest(adapter: Adapter) -> str:
+    """Of the files that define it, since how an agent is started and read can change a verdict."""
+    files = {inspect.getfile(defined) for defined in (type(adapter), adapter.transcript)}
+    return fingerprint(sorted(digest_paths(list(files))))[:16]
+
+
+@functools.cache
+def _built_in(kind: str) -> Adapter:
+    adapter: Adapter = getattr(importlib.import_module(f"proveout_runner.agents.{kind}"), _BUILT_IN[kind])()
+    return adapter
+
+
+@functools.cache
+def _installed(name: str) -> Adapter:
+    points = metadata.entry_points(group=_ENTRY_POINT_GROUP)
+    if name not in points.names:
+        message = N_("No installed package has the adapter {name}. The installed ones are: {known}.")
+        text = message.format(name=name, known=", ".join(sorted(points.names)) or "-")
+        raise Fault("unknown-agent", text, status=grpc.StatusCode.INVALID_ARGUMENT)
+    try:
+        return _instance(points[name].load())
+    except Exception as error:
+        message = N_("The adapter {name} could not be loaded: {error}")
+        text = message.format(name=name, error=f"{type(error).__name__}: {error}")
+        raise Fault("adapter-failed", text, status=grpc.StatusCode.INVALID_ARGUMENT) from error
+
+
+def _instance(loaded: object) -> Adapter:
+    if not (inspect.isclass(loaded) and issubclass(loaded, Adapter)):
+        raise TypeError(f"{loaded!r} is no subclass of Adapter")
+    for required in ("program", "transcript"):
+        getattr(loaded, required)
+    return loaded()

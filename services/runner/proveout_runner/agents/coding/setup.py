@@ -1,0 +1,96 @@
+"""Sets a coding agent up in a sandbox: its program, its home, its skills and its version."""
+
+import os
+import posixpath
+import re
+from typing import NamedTuple
+
+from proveout_common.faults import Fault
+from proveout_common.i18n import N_
+from proveout_protos.guest_pb2 import Exec, FileRange, ReadFiles
+from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT, Command
+from proveout_protos.worker_pb2 import AgentSpec, ExperimentSpec
+from proveout_runner.agents.coding.adapter import Adapter
+from proveout_runner.agents.coding.equipping import not_found, skill_mount
+from proveout_runner.agents.coding.installation import MOUNT, SCRIPT_HEAD, interpreter_of
+from proveout_runner.attempt.workspace import Workspace, last_output
+
+# Takes the program, then each skill's folder and name. Prints the program's path and the agent's home.
+# Codex wants its home outside the temporary folder, and the ledger must not see it.
+_SET_UP = """\
+command -v "$1" || exit 3
+shift; work=$(pwd -P); home=
+for base in "$HOME" /var/tmp "$TMPDIR" /tmp /dev/shm; do
+  [ -n "$base" ] && base=$(cd "$base" 2>/dev/null && pwd -P) || continue
+  case "$base/" in "${work%/}/"*) continue ;; esac
+  mkdir -p "$base/.proveout-agent/skills" 2>/dev/null && home=$base/.proveout-agent && break
+done
+[ -n "$home" ] || exit 4
+while [ $# -gt 0 ]; do cp -R "$1/." "$home/skills/$2" || exit; shift 2; done
+printf '%s\\n' "$home"
+"""
+_NO_PROGRAM, _NO_HOME = 3, 4
+_PACKAGE_VERSION = "import sys, importlib.metadata as m; print(m.version(sys.argv[1]))"
+_VERSION = re.compile(r"\d+\.\d+[\w.+-]*")
+_VERSION_TIME = 60
+# From here on, an exit code says that the program could not be started, or crashed.
+_CANNOT_RUN = 126
+
+
+class Placement(NamedTuple):
+    program: str
+    python: str
+    home: str
+    # Empty if it would not say.
+    version: str
+
+
+async def place(adapter: Adapter, spec: ExperimentSpec, workspace: Workspace) -> Placement:
+    agent, mounts = spec.agent, workspace.sandbox.mounts
+    argv = ["sh", "-c", _SET_UP, "set-up", _program(adapter, spec, workspace)]
+    for number, name in enumerate(sorted(agent.skills)):
+        argv += [mounts[skill_mount(number)], name]
+    command = await workspace.run(Exec(argv=argv), by_agent=False)
+    if command.exit_code == _NO_PROGRAM and not agent.binary:
+        raise not_found(adapter, agent.name)
+    if command.exit_code == _NO_HOME:
+        message = N_("The agent needs a folder outside the work directory that it can write, such as /tmp.")
+        raise Fault("agent-unusable", message, scope=FAILURE_SCOPE_EXPERIMENT)
+    if command.exit_code:
+        raise _unusable(agent, command)
+    program, _newline, home = command.stdout.removesuffix("\n").partition("\n")
+    head = await workspace.sandbox.read(
+        ReadFiles(ranges=[FileRange(path=program.encode(), length=SCRIPT_HEAD)])
+    )
+    python = interpreter_of(head.contents[0].data)
+    return Placement(program, python, home, await _version(adapter, agent, program, python, workspace))
+
+
+def _program(adapter: Adapter, spec: ExperimentSpec, workspace: Workspace) -> str:
+    source = next((mount.source for mount in spec.sandbox.settings.mounts if mount.name == MOUNT), None)
+    if source is None:
+        return spec.agent.binary or adapter.program
+    inside = os.path.relpath(spec.agent.binary, source)
+    return posixpath.normpath(posixpath.join(workspace.sandbox.mounts[MOUNT], inside))
+
+
+async def _version(
+    adapter: Adapter, agent: AgentSpec, program: str, python: str, workspace: Workspace
+) -> str:
+    """Also shows that it runs here. A Python agent is not asked itself, since its imports take seconds."""
+    by_package = python and adapter.package
+    argv = [python, "-I", "-c", _PACKAGE_VERSION, adapter.package] if by_package else [program, "--version"]
+    command = await workspace.run(Exec(argv=argv, timeout=_VERSION_TIME), by_agent=False)
+    if command.exit_code >= _CANNOT_RUN and not command.timed_out:
+        raise _unusable(agent, command)
+    found = None if command.exit_code else _VERSION.search(command.stdout[:200])
+    return found[0] if found else ""
+
+
+def _unusable(agent: AgentSpec, command: Command) -> Fault:
+    message = N_(
+        "The agent {agent} cannot run in this sandbox: its set-up exited with code {code}. "
+        "It needs a shell, and an image for the processor and C library that it was built for."
+    )
+    text = message.format(agent=agent.name, code=command.exit_code) + last_output(command)
+    return Fault("agent-unusable", text, scope=FAILURE_SCOPE_EXPERIMENT)

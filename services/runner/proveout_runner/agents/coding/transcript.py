@@ -1,0 +1,128 @@
+"""What an agent did in one turn, gathered from the records that it writes. No I/O happens here."""
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Self
+
+from proveout_common.matching.vocabulary import EVENT_TYPES, canonical_tool
+from proveout_protos.model_pb2 import Event, Reply, Usage
+from proveout_runner.evidence.cost import add_usage
+
+
+class ModelCall(NamedTuple):
+    """A tool call as the model made it, seen by the gateway."""
+
+    id: str
+    name: str
+    input: Any
+
+
+class Transcript(ABC):
+    def __init__(self, earlier: Self | None = None) -> None:
+        """`earlier` is the transcript of the session's last turn."""
+        self.events: list[Event] = []
+        # The reply: by default, the last thing that it said.
+        self.text = ""
+        self.usage = Usage()
+        # Only a figure that the agent knows. Without one, the tokens are priced.
+        self.cost: float | None = None
+        # The agent's id for the session, with which the next turn resumes it.
+        self.session: str = earlier.session if earlier else ""
+        # Why the turn broke off, and the model API's status if that was the cause. The attempt is errored.
+        self.error = ""
+        self.http_status: int | None = None
+        # The agent stopped by its own choice or limit, with the task not done. The turn's status is "failed".
+        self.gave_up = False
+        self._names: dict[str, str] = {}
+
+    @abstractmethod
+    def read(self, record: Any) -> None:
+        """Takes one JSON value. Raises if it is unknown or malformed: that is noted, and reading goes on."""
+
+    def reconcile(self, calls: Sequence[ModelCall], *, whole: bool) -> None:
+        """Hears last of all what the model called. `whole` is false if records may be missing."""
+        if not whole:
+            self.events += (call_event(*call) for call in calls if call.id not in self._names)
+
+    def reply(self) -> Reply:
+        usage = self.usage if self.usage.ListFields() else None
+        return Reply(
+            text=_valid(self.text), events=self.events, reports_events=True, usage=usage, cost=self.cost
+        )
+
+    def say(self, text: str | None) -> None:
+        if text:
+            self.add("message", role="assistant", text=text)
+            self.text = text
+
+    def call(self, call_id: str, name: str, input: Any) -> None:
+        self.events.append(call_event(call_id, name, input))
+        self._names[call_id] = name
+
+    def result(self, call_id: str, output: Any, *, failed: bool = False) -> None:
+        status = "failed" if failed else "completed"
+        self.add(
+            "action.result", call_id=call_id, name=self._names.get(call_id, ""), output=output, status=status
+        )
+
+    def add(self, type: str, **fields: Any) -> None:
+        """Any event, with the fields of `proveout.Event`."""
+        self.events.append(event(type, **fields))
+
+    def count(self, **tokens: int | None) -> None:
+        """Adds to the buckets input, cache_read, cache_write, output and reasoning. None is unknown."""
+        add_usage(self.usage, Usage(**tokens))
+
+    def count_chat_usage(self, usage: Mapping[str, Any]) -> None:
+        """Adds one Chat Completions response's usage, whose prompt tokens include the cached ones."""
+        details = usage.get("prompt_tokens_details") or {}
+        read, written = details.get("cached_tokens"), details.get("cache_write_tokens")
+        self.count(
+            input=max(0, usage["prompt_tokens"] - (read or 0) - (written or 0)),
+            cache_read=read,
+            cache_write=written,
+            output=usage["completion_tokens"],
+            reasoning=(usage.get("completion_tokens_details") or {}).get("reasoning_tokens"),
+        )
+
+
+def event(type: str, *, input: Any = None, output: Any = None, **texts: str) -> Event:
+    if type not in EVENT_TYPES:
+        raise ValueError(f"{type!r} is no type of event")
+    made = Event(type=type, input_json=_json(input), output_json=_json(output))
+    for name, text in texts.items():
+        setattr(made, name, _valid(text))
+    if type.startswith("action.") and made.name and not made.canonical:
+        made.canonical = canonical_tool(made.name)
+    return made
+
+
+def call_event(call_id: str, name: str, input: Any) -> Event:
+    return event("action.called", call_id=call_id, name=name, input=input)
+
+
+def parse_json(text: str | bytes) -> Any:
+    """NaN and the infinities, which Python programs write and JSON lacks, become None."""
+    return json.loads(text, parse_constant=lambda _: None, parse_float=_finite)
+
+
+def parse_arguments(text: str) -> Any:
+    """A call's arguments: an object, or else the text as the model wrote it."""
+    try:
+        value = parse_json(text)
+    except (ValueError, RecursionError):
+        return text
+    return value if isinstance(value, dict) else text
+
+
+def _finite(number: str) -> float | None:
+    return value if abs(value := float(number)) != float("inf") else None
+
+
+def _json(value: Any) -> str:
+    return "" if value is None else _valid(json.dumps(value, ensure_ascii=False, allow_nan=False))
+
+
+def _valid(text: str) -> str:
+    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
