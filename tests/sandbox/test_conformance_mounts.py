@@ -47,17 +47,11 @@ async def test_a_mount_is_read_only_and_shows_nothing_beside_it(broker, target, 
     async with broker.sandbox(target.settings(mounts=mounts)) as sandbox:
         assert sandbox.info.mounts["env"] == str(folder)
         assert await sandbox.sh(f"cat {folder}/link") == str(folder.parent)
-        assert sandbox.info.isolated == (target.name != "bare")
-        if sandbox.info.isolated:
+        if target.name != "bare":
             tool = sandbox.info.mounts["tool"]
             for path in (tool, f"{folder}/link", f"{folder}/new"):
                 assert b"Read-only" in (await sandbox.run("sh", "-c", 'echo x >"$0"', path)).stderr
             assert await sandbox.sh(f"ls {folder.parent}; ls {os.path.dirname(tool)}") == "env\nmy tool"
-
-
-async def test_scratch_is_a_folder_to_write_in_outside_the_work_directory(sandbox):
-    file = f"{sandbox.info.scratch}/x"
-    assert await sandbox.sh(f"echo kept >{file}; cat {file}; ls -A") == "kept"
 
 
 async def test_a_mount_that_cannot_be_had_is_refused(broker, target, program, folder):

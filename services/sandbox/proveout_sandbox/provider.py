@@ -5,7 +5,7 @@ loop and must not block it. The broker never cancels create, connect, keep or de
 
 An expected failure is a Fault. One from create or connect is tried again if it is retryable.
 
-Optional: the methods of Mounting, and an attribute `isolates`, false if sandboxes reach the host's files.
+One that can show the host's files in a sandbox also has the methods of Mounting.
 """
 
 from collections.abc import Mapping, Sequence
@@ -67,10 +67,7 @@ class Provider(Protocol):
         """Refuses settings that it cannot honour, and makes ready what they need."""
 
     async def create(self, sandbox: NewSandbox) -> Start:
-        """Creates a sandbox that holds the guest. Returns the guest's work directory and user.
-
-        If its temporary folder is not /tmp, TMPDIR in the returned env says which it is.
-        """
+        """Creates a sandbox that holds the guest. Returns the guest's work directory and user."""
 
     async def connect(self, sandbox_id: str) -> GuestStream:
         """Starts the guest in a sandbox just created. The sandbox must end when the guest does."""

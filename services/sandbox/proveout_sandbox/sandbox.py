@@ -134,7 +134,6 @@ class Sandbox:
         self._may_exist = True
         start = await _uninterrupted(self._provider.create(self._new))
         channel = await _uninterrupted(self._connect())
-        scratch = start.env.get("TMPDIR", "/tmp")
         start.env.update(settings.env)
         start.lease = LEASE
         try:
@@ -151,8 +150,6 @@ class Sandbox:
             workdir=ready.workdir,
             labels=self._new.labels,
             created_at=time.time(),
-            isolated=getattr(self._provider, "isolates", True),
-            scratch=scratch,
         )
         if settings.mounts and isinstance(self._provider, Mounting):
             info.mounts.update({mount.name: self._provider.mount_path(mount) for mount in settings.mounts})

@@ -45,9 +45,6 @@ class Sandbox:
         self.on_lost = on_lost
         self.id = ""
         self.workdir = ""
-        # A folder for temporary files, which the ledger does not see.
-        self.scratch = ""
-        self.isolated = False
         # The path of each mount, by its name.
         self.mounts: Mapping[str, str] = {}
         self._calls: list[Any] = []
@@ -71,7 +68,6 @@ class Sandbox:
                     on_retry(response.retrying)
                 ready = response.ready
                 self.id, self.workdir, self.mounts = ready.id, ready.workdir, dict(ready.mounts)
-                self.scratch, self.isolated = ready.scratch, ready.isolated
         self.own(asyncio.create_task(self._watch(call)))
 
     def own(self, task: "asyncio.Task[Any]") -> None:

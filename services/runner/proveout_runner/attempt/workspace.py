@@ -87,8 +87,8 @@ class Workspace:
         return command
 
     def start(self, request: Exec, on_output: Callable[[Output], None]) -> Process:
-        """Starts an agent's command with open stdin. It may outlive turns, until `end_agent`."""
-        process = Process(lambda stdin: self.run(request, on_output=on_output, stdin=stdin))
+        """Starts a command with open stdin. It belongs to no one turn, and may run until `end_agent`."""
+        process = Process(lambda stdin: self.run(request, by_agent=False, on_output=on_output, stdin=stdin))
         self.sandbox.own(process.task)
         self._processes.append(process)
         return process

@@ -12,10 +12,11 @@ import tarfile
 import tempfile
 import threading
 from collections.abc import Iterable
-from typing import Any
+from typing import IO, Any
 
 from docker.errors import APIError, NotFound
 
+from proveout_common.faults import Fault
 from proveout_common.i18n import N_
 from proveout_common.processes import is_gone, own_identity
 from proveout_core import digest_paths, fingerprint
@@ -93,7 +94,7 @@ class MountVolumes:
             if seal_name(source) != seal:
                 message = N_("{source} changed while it was being copied to the Docker engine. Run again.")
                 raise faults.create_failed(message.format(source=source))
-            winner = api.create_volume(seal, labels={LABEL: "seal", _COPY: name})["Labels"][_COPY]
+            winner = str(api.create_volume(seal, labels={LABEL: "seal", _COPY: name})["Labels"][_COPY])
         finally:
             if winner != name:
                 self._remove(name)
@@ -144,10 +145,18 @@ def _mount(volume: str, target: str) -> dict[str, Any]:
 def seal_name(source: str) -> str:
     real = os.path.realpath(source)
     file = [] if os.path.isdir(real) else [os.path.basename(source), os.access(real, os.X_OK)]
-    return f"proveout-mount-{fingerprint([digest_paths([real]), file])[:32]}"
+    try:
+        return f"proveout-mount-{fingerprint([digest_paths([real]), file])[:32]}"
+    except OSError as error:
+        raise _unreadable(source, error) from error
 
 
-def _archive(source: str) -> Any:
+def _unreadable(source: str, error: OSError) -> Fault:
+    message = N_("{source} cannot be copied to the Docker engine: {error}")
+    return faults.bad_setting(message.format(source=source, error=error))
+
+
+def _archive(source: str) -> IO[bytes]:
     """A temporary file, so that memory does not grow with the source."""
     real = os.path.realpath(source)
     with contextlib.ExitStack() as undo:
@@ -160,8 +169,7 @@ def _archive(source: str) -> Any:
                 else:
                     tar.add(real, os.path.basename(source), filter=_for_any_user)
         except OSError as error:
-            message = N_("{source} cannot be copied to the Docker engine: {error}")
-            raise faults.bad_setting(message.format(source=source, error=error)) from error
+            raise _unreadable(source, error) from error
         archive.seek(0)
         undo.pop_all()
     return archive

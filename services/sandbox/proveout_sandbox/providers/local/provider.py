@@ -68,10 +68,6 @@ class LocalProvider:
         self._probed: Bubblewrap | Unusable | None = None
         self._running: dict[str, _Running] = {}
 
-    @property
-    def isolates(self) -> bool:
-        return isinstance(self._probed, Bubblewrap)
-
     async def prepare(self, settings: SandboxSettings, *, dry_run: bool) -> PrepareResponse:
         isolation = self._probed or await in_thread(self._isolation)
         _check(settings, isolation)
@@ -116,7 +112,7 @@ class LocalProvider:
 
     def mount_path(self, mount: Mount) -> str:
         """A bare sandbox sees the host's files where they are, and can change them."""
-        return mount_path(mount) if self.isolates else mount.source
+        return mount_path(mount) if isinstance(self._probed, Bubblewrap) else mount.source
 
     async def prune_mounts(self, *, everything: bool) -> None:
         """Nothing is copied."""
@@ -159,7 +155,7 @@ class LocalProvider:
         record = Record(sandbox.id, sandbox.owner, supervisor.pid, workdir, dict(sandbox.labels), time.time())
         self._running[sandbox.id] = _Running(supervisor, record, env, network, settings.mounts)
         _make_folder(folder, record)
-        return Start(workdir=workdir, env={"TMPDIR": env["TMPDIR"]})
+        return Start(workdir=workdir)
 
     def _keep(self, sandbox_id: str, expires_at: float) -> SandboxInfo:
         running, isolation, folder = self._running[sandbox_id], self._isolation(), self._folder(sandbox_id)
