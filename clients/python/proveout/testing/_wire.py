@@ -144,7 +144,7 @@ def _response(say: Say, request: ModelRequest, answer_id: str) -> Json:
 
 def _response_events(say: Say, request: ModelRequest, answer_id: str) -> Iterator[bytes]:
     response = _response(say, request, answer_id)
-    begun = {"response": response | {"status": "in_progress", "output": [], "usage": None}}
+    begun: Json = {"response": response | {"status": "in_progress", "output": [], "usage": None}}
     events = [("created", begun), ("in_progress", begun)]
     for index, item in enumerate(response["output"]):
         events += [(kind, fields | {"output_index": index}) for kind, fields in _item_events(item)]
