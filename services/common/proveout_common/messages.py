@@ -3,11 +3,11 @@
 What a model wrote is never a reason to fail: whatever is malformed is kept as it came.
 """
 
-import json
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from proveout_common.matching.previews import preview
+from proveout_common.model_apis.bodies import parse
 
 Fields = dict[str, Any]
 
@@ -161,8 +161,8 @@ def _decoded(arguments: object) -> object:
     if not isinstance(arguments, str):
         return arguments
     try:
-        return json.loads(arguments.strip() or "{}")
-    except (ValueError, RecursionError):
+        return parse(arguments.strip() or "{}")
+    except ValueError:
         return arguments
 
 

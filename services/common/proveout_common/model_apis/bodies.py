@@ -1,15 +1,39 @@
 """Reads JSON that a server sent, which may have any shape."""
 
 import json
+import math
+import re
 from typing import Any
+
+_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
+
+
+def parse(text: str) -> Any:
+    """Raises ValueError. So that protos can hold the value, a lone surrogate becomes U+FFFD, and NaN null."""
+    try:
+        value = _DECODER.decode(text)
+        if _SURROGATE.search(text):
+            wide = json.dumps(value, ensure_ascii=False).encode("utf-16", "surrogatepass")
+            value = _DECODER.decode(wide.decode("utf-16", "replace"))
+    except RecursionError:
+        raise ValueError("It is nested too deeply.") from None
+    return value
 
 
 def decode(body: bytes) -> Any:
     """The JSON in a response, or None."""
     try:
-        return json.loads(body.decode("utf-8-sig", "replace"))
-    except (ValueError, RecursionError):
+        return parse(body.decode("utf-8-sig", "replace"))
+    except ValueError:
         return None
+
+
+def json_text(value: Any) -> str:
+    """For a field that ends in _json, from a value that was parsed here."""
+    try:
+        return "" if value is None else json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    except RecursionError:
+        return '"…"'
 
 
 def dig(value: Any, *steps: str | int) -> Any:
@@ -25,3 +49,10 @@ def dig(value: Any, *steps: str | int) -> Any:
 def token_count(value: Any, *steps: str) -> int | None:
     count = dig(value, *steps)
     return int(count) if type(count) in (int, float) and 0 <= count < 2**48 else None
+
+
+def _finite(number: str) -> float | None:
+    return value if math.isfinite(value := float(number)) else None
+
+
+_DECODER = json.JSONDecoder(parse_float=_finite, parse_constant=_finite)
