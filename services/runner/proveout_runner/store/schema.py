@@ -27,10 +27,10 @@ _FORMAT_1 = (
     "CREATE INDEX reuses_by_attempt ON reuses (attempt, run)",
     # The latest results, summed up: see standings.py.
     """CREATE TABLE cells (
-        eval TEXT, experiment TEXT, run INTEGER NOT NULL,
+        place TEXT, experiment TEXT, eval TEXT NOT NULL, run INTEGER NOT NULL,
         passed INTEGER NOT NULL, failed INTEGER NOT NULL, errored INTEGER NOT NULL, skipped INTEGER NOT NULL,
         pricing INTEGER NOT NULL, cost REAL NOT NULL, duration REAL NOT NULL, locator TEXT NOT NULL,
-        PRIMARY KEY (eval, experiment)) WITHOUT ROWID""",
+        PRIMARY KEY (place, experiment)) WITHOUT ROWID""",
     """CREATE TABLE standings (
         experiment TEXT, run INTEGER, passed INTEGER, failed INTEGER, errored INTEGER, skipped INTEGER,
         pricing INTEGER, evals INTEGER NOT NULL, cost REAL, duration REAL,

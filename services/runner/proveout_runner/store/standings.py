@@ -6,6 +6,7 @@ the transaction that adds or deletes attempts.
 """
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -16,6 +17,8 @@ from proveout_runner.store.database import Database, Row, chunks, execute_in, in
 
 # The bits of `pricing`: some attempt had a cost, and some attempt spent an unknown sum.
 PRICED, UNPRICED = 1, 2
+
+_NUMBER = re.compile(r"[0-9]{1,99}")
 
 
 class Cell(NamedTuple):
@@ -37,12 +40,17 @@ CELL_COLUMNS = ", ".join(Cell._fields)
 # Cells with the same leading fields share a standing.
 _SHARED = Cell._fields.index("cost")
 _STANDING_KEY = ", ".join(("experiment", *Cell._fields[:_SHARED]))
-_REPLACE = "ON CONFLICT (eval, experiment) DO UPDATE SET " + ", ".join(
+_REPLACE = "ON CONFLICT (place, experiment) DO UPDATE SET " + ", ".join(
     f"{name} = excluded.{name}" for name in Cell._fields
 )
 _ADD = f"ON CONFLICT ({_STANDING_KEY}) DO UPDATE SET " + ", ".join(
     f"{name} = standings.{name} + excluded.{name}" for name in ("evals", "cost", "duration")
 )
+
+
+def place_of(eval_id: str) -> str:
+    """A key that no other id has, and that puts task/2 before task/10: each number follows its length."""
+    return _NUMBER.sub(lambda number: f"{len(number[0]):02}{number[0]}", eval_id)
 
 
 def count_attempts(database: Database, run: int, attempts: Iterable[Attempt]) -> None:
@@ -80,16 +88,18 @@ def recount(database: Database, latest: Iterable[tuple[int, int]]) -> None:
 
 def _count(database: Database, run: int, experiment: str, attempts: Sequence[Attempt]) -> None:
     evals = [attempt.eval for attempt in attempts]
-    query = f"SELECT eval, {CELL_COLUMNS} FROM cells WHERE experiment = ? AND eval IN"
-    before = {row[0]: Cell._make(row[1:]) for row in execute_in(database, query, (experiment,), evals)}
+    places = {eval_id: place_of(eval_id) for eval_id in evals}
+    query = f"SELECT eval, {CELL_COLUMNS} FROM cells WHERE experiment = ? AND place IN"
+    found = execute_in(database, query, (experiment,), list(places.values()))
+    before = {row[0]: Cell._make(row[1:]) for row in found}
     after: dict[str, Cell] = {}
     empty = Cell(run)
     for eval_id, attempt in zip(evals, attempts, strict=True):
         cell = after.get(eval_id) or before.get(eval_id) or empty
         if cell.run <= run:
             after[eval_id] = _with(cell if cell.run == run else empty, attempt)
-    rows = [(eval_id, experiment, *cell) for eval_id, cell in after.items()]
-    insert(database, f"cells (eval, experiment, {CELL_COLUMNS})", rows, _REPLACE)
+    rows = [(places[eval_id], experiment, eval_id, *cell) for eval_id, cell in after.items()]
+    insert(database, f"cells (place, experiment, eval, {CELL_COLUMNS})", rows, _REPLACE)
     _move(database, experiment, [before[eval_id] for eval_id in after if eval_id in before], after.values())
 
 

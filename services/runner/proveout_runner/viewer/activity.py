@@ -44,5 +44,6 @@ def read_pulse(database: Database) -> str:
 def _counts(database: Database, run: int) -> Counts:
     verdicts = ("passed", "failed", "errored", "skipped")
     sums = ", ".join(f"coalesce(sum(evals * {verdict}), 0)" for verdict in verdicts)
-    (counts,) = database.execute(f"SELECT {sums} FROM standings WHERE run = ?", (run,))
+    (row,) = database.execute(f"SELECT {sums} FROM standings WHERE run = ?", (run,))
+    counts = [int(count) for count in row]
     return Counts(total=sum(counts), **dict(zip(verdicts, counts, strict=True)))

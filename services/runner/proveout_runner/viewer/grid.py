@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from proveout_runner.store.database import Database, execute_in, marks
-from proveout_runner.store.standings import CELL_COLUMNS, Cell
+from proveout_runner.store.standings import CELL_COLUMNS, Cell, place_of
 
 _RATE = "1.0 * passed / nullif(passed + failed + errored, 0)"
 # Which evals to show, as a condition on their cells. For pages in a folder, viewer.js has the same rules.
@@ -38,8 +38,8 @@ def read_grid(database: Database, wanted: Filter, limit: int, offset: int) -> di
         conditions.append(f"experiment IN ({marks(wanted.experiments)})")
         parameters += wanted.experiments
     rows = database.execute(
-        f"SELECT eval FROM cells WHERE {' AND '.join(conditions)} GROUP BY eval "
-        f"HAVING {_SHOWN.get(wanted.show, 'true')} ORDER BY eval LIMIT ? OFFSET ?",
+        f"SELECT min(eval) FROM cells WHERE {' AND '.join(conditions)} GROUP BY place "
+        f"HAVING {_SHOWN.get(wanted.show, 'true')} ORDER BY place LIMIT ? OFFSET ?",
         (*parameters, limit, offset),
     )
     return read_cells(database, [eval_id for (eval_id,) in rows])
@@ -47,7 +47,7 @@ def read_grid(database: Database, wanted: Filter, limit: int, offset: int) -> di
 
 def read_cells(database: Database, evals: Sequence[str]) -> dict[str, dict[str, Cell]]:
     grid: dict[str, dict[str, Cell]] = {eval_id: {} for eval_id in evals}
-    query = f"SELECT eval, experiment, {CELL_COLUMNS} FROM cells WHERE eval IN"
-    for row in execute_in(database, query, (), evals):
+    query = f"SELECT eval, experiment, {CELL_COLUMNS} FROM cells WHERE place IN"
+    for row in execute_in(database, query, (), [place_of(eval_id) for eval_id in evals]):
         grid[row[0]][row[1]] = Cell._make(row[2:])
     return grid

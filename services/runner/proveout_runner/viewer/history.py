@@ -6,6 +6,7 @@ from typing import NamedTuple
 from proveout_protos.model_pb2 import Attempt
 from proveout_protos.runner_pb2 import RunRecord
 from proveout_runner.store.database import Database
+from proveout_runner.store.standings import place_of
 
 _IS_LATEST = (
     "attempts.run = cells.run OR EXISTS (SELECT 1 FROM reuses WHERE reuses.run = cells.run AND attempt = seq)"
@@ -62,9 +63,9 @@ def attempts_of_eval(database: Database, eval_id: str, limit: int, offset: int) 
         f"""SELECT summary, latest FROM (
             SELECT seq, summary, cells.experiment, number, {_IS_LATEST} AS latest
             FROM cells CROSS JOIN attempts
-            WHERE cells.eval = ? AND attempts.experiment = cells.experiment AND attempts.eval = cells.eval
+            WHERE cells.place = ? AND attempts.experiment = cells.experiment AND attempts.eval = cells.eval
         ) AS found
         ORDER BY CASE WHEN latest THEN NULL ELSE -seq END NULLS FIRST, experiment, number LIMIT ? OFFSET ?""",
-        (eval_id, limit, offset),
+        (place_of(eval_id), limit, offset),
     )
     return [Listed(Attempt.FromString(summary), not latest) for summary, latest in rows]
