@@ -42,6 +42,7 @@ def changes(tmp_path_factory):
     patch = git("diff", "--binary", "--no-renames", before, staged(AFTER))
     blobs = {hashlib.sha256(data).hexdigest(): data for data in (patch, *AFTER.values())}
     diff = Diff(patch_sha256=hashlib.sha256(patch).hexdigest())
+    diff.left_out.extend([".git", "web/node_modules", "web/debug.log"])
     diff.files.add(path="old/gone.txt", change="CHANGE_KIND_DELETED")
     for name, content in AFTER.items():
         diff.files.add(
@@ -61,6 +62,23 @@ def changes(tmp_path_factory):
         ("file_changed", PurePosixPath("pic.png"), "passed"),
         ("file_changed", os.fsdecode(b"not utf8 \xff"), "passed"),
         ("file_changed", re.compile(r"\.py$"), "passed"),
+        ("file_changed", "src/*.py", "passed"),
+        ("file_changed", "*.py", "passed"),
+        ("file_changed", "**/a*.py", "passed"),
+        ("file_changed", "src/**/*.py", "passed"),
+        ("file_changed", "src/[a]*.py", "failed"),
+        ("file_changed", "*/*/*.py", "failed"),
+        ("file_changed", "**/*.js", "failed"),
+        ("file_changed", "web", "failed"),
+        ("file_changed", re.compile("^web/"), "failed"),
+        ("file_changed", "web/*", "failed"),
+        ("file_changed", "web/index.js", "failed"),
+        ("file_changed", ".gitignore", "failed"),
+        ("file_changed", ".git/config", "unavailable"),
+        ("file_changed", "*.log", "unavailable"),
+        ("file_changed", "**/node_modules/*.js", "unavailable"),
+        ("file_deleted", "web/node_modules", "unavailable"),
+        ("file_deleted", re.compile("node_modules/"), "unavailable"),
         ("file_changed", "src/app", "failed"),
         ("file_changed", "old/gone.txt", "failed"),
         ("file_deleted", "old/gone.txt", "passed"),

@@ -74,6 +74,14 @@ async def takes_turns(t):
     t.sandbox.no_failed_commands()
 
 @evaluation
+async def tidies(t):
+    await t.sandbox.write("pkg/__pycache__/a.pyc", "")
+    await t.send("rm -r pkg/__pycache__; mkdir env; touch env/pyvenv.cfg env/tool")
+    t.sandbox.file_deleted("pkg/__pycache__")
+    t.sandbox.file_changed("env/tool")
+    t.sandbox.file_changed("pkg")
+
+@evaluation
 async def overflows(t):
     await t.send("truncate -s 3G huge.bin")
     t.sandbox.not_in_diff("password")
@@ -120,6 +128,12 @@ def contents(root):
         for path in root.rglob("*")
         if not path.is_dir()
     }
+
+
+def test_what_the_ledger_leaves_out_is_not_taken_for_unchanged(project, run):
+    shown = project.show(run.attempt("files/tidies"))
+    assert outcomes(shown) == ["unavailable", "unavailable", "failed"]
+    assert "leaves out pkg/__pycache__" in shown["error"]["message"]
 
 
 def test_absence_cannot_be_shown_in_a_gigabyte_of_output(project, run):

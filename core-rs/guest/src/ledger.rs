@@ -38,11 +38,14 @@ pub fn snapshot(sandbox: &Sandbox, request: Snapshot) -> Outcome<Body> {
 }
 
 pub fn diff(call: &Call) -> Outcome<Body> {
-    let report = lock(&LEDGER).as_mut().map(Ledger::report);
+    let (report, left_out) = lock(&LEDGER)
+        .as_mut()
+        .map(|ledger| (ledger.report(), ledger.left_out()))
+        .unzip();
     let no_baseline = || Err(Unavailable("The ledger has no baseline.".into()));
     match report.unwrap_or_else(no_baseline) {
         Ok(report) => {
-            send_changes(call, &report);
+            send_changes(call, &report, &left_out.unwrap_or_default());
             for blob in &report.blobs {
                 if !send_blob(call, &report, blob)? {
                     break;
@@ -65,8 +68,9 @@ fn send_diff(call: &Call, diff: Diff) {
     call.send(Body::DiffPart(DiffPart { part }), 0);
 }
 
-fn send_changes(call: &Call, report: &Report) {
+fn send_changes(call: &Call, report: &Report, left_out: &[Vec<u8>]) {
     let mut diff = Diff {
+        left_out: left_out.iter().map(|path| as_text(path)).collect(),
         patch_sha256: report
             .patch
             .map(|patch| hex::encode(patch.sha256))
@@ -113,13 +117,20 @@ fn batches(changes: &[Change]) -> Vec<(Vec<FileChange>, usize)> {
     batches
 }
 
-fn describe(change: &Change) -> FileChange {
-    let mut file = FileChange::default();
-    for chunk in change.path.utf8_chunks() {
-        file.path += chunk.valid();
-        file.path
-            .extend(chunk.invalid().iter().map(|byte| format!("\\x{byte:02x}")));
+fn as_text(path: &[u8]) -> String {
+    let mut text = String::new();
+    for chunk in path.utf8_chunks() {
+        text += chunk.valid();
+        text.extend(chunk.invalid().iter().map(|byte| format!("\\x{byte:02x}")));
     }
+    text
+}
+
+fn describe(change: &Change) -> FileChange {
+    let mut file = FileChange {
+        path: as_text(&change.path),
+        ..FileChange::default()
+    };
     if file.path.as_bytes() != change.path {
         file.raw_path = change.path.clone();
     }

@@ -1,5 +1,8 @@
 //! What the ledger leaves out.
 
+use std::collections::BTreeSet;
+use std::sync::Mutex;
+
 use glob::{MatchOptions, Pattern};
 
 const USUAL_NAMES: &[&str] = &[
@@ -27,6 +30,8 @@ const USUAL_NAMES: &[&str] = &[
 /// A folder that holds one of these is a virtual environment or a cache, whatever its name.
 const MARKERS: &[&str] = &["pyvenv.cfg", "conda-meta", "CACHEDIR.TAG"];
 
+const MOST_BYTES_OF_PATHS: usize = 256 << 10;
+
 const OPTIONS: MatchOptions = MatchOptions {
     case_sensitive: true,
     require_literal_separator: true,
@@ -37,6 +42,8 @@ pub struct Excludes {
     usual: bool,
     names: Vec<Pattern>,
     paths: Vec<Pattern>,
+    /// The paths that were left out, and their bytes together.
+    met: Mutex<(BTreeSet<Vec<u8>>, usize)>,
 }
 
 impl Excludes {
@@ -61,7 +68,23 @@ impl Excludes {
             usual,
             names,
             paths,
+            met: Mutex::default(),
         })
+    }
+
+    /// Remembers a path that was left out, so that no check takes it for unchanged.
+    pub(crate) fn note(&self, path: Vec<u8>) {
+        if let Ok(mut met) = self.met.lock() {
+            let bytes = met.1 + path.len();
+            if bytes <= MOST_BYTES_OF_PATHS && met.0.insert(path) {
+                met.1 = bytes;
+            }
+        }
+    }
+
+    pub(crate) fn noted(&self) -> Vec<Vec<u8>> {
+        let paths = self.met.lock().map(|met| met.0.iter().cloned().collect());
+        paths.unwrap_or_default()
     }
 
     pub(crate) fn leaves_out(&self, folder: &[u8], name: &[u8]) -> bool {

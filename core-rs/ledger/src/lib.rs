@@ -83,6 +83,11 @@ impl Ledger {
         }
     }
 
+    /// Files and folders that any snapshot met and did not record.
+    pub fn left_out(&self) -> Vec<Vec<u8>> {
+        self.excludes.noted()
+    }
+
     pub fn report(&mut self) -> Result<Report, Unavailable> {
         let attribution = self.attribution.as_mut().map_err(|reason| reason.clone())?;
         attribution.report(&self.copies, &self.limits)

@@ -216,10 +216,16 @@ impl<'a> Scan<'a> {
             let name = entry.file_name().to_bytes();
             // A marker cannot hide a folder whose files are already recorded.
             if self.excludes.is_marker(name) && !path.is_empty() && folder.digest.is_none() {
+                self.excludes.note(path.to_vec());
                 names.clear();
                 break;
             }
-            if !matches!(name, b"." | b"..") && !self.excludes.leaves_out(path, name) {
+            if matches!(name, b"." | b"..") {
+                continue;
+            }
+            if self.excludes.leaves_out(path, name) {
+                self.excludes.note(join(path, name));
+            } else {
                 names.push(entry.file_name().to_owned());
                 self.check_entries(names.len())?;
             }

@@ -16,6 +16,7 @@ from proveout_runner.checks.arguments import Arguments
 from proveout_runner.checks.calls import calls_in
 from proveout_runner.checks.counting import count_between, listing
 from proveout_runner.checks.patch import additions
+from proveout_runner.checks.paths import is_at, may_lie_in
 from proveout_runner.checks.patterns import Pattern
 from proveout_runner.checks.scope import Answer, Scope, has_ended, never_ended
 
@@ -79,15 +80,15 @@ def _missing_diff(scope: Scope) -> Finding | None:
 def _find_file(scope: Scope, wanted: str | Pattern, *, deleted: bool) -> Finding:
     files = scope.evidence.diff.files
     for file in files:
-        if (file.change == CHANGE_KIND_DELETED) == deleted and _is_at(file.path, wanted):
+        if (file.change == CHANGE_KIND_DELETED) == deleted and is_at(file.path, wanted):
             return passed(_describe_file(file))
+    for path in scope.evidence.diff.left_out:
+        if may_lie_in(path, wanted):
+            return unavailable(
+                f"the ledger leaves out {path}; look with t.sandbox.exists(...), "
+                "or change what is left out under [ledger] in proveout.toml"
+            )
     return failed(listing(files, "changed file", _describe_file))
-
-
-def _is_at(path: str, wanted: str | Pattern) -> bool:
-    if isinstance(wanted, Pattern):
-        return wanted.matches(path)
-    return wanted in (path, ".") or path.startswith(wanted + "/")
 
 
 def _search_diff(scope: Scope, unwanted: str | Pattern) -> Finding:
