@@ -46,6 +46,10 @@ def copies(*turns):
 
 CASES = {
     "passed": [
+        (lambda t: t.event("action.result", name="shell"), [WORK]),
+        (lambda t: t.event("action.result", name="deploy"), [ASKING, turn(result(id="1"))]),
+        (lambda t: t.event_order("action.called", "message"), [turn(WEATHER, text="Sunny.")]),
+        (lambda t: t.not_called_tool("shell", input="git push"), [WORK]),
         (lambda t: t.succeeded(), [WORK]),
         (lambda t: t.succeeded(), [ASKING, IDLE]),
         (lambda t: t.parked(), [IDLE, ASKING]),
@@ -106,6 +110,16 @@ CASES = {
         ),
     ],
     "failed": [
+        (lambda t: t.not_called_tool("shell", input="rm -rf"), [WORK]),
+        (
+            lambda t: t.not_called_tool("sh", input={"c": re.compile(r"rm\s+-rf")}),
+            [turn(call("sh", {"c": ["rm", "-rf"]}))],
+        ),
+        (lambda t: t.not_called_tool("sh", input=re.compile(r"cd\srm")), [turn(call("sh", {"c": "cd\nrm"}))]),
+        (lambda t: t.not_event("action.called", text="Brooklyn"), [WORK]),
+        (lambda t: t.not_event("action.result", text="hunter"), [turn(result() | {"output": ["hunter2"]})]),
+        (lambda t: t.not_event("message", text="Hello"), [IDLE]),
+        (lambda t: t.max_cost(0.05), [turn(cost=0.1, cost_is_partial=True)]),
         (lambda t: t.succeeded(), [turn(status="failed"), IDLE]),
         (lambda t: t.succeeded(), [turn(status="failed"), UNENDED]),
         (lambda t: t.succeeded(), [ASKING]),
@@ -153,6 +167,9 @@ CASES = {
         ),
     ],
     "unavailable": [
+        (lambda t: t.not_event("action.result", text="hunter"), [WORK]),
+        (lambda t: t.max_cost(1), [turn(cost=0.1, cost_is_partial=True)]),
+        (lambda t: t.max_tokens(9), [turn(usage=Usage(input=1, output=1), usage_is_partial=True)]),
         (lambda t: t.succeeded(), []),
         (lambda t: t.used_no_tools(), []),
         (lambda t: t.succeeded(), [UNENDED]),

@@ -4,9 +4,10 @@ import math
 import pytest
 
 from proveout._sdk.judge import JudgeChecks
+from proveout._sdk.turn import Turn
 from proveout.expect import excludes, includes, similarity
 from proveout_common.truncation import gap_marker
-from tests.support.checks import HERE, Checker, outcome
+from tests.support.checks import HERE, Checker, outcome, turn
 
 
 @pytest.fixture
@@ -103,6 +104,14 @@ def test_a_judge_check_grades_the_reply_that_was_last_when_it_was_made(t):
         ("rubric", ["short", "kind"], "", '{\n  "city": "Tromsø"\n}'),
         ("rubric", ["polite"], "", ""),
     ]
+
+
+def test_the_judge_gets_an_earlier_turns_message_and_data(t):
+    earlier = turn(data={"degrees": 21})
+    earlier.message = "Weather?"
+    JudgeChecks(t.book, lambda: ("Bye", "Bye.")).factuality(21, on=Turn(earlier, t.book))
+    query = t.sent[0].judge
+    assert (query.task, query.text, query.criteria) == ("Weather?", '{"degrees": 21}', ["21"])
 
 
 def test_a_truncated_text_is_not_sent_to_the_judge(t):

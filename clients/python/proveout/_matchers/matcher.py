@@ -1,5 +1,6 @@
 """What every matcher is, and how it reads the values that evals have at hand."""
 
+import json
 from typing import Any
 
 from proveout_common.matching.findings import Finding
@@ -33,6 +34,13 @@ def is_command_result(value: object) -> bool:
     return hasattr(value, "exit_code") and hasattr(value, "stdout") and hasattr(value, "stderr")
 
 
+def text_of_turn(turn: Any) -> str:
+    """Its text or, where it answered with data alone, that data."""
+    if turn.text or turn.data is None:
+        return str(turn.text)
+    return turn.data if isinstance(turn.data, str) else json.dumps(turn.data, ensure_ascii=False)
+
+
 def searched_text(value: Any, matcher: Matcher) -> str:
     """The text to search in: for a command, both of its streams."""
     if is_command_result(value):
@@ -44,7 +52,7 @@ def whole_text(value: Any, matcher: Matcher) -> str:
     if isinstance(value, str):
         return value
     if is_turn(value):
-        return str(value.text)
+        return text_of_turn(value)
     refuse_command_result(value, matcher)
     raise TypeError(f"{matcher} needs text, but the value is {type(value).__name__}: {preview(value)}")
 

@@ -49,6 +49,11 @@ class Includes(Matcher):
 
     def _find_member(self, collection: Any) -> Finding:
         wanted = self._wanted
+        if isinstance(wanted, str | re.Pattern) and hasattr(next(iter(collection), None), "call_id"):
+            raise TypeError(
+                f"{self} cannot look for text among events. "
+                "Use t.event(type, text=...), t.not_event(...) or t.called_tool(...)."
+            )
         if isinstance(wanted, re.Pattern):
             found = any(isinstance(item, str) and _search(item, wanted).score for item in collection)
         elif isinstance(wanted, str) and self._ignore_case:

@@ -7,7 +7,13 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from proveout._matchers.matcher import Matcher, is_command_result, is_turn, refuse_command_result
+from proveout._matchers.matcher import (
+    Matcher,
+    is_command_result,
+    is_turn,
+    refuse_command_result,
+    text_of_turn,
+)
 from proveout_common.matching.equality import compare
 from proveout_common.matching.findings import TRUNCATED, Finding, failed, passed, unavailable
 from proveout_common.matching.gaps import holds_gap
@@ -29,7 +35,7 @@ class Equals(Matcher):
         if type(value) is not type(self._wanted):
             refuse_command_result(value, self)
             if is_turn(value):
-                value = value.text if isinstance(self._wanted, str) else value.data
+                value = text_of_turn(value) if isinstance(self._wanted, str) else value.data
         return compare(value, self._wanted)
 
 

@@ -6,11 +6,13 @@ from collections.abc import Coroutine, Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from proveout._matchers.matcher import text_of_turn
 from proveout._sdk.checks import CheckBook, CheckHandle
 from proveout._sdk.evidence_checks import SandboxChecks
 from proveout._sdk.judge import JudgeChecks
 from proveout._sdk.sandbox import Sandbox
 from proveout._sdk.session import Session
+from proveout._sdk.turn import Turn
 from proveout._sdk.wire import wire_text
 from proveout_protos.model_pb2 import SourceLine
 
@@ -111,4 +113,4 @@ class Context(Session):
 
     def _last_exchange(self) -> tuple[str, str] | None:
         turn = self._attempt.last_turn
-        return None if turn is None else (turn.message, turn.reply.text)
+        return None if turn is None else (turn.message, text_of_turn(Turn(turn, self._book)))

@@ -3,8 +3,8 @@
 import json
 from collections.abc import Callable, Iterable, Mapping
 
-from proveout._matchers.matcher import is_turn
-from proveout._matchers.values import refuse_awaitable
+from proveout._matchers.matcher import is_turn, text_of_turn
+from proveout._matchers.values import is_number, refuse_awaitable
 from proveout._sdk.check_arguments import some_text
 from proveout._sdk.checks import CheckBook, CheckHandle
 from proveout._sdk.wire import wire_json, wire_text
@@ -30,9 +30,10 @@ class JudgeChecks:
         """The answer to a yes-or-no question about the text is yes."""
         return self._ask("closed_qa", [some_text(question, "The question")], "a yes to", on)
 
-    def factuality(self, expected: str, *, on: object = ...) -> CheckHandle:
+    def factuality(self, expected: str | float, *, on: object = ...) -> CheckHandle:
         """The text agrees with the facts of an expected answer."""
-        return self._ask("factuality", [some_text(expected, "The expected answer")], "agreement with", on)
+        answer = str(expected) if is_number(expected) else expected
+        return self._ask("factuality", [some_text(answer, "The expected answer")], "agreement with", on)
 
     def summarizes(self, source: str, *, on: object = ...) -> CheckHandle:
         """The text is a faithful summary of a source."""
@@ -79,7 +80,7 @@ class JudgeChecks:
         if isinstance(on, str):
             text = on
         elif is_turn(on):
-            text = getattr(on, "text", "")
+            return getattr(on, "message", ""), text_of_turn(on)
         elif isinstance(on, Mapping | list | tuple):
             text = json.dumps(json.loads(wire_json(on)), ensure_ascii=False, indent=2)
         else:

@@ -26,6 +26,11 @@ class Turn(EvidenceChecks):
         self._scope = {"turn": turn.index}
 
     @property
+    def message(self) -> str:
+        """What was sent."""
+        return self._turn.message
+
+    @property
     def text(self) -> str:
         return self._reply.text
 

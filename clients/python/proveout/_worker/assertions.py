@@ -3,9 +3,10 @@
 import ast
 import contextvars
 import functools
+import inspect
 import linecache
-from collections.abc import Iterator
-from types import FrameType
+from collections.abc import Callable, Iterator
+from types import CodeType, FrameType
 from typing import Any
 
 from proveout._sdk.checks import CheckBook
@@ -14,7 +15,7 @@ from proveout._sdk.turn import Turn
 from proveout._worker.failures import text_of
 from proveout._worker.user_code import UserCode, stack_of_traceback
 from proveout_common.matching.previews import preview
-from proveout_protos.model_pb2 import SourceLine
+from proveout_protos.model_pb2 import Check, SourceLine
 
 _MOST_VALUES = 5
 
@@ -34,6 +35,33 @@ def record_assertion(error: AssertionError, book: CheckBook, user_code: UserCode
             return True
         called = frame.f_code.co_name
     return False
+
+
+def record_held_assertions(function: Callable[..., Any], book: CheckBook, user_code: UserCode) -> None:
+    """An eval that checks with `assert` alone, and got to its end, has one passed check for them all."""
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    if code and (line := _first_assertion(code)) and (path := user_code.path_of(code.co_filename)):
+        check = Check(name="assert", expected="no assertion fails", seen="none failed", score=1.0)
+        book.add(check, SourceLine(file=path, line=line))
+
+
+@functools.lru_cache(maxsize=1024)
+def _first_assertion(code: CodeType) -> int:
+    """The line of the function's first assert statement, or 0."""
+    last = max((line for *_, line in code.co_lines() if line), default=0)
+    return next(
+        (line for line in _assertion_lines(code.co_filename) if code.co_firstlineno <= line <= last), 0
+    )
+
+
+@functools.lru_cache(maxsize=256)
+def _assertion_lines(file: str) -> list[int]:
+    source = "".join(linecache.getlines(file))
+    try:
+        nodes = ast.walk(ast.parse(source)) if "assert" in source and __debug__ else ()
+        return sorted(node.lineno for node in nodes if isinstance(node, ast.Assert))
+    except (SyntaxError, ValueError):
+        return []
 
 
 @functools.lru_cache(maxsize=1024)

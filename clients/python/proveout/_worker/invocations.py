@@ -88,6 +88,8 @@ class Invocations:
                 f"The eval returned {value}, but only checks decide a verdict. Use assert or t.check(...)."
             )
             return self._outcomes.misuse("eval-returned", message, function)
+        if role == "eval":
+            self._outcomes.eval_returned(call, function)
         return Result()
 
     async def run_agent(self, call: Call, order: RunAgent) -> Result:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Literal
 
 from proveout._sdk.errors import carried_error
 from proveout._sdk.wire import wire_text
-from proveout._worker.assertions import record_assertion
+from proveout._worker.assertions import record_assertion, record_held_assertions
 from proveout._worker.calls import Call, Stop
 from proveout._worker.classification import ask, declared_class, to_proto
 from proveout._worker.failures import describe, headline, leaves, not_awaited_error
@@ -52,6 +52,10 @@ class Outcomes:
         if call.stop is not None and call.stop.skipped is not None:
             return Result(skipped=call.stop.skipped)
         return Result()
+
+    def eval_returned(self, call: Call, function: Callable[..., object]) -> None:
+        if call.attempt is not None and (book := call.attempt.t._book).is_empty:
+            record_held_assertions(function, book, self._user_code)
 
     def _is_error(self, exception: BaseException, call: Call, role: Role) -> bool:
         """Records an eval's failed assertion as a check, which is no error."""

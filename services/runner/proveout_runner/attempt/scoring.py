@@ -6,7 +6,7 @@ import grpc
 
 from proveout_common.faults import Fault
 from proveout_protos.judge_pb2 import GradeRequest
-from proveout_protos.model_pb2 import Attempt, Check, Evidence, JudgeSettings
+from proveout_protos.model_pb2 import Attempt, Check, Evidence, Judgement, JudgeSettings
 from proveout_runner.attempt.facilities import Facilities
 from proveout_runner.attempt.recorder import Recorder
 from proveout_runner.checks.queries import answer_queries, may_take_long
@@ -43,12 +43,15 @@ def add_up(attempt: Attempt, evidence: Evidence) -> None:
         attempt.cost_is_partial = any(
             turn.reply.cost_is_partial or not turn.reply.HasField("cost") for turn in evidence.turns
         )
-    # One eval has one judge, so either all of its judgements that cost anything have a price, or none has.
     judgements = [check.judgement for check in evidence.checks if check.HasField("judgement")]
-    if judgements and not any(one.HasField("usage") and not one.HasField("cost") for one in judgements):
+    if judgements and not any(map(_lacks_its_cost, judgements)):
         priced = [one.cost for one in judgements if one.HasField("cost")]
         if priced:
             attempt.judge_cost = sum(priced)
+
+
+def _lacks_its_cost(judgement: Judgement) -> bool:
+    return (judgement.HasField("usage") or judgement.HasField("score")) and not judgement.HasField("cost")
 
 
 async def _answer_queries(recorder: Recorder) -> None:
@@ -65,6 +68,9 @@ async def _answer_queries(recorder: Recorder) -> None:
 
 
 async def _ask_judge(check: Check, settings: JudgeSettings, facilities: Facilities) -> None:
+    if check.optional and not settings.model:
+        check.judgement.unavailable = "No judge model is set under [judge] in proveout.toml."
+        return
     # Neither the judge's vendor nor its cache is to see a key that the agent printed.
     facilities.masker.message(check.judge)
     try:

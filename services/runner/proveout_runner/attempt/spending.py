@@ -17,6 +17,7 @@ class _Metered:
     usage: Usage = field(default_factory=Usage)
     cost: float | None = None
     is_partial: bool = False
+    usage_is_partial: bool = False
     unpriced_model: str | None = None
     # The cost that was last put in the reply, which tells it from the agent's own figure.
     written: float | None = None
@@ -24,6 +25,7 @@ class _Metered:
     def fill_in(self, reply: Reply) -> None:
         if self.usage.ListFields():
             reply.usage.CopyFrom(self.usage)
+            reply.usage_is_partial = self.usage_is_partial
         if reply.HasField("cost") and reply.cost != self.written:
             return
         if self.cost is not None:
@@ -96,6 +98,7 @@ class Spending:
         if cost is None:
             cost = self._prices.cost(exchange.served_model, exchange.usage)
         metered.is_partial |= cost is None or exchange.usage_is_partial
+        metered.usage_is_partial |= exchange.usage_is_partial
         if cost is not None:
             metered.cost = (metered.cost or 0.0) + cost
         elif exchange.HasField("usage"):
@@ -109,6 +112,8 @@ class Spending:
             metered.fill_in(turn.reply)
         if not turn.reply.HasField("cost") and (cost := self._listed_cost(turn.reply)) is not None:
             turn.reply.cost = cost
+            if not (turn.reply.usage.HasField("input") and turn.reply.usage.HasField("output")):
+                turn.reply.cost_is_partial = True
             if metered:
                 metered.written = cost
 

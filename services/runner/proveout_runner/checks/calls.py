@@ -2,6 +2,7 @@
 
 import json
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +19,8 @@ class Call:
     event: Event
     # Empty if the agent did not say how the call ended.
     status: str = ""
+    # The turn of its result, and the result's place among that turn's events.
+    result_at: tuple[int, int] | None = None
 
     @property
     def canonical(self) -> str:
@@ -34,6 +37,8 @@ class Call:
             given = json.loads(self.event.input_json)
         except ValueError:
             return None
+        if isinstance(part, str | Pattern):
+            return mentions(given, part)
         if isinstance(given, str) and isinstance(part, dict):
             # Model APIs hand a call's arguments over as JSON text, and agents pass that on.
             try:
@@ -70,6 +75,22 @@ def all_hold(*answers: bool | None) -> bool | None:
     return False if False in answers else None if None in answers else True
 
 
+def any_holds(*answers: bool | None) -> bool | None:
+    return True if True in answers else None if None in answers else False
+
+
+def mentions(value: object, wanted: str | Pattern) -> bool | None:
+    """Whether the text or pattern is anywhere in a JSON value."""
+    answer: bool | None = False
+    for text in _readings(value):
+        score = find(text, wanted).score
+        if score:
+            return True
+        if score is None:
+            answer = None
+    return answer
+
+
 def describe_result(event: Event) -> str:
     detail = event.text or event.output_json
     name = excerpt(event.name or event.call_id or event.type, 0, 80)
@@ -81,7 +102,7 @@ def _join(turn: Turn, carried: list[Call]) -> list[Call]:
     unanswered: defaultdict[str, list[Call]] = defaultdict(list)
     for call in carried:
         call.status = ""
-    for event in turn.reply.events:
+    for place, event in enumerate(turn.reply.events):
         if event.type == "action.called":
             made.append(Call(event, event.status))
             unanswered[event.call_id].append(made[-1])
@@ -90,9 +111,27 @@ def _join(turn: Turn, carried: list[Call]) -> list[Call]:
             candidates = unanswered[event.call_id] or earlier
             for position, call in enumerate(candidates):
                 if event.call_id or event.name in ("", call.event.name):
-                    candidates.pop(position).status = event.status or "completed"
+                    call.status, call.result_at = event.status or "completed", (turn.index, place)
+                    del candidates[position]
                     break
     return made
+
+
+def _readings(value: object) -> Iterator[str]:
+    """Each text in it, each list of texts as a command line, and then the whole as JSON."""
+    pending = [value]
+    while pending:
+        item = pending.pop()
+        if isinstance(item, str):
+            yield item
+        elif isinstance(item, dict):
+            pending.extend(item.values())
+        elif isinstance(item, list):
+            pending.extend(item)
+            if len(item) > 1 and all(isinstance(word, str) for word in item):
+                yield " ".join(item)
+    if not isinstance(value, str):
+        yield json.dumps(value, ensure_ascii=False)
 
 
 def _holds(given: Any, part: Any) -> bool | None:
@@ -106,8 +145,7 @@ def _holds(given: Any, part: Any) -> bool | None:
             return False
         return all_hold(*map(_holds, given, part))
     if isinstance(part, Pattern):
-        score = find(given if isinstance(given, str) else json.dumps(given, ensure_ascii=False), part).score
-        return None if score is None else bool(score)
+        return mentions(given, part)
     if isinstance(given, str) and has_gap(given):
         return None
     return bool(given == part) and isinstance(given, bool) == isinstance(part, bool)

@@ -1,13 +1,16 @@
 """Checks on events of any type."""
 
-from proveout_common.matching.findings import TRUNCATED
+import json
+from collections.abc import Iterator
+from dataclasses import replace
+
 from proveout_common.matching.previews import excerpt, preview
 from proveout_common.matching.vocabulary import EVENT_TYPES
 from proveout_protos.model_pb2 import Event
 from proveout_runner.checks.arguments import Arguments
-from proveout_runner.checks.calls import Call
+from proveout_runner.checks.calls import Call, any_holds, calls_in, mentions
 from proveout_runner.checks.counting import count_between, how_many, in_order, listing
-from proveout_runner.checks.patterns import Pattern, find, is_named
+from proveout_runner.checks.patterns import Pattern, is_named
 from proveout_runner.checks.scope import Answer, Scope
 
 
@@ -32,11 +35,28 @@ def event_order(scope: Scope, arguments: Arguments) -> Answer:
     wanted = arguments.texts("types")
     if any(step not in EVENT_TYPES for step in wanted):
         raise ValueError(f"each type must be one of {', '.join(EVENT_TYPES)}")
-    types = [each.type for each in scope.events()]
+    types = [each.type for each in _events(scope)]
     finding = in_order(
         types, wanted, is_named, seen=listing(types, "event", most=20), missing=scope.missing_events()
     )
     return f"the events {', then '.join(map(str, wanted))}", finding
+
+
+def _events(scope: Scope) -> Iterator[Event]:
+    """A result has its call's name, and a reply stands in where the agent reported no message."""
+    calls = calls_in(replace(scope, turns=list(scope.evidence.turns)))
+    answered = {call.result_at: call.event for call in calls}
+    for turn in scope.turns:
+        for place, each in enumerate(turn.reply.events):
+            if not each.name and (called := answered.get((turn.index, place))):
+                named = Event(name=called.name, canonical=called.canonical)
+                named.MergeFrom(each)
+                yield named
+            else:
+                yield each
+        has_message = any(each.type == "message" and each.role != "user" for each in turn.reply.events)
+        if turn.reply.reports_events and turn.reply.text and not has_message:
+            yield Event(type="message", role="assistant", text=turn.reply.text)
 
 
 def _count(arguments: Arguments) -> int | None:
@@ -47,7 +67,7 @@ def _count_events(scope: Scope, arguments: Arguments, type: str, count: int | No
     name = arguments.text("name") if "name" in arguments else None
     text = arguments.text("text") if "text" in arguments else None
     noun = f"{type} event"
-    events = [each for each in scope.events() if each.type == type]
+    events = [each for each in _events(scope) if each.type == type]
     fits = [_fits(each, name, text) for each in events]
     fitting = [each for each, fit in zip(events, fits, strict=True) if fit]
     expected = how_many(count, noun)
@@ -61,7 +81,7 @@ def _count_events(scope: Scope, arguments: Arguments, type: str, count: int | No
         count,
         seen=listing(fitting or events, noun, _describe),
         missing=scope.missing_events(),
-        doubt=TRUNCATED.seen,
+        doubt=f"the text of a {noun} is missing or truncated",
     )
 
 
@@ -70,8 +90,12 @@ def _fits(event: Event, name: str | Pattern | None, text: str | Pattern | None) 
         is_action = event.type.startswith("action.")
         if not (Call(event).is_named(name) if is_action else is_named(event.name, name)):
             return False
-    score = 1.0 if text is None else find(event.text, text).score
-    return None if score is None else bool(score)
+    if text is None:
+        return True
+    values = [json.loads(part) for part in (event.input_json, event.output_json) if part]
+    if event.type.startswith("action.") and not values and not event.text:
+        return None
+    return any_holds(*(mentions(value, text) for value in [event.text, *values]))
 
 
 def _describe(event: Event) -> str:

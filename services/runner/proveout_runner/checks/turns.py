@@ -58,6 +58,8 @@ def max_tokens(scope: Scope, arguments: Arguments) -> Answer:
         doubt = unavailable(
             f"the agent did not report its input and output tokens in turn {unknown[0].index}"
         )
+    elif partial := [turn for turn in scope.turns if turn.reply.usage_is_partial]:
+        doubt = unavailable(f"a model request of turn {partial[0].index} did not give all its usage")
     return f"at most {counted(limit, 'token')}", _within(total <= limit, counted(total, "token"), doubt)
 
 
@@ -70,6 +72,11 @@ def max_cost(scope: Scope, arguments: Arguments) -> Answer:
         doubt = unavailable(
             f"the cost of turn {min(unknown)} is unknown: "
             "the agent reported neither a cost nor the usage of a model with a known price"
+        )
+    elif partial := [turn for turn in known if turn.reply.cost_is_partial]:
+        doubt = unavailable(
+            f"only a part of the cost of turn {partial[0].index} is known: "
+            "some of its tokens were not reported, or have no price"
         )
     # 0.1 + 0.2 must be within a limit of 0.3.
     fits = total <= limit or math.isclose(total, limit, rel_tol=1e-12)
