@@ -10,6 +10,7 @@ from proveout._decoding import DecodingError, decode
 from proveout._sdk import arguments
 from proveout._sdk.arguments import DeclarationError
 from proveout._sdk.judge_settings import JUDGE_KEYS
+from proveout_common.places import is_url
 from proveout_protos.runner_pb2 import ProjectSettings
 
 CONFIG_FILE = "proveout.toml"
@@ -38,6 +39,7 @@ _SCHEMA: dict[str, Any] = {
     "timeout": arguments.positive,
     "max_concurrency": arguments.count,
     "results": arguments.text,
+    "blobs": arguments.text,
     "reporters": _reporter_names,
     "keep_sandbox_for": arguments.positive,
     "judge": JUDGE_KEYS,
@@ -53,17 +55,18 @@ class _WrongKey(Exception):
         self.keys = keys
 
 
-def read_config(root: Path) -> tuple[ProjectSettings, str | None]:
-    """The settings, and the place of the store if one is named."""
+def read_config(root: Path) -> tuple[ProjectSettings, str | None, str]:
+    """The settings, and the places of the store and of its blobs if they are named."""
     if not os.path.isfile(root / CONFIG_FILE):
-        return ProjectSettings(), None
+        return ProjectSettings(), None, ""
     text = read_text(root, CONFIG_FILE)
     try:
         values = _checked(_parse(text), _SCHEMA, ())
     except _WrongKey as error:
         raise config_fault(CONFIG_FILE, _line_of(error.keys, text), str(error)) from None
     results, ledger = values.pop("results", None), values.pop("ledger", {})
-    if results and "://" not in results:
+    blobs = values.pop("blobs", "")
+    if results and not is_url(results):
         results = str(root / os.path.expanduser(results))
     listen = values.pop("tracing", {}).get("listen", "")
     settings = ProjectSettings(
@@ -72,7 +75,7 @@ def read_config(root: Path) -> tuple[ProjectSettings, str | None]:
         ledger_no_default_excludes=not ledger.get("default_excludes", True),
         otlp_listen=listen,
     )
-    return settings, results
+    return settings, results, blobs
 
 
 def read_text(root: Path, name: str) -> str:

@@ -17,6 +17,7 @@ from proveout._embedded import Embedded
 from proveout._project import Project
 from proveout._worker.launcher import Launcher
 from proveout_common.faults import Fault
+from proveout_common.places import StorePlace, store_place
 from proveout_common.transport import GRPC_OPTIONS
 from proveout_protos import runner_pb2
 from proveout_protos.judge_pb2_grpc import JudgeStub
@@ -25,23 +26,32 @@ from proveout_protos.sandbox_pb2_grpc import SandboxStub
 from proveout_protos.viewer_pb2_grpc import ViewerStub
 from proveout_protos.worker_pb2 import Selection
 
+_DEFAULT_FOLDER = ".proveout"
+
 
 class Connection:
     def __init__(self, project: Project, results: str | None = None) -> None:
         self._project = project
-        self.results = _results_folder(project, results)
+        self.results = _store_place(project, results)
+        # For logs and the judge's cache, which are never in a database.
+        self.folder = self.results if isinstance(self.results, Path) else project.root / _DEFAULT_FOLDER
         self._exits = contextlib.ExitStack()
         self._channel: grpc.Channel | None = None
         self._launchers: dict[str, Launcher] = {}
 
     def __enter__(self) -> Self:
-        self._services = Embedded(self._project.root, self.results, self._project.environ)
+        self._services = Embedded(self._project.root, self.results, self.folder, self._project.environ)
         return self
 
     def __exit__(self, *_: object) -> None:
         # The services go first: a run that they cancel still needs its workers, for its teardowns.
         with self._exits:
             self._services.close()
+
+    @property
+    def has_no_store(self) -> bool:
+        """As far as can be told without the services."""
+        return isinstance(self.results, Path) and not self.results.exists()
 
     @property
     def runner(self) -> RunnerStub:
@@ -66,6 +76,10 @@ class Connection:
 
     def start_run(self, selection: Selection, options: runner_pb2.RunOptions) -> str:
         launcher = self._launch()
+        group = self._project.environ.get("PROVEOUT_GROUP", "")
+        options.group = options.group or os.fsencode(group).decode(errors="replace")
+        if self.folder != self.results and not options.dry_run:
+            _hide_from_git(self.folder)
         commit, dirty = _git_state(self._project.root)
         launcher.supervise(self._connect())
         request = runner_pb2.StartRunRequest(
@@ -117,13 +131,16 @@ def _runner_faults() -> Iterator[None]:
         raise Fault.from_rpc(failure, "runner") from None
 
 
-def _results_folder(project: Project, flag: str | None) -> Path:
-    """A flag is relative to where it was typed, and the project's setting to the project's root."""
-    place = flag or project.results or ".proveout"
-    if "://" in place:
-        scheme = place.partition("://")[0]
-        raise Fault("store-unsupported", f"This version keeps results in a folder, not at a {scheme}:// URL.")
-    return ((Path.cwd() if flag else project.root) / Path(place).expanduser()).resolve()
+def _store_place(project: Project, flag: str | None) -> StorePlace:
+    """A flag is relative to where it was typed, and a setting to the project's root."""
+    place = flag or project.environ.get("PROVEOUT_RESULTS") or project.results or _DEFAULT_FOLDER
+    return store_place(place, Path.cwd() if flag else project.root, project.environ, project.blobs)
+
+
+def _hide_from_git(folder: Path) -> None:
+    with contextlib.suppress(OSError):
+        folder.mkdir(exist_ok=True)
+        (folder / ".gitignore").write_text("*\n")
 
 
 def _git_state(root: Path) -> tuple[str, bool]:

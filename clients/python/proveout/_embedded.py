@@ -13,6 +13,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from proveout_common.logs import log, log_to, stop_logging
+from proveout_common.places import StorePlace
 
 _FOLDER_PREFIX = "proveout-socket-"
 # A unix socket's path has room for about 100 bytes.
@@ -22,13 +23,15 @@ _LONGEST_TEMP_PATH = 60
 class Embedded:
     """The services, which start in the background so that a worker can start beside them."""
 
-    def __init__(self, root: Path, results: Path, environ: Mapping[str, str]) -> None:
+    def __init__(self, root: Path, results: StorePlace, folder: Path, environ: Mapping[str, str]) -> None:
         temp = tempfile.gettempdir()
         parent = temp if len(os.fsencode(temp)) <= _LONGEST_TEMP_PATH else "/tmp"
         self._folder = Path(tempfile.mkdtemp(prefix=_FOLDER_PREFIX, dir=parent))
         self.address = f"unix:{self._folder}/grpc"
         self._exits = contextlib.AsyncExitStack()
-        self._started = asyncio.run_coroutine_threadsafe(self._start(root, results, environ), _service_loop())
+        self._started = asyncio.run_coroutine_threadsafe(
+            self._start(root, results, folder, environ), _service_loop()
+        )
 
     def wait_until_ready(self) -> None:
         self._started.result()
@@ -42,17 +45,17 @@ class Embedded:
             shutil.rmtree(self._folder, ignore_errors=True)
             _remove_dead_sockets(self._folder.parent)
 
-    async def _start(self, root: Path, results: Path, environ: Mapping[str, str]) -> None:
+    async def _start(self, root: Path, results: StorePlace, folder: Path, environ: Mapping[str, str]) -> None:
         from proveout_common.serving import serving
         from proveout_judge.service import JudgeService
         from proveout_runner.service import RunnerService
         from proveout_runner.viewer.service import ViewerService
         from proveout_sandbox.service import SandboxService
 
-        self._exits.callback(stop_logging, log_to(results / "logs" / "services.log"))
+        self._exits.callback(stop_logging, log_to(folder / "logs" / "services.log"))
         runner = RunnerService(results, environ, sandbox_address=self.address, judge_address=self.address)
-        judge = JudgeService(environ, results / "judge")
-        broker = SandboxService(environ, hidden=[root, results])
+        judge = JudgeService(environ, folder / "judge")
+        broker = SandboxService(environ, hidden=[root, folder])
         viewer = ViewerService(results)
         await self._exits.enter_async_context(serving(self.address, viewer, runner, judge, broker))
 

@@ -16,14 +16,16 @@ class Project:
     # The process's variables, over those of .env.
     environ: dict[str, str] = field(repr=False)
     # Where proveout.toml puts the store: a URL, or an absolute path.
-    results: str | None
+    results: str | None = field(repr=False)
+    # The bucket that proveout.toml names.
+    blobs: str = ""
 
 
 def load_project(start: Path) -> Project:
     """The project that the folder `start` is in. Raises Fault if its files are wrong."""
     root = find_root(start)
-    settings, results = read_config(root)
-    return Project(root, settings, _read_dotenv(root) | dict(os.environ), results)
+    settings, results, blobs = read_config(root)
+    return Project(root, settings, _read_dotenv(root) | dict(os.environ), results, blobs)
 
 
 def find_root(start: Path) -> Path:

@@ -88,6 +88,7 @@ class Client:
         keep_sandbox: Literal["failed", "all"] | None = None,
         min_pass_rate: float | None = None,
         allow_failures: bool = False,
+        group: str | None = None,
     ) -> str:
         """Starts a run, and returns its id at once. The arguments are those of `proveout run`.
 
@@ -107,6 +108,7 @@ class Client:
             keep_sandbox=_KEEP_SANDBOX[keep_sandbox],
             min_pass_rate=min_pass_rate,
             allow_failures=allow_failures,
+            group=group,
         )
         selection = Selection(experiments=_several(experiments), evals=_several(evals), tags=_several(tags))
         with _client_errors():

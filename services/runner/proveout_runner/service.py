@@ -3,11 +3,11 @@
 import asyncio
 import math
 from collections.abc import AsyncIterator, Mapping, Sequence
-from pathlib import Path
 
 import grpc
 
 from proveout_common.faults import Fault, sends_faults
+from proveout_common.places import StorePlace
 from proveout_common.transport import GRPC_OPTIONS
 from proveout_protos import runner_pb2 as rpc
 from proveout_protos import runner_pb2_grpc, worker_pb2_grpc
@@ -31,9 +31,10 @@ _BLOB_PIECE = 1024 * 1024
 
 class RunnerService(runner_pb2_grpc.RunnerServicer):
     def __init__(
-        self, results: Path, environ: Mapping[str, str], *, sandbox_address: str, judge_address: str
+        self, results: StorePlace, environ: Mapping[str, str], *, sandbox_address: str, judge_address: str
     ) -> None:
-        self._store = Store(results)
+        lease_seconds = _lease_seconds(environ)
+        self._store = Store(results, lease_seconds)
         self._workers = WorkerService()
         self._channels = {
             address: grpc.aio.insecure_channel(address, options=GRPC_OPTIONS)
@@ -44,7 +45,7 @@ class RunnerService(runner_pb2_grpc.RunnerServicer):
             broker=SandboxStub(self._channels[sandbox_address]),
             judge=JudgeStub(self._channels[judge_address]),
             environ=environ,
-            lease_seconds=_lease_seconds(environ),
+            lease_seconds=lease_seconds,
         )
         self._runs: dict[str, Run] = {}
         self._tasks: set[asyncio.Task[None]] = set()
@@ -149,6 +150,7 @@ def _validate(request: rpc.StartRunRequest) -> None:
         "A run must name its pool of workers.": bool(request.pool),
         "runs must be 1 or more.": options.runs > 0 or not options.HasField("runs"),
         "budget must be 0 or more.": options.budget >= 0,
+        "group must be 200 characters or fewer.": len(options.group) <= 200,
         "min_pass_rate must be from 0 to 1.": 0 <= options.min_pass_rate <= 1,
         "max_concurrency must be 1 or more.": all(
             one.max_concurrency > 0 or not one.HasField("max_concurrency") for one in (options, settings)

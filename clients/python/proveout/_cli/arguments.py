@@ -64,8 +64,10 @@ class Parser(argparse.ArgumentParser):
                 self.error(_("There is no flag {flag}.").format(flag=flag) + hint)
         args.targets = [*targets, *words[end + 1 :]]
         if len(args.targets) > self._most_targets:
+            from proveout_common.places import without_password
+
             extra = args.targets[int(self._most_targets)]
-            self.error(_("Did not expect the argument {word!r}.").format(word=extra))
+            self.error(_("Did not expect the argument {word!r}.").format(word=without_password(extra)))
         return args
 
     def error(self, message: str) -> NoReturn:

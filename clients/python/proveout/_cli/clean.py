@@ -14,7 +14,7 @@ from proveout_protos.runner_pb2 import CleanRequest, CleanResponse
 
 def clean(args: argparse.Namespace) -> int:
     connection = Connection(load_project(Path.cwd()), args.results)
-    if not connection.results.exists():
+    if connection.has_no_store:
         folder = one_line(str(connection.results))
         print(_("Nothing to delete: there are no results in {folder}.").format(folder=folder))
         return 0

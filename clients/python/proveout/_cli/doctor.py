@@ -91,6 +91,8 @@ def _store(connection: Connection) -> Finding:
         connection.runner.ListRuns(ListRunsRequest(limit=1))
     except grpc.RpcError as failure:
         return _broken(_("store"), Fault.from_rpc(failure, "runner"))
+    if not isinstance(connection.results, Path):
+        return Finding(_("store"), "ok", str(connection.results))
     # Reading makes no store, so the folder may not be there yet.
     nearest = next(path for path in (connection.results, *connection.results.parents) if os.path.exists(path))
     if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):

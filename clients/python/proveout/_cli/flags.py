@@ -11,4 +11,4 @@ def json_flag(parser: Parser) -> None:
 
 def results_flag(parser: Parser) -> None:
     text = _("where results are stored (default: .proveout)")
-    parser.add_argument("--results", type=arguments.name, metavar="DIR", help=text)
+    parser.add_argument("--results", type=arguments.name, metavar="DIR_OR_URL", help=text)

@@ -39,6 +39,7 @@ def _run(parser: Parser) -> None:
         metavar="USD",
         help=_("start nothing once an experiment spent this"),
     )
+    add("--group", type=arguments.name, metavar="ID", help=_("share the budget with other runs of this ID"))
     add("--force", action="store_true", help=_("reuse nothing"))
     add("--dry-run", action="store_true", help=_("say what would be reused, what would run and why"))
     add("--strict", action="store_true", default=None, help=_("make soft checks gates"))

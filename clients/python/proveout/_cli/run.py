@@ -114,6 +114,7 @@ def _options(args: argparse.Namespace) -> RunOptions:
         keep_sandbox=KeepSandbox.Value(f"KEEP_SANDBOX_{args.keep_sandbox or 'unspecified'}".upper()),
         min_pass_rate=args.min_pass_rate,
         allow_failures=args.allow_failures,
+        group=os.fsencode(args.group or "").decode(errors="replace"),
     )
 
 

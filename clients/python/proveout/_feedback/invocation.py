@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from proveout._text import plain
+from proveout_common.places import without_password
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class Invocation:
 
 
 def _typed(words: Sequence[str]) -> str:
-    return " ".join(map(_quoted, ["proveout", *words]))
+    return " ".join(_quoted(without_password(word)) for word in ["proveout", *words])
 
 
 def _quoted(word: str) -> str:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Collection, Coroutine, Sequence
 from typing import Any
 
 from proveout_common.faults import Fault
@@ -24,6 +24,8 @@ from proveout_runner.store.leases import Answer, Claimed, Write
 from proveout_runner.store.store import Store
 
 _POLL_INTERVAL = 0.2
+# Each run reads the leases of all the others, so the more there are, the less often it looks.
+_LEASES_POLLED_A_SECOND = 1000
 _HALTS = {model.FAILURE_SCOPE_EVAL: m.Halt.EVAL, model.FAILURE_SCOPE_EXPERIMENT: m.Halt.EXPERIMENT}
 
 
@@ -172,14 +174,17 @@ class Dispatch:
             await crew.digest(files_to_check(target, claimed.stored))
             found = reusable(target, claimed.stored, crew.digests)
         self._grant = claimed.token, found
-        self._tell(m.Granted(ticket, {n: one.verdict == model.VERDICT_PASSED for n, one in found.items()}))
+        passes = {number: one.verdict == model.VERDICT_PASSED for number, one in found.items()}
+        self._tell(m.Granted(ticket, passes, claimed.spent_by_others))
 
     async def _poll(self) -> None:
+        leased: Collection[tuple[str, str]] = ()
         while True:
-            await asyncio.sleep(_POLL_INTERVAL)
+            await asyncio.sleep(max(_POLL_INTERVAL, len(leased) / _LEASES_POLLED_A_SECOND))
             if self._scheduler.needs_polling:
                 try:
-                    self._tell(m.Polled(await self._store.call(self._tenure.holder.leased_elsewhere)))
+                    leased = await self._store.call(self._tenure.holder.leased_elsewhere)
+                    self._tell(m.Polled(leased))
                 except Fault as fault:
                     self._fail(fault)
 
@@ -218,6 +223,7 @@ class Dispatch:
             self._fail(fault)
             new = None
         self._feed.tell(_spent(supervised, new))
+        self._tenure.spend(ticket.experiment, supervised.cost)
         del self._running[ticket]
         self._paused.pop(ticket, None)
         if new is None:

@@ -12,12 +12,14 @@ from proveout_protos.runner_pb2 import RunRecord
 from proveout_runner.plan.planner import Planned
 from proveout_runner.schedule.messages import Claim
 from proveout_runner.store.attempts import insert_bases, insert_reuses
-from proveout_runner.store.database import Database
-from proveout_runner.store.leases import Answer, Claimed, Holder, Request, Write, Written
+from proveout_runner.store.database import Database, Locks
+from proveout_runner.store.leases import Answer, Claimed, Holder, Request, Spend, Write, Written
 from proveout_runner.store.runs import insert_run, update_run
+from proveout_runner.store.spending import Account
 from proveout_runner.store.store import Store
 
 _BEATS_PER_LEASE = 6
+_DOUBT_INTERVAL = 0.5
 
 
 class Tenure:
@@ -29,6 +31,8 @@ class Tenure:
         self.reused_late: list[int] = []
         self._store = store
         self._record = record
+        self._experiments: list[str] = []
+        self._spent: dict[str, float] = {}
         self._requests: list[Request] = []
         self._wake = asyncio.Event()
         self._serving = asyncio.create_task(self._serve(lease_seconds / _BEATS_PER_LEASE))
@@ -36,9 +40,11 @@ class Tenure:
     @classmethod
     async def open(cls, store: Store, record: RunRecord, lease_seconds: float) -> Self:
         def enter(database: Database) -> Holder:
-            with database.transaction():
-                holder = Holder(database, insert_run(database, record), own_identity(), lease_seconds)
-                holder.beat()
+            process = own_identity(across_hosts=database.is_remote)
+            with database.transaction(Locks()):
+                run = insert_run(database, record)
+                holder = Holder(database, run, process, lease_seconds, account=_account(record))
+                holder.enter()
             return holder
 
         await store.create()
@@ -48,14 +54,27 @@ class Tenure:
         reused = [stored.seq for planned in plans for stored in planned.reused]
         bases = dict(planned.targets[eval_id].basis for planned in plans for eval_id in planned.todo)
         self._record.planned = sum(len(planned.targets) * planned.scope.runs for planned in plans)
+        self._experiments = [planned.scope.spec.id for planned in plans]
+        locks = Locks(experiments=[planned.scope.spec.id for planned in plans if planned.reused])
 
         def record(database: Database) -> None:
-            with database.transaction():
+            with database.transaction(locks):
                 update_run(database, self._record)
                 insert_reuses(database, self.holder.run, reused)
                 insert_bases(database, bases)
 
         await self._store.query(record)
+
+    async def wait_for_silent_runs(self) -> None:
+        """Until it is known which of the runs that owe a teardown are dead."""
+        while await self._store.call(self.holder.doubts_a_teardown):
+            await asyncio.sleep(_DOUBT_INTERVAL)
+
+    def spend(self, experiment: str, cost: float | None) -> None:
+        """Tells the other runs of its group, if it has one."""
+        if self._record.options.group and cost and cost > 0:
+            self._spent[experiment] = total = self._spent.get(experiment, 0.0) + cost
+            self.submit(Spend(experiment, total))
 
     def submit(self, request: Request) -> None:
         self._requests.append(request)
@@ -66,8 +85,10 @@ class Tenure:
         self._record.result.CopyFrom(result)
 
         def leave(database: Database) -> None:
-            with database.transaction():
+            with database.transaction(Locks(experiments=self._experiments if self.reused_late else ())):
                 insert_reuses(database, self.holder.run, self.reused_late)
+                if account := _account(self._record):
+                    account.record(database, self._spent)
                 update_run(database, self._record)
                 self.holder.leave()
 
@@ -91,6 +112,10 @@ class Tenure:
             self.on_answers(_refusals(requests), as_fault(error))
         else:
             self.on_answers(answers, None)
+
+
+def _account(record: RunRecord) -> Account | None:
+    return Account(record.options.group, record.id) if record.options.group else None
 
 
 def _refusals(requests: Sequence[Request]) -> list[Answer]:

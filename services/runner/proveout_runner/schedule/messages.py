@@ -50,6 +50,8 @@ class Granted:
     ticket: Ticket
     # The pair's attempts that another run has stored meanwhile: number → whether it passed.
     reusable: Mapping[int, bool]
+    # On the experiment, by the other runs of this one's group.
+    spent_by_others: float = 0.0
 
 
 @dataclass(slots=True)

@@ -10,7 +10,8 @@ An attempt goes queued → claimed → running (⇄ paused) → committing → a
    A lease is released when its pair has nothing left. Nothing is announced before it is committed.
 5. Early exit. A committed or reused pass drops its pair's other attempts, and cancels those in flight.
 6. Fail-fast. The same error code twice in a row drops the pair's remaining attempts.
-7. Budget. Once an experiment's ended attempts have spent it, nothing of it starts.
+7. Budget. Once an experiment's ended attempts have spent it, nothing of it starts. Those of the other
+   runs of a group count too.
 8. Halts. A failure's scope drops the rest of its eval or experiment. What is in flight finishes.
 9. Hooks. Setup runs once, after the first claim that leaves work to do; teardown when all is settled.
 10. Interrupt. Everything queued is dropped and everything running is cancelled. Teardowns still run.
@@ -146,6 +147,9 @@ class Scheduler:
         self._set_starved(lane, False)
         if event.reusable:
             self._reuse(lane, pair, event)
+        # Reuse is free, so what the others spent stops only a run that would pay for more.
+        if event.spent_by_others and ticket.number in pair.todo and not pair.stopped:
+            self._check_budget(lane, lane.spent + event.spent_by_others)
         if self._may_start(lane, pair, ticket.number):
             pair.todo.remove(ticket.number)
             lane.waiting -= 1
@@ -294,11 +298,14 @@ class Scheduler:
 
     def _spend(self, lane: Lane, cost: float) -> None:
         lane.spent += cost
-        if lane.budget is None or lane.stopped or lane.spent < lane.budget - _ROUNDING:
+        self._check_budget(lane, lane.spent)
+
+    def _check_budget(self, lane: Lane, spent: float) -> None:
+        if lane.budget is None or lane.stopped or spent < lane.budget - _ROUNDING:
             return
         if lane.waiting or lane.claims:
             message = (
-                f"{lane.experiment} has spent ${lane.spent:.4g} of its ${lane.budget:.4g} budget, "
+                f"{lane.experiment} has spent ${spent:.4g} of its ${lane.budget:.4g} budget, "
                 "so no more of its attempts will start."
             )
             self._warn("budget-exhausted", lane.experiment, message)

@@ -1,6 +1,7 @@
 """Writes and reads attempts."""
 
 import json
+import math
 import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -97,7 +98,7 @@ def _row(run: int, new: NewAttempt) -> Row:
         attempt.verdict,
         attempt.started_at,
         attempt.duration,
-        attempt.cost if attempt.HasField("cost") else None,
+        attempt.cost if attempt.HasField("cost") and not math.isnan(attempt.cost) else None,
         new.fingerprint,
         new.basis,
         new.case_digest,
@@ -133,7 +134,7 @@ def insert_reuses(database: Database, run: int, attempts: Sequence[int]) -> None
 
 
 def insert_bases(database: Database, bases: Mapping[str, Mapping[str, str]]) -> None:
-    rows = [(digest, json.dumps(parts, sort_keys=True)) for digest, parts in bases.items()]
+    rows = [(digest, json.dumps(parts, sort_keys=True)) for digest, parts in sorted(bases.items())]
     insert(database, "bases", rows, "ON CONFLICT DO NOTHING")
 
 

@@ -1,5 +1,6 @@
 """Large values, compressed, each under the SHA-256 of its content."""
 
+import contextlib
 import errno
 import hashlib
 import os
@@ -14,7 +15,7 @@ import grpc
 from proveout_common.faults import Fault
 from proveout_runner.store.sqlite import disk_full
 
-_DIGEST = re.compile(r"[0-9a-f]{64}")
+DIGEST = re.compile(r"[0-9a-f]{64}")
 
 
 def blob_digest(content: bytes) -> str:
@@ -43,14 +44,12 @@ class FolderBlobs:
         path = self._path(digest)
         if path.exists():
             return
-        import zstandard
-
         partial = path.with_name(f"{path.name}.{secrets.token_hex(4)}")
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             try:
                 with partial.open("wb") as file:
-                    file.write(zstandard.compress(content))
+                    file.write(pack(content))
                     file.flush()
                     os.fsync(file.fileno())
                 partial.replace(path)
@@ -61,31 +60,46 @@ class FolderBlobs:
             raise write_failed(self._folder, error) from error
 
     def get(self, digest: str) -> bytes:
-        import zstandard
-
+        path = self._path(digest)
         try:
-            content = zstandard.decompress(self._path(digest).read_bytes())
+            return unpack(digest, path.read_bytes(), str(path))
         except FileNotFoundError:
-            raise _not_found(digest) from None
-        except (OSError, zstandard.ZstdError):
-            content = None
-        if content is None or blob_digest(content) != digest:
-            message = f"{self._path(digest)} is damaged: it no longer holds what was stored."
-            raise Fault("blob-damaged", message, status=grpc.StatusCode.DATA_LOSS)
-        return content
+            raise not_found(digest) from None
+        except OSError:
+            raise _damaged(str(path)) from None
 
     def sizes(self) -> Iterator[tuple[str, int]]:
         for path in self._folder.glob("??/*"):
-            if _DIGEST.fullmatch(digest := path.parent.name + path.name):
+            if DIGEST.fullmatch(digest := path.parent.name + path.name):
                 yield digest, path.stat().st_size
 
     def delete(self, digest: str) -> None:
         self._path(digest).unlink(missing_ok=True)
 
     def _path(self, digest: str) -> Path:
-        if not _DIGEST.fullmatch(digest):
-            raise _not_found(digest)
-        return self._folder / digest[:2] / digest[2:]
+        return self._folder / checked(digest)[:2] / digest[2:]
+
+
+def checked(digest: str) -> str:
+    """A digest becomes part of a path, and may have come from a client."""
+    if not DIGEST.fullmatch(digest):
+        raise not_found(digest)
+    return digest
+
+
+def pack(content: bytes) -> bytes:
+    import zstandard
+
+    return zstandard.compress(content)
+
+
+def unpack(digest: str, packed: bytes, where: str) -> bytes:
+    import zstandard
+
+    with contextlib.suppress(zstandard.ZstdError):
+        if blob_digest(content := zstandard.decompress(packed)) == digest:
+            return content
+    raise _damaged(where)
 
 
 def write_failed(folder: Path, error: OSError) -> Fault:
@@ -99,7 +113,12 @@ def write_failed(folder: Path, error: OSError) -> Fault:
     )
 
 
-def _not_found(digest: str) -> Fault:
+def _damaged(where: str) -> Fault:
+    message = f"{where} is damaged: it no longer holds what was stored."
+    return Fault("blob-damaged", message, status=grpc.StatusCode.DATA_LOSS)
+
+
+def not_found(digest: str) -> Fault:
     return Fault(
         "blob-not-found", f"The store has no blob {digest[:64]!r}.", status=grpc.StatusCode.NOT_FOUND
     )

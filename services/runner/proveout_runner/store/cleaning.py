@@ -33,6 +33,8 @@ def clean(database: Database, blobs: Blobs, request: CleanRequest) -> CleanRespo
         unused = {digest: size for digest, size in blobs.sizes() if digest not in named}
         if not request.dry_run:
             _delete_attempts(database, doomed)
+            if not kept:
+                database.execute("DELETE FROM spending")
     if not request.dry_run:
         # Only now that no attempt names them: a crash in between leaves spare blobs, not missing ones.
         with database.transaction():

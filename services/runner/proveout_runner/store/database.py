@@ -1,8 +1,8 @@
 """What the store needs of an SQL database. The rest of the store is plain SQL on top of this."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 Row = tuple[Any, ...]
 
@@ -12,17 +12,33 @@ _Item = TypeVar("_Item")
 _ROWS_PER_STATEMENT = 500
 
 
+class Locks(NamedTuple):
+    """What a transaction must have to itself. Rows that only their own run writes need no lock."""
+
+    # Each an experiment and an eval: their lease, attempts and cell.
+    pairs: Collection[tuple[str, str]] = ()
+    # Every pair of these.
+    experiments: Collection[str] = ()
+    # The slots of these experiments.
+    slots: Collection[str] = ()
+
+
 class Database(Protocol):
     """One connection, used from one thread. Its failures are Faults."""
+
+    # Whether all of its users can be cut off from it, and still live.
+    is_remote: bool
 
     def execute(self, sql: str, parameters: Sequence[object] = ()) -> list[Row]:
         """Parameters are written as "?"."""
 
-    def transaction(self) -> AbstractContextManager[None]:
-        """Excludes every other writer, and is durable once it ends."""
+    def transaction(self, only: Locks | None = None) -> AbstractContextManager[None]:
+        """Excludes every other writer, or at least those whose locks overlap. Durable once it ends."""
 
     def now(self) -> float:
         """Unix time on the clock that all of the store's users share."""
+
+    def has_table(self, name: str) -> bool: ...
 
     def compact(self) -> None:
         """Gives free space back."""

@@ -3,17 +3,20 @@
 A lease carries a token that is new each time it is taken. An attempt is committed only if the lease
 still has the token that it started under, so a run that lost a lease cannot store a second result,
 even after it has taken that lease again.
+
+An exchange whose commit was never acknowledged leaves a receipt if it took effect, so repeating it is safe.
 """
 
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 from proveout_common.processes import is_gone
 from proveout_runner.schedule.messages import Claim, FreeSlot, Release, Ticket
 from proveout_runner.store.attempts import NewAttempt, Stored, insert_attempts, stored_by_others
-from proveout_runner.store.database import Database, execute_in, insert
+from proveout_runner.store.database import Database, Locks, execute_in, insert
+from proveout_runner.store.spending import Account
 
 LEASE_SECONDS = 30.0
 
@@ -28,6 +31,14 @@ class Write:
     ticket: Ticket
     token: int
     new: NewAttempt
+
+
+@dataclass(slots=True)
+class Spend:
+    """All that this run has spent on the experiment, for the other runs of its group."""
+
+    experiment: str
+    total: float
 
 
 @dataclass(slots=True)
@@ -46,10 +57,19 @@ class Claimed:
     took_over: bool = False
     # What other runs have stored for the pair, newest first.
     stored: Sequence[Stored] = ()
+    # On the experiment, by the other runs of the group.
+    spent_by_others: float = 0.0
 
 
-Request = Claim | FreeSlot | Release | Write
+Request = Claim | FreeSlot | Release | Write | Spend
 Answer = Claimed | Written
+
+
+@dataclass(slots=True)
+class _Exchange:
+    number: int
+    requests: Sequence[Request]
+    answers: Sequence[Answer] = ()
 
 
 class Holder:
@@ -60,70 +80,66 @@ class Holder:
         process: str,
         lease_seconds: float = LEASE_SECONDS,
         gone: Callable[[str], bool] = is_gone,
+        account: Account | None = None,
     ) -> None:
         self._database = database
         self.run = run
         self._process = process
         self._lease_seconds = lease_seconds
         self._gone = gone
+        self._account = account
         self._tokens = itertools.count(1)
+        self._numbers = itertools.count(1)
+        self._unsettled: _Exchange | None = None
         self._last_beat: float | None = None
         self._patient_until = 0.0
 
-    def exchange(self, requests: Sequence[Request]) -> list[Answer]:
-        """Beats, and carries the requests out in order, in one transaction."""
-        with self._database.transaction():
-            self.beat()
-            if not requests:
-                return []
-            live = self._live_runs()
-            before = self._read_leases(requests)
-            leases = dict(before)
-            answers: list[Answer] = []
-            accepted = []
-            for request in requests:
-                if isinstance(request, Claim):
-                    answers.append(self._claim(request, leases, live))
-                elif isinstance(request, Write):
-                    holds = leases.get(request.ticket[:2]) == (self.run, request.token)
-                    answers.append(Written(request.ticket, holds))
-                    accepted += [request.new] * holds
-                elif isinstance(request, Release):
-                    self._release((request.experiment, request.eval), leases)
-                else:
-                    self._free_slot(request.ticket)
-            insert_attempts(self._database, self.run, accepted)
-            self._write_leases(before, leases)
-            self._add_stored([answer for answer in answers if isinstance(answer, Claimed) and answer.token])
-        return answers
+    def exchange(self, requests: Sequence[Request]) -> Sequence[Answer]:
+        """Carries the requests out in order, in one transaction, and beats.
+        Called again with the same list after a failure, it still carries them out only once."""
+        exchange = self._unsettled
+        if exchange is None or exchange.requests is not requests:
+            exchange = self._unsettled = _Exchange(next(self._numbers), requests)
+            self._transact(exchange)
+        elif self._receipt() != exchange.number:
+            self._transact(exchange)
+        self._unsettled = None
+        return exchange.answers
 
     def leased_elsewhere(self) -> set[_PairId]:
         others = list(self._live_runs() - {self.run})
         return set(execute_in(self._database, "SELECT experiment, eval FROM leases WHERE run IN", (), others))
 
     def owe_teardown(self, experiment: str) -> None:
-        with self._database.transaction():
+        with self._database.transaction(Locks()):
             insert(self._database, "teardowns", [(experiment, self.run)], "ON CONFLICT DO NOTHING")
 
     def settle_teardown(self, experiment: str) -> None:
-        with self._database.transaction():
+        with self._database.transaction(Locks()):
             self._database.execute(
                 "DELETE FROM teardowns WHERE experiment = ? AND run = ?", (experiment, self.run)
             )
 
+    def doubts_a_teardown(self) -> bool:
+        """Whether a run that owes one is silent, but has not yet had its time to speak."""
+        owing = {run for (run,) in self._database.execute("SELECT run FROM teardowns")}
+        beating = live_runs(self._database, self._lease_seconds, self._gone, owing)
+        return bool(self._live_runs(owing) - beating - {self.run})
+
     def adopt_teardowns(self) -> list[str]:
-        """Takes on the teardowns that dead runs still owed, and returns their experiments."""
-        if not self._database.execute("SELECT 1 FROM teardowns LIMIT 1"):
-            return []
-        with self._database.transaction():
-            live = self._live_runs()
-            owed = [row for row in self._database.execute("SELECT * FROM teardowns") if row[1] not in live]
-            for row in owed:
-                self._database.execute("DELETE FROM teardowns WHERE experiment = ? AND run = ?", row)
-            experiments = sorted({experiment for experiment, _ in owed})
-            rows = [(experiment, self.run) for experiment in experiments]
-            insert(self._database, "teardowns", rows, "ON CONFLICT DO NOTHING")
-        return experiments
+        """Takes on the teardowns that dead runs still owed. Returns the experiments for which it owes one."""
+        owed = self._database.execute("SELECT experiment, run FROM teardowns")
+        live = self._live_runs({run for _, run in owed})
+        orphaned = [row for row in owed if row[1] not in live]
+        if orphaned:
+            with self._database.transaction(Locks(experiments=[experiment for experiment, _ in orphaned])):
+                where = "FROM teardowns WHERE experiment = ? AND run = ?"
+                # Another run may have been quicker.
+                for row in (row for row in orphaned if self._database.execute(f"SELECT 1 {where}", row)):
+                    self._database.execute(f"DELETE {where}", row)
+                    insert(self._database, "teardowns", [(row[0], self.run)], "ON CONFLICT DO NOTHING")
+        own = self._database.execute("SELECT experiment FROM teardowns WHERE run = ?", (self.run,))
+        return sorted(experiment for (experiment,) in own)
 
     def leave(self) -> None:
         """Gives up all but the teardowns that it owes, and clears away the runs that are gone.
@@ -134,25 +150,91 @@ class Holder:
             execute_in(self._database, f"DELETE FROM {table} WHERE run IN", (), runs)
         self._database.execute("DELETE FROM leases WHERE run = ?", (self.run,))
 
-    def beat(self) -> None:
-        """Within the caller's transaction."""
-        self._last_beat = now = self._now()
+    def enter(self) -> None:
+        """The first beat, within the caller's transaction."""
+        self._last_beat = now = self._database.now()
+        self._beat(now)
+        # For all that a newcomer knows, the database has only just come back.
+        if self._database.is_remote:
+            self._patient_until = now + self._lease_seconds / 3
+
+    def _transact(self, exchange: _Exchange) -> None:
+        requests = exchange.requests
+        pairs = [
+            (request.experiment, request.eval) if isinstance(request, Release) else request.ticket[:2]
+            for request in requests
+            if not isinstance(request, Spend)
+        ]
+        limited = {
+            one.ticket.experiment for one in requests if isinstance(one, Claim) and one.slots is not None
+        }
+        with self._database.transaction(Locks(pairs, slots=limited)):
+            now = self._now()
+            before = self._read_leases(pairs)
+            live = self._live_runs(None if limited else {run for run, _ in before.values()})
+            exchange.answers = answers = self._carry_out(requests, before, live)
+            # Runs that divide work are denied most of their claims, and that need not cost a write.
+            denied = sum(isinstance(answer, Claimed) and answer.token is None for answer in answers)
+            is_due = self._last_beat is None or now - self._last_beat > self._lease_seconds / 12
+            if denied == len(requests) > 0 and not is_due:
+                return
+            self._beat(now, exchange.number)
+        self._last_beat = now
+
+    def _carry_out(
+        self, requests: Sequence[Request], before: dict[_PairId, _Lease], live: set[int]
+    ) -> list[Answer]:
+        leases = dict(before)
+        answers: list[Answer] = []
+        accepted, spent = [], {}
+        for request in requests:
+            if isinstance(request, Claim):
+                answers.append(self._claim(request, leases, live))
+            elif isinstance(request, Write):
+                holds = leases.get(request.ticket[:2]) == (self.run, request.token)
+                answers.append(Written(request.ticket, holds))
+                accepted += [request.new] * holds
+            elif isinstance(request, Release):
+                self._release((request.experiment, request.eval), leases)
+            elif isinstance(request, Spend):
+                spent[request.experiment] = request.total
+            else:
+                self._free_slot(request.ticket)
+        insert_attempts(self._database, self.run, accepted)
+        self._write_leases(before, leases)
+        if self._account:
+            self._account.record(self._database, spent)
+        self._add_stored([answer for answer in answers if isinstance(answer, Claimed) and answer.token])
+        return answers
+
+    def _receipt(self) -> int | None:
+        """The beat waits for a commit that is still under way, since that wrote the same row.
+        It needs no lock, so a run that is kept waiting for one does not fall silent."""
+        with self._database.transaction(Locks()):
+            self._beat(now := self._now())
+            ((receipt,),) = self._database.execute("SELECT receipt FROM holders WHERE run = ?", (self.run,))
+        self._last_beat = now
+        return None if receipt is None else int(receipt)
+
+    def _beat(self, now: float, receipt: int | None = None) -> None:
         self._database.execute(
-            "INSERT INTO holders VALUES (?, ?, ?) ON CONFLICT (run) DO UPDATE SET heartbeat = ?",
-            (self.run, self._process, now, now),
+            "INSERT INTO holders VALUES (?, ?, ?, ?) ON CONFLICT (run) DO UPDATE "
+            "SET heartbeat = excluded.heartbeat, receipt = coalesce(excluded.receipt, holders.receipt)",
+            (self.run, self._process, now, receipt),
         )
 
     def _now(self) -> float:
         now = self._database.now()
-        # When a laptop wakes, every run on it has been silent. The others get time to say so.
+        # When a laptop wakes or a database comes back, all have been silent. They get time to say so.
         if self._last_beat is not None and now - self._last_beat > self._lease_seconds / 2:
             self._patient_until = now + self._lease_seconds / 3
         return now
 
-    def _live_runs(self) -> set[int]:
+    def _live_runs(self, among: set[int] | None = None) -> set[int]:
         now = self._now()
         lease = None if now < self._patient_until else self._lease_seconds
-        return live_runs(self._database, lease, self._gone) | {self.run}
+        others = None if among is None else among - {self.run}
+        return live_runs(self._database, lease, self._gone, others, now) | {self.run}
 
     def _claim(self, claim: Claim, leases: dict[_PairId, _Lease], live: set[int]) -> Claimed:
         ticket = claim.ticket
@@ -185,12 +267,11 @@ class Holder:
             (*ticket, self.run),
         )
 
-    def _read_leases(self, requests: Sequence[Request]) -> dict[_PairId, _Lease]:
-        named = (request if isinstance(request, Release) else request.ticket for request in requests)
+    def _read_leases(self, pairs: Sequence[_PairId]) -> dict[_PairId, _Lease]:
         query = "SELECT eval, run, token FROM leases WHERE experiment = ? AND eval IN"
         return {
             (experiment, eval_id): (run, token)
-            for experiment, evals in _by_experiment([(one.experiment, one.eval) for one in named]).items()
+            for experiment, evals in _by_experiment(pairs).items()
             for eval_id, run, token in execute_in(self._database, query, (experiment,), evals)
         }
 
@@ -210,16 +291,30 @@ class Holder:
         }
         for claimed in granted:
             claimed.stored = stored[claimed.ticket.experiment].get(claimed.ticket.eval, ())
+        if account := self._account:
+            spent = {experiment: account.spent_by_others(self._database, experiment) for experiment in stored}
+            for claimed in granted:
+                claimed.spent_by_others = spent[claimed.ticket.experiment]
 
 
 def live_runs(
-    database: Database, lease_seconds: float | None, gone: Callable[[str], bool] = is_gone
+    database: Database,
+    lease_seconds: float | None,
+    gone: Callable[[str], bool] = is_gone,
+    among: Collection[int] | None = None,
+    now: float | None = None,
 ) -> set[int]:
     """The runs whose process is not known to be gone and, given a lease, that were not silent past it."""
-    now = database.now()
+    now = database.now() if now is None else now
+    query = "SELECT run, process, heartbeat FROM holders"
+    rows = (
+        database.execute(query)
+        if among is None
+        else execute_in(database, f"{query} WHERE run IN", (), [*among])
+    )
     return {
         run
-        for run, process, heartbeat in database.execute("SELECT run, process, heartbeat FROM holders")
+        for run, process, heartbeat in rows
         if (lease_seconds is None or now - heartbeat <= lease_seconds) and not gone(process)
     }
 

@@ -7,11 +7,11 @@ import grpc
 from proveout_common.faults import Fault
 from proveout_common.i18n import N_
 from proveout_protos.runner_pb2 import RunRecord
-from proveout_runner.store.database import Database, execute_in
+from proveout_runner.store.database import Database, execute_in, insert
 
 
 def insert_run(database: Database, record: RunRecord) -> int:
-    database.execute("INSERT INTO runs (id, record) VALUES (?, ?)", (record.id, record.SerializeToString()))
+    insert(database, "runs (id, record)", [(record.id, record.SerializeToString())], "ON CONFLICT DO NOTHING")
     return int(database.execute("SELECT seq FROM runs WHERE id = ?", (record.id,))[0][0])
 
 

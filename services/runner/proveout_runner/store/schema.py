@@ -37,7 +37,9 @@ _FORMAT_1 = (
         PRIMARY KEY (experiment, run, passed, failed, errored, skipped, pricing)) WITHOUT ROWID""",
     # The parts of a fingerprint that all cases of a function share, as JSON: name → digest.
     "CREATE TABLE bases (digest TEXT PRIMARY KEY, parts TEXT NOT NULL)",
-    "CREATE TABLE holders (run INTEGER PRIMARY KEY, process TEXT NOT NULL, heartbeat REAL NOT NULL)",
+    # receipt is the number of the run's last exchange that was committed.
+    """CREATE TABLE holders (
+        run INTEGER PRIMARY KEY, process TEXT NOT NULL, heartbeat REAL NOT NULL, receipt INTEGER)""",
     """CREATE TABLE leases (
         experiment TEXT, eval TEXT, run INTEGER NOT NULL, token INTEGER NOT NULL,
         PRIMARY KEY (experiment, eval)) WITHOUT ROWID""",
@@ -45,6 +47,9 @@ _FORMAT_1 = (
         experiment TEXT, run INTEGER, eval TEXT, number INTEGER,
         PRIMARY KEY (experiment, run, eval, number)) WITHOUT ROWID""",
     "CREATE TABLE teardowns (experiment TEXT, run INTEGER, PRIMARY KEY (experiment, run)) WITHOUT ROWID",
+    """CREATE TABLE spending (
+        run_group TEXT, experiment TEXT, run TEXT, dollars REAL NOT NULL,
+        PRIMARY KEY (run_group, experiment, run)) WITHOUT ROWID""",
 )
 
 STEPS: tuple[Sequence[str], ...] = (_FORMAT_1,)
@@ -52,10 +57,11 @@ STEPS: tuple[Sequence[str], ...] = (_FORMAT_1,)
 
 def migrate(database: Database, steps: Sequence[Sequence[str]] = STEPS) -> None:
     """Brings the store to the current format, all at once or not at all."""
-    database.execute("CREATE TABLE IF NOT EXISTS format (version INTEGER NOT NULL, written_by TEXT NOT NULL)")
-    if _version(database, len(steps)) == len(steps):
+    if database.has_table("format") and _version(database, len(steps)) == len(steps):
         return
     with database.transaction():
+        if not database.has_table("format"):
+            database.execute("CREATE TABLE format (version INTEGER NOT NULL, written_by TEXT NOT NULL)")
         for step in steps[_version(database, len(steps)) :]:
             for statement in step:
                 database.execute(statement)

@@ -8,12 +8,14 @@ from collections.abc import Callable, Iterator, Sequence
 import grpc
 
 from proveout_common.faults import Fault
-from proveout_runner.store.database import Row
+from proveout_runner.store.database import Locks, Row
 
 _LONGEST_LOCK_WAIT = 120.0
 
 
 class SqliteDatabase:
+    is_remote = False
+
     def __init__(self, path: str, clock: Callable[[], float] = time.time) -> None:
         self._path = path
         self._clock = clock
@@ -33,7 +35,7 @@ class SqliteDatabase:
             raise self._fault(error) from error
 
     @contextlib.contextmanager
-    def transaction(self) -> Iterator[None]:
+    def transaction(self, only: Locks | None = None) -> Iterator[None]:
         self.execute("BEGIN IMMEDIATE")
         try:
             yield
@@ -45,6 +47,9 @@ class SqliteDatabase:
 
     def now(self) -> float:
         return self._clock()
+
+    def has_table(self, name: str) -> bool:
+        return bool(self.execute("SELECT 1 FROM sqlite_master WHERE name = ?", (name,)))
 
     def compact(self) -> None:
         self.execute("VACUUM")

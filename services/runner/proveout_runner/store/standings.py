@@ -58,7 +58,8 @@ def count_attempts(database: Database, run: int, attempts: Iterable[Attempt]) ->
     by_experiment = defaultdict(list)
     for attempt in attempts:
         by_experiment[attempt.experiment].append(attempt)
-    for experiment, group in by_experiment.items():
+    # Runs change each other's standings. In one order, here and in _move, they cannot deadlock.
+    for experiment, group in sorted(by_experiment.items()):
         _count(database, run, experiment, group)
 
 
@@ -131,7 +132,7 @@ def _move(database: Database, experiment: str, leaving: Sequence[Cell], entering
         for cell in cells:
             evals, cost, duration = changes.get(key := cell[:_SHARED], (0, 0.0, 0.0))
             changes[key] = (evals + sign, cost + sign * cell.cost, duration + sign * cell.duration)
-    rows = [(experiment, *key, *change) for key, change in changes.items()]
+    rows = [(experiment, *key, *change) for key, change in sorted(changes.items())]
     insert(database, f"standings ({_STANDING_KEY}, evals, cost, duration)", rows, _ADD)
     if leaving:
         database.execute("DELETE FROM standings WHERE experiment = ? AND evals = 0", (experiment,))

@@ -1,35 +1,54 @@
 """The store as the runner's event loop sees it: the database has a thread of its own."""
 
 import asyncio
-import os
+import importlib.util
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Concatenate, ParamSpec, TypeVar
+from typing import Concatenate, ParamSpec, Protocol, TypeVar
 
-from proveout_runner.store.blobs import Blobs, FolderBlobs, write_failed
+from proveout_common.faults import Fault
+from proveout_common.places import StorePlace
+from proveout_runner.store.blobs import Blobs
 from proveout_runner.store.database import Database
+from proveout_runner.store.folder_store import FolderStore
+from proveout_runner.store.leases import LEASE_SECONDS
+from proveout_runner.store.outages import Persistence
 from proveout_runner.store.schema import migrate
 from proveout_runner.store.sqlite import SqliteDatabase
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
 
-_DATABASE = "results.db"
-_OWN_NAMES = ("blobs", "judge", "logs", _DATABASE)
+
+class _Backend(Protocol):
+    @property
+    def blobs(self) -> Blobs: ...
+
+    def open(self, *, create: bool) -> Database | None:
+        """The database, in the current format. None if there is no store yet, and none is to be made."""
+
+    def close(self) -> None: ...
 
 
 class Store:
-    """Until something is written there is no folder, and reading finds nothing."""
+    """Until something is written there is no folder or table, and reading finds nothing.
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        self.blobs: Blobs = FolderBlobs(folder / "blobs")
+    A function given to it is called again if the database was interrupted, so it must be safe to repeat.
+    """
+
+    def __init__(self, place: StorePlace, lease_seconds: float = LEASE_SECONDS) -> None:
+        # Each is called, on the database's thread, for as long as the database cannot be reached.
+        self.outage_watchers: set[Callable[[], object]] = set()
+        self._backend = _backend(place, lease_seconds)
+        self.blobs = self._backend.blobs
+        self._persistence = Persistence(
+            0 if isinstance(place, Path) else place.outage_seconds, self._on_outage
+        )
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="proveout-store")
-        self._database: Database | None = None
 
     async def create(self) -> None:
-        await self.call(self._create)
+        await self.call(lambda: self._backend.open(create=True))
 
     async def query(
         self,
@@ -42,7 +61,7 @@ class Store:
 
     def call(self, function: Callable[[], _Result]) -> asyncio.Future[_Result]:
         """Calls a function on the database's thread. Calls run in the order in which they were made."""
-        return asyncio.get_running_loop().run_in_executor(self._thread, function)
+        return asyncio.get_running_loop().run_in_executor(self._thread, self._persistence.call, function)
 
     async def put_blobs(self, blobs: Mapping[str, bytes]) -> None:
         """Not on the database's thread, where a large one would hold up the heartbeat."""
@@ -54,31 +73,27 @@ class Store:
         await asyncio.to_thread(put_all)
 
     async def close(self) -> None:
-        if self._database:
-            await self.call(self._database.close)
+        await self.call(self._backend.close)
         self._thread.shutdown(wait=False)
 
-    def _create(self) -> None:
-        try:
-            self._folder.mkdir(parents=True, exist_ok=True)
-            # A folder that also holds the user's files must not be hidden from git.
-            if all(name.startswith(_OWN_NAMES) for name in os.listdir(self._folder)):
-                (self._folder / ".gitignore").write_text("*\n")
-        except OSError as error:
-            raise write_failed(self._folder, error) from error
-        self._open(create=True)
+    def _open(self) -> Database:
+        if database := self._backend.open(create=False):
+            return database
+        migrate(empty := SqliteDatabase(":memory:"))
+        return empty
 
-    def _open(self, *, create: bool = False) -> Database:
-        if self._database:
-            return self._database
-        path = self._folder / _DATABASE
-        on_disk = create or path.exists()
-        database = SqliteDatabase(str(path) if on_disk else ":memory:")
-        try:
-            migrate(database)
-        except BaseException:
-            database.close()
-            raise
-        if on_disk:
-            self._database = database
-        return database
+    def _on_outage(self) -> None:
+        for watcher in list(self.outage_watchers):
+            watcher()
+
+
+def _backend(place: StorePlace, lease_seconds: float) -> _Backend:
+    if isinstance(place, Path):
+        return FolderStore(place)
+    if not all(map(importlib.util.find_spec, ("psycopg", "obstore"))):
+        message = "A store on PostgreSQL needs an extra. Install it with: pip install 'proveout[postgres]'"
+        raise Fault("store-unsupported", message)
+    from proveout_runner.store.shared_store import SharedStore
+
+    # A run that is kept waiting by a stalled one must still beat in time.
+    return SharedStore(place, longest_stall=max(lease_seconds / 4, 0.5))

@@ -5,12 +5,12 @@ import contextlib
 import re
 from collections.abc import AsyncIterator
 from http import HTTPStatus
-from pathlib import Path
 
 import grpc
 
 from proveout_common.faults import as_fault
 from proveout_common.i18n import speaking
+from proveout_common.places import StorePlace
 from proveout_runner.store.store import Store
 from proveout_runner.viewer.activity import read_pulse
 from proveout_runner.viewer.addresses import Address
@@ -26,7 +26,7 @@ _STATUSES = {
 
 
 class Routes:
-    def __init__(self, results: Path, title: str, language: str) -> None:
+    def __init__(self, results: StorePlace, title: str, language: str) -> None:
         self._results = results
         self._title = title
         self._language = language

@@ -9,6 +9,7 @@ import grpc
 
 from proveout_common.faults import Fault, sends_faults
 from proveout_common.i18n import ENGLISH, LANGUAGES
+from proveout_common.places import StorePlace
 from proveout_protos import viewer_pb2 as rpc
 from proveout_protos import viewer_pb2_grpc
 
@@ -16,7 +17,7 @@ _HIGHEST_PORT = 65535
 
 
 class ViewerService(viewer_pb2_grpc.ViewerServicer):
-    def __init__(self, results: Path) -> None:
+    def __init__(self, results: StorePlace) -> None:
         self._results = results
         self._closing = asyncio.Event()
 

@@ -7,6 +7,7 @@ import grpc
 
 from proveout_common.faults import Fault
 from proveout_common.i18n import speaking
+from proveout_common.places import StorePlace
 from proveout_protos.viewer_pb2 import WritePagesResponse
 from proveout_runner.store.store import Store
 from proveout_runner.viewer.activity import read_pulse
@@ -18,7 +19,7 @@ from proveout_runner.viewer.rendering import ASSETS, Frame, read_asset, render
 _ENTRANCES = (Address("overview"), Address("compare"), Address("history"))
 
 
-async def write_site(results: Path, path: Path, title: str, language: str) -> WritePagesResponse:
+async def write_site(results: StorePlace, path: Path, title: str, language: str) -> WritePagesResponse:
     store = Store(results)
     try:
         await store.query(read_pulse)

@@ -28,6 +28,7 @@ from proveout._project import load_project
 from proveout._text import one_line
 from proveout_common.faults import Fault
 from proveout_common.i18n import _
+from proveout_common.places import StorePlace
 from proveout_protos.model_pb2 import Attempt, Error
 from proveout_protos.worker_pb2 import Selection
 
@@ -36,7 +37,7 @@ def show(args: argparse.Namespace) -> int:
     request, invocation = read_request(args), Invocation(results=args.results)
     out = Descriptor(sys.stdout.fileno(), sys.stdout.encoding, os.environ)
     connection = Connection(load_project(Path.cwd()), args.results)
-    if not connection.results.exists():
+    if connection.has_no_store:
         return _say_empty(args, connection.results, invocation)
     with connection:
         results = Results(connection.runner, invocation)
@@ -109,7 +110,7 @@ def _fill_with_named(page: Page, subjects: Sequence[Subject]) -> int:
     return 0
 
 
-def _say_empty(args: argparse.Namespace, place: Path, invocation: Invocation) -> int:
+def _say_empty(args: argparse.Namespace, place: StorePlace, invocation: Invocation) -> int:
     message = _("There are no results in {place} yet. To make some, type: {command}").format(
         place=one_line(str(place)), command=invocation.command("run")
     )

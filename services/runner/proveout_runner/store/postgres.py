@@ -1,0 +1,196 @@
+"""The store's database on PostgreSQL.
+
+A session has no state between transactions: locks and settings end with each, and nothing is prepared.
+So a connection that is lost is simply made again.
+"""
+
+import contextlib
+import hashlib
+import logging
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import grpc
+import psycopg
+from psycopg import errors
+
+from proveout_common.faults import Fault
+from proveout_common.places import DatabasePlace
+from proveout_runner.store.database import Locks, Row
+from proveout_runner.store.outages import Interruption
+from proveout_runner.store.postgres_dialect import ADAPTERS, TABLES, statement
+from proveout_runner.store.sqlite import disk_full
+
+# So that a server which vanishes without closing its connections is noticed within half a minute.
+_DEFAULTS = {
+    "fallback_application_name": "proveout",
+    "connect_timeout": "10",
+    "keepalives_idle": "10",
+    "keepalives_interval": "5",
+    "keepalives_count": "3",
+    "tcp_user_timeout": "25000",
+}
+# libpq gives no code for a refused connection. A first one is tried again only after these words.
+_NOT_YET = ("the database system is", "too many clients", "too many connections", "connection slots")
+_BUSY = (errors.LockNotAvailable, errors.DeadlockDetected, errors.SerializationFailure)
+# Shutdowns and cancelled statements, broken connections, and a primary that has become a standby.
+_PASSING_STATES = ("57", "08", "25P03", "25006")
+# The server's table of locks has room for about this many a connection.
+_MOST_PAIR_LOCKS = 60
+_NOW = "SELECT CAST(extract(epoch FROM clock_timestamp()) AS double precision)"
+
+logging.getLogger("psycopg").addHandler(logging.NullHandler())
+
+
+class PostgresDatabase:
+    is_remote = True
+
+    def __init__(self, place: DatabasePlace, longest_stall: float, *, known_good: bool = False) -> None:
+        """A transaction that waits for a lock, or for its own process, past `longest_stall` is undone.
+        Unless the place is known to be good, a first connection that fails is taken for a mistake."""
+        self._place = place
+        self._stall_ms = round(min(longest_stall, 3600) * 1000)
+        self._known_good = known_good
+        self._connection: psycopg.Connection[Row] | None = None
+        # Set during a transaction, to the time at which it had its locks.
+        self._began: float | None = None
+
+    def execute(self, sql: str, parameters: Sequence[object] = ()) -> list[Row]:
+        try:
+            cursor = self._connect().execute(statement(sql), parameters or None)
+            while cursor.nextset():
+                pass
+            return cursor.fetchall() if cursor.pgresult and cursor.pgresult.nfields else []
+        except psycopg.Error as error:
+            raise self._fault(error) from None
+
+    @contextlib.contextmanager
+    def transaction(self, only: Locks | None = None) -> Iterator[None]:
+        try:
+            ((self._began,),) = self.execute(self._opening(only))
+            yield
+            self.execute("COMMIT")
+        except BaseException:
+            self._roll_back()
+            raise
+        finally:
+            self._began = None
+
+    def now(self) -> float:
+        return self._began or float(self.execute(_NOW)[0][0])
+
+    def has_table(self, name: str) -> bool:
+        query = "SELECT 1 FROM pg_class WHERE relname = ? AND pg_table_is_visible(oid)"
+        return bool(self.execute(query, (name,)))
+
+    def compact(self) -> None:
+        self.execute(f"VACUUM ANALYZE {', '.join(TABLES)}")
+
+    def close(self) -> None:
+        connection, self._connection = self._connection, None
+        if connection:
+            connection.close()
+
+    def _opening(self, only: Locks | None) -> str:
+        """All in one round trip. Each later statement sees what the locks' last holders committed."""
+        locks = ", ".join(
+            f"pg_advisory_xact_lock{'' if exclusive else '_shared'}({key})" for key, exclusive in _keys(only)
+        )
+        # What takes the whole store, such as cleaning, has long work to do between its statements.
+        idle_ms = 3_600_000 if only is None else self._stall_ms
+        return (
+            f"BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = {self._stall_ms}; "
+            f"SET LOCAL idle_in_transaction_session_timeout = {idle_ms}; "
+            f"SELECT {locks}, CASE current_setting('synchronous_commit') WHEN 'off' "
+            f"THEN set_config('synchronous_commit', 'on', true) END; {_NOW}"
+        )
+
+    def _roll_back(self) -> None:
+        try:
+            if self._connection:
+                self._connection.rollback()
+        except psycopg.Error:
+            self.close()
+
+    def _connect(self) -> psycopg.Connection[Row]:
+        if self._connection is None:
+            self._connection = self._new_connection()
+            self._known_good = True
+        return self._connection
+
+    def _new_connection(self) -> psycopg.Connection[Row]:
+        try:
+            connection = psycopg.connect(
+                autocommit=True,
+                prepare_threshold=None,
+                context=ADAPTERS,
+                cursor_factory=psycopg.RawCursor,
+                **_parameters(self._place),
+            )
+        except (psycopg.Error, UnicodeError) as error:
+            problem = f"The store at {self._place} cannot be reached: {_reason(error)}."
+            if self._known_good or any(words in str(error) for words in _NOT_YET):
+                raise Interruption(problem, unreachable=True) from None
+            advice = "Check the URL and its password, that the server is up and that the database exists."
+            raise Fault(
+                "store-unreachable", f"{problem} {advice}", status=grpc.StatusCode.UNAVAILABLE
+            ) from None
+        encoding = connection.info.parameter_status("server_encoding")
+        if encoding not in ("UTF8", "SQL_ASCII"):
+            connection.close()
+            raise Fault(
+                "store-unsupported",
+                f"The database at {self._place} has the encoding {encoding}. Use one that has UTF8.",
+            )
+        return connection
+
+    def _fault(self, error: psycopg.Error) -> Fault:
+        problem = f"The store at {self._place} failed: {_reason(error)}."
+        if isinstance(error, _BUSY):
+            return Interruption(problem, unreachable=False)
+        is_broken = self._connection is None or self._connection.closed
+        if is_broken or (error.sqlstate or "").startswith(_PASSING_STATES):
+            self.close()
+            return Interruption(problem, unreachable=True)
+        if isinstance(error, errors.DiskFull):
+            return disk_full(str(self._place))
+        if isinstance(error, errors.DuplicateTable):
+            problem += " Give proveout a database or a schema of its own."
+        elif isinstance(error, errors.ProgramLimitExceeded) and "index row" in problem:
+            problem += " An eval's id and its experiment's must together be shorter than 2,600 bytes."
+        return Fault("store-failed", problem, status=grpc.StatusCode.UNAVAILABLE)
+
+
+def _keys(only: Locks | None) -> list[tuple[int, bool]]:
+    """Each lock, and whether it is exclusive. All take them in this order, so none waits in a circle."""
+    if only is None:
+        return [(_key(), True)]
+    pairs = set(only.pairs)
+    whole = set(only.experiments)
+    if len(pairs) > _MOST_PAIR_LOCKS:
+        whole |= {experiment for experiment, _ in pairs}
+    locks = {_key(experiment): False for experiment, _ in pairs}
+    locks |= {_key(experiment): True for experiment in whole}
+    locks |= {_key(*pair): True for pair in pairs if pair[0] not in whole}
+    locks |= {_key(experiment, "", "slots"): True for experiment in only.slots}
+    return [(_key(), False), *sorted(locks.items())]
+
+
+def _key(*names: str) -> int:
+    """Two names with one key would only make their holders take turns."""
+    return int.from_bytes(hashlib.sha256(ascii(("proveout", *names)).encode()).digest()[:8]) >> 1
+
+
+def _parameters(place: DatabasePlace) -> dict[str, Any]:
+    """libpq reads PG* from the process's own environment, which lacks those of a project's .env."""
+    variables = {
+        option.keyword.decode(): place.environ[option.envvar.decode()]
+        for option in psycopg.pq.Conninfo.get_defaults()
+        if option.envvar and place.environ.get(option.envvar.decode())
+    }
+    written = psycopg.conninfo.conninfo_to_dict(place.url)
+    return {**_DEFAULTS, **variables, **written, **place.secrets, "client_encoding": "UTF8"}
+
+
+def _reason(error: Exception) -> str:
+    return str(error).partition("\n")[0].rpartition(" failed: ")[2].removeprefix("FATAL:").strip(" .")
