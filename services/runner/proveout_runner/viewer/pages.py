@@ -10,9 +10,10 @@ import grpc
 from proveout_common.faults import Fault
 from proveout_common.i18n import _
 from proveout_protos.model_pb2 import Attempt, Evidence
-from proveout_protos.runner_pb2 import CompareRequest, EvalOutcome, Side
+from proveout_protos.runner_pb2 import CompareRequest, EvalOutcome, PairedEval, Side
 from proveout_runner.store.attempts import read_attempt
 from proveout_runner.store.blobs import Blobs
+from proveout_runner.store.standings import place_of
 from proveout_runner.store.store import Store
 from proveout_runner.viewer import charts, history
 from proveout_runner.viewer.activity import read_live_runs
@@ -145,14 +146,17 @@ async def _compare(store: Store, address: Address, served: bool) -> dict[str, ob
     else:
         return values
     comparison = await compare_stored(store, CompareRequest(a=a, b=b))
+    flips = sorted(
+        filter(_change, comparison.pairs), key=lambda one: (-abs(_change(one)), place_of(one.eval))
+    )
     return values | {
         "a": a,
         "b": b,
         "comparison": comparison,
         "axis": charts.difference_axis(comparison.interval),
         "colours": {entry.summary.id: entry.colour for entry in entries},
-        "losses": [pair for pair in comparison.pairs if _rate(pair.b) < _rate(pair.a)],
-        "gains": [pair for pair in reversed(comparison.pairs) if _rate(pair.b) > _rate(pair.a)],
+        "losses": [pair for pair in flips if _change(pair) < 0],
+        "gains": [pair for pair in flips if _change(pair) > 0],
     }
 
 
@@ -164,6 +168,11 @@ _PAGES: dict[str, Callable[[Store, Address, bool], Awaitable[dict[str, object]]]
     "attempt": _attempt,
     "compare": _compare,
 }
+
+
+def _change(pair: PairedEval) -> float:
+    """Rounded, so that equal changes tie."""
+    return round(_rate(pair.b) - _rate(pair.a), 9)
 
 
 def _rate(outcome: EvalOutcome) -> float:

@@ -91,6 +91,8 @@ def _environment(language: str) -> jinja2.Environment:
         readable=transcript.readable,
         fields=transcript.fields_of,
         gist=transcript.gist,
+        emphasised=transcript.emphasised,
+        typed=transcript.typed,
     )
     return environment
 

@@ -1,12 +1,16 @@
 """A turn as the parts that a person reads: each call has its result beside it."""
 
 import json
+import re
+import shlex
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from proveout_protos.model_pb2 import Event, Turn
 
 _CALL_OF = {"action.result": "action.called", "subagent.completed": "subagent.called"}
 _LONGEST_GIST = 160
+_EMPHASIS = re.compile(r"(```|`|\*\*)((?<=```)[^`]{1,20000}|[^`*\n]{1,300})\1")
 
 
 @dataclass(slots=True)
@@ -34,6 +38,21 @@ def parts_of(turn: Turn) -> list[Part]:
     if reply.strip() and reply not in said and "".join(reply.split()) != "".join("".join(said).split()):
         parts.append(Part(Event(type="message", role="assistant", text=reply)))
     return parts
+
+
+def emphasised(text: str) -> list[tuple[str, str]]:
+    """A message as (style, text), for Markdown's bold and code. Checks saw the marks, so they stay."""
+    pieces, end = [], 0
+    for found in _EMPHASIS.finditer(text):
+        mark, style = ("mark", found[1]), "bold" if found[1] == "**" else "mono"
+        pieces += [("", text[end : found.start()]), mark, (style, found[2]), mark]
+        end = found.end()
+    return [*pieces, ("", text[end:])]
+
+
+def typed(argv: Sequence[str]) -> str:
+    """A command as one would type it."""
+    return argv[2] if len(argv) == 3 and list(argv[:2]) == ["sh", "-c"] else shlex.join(argv)
 
 
 def readable(json_text: str) -> str:
