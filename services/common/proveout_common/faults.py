@@ -7,6 +7,7 @@ from typing import Any, NoReturn, TypeVar, cast
 
 import grpc
 
+from proveout_common.i18n import N_
 from proveout_common.logs import log
 from proveout_protos.model_pb2 import FAILURE_SCOPE_ATTEMPT, Error, FailureClass, FailureScope
 
@@ -55,6 +56,13 @@ class Fault(Exception):
         for key, value in cast("tuple[tuple[str, bytes], ...]", call.trailing_metadata() or ()):
             if key == ERROR_TRAILER:
                 return cls.of(Error.FromString(value), call.code())
+        if call.code() == grpc.StatusCode.RESOURCE_EXHAUSTED and "larger than max" in (call.details() or ""):
+            message = N_(
+                "A message was too large for the {service} service ({detail}). "
+                "Send less, or raise that service's PROVEOUT_MAX_MESSAGE_MB."
+            )
+            text = message.format(service=service, detail=call.details())
+            return cls("message-too-large", text, status=call.code())
         return cls(
             f"{service}-unavailable",
             f"The {service} service did not answer: {call.code().name}: {call.details()}",
@@ -85,7 +93,7 @@ def sends_faults(handler: _Handler) -> _Handler:
         try:
             return await handler(self, request, context)
         except Fault as fault:
-            await _abort(context, fault)
+            await abort(context, fault)
 
     @functools.wraps(handler)
     async def streaming(
@@ -96,14 +104,14 @@ def sends_faults(handler: _Handler) -> _Handler:
             async for response in responses:
                 yield response
         except Fault as fault:
-            await _abort(context, fault)
+            await abort(context, fault)
         finally:
             await responses.aclose()
 
     return cast(_Handler, streaming if inspect.isasyncgenfunction(handler) else unary)
 
 
-async def _abort(context: "grpc.aio.ServicerContext[Any, Any]", fault: Fault) -> NoReturn:
+async def abort(context: "grpc.aio.ServicerContext[Any, Any]", fault: Fault) -> NoReturn:
     error = Error()
     error.CopyFrom(fault.error)
     error.message = _shorten(error.message)

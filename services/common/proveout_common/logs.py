@@ -1,8 +1,11 @@
-"""The services' logs: JSON lines in a file, and never on the user's terminal."""
+"""The services' logs, as JSON lines. Embedded services write to a file, and never to the user's terminal."""
 
 import contextlib
 import functools
+import json
 import logging
+import sys
+import time
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +36,33 @@ def log_to(path: Path) -> logging.Handler:
     return handler
 
 
+class _JsonLines(logging.Formatter):
+    """Names the service in each line, and gives a library's record the shape of ours."""
+
+    def __init__(self, service: str) -> None:
+        super().__init__()
+        self._service = service
+
+    def format(self, record: logging.LogRecord) -> str:
+        if record.name == _sink.name:
+            fields = json.loads(record.getMessage())
+        else:
+            moment = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(record.created))
+            fields = {"event": super().format(record), "level": record.levelname.lower(), "timestamp": moment}
+        return json.dumps(fields | {"service": self._service})
+
+
+def log_to_stdout(service: str, level: int) -> None:
+    """For a process that is one service. A library is heard from its warnings up."""
+    handler = logging.StreamHandler(sys.stdout)
+    handler.setFormatter(_JsonLines(service))
+    _sink.setLevel(level)
+    logging.getLogger().setLevel(max(level, logging.WARNING))
+    logging.captureWarnings(True)
+    for logger in (_sink, logging.getLogger()):
+        logger.addHandler(handler)
+
+
 def stop_logging(handler: logging.Handler) -> None:
     for name in _LOGGERS:
         logging.getLogger(name).removeHandler(handler)
@@ -48,6 +78,7 @@ def log() -> Any:
     return structlog.wrap_logger(
         _sink,
         processors=[
+            structlog.stdlib.filter_by_level,
             structlog.processors.add_log_level,
             structlog.processors.TimeStamper(fmt="iso"),
             structlog.processors.format_exc_info,

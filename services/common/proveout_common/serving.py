@@ -19,16 +19,22 @@ class Service(Protocol):
         """Ends its work and frees what it holds. The server still answers meanwhile."""
 
 
-@asynccontextmanager
-async def serving(address: str, *services: Service) -> AsyncIterator[int]:
-    """Serves until the block ends, then closes the services in the order given. Yields the port, if any."""
-    server = grpc.aio.server(options=GRPC_OPTIONS)
+async def register_all(server: grpc.aio.Server, services: Sequence[Service]) -> health.aio.HealthServicer:
+    """Adds the services, health and reflection. Returns what answers health checks."""
     names = [name for service in services for name in service.register(server)]
     status = health.aio.HealthServicer()
     health_pb2_grpc.add_HealthServicer_to_server(status, server)
     for name in ("", *names):
         await status.set(name, health_pb2.HealthCheckResponse.SERVING)
     reflection.enable_server_reflection([*names, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
+    return status
+
+
+@asynccontextmanager
+async def serving(address: str, *services: Service) -> AsyncIterator[int]:
+    """Serves until the block ends, then closes the services in the order given. Yields the port, if any."""
+    server = grpc.aio.server(options=GRPC_OPTIONS)
+    status = await register_all(server, services)
     port = server.add_insecure_port(address)
     await server.start()
     try:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import grpc
 
+from proveout_common.allowances import Allowances
 from proveout_common.faults import Fault
 from proveout_common.model_apis.rejections import Cause, Rejection
 from proveout_judge.answers import Answer, Unusable, read_answer
@@ -38,7 +39,10 @@ class _Flight:
 
 
 class Grader:
-    def __init__(self, environ: Mapping[str, str], cache_dir: Path | None) -> None:
+    def __init__(
+        self, environ: Mapping[str, str], cache_dir: Path | None, allowances: Allowances | None = None
+    ) -> None:
+        self._allowances = allowances
         self._environ = environ
         self._cache = AnswerCache(cache_dir) if cache_dir is not None else None
         self._endpoints: dict[tuple[str, str], Endpoint] = {}
@@ -55,7 +59,7 @@ class Grader:
 
     async def precheck(self, settings: JudgeSettings) -> None:
         """Asks for a few tokens. A list of models would be free, but proves neither the key nor the quota."""
-        target = resolve(settings, self._environ)
+        target = resolve(settings, self._environ, self._allowances)
         outcome = await self._complete(target, PROBE)
         if isinstance(outcome, Rejection) and outcome.cause is not Cause.OUTPUT_LIMIT:
             raise Fault(
@@ -67,7 +71,7 @@ class Grader:
             )
 
     async def grade(self, settings: JudgeSettings, query: JudgeQuery) -> Judgement:
-        target = resolve(settings, self._environ)
+        target = resolve(settings, self._environ, self._allowances)
         if query.ByteSize() > _LARGEST_QUERY:
             reason = "The text is over the judge's limit of 4 MiB. Pick a part of it with `on=`."
             return Judgement(model=target.model, unavailable=reason)

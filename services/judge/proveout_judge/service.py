@@ -10,13 +10,17 @@ from proveout_common.faults import sends_faults
 from proveout_protos import judge_pb2, judge_pb2_grpc
 
 if TYPE_CHECKING:
+    from proveout_common.allowances import Allowances
     from proveout_judge.grading import Grader
 
 
 class JudgeService(judge_pb2_grpc.JudgeServicer):
     """Reads keys from `environ`, and keeps usable answers in `cache_dir`, if there is one."""
 
-    def __init__(self, environ: Mapping[str, str], cache_dir: Path | None) -> None:
+    def __init__(
+        self, environ: Mapping[str, str], cache_dir: Path | None, allowances: "Allowances | None" = None
+    ) -> None:
+        self._allowances = allowances
         self._environ = environ
         self._cache_dir = cache_dir
         self._grader: Grader | None = None
@@ -42,5 +46,5 @@ class JudgeService(judge_pb2_grpc.JudgeServicer):
         if self._grader is None:
             from proveout_judge.grading import Grader
 
-            self._grader = Grader(self._environ, self._cache_dir)
+            self._grader = Grader(self._environ, self._cache_dir, self._allowances)
         return self._grader

@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 
 import grpc
 
+from proveout_common.allowances import Allowances
 from proveout_common.faults import Fault
 from proveout_common.model_apis.vendors import guess_vendor
 from proveout_judge.apis import APIS, Api
@@ -31,7 +32,9 @@ class Target:
         return self.url.partition("?")[0]
 
 
-def resolve(settings: JudgeSettings, environ: Mapping[str, str]) -> Target:
+def resolve(
+    settings: JudgeSettings, environ: Mapping[str, str], allowances: Allowances | None = None
+) -> Target:
     """Raises Fault if no call could succeed with these settings."""
     if not settings.model:
         raise _not_configured("No judge model is set. Give `model` under [judge] in proveout.toml.")
@@ -42,6 +45,8 @@ def resolve(settings: JudgeSettings, environ: Mapping[str, str]) -> Target:
         _check_url(settings.base_url)
     api = _api(settings)
     variable = settings.api_key_env or api.vendor.default_key_variable(settings.base_url)
+    if allowances:
+        allowances.check_endpoint(settings.base_url.strip() or api.vendor.base_url, variable)
     return Target(
         api=api,
         url=api.vendor.url(settings.base_url),

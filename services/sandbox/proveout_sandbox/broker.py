@@ -43,6 +43,10 @@ class Broker:
         self._sweeps: dict[str, asyncio.Task[None]] = {}
         self._closed = False
 
+    @property
+    def held(self) -> int:
+        return len(self._open)
+
     async def prepare(self, settings: SandboxSettings, *, dry_run: bool) -> PrepareResponse:
         _check(settings)
         provider = (await self._load(settings.provider)).provider
@@ -57,7 +61,7 @@ class Broker:
         loaded = await self._load(request.settings.provider)
         self._check_mounts(request.settings, loaded.provider)
         if self._closed:
-            raise faults.create_failed("The sandbox broker is shutting down.", retryable=False)
+            raise faults.broker_stopped()
         self._sweep_once(request.settings.provider)
         new = NewSandbox(new_id(), self._owner, dict(request.labels), request.settings, request.image_id)
         sandbox = self._open[new.id] = Sandbox(new, loaded.provider, loaded.turns)
@@ -124,7 +128,7 @@ class Broker:
         await asyncio.gather(*map(self.destroy, list(self._undestroyed)), return_exceptions=True)
         sandboxes = list(self._open.values())
         for sandbox in sandboxes:
-            sandbox.release(faults.lost("The sandbox was destroyed because its broker shut down."))
+            sandbox.release(faults.broker_stopped())
         if pending := [*(sandbox.life for sandbox in sandboxes), *self._sweeps.values()]:
             await asyncio.wait(pending)
         await asyncio.gather(
@@ -188,7 +192,8 @@ class Broker:
             return []
         for listed in found:
             listed.info.provider = name
-            listed.info.orphaned = not listed.info.HasField("expires_at") and is_gone(listed.owner)
+            is_ownerless = listed.abandoned or is_gone(listed.owner)
+            listed.info.orphaned = is_ownerless and not listed.info.HasField("expires_at")
         return [listed.info for listed in found]
 
     async def _destroy_on(self, provider: str, sandbox_id: str) -> None:

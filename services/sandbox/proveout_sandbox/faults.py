@@ -3,6 +3,7 @@
 from grpc import StatusCode
 
 from proveout_common.faults import Fault
+from proveout_common.i18n import N_
 from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT
 
 
@@ -31,6 +32,11 @@ def destroy_failed(message: str) -> Fault:
 
 def lost(message: str) -> Fault:
     return Fault("sandbox-lost", message, status=StatusCode.ABORTED)
+
+
+def broker_stopped() -> Fault:
+    message = N_("The sandbox was destroyed because its broker shut down.")
+    return Fault("broker-lost", message, status=StatusCode.ABORTED)
 
 
 def guest_exited(status: int | None, stderr: str) -> Fault:

@@ -38,6 +38,8 @@ class Listed:
 
     info: SandboxInfo
     owner: str
+    # Its guest has long not been running, so it is an orphan on whatever host its owner is.
+    abandoned: bool = False
 
 
 class GuestStream(Protocol):

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -19,6 +20,16 @@ _FRAME_BYTES = 1024 * 1024
 
 # An attempt's check or partial reply. It may change until it is sent, and is sent as it is then.
 _Draft = tuple[int, Check | Reply]
+
+
+def _channel(address: str) -> grpc.Channel:
+    """The launcher puts a remote runner's token and authorities into the environment."""
+    if not address.startswith("unix:"):
+        from proveout_common.remote.peer import find_peer
+
+        if runner := find_peer("runner", os.environ, address):
+            return runner.channel(runner.addresses[0])
+    return grpc.insecure_channel(address, GRPC_OPTIONS)
 
 
 class Stream:
@@ -42,7 +53,7 @@ class Stream:
         def read() -> None:
             try:
                 with contextlib.suppress(grpc.RpcError):
-                    stub = WorkerStub(grpc.insecure_channel(address, GRPC_OPTIONS))
+                    stub = WorkerStub(_channel(address))
                     for frame in stub.Attach(self._frames(), wait_for_ready=True):
                         receive(frame.messages)
                 ended()

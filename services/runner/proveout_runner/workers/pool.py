@@ -28,16 +28,30 @@ class Pool:
         self._waiting = 0
         self._ids = itertools.count(1)
         self._changed = asyncio.Event()
+        self._had_launcher = False
+        self._launcher_changed = asyncio.Event()
 
     def supervise(self) -> None:
         self.supervised = True
-        if "0" not in self._links:
+        # A launcher that only reconnects has started nothing new.
+        if "0" not in self._links and not self._had_launcher:
             self._starting.add("0")
+        self._had_launcher = True
+        self._launcher_changed.set()
         self._changed.set()
 
     def unsupervise(self) -> None:
         self.supervised = False
         self._starting.clear()
+        self._launcher_changed.set()
+
+    async def deserted(self, grace: float) -> None:
+        """Returns when it had a launcher, and has been without for `grace` seconds."""
+        with contextlib.suppress(TimeoutError):
+            while True:
+                self._launcher_changed.clear()
+                async with asyncio.timeout(grace if self._had_launcher and not self.supervised else None):
+                    await self._launcher_changed.wait()
 
     def attach(self, link: WorkerLink) -> None:
         self._links[link.worker] = link

@@ -24,6 +24,7 @@ class Container:
     labels: dict[str, str]
     created_at: float
     expires_at: float | None
+    has_started: bool
 
 
 def container_name(sandbox_id: str, expires_at: float | None = None) -> str:
@@ -54,6 +55,7 @@ def recognise(listed: Mapping[str, Any]) -> Container | None:
                     labels=details["labels"],
                     created_at=details["created_at"],
                     expires_at=float(match[1]) if match[1] else None,
+                    has_started=listed.get("State") != "created",
                 )
     except (KeyError, TypeError, ValueError):
         pass

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import socket
 import threading
+import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -27,6 +28,7 @@ from proveout_sandbox.threads import in_daemon_thread, in_thread
 
 _DEFAULT_IMAGE = "python:3.12-slim"
 _MOST_PROCESSES = 4096
+_LONGEST_START = 120.0
 _LEAST_MEMORY = 6 * 1024 * 1024
 _ENGINE_VARIABLES = ("DOCKER_HOST", "DOCKER_CONTEXT", "DOCKER_CERT_PATH", "DOCKER_TLS_VERIFY")
 # The Docker command refuses to make a terminal when its input is not one.
@@ -86,7 +88,7 @@ class DockerProvider:
 
     async def list(self) -> Sequence[Listed]:
         found = await in_daemon_thread(self._find, names.SANDBOX_LABEL)
-        return [Listed(self._info(container), container.owner) for container in found]
+        return [Listed(self._info(one), one.owner, _is_abandoned(one)) for one in found]
 
     def mount_path(self, mount: Mount) -> str:
         return mount_path(mount)
@@ -235,6 +237,11 @@ class DockerProvider:
             place = ["--user", container.user or "0:0", "--workdir", container.workdir, container.id[:12]]
             info.enter_argv.extend(["/usr/bin/env", *variables, *_ENTER, *place, *_SHELL])
         return info
+
+
+def _is_abandoned(container: names.Container) -> bool:
+    """One that has started ends with its broker. An owner that is only slow will create another."""
+    return not container.has_started and time.time() - container.created_at > _LONGEST_START
 
 
 def _check(settings: SandboxSettings) -> None:

@@ -1,0 +1,1 @@
+"""Running one service as a process of its own, for clients on other hosts."""
