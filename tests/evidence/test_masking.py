@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from proveout_common.matching.previews import excerpt
 from proveout_protos.model_pb2 import (
     Attempt,
     Check,
@@ -231,3 +232,11 @@ def test_a_binary_delta_that_holds_a_secret_is_left_out(masker, tmp_path):
 def test_a_clean_patch_is_untouched(masker, tmp_path):
     change = ({"a.bin": b"\0old", "gone.bin": b"\0gone"}, {"a.bin": b"\0new", "b.txt": b"text\n"})
     assert mask_change(masker, tmp_path, *change) == mask_change(Masker({}, []), tmp_path, *change)
+
+
+def test_a_password_that_a_preview_cut_at_its_punctuation_is_masked():
+    password = "Qq1!w@2e#3r$4t%5y^6&u"
+    text = f"it is {password} now"
+    check = Check(expected=excerpt(text, 0, 23), seen=excerpt(text, 12, 99), name="and so on…")
+    Masker({"DB_PASSWORD": password}, []).message(check)
+    assert (check.expected, check.seen, check.name) == ("it is [masked]…", "…[masked] now", "and so on…")

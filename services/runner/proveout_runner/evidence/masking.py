@@ -20,6 +20,9 @@ _IDS = frozenset(
 
 # A long secret is known by this much of either end, so one that a preview cut short is masked too.
 _ANCHOR = 20
+# Right beside the ellipsis that a preview leaves where it cuts, this much is enough.
+_STUMP = 6
+_ELLIPSIS = "…"
 
 
 class Masker:
@@ -28,9 +31,9 @@ class Masker:
     def __init__(self, environ: Mapping[str, str], key_variables: Iterable[str]) -> None:
         self._key_variables = frozenset(key_variables)
         self._secrets: set[str] = set()
-        self._in_text = _Finder()
+        self._in_text = _Finder(_ELLIPSIS)
         # Bytes are searched as Latin-1 text, where each character is one byte.
-        self._in_bytes = _Finder()
+        self._in_bytes = _Finder(_ELLIPSIS.encode().decode("latin-1"))
         self.learn(environ)
 
     @property
@@ -105,11 +108,17 @@ def _changes(evidence: Evidence) -> Iterator[FileChange]:
 
 
 class _Finder:
-    def __init__(self) -> None:
+    def __init__(self, ellipsis: str) -> None:
+        self._ellipsis = ellipsis
+        self._heads: set[str] = set()
+        self._tails: set[str] = set()
         # For each anchor: the spellings that it is a part of, and where in them.
         self._anchors: dict[str, list[tuple[str, int]]] = {}
 
     def add(self, spelling: str) -> None:
+        for size in range(_STUMP, min(len(spelling), _ANCHOR)):
+            self._heads.add(spelling[:size])
+            self._tails.add(spelling[-size:])
         starts = {0, max(0, len(spelling) - _ANCHOR)}
         anchors = {spelling[start : start + _ANCHOR]: start for start in starts}
         # Replaced, not changed, since another thread may be masking.
@@ -118,18 +127,30 @@ class _Finder:
         }
 
     def finds(self, text: str) -> bool:
-        return any(map(text.__contains__, self._anchors))
+        return any(map(text.__contains__, self._anchors)) or any(self._stumps(text))
 
     def mask(self, text: str) -> str:
         """Returns the same object if there is nothing to mask."""
         if not self.finds(text):
             return text
         parts, done = [], 0
-        for start, end in sorted(self._spans(text)):
+        for start, end in sorted([*self._spans(text), *self._stumps(text)]):
             if start >= done:
                 parts += [text[done:start], MASK]
             done = max(done, end)
         return "".join([*parts, text[done:]])
+
+    def _stumps(self, text: str) -> Iterator[tuple[int, int]]:
+        """The ends of secrets that were cut shorter than an anchor."""
+        at = text.find(self._ellipsis) if self._heads else -1
+        while at >= 0:
+            after = at + len(self._ellipsis)
+            for size in range(_STUMP, _ANCHOR):
+                if size <= at and text[at - size : at] in self._heads:
+                    yield at - size, at
+                if after + size <= len(text) and text[after : after + size] in self._tails:
+                    yield after, after + size
+            at = text.find(self._ellipsis, after)
 
     def _spans(self, text: str) -> Iterator[tuple[int, int]]:
         for anchor, places in self._anchors.items():
