@@ -16,7 +16,7 @@ from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT
 SERVICES = ("runner", "sandbox", "judge")
 
 _TLS_SCHEME = "grpcs://"
-_WAIT_VARIABLE = "PROVEOUT_SERVICE_WAIT_SECONDS"
+WAIT_VARIABLE = "PROVEOUT_SERVICE_WAIT_SECONDS"
 _OPTIONS = (
     *GRPC_OPTIONS,
     *KEEPALIVE_OPTIONS,
@@ -109,8 +109,8 @@ def find_peer(service: str, environ: Mapping[str, str], addresses: str | None = 
         tuple(dict.fromkeys(parsed)),
         token=next(iter(variables.tokens(environ, service)), ""),
         authorities=variables.pem(environ, "PROVEOUT_TLS_CA") if any(a.tls for a in parsed) else None,
-        first_wait=variables.number(environ, _WAIT_VARIABLE, 5),
-        later_wait=variables.number(environ, _WAIT_VARIABLE, 60),
+        first_wait=variables.number(environ, WAIT_VARIABLE, 5),
+        later_wait=variables.number(environ, WAIT_VARIABLE, 60),
     )
 
 
