@@ -1,23 +1,34 @@
 """The Viewer service. What renders pages is imported on first use, so that a run does not pay for it."""
 
 import asyncio
+import contextlib
 import os
+import tempfile
 from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import grpc
 
+from proveout_common.allowances import not_allowed
 from proveout_common.faults import Fault, sends_faults
-from proveout_common.i18n import ENGLISH, LANGUAGES
+from proveout_common.i18n import ENGLISH, LANGUAGES, N_
 from proveout_common.places import StorePlace
+from proveout_common.remote.peer import Peer
 from proveout_protos import viewer_pb2 as rpc
 from proveout_protos import viewer_pb2_grpc
+
+if TYPE_CHECKING:
+    from proveout_runner.viewer.relay import RemotePages
+    from proveout_runner.viewer.routes import Routes
 
 _HIGHEST_PORT = 65535
 
 
 class ViewerService(viewer_pb2_grpc.ViewerServicer):
-    def __init__(self, results: StorePlace) -> None:
+    def __init__(self, results: StorePlace | Peer, *, for_other_hosts: bool = False) -> None:
+        """`results` may be a remote runner. Other hosts get no port and no folder of this one."""
+        self._for_other_hosts = for_other_hosts
         self._results = results
         self._closing = asyncio.Event()
 
@@ -32,25 +43,67 @@ class ViewerService(viewer_pb2_grpc.ViewerServicer):
     async def ServePages(
         self, request: rpc.ServePagesRequest, context: object
     ) -> AsyncIterator[rpc.ServePagesResponse]:
-        from proveout_runner.viewer.routes import Routes
         from proveout_runner.viewer.server import listening
 
+        self._refuse_other_hosts()
         if request.port > _HIGHEST_PORT:
             raise _bad_option(f"port must be from 0 to {_HIGHEST_PORT}.")
-        routes = Routes(self._results, request.title, _language(request.language))
-        await routes.check_store()
-        async with listening(request.port if request.HasField("port") else None, routes.answer) as url:
-            yield rpc.ServePagesResponse(url=url)
-            await self._closing.wait()
+        async with self._routes(request.title, request.language) as routes:
+            await routes.check_store()
+            async with listening(request.port if request.HasField("port") else None, routes.answer) as url:
+                yield rpc.ServePagesResponse(url=url)
+                await self._closing.wait()
 
     @sends_faults
     async def WritePages(self, request: rpc.WritePagesRequest, context: object) -> rpc.WritePagesResponse:
-        from proveout_runner.viewer.site import write_site
-
+        self._refuse_other_hosts()
         folder = Path(os.fsdecode(request.folder))
         if not folder.is_absolute() or b"\0" in request.folder:
             raise _bad_option("folder must be an absolute path.")
-        return await write_site(self._results, folder, request.title, _language(request.language))
+        return await self._write(folder, request.title, _language(request.language))
+
+    @sends_faults
+    async def GetPage(self, request: rpc.GetPageRequest, context: object) -> rpc.GetPageResponse:
+        async with self._routes(request.title, request.language) as routes:
+            page = await routes.answer(request.target, request.cookies)
+        return rpc.GetPageResponse(status=page.status, content_type=page.content_type, content=page.body)
+
+    @sends_faults
+    async def ReadPages(
+        self, request: rpc.ReadPagesRequest, context: object
+    ) -> AsyncIterator[rpc.ReadPagesResponse]:
+        with tempfile.TemporaryDirectory(prefix="proveout-pages-", ignore_cleanup_errors=True) as folder:
+            written = await self._write(Path(folder), request.title, _language(request.language))
+            for path in filter(Path.is_file, Path(folder).rglob("*")):
+                # The first line marks the file as ours, and whoever writes it adds that again.
+                content = (await asyncio.to_thread(path.read_bytes)).partition(b"\n")[2]
+                name = path.relative_to(folder).as_posix()
+                yield rpc.ReadPagesResponse(name=name, content=content, attempts=written.attempts)
+
+    def _routes(
+        self, title: str, language: str
+    ) -> "contextlib.AbstractAsyncContextManager[Routes | RemotePages]":
+        from proveout_runner.viewer.relay import RemotePages
+        from proveout_runner.viewer.routes import Routes
+
+        if isinstance(self._results, Peer):
+            return contextlib.aclosing(RemotePages(self._results, title, _language(language)))
+        return contextlib.nullcontext(Routes(self._results, title, _language(language)))
+
+    async def _write(self, folder: Path, title: str, language: str) -> rpc.WritePagesResponse:
+        from proveout_runner.viewer.relay import RemotePages
+        from proveout_runner.viewer.site import write_site
+
+        if not isinstance(self._results, Peer):
+            return await write_site(self._results, folder, title, language)
+        async with contextlib.aclosing(RemotePages(self._results, title, language)) as pages:
+            return await pages.write(folder)
+
+    def _refuse_other_hosts(self) -> None:
+        if self._for_other_hosts:
+            raise not_allowed(
+                N_("A served runner opens no port and writes no folder. Use GetPage or ReadPages.")
+            )
 
 
 def _language(name: str) -> str:
