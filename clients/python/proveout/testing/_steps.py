@@ -41,6 +41,8 @@ class ToolCall:
     arguments: Mapping[str, Any] | str = field(default_factory=dict)
     _: KW_ONLY
     id: str = ""
+    # Only Responses has these. Codex puts an MCP server's tools in "mcp__" and the server's name.
+    namespace: str = ""
 
     def __post_init__(self) -> None:
         if not (isinstance(self.name, str) and self.name and isinstance(self.id, str)):

@@ -114,6 +114,8 @@ def _openai_usage(usage: Tokens, taken: str, given: str) -> Json:
 
 def _call_item(call: ToolCall) -> Json:
     item = {"call_id": call.id, "name": call.name, "status": "completed"}
+    if call.namespace:
+        item["namespace"] = call.namespace
     if isinstance(call.arguments, str):
         return item | {"type": "custom_tool_call", "id": f"ctc_{call.id}", "input": call.arguments}
     return item | {"type": "function_call", "id": f"fc_{call.id}", "arguments": arguments_text(call)}
