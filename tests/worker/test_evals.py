@@ -174,6 +174,14 @@ EVALS = """
     async def forgot_helper(t):
         verify(t, "forgot_helper")
 
+    @evaluation
+    async def forgot_gather(t):
+        async def ask(message):
+            t.check((await t.send(message)).text, equals("never"))
+
+        t.check(1, equals(1))
+        asyncio.gather(ask("a"), ask("b"))
+
     async def fail_quietly():
         assert 1 == 2
 
@@ -334,6 +342,11 @@ def test_using_a_missing_sandbox_says_how_to_get_one(suite):
 def test_a_forgotten_await_is_an_error_at_its_line(suite, name):
     assert suite.outcome(name) == "not-awaited"
     assert f'"{name}"' in suite.code_at(suite[name]["error"]["source"])
+
+
+def test_helpers_in_a_gather_that_was_not_awaited_are_an_error(suite):
+    assert suite.outcome("forgot_gather") == "not-awaited"
+    assert suite.code_at(suite["forgot_gather"]["error"]["source"]) == "async def ask(message):"
 
 
 def test_a_failure_in_a_task_that_nobody_awaited_is_not_lost(suite):

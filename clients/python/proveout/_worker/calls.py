@@ -2,10 +2,14 @@
 
 import asyncio
 import contextvars
+import inspect
+import subprocess
 import threading
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from types import FrameType
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
+from proveout._worker.children import Children
 from proveout._worker.user_code import Position, frame_of, stack_from, stack_of_coroutine
 from proveout_protos.model_pb2 import Error, SourceLine
 
@@ -60,6 +64,8 @@ class Call:
     thread: threading.Thread | None = None
     # Set for an eval only: the tasks of hooks and agents may be serving other attempts too.
     children: "set[asyncio.Task[Any]] | None" = None
+    # Set once its code has started one.
+    processes: Children | None = None
     cancelled_at: float | None = None
     # Its stack when it was cancelled.
     stood: Sequence[Position] = ()
@@ -90,7 +96,7 @@ class Call:
 
     def not_awaited(self, *, returned: bool) -> tuple[str, SourceLine] | None:
         """What was never awaited and where, now that the user's function has ended."""
-        found = self.forgotten
+        found = self.forgotten or (self._never_begun() if returned and self.children else None)
         if not self._unfinished:
             return found
         in_tasks: dict[object, asyncio.Task[Any]] = {
@@ -112,6 +118,29 @@ class Call:
         self._unfinished.clear()
         return found
 
+    def _never_begun(self) -> tuple[str, SourceLine] | None:
+        """A helper that was given `t` and made a task of, but got no turn before the eval returned."""
+        for task in self.children or ():
+            coroutine = task.get_coro()
+            if (
+                inspect.iscoroutine(coroutine)
+                and inspect.getcoroutinestate(coroutine) == inspect.CORO_CREATED
+                and not task.cancelling()
+                and (frame := coroutine.cr_frame) is not None
+                and self.is_held_by(frame)
+            ):
+                assert self.attempt is not None
+                return frame.f_code.co_name, self.attempt.user_code.definition(frame)
+        return None
+
+    def is_held_by(self, frame: FrameType) -> bool:
+        """Whether the frame has this attempt's `t`, or something else of the SDK that belongs to it."""
+        return self.attempt is not None and any(
+            type(value).__module__.startswith("proveout._sdk.")
+            and getattr(value, "_attempt", None) is self.attempt
+            for value in frame.f_locals.values()
+        )
+
     def adopt(self, task: "asyncio.Task[Any]") -> None:
         """Notes a task that its code has started."""
         if self.children is not None:
@@ -119,6 +148,10 @@ class Call:
                 task.cancel()
             self.children.add(task)
         task.add_done_callback(self._child_ended)
+
+    def adopt_process(self, process: "subprocess.Popen[Any]") -> None:
+        # In one step, since its threads may start their first processes together.
+        vars(self).setdefault("processes", Children()).add(process)
 
     def _child_ended(self, task: "asyncio.Task[Any]") -> None:
         # Task.exception() would mark the exception as retrieved.

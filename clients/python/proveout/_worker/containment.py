@@ -3,6 +3,7 @@
 import asyncio
 import io
 import os
+import subprocess
 import sys
 import threading
 import warnings
@@ -27,6 +28,7 @@ def contain(loop: asyncio.AbstractEventLoop, user_code: UserCode) -> None:
     loop.set_default_executor(ThreadPoolExecutor(_MOST_POOL_THREADS))
     _catch_exits(user_code)
     _follow_into_threads()
+    _note_processes()
     _catch_forgotten_coroutines(user_code)
 
 
@@ -105,6 +107,18 @@ def _follow_into_threads() -> None:
     ThreadPoolExecutor.submit = submit_in_call  # type: ignore[method-assign, assignment]
 
 
+def _note_processes() -> None:
+    """asyncio starts its processes through Popen too. __new__ leaves no frame of ours on their stacks."""
+
+    def new(cls: "type[subprocess.Popen[Any]]", /, *_: object, **__: object) -> "subprocess.Popen[Any]":
+        process = object.__new__(cls)
+        if (call := CURRENT_CALL.get()) is not None:
+            call.adopt_process(process)
+        return process
+
+    subprocess.Popen.__new__ = staticmethod(new)  # type: ignore[method-assign, assignment]
+
+
 def _catch_forgotten_coroutines(user_code: UserCode) -> None:
     """An eval that calls its own async helper without await has skipped that helper's checks."""
     warn = getattr(warnings, "_warn_unawaited_coroutine", None)
@@ -112,20 +126,11 @@ def _catch_forgotten_coroutines(user_code: UserCode) -> None:
     def never_awaited(coroutine: Coroutine[Any, Any, Any]) -> None:
         call = CURRENT_CALL.get()
         frame = getattr(coroutine, "cr_frame", None)
-        if call is not None and call.attempt is not None and call.forgotten is None and frame is not None:
-            # Holding this attempt's own `t` proves that it is not another attempt's garbage.
-            given = frame.f_locals.values()
-            if any(getattr(value, "_attempt", None) is call.attempt for value in _of_the_sdk(given)):
-                source = user_code.locate()
-                if not source.file:
-                    source.file = user_code.path_of(frame.f_code.co_filename) or ""
-                    source.line = frame.f_code.co_firstlineno
-                call.forgotten = (frame.f_code.co_name, source)
+        # Holding this attempt's own `t` proves that it is not another attempt's garbage.
+        if call is not None and call.forgotten is None and frame is not None and call.is_held_by(frame):
+            source = user_code.locate()
+            call.forgotten = (frame.f_code.co_name, source if source.file else user_code.definition(frame))
         if warn is not None:
             warn(coroutine)
 
     warnings._warn_unawaited_coroutine = never_awaited  # type: ignore[attr-defined]
-
-
-def _of_the_sdk(values: Any) -> list[object]:
-    return [value for value in values if type(value).__module__.startswith("proveout._sdk.")]

@@ -165,6 +165,8 @@ class Worker:
     def _doom(self, call: Call) -> None:
         if call.cancelled_at is None:
             call.stood = call.stack()
+            if call.processes:
+                call.processes.mark()
             call.cancelled_at = time.monotonic()
             self._watchdog.see_to(call)
 
@@ -174,6 +176,8 @@ class Worker:
         if self._calls.pop(call.number, None) is None:
             return
         call.answered = True
+        if call.processes and call.cancelled_at is not None:
+            call.processes.kill()
         if call.attempt is not None:
             call.attempt.calls.discard(call)
             call.attempt.flush_log(tail=call.kind == "invoke")

@@ -107,6 +107,10 @@ class UserCode:
             frame = frame.f_back
         return SourceLine()
 
+    def definition(self, frame: FrameType) -> SourceLine:
+        code = frame.f_code
+        return SourceLine(file=self.path_of(code.co_filename) or "", line=code.co_firstlineno)
+
     def first_line(self, stack: Iterable[Position]) -> SourceLine | None:
         for frame, line in stack:
             if path := self.path_of(frame.f_code.co_filename):
