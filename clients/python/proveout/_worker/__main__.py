@@ -12,7 +12,7 @@ def main() -> None:
     address, pool, name, lifeline = sys.argv[1:]
     del sys.argv[1:]
     hold_lifeline(int(lifeline))
-    faulthandler.enable()
+    faulthandler.enable(all_threads=False)
     # The thread that launched this process may have had signals blocked.
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
 

@@ -20,6 +20,13 @@ if TYPE_CHECKING:
 _TAIL_BYTES = 8192
 # For the user's atexit handlers and unflushed files.
 _GRACE = 1.0
+# In the stack that a crash prints, these would crowd the user's own lines out.
+_NOISE = (
+    f'  File "{Path(__file__).parent.parent}{os.sep}',
+    f'  File "{Path(os.__file__).with_name("asyncio")}{os.sep}',
+    '  File "<frozen ',
+    "Extension modules: ",
+)
 
 # The worker's id, its exit code and the end of its output.
 _Exit = tuple[str, int, str]
@@ -153,7 +160,10 @@ class _WorkerProcess:
         if len(tail) == _TAIL_BYTES:
             # Half of a secret would get past masking.
             tail = tail.partition(b"\n")[2]
-        exited(code, tail.decode("utf-8", "replace"))
+        lines = tail.decode("utf-8", "replace").splitlines()
+        if code < 0:
+            lines = [line for line in lines if line and not line.startswith(_NOISE)]
+        exited(code, "\n".join(lines))
 
     def _keep_tail(self) -> None:
         assert self._process.stdout is not None

@@ -2,13 +2,15 @@
 
 When a worker dies and nobody knows whose code did it, each attempt that was on it runs again on a
 worker of its own. The one that kills that worker too is errored, and the rest get their true verdicts.
+An experiment's setup is never repeated, so a failure on a worker that did not run it proves nothing.
 """
 
 import asyncio
 import time
 
 from proveout_common.faults import Fault
-from proveout_protos.model_pb2 import Attempt, Diagnostic, Error
+from proveout_common.i18n import N_
+from proveout_protos.model_pb2 import VERDICT_FAILED, Attempt, Diagnostic, Error
 from proveout_runner.attempt.facilities import Facilities, Overseer
 from proveout_runner.attempt.lifecycle import Lifecycle
 from proveout_runner.attempt.recorder import Recorder
@@ -43,6 +45,9 @@ class SupervisedAttempt:
                 lifecycle = await self._try(alone=alone)
             except Fault as fault:
                 return await self.errored(fault.error)
+            if lifecycle.attempt.verdict == VERDICT_FAILED and self._lacks_setup(lifecycle.code.link):
+                lifecycle.attempt.ClearField("score")
+                return await self.errored(_setup_lost(), lifecycle)
             if lifecycle.attempt.verdict:
                 return await self._seal(lifecycle.attempt, lifecycle.recorder)
             if self._cancelled:
@@ -70,6 +75,9 @@ class SupervisedAttempt:
         attempt.error.CopyFrom(error)
         give_verdict(attempt, recorder.evidence, strict=False, skipped=False)
         return await self._seal(attempt, recorder)
+
+    def _lacks_setup(self, link: WorkerLink) -> bool:
+        return self._facilities.crew.set_up_on.get(self._ticket.experiment, link) is not link
 
     async def _try(self, *, alone: bool) -> Lifecycle:
         crew = self._facilities.crew
@@ -126,6 +134,14 @@ class SupervisedAttempt:
             reads=recorder.reads,
             blobs=recorder.blobs,
         )
+
+
+def _setup_lost() -> Error:
+    message = N_(
+        "A check failed, but the worker that ran the experiment's setup had died, with all that the setup "
+        "left in it. The fault may not be the agent's. Mend or leave out what killed it, and run again."
+    )
+    return Error(code="setup-lost", phase="scoring", message=message)
 
 
 def _restart_warning(link: WorkerLink, fate: str) -> Diagnostic:

@@ -30,7 +30,7 @@ class Hooks:
                 await self._store.call(lambda: self._holder.owe_teardown(spec.id))
             if spec.has_setup:
                 with self._feed.waiting("hook", f"Running the setup of {spec.id}."):
-                    link = await self._crew.shared()
+                    link = self._crew.set_up_on[spec.id] = await self._crew.shared()
                     await self._invoke(link, spec.id, worker.USER_FUNCTION_EXPERIMENT_SETUP)
         except WorkerLost as lost:
             return _setup_failed(Error(message=f"The worker {await self._crew.fate(lost.link)}"))

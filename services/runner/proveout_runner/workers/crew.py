@@ -28,6 +28,8 @@ class Crew:
         self._catalog = Catalog()
         # Present digests of project files, as far as they have been asked for.
         self.digests: dict[str, str] = {}
+        # By experiment id: the worker that ran its setup, and so holds whatever that left in memory.
+        self.set_up_on: dict[str, WorkerLink] = {}
 
     async def discover(self) -> Catalog:
         self._shared, self._catalog = await self._load(self._describe)
