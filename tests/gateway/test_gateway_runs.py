@@ -3,6 +3,7 @@
 import pytest
 
 from proveout.testing import HttpError, ModelServer, Say, Tokens, ToolCall
+from tests.sandbox.conftest import bubblewrap_works
 from tests.support.docker_images import debian_image
 from tests.support.gateways import KEY, KEY_VARIABLE
 
@@ -178,3 +179,34 @@ def test_a_rate_limit_is_retried_only_before_the_model_has_answered(project):
         (attempt,) = project.run().attempts
     assert [request.step for request in server.requests] == [0, 1, 2]
     assert attempt["error"]["code"] == "model-rate-limited" and attempt["cost"] == pytest.approx(SMALL)
+
+
+@pytest.mark.parametrize("provider", ["local", pytest.param("docker", marks=pytest.mark.docker)])
+def test_an_isolated_sandbox_holds_the_token_and_nowhere_the_key(project, provider):
+    if provider == "local" and not bubblewrap_works():
+        pytest.skip("bubblewrap is missing, or this kernel does not allow it")
+    sandbox = f"docker(image={debian_image()!r}, network=False)" if provider == "docker" else "local()"
+    with ModelServer([DONE], api_key=KEY) as server:
+        set_up(project, server, sandbox=sandbox)
+        project.write(".env", f"{KEY_VARIABLE}={KEY}\n")
+        project.write(
+            "evals/task.py",
+            f"""
+            import os, re
+            from proveout import evaluation
+
+            FILES = "find /proc/[0-9]*/environ /proc/[0-9]*/cmdline . ~ /tmp /etc {project.root} -type f"
+
+            @evaluation
+            async def task(t):
+                await t.sandbox.write("control.txt", "The search reads files.")
+                turn = await t.send("small")
+                held = await t.sandbox.shell(FILES + " -size -1000k -exec cat {{}} +")
+                assert re.search("'OPENAI_API_KEY': '[^']+'", turn.text)
+                assert "The search reads files." in held.stdout and "TRACEPARENT=" in held.stdout
+                assert not held.truncated
+                assert os.environ["{KEY_VARIABLE}"] not in turn.text + held.stdout
+            """,
+        )
+        (attempt,) = project.run().attempts
+    assert attempt["verdict"] == "passed" and len(server.requests) == 1

@@ -3,9 +3,9 @@
 import pytest
 
 from proveout_common.faults import Fault
+from proveout_common.model_apis.upstream import resolve
 from proveout_protos import sandbox_pb2 as pb
 from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT, SandboxSettings, Upstream
-from proveout_sandbox.gateway.upstream import resolve
 from tests.support.brokers import fault_of
 
 MINE, OTHER = "http://127.0.0.1:1/v1", "http://127.0.0.1:2/v1"

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any, cast
 import grpc
 
 from proveout_common.faults import sends_faults
+from proveout_common.model_apis.upstream import Destination, resolve
 from proveout_protos import sandbox_pb2 as pb
 from proveout_protos import sandbox_pb2_grpc
 from proveout_protos.guest_pb2 import Done, HostFrame
 from proveout_sandbox import faults, relay
 from proveout_sandbox.broker import Broker
 from proveout_sandbox.channel import Channel
-from proveout_sandbox.gateway.upstream import Destination, resolve
 from proveout_sandbox.relay import Context
 from proveout_sandbox.threads import in_thread
 

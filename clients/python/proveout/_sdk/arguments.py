@@ -2,6 +2,7 @@
 
 import functools
 import math
+import os
 import reprlib
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, ParamSpec, TypeVar
@@ -123,6 +124,15 @@ def variables(name: str, value: object) -> dict[str, str]:
         if not _is_clean(content):
             raise DeclarationError(f"{name}[{variable!r}] must be valid Unicode with no NUL.", name)
     return dict(value)
+
+
+def program(name: str, value: object) -> list[str]:
+    """A program and its arguments."""
+    given = value if isinstance(value, list | tuple) else ()
+    words = [os.fspath(word) if isinstance(word, os.PathLike) else word for word in given]
+    if not words or not words[0] or not all(isinstance(word, str) and _is_clean(word) for word in words):
+        raise wrong(name, 'a list of strings, such as ["python3", "agent.py"]', value)
+    return words
 
 
 def optional(check: Callable[[str, Any], _T], name: str, value: object) -> _T | None:

@@ -97,7 +97,7 @@ def adapter(
 
 
 def _coding_agent(kind: str, name: str, **given: Any) -> BuiltinAgent:
-    checks = {"effort": arguments.text, "mcp_servers": _mcp_servers, "env": arguments.variables}
+    checks = {"effort": arguments.text, "mcp_servers": mcp_server_table, "env": arguments.variables}
     options = {key: arguments.optional(check, key, given[key]) for key, check in checks.items()}
     options |= upstream(given["base_url"], given["api_key_env"])
     return BuiltinAgent(
@@ -131,7 +131,7 @@ def _skills(name: str, value: object) -> dict[str, str]:
     return skills
 
 
-def _mcp_servers(name: str, value: object) -> dict[str, dict[str, object]]:
+def mcp_server_table(name: str, value: object) -> dict[str, dict[str, object]]:
     """No message shows a whole server, since it may hold a secret."""
     if not isinstance(value, Mapping):
         raise DeclarationError(f"{name} must be a mapping of names to servers.", name)

@@ -7,8 +7,9 @@ from typing import Any
 
 from proveout._sdk.check_arguments import one_of
 from proveout._sdk.wire import wire_json, wire_text
+from proveout_common.events import complete_event
 from proveout_common.matching.previews import preview
-from proveout_common.matching.vocabulary import CANONICAL_TOOLS, EVENT_TYPES, RESULT_STATUSES, canonical_tool
+from proveout_common.matching.vocabulary import EVENT_TYPES
 from proveout_protos import model_pb2
 
 
@@ -38,8 +39,6 @@ class Event:
 
 _FIELDS = tuple(field.name for field in dataclasses.fields(Event))
 _TEXT_FIELDS = ("text", "role", "name", "call_id", "status", "canonical")
-_NEED_A_NAME = ("action.called", "skill.loaded")
-_RESULTS = ("action.result", "subagent.completed")
 
 
 def to_proto(event: Event | Mapping[str, Any]) -> model_pb2.Event:
@@ -57,7 +56,7 @@ def to_proto(event: Event | Mapping[str, Any]) -> model_pb2.Event:
         message.input_json = wire_json(event.input)
     if event.output is not None:
         message.output_json = wire_json(event.output)
-    _complete(message)
+    complete_event(message)
     return message
 
 
@@ -78,16 +77,3 @@ def _from_mapping(fields: object) -> Event:
     if "type" not in fields:
         raise ValueError(f"The event {preview(fields)} has no type.")
     return Event(**fields)
-
-
-def _complete(message: model_pb2.Event) -> None:
-    if message.type in _NEED_A_NAME and not message.name:
-        raise ValueError(f"An event of type {message.type} needs a name.")
-    if message.type == "message":
-        message.role = one_of(message.role or "assistant", ("assistant", "user"), "A message's role")
-    if message.type in _RESULTS or (message.status and message.type == "action.called"):
-        message.status = one_of(message.status or "completed", RESULT_STATUSES, "A result's status")
-    if message.canonical:
-        one_of(message.canonical, CANONICAL_TOOLS, "A tool's canonical name")
-    elif message.name and message.type.startswith("action."):
-        message.canonical = canonical_tool(message.name)

@@ -4,9 +4,10 @@ import shlex
 
 from proveout_common.faults import Fault
 from proveout_protos.guest_pb2 import Exec
-from proveout_protos.model_pb2 import TURN_STATUS_COMPLETED, Reply, Upstream
+from proveout_protos.model_pb2 import TURN_STATUS_COMPLETED, Reply
 from proveout_protos.worker_pb2 import Send
 from proveout_runner.agents.agent import Posting
+from proveout_runner.agents.program import open_gateway, variables
 from proveout_runner.attempt.gateway import Gateway
 from proveout_runner.attempt.workspace import last_output
 
@@ -20,25 +21,13 @@ class CommandAgent:
 
     async def set_up(self) -> None:
         """The image, or the sandbox's setup, brings the program."""
-        base_url, variable = self._options.get("base_url"), self._options.get("api_key_env")
-        if base_url or variable:
-            upstream = Upstream(base_url=base_url, api_key_env=variable)
-            self._gateway = await self._workspace.open_gateway(upstream)
+        self._gateway = await open_gateway(self._posting)
 
     async def reply(self, send: Send, turn: int) -> Reply:
-        ticket, experiment = self._posting.ticket, self._posting.experiment
-        env = {
-            "PROVEOUT_MODEL": experiment.model,
-            "PROVEOUT_FLAGS": experiment.flags_json or "{}",
-            "PROVEOUT_EVAL": ticket.eval.replace("\0", "\ufffd"),
-            "PROVEOUT_ATTEMPT": str(ticket.number),
-            "PROVEOUT_SESSION": str(send.session),
-            "PROVEOUT_TURN": str(turn),
-        }
         if gateway := self._gateway:
             gateway.failure = None
-            env |= gateway.env
-        env |= self._options.get("env") or {}
+        env = {"PROVEOUT_SESSION": str(send.session), "PROVEOUT_TURN": str(turn)}
+        env |= variables(self._posting, gateway)
         answered = gateway.answered if gateway else 0
         argv = self._options["argv"]
         command = await self._workspace.run(Exec(argv=argv, env=env, stdin=send.message.encode()))

@@ -9,6 +9,8 @@ from proveout_runner.agents.command import CommandAgent
 from proveout_runner.agents.function import FunctionAgent
 
 CODING_KINDS = ("codex", "claude_code", "bub", "adapter")
+# These do whatever their model asks, with no permission prompt.
+UNATTENDED_KINDS = (*CODING_KINDS, "acp")
 
 
 def _coding_agent(posting: Posting) -> Agent:
@@ -17,9 +19,30 @@ def _coding_agent(posting: Posting) -> Agent:
     return CodingAgent(posting)
 
 
+def _acp_agent(posting: Posting) -> Agent:
+    from proveout_runner.agents.acp import AcpAgent
+
+    return AcpAgent(posting)
+
+
+def _http_agent(posting: Posting) -> Agent:
+    from proveout_runner.agents.http import HttpAgent
+
+    return HttpAgent(posting)
+
+
+def _chat_agent(posting: Posting) -> Agent:
+    from proveout_runner.agents.chat import ChatAgent
+
+    return ChatAgent(posting)
+
+
 _KINDS: dict[str, Callable[[Posting], Agent]] = {
     "function": FunctionAgent,
     "command": CommandAgent,
+    "acp": _acp_agent,
+    "http": _http_agent,
+    "chat": _chat_agent,
     **dict.fromkeys(CODING_KINDS, _coding_agent),
 }
 

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from proveout_protos.sandbox_pb2_grpc import SandboxAsyncStub
 
 _STDIN_PIECE = 1024 * 1024
+_MOST_UNSENT_REPLIES = 64
 _MOST_DIFF_BYTES = 512 * 1024 * 1024
 
 
@@ -49,7 +50,7 @@ class Sandbox:
         self.mounts: Mapping[str, str] = {}
         self._calls: list[Any] = []
         self._tasks: list[asyncio.Task[Any]] = []
-        # Bounded by the requests that they answer. None ends them.
+        # Nothing more is read from the tunnel while too many of these wait. None ends them.
         self._tunnel_replies: asyncio.Queue[rpc.TunnelRequest | None] = asyncio.Queue()
 
     async def open(
@@ -130,11 +131,12 @@ class Sandbox:
 
     async def tunnel(self, on_frame: Callable[[TunnelFrame, Callable[[TunnelFrame], None]], None]) -> int:
         """Opens a port in the sandbox. `on_frame` gets what arrives there, and a function to reply with."""
-        replies = self._tunnel_replies
+        replies, sent = self._tunnel_replies, asyncio.Event()
         replies.put_nowait(rpc.TunnelRequest(sandbox=self.id))
 
         async def requests() -> AsyncIterator[rpc.TunnelRequest]:
             while request := await replies.get():
+                sent.set()
                 yield request
 
         def reply(frame: TunnelFrame) -> None:
@@ -144,6 +146,9 @@ class Sandbox:
             with contextlib.suppress(grpc.RpcError):
                 while isinstance(response := await call.read(), rpc.TunnelResponse):
                     on_frame(response.frame, reply)
+                    while replies.qsize() >= _MOST_UNSENT_REPLIES:
+                        sent.clear()
+                        await sent.wait()
 
         call = self.broker.Tunnel(requests())
         self._calls.append(call)

@@ -13,7 +13,7 @@ from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT, JudgeSettings, S
 from proveout_protos.runner_pb2 import RunOptions
 from proveout_protos.sandbox_pb2 import PrepareRequest
 from proveout_protos.worker_pb2 import AgentSpec
-from proveout_runner.agents.registry import CODING_KINDS
+from proveout_runner.agents.registry import CODING_KINDS, UNATTENDED_KINDS
 from proveout_runner.attempt.facilities import Image
 from proveout_runner.evidence.masking import Masker
 from proveout_runner.feedback.feed import Feed
@@ -77,7 +77,7 @@ async def prepare_images(
 
 
 def _image_for(agent: AgentSpec, prepared: _Prepared) -> Image:
-    if prepared.isolates or agent.kind not in CODING_KINDS or agent.allow_unisolated:
+    if prepared.isolates or agent.kind not in UNATTENDED_KINDS or agent.allow_unisolated:
         return prepared.image
     message = N_(
         "The agent {agent} runs commands without asking, and this sandbox is not isolated from your files. "

@@ -7,7 +7,7 @@ import secrets
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from proveout_common.faults import as_fault
 from proveout_common.version import VERSION
@@ -147,6 +147,7 @@ class Run:
                 judge=backends.judge,
                 traces=traces,
                 masker=self._masker,
+                environ=backends.environ,
                 prices=PriceTable(request.settings.prices),
                 images=images.by_function,
                 sources=Sources(catalog.sources, self._masker, backends.store.put_blobs),
@@ -173,7 +174,14 @@ class Run:
             for sandbox in (spec.sandbox, *spec.environments.values()):
                 self._masker.learn(sandbox.settings.env)
             if spec.agent.options_json:
-                self._masker.learn(json.loads(spec.agent.options_json).get("env") or {})
+                self._learn_agent_secrets(json.loads(spec.agent.options_json))
+
+    def _learn_agent_secrets(self, options: dict[str, Any]) -> None:
+        self._masker.learn({"API_KEY": self._backends.environ.get(options.get("api_key_env") or "", "")})
+        for holder in (options, *options.get("mcp_servers", {}).values()):
+            self._masker.learn(holder.get("env") or {})
+            self._masker.learn(holder.get("headers") or {})
+            self._masker.learn({"server": holder.get("url", "")})
 
     def _announce_plan(self, plans: Sequence[Planned], limit: int) -> None:
         plan = describe_plan(plans, limit)

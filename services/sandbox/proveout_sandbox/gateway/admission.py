@@ -12,7 +12,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from urllib.parse import parse_qsl, urlencode
 
-from proveout_sandbox.gateway.upstream import Destination
+from proveout_common.model_apis.upstream import Destination
 
 LARGEST_REQUEST = 64 * 1024 * 1024
 

@@ -3,9 +3,9 @@
 from proveout_common.faults import Fault
 from proveout_common.i18n import N_
 from proveout_common.model_apis.rejections import Cause, Rejection
+from proveout_common.model_apis.upstream import Destination
 from proveout_protos.model_pb2 import FAILURE_SCOPE_ATTEMPT, Error
 from proveout_sandbox import faults
-from proveout_sandbox.gateway.upstream import Destination
 
 _LONGEST_DETAIL = 1000
 

@@ -9,6 +9,7 @@ from collections.abc import Awaitable, Callable
 import httpx
 
 from proveout_common.model_apis.rejections import classify
+from proveout_common.model_apis.upstream import Destination
 from proveout_protos.model_pb2 import Error
 from proveout_protos.sandbox_pb2 import Exchange
 from proveout_sandbox.gateway import failures
@@ -17,7 +18,6 @@ from proveout_sandbox.gateway.answers import ANSWERS, Answer
 from proveout_sandbox.gateway.connection import Connection
 from proveout_sandbox.gateway.meter import BodyMeter, EventMeter
 from proveout_sandbox.gateway.scrubbing import Scrubber
-from proveout_sandbox.gateway.upstream import Destination
 
 _LARGEST_ERROR = 1024 * 1024
 # A model may think for as long as the attempt's timeout lets it.

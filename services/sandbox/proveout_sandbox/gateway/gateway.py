@@ -11,6 +11,7 @@ import h11
 import httpx
 
 from proveout_common.logs import log
+from proveout_common.model_apis.upstream import Destination
 from proveout_protos.guest_pb2 import Done, HostFrame
 from proveout_protos.sandbox_pb2 import Exchange, GatewayReady, GatewayResponse
 from proveout_sandbox import faults
@@ -18,7 +19,6 @@ from proveout_sandbox.channel import Call, Channel
 from proveout_sandbox.gateway.admission import Refusal, admit, read_payload, too_large
 from proveout_sandbox.gateway.connection import Allowance, Connection
 from proveout_sandbox.gateway.forwarding import Forwarding
-from proveout_sandbox.gateway.upstream import Destination
 from proveout_sandbox.relay import Context
 
 # A guest has at most 512, but some that it has closed may still be ending here.

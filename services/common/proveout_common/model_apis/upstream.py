@@ -1,4 +1,4 @@
-"""Where a gateway forwards to, and with which key."""
+"""Where an agent's requests go, and with which key."""
 
 import re
 from collections.abc import Mapping
@@ -8,8 +8,7 @@ from urllib.parse import SplitResult, urlsplit
 from proveout_common.faults import Fault
 from proveout_common.i18n import N_
 from proveout_common.model_apis.vendors import VENDORS, Vendor
-from proveout_protos.model_pb2 import Upstream
-from proveout_sandbox import faults
+from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT, Upstream
 
 
 @dataclass(frozen=True)
@@ -48,7 +47,7 @@ def resolve(upstream: Upstream, environ: Mapping[str, str]) -> Destination:
         if not vendors:
             raise _invalid(N_("Nothing says which model API the agent's key is for. Give base_url as well."))
         base, variable = _home(vendors[0], environ), upstream.api_key_env or vendors[0].key_variable
-    return Destination(base, variable, _key(variable, environ) if variable else "")
+    return Destination(base, variable, read_key(variable, environ) if variable else "")
 
 
 def _home(vendor: Vendor, environ: Mapping[str, str]) -> SplitResult:
@@ -83,7 +82,8 @@ def _split(url: str, name: str) -> SplitResult:
     return parts._replace(path=parts.path.rstrip("/"), fragment="")
 
 
-def _key(variable: str, environ: Mapping[str, str]) -> str:
+def read_key(variable: str, environ: Mapping[str, str], party: str = "model") -> str:
+    """`party` begins the code of its faults."""
     key = environ.get(variable, "").strip()
     if not key and not re.fullmatch(r"[A-Za-z_]\w{0,31}|[A-Z_][A-Z0-9_]*", variable):
         raise _invalid(N_("The agent's api_key_env must be the name of a variable, not the key itself."))
@@ -91,12 +91,16 @@ def _key(variable: str, environ: Mapping[str, str]) -> str:
         message = N_(
             "The agent needs a key, and {variable} is not set. Set it in the environment or in .env."
         )
-        raise faults.halting("model-key-missing", message.format(variable=variable))
+        raise _halting(f"{party}-key-missing", message.format(variable=variable))
     if not (key.isascii() and key.isprintable()):
         message = N_("The key in {variable} has a line break or a non-ASCII character. Copy it again.")
-        raise faults.halting("model-key-rejected", message.format(variable=variable))
+        raise _halting(f"{party}-key-rejected", message.format(variable=variable))
     return key
 
 
 def _invalid(message: str) -> Fault:
-    return faults.halting("invalid-upstream", message)
+    return _halting("invalid-upstream", message)
+
+
+def _halting(code: str, message: str) -> Fault:
+    return Fault(code, message, scope=FAILURE_SCOPE_EXPERIMENT)

@@ -1,0 +1,136 @@
+"""An agent that speaks the Agent Client Protocol: one process in the sandbox for the whole attempt."""
+
+import posixpath
+from dataclasses import dataclass
+from urllib.parse import quote
+
+from proveout_common.faults import Fault
+from proveout_common.matching.previews import preview
+from proveout_common.model_apis.bodies import dig
+from proveout_protos.guest_pb2 import Exec
+from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT, Reply
+from proveout_protos.worker_pb2 import Send
+from proveout_runner.agents.acp_client import Client, Prompt, auth_methods
+from proveout_runner.agents.acp_connection import RpcError
+from proveout_runner.agents.acp_transcript import read_usage
+from proveout_runner.agents.agent import Posting
+from proveout_runner.agents.program import open_gateway, variables
+from proveout_runner.attempt.gateway import Gateway
+
+_AUTH_REQUIRED = -32000
+
+
+@dataclass
+class _Session:
+    client: Client
+    id: str
+    # What its earlier turns cost, by the agent's own account.
+    cost: float = 0.0
+
+
+class AcpAgent:
+    def __init__(self, posting: Posting) -> None:
+        self._posting = posting
+        self._workspace = posting.need_workspace()
+        self._options = posting.options
+        self._gateway: Gateway | None = None
+        self._client: Client | None = None
+        # Those in which the agent has begun a turn. Any other is opened anew for each try.
+        self._sessions: dict[int, _Session] = {}
+
+    async def set_up(self) -> None:
+        """The process starts with the first turn, when the sandbox's variables for tracing are known."""
+        self._gateway = await open_gateway(self._posting)
+
+    async def reply(self, send: Send, turn: int) -> Reply:
+        if self._gateway:
+            self._gateway.failure = None
+        try:
+            session = self._sessions.get(send.session) or await self._open_session()
+            return await self._take_turn(session, send)
+        except RpcError as error:
+            fault = self._fault_of(error)
+        except Fault as error:
+            fault = error
+        failure = self._gateway and self._gateway.failure
+        if failure and fault.error != failure:
+            cause, fault = fault, Fault.of(failure)
+            fault.error.message += f" {cause.error.message}"
+        raise await self._posting.classified(fault)
+
+    async def _open_session(self) -> _Session:
+        if self._client is None or self._client.connection.is_over:
+            command = Exec(argv=self._options["argv"], env=variables(self._posting, self._gateway))
+            self._client = Client(self._workspace, command, self._posting.recorder)
+            try:
+                await self._client.initialize(self._options.get("auth_method", ""))
+            except BaseException:
+                await self._client.connection.kill()
+                raise
+        cwd, servers = self._workspace.sandbox.workdir, self._options.get("mcp_servers", {})
+        return _Session(
+            self._client, await self._client.new_session(cwd, servers, self._posting.experiment.model)
+        )
+
+    async def _take_turn(self, session: _Session, send: Send) -> Reply:
+        if session.client.connection.is_over:
+            raise Fault("agent-exited", "The agent's process has ended, and this session ended with it.")
+        gateway = self._gateway
+        answered = gateway.answered if gateway else 0
+        prompt = Prompt(session.id, on_cost=lambda prompt: self._report_cost(session, prompt))
+        try:
+            await session.client.prompt(prompt, self._blocks(send))
+            if gateway and gateway.failure:
+                # Agents often tell of a failed model request in words, and end the turn as usual.
+                raise Fault.of(gateway.failure)
+            if not isinstance(reason := dig(prompt.response, "stopReason"), str):
+                message = f"The agent ended its turn with no stop reason: {preview(prompt.response)}."
+                raise Fault("agent-protocol-error", message)
+            self._sessions[send.session] = session
+            return self._reply(session, prompt, reason)
+        except BaseException:
+            transcript = prompt.transcript
+            spent = gateway.answered > answered if gateway else not transcript.is_empty or prompt.session_cost
+            if spent or transcript.used_tools or prompt.is_cancelled:
+                self._sessions[send.session] = session
+                self._posting.report(self._reply(session, prompt))
+            raise
+        finally:
+            session.cost = max(session.cost, prompt.session_cost or 0.0)
+
+    def _reply(self, session: _Session, prompt: Prompt, stop_reason: str | None = None) -> Reply:
+        reply = prompt.transcript.reply(stop_reason)
+        # What the gateway has metered is better than the agent's word.
+        if self._gateway and self._gateway.answered:
+            return reply
+        if (usage := read_usage(dig(prompt.response, "usage"))) is not None:
+            reply.usage.CopyFrom(usage)
+        if prompt.session_cost is not None:
+            reply.cost = max(0.0, prompt.session_cost - session.cost)
+        return reply
+
+    def _report_cost(self, session: _Session, prompt: Prompt) -> None:
+        """So that `attempt_budget` can stop the agent in mid-turn."""
+        if (
+            self._posting.experiment.HasField("attempt_budget")
+            and (prompt.session_cost or 0.0) > session.cost
+        ):
+            self._posting.report(self._reply(session, prompt))
+
+    def _blocks(self, send: Send) -> list[dict[str, str]]:
+        """Every agent must take text and links. The files are in the sandbox by now."""
+        blocks = [{"type": "text", "text": send.message}]
+        for name in send.files:
+            path = posixpath.join(self._workspace.sandbox.workdir, name)
+            blocks.append({"type": "resource_link", "name": name, "uri": f"file://{quote(path)}"})
+        return blocks
+
+    def _fault_of(self, error: RpcError) -> Fault:
+        message = f"The agent answered {error.method} with an error: {error}"
+        # Libraries of JSON-RPC also use this code for any fault of a server.
+        wants_key = error.code == _AUTH_REQUIRED and "auth" in str(error).lower()
+        if not self._client or not (wants_key or error.method == "authenticate"):
+            return Fault("agent-error", message)
+        methods = ", ".join(auth_methods(self._client)) or "none"
+        advice = f"Give the agent its key with api_key_env or env. Its values for auth_method are: {methods}."
+        return Fault("agent-key-rejected", f"{advice} {message}", scope=FAILURE_SCOPE_EXPERIMENT)

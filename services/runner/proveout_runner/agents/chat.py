@@ -1,0 +1,72 @@
+"""A bare model as an agent: each turn is one request, with the session's history."""
+
+from collections import defaultdict
+
+from proveout_common.faults import Fault
+from proveout_common.matching.previews import preview
+from proveout_common.model_apis.bodies import decode, dig
+from proveout_common.model_apis.upstream import resolve
+from proveout_common.model_apis.vendors import ANTHROPIC, VENDORS, guess_vendor
+from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT, Reply, Upstream
+from proveout_protos.worker_pb2 import Send
+from proveout_runner.agents.agent import Posting
+from proveout_runner.agents.chat_apis import APIS, Answer, Json, reply_of
+from proveout_runner.agents.http_endpoint import Endpoint, Response, refuse_files
+
+
+def upstream_of(options: Json, model: str) -> Upstream:
+    base_url = options.get("base_url", "")
+    vendor = VENDORS.get(options.get("api", "")) or guess_vendor(base_url, model)
+    return Upstream(vendor=vendor.name, base_url=base_url, api_key_env=options.get("api_key_env", ""))
+
+
+class ChatAgent:
+    def __init__(self, posting: Posting) -> None:
+        self._posting = posting
+        self._model = posting.experiment.model
+        if not self._model:
+            message = "chat(...) needs a model. Name it in the experiment: Experiment(..., model=...)."
+            raise Fault("no-model", message, scope=FAILURE_SCOPE_EXPERIMENT)
+        options = posting.options
+        upstream = upstream_of(options, self._model)
+        vendor = VENDORS[upstream.vendor]
+        destination = resolve(upstream, posting.environ)
+        is_anthropic = vendor is ANTHROPIC
+        url = destination.url(
+            "/messages" if is_anthropic else "/chat/completions", "", anthropic=is_anthropic
+        )
+        self._endpoint = Endpoint(posting, url, is_model=True, key_variable=destination.key_variable)
+        self._headers = vendor.headers(destination.key)
+        self._api = APIS[vendor.name]
+        self._system: str = options.get("system", "")
+        self._parameters: Json = options.get("parameters", {})
+        self._histories: defaultdict[int, list[Json]] = defaultdict(list)
+
+    async def set_up(self) -> None:
+        """It uses no sandbox."""
+
+    async def reply(self, send: Send, turn: int) -> Reply:
+        refuse_files(send, "chat")
+        messages = [*self._histories[send.session], {"role": "user", "content": send.message}]
+        request = {"model": self._model} | self._api.request(self._system, messages, self._parameters)
+        answer = await self._endpoint.post(request, self._headers, self._read)
+        # Only now, so that a turn which is retried or given up leaves no trace.
+        self._histories[send.session] = messages + answer.history
+        reply = reply_of(answer, structured=self._api.is_structured(self._parameters))
+        prices = self._posting.prices
+        if (
+            prices.cost(self._model, reply.usage) is None
+            and prices.cost(answer.model, reply.usage) is not None
+        ):
+            # The experiment's name for it is an alias, such as a deployment's.
+            reply.model = answer.model
+        return reply
+
+    def _read(self, response: Response) -> Answer:
+        body = decode(response.body)
+        if answer := self._api.answer(body):
+            return answer
+        if dig(body, "error"):
+            raise self._endpoint.refusal(response)
+        start = preview(response.body[:1000].decode("utf-8", "replace"))
+        raise ValueError(f"It is no answer of a model, so check base_url and api. It begins {start}.")

@@ -1,0 +1,111 @@
+"""A conversation in OpenAI's Chat Completions and in Anthropic's Messages."""
+
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from proveout_common.events import event_from_json
+from proveout_common.messages import read_messages
+from proveout_common.model_apis.bodies import decode, dig, json_text
+from proveout_common.model_apis.usage import chat_usage, messages_usage
+from proveout_protos.model_pb2 import TURN_STATUS_FAILED, Reply, Usage
+
+Json = dict[str, Any]
+
+# Anthropic's API has no default.
+_MAX_TOKENS = 8192
+# Both APIs refuse a history in which a call has no result.
+_NOT_RUN = "The tool was not run."
+_CUT_OFF = "The model reached its token limit."
+_REFUSED = "The model refused to answer."
+_FAILURES = {
+    "length": _CUT_OFF,
+    "max_tokens": _CUT_OFF,
+    "model_context_window_exceeded": _CUT_OFF,
+    "content_filter": _REFUSED,
+    "refusal": _REFUSED,
+}
+
+
+@dataclass(frozen=True)
+class Answer:
+    message: Json
+    # What later requests repeat of it.
+    history: list[Json]
+    usage: Usage
+    ending: str
+    model: str
+
+
+class Api(Protocol):
+    def request(self, system: str, messages: list[Json], parameters: Json) -> Json: ...
+
+    def answer(self, body: Any) -> Answer | None:
+        """None if the body holds none."""
+
+    def is_structured(self, parameters: Json) -> bool:
+        """Whether the parameters ask for JSON."""
+
+
+class _OpenAi:
+    def request(self, system: str, messages: list[Json], parameters: Json) -> Json:
+        opening = [{"role": "system", "content": system}] if system else []
+        return parameters | {"messages": opening + messages}
+
+    def answer(self, body: Any) -> Answer | None:
+        message, ending = dig(body, "choices", 0, "message"), dig(body, "choices", 0, "finish_reason")
+        if not isinstance(message, dict) or ending == "error":
+            return None
+        said = {"role": "assistant", "content": message.get("content") or message.get("refusal") or ""}
+        history = [said]
+        if isinstance(calls := message.get("tool_calls"), list) and calls:
+            said["tool_calls"] = calls
+            history += [{"role": "tool", "tool_call_id": dig(c, "id"), "content": _NOT_RUN} for c in calls]
+        ending = "refusal" if message.get("refusal") else str(ending)
+        usage = chat_usage(body.get("usage"))
+        return Answer(message | {"role": "assistant"}, history, usage, ending, str(body.get("model") or ""))
+
+    def is_structured(self, parameters: Json) -> bool:
+        return dig(parameters, "response_format", "type") in ("json_object", "json_schema")
+
+
+class _Anthropic:
+    def request(self, system: str, messages: list[Json], parameters: Json) -> Json:
+        opening = {"system": system} if system else {}
+        return {"max_tokens": _MAX_TOKENS} | parameters | opening | {"messages": messages}
+
+    def answer(self, body: Any) -> Answer | None:
+        if not isinstance(blocks := dig(body, "content"), list):
+            return None
+        # Thinking blocks go back as they came, but an empty text or message is refused.
+        kept = [block for block in blocks if dig(block, "type") != "text" or dig(block, "text")]
+        message = {"role": "assistant", "content": kept}
+        results = [
+            {"type": "tool_result", "tool_use_id": block.get("id"), "content": _NOT_RUN}
+            for block in kept
+            if dig(block, "type") == "tool_use"
+        ]
+        history = [entry for entry in (message, {"role": "user", "content": results}) if entry["content"]]
+        usage = messages_usage(body.get("usage"))
+        return Answer(message, history, usage, str(body.get("stop_reason")), str(body.get("model") or ""))
+
+    def is_structured(self, parameters: Json) -> bool:
+        return dig(parameters, "output_config", "format") is not None
+
+
+APIS: dict[str, Api] = {"openai": _OpenAi(), "anthropic": _Anthropic()}
+
+
+def reply_of(answer: Answer, *, structured: bool) -> Reply:
+    events = [event_from_json(fields) for fields in read_messages([answer.message])]
+    reply = Reply(
+        text="\n\n".join(event.text for event in events if event.type == "message"),
+        events=events,
+        reports_events=True,
+        usage=answer.usage if answer.usage.ListFields() else None,
+    )
+    if structured:
+        reply.data_json = json_text(decode(reply.text.encode()))
+    if failure := _FAILURES.get(answer.ending):
+        reply.status = TURN_STATUS_FAILED
+        reply.events.add(type="error", text=failure)
+    return reply

@@ -1,0 +1,49 @@
+"""A deployed agent: each turn is one POST. docs/protocols.md has the contract."""
+
+import json
+import uuid
+from collections import defaultdict
+
+from proveout_common.model_apis.upstream import read_key
+from proveout_protos.model_pb2 import Reply
+from proveout_protos.worker_pb2 import Send
+from proveout_runner.agents.agent import Posting
+from proveout_runner.agents.http_endpoint import Endpoint, Response, refuse_files
+from proveout_runner.agents.http_reply import read_reply
+
+
+class HttpAgent:
+    def __init__(self, posting: Posting) -> None:
+        self._posting = posting
+        options = posting.options
+        variable = options.get("api_key_env", "")
+        self._endpoint = Endpoint(posting, options["url"], is_model=False, key_variable=variable)
+        self._headers = {"accept": "application/json, text/plain", "traceparent": posting.traces.traceparent}
+        if variable:
+            key, header = read_key(variable, posting.environ, "agent"), options.get("api_key_header")
+            self._headers |= {header: key} if header else {"authorization": f"Bearer {key}"}
+        self._sessions: defaultdict[int, str] = defaultdict(lambda: str(uuid.uuid4()))
+
+    async def set_up(self) -> None:
+        """It runs elsewhere."""
+
+    async def reply(self, send: Send, turn: int) -> Reply:
+        refuse_files(send, "http")
+        ticket, experiment = self._posting.ticket, self._posting.experiment
+        request = {
+            "message": send.message,
+            "session": self._sessions[send.session],
+            "responds_to": send.responds_to if send.HasField("responds_to") else None,
+            "model": experiment.model or None,
+            "flags": json.loads(experiment.flags_json or "{}"),
+            "eval": ticket.eval,
+            "attempt": ticket.number,
+            "turn": turn,
+        }
+        return await self._endpoint.post(request, self._headers, _read)
+
+
+def _read(response: Response) -> Reply:
+    if response.status == 202:
+        raise ValueError("HTTP 202 says that the agent has not finished. Answer when it has.")
+    return read_reply(response.headers.get("content-type", ""), response.body)

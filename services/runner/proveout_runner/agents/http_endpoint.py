@@ -1,0 +1,161 @@
+"""Posts a turn to a URL, and says what each failure means for retries and for the experiment."""
+
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import TypeVar
+from urllib.parse import urlsplit
+
+import httpx
+
+from proveout_common.faults import Fault
+from proveout_common.matching.previews import excerpt
+from proveout_common.model_apis.rejections import Cause, classify
+from proveout_common.model_apis.transport import open_transport
+from proveout_common.version import VERSION
+from proveout_protos.model_pb2 import FAILURE_SCOPE_EVAL, FAILURE_SCOPE_EXPERIMENT, Reply
+from proveout_protos.worker_pb2 import Send
+from proveout_runner.agents.agent import Posting
+
+_T = TypeVar("_T")
+
+_LARGEST_RESPONSE = 16 * 1024 * 1024
+_MOST_REDIRECTS = 3
+_TIMEOUT = httpx.Timeout(None, connect=10.0)
+
+
+@dataclass(frozen=True)
+class Response:
+    status: int
+    headers: httpx.Headers
+    body: bytes
+
+
+class Endpoint:
+    def __init__(self, posting: Posting, url: str, *, is_model: bool, key_variable: str) -> None:
+        """A model's failures have the gateway's codes, and a deployed agent's begin with "agent"."""
+        self._posting = posting
+        self._url = url
+        self._is_model = is_model
+        self._party = "model" if is_model else "agent"
+        self._key_variable = key_variable
+        # Some servers take a key in the query.
+        self._address = url.partition("?")[0]
+
+    async def post(self, body: object, headers: Mapping[str, str], read: Callable[[Response], _T]) -> _T:
+        """`read` gets a successful response, and raises ValueError if it makes no sense."""
+        merged = httpx.Headers({"user-agent": f"proveout/{VERSION}", "content-type": "application/json"})
+        # Other encodings can swell without bound in a single read.
+        merged["accept-encoding"] = "gzip"
+        merged.update(headers)
+        merged.update(self._posting.options.get("headers") or {})
+        try:
+            response = await self._exchange(json.dumps(body).encode(), merged)
+            if response.status >= 300:
+                raise self.refusal(response)
+            try:
+                return read(response)
+            except ValueError as error:
+                message = f"The reply from {self._address} cannot be read. {error}"
+                raise self._begun("reply-invalid", message) from None
+        except Fault as fault:
+            raise await self._posting.classified(fault) from None
+
+    def refusal(self, response: Response) -> Fault:
+        rejection = classify(response.status, response.headers, response.body)
+        cause, wait = rejection.cause, rejection.retry_after
+        message = f"{self._address} answered with an error ({excerpt(rejection.detail, 0, 1000)})."
+        if cause is Cause.QUOTA:
+            return self._halt("quota-exhausted", f"The quota is used up. {message}")
+        # A deployed agent's 403 or 404 may be about this one message.
+        if response.status == 401 or (self._is_model and cause is Cause.KEY):
+            if not self._key_variable:
+                return self._halt("key-rejected", f"Name the key's variable in api_key_env. {message}")
+            return self._halt("key-rejected", f"The key in {self._key_variable} was refused. {message}")
+        if self._is_model and cause is Cause.MODEL:
+            return self._halt("unknown", f"Check the experiment's model and base_url. {message}")
+        if cause is Cause.RATE_LIMIT:
+            return self._retry("rate-limited", message, "rate limit", wait)
+        # A model's error is not billed, but a deployed agent's may have come after the work was done.
+        is_turned_away = response.status == 503 and wait is not None
+        if cause is Cause.TRANSIENT and (self._is_model or is_turned_away):
+            return self._retry("error", message, "server error", wait)
+        return self._fault("error", message)
+
+    async def _exchange(self, content: bytes, headers: httpx.Headers) -> Response:
+        """Each turn has a new connection: one that the server had closed meanwhile would fail the turn."""
+        try:
+            transport = open_transport(urlsplit(self._url), self._posting.environ)
+        except ValueError as error:
+            message = (
+                f"{self._address} cannot be used ({error}). "
+                "Check the URL, the proxy variables and SSL_CERT_FILE."
+            )
+            raise self._halt("unreachable", message) from None
+        url = httpx.URL(self._url)
+        try:
+            async with httpx.AsyncClient(transport=transport, timeout=_TIMEOUT, trust_env=False) as client:
+                for _ in range(_MOST_REDIRECTS + 1):
+                    async with client.stream("POST", url, content=content, headers=headers) as response:
+                        if response.next_request is None:
+                            return Response(
+                                response.status_code, response.headers, await self._body(response)
+                            )
+                        url = self._redirected(url, response.next_request.url, response.status_code)
+        except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
+            message = f"No connection could be made to {self._address}: {_described(error)}"
+            raise self._retry("unreachable", message, "no connection") from None
+        except (httpx.HTTPError, OSError) as error:
+            message = f"The connection to {self._address} broke before an answer came: {_described(error)}"
+            raise self._fault("stream-broken", message) from None
+        raise self._halt("redirected", f"{self._address} keeps redirecting. Check the URL.")
+
+    async def _body(self, response: httpx.Response) -> bytes:
+        body = bytearray()
+        try:
+            async for chunk in response.aiter_bytes():
+                body += chunk
+                if len(body) > _LARGEST_RESPONSE:
+                    message = f"The reply from {self._address} is larger than the limit of 16 MiB."
+                    raise self._begun("reply-too-large", message)
+        except (httpx.HTTPError, OSError) as error:
+            if response.is_success:
+                message = f"The reply from {self._address} broke off midway: {_described(error)}"
+                raise self._begun("stream-broken", message) from None
+        return bytes(body)
+
+    def _redirected(self, url: httpx.URL, target: httpx.URL, status: int) -> httpx.URL:
+        """The key and the headers are for one origin, and only 307 and 308 ask for the same request again."""
+        if status in (307, 308) and (target.scheme, target.netloc) == (url.scheme, url.netloc):
+            return target
+        place = excerpt(str(target.copy_with(query=None, userinfo=b"")), 0, 300)
+        message = f"{self._address} redirects to {place} (HTTP {status}). If that is meant, give that URL."
+        raise self._halt("redirected", message)
+
+    def _fault(self, what: str, message: str) -> Fault:
+        return Fault(f"{self._party}-{what}", message)
+
+    def _begun(self, what: str, message: str) -> Fault:
+        """A turn that has reported is not retried, whatever a classifier says."""
+        self._posting.report(Reply())
+        return self._fault(what, message)
+
+    def _halt(self, what: str, message: str) -> Fault:
+        return Fault(f"{self._party}-{what}", message, scope=FAILURE_SCOPE_EXPERIMENT)
+
+    def _retry(self, what: str, message: str, reason: str, wait: float | None = None) -> Fault:
+        fault = Fault(f"{self._party}-{what}", message, retryable=True)
+        fault.error.failure_class.reason = reason
+        if wait is not None:
+            fault.error.failure_class.retry_after = wait
+        return fault
+
+
+def refuse_files(send: Send, kind: str) -> None:
+    if send.files:
+        message = f"{kind}(...) cannot be sent files. Put their text in the message."
+        raise Fault("files-unsupported", message, scope=FAILURE_SCOPE_EVAL)
+
+
+def _described(error: Exception) -> str:
+    return str(error) or type(error).__name__

@@ -1,0 +1,112 @@
+"""Reads what a deployed agent answers. Each function raises ValueError for what breaks the contract."""
+
+import re
+from email.message import Message
+from typing import Any
+
+from proveout_common.events import event_from_json
+from proveout_common.matching.previews import preview
+from proveout_common.messages import read_messages
+from proveout_common.model_apis.bodies import json_text, parse, token_count
+from proveout_common.model_apis.usage import chat_usage, messages_usage, responses_usage
+from proveout_protos.model_pb2 import (
+    TURN_STATUS_COMPLETED,
+    TURN_STATUS_FAILED,
+    TURN_STATUS_WAITING,
+    Event,
+    Reply,
+    Usage,
+)
+
+_STATUSES = {"completed": TURN_STATUS_COMPLETED, "failed": TURN_STATUS_FAILED, "waiting": TURN_STATUS_WAITING}
+_ANSWERS = ("text", "data", "events", "messages", "status")
+_BUCKETS = ("input", "cache_read", "cache_write", "output", "reasoning")
+_NOT_A_REPLY = ("text/event-stream", "application/x-ndjson")
+_PAGE = re.compile(rb"\s*<(?:!doctype html|html)", re.IGNORECASE)
+
+
+def read_reply(content_type: str, body: bytes) -> Reply:
+    header = Message()
+    header["content-type"] = content_type
+    kind = header.get_content_type()
+    if kind in _NOT_A_REPLY:
+        raise ValueError(f"It is {kind}. Answer with the whole reply, as plain text or as JSON.")
+    if not kind.endswith(("/json", "+json")):
+        # Web frameworks label any string as HTML, so only a whole page is taken for somebody else's.
+        if kind == "text/html" and _PAGE.match(body):
+            raise ValueError("It is a web page. Check the URL, or label the reply as text/plain.")
+        return Reply(text=_decoded(body, header.get_content_charset("utf-8")).removeprefix("\ufeff"))
+    try:
+        answer = parse(_decoded(body, "utf-8-sig"))
+    except ValueError as error:
+        raise ValueError(f"It is not valid JSON: {error}") from None
+    if isinstance(answer, str):
+        return Reply(text=answer)
+    if not isinstance(answer, dict) or all(answer.get(name) is None for name in _ANSWERS):
+        raise ValueError(f"It has no text, data, events, messages or status: {preview(answer)}.")
+    return _reply(answer)
+
+
+def _reply(answer: dict[str, Any]) -> Reply:
+    events = _events(answer)
+    said = [event.text for event in events or () if event.type == "message" and event.role == "assistant"]
+    text = _field(answer, "text", str, "text")
+    asks = any(event.type == "input.requested" for event in events or ())
+    status = _field(answer, "status", str, "text") or ("waiting" if asks else "completed")
+    if status not in _STATUSES:
+        raise ValueError(f"Its status must be completed, failed or waiting; not {preview(status)}.")
+    cost = _field(answer, "cost", int | float, "a number of US dollars")
+    if cost is not None and not 0 <= cost < 1e15:
+        raise ValueError(f"Its cost must be a number of US dollars, 0 or more; not {preview(cost)}.")
+    return Reply(
+        text="".join(said[-1:]) if text is None else text,
+        data_json=json_text(answer.get("data")),
+        events=events,
+        reports_events=events is not None,
+        usage=_usage(_field(answer, "usage", dict, "an object")),
+        cost=cost,
+        status=_STATUSES[status],
+        model=_field(answer, "model", str, "text"),
+    )
+
+
+def _events(answer: dict[str, Any]) -> list[Event] | None:
+    events, messages = _field(answer, "events", list, "a list"), _field(answer, "messages", list, "a list")
+    if events is not None and messages is not None:
+        raise ValueError("It has both events and messages. Give one of them.")
+    if messages is not None:
+        try:
+            events = read_messages(messages)
+        except (TypeError, RecursionError) as error:
+            raise ValueError(str(error)) from None
+    return None if events is None else [event_from_json(fields) for fields in events]
+
+
+def _usage(usage: dict[str, Any] | None) -> Usage | None:
+    """Our own buckets, or a vendor's object as it came."""
+    if not usage:
+        return None
+    if "prompt_tokens" in usage:
+        return chat_usage(usage)
+    if "input_tokens" in usage:
+        return responses_usage(usage) if "input_tokens_details" in usage else messages_usage(usage)
+    for name, tokens in usage.items():
+        if name not in _BUCKETS:
+            raise ValueError(f"A field of usage must be one of {', '.join(_BUCKETS)}; not {preview(name)}.")
+        if tokens is not None and token_count(usage, name) != tokens:
+            raise ValueError(f"Usage's {name} must be a whole number of tokens, not {preview(tokens)}.")
+    return Usage(**{name: token_count(usage, name) for name in usage})
+
+
+def _field(answer: dict[str, Any], name: str, kind: Any, wanted: str) -> Any:
+    value = answer.get(name)
+    if value is not None and (isinstance(value, bool) or not isinstance(value, kind)):
+        raise ValueError(f"Its {name} must be {wanted}, not {preview(value)}.")
+    return value
+
+
+def _decoded(body: bytes, charset: str) -> str:
+    try:
+        return body.decode(charset, "replace").encode("utf-8", "replace").decode()
+    except (LookupError, ValueError):
+        return body.decode("utf-8", "replace")
