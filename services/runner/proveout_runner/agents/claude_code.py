@@ -50,7 +50,8 @@ class ClaudeCode(Adapter):
         return Launch(
             [request.program, *_FLAGS, *(f"--{flag}={value}" for flag, value in values.items() if value)],
             env=_ENV | env | (_TRACING if request.otlp_endpoint else {}),
-            stdin=request.message,
+            # After a slash it would look for a command of its own, and not tell the model of skills.
+            stdin=f" {request.message}" if request.message.startswith("/") else request.message,
             files=files,
         )
 

@@ -45,13 +45,13 @@ class _Prepared(NamedTuple):
     isolates: bool = True
 
 
-async def prepare_agents(scopes: Sequence[Scope], masker: Masker, feed: Feed, *, dry_run: bool) -> None:
+async def prepare_agents(scopes: Sequence[Scope], feed: Feed, *, dry_run: bool) -> None:
     """Gives each coding agent its version and its sandboxes their mounts, before either is looked at."""
     for scope in scopes:
         if scope.spec.agent.kind in CODING_KINDS:
             from proveout_runner.agents.coding.equipping import equip
 
-            await equip(scope.spec, masker, feed, dry_run=dry_run)
+            await equip(scope.spec, feed, dry_run=dry_run)
 
 
 async def prepare_images(

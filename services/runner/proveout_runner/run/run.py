@@ -103,7 +103,7 @@ class Run:
         self._learn_secrets(catalog)
         if not options.dry_run:
             self._tenure = await Tenure.open(backends.store, self._record(scopes), backends.lease_seconds)
-        await prepare_agents(scopes, self._masker, self.feed, dry_run=options.dry_run)
+        await prepare_agents(scopes, self.feed, dry_run=options.dry_run)
         images = await prepare_images(scopes, backends.broker, self.feed, dry_run=options.dry_run)
         plans = [
             await make_plan(scope, images.by_function, options, self._masker, backends.store, crew)

@@ -13,7 +13,6 @@ from proveout_protos.worker_pb2 import ExperimentSpec
 from proveout_runner.agents.coding.adapter import Adapter
 from proveout_runner.agents.coding.installation import compile_bytecode, find_installation
 from proveout_runner.agents.coding.known import adapter_for, source_digest
-from proveout_runner.evidence.masking import Masker
 from proveout_runner.feedback.feed import Feed
 
 _OPTIONAL = ("effort", "mcp_servers", "skills")
@@ -26,13 +25,11 @@ def skill_mount(number: int) -> str:
     return f"skill-{number}"
 
 
-async def equip(spec: ExperimentSpec, masker: Masker, feed: Feed, *, dry_run: bool) -> None:
+async def equip(spec: ExperimentSpec, feed: Feed, *, dry_run: bool) -> None:
     """Fills in `spec`. With no copy on the host it is the image's, whose id stands for its version."""
     agent, provider = spec.agent, spec.sandbox.settings.provider
     adapter, options = adapter_for(agent), json.loads(agent.options_json or "{}")
     _check_options(adapter, spec, options)
-    for server in options.get("mcp_servers", {}).values():
-        masker.learn({**server.get("env", {}), **server.get("headers", {}), "server": server.get("url", "")})
     mounts = [
         Mount(name=skill_mount(n), source=agent.skills[name]) for n, name in enumerate(sorted(agent.skills))
     ]

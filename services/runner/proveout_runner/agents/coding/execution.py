@@ -50,7 +50,9 @@ class Execution:
         env = {**launch.env, **self._posting.options.get("env", {})}
         request = Exec(argv=launch.argv, env=env, stdin=launch.stdin.encode())
         on_output = None if launch.transcript_file else self._on_output
-        self._process = process = asyncio.create_task(self._workspace.run(request, on_output=on_output))
+        # The program is the agent, and not one of the commands that checks hold it to.
+        running = self._workspace.run(request, by_agent=False, on_output=on_output)
+        self._process = process = asyncio.create_task(running)
         try:
             await asyncio.wait([process])
         finally:

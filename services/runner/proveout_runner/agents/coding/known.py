@@ -37,7 +37,7 @@ def _built_in(kind: str) -> Adapter:
 def _installed(name: str) -> Adapter:
     points = metadata.entry_points(group=_ENTRY_POINT_GROUP)
     if name not in points.names:
-        message = N_("No installed package has the adapter {name}. The installed ones are: {known}.")
+        message = N_("There is no adapter {name}. Those of the installed packages are: {known}.")
         text = message.format(name=name, known=", ".join(sorted(points.names)) or "-")
         raise Fault("unknown-agent", text, status=grpc.StatusCode.INVALID_ARGUMENT)
     try:
