@@ -10,7 +10,7 @@ rust_sources = core-rs/Cargo.lock $(shell find $(1) -name '*.rs' -o -name Cargo.
 
 DEMO := examples/humaneval
 
-.PHONY: demo setup protos test test-llama bench lint lock messages rust
+.PHONY: agents demo setup protos test test-llama bench lint lock messages rust
 
 demo: setup
 	@echo "HumanEval's 164 tasks, with two scripts for agents: one should pass them all, and one none."
@@ -23,9 +23,13 @@ setup: .venv/installed $(PROTOS) $(EXTENSION) $(GUEST) $(MESSAGES)
 
 protos: $(PROTOS)
 
-test: setup
+test: setup agents
 	cd core-rs && cargo test --locked --quiet
 	$(BIN)/pytest -m "not llama" $(PYTEST_ARGS)
+
+agents: | $(UV)
+	@PATH="$(abspath $(dir $(UV))):$$PATH" tools/install_agents || \
+		echo "Some coding agents could not be installed, so their tests will be skipped."
 
 test-llama: setup
 	tools/llama/run
