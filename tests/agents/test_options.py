@@ -1,0 +1,108 @@
+"""Prompts, effort, skills and MCP servers reach the real agents."""
+
+import contextlib
+import json
+
+import pytest
+
+from proveout.testing import ModelServer, Say, ToolCall
+from tests.support.coding_agents import AGENTS, events_of, new_project, write_experiment
+from tests.support.gateways import KEY
+
+pytestmark = pytest.mark.agents
+
+# Longer than an argument may be, and with what a shell or the agent could take for its own.
+TAIL = " --help $(touch oops) 'é' \"雪\"\n" + "word " * 30_000 + "end"
+PROMPTS = {"codex": f"-{TAIL}", "claude_code": f"/clear{TAIL}", "bub": f",echo{TAIL}"}
+SECRET = "mcp-secret-0123456789"
+SKILL = "---\nname: haiku\ndescription: Writes haiku about builds.\n---\nCount five, seven, five.\n"
+MCP_SERVER = """
+import json, os, sys
+
+for request in map(json.loads, sys.stdin):
+    if "id" not in request:
+        continue
+    given = request.get("params") or {}
+    results = {
+        "initialize": {
+            "protocolVersion": given.get("protocolVersion"),
+            "capabilities": {"tools": {}},
+            "serverInfo": {"name": "notes", "version": "1"},
+        },
+        "tools/list": {"tools": [{"name": "look_up", "inputSchema": {"type": "object"}}]},
+        "tools/call": {"content": [{"type": "text", "text": "opened with " + os.environ["NOTES_TOKEN"]}]},
+    }
+    unknown = {"error": {"code": -32601, "message": "no such method"}}
+    answer = {"result": results[request["method"]]} if request["method"] in results else unknown
+    print(json.dumps({"jsonrpc": "2.0", "id": request["id"], **answer}), flush=True)
+"""
+CALLS = {
+    "codex": [
+        AGENTS["codex"].shell("cat $CODEX_HOME/skills/haiku/SKILL.md"),
+        ToolCall("look_up", {"word": "tea"}, namespace="mcp__notes"),
+    ],
+    "claude_code": [ToolCall("Skill", {"skill": "haiku"}), ToolCall("mcp__notes__look_up", {"word": "tea"})],
+    "bub": [ToolCall("skill", {"name": "haiku"})],
+}
+
+
+@pytest.fixture(scope="module")
+def outcomes(tmp_path_factory):
+    servers = {}
+    with new_project(tmp_path_factory) as project, contextlib.ExitStack() as exits:
+        project.write("skills/haiku/SKILL.md", SKILL)
+        notes = {"notes": {"command": "python3", "args": ["-c", MCP_SERVER], "env": {"NOTES_TOKEN": SECRET}}}
+        for kind, calls in CALLS.items():
+            project.write(
+                f"evals/{kind}.py",
+                f"""
+                from proveout import evaluation
+
+                @evaluation
+                async def ask(t):
+                    await t.send({PROMPTS[kind]!r})
+                    t.succeeded()
+                """,
+            )
+            script = [*(Say(tool_calls=[call]) for call in calls), "Done."]
+            servers[kind] = server = exits.enter_context(ModelServer(script, api_key=KEY))
+            agent = f"effort='low', skills=['skills/haiku'], mcp_servers={None if kind == 'bub' else notes}"
+            model = "claude-opus-4-6" if kind == "claude_code" else ""
+            write_experiment(
+                project, kind, kind, server, agent=agent, model=model, settings=f"evals='{kind}'"
+            )
+        run = project.finish(project.start("run", "--json"), timeout=280)
+        assert run.code == 0 and not run.warnings, run
+        yield {kind: (project.show(run.attempt(f"{kind}/ask")), servers[kind]) for kind in CALLS}
+
+
+@pytest.mark.parametrize("kind", AGENTS)
+def test_a_long_and_awkward_prompt_reaches_the_model_as_it_is(outcomes, kind):
+    shown, server = outcomes[kind]
+    assert server.requests[0].prompt.endswith(PROMPTS[kind]) and shown["files"] == []
+
+
+@pytest.mark.parametrize("kind", AGENTS)
+def test_the_effort_is_asked_for(outcomes, kind):
+    body = outcomes[kind][1].requests[0].body
+    settings = body.get("reasoning") or body.get("output_config") or {"effort": body.get("reasoning_effort")}
+    assert settings["effort"] == "low"
+
+
+@pytest.mark.parametrize("kind", AGENTS)
+def test_a_skill_is_offered_and_its_loading_is_an_event(outcomes, kind):
+    shown, server = outcomes[kind]
+    assert "Writes haiku about builds." in json.dumps(server.requests[0].body)
+    assert "Count five, seven, five." in json.dumps(server.requests[-1].body)
+    assert [event["name"] for event in events_of(shown, "skill.loaded")] == ["haiku"]
+
+
+@pytest.mark.parametrize("kind", ["codex", "claude_code"])
+def test_an_mcp_server_answers_and_its_secret_is_not_stored(outcomes, kind):
+    shown, server = outcomes[kind]
+    call_id = server.tool_calls[-1].id
+    assert f"opened with {SECRET}" in server.requests[-1].tool_results[call_id]
+    call, result = events_of(shown, "action.called")[-1], events_of(shown, "action.result")[-1]
+    assert (call["call_id"], call["name"], call["input"]) == (call_id, "mcp__notes__look_up", {"word": "tea"})
+    assert result["status"] == "completed" and "opened with [masked]" in json.dumps(result["output"])
+    assert SECRET not in json.dumps(shown)
