@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 import grpc
 
+from proveout_common.allowances import Allowances
 from proveout_common.faults import sends_faults
 from proveout_common.model_apis.upstream import Destination, resolve
 from proveout_protos import sandbox_pb2 as pb
@@ -27,14 +28,22 @@ _LONGEST_KEEP = 365 * 24 * 3600
 class SandboxService:
     """The broker behind gRPC. No local sandbox sees the host folders in `hidden`."""
 
-    def __init__(self, environ: Mapping[str, str], hidden: Sequence[Path] = ()) -> None:
+    def __init__(
+        self,
+        environ: Mapping[str, str],
+        hidden: Sequence[Path] = (),
+        *,
+        broker: Broker | None = None,
+        allowances: Allowances | None = None,
+    ) -> None:
         folders = [environ.get("PROVEOUT_HIDE", ""), *map(os.path.abspath, hidden)]
         self._environ = {**environ, "PROVEOUT_HIDE": os.pathsep.join(filter(None, folders))}
-        self._broker = Broker(self._environ)
+        self._broker = broker or Broker(self._environ)
+        self._allowances = allowances
 
     def register(self, server: grpc.aio.Server) -> Sequence[str]:
         sandbox_pb2_grpc.add_SandboxServicer_to_server(
-            cast(Any, _Handlers(self._broker, self._environ)), server
+            cast(Any, _Handlers(self._broker, self._environ, self._allowances)), server
         )
         return [pb.DESCRIPTOR.services_by_name["Sandbox"].full_name]
 
@@ -45,7 +54,8 @@ class SandboxService:
 class _Handlers:
     """Streams go through the context and not through generators, whose clean-up a cancellation can delay."""
 
-    def __init__(self, broker: Broker, environ: Mapping[str, str]) -> None:
+    def __init__(self, broker: Broker, environ: Mapping[str, str], allowances: Allowances | None) -> None:
+        self._allowances = allowances
         self._broker = broker
         self._environ = environ
 
@@ -55,7 +65,7 @@ class _Handlers:
     @sends_faults
     async def Prepare(self, request: pb.PrepareRequest, context: Context) -> pb.PrepareResponse:
         if request.HasField("upstream") and not request.dry_run:
-            resolve(request.upstream, self._environ)
+            resolve(request.upstream, self._environ, self._allowances)
         return await self._broker.prepare(request.settings, dry_run=request.dry_run)
 
     @sends_faults
@@ -128,7 +138,7 @@ class _Handlers:
         if first is grpc.aio.EOF or not first.HasField("upstream"):
             raise faults.bad_request("The first request of Gateway must have the sandbox and the upstream.")
         channel = self._channel(first.sandbox)
-        destination = resolve(first.upstream, self._environ)
+        destination = resolve(first.upstream, self._environ, self._allowances)
         gateway = await in_thread(_make_gateway, first.sandbox, destination, self._environ)
         await gateway.run(channel, context)
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from urllib.parse import SplitResult, urlsplit
 
+from proveout_common.allowances import Allowances
 from proveout_common.faults import Fault
 from proveout_common.i18n import N_
 from proveout_common.model_apis.vendors import VENDORS, Vendor
@@ -32,7 +33,9 @@ class Destination:
         return self.base._replace(path=path + endpoint, query=query).geturl()
 
 
-def resolve(upstream: Upstream, environ: Mapping[str, str]) -> Destination:
+def resolve(
+    upstream: Upstream, environ: Mapping[str, str], allowances: Allowances | None = None
+) -> Destination:
     """Raises Fault if no request could succeed with these settings."""
     if upstream.vendor and upstream.vendor not in VENDORS:
         message = N_('The vendor "{vendor}" is unknown. Use "openai" or "anthropic".')
@@ -47,6 +50,8 @@ def resolve(upstream: Upstream, environ: Mapping[str, str]) -> Destination:
         if not vendors:
             raise _invalid(N_("Nothing says which model API the agent's key is for. Give base_url as well."))
         base, variable = _home(vendors[0], environ), upstream.api_key_env or vendors[0].key_variable
+    if allowances:
+        allowances.check_endpoint(base.geturl(), variable)
     return Destination(base, variable, read_key(variable, environ) if variable else "")
 
 
