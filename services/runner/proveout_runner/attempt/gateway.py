@@ -11,6 +11,7 @@ from proveout_common.faults import Fault, as_fault
 from proveout_protos.model_pb2 import Error, Upstream
 from proveout_protos.sandbox_pb2 import Exchange, GatewayRequest, GatewayResponse, Receipt
 from proveout_runner.attempt.sandbox import Sandbox, broker_faults
+from proveout_runner.remote import broker_fault
 
 _CLOSING_TIME = 10.0
 
@@ -78,7 +79,7 @@ class Gateway:
                 elif response.refused:
                     self._log(response.refused)
         except grpc.RpcError as failure:
-            sandbox.on_lost(Fault.from_rpc(failure, "sandbox").error)
+            sandbox.on_lost(broker_fault(failure).error)
         except Exception as error:
             sandbox.on_lost(as_fault(error).error)
 

@@ -23,6 +23,7 @@ from proveout_protos.guest_pb2 import (
     WriteFiles,
 )
 from proveout_protos.model_pb2 import Diff, Error, TunnelFrame
+from proveout_runner.remote import Brokers, broker_fault
 
 if TYPE_CHECKING:
     from proveout_protos.sandbox_pb2_grpc import SandboxAsyncStub
@@ -37,7 +38,7 @@ def broker_faults() -> Iterator[None]:
     try:
         yield
     except grpc.RpcError as failure:
-        raise Fault.from_rpc(failure, "sandbox") from None
+        raise broker_fault(failure) from None
 
 
 class Sandbox:
@@ -56,11 +57,9 @@ class Sandbox:
     async def open(
         self, request: rpc.OpenRequest, on_creating: Callable[[], None], on_retry: Callable[[Error], None]
     ) -> None:
-        call = self.broker.Open(request)
-        self._calls.append(call)
         with broker_faults():
-            while not self.id:
-                response = await call.read()
+            call, response = await self._call_open(request)
+            while True:
                 if not isinstance(response, rpc.OpenResponse):
                     raise Fault("sandbox-lost", "The broker ended the call before the sandbox was ready.")
                 if response.HasField("creating"):
@@ -69,6 +68,9 @@ class Sandbox:
                     on_retry(response.retrying)
                 ready = response.ready
                 self.id, self.workdir, self.mounts = ready.id, ready.workdir, dict(ready.mounts)
+                if self.id:
+                    break
+                response = await call.read()
         self.own(asyncio.create_task(self._watch(call)))
 
     def own(self, task: "asyncio.Task[Any]") -> None:
@@ -176,11 +178,20 @@ class Sandbox:
         for call in self._calls:
             call.cancel()
 
+    async def _call_open(self, request: rpc.OpenRequest) -> tuple[Any, object]:
+        """The call and its first response. From here on, `broker` is the replica that has the sandbox."""
+        if isinstance(self.broker, Brokers):
+            self.broker, call, first = await self.broker.place(request)
+            self._calls.append(call)
+            return call, first
+        self._calls.append(call := self.broker.Open(request))
+        return call, await call.read()
+
     async def _watch(self, call: Any) -> None:
         try:
             await call.read()
         except grpc.RpcError as failure:
-            self.on_lost(Fault.from_rpc(failure, "sandbox").error)
+            self.on_lost(broker_fault(failure).error)
         else:
             self.on_lost(Error(code="sandbox-lost", message="The sandbox was destroyed from outside."))
 
