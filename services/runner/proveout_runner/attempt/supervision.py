@@ -17,6 +17,7 @@ from proveout_runner.attempt.recorder import Recorder
 from proveout_runner.checks.verdict import give_verdict
 from proveout_runner.evidence.cutting import cut_long_values
 from proveout_runner.plan.reuse import Target
+from proveout_runner.remote import BROKER_LOST
 from proveout_runner.schedule.messages import Ticket
 from proveout_runner.store.attempts import NewAttempt, new_locator
 from proveout_runner.workers.link import WorkerLink
@@ -45,6 +46,10 @@ class SupervisedAttempt:
                 lifecycle = await self._try(alone=alone)
             except Fault as fault:
                 return await self.errored(fault.error)
+            if _lost_broker_unpaid(lifecycle) and tries < _MOST_TRIES:
+                message = N_("A broker was lost. Its attempts whose agent had not begun are being run again.")
+                self._overseer.warn(Diagnostic(code=BROKER_LOST, message=message))
+                continue
             if lifecycle.attempt.verdict == VERDICT_FAILED and self._lacks_setup(lifecycle.code.link):
                 lifecycle.attempt.ClearField("score")
                 return await self.errored(_setup_lost(), lifecycle)
@@ -142,6 +147,11 @@ def _setup_lost() -> Error:
         "left in it. The fault may not be the agent's. Mend or leave out what killed it, and run again."
     )
     return Error(code="setup-lost", phase="scoring", message=message)
+
+
+def _lost_broker_unpaid(lifecycle: Lifecycle) -> bool:
+    attempt = lifecycle.attempt
+    return attempt.error.code == BROKER_LOST and not (lifecycle.recorder.evidence.turns or attempt.cost)
 
 
 def _restart_warning(link: WorkerLink, fate: str) -> Diagnostic:
