@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 _TAIL_BYTES = 8192
 # For the user's atexit handlers and unflushed files.
 _GRACE = 1.0
+_RECONNECT_PAUSE = 0.5
 # In the stack that a crash prints, these would crowd the user's own lines out.
 _NOISE = (
     f'  File "{Path(__file__).parent.parent}{os.sep}',
@@ -51,17 +52,8 @@ class Launcher:
 
     def supervise(self, channel: "grpc.Channel") -> None:
         """Takes the runner's orders, in a thread, until `close`."""
-        from proveout_protos import worker_pb2, worker_pb2_grpc
-
-        def requests() -> Iterable[worker_pb2.SuperviseRequest]:
-            yield worker_pb2.SuperviseRequest(pool=self.pool)
-            for worker, code, output in iter(self._exits.get, None):
-                exited = worker_pb2.WorkerExit(worker=worker, code=code, output=output)
-                yield worker_pb2.SuperviseRequest(exited=exited)
-
-        orders = worker_pb2_grpc.WorkerStub(channel).Supervise(iter(requests()), wait_for_ready=True)
-        self._hang_up = orders.cancel
-        threading.Thread(target=self._obey, args=(orders,), name="proveout-launcher", daemon=True).start()
+        arguments = channel, self._report_to(channel)
+        threading.Thread(target=self._obey, args=arguments, name="proveout-launcher", daemon=True).start()
 
     def close(self) -> None:
         """Ends every worker, and what it started."""
@@ -83,15 +75,39 @@ class Launcher:
         for worker in workers:
             worker.ended.wait(_GRACE)
 
-    def _obey(self, orders: "Iterable[SuperviseResponse]") -> None:
+    def _report_to(self, channel: "grpc.Channel") -> "Iterable[SuperviseResponse]":
+        from proveout_protos import worker_pb2, worker_pb2_grpc
+
+        def requests(exits: SimpleQueue[_Exit | None]) -> Iterable[worker_pb2.SuperviseRequest]:
+            yield worker_pb2.SuperviseRequest(pool=self.pool)
+            for worker, code, output in iter(exits.get, None):
+                exited = worker_pb2.WorkerExit(worker=worker, code=code, output=output)
+                yield worker_pb2.SuperviseRequest(exited=exited)
+
+        stub = worker_pb2_grpc.WorkerStub(channel)
+        orders = stub.Supervise(iter(requests(self._exits)), wait_for_ready=True)
+        self._hang_up = orders.cancel
+        return orders
+
+    def _obey(self, channel: "grpc.Channel", orders: "Iterable[SuperviseResponse]") -> None:
+        """A stream that breaks is opened again, since the run goes on at the other end."""
         import grpc
 
-        with contextlib.suppress(grpc.RpcError):
-            for order in orders:
-                if order.WhichOneof("order") == "launch":
-                    self._launch(order.launch)
-                elif worker := self._workers.get(order.kill):
-                    worker.kill()
+        while True:
+            with contextlib.suppress(grpc.RpcError):
+                for order in orders:
+                    if order.WhichOneof("order") == "launch":
+                        self._launch(order.launch)
+                    elif worker := self._workers.get(order.kill):
+                        worker.kill()
+            # The old stream's reader of this queue would swallow the next report.
+            ended, self._exits = self._exits, SimpleQueue()
+            ended.put(None)
+            time.sleep(_RECONNECT_PAUSE)
+            with self._lock:
+                if self._closed:
+                    return
+                orders = self._report_to(channel)
 
     def _launch(self, name: str) -> None:
         def exited(code: int, output: str) -> None:
