@@ -3,19 +3,22 @@
 import asyncio
 import math
 from collections.abc import AsyncIterator, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 import grpc
 
 from proveout_common.faults import Fault, sends_faults
+from proveout_common.i18n import N_
 from proveout_common.places import StorePlace
-from proveout_common.transport import GRPC_OPTIONS
+from proveout_common.remote.peer import WAIT_VARIABLE
+from proveout_common.variables import number
 from proveout_protos import runner_pb2 as rpc
 from proveout_protos import runner_pb2_grpc, worker_pb2_grpc
-from proveout_protos.judge_pb2_grpc import JudgeStub
-from proveout_protos.sandbox_pb2_grpc import SandboxStub
+from proveout_protos.model_pb2 import Diagnostic
 from proveout_protos.worker_pb2 import Describe
 from proveout_runner.comparison import compare_stored
 from proveout_runner.listing import list_attempts, list_project
+from proveout_runner.remote import Neighbours
 from proveout_runner.run.run import Backends, Run
 from proveout_runner.store.attempts import read_attempt
 from proveout_runner.store.cleaning import clean
@@ -23,32 +26,48 @@ from proveout_runner.store.leases import LEASE_SECONDS
 from proveout_runner.store.runs import newest_runs
 from proveout_runner.store.store import Store
 from proveout_runner.workers.crew import Crew
+from proveout_runner.workers.pool import Pool
 from proveout_runner.workers.service import WorkerService
 
+if TYPE_CHECKING:
+    from proveout_runner.confinement import Confinement
+
 _ENDED_RUNS_HELD = 16
+# Less than the time for which an attempt waits for a worker.
+_CLIENT_GRACE = 45.0
 _BLOB_PIECE = 1024 * 1024
 
 
 class RunnerService(runner_pb2_grpc.RunnerServicer):
     def __init__(
-        self, results: StorePlace, environ: Mapping[str, str], *, sandbox_address: str, judge_address: str
+        self,
+        results: StorePlace,
+        environ: Mapping[str, str],
+        *,
+        sandbox_address: str = "",
+        judge_address: str = "",
+        confinement: "Confinement | None" = None,
     ) -> None:
+        """The addresses are those of embedded services. One in `environ` comes before them."""
+        self._neighbours = Neighbours(environ, sandbox_address, judge_address)
+        self._client_grace = min(number(environ, WAIT_VARIABLE, _CLIENT_GRACE), _CLIENT_GRACE)
         lease_seconds = _lease_seconds(environ)
         self._store = Store(results, lease_seconds)
         self._workers = WorkerService()
-        self._channels = {
-            address: grpc.aio.insecure_channel(address, options=GRPC_OPTIONS)
-            for address in (sandbox_address, judge_address)
-        }
         self._backends = Backends(
             self._store,
-            broker=SandboxStub(self._channels[sandbox_address]),
-            judge=JudgeStub(self._channels[judge_address]),
-            environ=environ,
+            broker=self._neighbours.broker,
+            judge=self._neighbours.judge,
+            environ=confinement.environ if confinement else environ,
+            confinement=confinement,
             lease_seconds=lease_seconds,
         )
         self._runs: dict[str, Run] = {}
         self._tasks: set[asyncio.Task[None]] = set()
+
+    @property
+    def runs_under_way(self) -> int:
+        return len(self._tasks)
 
     def register(self, server: grpc.aio.Server) -> Sequence[str]:
         runner_pb2_grpc.add_RunnerServicer_to_server(self, server)
@@ -57,11 +76,15 @@ class RunnerService(runner_pb2_grpc.RunnerServicer):
 
     async def close(self) -> None:
         for run in self._runs.values():
+            if self._backends.confinement and not run.feed.ended:
+                message = N_(
+                    "The runner is shutting down, so this run is cut short. Run again to do the rest."
+                )
+                run.feed.warn(Diagnostic(code="runner-stopping", message=message))
             run.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
         await self._store.close()
-        for channel in self._channels.values():
-            await channel.close()
+        await self._neighbours.close()
 
     @sends_faults
     async def Discover(self, request: rpc.DiscoverRequest, context: object) -> rpc.DiscoverResponse:
@@ -75,6 +98,8 @@ class RunnerService(runner_pb2_grpc.RunnerServicer):
     @sends_faults
     async def StartRun(self, request: rpc.StartRunRequest, context: object) -> rpc.StartRunResponse:
         _validate(request)
+        if self._backends.confinement:
+            self._backends.confinement.check_settings(request.settings)
         for run in self._runs.values():
             if request.request_id and run.request.request_id == request.request_id:
                 return rpc.StartRunResponse(run=run.id)
@@ -134,7 +159,16 @@ class RunnerService(runner_pb2_grpc.RunnerServicer):
 
     async def _execute(self, run: Run) -> None:
         with self._workers.pool(run.request.pool) as pool:
-            await run.execute(pool)
+            minding = asyncio.create_task(self._cancel_if_deserted(run, pool))
+            try:
+                await run.execute(pool)
+            finally:
+                minding.cancel()
+
+    async def _cancel_if_deserted(self, run: Run, pool: Pool) -> None:
+        """With its client gone a run has no workers, and would only hold leases and store errors."""
+        await pool.deserted(self._client_grace)
+        run.cancel()
 
     def _run(self, run: str) -> Run:
         if run not in self._runs:

@@ -37,6 +37,7 @@ from proveout_runner.workers.pool import Pool
 if TYPE_CHECKING:
     from proveout_protos.judge_pb2_grpc import JudgeAsyncStub
     from proveout_protos.sandbox_pb2_grpc import SandboxAsyncStub
+    from proveout_runner.confinement import Confinement
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +49,8 @@ class Backends:
     judge: "JudgeAsyncStub"
     environ: Mapping[str, str]
     lease_seconds: float
+    # Set where clients are on other hosts.
+    confinement: "Confinement | None" = None
 
 
 class Run:
@@ -100,6 +103,8 @@ class Run:
         with self.feed.waiting("discovery", "Loading the project."):
             catalog = await crew.discover()
         scopes = find_scopes(catalog, request.selection, options, request.settings)
+        if backends.confinement:
+            backends.confinement.check_experiments(scope.spec for scope in scopes)
         self._learn_secrets(catalog)
         if not options.dry_run:
             self._tenure = await Tenure.open(backends.store, self._record(scopes), backends.lease_seconds)
