@@ -5,6 +5,7 @@ from proveout_common.matching.vocabulary import CALL_STATUSES
 from proveout_runner.checks.arguments import Arguments
 from proveout_runner.checks.calls import Call, all_hold, calls_in, describe_result
 from proveout_runner.checks.counting import count_between, how_many, in_order, listing
+from proveout_runner.checks.misses import first_miss
 from proveout_runner.checks.scope import Answer, Scope
 
 
@@ -61,10 +62,13 @@ def _count_calls(scope: Scope, arguments: Arguments, count: int | None) -> Answe
     named = [call for call in calls if call.is_named(name)]
     fits: list[bool | None] = [True] * len(named)
     expected = f"{how_many(count, 'call')} of {name}"
+    miss = ""
     if "input" in arguments:
         part = arguments.with_patterns("input")
         fits = [call.has_input(part) for call in named]
         expected += f" with input {preview(part)}"
+        if named and fits[-1] is False and not any(fits) and (miss := first_miss(named[-1], part)):
+            miss = f"in the last call, {miss}\n"
     if "status" in arguments:
         status = arguments.choice("status", CALL_STATUSES)
         fits = [all_hold(fit, call.has_status(status)) for fit, call in zip(fits, named, strict=True)]
@@ -77,7 +81,7 @@ def _count_calls(scope: Scope, arguments: Arguments, count: int | None) -> Answe
         count,
         seen=listing(fitting, "such call")
         if fitting
-        else listing(named or calls, "other call" if calls else "tool call"),
+        else miss + listing(named or calls, "other call" if calls else "tool call"),
         missing=scope.missing_events(),
         doubt=f"the input or the result is missing or truncated for {listing(doubtful, 'call')}",
     )
