@@ -1,18 +1,20 @@
 import json
+import re
 
 import pytest
 from markdown_it import MarkdownIt
 
 from proveout import Client
 from proveout.client import ClientError
-from tests.support.project import Project
+from tests.support.reading import ReadProject
 from tests.support.scripted import git, write_agent, write_cases
+from tests.support.shown import commands_in, on_terminal
 
 
 @pytest.fixture(scope="module")
 def rivals(tmp_path_factory):
     """Of 20 evals, `weak` fails the first 12, errors on the next and is flaky on the one after."""
-    project = Project(tmp_path_factory.mktemp("rivals"))
+    project = ReadProject(tmp_path_factory.mktemp("rivals"))
     write_cases(project, 20)
     write_agent(project, "strong", "True", cost=0.5, arguments='runs=2, model="large"')
     write_agent(project, "weak", "n > 11 and 1 / (n - 12) and (n != 13 or i)", cost=0.25, arguments="runs=2")
@@ -43,9 +45,17 @@ def test_the_text_leads_to_an_attempt_that_got_worse(rivals):
     assert done.stdout.startswith("weak is worse than strong.\n")
     for part in ("-67.5 points", "Worse in B (14)", "0/2 (2 errored)", "(partial)", "It would take about"):
         assert part in done.stdout
-    locator = done.stdout.split()[-1]
-    shown = rivals.show({"locator": locator})
-    assert (shown["experiment"], shown["verdict"]) == ("weak", "failed")
+    one, both = (rivals.cli(*words, "--json").lines for words in commands_in(done.stdout))
+    assert [(line["experiment"], line["verdict"]) for line in one] == [("weak", "failed")]
+    assert [(line["experiment"], line["eval"]) for line in both] == [
+        (side, one[0]["eval"]) for side in ("strong", "weak")
+    ]
+    assert re.findall(r"^  quiz/ask/(\d+)", done.stdout, re.MULTILINE) == [str(n) for n in range(14)]
+
+
+def test_the_text_fits_a_narrow_terminal(rivals):
+    written = on_terminal(rivals, "strong", "weak", command="compare", columns=50, env={"NO_COLOR": "1"})
+    assert max(map(len, written.partition("Next:")[0].splitlines())) <= 50 and "32.5%" in written
 
 
 @pytest.mark.parametrize(

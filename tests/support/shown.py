@@ -13,10 +13,10 @@ COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 
 
-def on_terminal(project, *args, columns=80, env=None):
+def on_terminal(project, *args, command="show", columns=80, env=None):
     screen, device = pty.openpty()
     fcntl.ioctl(device, termios.TIOCSWINSZ, struct.pack("HHHH", 24, columns, 0, 0))
-    process = project.start("show", *args, stdout=device, env={"TERM": "xterm"} | (env or {}))
+    process = project.start(command, *args, stdout=device, env={"TERM": "xterm"} | (env or {}))
     os.close(device)
     written = b""
     with contextlib.suppress(OSError):

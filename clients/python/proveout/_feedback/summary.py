@@ -48,8 +48,9 @@ def summary_table(summaries: Sequence[ExperimentSummary], width: int, style: Sty
             break
     else:
         lines = _stacked(names, rows, titles, style)
-    lines += _repeats(summaries, width, style)
-    return lines + [line for note in _notes(summaries) for line in wrapped(note, width, "  ")]
+    repeats = _repeats(summaries, width, style)
+    notes = [line for note in _notes(summaries) for line in wrapped(note, width, "  ")]
+    return [*lines, *repeats, *([""] if repeats and notes else []), *notes]
 
 
 def figures(summary: ExperimentSummary, style: Style) -> dict[str, str]:

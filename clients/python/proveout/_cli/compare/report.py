@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from proveout._cli.show.rows import natural
 from proveout._feedback.reasons import part_words
 from proveout._json import known
 from proveout._json_comparison import cost_is_partial, is_flaky, shift, tries
@@ -109,7 +110,7 @@ class Report:
 
     def sections(self, quote: Quote) -> Iterator[Section]:
         shifts = [(shift(self.comparison, pair), pair) for pair in self.comparison.pairs]
-        shifts.sort(key=lambda each: -abs(each[0]))
+        shifts.sort(key=lambda each: (-abs(each[0]), natural(each[1].eval)))
         for title, pairs in (
             (_("Worse in B ({count})"), [pair for by, pair in shifts if by < 0]),
             (_("Better in B ({count})"), [pair for by, pair in shifts if by > 0]),

@@ -36,8 +36,17 @@ def terminal_lines(report: Report, invocation: Invocation, style: Style, width: 
             style.paint("failed" if report.regressed else "passed", one) for one in wrapped(gate, width)
         )
     if worst := report.worst():
-        yield ""
-        yield _("To see why, type: {command}").format(command=invocation.command("show", worst.b.locator))
+        yield from ("", _("Next:"))
+        rows = [
+            [style.paint("active", invocation.command("show", *words)), style.paint("dim", f"# {why}")]
+            for words, why in (
+                ([worst.b.locator], _("see the evidence of a failure")),
+                ([worst.a.locator, worst.b.locator, "--execution"], _("read both sides of that eval")),
+            )
+        ]
+        lines = table(rows, indent="  ")
+        fits = max(map(cells, lines)) <= width
+        yield from lines if fits else (f"  {cell}" for row in rows for cell in reversed(row))
 
 
 def _quote(text: str) -> str:
@@ -45,21 +54,25 @@ def _quote(text: str) -> str:
 
 
 def _sides(rows: list[list[str]], style: Style, width: int) -> list[str]:
-    """Where a row for each side does not fit, each side gets a column."""
+    """Where a row for each side does not fit, each side gets a column, and then the differences go."""
     lines = _table(rows, style, right=range(2, len(rows[0])))
     if max(map(cells, lines)) <= width:
         return lines
     legend = [f"{label}: {name}" for label, name, *_figures in rows[1:] if name]
     turned = [list(column) for index, column in enumerate(zip(*rows, strict=True)) if index != 1]
-    return [*legend, *_table(turned, style, right=range(1, len(rows)))]
+    lines = _table(turned, style, right=range(1, len(rows)))
+    if max(map(cells, lines)) > width:
+        lines = _table([row[:-1] for row in turned], style, right=range(1, len(rows) - 1))
+    return [*legend, *lines]
 
 
 def _evals(rows: list[list[str]], style: Style, width: int) -> list[str]:
-    """To fit, ids lose their middle, and then A's locator goes."""
-    room = width - 2 - max(map(cells, table([row[1:] for row in rows], indent="  ")))
-    if room < min(_SHORTEST_ID, max(cells(row[0]) for row in rows)):
-        room += 2 + max(cells(row[3]) for row in rows)
-        rows = [[*row[:3], row[4]] for row in rows]
+    """To fit, ids lose their middle, and then the locators go, A's first."""
+    for kept in ((1, 2, 3, 4), (1, 2, 4), (1, 2)):
+        room = width - 2 - max(map(cells, table([[row[at] for at in kept] for row in rows], indent="  ")))
+        if room >= min(_SHORTEST_ID, max(cells(row[0]) for row in rows)):
+            break
+    rows = [[row[at] for at in (0, *kept)] for row in rows]
     clipped = [[clip_middle(name, max(room, _SHORTEST_ID), style.ellipsis), *rest] for name, *rest in rows]
     return [f"  {line}" for line in _table(clipped, style, right=range(1, 3))]
 
