@@ -6,7 +6,7 @@ import stat
 
 import pytest
 
-from tests.support.project import Project
+from tests.support.reading import ReadProject
 
 KEY = "sk-live-0123456789abcdefghij"
 FORMULAS = ["=cmd()", "+1+1", "-2+3", "@SUM(A1)", "\t=1", " =1", "＝1", "\r=1"]
@@ -16,7 +16,7 @@ ODD = 'a\0b\x1b[31m\ud800]]>,"天气"\nnext'
 @pytest.fixture(scope="module")
 def stored(tmp_path_factory):
     """Two runs of `x`, the second forced, and one of `=y`."""
-    project = Project(tmp_path_factory.mktemp("stored"))
+    project = ReadProject(tmp_path_factory.mktemp("stored"))
     project.write(
         "evals/e.py",
         f"""

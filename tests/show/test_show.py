@@ -7,7 +7,7 @@ import shlex
 import pytest
 from wcwidth import wcswidth
 
-from tests.support.project import Project
+from tests.support.reading import ReadProject
 from tests.support.shown import COLOUR, CONTROL, on_terminal
 
 AGENT = """
@@ -62,7 +62,7 @@ HOSTILE = "basic/hostile/\x1b[2J天气"
 
 @pytest.fixture(scope="module")
 def stored(tmp_path_factory):
-    project = Project(tmp_path_factory.mktemp("project"))
+    project = ReadProject(tmp_path_factory.mktemp("project"))
     project.env["LANG"] = "C.UTF-8"
     project.write("evals/basic.py", EVALS)
     for name, arguments in {

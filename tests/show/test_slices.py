@@ -8,7 +8,7 @@ import subprocess
 import pytest
 from wcwidth import wcswidth
 
-from tests.support.project import Project
+from tests.support.reading import ReadProject
 from tests.support.shown import COLOUR, CONTROL, commands_in, on_terminal
 
 KEY = "sk-test-4f9a1c7e2b8d6035"
@@ -130,7 +130,7 @@ def write_project(project):
 
 @pytest.fixture(scope="module")
 def stored(tmp_path_factory):
-    project = Project(tmp_path_factory.mktemp("project"))
+    project = ReadProject(tmp_path_factory.mktemp("project"))
     write_project(project)
     git = ["git", "-c", "user.name=A", "-c", "user.email=a@example.com"]
     for words in (["init", "-q"], ["commit", "-q", "--allow-empty", "-m", "Start"]):

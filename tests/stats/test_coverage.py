@@ -100,7 +100,9 @@ def test_the_gate_fires_on_equal_agents_under_5_times_in_100_with_repeats(evals,
                 difference = round(b / runs[1] - a / runs[0], 9)
                 weights[difference] += binomial(a, runs[0], chance) * binomial(b, runs[1], chance)
         samples = (Counter(rng.choices(list(weights), list(weights.values()), k=evals)) for _ in range(1000))
-        assert sum(paired.interval(sample)[1] < 0 for sample in samples) < 0.05 * 1000, chances
+        alike = Counter(frozenset(sample.items()) for sample in samples)
+        fired = sum(count for sample, count in alike.items() if paired.interval(dict(sample))[1] < 0)
+        assert fired < 0.05 * 1000, chances
 
 
 @pytest.mark.parametrize("evals", [3, 10, 50])

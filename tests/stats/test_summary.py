@@ -2,7 +2,6 @@ import gzip
 import itertools
 import json
 import random
-from collections import Counter
 
 import pytest
 from hypothesis import given
@@ -121,10 +120,12 @@ POPULATIONS = {
 def test_the_interval_for_repeats_covers_the_true_rate(population, evals):
     rng, draw = random.Random(0), POPULATIONS[population]
     for rate in (0.05, 0.2, 0.5, 0.8, 0.95):
-        chances = [draw(rng, rate) for _ in range(2000)]
-        pool = [(sum(rng.random() < chance for _ in range(5)), 5) for chance in chances]
-        truth = sum(passes for passes, _ in pool) / 5 / len(pool)
-        intervals = [interval(Counter(rng.choices(pool, k=evals))) for _ in range(2000)]
+        chances = [draw(rng, rate) for _ in range(2048)]
+        # 256 evals, so that a random byte picks one.
+        pool = bytes(sorted(sum(rng.random() < chance for _ in range(5)) for chance in chances)[4::8])
+        truth = sum(pool) / 5 / len(pool)
+        samples = (rng.randbytes(evals).translate(pool) for _ in range(2000))
+        intervals = [interval({(n, 5): sample.count(n) for n in set(sample)}) for sample in samples]
         assert sum(low <= truth <= high for low, high in intervals) >= 0.93 * len(intervals), rate
 
 
