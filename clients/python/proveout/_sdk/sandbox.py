@@ -41,6 +41,10 @@ class CommandResult:
     truncated: bool = False
     duration: float = 0.0
 
+    def __bool__(self) -> bool:
+        """True if the command succeeded, so that `assert await t.sandbox.run(...)` means what it says."""
+        return self.exit_code == 0 and not self.timed_out
+
 
 class Sandbox:
     """Paths are relative to the work directory. Await each method; in a plain `def` it blocks instead."""
