@@ -8,6 +8,7 @@ import pytest
 from tests.support.checks import asked, call, outcome, turn
 
 BOOKING = {"note": "x" * 200, "user": "mia", "flights": [{"number": "A1", "seat": 3}], "bags": 1}
+BOOKING |= {"argv": ["git", "push"]}
 
 
 @pytest.mark.parametrize("given", [BOOKING, json.dumps(BOOKING)], ids=["object", "text"])
@@ -15,6 +16,7 @@ BOOKING = {"note": "x" * 200, "user": "mia", "flights": [{"number": "A1", "seat"
     ("wanted", "miss"),
     [
         ({"user": re.compile("^m"), "flights": [{"seat": 3}], "bags": 0}, "at ['bags']: 1 instead of 0"),
+        ({"argv": re.compile("^git push"), "bags": 0}, "at ['bags']: 1 instead of 0"),
         ({"flights": [{"number": "B2"}]}, "at ['flights'][0]['number']: 'A1' instead of 'B2'"),
         ({"user": re.compile("^z")}, "at ['user']: 'mia' instead of /^z/"),
         ({"flights": [{"seat": 3}, {"seat": 4}]}, "at ['flights']: 1 item instead of 2"),

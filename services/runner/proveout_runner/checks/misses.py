@@ -4,8 +4,8 @@ import json
 from typing import Any
 
 from proveout_common.matching.equality import compare
-from proveout_runner.checks.calls import Call
-from proveout_runner.checks.patterns import Pattern, find
+from proveout_runner.checks.calls import Call, mentions
+from proveout_runner.checks.patterns import Pattern
 
 
 def first_miss(call: Call, part: object) -> str:
@@ -31,6 +31,5 @@ def _asked_of(given: Any, part: Any) -> Any:
     if isinstance(part, list) and isinstance(given, list):
         return [*map(_asked_of, given, part), *given[len(part) :]]
     if isinstance(part, Pattern):
-        text = given if isinstance(given, str) else json.dumps(given, ensure_ascii=False)
-        return given if find(text, part).score == 0 else part
+        return given if mentions(given, part) is False else part
     return given
