@@ -21,6 +21,7 @@ from proveout_sandbox.threads import in_thread
 # How many ended sandboxes are remembered, so that a late call still learns what happened.
 _REMEMBERED = 4096
 _LIST_TIMEOUT = 30.0
+_YEAR = 366 * 24 * 3600.0
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,15 @@ class Broker:
         if self._closed:
             raise faults.broker_stopped()
         self._sweep_once(request.settings.provider)
-        new = NewSandbox(new_id(), self._owner, dict(request.labels), request.settings, request.image_id)
+        new = NewSandbox(
+            new_id(),
+            self._owner,
+            dict(request.labels),
+            request.settings,
+            request.image_id,
+            lifetime=_seconds(request.lifetime),
+            may_keep_for=_seconds(request.may_keep_for),
+        )
         sandbox = self._open[new.id] = Sandbox(new, loaded.provider, loaded.turns)
         sandbox.life.add_done_callback(lambda _: self._forget(sandbox, new.settings.provider))
         return sandbox
@@ -212,6 +221,10 @@ class Broker:
             status = ProviderStatus(detail=str(error), remedy="Reinstall the package that provides it.")
         status.provider = name
         return status
+
+
+def _seconds(asked: float) -> float:
+    return min(asked, _YEAR) if asked > 0 else 0
 
 
 def _check(settings: SandboxSettings) -> None:

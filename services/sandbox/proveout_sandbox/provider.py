@@ -30,6 +30,9 @@ class NewSandbox:
     labels: Mapping[str, str]
     settings: SandboxSettings
     image_id: str
+    # In seconds, as OpenRequest describes them. Each is finite and not negative.
+    lifetime: float = 0
+    may_keep_for: float = 0
 
 
 @dataclass(frozen=True)

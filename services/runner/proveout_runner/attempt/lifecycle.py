@@ -184,8 +184,16 @@ class Lifecycle:
         self._sandbox = sandbox = Sandbox(facilities.broker, self._abort)
         self._teardowns.append(("Removing a sandbox", functools.partial(self._release_sandbox, sandbox)))
         labels = {"run": attempt.run, "experiment": attempt.experiment, "eval": attempt.eval}
+        request = OpenRequest(
+            settings=spec.settings,
+            image_id=image,
+            labels=labels | {"locator": attempt.locator},
+            lifetime=self._conditions.timeout or DEFAULT_TIMEOUT,
+        )
+        if facilities.keep_sandbox in (KEEP_SANDBOX_ALL, KEEP_SANDBOX_FAILED):
+            request.may_keep_for = facilities.settings.keep_sandbox_for or DEFAULT_KEEP_SECONDS
         await sandbox.open(
-            OpenRequest(settings=spec.settings, image_id=image, labels=labels | {"locator": attempt.locator}),
+            request,
             on_creating=self._on_creating,
             on_retry=lambda error: recorder.note(f"creating the sandbox again: {error.message}"),
         )
