@@ -34,6 +34,16 @@ def _address(name: str, value: object) -> str:
     return address[0]
 
 
+def _service_addresses(name: str, value: object) -> str:
+    from proveout_common.remote.peer import parse_address
+    from proveout_common.variables import listed
+
+    addresses = ",".join(arguments.texts(name, value))
+    if not all(map(parse_address, listed(addresses))):
+        raise arguments.wrong(name, '"host:port" or "grpcs://host:port", or a list of them', value)
+    return addresses
+
+
 # A key maps to its check, or to the keys of its table. "*" stands for any key.
 _SCHEMA: dict[str, Any] = {
     "timeout": arguments.positive,
@@ -46,6 +56,7 @@ _SCHEMA: dict[str, Any] = {
     "prices": {"*": dict.fromkeys(("input", "cache_read", "cache_write", "output"), arguments.amount)},
     "ledger": {"exclude": arguments.texts, "default_excludes": arguments.boolean},
     "tracing": {"listen": _address},
+    "services": dict.fromkeys(("runner", "sandbox", "judge"), _service_addresses),
 }
 
 
@@ -55,17 +66,17 @@ class _WrongKey(Exception):
         self.keys = keys
 
 
-def read_config(root: Path) -> tuple[ProjectSettings, str | None, str]:
-    """The settings, and the places of the store and of its blobs if they are named."""
+def read_config(root: Path) -> tuple[ProjectSettings, str | None, str, dict[str, str]]:
+    """The settings, the places of the store and of its blobs if they are named, and the services' addresses."""
     if not os.path.isfile(root / CONFIG_FILE):
-        return ProjectSettings(), None, ""
+        return ProjectSettings(), None, "", {}
     text = read_text(root, CONFIG_FILE)
     try:
         values = _checked(_parse(text), _SCHEMA, ())
     except _WrongKey as error:
         raise config_fault(CONFIG_FILE, _line_of(error.keys, text), str(error)) from None
     results, ledger = values.pop("results", None), values.pop("ledger", {})
-    blobs = values.pop("blobs", "")
+    blobs, services = values.pop("blobs", ""), values.pop("services", {})
     if results and not is_url(results):
         results = str(root / os.path.expanduser(results))
     listen = values.pop("tracing", {}).get("listen", "")
@@ -75,7 +86,7 @@ def read_config(root: Path) -> tuple[ProjectSettings, str | None, str]:
         ledger_no_default_excludes=not ledger.get("default_excludes", True),
         otlp_listen=listen,
     )
-    return settings, results, blobs
+    return settings, results, blobs, services
 
 
 def read_text(root: Path, name: str) -> str:

@@ -3,9 +3,9 @@
 import contextlib
 import os
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Self
+from typing import Self, TypeVar
 
 # Read when gRPC loads. Its fork handlers and its own logs would both write to the terminal.
 os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
@@ -13,11 +13,14 @@ os.environ.setdefault("GRPC_VERBOSITY", "NONE")
 
 import grpc
 
+from proveout import _remote
 from proveout._embedded import Embedded
 from proveout._project import Project
 from proveout._worker.launcher import Launcher
 from proveout_common.faults import Fault
+from proveout_common.i18n import N_
 from proveout_common.places import StorePlace, store_place
+from proveout_common.remote.peer import SERVICES, find_peer
 from proveout_common.transport import GRPC_OPTIONS
 from proveout_protos import runner_pb2
 from proveout_protos.judge_pb2_grpc import JudgeStub
@@ -27,6 +30,10 @@ from proveout_protos.viewer_pb2_grpc import ViewerStub
 from proveout_protos.worker_pb2 import Selection
 
 _DEFAULT_FOLDER = ".proveout"
+_FILES = ("PROVEOUT_TLS_CA", "PROVEOUT_TOKEN_FILE", "PROVEOUT_RUNNER_TOKEN_FILE")
+_LONGEST_FAREWELL = 5.0
+
+_Result = TypeVar("_Result")
 
 
 class Connection:
@@ -38,32 +45,55 @@ class Connection:
         self._exits = contextlib.ExitStack()
         self._channel: grpc.Channel | None = None
         self._launchers: dict[str, Launcher] = {}
+        self._embedded: Embedded | None = None
+        self._remote_channels: dict[str, list[grpc.Channel]] = {}
+        # The services that have an address. The others are embedded.
+        self.remote = {name: peer for name in SERVICES if (peer := find_peer(name, project.environ))}
+        if results and "runner" in self.remote:
+            message = N_(
+                "--results cannot be used with the runner at {address}, which has its own store. "
+                "Leave it out, or set PROVEOUT_RUNNER_ADDRESS to nothing."
+            )
+            raise Fault("usage", message.format(address=self.remote["runner"]))
 
     def __enter__(self) -> Self:
-        self._services = Embedded(self._project.root, self.results, self.folder, self._project.environ)
+        if "runner" not in self.remote:
+            self._services()
         return self
 
     def __exit__(self, *_: object) -> None:
         # The services go first: a run that they cancel still needs its workers, for its teardowns.
         with self._exits:
-            self._services.close()
+            if "runner" in self.remote:
+                self._end_remote_runs()
+            if self._embedded:
+                self._embedded.close()
 
     @property
     def has_no_store(self) -> bool:
         """As far as can be told without the services."""
-        return isinstance(self.results, Path) and not self.results.exists()
+        return "runner" not in self.remote and isinstance(self.results, Path) and not self.results.exists()
+
+    @property
+    def store_name(self) -> str:
+        return str(self.remote.get("runner") or self.results)
 
     @property
     def runner(self) -> RunnerStub:
-        return RunnerStub(self._connect())
+        return RunnerStub(self._channels("runner")[0])
 
     @property
     def sandbox(self) -> SandboxStub:
-        return SandboxStub(self._connect())
+        return self.brokers[0]
+
+    @property
+    def brokers(self) -> list[SandboxStub]:
+        """One for each replica that answers."""
+        return [SandboxStub(channel) for channel in self._channels("sandbox")]
 
     @property
     def judge(self) -> JudgeStub:
-        return JudgeStub(self._connect())
+        return JudgeStub(self._channels("judge")[0])
 
     @property
     def viewer(self) -> ViewerStub:
@@ -71,7 +101,7 @@ class Connection:
 
     def discover(self, selection: Selection) -> runner_pb2.DiscoverResponse:
         with contextlib.closing(self._launch()) as launcher, _runner_faults():
-            launcher.supervise(self._connect())
+            launcher.supervise(self._channels("runner")[0])
             return self.runner.Discover(runner_pb2.DiscoverRequest(pool=launcher.pool, selection=selection))
 
     def start_run(self, selection: Selection, options: runner_pb2.RunOptions) -> str:
@@ -81,7 +111,7 @@ class Connection:
         if self.folder != self.results and not options.dry_run:
             _hide_from_git(self.folder)
         commit, dirty = _git_state(self._project.root)
-        launcher.supervise(self._connect())
+        launcher.supervise(self._channels("runner")[0])
         request = runner_pb2.StartRunRequest(
             pool=launcher.pool,
             selection=selection,
@@ -89,36 +119,73 @@ class Connection:
             settings=self._project.settings,
             commit=commit,
             dirty=dirty,
+            request_id=launcher.pool,
         )
         with _runner_faults():
-            run = self.runner.StartRun(request).run
+            run = self._insisting(lambda: self.runner.StartRun(request)).run
         self._launchers[run] = launcher
         return run
 
     def watch(self, run: str) -> Iterator[runner_pb2.WatchRunResponse]:
-        call = self.runner.WatchRun(runner_pb2.WatchRunRequest(run=run))
-        try:
-            with _runner_faults():
-                yield from call
-        finally:
-            call.cancel()
+        with _runner_faults():
+            if peer := self.remote.get("runner"):
+                yield from _remote.resuming(peer, self.runner, run)
+            else:
+                call = self.runner.WatchRun(runner_pb2.WatchRunRequest(run=run))
+                try:
+                    yield from call
+                finally:
+                    call.cancel()
         if launcher := self._launchers.pop(run, None):
             launcher.close()
 
     def cancel(self, run: str) -> None:
         with _runner_faults():
-            self.runner.CancelRun(runner_pb2.CancelRunRequest(run=run))
+            self._insisting(lambda: self.runner.CancelRun(runner_pb2.CancelRunRequest(run=run)))
 
     def _launch(self) -> Launcher:
-        launcher = Launcher(self._project.root, self._services.address, self._project.environ)
+        environ = self._project.environ
+        if peer := self.remote.get("runner"):
+            # A worker has another current folder, against which these files' paths would not hold.
+            files = {
+                name: os.path.abspath(os.path.expanduser(environ[name]))
+                for name in _FILES
+                if environ.get(name)
+            }
+            launcher = Launcher(self._project.root, str(peer), environ | files)
+        else:
+            launcher = Launcher(self._project.root, self._services().address, environ)
         self._exits.callback(launcher.close)
         return launcher
 
+    def _insisting(self, call: Callable[[], _Result]) -> _Result:
+        return _remote.insisting(self.remote["runner"], call) if "runner" in self.remote else call()
+
+    def _end_remote_runs(self) -> None:
+        """If the runner cannot be told, it cancels them itself once it misses their launchers."""
+        for run in list(self._launchers):
+            with contextlib.suppress(grpc.RpcError, Fault):
+                self.runner.CancelRun(runner_pb2.CancelRunRequest(run=run), timeout=_LONGEST_FAREWELL)
+                for _ in self.watch(run):
+                    pass
+
+    def _services(self) -> Embedded:
+        if self._embedded is None:
+            self._embedded = Embedded(self._project.root, self.results, self.folder, self._project.environ)
+        return self._embedded
+
+    def _channels(self, service: str) -> list[grpc.Channel]:
+        if service not in self.remote:
+            return [self._connect()]
+        if service not in self._remote_channels:
+            self._remote_channels[service] = _remote.connect(self.remote[service], self._exits)
+        return self._remote_channels[service]
+
     def _connect(self) -> grpc.Channel:
         if self._channel is None:
-            self._services.wait_until_ready()
+            self._services().wait_until_ready()
             self._channel = self._exits.enter_context(
-                grpc.insecure_channel(self._services.address, options=GRPC_OPTIONS)
+                grpc.insecure_channel(self._services().address, options=GRPC_OPTIONS)
             )
         return self._channel
 

@@ -13,7 +13,7 @@ from proveout_protos.runner_pb2 import ProjectSettings
 class Project:
     root: Path
     settings: ProjectSettings
-    # The process's variables, over those of .env.
+    # The process's variables, over those of .env, over the services' addresses in proveout.toml.
     environ: dict[str, str] = field(repr=False)
     # Where proveout.toml puts the store: a URL, or an absolute path.
     results: str | None = field(repr=False)
@@ -24,8 +24,9 @@ class Project:
 def load_project(start: Path) -> Project:
     """The project that the folder `start` is in. Raises Fault if its files are wrong."""
     root = find_root(start)
-    settings, results, blobs = read_config(root)
-    return Project(root, settings, _read_dotenv(root) | dict(os.environ), results, blobs)
+    settings, results, blobs, services = read_config(root)
+    addresses = {f"PROVEOUT_{service.upper()}_ADDRESS": address for service, address in services.items()}
+    return Project(root, settings, addresses | _read_dotenv(root) | dict(os.environ), results, blobs)
 
 
 def find_root(start: Path) -> Path:

@@ -61,12 +61,27 @@ def _examine(results: str | None) -> Iterator[Finding]:
             finding, experiments = _project(connection, project)
             yield finding
             yield _store(connection)
-            yield from _providers(connection, experiments)
-            judges = _distinct_judges(project.settings, experiments)
-            yield from _keys(project, experiments, judges)
-            yield from _judges(connection, project, judges)
+            yield from _beyond_the_store(connection, project, experiments)
     except Fault as fault:
         yield _broken(_("store") if fault.code.startswith("store") else _("services"), fault)
+
+
+def _beyond_the_store(
+    connection: Connection, project: Project, experiments: Sequence[ExperimentListing]
+) -> Iterator[Finding]:
+    """A remote service has its own keys, and a remote runner its own broker and judge."""
+    remote = connection.remote
+    unseen = {"sandbox", "judge"}.difference(remote) if "runner" in remote else set()
+    for service in sorted(unseen):
+        detail = _("It was not tried, since only the runner knows its address.")
+        yield Finding(_("{service} service").format(service=service), "warning", detail)
+    if "sandbox" not in unseen:
+        yield from _providers(connection, experiments)
+    judges = [] if "judge" in unseen else _distinct_judges(project.settings, experiments)
+    agents = [] if {"runner", "sandbox"} & remote.keys() else experiments
+    yield from _keys(project, agents, [] if "judge" in remote else judges)
+    if judges:
+        yield from _judges(connection, project, judges)
 
 
 def _project(connection: Connection, project: Project) -> tuple[Finding, Sequence[ExperimentListing]]:
@@ -91,8 +106,8 @@ def _store(connection: Connection) -> Finding:
         connection.runner.ListRuns(ListRunsRequest(limit=1))
     except grpc.RpcError as failure:
         return _broken(_("store"), Fault.from_rpc(failure, "runner"))
-    if not isinstance(connection.results, Path):
-        return Finding(_("store"), "ok", str(connection.results))
+    if "runner" in connection.remote or not isinstance(connection.results, Path):
+        return Finding(_("store"), "ok", connection.store_name)
     # Reading makes no store, so the folder may not be there yet.
     nearest = next(path for path in (connection.results, *connection.results.parents) if os.path.exists(path))
     if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
@@ -143,7 +158,7 @@ def _judges(
     precheck = connection.judge.Precheck
     probes = [
         None
-        if judge.api_key_env and not _is_set(project, judge.api_key_env)
+        if judge.api_key_env and "judge" not in connection.remote and not _is_set(project, judge.api_key_env)
         else precheck.future(PrecheckRequest(settings=judge))
         for judge, _used in judges
     ]

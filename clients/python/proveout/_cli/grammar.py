@@ -109,6 +109,17 @@ def _sandbox_stop(parser: Parser) -> None:
     results_flag(parser)
 
 
+def _serve(parser: Parser) -> None:
+    variables = {
+        "PROVEOUT_LISTEN": _("host:port (default: 127.0.0.1, and 7701, 7702 or 7703)"),
+        "PROVEOUT_TOKEN": _("what clients must send; needed unless on loopback"),
+        "PROVEOUT_TLS_CERT": _("a PEM certificate; PROVEOUT_TLS_KEY names its key"),
+        "PROVEOUT_HTTP_LISTEN": _("host:port for /healthz, /readyz and /metrics"),
+    }
+    lines = [f"  {name:22}{meaning}" for name, meaning in variables.items()]
+    parser.epilog = "\n".join([_("variables (docs/services.md has the rest):"), *lines])
+
+
 def _tag(parser: Parser) -> None:
     text = _("only evals with this tag; repeat for any of several")
     parser.add_argument("--tag", action="append", type=arguments.name, default=[], metavar="T", help=text)
@@ -140,6 +151,15 @@ _SANDBOX = _Group(
         "prune": _Command(
             "sandbox:prune", "[flags]", N_("Destroy expired and orphaned sandboxes."), results_flag
         ),
+    },
+)
+
+_SERVE = _Group(
+    N_("Run one service for other hosts."),
+    {
+        "runner": _Command("serve:runner", "", N_("Plan, run and store attempts."), _serve),
+        "sandbox": _Command("serve:sandbox", "", N_("Create sandboxes, and be their model gateway."), _serve),
+        "judge": _Command("serve:judge", "", N_("Grade text with judge models."), _serve),
     },
 )
 
@@ -185,6 +205,7 @@ _PROVEOUT = _Group(
         ),
         "clean": _Command("clean:clean", "[flags]", N_("Delete results that later runs replaced."), _clean),
         "sandbox": _SANDBOX,
+        "serve": _SERVE,
     },
 )
 

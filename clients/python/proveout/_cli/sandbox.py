@@ -21,6 +21,7 @@ from proveout_common.faults import Fault
 from proveout_common.i18n import N_, _
 from proveout_common.relaying import relayed
 from proveout_protos.sandbox_pb2 import DestroyRequest, ListSandboxesRequest, PruneRequest, SandboxInfo
+from proveout_protos.sandbox_pb2_grpc import SandboxStub
 
 _LABELS = (N_("locator"), N_("experiment"), N_("eval"))
 _STATES = {"kept": N_("kept"), "orphaned": N_("orphaned"), "running": N_("running")}
@@ -51,6 +52,10 @@ def enter(args: argparse.Namespace) -> int:
     if not sandbox.enter_argv:
         message = _("The sandbox {id} is {state}: only a kept one opens.")
         raise Fault("sandbox-not-kept", message.format(id=sandbox.id, state=_(_STATES[_state(sandbox)])))
+    if "sandbox" in connection.remote:
+        # Another host does not get to choose a command for this one.
+        message = _("This sandbox is on the broker's host. Type this there: proveout sandbox enter {id}")
+        raise Fault("sandbox-remote", message.format(id=sandbox.id))
     # Python ignores these, and the shell would inherit that.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
@@ -81,14 +86,17 @@ def stop(args: argparse.Namespace) -> int:
 
 def prune(args: argparse.Namespace) -> int:
     with _connection(args) as connection:
-        destroyed = connection.sandbox.Prune(PruneRequest()).destroyed
+        destroyed = [each for broker in connection.brokers for each in broker.Prune(PruneRequest()).destroyed]
     lines = [_("Destroyed {id}.").format(id=one_line(sandbox.id)) for sandbox in destroyed]
     print_lines(lines or [_("No sandbox has expired or lost its run.")])
     return 0
 
 
 def _destroy(connection: Connection, ids: Sequence[str]) -> int:
-    calls = [connection.sandbox.Destroy.future(DestroyRequest(sandbox=each)) for each in ids]
+    holders = _holders(connection)
+    calls = [
+        holders.get(each, connection.sandbox).Destroy.future(DestroyRequest(sandbox=each)) for each in ids
+    ]
     code = 0
     for each, call in zip(ids, calls, strict=True):
         try:
@@ -104,11 +112,24 @@ def _destroy(connection: Connection, ids: Sequence[str]) -> int:
 
 
 def _connection(args: argparse.Namespace) -> Connection:
-    return Connection(load_project(Path.cwd()), args.results)
+    connection = Connection(load_project(Path.cwd()), args.results)
+    if "runner" in connection.remote and "sandbox" not in connection.remote:
+        raise Fault("usage", _("A remote runner's sandboxes are its broker's. Set PROVEOUT_SANDBOX_ADDRESS."))
+    return connection
+
+
+def _holders(connection: Connection) -> dict[str, SandboxStub]:
+    """For each sandbox, a replica that sees it. Empty if there is no choice."""
+    brokers = connection.brokers
+    return {each.id: broker for broker in brokers if len(brokers) > 1 for each in _seen_by(broker)}
+
+
+def _seen_by(broker: SandboxStub) -> Sequence[SandboxInfo]:
+    return broker.ListSandboxes(ListSandboxesRequest()).sandboxes
 
 
 def _listed(connection: Connection) -> list[SandboxInfo]:
-    sandboxes = connection.sandbox.ListSandboxes(ListSandboxesRequest()).sandboxes
+    sandboxes = {each.id: each for broker in connection.brokers for each in _seen_by(broker)}.values()
     return sorted(sandboxes, key=lambda sandbox: (sandbox.created_at, sandbox.id))
 
 

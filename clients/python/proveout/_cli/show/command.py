@@ -28,7 +28,6 @@ from proveout._project import load_project
 from proveout._text import one_line
 from proveout_common.faults import Fault
 from proveout_common.i18n import _
-from proveout_common.places import StorePlace
 from proveout_protos.model_pb2 import Attempt, Error
 from proveout_protos.worker_pb2 import Selection
 
@@ -38,11 +37,11 @@ def show(args: argparse.Namespace) -> int:
     out = Descriptor(sys.stdout.fileno(), sys.stdout.encoding, os.environ)
     connection = Connection(load_project(Path.cwd()), args.results)
     if connection.has_no_store:
-        return _say_empty(args, connection.results, invocation)
+        return _say_empty(args, connection.store_name, invocation)
     with connection:
         results = Results(connection.runner, invocation)
         if not request.locators and not results.has_any(Selection()):
-            return _say_empty(args, connection.results, invocation)
+            return _say_empty(args, connection.store_name, invocation)
         if args.json:
             for line in _json_lines(request, results):
                 out.write(json.dumps(line, allow_nan=False) + "\n")
@@ -110,9 +109,9 @@ def _fill_with_named(page: Page, subjects: Sequence[Subject]) -> int:
     return 0
 
 
-def _say_empty(args: argparse.Namespace, place: StorePlace, invocation: Invocation) -> int:
+def _say_empty(args: argparse.Namespace, place: str, invocation: Invocation) -> int:
     message = _("There are no results in {place} yet. To make some, type: {command}").format(
-        place=one_line(str(place)), command=invocation.command("run")
+        place=one_line(place), command=invocation.command("run")
     )
     if args.targets or args.exp or args.diff:
         raise Fault("nothing-selected", message)

@@ -1,0 +1,22 @@
+"""The runner as a process of its own."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from proveout_common.places import store_place
+from proveout_common.standalone.metrics import Reading
+from proveout_common.standalone.process import Offer
+from proveout_runner.confinement import Confinement
+from proveout_runner.service import RunnerService
+from proveout_runner.viewer.service import ViewerService
+
+
+def offer(environ: Mapping[str, str]) -> Offer:
+    results = store_place(environ.get("PROVEOUT_RESULTS") or ".proveout", Path.cwd(), environ)
+    runner = RunnerService(results, environ, confinement=Confinement(environ))
+    return Offer(
+        [ViewerService(results, for_other_hosts=True), runner],
+        new_work=("StartRun", "Discover"),
+        readings=[Reading("proveout_runs", "Runs under way.", lambda: runner.runs_under_way)],
+        is_busy=lambda: runner.runs_under_way > 0,
+    )
