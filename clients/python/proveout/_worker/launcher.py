@@ -113,6 +113,10 @@ class Launcher:
         def exited(code: int, output: str) -> None:
             with self._lock:
                 del self._workers[name]
+            if not self._address.startswith("unix:"):
+                from proveout._worker.own_secrets import OwnSecrets
+
+                output = OwnSecrets(self._environ).mask(output)
             self._exits.put((name, code, output))
 
         with self._lock:

@@ -32,6 +32,14 @@ def _channel(address: str) -> grpc.Channel:
     return grpc.insecure_channel(address, GRPC_OPTIONS)
 
 
+def _outgoing(address: str, frames: Iterator[AttachRequest]) -> Iterator[AttachRequest]:
+    if address.startswith("unix:"):
+        return frames
+    from proveout._worker.own_secrets import OwnSecrets
+
+    return map(OwnSecrets(os.environ).flag, frames)
+
+
 class Stream:
     """Any thread may send. No lock is taken, since a cancellation may strike a sender anywhere."""
 
@@ -54,7 +62,7 @@ class Stream:
             try:
                 with contextlib.suppress(grpc.RpcError):
                     stub = WorkerStub(_channel(address))
-                    for frame in stub.Attach(self._frames(), wait_for_ready=True):
+                    for frame in stub.Attach(_outgoing(address, self._frames()), wait_for_ready=True):
                         receive(frame.messages)
                 ended()
             except BaseException as error:

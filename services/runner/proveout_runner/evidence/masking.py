@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from google.protobuf.message import Message
 
+from proveout_common.secrets import secrets_in, spellings
 from proveout_protos.model_pb2 import Evidence, FileChange
 from proveout_runner.evidence.patch_masking import mask_patch
 from proveout_runner.evidence.rewriting import rewrite_json, rewrite_text
-from proveout_runner.evidence.secrets import secrets_in, spellings
 
 MASK = "[masked]"
 

@@ -70,6 +70,7 @@ class Run:
         """Whatever happens, the feed ends with a result."""
         request = self.request
         describe = Describe(selection=request.selection, reporters=request.settings.reporters)
+        pool.on_secret = lambda secret: self._masker.learn({"API_KEY": secret})
         crew = Crew(pool, describe, self.feed.warn)
         self._working = asyncio.create_task(self._work(crew))
         if self._interrupted:

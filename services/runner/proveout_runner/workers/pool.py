@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import itertools
 import signal
+from collections.abc import Callable
 
 import grpc
 
@@ -20,6 +21,7 @@ class Pool:
         self.supervised = False
         self.orders: asyncio.Queue[SuperviseResponse] = asyncio.Queue()
         self.users = 0
+        self.on_secret: Callable[[str], None] = lambda _: None
         self._links: dict[str, WorkerLink] = {}
         self._free: list[WorkerLink] = []
         # Launched, and not yet attached.

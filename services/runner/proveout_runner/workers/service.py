@@ -47,7 +47,7 @@ class WorkerService(worker_pb2_grpc.WorkerServicer):
         link = WorkerLink(hello.worker)
         with self.pool(hello.pool) as pool:
             pool.attach(link)
-            reading = asyncio.create_task(_read_frames(link, frames))
+            reading = asyncio.create_task(_read_frames(pool, link, frames))
             try:
                 async for frame in link.outgoing():
                     yield frame
@@ -77,9 +77,11 @@ class WorkerService(worker_pb2_grpc.WorkerServicer):
                 reading.cancel()
 
 
-async def _read_frames(link: WorkerLink, frames: AsyncIterator[AttachRequest]) -> None:
+async def _read_frames(pool: Pool, link: WorkerLink, frames: AsyncIterator[AttachRequest]) -> None:
     try:
         async for frame in frames:
+            for secret in frame.secrets:
+                pool.on_secret(secret)
             link.receive(frame.messages)
     finally:
         link.lose()
