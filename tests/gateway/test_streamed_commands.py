@@ -50,6 +50,14 @@ async def test_a_process_answers_each_write_and_ends_with_its_stdin(workspace):
     assert (command.exit_code, command.stdout) == (0, "one\ntwo\n")
 
 
+async def test_ending_the_agent_lets_a_process_leave_by_itself(workspace, monkeypatch):
+    monkeypatch.setattr("proveout_runner.attempt.process._LEAVING_TIME", 60)
+    process = workspace.start(Exec(argv=["sh", "-c", "cat; echo flushed"]), ignore)
+    await workspace.end_agent()
+    command = await process.wait()
+    assert (command.exit_code, command.stdout) == (0, "flushed\n")
+
+
 async def test_ending_the_agent_frees_whoever_writes_to_a_process_that_does_not_read(workspace):
     started = asyncio.Event()
     process = workspace.start(Exec(argv=["sh", "-c", "echo up; sleep 600"]), lambda output: started.set())

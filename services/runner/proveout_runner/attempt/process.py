@@ -1,6 +1,7 @@
 """A command in the sandbox that is spoken to while it runs."""
 
 import asyncio
+import contextlib
 from collections.abc import AsyncIterator, Callable, Coroutine
 from typing import Any
 
@@ -8,6 +9,7 @@ from proveout_common.faults import Fault
 from proveout_protos.model_pb2 import Command
 
 _QUEUED_WRITES = 16
+_LEAVING_TIME = 2.0
 
 
 class Process:
@@ -30,6 +32,14 @@ class Process:
         if self.task.cancelled():
             raise Fault("agent-exited", "The agent's process was ended before it had answered.")
         return self.task.result()
+
+    async def end(self) -> None:
+        """Closes its stdin, and kills it unless it soon leaves by itself, having flushed what it holds."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_LEAVING_TIME):
+                await self.close_stdin()
+                await asyncio.wait([self.task])
+        await self.kill()
 
     async def kill(self) -> None:
         """Ends its whole tree, and returns when it is recorded."""

@@ -109,9 +109,9 @@ class Workspace:
         return gateway
 
     async def end_agent(self) -> None:
-        """Closes the gateways, counting what was under way, and kills what `start` began. Never fails."""
+        """Closes the gateways, counting what was under way, and ends what `start` began. Never fails."""
         if self._gateways or self._processes:
-            await asyncio.gather(*(g.close() for g in self._gateways), *(p.kill() for p in self._processes))
+            await asyncio.gather(*(g.close() for g in self._gateways), *(p.end() for p in self._processes))
 
     async def run_setup(self, script: str) -> None:
         command = await self.run(Exec(argv=["sh", "-c", script]), by_agent=False)
