@@ -36,12 +36,12 @@ def engine():
     return client
 
 
-def debian_image() -> str:
-    """The tag of a minimal Debian with python3, sh and coreutils."""
-    with _building(_DEBIAN) as needed:
+def debian_image(tag=_DEBIAN, packages=()) -> str:
+    """The tag of a minimal Debian with python3, sh and coreutils. More packages need a tag of their own."""
+    with building(tag) as needed:
         if needed:
-            _bootstrap_debian()
-    return _DEBIAN
+            _bootstrap_debian(tag, ",".join(["python3", *packages]))
+    return tag
 
 
 def busybox_image() -> str:
@@ -128,7 +128,7 @@ def _digest(data):
 
 
 @contextlib.contextmanager
-def _building(tag):
+def building(tag):
     """Yields whether the image is missing, with every other builder of it held back."""
     client = engine()
     lock = Path(tempfile.gettempdir()) / f"{tag.replace('/', '-')}.lock"
@@ -143,19 +143,19 @@ def _import(archive, tag, changes):
     engine().api.inspect_image(tag)
 
 
-def _bootstrap_debian():
+def _bootstrap_debian(tag, packages):
     if not shutil.which("debootstrap"):
         pytest.skip("debootstrap is not installed, so the Debian test image cannot be built")
     suite, mirror = _apt_source()
     with tempfile.TemporaryDirectory() as folder:
         root, archive = Path(folder, "root"), Path(folder, "root.tar")
-        command = ["debootstrap", "--variant=minbase", "--include=python3", suite, root, *mirror]
+        command = ["debootstrap", "--variant=minbase", f"--include={packages}", suite, root, *mirror]
         built = subprocess.run(command, capture_output=True, text=True)
         assert built.returncode == 0, built.stdout[-2000:] + built.stderr[-2000:]
         excluded = [f"--exclude=./{path}/*" for path in _UNNEEDED]
         subprocess.run(["tar", "-C", root, *excluded, "-cf", archive, "."], check=True)
         with archive.open("rb") as data:
-            _import(data, _DEBIAN, ["ENV LANG=C.UTF-8"])
+            _import(data, tag, ["ENV LANG=C.UTF-8"])
 
 
 def _apt_source():
@@ -171,7 +171,7 @@ def _apt_source():
 
 def _odd_image(name, *, shell, users=(), changes=()):
     tag = f"proveout-test/{name}:1"
-    with _building(tag) as needed:
+    with building(tag) as needed:
         if needed:
             _import(_busybox_tree(shell, users), tag, list(changes))
     return tag
