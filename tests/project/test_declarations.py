@@ -33,7 +33,7 @@ def echo(message, ctx):
         (lambda: agent(versoin="1"), "Did you mean 'version'?"),
         (lambda: agent(version=1), "a string"),
         (lambda: Experiment(agnet=echo), "Did you mean 'agent'?"),
-        (lambda: Experiment(echo, zzz=1), "The choices are: agent, budget"),
+        (lambda: Experiment(echo, zzz=1), "The choices are: agent, attempt_budget, budget"),
         (lambda: Experiment("codex"), "a function or an agent"),
         (lambda: Experiment(command), "has to be called"),
         (lambda: Experiment(echo, sandbox=local), "has to be called"),
