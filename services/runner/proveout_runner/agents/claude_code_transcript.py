@@ -16,6 +16,8 @@ class ClaudeCodeTranscript(Transcript):
         # The subagents and skills that were asked for, by call id.
         self._subagents: dict[str, str] = {}
         self._skills: dict[str, str] = {}
+        # Calls whose result says only that their work has started.
+        self._in_background: set[str] = set()
 
     def read(self, record: Any) -> None:
         match record["type"]:
@@ -41,6 +43,12 @@ class ClaudeCodeTranscript(Transcript):
             case "api_retry":
                 self.http_status = notice.get("error_status")
                 self.add("error", text=f"{notice.get('error')} (status {self.http_status}): trying again")
+            case "task_started":
+                if notice.get("is_backgrounded"):
+                    self._in_background.add(notice.get("tool_use_id", ""))
+            case "task_notification":
+                if (call_id := notice.get("tool_use_id")) in self._in_background:
+                    self._end_subagent(call_id, notice.get("summary"), notice["status"] != "completed")
             case "compact_boundary":
                 self.add("compaction")
             case other if not other.startswith(_PASSING_NOTICES):
@@ -81,11 +89,15 @@ class ClaudeCodeTranscript(Transcript):
             bool(block.get("is_error")),
         )
         self.result(call_id, output, failed=failed)
-        if subagent := self._subagents.get(call_id):
+        if call_id not in self._in_background:
+            self._end_subagent(call_id, output, failed)
+        if (skill := self._skills.get(call_id)) and not failed:
+            self.add("skill.loaded", name=skill)
+
+    def _end_subagent(self, call_id: str, output: Any, failed: bool) -> None:
+        if subagent := self._subagents.pop(call_id, None):
             status = "failed" if failed else "completed"
             self.add("subagent.completed", call_id=call_id, name=subagent, output=output, status=status)
-        elif (skill := self._skills.get(call_id)) and not failed:
-            self.add("skill.loaded", name=skill)
 
     def _read_result(self, result: dict[str, Any]) -> None:
         """`subtype` says "success" after a failed request too."""
@@ -95,7 +107,6 @@ class ClaudeCodeTranscript(Transcript):
             self.error = str(result.get("result") or " ".join(result.get("errors", ())) or result["subtype"])
         else:
             self.text, self.error = str(result.get("result") or self.text), ""
-        # Its own cost is left alone: it knows neither the user's prices nor the upstream's.
         usage = result["usage"]
         self.count(
             input=usage["input_tokens"],
@@ -104,6 +115,10 @@ class ClaudeCodeTranscript(Transcript):
             output=usage["output_tokens"],
             reasoning=(usage.get("output_tokens_details") or {}).get("thinking_tokens"),
         )
+        # The other costs are the whole session's. For a model that it does not know, it gives a guess.
+        models = (result.get("model_usage_since_last_result") or {}).values()
+        if models and not self.error and all(model.get("costBasis") == "list" for model in models):
+            self.cost = (self.cost or 0.0) + sum(max(0.0, model["costUSD"]) for model in models)
 
 
 def _plain(content: Any) -> Any:

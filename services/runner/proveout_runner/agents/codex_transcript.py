@@ -1,5 +1,6 @@
 """Reads what `codex exec --json` prints."""
 
+import contextlib
 import posixpath
 import re
 import shlex
@@ -7,10 +8,13 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 from proveout_protos.model_pb2 import Event
-from proveout_runner.agents.coding.transcript import ModelCall, Transcript, call_event, event
+from proveout_runner.agents.coding.transcript import ModelCall, Transcript, call_event, event, parse_json
 
 _HTTP_STATUS = re.compile(r"\bstatus:? (\d{3})\b")
 _SKILL = re.compile(r"/skills/([^/\s]+)/SKILL\.md")
+# How Codex begins to tell the model of a call that worked, and of one that did not.
+_WORKED = re.compile(r"Script completed|Chunk ID:|\{")
+_FAILED = re.compile(r"Script failed|unsupported |unable to |failed to |\w+ (?:verification )?failed")
 _TOOL_ITEMS = ("command_execution", "file_change", "mcp_tool_call", "collab_tool_call", "web_search")
 
 
@@ -21,6 +25,8 @@ class CodexTranscript(Transcript):
         self._totals: dict[str, int] = earlier._totals if earlier else {}
         # Each tool's item, by the id that Codex gave it.
         self._items: dict[str, dict[str, Any]] = {}
+        # What the model was told of each call, by the model's id.
+        self._told: dict[str, str] = {}
 
     def read(self, record: Any) -> None:
         match record["type"]:
@@ -43,26 +49,45 @@ class CodexTranscript(Transcript):
             case other:
                 raise ValueError(other)
 
+    def wants_session(self, calls: Sequence[ModelCall]) -> bool:
+        return len(self._join(calls)) < len(calls)
+
+    def read_session(self, data: bytes) -> None:
+        """The session has what the model was told of each call."""
+        for line in data.split(b"\n"):
+            if b'_call_output"' in line:
+                with contextlib.suppress(ValueError, LookupError, TypeError, RecursionError):
+                    told = parse_json(line)["payload"]
+                    parts = [{"text": told["output"]}] if isinstance(told["output"], str) else told["output"]
+                    self._told[told["call_id"]] = "".join(part["text"] for part in parts if "text" in part)
+
     def reconcile(self, calls: Sequence[ModelCall], *, whole: bool) -> None:
         """Codex prints ids of its own, and nothing at all for some calls. The model's take their place."""
-        unjoined = dict(self._items)
-        joined: dict[str, ModelCall] = {}
+        joined = self._join(calls)
+        item_ids = {call.id: item_id for item_id, call in joined.items()}
         # Calls with no item go before the next call that has one.
         before: dict[str, list[Event]] = {}
         silent: list[Event] = []
         for call in calls:
-            item_id = next((key for key, item in unjoined.items() if _is_item_of(call, item)), None)
-            if item_id is None:
-                silent += _silent_call(call, whole=whole)
+            if call.id in item_ids:
+                before[item_ids[call.id]], silent = silent, []
             else:
-                del unjoined[item_id]
-                joined[item_id], before[item_id], silent = call, silent, []
+                silent += _silent_call(call, self._told.get(call.id), whole=whole)
         events: list[Event] = []
         for one in self.events:
             events += before.pop(one.call_id, ())
             events.append(self._as_called(one, joined[one.call_id]) if one.call_id in joined else one)
         at = len(events) - bool(whole and events and events[-1].type == "message")
         self.events = [*events[:at], *silent, *events[at:]]
+
+    def _join(self, calls: Sequence[ModelCall]) -> dict[str, ModelCall]:
+        """The model's call for each item that has one."""
+        unjoined, joined = dict(self._items), {}
+        for call in calls:
+            if item_id := next((key for key, item in unjoined.items() if _is_item_of(call, item)), None):
+                del unjoined[item_id]
+                joined[item_id] = call
+        return joined
 
     def _as_called(self, printed: Event, call: ModelCall) -> Event:
         if printed.type == "action.called" and self._items[printed.call_id]["type"] != "mcp_tool_call":
@@ -163,8 +188,13 @@ def _is_item_of(call: ModelCall, item: dict[str, Any]) -> bool:
             return bool(call.name == item["name"])
 
 
-def _silent_call(call: ModelCall, *, whole: bool) -> list[Event]:
-    """A patch that applies is always printed. Of other calls, nothing says how they ended."""
-    if whole and call.name == "apply_patch":
-        return [call_event(*call), event("action.result", call_id=call.id, name=call.name, status="failed")]
-    return [call_event(*call)]
+def _silent_call(call: ModelCall, told: str | None, *, whole: bool) -> list[Event]:
+    """It has a result only where something says how it ended. A patch that applies is always printed."""
+    if _FAILED.match(told or "") or (whole and call.name == "apply_patch"):
+        status = "failed"
+    elif _WORKED.match(told or ""):
+        status = "completed"
+    else:
+        return [call_event(*call)]
+    result = event("action.result", call_id=call.id, name=call.name, output=told, status=status)
+    return [call_event(*call), result]

@@ -38,8 +38,8 @@ class CodingAgent:
         experiment = self._posting.experiment
         upstream = Upstream(
             vendor=self._vendor,
-            base_url=self._options.get("base_url"),
-            api_key_env=self._options.get("api_key_env"),
+            base_url=self._options.get("base_url", ""),
+            api_key_env=self._options.get("api_key_env", ""),
         )
         self._gateway = await self._workspace.open_gateway(upstream, self._on_exchange)
         self._placement = await place(self._adapter, experiment, self._workspace)
@@ -53,7 +53,7 @@ class CodingAgent:
         transcript = self._adapter.transcript(earlier)
         self._execution = execution = Execution(self._posting, self._adapter, self._gateway, transcript)
         try:
-            fault = await execution.run(launch)
+            fault = await execution.run(launch, self._sessions_folder)
             if fault:
                 await self._posting.classified(fault)
         except BaseException:
@@ -71,6 +71,10 @@ class CodingAgent:
         reply.status = TURN_STATUS_FAILED if transcript.gave_up else TURN_STATUS_COMPLETED
         return reply
 
+    @property
+    def _sessions_folder(self) -> str:
+        return posixpath.join(self._placement.home, self._adapter.sessions)
+
     async def _ready_to_resume(self, turn: int) -> None:
         """A try that failed has left its prompt in the session, where the next would put it again."""
         if not self._adapter.sessions:
@@ -78,7 +82,7 @@ class CodingAgent:
                 "The agent {agent} takes one message in a session. Call t.new_session() for another."
             )
             raise Fault("agent-cannot-resume", message.format(agent=self._posting.experiment.agent.name))
-        folder = posixpath.join(self._placement.home, self._adapter.sessions)
+        folder = self._sessions_folder
         if self._tried and self._tried[0] == turn:
             await rewind(self._workspace.sandbox, folder, self._tried[1])
         else:

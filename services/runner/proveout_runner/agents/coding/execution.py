@@ -11,7 +11,7 @@ from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT, Command, Diagnos
 from proveout_protos.sandbox_pb2 import Exchange
 from proveout_runner.agents.agent import Posting
 from proveout_runner.agents.coding.adapter import Adapter, Launch
-from proveout_runner.agents.coding.files import file_sizes, read_file
+from proveout_runner.agents.coding.files import file_sizes, read_file, session_files
 from proveout_runner.agents.coding.reading import LONGEST_RECORD, MOST_EVENTS, Reader
 from proveout_runner.agents.coding.transcript import ModelCall, Transcript, parse_arguments
 from proveout_runner.attempt.gateway import Gateway
@@ -34,6 +34,7 @@ class Execution:
         self._answered = gateway.answered
         self._calls: list[ModelCall] = []
         self._ended = False
+        self._met_unpriced = False
         self._process: asyncio.Task[Command] | None = None
         # Why it was stopped from here, if it was.
         self._refusal: Fault | None = None
@@ -44,8 +45,8 @@ class Execution:
         acted = any(event.type != "error" for event in self.transcript.events)
         return acted or self._gateway.answered > self._answered
 
-    async def run(self, launch: Launch) -> Fault | None:
-        """Returns why the turn broke off, if it did."""
+    async def run(self, launch: Launch, sessions: str) -> Fault | None:
+        """`sessions` is the folder of the agent's sessions. Returns why the turn broke off, if it did."""
         self._gateway.failure = None
         env = {**launch.env, **self._posting.options.get("env", {})}
         request = Exec(argv=launch.argv, env=env, stdin=launch.stdin.encode())
@@ -64,6 +65,9 @@ class Execution:
         self._reader.end_line()
         if launch.transcript_file:
             await self._read_file(launch.transcript_file)
+        if self.transcript.session and self.transcript.wants_session(self._calls):
+            for data in await session_files(self._workspace.sandbox, sessions, self.transcript.session):
+                self.transcript.read_session(data)
         fault = self._fault(command)
         self._ended = fault is None
         return fault
@@ -73,6 +77,9 @@ class Execution:
         reader = self._reader
         self.transcript.reconcile(self._calls, whole=self._ended and not reader.unread)
         reply = self.transcript.reply()
+        if not self._met_unpriced:
+            # One table for all agents, and the user's prices before the agent's.
+            reply.ClearField("cost")
         if reader.overflowed:
             reply.reports_events = False
             message = N_(
@@ -82,8 +89,11 @@ class Execution:
         return reply
 
     def on_exchange(self, exchange: Exchange) -> None:
-        if not exchange.HasField("error") and len(self._calls) < MOST_EVENTS:
-            for made in exchange.tool_calls:
+        if exchange.HasField("usage"):
+            prices, models = self._posting.prices, (exchange.model, exchange.served_model)
+            self._met_unpriced |= all(prices.cost(model, exchange.usage) is None for model in models)
+        if not exchange.HasField("error"):
+            for made in exchange.tool_calls[: MOST_EVENTS - len(self._calls)]:
                 self._calls.append(call := ModelCall(made.id, made.name, parse_arguments(made.arguments)))
                 if not self._adapter.announces_calls:
                     self._show(call.name, call.input)

@@ -1,11 +1,13 @@
 """An agent's own files in the sandbox: its settings, its transcript and its sessions."""
 
 from collections.abc import Mapping
+from itertools import islice
 
 from proveout_protos.guest_pb2 import ENTRY_KIND_FILE, Entry, FileRange, ListFiles, ReadFiles, WriteFiles
 from proveout_runner.attempt.sandbox import Sandbox
 
 _PIECE = 2 * 1024 * 1024
+_MOST_FILES, _MOST_READ = 4, 32 * 1024 * 1024
 _LONGEST_SESSION = 256 * 1024 * 1024
 
 
@@ -38,6 +40,12 @@ async def file_sizes(sandbox: Sandbox, path: str) -> dict[bytes, int]:
         seen += len(listing.entries)
         if not listing.more or not listing.entries:
             return sizes
+
+
+async def session_files(sandbox: Sandbox, folder: str, session: str) -> list[bytes]:
+    """The content of the files under a folder that have a session's id in their path."""
+    paths = (path for path in await file_sizes(sandbox, folder) if session.encode() in path)
+    return [await read_file(sandbox, path, _MOST_READ) for path in islice(paths, _MOST_FILES)]
 
 
 async def rewind(sandbox: Sandbox, folder: str, sizes: Mapping[bytes, int]) -> None:

@@ -25,7 +25,7 @@ class Transcript(ABC):
         # The reply: by default, the last thing that it said.
         self.text = ""
         self.usage = Usage()
-        # Only a figure that the agent knows. Without one, the tokens are priced.
+        # Only a figure that the agent knows. It is used where the price table lacks a model.
         self.cost: float | None = None
         # The agent's id for the session, with which the next turn resumes it.
         self.session: str = earlier.session if earlier else ""
@@ -39,6 +39,14 @@ class Transcript(ABC):
     @abstractmethod
     def read(self, record: Any) -> None:
         """Takes one JSON value. Raises if it is unknown or malformed: that is noted, and reading goes on."""
+
+    def wants_session(self, calls: Sequence[ModelCall]) -> bool:
+        """Whether the records left out something about these calls that the session's own files have."""
+        return False
+
+    def read_session(self, data: bytes) -> None:
+        """Takes each file of the session, if it wanted them."""
+        raise NotImplementedError
 
     def reconcile(self, calls: Sequence[ModelCall], *, whole: bool) -> None:
         """Hears last of all what the model called. `whole` is false if records may be missing."""
