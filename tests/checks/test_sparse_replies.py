@@ -65,7 +65,7 @@ def run(project):
 def test_asserts_that_hold_are_a_check(run):
     line = run.attempt("e/only_asserts")
     assert (line["verdict"], line["score"]) == ("passed", 1)
-    assert not run.warnings
+    assert "no-checks" not in [warning["code"] for warning in run.warnings]
 
 
 def test_a_cost_without_the_input_is_partial_and_proves_no_limit(run):
@@ -89,3 +89,4 @@ def test_the_judges_cost_is_unknown_if_one_answer_came_without_usage():
 
 def test_an_optional_judge_check_needs_no_judge(run):
     assert run.verdicts["e/may_be_judged"] == "passed"
+    assert [warning["code"] for warning in run.warnings] == ["judge-not-configured"]

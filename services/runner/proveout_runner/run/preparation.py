@@ -9,7 +9,7 @@ import grpc
 from proveout_common.faults import Fault
 from proveout_common.i18n import N_
 from proveout_protos.judge_pb2 import PrecheckRequest
-from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT, JudgeSettings, SandboxSettings
+from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT, Diagnostic, JudgeSettings, SandboxSettings
 from proveout_protos.runner_pb2 import RunOptions
 from proveout_protos.sandbox_pb2 import PrepareRequest
 from proveout_protos.worker_pb2 import AgentSpec
@@ -134,11 +134,19 @@ async def make_plan(
 async def precheck_judges(plans: Iterable[Planned], judge: "JudgeAsyncStub", feed: Feed) -> None:
     """Probes each configured judge that an attempt to be run could use, once."""
     judges: dict[tuple[str, ...], JudgeSettings] = {}
+    lacks_a_judge = False
     for planned in plans:
         functions = {planned.targets[eval_id].eval.function.id for eval_id in planned.todo}
         for conditions in (planned.scope.conditions[function] for function in sorted(functions)):
             if conditions.function.uses_judge and (settings := conditions.judge).model:
                 judges[settings.model, settings.base_url, settings.api_key_env, settings.api] = settings
+            elif conditions.function.uses_judge:
+                lacks_a_judge = True
+    if lacks_a_judge:
+        message = N_(
+            "An eval uses t.judge, but no judge model is set. Give `model` under [judge] in proveout.toml."
+        )
+        feed.warn(Diagnostic(code="judge-not-configured", message=message))
     for settings in judges.values():
         try:
             with feed.waiting("precheck", f"Checking that the judge {settings.model} answers."):
