@@ -134,12 +134,17 @@ class Relay:
     def _accept(self):
         with contextlib.suppress(OSError):
             while True:
-                client, _ = self._listener.accept()
-                server, doomed = socket.create_connection((HOST, self._upstream)), threading.Event()
-                for end in (client, server):
-                    end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                for direction in (self._requests, self._answers):
-                    threading.Thread(target=direction, args=(client, server, doomed), daemon=True).start()
+                threading.Thread(target=self._serve, args=self._listener.accept()[:1], daemon=True).start()
+
+    def _serve(self, client):
+        with contextlib.suppress(OSError), client, socket.create_connection((HOST, self._upstream)) as server:
+            for end in (client, server):
+                end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            doomed = threading.Event()
+            requests = threading.Thread(target=self._requests, args=(client, server, doomed), daemon=True)
+            requests.start()
+            self._answers(client, server, doomed)
+            requests.join()
 
     def _requests(self, client, server, doomed):
         with contextlib.suppress(OSError):
@@ -155,10 +160,11 @@ class Relay:
             server.shutdown(socket.SHUT_RDWR)
 
     def _answers(self, client, server, doomed):
-        with contextlib.suppress(OSError), client, server:
+        with contextlib.suppress(OSError):
             while (data := server.recv(1 << 16)) and not doomed.is_set():
                 self.received.append(len(data))
                 client.sendall(data)
+        with contextlib.suppress(OSError):
             client.shutdown(socket.SHUT_RDWR)
 
 
@@ -189,8 +195,8 @@ class S3:
         (self.folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
         flags = (
             f"server -dir=. -ip={HOST} -ip.bind={HOST} -s3 -s3.ip.bind={HOST} -s3.config=s3.json "
-            "-s3.port.iceberg=0 -s3.localSocket=s3.sock -filer.localSocket=filer.sock -master.telemetry=false "
-            "-master.volumeSizeLimitMB=64 -volume.max=16 -volume.minFreeSpace=0 "
+            "-s3.port.iceberg=0 -s3.localSocket=s3.sock -filer.localSocket=filer.sock "
+            "-master.telemetry=false -master.volumeSizeLimitMB=64 -volume.max=16 -volume.minFreeSpace=0 "
             "-master.raftHashicorp -master.electionTimeout=1s"
         )
         command = [self._program, *flags.split(), *(f"-{name}={port}" for name, port in self._ports.items())]

@@ -108,7 +108,7 @@ class Client:
             keep_sandbox=_KEEP_SANDBOX[keep_sandbox],
             min_pass_rate=min_pass_rate,
             allow_failures=allow_failures,
-            group=group,
+            group=group or "",
         )
         selection = Selection(experiments=_several(experiments), evals=_several(evals), tags=_several(tags))
         with _client_errors():

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import unquote
 
+from proveout_common.i18n import N_
+
 _OUTAGE_SECONDS = 300.0
 
 _HOST = r"(?:\[[^\]@/]*\]|[^:@/?,\[\]]*)(?::\d*)?"
@@ -48,22 +50,29 @@ def store_place(text: str, base: Path, environ: Mapping[str, str], blobs: str = 
     if not text.startswith(("postgresql://", "postgres://")):
         raise _fault(
             "store-unsupported",
-            "Results are kept in a folder, or at a URL such as postgresql://user@host/database. "
-            "A bucket can hold only the blobs: name it in PROVEOUT_BLOBS.",
+            N_(
+                "Results are kept in a folder, or at a URL such as postgresql://user@host/database. "
+                "A bucket can hold only the blobs: name it in PROVEOUT_BLOBS."
+            ),
         )
     parts = _split(text)
     if parts is None or not text.isprintable():
         raise _fault(
             "store-url-invalid",
-            "The store's URL is not of the form postgresql://user:password@host:port/database. "
-            "In a password, write @ as %40 and / as %2F, or put it in PGPASSWORD.",
+            N_(
+                "The store's URL is not of the form postgresql://user:password@host:port/database. "
+                "In a password, write @ as %40 and / as %2F, or put it in PGPASSWORD."
+            ),
         )
     blobs = (environ.get("PROVEOUT_BLOBS") or blobs).strip().rstrip("/")
     if blobs and not re.fullmatch(_BUCKET, blobs, re.ASCII):
         raise _fault(
             "store-url-invalid",
-            "The place for blobs is not of the form s3://bucket or s3://bucket/prefix. "
-            "Its server goes in AWS_ENDPOINT_URL, its keys in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.",
+            N_(
+                "The place for blobs is not of the form s3://bucket or s3://bucket/prefix. "
+                "Its server goes in AWS_ENDPOINT_URL, "
+                "and its keys in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
+            ),
         )
     return DatabasePlace(*parts, blobs, _outage_seconds(environ), environ)
 
@@ -106,7 +115,8 @@ def _outage_seconds(environ: Mapping[str, str]) -> float:
             return seconds
     except ValueError:
         pass
-    raise _fault("bad-config", f"PROVEOUT_OUTAGE_SECONDS must be a number, 1 or more, not {text!r}.")
+    message = N_("PROVEOUT_OUTAGE_SECONDS must be a number, 1 or more, not {text}.")
+    raise _fault("bad-config", message.format(text=repr(text)))
 
 
 def _fault(code: str, message: str) -> Exception:

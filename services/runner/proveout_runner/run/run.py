@@ -10,8 +10,9 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from proveout_common.faults import as_fault
+from proveout_common.i18n import N_
 from proveout_common.version import VERSION
-from proveout_protos.model_pb2 import RunResult
+from proveout_protos.model_pb2 import Diagnostic, RunResult
 from proveout_protos.runner_pb2 import RunRecord, StartRunRequest
 from proveout_protos.worker_pb2 import Catalog, Describe
 from proveout_runner.attempt.facilities import Facilities
@@ -65,6 +66,7 @@ class Run:
         self._dispatch: Dispatch | None = None
         self._working: asyncio.Task[None] | None = None
         self._interrupted = False
+        self._knows_of_outage = False
 
     async def execute(self, pool: Pool) -> None:
         """Whatever happens, the feed ends with a result."""
@@ -72,6 +74,7 @@ class Run:
         describe = Describe(selection=request.selection, reporters=request.settings.reporters)
         pool.on_secret = lambda secret: self._masker.learn({"API_KEY": secret})
         crew = Crew(pool, describe, self.feed.warn)
+        self._backends.store.outage_watchers.add(self._warn_of_outage)
         self._working = asyncio.create_task(self._work(crew))
         if self._interrupted:
             self._working.cancel()
@@ -85,6 +88,7 @@ class Run:
         except Exception as failure:
             result = result if result.HasField("error") else self._conclude(failure)
         finally:
+            self._backends.store.outage_watchers.discard(self._warn_of_outage)
             del result.warnings[:]
             result.warnings.extend(self.feed.state.warnings.values())
             crew.dismiss()
@@ -136,6 +140,7 @@ class Run:
     ) -> None:
         request, backends = self.request, self._backends
         hooks = Hooks(crew, backends.store, tenure.holder, self.feed)
+        await tenure.wait_for_silent_runs()
         await hooks.recover(catalog)
         if not any(planned.todo for planned in plans):
             return
@@ -170,6 +175,12 @@ class Run:
                 results=self._results,
             )
             await self._dispatch.run()
+
+    def _warn_of_outage(self) -> None:
+        if not self._knows_of_outage:
+            self._knows_of_outage = True
+            message = N_("The database stopped answering. The run waits for it, and then goes on.")
+            self.feed.warn(Diagnostic(code="store-away", message=message))
 
     def _learn_secrets(self, catalog: Catalog) -> None:
         environ = self._backends.environ

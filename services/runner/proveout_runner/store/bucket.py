@@ -11,6 +11,7 @@ from obstore.exceptions import BaseError
 from obstore.store import S3Store
 
 from proveout_common.faults import Fault
+from proveout_common.i18n import N_
 from proveout_runner.store.blobs import DIGEST, checked, not_found, pack, unpack
 
 # obstore reads all of its settings from the process's environment. These may also be in a project's .env.
@@ -70,8 +71,10 @@ class BucketBlobs:
             reason = said[1] if said else str(error).partition("\n")[0][:400].rstrip(" .:")
             raise Fault(
                 "store-failed",
-                f"The blobs at {self._url} cannot be reached: {reason}. Check that the bucket exists, "
-                "and AWS_ENDPOINT_URL, AWS_REGION, AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.",
+                N_(
+                    "The blobs at {url} cannot be reached: {reason}. Check that the bucket exists, "
+                    "and AWS_ENDPOINT_URL, AWS_REGION, AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
+                ).format(url=self._url, reason=reason),
                 status=grpc.StatusCode.UNAVAILABLE,
             ) from None
 
@@ -86,10 +89,17 @@ def bucket_settings(environ: Mapping[str, str]) -> dict[str, str]:
     # obstore panics at what cannot go into a request.
     endpoint = settings.get("endpoint", "https://s3")
     if not re.fullmatch(r"https?://([\w.-]+|\[[\da-fA-F:]+\])(:\d{1,5})?(/[\w./-]*)?", endpoint, re.ASCII):
-        raise Fault("bad-config", "AWS_ENDPOINT_URL must be of the form https://host or http://host:port.")
+        raise Fault(
+            "bad-config", N_("AWS_ENDPOINT_URL must be of the form https://host or http://host:port.")
+        )
     for key, value in settings.items():
         if not re.fullmatch(r"[\w-]+" if key == "region" else r"[ -~]+", value, re.ASCII):
-            raise Fault("bad-config", f"{_SETTINGS[key][0]} has a character that it cannot have.")
+            raise Fault(
+                "bad-config",
+                N_("The value of {name} has a character that S3 does not take.").format(
+                    name=_SETTINGS[key][0]
+                ),
+            )
     return settings
 
 

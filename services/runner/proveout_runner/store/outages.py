@@ -9,6 +9,7 @@ import grpc
 
 from proveout_common.backoff import backoff
 from proveout_common.faults import Fault
+from proveout_common.i18n import N_
 from proveout_common.logs import log
 
 _Result = TypeVar("_Result")
@@ -48,13 +49,11 @@ class Persistence:
         self._last_failure = now = time.monotonic()
         self._deadline = min(self._deadline, now + self._seconds)
         if now >= self._deadline:
-            raise Fault(
-                "store-failed",
-                f"{interruption} It was tried for {self._seconds:g} s. "
-                "Every result that was reported is safe. "
-                "When the database is back, run the same command again to go on.",
-                status=grpc.StatusCode.UNAVAILABLE,
-            )
+            advice = N_(
+                "It was tried for {seconds} s. Every result that was reported is safe. "
+                "When the database is back, run the same command again to go on."
+            ).format(seconds=f"{self._seconds:g}")
+            raise Fault("store-failed", f"{interruption} {advice}", status=grpc.StatusCode.UNAVAILABLE)
         # A first failure is often just a connection that was closed while it lay idle.
         if retry == 1:
             log().warning("store interrupted", reason=str(interruption))

@@ -15,6 +15,7 @@ import psycopg
 from psycopg import errors
 
 from proveout_common.faults import Fault
+from proveout_common.i18n import N_
 from proveout_common.places import DatabasePlace
 from proveout_runner.store.database import Locks, Row
 from proveout_runner.store.outages import Interruption
@@ -128,10 +129,11 @@ class PostgresDatabase:
                 **_parameters(self._place),
             )
         except (psycopg.Error, UnicodeError) as error:
-            problem = f"The store at {self._place} cannot be reached: {_reason(error)}."
+            problem = N_("The store at {place} cannot be reached: {reason}.")
+            problem = problem.format(place=self._place, reason=_reason(error))
             if self._known_good or any(words in str(error) for words in _NOT_YET):
                 raise Interruption(problem, unreachable=True) from None
-            advice = "Check the URL and its password, that the server is up and that the database exists."
+            advice = N_("Check the URL and its password, that the server is up and that the database exists.")
             raise Fault(
                 "store-unreachable", f"{problem} {advice}", status=grpc.StatusCode.UNAVAILABLE
             ) from None
@@ -140,12 +142,16 @@ class PostgresDatabase:
             connection.close()
             raise Fault(
                 "store-unsupported",
-                f"The database at {self._place} has the encoding {encoding}. Use one that has UTF8.",
+                N_("The database has the encoding {encoding}. Use one that has UTF8.").format(
+                    encoding=encoding
+                ),
             )
         return connection
 
     def _fault(self, error: psycopg.Error) -> Fault:
-        problem = f"The store at {self._place} failed: {_reason(error)}."
+        problem = N_("The database at {place} failed: {reason}.").format(
+            place=self._place, reason=_reason(error)
+        )
         if isinstance(error, _BUSY):
             return Interruption(problem, unreachable=False)
         is_broken = self._connection is None or self._connection.closed
@@ -155,9 +161,11 @@ class PostgresDatabase:
         if isinstance(error, errors.DiskFull):
             return disk_full(str(self._place))
         if isinstance(error, errors.DuplicateTable):
-            problem += " Give proveout a database or a schema of its own."
+            problem += " " + N_("Give proveout a database or a schema of its own.")
         elif isinstance(error, errors.ProgramLimitExceeded) and "index row" in problem:
-            problem += " An eval's id and its experiment's must together be shorter than 2,600 bytes."
+            problem += " " + N_(
+                "An eval's id and its experiment's must together be shorter than 2,600 bytes."
+            )
         return Fault("store-failed", problem, status=grpc.StatusCode.UNAVAILABLE)
 
 

@@ -8,6 +8,7 @@ import threading
 from collections.abc import Iterator
 
 from proveout_common.faults import Fault
+from proveout_common.i18n import N_
 from proveout_common.places import DatabasePlace
 from proveout_runner.store.blobs import Blobs, checked, not_found, pack, unpack
 from proveout_runner.store.database import Database, Locks, Row
@@ -35,8 +36,10 @@ class SharedBlobs:
         if wanted not in ("", bucket):
             raise Fault(
                 "blobs-elsewhere",
-                f"The store at {self._place} has its blobs in {bucket or 'PostgreSQL'}, not in {wanted}. "
-                "Leave the setting for blobs out, or use a new database.",
+                N_(
+                    "This store has its blobs in {home}, not in {wanted}. "
+                    "Leave the setting for blobs out, or use a new database."
+                ).format(home=bucket or "PostgreSQL", wanted=wanted),
             )
         self._home = self._open(bucket, store, check=True)
         if not known:
@@ -48,7 +51,7 @@ class SharedBlobs:
 
     def put(self, digest: str, content: bytes) -> None:
         home = self._find()
-        assert home is not None, "A run settles the blobs before it stores any."
+        assert home is not None, "not settled"
         home.put(digest, content)
 
     def get(self, digest: str) -> bytes:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Concatenate, ParamSpec, Protocol, TypeVar
 
 from proveout_common.faults import Fault
+from proveout_common.i18n import N_
 from proveout_common.places import StorePlace
 from proveout_runner.store.blobs import Blobs
 from proveout_runner.store.database import Database
@@ -38,7 +39,7 @@ class Store:
     """
 
     def __init__(self, place: StorePlace, lease_seconds: float = LEASE_SECONDS) -> None:
-        # Each is called, on the database's thread, for as long as the database cannot be reached.
+        # Each is called, on the event loop, for as long as the database cannot be reached.
         self.outage_watchers: set[Callable[[], object]] = set()
         self._backend = _backend(place, lease_seconds)
         self.blobs = self._backend.blobs
@@ -61,7 +62,8 @@ class Store:
 
     def call(self, function: Callable[[], _Result]) -> asyncio.Future[_Result]:
         """Calls a function on the database's thread. Calls run in the order in which they were made."""
-        return asyncio.get_running_loop().run_in_executor(self._thread, self._persistence.call, function)
+        self._loop = asyncio.get_running_loop()
+        return self._loop.run_in_executor(self._thread, self._persistence.call, function)
 
     async def put_blobs(self, blobs: Mapping[str, bytes]) -> None:
         """Not on the database's thread, where a large one would hold up the heartbeat."""
@@ -83,15 +85,14 @@ class Store:
         return empty
 
     def _on_outage(self) -> None:
-        for watcher in list(self.outage_watchers):
-            watcher()
+        self._loop.call_soon_threadsafe(lambda: [watcher() for watcher in self.outage_watchers])
 
 
 def _backend(place: StorePlace, lease_seconds: float) -> _Backend:
     if isinstance(place, Path):
         return FolderStore(place)
     if not all(map(importlib.util.find_spec, ("psycopg", "obstore"))):
-        message = "A store on PostgreSQL needs an extra. Install it with: pip install 'proveout[postgres]'"
+        message = N_("A store on PostgreSQL needs an extra: run `pip install 'proveout[postgres]'`.")
         raise Fault("store-unsupported", message)
     from proveout_runner.store.shared_store import SharedStore
 
