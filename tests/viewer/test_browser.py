@@ -104,6 +104,7 @@ def test_the_leaderboard_has_the_figures_of_the_run_and_draws_them(page, stored)
     assert texts(page, "tbody .rank") == ["1", "2", "3", "3"]
     assert texts(page, ".leaderboard .cost") == ["$0.04", "≥ $0.00492 partial", "unknown", "unknown"]
     assert texts(page, ".leaderboard [data-label=Errored]") == ["0", "2", "0", "1"]
+    expect(page.get_by_text("These rates are not all over the same evals.")).to_be_visible()
     expect(row_of(page, "large")).to_contain_text(re.compile(r"60 evals\s+pass@2 90%\s+pass\^2 80%\s+85%"))
 
     (large,) = (one for one in stored.first.result["experiments"] if one["id"] == "large")

@@ -82,6 +82,19 @@ def test_it_only_reads_and_outlives_what_is_not_http(stored):
     assert fetch(stored.url, method="HEAD")[::2] == (200, b"")
 
 
+def test_an_attempt_whose_source_is_lost_says_so_and_shows_the_rest(stored):
+    blobs = stored.root / ".proveout" / "blobs"
+    moved = blobs.rename(blobs.with_name("moved"))
+    try:
+        status, _, body = fetch(stored.url, f"/attempt?id={stored.locator}")
+    finally:
+        moved.rename(blobs)
+
+    assert status == 200
+    assert b'class="notice failed"' in body
+    assert b'id="transcript"' in body
+
+
 def test_a_port_that_is_taken_is_named(stored):
     refused = stored.cli("view", "--port", str(stored.port))
 
