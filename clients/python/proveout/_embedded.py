@@ -46,6 +46,7 @@ class Embedded:
             _remove_dead_sockets(self._folder.parent)
 
     async def _start(self, root: Path, results: StorePlace, folder: Path, environ: Mapping[str, str]) -> None:
+        from proveout_common.remote.peer import find_peer
         from proveout_common.serving import serving
         from proveout_judge.service import JudgeService
         from proveout_runner.service import RunnerService
@@ -56,7 +57,7 @@ class Embedded:
         runner = RunnerService(results, environ, sandbox_address=self.address, judge_address=self.address)
         judge = JudgeService(environ, folder / "judge")
         broker = SandboxService(environ, hidden=[root, folder])
-        viewer = ViewerService(results)
+        viewer = ViewerService(find_peer("runner", environ) or results)
         await self._exits.enter_async_context(serving(self.address, viewer, runner, judge, broker))
 
 
