@@ -45,7 +45,7 @@ class SupervisedAttempt:
             try:
                 lifecycle = await self._try(alone=alone)
             except Fault as fault:
-                return await self.errored(fault.error)
+                return None if self._cancelled else await self.errored(fault.error)
             if _lost_broker_unpaid(lifecycle) and tries < _MOST_TRIES:
                 message = N_("A broker was lost. Its attempts whose agent had not begun are being run again.")
                 self._overseer.warn(Diagnostic(code=BROKER_LOST, message=message))

@@ -66,12 +66,14 @@ class Run:
         self._dispatch: Dispatch | None = None
         self._working: asyncio.Task[None] | None = None
         self._interrupted = False
+        self._pool: Pool | None = None
         self._knows_of_outage = False
 
     async def execute(self, pool: Pool) -> None:
         """Whatever happens, the feed ends with a result."""
         request = self.request
         describe = Describe(selection=request.selection, reporters=request.settings.reporters)
+        self._pool = pool
         pool.on_secret = lambda secret: self._masker.learn({"API_KEY": secret})
         crew = Crew(pool, describe, self.feed.warn)
         self._backends.store.outage_watchers.add(self._warn_of_outage)
@@ -95,6 +97,8 @@ class Run:
             self.feed.end(result)
 
     def cancel(self) -> None:
+        if self._pool:
+            self._pool.stop_awaiting_launcher()
         if self._interrupted or (self._working and self._working.done()):
             return
         self._interrupted = True

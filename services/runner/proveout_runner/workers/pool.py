@@ -9,6 +9,7 @@ from collections.abc import Callable
 import grpc
 
 from proveout_common.faults import Fault
+from proveout_common.i18n import N_
 from proveout_protos.worker_pb2 import SuperviseResponse, WorkerExit
 from proveout_runner.workers.link import WorkerLink
 
@@ -31,6 +32,7 @@ class Pool:
         self._ids = itertools.count(1)
         self._changed = asyncio.Event()
         self._had_launcher = False
+        self._awaits_launcher = True
         self._launcher_changed = asyncio.Event()
 
     def supervise(self) -> None:
@@ -45,7 +47,13 @@ class Pool:
     def unsupervise(self) -> None:
         self.supervised = False
         self._starting.clear()
+        self._changed.set()
         self._launcher_changed.set()
+
+    def stop_awaiting_launcher(self) -> None:
+        """From now on, nobody waits for a worker while the launcher is gone."""
+        self._awaits_launcher = not self._had_launcher
+        self._changed.set()
 
     async def deserted(self, grace: float) -> None:
         """Returns when it had a launcher, and has been without for `grace` seconds."""
@@ -80,6 +88,8 @@ class Pool:
                 while not (link := self._pop_free()):
                     if self._failed_starts:
                         raise _unavailable(f"The worker could not start: it {self._failed_starts.pop()}")
+                    if not (self.supervised or self._awaits_launcher):
+                        raise _unavailable(N_("The client that started this run's workers is gone."))
                     self._launch_if_short()
                     self._changed.clear()
                     await self._changed.wait()
