@@ -4,7 +4,7 @@ import contextlib
 import socket
 import time
 from collections.abc import Callable, Iterator
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import grpc
 
@@ -22,8 +22,6 @@ _Result = TypeVar("_Result")
 
 def connect(peer: Peer, exits: contextlib.ExitStack) -> list[grpc.Channel]:
     """A channel to each replica that answers. Raises Fault if none does in time."""
-    from grpc_health.v1 import health_pb2, health_pb2_grpc
-
     deadline = time.monotonic() + peer.first_wait
     while True:
         answering, problem = [], "the name has no address"
@@ -31,8 +29,9 @@ def connect(peer: Peer, exits: contextlib.ExitStack) -> list[grpc.Channel]:
             peer.channel(address, ip) for address in peer.addresses for ip in _ips(peer, address)
         ):
             try:
-                probe = health_pb2.HealthCheckRequest()
-                health_pb2_grpc.HealthStub(channel).Check(probe, timeout=_LONGEST_PROBE)
+                # Any answer will do: one that drains still serves what it holds.
+                probe: Any = channel.unary_unary("/grpc.health.v1.Health/Check")
+                probe(b"", timeout=_LONGEST_PROBE)
             except grpc.RpcError as failure:
                 problem = str(cast(grpc.Call, failure).details())
                 channel.close()

@@ -22,7 +22,7 @@ _OPEN_TO_ALL = "/grpc.health.v1.Health/"
 _KINDS = ("unary_unary", "unary_stream", "stream_unary", "stream_stream")
 
 
-class Gate(grpc.aio.ServerInterceptor):  # type: ignore[type-arg]
+class Gate(grpc.aio.ServerInterceptor):
     def __init__(
         self, service: str, tokens: Sequence[str], new_work: Collection[str], metrics: Metrics
     ) -> None:

@@ -4,7 +4,6 @@ import asyncio
 import re
 from http import HTTPStatus
 from pathlib import Path
-from typing import TYPE_CHECKING, cast
 
 import grpc
 
@@ -16,9 +15,6 @@ from proveout_protos.viewer_pb2_grpc import ViewerStub
 from proveout_runner.viewer.folder import Folder
 from proveout_runner.viewer.server import Response
 
-if TYPE_CHECKING:
-    from proveout_protos.viewer_pb2_grpc import ViewerAsyncStub
-
 # The runner chooses the names, and none of them may lead out of the folder or be hidden.
 _FILE_NAME = re.compile(r"(?:[a-z]+/)?[^/\\\0.][^/\\\0]*\.(?:html|svg|css|js|patch)")
 
@@ -26,7 +22,7 @@ _FILE_NAME = re.compile(r"(?:[a-z]+/)?[^/\\\0.][^/\\\0]*\.(?:html|svg|css|js|pat
 class RemotePages:
     def __init__(self, runner: Peer, title: str, language: str) -> None:
         self._channel = runner.aio_channel(runner.addresses[0])
-        self._viewer = cast("ViewerAsyncStub", ViewerStub(self._channel))
+        self._viewer = ViewerStub(self._channel)
         self._title = title
         self._language = language
 
