@@ -244,7 +244,7 @@ def test_the_runner_vets_each_agent_before_it_reads_or_posts_anything(site, proj
         f"chat(base_url={stranger!r}, api_key_env='MODEL_KEY')": "PROVEOUT_ALLOW_ENDPOINTS",
         f"http({stranger!r})": "PROVEOUT_ALLOW_ENDPOINTS",
         f"http({model!r}, api_key_env='DB_PASSWORD')": "PROVEOUT_ALLOW_ENDPOINTS",
-        f"http({model!r}, api_key_env='MODEL_KEY', headers={{'X-Forwarded-Host': 'x'}})": "PROVEOUT_ALLOW_HEADERS",
+        f"http({model!r}, api_key_env='MODEL_KEY', headers={{'X-Route': 'x'}})": "PROVEOUT_ALLOW_HEADERS",
         "codex(binary='codex'), sandbox=local()": "PROVEOUT_ALLOW_PATHS",
         "codex(skills=['skills/tidy']), sandbox=local()": "PROVEOUT_ALLOW_PATHS",
     }

@@ -45,7 +45,8 @@ import json, os, urllib.request
 body = json.dumps({"model": "m", "messages": [{"role": "user", "content": "Hello"}]}).encode()
 headers = {"authorization": "Bearer " + os.environ["OPENAI_API_KEY"]}
 request = urllib.request.Request(os.environ["OPENAI_BASE_URL"] + "/chat/completions", body, headers)
-open("answer.txt", "w").write(text := json.load(urllib.request.urlopen(request))["choices"][0]["message"]["content"])
+text = json.load(urllib.request.urlopen(request))["choices"][0]["message"]["content"]
+open("answer.txt", "w").write(text)
 print(text)
 """
 

@@ -183,9 +183,9 @@ async def test_a_broker_builds_an_allowed_dockerfile_and_clears_what_a_dead_repl
     from proveout_sandbox.sandbox import new_id
 
     def never_started(age):
-        sandbox_id = new_id()
+        sandbox_id, then = new_id(), time.time() - age
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(time, "time", lambda then=time.time() - age: then)
+            patch.setattr(time, "time", lambda: then)
             labels = names.container_labels(sandbox_id, "other-host/1/1", user="", workdir="/", labels={})
         return engine().containers.create(
             busybox_image(), ["true"], name=names.container_name(sandbox_id), labels=labels

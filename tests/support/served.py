@@ -3,6 +3,8 @@
 import contextlib
 import json
 import os
+import shlex
+import signal
 import socket
 import subprocess
 import sys
@@ -50,7 +52,7 @@ class Served:
     def __exit__(self, *_):
         # The second signal ends the drain.
         self.process.terminate()
-        self.process.send_signal(2)
+        self.process.send_signal(signal.SIGINT)
         try:
             self.process.wait(60)
         finally:
@@ -100,7 +102,7 @@ class Served:
 def certificate(folder, name="localhost"):
     """The settings of a server whose certificate is its own authority."""
     cert, key = folder / f"{name}.crt", folder / f"{name}.key"
-    command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2".split()
+    command = shlex.split("openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2")
     names = ["-subj", f"/CN={name}", "-addext", f"subjectAltName=DNS:{name}"]
     subprocess.run([*command, *names, "-keyout", key, "-out", cert], check=True, capture_output=True)
     return {"PROVEOUT_TLS_CERT": str(cert), "PROVEOUT_TLS_KEY": str(key)}

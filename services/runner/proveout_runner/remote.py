@@ -25,7 +25,7 @@ BROKER_LOST = "broker-lost"
 
 
 class Neighbours:
-    """A service with an address in `environ` is remote. Any other is at its embedded address, if it has one."""
+    """A service with an address in `environ` is remote. Any other is embedded, or absent."""
 
     def __init__(self, environ: Mapping[str, str], sandbox_address: str, judge_address: str) -> None:
         self._environ = environ

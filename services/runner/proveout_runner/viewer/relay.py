@@ -54,7 +54,7 @@ class RemotePages:
         return rpc.WritePagesResponse(attempts=attempts, files=len(folder.written), removed=removed)
 
     async def _get(self, target: str, cookies: str) -> Response:
-        # Every site on this host's loopback shares its cookies, and the others' are not the runner's business.
+        # Every site on this host's loopback shares its cookies, and the runner is to see only ours.
         own = "; ".join(one for one in cookies.split("; ") if one.startswith("proveout-"))
         request = rpc.GetPageRequest(target=target, cookies=own, language=self._language, title=self._title)
         try:
