@@ -112,7 +112,7 @@ def solved(request, tmp_path_factory):
         project.write(".env", f"{vendor}_API_KEY={KEY}\n{vendor}_BASE_URL={url}\n")
         project.env["PATH"] += f"{os.pathsep}{real.binary.parent}"
         project.env["PYTHONPATH"] = str(INSTALLED / real.folder)
-        run = project.finish(project.start("run", kind, "repos/fix/slugs", "--json"), timeout=280)
+        run = project.finish(project.start("run", kind, "repos/fix/slugs", "--json"), timeout=600)
         assert run.verdicts == {"repos/fix/slugs": "passed"} and not run.warnings, run
         yield Solved(kind, project, server, project.show(run.attempts[0]))
 
@@ -123,6 +123,8 @@ def test_every_task_is_passed_by_its_reference_and_failed_by_an_idle_agent(proje
     assert verdicts == [("scripted/idle", "failed")] * 3 + [("scripted/reference", "passed")] * 3
 
 
+# The first run builds the image, and copies the agent to the Docker engine.
+@pytest.mark.timeout(900)
 @pytest.mark.agents
 class TestARealAgent:
     def test_takes_both_turns_in_one_session(self, solved):

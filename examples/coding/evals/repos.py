@@ -1,10 +1,17 @@
 """Small repositories, each with a bug to fix and then a feature to add."""
 
+from pathlib import Path
+
 from proveout import Case, Context, evaluation, load_cases
 from proveout.expect import command_succeeded, matches
 
 
-@evaluation(cases=load_cases("tasks/tasks.yaml"), key="name", timeout=600)
+@evaluation(
+    cases=load_cases("tasks/tasks.yaml"),
+    key="name",
+    timeout=600,
+    reference=lambda case: Path(f"tasks/{case['name']}/solution"),
+)
 async def fix(t: Context, case: Case) -> None:
     await t.sandbox.upload(f"tasks/{case['name']}/repo")
     await t.send(case["request"])
