@@ -85,7 +85,8 @@ def race(
         codes = [process.wait() for process in processes]
         seconds = time.perf_counter() - began
         after = counters(postgres, relay, database)
-    passed = [json.loads(output.read_text().splitlines()[-1])["counts"]["passed"] for output in outputs]
+    lines = [map(json.loads, output.read_text().splitlines()) for output in outputs]
+    passed = [sum(line.get("verdict") == "passed" for line in of_run) for of_run in lines]
     ((stored,),) = query(url, "SELECT count(*) FROM attempts")
     if any(codes) or {stored, *passed} != {args.attempts}:
         sys.exit(f"The runs exited with {codes} and reported {passed} passes; {stored} attempts are stored.")

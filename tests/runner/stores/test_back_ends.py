@@ -274,6 +274,18 @@ class TestPostgres:
 
         assert other[0].token and waited[0].token and not waited[0].took_over
 
+    def test_a_run_that_is_only_ever_denied_waits_for_no_lock_and_still_beats(self, results, open_store):
+        owner = holder(busy := open_store(results).open(create=True), 1)
+        own = holder(open_store(results, longest_stall=0.2).open(create=True), 2, lease=6)
+        owner.exchange([Claim(TICKET, None)])
+        own.exchange([Claim(TICKET, None)])
+        beat = "SELECT heartbeat FROM holders WHERE run = 2"
+        first = busy.execute(beat)
+
+        with busy.transaction(Locks([TICKET[:2]])):
+            while busy.execute(beat) == first:
+                assert own.exchange([Claim(TICKET, None)])[0].leased
+
     @pytest.mark.parametrize("lost", ["request", "answer"])
     def test_a_commit_that_is_cut_takes_effect_once(self, postgres, results, open_store, lost):
         with Relay(postgres) as relay:

@@ -92,7 +92,9 @@ class Holder:
         self._numbers = itertools.count(1)
         self._unsettled: _Exchange | None = None
         self._last_beat: float | None = None
-        self._patient_until = 0.0
+        self._last_seen = self._patient_until = 0.0
+        # Whether to look at leases before locking them. SQLite has one lock, so there it gains nothing.
+        self._has_rivals = False
 
     def exchange(self, requests: Sequence[Request]) -> Sequence[Answer]:
         """Carries the requests out in order, in one transaction, and beats.
@@ -168,28 +170,47 @@ class Holder:
         limited = {
             one.ticket.experiment for one in requests if isinstance(one, Claim) and one.slots is not None
         }
+        elsewhere = self._held_by_others(pairs) if self._has_rivals else set()
+        pairs = [pair for pair in pairs if pair not in elsewhere]
+        # Runs that divide work are denied most of their claims, and that need not cost a lock or a write.
+        if not pairs and requests and not self._beat_is_due():
+            claims = [request for request in requests if isinstance(request, Claim)]
+            if len(claims) == len(requests):
+                exchange.answers = [Claimed(claim.ticket, None, leased=True) for claim in claims]
+                return
         with self._database.transaction(Locks(pairs, slots=limited)):
             now = self._now()
             before = self._read_leases(pairs)
             live = self._live_runs(None if limited else {run for run, _ in before.values()})
-            exchange.answers = answers = self._carry_out(requests, before, live)
-            # Runs that divide work are denied most of their claims, and that need not cost a write.
-            denied = sum(isinstance(answer, Claimed) and answer.token is None for answer in answers)
-            is_due = self._last_beat is None or now - self._last_beat > self._lease_seconds / 12
-            if denied == len(requests) > 0 and not is_due:
-                return
+            exchange.answers = self._carry_out(requests, before, live, elsewhere)
             self._beat(now, exchange.number)
         self._last_beat = now
 
+    def _held_by_others(self, pairs: Sequence[_PairId]) -> set[_PairId]:
+        """Read without locks. If one is let go meanwhile, the next poll finds it free."""
+        owners = {pair: run for pair, (run, _) in self._read_leases(pairs).items() if run != self.run}
+        live = self._live_runs(set(owners.values())) if owners else set()
+        return {pair for pair, run in owners.items() if run in live}
+
+    def _beat_is_due(self) -> bool:
+        return self._last_beat is None or self._last_seen - self._last_beat > self._lease_seconds / 12
+
     def _carry_out(
-        self, requests: Sequence[Request], before: dict[_PairId, _Lease], live: set[int]
+        self,
+        requests: Sequence[Request],
+        before: dict[_PairId, _Lease],
+        live: set[int],
+        elsewhere: set[_PairId],
     ) -> list[Answer]:
         leases = dict(before)
         answers: list[Answer] = []
         accepted, spent = [], {}
         for request in requests:
             if isinstance(request, Claim):
-                answers.append(self._claim(request, leases, live))
+                if elsewhere and request.ticket[:2] in elsewhere:
+                    answers.append(Claimed(request.ticket, None, leased=True))
+                else:
+                    answers.append(self._claim(request, leases, live))
             elif isinstance(request, Write):
                 holds = leases.get(request.ticket[:2]) == (self.run, request.token)
                 answers.append(Written(request.ticket, holds))
@@ -224,7 +245,7 @@ class Holder:
         )
 
     def _now(self) -> float:
-        now = self._database.now()
+        self._last_seen = now = self._database.now()
         # When a laptop wakes or a database comes back, all have been silent. They get time to say so.
         if self._last_beat is not None and now - self._last_beat > self._lease_seconds / 2:
             self._patient_until = now + self._lease_seconds / 3
@@ -240,6 +261,7 @@ class Holder:
         ticket = claim.ticket
         owner, token = leases.get(ticket[:2], (None, 0))
         if owner != self.run and owner in live:
+            self._has_rivals = self._database.is_remote
             return Claimed(ticket, None, leased=True)
         if claim.slots is not None and not self._take_slot(ticket, claim.slots, live):
             return Claimed(ticket, None)
