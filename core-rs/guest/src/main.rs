@@ -13,6 +13,7 @@ mod ledger;
 mod lifetime;
 mod link;
 mod sandbox;
+mod socket;
 mod tunnel;
 
 #[allow(dead_code, clippy::all)]
@@ -23,11 +24,14 @@ mod proto {
 use std::process::ExitCode;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-const USAGE: &str = "Usage: proveout-guest serve [--text] [--watch-memory]
+const USAGE: &str = "Usage: proveout-guest serve [--text] [--watch-memory] [--socket NAME]
+       proveout-guest relay|wait NAME
 
 proveout starts this program inside a sandbox and talks to it over stdin and stdout.
   --text          Frames travel as lines of base64.
-  --watch-memory  The sandbox has a cgroup of its own: report when its memory runs out.";
+  --watch-memory  The sandbox has a cgroup of its own: report when its memory runs out.
+  --socket NAME   Talk over the first connection to this abstract unix socket instead.
+`relay` joins its own stdin and stdout to that socket. `wait` ends when that guest does.";
 
 #[derive(Clone, Copy, Default)]
 struct Options {
@@ -35,20 +39,19 @@ struct Options {
     watch_memory: bool,
 }
 
-fn parse_options() -> Option<Options> {
-    let mut arguments = std::env::args_os().skip(1);
-    if arguments.next()? != "serve" {
-        return None;
-    }
-    let mut options = Options::default();
-    for argument in arguments {
-        match argument.to_str()? {
+/// The options of `serve`, and the name of its socket.
+fn parse_options(arguments: &[&str]) -> Option<(Options, Option<String>)> {
+    let (mut options, mut socket) = (Options::default(), None);
+    let mut arguments = arguments.iter();
+    while let Some(&argument) = arguments.next() {
+        match argument {
             "--text" => options.text = true,
             "--watch-memory" => options.watch_memory = true,
+            "--socket" => socket = Some(arguments.next()?.to_string()),
             _ => return None,
         }
     }
-    Some(options)
+    Some((options, socket))
 }
 
 /// Locks even after a panic elsewhere, so that the guest can always clean up.
@@ -56,13 +59,41 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-fn main() -> ExitCode {
-    let Some(options) = parse_options() else {
-        eprintln!("{USAGE}");
-        return ExitCode::from(2);
-    };
+fn serve(options: Options, socket: Option<String>) -> ! {
     lifetime::prepare();
-    link::open(options.text);
-    std::thread::spawn(move || dispatch::serve(options));
+    std::thread::spawn(move || {
+        if let Some(Err(error)) = socket.as_deref().map(socket::accept) {
+            lifetime::complain(&format!("Its socket failed: {error}."));
+            return lifetime::stream_ended(lifetime::Ending::Bug);
+        }
+        link::open(options.text);
+        dispatch::serve(options)
+    });
     lifetime::watch()
+}
+
+fn usage() -> ExitCode {
+    eprintln!("{USAGE}");
+    ExitCode::from(2)
+}
+
+fn main() -> ExitCode {
+    let given: Vec<_> = std::env::args_os().skip(1).collect();
+    let arguments: Option<Vec<_>> = given.iter().map(|argument| argument.to_str()).collect();
+    let outcome = match arguments.as_deref() {
+        Some(["serve", rest @ ..]) => match parse_options(rest) {
+            Some((options, socket)) => serve(options, socket),
+            None => return usage(),
+        },
+        Some(["relay", name]) => socket::relay(name),
+        Some(["wait", name]) => socket::wait(name),
+        _ => return usage(),
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            lifetime::complain(&format!("The guest cannot be reached: {error}."));
+            ExitCode::FAILURE
+        }
+    }
 }
