@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from proveout._sdk.arguments import DeclarationError, spellchecked
 from proveout._sdk.provider import SandboxChoice, SandboxSetup, choose
 
-__all__ = ["docker", "local"]
+__all__ = ["docker", "kubernetes", "local"]
 
 
 @spellchecked("local()")
@@ -72,4 +72,47 @@ def docker(
     for settings in choice.environments.values() or [choice.settings]:
         if "image" not in settings and "dockerfile" not in settings:
             raise DeclarationError('docker() needs an image or a dockerfile, as in docker(image="debian").')
+    return choice
+
+
+@spellchecked("kubernetes()")
+def kubernetes(
+    image: str | None = None,
+    *,
+    env: Mapping[str, str] | None = None,
+    setup: SandboxSetup | None = None,
+    environments: Mapping[str, Mapping[str, object]] | None = None,
+    network: bool | None = None,
+    cpus: float | None = None,
+    memory: str | int | None = None,
+    user: str | int | None = None,
+    workdir: str | None = None,
+) -> SandboxChoice:
+    """A Pod, on the cluster that the broker's environment names.
+
+    Args:
+        image: The image to run. The cluster must be able to pull it.
+        env: Its variables, beside the image's. They are not stored in the Pod.
+        setup: A shell script, a list of them, or a function of the sandbox. Runs before the eval.
+        environments: Names that an eval can ask for, each with settings to lay over these.
+        network: False cuts it off from the network. The cluster must enforce NetworkPolicy.
+        cpus: How many processors are reserved for it, and the most that it may use.
+        memory: The same for memory: bytes, or a size such as "2g".
+        user: A name, a uid or "uid:gid". By default, the image's user.
+        workdir: The absolute path of the work directory.
+    """
+    choice = choose(
+        "kubernetes",
+        environments,
+        image=image,
+        env=env,
+        setup=setup,
+        network=network,
+        cpus=cpus,
+        memory=memory,
+        user=user,
+        workdir=workdir,
+    )
+    if not all("image" in settings for settings in choice.environments.values() or [choice.settings]):
+        raise DeclarationError('kubernetes() needs an image, as in kubernetes(image="debian").')
     return choice

@@ -5,12 +5,13 @@ loop and must not block it. The broker never cancels create, connect, keep or de
 
 An expected failure is a Fault. One from create or connect is tried again if it is retryable.
 
-One that can show the host's files in a sandbox also has the methods of Mounting.
+One that can show the host's files in a sandbox also has the methods of Mounting, and one whose
+sandboxes may take minutes to start has that of SlowToStart.
 """
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from proveout_common.faults import Fault
 from proveout_protos.guest_pb2 import Start
@@ -18,7 +19,7 @@ from proveout_protos.model_pb2 import SandboxSettings
 from proveout_protos.sandbox_pb2 import PrepareResponse, ProviderStatus, SandboxInfo
 from proveout_sandbox.mounts import Mounting
 
-__all__ = ["Fault", "GuestStream", "Listed", "Mounting", "NewSandbox", "Provider"]
+__all__ = ["Fault", "GuestStream", "Listed", "Mounting", "NewSandbox", "Provider", "SlowToStart"]
 
 
 @dataclass(frozen=True)
@@ -91,3 +92,9 @@ class Provider(Protocol):
 
     async def close(self) -> None:
         """Frees what it holds. By now each of this broker's sandboxes is destroyed or kept."""
+
+
+@runtime_checkable
+class SlowToStart(Protocol):
+    async def wait_until_started(self, sandbox_id: str) -> None:
+        """Comes between create and connect, and fails as they do. Unlike them, it may be cancelled."""

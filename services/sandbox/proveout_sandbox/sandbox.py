@@ -16,7 +16,7 @@ from proveout_protos.sandbox_pb2 import OpenResponse, SandboxInfo
 from proveout_sandbox import faults
 from proveout_sandbox.channel import LEASE, Channel
 from proveout_sandbox.mounts import Mounting
-from proveout_sandbox.provider import GuestStream, NewSandbox, Provider
+from proveout_sandbox.provider import GuestStream, NewSandbox, Provider, SlowToStart
 
 _CREATE_TRIES = 4
 _DESTROY_TRIES = 3
@@ -133,6 +133,8 @@ class Sandbox:
             self._new = replace(self._new, image_id=prepared.image_id)
         self._may_exist = True
         start = await _uninterrupted(self._provider.create(self._new))
+        if isinstance(self._provider, SlowToStart):
+            await self._provider.wait_until_started(self.id)
         channel = await _uninterrupted(self._connect())
         start.env.update(settings.env)
         start.lease = LEASE

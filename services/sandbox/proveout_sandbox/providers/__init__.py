@@ -9,6 +9,7 @@ from proveout_sandbox.provider import Provider
 _BUILT_IN = {
     "local": "proveout_sandbox.providers.local.provider:LocalProvider",
     "docker": "proveout_sandbox.providers.docker.provider:DockerProvider",
+    "kubernetes": "proveout_sandbox.providers.kubernetes.provider:KubernetesProvider",
 }
 _ENTRY_POINT_GROUP = "proveout.sandbox_providers"
 

@@ -18,6 +18,7 @@ _CODE = {
     "Experiment": ("agent", "sandbox", *HOOKS),
     "local": ("setup", "environments"),
     "docker": ("setup", "environments"),
+    "kubernetes": ("setup", "environments"),
 }
 
 

@@ -1,0 +1,154 @@
+"""The Pod that is a sandbox.
+
+An init container copies the guest into a volume, and the guest is the first process of the sandbox's
+container. A node logs what a container prints, so the stream goes through an exec session in a second
+container instead. That one ends when the guest does, and the Pod with it.
+"""
+
+import json
+import math
+import time
+from typing import Any
+
+from proveout_protos.model_pb2 import SandboxSettings
+from proveout_sandbox.provider import NewSandbox
+from proveout_sandbox.providers.kubernetes.settings import ClusterSettings
+
+SANDBOX_LABEL = "proveout/sandbox"
+DETAILS = "proveout/details"
+EXPIRY = "proveout/expires-at"
+INIT, MAIN, RELAY = "guest", "sandbox", "relay"
+# How the init container says that a Pod which should be offline is not.
+STILL_ONLINE = 9
+
+_NETWORK_LABEL = "proveout/network"
+_IMAGE_GUEST = "/usr/local/bin/proveout-guest"
+_FOLDER, _SOCKET = "/.proveout", "proveout"
+RELAY_COMMAND = (_IMAGE_GUEST, "relay", _SOCKET)
+
+_INSTALL = f"cp {_IMAGE_GUEST} {_FOLDER}/guest"
+# A policy takes hold a moment after a Pod has its address, and never if the network plug-in ignores policies.
+_AWAIT_POLICY = f"""
+host=${{1:-$KUBERNETES_SERVICE_HOST}} port=${{2:-$KUBERNETES_SERVICE_PORT}}
+while timeout 1 bash -c ': <"/dev/tcp/$0/$1"' "$host" "$port" 2>/dev/null; do
+  [ "$SECONDS" -lt 20 ] || exit {STILL_ONLINE}
+  sleep 0.5
+done
+"""
+_LIMITS = {"cpu": "2", "memory": "2Gi", "ephemeral-storage": "10Gi"}
+_REQUESTS = {"cpu": "100m", "memory": "256Mi", "ephemeral-storage": "100Mi"}
+_UNKNOWN_LIFETIME = 12 * 3600
+_TEARDOWN_SECONDS = 900
+
+
+def pod_name(sandbox_id: str) -> str:
+    return f"proveout-{sandbox_id}"
+
+
+def is_offline(settings: SandboxSettings) -> bool:
+    return settings.HasField("network") and not settings.network
+
+
+def pod_labels(sandbox_id: str, settings: SandboxSettings, cluster: ClusterSettings) -> dict[str, str]:
+    own = {SANDBOX_LABEL: sandbox_id, _NETWORK_LABEL: "none" if is_offline(settings) else "open"}
+    return {**cluster.pod.get("labels", {}), "app.kubernetes.io/name": "proveout-sandbox", **own}
+
+
+def manifest(
+    sandbox: NewSandbox, cluster: ClusterSettings, *, image: str, workdir: str, as_root: bool = True
+) -> dict[str, Any]:
+    """The guest is root so that it can be any user. Otherwise it is the image's."""
+    details = {
+        "owner": sandbox.owner,
+        "workdir": workdir,
+        "labels": dict(sandbox.labels),
+        "created_at": time.time(),
+        "start_seconds": cluster.start_seconds,
+    }
+    placement = {k: v for k, v in cluster.pod.items() if k not in ("labels", "annotations", "resources")}
+    main = {
+        "name": MAIN,
+        "image": image,
+        "imagePullPolicy": "IfNotPresent",
+        "command": [f"{_FOLDER}/guest", "serve", "--watch-memory", "--socket", _SOCKET],
+        "resources": _resources(sandbox.settings, cluster),
+        "securityContext": {"capabilities": {"drop": ["NET_RAW"]}}
+        | ({"runAsUser": 0, "runAsGroup": 0} if as_root else {}),
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+        "volumeMounts": [{"name": "guest", "mountPath": _FOLDER, "readOnly": True}],
+    }
+    install = _helper(INIT, _install_command(sandbox.settings, cluster), cluster)
+    return {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {
+            "name": pod_name(sandbox.id),
+            "labels": pod_labels(sandbox.id, sandbox.settings, cluster),
+            "annotations": {
+                "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
+                **cluster.pod.get("annotations", {}),
+                "kubectl.kubernetes.io/default-container": MAIN,
+                DETAILS: json.dumps(details),
+            },
+        },
+        "spec": {
+            **placement,
+            "restartPolicy": "Never",
+            "activeDeadlineSeconds": _deadline(sandbox, cluster),
+            "terminationGracePeriodSeconds": 1,
+            "automountServiceAccountToken": False,
+            "enableServiceLinks": False,
+            "securityContext": {"seccompProfile": {"type": "RuntimeDefault"}},
+            "volumes": [{"name": "guest", "emptyDir": {"sizeLimit": "64Mi"}}],
+            "initContainers": [install | {"volumeMounts": [{"name": "guest", "mountPath": _FOLDER}]}],
+            "containers": [main, _helper(RELAY, [_IMAGE_GUEST, "wait", _SOCKET], cluster)],
+        },
+    }
+
+
+def _deadline(sandbox: NewSandbox, cluster: ClusterSettings) -> int:
+    """It cannot be put off later, and an attempt's clock stops while others hold it up: hence twice."""
+    working = 2 * (sandbox.lifetime or _UNKNOWN_LIFETIME) + _TEARDOWN_SECONDS
+    return math.ceil(cluster.start_seconds + working + sandbox.may_keep_for)
+
+
+def _resources(settings: SandboxSettings, cluster: ClusterSettings) -> dict[str, Any]:
+    """What an experiment asks for is reserved, so that its verdicts do not depend on its neighbours."""
+    asked = {}
+    if settings.HasField("cpus"):
+        asked["cpu"] = f"{round(settings.cpus * 1000)}m"
+    if settings.HasField("memory_bytes"):
+        asked["memory"] = str(settings.memory_bytes)
+    usual = cluster.pod.get("resources", {})
+    return {
+        "limits": _LIMITS | usual.get("limits", {}) | asked,
+        "requests": _REQUESTS | usual.get("requests", {}) | asked,
+    }
+
+
+def _install_command(settings: SandboxSettings, cluster: ClusterSettings) -> list[str]:
+    if not is_offline(settings) or cluster.network_probe == "off":
+        return _INSTALL.split()
+    host, _, port = cluster.network_probe.rpartition(":")
+    return ["bash", "-ec", _INSTALL + _AWAIT_POLICY, INIT, host.strip("[]"), port]
+
+
+def _helper(name: str, command: list[str], cluster: ClusterSettings) -> dict[str, Any]:
+    return {
+        "name": name,
+        "image": cluster.guest_image,
+        "imagePullPolicy": "IfNotPresent",
+        "command": command,
+        "resources": {
+            "limits": {"cpu": "1", "memory": "64Mi", "ephemeral-storage": "64Mi"},
+            "requests": {"cpu": "10m", "memory": "16Mi", "ephemeral-storage": "8Mi"},
+        },
+        "securityContext": {
+            "runAsUser": 10001,
+            "runAsNonRoot": True,
+            "allowPrivilegeEscalation": False,
+            "readOnlyRootFilesystem": True,
+            "capabilities": {"drop": ["ALL"]},
+        },
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+    }

@@ -1,0 +1,124 @@
+"""The life of sandboxes' Pods: made, awaited, reached and deleted."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
+from proveout_common.backoff import backoff
+from proveout_common.faults import Fault
+from proveout_common.i18n import N_
+from proveout_sandbox import faults
+from proveout_sandbox.provider import GuestStream
+from proveout_sandbox.providers.kubernetes import status
+from proveout_sandbox.providers.kubernetes.api import Api
+from proveout_sandbox.providers.kubernetes.exec_stream import ExecStream
+from proveout_sandbox.providers.kubernetes.manifest import RELAY, RELAY_COMMAND, SANDBOX_LABEL, pod_name
+from proveout_sandbox.providers.kubernetes.refusals import Refusal
+
+_CAUSE_SECONDS = 30.0
+_DELETE_SECONDS = 60.0
+
+
+class Pods:
+    def __init__(self, api: Api) -> None:
+        self.api = api
+        # By sandbox id, the last request for each Pod that this process has yet to destroy or hand over.
+        self.requested: dict[str, asyncio.Task[Any]] = {}
+        self._streams: set[ExecStream] = set()
+
+    async def start(self, sandbox_id: str, manifest: object, seconds: float) -> Any:
+        """Makes a Pod, and returns it once it runs. May be cancelled. Whatever happens, `destroy` cleans up."""
+        pod, quota = None, ""
+        try:
+            async with asyncio.timeout(seconds):
+                tries = 0
+                while quota := await self._request(sandbox_id, manifest):
+                    await asyncio.sleep(backoff(min(tries, 3)))
+                    tries += 1
+                async with contextlib.aclosing(self.api.follow(pod_name(sandbox_id))) as changes:
+                    async for pod in changes:
+                        if failure := status.failure_to_start(pod):
+                            raise failure
+                        if status.is_running(pod):
+                            return pod
+        except TimeoutError:
+            pass
+        raise status.unschedulable(quota, seconds) if quota else status.cause_of_delay(pod, seconds)
+
+    async def connect(self, sandbox_id: str) -> GuestStream:
+        stream = await self.api.execute(pod_name(sandbox_id), RELAY, RELAY_COMMAND)
+        self._streams.add(stream)
+        stream.closed.add_done_callback(lambda _: self._streams.discard(stream))
+        return _PodStream(stream, self, sandbox_id)
+
+    async def cause_of_end(self, sandbox_id: str) -> Fault:
+        with contextlib.suppress(Fault):
+            seen = await self._until(pod_name(sandbox_id), status.has_ended, _CAUSE_SECONDS)
+            if seen:
+                return status.cause_of_end(seen[0])
+        return status.broken_connection()
+
+    async def destroy(self, sandbox_id: str) -> None:
+        if request := self.requested.get(sandbox_id):
+            await asyncio.wait([request])
+        # By label, since a request that got no answer may have made one, and a name proves nothing.
+        for pod in await self.api.every(self.api.pods, labelSelector=f"{SANDBOX_LABEL}={sandbox_id}"):
+            await self._delete(pod["metadata"]["name"])
+        self.requested.pop(sandbox_id, None)
+
+    async def close(self) -> None:
+        for stream in self._streams:
+            stream.close()
+        await asyncio.gather(*(stream.closed for stream in self._streams), return_exceptions=True)
+        await self.api.close()
+
+    async def _request(self, sandbox_id: str, manifest: object) -> str:
+        """Returns the namespace's words if its quota is used up."""
+        request = self.requested[sandbox_id] = asyncio.create_task(
+            self.api.call("POST", self.api.pods, manifest, fieldValidation="Strict")
+        )
+        request.add_done_callback(lambda _: request.cancelled() or request.exception())
+        try:
+            await asyncio.shield(request)
+        except Refusal as refusal:
+            if not refusal.is_quota:
+                raise
+            return refusal.said
+        return ""
+
+    async def _delete(self, name: str) -> None:
+        # A node that is cut off never confirms. Its guest has lost the stream by then, and ends by itself.
+        for grace in (1, 0):
+            try:
+                await self.api.call("DELETE", f"{self.api.pods}/{name}", gracePeriodSeconds=grace)
+            except Refusal as refusal:
+                if refusal.http_status == 404:
+                    return
+                raise
+            if await self._until(name, lambda pod: pod is None, _DELETE_SECONDS) == [None]:
+                return
+        raise faults.destroy_failed(
+            N_("The Pod {name} is still there. It may have a finalizer.").format(name=name)
+        )
+
+    async def _until(self, name: str, condition: Callable[[Any], bool], seconds: float) -> list[Any]:
+        """The Pod as it was last seen, if the cluster answered at all."""
+        seen = []
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(seconds), contextlib.aclosing(self.api.follow(name)) as changes:
+                async for pod in changes:
+                    seen = [pod]
+                    if condition(pod):
+                        break
+        return seen
+
+
+class _PodStream:
+    def __init__(self, stream: ExecStream, pods: Pods, sandbox_id: str) -> None:
+        self.read, self.write, self.drain, self.close = stream.read, stream.write, stream.drain, stream.close
+        self._pods = pods
+        self._sandbox_id = sandbox_id
+
+    async def cause_of_end(self) -> Fault:
+        return await self._pods.cause_of_end(self._sandbox_id)

@@ -1,0 +1,146 @@
+"""Reads a Pod's status: whether it has started, what holds it up, and why it ended."""
+
+import re
+import time
+from datetime import datetime
+from typing import Any
+
+from proveout_common.faults import Fault
+from proveout_common.i18n import N_
+from proveout_sandbox import faults
+from proveout_sandbox.providers.kubernetes.manifest import INIT, MAIN, RELAY, STILL_ONLINE
+from proveout_sandbox.providers.kubernetes.settings import unavailable
+
+_PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
+_LASTING_PULL_FAILURE = re.compile(
+    r"not found|manifest unknown|denied|authoriz|no such host|no match for platform|invalid reference", re.I
+)
+# Time for its owner to learn why it ended, or to give up on it.
+_OWNERS_TURN = 60.0
+
+
+def container(pod: Any, name: str) -> Any:
+    status = pod.get("status", {})
+    every = [*status.get("initContainerStatuses", []), *status.get("containerStatuses", [])]
+    return next((one for one in every if one["name"] == name), {"state": {}})
+
+
+def is_running(pod: Any) -> bool:
+    return not has_ended(pod) and all("running" in container(pod, name)["state"] for name in (MAIN, RELAY))
+
+
+def has_ended(pod: Any) -> bool:
+    return not pod or "deletionTimestamp" in pod["metadata"] or _is_finished(pod)
+
+
+def is_abandoned(pod: Any, start_by: float) -> bool:
+    """A Pod whose guest runs ends with its broker."""
+    state = container(pod, MAIN)["state"]
+    if finished_at := state.get("terminated", {}).get("finishedAt"):
+        return time.time() > datetime.fromisoformat(finished_at).timestamp() + _OWNERS_TURN
+    return ("running" not in state or _is_finished(pod)) and time.time() > start_by + _OWNERS_TURN
+
+
+def failure_to_start(pod: Any) -> Fault | None:
+    """Why waiting for it is of no use, if it is not."""
+    if pod and (pull := _failed_pull(pod)) and _LASTING_PULL_FAILURE.search(pull[1]):
+        return _not_pulled(pod, *pull)
+    if pod and (ended := _termination(pod, INIT)) and ended["exitCode"] and not _removal(pod):
+        return _not_installed(ended)
+    if has_ended(pod) or _termination(pod, MAIN) or _termination(pod, RELAY):
+        message = N_("The sandbox's Pod ended before its guest was reached. {cause}")
+        return faults.create_failed(message.format(cause=cause_of_end(pod)))
+    return None
+
+
+def cause_of_delay(pod: Any, seconds: float) -> Fault:
+    if pod and (pull := _failed_pull(pod)):
+        return _not_pulled(pod, *pull)
+    if pod and (waiting := _condition(pod, "PodScheduled", "False")):
+        return unschedulable(waiting.get("message") or waiting.get("reason", ""), seconds)
+    states = [container(pod, name)["state"].get("waiting") for name in (INIT, MAIN, RELAY)] if pod else []
+    said = next(
+        (f"{one.get('reason', '')} {one.get('message', '')}".strip() for one in states if one), "Pending"
+    )
+    message = N_(
+        "The sandbox's Pod did not start within {seconds} s ({state}). If its image is slow to pull, "
+        "raise the timeout and PROVEOUT_KUBERNETES_START_SECONDS."
+    )
+    return faults.create_failed(message.format(seconds=f"{seconds:g}", state=said), retryable=False)
+
+
+def unschedulable(said: str, seconds: float) -> Fault:
+    message = N_(
+        "The cluster had no room for the sandbox within {seconds} s. "
+        "Lower its `cpus` or `memory`, or the concurrency. The cluster said: {said}"
+    )
+    return Fault("sandbox-unschedulable", message.format(seconds=f"{seconds:g}", said=said))
+
+
+def cause_of_end(pod: Any) -> Fault:
+    if not pod:
+        return faults.lost(N_("The sandbox was killed from outside: its Pod was deleted."))
+    ended = _termination(pod, MAIN)
+    if removal := _removal(pod):
+        return faults.lost(N_("The cluster ended the sandbox's Pod. {reason}").format(reason=removal))
+    if "deletionTimestamp" in pod["metadata"]:
+        return cause_of_end(None)
+    if ended and ended["exitCode"] and ended.get("reason") == "OOMKilled":
+        return faults.out_of_memory()
+    if ended and ended["exitCode"]:
+        return faults.guest_exited(ended["exitCode"], ended.get("message", "")[-1000:])
+    return broken_connection()
+
+
+def broken_connection() -> Fault:
+    return faults.lost(N_("The connection to the sandbox broke. Check the API server and the Pod's node."))
+
+
+def _is_finished(pod: Any) -> bool:
+    return pod.get("status", {}).get("phase") in ("Succeeded", "Failed")
+
+
+def _termination(pod: Any, name: str) -> Any:
+    return container(pod, name)["state"].get("terminated")
+
+
+def _condition(pod: Any, kind: str, value: str) -> Any:
+    conditions = pod.get("status", {}).get("conditions", [])
+    return next((one for one in conditions if (one["type"], one["status"]) == (kind, value)), None)
+
+
+def _removal(pod: Any) -> str:
+    """An eviction, a preemption, its deadline or a node that turned it away."""
+    for said in (pod.get("status", {}), _condition(pod, "DisruptionTarget", "True") or {}):
+        if said.get("reason"):
+            return f"{said['reason']}: {said.get('message', '')}"
+    return ""
+
+
+def _failed_pull(pod: Any) -> tuple[str, str] | None:
+    for name in (INIT, MAIN):
+        waiting = container(pod, name)["state"].get("waiting", {})
+        if waiting.get("reason") in _PULL_FAILURES:
+            return name, waiting.get("message") or waiting["reason"]
+    return None
+
+
+def _not_pulled(pod: Any, name: str, said: str) -> Fault:
+    if name == INIT:
+        message = N_("The cluster cannot pull the image of PROVEOUT_KUBERNETES_GUEST_IMAGE: {said}")
+        return unavailable(message.format(said=said))
+    message = N_("The cluster cannot pull the image {image}: {said}")
+    image = pod["spec"]["containers"][0]["image"]
+    return faults.halting("image-not-found", message.format(image=image, said=said))
+
+
+def _not_installed(ended: Any) -> Fault:
+    if ended["exitCode"] == STILL_ONLINE:
+        message = N_(
+            "network=False cannot be honoured: the Pod still reaches the network, so this cluster does not "
+            "enforce NetworkPolicy. Install a network plug-in that does."
+        )
+        return faults.bad_setting(message)
+    message = N_("The guest could not be copied from the image of PROVEOUT_KUBERNETES_GUEST_IMAGE: {said}")
+    said = ended.get("message", "").strip()[-1000:] or ended.get("reason", "")
+    return unavailable(message.format(said=said), retryable=True)
