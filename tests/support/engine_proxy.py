@@ -12,7 +12,7 @@ import pytest
 class EngineProxy:
     def __init__(self):
         self.requests = []
-        # A request whose first line has this is never passed on.
+        # A request whose first line has this is never passed on, nor is its body.
         self.swallow = None
         # The answer to the next request whose first line has this is lost, with its connection.
         self.lose_answer = None
@@ -25,17 +25,17 @@ class EngineProxy:
     async def serve(self, reader, writer):
         engine_reader, engine_writer = await asyncio.open_unix_connection(_engine_socket())
         self._writers |= {writer, engine_writer}
-        losing = False
+        losing = swallowing = False
 
         def passes_request(data):
-            nonlocal losing
+            nonlocal losing, swallowing
             line = data.partition(b"\r\n")[0]
             if line.endswith(b" HTTP/1.1"):
                 self.requests.append(line.decode())
                 if self.lose_answer and self.lose_answer in line.decode():
                     losing, self.lose_answer = True, None
-                return not (self.swallow and self.swallow in line.decode())
-            return True
+                swallowing = bool(self.swallow and self.swallow in line.decode())
+            return not swallowing
 
         def passes_answer(data):
             if losing:
