@@ -140,7 +140,10 @@ async def _compare(store: Store, address: Address, served: bool) -> dict[str, ob
     offered = entries if served else entries[:_MOST_COMPARED_IN_A_FOLDER]
     values: dict[str, object] = {"entries": entries, "offered": offered, "comparison": None}
     if address.get("a") and address.get("b"):
-        a, b = (Side(experiment=address.get(side), run=address.get(f"{side}_run") or None) for side in "ab")
+        a, b = (Side(experiment=address.get(side)) for side in "ab")
+        for side, run in ((a, address.get("a_run")), (b, address.get("b_run"))):
+            if run:
+                side.run = run
     elif len(entries) > 1:
         b, a = (Side(experiment=entry.summary.id) for entry in entries[:2])
     else:

@@ -8,6 +8,7 @@ from typing import Any
 
 from kubernetes.client import Configuration
 from kubernetes.config import incluster_config, kube_config
+from kubernetes.config.config_exception import ConfigException
 
 from proveout_common.i18n import N_
 from proveout_sandbox.providers.kubernetes.settings import ClusterSettings, unavailable
@@ -34,9 +35,7 @@ def find_credentials(environ: Mapping[str, str], settings: ClusterSettings) -> C
         return _of_kubeconfig(files or os.path.join(environ.get("HOME", "~"), ".kube", "config"), settings)
     except Exception as error:
         # A parser's message quotes the file, which holds keys.
-        reason = (
-            str(error) if isinstance(error, kube_config.ConfigException | OSError) else type(error).__name__
-        )
+        reason = str(error) if isinstance(error, ConfigException | OSError) else type(error).__name__
         message = N_("No Kubernetes cluster is configured ({reason}). Set KUBECONFIG to its kubeconfig.")
         raise unavailable(message.format(reason=reason)) from None
 

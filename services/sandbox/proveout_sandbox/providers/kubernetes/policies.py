@@ -14,7 +14,7 @@ def check_cut_off(policies: Sequence[Any], labels: Mapping[str, str], namespace:
         if not ruling:
             message = N_(
                 "network=False needs a NetworkPolicy in the namespace {namespace} that denies all traffic "
-                "to and from Pods labelled proveout/network=none. The Helm chart has one."
+                "to and from Pods labelled proveout/network=none."
             )
             raise faults.bad_setting(message.format(namespace=namespace))
         for policy in ruling:
