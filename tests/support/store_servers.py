@@ -110,14 +110,16 @@ def query(url, sql, *parameters):
 
 
 class Relay:
-    """Stands between clients and a Postgres. It counts what passes, and can break a commit."""
+    """Stands between clients and a server. It counts what passes, and can break a connection or a commit."""
 
-    def __init__(self, postgres):
-        self._upstream = postgres.port
+    def __init__(self, server):
+        self._upstream = server.port
         self._listener = socket.create_server((HOST, 0))
         self.port = self._listener.getsockname()[1]
         # Asked at each COMMIT. "request" cuts the connection before the server has it, "answer" after.
         self.on_commit = lambda: None
+        # Asked at each new connection.
+        self.refuses = lambda: False
         self.sent, self.received = [], []
 
     def __enter__(self):
@@ -129,7 +131,7 @@ class Relay:
         self._listener.close()
 
     def url(self, direct):
-        return direct.replace(f":{self._upstream}/", f":{self.port}/")
+        return direct.replace(f"{HOST}:{self._upstream}", f"{HOST}:{self.port}")
 
     def _accept(self):
         with contextlib.suppress(OSError):
@@ -138,6 +140,8 @@ class Relay:
 
     def _serve(self, client):
         with contextlib.suppress(OSError), client, socket.create_connection((HOST, self._upstream)) as server:
+            if self.refuses():
+                return
             for end in (client, server):
                 end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             doomed = threading.Event()
@@ -181,8 +185,9 @@ class S3:
             f"{part}.port{kind}" for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")
         ]
         self._ports = dict(zip(parts, free_ports(len(parts)), strict=True))
+        self.port = self._ports["s3.port"]
         self.environ = {
-            "AWS_ENDPOINT_URL": f"http://{HOST}:{self._ports['s3.port']}",
+            "AWS_ENDPOINT_URL": f"http://{HOST}:{self.port}",
             "AWS_ACCESS_KEY_ID": self.KEY_ID,
             "AWS_SECRET_ACCESS_KEY": self.SECRET,
             "AWS_REGION": "us-east-1",

@@ -17,6 +17,7 @@ from proveout_runner.schedule.messages import Claim, FreeSlot, Release, Ticket
 from proveout_runner.store import leases
 from proveout_runner.store.attempts import NewAttempt, insert_reuses, new_locator, read_attempt
 from proveout_runner.store.blobs import blob_digest
+from proveout_runner.store.bucket import BucketBlobs
 from proveout_runner.store.cleaning import clean
 from proveout_runner.store.database import Locks
 from proveout_runner.store.leases import Holder, Spend, Write
@@ -361,3 +362,14 @@ class TestPostgres:
             settle(f"s3://{s3.BUCKET}/b")
         assert settle("").blobs.get(blob_digest(b"a")) == b"a"
         assert query(results, "SELECT * FROM blobs") == []
+
+
+def test_a_blob_waits_for_a_bucket_that_is_away(s3):
+    with Relay(s3) as relay:
+        environ = s3.environ | {"AWS_ENDPOINT_URL": relay.url(s3.environ["AWS_ENDPOINT_URL"])}
+        blobs, refusals = BucketBlobs(f"s3://{s3.BUCKET}/away", environ, 120), [True] * 3
+        relay.refuses = lambda: refusals and refusals.pop()
+
+        blobs.put(blob_digest(b"a"), b"a")
+
+        assert (refusals, blobs.get(blob_digest(b"a"))) == ([], b"a")
