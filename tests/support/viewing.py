@@ -10,6 +10,15 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 PATIENCE_MS = 60_000
+# A third of Chromium's time goes on its own hidden interface, on spare processes and on emulating a GPU.
+_LEAN = [
+    "--disable-gpu",
+    "--disable-software-rasterizer",
+    "--in-process-gpu",
+    "--disable-features=WebUIOmniboxPopup,WebUIOmniboxAimPopup,PreloadTopChromeWebUI,RenderDocument,"
+    "SpareRendererForSitePerProcess,ProactivelySwapBrowsingInstance,PaintHolding,HttpsUpgrades,"
+    "Translate,OptimizationHints,MediaRouter",
+]
 
 
 @contextlib.contextmanager
@@ -40,7 +49,7 @@ def chromium():
         pytest.skip("chromium is not installed")
     expect.set_options(timeout=PATIENCE_MS)
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=path, args=["--disable-gpu"])
+        browser = playwright.chromium.launch(executable_path=path, args=_LEAN)
         yield browser
         browser.close()
 

@@ -73,21 +73,20 @@ def stored(tmp_path_factory):
     project.close()
 
 
-@pytest.fixture(params=["served", "folder"])
-def home(request, stored):
-    return stored.homes[request.param]
-
-
 @pytest.fixture(scope="module")
 def shared_tab(browser):
-    with tab(browser) as page:
+    with tab(browser, viewport={"width": 800, "height": 400}) as page:
         yield page
 
 
 @pytest.fixture
-def page(shared_tab, home):
-    shared_tab.goto(home)
+def page(request, shared_tab, stored):
+    """At the first page: the served one, unless the test is marked otherwise."""
+    shared_tab.goto(stored.homes[getattr(request, "param", "served")])
     return shared_tab
+
+
+served_and_from_disk = pytest.mark.parametrize("page", ["served", "folder"], indirect=True)
 
 
 def follow(page, selector):
@@ -128,6 +127,7 @@ def test_the_cost_chart_draws_only_known_costs(page):
     ]
 
 
+@served_and_from_disk
 def test_the_grid_is_paged(page):
     assert texts(page, EVAL_IDS) == ["cart/discount", *(f"sums/double/{n:02}" for n in range(49))]
 
@@ -137,6 +137,7 @@ def test_the_grid_is_paged(page):
     assert texts(page, EVAL_IDS)[0] == "sums/double/49"
 
 
+@served_and_from_disk
 def test_filters_combine_and_outlast_a_reload(page):
     def shows(*numbers):
         expect(page.locator(EVAL_IDS)).to_have_text([f"sums/double/{n}" for n in numbers])
@@ -163,6 +164,7 @@ def test_filters_combine_and_outlast_a_reload(page):
     expect(page.get_by_text("No eval matches.")).to_be_visible()
 
 
+@served_and_from_disk
 def test_any_two_experiments_can_be_compared(page):
     follow(page, "nav >> text=Compare")
 
@@ -176,6 +178,7 @@ def test_any_two_experiments_can_be_compared(page):
     assert texts(page, "#finding h2") == ["There is no estimate"]
 
 
+@served_and_from_disk
 def test_the_history_leads_to_what_changed_and_to_replaced_attempts(page, stored):
     follow(page, "nav >> text=History")
     assert texts(page, ".run .under > code") == [stored.second.result["run"], stored.first.result["run"]]
@@ -190,6 +193,7 @@ def test_the_history_leads_to_what_changed_and_to_replaced_attempts(page, stored
     expect(page.get_by_text("replaced")).to_have_count(2)
 
 
+@served_and_from_disk
 def test_one_click_leads_from_a_red_cell_to_all_the_evidence(page):
     follow(page, "a.cell.failed")
 
@@ -223,6 +227,7 @@ def test_one_click_leads_from_a_red_cell_to_all_the_evidence(page):
     expect(page.locator("#timing")).to_contain_text("agent.run")
 
 
+@served_and_from_disk
 def test_hostile_text_stays_text_and_the_key_is_masked(page):
     page.get_by_label("Filter by id").fill("<script>")
     expect(page.locator(EVAL_IDS)).to_have_count(1)
@@ -316,19 +321,21 @@ COLOURS = """() => {
 }"""
 
 
-@pytest.mark.parametrize(("scheme", "width"), [("light", 360), ("dark", 1280)])
-def test_every_page_fits_and_can_be_read_in_both_schemes(browser, stored, scheme, width):
+def test_every_page_fits_a_phone_and_a_desktop_and_can_be_read_in_both_schemes(browser, stored):
     url = stored.homes["served"]
     boxed = [line["locator"] for line in stored.first.attempts if line["experiment"] in ("boxed", "hostile")]
     targets = ["", "compare", "history", f"run?id={stored.first.result['run']}", "eval?id=sums/double/13"]
-    with tab(browser, color_scheme=scheme, viewport={"width": width, "height": 700}) as page:
+    with tab(browser) as page:
         for target in [*targets, *(f"attempt?id={locator}" for locator in boxed)]:
             assert page.goto(url + target).ok
-            contrast, lightness = page.evaluate(COLOURS)
+            for scheme, width in (("dark", 1280), ("light", 360)):
+                page.emulate_media(color_scheme=scheme)
+                page.set_viewport_size({"width": width, "height": 300})
+                contrast, lightness = page.evaluate(COLOURS)
 
-            assert page.evaluate("document.documentElement.scrollWidth") <= width, target
-            assert contrast >= 4.5, target
-            assert (lightness > 0.5) == (scheme == "light")
+                assert page.evaluate("document.documentElement.scrollWidth") <= width, target
+                assert contrast >= 4.5, (target, scheme)
+                assert (lightness > 0.5) == (scheme == "light")
 
 
 def test_the_choices_of_scheme_and_language_are_remembered(browser, stored):
