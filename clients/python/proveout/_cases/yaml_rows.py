@@ -54,7 +54,8 @@ def read_yaml(text: str) -> Iterator[Numbered]:
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 0
         began = f" ({error.context}, from line {error.context_mark.line + 1})" if error.context_mark else ""
-        raise CasesError(f"This is not valid YAML: {error.problem}{began}.", line) from None
+        problem = f"{error.problem}{began}"
+        raise CasesError(f"This is not valid YAML: {problem}.", line) from None
     except yaml.YAMLError:
         control = re.search(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ufffe\uffff]", text)
         line = text.count("\n", 0, control.start()) + 1 if control else 0

@@ -17,6 +17,7 @@ from proveout._worker.load_faults import load_fault, users_code
 from proveout._worker.project_files import ProjectFiles
 from proveout._worker.signatures import check_signature
 from proveout_common.faults import Fault
+from proveout_common.i18n import N_
 
 _LONGEST_KEY = 1000
 
@@ -115,7 +116,7 @@ def _keys(function: LoadedFunction, cases: Sequence[Case], files: ProjectFiles) 
 def _key_text(function: LoadedFunction, number: int, row: Case, value: object) -> str:
     value = value.value if isinstance(value, enum.Enum) else value
     if isinstance(value, list | dict | set | bytes) or _prints_its_address(value):
-        problem = f"has a key of type {type(value).__name__}. A key must be a string or a number."
+        problem = N_("{case} has a key of type {kind}. A key must be a string or a number.")
     else:
         parts = value if isinstance(value, tuple) else [value]
         text = (
@@ -125,8 +126,12 @@ def _key_text(function: LoadedFunction, number: int, row: Case, value: object) -
         )
         if text.strip() and len(text) <= _LONGEST_KEY:
             return wire_text(text)
-        problem = f"has a key of over {_LONGEST_KEY:,} characters." if text.strip() else "has an empty key."
-    raise _row_fault(function, row, f"{_case(function, number)} {problem}")
+        too_long, empty = N_("{case} has a key of over {most} characters."), N_("{case} has an empty key.")
+        problem = too_long if text.strip() else empty
+    message = problem.format(
+        case=_case(function, number), kind=type(value).__name__, most=f"{_LONGEST_KEY:,}"
+    )
+    raise _row_fault(function, row, message)
 
 
 def _case(function: LoadedFunction, number: int) -> str:
