@@ -67,7 +67,11 @@ class Parser(argparse.ArgumentParser):
             from proveout_common.places import without_password
 
             extra = args.targets[int(self._most_targets)]
-            self.error(_("Did not expect the argument {word!r}.").format(word=without_password(extra)))
+            before = words[words.index(extra) - 1] if extra in words[1:] else ""
+            text = _("Did not expect the argument {word!r}.")
+            if before in self._bare_values:
+                text = _('The value of {flag} follows an "=", as in {flag}={word}.')
+            self.error(text.format(flag=before, word=without_password(extra)))
         return args
 
     def error(self, message: str) -> NoReturn:
