@@ -9,6 +9,7 @@ from proveout.client import ClientError
 from tests.support.reading import ReadProject
 from tests.support.scripted import git, write_agent, write_cases
 from tests.support.shown import commands_in, on_terminal
+from tests.support.viewing import fetch, viewer
 
 
 @pytest.fixture(scope="module")
@@ -77,7 +78,18 @@ def test_the_gate_is_missed_only_when_the_whole_interval_is_below_the_margin(riv
 def test_early_exit_gives_no_estimate_and_cannot_satisfy_the_gate(rivals):
     done = rivals.cli("compare", "strong", "hasty", "--fail-on-regression")
     assert "Early exit cut sampling short" in done.stdout
+    # No rate, interval or number of flaky evals, but the errors.
+    assert re.search(r"^B +hasty +- +- +0 +- .*\nB-A +- +- +0 +- ", done.stdout, re.MULTILINE)
     assert (done.code, "--no-early-exit" in done.stderr) == (2, True)
+
+
+def test_the_viewer_lists_no_flip_that_early_exit_may_have_caused(rivals):
+    with viewer(rivals) as url:
+        losses = [
+            re.search(rb'Worse in B <span class="count">(\d+)', fetch(url, f"/compare?a=strong&b={b}")[2])[1]
+            for b in ("weak", "hasty")
+        ]
+    assert losses == [b"14", b"0"]
 
 
 def test_sides_with_nothing_in_common_cannot_be_compared(rivals):
@@ -91,6 +103,8 @@ def test_sides_with_nothing_in_common_cannot_be_compared(rivals):
     ("words", "advice"),
     [
         ("strong", "two sides"),
+        ("strong weak --eval quiz/ask/19 --eval quiz/aks --fail-on-regression", "for the eval quiz/aks."),
+        ("strong weak --fail-on-regression 0.02", "--fail-on-regression=0.02"),
         ("a b --json --markdown", "not both"),
         ("a b --fail-on-regression=5", "0 to 1"),
     ],
@@ -214,6 +228,8 @@ def test_latest_results_say_when_they_mix_versions_of_an_experiment(project):
     warning = "x mixes versions: 2 evals were run with an earlier one, which differs in: model."
     assert warning in project.cli("compare", "x", "x").stdout
     assert warning in project.cli("export").stderr
+    with viewer(project) as url:
+        assert warning in fetch(url, "/compare?a=x&b=x")[2].decode()
 
 
 def test_ids_stay_text_in_markdown_and_on_a_terminal(project):

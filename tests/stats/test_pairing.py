@@ -103,6 +103,14 @@ def test_flipped_evals_come_worst_first_with_an_attempt_to_look_at():
     assert (found["b"]["errored"], found["b"]["flaky"], found["a"]["flaky"]) == (2, 2, 1)
 
 
+def test_a_flipped_eval_sets_a_pass_beside_a_failure():
+    found = compared(["fp", "fff"], ["ff", "efp"])
+    assert [(pair["a"]["locator"], pair["b"]["locator"]) for pair in found["flipped"]] == [
+        ("@a0.1", "@b0.0"),
+        ("@a1.0", "@b1.2"),
+    ]
+
+
 def test_early_exit_leaves_no_estimate_and_only_flips_that_it_cannot_have_caused():
     found = compared(results("a", ["p", "fp", "p"], cut_short={"0", "1", "2"}), ["pf", "pp", "ff"])
     assert [found[name] for name in ("difference", "stderr", "interval", "evals_needed")] == [None] * 4

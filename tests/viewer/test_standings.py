@@ -25,7 +25,7 @@ from proveout_runner.store.sqlite import SqliteDatabase
 from proveout_runner.store.standings import place_of
 from proveout_runner.viewer.grid import Filter, read_grid
 from proveout_runner.viewer.history import attempts_of_eval
-from proveout_runner.viewer.leaderboard import read_leaderboard
+from proveout_runner.viewer.leaderboard import covers_the_same_evals, read_leaderboard
 
 VERDICTS = (VERDICT_PASSED, VERDICT_FAILED, VERDICT_ERRORED, VERDICT_SKIPPED)
 MOST_TELLING_FIRST = (VERDICT_FAILED, VERDICT_ERRORED, VERDICT_PASSED, VERDICT_SKIPPED)
@@ -120,6 +120,20 @@ def test_evals_are_in_the_order_of_their_numbers_and_a_filter_is_no_pattern():
         assert list(read_grid(database, Filter(), 2, 1)) == ids[1:3]
         assert list(read_grid(database, Filter("B%"), 100, 0)) == ["b%"]
         assert list(read_grid(database, Filter("b_"), 100, 0)) == ["b_"]
+
+
+@pytest.mark.parametrize(("others", "same"), [("ab", True), ("a", False), ("ac", False), ("abC", True)])
+def test_rates_over_other_evals_are_noticed_even_if_there_are_as_many(others, same):
+    """A capital is an eval that skipped itself."""
+    made = [
+        Attempt(experiment=name, eval=one, verdict=VERDICT_SKIPPED if one.isupper() else VERDICT_PASSED)
+        for name, evals in (("x", "ab"), ("y", others))
+        for one in evals
+    ]
+    with new_database() as database:
+        add(database, 1, made)
+
+        assert covers_the_same_evals(database, read_leaderboard(database)) == same
 
 
 @given(st.sets(st.lists(st.sampled_from(["0", "1", "01", "/", "1" * 98])).map("".join), min_size=10))

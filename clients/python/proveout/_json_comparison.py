@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from proveout._json import Line, experiment_object, known
+from proveout_common.shifts import shift, tries
 from proveout_protos.runner_pb2 import (
     FINDING_BETTER,
     FINDING_WORSE,
@@ -39,17 +40,6 @@ def comparison_object(comparison: CompareResponse) -> Line:
         "changed": list(comparison.changed),
         "shared_attempts": comparison.shared_attempts,
     }
-
-
-def tries(outcome: EvalOutcome) -> int:
-    return outcome.passed + outcome.failed + outcome.errored
-
-
-def shift(comparison: CompareResponse, pair: PairedEval) -> float:
-    """How much better B did on the eval. After early exit, only whether it passed at all means anything."""
-    if comparison.a.summary.cut_short or comparison.b.summary.cut_short:
-        return bool(pair.b.passed) - bool(pair.a.passed)
-    return pair.b.passed / tries(pair.b) - pair.a.passed / tries(pair.a)
 
 
 def is_flaky(pair: PairedEval) -> bool:

@@ -10,6 +10,7 @@ import grpc
 
 from proveout_common.faults import Fault
 from proveout_common.i18n import N_
+from proveout_common.selection import selects
 from proveout_protos.model_pb2 import COMPLETION_COMPLETE
 from proveout_protos.runner_pb2 import CompareRequest, CompareResponse, RunRecord, Side, SideSummary
 from proveout_runner.stats.pairing import Results, compare
@@ -43,6 +44,7 @@ async def compare_stored(store: Store, request: CompareRequest) -> CompareRespon
         raise Fault("bad-option", message, status=grpc.StatusCode.INVALID_ARGUMENT)
     a = await store.query(_find, request.a, list(request.evals))
     b = await store.query(_find, request.b, list(request.evals))
+    _refuse_unmatched(request.evals, [*a.results.by_eval, *b.results.by_eval])
     return await asyncio.to_thread(_compare, a, b, detect)
 
 
@@ -121,6 +123,14 @@ def _refuse_unless_stored(database: Database, experiment: str) -> None:
             "There are no results for the experiment {experiment}. `proveout show` lists what is stored."
         )
     raise _not_found("experiment-not-found", message.format(experiment=experiment, nearest="".join(near[:1])))
+
+
+def _refuse_unmatched(prefixes: Sequence[str], evals: Sequence[str]) -> None:
+    """A gate must not hold because a misspelt name left out the evals that got worse."""
+    for prefix in prefixes:
+        if not any(selects([prefix], name) for name in evals):
+            message = N_("Neither side has results for the eval {eval}.")
+            raise _not_found("eval-not-found", message.format(eval=prefix))
 
 
 def _not_found(code: str, message: str) -> Fault:

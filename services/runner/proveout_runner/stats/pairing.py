@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
+from proveout_common.shifts import difference
 from proveout_protos.model_pb2 import (
     VERDICT_ERRORED,
     VERDICT_FAILED,
@@ -38,8 +39,11 @@ def compare(a: Results, b: Results, changed: Collection[str], detect: float) -> 
     evals, left_out = _pair(a.by_eval, b.by_eval, changed)
     response = CompareResponse(a=_side(a, evals), b=_side(b, evals), left_out=left_out, detect=detect)
     outcomes = [(name, _outcome(a.by_eval[name]), _outcome(b.by_eval[name])) for name in evals]
-    differences = {name: _difference(before, after) for name, before, after in outcomes}
+    differences = {name: difference(before, after) for name, before, after in outcomes}
     for name, before, after in sorted(outcomes, key=lambda outcome: differences[outcome[0]]):
+        if differences[name]:
+            better, side = (after, b) if differences[name] > 0 else (before, a)
+            better.locator = next(one.locator for one in side.by_eval[name] if one.verdict == VERDICT_PASSED)
         response.pairs.add(eval=name, a=before, b=after)
     if not evals:
         return response
@@ -110,9 +114,3 @@ def _outcome(attempts: Sequence[Attempt]) -> EvalOutcome:
         errored=verdicts.count(VERDICT_ERRORED),
         locator=attempts[verdicts.index(telling)].locator,
     )
-
-
-def _difference(a: EvalOutcome, b: EvalOutcome) -> float:
-    """With a single division, so that equal differences are equal floats."""
-    tries_a, tries_b = a.passed + a.failed + a.errored, b.passed + b.failed + b.errored
-    return (b.passed * tries_a - a.passed * tries_b) / (tries_a * tries_b)

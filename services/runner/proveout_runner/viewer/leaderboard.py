@@ -7,9 +7,11 @@ from typing import NamedTuple
 from proveout_protos.model_pb2 import ExperimentSummary
 from proveout_protos.runner_pb2 import RunRecord
 from proveout_runner.stats import estimates
-from proveout_runner.store.database import Database
+from proveout_runner.store.database import Database, marks
 from proveout_runner.store.runs import read_runs, was_cut_short
 from proveout_runner.store.standings import PRICED, UNPRICED
+
+_MOST_EVALS_CHECKED = 500
 
 
 class _Standing(NamedTuple):
@@ -54,6 +56,19 @@ def read_leaderboard(database: Database) -> list[Entry]:
         for colour, summary in enumerate(summaries)
     ]
     return sorted(entries, key=lambda entry: entry.rank or len(entries) + 1)
+
+
+def covers_the_same_evals(database: Database, entries: Sequence[Entry]) -> bool:
+    """Of those with a rank. If they have equally many, it checks the first evals, so its cost is bounded."""
+    ranked = {entry.summary.id: entry.summary.evals for entry in entries if entry.rank}
+    if len(ranked) < 2 or len(set(ranked.values())) > 1:
+        return len(ranked) < 2
+    rows = database.execute(
+        f"SELECT count(*) FROM cells WHERE experiment IN ({marks(list(ranked))}) "
+        "AND passed + failed + errored > 0 GROUP BY place ORDER BY place LIMIT ?",
+        (*ranked, _MOST_EVALS_CHECKED),
+    )
+    return all(count == len(ranked) for (count,) in rows)
 
 
 def _rank(summary: ExperimentSummary, rates: Sequence[float]) -> int | None:

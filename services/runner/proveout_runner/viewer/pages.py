@@ -9,8 +9,9 @@ import grpc
 
 from proveout_common.faults import Fault
 from proveout_common.i18n import _
+from proveout_common.shifts import shift
 from proveout_protos.model_pb2 import Attempt, Evidence
-from proveout_protos.runner_pb2 import CompareRequest, EvalOutcome, PairedEval, Side
+from proveout_protos.runner_pb2 import CompareRequest, Side
 from proveout_runner.store.attempts import read_attempt
 from proveout_runner.store.blobs import Blobs
 from proveout_runner.store.standings import place_of
@@ -19,7 +20,7 @@ from proveout_runner.viewer import charts, history
 from proveout_runner.viewer.activity import read_live_runs
 from proveout_runner.viewer.addresses import Address
 from proveout_runner.viewer.grid import Filter, read_cells, read_grid
-from proveout_runner.viewer.leaderboard import read_leaderboard
+from proveout_runner.viewer.leaderboard import covers_the_same_evals, read_leaderboard
 
 _EVALS_A_PAGE = 50
 _RUNS_A_PAGE = 25
@@ -58,6 +59,7 @@ async def _overview(store: Store, address: Address, served: bool) -> dict[str, o
     grid = await store.query(read_grid, wanted, size + 1, (address.page - 1) * size)
     return {
         "entries": entries,
+        "same_evals": await store.query(covers_the_same_evals, entries),
         "chart": charts.cost_chart(entries),
         "wanted": wanted,
         "columns": [entry for entry in entries if not experiments or entry.summary.id in chosen],
@@ -149,17 +151,16 @@ async def _compare(store: Store, address: Address, served: bool) -> dict[str, ob
     else:
         return values
     comparison = await compare_stored(store, CompareRequest(a=a, b=b))
-    flips = sorted(
-        filter(_change, comparison.pairs), key=lambda one: (-abs(_change(one)), place_of(one.eval))
-    )
+    flips = [(by, pair) for pair in comparison.pairs if (by := shift(comparison, pair))]
+    flips.sort(key=lambda flip: (-abs(flip[0]), place_of(flip[1].eval)))
     return values | {
         "a": a,
         "b": b,
         "comparison": comparison,
         "axis": charts.difference_axis(comparison.interval),
         "colours": {entry.summary.id: entry.colour for entry in entries},
-        "losses": [pair for pair in flips if _change(pair) < 0],
-        "gains": [pair for pair in flips if _change(pair) > 0],
+        "losses": [pair for by, pair in flips if by < 0],
+        "gains": [pair for by, pair in flips if by > 0],
     }
 
 
@@ -171,15 +172,6 @@ _PAGES: dict[str, Callable[[Store, Address, bool], Awaitable[dict[str, object]]]
     "attempt": _attempt,
     "compare": _compare,
 }
-
-
-def _change(pair: PairedEval) -> float:
-    """Rounded, so that equal changes tie."""
-    return round(_rate(pair.b) - _rate(pair.a), 9)
-
-
-def _rate(outcome: EvalOutcome) -> float:
-    return outcome.passed / max(1, outcome.passed + outcome.failed + outcome.errored)
 
 
 async def _colours(store: Store) -> dict[str, int]:

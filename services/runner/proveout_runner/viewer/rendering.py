@@ -13,7 +13,7 @@ from markupsafe import Markup
 
 from proveout_common.i18n import speaking, translations
 from proveout_common.matching.thresholds import threshold_of
-from proveout_common.relaying import relayed
+from proveout_common.relaying import relayed, relayed_phrase
 from proveout_common.text import money, percent, plain, seconds
 from proveout_runner.viewer import transcript
 from proveout_runner.viewer.addresses import Address
@@ -88,6 +88,7 @@ def _environment(language: str) -> jinja2.Environment:
         known=_known,
         quote=quote,
         relayed=relayed,
+        phrase=relayed_phrase,
         readable=transcript.readable,
         fields=transcript.fields_of,
         gist=transcript.gist,
@@ -107,9 +108,10 @@ def _known(message: Message, field: str) -> object:
 
 
 def _points(difference: float) -> str:
-    """A difference of rates, in percentage points."""
-    tenths = round(difference * 1000)
-    return f"{tenths / 10:+g}".replace("-", "−") if tenths else "0"
+    """A difference of rates, in percentage points. A bound near 0 keeps its sign, which is the verdict."""
+    points = round(difference * 100, 1)
+    text = f"{points:+g}" if points else f"{difference * 100:+.1g}"
+    return text.replace("-", "−") if abs(difference) > 1e-12 else "0"
 
 
 def _share(share: float) -> str:

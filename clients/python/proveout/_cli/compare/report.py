@@ -7,9 +7,10 @@ from typing import NamedTuple
 from proveout._cli.show.rows import natural
 from proveout._feedback.reasons import part_words
 from proveout._json import known
-from proveout._json_comparison import cost_is_partial, is_flaky, shift, tries
+from proveout._json_comparison import cost_is_partial, is_flaky
 from proveout._text import money, percent, seconds
 from proveout_common.i18n import _, ngettext
+from proveout_common.shifts import shift, tries, was_cut_short
 from proveout_protos.runner_pb2 import (
     FINDING_BETTER,
     FINDING_WORSE,
@@ -90,6 +91,7 @@ class Report:
             return []
         titles = [_("pass rate"), _("95% interval"), _("errored"), _("flaky")]
         difference, cost = known(comparison, "difference"), known(comparison, "cost_difference")
+        more_flaky = comparison.b.summary.flaky - comparison.a.summary.flaky
         return [
             ["", _("experiment"), *titles, _("cost/attempt"), _("time/attempt")],
             ["A", quote(self.names[0]), *_figures(comparison.a)],
@@ -100,7 +102,7 @@ class Report:
                 "-" if difference is None else _points(difference),
                 _span([_points(bound) for bound in comparison.interval]),
                 _signed(comparison.b.summary.errored - comparison.a.summary.errored, "{:,.0f}".format),
-                _signed(comparison.b.summary.flaky - comparison.a.summary.flaky, "{:,.0f}".format),
+                "-" if was_cut_short(comparison) else _signed(more_flaky, "{:,.0f}".format),
                 money(None)
                 if cost is None
                 else _signed(cost, lambda size: money(size, cost_is_partial(comparison))),
@@ -175,7 +177,8 @@ def _figures(side: SideSummary) -> list[str]:
         percent(summary.pass_rate) if summary.interval else "-",
         _span([percent(bound) for bound in summary.interval]),
         f"{summary.errored:,}",
-        f"{summary.flaky:,}",
+        # An eval that stopped at its first pass had no chance to fail.
+        "-" if summary.cut_short else f"{summary.flaky:,}",
         money(known(side, "mean_cost"), summary.cost_is_partial),
         seconds(side.mean_duration),
     ]
