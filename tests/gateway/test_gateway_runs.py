@@ -164,6 +164,15 @@ def test_a_rejected_key_halts_the_experiment_though_the_agent_would_go_on_retryi
     assert "dispatch-halted" in [warning["code"] for warning in run.warnings]
 
 
+def test_a_model_that_is_not_found_halts_the_experiment_unless_one_has_answered(project):
+    missing = HttpError(404, "The model does not exist", times=None)
+    for script, attempts in (([missing], 1), ([WORK, missing], 2)):
+        with ModelServer(script) as server:
+            set_up(project, server, "small", arguments="runs=2, max_concurrency=1")
+            run = project.run()
+        assert [line["error"]["code"] for line in run.attempts] == ["model-error"] * attempts
+
+
 def test_a_missing_key_halts_before_any_request(project):
     with ModelServer([DONE]) as server:
         set_up(project, server, "small", arguments="runs=5, max_concurrency=1")
@@ -189,6 +198,7 @@ def test_an_isolated_sandbox_holds_the_token_and_nowhere_the_key(project, provid
     with ModelServer([DONE], api_key=KEY) as server:
         set_up(project, server, sandbox=sandbox)
         project.write(".env", f"{KEY_VARIABLE}={KEY}\n")
+        project.write("fixture/.env", "NOTE=" + "found " * 3)
         project.write(
             "evals/task.py",
             f"""
@@ -199,11 +209,12 @@ def test_an_isolated_sandbox_holds_the_token_and_nowhere_the_key(project, provid
 
             @evaluation
             async def task(t):
-                await t.sandbox.write("control.txt", "The search reads files.")
+                await t.sandbox.upload(".")
+                assert await t.sandbox.exists("fixture/.env")
                 turn = await t.send("small")
                 held = await t.sandbox.shell(FILES + " -size -1000k -exec cat {{}} +")
                 assert re.search("'OPENAI_API_KEY': '[^']+'", turn.text)
-                assert "The search reads files." in held.stdout and "TRACEPARENT=" in held.stdout
+                assert "found " * 3 in held.stdout and "TRACEPARENT=" in held.stdout
                 assert not held.truncated
                 assert os.environ["{KEY_VARIABLE}"] not in turn.text + held.stdout
             """,

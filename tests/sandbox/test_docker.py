@@ -183,6 +183,7 @@ async def test_a_dockerfile_is_built_again_only_when_its_context_changes(broker,
     built_images.add(first)
     (context / "ignored.log").write_text("two")
     (context / ".proveout").mkdir()
+    (context / ".env").write_text("OPENAI_API_KEY=not-for-the-image")
     (context / "data").write_text(content)
     context = context.rename(tmp_path / "moved")
     assert await image_id(dry_run=True) == first

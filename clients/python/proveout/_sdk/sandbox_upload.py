@@ -55,7 +55,7 @@ async def write(caller: Caller, path: bytes, content: bytes) -> None:
 async def upload(caller: Caller, path: Path, to: str) -> None:
     target = os.fsencode(to)
     if path.is_dir():
-        await _send(caller, _tree(os.fsencode(path), target))
+        await _send(caller, _tree(os.fsencode(path), target, caller.attempt.user_code.root))
         return
     inside = posixpath.join(target, os.fsencode(path.name))
     if posixpath.basename(to) in ("", ".", ".."):
@@ -88,7 +88,7 @@ def _messages(entries: Iterable[Entry]) -> Iterator[WorkerMessage]:
         yield message
 
 
-def _tree(folder: bytes, target: bytes) -> Iterator[Entry]:
+def _tree(folder: bytes, target: bytes, root: Path) -> Iterator[Entry]:
     if posixpath.basename(target.rstrip(b"/")) not in (b"", b".", b".."):
         yield Entry(path=target.rstrip(b"/"), kind=ENTRY_KIND_DIRECTORY)
     # A folder that its owner cannot write to gets that mode last, once it has been filled.
@@ -99,6 +99,9 @@ def _tree(folder: bytes, target: bytes) -> Iterator[Entry]:
         with os.scandir(folder) as listing:
             children = sorted(listing, key=lambda child: child.name)
         for child in children:
+            # The project's own holds the keys that the gateway keeps out of the sandbox.
+            if child.name == b".env" and child.is_file() and root.samefile(os.fsdecode(folder)):
+                continue
             path = posixpath.join(target, child.name)
             if child.is_symlink():
                 yield Entry(path=path, kind=ENTRY_KIND_SYMLINK, data=os.readlink(child.path))

@@ -8,12 +8,13 @@ from typing import Any
 import grpc
 
 from proveout_common.faults import Fault, as_fault
-from proveout_protos.model_pb2 import Error, Upstream
+from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT, Error, Upstream
 from proveout_protos.sandbox_pb2 import Exchange, GatewayRequest, GatewayResponse, Receipt
 from proveout_runner.attempt.sandbox import Sandbox, broker_faults
 from proveout_runner.remote import broker_fault
 
 _CLOSING_TIME = 10.0
+_NOT_FOUND = 404
 
 
 class Gateway:
@@ -89,6 +90,10 @@ class Gateway:
         if not exchange.HasField("error"):
             self.failure = None
         elif exchange.error.code != "model-request-abandoned":
-            self.failure = exchange.error
+            self.failure = Error()
+            self.failure.CopyFrom(exchange.error)
+            if exchange.status == _NOT_FOUND and not self.answered:
+                # Only if the agent gives up over it: it may have tried a second model, and get by without.
+                self.failure.failure_class.scope = FAILURE_SCOPE_EXPERIMENT
             self._log(exchange.error.message)
         return self._count(exchange)

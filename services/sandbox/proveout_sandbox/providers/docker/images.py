@@ -30,6 +30,8 @@ _REFERENCE = re.compile(r"[A-Za-z0-9\[][\w.:/@+\[\]-]{0,500}", re.ASCII)
 _ESCAPE_CODE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 # They change with every run, which would build a project's image again each time.
 _NEVER_SENT = ["**/.proveout", "**/__pycache__"]
+# At a project's root, `COPY . .` would put the keys in every sandbox.
+_KEYS = ".env"
 
 
 @dataclass(frozen=True)
@@ -139,7 +141,7 @@ def _build_failed(dockerfile: Path, problem: str, log: str) -> Fault:
 
 
 def _context_files(dockerfile: Path) -> list[str]:
-    patterns = list(_NEVER_SENT)
+    patterns = [*_NEVER_SENT, _KEYS]
     for listing in (
         dockerfile.with_name(f"{dockerfile.name}.dockerignore"),
         dockerfile.with_name(".dockerignore"),
