@@ -125,6 +125,15 @@ def test_conversations_at_once_each_get_the_whole_script_with_its_failures(api):
     assert sorted(request.step for request in server.requests) == sorted([0, 1, 1, 2, 3, 4] * 4)
 
 
+def test_an_attempts_retry_gets_past_a_failure_though_its_prompt_has_the_time_in_it():
+    with ModelServer([HttpError(429), "Done."]) as server:
+        for sandbox, prompt in (("a", "12:00 Go"), ("b", "12:00 Go"), ("a", "12:01 Go")):
+            body = {"model": "m", "messages": [{"role": "user", "content": prompt}]}
+            headers = {"x-proveout-sandbox": sandbox}
+            httpx.post(f"{server.base_url}/chat/completions", json=body, headers=headers, trust_env=False)
+    assert [request.step for request in server.requests] == [0, 0, 1]
+
+
 def test_answers_that_the_script_did_not_give_do_not_move_it():
     with ModelServer(["First", "Second"]) as server:
         agent = Conversation(server, "chat")

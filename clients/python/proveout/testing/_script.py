@@ -58,9 +58,10 @@ class Script:
         index = 0
         for trace in (previous, *_traces(entries)):
             index = min((step + 1 for step in self._origins.get(trace, ()) if step >= index), default=index)
+        # Some agents put the time in their prompt, so the words count only where no sender is named.
         opening = next((entry.text for entry in entries if entry.kind == "user"), "")
         calls = tuple(entry.call_id for entry in entries if entry.kind == "call")
-        place = (request.headers.get(_SENDER), previous, opening, calls, index)
+        place = (request.headers.get(_SENDER) or opening, previous, calls, index)
         failed = float(self._failures[place])
         while index < len(self._steps) and (times := _times_failing(self._steps[index])):
             if failed < times:
