@@ -195,6 +195,29 @@ def test_the_sdks_agent_solves_a_task_over_two_turns_offline_and_all_equals_what
     assert "shell-agent 1.2.3" in json.dumps(evidence) and "tok-0123456789" not in json.dumps(evidence)
 
 
+@pytest.mark.parametrize("kind", ["acp", "command"])
+def test_a_new_version_of_the_program_ends_reuse(project, kind):
+    def write(version):
+        argv = [sys.executable, "-c", PUPPET] if kind == "acp" else ["echo", "Here."]
+        more = ", allow_unisolated=True" if kind == "acp" else ""
+        project.write(
+            "experiments/main.py",
+            f"""
+            from proveout import Experiment, agents, sandboxes
+
+            agent = agents.{kind}({argv!r}, version={version!r}{more})
+            experiment = Experiment(agent=agent, sandbox=sandboxes.local(), evals="e/plain")
+            """,
+        )
+
+    project.write("evals/e.py", EVALS)
+    write("1")
+    assert [(line["verdict"], line["agent_version"]) for line in project.run().attempts] == [("passed", "1")]
+    write("2")
+    (planned,) = (line for line in project.run("--dry-run").lines if line["type"] == "plan")
+    assert "agent version" in planned["reason"]
+
+
 def test_a_session_gets_the_model_the_mcp_servers_and_links_to_files_and_a_new_one_is_empty(outcomes, server):
     by_word = {request.prompt.split()[0]: request for request in server.requests}
     assert {request.model for request in server.requests} == {"small"}

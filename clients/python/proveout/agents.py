@@ -19,6 +19,7 @@ def command(
     *,
     base_url: str | None = None,
     api_key_env: str | None = None,
+    version: str | None = None,
 ) -> BuiltinAgent:
     """Any program as an agent. It runs in the experiment's sandbox, once for each turn.
 
@@ -27,7 +28,10 @@ def command(
         env: Variables for it, beside the sandbox's.
         base_url: A model API. With this or `api_key_env`, the program reaches it through the gateway.
         api_key_env: The host's variable that holds the key. The program never sees the key.
+        version: Change it when the program changes outside its image, so that results are not reused.
     """
     words = arguments.program("argv", argv)
     options = {"argv": words, "env": arguments.optional(arguments.variables, "env", env) or {}}
-    return BuiltinAgent("command", "command", options | upstream(base_url, api_key_env), needs_sandbox=True)
+    options |= upstream(base_url, api_key_env)
+    version = arguments.optional(arguments.text, "version", version) or ""
+    return BuiltinAgent("command", "command", options, needs_sandbox=True, version=version)

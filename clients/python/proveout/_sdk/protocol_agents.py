@@ -28,6 +28,7 @@ def acp(
     mcp_servers: McpServers | None = None,
     auth_method: str | None = None,
     allow_unisolated: bool = False,
+    version: str | None = None,
 ) -> BuiltinAgent:
     """A program that speaks the Agent Client Protocol on stdio. It runs in the experiment's sandbox.
 
@@ -39,6 +40,7 @@ def acp(
         mcp_servers: By name: `command`, `args` and `env`, or else `url` and `headers`.
         auth_method: The id of one of the agent's ways to authenticate, if it wants to be told.
         allow_unisolated: Lets it run, with every permission granted, in a sandbox that reaches your files.
+        version: Change it when the program changes outside its image, so that results are not reused.
     """
     options = _given(
         argv=arguments.program("argv", argv),
@@ -48,7 +50,10 @@ def acp(
         **upstream(base_url, api_key_env),
     )
     is_allowed = arguments.boolean("allow_unisolated", allow_unisolated)
-    return BuiltinAgent("acp", "acp", options, needs_sandbox=True, allow_unisolated=is_allowed)
+    version = arguments.optional(arguments.text, "version", version) or ""
+    return BuiltinAgent(
+        "acp", "acp", options, needs_sandbox=True, allow_unisolated=is_allowed, version=version
+    )
 
 
 @arguments.spellchecked("http()")

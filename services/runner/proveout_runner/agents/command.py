@@ -22,6 +22,7 @@ class CommandAgent:
     async def set_up(self) -> None:
         """The image, or the sandbox's setup, brings the program."""
         self._gateway = await open_gateway(self._posting)
+        self._posting.agent_version = self._posting.experiment.agent.version
 
     async def reply(self, send: Send, turn: int) -> Reply:
         if gateway := self._gateway:
