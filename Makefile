@@ -5,12 +5,15 @@ EXTENSION := core-rs/python/proveout_core/_native.abi3.so
 GUEST := core-rs/python/proveout_core/proveout-guest
 LOCALE := services/common/proveout_common/locale/zh_Hans
 MESSAGES := $(LOCALE)/LC_MESSAGES/proveout.mo
+RELEASED_PROTOS := proto/released.binpb
 PROTO_SOURCES := $(wildcard proto/proveout/v1/*.proto)
 rust_sources = core-rs/Cargo.lock $(shell find $(1) -name '*.rs' -o -name Cargo.toml)
 
 DEMO := examples/humaneval
+# Many tests wait on other processes, so this is more than a small machine's cores.
+TEST_PROCESSES ?= 4
 
-.PHONY: agents demo setup protos test test-llama bench lint lock messages rust
+.PHONY: agents demo setup protos test test-llama bench lint lock messages release-protos rust
 
 demo: setup
 	@echo "HumanEval's 164 tasks, with two scripts for agents: one should pass them all, and one none."
@@ -25,7 +28,7 @@ protos: $(PROTOS)
 
 test: setup agents
 	cd core-rs && cargo test --locked --quiet
-	$(BIN)/pytest -m "not llama" $(PYTEST_ARGS)
+	$(BIN)/pytest -m "not llama and not cluster" -n $(TEST_PROCESSES) --dist loadgroup $(PYTEST_ARGS)
 
 agents: | $(UV)
 	@PATH="$(abspath $(dir $(UV))):$$PATH" tools/install_agents || \
@@ -44,6 +47,7 @@ lint: setup
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/buf lint proto
+	$(BIN)/buf breaking proto --against $(RELEASED_PROTOS)
 	cd core-rs && cargo fmt --check && cargo clippy --locked --all-targets --quiet -- -D warnings
 
 # Pins every Python dependency again, after a change to pyproject.toml.
@@ -51,6 +55,11 @@ lock: | $(UV)
 	$(UV) pip compile --quiet --universal --python-version 3.11 --group dev --no-annotate \
 		$(addprefix --extra ,e2b kubernetes postgres serve vercel) \
 		--custom-compile-command "make lock" --output-file requirements.lock pyproject.toml
+
+# Adds what is new in the protos to what `make lint` will not let change.
+release-protos: setup
+	$(BIN)/buf breaking proto --against $(RELEASED_PROTOS)
+	$(BIN)/buf build proto --exclude-source-info --output $(RELEASED_PROTOS)
 
 # Brings the translators' catalogues up to date with the source.
 messages: setup
