@@ -106,3 +106,42 @@ def test_an_mcp_server_answers_and_its_secret_is_not_stored(outcomes, kind):
     assert (call["call_id"], call["name"], call["input"]) == (call_id, "mcp__notes__look_up", {"word": "tea"})
     assert result["status"] == "completed" and "opened with [masked]" in json.dumps(result["output"])
     assert SECRET not in json.dumps(shown)
+
+
+# The agent, what it is given, and the code and some words of the error.
+UNMET = {
+    "codex_skill": ("codex", "skills=['skills/bare']", "agent-unusable", "missing YAML frontmatter"),
+    "bub_skill": ("bub", "skills=['skills/bare']", "agent-unusable", "cannot load the skill bare"),
+    "effort": ("claude_code", "effort='hgih'", "agent-unusable", "Unknown --effort value 'hgih'"),
+    "key": ("claude_code", "env={'ANTHROPIC_API_KEY': 'mine'}", "agent-unusable", "by ANTHROPIC_API_KEY"),
+    "claude_mcp": ("claude_code", "mcp_servers={'db': {'command': 'nope'}}", "agent-mcp-failed", "server db"),
+    "codex_mcp": ("codex", "mcp_servers={'db': {'command': 'nope'}}", "agent-exited", "initialize: db"),
+}
+
+
+@pytest.fixture(scope="module")
+def unmet(tmp_path_factory):
+    with new_project(tmp_path_factory) as project, ModelServer(["Done."], api_key=KEY) as server:
+        project.write("skills/bare/SKILL.md", "Count five, seven, five.")
+        project.write(
+            "evals/task.py",
+            """
+            from proveout import evaluation
+
+            @evaluation
+            async def ask(t):
+                await t.send("Go.")
+                t.succeeded()
+            """,
+        )
+        for name, (kind, given, _code, _said) in UNMET.items():
+            write_experiment(project, name, kind, server, agent=given)
+        run = project.finish(project.start("run", "--json"), timeout=280)
+    return {line["experiment"]: line for line in run.attempts}
+
+
+@pytest.mark.parametrize("name", UNMET)
+def test_an_agent_that_would_go_on_without_a_setting_gets_no_verdict(unmet, name):
+    _kind, _given, code, said = UNMET[name]
+    assert unmet[name]["verdict"] == "errored"
+    assert unmet[name]["error"]["code"] == code and said in unmet[name]["error"]["message"]

@@ -1,6 +1,7 @@
 """bub, run as `bub run` inside a launcher."""
 
 import json
+import re
 import secrets
 from urllib.parse import urlsplit
 
@@ -11,9 +12,9 @@ from proveout_runner.agents.bub_transcript import BubTranscript
 from proveout_runner.agents.coding.adapter import Adapter, Launch, Request
 
 # By itself, bub takes a prompt only as an argument, which is limited to 128 KiB, finds skills only in the
-# user's home, and writes its tape only when a turn has ended.
+# user's home, passes over a malformed one in silence, and writes its tape only when a turn has ended.
 _LAUNCHER = """\
-import json, os, sys
+import json, os, pathlib, sys
 
 session, skills_folder = sys.argv[1:]
 prompt = sys.stdin.buffer.read().decode()
@@ -22,7 +23,14 @@ os.dup2(2, 1)
 
 import skills
 from bub.__main__ import app
+from bub.skills import discover_skills
 from bub.store import ForkTapeStore
+
+loaded = {skill.name for skill in discover_skills(pathlib.Path(), skill_dirs=[pathlib.Path(skills_folder)])}
+for name in sorted(set(os.listdir(skills_folder)) - loaded):
+    needs = "YAML front matter with the folder's name, in lower case with hyphens, a description"
+    needs += " of up to 1024 characters, and only strings in its metadata"
+    print(f"cannot load the skill {name}: SKILL.md needs {needs}", file=sys.stderr, flush=True)
 
 skills.__path__ = [skills_folder, *skills.__path__]
 append, main_tape = ForkTapeStore.append, None
@@ -55,6 +63,7 @@ class Bub(Adapter):
     options = ("effort", "skills")
     needs_model = True
     sessions = "tapes"
+    complaint = re.compile(r"^cannot load the skill (?P<skill>\S+): .*")
 
     def launch(self, request: Request) -> Launch:
         if not request.python:

@@ -1,6 +1,7 @@
 """Anthropic's Claude Code, run as `claude -p --output-format stream-json`."""
 
 import json
+import re
 
 from proveout_runner.agents.claude_code_transcript import ClaudeCodeTranscript
 from proveout_runner.agents.coding.adapter import Adapter, Launch, Request
@@ -28,6 +29,7 @@ class ClaudeCode(Adapter):
     options = ("effort", "mcp_servers", "skills")
     sessions = "projects"
     announces_calls = True
+    complaint = re.compile(r"^Warning: Unknown --effort value .*")
 
     def launch(self, request: Request) -> Launch:
         files = {}

@@ -40,6 +40,9 @@ class ClaudeCodeTranscript(Transcript):
         match notice["subtype"]:
             case "init":
                 self.session = str(notice["session_id"])
+                for server in notice.get("mcp_servers", ()):
+                    if server["status"] != "connected":
+                        self.missing_servers[server["name"]] = str(server["status"])
             case "api_retry":
                 self.http_status = notice.get("error_status")
                 self.add("error", text=f"{notice.get('error')} (status {self.http_status}): trying again")

@@ -1,6 +1,7 @@
 """OpenAI's Codex, run as `codex exec --json`."""
 
 import json
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,7 @@ class Codex(Adapter):
     options = ("effort", "mcp_servers", "skills")
     sessions = "sessions"
     announces_calls = True
+    complaint = re.compile(r"failed to load skill .*/\.proveout-agent/skills/(?P<skill>[^/]+)/SKILL\.md: .*")
     spans = SpanMapping({"run_turn": "turn", "try_run_sampling_request": "model"}, "tool_name", "call_id")
 
     def launch(self, request: Request) -> Launch:

@@ -1,5 +1,6 @@
 """What the runner must be told about one coding agent."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -63,6 +64,8 @@ class Adapter(ABC):
     sessions: ClassVar[str] = ""
     # Whether its transcript has a call before the tool has run. If not, progress comes from the gateway.
     announces_calls: ClassVar[bool] = False
+    # Matches a line of stderr in which it says that it goes on without a setting. A group `skill` names one.
+    complaint: ClassVar[re.Pattern[str] | None] = None
     spans: ClassVar[SpanMapping] = CONVENTIONAL
 
     @abstractmethod

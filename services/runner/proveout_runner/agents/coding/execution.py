@@ -19,6 +19,7 @@ from proveout_runner.attempt.workspace import last_output
 
 _SHOWN_INPUT = 200
 _SHOWN_ERROR = 2000
+_SEARCHED_STDERR = 64 * 1024
 _UNAUTHORIZED, _RATE_LIMITED = 401, 429
 
 
@@ -38,6 +39,9 @@ class Execution:
         self._process: asyncio.Task[Command] | None = None
         # Why it was stopped from here, if it was.
         self._refusal: Fault | None = None
+        # What it lacks of the experiment's settings. However such a turn ends, it must get no verdict.
+        self._lack: Fault | None = None
+        self._stderr = bytearray()
 
     @property
     def has_begun(self) -> bool:
@@ -48,8 +52,7 @@ class Execution:
     async def run(self, launch: Launch, sessions: str) -> Fault | None:
         """`sessions` is the folder of the agent's sessions. Returns why the turn broke off, if it did."""
         self._gateway.failure = None
-        env = {**launch.env, **self._posting.options.get("env", {})}
-        request = Exec(argv=launch.argv, env=env, stdin=launch.stdin.encode())
+        request = Exec(argv=launch.argv, env=self._variables(launch), stdin=launch.stdin.encode())
         on_output = None if launch.transcript_file else self._on_output
         # The program is the agent, and not one of the commands that checks hold it to.
         running = self._workspace.run(request, by_agent=False, on_output=on_output)
@@ -59,6 +62,8 @@ class Execution:
         finally:
             if process.cancel():
                 await asyncio.wait([process])
+        if self._lack:
+            return self._lack
         if self._refusal and process.cancelled():
             return self._refusal
         command = process.result()
@@ -102,8 +107,21 @@ class Execution:
             self._refusal = Fault.of(exchange.error)
             self._process.cancel()
 
+    def _variables(self, launch: Launch) -> dict[str, str]:
+        own, gateway = self._posting.options.get("env", {}), self._gateway
+        for name, value in launch.env.items():
+            if name in own and (value == gateway.token or value in (gateway.origin, f"{gateway.origin}/v1")):
+                message = N_(
+                    "The agent {agent} finds the gateway by {variable}, so env cannot set that. "
+                    "Give base_url and api_key_env instead."
+                )
+                text = message.format(agent=self._name, variable=name)
+                raise Fault("agent-unusable", text, scope=FAILURE_SCOPE_EXPERIMENT)
+        return {**launch.env, **own}
+
     def _on_output(self, output: Output) -> None:
         if output.is_stderr:
+            self._hear_complaints(output.data)
             return
         events = self.transcript.events
         known = len(events)
@@ -112,6 +130,33 @@ class Execution:
             for event in events[known:]:
                 if event.type == "action.called":
                     self._show(event.name, json.loads(event.input_json or "null"))
+        for server, status in self.transcript.missing_servers.items():
+            # The task's repository may name servers of its own.
+            if server in self._posting.options.get("mcp_servers", {}):
+                message = N_(
+                    "The agent {agent} could not connect to the MCP server {server} ({status}). "
+                    "Check that its command or url works inside the sandbox."
+                )
+                text = message.format(agent=self._name, server=server, status=status)
+                self._stop(Fault("agent-mcp-failed", text))
+
+    def _hear_complaints(self, data: bytes) -> None:
+        """Only in the first turn: by a later one, the agent may have changed its skills itself."""
+        pattern, begin = self._adapter.complaint, self._stderr.rfind(b"\n") + 1
+        if pattern is None or self._answered or len(self._stderr) >= _SEARCHED_STDERR:
+            return
+        self._stderr += data[:_SEARCHED_STDERR]
+        *lines, _unfinished = self._stderr[begin:].decode("utf-8", "replace").split("\n")
+        for found in filter(None, (pattern.search(line[:_SHOWN_ERROR]) for line in lines)):
+            if found.groupdict().get("skill") in (None, *self._posting.experiment.agent.skills):
+                message = N_("The agent {agent} would go on without one of its settings: {complaint}")
+                text = message.format(agent=self._name, complaint=found[0])
+                self._stop(Fault("agent-unusable", text, scope=FAILURE_SCOPE_EXPERIMENT))
+
+    def _stop(self, lack: Fault) -> None:
+        if self._lack is None and self._process:
+            self._lack = lack
+            self._process.cancel()
 
     async def _read_file(self, path: str) -> None:
         sandbox = self._workspace.sandbox

@@ -34,6 +34,8 @@ class Transcript(ABC):
         self.http_status: int | None = None
         # The agent stopped by its own choice or limit, with the task not done. The turn's status is "failed".
         self.gave_up = False
+        # The MCP servers that it goes on without, each with its word for why.
+        self.missing_servers: dict[str, str] = {}
         self._names: dict[str, str] = {}
 
     @abstractmethod
