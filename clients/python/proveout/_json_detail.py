@@ -142,6 +142,7 @@ def command_object(command: Command) -> Line:
         "truncated": command.truncated,
         "phase": command.phase or None,
         "turn": command.turn if command.HasField("turn") else None,
+        "verifier": command.verifier or None,
         "source": source_object(command.source),
         "start": command.start,
         "duration": command.duration,

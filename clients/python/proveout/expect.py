@@ -5,7 +5,7 @@ depends on the part that was dropped, the check is unavailable.
 """
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from proveout._matchers.matcher import Matcher
@@ -23,6 +23,7 @@ __all__ = [
     "satisfies",
     "schema",
     "similarity",
+    "tests_passed",
 ]
 
 
@@ -74,3 +75,21 @@ def satisfies(
 def command_succeeded() -> Matcher:
     """A command exited with 0, within its timeout."""
     return CommandSucceeded()
+
+
+def tests_passed(report: str | bytes, expected: Iterable[str]) -> Matcher:
+    """A command ended within its timeout, and its JUnit XML report has a pass for each of these tests.
+
+    One that is missing or skipped has not passed. The score is the share that passed.
+
+    Args:
+        report: The report's text, as from `await box.read(path, default="")`.
+        expected: Tests' names, each alone, after any ending of its class's name, or as a pytest id.
+    """
+    from proveout._matchers.tests import TestsPassed
+
+    return TestsPassed(report, expected)
+
+
+# Its name would make pytest collect it from any test file that imports it.
+tests_passed.__test__ = False  # type: ignore[attr-defined]

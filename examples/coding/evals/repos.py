@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from proveout import Case, Context, evaluation, load_cases
-from proveout.expect import command_succeeded, matches
+from proveout.expect import tests_passed
 
 
 @evaluation(
@@ -17,8 +17,10 @@ async def fix(t: Context, case: Case) -> None:
     await t.send(case["request"])
     await t.send(case["follow_up"])
     t.succeeded()
-    # The tests enter the sandbox only now, so the agent never saw them.
-    await t.sandbox.upload(f"tasks/{case['name']}/hidden")
-    tests = await t.sandbox.run(["python3", "-m", "unittest", "test_hidden"], timeout=60)
-    t.check(tests, command_succeeded()).named("the hidden tests pass")
-    t.check(tests.stderr, matches(rf"Ran {case['tests']} tests .*\n\nOK\n$")).named("all of them ran")
+    # The tests run in a fresh sandbox: the repository, with the agent's changes to the task's paths alone.
+    async with t.verifier(paths=case["paths"]) as box:
+        await box.upload(f"tasks/{case['name']}/hidden", to="hidden")
+        await box.upload("tasks/run_hidden.py", to="hidden/")
+        tests = await box.run(["python3", "-I", "hidden/run_hidden.py", "report.xml"], timeout=60)
+        report = await box.read("report.xml", default="")
+    t.check(tests, tests_passed(report, case["tests"])).named("the hidden tests pass")

@@ -13,9 +13,13 @@ async def solve(t: Context, case: Case) -> None:
     await t.sandbox.write("solution.py", case["prompt"])
     turn = await t.send(f"{TASK}\n\n```python\n{case['prompt']}```")
     blocks = re.findall(r"```\w*\n(.*?)```", turn.text, re.DOTALL)
-    if blocks and await t.sandbox.read("solution.py") == case["prompt"]:
-        await t.sandbox.write("solution.py", blocks[-1])
-    # The tests enter the sandbox only now, so the agent never saw them.
-    tests = f"from solution import *\n{case['test']}\ncheck({case['entry_point']})\n"
-    await t.sandbox.write("check.py", tests)
-    t.check(await t.sandbox.run(["python3", "check.py"], timeout=30), command_succeeded())
+    edited = await t.sandbox.read("solution.py", default="") != case["prompt"]
+    assert edited or blocks, "solution.py is unchanged, and the reply has no code"
+    # The tests run in a fresh sandbox, which gets nothing of the agent's but solution.py.
+    async with t.verifier(paths=["solution.py"]) as box:
+        if not edited:
+            await box.write("solution.py", blocks[-1])
+        await box.upload("check.py")
+        command = ["python3", "-I", "check.py", case["entry_point"]]
+        tests = await box.run(command, stdin=f"{case['prompt']}\n{case['test']}", timeout=30)
+    t.check(tests, command_succeeded())

@@ -13,6 +13,7 @@ from proveout._sdk.judge import JudgeChecks
 from proveout._sdk.sandbox import Sandbox
 from proveout._sdk.session import Session
 from proveout._sdk.turn import Turn
+from proveout._sdk.verifier import Paths, Verifier
 from proveout._sdk.wire import wire_text
 from proveout_protos.model_pb2 import SourceLine
 
@@ -26,6 +27,8 @@ RAISED_IN = "_proveout_context"
 
 class CheckedSandbox(Sandbox, SandboxChecks):
     """`t.sandbox`: the sandbox, and checks on what the agent did in it."""
+
+    _by_eval = True
 
     def __init__(self, attempt: "LiveAttempt", book: CheckBook) -> None:
         super().__init__(attempt)
@@ -74,6 +77,18 @@ class Context(Session):
         """Starts another conversation, with no history, in the same sandbox."""
         self._sessions += 1
         return Session(self._attempt, self._book, self._sessions - 1)
+
+    def verifier(self, paths: Paths, *, exclude: Paths = (), setup: bool = True) -> Verifier:
+        """`async with t.verifier(paths=["src"]) as box:` gives a fresh sandbox, destroyed after the block.
+
+        It has all that was written and run before the first turn, and then the agent's changes to `paths`.
+
+        Args:
+            paths: Files, folders or globs in the work directory.
+            exclude: What among them is to stay as it was set up.
+            setup: False leaves out what the eval wrote and ran. The sandbox's own setup still runs.
+        """
+        return Verifier(self._attempt, paths, exclude, setup)
 
     def check(self, value: object, matcher: "Matcher") -> CheckHandle:
         """Checks a value. The eval goes on whatever the outcome."""

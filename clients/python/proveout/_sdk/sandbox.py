@@ -49,7 +49,9 @@ class CommandResult:
 class Sandbox:
     """Paths are relative to the work directory. Await each method; in a plain `def` it blocks instead."""
 
-    def __init__(self, attempt: "LiveAttempt", *, by_agent: bool = False) -> None:
+    _by_eval = False
+
+    def __init__(self, attempt: "LiveAttempt", *, by_agent: bool = False, verifier: int = 0) -> None:
         if attempt.experiment.sandbox is None:
             raise AttemptError(
                 "no-sandbox",
@@ -58,6 +60,7 @@ class Sandbox:
             )
         self._attempt = attempt
         self._by_agent = by_agent
+        self._verifier = verifier
 
     def run(
         self,
@@ -75,7 +78,7 @@ class Sandbox:
                 'run() takes a list of arguments, as in run(["ls", "-l"]). For a command line, use shell().'
             )
         command = _command(argv, cwd, env, stdin, timeout, root)
-        return self._operation("sandbox.run", self._exec, command)
+        return self._change("sandbox.run", self._exec, command)
 
     def shell(
         self,
@@ -91,17 +94,17 @@ class Sandbox:
         if not isinstance(script, str):
             raise TypeError("shell() takes a script as one str. For a list of arguments, use run().")
         command = _command(["sh", "-c", script], cwd, env, stdin, timeout, root)
-        return self._operation("sandbox.shell", self._exec, command)
+        return self._change("sandbox.shell", self._exec, command)
 
     def write(self, path: SandboxPath, content: str | bytes) -> Coroutine[Any, Any, None]:
         """Writes a file, text as UTF-8, with any missing folders. A symlink is replaced, not followed."""
         from proveout._sdk.sandbox_upload import write
 
-        return self._operation("sandbox.write", write, _path(path), _bytes(content, "A file's content"))
+        return self._change("sandbox.write", write, _path(path), _bytes(content, "A file's content"))
 
-    def read(self, path: SandboxPath) -> Coroutine[Any, Any, str]:
-        """A file's text. Bytes that are not UTF-8 become U+FFFD."""
-        return self._operation("sandbox.read", self._read_text, _path(path))
+    def read(self, path: SandboxPath, *, default: str | None = None) -> Coroutine[Any, Any, str]:
+        """A file's text, or `default` if no file is there. Bytes that are not UTF-8 become U+FFFD."""
+        return self._operation("sandbox.read", self._read_text, _path(path), default)
 
     def read_bytes(self, path: SandboxPath) -> Coroutine[Any, Any, bytes]:
         return self._operation("sandbox.read_bytes", self._read, _path(path))
@@ -117,7 +120,7 @@ class Sandbox:
         from proveout._sdk.sandbox_upload import host_file, upload
 
         target = os.fsdecode(_path(to))
-        return self._operation("sandbox.upload", upload, host_file(self._attempt, host_path), target)
+        return self._change("sandbox.upload", upload, host_file(self._attempt, host_path), target)
 
     def download(self, path: SandboxPath, to: HostPath) -> Coroutine[Any, Any, None]:
         """Copies a file, or all that a folder holds, to the host. Nothing is written outside `to`.
@@ -133,10 +136,23 @@ class Sandbox:
     ) -> Coroutine[Any, Any, _T]:
         attempt = self._attempt
         return attempt.operation(
-            name, lambda source: begin(Caller(attempt, source, self._by_agent), *arguments)
+            name, lambda source: begin(Caller(attempt, source, self._by_agent, self._verifier), *arguments)
         )
 
+    def _change(
+        self, name: str, begin: Callable[..., Coroutine[Any, Any, _T]], *arguments: object
+    ) -> Coroutine[Any, Any, _T]:
+        """An operation that verifiers repeat, if it comes before the first turn."""
+
+        def take(caller: Caller) -> Coroutine[Any, Any, _T]:
+            return self._attempt.set_up.take(lambda by: begin(by, *arguments), caller, by_eval=self._by_eval)
+
+        return self._operation(name, take)
+
     async def _exec(self, caller: Caller, message: WorkerMessage) -> CommandResult:
+        if caller.verifier:
+            # Sending changes a message, and several verifiers may be repeating this one.
+            message = WorkerMessage(exec=message.exec)
         command = (await caller.request(message)).command
         if not command.HasField("exit_code"):
             # The attempt is ending, and its code is about to be cancelled. No check may rest on this.
@@ -155,8 +171,13 @@ class Sandbox:
 
         return await read(caller, path)
 
-    async def _read_text(self, caller: Caller, path: bytes) -> str:
-        return (await self._read(caller, path)).decode("utf-8", "replace")
+    async def _read_text(self, caller: Caller, path: bytes, default: str | None) -> str:
+        try:
+            return (await self._read(caller, path)).decode("utf-8", "replace")
+        except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
+            if default is None:
+                raise
+            return default
 
     async def _exists(self, caller: Caller, path: bytes) -> bool:
         try:

@@ -13,8 +13,10 @@ class Caller(NamedTuple):
     attempt: "LiveAttempt"
     source: SourceLine
     by_agent: bool = False
+    # 0 for the agent's sandbox.
+    verifier: int = 0
 
     async def request(self, message: WorkerMessage) -> Answer:
         message.source.CopyFrom(self.source)
-        message.by_agent = self.by_agent
+        message.by_agent, message.verifier = self.by_agent, self.verifier
         return await self.attempt.request(message)

@@ -77,6 +77,7 @@ class Session(EvidenceChecks):
         attempt.refuse_if_stopped()
         for file in files:
             send.files.append(await self._attach(source, file))
+        attempt.set_up.is_over = True
         answer = await attempt.request(WorkerMessage(source=source, send=send))
         attempt.last_turn = answer.turn
         self._last = Turn(answer.turn, self._book)
@@ -92,7 +93,8 @@ class Session(EvidenceChecks):
         name = normal.relative_to(root).as_posix() if inside else normal.name
         if self._attempt.experiment.sandbox is None:
             return wire_text(name if inside else str(normal))
-        await upload(Caller(self._attempt, source), path, name)
+        caller = Caller(self._attempt, source)
+        await self._attempt.set_up.take(lambda by: upload(by, path, name), caller, by_eval=True)
         return wire_text(name)
 
 

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, cast
 from proveout._sdk.checks import CheckBook
 from proveout._sdk.context import Context
 from proveout._sdk.errors import AttemptError, exception_for
+from proveout._sdk.set_up import SetUp
 from proveout._worker.calls import CURRENT_CALL, Call, Interrupted, Operation, Stop
 from proveout._worker.log import AttemptLog
 from proveout._worker.stream import Stream
@@ -45,6 +46,8 @@ class LiveAttempt:
     # The running turn of a function agent.
     answering: "AgentContext | None" = None
     last_turn: Turn | None = None
+    # How many verifiers it has opened.
+    verifiers = 0
     _tracing = False
     _log: AttemptLog | None = None
     _flags: dict[str, Any] | None = None
@@ -59,6 +62,7 @@ class LiveAttempt:
         self.stream = stream
         self.user_code = code
         self.calls: set[Call] = set()
+        self.set_up = SetUp()
         # Each session's ctx.state.
         self.states: dict[int, dict[str, Any]] = {}
         self._requests: dict[int, asyncio.Future[Answer]] = {}
@@ -76,6 +80,7 @@ class LiveAttempt:
         del self.t
         self._log = None
         self.states.clear()
+        self.set_up.forget()
         for future in self._requests.values():
             future.cancel()
         if self.otlp_port is not None:

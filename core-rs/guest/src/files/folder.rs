@@ -2,6 +2,7 @@
 
 use std::ffi::OsStr;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::path::Path;
 
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags};
 use rustix::io::{Errno, Result};
@@ -18,7 +19,20 @@ impl AsFd for Folder {
 
 impl Folder {
     pub fn root() -> Result<Self> {
-        fs::open("/", HANDLE | OFlags::DIRECTORY, Mode::empty()).map(Self)
+        Self::open(Path::new("/"))
+    }
+
+    pub fn open(path: &Path) -> Result<Self> {
+        fs::open(path, HANDLE | OFlags::DIRECTORY, Mode::empty()).map(Self)
+    }
+
+    /// The folder of this name, if there is one. A symlink is none.
+    pub fn find(&self, name: &OsStr) -> Result<Option<Self>> {
+        let flags = HANDLE | OFlags::DIRECTORY | OFlags::NOFOLLOW;
+        match self.insist(|| fs::openat(self, name, flags, Mode::empty())) {
+            Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => Ok(None),
+            opened => opened.map(Self).map(Some),
+        }
     }
 
     /// Enters a folder, which is made if it is missing. A symlink in its place is followed or replaced.
@@ -44,7 +58,7 @@ impl Folder {
         }
     }
 
-    fn kind_of(&self, name: &OsStr) -> Result<FileType> {
+    pub fn kind_of(&self, name: &OsStr) -> Result<FileType> {
         let stat = self.insist(|| fs::statat(self, name, AtFlags::SYMLINK_NOFOLLOW))?;
         Ok(FileType::from_raw_mode(stat.st_mode))
     }

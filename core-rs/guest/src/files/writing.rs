@@ -6,11 +6,11 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::{Component, Path, PathBuf};
 
-use rustix::fs::{self, Mode, OFlags};
+use rustix::fs::{self, AtFlags, FileType, Mode, OFlags};
 use rustix::io::Errno;
 
 use super::folder::{Folder, set_mode};
-use super::{WRITING, sha256};
+use super::{WRITING, removal, sha256};
 use crate::dispatch::DONE;
 use crate::failure::{Failure, Outcome};
 use crate::proto::{Entry, EntryKind, WriteFiles, guest_frame::Body};
@@ -25,6 +25,10 @@ pub fn write(sandbox: &Sandbox, request: WriteFiles) -> Outcome<Body> {
             workdir: &sandbox.workdir,
         };
         let failed = |error: io::Error| Failure::io("write", &path, error);
+        if entry.remove {
+            target.remove().map_err(failed)?;
+            continue;
+        }
         match entry.kind() {
             EntryKind::Directory => target.write_folder(entry).map_err(failed)?,
             EntryKind::Symlink => target.write_symlink(entry).map_err(failed)?,
@@ -78,6 +82,35 @@ impl Target<'_> {
             (folder, _) = folder.enter(step, self.may_follow(&reached))?;
         }
         Ok((folder, name))
+    }
+
+    fn remove(&self) -> io::Result<()> {
+        let below = self
+            .path
+            .strip_prefix(self.workdir)
+            .or(Err(Errno::ACCESS))?;
+        let names: Vec<&OsStr> = below.iter().collect();
+        let (name, parents) = names.split_last().ok_or(Errno::ACCESS)?;
+        let mut folders = vec![Folder::open(self.workdir)?];
+        for (depth, parent) in parents.iter().enumerate() {
+            match folders[depth].find(parent)? {
+                Some(folder) => folders.push(folder),
+                None => return Ok(()),
+            }
+        }
+        let holder = &folders[parents.len()];
+        match holder.kind_of(name) {
+            Err(Errno::NOENT) => return Ok(()),
+            Ok(FileType::Directory) => removal::remove(self.path),
+            _ => holder.unlink(name)?,
+        }
+        for (folder, child) in folders.iter().zip(parents).rev() {
+            let prune = || fs::unlinkat(folder, *child, AtFlags::REMOVEDIR);
+            if folder.insist(prune).is_err() {
+                break;
+            }
+        }
+        Ok(())
     }
 
     fn write_folder(&self, entry: &Entry) -> io::Result<()> {

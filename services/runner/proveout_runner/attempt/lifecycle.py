@@ -38,6 +38,7 @@ from proveout_runner.attempt.spending import Spending
 from proveout_runner.attempt.teardown import Step, tear_down
 from proveout_runner.attempt.turns import Turns
 from proveout_runner.attempt.user_code import UserCode
+from proveout_runner.attempt.verifiers import Verifiers
 from proveout_runner.attempt.workspace import Workspace
 from proveout_runner.checks.verdict import give_verdict
 from proveout_runner.plan.reuse import Target
@@ -77,6 +78,7 @@ class Lifecycle:
         self._requests = Requests(self.code, self._spending.end_turn, self._abort)
         self._sandbox: Sandbox | None = None
         self._workspace: Workspace | None = None
+        self._verifiers: Verifiers | None = None
         self._has_baseline = False
         self._teardowns: list[tuple[str, Step]] = []
         self._deadline: Deadline | None = None
@@ -124,6 +126,8 @@ class Lifecycle:
             self._traces.feed("worker", message.tunnel, self._reply_to_worker)
         elif kind == "tracing":
             self._traces.expect()
+        elif kind == "close_verifier" and self._verifiers:
+            self._verifiers.close(message.verifier)
 
     # The work.
 
@@ -199,7 +203,9 @@ class Lifecycle:
         )
         self._on_creating()
         self._workspace = Workspace(sandbox, recorder, facilities.masker, self._spending)
-        self._requests.workspace = self._workspace
+        self._verifiers = Verifiers(request, spec.setup_scripts, facilities, recorder, self._abort)
+        self._teardowns.append(("Removing a verifier", self._verifiers.close_all))
+        self._requests.workspace, self._requests.verifiers = self._workspace, self._verifiers
         recorder.begin("sandbox.setup")
         for script in spec.setup_scripts:
             await self._workspace.run_setup(script)
@@ -276,7 +282,8 @@ class Lifecycle:
     def _credit(self) -> float:
         """Time that is not this attempt's doing: others blocked its worker, or had the slot it needed."""
         waiting = time.monotonic() - self._waiting_since if self._waiting_since else 0.0
-        return self.code.held_up() + self._slot_wait + waiting
+        queued = self._verifiers.waited() if self._verifiers else 0.0
+        return self.code.held_up() + self._slot_wait + waiting + queued
 
     async def _back_off(self, seconds: float) -> None:
         self._overseer.pause(self._ticket)
@@ -371,6 +378,8 @@ class Lifecycle:
             self._traces.close()
             if self._sandbox:
                 self._sandbox.hang_up()
+            if self._verifiers:
+                self._verifiers.hang_up()
 
     async def _run_eval_teardown(self) -> None:
         self._requests.open, self._requests.turns = True, None

@@ -1,6 +1,7 @@
 """Serves what the user's code asks of the runner during one attempt: turns, commands and files."""
 
 import asyncio
+import contextlib
 from collections.abc import Callable
 
 import grpc
@@ -10,10 +11,13 @@ from proveout_protos.model_pb2 import Error, Turn
 from proveout_protos.worker_pb2 import Answer, WorkerMessage
 from proveout_runner.attempt.turns import Turns
 from proveout_runner.attempt.user_code import UserCode
+from proveout_runner.attempt.verifiers import Verifiers
 from proveout_runner.attempt.workspace import Workspace
 from proveout_runner.workers.link import WorkerLost
 
-CALLS = frozenset({"send", "exec", "write_files", "read_files", "list_files"})
+CALLS = frozenset(
+    {"send", "exec", "write_files", "read_files", "list_files", "open_verifier", "fill_verifier"}
+)
 
 _NO_SANDBOX = "This experiment has no sandbox. Give it one: Experiment(..., sandbox=local())."
 
@@ -25,6 +29,7 @@ class Requests:
         """`on_fatal` hears of a failure after which the attempt cannot go on."""
         self.turns: Turns | None = None
         self.workspace: Workspace | None = None
+        self.verifiers: Verifiers | None = None
         self.open = True
         self._code = code
         self._price = price
@@ -92,11 +97,29 @@ class Requests:
         return turn
 
     async def _use_sandbox(self, kind: str, message: WorkerMessage) -> Answer:
-        if (workspace := self.workspace) is None:
+        workspace, verifiers = self.workspace, self.verifiers
+        if workspace is None or verifiers is None:
             raise Fault("no-sandbox", _NO_SANDBOX)
         if self._withdrawn and not message.by_agent:
             # A turn that the eval gave up on must be over before the eval touches the files.
             await asyncio.wait(self._withdrawn)
+        if kind == "open_verifier":
+            await verifiers.open(message.verifier)
+            return Answer()
+        if kind == "fill_verifier":
+            async with self.turns.lock if self.turns else contextlib.nullcontext():
+                await verifiers.fill(message.verifier, message.fill_verifier, workspace.sandbox)
+            return Answer()
+        if not message.verifier:
+            return await self._operate(workspace, kind, message)
+        try:
+            return await self._operate(verifiers.workspace(message.verifier), kind, message)
+        except Fault:
+            # If the eval left the block during the call, say so: no sandbox was lost.
+            verifiers.workspace(message.verifier)
+            raise
+
+    async def _operate(self, workspace: Workspace, kind: str, message: WorkerMessage) -> Answer:
         if kind == "exec":
             source = message.source if message.HasField("source") else None
             return Answer(command=await workspace.run(message.exec, source, by_agent=message.by_agent))

@@ -32,6 +32,8 @@ class Workspace:
         self.turn: int | None = None
         # How many operations could have changed the sandbox.
         self.changes = 0
+        # Its number, if the sandbox is a verifier.
+        self.verifier = 0
         self._recorder = recorder
         self._masker = masker
         self._spending = spending
@@ -68,6 +70,7 @@ class Workspace:
             phase=recorder.phase,
             turn=self.turn if by_agent else None,
             source=source,
+            verifier=self.verifier,
         )
         recorded = recorder.evidence.commands.add()
 

@@ -87,6 +87,7 @@ def command_notes(command: Command) -> list[str]:
     by_agent = _("agent, turn {number}").format(number=command.turn)
     return [
         command_ending(command),
+        _("verifier {number}").format(number=command.verifier) if command.verifier else "",
         _("truncated") if command.truncated else "",
         seconds(command.duration),
         by_agent if command.HasField("turn") else place(command.source) or one_line(command.phase),

@@ -1,0 +1,76 @@
+"""Makes the file changes that a ledger recorded again, in another sandbox."""
+
+import stat
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from proveout_common.faults import Fault
+from proveout_common.i18n import N_
+from proveout_protos.guest_pb2 import ENTRY_KIND_FILE, ENTRY_KIND_SYMLINK, Entry, WriteFiles
+from proveout_protos.model_pb2 import CHANGE_KIND_DELETED, CHANGE_KIND_MODIFIED, FileChange
+from proveout_runner.attempt.sandbox import Sandbox
+
+_LARGEST_WRITE = 4 * 1024 * 1024
+# Leaves room for the path and the checksum.
+_PIECE = _LARGEST_WRITE - 64 * 1024
+
+
+async def apply_changes(sandbox: Sandbox, files: Iterable[FileChange], blobs: Mapping[str, bytes]) -> None:
+    """`blobs` has the content by digest. No symlink is followed, and an unsound record writes nothing.
+
+    The ledger knows no folders, so one goes with its last file, as in git.
+    """
+    files = list(files)
+    for file in files:
+        if not _is_plain(file):
+            message = N_("The ledger names {path}, which is no plain path within the work directory.")
+            raise Fault("unsafe-change", message.format(path=repr(file.path[:200])))
+        if file.change != CHANGE_KIND_DELETED and file.sha256 not in blobs:
+            message = N_("The content that the agent gave {path} was not recorded.")
+            raise Fault("content-missing", message.format(path=file.path))
+    batch, size = WriteFiles(), 0
+    for entry in _entries(files, blobs):
+        more = entry.ByteSize() + 8
+        if size + more > _LARGEST_WRITE:
+            await sandbox.write(batch)
+            batch, size = WriteFiles(), 0
+        batch.entries.append(entry)
+        size += more
+    if size:
+        await sandbox.write(batch)
+
+
+def _entries(files: Sequence[FileChange], blobs: Mapping[str, bytes]) -> Iterator[Entry]:
+    # Where a file was added there may have been a folder, which no write replaces.
+    for file in files:
+        if file.change != CHANGE_KIND_MODIFIED:
+            yield Entry(path=_path(file), remove=True)
+    for file in files:
+        if stat.S_ISLNK(file.mode):
+            yield Entry(path=_path(file), kind=ENTRY_KIND_SYMLINK, data=blobs[file.sha256])
+        elif file.change != CHANGE_KIND_DELETED:
+            yield from _pieces(file, blobs[file.sha256])
+
+
+def _pieces(file: FileChange, content: bytes) -> Iterator[Entry]:
+    for offset in range(0, len(content) or 1, _PIECE):
+        more = offset + _PIECE < len(content)
+        yield Entry(
+            path=_path(file),
+            kind=ENTRY_KIND_FILE,
+            mode=stat.S_IMODE(file.mode),
+            data=content[offset : offset + _PIECE],
+            offset=offset,
+            more=more,
+            sha256="" if more else file.sha256,
+        )
+
+
+def _is_plain(file: FileChange) -> bool:
+    """The record comes from a sandbox that the agent had the run of."""
+    path = _path(file)
+    is_normal = b"\0" not in path and not {b"", b".", b".."} & set(path.split(b"/"))
+    return is_normal and path.decode("utf-8", "backslashreplace") == file.path
+
+
+def _path(file: FileChange) -> bytes:
+    return file.raw_path or file.path.encode()
