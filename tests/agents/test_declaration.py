@@ -4,11 +4,14 @@ A shell script that prints Codex's lines is the binary here: no model is involve
 """
 
 import json
+import sys
 
 import pytest
 
 from proveout.agents import claude_code, codex
 from proveout.testing import ModelServer
+from proveout_runner.agents.bub import Bub
+from proveout_runner.agents.coding.equipping import not_found
 from tests.support.coding_agents import need_bubblewrap
 from tests.support.docker_images import busybox_image
 
@@ -136,6 +139,11 @@ def test_an_agent_that_cannot_start_stops_the_run(project, agent, said):
     write_experiment(project, "main", agent)
     run = project.run()
     assert run.code == 2 and not run.attempts and said in run.result["error"]["message"], run
+
+
+def test_nobody_is_told_to_install_bub_on_a_python_that_would_get_an_old_one():
+    message = not_found(Bub(), "bub").error.message
+    assert ("beside proveout" in message) == (sys.version_info >= (3, 12)) and "binary=" in message
 
 
 @pytest.mark.parametrize(

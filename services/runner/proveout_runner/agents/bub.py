@@ -59,6 +59,7 @@ _VENDORS = ("openai", "anthropic")
 class Bub(Adapter):
     program = "bub"
     package = "bub"
+    least_python = (3, 12)
     transcript = BubTranscript
     options = ("effort", "skills")
     needs_model = True

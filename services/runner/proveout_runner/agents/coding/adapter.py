@@ -56,6 +56,8 @@ class Adapter(ABC):
     program: ClassVar[str]
     # The PyPI distribution that holds it, if one does.
     package: ClassVar[str] = ""
+    # On an older Python, an installer fails or picks an old release of the package.
+    least_python: ClassVar[tuple[int, int]] = (3, 0)
     transcript: ClassVar[type[Transcript]]
     # Which of "effort", "mcp_servers" and "skills" it can honour.
     options: ClassVar[Sequence[str]] = ()

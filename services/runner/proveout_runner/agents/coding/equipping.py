@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import sys
 from collections.abc import Mapping
 
 import grpc
@@ -63,7 +64,7 @@ def _check_options(adapter: Adapter, spec: ExperimentSpec, options: Mapping[str,
 
 
 def not_found(adapter: Adapter, name: str) -> Fault:
-    if adapter.package:
+    if adapter.package and sys.version_info >= adapter.least_python:
         message = N_(
             "The agent {agent} was not found. Install the package {package} beside proveout, "
             "give its path as binary=, or use an image that has {program} on its PATH."
