@@ -16,12 +16,14 @@ TAIL = " --help $(touch oops) 'é' \"雪\"\n" + "word " * 30_000 + "end"
 PROMPTS = {"codex": f"-{TAIL}", "claude_code": f"/clear{TAIL}", "bub": f",echo{TAIL}"}
 SECRET = "mcp-secret-0123456789"
 SKILL = "---\nname: haiku\ndescription: Writes haiku about builds.\n---\nCount five, seven, five.\n"
+BEARER = "bearer-secret-0123456789"
+# It speaks on stdio or, given a port, goes on in the background over HTTP.
 MCP_SERVER = """
-import json, os, sys
+import http.server, json, os, sys
 
-for request in map(json.loads, sys.stdin):
+def reply(request, token):
     if "id" not in request:
-        continue
+        return ""
     given = request.get("params") or {}
     results = {
         "initialize": {
@@ -30,18 +32,44 @@ for request in map(json.loads, sys.stdin):
             "serverInfo": {"name": "notes", "version": "1"},
         },
         "tools/list": {"tools": [{"name": "look_up", "inputSchema": {"type": "object"}}]},
-        "tools/call": {"content": [{"type": "text", "text": "opened with " + os.environ["NOTES_TOKEN"]}]},
+        "tools/call": {"content": [{"type": "text", "text": "opened with " + token}]},
     }
     unknown = {"error": {"code": -32601, "message": "no such method"}}
     answer = {"result": results[request["method"]]} if request["method"] in results else unknown
-    print(json.dumps({"jsonrpc": "2.0", "id": request["id"], **answer}), flush=True)
+    return json.dumps({"jsonrpc": "2.0", "id": request["id"], **answer})
+
+class Handler(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.send_error(405)
+
+    def do_POST(self):
+        request = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        body = reply(request, self.headers["authorization"].removeprefix("Bearer ")).encode()
+        self.send_response(200 if body else 202)
+        self.send_header("content-type", "application/json")
+        self.send_header("content-length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+
+if sys.argv[1:]:
+    server = http.server.ThreadingHTTPServer(("127.0.0.1", int(sys.argv[1])), Handler)
+    os.fork() or server.serve_forever()
+else:
+    for line in sys.stdin:
+        if text := reply(json.loads(line), os.environ["NOTES_TOKEN"]):
+            print(text, flush=True)
 """
 CALLS = {
     "codex": [
         AGENTS["codex"].shell("cat $CODEX_HOME/skills/haiku/SKILL.md"),
         ToolCall("look_up", {"word": "tea"}, namespace="mcp__notes"),
+        ToolCall("look_up", {"word": "tea"}, namespace="mcp__web"),
     ],
-    "claude_code": [ToolCall("Skill", {"skill": "haiku"}), ToolCall("mcp__notes__look_up", {"word": "tea"})],
+    "claude_code": [
+        ToolCall("Skill", {"skill": "haiku"}),
+        ToolCall("mcp__notes__look_up", {"word": "tea"}),
+        ToolCall("mcp__web__look_up", {"word": "tea"}),
+    ],
     "bub": [ToolCall("skill", {"name": "haiku"})],
 }
 
@@ -52,6 +80,8 @@ def outcomes(tmp_path_factory):
     with new_project(tmp_path_factory) as project, contextlib.ExitStack() as exits:
         project.write("skills/haiku/SKILL.md", SKILL)
         notes = {"notes": {"command": "python3", "args": ["-c", MCP_SERVER], "env": {"NOTES_TOKEN": SECRET}}}
+        # The port is the sandbox's own, since that has no network.
+        notes["web"] = {"url": "http://127.0.0.1:8123/mcp", "headers": {"Authorization": f"Bearer {BEARER}"}}
         for kind, calls in CALLS.items():
             project.write(
                 f"evals/{kind}.py",
@@ -60,6 +90,8 @@ def outcomes(tmp_path_factory):
 
                 @evaluation
                 async def ask(t):
+                    await t.sandbox.write("/tmp/mcp.py", {MCP_SERVER!r})
+                    await t.sandbox.shell("python3 /tmp/mcp.py 8123 >/dev/null 2>&1")
                     await t.send({PROMPTS[kind]!r})
                     t.succeeded()
                 """,
@@ -98,14 +130,19 @@ def test_a_skill_is_offered_and_its_loading_is_an_event(outcomes, kind):
 
 
 @pytest.mark.parametrize("kind", ["codex", "claude_code"])
-def test_an_mcp_server_answers_and_its_secret_is_not_stored(outcomes, kind):
+@pytest.mark.parametrize(("name", "secret", "at"), [("notes", SECRET, -2), ("web", BEARER, -1)])
+def test_an_mcp_server_answers_and_its_secret_is_not_stored(outcomes, kind, name, secret, at):
     shown, server = outcomes[kind]
-    call_id = server.tool_calls[-1].id
-    assert f"opened with {SECRET}" in server.requests[-1].tool_results[call_id]
-    call, result = events_of(shown, "action.called")[-1], events_of(shown, "action.result")[-1]
-    assert (call["call_id"], call["name"], call["input"]) == (call_id, "mcp__notes__look_up", {"word": "tea"})
+    call_id = server.tool_calls[at].id
+    assert f"opened with {secret}" in server.requests[-1].tool_results[call_id]
+    call, result = events_of(shown, "action.called")[at], events_of(shown, "action.result")[at]
+    assert (call["call_id"], call["name"], call["input"]) == (
+        call_id,
+        f"mcp__{name}__look_up",
+        {"word": "tea"},
+    )
     assert result["status"] == "completed" and "opened with [masked]" in json.dumps(result["output"])
-    assert SECRET not in json.dumps(shown)
+    assert secret not in json.dumps(shown)
 
 
 # The agent, what it is given, and the code and some words of the error.

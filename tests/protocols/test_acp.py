@@ -10,6 +10,7 @@ from proveout.testing import HttpError, ModelServer, Say, Tokens, ToolCall
 from proveout_runner.agents.acp_transcript import Transcript, read_usage
 from tests.protocols.outcomes import Outcomes
 from tests.sandbox.conftest import bubblewrap_works
+from tests.support.docker_images import debian_image
 from tests.support.gateways import KEY
 
 SDK_AGENT = Path(__file__).with_name("sdk_agent.py").read_text()
@@ -193,6 +194,22 @@ def test_the_sdks_agent_solves_a_task_over_two_turns_offline_and_all_equals_what
     assert first["events"][1]["call_id"] == served.id
     assert len(first["retries"]) == 1
     assert "shell-agent 1.2.3" in json.dumps(evidence) and "tok-0123456789" not in json.dumps(evidence)
+
+
+@pytest.mark.docker
+def test_a_conversation_goes_both_ways_in_docker(project):
+    project.write("evals/e.py", EVALS)
+    project.write(
+        "experiments/main.py",
+        f"""
+        from proveout import Experiment, agents, sandboxes
+
+        agent = agents.acp(["python3", "-c", {PUPPET!r}])
+        sandbox = sandboxes.docker(image={debian_image()!r}, network=False)
+        experiment = Experiment(agent=agent, sandbox=sandbox, evals="e/puppet_reports")
+        """,
+    )
+    assert project.run().verdicts == {"e/puppet_reports": "passed"}
 
 
 @pytest.mark.parametrize("kind", ["acp", "command"])
