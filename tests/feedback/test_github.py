@@ -3,7 +3,9 @@ import re
 import pytest
 
 from proveout._feedback.github import GithubRenderer
+from proveout._feedback.human import HumanRenderer
 from proveout._feedback.invocation import Invocation
+from proveout._feedback.style import Style
 from tests.support.feedback import HOSTILE, Stage, attempt, result, summary, warning
 
 
@@ -42,6 +44,14 @@ def test_an_agents_text_cannot_issue_a_workflow_command(logged):
     ours = ["::error title=", "::warning title=", "::error title=", "::error title="]
     assert [re.match("[^=]*=", line)[0] for line in commands(lines)] == ours
     assert not any("##[" in line for line in lines)
+
+
+def test_nor_can_it_when_the_output_for_people_goes_to_the_log():
+    stage = Stage(HumanRenderer(Invocation(), Style(), can_redraw=False))
+    stage.coordinator.receive([attempt("errored", error={"message": "::error::x " * 30 + HOSTILE})])
+    stage.coordinator.finish(result())
+    assert "error::x" in stage.output.written
+    assert commands(stage.output.written.splitlines()) == []
 
 
 def test_the_step_summary_is_appended_and_holds_no_markup_of_the_agents(logged, tmp_path):

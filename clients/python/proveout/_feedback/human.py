@@ -9,7 +9,7 @@ from proveout._feedback.highlights import Highlights
 from proveout._feedback.invocation import Invocation
 from proveout._feedback.renderer import Renderer
 from proveout._feedback.style import Style
-from proveout._feedback.wording import STOPPING, cause, particulars, place, status_line, warning_text
+from proveout._feedback.wording import STOPPING, cause, defused, particulars, place, status_line, warning_text
 from proveout._json import VERDICT_NAMES
 from proveout._text import one_line
 from proveout_common.i18n import _
@@ -31,6 +31,11 @@ class HumanRenderer(Renderer):
         self._after_header = False
 
     def durable(self, event: RunEvent, columns: int) -> list[str]:
+        lines = self._lines(event, columns)
+        # What cannot be redrawn may be the log of a CI job.
+        return lines if self._can_redraw else [defused(line) for line in lines]
+
+    def _lines(self, event: RunEvent, columns: int) -> list[str]:
         style = self._style
         match event.WhichOneof("event"):
             case "attempt" if self._highlights.lists_attempt(event.attempt):
