@@ -6,6 +6,7 @@ from markdown_it import MarkdownIt
 
 from proveout import Client
 from proveout.client import ClientError
+from proveout_runner.viewer.rendering import points
 from tests.support.reading import ReadProject
 from tests.support.scripted import git, write_agent, write_cases
 from tests.support.shown import commands_in, on_terminal
@@ -90,6 +91,15 @@ def test_the_viewer_lists_no_flip_that_early_exit_may_have_caused(rivals):
             for b in ("weak", "hasty")
         ]
     assert losses == [b"14", b"0"]
+
+
+def test_the_viewer_does_not_round_away_the_sign_of_a_bound():
+    assert [points(bound) for bound in (0.0003, -0.0003, 0.175, 1e-17)] == [
+        "+0.03",
+        "\u22120.03",
+        "+17.5",
+        "0",
+    ]
 
 
 def test_sides_with_nothing_in_common_cannot_be_compared(rivals):

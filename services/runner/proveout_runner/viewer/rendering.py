@@ -82,7 +82,7 @@ def _environment(language: str) -> jinja2.Environment:
         seconds=seconds,
         number="{:,}".format,
         score="{:.4g}".format,
-        points=_points,
+        points=points,
         share=_share,
         utc=_utc,
         known=_known,
@@ -107,10 +107,10 @@ def _known(message: Message, field: str) -> object:
     return getattr(message, field) if message.HasField(field) else None
 
 
-def _points(difference: float) -> str:
+def points(difference: float) -> str:
     """A difference of rates, in percentage points. A bound near 0 keeps its sign, which is the verdict."""
-    points = round(difference * 100, 1)
-    text = f"{points:+g}" if points else f"{difference * 100:+.1g}"
+    rounded = round(difference * 100, 1)
+    text = f"{rounded:+g}" if rounded else f"{difference * 100:+.1g}"
     return text.replace("-", "−") if abs(difference) > 1e-12 else "0"
 
 
