@@ -208,6 +208,7 @@ def test_one_click_leads_from_a_red_cell_to_all_the_evidence(page):
     page.locator("#cause .place").click()
     expect(page.locator("#source .row.failed:target")).to_contain_text("t.check(tests, command_succeeded())")
     assert texts(page, "#source .row.passed .no") == ["11", "12"]
+    assert texts(page, "#source .row:has-text('lay_out(t)') .keyword") == ["async", "def"]
 
     assert texts(page, "#diff summary") == [
         "cart.py modified +2 −2",

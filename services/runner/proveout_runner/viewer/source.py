@@ -67,7 +67,7 @@ def _coloured(text: str) -> list[list[tuple[str, str]]]:
         return [[("", line)] for line in text.split("\n")]
     lines: list[list[tuple[str, str]]] = [[]]
     for _, token, piece in PythonLexer().get_tokens_unprocessed(text + "\n"):
-        style = next((style for kind, style in _STYLES if token in kind), "")
+        style = next((style for kind, style in _STYLES if kind in token.split()), "")
         first, *rest = piece.split("\n")
         lines[-1].append((style, first))
         lines += ([(style, line)] for line in rest)
