@@ -46,10 +46,17 @@ def test_docker_gives_the_same_verdicts(humaneval):
         text = path.read_text().replace("import local", "import docker")
         path.write_text(text.replace("local()", f"docker(image={debian_image()!r})"))
 
-    run = humaneval.finish(humaneval.start("run", "scripted", "--json"), timeout=800)
+    # An idle attempt runs no tests, so a wrong solution stands in for it.
+    reference = (humaneval.root / "experiments/scripted/reference.py").read_text()
+    humaneval.write("experiments/wrong.py", reference.replace('case["canonical_solution"]', '"    pass"'))
 
-    assert_reference_passes_and_idle_fails(run.attempts)
+    run = humaneval.finish(humaneval.start("run", "scripted/reference", "--json"), timeout=800)
+    (wrong,) = humaneval.run("wrong", "humaneval/solve/HumanEval/0").attempts
+
+    assert run.verdicts == {f"humaneval/solve/HumanEval/{task}": "passed" for task in range(164)}
     assert run.warnings == []
+    assert wrong["verdict"] == "failed"
+    assert "AssertionError" in humaneval.show(wrong)["commands"][0]["stderr"]
 
 
 def test_the_model_experiment_is_scored_priced_and_retried(humaneval):

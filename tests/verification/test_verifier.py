@@ -124,6 +124,22 @@ async def left_running(t):
     assert error.code == "verifier-closed"
 
 @evaluation
+async def mid_turn(t):
+    turn = asyncio.create_task(t.send("touch began; until [ -e go ]; do sleep 0.01; done; touch last"))
+    while not await t.sandbox.exists("began"):
+        pass
+
+    async def verify():
+        async with t.verifier(paths=["last"]) as box:
+            return await box.exists("last")
+
+    verified = asyncio.create_task(verify())
+    async with t.verifier(paths=[]):
+        await t.sandbox.write("go", "")
+    await turn
+    assert await verified
+
+@evaluation
 async def raises(t):
     async with t.verifier(paths=[]) as box:
         await box.shell("sleep 600 > /dev/null 2>&1 &")
@@ -163,7 +179,9 @@ def ran(tmp_path_factory):
     project.close()
 
 
-@pytest.mark.parametrize("name", ["same_tree", "set_up", "plain", "obstacles", "stray_link", "left_running"])
+@pytest.mark.parametrize(
+    "name", ["same_tree", "set_up", "plain", "obstacles", "stray_link", "left_running", "mid_turn"]
+)
 def test_the_evals_own_assertions_hold(ran, name):
     project, run = ran
     assert run.verdicts[f"e/{name}"] == "passed", project.show(run.attempt(f"e/{name}"))
