@@ -126,7 +126,20 @@ def test_text_mode_carries_the_same_frames(launch):
     assert guest.run("cat", stdin=data).stdout == data
     guest.send_bytes(b"not base64!\n")
     assert guest.wait() == 3
-    assert b"not base64" in guest.process.stderr.read()
+    assert b"not numbered base64" in guest.process.stderr.read()
+
+
+def test_text_mode_skips_a_repeated_line_and_ends_at_a_gap(launch):
+    guest = launch(flags=["--text"])
+    guest.start()
+    ping = pb.HostFrame(ping=pb.Done()).SerializeToString()
+    halves = guest.lines.encode(len(ping).to_bytes(4)), guest.lines.encode(ping)
+    guest.send_bytes(halves[0] * 2 + halves[1] + halves[0])
+    assert guest.run("echo", "whole").stdout == b"whole\n"
+    guest.lines.encode(b"never sent")
+    guest.send_bytes(guest.lines.encode(b""))
+    assert guest.wait() == 3
+    assert b"lines were lost" in guest.process.stderr.read()
 
 
 def test_wrong_usage_is_explained():

@@ -6,6 +6,7 @@ import pytest
 from proveout_protos.model_pb2 import SandboxSettings
 from proveout_sandbox.providers.docker.mount_volumes import seal_name
 from tests.support.brokers import Target, broker_environ, running_broker
+from tests.support.clouds.targets import CLOUDS, REAL_CLOUDS, cloud_target
 from tests.support.docker_images import debian_image, engine
 
 
@@ -19,21 +20,24 @@ def bubblewrap_works():
 
 
 @pytest.fixture(
-    scope="module", params=["bubblewrap", "bare", pytest.param("docker", marks=pytest.mark.docker)]
+    scope="module",
+    params=["bubblewrap", "bare", pytest.param("docker", marks=pytest.mark.docker), *CLOUDS, *REAL_CLOUDS],
 )
 def target(request, tmp_path_factory):
     """Every provider. A test narrows them with indirect parameters."""
-    temporary = tmp_path_factory.mktemp(request.param)
-    if request.param == "docker":
-        settings = SandboxSettings(provider="docker", image=debian_image())
-        return Target("docker", broker_environ(temporary, docker=True), settings)
-    if request.param == "bare":
-        return Target(
-            "bare", broker_environ(temporary, PROVEOUT_BWRAP="off"), SandboxSettings(provider="local")
-        )
-    if not bubblewrap_works():
+    name, temporary = request.param, tmp_path_factory.mktemp(request.param)
+    if name in ("bubblewrap", *CLOUDS) and not bubblewrap_works():
         pytest.skip("bubblewrap is missing, or this kernel does not allow it")
-    return Target("bubblewrap", broker_environ(temporary), SandboxSettings(provider="local"))
+    if name == "docker":
+        settings = SandboxSettings(provider="docker", image=debian_image())
+        yield Target(name, broker_environ(temporary, docker=True), settings)
+    elif name == "bare":
+        yield Target(name, broker_environ(temporary, PROVEOUT_BWRAP="off"), SandboxSettings(provider="local"))
+    elif name == "bubblewrap":
+        yield Target(name, broker_environ(temporary), SandboxSettings(provider="local"))
+    else:
+        with cloud_target(name, temporary) as target:
+            yield target
 
 
 @pytest.fixture(scope="module")

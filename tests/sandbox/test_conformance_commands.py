@@ -51,10 +51,11 @@ async def test_a_gigabyte_of_output_keeps_its_head_and_tail(sandbox):
     assert ran.dropped == 1_000_000_008 - 16 * MIB
 
 
-async def test_a_reader_that_stalls_holds_back_its_own_command_and_no_other(sandbox):
+async def test_a_reader_that_stalls_holds_back_its_own_command_and_no_other(sandbox, target):
+    size = target.size(200_000_000, 40_000_000)
     tracemalloc.start()
     try:
-        flood = sandbox.start("sh", "-c", "head -c 200000000 /dev/zero; touch done")
+        flood = sandbox.start("sh", "-c", f"head -c {size} /dev/zero; touch done")
         received = sum(len(piece.data) for piece in (await flood.read()).output)
         for _ in range(20):
             assert await sandbox.sh("ls") == ""
@@ -63,7 +64,7 @@ async def test_a_reader_that_stalls_holds_back_its_own_command_and_no_other(sand
         _, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
-    assert received == 200_000_000
+    assert received == size
     assert peak < 32 * MIB
 
 
@@ -110,8 +111,8 @@ async def test_cancelling_a_command_kills_its_tree_even_in_mid_flood(sandbox):
     await eventually(it_is_dead)
 
 
-async def test_a_hundred_megabytes_of_stdin_arrive_whole(sandbox):
-    data = random.Random(1).randbytes(1_000_003) * 100
+async def test_a_hundred_megabytes_of_stdin_arrive_whole(sandbox, target):
+    data = random.Random(1).randbytes(1_000_003) * target.size(100, 5)
     ran = await sandbox.run("sha256sum", stdin=data)
     assert ran.stdout.split()[0].decode() == hashlib.sha256(data).hexdigest()
 

@@ -24,8 +24,8 @@ with socket.create_connection(("127.0.0.1", int(sys.argv[1]))) as connection:
 """
 
 
-async def test_two_hundred_megabytes_go_in_and_come_out_whole(sandbox):
-    data = random.Random(2).randbytes(1_000_003) * 200
+async def test_two_hundred_megabytes_go_in_and_come_out_whole(sandbox, target):
+    data = random.Random(2).randbytes(1_000_003) * target.size(200, 7)
     await sandbox.write("big", data)
     assert (await sandbox.sh("sha256sum big")).split()[0] == hashlib.sha256(data).hexdigest()
     assert await sandbox.read("big") == data

@@ -20,6 +20,7 @@ from tests.support.brokers import (
     running_broker,
     unique,
 )
+from tests.support.clouds.targets import CloudTarget
 from tests.support.docker_images import engine
 
 
@@ -28,6 +29,9 @@ async def gone(target, *sandbox_ids):
 
 
 def kill_from_outside(target, sandbox_id):
+    if isinstance(target, CloudTarget):
+        target.kill(sandbox_id)
+        return
     if target.name == "docker":
         engine().api.kill(f"proveout-{sandbox_id}")
         return
@@ -122,17 +126,21 @@ async def test_a_kept_sandbox_outlives_its_broker_and_can_be_entered_and_stopped
         assert listed.expires_at == pytest.approx(time.time() + 600, abs=120)
         assert "sk-not-for-listing" not in str(listed)
         typed = b"cat note; python3 -c 'print(6 * 7)'"
-        shell = await asyncio.to_thread(subprocess.run, listed.enter_argv, input=typed, capture_output=True)
+        shell = await asyncio.to_thread(
+            subprocess.run, listed.enter_argv, input=typed, capture_output=True, env=target.environ
+        )
         assert shell.stdout == b"evidence\n42\n", shell
     finally:
         assert await broker.destroy(sandbox.id)
     assert not target.remains(sandbox.id)
 
 
-def interrupt_a_command(enter_argv):
+def interrupt_a_command(enter_argv, environ):
     """Types into a terminal as a person would. Returns the shell's exit code."""
     terminal, theirs = pty.openpty()
-    shell = subprocess.Popen(["setsid", "--ctty", *enter_argv], stdin=theirs, stdout=theirs, stderr=theirs)
+    shell = subprocess.Popen(
+        ["setsid", "--ctty", *enter_argv], stdin=theirs, stdout=theirs, stderr=theirs, env=environ
+    )
 
     def type_until(keys, awaited):
         os.write(terminal, keys)
@@ -152,9 +160,9 @@ def interrupt_a_command(enter_argv):
         os.close(theirs)
 
 
-async def test_ctrl_c_in_a_kept_sandbox_stops_the_command_and_not_the_shell(sandbox):
+async def test_ctrl_c_in_a_kept_sandbox_stops_the_command_and_not_the_shell(sandbox, target):
     kept = await sandbox.keep(600)
-    assert await asyncio.to_thread(interrupt_a_command, kept.enter_argv) == 3
+    assert await asyncio.to_thread(interrupt_a_command, kept.enter_argv, target.environ) == 3
 
 
 async def test_a_kept_sandbox_ends_by_itself_when_it_expires(target):
@@ -176,6 +184,7 @@ async def test_another_broker_lists_a_live_sandbox_and_does_not_prune_it(sandbox
 
 
 async def test_two_hundred_sandboxes_fifty_at_a_time(broker, target):
+    count = target.size(200, 12)
     turns, ids = asyncio.Semaphore(50), set()
     image_id = (await broker.prepare(target.settings())).image_id
 
@@ -184,6 +193,6 @@ async def test_two_hundred_sandboxes_fifty_at_a_time(broker, target):
             ids.add(sandbox.id)
             return len(sandbox.events), await sandbox.sh(f"ls; echo {number} | tee mine")
 
-    assert await asyncio.gather(*map(attempt, range(200))) == [(2, str(number)) for number in range(200)]
-    assert len(ids) == 200
+    assert await asyncio.gather(*map(attempt, range(count))) == [(2, str(n)) for n in range(count)]
+    assert len(ids) == count
     assert not ids & set(await broker.listed())

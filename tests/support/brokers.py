@@ -137,6 +137,10 @@ class Target:
         settings.MergeFrom(SandboxSettings(**changes))
         return settings
 
+    def size(self, full, reduced):
+        """How large a test's load is. A cloud takes the reduced one, since all of it travels as JSON."""
+        return full
+
     def remains(self, sandbox_id):
         """What the host or the engine still has of a sandbox, looked up without a broker."""
         if self.name == "docker":

@@ -1,6 +1,5 @@
 """Drives the real guest binary over its stdin and stdout, as a broker would."""
 
-import base64
 import contextlib
 import itertools
 import os
@@ -14,6 +13,7 @@ from pathlib import Path
 from proveout_core import GUEST_BINARY
 from proveout_protos import guest_pb2 as pb
 from proveout_protos import model_pb2
+from proveout_sandbox.providers.cloud.lines import LineReader, LineWriter
 
 PATIENCE = 60
 WINDOW = 1 << 20
@@ -71,9 +71,10 @@ class Guest:
     def __init__(self, workdir, *, flags=(), wrapper=(), env=None):
         self.workdir = Path(workdir)
         self._text = "--text" in flags
+        self.lines = LineWriter()
         self._ids = itertools.count(1)
         self._calls = {}
-        self._sending = threading.Lock()
+        self._sending = threading.RLock()
         self.process = subprocess.Popen(
             [*wrapper, str(GUEST_BINARY), "serve", *flags],
             stdin=subprocess.PIPE,
@@ -86,9 +87,9 @@ class Guest:
         self._reader.start()
 
     def _read(self):
-        stdout, buffer = self.process.stdout, bytearray()
+        stdout, buffer, lines = self.process.stdout, bytearray(), LineReader()
         while chunk := stdout.readline() if self._text else stdout.read1():
-            buffer += base64.b64decode(chunk.strip(), validate=True) if self._text else chunk
+            buffer += lines.decode(chunk.decode()) if self._text else chunk
             while len(buffer) >= 4 and len(buffer) >= (end := 4 + int.from_bytes(buffer[:4])):
                 frame = pb.GuestFrame.FromString(bytes(buffer[4:end]))
                 del buffer[:end]
@@ -98,7 +99,8 @@ class Guest:
 
     def send(self, frame):
         data = frame.ByteSize().to_bytes(4) + frame.SerializeToString()
-        self.send_bytes(base64.encodebytes(data) if self._text else data)
+        with self._sending:
+            self.send_bytes(self.lines.encode(data) if self._text else data)
 
     def send_bytes(self, data):
         with self._sending:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from proveout._sdk.arguments import DeclarationError, spellchecked
 from proveout._sdk.provider import SandboxChoice, SandboxSetup, choose
 
-__all__ = ["docker", "kubernetes", "local"]
+__all__ = ["docker", "e2b", "kubernetes", "local", "vercel"]
 
 
 @spellchecked("local()")
@@ -116,3 +116,83 @@ def kubernetes(
     if not all("image" in settings for settings in choice.environments.values() or [choice.settings]):
         raise DeclarationError('kubernetes() needs an image, as in kubernetes(image="debian").')
     return choice
+
+
+@spellchecked("e2b()")
+def e2b(
+    template: str | None = None,
+    *,
+    env: Mapping[str, str] | None = None,
+    setup: SandboxSetup | None = None,
+    environments: Mapping[str, Mapping[str, object]] | None = None,
+    network: bool | None = None,
+    cpus: int | None = None,
+    memory: str | int | None = None,
+    user: str | int | None = None,
+    workdir: str | None = None,
+) -> SandboxChoice:
+    """A virtual machine on E2B. It needs the `e2b` extra, and E2B_API_KEY.
+
+    Args:
+        template: The name or id of a template. By default, E2B's "base".
+        env: Its variables, beside the template's. It inherits none of the host's.
+        setup: A shell script, a list of them, or a function of the sandbox. Runs before the eval.
+        environments: Names that an eval can ask for, each with settings to lay over these.
+        network: False cuts it off from the network.
+        cpus: How many processors it has.
+        memory: Bytes, or a size such as "2g". A multiple of 128 MiB.
+        user: A name, a uid or "uid:gid". By default, the template's user.
+        workdir: The absolute path of the work directory.
+    """
+    return choose(
+        "e2b",
+        environments,
+        template=template,
+        env=env,
+        setup=setup,
+        network=network,
+        cpus=cpus,
+        memory=memory,
+        user=user,
+        workdir=workdir,
+    )
+
+
+@spellchecked("vercel()")
+def vercel(
+    image: str | None = None,
+    *,
+    env: Mapping[str, str] | None = None,
+    setup: SandboxSetup | None = None,
+    environments: Mapping[str, Mapping[str, object]] | None = None,
+    network: bool | None = None,
+    cpus: int | None = None,
+    memory: str | int | None = None,
+    user: str | int | None = None,
+    workdir: str | None = None,
+) -> SandboxChoice:
+    """A virtual machine on Vercel. It needs the `vercel` extra, and Vercel's credentials.
+
+    Args:
+        image: An image in Vercel's container registry. By default, Vercel's own.
+        env: Its variables, beside the image's. It inherits none of the host's.
+        setup: A shell script, a list of them, or a function of the sandbox. Runs before the eval.
+        environments: Names that an eval can ask for, each with settings to lay over these.
+        network: False cuts it off from the network.
+        cpus: How many processors it has.
+        memory: Bytes, or a size such as "2g". A multiple of 2 GiB.
+        user: A name, a uid or "uid:gid". By default, the image's user.
+        workdir: The absolute path of the work directory.
+    """
+    return choose(
+        "vercel",
+        environments,
+        image=image,
+        env=env,
+        setup=setup,
+        network=network,
+        cpus=cpus,
+        memory=memory,
+        user=user,
+        workdir=workdir,
+    )

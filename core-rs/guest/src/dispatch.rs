@@ -102,7 +102,7 @@ impl Dispatcher {
         if self.sandbox.is_some() {
             return Err(Failure::bad_request("The guest was already started."));
         }
-        let sandbox = Sandbox::start(start, self.options.watch_memory)?;
+        let sandbox = Sandbox::start(start, self.options.watch)?;
         link::answer(id, Ok(Answer::Ready(sandbox.ready())));
         self.sandbox = Some(Box::leak(Box::new(sandbox)));
         Ok(())

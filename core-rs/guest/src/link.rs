@@ -1,35 +1,34 @@
 //! Frames on stdin and stdout.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Cursor, Read, Write};
+use std::io::{self, BufReader, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Mutex;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use prost::Message;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 
 use crate::failure::Outcome;
 use crate::lifetime::{self, Ending};
+use crate::lines::{self, BYTES_PER_LINE, Decoder};
 use crate::lock;
 use crate::proto::{GuestFrame, HostFrame, guest_frame::Body};
 
 const MAX_FRAME: usize = 8 << 20;
-/// Room for the largest frame on one line.
-const MAX_LINE: u64 = 12 << 20;
-const BYTES_PER_LINE: usize = 48 << 10;
 
 struct Outbound {
     stdout: File,
-    text: bool,
+    /// In text mode, how many bytes have been sent.
+    sent: Option<u64>,
 }
 
 static OUTBOUND: Mutex<Option<Outbound>> = Mutex::new(None);
 
 pub fn open(text: bool) {
     let stdout = io::stdout().as_fd().try_clone_to_owned().map(File::from);
-    *lock(&OUTBOUND) = stdout.ok().map(|stdout| Outbound { stdout, text });
+    let sent = text.then_some(0);
+    *lock(&OUTBOUND) = stdout.ok().map(|stdout| Outbound { stdout, sent });
 }
 
 /// Sends a frame of a call that goes on.
@@ -50,18 +49,20 @@ fn write_frame(id: u64, body: Body, last: bool) {
     let mut bytes = Vec::with_capacity(4 + length);
     bytes.extend((length as u32).to_be_bytes());
     frame.encode(&mut bytes).expect("a Vec grows as needed");
+    write_bytes(&bytes);
+}
 
+fn write_bytes(bytes: &[u8]) {
     let mut outbound = lock(&OUTBOUND);
-    let Some(Outbound { stdout, text }) = outbound.as_ref() else {
+    let Some(Outbound { stdout, sent }) = outbound.as_mut() else {
         return;
     };
     let mut stdout = Blocking(stdout.as_fd());
-    let written = if *text {
-        bytes.chunks(BYTES_PER_LINE).try_for_each(|chunk| {
-            stdout.write_all((BASE64_STANDARD.encode(chunk) + "\n").as_bytes())
-        })
-    } else {
-        stdout.write_all(&bytes)
+    let written = match sent {
+        None => stdout.write_all(bytes),
+        Some(sent) if bytes.is_empty() => stdout.write_all(lines::encode(sent, bytes).as_bytes()),
+        Some(sent) => (bytes.chunks(BYTES_PER_LINE))
+            .try_for_each(|chunk| stdout.write_all(lines::encode(sent, chunk).as_bytes())),
     };
     if written.is_err() {
         *outbound = None;
@@ -105,30 +106,7 @@ impl Write for Blocking<'_> {
     }
 }
 
-/// The bytes that lines of base64 stand for.
-struct Base64Lines<R> {
-    lines: R,
-    decoded: Cursor<Vec<u8>>,
-}
-
-impl<R: BufRead> Read for Base64Lines<R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        while self.decoded.fill_buf()?.is_empty() {
-            let mut line = Vec::new();
-            let mut lines = self.lines.by_ref().take(MAX_LINE);
-            match lines.read_until(b'\n', &mut line)? as u64 {
-                0 => return Ok(0),
-                MAX_LINE => return Err(malformed("a line is longer than 12 MiB")),
-                _ => {}
-            }
-            let bytes = BASE64_STANDARD.decode(line.trim_ascii());
-            self.decoded = Cursor::new(bytes.map_err(|_| malformed("a line is not base64"))?);
-        }
-        self.decoded.read(buffer)
-    }
-}
-
-fn malformed(reason: impl ToString) -> io::Error {
+pub fn malformed(reason: impl ToString) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, reason.to_string())
 }
 
@@ -138,8 +116,7 @@ pub fn receive(text: bool, mut handle: impl FnMut(HostFrame)) -> io::Error {
     let stdin = io::stdin();
     let lines = BufReader::with_capacity(64 << 10, Blocking(stdin.as_fd()));
     let mut stream: Box<dyn Read> = if text {
-        let decoded = Cursor::default();
-        Box::new(Base64Lines { lines, decoded })
+        Box::new(Decoder::new(lines, || write_bytes(&[])))
     } else {
         Box::new(lines)
     };

@@ -11,6 +11,7 @@ mod failure;
 mod files;
 mod ledger;
 mod lifetime;
+mod lines;
 mod link;
 mod sandbox;
 mod socket;
@@ -24,19 +25,23 @@ mod proto {
 use std::process::ExitCode;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-const USAGE: &str = "Usage: proveout-guest serve [--text] [--watch-memory] [--socket NAME]
+use exec::memory::Scope;
+
+const USAGE: &str =
+    "Usage: proveout-guest serve [--text] [--watch-memory|--watch-machine] [--socket NAME]
        proveout-guest relay|wait NAME
 
 proveout starts this program inside a sandbox and talks to it over stdin and stdout.
-  --text          Frames travel as lines of base64.
-  --watch-memory  The sandbox has a cgroup of its own: report when its memory runs out.
-  --socket NAME   Talk over the first connection to this abstract unix socket instead.
+  --text           Frames travel as numbered lines of base64.
+  --watch-memory   The sandbox has a cgroup of its own: report when its memory runs out.
+  --watch-machine  The same, where the sandbox is a whole machine.
+  --socket NAME    Talk over the first connection to this abstract unix socket instead.
 `relay` joins its own stdin and stdout to that socket. `wait` ends when that guest does.";
 
 #[derive(Clone, Copy, Default)]
 struct Options {
     text: bool,
-    watch_memory: bool,
+    watch: Option<Scope>,
 }
 
 /// The options of `serve`, and the name of its socket.
@@ -46,7 +51,8 @@ fn parse_options(arguments: &[&str]) -> Option<(Options, Option<String>)> {
     while let Some(&argument) = arguments.next() {
         match argument {
             "--text" => options.text = true,
-            "--watch-memory" => options.watch_memory = true,
+            "--watch-memory" => options.watch = Some(Scope::Cgroup),
+            "--watch-machine" => options.watch = Some(Scope::Machine),
             "--socket" => socket = Some(arguments.next()?.to_string()),
             _ => return None,
         }

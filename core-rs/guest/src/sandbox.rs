@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use crate::accounts::Account;
-use crate::exec::memory::MemoryWatch;
+use crate::exec::memory::{MemoryWatch, Scope};
 use crate::failure::{Failure, Outcome};
 use crate::lifetime;
 use crate::proto::{Ready, Start};
@@ -29,7 +29,7 @@ pub struct Sandbox {
 }
 
 impl Sandbox {
-    pub fn start(start: Start, watch_memory: bool) -> Outcome<Self> {
+    pub fn start(start: Start, watch: Option<Scope>) -> Outcome<Self> {
         let lease = Duration::try_from_secs_f64(start.lease).ok();
         let lease = lease.filter(|lease| !lease.is_zero());
         lifetime::set_terms(
@@ -56,7 +56,7 @@ impl Sandbox {
             workdir,
             user,
             own,
-            memory: watch_memory.then(MemoryWatch::find).flatten(),
+            memory: watch.and_then(MemoryWatch::find),
             env: start.env,
         })
     }

@@ -60,8 +60,10 @@ def enter(args: argparse.Namespace) -> int:
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
     program = sandbox.enter_argv[0]
+    # A provider's key may be in .env. A local shell is the one that could inherit it.
+    environ = os.environ if sandbox.provider == "local" else load_project(Path.cwd()).environ
     try:
-        os.execvp(program, list(sandbox.enter_argv))
+        os.execvpe(program, list(sandbox.enter_argv), environ)
     except OSError as error:
         message = _("Entering this sandbox takes the program {program}, which did not start: {reason}.")
         raise Fault("enter-failed", message.format(program=program, reason=error.strerror)) from None

@@ -49,6 +49,8 @@ def _checked(settings: Mapping[str, object]) -> dict[str, Any]:
     checked = {key: _CHECKS[key](key, value) for key, value in settings.items() if value is not None}
     if "image" in checked and "dockerfile" in checked:
         raise DeclarationError("Give either image or dockerfile, not both.", "dockerfile")
+    if "template" in checked:
+        checked["image"] = checked.pop("template")
     return checked
 
 
@@ -87,6 +89,7 @@ def _memory(name: str, value: object) -> int:
 
 _CHECKS: dict[str, Callable[[str, object], object]] = {
     "image": arguments.text,
+    "template": arguments.text,
     "dockerfile": _path,
     "env": arguments.variables,
     "setup": _setup,

@@ -3,14 +3,26 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+/// Whose kills are the sandbox's.
+#[derive(Clone, Copy)]
+pub enum Scope {
+    Cgroup,
+    Machine,
+}
+
 pub struct MemoryWatch {
     counters: PathBuf,
 }
 
 impl MemoryWatch {
-    pub fn find() -> Option<Self> {
-        let cgroups = fs::read_to_string("/proc/self/cgroup").ok()?;
-        let counters = candidates(&cgroups).find(|path| read_kills(path).is_some())?;
+    pub fn find(scope: Scope) -> Option<Self> {
+        let counters = match scope {
+            Scope::Machine => PathBuf::from("/proc/vmstat"),
+            Scope::Cgroup => {
+                let cgroups = fs::read_to_string("/proc/self/cgroup").ok()?;
+                candidates(&cgroups).find(|path| read_kills(path).is_some())?
+            }
+        };
         Some(Self { counters })
     }
 

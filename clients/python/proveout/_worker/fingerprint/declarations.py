@@ -19,6 +19,8 @@ _CODE = {
     "local": ("setup", "environments"),
     "docker": ("setup", "environments"),
     "kubernetes": ("setup", "environments"),
+    "e2b": ("setup", "environments"),
+    "vercel": ("setup", "environments"),
 }
 
 

@@ -22,6 +22,7 @@ from proveout_common.processes import is_gone, own_identity
 from proveout_core import digest_paths, fingerprint
 from proveout_protos.model_pb2 import Mount
 from proveout_sandbox import faults
+from proveout_sandbox.mount_archive import add_source
 from proveout_sandbox.mounts import mount_folder
 from proveout_sandbox.providers.docker.engine import Engine
 from proveout_sandbox.providers.docker.names import container_labels, container_name
@@ -33,8 +34,6 @@ LABEL = "proveout.mount"
 _COPY = "proveout.copy"
 _SEAL = "proveout.seal"
 _OWNER = "proveout.owner"
-# The digest passes over these, so a copy of them could be stale.
-_LEFT_OUT = (".git", ".proveout")
 
 
 class MountVolumes:
@@ -158,26 +157,13 @@ def _unreadable(source: str, error: OSError) -> Fault:
 
 def _archive(source: str) -> IO[bytes]:
     """A temporary file, so that memory does not grow with the source."""
-    real = os.path.realpath(source)
     with contextlib.ExitStack() as undo:
         try:
             archive = undo.enter_context(tempfile.TemporaryFile())
             with tarfile.open(fileobj=archive, mode="w") as tar:
-                if os.path.isdir(real):
-                    for name in sorted(os.listdir(real)):
-                        tar.add(os.path.join(real, name), name, filter=_for_any_user)
-                else:
-                    tar.add(real, os.path.basename(source), filter=_for_any_user)
+                add_source(tar, source)
         except OSError as error:
             raise _unreadable(source, error) from error
         archive.seek(0)
         undo.pop_all()
     return archive
-
-
-def _for_any_user(entry: tarfile.TarInfo) -> tarfile.TarInfo | None:
-    if entry.isdev() or os.path.basename(entry.name) in _LEFT_OUT:
-        return None
-    entry.uid, entry.gid, entry.uname, entry.gname = 0, 0, "", ""
-    entry.mode = 0o755 if entry.isdir() or entry.mode & 0o100 else 0o644
-    return entry

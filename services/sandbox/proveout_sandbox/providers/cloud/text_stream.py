@@ -1,0 +1,122 @@
+"""The guest's stream, over a cloud's API for the input and output of a command."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable
+
+from proveout_common.backoff import backoff
+from proveout_common.faults import Fault
+from proveout_common.i18n import N_
+from proveout_sandbox import faults
+from proveout_sandbox.providers.cloud.lines import Garbled, LineReader, LineWriter
+from proveout_sandbox.providers.cloud.service import Process
+
+# As text, this is within the 512 KiB of one request to Vercel.
+_BYTES_PER_REQUEST = 7 * 48 * 1024
+_SEND_TRIES = 5
+# After this much silence the guest is asked how much it has sent, which shows a loss at the very end.
+_QUIET = 15.0
+_MOST_UNANSWERED = 4
+_RESULT_TIMEOUT = 20.0
+
+
+class TextStream:
+    """`broken` says what an error of the SDK means for this sandbox."""
+
+    def __init__(self, process: Process, broken: Callable[[Exception], Fault]) -> None:
+        self._process = process
+        self._broken = broken
+        self._unsent = bytearray()
+        self._due = asyncio.Event()
+        self._drained = asyncio.Event()
+        self._drained.set()
+        self._arrived: asyncio.Queue[bytes] = asyncio.Queue(4)
+        self._silent_spells = 0
+        self._cause: Fault | None = None
+        self._tasks = [asyncio.create_task(job()) for job in (self._receive, self._send, self._watch)]
+        # Done when the stream has ended, and holds no connection.
+        self.finished = asyncio.create_task(self._finish())
+
+    async def read(self) -> bytes:
+        return b"" if self._cause and self._arrived.empty() else await self._arrived.get()
+
+    def write(self, data: bytes) -> None:
+        if not self._cause:
+            self._unsent += data
+            self._due.set()
+            if len(self._unsent) > _BYTES_PER_REQUEST:
+                self._drained.clear()
+
+    async def drain(self) -> None:
+        await self._drained.wait()
+
+    def close(self) -> None:
+        """The guest is not told: its machine is about to be destroyed, or it was kept."""
+        self._end(faults.lost(N_("The sandbox was closed during this call.")))
+
+    async def cause_of_end(self) -> Fault:
+        assert self._cause
+        return self._cause
+
+    def _end(self, cause: Fault) -> None:
+        if self._cause:
+            return
+        self._cause = cause
+        self._drained.set()
+        if self._arrived.empty():
+            self._arrived.put_nowait(b"")
+        for task in self._tasks:
+            task.cancel()
+
+    async def _finish(self) -> None:
+        await asyncio.wait(self._tasks)
+        with contextlib.suppress(Exception):
+            await self._process.detach()
+
+    async def _receive(self) -> None:
+        lines = LineReader()
+        try:
+            while text := await self._process.read():
+                self._silent_spells = 0
+                if data := lines.decode(text):
+                    await self._arrived.put(data)
+            async with asyncio.timeout(_RESULT_TIMEOUT):
+                self._end(faults.guest_exited(*await self._process.result()))
+        except Garbled:
+            self._end(faults.lost(N_("Part of the sandbox's output was lost on its way here.")))
+        except Exception as error:
+            self._end(self._broken(error))
+
+    async def _send(self) -> None:
+        lines = LineWriter()
+        try:
+            while not self._cause:
+                await self._due.wait()
+                text = lines.encode(bytes(self._unsent[:_BYTES_PER_REQUEST]))
+                del self._unsent[:_BYTES_PER_REQUEST]
+                if len(self._unsent) <= _BYTES_PER_REQUEST:
+                    self._drained.set()
+                if not self._unsent:
+                    self._due.clear()
+                await self._deliver(text)
+        except Exception as error:
+            self._end(self._broken(error))
+
+    async def _deliver(self, text: bytes) -> None:
+        """The guest skips lines that it has had. If it has exited, the waits let its own words come first."""
+        for retry in range(_SEND_TRIES - 1):
+            try:
+                return await self._process.send(text)
+            except Exception:
+                if self._cause:
+                    raise
+            await asyncio.sleep(backoff(retry, first=0.5))
+        return await self._process.send(text)
+
+    async def _watch(self) -> None:
+        while self._silent_spells <= _MOST_UNANSWERED:
+            if self._silent_spells:
+                self._due.set()
+            self._silent_spells += 1
+            await asyncio.sleep(_QUIET)
+        self._end(faults.lost(N_("The sandbox stopped answering.")))

@@ -1,0 +1,1 @@
+"""The e2b provider."""
