@@ -2,10 +2,12 @@
 
 import contextlib
 import re
+import ssl
 from collections.abc import Iterator, Mapping
 from datetime import timedelta
 from typing import Any
 
+import certifi
 import grpc
 from obstore.exceptions import BaseError
 from obstore.store import S3Store
@@ -106,11 +108,15 @@ def bucket_settings(environ: Mapping[str, str]) -> dict[str, str]:
 def _client(url: str, environ: Mapping[str, str], retry_seconds: float) -> S3Store:
     bucket, _, prefix = url.removeprefix("s3://").partition("/")
     settings: Any = bucket_settings(environ)
+    options: Any = {"allow_http": settings.get("endpoint", "").startswith("http://"), "timeout": "120s"}
+    # On a host that trusts no authority, such as a slim image, obstore cannot start, even for plain HTTP.
+    if ssl.get_default_verify_paths().cafile is None:
+        options["root_certificate"] = certifi.contents()
     return S3Store(
         bucket,
         prefix=prefix,
         config=settings,
-        client_options={"allow_http": settings.get("endpoint", "").startswith("http://"), "timeout": "120s"},
+        client_options=options,
         retry_config={
             "max_retries": 1000,
             "retry_timeout": timedelta(seconds=retry_seconds),
