@@ -31,6 +31,19 @@ class NotInstalled(Exception):
     pass
 
 
+def postgres_programs():
+    found = [shutil.which("initdb"), *sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))]
+    if not any(found):
+        raise NotInstalled("PostgreSQL is not installed; see tools/install_stores")
+    return Path(next(filter(None, reversed(found)))).resolve().parent
+
+
+def seaweedfs_program():
+    if found := shutil.which("weed", path=f"{CHECKOUT}/.cache/seaweedfs/bin:{os.environ['PATH']}"):
+        return found
+    raise NotInstalled("SeaweedFS is not installed; see tools/install_stores")
+
+
 def free_ports(count):
     """Below those that the kernel hands out, so that nothing takes one while its server restarts."""
     ports = []
@@ -49,10 +62,7 @@ class Postgres:
     USER, PASSWORD = "evals", "s3cr3t/Pw@9f2c"
 
     def __init__(self, **settings):
-        found = [shutil.which("initdb"), *sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))]
-        if not any(found):
-            raise NotInstalled("PostgreSQL is not installed; see tools/install_stores")
-        self._programs = Path(next(filter(None, reversed(found)))).resolve().parent
+        self._programs = postgres_programs()
         self._settings = {"listen_addresses": HOST, "unix_socket_directories": "", **settings}
         self._names = (f"store_{number}" for number in itertools.count())
         (self.port,) = free_ports(1)
@@ -178,9 +188,7 @@ class S3:
     BUCKET, KEY_ID, SECRET = "evidence", "AKIDPROVEOUTTEST", "wJalrXUtnFEMI7K7MDENGbPxRfi"
 
     def __init__(self):
-        self._program = shutil.which("weed", path=f"{CHECKOUT}/.cache/seaweedfs/bin:{os.environ['PATH']}")
-        if not self._program:
-            raise NotInstalled("SeaweedFS is not installed; see tools/install_stores")
+        self._program = seaweedfs_program()
         parts = [
             f"{part}.port{kind}" for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")
         ]
