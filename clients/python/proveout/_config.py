@@ -67,7 +67,7 @@ class _WrongKey(Exception):
 
 
 def read_config(root: Path) -> tuple[ProjectSettings, str | None, str, dict[str, str]]:
-    """The settings, the places of the store and of its blobs if they are named, and the services' addresses."""
+    """The settings, the places of the store and its blobs if they are named, and the services' addresses."""
     if not os.path.isfile(root / CONFIG_FILE):
         return ProjectSettings(), None, "", {}
     text = read_text(root, CONFIG_FILE)

@@ -40,5 +40,5 @@ class OwnSecrets:
             for order in (1, -1):
                 whole, text = spelling[::order], data[::order]
                 if (at := text.find(whole[:_ANCHOR])) >= 0:
-                    part = os.fsencode(os.path.commonprefix([whole, text[at : at + len(whole)]]))
+                    part = os.fsencode(os.path.commonprefix([whole, text[at : at + len(whole)]]))  # noqa: RUF071
                     yield part[::order].decode(errors="ignore")

@@ -28,7 +28,7 @@ class Pods:
         self._streams: set[ExecStream] = set()
 
     async def start(self, sandbox_id: str, manifest: object, seconds: float) -> Any:
-        """Makes a Pod, and returns it once it runs. May be cancelled. Whatever happens, `destroy` cleans up."""
+        """Makes a Pod and returns it once it runs. May be cancelled. On any path, `destroy` cleans up."""
         pod, quota = None, ""
         try:
             async with asyncio.timeout(seconds):

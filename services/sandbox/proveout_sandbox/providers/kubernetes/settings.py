@@ -78,7 +78,8 @@ def _pod(text: str) -> dict[str, Any]:
         parts = value.values() if name == "resources" and isinstance(value, dict) else ()
         if type(value) is not _POD_FIELDS.get(name) or not all(isinstance(part, dict) for part in parts):
             message = N_(
-                "PROVEOUT_KUBERNETES_POD cannot hold that `{name}`. It takes these, as a Pod has them: {known}."
+                "PROVEOUT_KUBERNETES_POD cannot hold that `{name}`. "
+                "It takes these, as a Pod has them: {known}."
             )
             raise unavailable(message.format(name=name[:100], known=", ".join(_POD_FIELDS)))
     return given
