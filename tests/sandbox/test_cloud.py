@@ -14,7 +14,7 @@ from proveout_sandbox.providers.cloud.lines import Garbled, LineReader, LineWrit
 from proveout_sandbox.providers.cloud.record import Record
 from proveout_sandbox.providers.vercel.tags import record_in, tags_of
 from tests.support.brokers import broker_process, eventually, fault_of, finish, running_broker
-from tests.support.clouds.targets import CLOUDS
+from tests.support.clouds.targets import CLOUDS, REAL_CLOUDS
 
 both = pytest.mark.parametrize("target", CLOUDS, indirect=True)
 e2b = pytest.mark.parametrize("target", ["e2b"], indirect=True)
@@ -239,16 +239,22 @@ async def test_a_kill_for_memory_is_told_as_that(sandbox, cloud):
     assert fault.code == "sandbox-out-of-memory"
 
 
+@pytest.mark.parametrize("target", [*CLOUDS, *REAL_CLOUDS], indirect=True)
+async def test_a_silent_command_outlives_the_lifetime_that_its_sandbox_began_with(sandbox, target):
+    term = int(target.environ["PROVEOUT_CLOUD_TERM_SECONDS"])
+    assert await sandbox.sh(f"sleep {term + 2}; echo alive") == "alive"
+
+
 @both
-async def test_a_silent_command_outlives_the_first_term_and_the_plans_limit_is_told(target, cloud):
+async def test_a_failed_renewal_is_repeated_and_the_plans_limit_is_told(target, cloud):
     term = 4
+    cloud.refuse("extend", 500)
     async with (
         running_broker(target.environ | {"PROVEOUT_CLOUD_TERM_SECONDS": str(term)}) as broker,
         broker.sandbox(target.settings()) as sandbox,
     ):
-        cloud.refuse("extend", 500)
-        assert await sandbox.sh(f"sleep {term + 1}; echo alive") == "alive"
         (machine,) = cloud.running
+        await eventually(lambda: machine.ends_at > machine.started_at + term + 0.5)
         assert machine.ends_at < time.time() + 2 * term
         cloud.longest_life = 1
         fault = await fault_of(sandbox.run("sleep", "999"))

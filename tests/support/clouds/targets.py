@@ -70,6 +70,7 @@ def cloud_target(name, temporary):
     if name != provider:
         prefixes = (f"{provider.upper()}_", f"PROVEOUT_{provider.upper()}_")
         target.environ |= {key: value for key, value in os.environ.items() if key.startswith(prefixes)}
+        target.environ["PROVEOUT_CLOUD_TERM_SECONDS"] = "20"
         yield target
         return
     from tests.support.clouds.e2b_stand_in import E2BStandIn
