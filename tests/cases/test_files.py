@@ -32,8 +32,8 @@ def test_gzip_is_known_by_its_content_and_not_its_name(load, name, text):
         ("a.txt", "a", "must end in one of"),
         ("a.csv", b"PK\x03\x04", "workbook"),
         ("a.csv", "version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 1\n", "git lfs pull"),
-        ("a.csv.gz", gzip.compress(b"a\n1\n")[:-6], "cut short"),
-        ("a.csv.gz", gzip.compress(b"0" * 2**20) * 10_000, "more than 256 MiB"),
+        ("a.csv.gz", gzip.compress(b"a\n1\n", mtime=0)[:-6], "cut short"),
+        ("a.csv.gz", gzip.compress(b"0" * 2**20, mtime=0) * 10_000, "more than 256 MiB"),
     ],
     ids=lambda value: str(value)[:20],
 )
