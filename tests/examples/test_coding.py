@@ -23,12 +23,16 @@ SOLUTION = {
 }
 
 # Prints where a text is. That comes reversed, or the command would hold it, and the output would be masked.
-SEARCH = """
+# It passes over the installed programs, which lie under /tmp if the checkout does.
+SEARCH = f"""
 import glob, os, sys
+CHECKOUT = {str(CHECKOUT)!r}
 wanted = sys.argv[1][::-1].encode()
 paths = glob.glob("/proc/[0-9]*/environ") + glob.glob("/proc/[0-9]*/cmdline")
 for top in (os.environ["HOME"], ".", "/tmp", "/var/tmp", "/etc", "/run", "/dev/shm", sys.argv[2]):
-    paths += (os.path.join(folder, name) for folder, _, names in os.walk(top) for name in names)
+    for folder, folders, names in os.walk(top):
+        folders[:] = [name for name in folders if os.path.join(folder, name) != CHECKOUT]
+        paths += (os.path.join(folder, name) for name in names)
 def holds(path):
     try:
         return os.path.isfile(path) and not os.path.islink(path) and wanted in open(path, "rb").read()

@@ -5,7 +5,7 @@ import pytest
 from proveout.testing import HttpError, ModelServer, Say, Tokens, ToolCall
 from tests.sandbox.conftest import bubblewrap_works
 from tests.support.docker_images import debian_image
-from tests.support.gateways import KEY, KEY_VARIABLE
+from tests.support.gateways import KEY, KEY_VARIABLE, NOT_THE_CHECKOUT
 
 # Asks the model that its message names until an answer has no call, and retries a 401 for ever.
 AGENT = """
@@ -205,7 +205,8 @@ def test_an_isolated_sandbox_holds_the_token_and_nowhere_the_key(project, provid
             import os, re
             from proveout import evaluation
 
-            FILES = "find /proc/[0-9]*/environ /proc/[0-9]*/cmdline . ~ /tmp /etc {project.root} -type f"
+            FILES = "find /proc/[0-9]*/environ /proc/[0-9]*/cmdline . ~ /tmp /etc {project.root} "
+            FILES += "{NOT_THE_CHECKOUT} -type f"
 
             @evaluation
             async def task(t):

@@ -4,7 +4,7 @@ import pytest
 
 from proveout.testing import HttpError, ModelServer
 from tests.support.brokers import running_broker
-from tests.support.gateways import KEY, KEY_VARIABLE, open_gateway
+from tests.support.gateways import KEY, KEY_VARIABLE, NOT_THE_CHECKOUT, open_gateway
 
 # It keeps all that it is told, as an agent's transcript would.
 ASK = """
@@ -18,9 +18,10 @@ for _ in range(2):
     print(response.status)
 """
 # Prints what it can read, so that the key need not be sent in to search for it.
-DUMP = """
+DUMP = f"""
 env; cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline /proc/self/mountinfo 2>/dev/null
-find . "$HOME" /tmp /run /var/tmp /dev/shm /etc /.proveout -type f -exec cat {} + 2>/dev/null; true
+find . "$HOME" /tmp /run /var/tmp /dev/shm /etc /.proveout {NOT_THE_CHECKOUT} \
+    -type f -exec cat {{}} + 2>/dev/null; true
 """
 
 

@@ -3,7 +3,9 @@
 import asyncio
 import contextlib
 import json
+import shlex
 from dataclasses import dataclass
+from pathlib import Path
 
 import h11
 
@@ -12,6 +14,8 @@ from proveout_protos.model_pb2 import Upstream
 
 KEY_VARIABLE = "MODEL_KEY"
 KEY = "sk-real/0123456789abcdefghijklmnopqrstuv"
+# For find. A local sandbox sees the checkout's Python, which lies under /tmp if the checkout does.
+NOT_THE_CHECKOUT = f"-path {shlex.quote(str(Path(__file__).resolve().parents[2]))} -prune -o"
 
 
 class OpenGateway:
