@@ -46,14 +46,14 @@ def test_docker_gives_the_same_verdicts(humaneval):
         text = path.read_text().replace("import local", "import docker")
         path.write_text(text.replace("local()", f"docker(image={debian_image()!r})"))
 
-    # An idle attempt runs no tests, so a wrong solution stands in for it.
+    # An idle attempt fails before any test runs, and a wrong solution only in them.
     reference = (humaneval.root / "experiments/scripted/reference.py").read_text()
     humaneval.write("experiments/wrong.py", reference.replace('case["canonical_solution"]', '"    pass"'))
 
-    run = humaneval.finish(humaneval.start("run", "scripted/reference", "--json"), timeout=800)
+    run = humaneval.finish(humaneval.start("run", "scripted", "--json"), timeout=800)
     (wrong,) = humaneval.run("wrong", "humaneval/solve/HumanEval/0").attempts
 
-    assert run.verdicts == {f"humaneval/solve/HumanEval/{task}": "passed" for task in range(164)}
+    assert_reference_passes_and_idle_fails(run.attempts)
     assert run.warnings == []
     assert wrong["verdict"] == "failed"
     assert "AssertionError" in humaneval.show(wrong)["commands"][0]["stderr"]
