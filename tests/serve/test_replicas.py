@@ -10,11 +10,13 @@ import pytest
 from proveout_common.faults import Fault
 from proveout_common.remote.peer import find_peer
 from proveout_common.remote.replicas import Replicas
+from proveout_protos.guest_pb2 import Exec
 from proveout_protos.judge_pb2 import GradeRequest
 from proveout_protos.judge_pb2_grpc import JudgeStub
 from proveout_protos.model_pb2 import JudgeQuery, JudgeSettings, SandboxSettings
 from proveout_protos.sandbox_pb2 import ListSandboxesRequest, OpenRequest, PrepareRequest, PruneRequest
 from proveout_protos.sandbox_pb2_grpc import SandboxStub
+from proveout_runner.attempt.sandbox import Sandbox
 from proveout_runner.remote import Brokers, Judges
 from tests.support.docker_images import busybox_image, engine
 from tests.support.judge_server import JudgeServer
@@ -95,7 +97,9 @@ def test_a_broker_that_stops_costs_only_the_attempts_whose_agent_had_begun_on_it
 
 
 async def ready(brokers, settings, image_id=""):
-    stub, call, response = await brokers.place(OpenRequest(settings=settings, image_id=image_id))
+    holds = contextlib.ExitStack()
+    stub, call, response = await brokers.place(OpenRequest(settings=settings, image_id=image_id), holds)
+    call.add_done_callback(lambda _: holds.close())
     while not response.HasField("ready"):
         response = await call.read()
     return stub, call, response.ready
@@ -108,6 +112,21 @@ async def replicas_of(service, stub, addresses, **environ):
         yield replicas
     finally:
         await replicas.close()
+
+
+async def test_a_call_that_grpc_cancels_is_a_lost_broker_and_no_cancelled_attempt(tmp_path):
+    lost, started = [], asyncio.Event()
+    with Served("sandbox", tmp_path, PROVEOUT_ALLOW_PROVIDERS="local") as broker:
+        async with replicas_of("sandbox", SandboxStub, broker.address) as replicas:
+            sandbox = Sandbox(Brokers(replicas), lost.append)
+            await sandbox.open(OpenRequest(settings=SandboxSettings(provider="local")), list, print)
+            command = Exec(argv=["sh", "-c", "echo; sleep 999"])
+            running = asyncio.create_task(sandbox.run(command, lambda _: started.set()))
+            await started.wait()
+        await asyncio.wait([running])
+        sandbox.hang_up()
+    assert not running.cancelled() and running.exception().code == "broker-lost"
+    assert [error.code for error in lost] == ["broker-lost"]
 
 
 async def test_a_draining_broker_serves_its_sandboxes_while_new_ones_go_to_another_behind_one_address(

@@ -51,12 +51,12 @@ def trial(folder, attempts, *, concurrency, lease):
         began = time.monotonic()
         runs = dict(zip(("killed", "paused", "first", "second"), stack.containers("run"), strict=True))
         _Disturbance(stack, runs, attempts).play()
-        codes = [run.wait(timeout=7200)["StatusCode"] for run in runs.values()]
+        codes = [run.wait()["StatusCode"] for run in runs.values()]
         printed = {part: printed_lines(run) for part, run in runs.items()}
         printed["last"] = [json.loads(line) for line in stack.proveout("run", "--json").splitlines()]
         seconds = time.monotonic() - began
 
-        assert codes == [137, 0, 0, 0], [lines[-1] for lines in printed.values()]
+        assert codes == [137, 0, 0, 0], [_errors(lines) for lines in printed.values()]
         assert "lease-lost" in {line["code"] for line in printed["paused"] if line["type"] == "warning"}
         _check_store(stack, attempts, printed)
         assert _sandboxes_of(*stack.containers("sandbox")) == []
@@ -88,6 +88,12 @@ class _Disturbance:
 
         self._wait_for(lambda: not query(_leases_of(runs["paused"])))
         runs["paused"].unpause()
+        self._wait_for(lambda: not self._unfinished())
+
+    def _unfinished(self):
+        for run in self._runs.values():
+            run.reload()
+        return {part: run for part, run in self._runs.items() if run.status != "exited"}
 
     def _pause_with_a_lease(self, run):
         run.pause()
@@ -104,13 +110,21 @@ class _Disturbance:
         while not condition():
             for run in (self._runs["first"], self._runs["second"]):
                 run.reload()
-                assert not run.attrs["State"]["ExitCode"], run.logs(tail=20).decode()
-            assert time.monotonic() < deadline, "the trial is stuck"
+                assert not run.attrs["State"]["ExitCode"], _errors(printed_lines(run))
+            assert time.monotonic() < deadline, {
+                part: run.logs(tail=3).decode() for part, run in self._unfinished().items()
+            }
             time.sleep(1)
 
 
+def _errors(lines):
+    return [line["error"] for line in lines if line.get("error")]
+
+
 def _leases_of(run):
-    return f"SELECT 1 FROM leases JOIN holders USING (run) WHERE process LIKE '{_host(run)}:%'"
+    """Those on work still to do. One that was taken to reuse a result may never be taken over."""
+    held = f"SELECT eval FROM leases JOIN holders USING (run) WHERE process LIKE '{_host(run)}:%'"
+    return f"{held} EXCEPT SELECT eval FROM attempts"
 
 
 def _check_store(stack, attempts, printed):

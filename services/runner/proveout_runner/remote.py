@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping
+from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any, cast
 
 import grpc
@@ -59,8 +60,9 @@ class Brokers:
     async def Prepare(self, request: PrepareRequest) -> PrepareResponse:
         return await self._replicas.call(lambda replica: replica.stub.Prepare(request))
 
-    async def place(self, request: OpenRequest) -> "tuple[SandboxAsyncStub, Any, object]":
-        """The replica that took the sandbox, its Open call, and the first response of that."""
+    async def place(self, request: OpenRequest, holds: ExitStack) -> "tuple[SandboxAsyncStub, Any, object]":
+        """The replica that took the sandbox, its Open call, and the first response of that.
+        The replica is held until `holds` closes, since Destroy is answered only after Open has ended."""
 
         async def ask(replica: "Replica[SandboxAsyncStub]") -> "tuple[SandboxAsyncStub, Any, object]":
             call = replica.stub.Open(request)
@@ -69,7 +71,7 @@ class Brokers:
             except BaseException:
                 call.cancel()
                 raise
-            replica.hold_for(call)
+            holds.enter_context(replica.held())
             return replica.stub, call, first
 
         return await self._replicas.call(ask)
@@ -102,5 +104,9 @@ def broker_fault(failure: grpc.RpcError) -> Fault:
     """Of a call on a sandbox, which ends with its broker: trying that call again is of no use."""
     if not is_broken_link(failure):
         return Fault.from_rpc(failure, "sandbox")
+    return broker_lost(str(cast(grpc.Call, failure).details())[-200:])
+
+
+def broker_lost(detail: str) -> Fault:
     message = N_("The broker that held the sandbox stopped, or the connection to it broke ({detail}).")
-    return Fault(BROKER_LOST, message.format(detail=str(cast(grpc.Call, failure).details())[-200:]))
+    return Fault(BROKER_LOST, message.format(detail=detail))

@@ -6,7 +6,7 @@ import hashlib
 import random
 import socket
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from typing import Generic, TypeVar, cast
 
 import grpc
@@ -36,15 +36,14 @@ class Replica(Generic[_Stub]):
         self.holders = 0
         self.rests_until = 0.0
 
-    def hold_for(self, call: grpc.aio.RpcContext) -> None:
-        """A call that goes on counts towards its load, and keeps its connection open."""
-
-        def release(_: object) -> None:
+    @contextlib.contextmanager
+    def held(self) -> Iterator[None]:
+        """Counts towards its load, and keeps its connection open: closing that would cancel its calls."""
+        self.holders += 1
+        try:
+            yield
+        finally:
             self.holders -= 1
-
-        if not call.done():
-            self.holders += 1
-            call.add_done_callback(release)
 
 
 class Replicas(Generic[_Stub]):
@@ -71,15 +70,13 @@ class Replicas(Generic[_Stub]):
             await self._refresh(_NAMES_LAST if since is None else _REST)
             if replica := self._choose(key, tried):
                 tried.add(replica.name)
-                replica.holders += 1
                 try:
-                    result = await ask(replica)
+                    with replica.held():
+                        result = await ask(replica)
                     self._has_answered = True
                     return result
                 except grpc.RpcError as failure:
                     self._pass_over(replica, failure)
-                finally:
-                    replica.holders -= 1
             else:
                 await asyncio.sleep(random.uniform(0.1, 0.3))
             since = since or time.monotonic()

@@ -23,7 +23,7 @@ from proveout_protos.guest_pb2 import (
     WriteFiles,
 )
 from proveout_protos.model_pb2 import Diff, Error, TunnelFrame
-from proveout_runner.remote import Brokers, broker_fault
+from proveout_runner.remote import Brokers, broker_fault, broker_lost
 
 if TYPE_CHECKING:
     from proveout_protos.sandbox_pb2_grpc import SandboxAsyncStub
@@ -39,6 +39,11 @@ def broker_faults() -> Iterator[None]:
         yield
     except grpc.RpcError as failure:
         raise broker_fault(failure) from None
+    except asyncio.CancelledError:
+        # gRPC also raises this for a call that it gave up by itself, as when its channel closes.
+        if (task := asyncio.current_task()) is None or task.cancelling():
+            raise
+        raise broker_lost("CANCELLED") from None
 
 
 class Sandbox:
@@ -50,6 +55,7 @@ class Sandbox:
         # The path of each mount, by its name.
         self.mounts: Mapping[str, str] = {}
         self._calls: list[Any] = []
+        self._holds = contextlib.ExitStack()
         self._tasks: list[asyncio.Task[Any]] = []
         # Nothing more is read from the tunnel while too many of these wait. None ends them.
         self._tunnel_replies: asyncio.Queue[rpc.TunnelRequest | None] = asyncio.Queue()
@@ -177,11 +183,12 @@ class Sandbox:
             task.cancel()
         for call in self._calls:
             call.cancel()
+        self._holds.close()
 
     async def _call_open(self, request: rpc.OpenRequest) -> tuple[Any, object]:
         """The call and its first response. From here on, `broker` is the replica that has the sandbox."""
         if isinstance(self.broker, Brokers):
-            self.broker, call, first = await self.broker.place(request)
+            self.broker, call, first = await self.broker.place(request, self._holds)
             self._calls.append(call)
             return call, first
         self._calls.append(call := self.broker.Open(request))
@@ -189,9 +196,10 @@ class Sandbox:
 
     async def _watch(self, call: Any) -> None:
         try:
-            await call.read()
-        except grpc.RpcError as failure:
-            self.on_lost(broker_fault(failure).error)
+            with broker_faults():
+                await call.read()
+        except Fault as fault:
+            self.on_lost(fault.error)
         else:
             self.on_lost(Error(code="sandbox-lost", message="The sandbox was destroyed from outside."))
 

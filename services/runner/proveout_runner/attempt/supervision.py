@@ -8,7 +8,7 @@ An experiment's setup is never repeated, so a failure on a worker that did not r
 import asyncio
 import time
 
-from proveout_common.faults import Fault
+from proveout_common.faults import Fault, as_fault
 from proveout_common.i18n import N_
 from proveout_protos.model_pb2 import VERDICT_FAILED, Attempt, Diagnostic, Error
 from proveout_runner.attempt.facilities import Facilities, Overseer
@@ -46,6 +46,11 @@ class SupervisedAttempt:
                 lifecycle = await self._try(alone=alone)
             except Fault as fault:
                 return None if self._cancelled else await self.errored(fault.error)
+            except asyncio.CancelledError as stray:
+                # A task group passes over a cancelled task, so the run would wait for this one for ever.
+                if (task := asyncio.current_task()) is None or task.cancelling():
+                    raise
+                return None if self._cancelled else await self.errored(as_fault(stray).error)
             if _lost_broker_unpaid(lifecycle) and tries < _MOST_TRIES:
                 message = N_("A broker was lost. Its attempts whose agent had not begun are being run again.")
                 self._overseer.warn(Diagnostic(code=BROKER_LOST, message=message))
