@@ -37,16 +37,21 @@ experiment = Experiment(agent=scribe, sandbox=docker(image="{image}", network=Fa
 """
 
 
-def trial(folder, attempts, *, concurrency, lease):
-    """Asserts that nothing was lost, doubled or left. Returns the seconds, and what each run printed."""
+def write_project(folder, attempts, concurrency):
     (root := folder / "project").mkdir()
     project = Project(root)
     project.write("evals/notes.py", _EVALS.format(attempts=attempts))
     project.write("experiments/scribe.py", _EXPERIMENT.format(image=busybox_image()))
     judge = f'[judge]\nmodel = "scripted"\nbase_url = "{MODEL_URL}"\n'
     project.write("proveout.toml", f"max_concurrency = {concurrency}\n{judge}")
+    return root
 
-    with Stack(root, folder, PROVEOUT_LEASE_SECONDS=str(lease)) as stack:
+
+def trial(folder, attempts, *, concurrency, lease):
+    """Asserts that nothing was lost, doubled or left. Returns the seconds, and what each run printed."""
+    with Stack(
+        write_project(folder, attempts, concurrency), folder, PROVEOUT_LEASE_SECONDS=str(lease)
+    ) as stack:
         stack.compose("up", "--detach", "--scale", f"run={RUNS}")
         began = time.monotonic()
         runs = dict(zip(("killed", "paused", "first", "second"), stack.containers("run"), strict=True))
@@ -58,8 +63,8 @@ def trial(folder, attempts, *, concurrency, lease):
 
         assert codes == [137, 0, 0, 0], [_errors(lines) for lines in printed.values()]
         assert "lease-lost" in {line["code"] for line in printed["paused"] if line["type"] == "warning"}
-        _check_store(stack, attempts, printed)
-        assert _sandboxes_of(*stack.containers("sandbox")) == []
+        assert printed["last"][-1]["counts"]["reused"] == attempts
+        check_outcome(stack, attempts, printed)
     return seconds, printed
 
 
@@ -127,14 +132,14 @@ def _leases_of(run):
     return f"{held} EXCEPT SELECT eval FROM attempts"
 
 
-def _check_store(stack, attempts, printed):
+def check_outcome(stack, attempts, printed):
+    assert _sandboxes_of(*stack.containers("sandbox")) == []
     rows = stack.query("SELECT eval, locator FROM attempts")
     assert Counter(name for name, _ in rows) == {f"notes/note/{n}": 1 for n in range(attempts)}
     stored = {f"@{locator.lstrip('@')}" for _, locator in rows}
     for part, lines in printed.items():
         announced = {line["locator"] for line in lines if line.get("verdict") == "passed"}
         assert announced <= stored if part == "killed" else announced == stored, part
-    assert printed["last"][-1]["counts"]["reused"] == attempts
 
     assert stack.query("SELECT (SELECT count(*) FROM blobs), count(evidence_blob) FROM attempts") == [
         ["0", str(attempts)]
