@@ -195,7 +195,7 @@ class Lifecycle:
             lifetime=self._conditions.timeout or DEFAULT_TIMEOUT,
         )
         if facilities.keep_sandbox in (KEEP_SANDBOX_ALL, KEEP_SANDBOX_FAILED):
-            request.may_keep_for = facilities.settings.keep_sandbox_for or DEFAULT_KEEP_SECONDS
+            request.may_keep_for = self._keep_seconds()
         await sandbox.open(
             request,
             on_creating=self._on_creating,
@@ -385,13 +385,16 @@ class Lifecycle:
         self._requests.open, self._requests.turns = True, None
         await self.code.invoke(worker.USER_FUNCTION_EVAL_TEARDOWN)
 
+    def _keep_seconds(self) -> float:
+        return self._facilities.settings.keep_sandbox_for or DEFAULT_KEEP_SECONDS
+
     async def _release_sandbox(self, sandbox: Sandbox) -> None:
         keep, verdict = self._facilities.keep_sandbox, self.attempt.verdict
         wanted = keep == KEEP_SANDBOX_ALL or (
             keep == KEEP_SANDBOX_FAILED and verdict in (VERDICT_FAILED, VERDICT_ERRORED)
         )
         if wanted and verdict and sandbox.id:
-            await sandbox.keep(self._facilities.settings.keep_sandbox_for or DEFAULT_KEEP_SECONDS)
+            await sandbox.keep(self._keep_seconds())
             self.attempt.kept_sandbox = sandbox.id
         else:
             await sandbox.destroy()

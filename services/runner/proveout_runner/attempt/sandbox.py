@@ -33,6 +33,12 @@ _MOST_UNSENT_REPLIES = 64
 _MOST_DIFF_BYTES = 512 * 1024 * 1024
 
 
+def is_being_cancelled() -> bool:
+    """If not, a CancelledError came from what the task awaited, as from a gRPC call whose channel closed."""
+    task = asyncio.current_task()
+    return task is None or task.cancelling() > 0
+
+
 @contextlib.contextmanager
 def broker_faults() -> Iterator[None]:
     try:
@@ -40,8 +46,7 @@ def broker_faults() -> Iterator[None]:
     except grpc.RpcError as failure:
         raise broker_fault(failure) from None
     except asyncio.CancelledError:
-        # gRPC also raises this for a call that it gave up by itself, as when its channel closes.
-        if (task := asyncio.current_task()) is None or task.cancelling():
+        if is_being_cancelled():
             raise
         raise broker_lost("CANCELLED") from None
 

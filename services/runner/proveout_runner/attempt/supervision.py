@@ -14,6 +14,7 @@ from proveout_protos.model_pb2 import VERDICT_FAILED, Attempt, Diagnostic, Error
 from proveout_runner.attempt.facilities import Facilities, Overseer
 from proveout_runner.attempt.lifecycle import Lifecycle
 from proveout_runner.attempt.recorder import Recorder
+from proveout_runner.attempt.sandbox import is_being_cancelled
 from proveout_runner.checks.verdict import give_verdict
 from proveout_runner.evidence.cutting import cut_long_values
 from proveout_runner.plan.reuse import Target
@@ -48,7 +49,7 @@ class SupervisedAttempt:
                 return None if self._cancelled else await self.errored(fault.error)
             except asyncio.CancelledError as stray:
                 # A task group passes over a cancelled task, so the run would wait for this one for ever.
-                if (task := asyncio.current_task()) is None or task.cancelling():
+                if is_being_cancelled():
                     raise
                 return None if self._cancelled else await self.errored(as_fault(stray).error)
             if _lost_broker_unpaid(lifecycle) and tries < _MOST_TRIES:
