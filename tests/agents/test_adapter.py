@@ -5,7 +5,8 @@ import tomllib
 import pytest
 
 from proveout.testing import ModelServer, Say, Tokens
-from tests.support.coding_agents import MINI, documented_adapter, events_of, need_bubblewrap
+from tests.support.bubblewrap import need_bubblewrap
+from tests.support.coding_agents import MINI, documented_adapter, events_of
 from tests.support.gateways import KEY, KEY_VARIABLE
 
 

@@ -12,7 +12,7 @@ from proveout.agents import claude_code, codex
 from proveout.testing import ModelServer
 from proveout_runner.agents.bub import Bub
 from proveout_runner.agents.coding.equipping import not_found
-from tests.support.coding_agents import need_bubblewrap
+from tests.support.bubblewrap import need_bubblewrap
 from tests.support.docker_images import busybox_image
 
 LINES = [

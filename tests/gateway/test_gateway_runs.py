@@ -3,7 +3,7 @@
 import pytest
 
 from proveout.testing import HttpError, ModelServer, Say, Tokens, ToolCall
-from tests.sandbox.conftest import bubblewrap_works
+from tests.support.bubblewrap import need_bubblewrap
 from tests.support.docker_images import debian_image
 from tests.support.gateways import KEY, KEY_VARIABLE, NOT_THE_CHECKOUT
 
@@ -192,8 +192,8 @@ def test_a_rate_limit_is_retried_only_before_the_model_has_answered(project):
 
 @pytest.mark.parametrize("provider", ["local", pytest.param("docker", marks=pytest.mark.docker)])
 def test_an_isolated_sandbox_holds_the_token_and_nowhere_the_key(project, provider):
-    if provider == "local" and not bubblewrap_works():
-        pytest.skip("bubblewrap is missing, or this kernel does not allow it")
+    if provider == "local":
+        need_bubblewrap()
     sandbox = f"docker(image={debian_image()!r}, network=False)" if provider == "docker" else "local()"
     with ModelServer([DONE], api_key=KEY) as server:
         set_up(project, server, sandbox=sandbox)

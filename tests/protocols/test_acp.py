@@ -9,7 +9,7 @@ import pytest
 from proveout.testing import HttpError, ModelServer, Say, Tokens, ToolCall
 from proveout_runner.agents.acp_transcript import Transcript, read_usage
 from tests.protocols.outcomes import Outcomes
-from tests.sandbox.conftest import bubblewrap_works
+from tests.support.bubblewrap import need_bubblewrap
 from tests.support.docker_images import debian_image
 from tests.support.gateways import KEY
 
@@ -165,8 +165,7 @@ def server():
 
 @pytest.fixture(scope="module")
 def outcomes(shared_project, server):
-    if not bubblewrap_works():
-        pytest.skip("bubblewrap is missing, or this kernel does not allow it")
+    need_bubblewrap()
     project = shared_project
     project.write("evals/e.py", EVALS)
     project.write("notes.txt", "Notes.")

@@ -1,22 +1,11 @@
-import functools
-import subprocess
-
 import pytest
 
 from proveout_protos.model_pb2 import SandboxSettings
 from proveout_sandbox.providers.docker.mount_volumes import seal_name
 from tests.support.brokers import Target, broker_environ, running_broker
+from tests.support.bubblewrap import need_bubblewrap
 from tests.support.clouds.targets import CLOUDS, REAL_CLOUDS, cloud_target
 from tests.support.docker_images import debian_image, engine
-
-
-@functools.cache
-def bubblewrap_works():
-    command = ["bwrap", "--unshare-all", "--ro-bind", "/", "/", "--proc", "/proc", "true"]
-    try:
-        return subprocess.run(command, capture_output=True).returncode == 0
-    except OSError:
-        return False
 
 
 @pytest.fixture(
@@ -26,8 +15,8 @@ def bubblewrap_works():
 def target(request, tmp_path_factory):
     """Every provider. A test narrows them with indirect parameters."""
     name, temporary = request.param, tmp_path_factory.mktemp(request.param)
-    if name in ("bubblewrap", *CLOUDS) and not bubblewrap_works():
-        pytest.skip("bubblewrap is missing, or this kernel does not allow it")
+    if name in ("bubblewrap", *CLOUDS):
+        need_bubblewrap()
     if name == "docker":
         settings = SandboxSettings(provider="docker", image=debian_image())
         yield Target(name, broker_environ(temporary, docker=True), settings)

@@ -8,6 +8,7 @@ import subprocess
 import pytest
 from wcwidth import wcswidth
 
+from tests.support.otlp import EXPORTER
 from tests.support.reading import ReadProject
 from tests.support.shown import COLOUR, CONTROL, commands_in, on_terminal
 
@@ -15,32 +16,12 @@ KEY = "sk-test-4f9a1c7e2b8d6035"
 SLICES = ["--source", "--execution", "--timing=full", "--diff", "--trace"]
 
 AGENT = r"""
-    import json
     import os
-    import time
-    import urllib.request
 
+    from exporter import export
     from proveout import Event, Reply, agent
 
     HOSTILE = "\x1b]0;title\x07\x9b2J\x00\r\ud800]]><script>[bold]天气 " + os.environ["OPENAI_API_KEY"]
-
-    def export(ctx, *spans):
-        now = time.time_ns()
-        spans = [
-            {
-                "traceId": "ab" * 16,
-                "spanId": f"{number:016x}",
-                "parentSpanId": f"{parent:016x}" if parent else "",
-                "name": name,
-                "startTimeUnixNano": str(now + start * 10**9),
-                "endTimeUnixNano": str(now + end * 10**9),
-                "attributes": [{"key": k, "value": {"stringValue": v}} for k, v in attributes.items()],
-            }
-            for number, parent, name, start, end, attributes in spans
-        ]
-        body = json.dumps({"resourceSpans": [{"scopeSpans": [{"spans": spans}]}]}).encode()
-        headers = {"Content-Type": "application/json"}
-        urllib.request.urlopen(urllib.request.Request(f"{ctx.otlp_endpoint}/v1/traces", body, headers))
 
     def tool(call):
         return {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.call.id": call}
@@ -114,6 +95,7 @@ EVALS = r"""
 
 def write_project(project):
     project.env |= {"LANG": "C.UTF-8", "OPENAI_API_KEY": KEY}
+    project.write("exporter.py", EXPORTER)
     project.write("busy.py", AGENT)
     project.write("evals/basic.py", EVALS)
     project.write("_shared.py", "def is_polite(t, turn):\n    turn.message_includes('please').soft()\n")

@@ -2,13 +2,13 @@
 
 import contextlib
 import re
-import subprocess
 from pathlib import Path
 from typing import NamedTuple
 
 import pytest
 
 from proveout.testing import ToolCall
+from tests.support.bubblewrap import need_bubblewrap
 from tests.support.gateways import KEY, KEY_VARIABLE
 from tests.support.project import Project
 
@@ -43,14 +43,6 @@ AGENTS = {
     "bub": Real("bub", "bin/bub", "0.5.1", "gpt-5.5", "bash", "command"),
 }
 MINI = Real("mini", "bin/mini", "2.4.6", "gpt-5.5", "bash", "command")
-
-
-def need_bubblewrap():
-    command = ["bwrap", "--unshare-all", "--ro-bind", "/", "/", "--proc", "/proc", "true"]
-    with contextlib.suppress(OSError):
-        if subprocess.run(command, capture_output=True).returncode == 0:
-            return
-    pytest.skip("bubblewrap is missing, or this kernel does not allow it")
 
 
 def new_project(tmp_path_factory):

@@ -1,32 +1,13 @@
 """A project whose scripted coding agent leaves all kinds of evidence: diffs, spans, costs and errors."""
 
-AGENT = r"""
-    import json
-    import time
-    import urllib.request
+from tests.support.otlp import EXPORTER
 
+AGENT = r"""
+    from exporter import export
     from proveout import Event, Reply, Usage, agent
 
     GOOD = "def total(prices, discount=0):\n    return round(sum(prices) * (1 - discount), 2)\n"
     BAD = "def total(prices, discount=0):\n    return round(sum(prices) - discount, 2)\n"
-
-    def export(ctx, *spans):
-        now = time.time_ns()
-        spans = [
-            {
-                "traceId": "ab" * 16,
-                "spanId": f"{number:016x}",
-                "parentSpanId": f"{parent:016x}" if parent else "",
-                "name": name,
-                "startTimeUnixNano": str(now + start * 10**9),
-                "endTimeUnixNano": str(now + end * 10**9),
-                "attributes": [{"key": k, "value": {"stringValue": v}} for k, v in attributes.items()],
-            }
-            for number, parent, name, start, end, attributes in spans
-        ]
-        body = json.dumps({"resourceSpans": [{"scopeSpans": [{"spans": spans}]}]}).encode()
-        headers = {"Content-Type": "application/json"}
-        urllib.request.urlopen(urllib.request.Request(f"{ctx.otlp_endpoint}/v1/traces", body, headers))
 
     async def edit(ctx):
         model, tool = {"gen_ai.request.model": ctx.model}, {"gen_ai.operation.name": "execute_tool"}
@@ -103,6 +84,7 @@ def write_experiment(project, name, *, skill, price, more):
 
 def write_project(project):
     """`large` passes 9 in 10 sums at the first try and 8 at the second. `small` passes 4 and 3."""
+    project.write("exporter.py", EXPORTER)
     project.write("coder.py", AGENT)
     project.write("evals/cart.py", CART)
     project.write("evals/sums.py", SUMS)

@@ -13,6 +13,31 @@ from proveout_core import SpanPool, decode_spans
 
 TRACE = "ab" * 16
 
+# A module for a project, with which its agent sends spans.
+EXPORTER = """
+    import json
+    import time
+    import urllib.request
+
+    def export(ctx, *spans):
+        now = time.time_ns()
+        spans = [
+            {
+                "traceId": "ab" * 16,
+                "spanId": f"{number:016x}",
+                "parentSpanId": f"{parent:016x}" if parent else "",
+                "name": name,
+                "startTimeUnixNano": str(now + start * 10**9),
+                "endTimeUnixNano": str(now + end * 10**9),
+                "attributes": [{"key": k, "value": {"stringValue": v}} for k, v in attributes.items()],
+            }
+            for number, parent, name, start, end, attributes in spans
+        ]
+        body = json.dumps({"resourceSpans": [{"scopeSpans": [{"spans": spans}]}]}).encode()
+        headers = {"Content-Type": "application/json"}
+        urllib.request.urlopen(urllib.request.Request(f"{ctx.otlp_endpoint}/v1/traces", body, headers))
+"""
+
 
 def span(number, name="work", *, parent=0, trace=TRACE, start=0, duration=1, attributes=None):
     made = Span(
