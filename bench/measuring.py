@@ -1,13 +1,14 @@
 """Times a command, watches its memory, and installs a peer to compare it with."""
 
 import contextlib
+import functools
 import os
 import shutil
 import subprocess
 import sys
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,9 +26,10 @@ class Measured(NamedTuple):
     stdout: str
 
 
-def measure(command: Sequence[str | Path], cwd: Path) -> Measured:
+def measure(command: Sequence[str | Path], cwd: Path, environ: Mapping[str, str] | None = None) -> Measured:
     # An installed package has its bytecode, so a checkout must be allowed to keep its own.
     env = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
+    env |= environ or {}
     peak, ended = 0, threading.Event()
 
     def watch(root: psutil.Process) -> None:
@@ -49,6 +51,7 @@ def measure(command: Sequence[str | Path], cwd: Path) -> Measured:
     return Measured(seconds, peak / 2**20, output.read_text())
 
 
+@functools.cache
 def peer_python(requirement: str) -> Path:
     """The Python of an environment that holds the peer and nothing of ours."""
     environment = CHECKOUT / ".cache" / "peers" / requirement.replace("==", "-")
