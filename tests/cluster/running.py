@@ -50,9 +50,12 @@ def cluster():
             "--cgroupns=private",
             "--hostname=node",
             "--tmpfs=/run:exec",
+            "--memory=8g",
+            "--pids-limit=8192",
+            "--oom-score-adj=500",
         ]
-        options += [f"--volume={volume}" for volume in (*volumes, "/var/lib")]
-        run = ["docker", "run", "--detach", *options, image, "/node/start"]
+        options += [f"--volume={volume}" for volume in (*volumes, "/var/lib", "/var/log")]
+        run = ["docker", "run", "--detach", *options, image, "/node/isolate", "/node/start"]
         container = subprocess.check_output(run, text=True).strip()
         try:
             _wait_for_node(container, Path(shared))

@@ -121,7 +121,8 @@ def rules():
             chain outward {{\n{chain("egress", "saddr", "daddr", "to")}\n}}
             chain inward {{\n{chain("ingress", "daddr", "saddr", "from")}\n}}
             chain between {{
-                type filter hook forward priority 0; ct state established,related accept; jump outward; jump inward
+                type filter hook forward priority 0
+                ct state established,related accept; jump outward; jump inward
             }}
             chain to_node {{
                 type filter hook input priority 0; ct state established,related accept; jump outward

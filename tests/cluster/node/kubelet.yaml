@@ -6,6 +6,8 @@ clusterDNS: [10.200.0.1]
 clusterDomain: cluster.local
 # It fails rather than change a setting of the kernel.
 protectKernelDefaults: true
+# If the host runs out of memory, the cluster goes first.
+oomScoreAdj: 500
 failSwapOn: false
 makeIPTablesUtilChains: false
 # The disk is the host's, however full, and no image could be pulled again.
