@@ -1,6 +1,6 @@
 """Runs a command beside a real one-node cluster: `python -m tests.cluster.running pytest ...`.
 
-The cluster is one privileged container with no network, and cgroups of its own below the container's.
+The cluster is one container with no network, and cgroups of its own below the container's.
 The command joins that container's network, so it needs root, and it reaches nothing but the cluster.
 """
 
@@ -45,7 +45,9 @@ def cluster():
             f"{shared}:/shared",
         ]
         options = [
-            "--privileged",
+            # Far less than --privileged: no device, module or kernel setting of the host's.
+            *(f"--cap-add={name}" for name in ("SYS_ADMIN", "NET_ADMIN", "SYS_PTRACE")),
+            *(f"--security-opt={name}=unconfined" for name in ("seccomp", "apparmor")),
             "--network=none",
             "--cgroupns=private",
             "--hostname=node",
