@@ -90,7 +90,9 @@ def evaluation(
         teardown: Runs after the function, however it ended.
         judge: A model's name, or a mapping of `[judge]` keys to lay over the project's.
         environment: Which of the sandbox's `environments` to run in.
-        reference: A solution that is known to be right.
+        reference: A solution that is known to be right, for `proveout check`: a reply, a dict of files,
+            a Path to upload, a list with one for each turn, a function of the case that gives any of
+            these, or a function of `message` and `ctx` that acts as an agent does.
         reporters: Reporters that hear of this function's attempts only.
     """
     if key is not None and cases is None:

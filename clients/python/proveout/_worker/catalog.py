@@ -31,6 +31,7 @@ def eval_function(
         timeout=evaluation.timeout,
         has_setup=evaluation.setup is not None,
         has_teardown=evaluation.teardown is not None,
+        has_reference=evaluation.reference is not None,
         uses_judge=footprint.uses_judge or evaluation.judge is not None,
         judge=None if evaluation.judge is None else JudgeSettings(**evaluation.judge),
         environment=evaluation.environment or "",

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from proveout._sdk.agent import FunctionAgent
 from proveout._sdk.agent_context import AgentContext
 from proveout._sdk.errors import exception_for
 from proveout._sdk.sandbox import Sandbox
@@ -95,11 +96,15 @@ class Invocations:
     async def run_agent(self, call: Call, order: RunAgent) -> Result:
         attempt = call.attempt
         assert attempt is not None
-        function = attempt.experiment.agent.function  # type: ignore[union-attr]
+        function: Any = attempt.function.evaluation.reference if order.reference else attempt.experiment.agent
+        function = function.function if isinstance(function, FunctionAgent) else function
         context = attempt.answering = AgentContext(attempt, order)
         value = raised = None
         try:
-            value = await user_function(function).run(call, order.send.message, context)
+            if order.reference:
+                value = await _take_reference_turn(call, attempt, order, context)
+            else:
+                value = await user_function(function).run(call, order.send.message, context)
         except BaseException as exception:
             raised = exception
         if attempt.answering is context:
@@ -118,3 +123,15 @@ class Invocations:
         classifier = call.attempt.experiment.classify_failure if call.attempt else None
         failure = await ask([classifier], exception_for(error), self._outcomes.classifier_failed)
         return Result(failure_class=failure)
+
+
+async def _take_reference_turn(
+    call: Call, attempt: "LiveAttempt", order: RunAgent, context: AgentContext
+) -> object:
+    from proveout._sdk.reference import ReferenceTurn
+
+    def run(function: Callable[..., Any], *arguments: object) -> Any:
+        return user_function(function).run(call, *arguments)
+
+    turn = ReferenceTurn(order.send.message, context, attempt.case, order.turn, run)
+    return await turn.take(attempt.function.evaluation.reference)

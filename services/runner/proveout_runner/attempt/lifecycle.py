@@ -61,8 +61,8 @@ class Lifecycle:
         self.lost_in = ""
         self._ticket = ticket = Ticket(attempt.experiment, attempt.eval, attempt.number)
         self._conditions = conditions = target.conditions
-        self._facilities = facilities
-        self._overseer = overseer
+        self._facilities, self._overseer = facilities, overseer
+        self._make_agent = target.stand_in or make_agent
         self.recorder = Recorder(functools.partial(overseer.show, ticket), overseer.warn)
         self._traces = facilities.traces.open()
         start = worker.AttemptStart(
@@ -220,7 +220,7 @@ class Lifecycle:
 
     async def _prepare_agent(self) -> None:
         recorder, workspace = self.recorder, self._workspace
-        agent = make_agent(posting := self._posting())
+        agent = self._make_agent(posting := self._posting())
         if workspace:
             recorder.begin("agent.setup")
             await agent.set_up()

@@ -34,10 +34,10 @@ class UserCode:
         message.invoke.function = function
         return await self._finish(message.call, result)
 
-    async def run_agent(self, send: Send, turn: int) -> Reply:
+    async def run_agent(self, send: Send, turn: int, *, reference: bool = False) -> Reply:
         message, result = self._call()
         message.run_agent.send.CopyFrom(send)
-        message.run_agent.turn = turn
+        message.run_agent.turn, message.run_agent.reference = turn, reference
         return (await self._finish(message.call, result)).reply
 
     async def classify(self, error: Error) -> None:

@@ -1,12 +1,16 @@
 """The one rule for reusing a stored attempt, applied at planning and again after taking a lease."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from proveout_protos.model_pb2 import VERDICT_ERRORED, VERDICT_FAILED, VERDICT_PASSED
 from proveout_runner.plan.fingerprint import JUDGE_READ, Basis, changed_parts, judge_digest
 from proveout_runner.plan.scope import Conditions, Eval
 from proveout_runner.store.attempts import Stored
+
+if TYPE_CHECKING:
+    from proveout_runner.agents.agent import Agent, Posting
 
 _MOST_NAMED_PARTS = 3
 
@@ -19,6 +23,8 @@ class Target:
     conditions: Conditions
     basis: Basis
     fingerprint: str
+    # Makes what takes the turns, where that is not the experiment's agent.
+    stand_in: "Callable[[Posting], Agent] | None" = None
 
 
 def reusable(target: Target, stored: Iterable[Stored], digests: Mapping[str, str]) -> dict[int, Stored]:
