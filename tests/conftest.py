@@ -2,6 +2,7 @@ import os
 from pathlib import Path
 
 import pytest
+import uvloop
 from hypothesis import settings
 
 from tests.support.project import Project
@@ -39,6 +40,11 @@ def pytest_runtest_makereport(item):
         report.outcome = "failed"
         report.longrepr = f"{report.longrepr[-1]} (--no-skips)"
     return report
+
+
+def pytest_asyncio_loop_factories():
+    """The loop that the services run on."""
+    return {"uvloop": uvloop.new_event_loop}
 
 
 @pytest.fixture(scope="session")

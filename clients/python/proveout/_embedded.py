@@ -65,7 +65,9 @@ class Embedded:
 def _service_loop() -> asyncio.AbstractEventLoop:
     """One loop for the whole process, as grpc.aio wants. It has a thread of its own, so that a caller
     who blocks, on a full pipe for instance, cannot stall a heartbeat."""
-    loop = asyncio.new_event_loop()
+    import uvloop
+
+    loop = uvloop.new_event_loop()
     loop.set_exception_handler(
         lambda _, context: log().error(context["message"], exc_info=context.get("exception"))
     )

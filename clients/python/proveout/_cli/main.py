@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import gc
 import importlib
 import io
 import os
@@ -15,6 +16,7 @@ from proveout_common.i18n import ENGLISH, language_of, set_language
 
 # The encodings of Traditional Chinese and Japanese lack these.
 _SIMPLIFIED_SAMPLE = "评测实验"
+_OBJECTS_PER_COLLECTION = 20_000
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -46,6 +48,8 @@ def _dispatch(args: argparse.Namespace) -> int:
     # gRPC reads these as it loads. Its own log would tear the dashboard.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
+    # Imports and plans make many objects that last, and an attempt's are freed as it ends.
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
     # Signals are taken before the slow imports, so that an early one is handled like any other.
     if args.handler == "run:run":
         args.interrupts = Interrupts()

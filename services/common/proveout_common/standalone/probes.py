@@ -41,8 +41,9 @@ async def answering(
                     "Content-Type: text/plain; version=0.0.4; charset=utf-8\r\n"
                     f"Content-Length: {len(body)}\r\n\r\n"
                 )
-                writer.write(head.encode() + (b"" if method == b"HEAD" else body))
-                await writer.drain()
+                if not writer.is_closing():
+                    writer.write(head.encode() + (b"" if method == b"HEAD" else body))
+                    await writer.drain()
 
     def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         # The oldest gives way, so that idle connections cannot keep a probe out.

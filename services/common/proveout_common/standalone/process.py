@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import grpc
+import uvloop
 
 from proveout_common.i18n import N_
 from proveout_common.logs import log, log_to_stdout
@@ -43,7 +44,7 @@ def run_service(name: str, offer: Callable[[Mapping[str, str]], Offer], environ:
     async def main() -> None:
         await _serve(settings, offer(environ))
 
-    asyncio.run(main())
+    uvloop.run(main())
 
 
 async def _serve(settings: Settings, offer: Offer) -> None:

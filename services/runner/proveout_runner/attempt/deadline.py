@@ -1,6 +1,7 @@
 """A time limit that does not count the time for which others held the work up."""
 
 import asyncio
+import time
 from collections.abc import Callable
 
 
@@ -11,12 +12,13 @@ class Deadline:
         self._credit = credit
         self._on_expiry = on_expiry
         self._loop = asyncio.get_running_loop()
-        self._began = self._loop.time() - credit()
+        # The loop's own clock counts whole milliseconds.
+        self._began = time.monotonic() - credit()
         self._timer = self._loop.call_later(seconds, self._check)
 
     @property
     def used(self) -> float:
-        return max(0.0, self._loop.time() - self._began - self._credit())
+        return max(0.0, time.monotonic() - self._began - self._credit())
 
     def cancel(self) -> None:
         self._timer.cancel()

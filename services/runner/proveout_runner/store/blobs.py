@@ -88,16 +88,16 @@ def checked(digest: str) -> str:
 
 
 def pack(content: bytes) -> bytes:
-    import zstandard
+    from proveout_common import zstd
 
-    return zstandard.compress(content)
+    return zstd.compress(content)
 
 
 def unpack(digest: str, packed: bytes, where: str) -> bytes:
-    import zstandard
+    from proveout_common import zstd
 
-    with contextlib.suppress(zstandard.ZstdError):
-        if blob_digest(content := zstandard.decompress(packed)) == digest:
+    with contextlib.suppress(zstd.ZstdError):
+        if blob_digest(content := zstd.decompress(packed)) == digest:
             return content
     raise _damaged(where)
 

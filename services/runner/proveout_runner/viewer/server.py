@@ -121,6 +121,8 @@ async def _send(
         status_code=response.status.value, reason=response.status.phrase, headers=[*headers, *_HEADERS]
     )
     events = [head, h11.Data(response.body), h11.EndOfMessage()] if with_body else [head, h11.EndOfMessage()]
+    if writer.is_closing():
+        raise ConnectionResetError
     writer.write(b"".join(http.send(event) or b"" for event in events))
     async with asyncio.timeout(_IDLE_SECONDS):
         await writer.drain()

@@ -5,6 +5,7 @@ list of endpoints, and only known headers and parameters are copied, since some 
 """
 
 import hmac
+import io
 import json
 import re
 import zlib
@@ -123,16 +124,16 @@ def _is_token(value: bytes, token: str) -> bool:
 def _decompress(body: bytes, encoding: str) -> bytes:
     if encoding in ("", "identity"):
         return body
-    import zstandard
+    from proveout_common import zstd
 
     try:
         if encoding in ("gzip", "deflate"):
             plain = zlib.decompressobj(zlib.MAX_WBITS | 32).decompress(body, LARGEST_REQUEST + 1)
         elif encoding == "zstd":
-            plain = zstandard.ZstdDecompressor().stream_reader(body).read(LARGEST_REQUEST + 1)
+            plain = zstd.ZstdFile(io.BytesIO(body)).read(LARGEST_REQUEST + 1)
         else:
             raise Refusal(415, "A request may be compressed with gzip, deflate or zstd.")
-    except (zlib.error, zstandard.ZstdError):
+    except (zlib.error, zstd.ZstdError, EOFError):
         raise Refusal(400, f"The request's body is not valid {encoding}.") from None
     if len(plain) > LARGEST_REQUEST:
         raise too_large()
