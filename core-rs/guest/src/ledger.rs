@@ -19,11 +19,17 @@ const PART_BYTES: usize = 1 << 20;
 
 static LEDGER: Mutex<Option<Ledger>> = Mutex::new(None);
 
-pub fn snapshot(sandbox: &Sandbox, request: Snapshot) -> Outcome<Body> {
+/// Left out where the work directory is the root: the kernel's, and proveout's own.
+const NOT_WORK: [&str; 5] = ["/proc", "/sys", "/dev", "/.mounts", "/.proveout"];
+
+pub fn snapshot(sandbox: &Sandbox, mut request: Snapshot) -> Outcome<Body> {
     let mut slot = lock(&LEDGER);
     let ledger = match &mut *slot {
         Some(ledger) => ledger,
         None => {
+            if sandbox.workdir.parent().is_none() {
+                request.exclude.extend(NOT_WORK.map(String::from));
+            }
             let excludes = Excludes::new(&request.exclude, !request.no_default_excludes)
                 .map_err(Failure::bad_request)?;
             slot.insert(Ledger::new(

@@ -17,7 +17,7 @@ from proveout_sandbox.sandbox import Sandbox
 # Each is checked below, or acts only inside the sandbox. A field that is not named here is refused.
 VETTED_FIELDS = frozenset(
     {"provider", "image", "dockerfile", "options", "mounts"}
-    | {"env", "network", "cpus", "memory_bytes", "user", "workdir"}
+    | {"env", "network", "cpus", "memory_bytes", "user", "workdir", "verbatim", "image_timeout"}
 )
 _MOST_IMAGES_KNOWN = 4096
 

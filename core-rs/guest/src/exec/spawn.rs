@@ -7,6 +7,7 @@
 //!
 //! After a fork, the code here neither allocates nor takes a lock.
 
+use std::borrow::Cow;
 use std::ffi::{CString, OsStr, c_char, c_int};
 use std::fs::{self, File};
 use std::io::{self, Read};
@@ -42,7 +43,7 @@ pub struct Program<'a> {
     argv: Vec<CString>,
     env: Vec<CString>,
     cwd: CString,
-    account: &'a Account,
+    account: Cow<'a, Account>,
     /// When memory runs out, the kernel is to kill the command and not the guest.
     dies_first: bool,
 }
@@ -62,17 +63,20 @@ impl<'a> Program<'a> {
         let Some(name) = request.argv.first().filter(|name| !name.is_empty()) else {
             return Err(Failure::bad_request("A command needs a program to run."));
         };
-        if request.root && sandbox.own.uid != 0 {
+        if (request.root || !request.user.is_empty()) && sandbox.own.uid != 0 {
             let message = "This sandbox cannot run a command as root. \
                 Leave out root=True, or use a provider that can, such as Docker.";
             return Err(Failure::new("permission-denied", message));
         }
-        let account = [&sandbox.user, &sandbox.own][usize::from(request.root)];
+        let account = match request.user.as_str() {
+            "" => Cow::Borrowed([&sandbox.user, &sandbox.own][usize::from(request.root)]),
+            user => Cow::Owned(Account::find(user)?),
+        };
         let cwd = sandbox.resolve(request.cwd.as_bytes());
         fs::metadata(cwd.join("."))
             .map_err(|error| Failure::io("run a command in", &cwd, error))?;
 
-        let env = sandbox.environment(account, &request.env);
+        let env = sandbox.environment(&account, &request.env);
         let candidates = if name.contains('/') {
             vec![name.into()]
         } else {

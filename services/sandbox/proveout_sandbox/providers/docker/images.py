@@ -1,6 +1,7 @@
 """Finds, pulls and builds images. Everything here blocks."""
 
 import hashlib
+import json
 import os
 import re
 import stat
@@ -32,6 +33,7 @@ _ESCAPE_CODE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _NEVER_SENT = ["**/.proveout", "**/__pycache__"]
 # At a project's root, `COPY . .` would put the keys in every sandbox.
 _KEYS = ".env"
+_START_CONFIG = ("User", "WorkingDir", "Entrypoint", "Healthcheck")
 
 
 @dataclass(frozen=True)
@@ -39,11 +41,15 @@ class Image:
     id: str
     user: str
     workdir: str
+    # JSON of how Docker itself would start it.
+    config: str
 
 
 class Images:
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: Engine, timeout: float | None = None) -> None:
+        """A build that is silent for `timeout` is hung up on, which ends it."""
         self.abandoned = threading.Event()
+        self._timeout = timeout
         self._engine = engine
 
     def find(self, reference: str) -> Image | None:
@@ -58,7 +64,8 @@ class Images:
             except NotFound:
                 return None
         config = found.get("Config") or {}
-        return Image(found["Id"], config.get("User") or "", config.get("WorkingDir") or "")
+        start = json.dumps({key: config.get(key) for key in _START_CONFIG})
+        return Image(found["Id"], config.get("User") or "", config.get("WorkingDir") or "", start)
 
     def pulled(self, reference: str, dry_run: bool) -> Image | None:
         if (image := self.find(reference)) or dry_run:
@@ -79,12 +86,12 @@ class Images:
             "Check its name, or pull or build it yourself.",
         )
 
-    def built(self, dockerfile: str, dry_run: bool) -> Image | None:
+    def built(self, dockerfile: str, dry_run: bool, verbatim: bool) -> Image | None:
         path = Path(dockerfile)
         if not path.is_file():
             raise faults.halting("image-not-found", f"There is no Dockerfile at {path}. Check the path.")
         try:
-            files = _context_files(path)
+            files = _context_files(path, verbatim)
             tag = f"proveout-built:{_digest(path, files)[:24]}"
             if (image := self.find(tag)) or dry_run:
                 return image
@@ -120,6 +127,7 @@ class Images:
             dockerfile=dockerfile.name,
             tag=tag,
             forcerm=True,
+            timeout=self._timeout,  # type: ignore[arg-type]
             decode=True,
         )
         for step in steps:
@@ -140,8 +148,8 @@ def _build_failed(dockerfile: Path, problem: str, log: str) -> Fault:
     return faults.halting("image-build-failed", message)
 
 
-def _context_files(dockerfile: Path) -> list[str]:
-    patterns = [*_NEVER_SENT, _KEYS]
+def _context_files(dockerfile: Path, verbatim: bool) -> list[str]:
+    patterns = ["**/.proveout"] if verbatim else [*_NEVER_SENT, _KEYS]
     for listing in (
         dockerfile.with_name(f"{dockerfile.name}.dockerignore"),
         dockerfile.with_name(".dockerignore"),

@@ -11,6 +11,7 @@ from typing import Any
 from docker.errors import APIError, NotFound
 
 from proveout_common.faults import Fault
+from proveout_common.i18n import N_
 from proveout_protos.guest_pb2 import Start
 from proveout_protos.model_pb2 import Mount, SandboxSettings
 from proveout_protos.sandbox_pb2 import PrepareResponse, ProviderStatus, SandboxInfo
@@ -28,6 +29,8 @@ from proveout_sandbox.threads import in_daemon_thread, in_thread
 
 _DEFAULT_IMAGE = "python:3.12-slim"
 _MOST_PROCESSES = 4096
+# A dataset may have an image for each of its tasks.
+_MOST_FETCHING = 4
 _LONGEST_START = 120.0
 _LEAST_MEMORY = 6 * 1024 * 1024
 _ENGINE_VARIABLES = ("DOCKER_HOST", "DOCKER_CONTEXT", "DOCKER_CERT_PATH", "DOCKER_TLS_VERIFY")
@@ -50,7 +53,8 @@ class DockerProvider:
         self._images = Images(self._engine)
         self._volume = GuestVolume(self._engine)
         self._mounts = MountVolumes(self._engine)
-        self._fetching: dict[tuple[str, str, bool], asyncio.Task[Image | None]] = {}
+        self._fetching: dict[tuple[object, ...], asyncio.Task[Image | None]] = {}
+        self._fetch_slots = asyncio.Semaphore(_MOST_FETCHING)
         self._known_images: dict[str, Image] = {}
         # By sandbox id. Empty while the engine has not said whether it made the container.
         self._containers: dict[str, str] = {}
@@ -59,10 +63,9 @@ class DockerProvider:
 
     async def prepare(self, settings: SandboxSettings, *, dry_run: bool) -> PrepareResponse:
         _check(settings)
-        key = (settings.dockerfile, settings.image or _DEFAULT_IMAGE, dry_run)
+        key = (settings.dockerfile, settings.image, settings.verbatim, settings.image_timeout, dry_run)
         if key not in self._fetching:
-            fetch = self._images.built if settings.dockerfile else self._images.pulled
-            self._fetching[key] = asyncio.create_task(in_daemon_thread(fetch, key[0] or key[1], dry_run))
+            self._fetching[key] = asyncio.create_task(self._fetch(settings, dry_run))
             self._fetching[key].add_done_callback(lambda _: _settle(self._fetching.pop(key)))
         image = await asyncio.shield(self._fetching[key])
         if image:
@@ -112,12 +115,31 @@ class DockerProvider:
         return ProviderStatus(usable=True, isolates=True, detail=detail)
 
     async def close(self) -> None:
-        self._images.abandoned.set()
         for fetch in self._fetching.values():
             fetch.cancel()
         if self._janitor and not self._containers:
             await in_thread(self._janitor.dismiss)
         self._engine.close()
+
+    async def _fetch(self, settings: SandboxSettings, dry_run: bool) -> Image | None:
+        seconds, name = settings.image_timeout or None, settings.image or _DEFAULT_IMAGE
+        images = Images(self._engine, seconds)
+        # An image that is there waits for no build.
+        if not settings.dockerfile and (image := await in_daemon_thread(images.find, name)):
+            return image
+        try:
+            async with self._fetch_slots, asyncio.timeout(seconds):
+                if settings.dockerfile:
+                    return await in_daemon_thread(
+                        images.built, settings.dockerfile, dry_run, settings.verbatim
+                    )
+                return await in_daemon_thread(images.pulled, name, dry_run)
+        except TimeoutError:
+            message = N_("The image of {source} was not ready within its limit of {seconds} s.")
+            text = message.format(source=settings.dockerfile or name, seconds=f"{seconds:g}")
+            raise faults.halting("image-build-failed", text) from None
+        finally:
+            images.abandoned.set()
 
     def _version(self) -> Any:
         with self._engine.failing_as(self._engine.refused):
@@ -134,7 +156,8 @@ class DockerProvider:
     def _create(self, sandbox: NewSandbox) -> Start:
         api, settings, image = self._engine.api, sandbox.settings, self._image(sandbox.image_id)
         user = settings.user or image.user
-        workdir = settings.workdir or (image.workdir if image.workdir.strip("/") else "/workspace")
+        unnamed = "/" if settings.verbatim else "/workspace"
+        workdir = settings.workdir or (image.workdir if image.workdir.strip("/") else unnamed)
         with self._engine.failing_as(self._creation_refused):
             mounts = self._mounts.mounts(settings.mounts, image.id)
         config = {
@@ -143,6 +166,7 @@ class DockerProvider:
             "Cmd": ["serve", "--watch-memory"],
             "User": "0:0",
             "WorkingDir": "/",
+            "Env": [f"PROVEOUT_IMAGE={image.config}"] if settings.verbatim else None,
             "Healthcheck": {"Test": ["NONE"]},
             # StdinOnce closes the guest's stdin when this process's connection closes, however that comes.
             **dict.fromkeys(("OpenStdin", "StdinOnce", "AttachStdin", "AttachStdout", "AttachStderr"), True),
