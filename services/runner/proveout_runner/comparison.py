@@ -3,7 +3,7 @@
 import asyncio
 import difflib
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from typing import NamedTuple
 
 import grpc
@@ -48,6 +48,12 @@ async def compare_stored(store: Store, request: CompareRequest) -> CompareRespon
     return await asyncio.to_thread(_compare, a, b, detect)
 
 
+async def compare_within_run(store: Store, run: str, a: str, b: str, evals: Set[str]) -> CompareResponse:
+    """Two experiments' attempts in one run, on just these evals."""
+    sides = [await store.query(_find_within_run, run, experiment, evals) for experiment in (a, b)]
+    return await asyncio.to_thread(_compare, sides[0], sides[1], _USUAL_DETECT)
+
+
 def _compare(a: _Found, b: _Found, detect: float) -> CompareResponse:
     both = a.versions.keys() & b.versions.keys()
     changed = {name for name in both if not same_eval(a.versions[name], b.versions[name])}
@@ -67,18 +73,28 @@ def _describe(side: SideSummary, found: _Found) -> None:
         side.commit = runs[0].commit
     side.dirty = any(run.dirty for run in runs)
     side.incomplete = any(run.result.completion != COMPLETION_COMPLETE for run in runs)
+    side.stopped_early = any(run.result.saved for run in runs)
     mark_outdated(found.members, found.versions, side.summary)
 
 
 def _find(database: Database, side: Side, evals: Sequence[str]) -> _Found:
     _refuse_unless_stored(database, side.experiment)
     members = latest_members(database, side.experiment, evals, _runs_of(database, side))
+    return _read(database, side.experiment, members)
+
+
+def _find_within_run(database: Database, run: str, experiment: str, evals: Set[str]) -> _Found:
+    members = latest_members(database, experiment, (), [run_number(database, run)])
+    return _read(database, experiment, [member for member in members if member.eval in evals])
+
+
+def _read(database: Database, experiment: str, members: Sequence[Member]) -> _Found:
     runs = read_runs(database, list({member.run for member in members}))
     by_eval = defaultdict(list)
     for member, attempt in read_attempts(database, members):
         by_eval[member.eval].append(attempt)
-    cut = {seq for seq, run in runs.items() if was_cut_short(run, side.experiment)}
-    results = Results(side.experiment, by_eval, {member.eval for member in members if member.run in cut})
+    cut = {seq for seq, run in runs.items() if was_cut_short(run, experiment)}
+    results = Results(experiment, by_eval, {member.eval for member in members if member.run in cut})
     return _Found(results, members, read_versions(database, members), runs)
 
 

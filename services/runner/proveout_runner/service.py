@@ -16,9 +16,11 @@ from proveout_protos import runner_pb2 as rpc
 from proveout_protos import runner_pb2_grpc, worker_pb2_grpc
 from proveout_protos.model_pb2 import Diagnostic
 from proveout_protos.worker_pb2 import Describe
+from proveout_runner.calibration.stored import calibrate, sample
 from proveout_runner.comparison import compare_stored
 from proveout_runner.listing import list_attempts, list_project
 from proveout_runner.remote import Neighbours
+from proveout_runner.run.contest import prepare_request
 from proveout_runner.run.run import Backends, Run
 from proveout_runner.store.attempts import read_attempt
 from proveout_runner.store.cleaning import clean
@@ -98,6 +100,8 @@ class RunnerService(runner_pb2_grpc.RunnerServicer):
     @sends_faults
     async def StartRun(self, request: rpc.StartRunRequest, context: object) -> rpc.StartRunResponse:
         _validate(request)
+        if request.options.HasField("paired"):
+            prepare_request(request)
         if self._backends.confinement:
             self._backends.confinement.check_settings(request.settings)
         for run in self._runs.values():
@@ -152,6 +156,17 @@ class RunnerService(runner_pb2_grpc.RunnerServicer):
     @sends_faults
     async def Compare(self, request: rpc.CompareRequest, context: object) -> rpc.CompareResponse:
         return await compare_stored(self._store, request)
+
+    @sends_faults
+    async def Calibrate(self, request: rpc.CalibrateRequest, context: object) -> rpc.CalibrateResponse:
+        return await calibrate(self._store, request)
+
+    @sends_faults
+    async def SampleAttempts(
+        self, request: rpc.SampleAttemptsRequest, context: object
+    ) -> AsyncIterator[rpc.SampleAttemptsResponse]:
+        async for response in sample(self._store, request):
+            yield response
 
     @sends_faults
     async def Clean(self, request: rpc.CleanRequest, context: object) -> rpc.CleanResponse:

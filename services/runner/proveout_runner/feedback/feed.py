@@ -6,7 +6,7 @@ import time
 from collections.abc import AsyncIterator, Iterator
 
 from proveout_protos.model_pb2 import Attempt, Diagnostic, RunResult
-from proveout_protos.runner_pb2 import Plan, RunEvent, WatchRunResponse
+from proveout_protos.runner_pb2 import CompareResponse, Plan, RunEvent, WatchRunResponse
 from proveout_runner.evidence.masking import Masker
 from proveout_runner.feedback.reducer import News, RunState, Waiting
 
@@ -48,6 +48,9 @@ class Feed:
 
     def attempt(self, attempt: Attempt) -> None:
         self._publish(RunEvent(attempt=attempt))
+
+    def comparison(self, comparison: CompareResponse) -> None:
+        self._publish(RunEvent(comparison=comparison))
 
     def end(self, result: RunResult) -> None:
         self.ended = True

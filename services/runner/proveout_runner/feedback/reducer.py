@@ -10,6 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from proveout_common.i18n import N_
 from proveout_protos import model_pb2
 from proveout_protos.model_pb2 import Counts, Diagnostic
 from proveout_protos.runner_pb2 import Progress
@@ -199,6 +200,9 @@ class RunState:
             self.cut_short.add(news.experiment)
         else:
             self.unstarted += news.count
+        if news.reason is m.SkipReason.DECIDED:
+            message = N_("The comparison has its answer. Attempts under way are paid for, so they finish.")
+            self._on_waiting(Waiting("decided", "", message))
 
     def _on_elsewhere(self, news: m.Elsewhere) -> None:
         self._move(news.experiment, "queued", "elsewhere", news.count)

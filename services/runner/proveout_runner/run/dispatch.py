@@ -42,11 +42,12 @@ class Dispatch:
         hooks: Hooks,
         feed: Feed,
         results: Results,
+        scheduler: Scheduler | None = None,
     ) -> None:
         # The first failure of the store. It ends the run.
         self._fault: Fault | None = None
         self._plans = {planned.scope.spec.id: planned for planned in plans}
-        self._scheduler = Scheduler((planned.workload() for planned in plans), max_concurrency)
+        self._scheduler = scheduler or Scheduler((planned.workload() for planned in plans), max_concurrency)
         self._reuse = reuse
         self._facilities = facilities
         self._store = store
@@ -269,6 +270,7 @@ def _finished(ticket: Ticket, supervised: SupervisedAttempt, attempt: model.Atte
     finished = m.Finished(
         ticket, attempt.verdict == model.VERDICT_PASSED, supervised.cost, supervised.reached_agent
     )
+    finished.skipped = attempt.verdict == model.VERDICT_SKIPPED
     if attempt.verdict == model.VERDICT_ERRORED:
         error = attempt.error
         finished.error_code, finished.error_message = error.code, error.message

@@ -24,6 +24,7 @@ from proveout_runner.feedback.feed import Feed
 from proveout_runner.feedback.reducer import Forecast
 from proveout_runner.plan.planner import Planned, describe_plan, reuse_is_off
 from proveout_runner.plan.scope import Scope, find_scopes
+from proveout_runner.run.contest import Contest
 from proveout_runner.run.dispatch import Dispatch
 from proveout_runner.run.hooks import Hooks
 from proveout_runner.run.preparation import Images, make_plan, precheck_judges, prepare_agents, prepare_images
@@ -64,6 +65,7 @@ class Run:
         self._results = Results(self.id, self.feed)
         self._tenure: Tenure | None = None
         self._dispatch: Dispatch | None = None
+        self._contest: Contest | None = None
         self._working: asyncio.Task[None] | None = None
         self._interrupted = False
         self._pool: Pool | None = None
@@ -87,6 +89,8 @@ class Run:
                 await self._tenure.close(result)
             if self._results.reporters:
                 await self._results.reporters.finish(result)
+            if self._contest and self._contest.has_begun:
+                self.feed.comparison(await self._contest.comparison(self._backends.store, result))
         except Exception as failure:
             result = result if result.HasField("error") else self._conclude(failure)
         finally:
@@ -112,6 +116,9 @@ class Run:
         with self.feed.waiting("discovery", "Loading the project."):
             catalog = await crew.discover()
         scopes = find_scopes(catalog, request.selection, options, request.settings)
+        if options.HasField("paired"):
+            self._contest = Contest(options.paired, scopes)
+            scopes = self._contest.scopes
         if backends.confinement:
             backends.confinement.check_experiments(scope.spec for scope in scopes)
         self._learn_secrets(catalog)
@@ -123,6 +130,8 @@ class Run:
             await make_plan(scope, images.by_function, options, self._masker, backends.store, crew)
             for scope in scopes
         ]
+        if self._contest:
+            self._contest.begin(plans)
         limit = options.max_concurrency or request.settings.max_concurrency or images.default_concurrency
         if self._tenure:
             await precheck_judges(plans, backends.judge, self.feed)
@@ -177,6 +186,7 @@ class Run:
                 hooks=hooks,
                 feed=self.feed,
                 results=self._results,
+                scheduler=self._contest.scheduler(plans, limit) if self._contest else None,
             )
             await self._dispatch.run()
 
@@ -233,5 +243,7 @@ class Run:
     def _conclude(self, failure: BaseException | None) -> RunResult:
         error = as_fault(failure).error if failure else None
         result = self._results.conclude(self.request.options, interrupted=self._interrupted, error=error)
+        if self._contest and self._contest.has_begun:
+            self._contest.conclude(result)
         self._masker.message(result)
         return result

@@ -33,6 +33,7 @@ class SkipReason(Enum):
     BUDGET = "budget"
     HALT = "halt"
     INTERRUPT = "interrupt"
+    DECIDED = "decided"
 
 
 class Halt(Enum):
@@ -105,6 +106,7 @@ class Finished:
     error_code: str = ""
     error_message: str = ""
     halt: Halt | None = None
+    skipped: bool = False
 
 
 @dataclass(slots=True)

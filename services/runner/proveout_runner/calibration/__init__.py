@@ -1,0 +1,1 @@
+"""Measures a judge against labels, and draws the attempts to label."""

@@ -1,0 +1,98 @@
+"""The scheduler of a paired run. It keeps the rules of scheduler.py, but for these:
+
+1. Order. Eval by eval, in the referee's order, with the two experiments side by side.
+2. Lead. Nothing starts far beyond the first eval that the referee still waits for: it may not be needed.
+3. Decision. Once the referee has decided, nothing starts. What is in flight is paid for, and finishes.
+4. Gaps. The referee cannot pass an eval that a budget or a halted experiment left unfinished, so nothing
+   starts from there on. An error that halts an experiment says nothing of the agent, and is such a gap.
+"""
+
+from collections.abc import Iterable
+
+from proveout_protos.model_pb2 import (
+    VERDICT_ERRORED,
+    VERDICT_FAILED,
+    VERDICT_PASSED,
+    VERDICT_SKIPPED,
+    VERDICT_UNSPECIFIED,
+)
+from proveout_runner.schedule import messages as m
+from proveout_runner.schedule.lanes import Hooks, Lane, Pair
+from proveout_runner.schedule.messages import SkipReason, Ticket
+from proveout_runner.schedule.scheduler import Scheduler
+from proveout_runner.stats.sequence import Referee
+
+# The lead holds this many attempts for each slot, so that one slow attempt does not idle the others.
+_LEAD_PER_SLOT = 2
+_LEAST_LEAD = 2
+
+
+class _EvalByEval(Lane):
+    def _key(self, pair: Pair) -> int:
+        return pair.order
+
+
+class PairedScheduler(Scheduler):
+    def __init__(self, workloads: Iterable[m.Workload], max_concurrency: int, referee: Referee) -> None:
+        """Each workload has its evals in the referee's order. The referee knows of the reused attempts."""
+        super().__init__((), max_concurrency)
+        self._lanes = {workload.experiment: _EvalByEval(workload) for workload in workloads}
+        self._referee = referee
+        self._places = {name: place for place, name in enumerate(referee.order)}
+        evals = len({name for lane in self._lanes.values() for name in lane.pairs})
+        attempts = sum(lane.waiting for lane in self._lanes.values())
+        self._lead = max(_LEAST_LEAD, _LEAD_PER_SLOT * max_concurrency * evals // max(attempts, 1))
+        self._gap = len(referee.order)
+        # Of attempts that are on their way to the store.
+        self._verdicts: dict[Ticket, int] = {}
+
+    def _dispatch(self) -> list[m.Action]:
+        if self._referee.decided or self._referee.taken >= self._gap:
+            for lane in self._lanes.values():
+                self._stop_lane(lane, SkipReason.DECIDED if self._referee.decided else SkipReason.HALT)
+        return super()._dispatch()
+
+    def _choose(self) -> tuple[Lane, Pair] | None:
+        choice, first = None, min(self._referee.taken + self._lead, self._gap)
+        for lane in self._lanes.values():
+            if (pair := self._next_pair(lane)) and self._places[pair.eval] < first:
+                choice, first = (lane, pair), self._places[pair.eval]
+        return choice
+
+    def _on_finished(self, event: m.Finished) -> None:
+        ticket = event.ticket
+        if event.halt is m.Halt.EXPERIMENT or self._lanes[ticket.experiment].hooks is Hooks.FAILED:
+            self._gap = min(self._gap, self._places[ticket.eval])
+        else:
+            self._verdicts[ticket] = _verdict(event)
+        super()._on_finished(event)
+
+    def _on_committed(self, event: m.Committed) -> None:
+        ticket = event.ticket
+        if ticket in self._verdicts:
+            self._referee.hear(ticket.experiment, ticket.eval, [self._verdicts.pop(ticket)])
+        super()._on_committed(event)
+
+    def _on_refused(self, event: m.Refused) -> None:
+        self._verdicts.pop(event.ticket, None)
+        super()._on_refused(event)
+
+    def _reuse(self, lane: Lane, pair: Pair, event: m.Granted) -> None:
+        passes = [event.reusable[number] for number in pair.todo if number in event.reusable]
+        self._referee.hear(
+            lane.experiment, pair.eval, [VERDICT_PASSED if passed else VERDICT_FAILED for passed in passes]
+        )
+        super()._reuse(lane, pair, event)
+
+    def _review(self, lane: Lane, pair: Pair) -> None:
+        if pair.todo and pair.stopped:
+            self._referee.hear(lane.experiment, pair.eval, [VERDICT_UNSPECIFIED] * len(pair.todo))
+        elif pair.todo and lane.stopped:
+            self._gap = min(self._gap, self._places[pair.eval])
+        super()._review(lane, pair)
+
+
+def _verdict(event: m.Finished) -> int:
+    if event.error_code:
+        return VERDICT_ERRORED
+    return VERDICT_PASSED if event.passed else VERDICT_SKIPPED if event.skipped else VERDICT_FAILED

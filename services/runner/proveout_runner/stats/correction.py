@@ -1,0 +1,75 @@
+"""Corrects a rate that a fallible judge measured, given how the judge did on labelled attempts."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Hashable, Sequence
+from typing import NamedTuple
+
+from proveout_runner.stats.estimates import wilson
+
+_BISECTIONS = 40
+
+
+class Share(NamedTuple):
+    """With its 95% interval."""
+
+    value: float
+    low: float
+    high: float
+
+    def complement(self) -> "Share":
+        return Share(1 - self.value, 1 - self.high, 1 - self.low)
+
+
+def share_of(trials: Sequence[tuple[Hashable, bool]]) -> Share:
+    """Each trial is its eval, and whether it was a hit. Repeats of an eval are taken to tell no more
+    than one of them does, which is so when they have the same text."""
+    value = sum(hit for _, hit in trials) / len(trials)
+    worth = len(trials) ** 2 / sum(count**2 for count in Counter(name for name, _ in trials).values())
+    return Share(value, *wilson(value, worth))
+
+
+def beats_chance(sensitivity: Share, specificity: Share) -> bool:
+    """Whether Newcombe's interval for sensitivity + specificity − 1 lies above 0."""
+    doubt = math.hypot(sensitivity.value - sensitivity.low, specificity.value - specificity.low)
+    return sensitivity.value + specificity.value - 1 > doubt
+
+
+def corrected(observed: Share, sensitivity: Share, specificity: Share) -> Share | None:
+    """Rogan and Gladen's estimate, for a judge that beats chance. None if no true rate fits the three.
+
+    At a true rate r, the judge passes r × sensitivity + (1 − r) × (1 − specificity). The interval has each r
+    at which that is within reach of what was observed, with the three intervals' errors added in squares.
+    """
+    low = _lower_bound(observed, sensitivity, specificity)
+    from_top = _lower_bound(observed.complement(), specificity, sensitivity)
+    if low is None or from_top is None:
+        return None
+    return Share(_estimate(observed, sensitivity, specificity), low, 1 - from_top)
+
+
+def _estimate(observed: Share, sensitivity: Share, specificity: Share) -> float:
+    rate = (observed.value + specificity.value - 1) / (sensitivity.value + specificity.value - 1)
+    return min(1.0, max(0.0, rate))
+
+
+def _lower_bound(observed: Share, sensitivity: Share, specificity: Share) -> float | None:
+    def is_too_low(rate: float) -> bool:
+        expected = rate * sensitivity.value + (1 - rate) * (1 - specificity.value)
+        return observed.value - expected > math.hypot(
+            observed.value - observed.low,
+            rate * (sensitivity.high - sensitivity.value),
+            (1 - rate) * (specificity.value - specificity.low),
+        )
+
+    if is_too_low(1.0):
+        return None
+    return _last(is_too_low, _estimate(observed, sensitivity, specificity)) if is_too_low(0.0) else 0.0
+
+
+def _last(holds: Callable[[float], bool], beyond: float) -> float:
+    within = 0.0
+    for _ in range(_BISECTIONS):
+        middle = (within + beyond) / 2
+        within, beyond = (middle, beyond) if holds(middle) else (within, middle)
+    return within
