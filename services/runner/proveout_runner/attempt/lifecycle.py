@@ -97,6 +97,8 @@ class Lifecycle:
         finally:
             await self._tear_down()
             self.recorder.close()
+            # These refer back to it. Without them it is freed now, and not by a later collection.
+            del self._requests, self._spending, self._deadline, self._teardowns, self._workspace
 
     def cancel(self) -> None:
         """Ends it with no verdict, unless it has got as far as one."""

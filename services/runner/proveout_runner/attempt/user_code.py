@@ -51,6 +51,8 @@ class UserCode:
     async def stop(self, *, spare: int = 0) -> Error | None:
         """Stops the calls that were left running, but for the `spare` outermost ones.
         Returns where the innermost stood, if the worker says."""
+        if not self._open_calls:
+            return None
         calls, self._open_calls = self._open_calls[spare:], self._open_calls[:spare]
         results = await asyncio.gather(
             *(self._crew.stop_call(self.link, self.handle, call, self.held_up) for call in reversed(calls))
@@ -62,6 +64,7 @@ class UserCode:
     def close(self) -> None:
         if self.handle:
             self.link.forget(self.handle)
+        del self._listener
 
     def _call(self) -> tuple[RunnerMessage, asyncio.Future[Result]]:
         if self.handle:
