@@ -46,7 +46,7 @@ def echo(message, ctx):
         (lambda: command("python agent.py"), "a list of strings"),
         (lambda: command(["a"], env={"KEY": None}), "env['KEY'] must be a string, but it is None"),
         (lambda: local(netwrok=False), "Did you mean 'network'?"),
-        (lambda: docker(), "needs an image"),
+        (lambda: docker(environments={"bare": {}}), "needs an image"),
         (lambda: docker("a", dockerfile="b"), "not both"),
         (lambda: docker("a", memory=512), "6 MiB or more"),
         (lambda: docker("a", memory="lots"), '"2g"'),

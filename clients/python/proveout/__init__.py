@@ -5,6 +5,7 @@ TYPE_CHECKING = False
 
 if TYPE_CHECKING:
     from proveout._cases import load_cases
+    from proveout._harbor.declaring import harbor_tasks
     from proveout._sdk.agent import agent
     from proveout._sdk.agent_context import AgentContext
     from proveout._sdk.checks import CheckHandle
@@ -51,6 +52,7 @@ __all__ = [
     "agent",
     "evaluation",
     "events_from_messages",
+    "harbor_tasks",
     "load_cases",
 ]
 
@@ -78,6 +80,7 @@ _HOMES = {
     "agent": "_sdk.agent",
     "evaluation": "_sdk.evaluation",
     "events_from_messages": "_sdk.messages",
+    "harbor_tasks": "_harbor.declaring",
     "load_cases": "_cases",
 }
 _PUBLIC_MODULES = ("agents", "core", "expect", "sandboxes")

@@ -45,7 +45,7 @@ def docker(
     """A Docker container.
 
     Args:
-        image: The image to run.
+        image: The image to run. Harbor tasks bring their own, and need none.
         dockerfile: A Dockerfile to build instead, relative to the project's root. Its folder is the context.
         env: Its variables, beside the image's. It inherits none of the host's.
         setup: A shell script, a list of them, or a function of the sandbox. Runs before the eval.
@@ -69,7 +69,7 @@ def docker(
         user=user,
         workdir=workdir,
     )
-    for settings in choice.environments.values() or [choice.settings]:
+    for settings in choice.environments.values():
         if "image" not in settings and "dockerfile" not in settings:
             raise DeclarationError('docker() needs an image or a dockerfile, as in docker(image="debian").')
     return choice

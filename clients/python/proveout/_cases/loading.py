@@ -39,7 +39,7 @@ def load_cases(
         raise arguments.wrong("path", "a file's path", path)
     if delimiter is not None and (not isinstance(delimiter, str) or len(delimiter) != 1):
         raise arguments.wrong("delimiter", "one character", delimiter)
-    root = _root or _nearest_root()
+    root = project_root()
     file = Path(os.path.normpath(root / os.path.expanduser(path)))
     name = (file.relative_to(root) if file.is_relative_to(root) else file).as_posix()
     try:
@@ -53,7 +53,9 @@ def load_cases(
     return [row for _, row in rows]
 
 
-def _nearest_root() -> Path:
+def project_root() -> Path:
+    if _root:
+        return _root
     from proveout._project import find_root
 
     return find_root(Path.cwd())

@@ -13,6 +13,7 @@ from proveout._sdk.judge_settings import judge_settings
 
 if TYPE_CHECKING:
     from proveout._sdk.context import Context
+    from proveout._sdk.package import Package
 
 Case: TypeAlias = Mapping[str, Any]
 """One row of an eval function's cases."""
@@ -38,6 +39,7 @@ class Evaluation:
     environment: str | None
     reference: object
     reporters: tuple[object, ...]
+    package: "Package | None" = None
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.function(*args, **kwargs)
@@ -117,7 +119,7 @@ def evaluation(
             raise DeclarationError("This function is an eval already. Use @evaluation once.")
         if not callable(body):
             raise DeclarationError("@evaluation takes its settings by name, as in @evaluation(cases=rows).")
-        return _declare(Evaluation(body, **settings))
+        return declare(Evaluation(body, **settings))
 
     return decorate if function is None else decorate(function)
 
@@ -140,7 +142,7 @@ def list_cases(name: str, cases: object) -> list[Case]:
     return rows
 
 
-def _declare(declared: Evaluation) -> Evaluation:
+def declare(declared: Evaluation) -> Evaluation:
     frame: FrameType | None = sys._getframe()
     while frame and not (frame.f_code.co_name == "<module>" and frame.f_code.co_filename[:1] != "<"):
         frame = frame.f_back

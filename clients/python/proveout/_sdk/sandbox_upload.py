@@ -7,7 +7,7 @@ import io
 import os
 import posixpath
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
@@ -52,10 +52,12 @@ async def write(caller: Caller, path: bytes, content: bytes) -> None:
         await _send(caller, _pieces(io.BytesIO(content), path, None))
 
 
-async def upload(caller: Caller, path: Path, to: str) -> None:
+async def upload(
+    caller: Caller, path: Path, to: str, leave_out: Callable[[Path], bool] | None = None
+) -> None:
     target = os.fsencode(to)
     if path.is_dir():
-        await _send(caller, _tree(os.fsencode(path), target, caller.attempt.user_code.root))
+        await _send(caller, _tree(os.fsencode(path), target, caller.attempt.user_code.root, leave_out))
         return
     inside = posixpath.join(target, os.fsencode(path.name))
     if posixpath.basename(to) in ("", ".", ".."):
@@ -88,7 +90,9 @@ def _messages(entries: Iterable[Entry]) -> Iterator[WorkerMessage]:
         yield message
 
 
-def _tree(folder: bytes, target: bytes, root: Path) -> Iterator[Entry]:
+def _tree(
+    folder: bytes, target: bytes, root: Path, leave_out: Callable[[Path], bool] | None
+) -> Iterator[Entry]:
     if posixpath.basename(target.rstrip(b"/")) not in (b"", b".", b".."):
         yield Entry(path=target.rstrip(b"/"), kind=ENTRY_KIND_DIRECTORY)
     # A folder that its owner cannot write to gets that mode last, once it has been filled.
@@ -101,6 +105,8 @@ def _tree(folder: bytes, target: bytes, root: Path) -> Iterator[Entry]:
         for child in children:
             # The project's own holds the keys that the gateway keeps out of the sandbox.
             if child.name == b".env" and child.is_file() and root.samefile(os.fsdecode(folder)):
+                continue
+            if leave_out and leave_out(Path(os.fsdecode(child.path))):
                 continue
             path = posixpath.join(target, child.name)
             if child.is_symlink():

@@ -8,6 +8,7 @@ from typing import Any
 
 from proveout._sdk.agent import BuiltinAgent
 from proveout._sdk.experiment import Experiment
+from proveout._sdk.package import environment_name
 from proveout._sdk.wire import wire_text
 from proveout._worker.eval_files import LoadedFunction
 from proveout._worker.fingerprint.parts import Footprint
@@ -20,6 +21,7 @@ def eval_function(
 ) -> EvalFunction:
     evaluation = function.evaluation
     docstring = inspect.getdoc(evaluation.function) if inspect.isfunction(evaluation.function) else None
+    package = evaluation.package
     return EvalFunction(
         id=function.id,
         source=SourceLine(file=function.file, line=function.line),
@@ -34,7 +36,10 @@ def eval_function(
         has_reference=evaluation.reference is not None,
         uses_judge=footprint.uses_judge or evaluation.judge is not None,
         judge=None if evaluation.judge is None else JudgeSettings(**evaluation.judge),
-        environment=evaluation.environment or "",
+        environment=environment_name(function.id) if package else evaluation.environment or "",
+        verifier_environments=[environment_name(function.id, n) for n in range(len(package.verifiers))]
+        if package
+        else None,
         description=wire_text((docstring or "").partition("\n")[0]),
     )
 
@@ -45,9 +50,14 @@ def experiment_spec(
     source: SourceLine,
     footprint: Footprint,
     evals: EvalFilter | None,
+    functions: Sequence[LoadedFunction],
     root: str,
 ) -> ExperimentSpec:
     agent, sandbox = experiment.agent, experiment.sandbox
+    environments = dict(sandbox.environments) if sandbox else {}
+    for function in functions:
+        if sandbox and function.evaluation.package:
+            environments |= function.evaluation.package.environments(function.id, sandbox.settings)
     agent_spec = AgentSpec(kind="function", name=wire_text(agent.name), version=agent.version)
     if isinstance(agent, BuiltinAgent):
         agent_spec.kind, agent_spec.options_json = agent.kind, json.dumps(agent.options)
@@ -64,7 +74,7 @@ def experiment_spec(
         sandbox=_sandbox_spec(sandbox.provider, sandbox.settings, root) if sandbox else None,
         environments={
             environment: _sandbox_spec(sandbox.provider, settings, root)
-            for environment, settings in sandbox.environments.items()
+            for environment, settings in environments.items()
         }
         if sandbox
         else None,

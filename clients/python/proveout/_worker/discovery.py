@@ -16,7 +16,7 @@ from proveout._sdk.wire import wire_text
 from proveout._worker import catalog, layout
 from proveout._worker.eval_files import LoadedFunction, declared_in, prepare
 from proveout._worker.experiment_files import LoadedExperiment, defined_in, eval_filter
-from proveout._worker.fingerprint.parts import Footprints
+from proveout._worker.fingerprint.parts import Footprint, Footprints
 from proveout._worker.fingerprint.rows import RowDigests
 from proveout._worker.load_faults import load_fault, users_code
 from proveout._worker.reads import ReadTracker
@@ -157,7 +157,11 @@ def _describe_functions(
         rows = RowDigests(tracker.files.root)
         with users_code(tracker.files, path, function.line):
             digests = rows.of(function.cases or ())
-        footprint = footprints[path].of_eval(function.line, rows.code(tracker.codebase))
+            if package := function.evaluation.package:
+                # No code of the user's runs in it, so the statement that declared it does not count.
+                footprint = Footprint(tracker.codebase.module(path), package.parts())
+        if not package:
+            footprint = footprints[path].of_eval(function.line, rows.code(tracker.codebase))
         tracker.functions[function.id] = footprint
         described.functions.append(catalog.eval_function(function, footprint, digests))
 
@@ -181,5 +185,7 @@ def _describe_experiment(
     evals = eval_filter(loaded, functions, selection, tracker.files)
     source = SourceLine(file=loaded.file, line=loaded.line)
     described.experiments.append(
-        catalog.experiment_spec(loaded.id, loaded.experiment, source, footprint, evals, tracker.files.root)
+        catalog.experiment_spec(
+            loaded.id, loaded.experiment, source, footprint, evals, functions, tracker.files.root
+        )
     )

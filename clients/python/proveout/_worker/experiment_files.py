@@ -14,6 +14,7 @@ from proveout._worker.fingerprint.codebase import Codebase
 from proveout._worker.load_faults import load_fault, users_code
 from proveout._worker.project_files import ProjectFiles
 from proveout._worker.signatures import check_signature
+from proveout_common.i18n import N_
 from proveout_common.selection import selects
 from proveout_protos.worker_pb2 import EvalFilter, Selection
 
@@ -101,7 +102,8 @@ def eval_filter(
     taken: list[str] = []
     for function in functions:
         tags = function.evaluation.tags
-        if not (callable(choice) or function.evaluation.environment or len(loaded.sandboxes) > 1):
+        is_particular = function.evaluation.environment or function.evaluation.package
+        if not (callable(choice) or is_particular or _lacks_an_image(loaded)):
             continue
         if callable(choice):
             with users_code(files, loaded.file, loaded.line):
@@ -115,11 +117,32 @@ def eval_filter(
     return None if choice is None else EvalFilter(prefixes=loaded.prefixes, ids=taken)
 
 
+def _lacks_an_image(loaded: LoadedExperiment) -> bool:
+    sandbox = loaded.experiment.sandbox
+    return bool(
+        sandbox and sandbox.provider == "docker" and not {"image", "dockerfile"} & {*sandbox.settings}
+    )
+
+
 def _check_environment(loaded: LoadedExperiment, function: LoadedFunction) -> None:
     wanted, sandbox = function.evaluation.environment, loaded.experiment.sandbox
     known = sandbox.environments if sandbox else {}
-    if wanted is None:
-        if sandbox and sandbox.provider == "docker" and not {"image", "dockerfile"} & {*sandbox.settings}:
+    if function.evaluation.package:
+        if not (sandbox and sandbox.provider == "docker"):
+            problem = N_(
+                "The Harbor task {eval} runs in Docker. Give the experiment {experiment} sandbox=docker(), "
+                "or leave the task out with evals=."
+            )
+            raise function.fault(
+                "environment-unknown", problem.format(eval=function.id, experiment=loaded.id)
+            )
+    elif wanted is None:
+        if _lacks_an_image(loaded) and not known:
+            problem = N_('docker() needs an image or a dockerfile for {eval}, as in docker(image="debian").')
+            raise load_fault(
+                "declaration-invalid", problem.format(eval=function.id), loaded.file, loaded.line
+            )
+        if _lacks_an_image(loaded):
             problem = (
                 f"The eval {function.id} names no environment, and {loaded.id} has no image without one."
             )

@@ -46,7 +46,7 @@ class Facilities:
     traces: TraceRouter
     masker: Masker
     prices: PriceTable
-    # By experiment id and function id.
+    # By experiment id, and function id or the name of a verifier's environment.
     images: Mapping[tuple[str, str], Image]
     sources: Sources
     environ: Mapping[str, str] = field(default_factory=dict)

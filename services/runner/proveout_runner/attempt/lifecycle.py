@@ -205,7 +205,9 @@ class Lifecycle:
         )
         self._on_creating()
         self._workspace = Workspace(sandbox, recorder, facilities.masker, self._spending)
-        self._verifiers = Verifiers(request, spec.setup_scripts, facilities, recorder, self._abort)
+        self._verifiers = Verifiers(
+            request, spec.setup_scripts, facilities, recorder, self._abort, self._conditions
+        )
         self._teardowns.append(("Removing a verifier", self._verifiers.close_all))
         self._requests.workspace, self._requests.verifiers = self._workspace, self._verifiers
         recorder.begin("sandbox.setup")

@@ -104,7 +104,7 @@ class Requests:
             # A turn that the eval gave up on must be over before the eval touches the files.
             await asyncio.wait(self._withdrawn)
         if kind == "open_verifier":
-            await verifiers.open(message.verifier)
+            await verifiers.open(message.verifier, message.verifier_environment)
             return Answer()
         if kind == "fill_verifier":
             async with self.turns.lock if self.turns else contextlib.nullcontext():

@@ -123,6 +123,7 @@ class SupervisedAttempt:
             run=self._facilities.run,
             started_at=time.time(),
             model=self._target.conditions.experiment.model,
+            agent=self._target.conditions.experiment.agent.name,
         )
 
     async def _seal(self, attempt: Attempt, recorder: Recorder) -> NewAttempt:

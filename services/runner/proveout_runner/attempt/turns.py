@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable
 
 from proveout_common.backoff import backoff
 from proveout_common.faults import Fault
+from proveout_common.i18n import N_
 from proveout_protos.model_pb2 import (
     TURN_STATUS_COMPLETED,
     TURN_STATUS_UNSPECIFIED,
@@ -20,6 +21,7 @@ from proveout_runner.attempt.workspace import Workspace
 
 TRIES_PER_TURN = 4
 RETRIES_PER_ATTEMPT = 8
+TURN_TIMEOUT = "turn-timeout"
 
 
 class Turns:
@@ -56,7 +58,8 @@ class Turns:
             turn.reply.CopyFrom(await self._reply(send, turn))
             turn.reply.status = turn.reply.status or TURN_STATUS_COMPLETED
         except Fault as fault:
-            recorder.fail(fault.error)
+            if fault.code != TURN_TIMEOUT:
+                recorder.fail(fault.error)
             raise
         finally:
             turn.duration = recorder.now() - turn.start
@@ -78,6 +81,8 @@ class Turns:
         while True:
             changes = self._changes()
             try:
+                if send.timeout:
+                    return await self._reply_in_time(send, turn)
                 return await self._agent.reply(send, turn.index)
             except Fault as fault:
                 failure = fault.error.failure_class
@@ -91,6 +96,18 @@ class Turns:
             self._retries += 1
             self._recorder.note(f"{reason}: trying again in {wait:.1f} s")
             await self._back_off(wait)
+
+    async def _reply_in_time(self, send: Send, turn: Turn) -> Reply:
+        """Each try has the whole time, so that waiting out a rate limit takes none of the agent's."""
+        try:
+            async with asyncio.timeout(send.timeout) as limit:
+                return await self._agent.reply(send, turn.index)
+        except TimeoutError:
+            if not limit.expired():
+                raise
+        message = N_("The agent was stopped after {seconds} s.").format(seconds=f"{send.timeout:g}")
+        self._recorder.log(message)
+        raise Fault(TURN_TIMEOUT, message)
 
     def _may_retry(self, failure: FailureClass, turn: Turn, *, acted: bool) -> bool:
         began = turn.HasField("reply") or (acted and failure.inferred)

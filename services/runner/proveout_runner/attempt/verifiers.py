@@ -17,6 +17,7 @@ from proveout_runner.attempt.sandbox import Sandbox
 from proveout_runner.attempt.selection import select
 from proveout_runner.attempt.teardown import tear_down
 from proveout_runner.attempt.workspace import Workspace
+from proveout_runner.plan.scope import Conditions
 
 MOST_OPEN = 8
 _NAMED_FILES = 10
@@ -32,6 +33,7 @@ class Verifiers:
     facilities: Facilities
     recorder: Recorder
     on_lost: Callable[[Error], None]
+    conditions: Conditions
     _open: dict[int, Workspace] = field(default_factory=dict)
     _closing: dict[asyncio.Task[None], Sandbox] = field(default_factory=dict)
     # Those that wait for their provider's turn to create, and since when any has.
@@ -43,7 +45,9 @@ class Verifiers:
         """The time spent behind other attempts' sandboxes."""
         return self._waited + (time.monotonic() - self._queued_since if self._queued else 0.0)
 
-    async def open(self, number: int) -> None:
+    async def open(self, number: int, environment: str = "") -> None:
+        if environment and environment not in self.conditions.function.verifier_environments:
+            raise Fault("bad-request", f"{environment!r} is not among the eval's verifier_environments")
         if not number or number in self._open:
             raise Fault("bad-request", f"open_verifier needs a new number above 0, not {number}")
         if len(self._open) >= MOST_OPEN:
@@ -57,13 +61,13 @@ class Verifiers:
         self._set_queued(self._queued | {number})
         try:
             await sandbox.open(
-                self._request_for(number),
+                self._request_for(number, environment),
                 on_creating=lambda: self._set_queued(self._queued - {number}),
                 on_retry=lambda error: self.recorder.note(f"creating the verifier again: {error.message}"),
             )
         finally:
             self._set_queued(self._queued - {number})
-        for script in self.setup_scripts:
+        for script in () if environment else self.setup_scripts:
             await workspace.run_setup(script)
 
     def workspace(self, number: int) -> Workspace:
@@ -105,9 +109,14 @@ class Verifiers:
         for sandbox in (*self._closing.values(), *(one.sandbox for one in self._open.values())):
             sandbox.hang_up()
 
-    def _request_for(self, number: int) -> OpenRequest:
+    def _request_for(self, number: int, environment: str) -> OpenRequest:
         request = OpenRequest()
         request.CopyFrom(self.request)
+        if environment:
+            experiment = self.conditions.experiment
+            request.settings.CopyFrom(experiment.environments[environment].settings)
+            # Had it failed, the attempt would not have begun.
+            request.image_id = str(self.facilities.images[experiment.id, environment])
         request.labels["verifier"] = str(number)
         # Only the agent needs its own program and skills.
         request.settings.ClearField("mounts")

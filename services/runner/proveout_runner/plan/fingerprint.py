@@ -23,7 +23,9 @@ class Basis(NamedTuple):
     parts: Mapping[str, str]
 
 
-def basis_of(conditions: Conditions, image_id: str, mask: Callable[[str], str]) -> Basis:
+def basis_of(
+    conditions: Conditions, image_id: str, mask: Callable[[str], str], verifier_images: Sequence[str] = ()
+) -> Basis:
     """`mask` takes secrets out of a text, so that a rotated key changes nothing."""
     spec, function = conditions.experiment, conditions.function
     values: dict[str, object] = {
@@ -40,6 +42,8 @@ def basis_of(conditions: Conditions, image_id: str, mask: Callable[[str], str]) 
     parts = {f"experiment/{name}": fingerprint(value) for name, value in values.items() if value}
     parts |= {f"experiment/{name}": digest for name, digest in spec.parts.items()}
     parts |= {f"eval/{name}": digest for name, digest in function.parts.items()}
+    if verifier_images:
+        parts["eval/verifier image"] = fingerprint(list(verifier_images))
     if function.uses_judge:
         parts["eval/judge settings"] = judge_digest(conditions.judge)
     return Basis(fingerprint(parts), parts)

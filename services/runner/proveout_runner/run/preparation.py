@@ -33,7 +33,7 @@ DEFAULT_CONCURRENCY = 10
 
 
 class Images(NamedTuple):
-    # By experiment id and function id.
+    # By experiment id, and function id or the name of a verifier's environment.
     by_function: dict[tuple[str, str], Image]
     # The least that any of their providers wants.
     default_concurrency: int
@@ -64,14 +64,27 @@ async def prepare_images(
         for function, conditions in scope.conditions.items()
         if conditions.sandbox
     }
+    # For each verifier's environment, the function that needs it.
+    needers = {}
+    for scope in scopes:
+        for function, conditions in scope.conditions.items():
+            for name in conditions.function.verifier_environments:
+                settings = scope.spec.environments[name].settings
+                wanted[scope.spec.id, name] = settings.SerializeToString(deterministic=True)
+                needers[scope.spec.id, name] = function
     distinct = list(dict.fromkeys(wanted.values()))
     prepared = await asyncio.gather(
         *(_prepare(SandboxSettings.FromString(settings), broker, feed, dry_run) for settings in distinct)
     )
     by_settings = dict(zip(distinct, prepared, strict=True))
     agents = {scope.spec.id: scope.spec.agent for scope in scopes}
+    images = {key: _image_for(agents[key[0]], by_settings[settings]) for key, settings in wanted.items()}
+    for (experiment, name), function in needers.items():
+        # No agent is paid for work that could not be graded.
+        if not isinstance(images[experiment, name], str):
+            images[experiment, function] = images[experiment, name]
     return Images(
-        {key: _image_for(agents[key[0]], by_settings[settings]) for key, settings in wanted.items()},
+        images,
         min((one.concurrency for one in prepared if one.concurrency), default=DEFAULT_CONCURRENCY),
     )
 
@@ -116,7 +129,11 @@ async def make_plan(
     bases = {}
     for function, conditions in scope.conditions.items():
         image = images.get((scope.spec.id, function), "")
-        bases[function] = basis_of(conditions, image if isinstance(image, str) else "", masker.text)
+        others = (images.get((scope.spec.id, name)) for name in conditions.function.verifier_environments)
+        verifiers = [other for other in others if isinstance(other, str)]
+        bases[function] = basis_of(
+            conditions, image if isinstance(image, str) else "", masker.text, verifiers
+        )
     targets = targets_of(scope, bases)
     history = await store.query(stored_of_experiment, scope.spec.id)
     await crew.digest(

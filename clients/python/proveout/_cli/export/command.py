@@ -1,16 +1,17 @@
-"""`proveout export`: stored attempts as CSV or JSON Lines."""
+"""`proveout export`: stored attempts as CSV, JSON Lines or ATIF trajectories."""
 
 import argparse
 import itertools
 import json
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TextIO
 
 from proveout._cli.export.destination import destination
 from proveout._cli.export.spreadsheet import write_csv
+from proveout._cli.export.trajectories import is_folder, trajectories, write_files, write_one
 from proveout._connection import Connection
 from proveout._feedback.reasons import part_words
 from proveout._json import Line, attempt_line
@@ -31,22 +32,25 @@ def _write_json_lines(lines: Iterable[Line], out: TextIO) -> None:
     out.writelines(json.dumps(line, allow_nan=False) + "\n" for line in lines)
 
 
-_WRITERS: Mapping[str, Callable[[Iterable[Line], TextIO], None]] = {
-    "csv": write_csv,
-    "jsonl": _write_json_lines,
-}
 _SUFFIXES = {".csv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "jsonl"}
 
 
 def export(args: argparse.Namespace) -> int:
-    write = _WRITERS[_format(args)]
+    chosen = _format(args)
     _refuse_conflicts(args)
     with Connection(load_project(Path.cwd()), args.results) as connection:
         runner, written = connection.runner, itertools.count()
         attempts = _selected(runner, args)
-        lines = (_with_evidence(runner, one) if args.evidence else attempt_line(one) for one in attempts)
-        with destination(args.out) as out:
-            write((line for line, _number in zip(lines, written, strict=False)), out)
+        if chosen == "atif":
+            lines = trajectories(runner, attempts)
+        else:
+            lines = (_with_evidence(runner, one) if args.evidence else attempt_line(one) for one in attempts)
+        counted = (line for line, _number in zip(lines, written, strict=False))
+        if chosen == "atif" and is_folder(args.out):
+            write_files(counted, args.out)
+        else:
+            with destination(args.out) as out:
+                _writer(chosen, args.out)(counted, out)
     if args.out not in (None, "-"):
         count = next(written)
         text = ngettext("Wrote {count} attempt to {file}.", "Wrote {count} attempts to {file}.", count)
@@ -54,11 +58,19 @@ def export(args: argparse.Namespace) -> int:
     return 0
 
 
+def _writer(chosen: str, file: str | None) -> Callable[[Iterable[Line], TextIO], None]:
+    if chosen == "atif" and (file or "").lower().endswith(".json"):
+        return write_one
+    return write_csv if chosen == "csv" else _write_json_lines
+
+
 def _format(args: argparse.Namespace) -> str:
     by_name = _SUFFIXES.get(os.path.splitext(args.out or "")[1].lower())
     chosen: str = args.format or by_name or ("jsonl" if args.evidence else "csv")
     if args.evidence and chosen == "csv":
         raise Fault("usage", _("CSV has no room for evidence. Use --format jsonl."))
+    if args.evidence and chosen == "atif":
+        raise Fault("usage", _("A trajectory has no room for other evidence. Leave out --evidence."))
     return chosen
 
 

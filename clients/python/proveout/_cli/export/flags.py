@@ -12,7 +12,11 @@ def export_flags(parser: Parser) -> None:
     add("--exp", action="append", default=[], metavar="E", help=_("only this experiment; may be repeated"))
     add("--run", type=arguments.name, metavar="RUN", help=_("the attempts that this run made or reused"))
     add("--history", action="store_true", help=_("every stored attempt, not only the latest"))
-    add("--format", choices=("csv", "jsonl"), help=_("default: as the name of --out says, or else csv"))
+    add(
+        "--format",
+        choices=("csv", "jsonl", "atif"),
+        help=_("default: as the name of --out says, or else csv"),
+    )
     add(
         "--evidence",
         action="store_true",

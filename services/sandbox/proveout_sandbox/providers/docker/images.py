@@ -127,7 +127,7 @@ class Images:
             dockerfile=dockerfile.name,
             tag=tag,
             forcerm=True,
-            timeout=self._timeout,  # type: ignore[arg-type]
+            timeout=self._timeout,
             decode=True,
         )
         for step in steps:

@@ -1,0 +1,235 @@
+"""An attempt as a trajectory in ATIF, Harbor's format. What is unknown is left out."""
+
+import contextlib
+import json
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any
+
+from proveout._json import Line, attempt_line, known
+from proveout._json_detail import json_value, status_name
+from proveout_protos.model_pb2 import Attempt, Event, Evidence, Reply, Turn, Usage
+
+_CALLS = {"action.called": "action.result", "subagent.called": "subagent.completed"}
+# ATIF requires the agent's name and version.
+_UNKNOWN = "unknown"
+
+
+def trajectory(attempt: Attempt, evidence: Evidence) -> Line | None:
+    """None if no message went to the agent, since a trajectory must have a step."""
+    if not evidence.turns:
+        return None
+    story = _Story(attempt)
+    for turn in evidence.turns:
+        story.add_turn(turn)
+    steps = [{"step_id": number} | step.as_json() for number, step in enumerate(story.steps, 1)]
+    agent = {
+        "name": attempt.agent or _UNKNOWN,
+        "version": attempt.agent_version or _UNKNOWN,
+        "model_name": attempt.model or None,
+    }
+    return _present(
+        {
+            "schema_version": "ATIF-v1.8",
+            "session_id": attempt.locator.removeprefix("@"),
+            "agent": _present(agent),
+            "steps": steps,
+            "final_metrics": _totals([turn.reply for turn in evidence.turns]) | {"total_steps": len(steps)},
+            "extra": {"proveout": _present(attempt_line(attempt))},
+        }
+    )
+
+
+@dataclass
+class _Step:
+    source: str
+    fields: Line = field(default_factory=dict)
+    extra: Line = field(default_factory=dict)
+    message: str = ""
+    thoughts: list[str] = field(default_factory=list)
+    calls: list[Line] = field(default_factory=list)
+    results: list[Line] = field(default_factory=list)
+
+    def as_json(self) -> Line:
+        parts = {
+            "reasoning_content": "\n\n".join(self.thoughts) or None,
+            "tool_calls": self.calls or None,
+            "observation": {"results": self.results} if self.results else None,
+            "extra": _present(self.extra) or None,
+        }
+        return _present({"source": self.source, "message": self.message} | self.fields | parts)
+
+
+@dataclass
+class _OpenCall:
+    event: Event
+    id: str
+    step: _Step
+
+
+class _Story:
+    """A step of the agent's is its thinking, then its words, then its calls, with the results of those."""
+
+    def __init__(self, attempt: Attempt) -> None:
+        self.steps: list[_Step] = []
+        self._attempt = attempt
+        self._ids: set[str] = set()
+        # By session, since a call that waits for input ends in that session's next turn.
+        self._open: dict[int, list[_OpenCall]] = {}
+
+    def add_turn(self, turn: Turn) -> None:
+        reply, first = turn.reply, len(self.steps)
+        place = {"turn": turn.index, "session": turn.session}
+        sent = {"timestamp": _time(self._attempt.started_at + turn.start)}
+        self.steps.append(_Step("user", sent, {"files": list(turn.files) or None}, turn.message))
+        waiting = self._open.setdefault(turn.session, [])
+        for event in reply.events:
+            self._add_event(event, waiting)
+        self._open[turn.session] = waiting if status_name(turn) == "waiting" else []
+        said = [step.message for step in self.steps[first:] if step.source == "agent" and step.message]
+        if reply.text and not _is_said(reply.text, said):
+            self._say(reply.text)
+        own = [step for step in self.steps[first:] if step.source == "agent"]
+        if not own and turn.HasField("reply"):
+            own = [self._new_step()]
+        for step in self.steps[first:]:
+            step.extra |= place
+        for step in own:
+            step.fields["model_name"] = reply.model or self._attempt.model or None
+        if own:
+            self._end_turn(own[-1], turn)
+
+    def _end_turn(self, last: _Step, turn: Turn) -> None:
+        """Usage and cost are known for a whole turn only, so its last step has them."""
+        reply = turn.reply
+        last.fields["timestamp"] = _time(self._attempt.started_at + turn.start + turn.duration)
+        last.fields["metrics"] = _metrics(reply) or None
+        last.extra |= {
+            "status": status_name(turn) or "cut short",
+            "data": json_value(reply.data_json),
+            "events_are_complete": reply.reports_events,
+        }
+
+    def _add_event(self, event: Event, waiting: list[_OpenCall]) -> None:
+        if event.type == "thinking":
+            step = self._agent_step()
+            (self._new_step() if step.message or step.calls else step).thoughts.append(event.text)
+        elif event.type == "message" and event.role == "user":
+            self.steps.append(_Step("user", message=event.text))
+        elif event.type == "message":
+            self._say(event.text)
+        elif event.type in _CALLS:
+            self._add_call(event, waiting)
+        elif event.type in _CALLS.values():
+            self._add_result(event, waiting)
+        else:
+            details = {"name": event.name or None, "input": json_value(event.input_json)}
+            source = "agent" if event.type == "input.requested" else "system"
+            self.steps.append(_Step(source, extra={"event": event.type} | details, message=event.text))
+
+    def _say(self, text: str) -> None:
+        step = self._agent_step()
+        (self._new_step() if step.message or step.calls else step).message = text
+
+    def _add_call(self, event: Event, waiting: list[_OpenCall]) -> None:
+        # An agent's own ids are unique within a turn only, and may be missing.
+        name = event.call_id or f"call-{len(self._ids) + 1}"
+        while name in self._ids:
+            name = f"{name}-{len(self._ids) + 1}"
+        self._ids.add(name)
+        step = self._agent_step()
+        extra = {"kind": event.canonical or event.type.partition(".")[0], "status": event.status or None}
+        step.calls.append(
+            {
+                "tool_call_id": name,
+                "function_name": event.name or event.type.partition(".")[0],
+                "arguments": _arguments(event),
+                "extra": _present(extra),
+            }
+        )
+        if event.output_json:
+            step.results.append(_result(event, name))
+        waiting.append(_OpenCall(event, name, step))
+
+    def _add_result(self, event: Event, waiting: list[_OpenCall]) -> None:
+        for call in waiting:
+            is_named = event.call_id or event.name in ("", call.event.name)
+            if _CALLS[call.event.type] == event.type and call.event.call_id == event.call_id and is_named:
+                call.step.results.append(_result(event, call.id))
+                waiting[:] = [other for other in waiting if other is not call]
+                return
+        self._agent_step().results.append(_result(event, None))
+
+    def _agent_step(self) -> _Step:
+        """The one that is still being made: it ends when a result comes back."""
+        last = self.steps[-1]
+        return last if last.source == "agent" and not (last.results or last.extra) else self._new_step()
+
+    def _new_step(self) -> _Step:
+        self.steps.append(_Step("agent"))
+        return self.steps[-1]
+
+
+def _is_said(text: str, messages: list[str]) -> bool:
+    """A reply is one of the turn's messages, or its last ones joined."""
+    bare, said = "".join(text.split()), ["".join(message.split()) for message in messages]
+    return bare in said or any(bare == "".join(said[start:]) for start in range(len(said)))
+
+
+def _arguments(event: Event) -> Line:
+    given = json_value(event.input_json)
+    if isinstance(given, str):
+        # Model APIs hand arguments over as JSON text, and agents pass that on.
+        with contextlib.suppress(ValueError, RecursionError):
+            if isinstance(parsed := json.loads(given, parse_constant=str), dict):
+                return parsed
+    if given is None:
+        return {"input": event.text} if event.text else {}
+    return given if isinstance(given, dict) else {"input": given}
+
+
+def _result(event: Event, call: str | None) -> Line:
+    output = json_value(event.output_json)
+    if not isinstance(output, str | None):
+        output = json.dumps(output, ensure_ascii=False)
+    content = (event.text or None) if output is None else output
+    extra = {"status": event.status or None, "name": None if call else event.name or None}
+    return _present({"source_call_id": call, "content": content, "extra": _present(extra) or None})
+
+
+def _metrics(reply: Reply) -> Line:
+    """A figure that may be too low is not given as the figure."""
+    usage = Usage() if reply.usage_is_partial else reply.usage
+    prompt = usage.input + usage.cache_read + usage.cache_write
+    extra = {
+        "cache_write_tokens": known(usage, "cache_write"),
+        "reasoning_tokens": known(usage, "reasoning"),
+        "partial_cost_usd": known(reply, "cost") if reply.cost_is_partial else None,
+    }
+    return _present(
+        {
+            "prompt_tokens": prompt if usage.HasField("input") else None,
+            "completion_tokens": known(usage, "output"),
+            "cached_tokens": known(usage, "cache_read"),
+            "cost_usd": None if reply.cost_is_partial else known(reply, "cost"),
+            "extra": _present(extra) or None,
+        }
+    )
+
+
+def _totals(replies: list[Reply]) -> Line:
+    """Each is given only if every turn has its figure."""
+    turns = [_metrics(reply) for reply in replies]
+    return {
+        f"total_{name}": sum(turn[name] for turn in turns)
+        for name in ("prompt_tokens", "completion_tokens", "cached_tokens", "cost_usd")
+        if all(name in turn for turn in turns)
+    }
+
+
+def _time(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds")
+
+
+def _present(fields: dict[str, Any]) -> Line:
+    return {name: value for name, value in fields.items() if value is not None}

@@ -1,0 +1,1 @@
+"""Harbor's task folders as evals: reading them, and running them as Harbor does."""
