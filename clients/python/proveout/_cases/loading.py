@@ -43,8 +43,7 @@ def load_cases(
     file = Path(os.path.normpath(root / os.path.expanduser(path)))
     name = (file.relative_to(root) if file.is_relative_to(root) else file).as_posix()
     try:
-        suffix = _suffix(file)
-        rows = _checked(_parse(decode(_read(file), encoding).removesuffix("\x1a"), suffix, delimiter))
+        rows = read_rows(file, delimiter, encoding)
     except DecodingError as error:
         raise CasesError(f"{error} Or name its encoding with encoding=.", error.line, name) from None
     except CasesError as error:
@@ -59,6 +58,12 @@ def project_root() -> Path:
     from proveout._project import find_root
 
     return find_root(Path.cwd())
+
+
+def read_rows(file: Path, delimiter: str | None = None, encoding: str | None = None) -> list[Numbered]:
+    """Raises a CasesError or a DecodingError, with the line and without the file's name."""
+    suffix = _suffix(file)
+    return _checked(_parse(decode(_read(file), encoding).removesuffix("\x1a"), suffix, delimiter))
 
 
 def _suffix(file: Path) -> str:
