@@ -20,7 +20,7 @@ from proveout_protos.model_pb2 import (
     RunResult,
     SourceLine,
 )
-from proveout_protos.runner_pb2 import Plan, RunEvent, RunRecord
+from proveout_protos.runner_pb2 import CheckedEval, Plan, ProbeOutcome, RunEvent, RunRecord
 
 Line = dict[str, Any]
 
@@ -69,6 +69,7 @@ def attempt_line(attempt: Attempt) -> Line:
         "run": attempt.run,
         "started_at": attempt.started_at,
         "kept_sandbox": attempt.kept_sandbox or None,
+        **({"probe": attempt.probe} if attempt.probe else {}),
     }
 
 
@@ -80,6 +81,31 @@ def warning_line(warning: Diagnostic) -> Line:
         "key": warning.key or warning.code,
         "source": source_object(warning.source),
     }
+
+
+def checked_line(checked: CheckedEval) -> Line:
+    return {
+        "type": "eval",
+        "eval": checked.eval,
+        "experiments": list(checked.experiments),
+        "judge_questions": checked.judge_questions,
+        "probes": {
+            one.probe: {
+                "outcome": _outcome_name(one.outcome),
+                "attempts": one.attempts,
+                "passed": one.passed,
+                "locator": one.locator or None,
+                "about": one.about or None,
+                "remedy": one.remedy or None,
+            }
+            for one in checked.probes
+        },
+    }
+
+
+def _outcome_name(outcome: ProbeOutcome.ValueType) -> str:
+    name = ProbeOutcome.Name(outcome) if outcome and outcome in ProbeOutcome.values() else "UNKNOWN"
+    return name.removeprefix("PROBE_OUTCOME_").lower().replace("_", "-")
 
 
 def result_line(result: RunResult) -> Line:
@@ -166,6 +192,8 @@ class RunLines:
                 yield attempt_line(event.attempt)
             case "warning":
                 yield warning_line(event.warning)
+            case "checked":
+                yield checked_line(event.checked)
             case "plan":
                 self._forecast = _forecast(event.plan)
                 yield from _plan_lines(event.plan)

@@ -6,6 +6,7 @@ from typing import NamedTuple, NoReturn
 
 from proveout._cli import arguments
 from proveout._cli.arguments import Parser, suggestion
+from proveout._cli.check.flags import check_flags
 from proveout._cli.compare.flags import compare_flags
 from proveout._cli.export.flags import export_flags
 from proveout._cli.flags import json_flag, results_flag
@@ -171,6 +172,12 @@ _PROVEOUT = _Group(
         ),
         "run": _Command(
             "run:run", "[EXPERIMENT [EVAL...]] [flags]", N_("Run experiments on evals (alias: exp)."), _run
+        ),
+        "check": _Command(
+            "check.command:check",
+            "[EXPERIMENT [EVAL...]] [flags]",
+            N_("Test the evals themselves, with no agent and for free."),
+            check_flags,
         ),
         "show": _Command(
             "show.command:show",

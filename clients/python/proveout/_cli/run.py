@@ -41,7 +41,7 @@ def run(args: argparse.Namespace) -> int:
             message = message.format(path=args.junit, reason=error.strerror)
             result = _faulted(Error(code="junit-unwritable", message=message), 1)
         else:
-            result = _outcome(args, services, coordinator, junit)
+            result = outcome(args, _options(args), services, coordinator, junit)
         problems = []
         if junit is not None:
             try:
@@ -57,11 +57,12 @@ def run(args: argparse.Namespace) -> int:
     return result.exit_code
 
 
-def _outcome(
+def outcome(
     args: argparse.Namespace,
+    options: RunOptions,
     services: contextlib.ExitStack,
     coordinator: Coordinator,
-    junit: JunitReport | None,
+    junit: JunitReport | None = None,
 ) -> RunResult:
     interrupts: Interrupts = args.interrupts
     try:
@@ -70,7 +71,7 @@ def _outcome(
             connection = services.enter_context(Connection(project, args.results))
         if interrupts.stopping:
             return RunResult(completion=COMPLETION_INTERRUPTED, exit_code=INTERRUPTED)
-        run_id = connection.start_run(selection_of(args), _options(args))
+        run_id = connection.start_run(selection_of(args), options)
 
         def cancel() -> None:
             with contextlib.suppress(Fault):

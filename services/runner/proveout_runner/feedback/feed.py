@@ -6,7 +6,7 @@ import time
 from collections.abc import AsyncIterator, Iterator
 
 from proveout_protos.model_pb2 import Attempt, Diagnostic, RunResult
-from proveout_protos.runner_pb2 import CompareResponse, Plan, RunEvent, WatchRunResponse
+from proveout_protos.runner_pb2 import CheckedEval, CompareResponse, Plan, RunEvent, WatchRunResponse
 from proveout_runner.evidence.masking import Masker
 from proveout_runner.feedback.reducer import News, RunState, Waiting
 
@@ -51,6 +51,9 @@ class Feed:
 
     def comparison(self, comparison: CompareResponse) -> None:
         self._publish(RunEvent(comparison=comparison))
+
+    def checked(self, checked: CheckedEval) -> None:
+        self._publish(RunEvent(checked=checked))
 
     def end(self, result: RunResult) -> None:
         self.ended = True

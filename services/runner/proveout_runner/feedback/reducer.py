@@ -29,7 +29,10 @@ _VERDICT_COUNTS = {
 
 @dataclass(slots=True)
 class Queued:
-    """An experiment's attempts are planned. Those that are reused or skipped move on from here."""
+    """An experiment's attempts are planned. Those that are reused or skipped move on from here.
+
+    A check plans as it goes, so there this comes many times, and may take queued attempts back.
+    """
 
     experiment: str
     count: int
@@ -167,7 +170,7 @@ class RunState:
         counts[target] += count
 
     def _on_queued(self, news: Queued) -> None:
-        self.counts[news.experiment] = Counter(total=news.count, queued=news.count)
+        self.counts.setdefault(news.experiment, Counter()).update(total=news.count, queued=news.count)
 
     def _on_forecast(self, news: Forecast) -> None:
         self._forecast = news.seconds

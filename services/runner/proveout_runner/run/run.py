@@ -5,7 +5,7 @@ import contextlib
 import json
 import secrets
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -40,6 +40,7 @@ if TYPE_CHECKING:
     from proveout_protos.judge_pb2_grpc import JudgeAsyncStub
     from proveout_protos.sandbox_pb2_grpc import SandboxAsyncStub
     from proveout_runner.confinement import Confinement
+    from proveout_runner.probes.probing import Probing
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,7 +65,8 @@ class Run:
         self.feed = Feed(self._masker)
         self._results = Results(self.id, self.feed)
         self._tenure: Tenure | None = None
-        self._dispatch: Dispatch | None = None
+        self._dispatch: Dispatch | Probing | None = None
+        self._probing: Probing | None = None
         self._contest: Contest | None = None
         self._working: asyncio.Task[None] | None = None
         self._interrupted = False
@@ -116,6 +118,9 @@ class Run:
         with self.feed.waiting("discovery", "Loading the project."):
             catalog = await crew.discover()
         scopes = find_scopes(catalog, request.selection, options, request.settings)
+        if options.HasField("check"):
+            await self._check(scopes, catalog, crew)
+            return
         if options.HasField("paired"):
             self._contest = Contest(options.paired, scopes)
             scopes = self._contest.scopes
@@ -157,25 +162,7 @@ class Run:
         await hooks.recover(catalog)
         if not any(planned.todo for planned in plans):
             return
-        async with contextlib.AsyncExitStack() as exits:
-            traces = TraceRouter()
-            exits.push_async_callback(traces.close)
-            if request.settings.otlp_listen:
-                await traces.listen(request.settings.otlp_listen)
-            facilities = Facilities(
-                run=self.id,
-                settings=request.settings,
-                keep_sandbox=request.options.keep_sandbox,
-                crew=crew,
-                broker=backends.broker,
-                judge=backends.judge,
-                traces=traces,
-                masker=self._masker,
-                environ=backends.environ,
-                prices=PriceTable(request.settings.prices),
-                images=images.by_function,
-                sources=Sources(catalog.sources, self._masker, backends.store.put_blobs),
-            )
+        async with self._facilities(catalog, images, crew) as facilities:
             self._dispatch = Dispatch(
                 plans,
                 limit,
@@ -189,6 +176,60 @@ class Run:
                 scheduler=self._contest.scheduler(plans, limit) if self._contest else None,
             )
             await self._dispatch.run()
+
+    async def _check(self, scopes: Sequence[Scope], catalog: Catalog, crew: Crew) -> None:
+        from proveout_runner.probes import catalogue, subjects
+        from proveout_runner.probes.probing import Probing
+
+        request, backends, options = self.request, self._backends, self.request.options
+        probes = catalogue.choose(options.check)
+        subjects.remove_agents(scopes)
+        if backends.confinement:
+            backends.confinement.check_experiments(scope.spec for scope in scopes)
+        self._learn_secrets(catalog)
+        self._tenure = tenure = await Tenure.open(
+            backends.store, self._record(scopes), backends.lease_seconds
+        )
+        images = await prepare_images(scopes, backends.broker, self.feed, dry_run=False)
+        hooks = Hooks(crew, backends.store, tenure.holder, self.feed)
+        await tenure.wait_for_silent_runs()
+        await hooks.recover(catalog)
+        async with self._facilities(catalog, images, crew) as facilities:
+            self._dispatch = self._probing = Probing(
+                subjects.find_subjects(scopes, catalog.sources),
+                probes,
+                options,
+                options.max_concurrency or request.settings.max_concurrency or images.default_concurrency,
+                isolated=getattr(images, "isolated", ()),
+                facilities=facilities,
+                store=backends.store,
+                hooks=hooks,
+                feed=self.feed,
+            )
+            await self._probing.run()
+
+    @contextlib.asynccontextmanager
+    async def _facilities(self, catalog: Catalog, images: Images, crew: Crew) -> AsyncIterator[Facilities]:
+        request, backends = self.request, self._backends
+        async with contextlib.AsyncExitStack() as exits:
+            traces = TraceRouter()
+            exits.push_async_callback(traces.close)
+            if request.settings.otlp_listen:
+                await traces.listen(request.settings.otlp_listen)
+            yield Facilities(
+                run=self.id,
+                settings=request.settings,
+                keep_sandbox=request.options.keep_sandbox,
+                crew=crew,
+                broker=backends.broker,
+                judge=backends.judge,
+                traces=traces,
+                masker=self._masker,
+                environ=backends.environ,
+                prices=PriceTable(request.settings.prices),
+                images=images.by_function,
+                sources=Sources(catalog.sources, self._masker, backends.store.put_blobs),
+            )
 
     def _warn_of_outage(self) -> None:
         if not self._knows_of_outage:
@@ -245,5 +286,7 @@ class Run:
         result = self._results.conclude(self.request.options, interrupted=self._interrupted, error=error)
         if self._contest and self._contest.has_begun:
             self._contest.conclude(result)
+        if self._probing:
+            self._probing.conclude(result)
         self._masker.message(result)
         return result

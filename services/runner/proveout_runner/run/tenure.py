@@ -14,6 +14,7 @@ from proveout_runner.schedule.messages import Claim
 from proveout_runner.store.attempts import insert_bases, insert_reuses
 from proveout_runner.store.database import Database, Locks
 from proveout_runner.store.leases import Answer, Claimed, Holder, Request, Spend, Write, Written
+from proveout_runner.store.probes import forget_check
 from proveout_runner.store.runs import insert_run, update_run
 from proveout_runner.store.spending import Account
 from proveout_runner.store.store import Store
@@ -91,6 +92,8 @@ class Tenure:
                     account.record(database, self._spent)
                 update_run(database, self._record)
                 self.holder.leave()
+                if self._record.options.HasField("check"):
+                    forget_check(database, self.holder.run)
 
         await self._store.query(leave)
 

@@ -85,8 +85,9 @@ def runs_with(database: Database, experiment: str, runs: Sequence[int]) -> list[
 
 
 def stored_experiments(database: Database) -> Iterator[str]:
-    """In order. Each takes one step along the index, where DISTINCT would read all of it."""
-    ((name,),) = database.execute("SELECT min(experiment) FROM attempts")
+    """In order. Each takes one step along the index, where DISTINCT would read all of it.
+    The attempts of checks have the empty name, and are passed over."""
+    ((name,),) = database.execute("SELECT min(experiment) FROM attempts WHERE experiment > ?", ("",))
     while name is not None:
         yield name
         ((name,),) = database.execute("SELECT min(experiment) FROM attempts WHERE experiment > ?", (name,))
