@@ -13,7 +13,7 @@ DEMO := examples/humaneval
 # Many tests wait on other processes, so this is more than a small machine's cores.
 TEST_PROCESSES ?= 4
 
-.PHONY: agents demo setup protos test test-llama bench lint lock messages release-protos rust
+.PHONY: agents demo setup protos test test-cluster test-llama bench lint lock messages release-protos rust
 
 demo: setup
 	@echo "HumanEval's 164 tasks, with two scripts for agents: one should pass them all, and one none."
@@ -33,6 +33,12 @@ test: setup agents
 agents: | $(UV)
 	@PATH="$(abspath $(dir $(UV))):$$PATH" tools/install_agents || \
 		echo "Some coding agents could not be installed, so their tests will be skipped."
+
+# Needs root and Docker.
+test-cluster: setup
+	tools/install_kubernetes
+	tools/install_stores
+	$(BIN)/python -m tests.cluster.running $(BIN)/pytest -m cluster --no-skips $(PYTEST_ARGS)
 
 test-llama: setup
 	tools/llama/run
