@@ -118,6 +118,15 @@ class RunnerService(runner_pb2_grpc.RunnerServicer):
         return rpc.StartRunResponse(run=run.id)
 
     @sends_faults
+    async def StartRunInMode(
+        self, request: rpc.StartRunInModeRequest, context: object
+    ) -> rpc.StartRunInModeResponse:
+        if not request.request.options.WhichOneof("mode"):
+            message = "This runner does not know the run's mode."
+            raise Fault("unknown-mode", message, status=grpc.StatusCode.UNIMPLEMENTED)
+        return rpc.StartRunInModeResponse(run=(await self.StartRun(request.request, context)).run)
+
+    @sends_faults
     async def WatchRun(
         self, request: rpc.WatchRunRequest, context: object
     ) -> AsyncIterator[rpc.WatchRunResponse]:

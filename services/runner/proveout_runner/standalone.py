@@ -16,7 +16,7 @@ def offer(environ: Mapping[str, str]) -> Offer:
     runner = RunnerService(results, environ, confinement=Confinement(environ))
     return Offer(
         [ViewerService(results, for_other_hosts=True), runner],
-        new_work=("StartRun", "Discover"),
+        new_work=("StartRun", "StartRunInMode", "Discover"),
         readings=[Reading("proveout_runs", "Runs under way.", lambda: runner.runs_under_way)],
         is_busy=lambda: runner.runs_under_way > 0,
     )

@@ -45,6 +45,8 @@ class Posting:
     report: Callable[[Reply], None]
     # Adds a step to the attempt's teardown, under a name such as "Closing the agent's connection".
     on_teardown: Callable[[str, Step], None]
+    # Moves the attempt's clock on, for a turn that takes less time than the one that it stands for.
+    pass_time: Callable[[float], None] = lambda seconds: None
     # What the agent says that its version is, by the end of its set-up.
     agent_version: str = ""
 

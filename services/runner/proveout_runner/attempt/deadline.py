@@ -20,6 +20,13 @@ class Deadline:
     def used(self) -> float:
         return max(0.0, time.monotonic() - self._began - self._credit())
 
+    def charge(self, seconds: float) -> None:
+        """Counts time that did not pass."""
+        self._began -= seconds
+        if not self._timer.cancelled():
+            self._timer.cancel()
+            self._check()
+
     def cancel(self) -> None:
         self._timer.cancel()
 

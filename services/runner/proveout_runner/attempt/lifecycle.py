@@ -14,22 +14,14 @@ import time
 from proveout_common.faults import Fault, as_fault
 from proveout_protos import worker_pb2 as worker
 from proveout_protos.guest_pb2 import Snapshot
-from proveout_protos.model_pb2 import (
-    FAILURE_SCOPE_EVAL,
-    FAILURE_SCOPE_EXPERIMENT,
-    VERDICT_ERRORED,
-    VERDICT_FAILED,
-    Attempt,
-    Error,
-    Reply,
-    TunnelFrame,
-)
+from proveout_protos.model_pb2 import VERDICT_ERRORED, VERDICT_FAILED, Attempt, Error, Reply, TunnelFrame
 from proveout_protos.runner_pb2 import KEEP_SANDBOX_ALL, KEEP_SANDBOX_FAILED
 from proveout_protos.sandbox_pb2 import OpenRequest
 from proveout_runner.agents.agent import Posting
 from proveout_runner.agents.registry import make_agent
 from proveout_runner.attempt.deadline import Deadline
 from proveout_runner.attempt.facilities import Facilities, Overseer
+from proveout_runner.attempt.halting import narrow_scope
 from proveout_runner.attempt.recorder import Recorder
 from proveout_runner.attempt.requests import CALLS, Requests
 from proveout_runner.attempt.sandbox import Sandbox
@@ -47,8 +39,6 @@ from proveout_runner.workers.link import WorkerLink, WorkerLost
 
 DEFAULT_TIMEOUT = 600.0
 DEFAULT_KEEP_SECONDS = 24 * 3600.0
-
-_IMAGE_FAULTS = ("image-not-found", "image-build-failed")
 
 
 class Lifecycle:
@@ -251,6 +241,7 @@ class Lifecycle:
             self._facilities.environ,
             report=self._note_partial,
             on_teardown=lambda what, step: self._teardowns.append((what, step)),
+            pass_time=self._pass_time,
         )
 
     def _note_partial(self, reply: Reply) -> None:
@@ -288,6 +279,11 @@ class Lifecycle:
         waiting = time.monotonic() - self._waiting_since if self._waiting_since else 0.0
         queued = self._verifiers.waited() if self._verifiers else 0.0
         return self.code.held_up() + self._slot_wait + waiting + queued
+
+    def _pass_time(self, seconds: float) -> None:
+        self.recorder.skip(seconds)
+        if self._deadline:
+            self._deadline.charge(seconds)
 
     async def _back_off(self, seconds: float) -> None:
         self._overseer.pause(self._ticket)
@@ -350,7 +346,7 @@ class Lifecycle:
             return
         if recorder.error:
             attempt.error.CopyFrom(recorder.error)
-            self._narrow_scope(attempt.error)
+            narrow_scope(attempt.error, self._conditions)
         attempt.skip_reason = self._skip or ""
         known = len(recorder.evidence.warnings)
         give_verdict(
@@ -358,16 +354,6 @@ class Lifecycle:
         )
         for warning in recorder.evidence.warnings[known:]:
             self._overseer.warn(warning)
-
-    def _narrow_scope(self, error: Error) -> None:
-        """An image that only some evals ask for says nothing about the others."""
-        conditions = self._conditions
-        if (
-            error.code in _IMAGE_FAULTS
-            and error.failure_class.scope == FAILURE_SCOPE_EXPERIMENT
-            and conditions.function.environment in conditions.experiment.environments
-        ):
-            error.failure_class.scope = FAILURE_SCOPE_EVAL
 
     async def _tear_down(self) -> None:
         self.recorder.begin("teardown")

@@ -4,7 +4,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Mapping
 
-from proveout_protos.model_pb2 import Check, Diagnostic, Error, Evidence
+from proveout_protos.model_pb2 import AgentUse, Check, Diagnostic, Error, Evidence
 
 _PROGRESS_LINES = 20
 # Of a longer log, this many lines are kept from each end.
@@ -22,6 +22,7 @@ class Recorder:
         # The first failure that makes the attempt errored, even if the eval catches it.
         self.error: Error | None = None
         self.reads: dict[str, str] = {}
+        self.agent_use: AgentUse | None = None
         self.blobs: dict[str, bytes] = {}
         # Once it is judged, an attempt's checks and error no longer change.
         self.judged = False
@@ -35,6 +36,9 @@ class Recorder:
 
     def now(self) -> float:
         return time.monotonic() - self._began
+
+    def skip(self, seconds: float) -> None:
+        self._began -= seconds
 
     def begin(self, phase: str) -> None:
         """Ends the phase before it."""

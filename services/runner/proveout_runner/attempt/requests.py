@@ -120,14 +120,30 @@ class Requests:
             raise
 
     async def _operate(self, workspace: Workspace, kind: str, message: WorkerMessage) -> Answer:
+        journal, by_agent = workspace.journal, message.by_agent
         if kind == "exec":
             source = message.source if message.HasField("source") else None
-            return Answer(command=await workspace.run(message.exec, source, by_agent=message.by_agent))
+            look = None if by_agent or message.verifier else journal.command(message.exec)
+            command = await workspace.run(message.exec, source, by_agent=by_agent)
+            journal.ran(look, command)
+            return Answer(command=command)
         if kind == "read_files":
-            return Answer(file_contents=await workspace.sandbox.read(message.read_files))
+            ranges = () if by_agent else message.read_files.ranges
+            looks = journal.paths("read", ((one.path, one.offset) for one in ranges))
+            contents = await workspace.sandbox.read(message.read_files)
+            journal.found(looks, (one.data for one in contents.contents))
+            return Answer(file_contents=contents)
         if kind == "list_files":
-            return Answer(file_listing=await workspace.sandbox.list_files(message.list_files))
+            wanted = message.list_files
+            looks = journal.paths(
+                f"list {wanted.recursive}", [] if by_agent else [(wanted.path, wanted.skip)]
+            )
+            listing = await workspace.sandbox.list_files(wanted)
+            if listing.entries:
+                journal.found(looks, [b"\0".join(entry.path for entry in listing.entries)])
+            return Answer(file_listing=listing)
         workspace.changes += 1
+        journal.write(message.write_files, by_agent=by_agent)
         await workspace.sandbox.write(message.write_files)
         return Answer()
 

@@ -59,6 +59,8 @@ class Sandbox:
         self.workdir = ""
         # The path of each mount, by its name.
         self.mounts: Mapping[str, str] = {}
+        # Adds to each diff what the sandbox's own ledger cannot know.
+        self.amend_diff: Callable[[Diff], None] = lambda diff: None
         self._calls: list[Any] = []
         self._holds = contextlib.ExitStack()
         self._tasks: list[asyncio.Task[Any]] = []
@@ -140,6 +142,7 @@ class Sandbox:
         blobs = await asyncio.to_thread(_join, pieces) if size > _STDIN_PIECE else _join(pieces)
         if blobs.keys() != pieces.keys():
             return Diff(unavailable="The sandbox sent content that does not match its digest."), {}
+        self.amend_diff(diff)
         return diff, blobs
 
     async def tunnel(self, on_frame: Callable[[TunnelFrame, Callable[[TunnelFrame], None]], None]) -> int:

@@ -10,7 +10,7 @@ import time
 
 from proveout_common.faults import Fault, as_fault
 from proveout_common.i18n import N_
-from proveout_protos.model_pb2 import VERDICT_FAILED, Attempt, Diagnostic, Error
+from proveout_protos.model_pb2 import VERDICT_FAILED, Attempt, Diagnostic, Error, Evidence
 from proveout_runner.attempt.facilities import Facilities, Overseer
 from proveout_runner.attempt.lifecycle import Lifecycle
 from proveout_runner.attempt.recorder import Recorder
@@ -129,11 +129,18 @@ class SupervisedAttempt:
     async def _seal(self, attempt: Attempt, recorder: Recorder) -> NewAttempt:
         """Masks, then cuts. Nothing unmasked gets past this point."""
         target, masker, evidence = self._target, self._facilities.masker, recorder.evidence
+        if recorder.agent_use is not None:
+            attempt.agent_use.CopyFrom(recorder.agent_use)
+        whole = _turn_records(evidence)
         if recorder.blobs:
             await asyncio.to_thread(masker.blobs, evidence, recorder.blobs)
         for message in (attempt, evidence):
             masker.message(message)
             cut_long_values(message)
+        if whole:
+            altered = {turn for turn, _ in whole - _turn_records(evidence)}
+            evidence.provenance.SetInParent()
+            evidence.provenance.altered_turns.extend(sorted(altered))
         path = target.conditions.function.source.file
         if source := await self._facilities.sources.blob(path):
             evidence.sources[path] = source
@@ -146,6 +153,12 @@ class SupervisedAttempt:
             reads=recorder.reads,
             blobs=recorder.blobs,
         )
+
+
+def _turn_records(evidence: Evidence) -> set[tuple[int, bytes]]:
+    """All that a replay takes from each turn. A file is there by its digest."""
+    records = {(turn.index, turn.SerializeToString()) for turn in evidence.turns}
+    return records | {(changes.turn, changes.SerializeToString()) for changes in evidence.diff.turns}
 
 
 def _setup_lost() -> Error:

@@ -82,6 +82,10 @@ class UserCode:
             self._open_calls.remove(call)
         if result.reads:
             self._recorder.add_reads(result.reads)
+        if result.HasField("agent_use"):
+            self._recorder.agent_use = result.agent_use
+        if result.shared_state:
+            self._recorder.evidence.provenance.shared_state.extend(result.shared_state)
         if result.HasField("error"):
             raise Fault.of(result.error)
         return result

@@ -8,6 +8,7 @@ from proveout_protos.guest_pb2 import Exec, Output, Snapshot
 from proveout_protos.model_pb2 import Command, SourceLine, Upstream
 from proveout_protos.sandbox_pb2 import Exchange
 from proveout_runner.attempt.gateway import Gateway
+from proveout_runner.attempt.journal import Journal
 from proveout_runner.attempt.output import OUTPUT_LIMIT, Stream
 from proveout_runner.attempt.process import Process
 from proveout_runner.attempt.recorder import Recorder
@@ -34,6 +35,7 @@ class Workspace:
         self.changes = 0
         # Its number, if the sandbox is a verifier.
         self.verifier = 0
+        self.journal = Journal(sandbox.workdir, masker.text)
         self._recorder = recorder
         self._masker = masker
         self._spending = spending
@@ -126,6 +128,7 @@ class Workspace:
         await self.end_turn()
         await self.sandbox.snapshot(Snapshot())
         self.turn, self._had_turn = turn, True
+        self.journal.begin_turn()
 
     async def end_turn(self) -> None:
         if self.turn is not None:
@@ -140,6 +143,7 @@ class Workspace:
             diff, blobs = await self.sandbox.diff()
             self._recorder.evidence.diff.CopyFrom(diff)
             self._recorder.blobs |= blobs
+            self.journal.fill_in(self._recorder.evidence.provenance, set(diff.left_out))
 
     def _for_the_record(self, command: Command) -> Command:
         """Masked before it is cut, or the cut could leave half a secret. A copy, so that the evidence

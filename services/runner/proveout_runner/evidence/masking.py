@@ -14,7 +14,7 @@ MASK = "[masked]"
 
 # Other records point at these, so they stay as they are.
 _IDS = frozenset(
-    {"id", "experiment", "eval", "locator", "run", "code", "kept_sandbox"}
+    {"id", "experiment", "eval", "locator", "run", "code", "kept_sandbox", "regraded_from"}
     | {"trace_id", "span_id", "parent_id", "sha256", "patch_sha256", "tree_before", "sources"}
 )
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from proveout_protos.model_pb2 import VERDICT_FAILED, VERDICT_PASSED, Attempt
 from proveout_protos.runner_pb2 import ExperimentPlan, Plan, PlannedAttempt, RunOptions
 from proveout_runner.plan.fingerprint import Basis, attempt_fingerprints
+from proveout_runner.plan.originals import Original
 from proveout_runner.plan.reuse import Target, reusable, why_not
 from proveout_runner.plan.scope import Scope
 from proveout_runner.schedule.messages import Workload
@@ -32,6 +33,17 @@ class Planned:
     # What the attempts to run will cost, and the sum of their durations, going by earlier ones.
     cost: float | None = None
     seconds: float | None = None
+    # How many of those to run a regrade may be able to replay.
+    regradable: int = 0
+    # In a regrade: what each attempt to run replays, by eval id and number; how many have no part in it
+    # for want of a stored attempt; and whether early exit is why.
+    originals: dict[tuple[str, int], Original] = field(default_factory=dict)
+    never_made: int = 0
+    cut_short: bool = False
+
+    @property
+    def total(self) -> int:
+        return len(self.reused) + self.to_run + self.exited_early
 
     @property
     def to_run(self) -> int:
@@ -93,13 +105,13 @@ def plan_experiment(
                 planned.todo.setdefault(eval_id, []).append(number)
                 planned.reasons[reason] += 1
             if dry_run:
-                planned.details.append(_detail(scope, eval_id, number, action, reason, found.get(number)))
+                planned.details.append(detail(scope, eval_id, number, action, reason, found.get(number)))
     _forecast(planned, history)
     return planned
 
 
-def describe_plan(plans: Sequence[Planned], max_concurrency: int) -> Plan:
-    plan = Plan(max_concurrency=max_concurrency, experiments=map(_describe, plans))
+def describe_plan(plans: Sequence[Planned], max_concurrency: int, *, regrade: bool = False) -> Plan:
+    plan = Plan(max_concurrency=max_concurrency, experiments=map(_describe, plans), is_regrade=regrade)
     for planned in plans:
         plan.attempts.extend(planned.details)
     working = [planned for planned in plans if planned.to_run]
@@ -135,7 +147,7 @@ def _total(todo: Mapping[str, Sequence[int]], each: Mapping[str, float]) -> floa
     return sum(each.get(eval_id, mean) * len(numbers) for eval_id, numbers in todo.items())
 
 
-def _detail(
+def detail(
     scope: Scope, eval_id: str, number: int, action: str, reason: str, reused: Stored | None
 ) -> PlannedAttempt:
     locator = Attempt.FromString(reused.summary).locator if reused else ""
@@ -159,4 +171,5 @@ def _describe(planned: Planned) -> ExperimentPlan:
         reasons=planned.reasons,
         forecast_cost=planned.cost,
         budget=scope.budget,
+        regradable=planned.regradable,
     )

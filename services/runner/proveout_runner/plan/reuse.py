@@ -56,11 +56,13 @@ def why_not(
         return "new"
     one = next((one for one in same_number if one.fingerprint == target.fingerprint), same_number[0])
     if one.fingerprint != target.fingerprint:
-        return _changed(changed_parts(bases.get(one.basis, {}), target.basis.parts) or ["case"])
+        return changes_in_words(changed_parts(bases.get(one.basis, {}), target.basis.parts) or ["case"])
     if one.verdict not in (VERDICT_PASSED, VERDICT_FAILED):
         return "errored before" if one.verdict == VERDICT_ERRORED else "skipped before"
     if paths := _changed_reads(target, one, digests):
-        return _changed([path.strip("()") if path == JUDGE_READ else f"file {path}" for path in paths])
+        return changes_in_words(
+            [path.strip("()") if path == JUDGE_READ else f"file {path}" for path in paths]
+        )
     return "took longer than the timeout" if _is_affordable(target, one) else "cost more than attempt_budget"
 
 
@@ -88,6 +90,6 @@ def _changed_reads(target: Target, stored: Stored, digests: Mapping[str, str]) -
     ]
 
 
-def _changed(names: Sequence[str]) -> str:
+def changes_in_words(names: Sequence[str]) -> str:
     more = len(names) - _MOST_NAMED_PARTS
     return ", ".join(names[:_MOST_NAMED_PARTS]) + (f" and {more} more" if more > 0 else "") + " changed"

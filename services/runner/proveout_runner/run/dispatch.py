@@ -210,8 +210,20 @@ class Dispatch:
     def _start(self, action: m.Start) -> None:
         ticket = action.ticket
         self._feed.tell(action)
-        self._running[ticket] = SupervisedAttempt(ticket, self._target(ticket), self._facilities, self)
+        self._running[ticket] = self._supervised(ticket)
         self._spawn(self._attempt(ticket, token=self._grant[0]))
+
+    def _supervised(self, ticket: Ticket) -> SupervisedAttempt:
+        target, facilities = self._target(ticket), self._facilities
+        original = self._plans[ticket.experiment].originals.get((ticket.eval, ticket.number))
+        if original is None:
+            return SupervisedAttempt(ticket, target, facilities, self)
+        from proveout_runner.replay.regrade import Regrade
+
+        reads = self._hooks.reads.get(ticket.experiment, {})
+        return Regrade(
+            ticket, target, facilities, self, original=original, store=self._store, hook_reads=reads
+        )
 
     async def _attempt(self, ticket: Ticket, token: int) -> None:
         supervised = self._running[ticket]
@@ -273,6 +285,8 @@ def _finished(ticket: Ticket, supervised: SupervisedAttempt, attempt: model.Atte
     finished.skipped = attempt.verdict == model.VERDICT_SKIPPED
     if attempt.verdict == model.VERDICT_ERRORED:
         error = attempt.error
-        finished.error_code, finished.error_message = error.code, error.message
+        # Each regrade has turns of its own, and costs too little to be spared by fail-fast.
+        finished.error_code = "" if attempt.regraded_from else error.code
+        finished.error_message = error.message
         finished.halt = _HALTS.get(error.failure_class.scope)
     return finished

@@ -18,9 +18,12 @@ from proveout_runner.attempt.facilities import Image
 from proveout_runner.evidence.masking import Masker
 from proveout_runner.feedback.feed import Feed
 from proveout_runner.plan.fingerprint import basis_of
-from proveout_runner.plan.planner import Planned, plan_experiment, targets_of
+from proveout_runner.plan.originals import Shelf, files_of
+from proveout_runner.plan.planner import Planned, plan_experiment, reuse_is_off, targets_of
+from proveout_runner.plan.regrading import note_regradable, plan_regrade
 from proveout_runner.plan.reuse import files_to_check
 from proveout_runner.plan.scope import Scope
+from proveout_runner.run.regrading import latest_results
 from proveout_runner.store.attempts import read_bases, stored_of_experiment
 from proveout_runner.store.store import Store
 from proveout_runner.workers.crew import Crew
@@ -145,7 +148,17 @@ async def make_plan(
     old_bases = await store.query(
         read_bases, list({one.basis for stored in history.values() for one in stored})
     )
-    return plan_experiment(scope, targets, history, crew.digests, old_bases, options)
+    if options.HasField("regrade"):
+        await crew.digest(path for eval_id in targets for path in files_of(history.get(eval_id, ())))
+        latest, cut_short = await store.query(latest_results, scope)
+        planned = plan_regrade(scope, targets, history, Shelf(crew.digests, old_bases, latest), options)
+        planned.cut_short = cut_short
+        return planned
+    planned = plan_experiment(scope, targets, history, crew.digests, old_bases, options)
+    if history and not reuse_is_off(options):
+        await crew.digest(path for eval_id in planned.todo for path in files_of(history.get(eval_id, ())))
+        note_regradable(planned, history, Shelf(crew.digests, old_bases))
+    return planned
 
 
 async def precheck_judges(plans: Iterable[Planned], judge: "JudgeAsyncStub", feed: Feed) -> None:

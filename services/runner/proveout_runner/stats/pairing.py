@@ -47,8 +47,9 @@ def compare(a: Results, b: Results, changed: Collection[str], detect: float) -> 
         response.pairs.add(eval=name, a=before, b=after)
     if not evals:
         return response
-    locators = {attempt.locator for name in evals for attempt in a.by_eval[name]}
-    response.shared_attempts = sum(one.locator in locators for name in evals for one in b.by_eval[name])
+    made = {one.regraded_from or one.locator for name in evals for one in a.by_eval[name]}
+    others = (one.regraded_from or one.locator for name in evals for one in b.by_eval[name])
+    response.shared_attempts = sum(locator in made for locator in others)
     response.duration_difference = response.b.mean_duration - response.a.mean_duration
     if response.a.HasField("mean_cost") and response.b.HasField("mean_cost"):
         response.cost_difference = response.b.mean_cost - response.a.mean_cost

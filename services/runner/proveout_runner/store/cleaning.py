@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from proveout_common.faults import Fault
-from proveout_protos.model_pb2 import Evidence
+from proveout_protos.model_pb2 import Attempt, Evidence
 from proveout_protos.runner_pb2 import CleanRequest, CleanResponse, ListAttemptsRequest
 from proveout_runner.store.blobs import Blobs
 from proveout_runner.store.database import Database, chunks, execute_in
@@ -62,7 +62,17 @@ def _current(database: Database) -> set[int]:
         for seq, experiment, eval_id, number, digest in rows
         if (experiment, eval_id, digest) in versions
     }
-    return latest | set(newest.values())
+    current = latest | set(newest.values())
+    return current | _originals(database, list(current))
+
+
+def _originals(database: Database, attempts: Sequence[int]) -> set[int]:
+    """What the regraded ones among these point to. For one that could not be replayed, it is all there is."""
+    rows = execute_in(database, "SELECT summary FROM attempts WHERE seq IN", (), attempts)
+    locators = {Attempt.FromString(summary).regraded_from for (summary,) in rows} - {""}
+    return {
+        seq for (seq,) in execute_in(database, "SELECT seq FROM attempts WHERE locator IN", (), [*locators])
+    }
 
 
 def _delete_attempts(database: Database, doomed: Sequence[int]) -> None:

@@ -1,0 +1,137 @@
+"""Notes what is done to the agent's sandbox that neither the ledger nor the commands show.
+
+Two attempts whose journals agree gave their agents the same surroundings, which is what a regrade must know.
+"""
+
+import hashlib
+import posixpath
+from collections.abc import Callable, Collection, Iterable
+from typing import NamedTuple
+
+from proveout_protos.guest_pb2 import Exec, WriteFiles
+from proveout_protos.model_pb2 import Command, Provenance
+
+_MOST_NOTED = 100
+# Python makes these by itself, also in a folder that is then uploaded.
+_BYTECODE = "__pycache__"
+
+
+class Look(NamedTuple):
+    """The eval ran a command or looked at a path, after a turn."""
+
+    # A digest of this look, and of all that the eval and the agent had done before it.
+    key: str
+    # The command, or the path.
+    subject: str
+    is_command: bool
+    # No command of the eval's has run since the last turn, so what it finds is as the agent left it.
+    is_first_hand: bool
+
+
+class Journal:
+    def __init__(self, workdir: str, mask: Callable[[str], str]) -> None:
+        """`mask` takes secrets out of a text, so that a rotated key changes nothing."""
+        self.looks: list[Look] = []
+        # By key, as "RESULT" or "RESULT DIGEST": an exit code, "found" or "missing", and what was read.
+        self.outcomes: dict[str, str] = {}
+        self._workdir = workdir
+        self._mask = mask
+        self._past = hashlib.sha256()
+        self._set_up = hashlib.sha256()
+        self._writes: list[tuple[str, str]] = []
+        # For each turn, how many writes came before it.
+        self._turns: list[int] = []
+        self._agents_writes: dict[str, None] = {}
+        self._is_first_hand = False
+
+    def begin_turn(self) -> None:
+        self._turns.append(len(self._writes))
+        self._past.update(b"turn\0")
+        self._is_first_hand = True
+
+    def write(self, files: WriteFiles, *, by_agent: bool) -> None:
+        for entry in files.entries:
+            if entry.more:
+                continue
+            path = self.plain(entry.path)
+            if not by_agent:
+                content = f"{entry.kind} {entry.mode} {entry.sha256 or _digest(entry.data)}"
+                self._writes.append((path, content))
+                self._past.update(f"{path}\0{content}\0".encode())
+            elif is_outside(path) and len(self._agents_writes) < _MOST_NOTED:
+                self._agents_writes[path] = None
+
+    def command(self, request: Exec) -> Look | None:
+        """Before a command of the eval's runs."""
+        env = sorted((name, self._mask(value)) for name, value in request.env.items())
+        argv = [self._mask(word) for word in request.argv]
+        given = repr([argv, request.cwd, env, request.root, _digest(request.stdin)])
+        self._past.update(given.encode())
+        if not self._turns:
+            self._set_up.update(given.encode())
+            return None
+        look = self._look(f"run {request.timeout}", " ".join(argv), is_command=True)
+        self._is_first_hand = False
+        return look
+
+    def paths(self, verb: str, paths: Iterable[tuple[bytes, int]]) -> list[Look]:
+        """Before the eval reads or lists them, each from an offset. They are missing until they are `found`."""
+        plain = [(self.plain(path), offset) for path, offset in paths] if self._turns else []
+        looks = [self._look(f"{verb} {offset} {path}", path, is_command=False) for path, offset in plain]
+        self.outcomes.update((look.key, "missing") for look in looks)
+        return looks
+
+    def ran(self, look: Look | None, command: Command) -> None:
+        if look and not command.timed_out:
+            self.outcomes[look.key] = f"{command.exit_code} {_digest(command.stdout.encode())}"
+
+    def found(self, looks: Iterable[Look], contents: Iterable[bytes]) -> None:
+        for look, content in zip(looks, contents, strict=False):
+            self.outcomes[look.key] = f"found {_digest(content)}"
+
+    def plain(self, path: bytes) -> str:
+        """Relative if it is within the work directory, which may be elsewhere in another sandbox."""
+        full = posixpath.normpath(posixpath.join(self._workdir, path.decode("utf-8", "backslashreplace")))
+        return "." if full == self._workdir else full.removeprefix(self._workdir.rstrip("/") + "/")
+
+    @property
+    def set_up(self) -> str:
+        return self._set_up.hexdigest()[:16]
+
+    def unrecorded_writes(self, turn: int, left_out: Collection[str]) -> str:
+        """A digest of what the eval had written, before this turn, where the ledger does not look."""
+        files = {
+            path: content
+            for path, content in self._writes[: self._turns[turn]]
+            if is_unrecorded(path, left_out) and _BYTECODE not in path
+        }
+        return _digest(repr(sorted(files.items())).encode()) if files else ""
+
+    def fill_in(self, provenance: Provenance, left_out: Collection[str]) -> None:
+        provenance.set_up = self.set_up
+        for turn in range(len(self._turns)):
+            if digest := self.unrecorded_writes(turn, left_out):
+                provenance.unrecorded_writes[turn] = digest
+        provenance.agent_wrote_outside.extend(self._agents_writes)
+        provenance.outcomes.update(list(self.outcomes.items())[:_MOST_NOTED])
+
+    def _look(self, what: str, subject: str, *, is_command: bool) -> Look:
+        key = _digest(self._past.digest() + what.encode())
+        self.looks.append(Look(key, subject[:2000], is_command, self._is_first_hand))
+        return self.looks[-1]
+
+
+def is_outside(path: str) -> bool:
+    return path.startswith("/")
+
+
+def is_unrecorded(path: str, left_out: Collection[str]) -> bool:
+    if is_outside(path):
+        return True
+    while left_out and path and path not in left_out:
+        path = path.rpartition("/")[0]
+    return bool(left_out and path)
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:16]

@@ -1,0 +1,123 @@
+"""Picks the stored attempt that a regrade replays, and says what rules it out before anything runs."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from proveout_common.i18n import N_
+from proveout_protos.model_pb2 import VERDICT_ERRORED, VERDICT_FAILED, VERDICT_PASSED, Attempt, Verdict
+from proveout_runner.plan.fingerprint import JUDGE_READ, changed_parts
+from proveout_runner.plan.reuse import Target, changes_in_words
+from proveout_runner.store.attempts import Stored
+
+DIVERGED = "replay-diverged"
+
+# The phases that an attempt reaches only if no turn was left unfinished.
+_AFTER_THE_AGENT = ("eval.run", "diff", "scoring")
+_IMAGE = "experiment/image"
+
+
+class Original(NamedTuple):
+    stored: Stored
+    attempt: Attempt
+    # Of its latest grading, which may be an earlier regrade.
+    verdict: Verdict.ValueType
+    # Why it cannot be replayed. Empty if only the replay can tell.
+    obstacle: str
+
+    @property
+    def is_promising(self) -> bool:
+        attempt = self.attempt
+        judged = attempt.verdict in (VERDICT_PASSED, VERDICT_FAILED)
+        return not self.obstacle and (judged or attempt.error.phase in _AFTER_THE_AGENT)
+
+
+class Shelf(NamedTuple):
+    """What the choice goes by, beside the attempts themselves."""
+
+    # The present digest of every file in files_of.
+    digests: Mapping[str, str]
+    bases: Mapping[str, Mapping[str, str]]
+    # The attempts that are the latest results, by seq.
+    latest: Collection[int] = ()
+
+
+def files_of(stored: Sequence[Stored]) -> Iterator[str]:
+    """The project files that the agents of these attempts may have read."""
+    for one in stored:
+        yield from agents_reads(one, Attempt.FromString(one.summary))
+
+
+def agents_reads(stored: Stored, attempt: Attempt) -> Mapping[str, str]:
+    """All that the attempt read, if it does not say who read what."""
+    if attempt.HasField("agent_use"):
+        return attempt.agent_use.reads
+    return {path: digest for path, digest in stored.reads.items() if path != JUDGE_READ}
+
+
+def find_original(target: Target, number: int, stored: Sequence[Stored], shelf: Shelf) -> Original | None:
+    """The latest result if it can be replayed, or else the newest attempt that can. `stored` is newest first.
+
+    A regraded attempt leads to the one that the agent made, which may have more turns.
+    """
+    same_number = sorted(
+        (one for one in stored if one.number == number), key=lambda one: one.seq not in shelf.latest
+    )
+    attempts = [(one, Attempt.FromString(one.summary)) for one in same_number]
+    by_locator = {attempt.locator: (one, attempt) for one, attempt in attempts}
+    order = dict.fromkeys(attempt.regraded_from or attempt.locator for _, attempt in attempts)
+    gradings: dict[str, tuple[Stored, Attempt]] = {}
+    for one, attempt in attempts:
+        if attempt.error.code != DIVERGED:
+            gradings.setdefault(attempt.regraded_from or attempt.locator, (one, attempt))
+    originals = []
+    for locator in filter(gradings.__contains__, order):
+        one, attempt = by_locator.get(locator, gradings[locator])
+        obstacle = _obstacle(target, one, attempt, shelf)
+        originals.append(Original(one, attempt, gradings[locator][1].verdict, obstacle))
+    return min(originals, key=lambda one: (not one.is_promising, bool(one.obstacle)), default=None)
+
+
+def is_worth_regrading(target: Target, number: int, stored: Sequence[Stored], shelf: Shelf) -> bool:
+    """For an attempt that is not reusable: whether nothing but the eval, or a mishap in judging, is why."""
+    original = find_original(target, number, stored, shelf)
+    if original is None or not original.is_promising:
+        return False
+    newest = next(one for one in stored if one.number == number)
+    if newest.fingerprint == target.fingerprint and newest.verdict == VERDICT_ERRORED:
+        return Attempt.FromString(newest.summary).error.code != DIVERGED
+    timeout, budget = target.conditions.timeout, target.conditions.experiment.attempt_budget
+    too_slow = timeout is not None and original.stored.duration > timeout
+    return not too_slow and not (budget and (original.stored.cost or 0) >= budget)
+
+
+def _obstacle(target: Target, stored: Stored, attempt: Attempt, shelf: Shelf) -> str:
+    old, new = _of_the_agent(shelf.bases.get(stored.basis, {})), _of_the_agent(target.basis.parts)
+    if _IMAGE not in new:
+        # It could not be had, which the attempt will say in its own words.
+        old.pop(_IMAGE, None)
+    if names := changed_parts(old, new):
+        return _changed(names)
+    known = attempt.HasField("agent_use")
+    if not known and target.conditions.experiment.agent.kind != "function":
+        return ""
+    reads = agents_reads(stored, attempt)
+    if paths := sorted(path for path, digest in reads.items() if shelf.digests.get(path) != digest):
+        if known:
+            return _changed([f"file {path}" for path in paths])
+        message = N_("{path} has changed, and the original does not say whether the agent read it.")
+        return message.format(path=paths[0])
+    if not known and attempt.error.phase == "eval.run" and attempt.error.code != "eval-raised":
+        return N_("The original was cut short before it had recorded which files the agent read.")
+    return ""
+
+
+def _of_the_agent(parts: Mapping[str, str]) -> dict[str, str]:
+    return {
+        name: digest
+        for name, digest in parts.items()
+        if name.startswith("experiment/") and name != "experiment/strict"
+    }
+
+
+def _changed(names: Sequence[str]) -> str:
+    return N_("The agent would not be the same: {changes}.").format(changes=changes_in_words(names))

@@ -1,0 +1,151 @@
+"""Whether a recorded turn can stand for a new one. Each function gives the reason why not, or nothing."""
+
+import shlex
+from collections.abc import Collection, Iterable, Mapping
+
+from proveout_common.i18n import N_
+from proveout_common.matching.previews import around, excerpt
+from proveout_common.truncation import has_gap
+from proveout_protos.model_pb2 import Command, Diff, Evidence, Turn, TurnChanges
+from proveout_protos.worker_pb2 import Send
+from proveout_runner.attempt.journal import Journal, is_unrecorded
+from proveout_runner.evidence.masking import MASK
+from proveout_runner.replay.outside import reaches_outside
+
+
+def changes_of(diff: Diff, turn: int) -> TurnChanges | None:
+    """A large turn is recorded in several parts."""
+    parts = [part for part in diff.turns if part.turn == turn]
+    if not parts:
+        return None
+    files = [file for part in parts for file in part.files]
+    return TurnChanges(turn=turn, files=files, tree_before=parts[0].tree_before)
+
+
+def flaw_in_record(original: Evidence, index: int, *, has_sandbox: bool) -> str:
+    if index >= len(original.turns):
+        message = N_("The eval sends message {number}, and the original had only {count}.")
+        return message.format(number=index + 1, count=len(original.turns))
+    if not original.turns[index].reply.status:
+        return N_("The agent never finished this turn.")
+    if has_sandbox and (original.diff.unavailable or changes_of(original.diff, index) is None):
+        return f"{N_('The record of the changed files is not whole.')} {original.diff.unavailable}".strip()
+    return ""
+
+
+def alteration(original: Evidence, index: int, blobs: Iterable[bytes]) -> str:
+    """An attempt with no provenance does not say, so there the marks decide, whoever wrote them."""
+    if original.HasField("provenance"):
+        altered = index in original.provenance.altered_turns
+    else:
+        record = original.turns[index].SerializeToString()
+        record += (changes_of(original.diff, index) or TurnChanges()).SerializeToString()
+        masked = any(MASK.encode() in data for data in (record, *blobs))
+        altered = masked or has_gap(record.decode("latin-1"))
+    if altered:
+        return N_(
+            "This turn or one of its files held a secret or a very long text, and was not stored whole."
+        )
+    return ""
+
+
+def other_message(send: Send, turn: Turn, same_files: Collection[str] | None) -> str:
+    """`same_files` are as the original read them. With a sandbox it is None, since the ledger will tell."""
+    if send.message != turn.message:
+        pairs = enumerate(zip(send.message, turn.message, strict=False))
+        at = next((at for at, (new, old) in pairs if new != old), min(len(send.message), len(turn.message)))
+        message = N_("The message is {new}, where the agent got {old}.")
+        return message.format(new=around(send.message, at), old=around(turn.message, at))
+    if send.session != turn.session:
+        return N_("The message goes to another session.")
+    if (send.HasField("responds_to"), send.responds_to) != (turn.HasField("responds_to"), turn.responds_to):
+        return N_("The message does not answer the same request for input.")
+    if list(send.files) != list(turn.files):
+        return N_("Other files go with the message.")
+    if same_files is not None and (others := [path for path in send.files if path not in same_files]):
+        message = N_("{path} goes with the message, and may not be the file that the agent got.")
+        return message.format(path=others[0])
+    return ""
+
+
+def other_surroundings(
+    original: Evidence, replay: Evidence, journal: Journal, index: int, *, same_eval: bool
+) -> str:
+    """What the eval did before this turn, as far as the ledger would not show it."""
+    if reason := _other_commands(_evals_commands(original, index), _evals_commands(replay, index), index):
+        return reason
+    written = journal.unrecorded_writes(index, set(original.diff.left_out))
+    if not original.HasField("provenance"):
+        if written and not same_eval:
+            return N_(
+                "The eval writes files that the ledger does not record, "
+                "and the original does not say whether they were the same."
+            )
+        return ""
+    if journal.set_up != original.provenance.set_up:
+        return N_("A command before the first message has other input, variables or rights.")
+    if written != original.provenance.unrecorded_writes.get(index, ""):
+        return N_("The eval writes other files where the ledger does not look, before this turn.")
+    return ""
+
+
+def other_files(recorded: TurnChanges, replayed: Diff) -> str:
+    """After the turn's changes were made again."""
+    again = changes_of(replayed, recorded.turn)
+    if again is None:
+        return f"{N_('The record of the changed files is not whole.')} {replayed.unavailable}".strip()
+    if again.tree_before != recorded.tree_before:
+        return N_("The work directory holds other files than the agent found before this turn.")
+    if list(again.files) != list(recorded.files):
+        return N_("The agent's changes did not come out the same in the new sandbox.")
+    return ""
+
+
+def other_outcome(original: Evidence, journal: Journal) -> str:
+    """What the eval found in the agent's sandbox, where that shows or may hide what was not replayed."""
+    known: Mapping[str, str] = original.provenance.outcomes
+    left_out = set(original.diff.left_out)
+    for look in journal.looks:
+        then, now = known.get(look.key), journal.outcomes.get(look.key)
+        if then and now and then.split()[0] != now.split()[0]:
+            message = N_(
+                "{subject} came out differently, after the same steps and with the same recorded files. "
+                "It is flaky, or depends on something of the agent's that the ledger does not record."
+            )
+            return message.format(subject=quoted(look.subject))
+        if (
+            then != now
+            and look.is_first_hand
+            and not look.is_command
+            and is_unrecorded(look.subject, left_out)
+        ):
+            message = N_("The eval looks at {path}, which the ledger does not record.")
+            return message.format(path=quoted(look.subject))
+    return ""
+
+
+def quoted(text: str) -> str:
+    return f"`{excerpt(text, 0, 120)}`"
+
+
+def _evals_commands(evidence: Evidence, turn: int) -> list[Command]:
+    """Those in the agent's sandbox, between this turn and the one before it."""
+    since = evidence.turns[turn - 1].start if turn else 0.0
+    return [
+        command
+        for command in evidence.commands
+        if command.source.file
+        and not (command.verifier or command.HasField("turn"))
+        and since <= command.start < evidence.turns[turn].start
+    ]
+
+
+def _other_commands(old: Iterable[Command], new: Iterable[Command], turn: int) -> str:
+    """Any command before the first turn may be set-up. Later ones are taken for checks, unless they show
+    otherwise."""
+    then, now = ([(one.cwd, shlex.join(one.argv)) for one in commands] for commands in (old, new))
+    for _, line in sorted(set(then) ^ set(now), key=lambda one: (one not in now, one)):
+        if turn == 0 or reaches_outside(line):
+            message = N_("The eval runs other commands before this turn, such as {command}.")
+            return message.format(command=quoted(line))
+    return ""

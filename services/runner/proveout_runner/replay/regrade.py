@@ -1,0 +1,170 @@
+"""One attempt of a regrade: it loads the original, plays it back, and vouches for the verdict or refuses."""
+
+import dataclasses
+from collections.abc import Mapping
+
+from proveout_common.faults import Fault
+from proveout_common.i18n import N_
+from proveout_protos.model_pb2 import VERDICT_ERRORED, VERDICT_PASSED, Attempt, Diagnostic, Error, Evidence
+from proveout_runner.agents.agent import Agent, Posting
+from proveout_runner.attempt.facilities import Facilities, Overseer
+from proveout_runner.attempt.journal import is_unrecorded
+from proveout_runner.attempt.recorder import Recorder
+from proveout_runner.attempt.supervision import SupervisedAttempt
+from proveout_runner.plan.fingerprint import JUDGE_READ
+from proveout_runner.plan.originals import DIVERGED, Original, agents_reads
+from proveout_runner.plan.reuse import Target
+from proveout_runner.replay import fidelity
+from proveout_runner.replay.outside import signs
+from proveout_runner.replay.playback import Playback
+from proveout_runner.schedule.messages import Ticket
+from proveout_runner.store.attempts import NewAttempt, read_attempt
+from proveout_runner.store.store import Store
+
+
+class Regrade(SupervisedAttempt):
+    def __init__(
+        self,
+        ticket: Ticket,
+        target: Target,
+        facilities: Facilities,
+        overseer: Overseer,
+        *,
+        original: Original,
+        store: Store,
+        hook_reads: Mapping[str, str],
+    ) -> None:
+        """`hook_reads` is what the experiment's setup has read in this run."""
+        super().__init__(ticket, dataclasses.replace(target, stand_in=self._play), facilities, overseer)
+        self._original = original
+        self._store = store
+        self._hook_reads = hook_reads
+        self._evidence = Evidence()
+        self._changed_files: set[str] = set()
+        self._playback: Playback | None = None
+
+    async def run(self) -> NewAttempt | None:
+        obstacle = self._original.obstacle or await self._load()
+        try:
+            if obstacle:
+                return await self.errored(Error(code=DIVERGED, phase="agent.setup", message=obstacle))
+            return await super().run()
+        finally:
+            self.cost, self.reached_agent = 0.0, False
+
+    async def _load(self) -> str:
+        """Returns what stands in the way."""
+        store, crew, reads = self._store, self._facilities.crew, self._original.stored.reads
+        try:
+            _, self._evidence = await store.query(read_attempt, store.blobs, self._original.attempt.locator)
+        except Fault as fault:
+            if fault.code not in ("blob-not-found", "blob-damaged"):
+                raise
+            return N_("The store has lost the original's evidence.")
+        await crew.digest(paths := reads.keys() - {JUDGE_READ})
+        self._changed_files = {path for path in paths if crew.digests.get(path) != reads[path]}
+        if paths := self._changed_files & self._hook_reads.keys():
+            return N_("{path} has changed, and the experiment's setup reads it.").format(path=min(paths))
+        return ""
+
+    def _play(self, posting: Posting) -> Agent:
+        stored = self._original.stored
+        posting.agent_version = self._original.attempt.agent_version
+        self._playback = Playback(
+            posting,
+            self._evidence,
+            self._store.blobs,
+            agents_time=stored.duration,
+            same_files=stored.reads.keys() - self._changed_files,
+            same_eval=stored.fingerprint == self._target.fingerprint and not self._changed_files,
+        )
+        return self._playback
+
+    async def _seal(self, attempt: Attempt, recorder: Recorder) -> NewAttempt:
+        original = self._original
+        attempt.regraded_from = original.attempt.regraded_from or original.attempt.locator
+        attempt.previous_verdict = original.verdict
+        if recorder.evidence.turns:
+            if attempt.verdict != VERDICT_ERRORED and (reason := self._objection(attempt, recorder)):
+                _withdraw_verdict(attempt, reason)
+            self._inherit(attempt, recorder)
+        return await super()._seal(attempt, recorder)
+
+    def _objection(self, attempt: Attempt, recorder: Recorder) -> str:
+        """Why the verdict may not be what the agent earned."""
+        workspace = self._playback and self._playback.workspace
+        if workspace and (reason := fidelity.other_outcome(self._evidence, workspace.journal)):
+            return reason
+        written = set(self._original.attempt.agent_use.writes)
+        for path in recorder.reads:
+            if is_unrecorded(path, written) or any(each.startswith(f"{path}/") for each in written):
+                message = N_(
+                    "The eval reads {path}, which the agent wrote in the project and not in a sandbox."
+                )
+                return message.format(path=path)
+        doubt = self._doubt(recorder.evidence)
+        # What is missing from a replay tends to fail a check. A pass with it and without it stands.
+        if doubt and attempt.verdict == self._original.attempt.verdict == VERDICT_PASSED:
+            message = N_("The attempt passed again, but not all of it was replayed. {reason_message}")
+            recorder.warn(Diagnostic(code="replay-partial", message=message.format(reason_message=doubt)))
+            return ""
+        return doubt
+
+    def _doubt(self, evidence: Evidence) -> str:
+        original, playback = self._evidence, self._playback
+        if shared := sorted({*original.provenance.shared_state, *evidence.provenance.shared_state}):
+            message = N_("The eval and the agent share {name}, and one of them changes it.")
+            return message.format(name=fidelity.quoted(shared[0]))
+        if not (playback and playback.workspace):
+            return ""
+        journal, known = playback.workspace.journal, original.provenance.outcomes
+        left_out = set(original.diff.left_out)
+        unproven = [
+            look.subject
+            for look in journal.looks
+            if (look.is_command or is_unrecorded(look.subject, left_out))
+            and known.get(look.key, "") != journal.outcomes.get(look.key)
+        ]
+        found = signs(
+            original,
+            len(evidence.turns),
+            workdir=playback.workspace.sandbox.workdir,
+            lacking=playback.lacking,
+            named=unproven,
+            program=self._target.conditions.experiment.agent.kind == "command",
+        )
+        if unproven and (sign := next(found, None)):
+            message = N_(
+                "The eval runs commands in the agent's sandbox, where the agent did more than the ledger "
+                "records: {sign}. Checks in a t.verifier do not depend on that."
+            )
+            return message.format(sign=fidelity.quoted(sign))
+        return ""
+
+    def _inherit(self, attempt: Attempt, recorder: Recorder) -> None:
+        """All that the agent left beside its turns, so that the new attempt can stand by itself."""
+        stored, old = self._original.stored, self._original.attempt
+        evidence, original = recorder.evidence, self._evidence
+        attempt.agent_use.CopyFrom(old.agent_use)
+        if old.HasField("agent_use") or self._target.conditions.experiment.agent.kind == "function":
+            attempt.agent_use.reads.update(agents_reads(stored, old))
+        recorder.reads |= attempt.agent_use.reads
+        evidence.provenance.agent_wrote_outside.extend(original.provenance.agent_wrote_outside)
+        evidence.provenance.shared_state.extend(
+            set(original.provenance.shared_state).difference(evidence.provenance.shared_state)
+        )
+        dropped = original.turns[len(evidence.turns) :]
+        spans = [
+            span
+            for span in original.spans
+            if not dropped or span.start_unix_nano / 1e9 < old.started_at + dropped[0].start
+        ]
+        evidence.spans.extend(spans)
+        evidence.spans_received += len(spans) if dropped else original.spans_received
+
+
+def _withdraw_verdict(attempt: Attempt, reason: str) -> None:
+    attempt.verdict = VERDICT_ERRORED
+    attempt.error.CopyFrom(Error(code=DIVERGED, phase="scoring", message=reason))
+    for field in ("failed_check", "skip_reason", "score", "scores"):
+        attempt.ClearField(field)

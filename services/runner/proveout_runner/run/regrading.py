@@ -1,0 +1,50 @@
+"""What a run does differently as a regrade, up to its plan."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import grpc
+
+from proveout_common.faults import Fault
+from proveout_common.i18n import N_
+from proveout_protos.model_pb2 import Diagnostic
+from proveout_runner.feedback.feed import Feed
+from proveout_runner.plan.planner import Planned
+from proveout_runner.plan.scope import Scope
+from proveout_runner.store.database import Database
+from proveout_runner.store.members import latest_members
+from proveout_runner.store.runs import read_runs, was_cut_short
+
+
+def stored_scopes(database: Database, scopes: Sequence[Scope]) -> list[Scope]:
+    """Those with something to regrade, so that no other's agent or image has to be there.
+
+    Nothing is spent on agents, so nothing is to be saved by a budget or an early exit.
+    """
+    kept = []
+    for scope in scopes:
+        stored = {member.eval for member in latest_members(database, scope.spec.id, [])}
+        if any(one.id in stored for one in scope.evals):
+            kept.append(dataclasses.replace(scope, budget=None, early_exit=False))
+    if not kept:
+        message = N_("There is nothing to regrade: no selected eval has a stored attempt. Run it first.")
+        raise Fault("nothing-selected", message, status=grpc.StatusCode.INVALID_ARGUMENT)
+    return kept
+
+
+def latest_results(database: Database, scope: Scope) -> tuple[set[int], bool]:
+    """Their seqs, and whether early exit cut their sampling short."""
+    evals = {one.id for one in scope.evals}
+    members = [member for member in latest_members(database, scope.spec.id, []) if member.eval in evals]
+    runs = read_runs(database, list({member.run for member in members}))
+    cut_short = any(was_cut_short(run, scope.spec.id) for run in runs.values())
+    return {member.seq for member in members}, cut_short
+
+
+def warn_of_gaps(plans: Sequence[Planned], feed: Feed) -> None:
+    for planned in plans:
+        if planned.never_made and not planned.cut_short:
+            experiment = planned.scope.spec.id
+            message = N_("{experiment}: attempts that were never run are left out ({count}).")
+            text = message.format(experiment=experiment, count=f"{planned.never_made:,}")
+            feed.warn(Diagnostic(code="never-run", key=f"never-run {experiment}", message=text))
