@@ -6,19 +6,28 @@ from proveout._json import Line, experiment_object, known
 from proveout_common.shifts import shift, tries
 from proveout_protos.runner_pb2 import (
     FINDING_BETTER,
+    FINDING_EQUIVALENT,
     FINDING_WORSE,
     CompareResponse,
     EvalOutcome,
     PairedEval,
     SideSummary,
+    Stopping,
 )
 
-_FINDINGS: Mapping[int, str] = {FINDING_BETTER: "better", FINDING_WORSE: "worse"}
+_FINDINGS: Mapping[int, str] = {
+    FINDING_BETTER: "better",
+    FINDING_WORSE: "worse",
+    FINDING_EQUIVALENT: "equivalent",
+}
 
 
 def comparison_object(comparison: CompareResponse) -> Line:
     left_out, pairs = comparison.left_out, comparison.pairs
     reasons = {field.name: list(getattr(left_out, field.name)) for field in left_out.DESCRIPTOR.fields}
+    ran = comparison.HasField("stopping")
+    if not ran:
+        del reasons["errored"]
     cost = known(comparison, "cost_difference")
     return {
         "difference": known(comparison, "difference"),
@@ -39,6 +48,7 @@ def comparison_object(comparison: CompareResponse) -> Line:
         "evals_needed": known(comparison, "evals_needed"),
         "changed": list(comparison.changed),
         "shared_attempts": comparison.shared_attempts,
+        "stopping": _stopping(comparison.stopping) if ran else None,
     }
 
 
@@ -58,6 +68,18 @@ def _side(side: SideSummary) -> Line:
         "commit": side.commit or None,
         "dirty": side.dirty,
         "incomplete": side.incomplete,
+        "stopped_early": side.stopped_early,
+    }
+
+
+def _stopping(stopping: Stopping) -> Line:
+    counts = ("decided", "evals", "taken", "attempts", "reused", "saved")
+    return {name: getattr(stopping, name) for name in counts} | {
+        "saved_cost": known(stopping, "saved_cost"),
+        "cost": known(stopping, "cost"),
+        "cost_is_partial": stopping.cost_is_partial,
+        "seed": stopping.options.seed,
+        "margin": stopping.options.margin or None,
     }
 
 

@@ -32,6 +32,17 @@ def side_of(text: str, root: Path) -> Side:
     return side
 
 
+def runnable(text: str, root: Path) -> str:
+    """The experiment of a side that is to be run."""
+    if _split(text, root)[1] is not None:
+        message = N_(
+            "--run runs experiments as they are now, so a side cannot be {side}. "
+            "Copy the earlier version to an experiment of its own, or compare without --run."
+        )
+        raise _wrong("usage", message.format(side=text))
+    return side_of(text, root).experiment
+
+
 def _split(text: str, root: Path) -> tuple[str, str | None]:
     """At the first "@", unless an experiment's file has one in its name. A revision may hold more."""
     ends = [index for index, character in enumerate(text) if character == "@"] + [len(text)]

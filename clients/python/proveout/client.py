@@ -174,6 +174,34 @@ class Client:
             )
             return comparison_object(runner.Compare(request))
 
+    def compare_by_running(
+        self,
+        a: str,
+        b: str,
+        evals: str | Iterable[str] = (),
+        *,
+        margin: float | None = None,
+        seed: int = 0,
+        runs: int | None = None,
+        max_concurrency: int | None = None,
+        budget: float | None = None,
+    ) -> dict[str, Any]:
+        """Waits for what `proveout compare A B --run --json` writes."""
+        paired = runner_pb2.PairedOptions(a=a, b=b, margin=margin, seed=seed)
+        options = runner_pb2.RunOptions(
+            runs=runs, max_concurrency=max_concurrency, budget=budget, paired=paired
+        )
+        last: dict[str | None, runner_pb2.RunEvent] = {}
+        with _client_errors():
+            run = self._connection.start_run(Selection(evals=_several(evals)), options)
+            for response in self._connection.watch(run):
+                last.update((event.WhichOneof("event"), event) for event in response.events)
+            if (result := last["result"].result).HasField("error"):
+                raise Fault(result.error.code, result.error.message)
+        if "comparison" not in last:
+            raise ClientError("interrupted", "The run was interrupted before it had a plan.")
+        return comparison_object(last["comparison"].comparison)
+
     def attempt(self, locator: str) -> dict[str, Any]:
         """One attempt with its evidence, as `proveout show @LOCATOR --json` writes it."""
         from proveout._json_detail import attempt_detail

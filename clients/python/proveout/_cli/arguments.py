@@ -114,6 +114,19 @@ def count(text: str) -> int:
     return int(text)
 
 
+def seed(text: str) -> int:
+    if not (text.isascii() and text.isdecimal() and len(text) < 16):
+        raise argparse.ArgumentTypeError(
+            _("{value!r} is not a whole number of at most 15 digits").format(value=text)
+        )
+    return int(text)
+
+
+def margin(text: str) -> float:
+    refusal = _("{value!r} is not a rate above 0 and under 1, such as 0.05 for 5 points")
+    return _number(text, lambda value: 0 < value < 1, refusal)
+
+
 def timeout(text: str) -> float:
     return _number(text, lambda value: value > 0, _("{value!r} is not a number of seconds above 0"))
 

@@ -7,6 +7,7 @@ from typing import NamedTuple, NoReturn
 from proveout._cli import arguments
 from proveout._cli.arguments import Parser, suggestion
 from proveout._cli.check.flags import check_flags
+from proveout._cli.calibrate.flags import calibrate_flags
 from proveout._cli.compare.flags import compare_flags
 from proveout._cli.export.flags import export_flags
 from proveout._cli.flags import json_flag, results_flag
@@ -191,6 +192,12 @@ _PROVEOUT = _Group(
             N_("Say whether B is better than A, and how sure that is."),
             compare_flags,
         ),
+        "calibrate": _Command(
+            "calibrate.command:calibrate",
+            "LABELS [flags]",
+            N_("Measure the judge against your labels, and correct pass rates."),
+            calibrate_flags,
+        ),
         "view": _Command("view.command:view", "[flags]", N_("Browse results in a web viewer."), view_flags),
         "export": _Command(
             "export.command:export",
@@ -239,7 +246,7 @@ def _usage(pattern: str) -> str:
 
 
 def _explain(prog: str, group: _Group, word: str) -> NoReturn:
-    commands = "\n".join(f"  {name:9}{_(command.purpose)}" for name, command in group.commands.items())
+    commands = "\n".join(f"  {name:11}{_(command.purpose)}" for name, command in group.commands.items())
     parser = Parser(
         prog,
         _usage("COMMAND [flags]"),

@@ -51,7 +51,8 @@ def _dispatch(args: argparse.Namespace) -> int:
     # Imports and plans make many objects that last, and an attempt's are freed as it ends.
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
     # Signals are taken before the slow imports, so that an early one is handled like any other.
-    if args.handler in ("run:run", "check.command:check"):
+    runs_pairs = args.handler == "compare.command:compare" and args.run
+    if runs_pairs or args.handler in ("run:run", "check.command:check"):
         args.interrupts = Interrupts()
     else:
         for number in stopping_signals():

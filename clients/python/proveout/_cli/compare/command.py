@@ -3,6 +3,7 @@
 import argparse
 from pathlib import Path
 
+from proveout._cli.compare.flags import RUNNING_FLAGS
 from proveout._cli.compare.markdown import markdown_lines
 from proveout._cli.compare.report import Report
 from proveout._cli.compare.terminal import terminal_lines
@@ -10,20 +11,34 @@ from proveout._cli.printing import look, print_json, print_lines
 from proveout._connection import Connection
 from proveout._feedback.invocation import Invocation
 from proveout._json_comparison import comparison_object
-from proveout._project import load_project
+from proveout._project import Project, load_project
 from proveout._sdk.wire import wire_text
 from proveout._sides import side_of
 from proveout_common.faults import Fault
 from proveout_common.i18n import _
-from proveout_protos.runner_pb2 import CompareRequest
+from proveout_protos.runner_pb2 import CompareRequest, CompareResponse
 
 
 def compare(args: argparse.Namespace) -> int:
+    _refuse_conflicts(args)
+    project = load_project(Path.cwd())
+    return _by_running(args, project) if args.run else _from_store(args, project)
+
+
+def _refuse_conflicts(args: argparse.Namespace) -> None:
     if len(args.targets) != 2:
         raise Fault("usage", _("Give the two sides to compare, as in: proveout compare codex@HEAD~1 codex"))
     if args.json and args.markdown:
         raise Fault("usage", _("Give --json or --markdown, not both."))
-    project = load_project(Path.cwd())
+    if args.run and args.detect is not None:
+        raise Fault("usage", _("--detect is for a fixed number of evals. With --run, use --margin."))
+    for name in () if args.run else RUNNING_FLAGS:
+        if vars(args)[name] not in (None, []):
+            flag = "--" + name.replace("_", "-")
+            raise Fault("usage", _("{flag} needs {other}.").format(flag=flag, other="--run"))
+
+
+def _from_store(args: argparse.Namespace, project: Project) -> int:
     a, b = (side_of(target, project.root) for target in args.targets)
     request = CompareRequest(a=a, b=b, evals=map(wire_text, args.eval), detect=args.detect)
     with Connection(project, args.results) as connection:
@@ -31,14 +46,7 @@ def compare(args: argparse.Namespace) -> int:
 
     margin: float | None = args.fail_on_regression
     regressed = comparison.interval[1] < -margin if margin is not None and comparison.interval else None
-    report = Report(comparison, args.targets, margin, regressed)
-    if args.json:
-        print_json(comparison_object(comparison) | {"margin": margin, "regressed": regressed})
-    elif args.markdown:
-        print_lines(markdown_lines(report))
-    else:
-        print_lines(terminal_lines(report, Invocation(results=args.results), *look()))
-
+    _write(comparison, regressed, args)
     if not comparison.pairs:
         message = _("No eval has results on both sides in the same version. Run both on the same evals.")
         raise Fault("nothing-to-compare", message)
@@ -46,3 +54,26 @@ def compare(args: argparse.Namespace) -> int:
         message = _("--fail-on-regression needs pass rates. Run both sides with --no-early-exit.")
         raise Fault("no-estimate", message)
     return 1 if regressed else 0
+
+
+def _by_running(args: argparse.Namespace, project: Project) -> int:
+    from proveout._cli.compare.running import run_pairs
+
+    comparison, exit_code = run_pairs(args, project)
+    if comparison is None:
+        return exit_code
+    stopping = comparison.stopping
+    _write(comparison, stopping.regressed if stopping.HasField("regressed") else None, args)
+    if not comparison.pairs and not exit_code:
+        raise Fault("nothing-to-compare", _("Every eval skipped itself, or errored on both sides."))
+    return exit_code
+
+
+def _write(comparison: CompareResponse, regressed: bool | None, args: argparse.Namespace) -> None:
+    report = Report(comparison, args.targets, args.fail_on_regression, regressed)
+    if args.json:
+        print_json(comparison_object(comparison) | {"margin": report.margin, "regressed": regressed})
+    elif args.markdown:
+        print_lines(markdown_lines(report))
+    else:
+        print_lines(terminal_lines(report, Invocation(results=args.results), *look()))

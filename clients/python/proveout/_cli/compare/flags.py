@@ -5,6 +5,9 @@ from proveout._cli.arguments import Parser
 from proveout._cli.flags import json_flag, results_flag
 from proveout_common.i18n import _
 
+# Those that mean nothing without --run.
+RUNNING_FLAGS = ("margin", "seed", "tag", "runs", "max_concurrency", "timeout", "budget", "force", "output")
+
 
 def compare_flags(parser: Parser) -> None:
     parser.takes_targets(2)
@@ -25,3 +28,23 @@ def compare_flags(parser: Parser) -> None:
     json_flag(parser)
     add("--markdown", action="store_true", help=_("write Markdown for a pull request"))
     results_flag(parser)
+    _running_flags(parser)
+
+
+def _running_flags(parser: Parser) -> None:
+    text = _("run both in pairs, and stop as soon as there is an answer")
+    parser.add_argument("--run", action="store_true", help=text)
+    add = parser.add_argument_group(_("with --run")).add_argument
+    text = _("also stop once they are shown to differ by less than this")
+    add("--margin", type=arguments.margin, metavar="D", help=text)
+    add("--seed", type=arguments.seed, metavar="N", help=_("picks the order of the evals (default: 0)"))
+    text = _("only evals with this tag; repeat for any of several")
+    add("--tag", action="append", type=arguments.name, default=[], metavar="T", help=text)
+    add("--runs", type=arguments.count, metavar="N", help=_("attempts of each eval"))
+    add("--max-concurrency", type=arguments.count, metavar="N", help=_("attempts that execute at once"))
+    add("--timeout", type=arguments.timeout, metavar="S", help=_("seconds for each attempt"))
+    text = _("start nothing once an experiment spent this")
+    add("--budget", type=arguments.dollars, metavar="USD", help=text)
+    add("--force", action="store_true", default=None, help=_("reuse nothing"))
+    text = _("human (a dashboard), agent (plain lines), ci, or auto (the default)")
+    add("--output", choices=("auto", "human", "agent", "ci"), metavar="MODE", help=text)

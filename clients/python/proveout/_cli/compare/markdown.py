@@ -15,6 +15,8 @@ _LONGEST_ID = 200
 
 def markdown_lines(report: Report) -> Iterator[str]:
     yield from (f"### {report.headline(_code)}", "", report.estimate())
+    if sampling := report.sampling():
+        yield from ("", *sampling)
     if gate := report.gate():
         yield from ("", f"**{gate}**")
     if sides := report.sides(_code_in_cell):

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from proveout._cli.compare.stopping import cautions, ending
 from proveout._cli.show.rows import natural
 from proveout._feedback.reasons import part_words
 from proveout._json import known
@@ -13,6 +14,7 @@ from proveout_common.i18n import _, ngettext
 from proveout_common.shifts import shift, tries, was_cut_short
 from proveout_protos.runner_pb2 import (
     FINDING_BETTER,
+    FINDING_EQUIVALENT,
     FINDING_WORSE,
     CompareResponse,
     EvalOutcome,
@@ -50,31 +52,60 @@ class Report:
             text = _("{b} is better than {a}.")
         elif self.comparison.finding == FINDING_WORSE:
             text = _("{b} is worse than {a}.")
+        elif self.comparison.finding == FINDING_EQUIVALENT:
+            text = _("{b} is equivalent to {a}, within {margin} points.")
         else:
             text = _("It is unclear whether {b} is better or worse than {a}.")
-        return text.format(a=quote(self.names[0]), b=quote(self.names[1]))
+        margin = f"{self.comparison.stopping.options.margin * 100:g}"
+        return text.format(a=quote(self.names[0]), b=quote(self.names[1]), margin=margin)
 
     def estimate(self) -> str:
         comparison, count = self.comparison, len(self.comparison.pairs)
+        if not count and comparison.HasField("stopping"):
+            return _("No eval has a verdict to compare.")
         if not count:
             return _("The two sides have no eval in common.")
         if not comparison.interval:
             return _("Early exit cut sampling short, so there is no estimate.")
         low, high = map(_points, comparison.interval)
         stderr = known(comparison, "stderr")
-        return ngettext(
-            "Over {count} eval, the pass rate differs by {difference} points "
-            "(95% interval {low} to {high}, standard error {stderr}).",
-            "Over {count} evals, the pass rate differs by {difference} points "
-            "(95% interval {low} to {high}, standard error {stderr}).",
-            count,
-        ).format(
+        if comparison.HasField("stopping"):
+            text = ngettext(
+                "Over {count} eval, the pass rate differs by {difference} points "
+                "(anytime-valid 95% interval for evals like these: {low} to {high}).",
+                "Over {count} evals, the pass rate differs by {difference} points "
+                "(anytime-valid 95% interval for evals like these: {low} to {high}).",
+                count,
+            )
+        else:
+            text = ngettext(
+                "Over {count} eval, the pass rate differs by {difference} points "
+                "(95% interval {low} to {high}, standard error {stderr}).",
+                "Over {count} evals, the pass rate differs by {difference} points "
+                "(95% interval {low} to {high}, standard error {stderr}).",
+                count,
+            )
+        return text.format(
             count=f"{count:,}",
             difference=_points(comparison.difference),
             low=low,
             high=high,
             stderr=_("unknown") if stderr is None else f"{stderr * 100:.2f}",
         )
+
+    def sampling(self) -> list[str]:
+        """How the evals came to be that many, where it bears on the estimate."""
+        comparison = self.comparison
+        if comparison.HasField("stopping"):
+            return list(ending(comparison.stopping))
+        if not (comparison.interval and (comparison.a.stopped_early or comparison.b.stopped_early)):
+            return []
+        return [
+            _(
+                "This interval is too narrow to trust: some results are from a `compare --run` that stopped "
+                "at its answer. Add --run for an interval that holds, or run both sides whole."
+            )
+        ]
 
     def gate(self) -> str:
         if self.margin is None or self.regressed is None:
@@ -127,6 +158,8 @@ class Report:
     def notes(self, quote: Quote) -> Iterator[str]:
         comparison = self.comparison
         yield from self._left_out(quote)
+        if comparison.HasField("stopping"):
+            yield from cautions(comparison)
         for name, side in zip(self.names, (comparison.a, comparison.b), strict=True):
             yield from _cautions(quote(name), side, quote)
         if comparison.changed:
@@ -153,6 +186,7 @@ class Report:
             (left.only_b, _("Evals left out because only B ran them ({count}): {evals}.")),
             (left.changed, _("Evals left out because their code, case or judge differs ({count}): {evals}.")),
             (left.skipped, _("Evals left out because they skipped themselves ({count}): {evals}.")),
+            (left.errored, _("Evals left out because they errored on both sides ({count}): {evals}.")),
         ):
             if evals:
                 yield text.format(count=f"{len(evals):,}", evals=_some(evals, quote, _MOST_NAMES))

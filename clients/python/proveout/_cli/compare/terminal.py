@@ -18,7 +18,7 @@ _SHORTEST_ID = 16
 def terminal_lines(report: Report, invocation: Invocation, style: Style, width: int) -> Iterator[str]:
     role = _ROLES.get(report.comparison.finding, "bold")
     yield from (style.paint(role, line) for line in wrapped(report.headline(_quote), width))
-    yield from wrapped(report.estimate(), width)
+    yield from (line for text in (report.estimate(), *report.sampling()) for line in wrapped(text, width))
     if sides := report.sides(_quote):
         yield ""
         yield from _sides(sides, style, width)

@@ -42,14 +42,14 @@ def write_csv(lines: Iterable[Line], out: TextIO) -> None:
             spool.write(json.dumps([_row(line), line["scores"]]) + "\n")
         spool.seek(0)
         writer, columns = csv.writer(out), sorted(names)
-        writer.writerow([*_COLUMNS, *(_cell(f"scores.{name}") for name in columns)])
+        writer.writerow([*_COLUMNS, *(safe_cell(f"scores.{name}") for name in columns)])
         writer.writerows([*row, *map(scores.get, columns)] for row, scores in map(json.loads, spool))
 
 
 def _row(line: Line) -> list[object]:
     started = datetime.datetime.fromtimestamp(line["started_at"], datetime.UTC)
     line = line | {"started_at": started.isoformat(timespec="milliseconds").replace("+00:00", "Z")}
-    return [_cell(_value(line, path)) for path in _COLUMNS.values()]
+    return [safe_cell(_value(line, path)) for path in _COLUMNS.values()]
 
 
 def _value(found: Any, path: tuple[str, ...]) -> object:
@@ -58,7 +58,7 @@ def _value(found: Any, path: tuple[str, ...]) -> object:
     return found
 
 
-def _cell(value: object) -> object:
+def safe_cell(value: object) -> object:
     if isinstance(value, bool):
         return "true" if value else "false"
     if not isinstance(value, str):

@@ -1,0 +1,1 @@
+"""`proveout calibrate`."""

@@ -1,0 +1,113 @@
+"""`proveout compare --run`: starts a paired run, and shows its progress on standard error."""
+
+import argparse
+import contextlib
+import os
+import sys
+from pathlib import Path
+
+from proveout._cli.interrupts import INTERRUPTED, Interrupts
+from proveout._connection import Connection
+from proveout._feedback.cells import flow, wrapped
+from proveout._feedback.closing import outcome
+from proveout._feedback.coordinator import Coordinator
+from proveout._feedback.invocation import Invocation
+from proveout._feedback.modes import choose_renderer
+from proveout._feedback.renderer import Renderer
+from proveout._feedback.style import Style
+from proveout._feedback.terminal import Descriptor
+from proveout._project import Project
+from proveout._sdk.wire import wire_text
+from proveout._sides import runnable
+from proveout_common.faults import Fault
+from proveout_common.i18n import _
+from proveout_protos.model_pb2 import COMPLETION_INTERRUPTED, VERDICT_FAILED, RunResult
+from proveout_protos.runner_pb2 import CompareResponse, PairedOptions, Progress, RunEvent, RunOptions
+from proveout_protos.worker_pb2 import Selection
+
+
+def run_pairs(args: argparse.Namespace, project: Project) -> tuple[CompareResponse | None, int]:
+    """The comparison, unless a fault or an early interrupt left none, and the exit code."""
+    options = _options(args, project.root)
+    selection = Selection(evals=map(wire_text, args.eval), tags=map(wire_text, args.tag))
+    interrupts: Interrupts = args.interrupts
+    errors = Descriptor(2, sys.stderr.encoding, os.environ)
+    usual = choose_renderer(
+        args.output or "auto", Invocation(results=args.results), errors, os.environ, project.root
+    )
+    coordinator = Coordinator(_Sparing(usual, errors.style), errors, errors, interrupts.stop)
+    interrupts.terminal_aside = coordinator.set_aside
+    with coordinator.ticking(), Connection(project, args.results) as connection:
+        if interrupts.stopping:
+            return None, INTERRUPTED
+        run = connection.start_run(selection, options)
+
+        def cancel() -> None:
+            with contextlib.suppress(Fault):
+                connection.cancel(run)
+            coordinator.interrupted()
+
+        with interrupts.calling(cancel):
+            comparison, result = _follow(connection, run, coordinator)
+        coordinator.finish(result)
+    is_empty = result.completion == COMPLETION_INTERRUPTED and not (comparison and comparison.pairs)
+    return None if result.HasField("error") or is_empty else comparison, result.exit_code
+
+
+def _options(args: argparse.Namespace, root: Path) -> RunOptions:
+    a, b = (runnable(target, root) for target in args.targets)
+    return RunOptions(
+        runs=args.runs,
+        max_concurrency=args.max_concurrency,
+        timeout=args.timeout,
+        budget=args.budget,
+        force=bool(args.force),
+        paired=PairedOptions(
+            a=a, b=b, seed=args.seed, margin=args.margin, regression_margin=args.fail_on_regression
+        ),
+    )
+
+
+def _follow(
+    connection: Connection, run: str, coordinator: Coordinator
+) -> tuple[CompareResponse | None, RunResult]:
+    comparison = None
+    for response in connection.watch(run):
+        shown = [event for event in response.events if not event.HasField("result")]
+        coordinator.receive(shown, response.progress if response.HasField("progress") else None)
+        for event in response.events:
+            if event.HasField("comparison"):
+                comparison = event.comparison
+            elif event.HasField("result"):
+                return comparison, event.result
+    raise Fault("runner-unavailable", "The runner stopped before the run had a result. Run it again.")
+
+
+class _Sparing(Renderer):
+    """A run's usual feedback, less the failures and the summary: the report has those that matter."""
+
+    def __init__(self, usual: Renderer, style: Style) -> None:
+        self._usual = usual
+        self._style = style
+
+    def durable(self, event: RunEvent, columns: int) -> list[str]:
+        match event.WhichOneof("event"):
+            case "attempt" if event.attempt.verdict == VERDICT_FAILED:
+                return []
+            case "plan" if any(experiment.to_run for experiment in event.plan.experiments):
+                note = _("That is the most: the run stops as soon as it has an answer.")
+                return [*self._usual.durable(event, columns), *wrapped(note, columns)]
+            case "result" if not event.result.HasField("error"):
+                return [*flow(outcome(event.result, self._style), columns, self._style.separator, "  "), ""]
+            case "plan" | "attempt" | "warning":
+                return self._usual.durable(event, columns)
+        return []
+
+    def heartbeat(self, progress: Progress, age: float, silence: float) -> list[str]:
+        return self._usual.heartbeat(progress, age, silence)
+
+    def frame(self, progress: Progress, age: float, size: tuple[int, int]) -> list[str]:
+        return self._usual.frame(progress, age, size)
+
+    def interrupted(self) -> list[str]:
+        return self._usual.interrupted()
