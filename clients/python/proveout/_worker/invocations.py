@@ -48,6 +48,8 @@ class Invocations:
             )
             if reads:
                 result.reads.update(reads)
+            if which == worker_pb2.USER_FUNCTION_EVAL and (shared := _shared_state(attempt)):
+                result.shared_state.extend(shared)
         return result
 
     async def _run_with_t(self, call: Call, attempt: "LiveAttempt", which: int) -> Result:
@@ -99,6 +101,8 @@ class Invocations:
         function: Any = attempt.function.evaluation.reference if order.reference else attempt.experiment.agent
         function = function.function if isinstance(function, FunctionAgent) else function
         context = attempt.answering = AgentContext(attempt, order)
+        reads = attempt.reads
+        reads.in_turn = True
         value = raised = None
         try:
             if order.reference:
@@ -108,21 +112,33 @@ class Invocations:
         except BaseException as exception:
             raised = exception
         if attempt.answering is context:
-            attempt.answering = None
+            attempt.answering, reads.in_turn = None, False
         result = await self._outcomes.unless_returned(call, "agent", attempt.experiment, raised)
         if result is not None:
             if not result.HasField("error"):
                 return self._outcomes.misuse("bad-reply", "The agent stopped without a reply.", function)
             return result
         try:
-            return Result(reply=context._reply(value))
+            reply = context._reply(value)
         except (TypeError, ValueError) as exception:
             return self._outcomes.misuse("bad-reply", str(exception), function)
+        use = (
+            await asyncio.to_thread(reads.agent_use) if reads.agent_has_unread_uploads else reads.agent_use()
+        )
+        return Result(reply=reply, agent_use=use)
 
     async def classify(self, call: Call, error: Error) -> Result:
         classifier = call.attempt.experiment.classify_failure if call.attempt else None
         failure = await ask([classifier], exception_for(error), self._outcomes.classifier_failed)
         return Result(failure_class=failure)
+
+
+def _shared_state(attempt: "LiveAttempt") -> list[str]:
+    if not isinstance(attempt.experiment.agent, FunctionAgent):
+        return []
+    # `t.flags` and `ctx.flags` are one dict.
+    has_new_flags = attempt._flags is not None and attempt._flags != dict(attempt.experiment.flags or {})
+    return attempt.reads.shared_state() + ["flags"] * has_new_flags
 
 
 async def _take_reference_turn(

@@ -24,7 +24,9 @@ from proveout._worker.fingerprint.codebase import Codebase
 from proveout._worker.fingerprint.modules import Piece
 from proveout._worker.fingerprint.parts import Footprint
 from proveout._worker.fingerprint.reach import Reach
+from proveout._worker.fingerprint.sharing import shared_objects
 from proveout._worker.project_files import ProjectFiles
+from proveout_protos.model_pb2 import AgentUse
 
 # A read's label is a path, alone for its content, or with one of these endings.
 _LISTING = " (listing)"
@@ -45,6 +47,9 @@ class _Pairing:
     footprints: tuple[Footprint, ...]
     inherited: dict[str, str] = field(default_factory=dict)
     version: int = -1
+    # The same for the experiment alone.
+    agents: "_Pairing | None" = None
+    shared: list[str] | None = None
 
     def reaches(self, pieces: Iterable[Piece]) -> bool:
         return any(piece in footprint.pieces for piece in pieces for footprint in self.footprints)
@@ -59,11 +64,50 @@ class AttemptReads:
         self._updated: set[str] = set()
         self._uploads: list[str] = []
         self._reported: dict[str, str] = {}
+        # While a function agent takes a turn, whatever is read or written is put down to it too.
+        self.in_turn = False
+        self._agent_read: set[str] = set()
+        self._agent_wrote: set[str] = set()
 
     def note(self, path: Path) -> None:
         """Counts a file or a tree that proveout reads for the attempt."""
         if relative := self._tracker.files.relative(os.path.abspath(path)):
             self._uploads.append(relative)
+            if self.in_turn:
+                self._agent_read.add(relative)
+
+    @property
+    def agent_has_unread_uploads(self) -> bool:
+        """If so, `agent_use` may take a while."""
+        return bool(self._uploads) and not self._agent_read.isdisjoint(self._uploads)
+
+    def agent_use(self) -> AgentUse:
+        tracker, agents = self._tracker, self._pairing.agents
+        reads = dict(tracker._inherited(agents)) if agents else {}
+        for label in list(self._agent_read):
+            if not _is_within(label, self._written):
+                if label not in self._read:
+                    self._read[label] = tracker.files.digest(label)
+                _merge(reads, label, self._read[label])
+        if not (reads or self._agent_wrote):
+            return AgentUse()
+        return AgentUse(
+            reads={_wire_label(k): digest for k, digest in reads.items() if not _is_within(k, self._written)},
+            writes=map(_wire_label, sorted(self._agent_wrote)[:_MOST_HELD]),
+        )
+
+    def shared_state(self) -> list[str]:
+        """The objects that the eval and the agent share, and the files that the eval wrote for it to read."""
+        pairing = self._pairing
+        if pairing.shared is None:
+            sides = [footprint.pieces for footprint in pairing.footprints]
+            with self._tracker._lock:
+                pairing.shared = shared_objects(self._tracker.codebase, *sides) if len(sides) == 2 else []
+        if not self._written:
+            return pairing.shared
+        by_eval = self._written - self._agent_wrote
+        handed = sorted(_wire_label(label) for label in list(self._agent_read) if _is_within(label, by_eval))
+        return pairing.shared + handed[:_MOST_HELD]
 
     def drain(self) -> dict[str, str]:
         """What is new since the last call. An empty digest takes back a file that it has since written."""
@@ -124,6 +168,8 @@ class ReadTracker:
         if (pairing := self._pairings.get((experiment, function))) is None:
             footprints = filter(None, (self.experiments.get(experiment), self.functions.get(function)))
             pairing = self._pairings[experiment, function] = _Pairing(tuple(footprints))
+            if own := self.experiments.get(experiment):
+                pairing.agents = _Pairing((own,))
         reads = AttemptReads(self, pairing)
         self._live.add(weakref.ref(reads, self._live.discard))
         _current.set(reads)
@@ -168,6 +214,8 @@ class ReadTracker:
             self._written_on_import.add(path)
         for attempt in self._attempts_behind(stack):
             attempt._written.add(path)
+            if attempt.in_turn:
+                attempt._agent_wrote.add(path)
 
     def _record_read(self, access: Access, label: str, stack: Callers) -> None:
         holders = {holder for piece in stack.pieces for holder in self.reach.holders(piece)}
@@ -179,7 +227,11 @@ class ReadTracker:
             self._hold(holders - {stack.importing}, label)
             self._version += 1
             return
-        attempts = [a for a in self._attempts_behind(stack) if not _is_within(label, a._written)]
+        behind = self._attempts_behind(stack)
+        for attempt in behind:
+            if attempt.in_turn:
+                attempt._agent_read.add(label)
+        attempts = [attempt for attempt in behind if not _is_within(label, attempt._written)]
         for attempt in attempts:
             if label not in attempt._read:
                 attempt._read[label] = self._digest(label)

@@ -75,7 +75,7 @@ class Journal:
         return look
 
     def paths(self, verb: str, paths: Iterable[tuple[bytes, int]]) -> list[Look]:
-        """Before the eval reads or lists them, each from an offset. They are missing until they are `found`."""
+        """Before the eval reads or lists them, each from an offset. They are missing until `found`."""
         plain = [(self.plain(path), offset) for path, offset in paths] if self._turns else []
         looks = [self._look(f"{verb} {offset} {path}", path, is_command=False) for path, offset in plain]
         self.outcomes.update((look.key, "missing") for look in looks)

@@ -28,6 +28,7 @@ from proveout_runner.run.contest import Contest
 from proveout_runner.run.dispatch import Dispatch
 from proveout_runner.run.hooks import Hooks
 from proveout_runner.run.preparation import Images, make_plan, precheck_judges, prepare_agents, prepare_images
+from proveout_runner.run.regrading import stored_scopes, warn_of_gaps
 from proveout_runner.run.reporters import Reporters
 from proveout_runner.run.results import Results
 from proveout_runner.run.tenure import Tenure
@@ -121,6 +122,8 @@ class Run:
         if options.HasField("check"):
             await self._check(scopes, catalog, crew)
             return
+        if options.HasField("regrade"):
+            scopes = await backends.store.query(stored_scopes, scopes)
         if options.HasField("paired"):
             self._contest = Contest(options.paired, scopes)
             scopes = self._contest.scopes
@@ -256,16 +259,17 @@ class Run:
             self._masker.learn({"server": holder.get("url", "")})
 
     def _announce_plan(self, plans: Sequence[Planned], limit: int) -> None:
-        plan = describe_plan(plans, limit)
+        plan = describe_plan(plans, limit, regrade=self.request.options.HasField("regrade"))
         self.feed.plan(plan)
+        warn_of_gaps(plans, self.feed)
         if plan.HasField("forecast_seconds"):
             self.feed.tell(Forecast(plan.forecast_seconds))
         for planned in plans:
             experiment = planned.scope.spec.id
-            self._results.expect(experiment, len(planned.targets) * planned.scope.runs)
+            self._results.expect(experiment, planned.total)
             for stored in planned.reused:
                 self._results.add_reused(stored, announce=not self.request.options.dry_run)
-            if planned.exited_early:
+            if planned.exited_early or planned.cut_short:
                 self.feed.tell(Skip(experiment, planned.exited_early, SkipReason.EARLY_EXIT))
 
     def _record(self, scopes: Sequence[Scope]) -> RunRecord:

@@ -54,7 +54,8 @@ class Tenure:
     async def record_plan(self, plans: Sequence[Planned]) -> None:
         reused = [stored.seq for planned in plans for stored in planned.reused]
         bases = dict(planned.targets[eval_id].basis for planned in plans for eval_id in planned.todo)
-        self._record.planned = sum(len(planned.targets) * planned.scope.runs for planned in plans)
+        self._record.planned = sum(planned.total for planned in plans)
+        self._record.early_exit.extend(planned.scope.spec.id for planned in plans if planned.cut_short)
         self._experiments = [planned.scope.spec.id for planned in plans]
         locks = Locks(experiments=[planned.scope.spec.id for planned in plans if planned.reused])
 
