@@ -122,7 +122,7 @@ class Connection:
             request_id=launcher.pool,
         )
         with _runner_faults():
-            run = self._insisting(lambda: self.runner.StartRun(request)).run
+            run = self._insisting(lambda: self._start(request))
         self._launchers[run] = launcher
         return run
 
@@ -157,6 +157,19 @@ class Connection:
             launcher = Launcher(self._project.root, self._services().address, environ)
         self._exits.callback(launcher.close)
         return launcher
+
+    def _start(self, request: runner_pb2.StartRunRequest) -> str:
+        if not request.options.WhichOneof("mode"):
+            return str(self.runner.StartRun(request).run)
+        try:
+            return str(self.runner.StartRunInMode(runner_pb2.StartRunInModeRequest(request=request)).run)
+        except grpc.RpcError as failure:
+            if failure.code() != grpc.StatusCode.UNIMPLEMENTED:
+                raise
+            message = N_(
+                "The runner is too old for this command, so nothing was run. Upgrade proveout there."
+            )
+            raise Fault("runner-too-old", message) from None
 
     def _insisting(self, call: Callable[[], _Result]) -> _Result:
         return _remote.insisting(self.remote["runner"], call) if "runner" in self.remote else call()

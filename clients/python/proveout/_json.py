@@ -31,7 +31,11 @@ VERDICT_NAMES: Mapping[int, str] = {
     VERDICT_SKIPPED: "skipped",
 }
 
+# The error of a regraded attempt that could not be replayed.
+DIVERGED = "replay-diverged"
+
 _BUCKETS = ("input", "cache_read", "cache_write", "output", "reasoning")
+_OF_A_CHANGE = ("experiment", "eval", "attempt", "locator", "verdict", "regraded_from", "previous_verdict")
 _COUNTS = ("total", "reused", "running", "elsewhere", "queued", "passed", "failed", "errored", "skipped")
 
 
@@ -69,8 +73,16 @@ def attempt_line(attempt: Attempt) -> Line:
         "run": attempt.run,
         "started_at": attempt.started_at,
         "kept_sandbox": attempt.kept_sandbox or None,
+        "regraded_from": attempt.regraded_from or None,
+        "previous_verdict": VERDICT_NAMES.get(attempt.previous_verdict),
         **({"probe": attempt.probe} if attempt.probe else {}),
     }
+
+
+def has_new_verdict(attempt: Attempt) -> bool:
+    """Whether this run regraded it, and came to another verdict."""
+    is_regraded = bool(attempt.regraded_from) and not attempt.reused and attempt.error.code != DIVERGED
+    return is_regraded and attempt.verdict != attempt.previous_verdict
 
 
 def warning_line(warning: Diagnostic) -> Line:
@@ -185,20 +197,31 @@ class RunLines:
 
     def __init__(self) -> None:
         self._forecast: Line | None = None
+        self._regradable: int | None = None
+        # None unless it is a regrade.
+        self._changed: list[Line] | None = None
 
     def of(self, event: RunEvent) -> Iterator[Line]:
         match event.WhichOneof("event"):
             case "attempt":
-                yield attempt_line(event.attempt)
+                yield (line := attempt_line(event.attempt))
+                if self._changed is not None and has_new_verdict(event.attempt):
+                    self._changed.append({name: line[name] for name in _OF_A_CHANGE})
             case "warning":
                 yield warning_line(event.warning)
             case "checked":
                 yield checked_line(event.checked)
             case "plan":
                 self._forecast = _forecast(event.plan)
+                self._regradable = sum(experiment.regradable for experiment in event.plan.experiments)
+                self._changed = [] if event.plan.is_regrade else None
                 yield from _plan_lines(event.plan)
             case "result":
-                yield result_line(event.result) | {"forecast": self._forecast}
+                line = result_line(event.result) | {
+                    "forecast": self._forecast,
+                    "regradable": self._regradable,
+                }
+                yield line if self._changed is None else line | {"changed": self._changed}
 
 
 def _plan_lines(plan: Plan) -> Iterator[Line]:
@@ -211,6 +234,7 @@ def _plan_lines(plan: Plan) -> Iterator[Line]:
             "action": planned.action,
             "reason": planned.reason or None,
             "locator": planned.locator or None,
+            "regradable": planned.regradable,
         }
 
 

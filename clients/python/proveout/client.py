@@ -89,8 +89,10 @@ class Client:
         min_pass_rate: float | None = None,
         allow_failures: bool = False,
         group: str | None = None,
+        regrade: bool = False,
     ) -> str:
         """Starts a run, and returns its id at once. The arguments are those of `proveout run`.
+        With `regrade`, it is `proveout regrade`.
 
         Whatever goes wrong later, an eval file that does not load included, is in the run's result.
         """
@@ -109,6 +111,7 @@ class Client:
             min_pass_rate=min_pass_rate,
             allow_failures=allow_failures,
             group=group or "",
+            regrade=runner_pb2.RegradeOptions() if regrade else None,
         )
         selection = Selection(experiments=_several(experiments), evals=_several(evals), tags=_several(tags))
         with _client_errors():

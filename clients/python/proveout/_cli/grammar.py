@@ -6,8 +6,8 @@ from typing import NamedTuple, NoReturn
 
 from proveout._cli import arguments
 from proveout._cli.arguments import Parser, suggestion
-from proveout._cli.check.flags import check_flags
 from proveout._cli.calibrate.flags import calibrate_flags
+from proveout._cli.check.flags import check_flags
 from proveout._cli.compare.flags import compare_flags
 from proveout._cli.export.flags import export_flags
 from proveout._cli.flags import json_flag, results_flag
@@ -26,8 +26,9 @@ _EXIT_CODES = {
 }
 
 
-def _run(parser: Parser) -> None:
+def _run(parser: Parser, *, regrade: bool = False) -> None:
     parser.takes_targets()
+    parser.set_defaults(regrade=regrade)
     codes = [f"  {code:<5}{_(meaning)}" for code, meaning in _EXIT_CODES.items()]
     parser.epilog = "\n".join([_(_SELECTING), "", _("exit codes:"), *codes])
     add = parser.add_argument
@@ -35,21 +36,13 @@ def _run(parser: Parser) -> None:
     add("--runs", type=arguments.count, metavar="N", help=_("attempts of each eval"))
     add("--max-concurrency", type=arguments.count, metavar="N", help=_("attempts that execute at once"))
     add("--timeout", type=arguments.timeout, metavar="S", help=_("seconds for each attempt"))
-    add(
-        "--budget",
-        type=arguments.dollars,
-        metavar="USD",
-        help=_("start nothing once an experiment spent this"),
-    )
-    add("--group", type=arguments.name, metavar="ID", help=_("share the budget with other runs of this ID"))
+    if regrade:
+        parser.set_defaults(budget=None, group=None, early_exit=None)
+    else:
+        _saving(parser)
     add("--force", action="store_true", help=_("reuse nothing"))
     add("--dry-run", action="store_true", help=_("say what would be reused, what would run and why"))
     add("--strict", action="store_true", default=None, help=_("make soft checks gates"))
-    add(
-        "--early-exit",
-        action=argparse.BooleanOptionalAction,
-        help=_("stop an eval's attempts at its first pass"),
-    )
     parser.add_attached("--keep-sandbox", ("failed", "all"), _("keep sandboxes to look into; reuses nothing"))
     add(
         "--min-pass-rate", type=arguments.rate, metavar="P", help=_("exit 1 if an experiment's rate is lower")
@@ -65,6 +58,23 @@ def _run(parser: Parser) -> None:
     add("--json", action="store_true", help=_("write JSON lines to stdout, and nothing else"))
     add("--junit", type=arguments.name, metavar="FILE", help=_("also write a JUnit XML report"))
     results_flag(parser)
+
+
+def _saving(parser: Parser) -> None:
+    """The flags that hold down what is spent on agents."""
+    add = parser.add_argument
+    add(
+        "--budget",
+        type=arguments.dollars,
+        metavar="USD",
+        help=_("start nothing once an experiment spent this"),
+    )
+    add("--group", type=arguments.name, metavar="ID", help=_("share the budget with other runs of this ID"))
+    add(
+        "--early-exit",
+        action=argparse.BooleanOptionalAction,
+        help=_("stop an eval's attempts at its first pass"),
+    )
 
 
 def _list(parser: Parser) -> None:
@@ -173,6 +183,12 @@ _PROVEOUT = _Group(
         ),
         "run": _Command(
             "run:run", "[EXPERIMENT [EVAL...]] [flags]", N_("Run experiments on evals (alias: exp)."), _run
+        ),
+        "regrade": _Command(
+            "run:run",
+            "[EXPERIMENT [EVAL...]] [flags]",
+            N_("Judge stored attempts with the present evals, with no agent."),
+            lambda parser: _run(parser, regrade=True),
         ),
         "check": _Command(
             "check.command:check",

@@ -1,4 +1,4 @@
-"""`proveout run`: starts a run, and hands its events to the coordinator and the JUnit report."""
+"""`proveout run` and `regrade`: starts a run, and hands its events to the coordinator and to JUnit."""
 
 import argparse
 import contextlib
@@ -18,14 +18,15 @@ from proveout._project import find_root, load_project
 from proveout_common.faults import Fault
 from proveout_common.i18n import _
 from proveout_protos.model_pb2 import COMPLETION_FAULTED, COMPLETION_INTERRUPTED, Error, RunResult
-from proveout_protos.runner_pb2 import KeepSandbox, RunOptions
+from proveout_protos.runner_pb2 import KeepSandbox, RegradeOptions, RunOptions
 
 
 def run(args: argparse.Namespace) -> int:
     interrupts: Interrupts = args.interrupts
     output = Descriptor(1, sys.stdout.encoding, os.environ)
     errors = Descriptor(2, sys.stderr.encoding, os.environ)
-    invocation = Invocation(args.words, args.results, args.dry_run)
+    verb = "regrade" if args.regrade else "run"
+    invocation = Invocation(args.words, args.results, args.dry_run, verb, _scope_words(args))
     mode = "json" if args.json else args.output
     renderer = choose_renderer(mode, invocation, output, os.environ, find_root(Path.cwd()))
     coordinator = Coordinator(renderer, output, errors, interrupts.stop)
@@ -116,7 +117,15 @@ def _options(args: argparse.Namespace) -> RunOptions:
         min_pass_rate=args.min_pass_rate,
         allow_failures=args.allow_failures,
         group=os.fsencode(args.group or "").decode(errors="replace"),
+        regrade=RegradeOptions() if args.regrade else None,
     )
+
+
+def _scope_words(args: argparse.Namespace) -> list[str]:
+    words = [*args.targets, *(word for tag in args.tag for word in ("--tag", tag))]
+    words += ["--runs", str(args.runs)] if args.runs else []
+    words += ["--timeout", f"{args.timeout:g}"] if args.timeout else []
+    return [*words, "--strict"] if args.strict else words
 
 
 def _faulted(error: Error, exit_code: int) -> RunResult:

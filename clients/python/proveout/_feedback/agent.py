@@ -4,6 +4,7 @@ from proveout._feedback.closing import closing
 from proveout._feedback.header import header
 from proveout._feedback.highlights import Highlights
 from proveout._feedback.invocation import Invocation
+from proveout._feedback.regrading import regrade_hint
 from proveout._feedback.renderer import Renderer
 from proveout._feedback.style import PLAIN
 from proveout._feedback.wording import STOPPING, defused, failure_line, status_line, warning_line
@@ -31,6 +32,7 @@ class AgentRenderer(Renderer):
                 lines = [warning_line(event.warning)]
             case "plan":
                 lines = header(event.plan, PLAIN, _WIDTH, dry_run=self._invocation.dry_run)
+                lines += regrade_hint(event.plan, self._invocation, PLAIN, _WIDTH)
             case "result":
                 lines = closing(event.result, self.highlights, self._invocation, PLAIN, _WIDTH)
             case _:

@@ -42,6 +42,7 @@ def closing(
         return ["", *_next(steps, style, columns)]
     sections = [
         list(_unlisted(highlights, style, columns)),
+        highlights.regraded.lines(style, columns),
         summary_table(result.experiments, columns, style) if has_results else [],
         _kept(highlights),
         [
@@ -133,8 +134,10 @@ def _steps(
 ) -> Iterator[tuple[str, str]]:
     if result.completion in (COMPLETION_INCOMPLETE, COMPLETION_INTERRUPTED):
         yield invocation.resumed(), _("go on from the finished attempts")
-    elif result.counts.errored:
+    elif result.counts.errored > highlights.regraded.refused:
         yield invocation.resumed(), _("run the errored attempts again")
+    if highlights.regraded.refused:
+        yield invocation.as_a("run"), _("run the agent where no replay was possible")
     if highlights.failures:
         first = min(highlights.failures, key=lambda attempt: attempt.reused)
         yield invocation.command("show", first.locator), _("see the evidence of a failure")

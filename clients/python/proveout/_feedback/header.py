@@ -20,10 +20,15 @@ def header(plan: Plan, style: Style, columns: int, *, dry_run: bool) -> list[str
     reused = sum(experiment.reused for experiment in plan.experiments)
     to_run = sum(experiment.to_run for experiment in plan.experiments)
     limit = plan.max_concurrency
+    work = (
+        ngettext("{count:,} attempt to regrade", "{count:,} attempts to regrade", to_run)
+        if plan.is_regrade
+        else ngettext("{count:,} attempt to run", "{count:,} attempts to run", to_run)
+    )
     title = [
         style.paint("bold", _("Dry run") if dry_run else "proveout"),
         experiment_count(len(plan.experiments)),
-        ngettext("{count:,} attempt to run", "{count:,} attempts to run", to_run).format(count=to_run),
+        work.format(count=to_run),
         count_words("reused", reused) if reused else "",
         _("{count:,} at a time").format(count=limit) if to_run > limit > 0 else "",
     ]
@@ -34,15 +39,17 @@ def header(plan: Plan, style: Style, columns: int, *, dry_run: bool) -> list[str
     examples = _examples(plan)
     for experiment in plan.experiments:
         indent = " " * (width + 4)
-        lines += _experiment(experiment, style, columns, width)
+        lines += _experiment(experiment, style, columns, width, regrade=plan.is_regrade)
         if dry_run:
-            lines += _reasons(experiment, examples, style, columns, indent)
-    if to_run:
+            lines += _reasons(experiment, examples, style, columns, indent, regrade=plan.is_regrade)
+    if to_run and not plan.is_regrade:
         lines += _forecast(plan, style, columns, dry_run=dry_run)
     return lines
 
 
-def _experiment(experiment: ExperimentPlan, style: Style, columns: int, width: int) -> list[str]:
+def _experiment(
+    experiment: ExperimentPlan, style: Style, columns: int, width: int, *, regrade: bool
+) -> list[str]:
     budget, forecast = known(experiment, "budget"), known(experiment, "forecast_cost")
     facts = [
         _("agent {name}").format(name=one_line(experiment.agent, 80)),
@@ -50,7 +57,7 @@ def _experiment(experiment: ExperimentPlan, style: Style, columns: int, width: i
         _("{provider} sandbox").format(provider=one_line(experiment.provider)) if experiment.provider else "",
         extent(experiment.evals, experiment.runs, style),
         count_words("reused", experiment.reused) if experiment.reused else "",
-        _to_run(experiment),
+        _to_regrade(experiment) if regrade else _to_run(experiment),
         "" if budget is None else _("budget {amount}").format(amount=money(budget)),
     ]
     if budget is not None and forecast is not None and forecast > budget:
@@ -78,6 +85,14 @@ def _to_run(experiment: ExperimentPlan) -> str:
     return ""
 
 
+def _to_regrade(experiment: ExperimentPlan) -> str:
+    hopeless = experiment.to_run - experiment.regradable
+    if hopeless:
+        text = _("{count:,} to regrade, of which {hopeless:,} cannot be replayed")
+        return text.format(count=experiment.to_run, hopeless=hopeless)
+    return _("{count:,} to regrade").format(count=experiment.to_run) if experiment.to_run else ""
+
+
 def _examples(plan: Plan) -> dict[tuple[str, str], dict[str, None]]:
     """The evals that would run, by experiment and reason."""
     evals: defaultdict[tuple[str, str], dict[str, None]] = defaultdict(dict)
@@ -93,13 +108,15 @@ def _reasons(
     style: Style,
     columns: int,
     indent: str,
+    *,
+    regrade: bool,
 ) -> Iterator[str]:
     if experiment.reused:
         text = ngettext("{reuse} {count:,} attempt", "{reuse} {count:,} attempts", experiment.reused)
         yield indent + text.format(
             reuse=style.paint("reused", pgettext("action", "reuse")), count=experiment.reused
         )
-    run = style.paint("active", pgettext("action", "run"))
+    run = style.paint("active", pgettext("action", "regrade") if regrade else pgettext("action", "run"))
     for reason, number in sorted(experiment.reasons.items(), key=lambda item: (-item[1], item[0])):
         text = ngettext("{run} {count:,} attempt: {reason}", "{run} {count:,} attempts: {reason}", number)
         yield indent + text.format(run=run, count=number, reason=one_line(reason_words(reason)))

@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from proveout._feedback.regrading import Regraded
 from proveout_protos.model_pb2 import VERDICT_ERRORED, VERDICT_FAILED, Attempt, Diagnostic
 
 _MOST_KEPT = 10
@@ -17,12 +18,14 @@ class Highlights:
         self.unlisted_warnings = 0
         self.kept: list[Attempt] = []
         self.kept_count = 0
+        self.regraded = Regraded()
         self._per_kind = per_kind
         self._in_all = in_all
         self._failure_kinds: Counter[tuple[str, str, bool]] = Counter()
         self._warning_codes: Counter[str] = Counter()
 
     def lists_attempt(self, attempt: Attempt) -> bool:
+        self.regraded.add(attempt)
         if attempt.kept_sandbox and not attempt.reused:
             self.kept_count += 1
             if len(self.kept) < _MOST_KEPT:

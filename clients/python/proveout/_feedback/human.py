@@ -7,6 +7,7 @@ from proveout._feedback.dashboard import dashboard
 from proveout._feedback.header import header
 from proveout._feedback.highlights import Highlights
 from proveout._feedback.invocation import Invocation
+from proveout._feedback.regrading import regrade_hint
 from proveout._feedback.renderer import Renderer
 from proveout._feedback.style import Style
 from proveout._feedback.wording import STOPPING, cause, defused, particulars, place, status_line, warning_text
@@ -45,7 +46,8 @@ class HumanRenderer(Renderer):
                 return self._spaced(wrapped(text, columns, "  "))
             case "plan":
                 self._after_header = True
-                return header(event.plan, style, columns, dry_run=self._invocation.dry_run)
+                lines = header(event.plan, style, columns, dry_run=self._invocation.dry_run)
+                return lines + regrade_hint(event.plan, self._invocation, style, columns)
             case "result":
                 return closing(event.result, self._highlights, self._invocation, style, columns)
         return []

@@ -10,14 +10,21 @@ from proveout_common.places import without_password
 
 @dataclass(frozen=True)
 class Invocation:
-    # The arguments after `proveout run`.
+    # The arguments after the verb.
     words: Sequence[str] = ()
     results: str | None = None
     dry_run: bool = False
+    verb: str = "run"
+    # Those of the words that say which attempts are meant.
+    scope: Sequence[str] = ()
 
     def command(self, *words: str) -> str:
         """A command to type that works on the same results."""
         return _typed([*words, *(["--results", self.results] if self.results else [])])
+
+    def as_a(self, verb: str) -> str:
+        """Another command on the same attempts."""
+        return self.command(verb, *self.scope)
 
     def for_real(self) -> str:
         return self._without("--dry-run")
@@ -27,7 +34,7 @@ class Invocation:
         return self._without("--force", "--keep-sandbox")
 
     def _without(self, *flags: str) -> str:
-        return _typed(["run", *(word for word in self.words if word.partition("=")[0] not in flags)])
+        return _typed([self.verb, *(word for word in self.words if word.partition("=")[0] not in flags)])
 
 
 def _typed(words: Sequence[str]) -> str:

@@ -40,6 +40,8 @@ class Images(NamedTuple):
     by_function: dict[tuple[str, str], Image]
     # The least that any of their providers wants.
     default_concurrency: int
+    # Those whose sandboxes keep what runs in them from the user's files.
+    isolated: frozenset[tuple[str, str]] = frozenset()
 
 
 class _Prepared(NamedTuple):
@@ -89,6 +91,7 @@ async def prepare_images(
     return Images(
         images,
         min((one.concurrency for one in prepared if one.concurrency), default=DEFAULT_CONCURRENCY),
+        frozenset(key for key, settings in wanted.items() if by_settings[settings].isolates),
     )
 
 

@@ -9,7 +9,7 @@ from proveout._cli.show.checks import add_checks
 from proveout._cli.show.page import Page
 from proveout._cli.show.words import moment, verdict_of, word
 from proveout._feedback.cells import flow, pad
-from proveout._feedback.wording import place, warning_text
+from proveout._feedback.wording import place, verdict_word, warning_text
 from proveout._json import known
 from proveout._text import money, one_line, seconds
 from proveout_common.i18n import N_, _, ngettext
@@ -60,6 +60,10 @@ def add_verdict(page: Page, attempt: Attempt) -> None:
         page.dim(moment(attempt.started_at)),
     ]
     page.add(*flow(facts, page.width, style.separator, "  "))
+    if attempt.regraded_from:
+        text = _("{locator}, where the agent took these turns; the verdict was {verdict}")
+        before = verdict_word(attempt.previous_verdict)
+        page.field(_("regraded from"), text.format(locator=attempt.regraded_from, verdict=before), indent=2)
     page.field(_("reason"), attempt.skip_reason, indent=2)
 
 
@@ -100,6 +104,8 @@ def _add_figures(page: Page, attempt: Attempt, evidence: Evidence) -> None:
         _(_BUCKETS[field.name]).format(count=f"{count:,}") for field, count in attempt.usage.ListFields()
     ]
     costs = [money(known(attempt, "cost"), attempt.cost_is_partial)]
+    if attempt.regraded_from and attempt.HasField("cost"):
+        costs.append(page.dim(_("spent by the original")))
     if attempt.HasField("judge_cost"):
         costs.append(_("judge {cost}").format(cost=money(known(attempt, "judge_cost"))))
     phases = [page.dim(f"{one_line(name)} {seconds(spent)}") for name, spent in _longest_phases(evidence)]
