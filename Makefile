@@ -13,7 +13,7 @@ DEMO := examples/humaneval
 # Many tests wait on other processes, so this is more than a small machine's cores.
 TEST_PROCESSES ?= 4
 
-.PHONY: agents demo setup protos test test-cluster test-llama bench lint lock messages release-protos rust
+.PHONY: agents demo setup protos test test-cluster test-llama bench lint lock messages release release-protos rust
 
 demo: setup
 	@echo "HumanEval's 164 tasks, with two scripts for agents: one should pass them all, and one none."
@@ -61,6 +61,10 @@ lock: | $(UV)
 	$(UV) pip compile --quiet --universal --python-version 3.11 --group dev --no-annotate \
 		$(addprefix --extra ,e2b kubernetes postgres serve vercel) \
 		--custom-compile-command "make lock" --output-file requirements.lock pyproject.toml
+
+# Records the public names, the protos and, for a new format, a store: what later versions must keep.
+release: release-protos
+	$(BIN)/python -m tests.compatibility.release
 
 # Adds what is new in the protos to what `make lint` will not let change.
 release-protos: setup

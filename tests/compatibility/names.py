@@ -1,0 +1,92 @@
+"""Lists what programs may be written against, one line each: Python names, flags and JSON fields."""
+
+import importlib
+import inspect
+from pathlib import Path
+
+from proveout._cli import grammar
+from proveout._cli.arguments import Parser
+from tests.compatibility import sample
+from tests.support.judge_server import JudgeServer
+
+RELEASED = Path(__file__).with_name("released.txt")
+
+_MODULES = ("", ".agents", ".client", ".core", ".expect", ".reporters", ".sandboxes", ".testing")
+_PROJECT_COMMANDS = ("list --json", "run --dry-run --json", "run --json")
+
+
+def python_names():
+    for module in (importlib.import_module(f"proveout{name}") for name in _MODULES):
+        for name in module.__all__:
+            yield from _described(f"{module.__name__}.{name}", getattr(module, name))
+
+
+def _described(name, value):
+    yield f"python {name}"
+    if inspect.isclass(value):
+        own = [base for base in value.__mro__ if base.__module__.startswith("proveout")]
+        members = {one for base in own for one in (*vars(base), *vars(base).get("__annotations__", ()))}
+        for member in sorted(one for one in members if not one.startswith("_")):
+            yield from _described(f"{name}.{member}", getattr(value, member, None))
+        if _is_made_by_users(value):
+            yield from _parameters(name, value.__init__)
+    elif inspect.isfunction(value) or inspect.ismethod(value):
+        yield from _parameters(name, value)
+
+
+def _is_made_by_users(kind):
+    given = ("AgentContext", "CheckHandle", "CommandResult", "Context", "Sandbox", "Session", "Turn")
+    return kind.__name__ not in given and inspect.isfunction(kind.__init__)
+
+
+def _parameters(name, function):
+    """A parameter may not lose its name, its place or its default."""
+    parameters = [one for one in inspect.signature(function).parameters.values() if one.name != "self"]
+    for place, one in enumerate(parameters):
+        if one.kind in (one.VAR_POSITIONAL, one.VAR_KEYWORD):
+            yield f"python {name}({'*' if one.kind is one.VAR_POSITIONAL else '**'})"
+            continue
+        yield f"python {name}({one.name})"
+        if one.kind is not one.KEYWORD_ONLY:
+            yield f"python {name}({one.name}) at {place}"
+        if one.default is not one.empty:
+            yield f"python {name}({one.name}) optional"
+
+
+def flags(prog="proveout", command=grammar._PROVEOUT):
+    yield f"command {prog}"
+    if isinstance(command, grammar._Group):
+        for word, inner in command.commands.items():
+            yield from flags(f"{prog} {word}", inner)
+        yield from (f"command {alias}" for alias in grammar._ALIASES if alias.rpartition(" ")[0] == prog)
+        return
+    command.add_flags(parser := Parser(prog, "", ""))
+    for flag, action in parser._option_string_actions.items():
+        yield f"command {prog} {flag}"
+        yield from (f"command {prog} {flag}={choice}" for choice in action.choices or ())
+
+
+def json_fields(project):
+    with JudgeServer() as judge:
+        sample.write(project, judge.toml())
+        printed = {}
+        for command in _PROJECT_COMMANDS:
+            printed |= sample.read(project, [command])
+    for command, lines in (printed | sample.read(project)).items():
+        for line in lines:
+            kind = f" [{line['type']}]" if isinstance(line, dict) and "type" in line else ""
+            yield from (f"json {command}{kind} {path}" for path in _paths(line))
+
+
+def _paths(value, path=""):
+    if isinstance(value, dict):
+        for key, inner in value.items():
+            yield f"{path}.{key}"
+            yield from _paths(inner, f"{path}.{key}")
+    elif isinstance(value, list):
+        for inner in value:
+            yield from _paths(inner, f"{path}[]")
+
+
+def listing(project):
+    return {*python_names(), *flags(), *json_fields(project)}

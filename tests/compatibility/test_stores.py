@@ -1,0 +1,37 @@
+import json
+import shutil
+
+import pytest
+
+from proveout_runner.store.schema import STEPS
+from tests.compatibility import sample
+from tests.compatibility.release import STORES
+
+
+def without_additions(now, then):
+    """Later versions may add fields."""
+    if isinstance(now, dict) and isinstance(then, dict):
+        return {key: without_additions(value, then[key]) for key, value in now.items() if key in then}
+    if isinstance(now, list) and isinstance(then, list) and len(now) == len(then):
+        return list(map(without_additions, now, then))
+    return now
+
+
+@pytest.fixture(params=range(1, len(STEPS) + 1), ids="format-{}".format)
+def then(request, project):
+    """Gives the project a store of that format. Returns what the version that wrote it read from it."""
+    store = shutil.copytree(STORES / f"format-{request.param}", project.root / ".proveout")
+    for path, source in json.loads((store / "project.json").read_text()).items():
+        project.write(path, source)
+    return json.loads((store / "read.json").read_text())
+
+
+def test_a_released_store_reads_whole(project, then):
+    assert without_additions(sample.read(project, then), then) == then
+
+
+def test_its_attempts_are_not_paid_for_again(project, then):
+    attempts = project.run("plain", "e/weather").attempts
+
+    assert len(attempts) == 12
+    assert all(attempt["reused"] for attempt in attempts)
