@@ -4,9 +4,12 @@ The solution runs in a child process and only hands values back. So it cannot en
 them or answer with an object that equals everything, and this process's exit code can be trusted.
 """
 
+import _ctypes
 import marshal
 import os
 import sys
+
+PR_SET_DUMPABLE = 4
 
 
 def plain(value):
@@ -28,6 +31,10 @@ def pipe():
     reading, writing = os.pipe()
     return open(reading, "rb"), open(writing, "wb")
 
+
+# Keeps the child, which has the same user, out of this process's memory and input.
+# `import ctypes` would add half as much again to the time that Python takes to start.
+_ctypes.call_function(_ctypes.dlsym(_ctypes.dlopen(None), "prctl"), (PR_SET_DUMPABLE, 0))
 
 name = sys.argv[1]
 (questions, ask), (answers, answer) = pipe(), pipe()

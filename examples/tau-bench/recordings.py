@@ -17,6 +17,12 @@ class Exchange:
     said: str
     answer: list[Message]
 
+    @property
+    def reply(self) -> str:
+        """The last thing that the agent said."""
+        said = [one["content"] for one in self.answer if one["role"] == "assistant" and one.get("content")]
+        return said[-1] if said else ""
+
 
 def _read_tasks() -> dict[str, dict[str, Run]]:
     path = os.environ.get("TAU_BENCH_RUNS")

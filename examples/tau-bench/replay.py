@@ -9,7 +9,6 @@ from proveout import AgentContext, Reply, agent, events_from_messages
 async def replay(message: str, ctx: AgentContext) -> Reply:
     task = ctx.eval_id.rpartition("/")[2]
     run = TASKS[task][str(ctx.flags["first_trial"] + ctx.attempt)]
-    answer = next(ctx.state.setdefault("exchanges", iter(exchanges(run)))).answer
-    events = events_from_messages(answer, failed=lambda result: result.startswith("Error"))
-    said = [event.text for event in events if event.type == "message"]
-    return Reply(said[-1] if said else "", events=events)
+    exchange = next(ctx.state.setdefault("exchanges", iter(exchanges(run))))
+    events = events_from_messages(exchange.answer, failed=lambda result: result.startswith("Error"))
+    return Reply(exchange.reply, events=events)

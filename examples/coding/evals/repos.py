@@ -21,6 +21,5 @@ async def fix(t: Context, case: Case) -> None:
     async with t.verifier(paths=case["paths"]) as box:
         await box.upload(f"tasks/{case['name']}/hidden", to="hidden")
         await box.upload("tasks/run_hidden.py", to="hidden/")
-        tests = await box.run(["python3", "-I", "hidden/run_hidden.py", "report.xml"], timeout=60)
-        report = await box.read("report.xml", default="")
-    t.check(tests, tests_passed(report, case["tests"])).named("the hidden tests pass")
+        tests = await box.run(["python3", "-I", "hidden/run_hidden.py"], timeout=60)
+    t.check(tests, tests_passed(tests.stdout, case["tests"])).named("the hidden tests pass")

@@ -8,7 +8,12 @@ from proveout.expect import command_succeeded
 TASK = "Finish the function in solution.py. If you have no tools, reply with the whole file in a code block."
 
 
-@evaluation(cases=load_cases("data/HumanEval.jsonl.gz"), key="task_id", timeout=120)
+@evaluation(
+    cases=load_cases("data/HumanEval.jsonl.gz"),
+    key="task_id",
+    timeout=120,
+    reference=lambda case: {"solution.py": case["prompt"] + case["canonical_solution"]},
+)
 async def solve(t: Context, case: Case) -> None:
     await t.sandbox.write("solution.py", case["prompt"])
     turn = await t.send(f"{TASK}\n\n```python\n{case['prompt']}```")

@@ -17,8 +17,11 @@ async def task(t: Context, case: Case) -> None:
     wanted = run.get("info", {}).get("task", {})
     t.log(wanted.get("instruction", ""))
 
-    for exchange in exchanges(run):
-        await t.send(exchange.said)
+    recorded = exchanges(run)
+    replies = [(await t.send(exchange.said)).text for exchange in recorded]
+    # The reward is that of the recorded conversation, so no other may earn it.
+    as_recorded = equals([exchange.reply for exchange in recorded])
+    t.check(replies, as_recorded).named("the recorded replies").points(0)
 
     # Soft, since the benchmark graded the database and not the calls.
     for action in wanted.get("actions", []):
