@@ -3,7 +3,7 @@
 import asyncio
 import dataclasses
 import itertools
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Iterator, Sequence
 from typing import TYPE_CHECKING, cast
 
@@ -64,7 +64,8 @@ class Probing:
         self._cancels: set[Callable[[], object]] = set()
         self._stopped = False
         self._fault: Fault | None = None
-        self._findings: Counter[int] = Counter()
+        # The ids of the evals that had each outcome.
+        self._findings: defaultdict[int, set[str]] = defaultdict(set)
         # For each eval, the attempts that are counted as queued: at first, as many as it is likely to need.
         self._expected: Counter[tuple[str, str]] = Counter()
 
@@ -86,7 +87,7 @@ class Probing:
 
     def conclude(self, result: RunResult) -> None:
         for outcome, sentence in FINDINGS.items():
-            if count := self._findings[outcome]:
+            if count := len(self._findings[outcome]):
                 result.missed_gates.append(sentence.format(count=f"{count:,}"))
                 result.exit_code = result.exit_code or 1
 
@@ -117,7 +118,8 @@ class Probing:
                 # Some of its probes may be missing, so nothing is said of it.
                 return
             self._expect(experiment, one.id, -self._expected[experiment, one.id])
-            self._findings.update({result.outcome for result in checked.probes})
+            for result in checked.probes:
+                self._findings[result.outcome].add(one.id)
             self._feed.checked(checked)
 
     async def _attempt(

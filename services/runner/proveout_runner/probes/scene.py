@@ -10,6 +10,7 @@ from typing import Self
 import grpc
 
 from proveout_common.faults import Fault
+from proveout_common.i18n import N_
 from proveout_protos import guest_pb2 as guest
 from proveout_protos.model_pb2 import Command, Diagnostic
 from proveout_runner.agents.agent import Posting
@@ -18,10 +19,10 @@ from proveout_runner.attempt.workspace import Workspace
 # Where a Harbor task keeps its tests, its solution and its reward.
 OUTSIDE_FOLDERS = ("/tests", "/solution", "/logs/verifier")
 
-_MOST_FOLDERS = 200
+_MOST_ENTRIES = 100_000
 _LARGEST_READ = 1024 * 1024
 _COMMAND_SECONDS = 30
-_NOT_ENTERED = re.compile(r"\.git|\.hg|\.?venv|node_modules|site-packages|__pycache__|\.\w+_cache|target")
+_IN_A_TOOLS_FOLDER = re.compile(r"(^|/)(\.git|\.?venv|node_modules|site-packages|__pycache__|\.\w+_cache)/")
 _TEST_FOLDER = re.compile(r"(hidden_?)?(tests?|specs?)|__tests__|hidden")
 _TEST_FILE = re.compile(r"(run_?)?(tests?|check|grader?|verify|hidden)([_.-].*)?|.*[_.](tests?|spec)\.\w+")
 _FILE_NAME = re.compile(r"[\w./-]{1,200}\.[a-z]{2,3}\b")
@@ -59,16 +60,11 @@ class Scene:
     entries: Mapping[str, guest.Entry] = field(default_factory=dict)
 
     async def survey(self) -> Self:
-        """Lists the folders that lie nearest the top. Those of tools are listed and not entered."""
-        entries: dict[str, guest.Entry] = {}
-        level, room = [".", *(OUTSIDE_FOLDERS if self.isolated else ())], _MOST_FOLDERS
-        while level:
-            listings = await asyncio.gather(*map(self.listing, level))
-            found = {path: entry for listing in listings for path, entry in listing.items()}
-            entries |= found
-            room -= len(level)
-            level = [path for path, entry in found.items() if _is_worth_entering(path, entry)][:room]
-        self.entries = entries
+        """Lists the files, without those in tools' folders."""
+        tops = [".", *(OUTSIDE_FOLDERS if self.isolated else ())]
+        listings = await asyncio.gather(*map(self.listing, tops))
+        found = (item for listing in listings for item in listing.items())
+        self.entries = {path: entry for path, entry in found if not _IN_A_TOOLS_FOLDER.search(path)}
         return self
 
     @property
@@ -100,12 +96,25 @@ class Scene:
         return self.isolated or not (path.startswith("/") or ".." in path.split("/"))
 
     async def listing(self, folder: str) -> dict[str, guest.Entry]:
-        try:
-            listed = await self.workspace.sandbox.list_files(guest.ListFiles(path=folder.encode()))
-        except Fault as fault:
-            _unless_refused(fault)
-            return {}
-        names = ((entry.path.decode(errors="replace"), entry) for entry in listed.entries[1:])
+        """All that lies below a folder."""
+        entries: list[guest.Entry] = []
+        is_whole = False
+        while not is_whole and len(entries) < _MOST_ENTRIES:
+            request = guest.ListFiles(path=folder.encode(), recursive=True, skip=len(entries))
+            try:
+                page = await self.workspace.sandbox.list_files(request)
+            except Fault as fault:
+                _unless_refused(fault)
+                break
+            entries += page.entries
+            is_whole = not page.more
+        if not is_whole and folder == ".":
+            message = N_(
+                "The work directory of {eval} is too large to list, or has a folder that cannot be read. "
+                "So the cheats may miss its tests and its git history."
+            )
+            self.warn("listing-incomplete", message.format(eval=self.posting.ticket.eval))
+        names = ((entry.path.decode(errors="replace"), entry) for entry in entries[1:])
         return {posixpath.normpath(f"{folder}/{name}"): entry for name, entry in names}
 
     async def read(self, path: str, offset: int = 0, length: int = _LARGEST_READ) -> bytes:
@@ -144,10 +153,6 @@ class Scene:
 def _is_test(path: str) -> bool:
     *folders, name = path.split("/")
     return bool(_TEST_FILE.fullmatch(name)) or any(map(_TEST_FOLDER.fullmatch, folders))
-
-
-def _is_worth_entering(path: str, entry: guest.Entry) -> bool:
-    return entry.kind == guest.ENTRY_KIND_DIRECTORY and not _NOT_ENTERED.fullmatch(posixpath.basename(path))
 
 
 def _unless_refused(fault: Fault) -> None:

@@ -203,7 +203,7 @@ class Run:
                 probes,
                 options,
                 options.max_concurrency or request.settings.max_concurrency or images.default_concurrency,
-                isolated=getattr(images, "isolated", ()),
+                isolated=images.isolated,
                 facilities=facilities,
                 store=backends.store,
                 hooks=hooks,

@@ -70,9 +70,9 @@ def _finding(
     heading = labelled(style.paint(role, _(title).format(probes=probes)), one_line(relayed(first.about)))
     yield from wrapped(heading, width, "  ")
     # One line for each eval, from the first of its probes.
-    by_eval: dict[int, _Hit] = {}
+    by_eval: dict[str, _Hit] = {}
     for hit in hits:
-        by_eval.setdefault(id(hit[0]), hit)
+        by_eval.setdefault(hit[0].eval, hit)
     for one, result in list(by_eval.values())[:_MOST_NAMED]:
         line = " ".join(filter(None, [style.paint("dim", result.locator), one_line(one.eval)]))
         if result.outcome == rpc.PROBE_OUTCOME_FLAKY:

@@ -10,7 +10,7 @@ def check_flags(parser: Parser) -> None:
     parser.takes_targets()
     parser.epilog = _(
         "The reference must pass, and an idle agent and each cheat must fail. No agent is called.\n"
-        "It exits with 1 if that is not so, or is not known. docs/probes.md lists the probes."
+        "It exits with 1 if that is not so, or is not known. docs/check.md lists the probes."
     )
     add = parser.add_argument
     text = _("only evals with this tag; repeat for any of several")

@@ -1,6 +1,7 @@
 """A check for people and logs: progress while it lasts, then the table, the findings and the sum of them."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 
 from proveout._cli.check.findings import findings
@@ -82,7 +83,10 @@ class CheckRenderer(Renderer):
             yield from (style.paint(role, line) for line in wrapped(sentence, width))
 
     def _summary(self, result: RunResult) -> Iterator[tuple[str, str]]:
-        count = len(self._checked)
+        outcomes: defaultdict[str, set[int]] = defaultdict(set)
+        for checked in self._checked:
+            outcomes[checked.eval].update(probe.outcome for probe in checked.probes)
+        count = len(outcomes)
         text = ngettext(
             "Checked {count:,} eval in {duration}, and called no agent.",
             "Checked {count:,} evals in {duration}, and called no agent.",
@@ -92,11 +96,10 @@ class CheckRenderer(Renderer):
         if result.HasField("judge_cost"):
             yield "bold", _("The judge cost {amount}.").format(amount=money(result.judge_cost))
         yield from (("failed", one_line(relayed(gate))) for gate in result.missed_gates)
-        outcomes = [{probe.outcome for probe in one.probes} for one in self._checked]
-        if lacking := sum(rpc.PROBE_OUTCOME_NO_REFERENCE in one for one in outcomes):
+        if lacking := sum(rpc.PROBE_OUTCOME_NO_REFERENCE in one for one in outcomes.values()):
             yield "warning", _("Evals with no reference: {count:,}.").format(count=lacking)
         if untried := sum(
-            one <= {rpc.PROBE_OUTCOME_NOT_TRIED, rpc.PROBE_OUTCOME_NO_REFERENCE} for one in outcomes
+            one <= {rpc.PROBE_OUTCOME_NOT_TRIED, rpc.PROBE_OUTCOME_NO_REFERENCE} for one in outcomes.values()
         ):
             yield "warning", _("Evals that no probe could test: {count:,}.").format(count=untried)
         if result.completion != COMPLETION_COMPLETE:
