@@ -13,17 +13,12 @@ import time
 from pathlib import Path
 
 from tests.support import docker_images
+from tests.support.cluster import import_images
 from tests.support.proveout_image import CHECKOUT, build, proveout_image
 
 PROGRAMS = CHECKOUT / ".cache/kubernetes"
 
 _NODE_PACKAGES = "containerd runc containernetworking-plugins iptables nftables iproute2 openssl dnsmasq-base"
-
-
-def import_images(container, *tags):
-    with subprocess.Popen(["docker", "save", *tags], stdout=subprocess.PIPE) as saved:
-        load = ["docker", "exec", "--interactive", container, "ctr", "--namespace=k8s.io", "images", "import"]
-        subprocess.run([*load, "-"], stdin=saved.stdout, stdout=subprocess.DEVNULL, check=True)
 
 
 def derived_image(tag, dockerfile):
@@ -98,6 +93,7 @@ def main(command):
         environ = os.environ | {
             "PATH": f"{PROGRAMS}/bin{os.pathsep}{os.environ['PATH']}",
             "KUBECONFIG": str(shared / "kubeconfig"),
+            "KUBECACHEDIR": str(shared / "kubectl"),
             "PROVEOUT_TEST_NODE": container,
             "PROVEOUT_TEST_IMAGE": image,
         }

@@ -5,12 +5,20 @@ from proveout_sandbox.providers.docker.mount_volumes import seal_name
 from tests.support.brokers import Target, broker_environ, running_broker
 from tests.support.bubblewrap import need_bubblewrap
 from tests.support.clouds.targets import CLOUDS, REAL_CLOUDS, cloud_target
+from tests.support.cluster import KUBERNETES, kubernetes_target
 from tests.support.docker_images import debian_image, engine
 
 
 @pytest.fixture(
     scope="module",
-    params=["bubblewrap", "bare", pytest.param("docker", marks=pytest.mark.docker), *CLOUDS, *REAL_CLOUDS],
+    params=[
+        "bubblewrap",
+        "bare",
+        pytest.param("docker", marks=pytest.mark.docker),
+        *CLOUDS,
+        *REAL_CLOUDS,
+        *KUBERNETES,
+    ],
 )
 def target(request, tmp_path_factory):
     """Every provider. A test narrows them with indirect parameters."""
@@ -24,6 +32,9 @@ def target(request, tmp_path_factory):
         yield Target(name, broker_environ(temporary, PROVEOUT_BWRAP="off"), SandboxSettings(provider="local"))
     elif name == "bubblewrap":
         yield Target(name, broker_environ(temporary), SandboxSettings(provider="local"))
+    elif name == "kubernetes":
+        with kubernetes_target(temporary) as target:
+            yield target
     else:
         with cloud_target(name, temporary) as target:
             yield target

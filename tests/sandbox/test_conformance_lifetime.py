@@ -21,6 +21,7 @@ from tests.support.brokers import (
     unique,
 )
 from tests.support.clouds.targets import CloudTarget
+from tests.support.cluster import KubernetesTarget
 from tests.support.docker_images import engine
 
 
@@ -29,7 +30,7 @@ async def gone(target, *sandbox_ids):
 
 
 def kill_from_outside(target, sandbox_id):
-    if isinstance(target, CloudTarget):
+    if isinstance(target, CloudTarget | KubernetesTarget):
         target.kill(sandbox_id)
         return
     if target.name == "docker":

@@ -31,7 +31,7 @@ def folder(tmp_path, forget_copies):
 
 async def test_a_file_and_a_folder_appear_where_the_sandbox_says(broker, target, program, folder):
     mounts = [Mount(name="tool", source=str(program)), Mount(name="env", source=str(folder))]
-    user = "1234:1234" if target.name == "docker" else ""
+    user = "1234:1234" if target.name in ("docker", "kubernetes") else ""
     async with broker.sandbox(target.settings(mounts=mounts, user=user)) as sandbox:
         tool, env = sandbox.info.mounts["tool"], sandbox.info.mounts["env"]
         assert (await sandbox.run(tool)).stdout == b"I am my tool\n"

@@ -11,9 +11,10 @@ from pathlib import Path
 import pytest
 
 from tests.support.brokers import broker_process, running_broker, unique
+from tests.support.cluster import KUBERNETES
 
 DOCKER = pytest.param("docker", marks=pytest.mark.docker)
-isolating = pytest.mark.parametrize("target", ["bubblewrap", DOCKER], indirect=True)
+isolating = pytest.mark.parametrize("target", ["bubblewrap", DOCKER, *KUBERNETES], indirect=True)
 bubblewrap = pytest.mark.parametrize("target", ["bubblewrap"], indirect=True)
 local = pytest.mark.parametrize("target", ["bubblewrap", "bare"], indirect=True)
 
@@ -50,7 +51,7 @@ async def test_a_command_cannot_end_the_guest_with_a_signal(sandbox):
     assert await sandbox.sh("echo alive") == "alive"
 
 
-@isolating
+@pytest.mark.parametrize("target", ["bubblewrap", DOCKER], indirect=True)
 async def test_with_the_network_off_there_is_only_loopback(broker, target):
     async with broker.sandbox(target.settings(network=False)) as sandbox:
         routes = await sandbox.sh("cat /proc/net/route")

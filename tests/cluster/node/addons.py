@@ -30,7 +30,7 @@ changed = threading.Event()
 
 
 def follow(kind):
-    url = f"https://{NODE}:6443/{KINDS[kind]}/{kind}?watch=1&timeoutSeconds=86400"
+    url = f"https://{NODE}:6443/{KINDS[kind]}/{kind}?watch=1&resourceVersion=0&timeoutSeconds=86400"
     request = urllib.request.Request(url, headers={"Authorization": f"Bearer {TOKEN}"})
     while True:
         with urllib.request.urlopen(request, context=TLS) as events:

@@ -134,7 +134,8 @@ class Api:
         self, method: str, path: str, body: object, query: Sequence[tuple[str, object]]
     ) -> Any:
         kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
-        headers = {"Accept": "application/json", "Content-Type": kind}
+        # An exec session is refused unless anything is accepted.
+        headers = {"Accept": "application/json, */*", "Content-Type": kind}
         async with self._renewing:
             if authorization := await in_thread(self.credentials.authorization):
                 headers["Authorization"] = authorization.strip()

@@ -1,8 +1,8 @@
 """The Pod that is a sandbox.
 
-An init container copies the guest into a volume, and the guest is the first process of the sandbox's
-container. A node logs what a container prints, so the stream goes through an exec session in a second
-container instead. That one ends when the guest does, and the Pod with it.
+An init container fills volumes with the guest and the mounts, and the guest is the first process of the
+sandbox's container. A node logs what a container prints, so the stream goes through an exec session in a
+second container instead. That one ends when the guest does, and the Pod with it.
 """
 
 import json
@@ -11,6 +11,7 @@ import time
 from typing import Any
 
 from proveout_protos.model_pb2 import SandboxSettings
+from proveout_sandbox.mounts import mount_folder
 from proveout_sandbox.provider import NewSandbox
 from proveout_sandbox.providers.kubernetes.settings import ClusterSettings
 
@@ -25,6 +26,8 @@ _NETWORK_LABEL = "proveout/network"
 _IMAGE_GUEST = "/usr/local/bin/proveout-guest"
 _FOLDER, _SOCKET = "/.proveout", "proveout"
 RELAY_COMMAND = (_IMAGE_GUEST, "relay", _SOCKET)
+# In the init container: the folder that has a numbered one for each mount, and the mark that all are filled.
+COPIES, MOUNTED = "/copies", f"{_FOLDER}/mounted"
 
 _INSTALL = f"cp {_IMAGE_GUEST} {_FOLDER}/guest"
 # A policy takes hold a moment after a Pod has its address, and never if the network plug-in ignores policies.
@@ -34,6 +37,9 @@ while timeout 1 bash -c ': <"/dev/tcp/$0/$1"' "$host" "$port" 2>/dev/null; do
   [ "$SECONDS" -lt 20 ] || exit {STILL_ONLINE}
   sleep 0.5
 done
+"""
+_AWAIT_MOUNTS = f"""
+until [ -e {MOUNTED} ]; do sleep 0.1; done
 """
 _LIMITS = {"cpu": "2", "memory": "2Gi", "ephemeral-storage": "10Gi"}
 _REQUESTS = {"cpu": "100m", "memory": "256Mi", "ephemeral-storage": "100Mi"}
@@ -66,7 +72,7 @@ def manifest(
         "start_seconds": cluster.start_seconds,
     }
     placement = {k: v for k, v in cluster.pod.items() if k not in ("labels", "annotations", "resources")}
-    main = {
+    main: dict[str, Any] = {
         "name": MAIN,
         "image": image,
         "imagePullPolicy": "IfNotPresent",
@@ -78,6 +84,15 @@ def manifest(
         "volumeMounts": [{"name": "guest", "mountPath": _FOLDER, "readOnly": True}],
     }
     install = _helper(INIT, _install_command(sandbox.settings, cluster), cluster)
+    install["volumeMounts"] = [{"name": "guest", "mountPath": _FOLDER}]
+    volumes: list[object] = [{"name": "guest", "emptyDir": {"sizeLimit": "64Mi"}}]
+    for number, mount in enumerate(sandbox.settings.mounts):
+        volume = {"name": f"mount-{number}"}
+        volumes.append(volume | {"emptyDir": {}})
+        install["volumeMounts"].append(volume | {"mountPath": f"{COPIES}/{number}"})
+        main["volumeMounts"].append(volume | {"mountPath": mount_folder(mount), "readOnly": True})
+        # What is not yet on disk counts as memory.
+        install["resources"]["limits"]["memory"] = "512Mi"
     return {
         "apiVersion": "v1",
         "kind": "Pod",
@@ -99,8 +114,8 @@ def manifest(
             "automountServiceAccountToken": False,
             "enableServiceLinks": False,
             "securityContext": {"seccompProfile": {"type": "RuntimeDefault"}},
-            "volumes": [{"name": "guest", "emptyDir": {"sizeLimit": "64Mi"}}],
-            "initContainers": [install | {"volumeMounts": [{"name": "guest", "mountPath": _FOLDER}]}],
+            "volumes": volumes,
+            "initContainers": [install],
             "containers": [main, _helper(RELAY, [_IMAGE_GUEST, "wait", _SOCKET], cluster)],
         },
     }
@@ -120,17 +135,19 @@ def _resources(settings: SandboxSettings, cluster: ClusterSettings) -> dict[str,
     if settings.HasField("memory_bytes"):
         asked["memory"] = str(settings.memory_bytes)
     usual = cluster.pod.get("resources", {})
-    return {
-        "limits": _LIMITS | usual.get("limits", {}) | asked,
-        "requests": _REQUESTS | usual.get("requests", {}) | asked,
-    }
+    limits = usual.get("limits", {})
+    # An operator's limit may be below ours. With no request, the cluster reserves the limit.
+    requests = {name: amount for name, amount in _REQUESTS.items() if name not in limits}
+    return {"limits": _LIMITS | limits | asked, "requests": requests | usual.get("requests", {}) | asked}
 
 
 def _install_command(settings: SandboxSettings, cluster: ClusterSettings) -> list[str]:
-    if not is_offline(settings) or cluster.network_probe == "off":
+    waits = _AWAIT_POLICY if is_offline(settings) and cluster.network_probe != "off" else ""
+    waits += _AWAIT_MOUNTS if settings.mounts else ""
+    if not waits:
         return _INSTALL.split()
     host, _, port = cluster.network_probe.rpartition(":")
-    return ["bash", "-ec", _INSTALL + _AWAIT_POLICY, INIT, host.strip("[]"), port]
+    return ["bash", "-ec", _INSTALL + waits, INIT, host.strip("[]"), port]
 
 
 def _helper(name: str, command: list[str], cluster: ClusterSettings) -> dict[str, Any]:

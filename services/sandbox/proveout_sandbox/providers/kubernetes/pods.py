@@ -2,8 +2,8 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import IO, Any
 
 from proveout_common.backoff import backoff
 from proveout_common.faults import Fault
@@ -12,6 +12,7 @@ from proveout_sandbox import faults
 from proveout_sandbox.provider import GuestStream
 from proveout_sandbox.providers.kubernetes import status
 from proveout_sandbox.providers.kubernetes.api import Api
+from proveout_sandbox.providers.kubernetes.copies import send_copies
 from proveout_sandbox.providers.kubernetes.exec_stream import ExecStream
 from proveout_sandbox.providers.kubernetes.manifest import RELAY, RELAY_COMMAND, SANDBOX_LABEL, pod_name
 from proveout_sandbox.providers.kubernetes.refusals import Refusal
@@ -27,7 +28,9 @@ class Pods:
         self.requested: dict[str, asyncio.Task[Any]] = {}
         self._streams: set[ExecStream] = set()
 
-    async def start(self, sandbox_id: str, manifest: object, seconds: float) -> Any:
+    async def start(
+        self, sandbox_id: str, manifest: object, seconds: float, mounts: Sequence[IO[bytes]]
+    ) -> Any:
         """Makes a Pod and returns it once it runs. May be cancelled. On any path, `destroy` cleans up."""
         pod, quota = None, ""
         try:
@@ -42,6 +45,9 @@ class Pods:
                             raise failure
                         if status.is_running(pod):
                             return pod
+                        if mounts and status.is_installing(pod):
+                            await send_copies(self.api, pod_name(sandbox_id), mounts)
+                            mounts = ()
         except TimeoutError:
             pass
         raise status.unschedulable(quota, seconds) if quota else status.cause_of_delay(pod, seconds)

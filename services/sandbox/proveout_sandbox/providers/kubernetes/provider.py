@@ -4,17 +4,19 @@ import asyncio
 import contextlib
 import math
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any
 
 from proveout_common.backoff import backoff
 from proveout_common.faults import Fault
 from proveout_common.i18n import N_
 from proveout_common.processes import own_identity
 from proveout_protos.guest_pb2 import Start
-from proveout_protos.model_pb2 import SandboxSettings
+from proveout_protos.model_pb2 import Mount, SandboxSettings
 from proveout_protos.sandbox_pb2 import PrepareResponse, ProviderStatus, SandboxInfo
 from proveout_sandbox import faults
 from proveout_sandbox.janitor import Janitor
+from proveout_sandbox.mount_archive import Archives
+from proveout_sandbox.mounts import mount_path
 from proveout_sandbox.provider import GuestStream, Listed, NewSandbox
 from proveout_sandbox.providers.kubernetes import manifest, status
 from proveout_sandbox.providers.kubernetes.images import Image, survey
@@ -35,6 +37,8 @@ if TYPE_CHECKING:
     from proveout_sandbox.providers.kubernetes.pods import Pods
 
 _LEAST_MEMORY = 16 * 1024 * 1024
+# Of a sandbox's lifetime. Giving up before the attempt does lets it know the cause.
+_SHARE_FOR_STARTING = 0.8
 _SURVEY_TRIES = 3
 _SURVEY_SECONDS = 60.0
 
@@ -50,12 +54,14 @@ class KubernetesProvider:
         self._janitor: Janitor | None = None
         self._surveys = Recent[Image]()
         self._policies = Recent[list[Any]]()
+        self._archives = Archives()
         # By name and id.
         self._images: dict[tuple[str, str], Image] = {}
-        self._planned: dict[str, tuple[object, Image, float]] = {}
+        self._planned: dict[str, tuple[object, Image, float, Sequence[Mount]]] = {}
 
     async def prepare(self, settings: SandboxSettings, *, dry_run: bool) -> PrepareResponse:
         await self._check(settings)
+        self._archives.look_again(settings.mounts)
         if dry_run:
             digest = settings.image.partition("@")[2]
             return PrepareResponse(image_id=digest, default_concurrency=20)
@@ -71,14 +77,14 @@ class KubernetesProvider:
             raise _image_changed(settings.image)
         workdir = settings.workdir or (image.workdir if image.workdir.strip("/") else "/workspace")
         pod = manifest.manifest(sandbox, cluster, image=image.reference, workdir=workdir)
-        # Giving up before the attempt does lets it know the cause.
-        seconds = min(cluster.start_seconds, math.ceil(0.8 * sandbox.lifetime) or math.inf)
-        self._planned[sandbox.id] = pod, image, seconds
+        seconds = min(cluster.start_seconds, math.ceil(_SHARE_FOR_STARTING * sandbox.lifetime) or math.inf)
+        self._planned[sandbox.id] = pod, image, seconds, settings.mounts
         return Start(workdir=workdir, user=settings.user or image.user)
 
     async def wait_until_started(self, sandbox_id: str) -> None:
-        pod, image, seconds = self._planned.pop(sandbox_id)
-        if not image.is_in(await self._start(sandbox_id, pod, seconds)):
+        pod, image, seconds, mounts = self._planned.pop(sandbox_id)
+        archives = [await self._archives.archive(mount.source) for mount in mounts]
+        if not image.is_in(await self._start(sandbox_id, pod, seconds, archives)):
             raise _image_changed(image.reference)
 
     async def connect(self, sandbox_id: str) -> GuestStream:
@@ -125,7 +131,14 @@ class KubernetesProvider:
             return ProviderStatus(detail=detail, remedy=remedy)
         return ProviderStatus(usable=True, isolates=True, detail=detail)
 
+    def mount_path(self, mount: Mount) -> str:
+        return mount_path(mount)
+
+    async def prune_mounts(self, *, everything: bool) -> None:
+        """A copy ends with its Pod."""
+
     async def close(self) -> None:
+        self._archives.close()
         await asyncio.gather(self._surveys.close(), self._policies.close())
         if self._opened:
             pods = self._opened[1]
@@ -151,11 +164,13 @@ class KubernetesProvider:
                 self._policies.forget(path)
                 raise
 
-    async def _start(self, sandbox_id: str, pod: object, seconds: float) -> Any:
+    async def _start(
+        self, sandbox_id: str, pod: object, seconds: float, mounts: Sequence[IO[bytes]] = ()
+    ) -> Any:
         _, pods = await self._open()
         async with self._opening:
             self._janitor = self._janitor or await in_thread(Janitor, "kubernetes", self._environ)
-        return await pods.start(sandbox_id, pod, seconds)
+        return await pods.start(sandbox_id, pod, seconds, mounts)
 
     async def _image(self, settings: SandboxSettings) -> Image:
         key = (settings.image, settings.cpus, settings.memory_bytes, manifest.is_offline(settings))
@@ -177,7 +192,9 @@ class KubernetesProvider:
 
     async def _survey_once(self, settings: SandboxSettings) -> Image:
         cluster, pods = await self._open()
-        trial = NewSandbox(new_id(), own_identity(across_hosts=True), {}, settings, "", lifetime=60)
+        trial = NewSandbox(new_id(), own_identity(across_hosts=True), {}, SandboxSettings(), "", lifetime=60)
+        trial.settings.CopyFrom(settings)
+        trial.settings.ClearField("mounts")
         planned = manifest.manifest(trial, cluster, image=settings.image, workdir="", as_root=False)
         try:
             pod = await self._start(trial.id, planned, cluster.start_seconds)

@@ -29,6 +29,10 @@ def is_running(pod: Any) -> bool:
     return not has_ended(pod) and all("running" in container(pod, name)["state"] for name in (MAIN, RELAY))
 
 
+def is_installing(pod: Any) -> bool:
+    return "running" in container(pod, INIT)["state"]
+
+
 def has_ended(pod: Any) -> bool:
     return not pod or "deletionTimestamp" in pod["metadata"] or _is_finished(pod)
 
