@@ -12,8 +12,16 @@ from proveout_common.faults import Fault
 from proveout_common.i18n import N_
 from proveout_common.selection import selects
 from proveout_protos.model_pb2 import COMPLETION_COMPLETE
-from proveout_protos.runner_pb2 import CompareRequest, CompareResponse, RunRecord, Side, SideSummary
+from proveout_protos.runner_pb2 import (
+    CompareRequest,
+    CompareResponse,
+    PairedOptions,
+    RunRecord,
+    Side,
+    SideSummary,
+)
 from proveout_runner.stats.pairing import Results, compare
+from proveout_runner.stats.sequence import allow_for_stopping
 from proveout_runner.store.database import Database
 from proveout_runner.store.members import (
     Member,
@@ -45,7 +53,10 @@ async def compare_stored(store: Store, request: CompareRequest) -> CompareRespon
     a = await store.query(_find, request.a, list(request.evals))
     b = await store.query(_find, request.b, list(request.evals))
     _refuse_unmatched(request.evals, [*a.results.by_eval, *b.results.by_eval])
-    return await asyncio.to_thread(_compare, a, b, detect)
+    response = await asyncio.to_thread(_compare, a, b, detect)
+    if response.a.stopped_early or response.b.stopped_early:
+        allow_for_stopping(response, PairedOptions())
+    return response
 
 
 async def compare_within_run(store: Store, run: str, a: str, b: str, evals: Set[str]) -> CompareResponse:

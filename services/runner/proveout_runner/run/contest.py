@@ -1,18 +1,15 @@
 """What makes a run a paired one: which evals it takes in which order, when it ends, and what it found."""
 
 import dataclasses
-from collections import Counter
 from collections.abc import Sequence
 
 import grpc
 
 from proveout_common.faults import Fault
 from proveout_common.i18n import N_
-from proveout_common.shifts import tries
 from proveout_protos import model_pb2 as model
 from proveout_protos.runner_pb2 import (
     CompareResponse,
-    EvalOutcome,
     LeftOut,
     PairedOptions,
     StartRunRequest,
@@ -23,7 +20,7 @@ from proveout_runner.plan.planner import Planned
 from proveout_runner.plan.scope import Scope
 from proveout_runner.schedule.paired import PairedScheduler
 from proveout_runner.stats import betting
-from proveout_runner.stats.sequence import Referee, finding_of, seeded_order
+from proveout_runner.stats.sequence import Referee, allow_for_stopping, seeded_order
 from proveout_runner.store.store import Store
 
 
@@ -100,11 +97,7 @@ class Contest:
         response.left_out.MergeFrom(LeftOut(skipped=sorted(referee.skipped), errored=sorted(referee.errored)))
         response.stopping.CopyFrom(self._stopping(result))
         response.ClearField("evals_needed")
-        if response.pairs:
-            response.finding = finding_of(referee.differences, options)
-            response.interval[:] = betting.interval(referee.differences)
-            response.a.summary.interval[:] = _rate_interval([pair.a for pair in response.pairs])
-            response.b.summary.interval[:] = _rate_interval([pair.b for pair in response.pairs])
+        allow_for_stopping(response, options)
         return response
 
     def _has_regressed(self) -> bool | None:
@@ -135,11 +128,6 @@ class Contest:
             stopping.saved_cost = sum(known)
             stopping.cost_is_partial |= len(known) < len(savings)
         return stopping
-
-
-def _rate_interval(outcomes: Sequence[EvalOutcome]) -> list[float]:
-    stretched = Counter(2 * outcome.passed / tries(outcome) - 1 for outcome in outcomes)
-    return [(bound + 1) / 2 for bound in betting.interval(stretched)]
 
 
 def _scope_of(name: str, scopes: Sequence[Scope]) -> Scope:

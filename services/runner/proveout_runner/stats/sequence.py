@@ -11,6 +11,7 @@ from proveout_protos.runner_pb2 import (
     FINDING_EQUIVALENT,
     FINDING_UNSPECIFIED,
     FINDING_WORSE,
+    CompareResponse,
     EvalOutcome,
     Finding,
     PairedOptions,
@@ -42,6 +43,23 @@ def is_decided(differences: Mapping[float, int], options: PairedOptions) -> bool
         or betting.is_above(differences, -tolerated)
         or _is_within(differences, options.margin)
     )
+
+
+def allow_for_stopping(response: CompareResponse, options: PairedOptions) -> None:
+    """Replaces the intervals and the finding, which are for a fixed number of evals, with ones that hold
+    where the results chose that number."""
+    if not response.interval:
+        return
+    differences = Counter(difference(pair.a, pair.b) for pair in response.pairs)
+    response.finding = finding_of(differences, options)
+    response.interval[:] = betting.interval(differences)
+    response.a.summary.interval[:] = _rate_interval(pair.a for pair in response.pairs)
+    response.b.summary.interval[:] = _rate_interval(pair.b for pair in response.pairs)
+
+
+def _rate_interval(outcomes: Iterable[EvalOutcome]) -> list[float]:
+    stretched = Counter(2 * outcome.passed / tries(outcome) - 1 for outcome in outcomes)
+    return [(bound + 1) / 2 for bound in betting.interval(stretched)]
 
 
 def _is_within(differences: Mapping[float, int], margin: float) -> bool:

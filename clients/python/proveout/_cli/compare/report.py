@@ -47,6 +47,10 @@ class Report:
     # None without a gate, or without an estimate.
     regressed: bool | None
 
+    @property
+    def _stopped_early(self) -> bool:
+        return self.comparison.a.stopped_early or self.comparison.b.stopped_early
+
     def headline(self, quote: Quote) -> str:
         if self.comparison.finding == FINDING_BETTER:
             text = _("{b} is better than {a}.")
@@ -69,7 +73,7 @@ class Report:
             return _("Early exit cut sampling short, so there is no estimate.")
         low, high = map(_points, comparison.interval)
         stderr = known(comparison, "stderr")
-        if comparison.HasField("stopping"):
+        if comparison.HasField("stopping") or self._stopped_early:
             text = ngettext(
                 "Over {count} eval, the pass rate differs by {difference} points "
                 "(anytime-valid 95% interval for evals like these: {low} to {high}).",
@@ -98,12 +102,12 @@ class Report:
         comparison = self.comparison
         if comparison.HasField("stopping"):
             return list(ending(comparison.stopping))
-        if not (comparison.interval and (comparison.a.stopped_early or comparison.b.stopped_early)):
+        if not (comparison.interval and self._stopped_early):
             return []
         return [
             _(
-                "This interval is too narrow to trust: some results are from a `compare --run` that stopped "
-                "at its answer. Add --run for an interval that holds, or run both sides whole."
+                "Some results are from a `compare --run` that stopped at its answer, so the intervals are "
+                "wider, to allow for that. Run both sides whole for narrower ones."
             )
         ]
 
