@@ -8,12 +8,12 @@ from collections.abc import AsyncIterator, Iterator
 from proveout_protos.model_pb2 import Attempt, Diagnostic, RunResult
 from proveout_protos.runner_pb2 import CheckedEval, CompareResponse, Plan, RunEvent, WatchRunResponse
 from proveout_runner.evidence.masking import Masker
+from proveout_runner.feedback.event_log import EventLog
 from proveout_runner.feedback.reducer import News, RunState, Waiting
 
 _PROGRESS_INTERVAL = 0.25
 # Events that come within this time share one response.
 _GATHERING_TIME = 0.02
-_MOST_EVENTS_PER_RESPONSE = 500
 
 
 class Feed:
@@ -21,8 +21,7 @@ class Feed:
         self.state = RunState(time.monotonic())
         self.ended = False
         self._masker = masker
-        # Each is a serialised response with one event: small to keep, and joined they are one response.
-        self._events: list[bytes] = []
+        self._events = EventLog()
         self._watchers: set[asyncio.Event] = set()
 
     def tell(self, news: News) -> None:
@@ -66,11 +65,10 @@ class Feed:
         try:
             while True:
                 wake.clear()
-                events = self._events[cursor : cursor + _MOST_EVENTS_PER_RESPONSE]
-                cursor += len(events)
-                last = self.ended and cursor >= len(self._events)
-                response = WatchRunResponse.FromString(b"".join(events))
-                response.cursor = cursor
+                response = self._events.read(cursor)
+                cursor = response.cursor
+                caught_up = cursor >= len(self._events)
+                last = self.ended and caught_up
                 now = time.monotonic()
                 if last or now >= progress_due:
                     progress_due = now + _PROGRESS_INTERVAL
@@ -79,7 +77,7 @@ class Feed:
                 yield response
                 if last:
                     return
-                if len(events) < _MOST_EVENTS_PER_RESPONSE and not self.ended:
+                if caught_up and not self.ended:
                     await asyncio.sleep(_GATHERING_TIME)
                     with contextlib.suppress(TimeoutError):
                         await asyncio.wait_for(wake.wait(), max(progress_due - time.monotonic(), 0.001))
@@ -87,6 +85,6 @@ class Feed:
             self._watchers.remove(wake)
 
     def _publish(self, event: RunEvent) -> None:
-        self._events.append(WatchRunResponse(events=[event]).SerializeToString())
+        self._events.append(event)
         for wake in self._watchers:
             wake.set()
