@@ -3,7 +3,7 @@
 from proveout._harbor.artifacts import carry
 from proveout._harbor.container import ROOT, Container, last_output
 from proveout._harbor.files import ignored_in
-from proveout._harbor.rewards import parse_rewards
+from proveout._harbor.rewards import LARGEST_FILE, parse_rewards
 from proveout._harbor.task import Grading, Rewards, Step, Task
 from proveout._sdk.errors import AttemptError
 from proveout._sdk.package import environment_name
@@ -13,8 +13,8 @@ from proveout_protos.worker_pb2 import WorkerMessage
 
 _OUTPUT = "/logs/verifier/test-stdout.txt"
 _READ_REWARD = (
-    "for file in reward.json reward.txt; do "
-    "if [ -e /logs/verifier/$file ]; then echo $file; exec cat /logs/verifier/$file; fi; done"
+    "cd /logs/verifier && for file in reward.json reward.txt; do "
+    f"if [ -f $file ]; then echo $file; exec head -c {LARGEST_FILE + 1} $file; fi; done"
 )
 _READING_SECONDS = 30
 

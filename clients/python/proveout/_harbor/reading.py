@@ -1,6 +1,7 @@
 """Reads a task folder. Whatever would make it run otherwise than in Harbor is refused by name."""
 
 import dataclasses
+import itertools
 import posixpath
 import re
 import tomllib
@@ -21,7 +22,7 @@ from proveout._harbor.task import Artifact, Environment, Grading, Hook, Rewards,
 from proveout._harbor.variables import filled
 from proveout_common.i18n import N_
 
-_CANARY = re.compile(r"<!--.*canary.*-->|#.*canary.*", re.IGNORECASE)
+_COMMENT = re.compile(r"<!--.*-->|#.*")
 _STEP_NAME = re.compile(r'[^<>:"/\\|?*\x00-\x1f\x7f]*[^<>:"/\\|?*\x00-\x20\x7f.]')
 _DESCRIPTIVE = ("schema_version", "version", "source")
 _DEFAULT_TEST_TIMEOUT = 600.0
@@ -36,21 +37,32 @@ def read_task(folder: Path) -> Task:
         )
     try:
         files.check_links(folder)
-        return _Reader(folder, Table(tomllib.loads(files.read_text(folder, folder / "task.toml")))).task()
-    except tomllib.TOMLDecodeError as error:
-        raise TaskError(N_("task.toml is not valid TOML: {problem}.").format(problem=error)) from None
+        return _Reader(folder, _settings(folder)).task()
     except OSError as error:
         message = N_("{file} cannot be read: {reason}.")
         raise TaskError(message.format(file=error.filename, reason=error.strerror)) from None
 
 
-def without_canary(text: str) -> str:
-    lines = text.split("\n")
-    while lines and _CANARY.fullmatch(lines[0].strip()):
-        del lines[0]
-    while lines and not lines[0].strip():
-        del lines[0]
-    return "\n".join(lines)
+def _settings(folder: Path) -> Table:
+    text = files.read_text(folder, folder / "task.toml")
+    try:
+        return Table(tomllib.loads(text))
+    except (ValueError, RecursionError) as error:
+        raise TaskError(N_("task.toml is not valid TOML: {problem}.").format(problem=error)) from None
+
+
+def _instruction(task: Path, file: Path) -> str:
+    if not (text := _without_canary(files.read_text(task, file))):
+        raise TaskError(N_("{file} has no instruction in it.").format(file=file.relative_to(task).as_posix()))
+    return text
+
+
+def _without_canary(text: str) -> str:
+    def is_canary(line: str) -> bool:
+        return "canary" in line.lower() and bool(_COMMENT.fullmatch(line.strip()))
+
+    rest = itertools.dropwhile(is_canary, text.split("\n"))
+    return "\n".join(itertools.dropwhile(lambda line: not line.strip(), rest))
 
 
 class _Reader:
@@ -94,7 +106,7 @@ class _Reader:
         workdir = folder / "workdir" if name and (folder / "workdir").is_dir() else None
         return Step(
             name=name,
-            instruction=without_canary(files.read_text(self._folder, folder / "instruction.md")),
+            instruction=_instruction(self._folder, folder / "instruction.md"),
             agent_timeout=timeouts[0] or timeouts[1],
             solution=self._solution(folder),
             grading=self._grading(table, folder),

@@ -9,8 +9,14 @@ from proveout._sdk.errors import AttemptError
 from proveout_common.i18n import N_
 from proveout_common.matching.previews import preview
 
+LARGEST_FILE = 64 * 1024
+
 
 def parse_rewards(file: str, text: str) -> Rewards:
+    if len(text.encode(errors="replace")) > LARGEST_FILE:
+        message = N_("The task's tests wrote more than the limit of 64 KiB to {file}.")
+        raise AttemptError("reward-unreadable", message.format(file=file))
+    text = text.removeprefix("\ufeff")
     try:
         found = json.loads(text) if file == "reward.json" else {"reward": float(text)}
         # A boolean is a number to Harbor.
