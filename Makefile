@@ -44,7 +44,7 @@ test-llama: setup
 	tools/llama/run
 
 bench: setup
-	@for name in peers scheduling canonical_json spans reading ledger scaling kills chaos; do \
+	@for name in peers scheduling canonical_json spans reading ledger scaling stopping kills chaos; do \
 		echo; echo "== $$name"; $(BIN)/python bench/$$name.py || exit 1; done
 
 lint: setup
