@@ -9,7 +9,7 @@ import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
 
-from proveout import Client
+from proveout import Client, ClientError
 from proveout_common.faults import Fault
 from proveout_protos import judge_pb2, runner_pb2, sandbox_pb2, viewer_pb2, worker_pb2
 from proveout_protos.guest_pb2 import Exec
@@ -261,6 +261,9 @@ def test_the_runner_vets_each_agent_before_it_reads_or_posts_anything(site, proj
         for number, setting in enumerate(refused.values()):
             error = client.wait(client.start(f"e{number}"))["error"]
             assert error["code"] == "not-allowed" and setting in error["message"], error
+        for sides in (("e0", f"e{len(refused)}"), (f"e{len(refused)}", "e0")):
+            with pytest.raises(ClientError, match="PROVEOUT_ALLOW_ENDPOINTS"):
+                client.compare_by_running(*sides)
         assert len(site.model.requests) == asked
         assert client.wait(client.start(f"e{len(refused)}"))["counts"]["passed"] == 1
     headers = site.model.requests[-1].headers

@@ -119,6 +119,17 @@ def test_a_run_uses_the_users_files_and_the_services_keys(site, ran):
     assert {line["service"] for line in site.judge.log} == {"judge"}
 
 
+def test_a_sample_is_written_and_its_labels_are_read_on_the_users_host(site, ran):
+    project, locator = ran.project, ran.finished.attempt("e/ask")["locator"]
+    assert project.cli("calibrate", "labels.jsonl", "--sample", "5", "--exp", "coder").code == 0
+    row = json.loads((project.root / "labels.jsonl").read_text())
+    assert (row["locator"], row["text"]) == (locator, "From the model")
+    project.write("labels.jsonl", json.dumps(row | {"label": "fail"}))
+    (found,) = project.cli("calibrate", "labels.jsonl", "--json").lines
+    assert found["judges"][0]["false_passes"] == [locator]
+    assert not (site.runner.folder / "labels.jsonl").exists()
+
+
 def test_a_remote_runner_masks_the_keys_of_the_users_host(ran):
     with Client(ran.project.root) as client:
         attempt = client.attempt(ran.finished.attempt("e/ask")["locator"])

@@ -11,14 +11,14 @@ from proveout._cli.interrupts import stopping_signals
 from proveout._cli.main import main
 from tests.support.project import Finished, Project
 
-_READING = ("show", "compare", "export", "runs")
+_READING = ("show", "compare", "export", "runs", "calibrate")
 
 
 class ReadProject(Project):
     """`start`, and any command with an `env`, still get a process of their own."""
 
     def cli(self, *args, env=None):
-        if env or args[0] not in _READING:
+        if env or args[0] not in _READING or "--run" in args:
             return super().cli(*args, env=env)
         with contextlib.ExitStack() as stack:
             files = [stack.enter_context(tempfile.TemporaryFile("w+", encoding="utf-8")) for _ in range(2)]

@@ -46,7 +46,8 @@ def assess(model: str, check: str, labelled: Sequence[Labelled], results: Sequen
     errors = (sensitivity, specificity) if sensitivity and specificity and is_sound else None
     for latest in results:
         if rate := _rate(latest, model, check, errors):
-            rate.labelled = sum(one.attempt.experiment == latest.experiment for one in labelled)
+            own = {one.attempt.locator for one in latest.attempts}
+            rate.labelled = sum(one.attempt.locator in own for one in labelled)
             calibration.experiments.append(rate)
     if errors and not calibration.experiments:
         message = N_("This judge scored none of the latest results, so there is no rate to correct.")

@@ -24,19 +24,25 @@ from proveout_runner.store.store import Store
 
 
 async def calibrate(store: Store, request: rpc.CalibrateRequest) -> rpc.CalibrateResponse:
-    _refuse_repeats(request.labels)
+    if not request.labels:
+        raise _wrong("no-labels", N_("There are no labels."))
+    found = [await _labelled(store, label) for label in request.labels]
+    _refuse_repeats(request.labels, found)
+    named = {one.attempt.experiment for one in found}
+    current, _ = await _latest(store, Selection(experiments=named), Selection())
+    regrades = {one.regraded_from: one.locator for one in current if one.regraded_from}
     judges: defaultdict[tuple[str, str], list[Labelled]] = defaultdict(list)
-    for label in request.labels:
-        one = await _labelled(store, label)
+    for label, one in zip(request.labels, found, strict=True):
+        # A label is about the agent's work, so it also measures a judge that has graded that work since.
+        if regrade := regrades.get(_work(one.attempt)):
+            (again,) = await _without_texts(store, [regrade])
+            one = again if again.call(label.check) else one
         call = _call(one, label)
         judges[call.model, label.check].append(Labelled(one.attempt, label.passed, call.passed))
-    if not judges:
-        raise _wrong("no-labels", N_("There are no labels."))
-    named = {one.attempt.experiment for labelled in judges.values() for one in labelled}
     selection = Selection(experiments=request.selection.experiments or named, evals=request.selection.evals)
     attempts, cut_short = await _latest(store, selection, request.selection)
     results = [
-        Latest(experiment, await _without_texts(store, list(own)), experiment in cut_short)
+        Latest(experiment, await _without_texts(store, [one.locator for one in own]), experiment in cut_short)
         for experiment, own in itertools.groupby(attempts, lambda attempt: attempt.experiment)
         if request.selection.experiments or experiment in named
     ]
@@ -79,20 +85,25 @@ def _shuffled(attempts: Sequence[Attempt], seed: int) -> list[Attempt]:
     return sorted((by_name[name] for name in seeded_order(by_name, seed)), key=turn)
 
 
-def _refuse_repeats(labels: Sequence[rpc.Label]) -> None:
+def _work(attempt: Attempt) -> str:
+    """The locator of the attempt in which the agent did the work."""
+    return attempt.regraded_from or attempt.locator
+
+
+def _refuse_repeats(labels: Sequence[rpc.Label], found: Sequence[Graded]) -> None:
     firsts: dict[tuple[str, str], rpc.Label] = {}
-    for label in labels:
-        key = label.locator.removeprefix("@").lower(), label.check
+    for label, one in zip(labels, found, strict=True):
+        key = _work(one.attempt), label.check
         if key in firsts:
             message = N_("{origin}: The attempt {locator} has a label already, at {first}. Keep one of them.")
-            named = message.format(origin=_origin(label), locator=f"@{key[0]}", first=_origin(firsts[key]))
+            named = message.format(origin=_origin(label), locator=key[0], first=_origin(firsts[key]))
             raise _wrong("label-repeated", named)
         firsts[key] = label
 
 
 async def _labelled(store: Store, label: rpc.Label) -> Graded:
     try:
-        return (await store.query(_read, store.blobs, [label.locator]))[0]
+        return (await _without_texts(store, [label.locator]))[0]
     except Fault as fault:
         if fault.code != "attempt-not-found":
             raise
@@ -136,10 +147,10 @@ async def _latest(store: Store, selection: Selection, asked: Selection) -> tuple
     return attempts, cut_short
 
 
-async def _without_texts(store: Store, attempts: Sequence[Attempt]) -> list[Graded]:
+async def _without_texts(store: Store, locators: Sequence[str]) -> list[Graded]:
     """A whole experiment's texts and reasonings might not fit in memory."""
     found = []
-    for chunk in chunks([attempt.locator for attempt in attempts]):
+    for chunk in chunks(locators):
         found += await store.query(_read, store.blobs, chunk, False)
     return found
 

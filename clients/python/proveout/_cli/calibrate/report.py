@@ -80,8 +80,8 @@ def _cautions(rate: CorrectedRate, labels: int) -> Iterator[str]:
         yield _("{label}: {text}").format(label=name, text=relayed(rate.refusal.message))
     if rate.HasField("corrected") and rate.labelled < labels:
         yield _(
-            "{experiment} has {count} of the {labels} labels. "
-            "Its rate holds only if the judge errs as often on it as on the others."
+            "{experiment}: {count} of the {labels} labels are of these results. The corrected rate holds "
+            "only if the judge was asked the same of the others, and errs as often on them."
         ).format(experiment=name, count=f"{rate.labelled:,}", labels=f"{labels:,}")
     if rate.unscored:
         yield _("{experiment}: attempts left out because this judge did not score them: {count}.").format(

@@ -1,0 +1,164 @@
+"""`proveout calibrate`, on a judge that errs as scripted."""
+
+import csv
+import json
+import re
+
+import pytest
+
+from tests.support.judge_server import JudgeServer, verdict
+from tests.support.reading import ReadProject
+from tests.support.shown import commands_in
+
+EVALS = """
+    from proveout import evaluation
+
+    @evaluation(cases=[{"n": n} for n in range(60)], key="n")
+    async def ask(t, case):
+        await t.send(str(case["n"]))
+        t.judge.closed_qa("Is it right?")
+
+    @evaluation
+    async def plain(t):
+        await t.send("0")
+        t.succeeded()
+"""
+AGENT = """
+    from proveout import Experiment
+
+    async def agent(message, ctx):
+        return f"=answer-{message}, 是\\nthe end"
+
+    experiment = Experiment(agent=agent)
+"""
+
+
+def number_in(text):
+    return int(re.search(r"answer-(\d+)", text)[1])
+
+
+@pytest.fixture(scope="module")
+def judged(tmp_path_factory):
+    """Answers 0 to 9 are right. The judge passes 1 to 24: 9 of the 10 right, and 15 of the 50 wrong."""
+    project = ReadProject(tmp_path_factory.mktemp("judged"))
+    project.write("evals/e.py", EVALS)
+    project.write("experiments/bot.py", AGENT)
+    with JudgeServer() as server:
+        server.script(lambda request: verdict(int(1 <= number_in(request.prompt) <= 24)))
+        project.write("proveout.toml", server.toml())
+        project.locators = {one["eval"].rpartition("/")[2]: one["locator"] for one in project.run().attempts}
+    yield project
+    project.close()
+
+
+def labels_of(project, numbers=range(60)):
+    return [(project.locators[str(n)], "pass" if n < 10 else "fail") for n in numbers]
+
+
+def calibrate(project, rows, *words):
+    project.write("some.csv", "".join(",".join(row) + "\n" for row in [("locator", "label"), *rows]))
+    return project.cli("calibrate", "some.csv", *words)
+
+
+def test_a_sample_that_is_filled_in_gives_the_corrected_rate(judged):
+    sampled = judged.cli("calibrate", "labels.csv", "--sample", "100")
+    assert sampled.stdout.startswith("Wrote 60 attempts to labels.csv.")
+    file = judged.root / "labels.csv"
+    with file.open(encoding="utf-8-sig", newline="") as source:
+        rows = list(csv.DictReader(source))
+    assert list(rows[0]) == ["locator", "label", "eval", "criteria", "task", "text"]
+    assert all(row["text"].startswith("'=answer") and "Is it right?" in row["criteria"] for row in rows)
+    assert "no labels yet" in judged.cli("calibrate", "labels.csv").stderr
+
+    with file.open("w", encoding="utf-16", newline="") as out:
+        writer = csv.DictWriter(out, list(rows[0]), delimiter=";")
+        writer.writeheader()
+        writer.writerows(row | {"label": " Yes" if number_in(row["text"]) < 10 else "FAIL"} for row in rows)
+    filled = file.read_bytes()
+    refused = judged.cli("calibrate", "labels.csv", "--sample", "5")
+    assert (refused.code, file.read_bytes()) == (2, filled)
+
+    done = judged.cli("calibrate", "labels.csv", "--json")
+    (judge,) = done.lines[0]["judges"]
+    (rate,) = judge["experiments"]
+    assert (done.code, judge["model"], judge["labels"]) == (0, "judge-model", {"pass": 10, "fail": 50})
+    assert (judge["agreement"], judge["sensitivity"], judge["specificity"]) == (44 / 60, 0.9, 0.7)
+    assert (judge["false_fails"], len(judge["false_passes"])) == ([judged.locators["0"]], 15)
+    assert (rate["observed"], round(rate["corrected"], 3)) == (0.4, 0.167)
+    assert rate["corrected_interval"][0] < 1 / 6 < rate["corrected_interval"][1]
+    assert (rate["evals"], rate["unscored"]) == (60, 1)
+
+
+def test_the_text_leads_to_a_mistake_of_the_judge(judged):
+    done = calibrate(judged, labels_of(judged))
+    assert re.search(r"^ *bot +40% +16.7% ", done.stdout, re.MULTILINE)
+    (shown,) = (judged.cli(*words, "--json").lines[0] for words in commands_in(done.stdout))
+    assert (shown["eval"], shown["verdict"]) == ("e/ask/10", "passed")
+
+
+def test_a_seed_picks_the_sample_and_unlabelled_rows_are_counted(judged):
+    drawn = []
+    for name, seed in (("a.jsonl", "1"), ("b.jsonl", "1"), ("c.jsonl", "2")):
+        judged.cli("calibrate", name, "--sample", "5", "--seed", seed, "--check", "closed_qa")
+        drawn.append(list(map(json.loads, (judged.root / name).read_text("utf-8").splitlines())))
+    assert drawn[0] == drawn[1] != drawn[2]
+
+    drawn[0][0]["label"] = True
+    judged.write("a.jsonl", "\n".join(map(json.dumps, drawn[0])))
+    done = judged.cli("calibrate", "a.jsonl", "--json")
+    (judge,) = done.lines[0]["judges"]
+    assert (done.code, done.lines[0]["unlabelled"], judge["check"]) == (1, 4, "closed_qa")
+    assert (judge["refusal"]["code"], judge["specificity"]) == ("one-sided-labels", None)
+    assert judge["experiments"][0]["corrected"] is None
+
+
+def test_a_wrong_row_is_named_by_its_line(judged):
+    good = labels_of(judged, [1, 30])
+    for row, words, part in [
+        ((judged.locators["2"], "maybe"), (), "some.csv:4: The label 'maybe' is neither"),
+        (("", "pass"), (), "some.csv:4: This row has a label, but no locator"),
+        (("@00000000", "pass"), (), "some.csv:4: The store has no attempt @00000000"),
+        (("=1+1", "pass"), (), "some.csv:4: "),
+        ((good[0][0], "fail"), (), "has a label already, at some.csv:2"),
+        ((judged.locators["plain"], "pass"), (), "has no judge check."),
+        (("", ""), ("--check", "rubric"), "no judge check called rubric"),
+        (("", ""), ("--exp", "bto"), "no such results for bto"),
+    ]:
+        done = calibrate(judged, [*good, row], *words)
+        assert (done.code, done.stdout) == (2, "") and part in done.stderr, done
+
+
+@pytest.mark.parametrize(
+    ("text", "part"), [("", "empty.csv"), ("locator,label\n", "empty.csv"), ("id,label\n1,pass", "locator")]
+)
+def test_a_file_without_labels_is_refused(judged, text, part):
+    judged.write("empty.csv", text)
+    done = judged.cli("calibrate", "empty.csv")
+    assert done.code == 2 and part in done.stderr and "internal" not in done.stderr.lower(), done
+
+
+def test_labels_follow_a_regrade_and_are_flagged_after_a_new_run(project):
+    project = ReadProject(project.root)
+    evals = EVALS.replace("range(60)", "range(20)")
+    project.write("evals/e.py", evals)
+    project.write("experiments/bot.py", AGENT)
+    with JudgeServer() as server:
+        server.script(
+            lambda asked: verdict(int(number_in(asked.prompt) < (10 if "Truly" in asked.prompt else 13)))
+        )
+        project.write("proveout.toml", server.toml())
+        project.locators = {one["eval"].rpartition("/")[2]: one["locator"] for one in project.run().attempts}
+
+        def measured():
+            (judge,) = calibrate(project, labels_of(project, range(20)), "--json").lines[0]["judges"]
+            return judge["specificity"], judge["experiments"][0]["labelled"]
+
+        assert measured() == (0.7, 20)
+        project.write("evals/e.py", evals.replace("Is it right?", "Truly right?"))
+        project.cli("regrade")
+        assert measured() == (1, 20)
+        project.run("--force")
+        assert (
+            "bot: 0 of the 20 labels are of these results"
+            in calibrate(project, labels_of(project, range(20))).stdout
+        )
