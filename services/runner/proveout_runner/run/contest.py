@@ -75,7 +75,11 @@ class Contest:
         """With its answer, the run is complete whatever it left unstarted."""
         referee = self._referee
         if referee.decided:
-            result.saved, result.unstarted = result.unstarted, 0
+            # Where the store gave the answer, the needless attempts were never queued.
+            unplanned = sum(len(scope.evals) * scope.runs for scope in self.scopes) - result.counts.total
+            result.counts.total += unplanned
+            result.counts.skipped += unplanned
+            result.saved, result.unstarted = result.unstarted + unplanned, 0
         ended_itself = result.completion in (model.COMPLETION_COMPLETE, model.COMPLETION_INCOMPLETE)
         if ended_itself and not result.HasField("error"):
             whole = referee.decided or (referee.taken == len(referee.order) and not result.unstarted)
