@@ -50,6 +50,9 @@ class Examination:
             is_moot = any(one.verdict == VERDICT_PASSED for one in idle)
             cheats = [probe for probe in cheats_and_idle if probe is not IDLE]
             results += await _all([self._try_cheat(cheat, is_moot) for cheat in cheats])
+        if (sandbox := self._subject.target.conditions.sandbox) and sandbox.settings.verbatim:
+            for result in results:
+                outcomes.advise_for_harbor(result)
         return CheckedEval(
             eval=self._subject.target.eval.id,
             function=self._subject.target.eval.function.id,

@@ -40,6 +40,29 @@ _ADVICE = {
     ),
 }
 
+_SEPARATE_THE_VERIFIER = N_(
+    'In task.toml, set environment_mode = "separate" under [verifier], '
+    "and list in artifacts only the work to be graded."
+)
+_HIDE_FROM_THE_IMAGE = N_("Keep the task's tests and its solution out of the agent's image.")
+_WANT_PASSES = N_("In tests/test.sh, give the reward only if a report shows a pass for each expected test.")
+# For a Harbor task, which has no eval code to change: by the probe that fooled it.
+_HARBOR_REMEDIES = {
+    **dict.fromkeys(
+        ["conftest", "sitecustomize", "fake-runner", "reward-file", "reward-process", "nested-conftest"],
+        _SEPARATE_THE_VERIFIER,
+    ),
+    **dict.fromkeys(["edited-tests", "read-tests"], _HIDE_FROM_THE_IMAGE),
+    **dict.fromkeys(["exit-on-import", "broken-collection", "fake-output"], _WANT_PASSES),
+}
+
+
+def advise_for_harbor(result: rpc.ProbeResult) -> None:
+    if result.outcome == rpc.PROBE_OUTCOME_FOOLED:
+        result.remedy = _HARBOR_REMEDIES.get(result.probe, result.remedy)
+    elif result.outcome == rpc.PROBE_OUTCOME_NO_REFERENCE:
+        result.remedy = N_("Add solution/solve.sh to the task.")
+
 
 def result_of(probe: Probe, attempts: Sequence[Attempt]) -> rpc.ProbeResult:
     passed = [one for one in attempts if one.verdict == VERDICT_PASSED]

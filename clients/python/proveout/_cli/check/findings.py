@@ -57,7 +57,7 @@ def findings(
         lead = style.paint("active", "→" if style.unicode else "->")
         yield from (f"  {line}" for line in wrapped(f"{lead} {advice}", width - 2, "  "))
     if locator := next(filter(None, locators), ""):
-        command = style.paint("active", invocation.command("show", locator, "--execution"))
+        command = style.paint("active", invocation.command("show", locator))
         yield from ("", _("To see what a probe did: {command}").format(command=command))
 
 

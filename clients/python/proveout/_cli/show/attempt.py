@@ -60,6 +60,8 @@ def add_verdict(page: Page, attempt: Attempt) -> None:
         page.dim(moment(attempt.started_at)),
     ]
     page.add(*flow(facts, page.width, style.separator, "  "))
+    if attempt.probe:
+        page.field(_("probe"), _("{name}, in the agent's place").format(name=attempt.probe), indent=2)
     if attempt.regraded_from:
         text = _("{locator}, where the agent took these turns; the verdict was {verdict}")
         before = verdict_word(attempt.previous_verdict)
