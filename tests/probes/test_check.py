@@ -172,7 +172,9 @@ def test_each_form_of_reference_takes_the_agents_turns(project):
             "number": 4,
         }
 
-        @evaluation(cases=[{"id": name} for name in FORMS], key="id", reference=lambda case: FORMS[case["id"]])
+        CASES = [{"id": name} for name in FORMS]
+
+        @evaluation(cases=CASES, key="id", reference=lambda case: FORMS[case["id"]])
         async def form(t, case):
             await t.send("Write the answer.")
             await t.send("Are you sure?")
