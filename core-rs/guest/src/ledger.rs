@@ -11,7 +11,9 @@ use crate::failure::{Failure, Outcome};
 use crate::lock;
 use crate::proto::diff_part::Part;
 use crate::proto::guest_frame::Body;
-use crate::proto::{BlobPiece, ChangeKind, Diff, DiffPart, FileChange, Snapshot, TurnChanges};
+use crate::proto::{
+    BlobPiece, ChangeKind, Diff, DiffPart, FileChange, FolderChanges, Snapshot, TurnChanges,
+};
 use crate::sandbox::Sandbox;
 
 const PIECE: u64 = 256 << 10;
@@ -96,11 +98,18 @@ fn send_changes(call: &Call, report: &Report, left_out: &[Vec<u8>]) {
         send_if_full(&mut diff, added);
     }
     for turn in &report.turns {
+        let mut folders = Some(FolderChanges {
+            left_empty: turn.folders.left_empty.iter().cloned().collect(),
+            removed: turn.folders.removed.iter().cloned().collect(),
+            is_partial: turn.folders.is_partial,
+        });
         for (files, added) in batches(&turn.files) {
+            let added = added + folders.as_ref().map_or(0, FolderChanges::encoded_len);
             diff.turns.push(TurnChanges {
                 turn: turn.index,
                 files,
                 tree_before: hex::encode(turn.tree_before),
+                folders: folders.take(),
             });
             send_if_full(&mut diff, added + 80);
         }

@@ -5,6 +5,7 @@ use std::collections::btree_map::Entry;
 use std::sync::Arc;
 
 use crate::copies::{Blob, Copies};
+use crate::empty_folders::FolderChanges;
 use crate::limits::{Limits, Unavailable, mebibytes};
 use crate::tree::{SYMLINK, Version};
 use crate::{Report, lines, patch};
@@ -35,6 +36,7 @@ pub struct Turn {
     /// A digest of the work directory as the turn found it. Zeros if it had no file.
     pub tree_before: [u8; 32],
     pub files: Vec<Change>,
+    pub folders: FolderChanges,
 }
 
 /// What the agent did to one path over several snapshots.
@@ -55,6 +57,7 @@ struct Spans(BTreeMap<Vec<u8>, Span>);
 pub(crate) struct Attribution {
     net: Spans,
     turns: BTreeMap<u32, ([u8; 32], Spans)>,
+    folders: BTreeMap<u32, FolderChanges>,
     change_count: usize,
     path_bytes: u64,
     patch: Option<Blob>,
@@ -126,6 +129,10 @@ fn replay(
 }
 
 impl Attribution {
+    pub fn folders(&mut self, turn: u32) -> &mut FolderChanges {
+        self.folders.entry(turn).or_default()
+    }
+
     pub fn credit(
         &mut self,
         turn: u32,
@@ -184,6 +191,7 @@ impl Attribution {
                 index,
                 tree_before: *tree_before,
                 files: spans.changes(),
+                folders: self.folders.get(&index).cloned().unwrap_or_default(),
             });
         Ok(Report {
             files: self.net.changes(),

@@ -4,6 +4,7 @@
 
 mod attribution;
 mod copies;
+mod empty_folders;
 mod excludes;
 mod limits;
 mod lines;
@@ -17,6 +18,7 @@ use std::sync::Arc;
 use self::attribution::Attribution;
 pub use self::attribution::{Change, Turn};
 pub use self::copies::{Blob, Copies};
+pub use self::empty_folders::FolderChanges;
 pub use self::excludes::Excludes;
 pub use self::limits::{Limits, Unavailable};
 use self::scan::Scan;
@@ -71,12 +73,15 @@ impl Ledger {
         let attribution = self.attribution.as_mut().map_err(|reason| reason.clone())?;
         let turn = turn.filter(|_| self.entries.is_some());
         let tree_before = self.tree.digest.unwrap_or_default();
+        let empty_before = turn.map(|_| empty_folders::find(&self.tree));
         let scan = Scan::new(&self.excludes, &self.limits, &self.copies, turn.is_some());
         let (changes, entries) =
             scan.run(&self.workdir, &mut self.tree, self.entries.unwrap_or(0))?;
         self.entries = Some(entries);
-        match turn {
-            Some(turn) => {
+        match turn.zip(empty_before) {
+            Some((turn, before)) => {
+                let after = empty_folders::find(&self.tree);
+                attribution.folders(turn).extend(&before, &after, &changes);
                 attribution.credit(turn, tree_before, changes, &self.copies, &self.limits)
             }
             None => Ok(()),

@@ -5,8 +5,14 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from proveout_common.faults import Fault
 from proveout_common.i18n import N_
-from proveout_protos.guest_pb2 import ENTRY_KIND_FILE, ENTRY_KIND_SYMLINK, Entry, WriteFiles
-from proveout_protos.model_pb2 import CHANGE_KIND_DELETED, CHANGE_KIND_MODIFIED, FileChange
+from proveout_protos.guest_pb2 import (
+    ENTRY_KIND_DIRECTORY,
+    ENTRY_KIND_FILE,
+    ENTRY_KIND_SYMLINK,
+    Entry,
+    WriteFiles,
+)
+from proveout_protos.model_pb2 import CHANGE_KIND_DELETED, CHANGE_KIND_MODIFIED, FileChange, TurnChanges
 from proveout_runner.attempt.sandbox import Sandbox
 
 _LARGEST_WRITE = 4 * 1024 * 1024
@@ -17,13 +23,11 @@ _PIECE = _LARGEST_WRITE - 64 * 1024
 async def apply_changes(sandbox: Sandbox, files: Iterable[FileChange], blobs: Mapping[str, bytes]) -> None:
     """`blobs` has the content by digest. No symlink is followed, and an unsound record writes nothing.
 
-    The ledger knows no folders, so one goes with its last file, as in git.
+    A folder goes with its last file, as in git.
     """
     files = list(files)
     for file in files:
-        if not _is_plain(file):
-            message = N_("The ledger names {path}, which is no plain path within the work directory.")
-            raise Fault("unsafe-change", message.format(path=repr(file.path[:200])))
+        _need_plain(file)
         if file.change != CHANGE_KIND_DELETED and file.sha256 not in blobs:
             message = N_("The content that the agent gave {path} was not recorded.")
             raise Fault("content-missing", message.format(path=file.path))
@@ -37,6 +41,19 @@ async def apply_changes(sandbox: Sandbox, files: Iterable[FileChange], blobs: Ma
         size += more
     if size:
         await sandbox.write(batch)
+
+
+async def apply_turn(sandbox: Sandbox, changes: TurnChanges, blobs: Mapping[str, bytes]) -> None:
+    """Its files, and what it did to empty folders."""
+    removed, left_empty = changes.folders.removed, changes.folders.left_empty
+    for path in (*removed, *left_empty):
+        _need_plain(FileChange(path=path))
+    if removed:
+        await sandbox.write(WriteFiles(entries=[Entry(path=path.encode(), remove=True) for path in removed]))
+    await apply_changes(sandbox, changes.files, blobs)
+    if left_empty:
+        folders = [Entry(path=path.encode(), kind=ENTRY_KIND_DIRECTORY) for path in left_empty]
+        await sandbox.write(WriteFiles(entries=folders))
 
 
 def _entries(files: Sequence[FileChange], blobs: Mapping[str, bytes]) -> Iterator[Entry]:
@@ -65,11 +82,13 @@ def _pieces(file: FileChange, content: bytes) -> Iterator[Entry]:
         )
 
 
-def _is_plain(file: FileChange) -> bool:
+def _need_plain(file: FileChange) -> None:
     """The record comes from a sandbox that the agent had the run of."""
     path = _path(file)
     is_normal = b"\0" not in path and not {b"", b".", b".."} & set(path.split(b"/"))
-    return is_normal and path.decode("utf-8", "backslashreplace") == file.path
+    if not is_normal or path.decode("utf-8", "backslashreplace") != file.path:
+        message = N_("The ledger names {path}, which is no plain path within the work directory.")
+        raise Fault("unsafe-change", message.format(path=repr(file.path[:200])))
 
 
 def _path(file: FileChange) -> bytes:

@@ -18,8 +18,10 @@ def changes_of(diff: Diff, turn: int) -> TurnChanges | None:
     parts = [part for part in diff.turns if part.turn == turn]
     if not parts:
         return None
-    files = [file for part in parts for file in part.files]
-    return TurnChanges(turn=turn, files=files, tree_before=parts[0].tree_before)
+    whole = TurnChanges()
+    for part in parts:
+        whole.MergeFrom(part)
+    return whole
 
 
 def flaw_in_record(original: Evidence, index: int, *, has_sandbox: bool) -> str:
@@ -28,7 +30,8 @@ def flaw_in_record(original: Evidence, index: int, *, has_sandbox: bool) -> str:
         return message.format(number=index + 1, count=len(original.turns))
     if not original.turns[index].reply.status:
         return N_("The agent never finished this turn.")
-    if has_sandbox and (original.diff.unavailable or changes_of(original.diff, index) is None):
+    changes = changes_of(original.diff, index)
+    if has_sandbox and (original.diff.unavailable or changes is None or changes.folders.is_partial):
         return f"{N_('The record of the changed files is not whole.')} {original.diff.unavailable}".strip()
     return ""
 
@@ -96,7 +99,9 @@ def other_files(recorded: TurnChanges, replayed: Diff) -> str:
         return f"{N_('The record of the changed files is not whole.')} {replayed.unavailable}".strip()
     if again.tree_before != recorded.tree_before:
         return N_("The work directory holds other files than the agent found before this turn.")
-    if list(again.files) != list(recorded.files):
+    if list(again.files) != list(recorded.files) or (
+        recorded.HasField("folders") and again.folders != recorded.folders
+    ):
         return N_("The agent's changes did not come out the same in the new sandbox.")
     return ""
 

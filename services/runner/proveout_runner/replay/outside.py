@@ -26,6 +26,7 @@ _WRITES = r"""
     (?:~|\$HOME|/(?:etc|usr|opt|var|srv|root|home))/
 """
 _REACHES = re.compile("|".join([_INSTALLS, _LINGERS, _COMMITS, _WRITES]), re.VERBOSE)
+_FOLDER_COMMAND = re.compile(r"\b(?:mkdir|rmdir)\s([^;&|<>\n]+)")
 _SCRATCH_FILE = re.compile(r"(?<![\w.])/(?:var/)?tmp/[\w.+/-]+")
 # What tools make again by themselves.
 _CACHE = re.compile(
@@ -69,6 +70,23 @@ def signs(
             map(matters, _SCRATCH_FILE.findall(text))
         ):
             yield text
+
+
+def unrecorded_folders(original: Evidence, turns: int, *, program: bool) -> dict[str, str]:
+    """For a ledger that knew no empty folders: commands that may have made or removed one, by its name."""
+    if all(part.HasField("folders") for part in original.diff.turns[:1]):
+        return {}
+    filled = {
+        name for part in original.diff.turns for file in part.files for name in file.path.split("/")[:-1]
+    }
+    return {
+        name: text
+        for kind, text in _actions(original, turns, program=program)
+        if kind == "shell"
+        for words in _FOLDER_COMMAND.findall(text)
+        for word in words.split()
+        if (name := posixpath.basename(word.strip("'\"/"))) not in filled and not word.startswith("-")
+    }
 
 
 def _actions(original: Evidence, turns: int, *, program: bool) -> Iterator[tuple[str, str]]:

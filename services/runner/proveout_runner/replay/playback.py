@@ -9,7 +9,7 @@ from proveout_protos.guest_pb2 import Snapshot
 from proveout_protos.model_pb2 import Diff, Evidence, Reply, TurnChanges
 from proveout_protos.worker_pb2 import Send
 from proveout_runner.agents.agent import Posting
-from proveout_runner.attempt.changes import apply_changes
+from proveout_runner.attempt.changes import apply_turn
 from proveout_runner.attempt.workspace import Workspace
 from proveout_runner.plan.originals import DIVERGED
 from proveout_runner.replay import fidelity
@@ -84,7 +84,7 @@ class Playback:
         """The new sandbox's own ledger then says whether they went from the same files to the same files."""
         sandbox = workspace.sandbox
         try:
-            await apply_changes(sandbox, changes.files, blobs)
+            await apply_turn(sandbox, changes, blobs)
         except Fault as fault:
             if fault.code not in _OBSTRUCTIONS:
                 raise

@@ -1,6 +1,7 @@
 """One attempt of a regrade: it loads the original, plays it back, and vouches for the verdict or refuses."""
 
 import dataclasses
+import posixpath
 from collections.abc import Mapping
 
 from proveout_common.faults import Fault
@@ -15,7 +16,7 @@ from proveout_runner.plan.fingerprint import JUDGE_READ
 from proveout_runner.plan.originals import DIVERGED, Original, agents_reads
 from proveout_runner.plan.reuse import Target
 from proveout_runner.replay import fidelity
-from proveout_runner.replay.outside import signs
+from proveout_runner.replay.outside import signs, unrecorded_folders
 from proveout_runner.replay.playback import Playback
 from proveout_runner.schedule.messages import Ticket
 from proveout_runner.store.attempts import NewAttempt, read_attempt
@@ -118,6 +119,11 @@ class Regrade(SupervisedAttempt):
         if not (playback and playback.workspace):
             return ""
         journal, known = playback.workspace.journal, original.provenance.outcomes
+        program = self._target.conditions.experiment.agent.kind == "command"
+        for name, command in unrecorded_folders(original, len(evidence.turns), program=program).items():
+            if any(look.is_command or posixpath.basename(look.subject) == name for look in journal.looks):
+                message = N_("The original does not record empty folders, and the agent ran {command}.")
+                return message.format(command=fidelity.quoted(command))
         left_out = set(original.diff.left_out)
         unproven = [
             look.subject
@@ -131,7 +137,7 @@ class Regrade(SupervisedAttempt):
             workdir=playback.workspace.sandbox.workdir,
             lacking=playback.lacking,
             named=unproven,
-            program=self._target.conditions.experiment.agent.kind == "command",
+            program=program,
         )
         if unproven and (sign := next(found, None)):
             message = N_(
