@@ -49,7 +49,7 @@ def attempt_line(attempt: Attempt) -> Line:
     usage: Line = dict.fromkeys(_BUCKETS)
     if has("usage"):
         usage.update((field.name, value) for field, value in attempt.usage.ListFields())
-    scores = attempt.scores
+    scores, cost = attempt.scores, _finite(attempt.cost) if has("cost") else None
     return {
         "type": "attempt",
         "experiment": attempt.experiment,
@@ -59,8 +59,9 @@ def attempt_line(attempt: Attempt) -> Line:
         "verdict": VERDICT_NAMES.get(attempt.verdict),
         "reused": attempt.reused,
         "duration": _finite(attempt.duration),
-        "cost": _finite(attempt.cost) if has("cost") else None,
-        "cost_is_partial": attempt.cost_is_partial,
+        # A sum over lines must not count the agent's turns twice.
+        "cost": 0.0 if attempt.regraded_from else cost,
+        "cost_is_partial": attempt.cost_is_partial and not attempt.regraded_from,
         "judge_cost": _finite(attempt.judge_cost) if has("judge_cost") else None,
         "error": error_object(attempt.error) if has("error") else None,
         "usage": usage,
@@ -75,6 +76,7 @@ def attempt_line(attempt: Attempt) -> Line:
         "kept_sandbox": attempt.kept_sandbox or None,
         "regraded_from": attempt.regraded_from or None,
         "previous_verdict": VERDICT_NAMES.get(attempt.previous_verdict),
+        "original_cost": cost if attempt.regraded_from else None,
         **({"probe": attempt.probe} if attempt.probe else {}),
     }
 

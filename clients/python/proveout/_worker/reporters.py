@@ -38,7 +38,7 @@ class _Audience:
         verdict = Verdict.Name(attempt.verdict).removeprefix("VERDICT_").lower()
         self._counts.update(("total", "reused" if attempt.reused else verdict))
         if not attempt.reused and attempt.HasField("cost"):
-            self._costs.append(attempt.cost)
+            self._costs.append(0.0 if attempt.regraded_from else attempt.cost)
         return True
 
     def share_of(self, result: RunResult) -> RunResult:

@@ -120,4 +120,5 @@ def _of_the_agent(parts: Mapping[str, str]) -> dict[str, str]:
 
 
 def _changed(names: Sequence[str]) -> str:
-    return N_("The agent would not be the same: {changes}.").format(changes=changes_in_words(names))
+    parts = changes_in_words(names).removesuffix(" changed")
+    return N_("The agent would not be the same: {parts} changed.").format(parts=parts)

@@ -27,6 +27,7 @@ _COLUMNS: Mapping[str, tuple[str, ...]] = {
     **{f"failed_check.{name}": ("failed_check", name) for name in ("name", "expected", "seen")},
     **{f"error.{name}": ("error", name) for name in ("code", "phase", "message")},
     **{name: (name,) for name in ("skip_reason", "model", "agent_version", "run", "reused", "started_at")},
+    **{name: (name,) for name in ("regraded_from", "original_cost")},
 }
 
 # What a spreadsheet takes for the start of a formula, in its full-width forms too.

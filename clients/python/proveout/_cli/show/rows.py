@@ -60,7 +60,7 @@ def attempt_rows(page: Page, attempts: Sequence[Attempt]) -> list[str]:
             f"{page.mark(verdict_of(each))} {each.locator}",
             page.name(each.experiment, page.width // 5) if len(experiments) > 1 else "",
             page.name(each.eval, page.width // 3) if len(evals) > 1 else "",
-            page.dim(f"#{each.number}"),
+            page.dim(f"#{each.number} {_('regraded')}" if each.regraded_from else f"#{each.number}"),
             seconds(each.duration) if is_wide else "",
             money(known(each, "cost"), each.cost_is_partial) if is_wide and each.HasField("cost") else "",
             cause(page, each),
