@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +15,6 @@ sys.path.append(str(CHECKOUT))
 
 INSPECT = "inspect-ai==0.3.298"
 PYDANTIC_EVALS = "pydantic-evals==2.82.0"
-HARBOR = "harbor==0.26.0"
 
 _WORK = Path(__file__).parent / "work"
 _IMAGE = "proveout-test/debian:1"
@@ -87,6 +87,8 @@ def plain_pool(folder: Path, work: Work) -> Measured:
 
 
 def harbor(folder: Path, work: Work) -> Measured:
+    from tests.support.real_harbor import harbor_command, harbor_rewards
+
     for number, program in enumerate(programs(work.count)):
         files = {
             "task.toml": f'[environment]\ndocker_image = "{_IMAGE}"\n',
@@ -100,11 +102,10 @@ def harbor(folder: Path, work: Work) -> Measured:
             path = folder / "tasks" / f"task-{number}" / name
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(text)
-    command = [_beside(peer_python(HARBOR), "harbor"), "run", "--path=tasks", "--agent=oracle", "--quiet"]
-    command += ["--jobs-dir=jobs", "--no-delete", f"--n-concurrent={work.concurrency}"]
-    measured = measure(command, folder, _environ(work) | {"HARBOR_TELEMETRY": "0"})
-    rewards = [float(path.read_text()) for path in folder.glob("jobs/*/*/verifier/reward.txt")]
-    if rewards != [1.0] * work.count:
+    subprocess.run([CHECKOUT / "tools" / "install_harbor"], check=True)
+    command = harbor_command(folder / "tasks", "oracle", folder, {})
+    measured = measure([*command, f"--n-concurrent={work.concurrency}"], folder, _environ(work))
+    if (rewards := list(harbor_rewards(folder).values())) != [{"reward": 1}] * work.count:
         sys.exit(f"Expected {work.count} rewards of 1 from Harbor, and got {rewards}.")
     return measured
 
