@@ -15,10 +15,10 @@ from proveout_sandbox.threads import in_thread
 _PIECE = 1024 * 1024
 _DONE = b"unpacked\n"
 # An exec session cannot close its stdin, hence the sizes. The mark ends the container and this session with
-# it, so it waits until the answer has arrived.
+# it, so it waits until the answer has arrived. No `exec 2>&1`: containerd closes stdin along with stderr.
 _UNPACK = f"""
-exec 2>&1; set -eo pipefail; number=0
-for size; do head -c "$size" | tar -xzf - -C {COPIES}/$number; number=$((number + 1)); done
+set -eo pipefail; number=0
+for size; do head -c "$size" | tar -xzf - -C {COPIES}/$number; number=$((number + 1)); done 2>&1
 echo unpacked; read -r; touch {MOUNTED}
 """
 
