@@ -77,6 +77,12 @@ def test_a_link_out_of_an_artifact_does_not_reach_the_verifier(project):
     assert checked.verdicts == {"tb/links": "passed"}, checked
 
 
+def test_each_refusal_is_translated(project):
+    write_project(project, {"a": {"task.toml": "environment.gpus = 1"}, "b": {"tests/test.sh": None}})
+    said = project.cli("list", env={"PROVEOUT_LANG": "zh"}).stderr
+    assert "exclude=['a', 'b']。\na: 不支持 environment.gpus。\nb: 它缺少 tests/test.sh。" in said
+
+
 def test_a_task_needs_docker(project):
     write_project(project, {"plain": {}})
     project.write("experiments/x.py", AGENT.replace("docker", "local"))

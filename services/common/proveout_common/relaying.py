@@ -62,10 +62,17 @@ def _translated(text: str, templates: list[_Template], depth: int, *, phrases: b
 
 
 def _following(rest: str, templates: list[_Template], depth: int) -> str:
-    """Chinese sentences have no space between them."""
+    """Chinese sentences have no space between them. Lines below a sentence are messages of their own."""
+    if rest.startswith("\n"):
+        return "\n".join(_line(line, templates, depth) for line in rest.split("\n"))
     bare = rest.removeprefix(" ")
     translated = _translated(bare, templates, depth, phrases=False) if bare else bare
     return rest if translated == bare else translated
+
+
+def _line(line: str, templates: list[_Template], depth: int) -> str:
+    label = found[0] if (found := _LABEL.match(line)) else ""
+    return label + _translated(line.removeprefix(label), templates, depth, phrases=False)
 
 
 def _match(template: _Template, text: str) -> tuple[dict[str, str], str] | None:
@@ -81,7 +88,8 @@ def _match(template: _Template, text: str) -> tuple[dict[str, str], str] | None:
         at = found + len(piece)
     if others:
         last = others[-1]
-        found = text.find(f"{last} ", at) if last.endswith((".", "?")) else -1
+        ends = [text.find(last + gap, at) for gap in " \n"] if last.endswith((".", "?")) else []
+        found = min((end for end in ends if end >= 0), default=-1)
         if found < 0:
             found = len(text) - len(last) if text.endswith(last, at) else -1
         if found < 0:
