@@ -13,6 +13,7 @@ from proveout_runner.attempt.recorder import Recorder
 from proveout_runner.attempt.sandbox import Sandbox
 from proveout_runner.attempt.workspace import Workspace
 from proveout_runner.evidence.masking import Masker
+from proveout_runner.remote import EmbeddedBroker
 
 
 def ignore(*_):
@@ -21,7 +22,7 @@ def ignore(*_):
 
 @pytest.fixture
 async def workspace(broker):
-    sandbox = Sandbox(broker.stub, ignore)
+    sandbox = Sandbox(EmbeddedBroker(broker.stub), ignore)
     await sandbox.open(OpenRequest(settings=SandboxSettings(provider="local")), ignore, ignore)
     yield Workspace(sandbox, Recorder(ignore, ignore), Masker({}, ()))
     await sandbox.destroy()

@@ -6,6 +6,7 @@ from proveout_protos.guest_pb2 import Exec
 from proveout_protos.model_pb2 import SandboxSettings, TunnelFrame
 from proveout_protos.sandbox_pb2 import OpenRequest
 from proveout_runner.attempt.sandbox import Sandbox
+from proveout_runner.remote import EmbeddedBroker
 
 # Together far more than the sockets, the guest and gRPC hold.
 REPLIES, REPLY = 400, bytes(128 * 1024)
@@ -16,7 +17,7 @@ def ignore(*_):
 
 
 async def test_nothing_more_is_taken_from_a_client_that_does_not_read_until_it_does(broker):
-    sandbox, heard, arrived = Sandbox(broker.stub, ignore), [], asyncio.Event()
+    sandbox, heard, arrived = Sandbox(EmbeddedBroker(broker.stub), ignore), [], asyncio.Event()
 
     def on_frame(frame, reply):
         if frame.data:

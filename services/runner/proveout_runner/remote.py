@@ -3,13 +3,13 @@
 import hashlib
 from collections.abc import Mapping
 from contextlib import ExitStack
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, cast
 
 import grpc
 
 from proveout_common.faults import Fault
 from proveout_common.i18n import N_
-from proveout_common.remote.peer import address_variable, find_peer, is_broken_link
+from proveout_common.remote.peer import address_variable, find_peer
 from proveout_common.remote.replicas import Replica, Replicas
 from proveout_common.transport import GRPC_OPTIONS
 from proveout_protos.judge_pb2 import GradeRequest, GradeResponse, PrecheckRequest, PrecheckResponse
@@ -17,12 +17,21 @@ from proveout_protos.judge_pb2_grpc import JudgeStub
 from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT
 from proveout_protos.sandbox_pb2 import OpenRequest, PrepareRequest, PrepareResponse
 from proveout_protos.sandbox_pb2_grpc import SandboxStub
+from proveout_runner.batched import BatchedStub
 
 if TYPE_CHECKING:
     from proveout_protos.judge_pb2_grpc import JudgeAsyncStub
     from proveout_protos.sandbox_pb2_grpc import SandboxAsyncStub
 
-BROKER_LOST = "broker-lost"
+# The stub for calls on a sandbox, the Open call that holds it, and the first response of that.
+_Placed: TypeAlias = "tuple[SandboxAsyncStub, Any, object]"
+
+
+class Broker(Protocol):
+    async def Prepare(self, request: PrepareRequest) -> PrepareResponse: ...
+
+    async def place(self, request: OpenRequest, holds: ExitStack) -> _Placed:
+        """Begins an Open call. The stub stays usable until `holds` closes."""
 
 
 class Neighbours:
@@ -32,8 +41,8 @@ class Neighbours:
         self._environ = environ
         self._channels: dict[str, grpc.aio.Channel] = {}
         self._replicas: list[Replicas[Any]] = []
-        # Brokers and Judges have, of a stub's methods, those that are not about one sandbox.
-        self.broker = cast("SandboxAsyncStub", self._reach("sandbox", sandbox_address, SandboxStub, Brokers))
+        broker = self._reach("sandbox", sandbox_address, SandboxStub, Brokers)
+        self.broker: Broker = EmbeddedBroker(broker) if isinstance(broker, SandboxStub) else cast(Any, broker)
         self.judge = cast("JudgeAsyncStub", self._reach("judge", judge_address, JudgeStub, Judges))
 
     async def close(self) -> None:
@@ -53,6 +62,20 @@ class Neighbours:
         return stub(self._channels[embedded])
 
 
+class EmbeddedBroker:
+    """It shares the runner's one thread, so what gRPC costs for each call would bound the whole run."""
+
+    def __init__(self, stub: Any) -> None:
+        self._stub: SandboxAsyncStub = stub
+        self._batched = cast("SandboxAsyncStub", BatchedStub(stub))
+
+    async def Prepare(self, request: PrepareRequest) -> PrepareResponse:
+        return await self._stub.Prepare(request)
+
+    async def place(self, request: OpenRequest, holds: ExitStack) -> _Placed:
+        return self._batched, *await _begin_open(self._stub, request)
+
+
 class Brokers:
     def __init__(self, replicas: "Replicas[SandboxAsyncStub]") -> None:
         self._replicas = replicas
@@ -60,17 +83,11 @@ class Brokers:
     async def Prepare(self, request: PrepareRequest) -> PrepareResponse:
         return await self._replicas.call(lambda replica: replica.stub.Prepare(request))
 
-    async def place(self, request: OpenRequest, holds: ExitStack) -> "tuple[SandboxAsyncStub, Any, object]":
-        """The replica that took the sandbox, its Open call, and the first response of that.
-        The replica is held until `holds` closes, since Destroy is answered only after Open has ended."""
+    async def place(self, request: OpenRequest, holds: ExitStack) -> _Placed:
+        """The replica is held until `holds` closes, since Destroy is answered only after Open has ended."""
 
-        async def ask(replica: "Replica[SandboxAsyncStub]") -> "tuple[SandboxAsyncStub, Any, object]":
-            call = replica.stub.Open(request)
-            try:
-                first = await call.read()
-            except BaseException:
-                call.cancel()
-                raise
+        async def ask(replica: "Replica[SandboxAsyncStub]") -> _Placed:
+            call, first = await _begin_open(replica.stub, request)
             holds.enter_context(replica.held())
             return replica.stub, call, first
 
@@ -100,13 +117,10 @@ class _Absent:
         raise Fault(f"{self._service}-unavailable", text, scope=FAILURE_SCOPE_EXPERIMENT)
 
 
-def broker_fault(failure: grpc.RpcError) -> Fault:
-    """Of a call on a sandbox, which ends with its broker: trying that call again is of no use."""
-    if not is_broken_link(failure):
-        return Fault.from_rpc(failure, "sandbox")
-    return broker_lost(str(cast(grpc.Call, failure).details())[-200:])
-
-
-def broker_lost(detail: str) -> Fault:
-    message = N_("The broker that held the sandbox stopped, or the connection to it broke ({detail}).")
-    return Fault(BROKER_LOST, message.format(detail=detail))
+async def _begin_open(stub: "SandboxAsyncStub", request: OpenRequest) -> tuple[Any, object]:
+    call = stub.Open(request)
+    try:
+        return call, await call.read()
+    except BaseException:
+        call.cancel()
+        raise

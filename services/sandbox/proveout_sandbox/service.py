@@ -14,6 +14,7 @@ from proveout_protos import sandbox_pb2 as pb
 from proveout_protos import sandbox_pb2_grpc
 from proveout_protos.guest_pb2 import Done, HostFrame
 from proveout_sandbox import faults, relay
+from proveout_sandbox.batch import Batch
 from proveout_sandbox.broker import Broker
 from proveout_sandbox.channel import Channel
 from proveout_sandbox.relay import Context
@@ -141,6 +142,9 @@ class _Handlers:
         destination = resolve(first.upstream, self._environ, self._allowances)
         gateway = await in_thread(_make_gateway, first.sandbox, destination, self._environ)
         await gateway.run(channel, context)
+
+    async def Batch(self, requests: object, context: Context) -> None:
+        await Batch(self).serve(context)
 
     @sends_faults
     async def Keep(self, request: pb.KeepRequest, context: Context) -> pb.KeepResponse:

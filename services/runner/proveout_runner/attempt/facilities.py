@@ -10,12 +10,12 @@ from proveout_runner.evidence.cost import PriceTable
 from proveout_runner.evidence.masking import Masker
 from proveout_runner.evidence.sources import Sources
 from proveout_runner.evidence.traces.router import TraceRouter
+from proveout_runner.remote import Broker
 from proveout_runner.schedule.messages import Ticket
 from proveout_runner.workers.crew import Crew
 
 if TYPE_CHECKING:
     from proveout_protos.judge_pb2_grpc import JudgeAsyncStub
-    from proveout_protos.sandbox_pb2_grpc import SandboxAsyncStub
 
 # An image's id, or why it cannot be had.
 Image = str | Error
@@ -41,7 +41,7 @@ class Facilities:
     settings: ProjectSettings
     keep_sandbox: KeepSandbox.ValueType
     crew: Crew
-    broker: "SandboxAsyncStub"
+    broker: Broker
     judge: "JudgeAsyncStub"
     traces: TraceRouter
     masker: Masker
@@ -50,3 +50,5 @@ class Facilities:
     images: Mapping[tuple[str, str], Image]
     sources: Sources
     environ: Mapping[str, str] = field(default_factory=dict)
+    # How many sandboxes the run's providers are sure to have room for. 0 if one of them does not say.
+    sandbox_capacity: int = 0

@@ -5,13 +5,11 @@ import contextlib
 from collections.abc import AsyncIterator, Callable
 from typing import Any
 
-import grpc
-
 from proveout_common.faults import Fault, as_fault
 from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT, Error, Upstream
 from proveout_protos.sandbox_pb2 import Exchange, GatewayRequest, GatewayResponse, Receipt
-from proveout_runner.attempt.sandbox import Sandbox, broker_faults
-from proveout_runner.remote import broker_fault
+from proveout_runner.attempt.sandbox import Sandbox
+from proveout_runner.broker_faults import broker_faults
 
 _CLOSING_TIME = 10.0
 _NOT_FOUND = 404
@@ -47,7 +45,7 @@ class Gateway:
 
     async def open(self, sandbox: Sandbox, upstream: Upstream) -> None:
         self._requests.put_nowait(GatewayRequest(sandbox=sandbox.id, upstream=upstream))
-        call = sandbox.broker.Gateway(self._outgoing())
+        call = sandbox.stub.Gateway(self._outgoing())
         call.add_done_callback(lambda _: self._requests.put_nowait(None))
         with contextlib.ExitStack() as undo, broker_faults():
             undo.callback(call.cancel)
@@ -73,14 +71,13 @@ class Gateway:
 
     async def _listen(self, call: Any, sandbox: Sandbox) -> None:
         try:
-            while isinstance(response := await call.read(), GatewayResponse):
-                if response.HasField("exchange"):
-                    go_on = self._take(response.exchange)
-                    self._requests.put_nowait(GatewayRequest(receipt=Receipt(stop=not go_on)))
-                elif response.refused:
-                    self._log(response.refused)
-        except grpc.RpcError as failure:
-            sandbox.on_lost(broker_fault(failure).error)
+            with broker_faults():
+                while isinstance(response := await call.read(), GatewayResponse):
+                    if response.HasField("exchange"):
+                        go_on = self._take(response.exchange)
+                        self._requests.put_nowait(GatewayRequest(receipt=Receipt(stop=not go_on)))
+                    elif response.refused:
+                        self._log(response.refused)
         except Exception as error:
             sandbox.on_lost(as_fault(error).error)
 

@@ -22,6 +22,7 @@ from proveout_runner.agents.registry import make_agent
 from proveout_runner.attempt.deadline import Deadline
 from proveout_runner.attempt.facilities import Facilities, Overseer
 from proveout_runner.attempt.halting import narrow_scope
+from proveout_runner.attempt.opening import DEFAULT_TIMEOUT, Spare, keep_seconds, open_request
 from proveout_runner.attempt.recorder import Recorder
 from proveout_runner.attempt.requests import CALLS, Requests
 from proveout_runner.attempt.sandbox import Sandbox
@@ -37,13 +38,16 @@ from proveout_runner.plan.reuse import Target
 from proveout_runner.schedule.messages import Ticket
 from proveout_runner.workers.link import WorkerLink, WorkerLost
 
-DEFAULT_TIMEOUT = 600.0
-DEFAULT_KEEP_SECONDS = 24 * 3600.0
-
 
 class Lifecycle:
     def __init__(
-        self, attempt: Attempt, target: Target, link: WorkerLink, facilities: Facilities, overseer: Overseer
+        self,
+        attempt: Attempt,
+        target: Target,
+        link: WorkerLink,
+        facilities: Facilities,
+        overseer: Overseer,
+        spare: Spare | None = None,
     ) -> None:
         """Fills `attempt` in. It has no verdict afterwards if it was cancelled, or its worker was lost."""
         self.attempt = attempt
@@ -66,6 +70,7 @@ class Lifecycle:
         budget = conditions.experiment.attempt_budget or None
         self._spending = Spending(self.recorder, facilities.prices, attempt.model, budget, self._abort)
         self._requests = Requests(self.code, self._spending.end_turn, self._abort)
+        self._spare = spare
         self._sandbox: Sandbox | None = None
         self._workspace: Workspace | None = None
         self._verifiers: Verifiers | None = None
@@ -88,7 +93,7 @@ class Lifecycle:
             await self._tear_down()
             self.recorder.close()
             # These refer back to it. Without them it is freed now, and not by a later collection.
-            del self._requests, self._spending, self._deadline, self._teardowns, self._workspace
+            del self._requests, self._spending, self._deadline, self._teardowns, self._workspace, self._spare
 
     def cancel(self) -> None:
         """Ends it with no verdict, unless it has got as far as one."""
@@ -171,29 +176,13 @@ class Lifecycle:
             await score_checks(recorder, conditions, self._facilities)
 
     async def _prepare_sandbox(self, spec: worker.SandboxSpec) -> None:
-        recorder, facilities, attempt = self.recorder, self._facilities, self.attempt
-        image = facilities.images[attempt.experiment, self._conditions.function.id]
-        if isinstance(image, Error):
+        recorder, facilities = self.recorder, self._facilities
+        try:
+            request = open_request(self._ticket, self.attempt.locator, self._conditions, facilities)
+        except Fault:
             recorder.begin("sandbox.create")
-            raise Fault.of(image)
-        recorder.begin("sandbox.queue")
-        self._sandbox = sandbox = Sandbox(facilities.broker, self._abort)
-        self._teardowns.append(("Removing a sandbox", functools.partial(self._release_sandbox, sandbox)))
-        labels = {"run": attempt.run, "experiment": attempt.experiment, "eval": attempt.eval}
-        request = OpenRequest(
-            settings=spec.settings,
-            image_id=image,
-            labels=labels | {"locator": attempt.locator},
-            lifetime=self._conditions.timeout or DEFAULT_TIMEOUT,
-        )
-        if facilities.keep_sandbox in (KEEP_SANDBOX_ALL, KEEP_SANDBOX_FAILED):
-            request.may_keep_for = self._keep_seconds()
-        await sandbox.open(
-            request,
-            on_creating=self._on_creating,
-            on_retry=lambda error: recorder.note(f"creating the sandbox again: {error.message}"),
-        )
-        self._on_creating()
+            raise
+        sandbox = await self._open_sandbox(request)
         self._workspace = Workspace(sandbox, recorder, facilities.masker, self._spending)
         self._verifiers = Verifiers(
             request, spec.setup_scripts, facilities, recorder, self._abort, self._conditions
@@ -211,6 +200,21 @@ class Lifecycle:
             Snapshot(exclude=settings.ledger_exclude, no_default_excludes=settings.ledger_no_default_excludes)
         )
         self._has_baseline = True
+
+    async def _open_sandbox(self, request: OpenRequest) -> Sandbox:
+        def on_retry(error: Error) -> None:
+            self.recorder.note(f"creating the sandbox again: {error.message}")
+
+        self.recorder.begin("sandbox.queue")
+        spare = self._spare if self._spare and self._spare.is_usable else None
+        self._sandbox = sandbox = spare.sandbox if spare else Sandbox(self._facilities.broker, self._abort)
+        self._teardowns.append(("Removing a sandbox", functools.partial(self._release_sandbox, sandbox)))
+        if spare:
+            await spare.take(self._abort, self._on_creating, on_retry)
+        else:
+            await sandbox.open(request, self._on_creating, on_retry)
+        self._on_creating()
+        return sandbox
 
     async def _prepare_agent(self) -> None:
         recorder, workspace = self.recorder, self._workspace
@@ -266,13 +270,17 @@ class Lifecycle:
 
     # Time.
 
-    def _on_creating(self) -> None:
+    def _on_creating(self, already: float = 0.0) -> None:
+        """What creating a spare has taken counts, so that an attempt gets as long with one as without."""
         if self._deadline is None:
             self.recorder.begin("sandbox.create")
-            self._start_clock()
+            deadline = self._start_clock()
+            if already:
+                deadline.charge(already)
 
-    def _start_clock(self) -> None:
+    def _start_clock(self) -> Deadline:
         self._deadline = Deadline(self._conditions.timeout or DEFAULT_TIMEOUT, self._credit, self._time_out)
+        return self._deadline
 
     def _credit(self) -> float:
         """Time that is not this attempt's doing: others blocked its worker, or had the slot it needed."""
@@ -375,16 +383,13 @@ class Lifecycle:
         self._requests.open, self._requests.turns = True, None
         await self.code.invoke(worker.USER_FUNCTION_EVAL_TEARDOWN)
 
-    def _keep_seconds(self) -> float:
-        return self._facilities.settings.keep_sandbox_for or DEFAULT_KEEP_SECONDS
-
     async def _release_sandbox(self, sandbox: Sandbox) -> None:
         keep, verdict = self._facilities.keep_sandbox, self.attempt.verdict
         wanted = keep == KEEP_SANDBOX_ALL or (
             keep == KEEP_SANDBOX_FAILED and verdict in (VERDICT_FAILED, VERDICT_ERRORED)
         )
         if wanted and verdict and sandbox.id:
-            await sandbox.keep(self._keep_seconds())
+            await sandbox.keep(keep_seconds(self._facilities))
             self.attempt.kept_sandbox = sandbox.id
         else:
             await sandbox.destroy()

@@ -23,7 +23,8 @@ from proveout_protos.guest_pb2 import (
     WriteFiles,
 )
 from proveout_protos.model_pb2 import Diff, Error, TunnelFrame
-from proveout_runner.remote import Brokers, broker_fault, broker_lost
+from proveout_runner.broker_faults import broker_faults
+from proveout_runner.remote import Broker
 
 if TYPE_CHECKING:
     from proveout_protos.sandbox_pb2_grpc import SandboxAsyncStub
@@ -33,27 +34,12 @@ _MOST_UNSENT_REPLIES = 64
 _MOST_DIFF_BYTES = 512 * 1024 * 1024
 
 
-def is_being_cancelled() -> bool:
-    """If not, a CancelledError came from what the task awaited, as from a gRPC call whose channel closed."""
-    task = asyncio.current_task()
-    return task is None or task.cancelling() > 0
-
-
-@contextlib.contextmanager
-def broker_faults() -> Iterator[None]:
-    try:
-        yield
-    except grpc.RpcError as failure:
-        raise broker_fault(failure) from None
-    except asyncio.CancelledError:
-        if is_being_cancelled():
-            raise
-        raise broker_lost("CANCELLED") from None
-
-
 class Sandbox:
-    def __init__(self, broker: "SandboxAsyncStub", on_lost: Callable[[Error], None]) -> None:
-        self.broker = broker
+    # Of the replica that has the sandbox, once it is open.
+    stub: "SandboxAsyncStub"
+
+    def __init__(self, broker: Broker, on_lost: Callable[[Error], None]) -> None:
+        self._broker = broker
         self.on_lost = on_lost
         self.id = ""
         self.workdir = ""
@@ -71,7 +57,8 @@ class Sandbox:
         self, request: rpc.OpenRequest, on_creating: Callable[[], None], on_retry: Callable[[Error], None]
     ) -> None:
         with broker_faults():
-            call, response = await self._call_open(request)
+            self.stub, call, response = await self._broker.place(request, self._holds)
+            self._calls.append(call)
             while True:
                 if not isinstance(response, rpc.OpenResponse):
                     raise Fault("sandbox-lost", "The broker ended the call before the sandbox was ready.")
@@ -94,7 +81,7 @@ class Sandbox:
         self, command: Exec, on_output: Callable[[Output], None], stdin: AsyncIterable[bytes] | None = None
     ) -> Exit:
         """`stdin` follows the command's own, and stays open until it ends."""
-        call = self.broker.Exec(self._fed_requests(command, stdin) if stdin else self._exec_requests(command))
+        call = self.stub.Exec(self._fed_requests(command, stdin) if stdin else self._exec_requests(command))
         try:
             with broker_faults():
                 async for response in call:
@@ -108,28 +95,28 @@ class Sandbox:
 
     async def write(self, files: WriteFiles) -> None:
         with broker_faults():
-            await self.broker.WriteFiles(rpc.WriteFilesRequest(sandbox=self.id, files=files))
+            await self.stub.WriteFiles(rpc.WriteFilesRequest(sandbox=self.id, files=files))
 
     async def read(self, files: ReadFiles) -> FileContents:
         with broker_faults():
-            return (await self.broker.ReadFiles(rpc.ReadFilesRequest(sandbox=self.id, files=files))).contents
+            return (await self.stub.ReadFiles(rpc.ReadFilesRequest(sandbox=self.id, files=files))).contents
 
     async def list_files(self, files: ListFiles) -> FileListing:
         with broker_faults():
-            return (await self.broker.ListFiles(rpc.ListFilesRequest(sandbox=self.id, files=files))).listing
+            return (await self.stub.ListFiles(rpc.ListFilesRequest(sandbox=self.id, files=files))).listing
 
     async def kill_all(self) -> None:
         with broker_faults():
-            await self.broker.KillAll(rpc.KillAllRequest(sandbox=self.id))
+            await self.stub.KillAll(rpc.KillAllRequest(sandbox=self.id))
 
     async def snapshot(self, snapshot: Snapshot) -> None:
         with broker_faults():
-            await self.broker.Snapshot(rpc.SnapshotRequest(sandbox=self.id, snapshot=snapshot))
+            await self.stub.Snapshot(rpc.SnapshotRequest(sandbox=self.id, snapshot=snapshot))
 
     async def diff(self) -> tuple[Diff, Mapping[str, bytes]]:
         """The diff, and its blobs by digest."""
         diff, pieces, size = Diff(), dict[str, list[bytes]](), 0
-        call = self.broker.Diff(rpc.DiffRequest(sandbox=self.id))
+        call = self.stub.Diff(rpc.DiffRequest(sandbox=self.id))
         with broker_faults():
             async for response in call:
                 if (size := size + response.ByteSize()) > _MOST_DIFF_BYTES:
@@ -159,14 +146,19 @@ class Sandbox:
             replies.put_nowait(rpc.TunnelRequest(frame=frame))
 
         async def relay() -> None:
-            with contextlib.suppress(grpc.RpcError):
-                while isinstance(response := await call.read(), rpc.TunnelResponse):
-                    on_frame(response.frame, reply)
-                    while replies.qsize() >= _MOST_UNSENT_REPLIES:
-                        sent.clear()
-                        await sent.wait()
+            try:
+                with broker_faults():
+                    while isinstance(response := await call.read(), rpc.TunnelResponse):
+                        on_frame(response.frame, reply)
+                        while replies.qsize() >= _MOST_UNSENT_REPLIES:
+                            sent.clear()
+                            await sent.wait()
+            except Fault as fault:
+                # If the sandbox itself has ended, its Open call tells why.
+                if fault.status != grpc.StatusCode.ABORTED:
+                    self.on_lost(fault.error)
 
-        call = self.broker.Tunnel(requests())
+        call = self.stub.Tunnel(requests())
         self._calls.append(call)
         with broker_faults():
             first = await call.read()
@@ -177,12 +169,12 @@ class Sandbox:
 
     async def keep(self, seconds: float) -> None:
         with broker_faults():
-            await self.broker.Keep(rpc.KeepRequest(sandbox=self.id, seconds=seconds))
+            await self.stub.Keep(rpc.KeepRequest(sandbox=self.id, seconds=seconds))
 
     async def destroy(self) -> None:
         if self.id:
             with broker_faults():
-                await self.broker.Destroy(rpc.DestroyRequest(sandbox=self.id))
+                await self.stub.Destroy(rpc.DestroyRequest(sandbox=self.id))
 
     def hang_up(self) -> None:
         """Ends its calls, upon which the broker destroys a sandbox that is still there and not kept."""
@@ -192,15 +184,6 @@ class Sandbox:
         for call in self._calls:
             call.cancel()
         self._holds.close()
-
-    async def _call_open(self, request: rpc.OpenRequest) -> tuple[Any, object]:
-        """The call and its first response. From here on, `broker` is the replica that has the sandbox."""
-        if isinstance(self.broker, Brokers):
-            self.broker, call, first = await self.broker.place(request, self._holds)
-            self._calls.append(call)
-            return call, first
-        self._calls.append(call := self.broker.Open(request))
-        return call, await call.read()
 
     async def _watch(self, call: Any) -> None:
         try:

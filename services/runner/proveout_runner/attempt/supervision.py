@@ -13,12 +13,12 @@ from proveout_common.i18n import N_
 from proveout_protos.model_pb2 import VERDICT_FAILED, Attempt, Diagnostic, Error, Evidence
 from proveout_runner.attempt.facilities import Facilities, Overseer
 from proveout_runner.attempt.lifecycle import Lifecycle
+from proveout_runner.attempt.opening import Spare
 from proveout_runner.attempt.recorder import Recorder
-from proveout_runner.attempt.sandbox import is_being_cancelled
+from proveout_runner.broker_faults import BROKER_LOST, is_being_cancelled
 from proveout_runner.checks.verdict import give_verdict
 from proveout_runner.evidence.cutting import cut_long_values
 from proveout_runner.plan.reuse import Target
-from proveout_runner.remote import BROKER_LOST
 from proveout_runner.schedule.messages import Ticket
 from proveout_runner.store.attempts import NewAttempt, new_locator
 from proveout_runner.workers.link import WorkerLink
@@ -27,11 +27,20 @@ _MOST_TRIES = 4
 
 
 class SupervisedAttempt:
-    def __init__(self, ticket: Ticket, target: Target, facilities: Facilities, overseer: Overseer) -> None:
+    def __init__(
+        self,
+        ticket: Ticket,
+        target: Target,
+        facilities: Facilities,
+        overseer: Overseer,
+        spare: Spare | None = None,
+    ) -> None:
+        """Only the first try may take `spare`. If it does not, discarding that is left to the caller."""
         self._ticket = ticket
         self._target = target
         self._facilities = facilities
         self._overseer = overseer
+        self._spare = spare
         self._lifecycle: Lifecycle | None = None
         self._cancelled = False
         # Over all tries, with or without a result.
@@ -100,8 +109,9 @@ class SupervisedAttempt:
 
     async def _try_on(self, link: WorkerLink) -> Lifecycle:
         self._lifecycle = lifecycle = Lifecycle(
-            self._blank(), self._target, link, self._facilities, self._overseer
+            self._blank(), self._target, link, self._facilities, self._overseer, self._spare
         )
+        self._spare = None
         if self._cancelled:
             lifecycle.cancel()
         try:
@@ -119,7 +129,7 @@ class SupervisedAttempt:
             experiment=experiment,
             eval=eval_id,
             number=number,
-            locator=new_locator(),
+            locator=self._spare.locator if self._spare else new_locator(),
             run=self._facilities.run,
             started_at=time.time(),
             model=self._target.conditions.experiment.model,

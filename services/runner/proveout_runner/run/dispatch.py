@@ -1,6 +1,7 @@
 """Carries out the scheduler's actions, and tells it what came of them."""
 
 import asyncio
+import contextlib
 from collections import deque
 from collections.abc import Callable, Collection, Coroutine, Sequence
 from typing import Any
@@ -8,18 +9,20 @@ from typing import Any
 from proveout_common.faults import Fault
 from proveout_protos import model_pb2 as model
 from proveout_runner.attempt.facilities import Facilities
+from proveout_runner.attempt.opening import Spare
 from proveout_runner.attempt.supervision import SupervisedAttempt
 from proveout_runner.feedback.feed import Feed
 from proveout_runner.feedback.reducer import Spent, Status
 from proveout_runner.plan.planner import Planned
 from proveout_runner.plan.reuse import Target, files_to_check, reusable
 from proveout_runner.run.hooks import Hooks
+from proveout_runner.run.lookahead import Lookahead
 from proveout_runner.run.results import Results
 from proveout_runner.run.tenure import Tenure
 from proveout_runner.schedule import messages as m
 from proveout_runner.schedule.messages import Ticket
 from proveout_runner.schedule.scheduler import Scheduler
-from proveout_runner.store.attempts import NewAttempt, Stored
+from proveout_runner.store.attempts import NewAttempt, Stored, stored_by_others
 from proveout_runner.store.leases import Answer, Claimed, Write
 from proveout_runner.store.store import Store
 
@@ -55,6 +58,9 @@ class Dispatch:
         self._hooks = hooks
         self._feed = feed
         self._results = results
+        self._lookahead = Lookahead(
+            self._plans, self._scheduler, max_concurrency, facilities, ruled_out=self._others, warn=feed.warn
+        )
         self._tasks = asyncio.TaskGroup()
         self._done = asyncio.Event()
         self._answers: deque[Answer] = deque()
@@ -85,8 +91,10 @@ class Dispatch:
 
     async def run(self) -> None:
         self._tenure.on_answers = self._on_answers
-        async with self._tasks:
+        async with contextlib.aclosing(self._lookahead), self._tasks:
             loops = [self._spawn(self._take_answers()), self._spawn(self._poll())]
+            if self._facilities.sandbox_capacity:
+                loops.append(self._spawn(self._lookahead.run()))
             self._act(self._scheduler.begin())
             await self._done.wait()
             for loop in loops:
@@ -109,6 +117,8 @@ class Dispatch:
 
     def show(self, ticket: Ticket, phase: str, note: str) -> None:
         self._feed.tell(Status(ticket, phase, note))
+        if self._facilities.sandbox_capacity:
+            self._lookahead.note_phase(ticket, phase)
 
     def warn(self, warning: model.Diagnostic) -> None:
         self._feed.warn(warning)
@@ -169,14 +179,34 @@ class Dispatch:
                 "Another run died or fell silent while it held some evals, so this run has taken them over."
             )
             self._feed.warn(model.Diagnostic(code="lock-taken-over", message=message))
-        found: dict[int, Stored] = {}
-        if claimed.stored and self._reuse:
-            target, crew = self._target(ticket), self._facilities.crew
-            await crew.digest(files_to_check(target, claimed.stored))
-            found = reusable(target, claimed.stored, crew.digests)
+        found = await self._reusable(ticket, claimed.stored) if claimed.stored else {}
         self._grant = claimed.token, found
         passes = {number: one.verdict == model.VERDICT_PASSED for number, one in found.items()}
         self._tell(m.Granted(ticket, passes, claimed.spent_by_others))
+
+    async def _reusable(self, ticket: Ticket, stored: Sequence[Stored]) -> dict[int, Stored]:
+        if not self._reuse:
+            return {}
+        target, crew = self._target(ticket), self._facilities.crew
+        await crew.digest(files_to_check(target, stored))
+        return reusable(target, stored, crew.digests)
+
+    async def _others(self, tickets: Sequence[Ticket]) -> set[Ticket]:
+        """Those that another run has stored since the plan, or may take, as it works on their experiment."""
+        holder, found = self._tenure.holder, set()
+        try:
+            shared = {experiment for experiment, _ in await self._store.call(holder.leased_elsewhere)}
+            for experiment in {ticket.experiment for ticket in tickets} - shared:
+                own = [ticket for ticket in tickets if ticket.experiment == experiment]
+                evals = list({ticket.eval for ticket in own})
+                stored = await self._store.query(stored_by_others, holder.run, experiment, evals)
+                for ticket in own:
+                    if ticket.number in await self._reusable(ticket, stored.get(ticket.eval, ())):
+                        found.add(ticket)
+        except Fault:
+            # The claims will meet it too, and they decide what it means for the run.
+            return set(tickets)
+        return found | {ticket for ticket in tickets if ticket.experiment in shared}
 
     async def _poll(self) -> None:
         leased: Collection[tuple[str, str]] = ()
@@ -210,14 +240,15 @@ class Dispatch:
     def _start(self, action: m.Start) -> None:
         ticket = action.ticket
         self._feed.tell(action)
-        self._running[ticket] = self._supervised(ticket)
-        self._spawn(self._attempt(ticket, token=self._grant[0]))
+        spare = self._lookahead.start(ticket)
+        self._running[ticket] = self._supervised(ticket, spare)
+        self._spawn(self._attempt(ticket, self._grant[0], spare))
 
-    def _supervised(self, ticket: Ticket) -> SupervisedAttempt:
+    def _supervised(self, ticket: Ticket, spare: Spare | None) -> SupervisedAttempt:
         target, facilities = self._target(ticket), self._facilities
         original = self._plans[ticket.experiment].originals.get((ticket.eval, ticket.number))
         if original is None:
-            return SupervisedAttempt(ticket, target, facilities, self)
+            return SupervisedAttempt(ticket, target, facilities, self, spare)
         from proveout_runner.replay.regrade import Regrade
 
         reads = self._hooks.reads.get(ticket.experiment, {})
@@ -225,7 +256,7 @@ class Dispatch:
             ticket, target, facilities, self, original=original, store=self._store, hook_reads=reads
         )
 
-    async def _attempt(self, ticket: Ticket, token: int) -> None:
+    async def _attempt(self, ticket: Ticket, token: int, spare: Spare | None) -> None:
         supervised = self._running[ticket]
         setup_error = self._setup_errors.get(ticket.experiment)
         try:
@@ -235,6 +266,10 @@ class Dispatch:
         except Fault as fault:
             self._fail(fault)
             new = None
+        finally:
+            if spare:
+                await self._lookahead.discard(spare)
+        self._lookahead.end(ticket)
         self._feed.tell(_spent(supervised, new))
         self._tenure.spend(ticket.experiment, supervised.cost)
         del self._running[ticket]

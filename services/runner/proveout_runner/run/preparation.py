@@ -23,6 +23,7 @@ from proveout_runner.plan.planner import Planned, plan_experiment, reuse_is_off,
 from proveout_runner.plan.regrading import note_regradable, plan_regrade
 from proveout_runner.plan.reuse import files_to_check
 from proveout_runner.plan.scope import Scope
+from proveout_runner.remote import Broker
 from proveout_runner.run.regrading import latest_results
 from proveout_runner.store.attempts import read_bases, stored_of_experiment
 from proveout_runner.store.store import Store
@@ -30,7 +31,6 @@ from proveout_runner.workers.crew import Crew
 
 if TYPE_CHECKING:
     from proveout_protos.judge_pb2_grpc import JudgeAsyncStub
-    from proveout_protos.sandbox_pb2_grpc import SandboxAsyncStub
 
 DEFAULT_CONCURRENCY = 10
 
@@ -42,12 +42,15 @@ class Images(NamedTuple):
     default_concurrency: int
     # Those whose sandboxes keep what runs in them from the user's files.
     isolated: frozenset[tuple[str, str]] = frozenset()
+    # The least room that any of their providers is sure to have.
+    capacity: int = 0
 
 
 class _Prepared(NamedTuple):
     image: Image
     concurrency: int = 0
     isolates: bool = True
+    capacity: int = 0
 
 
 async def prepare_agents(scopes: Sequence[Scope], feed: Feed, *, dry_run: bool) -> None:
@@ -59,9 +62,7 @@ async def prepare_agents(scopes: Sequence[Scope], feed: Feed, *, dry_run: bool) 
             await equip(scope.spec, feed, dry_run=dry_run)
 
 
-async def prepare_images(
-    scopes: Sequence[Scope], broker: "SandboxAsyncStub", feed: Feed, *, dry_run: bool
-) -> Images:
+async def prepare_images(scopes: Sequence[Scope], broker: Broker, feed: Feed, *, dry_run: bool) -> Images:
     """An image that cannot be had stops only the attempts that need it. Wrong settings stop the run."""
     wanted = {
         (scope.spec.id, function): conditions.sandbox.settings.SerializeToString(deterministic=True)
@@ -92,6 +93,7 @@ async def prepare_images(
         images,
         min((one.concurrency for one in prepared if one.concurrency), default=DEFAULT_CONCURRENCY),
         frozenset(key for key, settings in wanted.items() if by_settings[settings].isolates),
+        min((one.capacity for one in prepared if isinstance(one.image, str)), default=0),
     )
 
 
@@ -105,9 +107,7 @@ def _image_for(agent: AgentSpec, prepared: _Prepared) -> Image:
     return Fault("agent-not-isolated", message.format(agent=agent.name), scope=FAILURE_SCOPE_EXPERIMENT).error
 
 
-async def _prepare(
-    settings: SandboxSettings, broker: "SandboxAsyncStub", feed: Feed, dry_run: bool
-) -> _Prepared:
+async def _prepare(settings: SandboxSettings, broker: Broker, feed: Feed, dry_run: bool) -> _Prepared:
     what = settings.image or settings.dockerfile or f"{settings.provider} sandboxes"
     try:
         with feed.waiting("image", f"Preparing {what}."):
@@ -121,7 +121,7 @@ async def _prepare(
     for warning in response.warnings:
         feed.warn(warning)
     isolates = all(warning.code != "sandbox-not-isolated" for warning in response.warnings)
-    return _Prepared(response.image_id, response.default_concurrency, isolates)
+    return _Prepared(response.image_id, response.default_concurrency, isolates, response.capacity)
 
 
 async def make_plan(

@@ -24,6 +24,7 @@ from proveout_runner.feedback.feed import Feed
 from proveout_runner.feedback.reducer import Forecast
 from proveout_runner.plan.planner import Planned, describe_plan, reuse_is_off
 from proveout_runner.plan.scope import Scope, find_scopes
+from proveout_runner.remote import Broker
 from proveout_runner.run.contest import Contest
 from proveout_runner.run.dispatch import Dispatch
 from proveout_runner.run.hooks import Hooks
@@ -39,7 +40,6 @@ from proveout_runner.workers.pool import Pool
 
 if TYPE_CHECKING:
     from proveout_protos.judge_pb2_grpc import JudgeAsyncStub
-    from proveout_protos.sandbox_pb2_grpc import SandboxAsyncStub
     from proveout_runner.confinement import Confinement
     from proveout_runner.probes.probing import Probing
 
@@ -49,7 +49,7 @@ class Backends:
     """What all runs of one runner share."""
 
     store: Store
-    broker: "SandboxAsyncStub"
+    broker: Broker
     judge: "JudgeAsyncStub"
     environ: Mapping[str, str]
     lease_seconds: float
@@ -231,6 +231,7 @@ class Run:
                 environ=backends.environ,
                 prices=PriceTable(request.settings.prices),
                 images=images.by_function,
+                sandbox_capacity=images.capacity,
                 sources=Sources(catalog.sources, self._masker, backends.store.put_blobs),
             )
 

@@ -6,6 +6,9 @@ from enum import Enum, auto
 
 from proveout_runner.schedule.messages import SkipReason, Workload
 
+# Sums of floats fall just short: eight times 0.1 must spend a budget of 0.8.
+ROUNDING = 1e-9
+
 
 class Hooks(Enum):
     """Where an experiment is between its setup and its teardown."""
@@ -82,6 +85,9 @@ class Lane:
         self.starved = False
         self.retry_slots = False
         self.spent = 0.0
+        self.spent_by_others = 0.0
+        # The most that one attempt has cost. None until one has had a cost.
+        self.dearest: float | None = None
         self.unpriced = 0
         self.stopped: SkipReason | None = None
         # Round-major: a heap of number × evals + position. An entry may be stale; peek drops those.
@@ -100,6 +106,17 @@ class Lane:
             heapq.heappop(self._queue)
         return None
 
+    def front(self, count: int) -> list[tuple[Pair, int]]:
+        """The attempts that come first, each as its pair and its number. They stay queued."""
+        pairs: dict[Pair, None] = {}
+        while len(pairs) < count and (pair := self.peek()):
+            pairs[pair] = None
+            heapq.heappop(self._queue)
+        for pair in pairs:
+            self.offer(pair)
+        attempts = ((pair, number) for pair in pairs for number in pair.todo[:count])
+        return sorted(attempts, key=lambda attempt: self._place(*attempt))[:count]
+
     def offer(self, pair: Pair) -> None:
         if pair.ready:
             heapq.heappush(self._queue, self._key(pair))
@@ -109,4 +126,7 @@ class Lane:
         self.waiting += 1
 
     def _key(self, pair: Pair) -> int:
-        return pair.todo[0] * len(self._in_order) + pair.order
+        return self._place(pair, pair.todo[0])
+
+    def _place(self, pair: Pair, number: int) -> int:
+        return number * len(self._in_order) + pair.order

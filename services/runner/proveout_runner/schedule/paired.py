@@ -28,7 +28,7 @@ _LEAST_LEAD = 2
 
 
 class _EvalByEval(Lane):
-    def _key(self, pair: Pair) -> int:
+    def _place(self, pair: Pair, number: int) -> int:
         return pair.order
 
 
@@ -58,6 +58,9 @@ class PairedScheduler(Scheduler):
             if (pair := self._next_pair(lane)) and self._places[pair.eval] < first:
                 choice, first = (lane, pair), self._places[pair.eval]
         return choice
+
+    def _rank(self, lane: Lane, pair: Pair, ahead: int) -> float:
+        return -self._places[pair.eval]
 
     def _on_finished(self, event: m.Finished) -> None:
         ticket = event.ticket

@@ -21,11 +21,10 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from proveout_runner.schedule import messages as m
-from proveout_runner.schedule.lanes import Hooks, Lane, Pair
+from proveout_runner.schedule import outlook
+from proveout_runner.schedule.lanes import ROUNDING, Hooks, Lane, Pair
 from proveout_runner.schedule.messages import SkipReason, Ticket
 
-# Sums of floats fall just short: eight times 0.1 must spend a budget of 0.8.
-_ROUNDING = 1e-9
 _UNPRICED_BEFORE_WARNING = 3
 
 
@@ -72,6 +71,15 @@ class Scheduler:
         self._handlers[type(event)](event)
         return self._dispatch()
 
+    def upcoming(self, count: int) -> list[Ticket]:
+        """Of the next `count` attempts to start, those that nothing in sight rules out."""
+        return outlook.upcoming(self._lanes.values(), count, self._rank)
+
+    def may_yet_start(self, ticket: Ticket) -> bool:
+        lane, pair = self._find(ticket)
+        is_queued = ticket.number in pair.todo or pair.claiming
+        return is_queued and not (lane.stopped or pair.stopped or pair.away)
+
     # Slots and order.
 
     def _dispatch(self) -> list[m.Action]:
@@ -88,11 +96,17 @@ class Scheduler:
     def _choose(self) -> tuple[Lane, Pair] | None:
         choice, most_rounds = None, 0
         for lane in self._lanes.values():
-            width = min(lane.width or self._limit, self._limit)
-            rounds = -(-lane.waiting // width)
+            rounds = self._rounds(lane, lane.waiting)
             if rounds > most_rounds and (pair := self._next_pair(lane)):
                 choice, most_rounds = (lane, pair), rounds
         return choice
+
+    def _rounds(self, lane: Lane, attempts: int) -> int:
+        return -(-attempts // min(lane.width or self._limit, self._limit))
+
+    def _rank(self, lane: Lane, pair: Pair, ahead: int) -> float:
+        """As `_choose` will see it, once `ahead` more of the lane's attempts have started."""
+        return self._rounds(lane, lane.waiting - ahead)
 
     def _next_pair(self, lane: Lane) -> Pair | None:
         if lane.hooks is Hooks.SETTING_UP or (lane.width is not None and lane.busy >= lane.width):
@@ -144,6 +158,7 @@ class Scheduler:
         ticket = event.ticket
         lane, pair = self._end_claim(ticket)
         pair.leased = True
+        lane.spent_by_others = event.spent_by_others
         self._set_starved(lane, False)
         if event.reusable:
             self._reuse(lane, pair, event)
@@ -232,6 +247,8 @@ class Scheduler:
             self._apply_failure(lane, pair, event)
         if event.reached_agent and event.cost is None:
             self._count_unpriced(lane)
+        elif event.reached_agent:
+            lane.dearest = max(lane.dearest or 0.0, event.cost or 0.0)
         self._spend(lane, event.cost or 0.0)
         self._review(lane, pair)
 
@@ -301,7 +318,7 @@ class Scheduler:
         self._check_budget(lane, lane.spent)
 
     def _check_budget(self, lane: Lane, spent: float) -> None:
-        if lane.budget is None or lane.stopped or spent < lane.budget - _ROUNDING:
+        if lane.budget is None or lane.stopped or spent < lane.budget - ROUNDING:
             return
         if lane.waiting or lane.claims:
             message = (

@@ -77,7 +77,8 @@ class CloudProvider:
         with self._failing_as(self._failures.of_account):
             await self._persist(service.greet)
             image_id = await self._persist(lambda: service.image_id(settings.image))
-        return PrepareResponse(image_id=image_id, default_concurrency=self._offer.concurrency)
+        at_once = self._offer.concurrency
+        return PrepareResponse(image_id=image_id, default_concurrency=at_once, capacity=at_once)
 
     async def create(self, sandbox: NewSandbox) -> Start:
         settings = sandbox.settings

@@ -28,6 +28,8 @@ from proveout_sandbox.providers.docker.mount_volumes import MountVolumes
 from proveout_sandbox.threads import in_daemon_thread, in_thread
 
 _DEFAULT_IMAGE = "python:3.12-slim"
+# Well within the 1,023 containers that a bridge takes, and the 1,024 files that a process may have open.
+_CAPACITY = 256
 _MOST_PROCESSES = 4096
 # A dataset may have an image for each of its tasks.
 _MOST_FETCHING = 4
@@ -72,7 +74,7 @@ class DockerProvider:
             self._known_images[image.id] = image
             if settings.mounts and not dry_run:
                 await in_daemon_thread(self._copy_mounts, settings, image.id)
-        return PrepareResponse(image_id=image.id if image else "", default_concurrency=10)
+        return PrepareResponse(image_id=image.id if image else "", default_concurrency=10, capacity=_CAPACITY)
 
     async def create(self, sandbox: NewSandbox) -> Start:
         _check(sandbox.settings)

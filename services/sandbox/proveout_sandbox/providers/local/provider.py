@@ -13,7 +13,7 @@ from pathlib import Path, PurePosixPath
 from proveout_common.faults import Fault
 from proveout_core import GUEST_BINARY
 from proveout_protos.guest_pb2 import Start
-from proveout_protos.model_pb2 import Diagnostic, Mount, SandboxSettings
+from proveout_protos.model_pb2 import Mount, SandboxSettings
 from proveout_protos.sandbox_pb2 import PrepareResponse, ProviderStatus, SandboxInfo
 from proveout_sandbox import faults
 from proveout_sandbox.mounts import mount_path
@@ -31,6 +31,8 @@ from proveout_sandbox.providers.local.supervisor import (
 from proveout_sandbox.socket_stream import SocketStream
 from proveout_sandbox.threads import in_thread
 
+# Each holds two of the broker's file descriptors, of which many systems allow 1,024.
+_CAPACITY = 256
 _SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin:/usr/local/sbin:/usr/sbin:/sbin"
 _RESERVED = ("bin", "dev", "etc", "lib", "lib32", "lib64", "proc", "sbin", "usr", ".proveout")
 _SHELL = ("/bin/sh", "-c", 'cd "$0" && if command -v bash >/dev/null; then exec bash; else exec sh; fi')
@@ -72,14 +74,16 @@ class LocalProvider:
         isolation = self._probed or await in_thread(self._isolation)
         _check(settings, isolation)
         name = f"local/{sys.implementation.name}-{sys.version_info.major}.{sys.version_info.minor}"
+        prepared = PrepareResponse(image_id=f"{name}/isolated", default_concurrency=10, capacity=_CAPACITY)
         if isinstance(isolation, Bubblewrap):
-            return PrepareResponse(image_id=f"{name}/isolated", default_concurrency=10)
+            return prepared
         message = (
             "Local sandboxes do not isolate here: what runs in them can read and change your files. "
             f"{isolation} {_REMEDY}"
         )
-        warning = Diagnostic(code="sandbox-not-isolated", message=message)
-        return PrepareResponse(image_id=f"{name}/bare", default_concurrency=10, warnings=[warning])
+        prepared.image_id = f"{name}/bare"
+        prepared.warnings.add(code="sandbox-not-isolated", message=message)
+        return prepared
 
     async def create(self, sandbox: NewSandbox) -> Start:
         try:
