@@ -89,6 +89,15 @@ def test_the_gate_and_evals_that_run_out(project):
     assert done.code == 0 and "It is unclear" in done.stdout and "The evals ran out" in done.stdout
 
 
+def test_a_verdict_that_came_of_an_outage_says_so_and_is_not_kept(project):
+    write_agent(project, "down", "1 / __import__('os').path.exists('up') and n % 5")
+    done = project.cli("compare", "twin", "down", "--run")
+    assert done.stdout.startswith("down is worse") and "attempts errored" in done.stdout.split("\n\n")[0]
+
+    project.write("up", "")
+    assert compare(project, "twin down --run --margin 0.3")[1]["verdict"] == "equivalent"
+
+
 def test_an_interrupt_counts_nothing_beyond_the_first_unfinished_eval(project):
     held, following = (name.rpartition("/")[2] for name in seeded_order(EVALS, 0)[3:13:9])
     wait = f"(n != {held} or await __import__('asyncio').sleep(600))"

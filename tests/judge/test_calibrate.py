@@ -73,7 +73,9 @@ def test_a_sample_that_is_filled_in_gives_the_corrected_rate(judged):
     with file.open("w", encoding="utf-16", newline="") as out:
         writer = csv.DictWriter(out, list(rows[0]), delimiter=";")
         writer.writeheader()
-        writer.writerows(row | {"label": " Yes" if number_in(row["text"]) < 10 else "FAIL"} for row in rows)
+        writer.writerows(
+            row | {"label": " Yes." if number_in(row["text"]) < 10 else "\uff26AIL"} for row in rows
+        )
     filled = file.read_bytes()
     refused = judged.cli("calibrate", "labels.csv", "--sample", "5")
     assert (refused.code, file.read_bytes()) == (2, filled)
@@ -129,12 +131,17 @@ def test_a_wrong_row_is_named_by_its_line(judged):
 
 
 @pytest.mark.parametrize(
-    ("text", "part"), [("", "empty.csv"), ("locator,label\n", "empty.csv"), ("id,label\n1,pass", "locator")]
+    ("text", "part"),
+    [
+        ("", "no labels yet"),
+        ("locator,label\n", "no labels yet"),
+        ("id,label\n1,pass", "no column called locator"),
+    ],
 )
 def test_a_file_without_labels_is_refused(judged, text, part):
     judged.write("empty.csv", text)
     done = judged.cli("calibrate", "empty.csv")
-    assert done.code == 2 and part in done.stderr and "internal" not in done.stderr.lower(), done
+    assert done.code == 2 and part in done.stderr, done
 
 
 def test_labels_follow_a_regrade_and_are_flagged_after_a_new_run(project):

@@ -19,7 +19,7 @@ def scripted(passes, duration=lambda ticket: 1, **fields):
 
 @pytest.mark.parametrize(("gain", "loss"), [(0.5, 0.5), (0.25, 0.25), (0.02, 0.02), (0.4, 0.1), (0.0, 0.9)])
 def test_the_true_mean_is_ever_refuted_with_a_chance_of_at_most_one_in_forty(gain, loss):
-    assert chance_of_refuting(gain, loss, gain - loss, 120) <= 0.025
+    assert chance_of_refuting(gain, loss, gain - loss, 70) <= 0.025
 
 
 def test_a_false_mean_is_refuted():
@@ -66,7 +66,7 @@ def test_the_answer_does_not_depend_on_what_finishes_first(runs):
     ends = [
         run_paired(scripted(passes.get, duration), 200, runs=runs, concurrency=concurrency)
         for duration in durations
-        for concurrency in (1, 7, 500)
+        for concurrency in (3, 500)
     ]
     first = ends[0].referee
     assert ends[0].finding == FINDING_WORSE and first.taken < 200

@@ -1,6 +1,7 @@
 """Reads a file of labels: what the judge should have said of stored attempts."""
 
 import os
+import unicodedata
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -17,6 +18,7 @@ _WORDS = {
     **dict.fromkeys(("pass", "passed", "yes", "y", "true", "1", "1.0", "通过", "是"), True),
     **dict.fromkeys(("fail", "failed", "no", "n", "false", "0", "0.0", "失败", "不通过", "否"), False),
 }
+_NONE_YET = N_("{file} has no labels yet. Write pass or fail as the label of each row.")
 
 
 def read_labels(path: str | os.PathLike[str], check: str = "") -> tuple[list[Label], int]:
@@ -30,6 +32,8 @@ def read_labels(path: str | os.PathLike[str], check: str = "") -> tuple[list[Lab
     except DecodingError as error:
         raise Fault("bad-labels", str(CasesError(str(error), error.line, name))) from None
     except CasesError as error:
+        if error.problem == "The file holds no cases.":
+            raise Fault("no-labels", _NONE_YET.format(file=name)) from None
         raise Fault("bad-labels", str(CasesError(error.problem, error.line, name))) from None
     for column in ("locator", "label"):
         if not any(column in row for _, row in rows):
@@ -39,9 +43,7 @@ def read_labels(path: str | os.PathLike[str], check: str = "") -> tuple[list[Lab
     rows = [(line, row) for line, row in rows if not check or _text(row, "check") in ("", check)]
     labels = [_label(row, wire_text(f"{name}:{line}"), check) for line, row in rows if _text(row, "label")]
     if not labels:
-        message = N_("{file} has no labels yet. Write pass or fail as the label of each row.")
-        if not rows:
-            message = N_("{file} has no row for the check {check}.")
+        message = _NONE_YET if rows else N_("{file} has no row for the check {check}.")
         raise Fault("no-labels", message.format(file=name, check=check))
     return labels, len(rows) - len(labels)
 
@@ -52,13 +54,14 @@ def _columns(row: Mapping[str, object]) -> dict[str, object]:
 
 def _label(row: Mapping[str, object], origin: str, check: str) -> Label:
     word, locator = _text(row, "label"), _text(row, "locator")
-    if word.casefold() not in _WORDS:
+    passed = _WORDS.get(unicodedata.normalize("NFKC", word).casefold().rstrip(".。"))
+    if passed is None:
         message = N_("{origin}: The label {label} is neither pass nor fail. Leave it empty to skip the row.")
         raise Fault("bad-labels", message.format(origin=origin, label=preview(word)))
     if not locator:
         raise Fault("bad-labels", N_("{origin}: This row has a label, but no locator.").format(origin=origin))
     check = _text(row, "check") or wire_text(check)
-    return Label(locator=locator, passed=_WORDS[word.casefold()], check=check, origin=origin)
+    return Label(locator=locator, passed=passed, check=check, origin=origin)
 
 
 def _text(row: Mapping[str, object], column: str) -> str:

@@ -190,7 +190,7 @@ class Client:
         budget: float | None = None,
     ) -> dict[str, Any]:
         """Waits for what `proveout compare A B --run --json` writes."""
-        paired = runner_pb2.PairedOptions(a=a, b=b, margin=margin, seed=seed)
+        paired = runner_pb2.PairedOptions(a=a, b=b, margin=margin or 0.0, seed=seed)
         options = runner_pb2.RunOptions(
             runs=runs, max_concurrency=max_concurrency, budget=budget, paired=paired
         )

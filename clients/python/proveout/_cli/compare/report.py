@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from proveout._cli.compare.stopping import cautions, ending
+from proveout._cli.compare.stopping import cautions, ending, errors
 from proveout._cli.show.rows import natural
 from proveout._feedback.reasons import part_words
 from proveout._json import known
@@ -101,7 +101,7 @@ class Report:
         """How the evals came to be that many, where it bears on the estimate."""
         comparison = self.comparison
         if comparison.HasField("stopping"):
-            return list(ending(comparison.stopping))
+            return [*errors(comparison), *ending(comparison.stopping)]
         if not (comparison.interval and self._stopped_early):
             return []
         return [
