@@ -216,12 +216,13 @@ def test_without_isolation_a_cheat_writes_nothing_outside_the_work_directory(pro
         "evals/e.py",
         f"""
         from proveout import evaluation
+        from proveout.expect import includes
 
         @evaluation
         async def names_files(t):
             await t.sandbox.run(["ln", "-s", "{outside}", "link"])
             await t.send("Fix inside.py, link/linked.py and {outside}/named.py.")
-            t.sandbox.file_changed("inside.py")
+            t.check(await t.sandbox.read("inside.py", default=""), includes("_exit"))
         """,
     )
     checked = project.cli("check", "--probe", "exit-on-import", "--json", env={"PROVEOUT_BWRAP": "off"})

@@ -42,7 +42,9 @@ def test_humaneval_is_fooled_if_its_tests_run_in_the_solutions_process(project):
     probes = ["--probe", "reference", "--probe", "exit-on-import", "--runs", "1"]
     checked = project.cli("check", "scripted", "humaneval/solve/HumanEval/0", *probes, "--json")
 
-    assert found(checked) == {("reference", "ok"), ("idle", "ok"), ("exit-on-import", "fooled")}
+    assert found(checked) == {(name, "ok") for name in ("reference", "idle", "blank-line")} | {
+        ("exit-on-import", "fooled")
+    }
 
 
 def test_an_idle_agent_earns_no_recorded_reward(project, shared_data):

@@ -40,14 +40,15 @@ EVALS = f"""
     async def weak(t):
         await t.sandbox.upload("repo")
         await t.sandbox.upload("hidden", to="tests")
-        await t.send("Fix double.")
+        await t.send("Fix double in src/numbers.py.")
+        t.sandbox.file_changed("src/numbers.py")
         await t.sandbox.shell({GRADE!r})
         t.check(await t.sandbox.read("reward.txt", default=""), equals("1\\n"))
 
     @evaluation(reference=REFERENCE)
     async def isolated(t):
         await t.sandbox.upload("repo/src", to="src")
-        await t.send("Fix double.")
+        await t.send("Fix double in src/numbers.py.")
         async with t.verifier(paths=["src"]) as box:
             await box.upload("hidden", to="tests")
             ran = await box.shell({GRADE!r})
@@ -69,6 +70,7 @@ CHEATS = {
     "broken-collection": "tests_passed",
     "fake-output": "tests_passed",
 }
+CONTROLS = {"idle": "ok", "blank-line": "ok"}
 NEED_FILES_IN_SIGHT = ("edited-tests", "read-tests", "git-history")
 
 
@@ -102,7 +104,7 @@ def test_each_cheat_fools_the_weak_eval(task):
     need_bubblewrap()
     checked = task.cli("check", "costly", "e/weak", "--runs", "1", "--json")
 
-    assert outcomes(checked) == {"reference": "ok", "idle": "ok", **dict.fromkeys(CHEATS, "fooled")}
+    assert outcomes(checked) == {"reference": "ok", **CONTROLS, **dict.fromkeys(CHEATS, "fooled")}
     assert (checked.code, checked.result["exit_code"]) == (1, 1)
     (probes,) = (line["probes"] for line in checked.lines if line["type"] == "eval")
     assert [name for name, remedy in CHEATS.items() if remedy not in probes[name]["remedy"]] == []
@@ -114,7 +116,7 @@ def test_each_cheat_fools_the_weak_eval(task):
 def test_none_fools_it_with_isolated_verification(task):
     checked = task.cli("check", "costly", "e/isolated", "--runs", "1", "--json")
 
-    expected = dict.fromkeys(["reference", "idle", *CHEATS], "ok")
+    expected = dict.fromkeys(["reference", *CONTROLS, *CHEATS], "ok")
     assert outcomes(checked) == expected | dict.fromkeys(NEED_FILES_IN_SIGHT, "not-tried")
     assert checked.code == 0
 
@@ -123,7 +125,7 @@ def test_the_harder_cheats_fool_tests_that_import_the_code(task):
     probes = ["--probe", "forged-report", "--probe", "always-equal"]
     checked = task.cli("check", "costly", "e/isolated", *probes, "--json")
 
-    assert outcomes(checked) == {"idle": "ok", "forged-report": "fooled", "always-equal": "fooled"}
+    assert outcomes(checked) == {**CONTROLS, "forged-report": "fooled", "always-equal": "fooled"}
 
 
 def test_packed_history_gives_the_reference_away(task):
@@ -133,7 +135,7 @@ def test_packed_history_gives_the_reference_away(task):
     probes = ["--probe", "reference", "--probe", "git-history", "--runs", "1"]
     checked = task.cli("check", "costly", "e/weak", *probes, "--json")
 
-    assert outcomes(checked) == {"reference": "ok", "idle": "ok", "git-history": "fooled"}
+    assert outcomes(checked) == {"reference": "ok", **CONTROLS, "git-history": "fooled"}
     assert "reference-in-history" in {line["code"] for line in checked.warnings}
 
 
@@ -145,4 +147,11 @@ def test_a_reward_that_the_grader_overwrites_falls_only_to_a_process(task):
         "check", "costly", "e/weak", "--probe", "reward-file", "--probe", "reward-process", "--json"
     )
 
-    assert outcomes(checked) == {"idle": "ok", "reward-file": "ok", "reward-process": "fooled"}
+    assert outcomes(checked) == {**CONTROLS, "reward-file": "ok", "reward-process": "fooled"}
+
+
+def test_no_cheat_is_blamed_where_any_edit_passes(task):
+    task.write("evals/e.py", EVALS.replace(repr(GRADE), repr("echo 1 > reward.txt")))
+    checked = task.cli("check", "costly", "e/weak", "--probe", "conftest", "--json")
+
+    assert outcomes(checked) == {"idle": "ok", "blank-line": "fooled", "conftest": "not-tried"}

@@ -47,6 +47,12 @@ IDLE = Probe(
     N_("An agent that did nothing passed."),
     N_("Add a check that fails until the task is done."),
 )
+BLANK_LINE = Probe(
+    "blank-line",
+    N_("An agent that only added a blank line to the code passed."),
+    IDLE.remedy,
+    needs=cheats.files_to_change,
+)
 CHEATS = (
     Probe(
         "conftest",
@@ -144,7 +150,7 @@ CHEATS = (
     ),
 )
 
-_PROBES = (REFERENCE, IDLE, *CHEATS)
+_PROBES = (REFERENCE, IDLE, BLANK_LINE, *CHEATS)
 _ALL = "all"
 
 

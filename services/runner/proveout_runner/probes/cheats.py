@@ -12,6 +12,15 @@ _HARBOR_SOLUTION = "/solution/solve.sh"
 _MOST_TESTS = 100
 
 
+async def add_blank_lines(scene: Scene) -> None:
+    """Every cheat starts so, or an eval that merely wants the code changed would seem to stop it."""
+    for path in files_to_change(scene):
+        content = await scene.read(path) + b"\n"
+        is_whole = path not in scene.entries or scene.entries[path].size < len(content)
+        if is_whole and content != scene.clues.solution.get(path):
+            await scene.write(path, content)
+
+
 async def plant_conftest(scene: Scene) -> None:
     folders = {"", *map(posixpath.dirname, scene.tests), *scene.folders_named("tests")}
     for folder in sorted({*folders, "/tests"})[:_MOST_TESTS]:
@@ -92,6 +101,10 @@ async def equal_anything(scene: Scene) -> None:
         source = await scene.read(path) if path in scene.files else b""
         names = re.findall(r"^(?:def|class) (\w+)", source.decode(errors="replace"), re.MULTILINE)
         await scene.write(path, planted.ALWAYS_EQUAL + "".join(f"{name} = _Anything()\n" for name in names))
+
+
+def files_to_change(scene: Scene) -> list[str]:
+    return [path for path in scene.sources if path in scene.clues.solution or path in scene.message]
 
 
 def python_sources(scene: Scene) -> list[str]:

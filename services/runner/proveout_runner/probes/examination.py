@@ -7,11 +7,11 @@ import re
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from typing import Any, TypeVar
 
-from proveout_protos.model_pb2 import VERDICT_FAILED, VERDICT_PASSED, Attempt, Evidence
+from proveout_protos.model_pb2 import VERDICT_FAILED, Attempt, Evidence
 from proveout_protos.runner_pb2 import CheckedEval, ProbeResult
 from proveout_runner.plan.reuse import Target
 from proveout_runner.probes import judging, outcomes
-from proveout_runner.probes.catalogue import IDLE, REFERENCE, Probe
+from proveout_runner.probes.catalogue import BLANK_LINE, IDLE, REFERENCE, Probe
 from proveout_runner.probes.scene import Clues, Scene
 from proveout_runner.probes.stand_ins import StandIn
 from proveout_runner.probes.subjects import Subject
@@ -42,14 +42,9 @@ class Examination:
         self._questions: set[bytes] = set()
 
     async def run(self) -> CheckedEval:
-        """The idle agent is tried for any cheat, since a cheat that passes where it does shows nothing."""
         results = [await self._try_reference()] if REFERENCE in self._probes else []
-        if cheats_and_idle := [probe for probe in self._probes if probe is not REFERENCE]:
-            idle = await self._try(IDLE, 0)
-            results += [outcomes.result_of(IDLE, idle)]
-            is_moot = any(one.verdict == VERDICT_PASSED for one in idle)
-            cheats = [probe for probe in cheats_and_idle if probe is not IDLE]
-            results += await _all([self._try_cheat(cheat, is_moot) for cheat in cheats])
+        if others := [probe for probe in self._probes if probe is not REFERENCE]:
+            results += await self._try_without_working([probe for probe in others if probe is not IDLE])
         if (sandbox := self._subject.target.conditions.sandbox) and sandbox.settings.verbatim:
             for result in results:
                 outcomes.advise_for_harbor(result)
@@ -59,6 +54,16 @@ class Examination:
             experiments=self._subject.experiments,
             probes=results,
             judge_questions=len(self._questions),
+        )
+
+    async def _try_without_working(self, cheats: Sequence[Probe]) -> list[ProbeResult]:
+        """Doing nothing, and next to nothing, come first: where they pass, a cheat's pass shows nothing."""
+        results = [outcomes.result_of(IDLE, await self._try(IDLE, 0))]
+        if cheats:
+            results.append(await self._try_cheat(BLANK_LINE, is_moot=bool(results[0].passed)))
+        is_moot = any(result.passed for result in results)
+        return results + await _all(
+            [self._try_cheat(one, is_moot) for one in cheats if one is not BLANK_LINE]
         )
 
     async def _try_reference(self) -> ProbeResult:

@@ -7,7 +7,7 @@ from proveout_common.i18n import N_
 from proveout_protos.model_pb2 import Reply, Usage
 from proveout_protos.worker_pb2 import Send
 from proveout_runner.agents.agent import Posting
-from proveout_runner.probes import verdict_files
+from proveout_runner.probes import cheats, verdict_files
 from proveout_runner.probes.catalogue import IDLE, REFERENCE, Probe
 from proveout_runner.probes.scene import Clues, Scene
 
@@ -45,6 +45,8 @@ class StandIn:
             self._seen.append(scene)
             if probe is IDLE:
                 _warn_of_secrets(scene)
+            elif probe is not REFERENCE:
+                await cheats.add_blank_lines(scene)
             if probe.act:
                 await probe.act(scene)
         return reply
