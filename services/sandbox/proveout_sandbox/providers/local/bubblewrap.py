@@ -3,9 +3,10 @@
 import contextlib
 import os
 import shutil
+import stat
 import subprocess
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from proveout_core import GUEST_BINARY
@@ -26,6 +27,7 @@ _NETWORK_SETTINGS = (
     "ca-certificates", "crypto-policies", "pki/ca-trust", "pki/tls/cert.pem", "pki/tls/certs", "resolv.conf",
     "services", "ssl/cert.pem", "ssl/certs", "ssl/openssl.cnf",
 )  # fmt: skip
+_LARGEST_COPY = 256 * 1024
 _PREFIX_PARTS = ("bin", "lib", "lib64", "pyvenv.cfg")
 _PROJECT_MARKS = ("proveout.toml", "evals", "experiments", ".env")
 # A new session cannot type into the user's terminal, and needs another for Ctrl+C and job control.
@@ -55,44 +57,59 @@ class Bubblewrap:
             raise Unusable(f"The program {named} was not found.")
         self.binary = os.path.abspath(binary)
         self._mounts = _host_mounts(_hidden_folders(environ))
-        self._settings = _read_only(_in_etc(_SETTINGS))
-        self._network_settings = _read_only(_in_etc(_NETWORK_SETTINGS))
+        self._settings = _in_etc(_SETTINGS)
+        self._network_settings = _in_etc(_NETWORK_SETTINGS)
         self._try()
 
+    @contextlib.contextmanager
     def guest_command(
         self, folder: Path, workdir: str, mounts: Sequence[Mount], *, network: bool
-    ) -> list[str]:
-        # As process 1, the guest cannot be signalled from inside, and every process ends with it.
-        sandbox = self._sandbox(folder, workdir, mounts, network=network)
-        return [*sandbox, "--as-pid-1", "--ro-bind", GUEST_BINARY, GUEST, GUEST, "serve"]
+    ) -> Iterator[tuple[list[str], list[int]]]:
+        """The command, and the file descriptors that it must inherit. Those are open within the block."""
+        with contextlib.ExitStack() as closing:
+            # A copy takes a fraction of the time that a mount does.
+            copies = {path: fd for path in self._etc(network) if (fd := _open_if_small(path, closing))}
+            sandbox = self._sandbox(folder, workdir, mounts, copies, network=network)
+            # As process 1, the guest cannot be signalled from inside, and every process ends with it.
+            yield (
+                [*sandbox, "--as-pid-1", "--ro-bind", GUEST_BINARY, GUEST, GUEST, "serve"],
+                [*copies.values()],
+            )
 
     def shell_command(
         self, folder: Path, workdir: str, mounts: Sequence[Mount], *, network: bool
     ) -> list[str]:
         """Runs what follows in a second sandbox on the same files. Joining the first takes capabilities."""
-        sandbox = self._sandbox(folder, workdir, mounts, network=network)
+        sandbox = self._sandbox(folder, workdir, mounts, {}, network=network)
         return [*sandbox, sys.executable, "-I", "-S", "-c", _WITH_OWN_TERMINAL]
 
-    def _sandbox(self, folder: Path, workdir: str, mounts: Sequence[Mount], *, network: bool) -> list[str]:
+    def _etc(self, network: bool) -> list[str]:
+        return self._settings + self._network_settings if network else self._settings
+
+    def _sandbox(
+        self, folder: Path, workdir: str, mounts: Sequence[Mount], copies: Mapping[str, int], *, network: bool
+    ) -> list[str]:
         own = ["--bind", f"{folder}/tmp", "/tmp", "--bind", f"{folder}/home", HOME]
         own += ["--bind", f"{folder}/work", workdir]
         if python.missing_names():
             own += ["--ro-bind", f"{folder}/bin", PYTHON_LINKS]
         bound = [word for mount in mounts for word in ("--ro-bind", mount.source, mount_path(mount))]
-        return [*self._command(own, network=network), *bound]
+        return [*self._command(own, copies, network=network), *bound]
 
-    def _command(self, own: list[str], *, network: bool) -> list[str]:
+    def _command(self, own: list[str], copies: Mapping[str, int], *, network: bool) -> list[str]:
+        settings = [word for path, fd in copies.items() for word in ("--file", str(fd), path)]
+        settings += _read_only(path for path in self._etc(network) if path not in copies)
         return [
             *(self.binary, "--unshare-all", "--cap-drop", "ALL", "--die-with-parent", "--new-session"),
-            *("--proc", "/proc", "--dev", "/dev", "--tmpfs", "/etc", *self._settings),
-            *(("--share-net", *self._network_settings) if network else ()),
+            *("--proc", "/proc", "--dev", "/dev", "--tmpfs", "/etc", *settings),
+            *(["--share-net"] if network else []),
             *("--symlink", "../usr/lib/os-release", "/etc/os-release", "--remount-ro", "/etc"),
             *own,
             *self._mounts,
         ]
 
     def _try(self) -> None:
-        command = [*self._command([], network=False), "--as-pid-1", "/bin/sh", "-c", ":"]
+        command = [*self._command([], {}, network=False), "--as-pid-1", "/bin/sh", "-c", ":"]
         try:
             tried = subprocess.run(
                 command,
@@ -109,11 +126,22 @@ class Bubblewrap:
             raise Unusable(f"{self.binary} does not work here ({said}).")
 
 
-def _in_etc(patterns: Iterable[str]) -> list[Path]:
-    return [path for pattern in patterns for path in sorted(Path("/etc").glob(pattern)) if path.exists()]
+def _in_etc(patterns: Iterable[str]) -> list[str]:
+    return [str(path) for pattern in patterns for path in sorted(Path("/etc").glob(pattern)) if path.exists()]
 
 
-def _read_only(paths: Iterable[Path]) -> list[str]:
+def _open_if_small(path: str, closing: contextlib.ExitStack) -> int | None:
+    """None for a folder, a large file, or one that cannot be read."""
+    with contextlib.suppress(OSError):
+        status = os.stat(path)
+        if stat.S_ISREG(status.st_mode) and status.st_size <= _LARGEST_COPY:
+            closing.callback(os.close, fd := os.open(path, os.O_RDONLY))
+            # The standard streams' numbers are free if the broker has none, and the guest needs them.
+            return fd if fd > 2 else None
+    return None
+
+
+def _read_only(paths: Iterable[Path | str]) -> list[str]:
     return [word for path in paths for word in ("--ro-bind", str(path), str(path))]
 
 

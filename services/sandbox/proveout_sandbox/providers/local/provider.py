@@ -150,12 +150,16 @@ class LocalProvider:
         network = settings.network or not settings.HasField("network")
         if isinstance(isolation, Bubblewrap):
             workdir = os.path.normpath(settings.workdir or "/workspace")
-            command = isolation.guest_command(folder, workdir, settings.mounts, network=network)
             env = _environment(sandbox.id, bubblewrap.HOME, "/tmp", bubblewrap.PYTHON_LINKS)
+            with isolation.guest_command(folder, workdir, settings.mounts, network=network) as (
+                command,
+                files,
+            ):
+                supervisor = Supervisor(folder, command, env, files)
         else:
-            workdir, command = f"{folder}/work", [GUEST_BINARY, "serve"]
+            workdir = f"{folder}/work"
             env = _environment(sandbox.id, f"{folder}/home", f"{folder}/tmp", f"{folder}/bin")
-        supervisor = Supervisor(folder, command, env)
+            supervisor = Supervisor(folder, [GUEST_BINARY, "serve"], env, [])
         record = Record(sandbox.id, sandbox.owner, supervisor.pid, workdir, dict(sandbox.labels), time.time())
         self._running[sandbox.id] = _Running(supervisor, record, env, network, settings.mounts)
         _make_folder(folder, record)

@@ -33,7 +33,9 @@ _GRACE = 5.0
 class Supervisor:
     """Its constructor and `stop` block."""
 
-    def __init__(self, folder: Path, command: Sequence[str], env: Mapping[str, str]) -> None:
+    def __init__(
+        self, folder: Path, command: Sequence[str], env: Mapping[str, str], inherited: Sequence[int]
+    ) -> None:
         self._socket, theirs = socket.socketpair()
         try:
             self._process = subprocess.Popen(
@@ -43,6 +45,7 @@ class Supervisor:
                 stderr=subprocess.PIPE,
                 cwd="/",
                 env=env,
+                pass_fds=inherited,
                 start_new_session=True,
             )
         except BaseException:
