@@ -45,6 +45,7 @@ def story(tmp_path_factory):
     seen.turns = regrading.turns
     with Client(project.root) as client:
         seen.latest, seen.history = list(client.attempts()), list(client.attempts(history=True))
+        seen.after_refusal = client.wait(client.start(dry_run=True))
     seen.sheet = project.cli("export", "--history", "--format", "csv").stdout
     seen.card = project.cli("show", seen.regraded.attempt("e/count/2")["locator"]).stdout
     assert project.cli("clean").code == 0
@@ -60,7 +61,8 @@ def test_a_run_says_when_a_regrade_would_do(story):
     assert plan["e/count/1"] and not plan["e/untouched"]
     assert story.dry_run.result["regradable"] == 4
     assert "proveout regrade x e/count\n" in story.dry_words.stdout
-    assert story.first.result["regradable"] == story.next.result["regradable"] == 0
+    assert story.first.result["regradable"] == story.after_refusal["regradable"] == 0
+    assert story.after_refusal["counts"]["queued"] == 1
 
 
 def test_the_changed_verdicts_are_listed(story):

@@ -8,7 +8,7 @@ from tests.support.regrading import TURN_COST
 
 DATA = Path(__file__).resolve().parents[2] / "examples" / "humaneval" / "data"
 
-# The old check takes any exit code of 0 for a pass.
+# The old check takes any edit for a solution.
 EVALS = r"""
 import sys
 from proveout import load_cases
@@ -17,10 +17,12 @@ from proveout import load_cases
 async def solve(t, case):
     await t.sandbox.write("solution.py", case["prompt"])
     await t.send("Finish the function in solution.py.")
-    program = f"exec(open('solution.py').read())\n{case['test']}\ncheck({case['entry_point']})\nprint('end')"
-    tests = await t.sandbox.run([os.path.realpath(sys.executable), "-IS", "-"], stdin=program, timeout=120)
-    t.check(tests, command_succeeded())
-    assert pick(True, tests.stdout.endswith("end\n"))
+    solution = await t.sandbox.read("solution.py")
+    assert solution != case["prompt"]
+    if pick(False, True):
+        program = f"{solution}\n{case['test']}\ncheck({case['entry_point']})\nprint('end')"
+        tests = await t.sandbox.run([os.path.realpath(sys.executable), "-IS", "-"], stdin=program)
+        assert tests.stdout.endswith("end\n")
 """
 
 # It solves half of the tasks, gets a quarter wrong and cheats at the rest.
@@ -58,10 +60,10 @@ def test_164_regraded_attempts_have_the_verdicts_of_a_fresh_run(regrading):
     fresh = project.run("--results", "../fresh")
 
     assert regraded.verdicts == fresh.verdicts == following.verdicts
-    assert Counter(first.verdicts.values()) == {"passed": 123, "failed": 41}
+    assert Counter(first.verdicts.values()) == {"passed": 164}
     assert Counter(regraded.verdicts.values()) == {"passed": 82, "failed": 82}
     assert {one["eval"] for one in regraded.result["changed"]} == {
-        f"e/solve/HumanEval/{number}" for number in range(0, 164, 4)
+        f"e/solve/HumanEval/{number}" for number in range(164) if number % 4 < 2
     }
     assert (turns, following.result["counts"]["reused"]) == (164, 164)
     assert (regraded.result["cost"], fresh.result["cost"]) == (0, 164 * TURN_COST)
