@@ -31,6 +31,15 @@ services:
     network_mode: none
     stop_grace_period: 1s
 """
+_ASK_INSPECT = """
+import asyncio
+from inspect_ai.util._sandbox.docker.prereqs import PrerequisiteError, validate_prereqs
+
+try:
+    asyncio.run(validate_prereqs())
+except PrerequisiteError as refusal:
+    print(refusal.message)
+"""
 _HARBOR_TEST = """#!/bin/bash
 if python3 /tmp/check.py; then echo 1; else echo 0; fi >/logs/verifier/reward.txt
 """
@@ -44,6 +53,8 @@ class Work:
     sandbox: str = ""
     # Seconds that the agent takes.
     sleep: float = 0.0
+    # The experiment's own limit, under which no sandbox is created ahead.
+    width: int = 0
 
 
 def proveout(folder: Path, work: Work) -> Measured:
@@ -52,7 +63,7 @@ def proveout(folder: Path, work: Work) -> Measured:
     for name in (f"evals/{work.name}.py", "experiments/bench.py"):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(_WORK / "project" / name, folder / name)
-    settings = {"COUNT": work.count, "SLEEP": work.sleep, "SANDBOX": work.sandbox}
+    settings = {"COUNT": work.count, "SLEEP": work.sleep, "SANDBOX": work.sandbox, "WIDTH": work.width}
     settings |= {"IMAGE": _IMAGE, "HUMANEVAL": DATA}
     environ = _environ(work) | {f"BENCH_{name}": str(value) for name, value in settings.items()}
     command = [_beside(sys.executable, "proveout"), "run", "--json", f"--max-concurrency={work.concurrency}"]
@@ -71,6 +82,14 @@ def inspect(folder: Path, work: Work) -> Measured:
     (folder / "compose.yaml").write_text(_COMPOSE)
     arguments = map(str, (work.name, work.count, work.concurrency, work.sandbox))
     return measure([peer_python(INSPECT), _WORK / "with_inspect.py", *arguments], folder, _environ(work))
+
+
+def inspect_refuses_docker() -> str:
+    """In its own words, why it will not work with this Docker. Empty if it will."""
+    asked = subprocess.run(
+        [peer_python(INSPECT), "-c", _ASK_INSPECT], capture_output=True, text=True, check=True
+    )
+    return asked.stdout.strip().partition("\n")[0]
 
 
 def inspect_help(folder: Path) -> Measured:

@@ -1,6 +1,8 @@
 """proveout beside Inspect AI, pydantic-evals, Harbor and a plain pool of processes, on the same work."""
 
 import argparse
+import dataclasses
+import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -17,6 +19,7 @@ HUMANEVAL = Work("humaneval", 164, concurrency=10, sandbox="local")
 IN_DOCKER = Work("humaneval", 164, concurrency=8, sandbox="docker")
 MANY = Work("echo", 100_000)
 SLEEPERS = Work("echo", 1_000, concurrency=1_000, sleep=10)
+SLOW = Work("echo", 48, concurrency=8, sandbox="docker", sleep=4)
 
 
 class Row(NamedTuple):
@@ -77,8 +80,19 @@ def humaneval() -> Iterator[Row]:
 
 def docker() -> Iterator[Row]:
     ours = median(1, contenders.proveout, IN_DOCKER)
-    for name, peer in (("Inspect AI", contenders.inspect), ("Harbor", contenders.harbor)):
+    peers = {"Inspect AI": contenders.inspect, "Harbor": contenders.harbor}
+    if refusal := contenders.inspect_refuses_docker():
+        print(f"Inspect AI's row in Docker is left out. It says: {refusal}", file=sys.stderr)
+        del peers["Inspect AI"]
+    for name, peer in peers.items():
         yield Row("HumanEval in Docker", ours.seconds, name, median(1, peer, IN_DOCKER).seconds, 4)
+
+
+def ahead() -> Iterator[Row]:
+    name = f"{SLOW.count} attempts in Docker, of an agent that takes {SLOW.sleep:g} s"
+    ours = median(3, contenders.proveout, SLOW)
+    without = median(3, contenders.proveout, dataclasses.replace(SLOW, width=SLOW.concurrency))
+    yield Row(name, ours.seconds, "no sandbox made ahead", without.seconds, 1.1)
 
 
 def growth() -> Iterator[Row]:
@@ -96,7 +110,9 @@ def sleepers() -> Iterator[Row]:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (echo, start, commands, humaneval, docker, growth, sleepers)}
+    parts = {
+        part.__name__: part for part in (echo, start, commands, humaneval, docker, ahead, growth, sleepers)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
     chosen = parser.parse_args().only

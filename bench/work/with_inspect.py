@@ -49,5 +49,5 @@ spec = ("docker", str(Path("compose.yaml").resolve())) if box == "docker" else b
 task = Task(dataset=samples, solver=scripted(), scorer=includes(), sandbox=spec)
 limits = {"max_samples": concurrency, "max_sandboxes": concurrency if box == "docker" else None}
 (log,) = eval(task, model="none", display="none", **limits)
-assert log.results.completed_samples == count, log.error
+assert log.results and log.results.completed_samples == count, log.error
 assert log.results.scores[0].metrics["accuracy"].value == 1

@@ -5,7 +5,9 @@ from proveout import AgentContext, Experiment
 from proveout.sandboxes import docker, local
 
 SLEEP = float(os.environ["BENCH_SLEEP"])
-SANDBOXES = {"": None, "local": local(), "docker": docker(image=os.environ["BENCH_IMAGE"])}
+WIDTH = int(os.environ.get("BENCH_WIDTH", 0)) or None
+# Inspect's containers have no network either.
+SANDBOXES = {"": None, "local": local(), "docker": docker(image=os.environ["BENCH_IMAGE"], network=False)}
 
 
 async def echo(message: str, ctx: AgentContext) -> str:
@@ -14,4 +16,4 @@ async def echo(message: str, ctx: AgentContext) -> str:
     return message
 
 
-experiment = Experiment(agent=echo, sandbox=SANDBOXES[os.environ["BENCH_SANDBOX"]])
+experiment = Experiment(agent=echo, sandbox=SANDBOXES[os.environ["BENCH_SANDBOX"]], max_concurrency=WIDTH)
