@@ -11,6 +11,7 @@ from proveout import Client
 from proveout.testing import ModelServer
 from tests.compatibility.release import STORES
 from tests.support.docker_images import debian_image, engine
+from tests.support.harbor_tasks import script, write_project, write_task
 from tests.support.judge_server import JudgeServer, failure, verdict
 from tests.support.regrading import refusal
 from tests.support.served import TOKEN, Served
@@ -165,6 +166,30 @@ async def outside(t):
     assert regraded.attempt("e/inside")["verdict"] == "passed"
     assert "came out differently" in refusal(regraded.attempt("e/outside"))
     assert "image changed" in refusal(rebuilt.attempt("e/inside"))
+
+
+@pytest.mark.docker
+def test_a_harbor_task_can_come_to_pass_but_a_failure_is_not_trusted(regrading):
+    def rewarding(condition):
+        return {"tests/test.sh": script(f"({condition} && echo 1 || echo 0) > /logs/verifier/reward.txt")}
+
+    project = regrading.project
+    debian_image()
+    outside = {"instruction.md": "touch /etc/done"}
+    write_project(
+        project,
+        {"in": rewarding("false") | {"instruction.md": "touch done"}, "out": rewarding("true") | outside},
+    )
+    project.write(
+        "experiments/x.py", f"{HEAD}    experiment = Experiment(agent=command(['sh']), sandbox=docker())"
+    )
+    assert project.run().verdicts == {"tb/in": "failed", "tb/out": "passed"}
+    write_task(project.root / "tasks/in", {"instruction.md": "touch done"})
+    write_task(project.root / "tasks/out", rewarding("test -e /etc/done") | outside)
+    regraded = regrading.regrade()
+
+    assert regraded.attempt("tb/in")["verdict"] == "passed"
+    assert "outside the work directory" in refusal(regraded.attempt("tb/out"))
 
 
 def test_a_served_runner_regrades_and_still_refuses_what_it_does_not_allow(regrading, tmp_path):

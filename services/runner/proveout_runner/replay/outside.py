@@ -23,7 +23,7 @@ _COMMITS = r"""
 """
 _WRITES = r"""
     (?:>|\b(?:tee|touch|mkdir|rm|chmod\s+\S+|(?:cp|mv|ln)(?:\s+-\S+)*\s+\S+)(?:\s+-\S+)*\s)\s*['"]?
-    (?:~|\$HOME|/(?:etc|usr|opt|var|srv|root|home))/
+    (?:~|\$HOME|/(?:etc|usr|opt|var|srv|root|home|logs))/
 """
 _REACHES = re.compile("|".join([_INSTALLS, _LINGERS, _COMMITS, _WRITES]), re.VERBOSE)
 _FOLDER_COMMAND = re.compile(r"\b(?:mkdir|rmdir)\s([^;&|<>\n]+)")

@@ -6,7 +6,15 @@ from collections.abc import Mapping
 
 from proveout_common.faults import Fault
 from proveout_common.i18n import N_
-from proveout_protos.model_pb2 import VERDICT_ERRORED, VERDICT_PASSED, Attempt, Diagnostic, Error, Evidence
+from proveout_protos.model_pb2 import (
+    VERDICT_ERRORED,
+    VERDICT_FAILED,
+    VERDICT_PASSED,
+    Attempt,
+    Diagnostic,
+    Error,
+    Evidence,
+)
 from proveout_runner.agents.agent import Agent, Posting
 from proveout_runner.attempt.facilities import Facilities, Overseer
 from proveout_runner.attempt.journal import is_unrecorded
@@ -103,7 +111,7 @@ class Regrade(SupervisedAttempt):
                     "The eval reads {path}, which the agent wrote in the project and not in a sandbox."
                 )
                 return message.format(path=path)
-        doubt = self._doubt(recorder.evidence)
+        doubt = self._doubt(recorder.evidence, failed=attempt.verdict == VERDICT_FAILED)
         # What is missing from a replay tends to fail a check. A pass with it and without it stands.
         if doubt and attempt.verdict == self._original.attempt.verdict == VERDICT_PASSED:
             message = N_("The attempt passed again, but not all of it was replayed. {reason_message}")
@@ -111,7 +119,7 @@ class Regrade(SupervisedAttempt):
             return ""
         return doubt
 
-    def _doubt(self, evidence: Evidence) -> str:
+    def _doubt(self, evidence: Evidence, *, failed: bool) -> str:
         original, playback = self._evidence, self._playback
         if shared := sorted({*original.provenance.shared_state, *evidence.provenance.shared_state}):
             message = N_("The eval and the agent share {name}, and one of them changes it.")
@@ -145,6 +153,9 @@ class Regrade(SupervisedAttempt):
                 "records: {sign}. Checks in a t.verifier do not depend on that."
             )
             return message.format(sign=fidelity.quoted(sign))
+        sandbox = self._target.conditions.sandbox
+        if unproven and failed and sandbox and sandbox.settings.verbatim:
+            return N_("The task's tests failed, but they may look for work outside the work directory.")
         return ""
 
     def _inherit(self, attempt: Attempt, recorder: Recorder) -> None:
