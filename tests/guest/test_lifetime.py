@@ -31,6 +31,16 @@ def test_every_ending_kills_the_children_and_removes_the_folder(launch, tmp_path
     assert not (tmp_path / "box").exists()
 
 
+def test_a_command_that_dies_with_the_guest_is_given_no_exit_code(launch, tmp_path):
+    guest = launch(tmp_path / "box" / "work")
+    guest.start(remove_on_exit=str(tmp_path / "box"))
+    # Removing these holds the guest up after the kill.
+    call = guest.begin_shell("seq 3000 | xargs mkdir; echo begun; sleep 999")
+    call.next()
+    guest.process.terminate()
+    assert call.frames.get(timeout=PATIENCE) is None
+
+
 def test_pings_renew_the_lease_and_silence_ends_it(launch):
     guest = launch()
     guest.start(lease=1.5)

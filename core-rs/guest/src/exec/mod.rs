@@ -45,6 +45,8 @@ pub fn serve(sandbox: &Sandbox, call: &Arc<Call>, request: Exec) {
     exit.out_of_memory = memory_kills() > kills_before;
     running.input.pipe = None;
     running.send_rest();
+    // Blocks for good if the guest is ending: a command that it killed for that has no exit of its own.
+    drop(processes::children());
     call.end(Ok(Body::Exit(exit)));
     running.discard_output();
 }
