@@ -34,7 +34,8 @@ async def test_a_pod_has_limits_a_deadline_no_token_and_the_guest_of_an_init_con
         limit = "cd /sys/fs/cgroup; cat memory.max || cat memory/memory.limit_in_bytes"
         assert await sandbox.sh(limit) == str(200 * MIB)
         assert "serviceaccount" not in await sandbox.sh("cat /proc/mounts")
-        assert await sandbox.sh("readlink /proc/1/exe; echo $API_KEY") == "/.proveout/guest\nsk-of-the-agent"
+        assert (await sandbox.sh("cat /proc/1/cmdline")).startswith("/.proveout/guest\0")
+        assert await sandbox.sh("echo $API_KEY") == "sk-of-the-agent"
     spec = pod["spec"]
     assert spec["containers"][0]["resources"]["limits"]["cpu"] == "500m"
     assert spec["activeDeadlineSeconds"] == 300 + 2 * 600 + 900
