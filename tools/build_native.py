@@ -1,4 +1,4 @@
-"""Builds the Rust extension and the static guest into the package proveout_core."""
+"""Builds the Rust extension and this machine's guest into the package proveout_core."""
 
 import os
 import shutil
@@ -20,6 +20,9 @@ def build_extension() -> str:
     environment = os.environ | {"PATH": os.environ["PATH"] + os.pathsep + sysconfig.get_path("scripts")}
     with tempfile.TemporaryDirectory() as out:
         command = ["maturin", "build", "--release", "--locked", "--quiet", "--interpreter", sys.executable]
+        # Zig links against that policy's old C library, so that the wheel installs on older systems.
+        if policy := os.environ.get("PROVEOUT_MANYLINUX"):
+            command += ["--zig", "--compatibility", policy]
         subprocess.run([*command, "--out", out], cwd=WORKSPACE / "python", env=environment, check=True)
         (wheel,) = Path(out).glob("*.whl")
         with zipfile.ZipFile(wheel) as archive:
@@ -32,11 +35,13 @@ def build_guest() -> None:
     _require_rust()
     about = subprocess.run(["rustc", "-vV"], capture_output=True, text=True, check=True).stdout
     host = about.split("host: ")[1].split()[0]
+    # On Linux it is static, to run in any image. macOS has no static programs.
+    static = {"RUSTFLAGS": "-C target-feature=+crt-static"} if sys.platform == "linux" else {}
     # Naming the target keeps the flag away from build scripts and macros, which cannot be static.
     subprocess.run(
         ["cargo", "build", "--release", "--locked", "--quiet", "-p", "proveout-guest", "--target", host],
         cwd=WORKSPACE,
-        env=os.environ | {"RUSTFLAGS": "-C target-feature=+crt-static"},
+        env=os.environ | static,
         check=True,
     )
     _install(TARGET / host / "release" / "proveout-guest", "proveout-guest")

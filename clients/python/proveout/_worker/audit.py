@@ -1,6 +1,7 @@
 """Hears from Python of each project file that is opened, listed, run or imported."""
 
 import enum
+import fcntl
 import os
 import sys
 import threading
@@ -50,8 +51,13 @@ def _made(path: Any, mode: int, folder: int) -> _Accesses:
 
 
 def _under(descriptor: int, path: Any) -> str:
-    folder = os.readlink(f"/proc/self/fd/{descriptor}") if descriptor >= 0 else ""
-    return os.path.join(folder, os.fsdecode(path))
+    return os.path.join(_path_of(descriptor) if descriptor >= 0 else "", os.fsdecode(path))
+
+
+def _path_of(descriptor: int) -> str:
+    if sys.platform == "darwin":
+        return os.fsdecode(fcntl.fcntl(descriptor, fcntl.F_GETPATH, bytes(1024)).partition(b"\0")[0])
+    return os.readlink(f"/proc/self/fd/{descriptor}")
 
 
 def _started(program: Any, argv: Any, cwd: Any = None, *_: object) -> _Accesses:

@@ -4,9 +4,9 @@ import contextlib
 import os
 import signal
 import subprocess
-from collections import defaultdict
-from pathlib import Path
 from typing import Any
+
+from proveout_common.process_table import children_by_parent
 
 
 class Children:
@@ -25,7 +25,7 @@ class Children:
         """Notes who is alive, before the code's own clean-up can leave grandchildren without a parent."""
         found = [pid for process in self._started.copy() if (pid := _running_with_us(process))]
         if found:
-            by_parent = _by_parent()
+            by_parent = children_by_parent()
             for pid in found:
                 found += by_parent.pop(pid, ())
             self._marked.update(found)
@@ -44,13 +44,3 @@ def _running_with_us(process: "subprocess.Popen[Any]") -> int | None:
         if pid and getattr(process, "returncode", None) is None and os.getsid(pid) == os.getsid(0):
             return pid
     return None
-
-
-def _by_parent() -> dict[int, list[int]]:
-    """Empty where there is no /proc."""
-    table = defaultdict(list)
-    for folder in Path("/proc").glob("[0-9]*"):
-        with contextlib.suppress(OSError, IndexError):
-            parent = (folder / "stat").read_bytes().rpartition(b")")[2].split()[1]
-            table[int(parent)].append(int(folder.name))
-    return table

@@ -8,12 +8,15 @@ import io
 import os
 import select
 import signal
+import subprocess
 import sys
-import threading
 from typing import NoReturn
 
 # os._exit itself is replaced, to keep the user's code from ending the worker.
 exit_now = os._exit
+
+# A thread would need the GIL. This is in the worker's group, but is no child that the user's code could reap.
+_SENTRY = 'trap "" HUP INT TERM; exec 3<&0; { read -r _ <&3; kill -s KILL 0; } >/dev/null 2>&1 &'
 
 _ending = False
 
@@ -29,14 +32,9 @@ def hold_lifeline(pipe: int) -> None:
         already_closed = select.poll()
         already_closed.register(pipe)
         if already_closed.poll(0):
-            _die_with(pipe)
+            os.killpg(0, signal.SIGKILL)
     else:
-        threading.Thread(target=_die_with, args=(pipe,), name="proveout-lifeline", daemon=True).start()
-
-
-def _die_with(pipe: int) -> None:
-    os.read(pipe, 1)
-    os.killpg(0, signal.SIGKILL)
+        subprocess.run(["/bin/sh", "-c", _SENTRY], stdin=pipe, env={}, check=True)
 
 
 def end_on_sigterm() -> None:

@@ -5,11 +5,10 @@ import functools
 import gzip
 import threading
 from collections.abc import Sequence
-from pathlib import Path
 
 from proveout_common.i18n import N_
-from proveout_core import GUEST_BINARY
 from proveout_sandbox import faults
+from proveout_sandbox.guests import linux_guest
 from proveout_sandbox.providers.cloud.service import Machine, Process
 from proveout_sandbox.threads import in_thread
 
@@ -25,7 +24,6 @@ _SERVE = (
     f"chmod 755 {_PATH}",
     f"exec {_PATH} serve --text --watch-machine",
 )
-_ELF_MACHINES = {62: "x86_64", 183: "aarch64"}
 _LONGEST_INSTALL = 120.0
 
 _packing = threading.Lock()
@@ -33,16 +31,9 @@ _packing = threading.Lock()
 
 async def install_guest(machine: Machine) -> str:
     """Returns the uid of the image's user."""
-    packed, ours = await in_thread(_program)
     async with asyncio.timeout(_LONGEST_INSTALL):
-        await machine.upload(_PACKED, packed)
-        theirs, uid = await _look_around(machine)
-    if theirs != ours:
-        message = N_(
-            "The sandbox's processor is {theirs}, and this installation of proveout works only in {ours} "
-            "sandboxes. Run proveout, or its sandbox service, on a machine like the sandbox."
-        )
-        raise faults.halting("provider-unavailable", message.format(theirs=theirs[:32], ours=ours))
+        processor, uid = await _look_around(machine)
+        await machine.upload(_PACKED, await in_thread(_compressed, processor))
     return uid
 
 
@@ -65,13 +56,11 @@ async def _look_around(machine: Machine) -> list[str]:
     return printed.split()
 
 
-def _program() -> tuple[bytes, str | None]:
-    """The guest, compressed, and the processor that it is for."""
+def _compressed(processor: str) -> bytes:
     with _packing:
-        return _pack()
+        return _pack(processor)
 
 
 @functools.cache
-def _pack() -> tuple[bytes, str | None]:
-    program = Path(GUEST_BINARY).read_bytes()
-    return gzip.compress(program, 3), _ELF_MACHINES.get(int.from_bytes(program[18:20], "little"))
+def _pack(processor: str) -> bytes:
+    return gzip.compress(linux_guest(processor).read_bytes(), 3)

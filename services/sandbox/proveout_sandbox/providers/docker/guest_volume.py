@@ -1,6 +1,7 @@
 """The volume that holds the guest. It is filled once for each engine, and mounted read-only.
 
 A bind mount would not reach a remote engine, and a copy into each container would slow every start.
+The guest is for the engine's processor. Being static, it runs natively even in an image that is emulated.
 """
 
 import contextlib
@@ -10,12 +11,11 @@ import io
 import secrets
 import tarfile
 import threading
-from pathlib import Path
 from typing import Any
 
 from docker.errors import NotFound
 
-from proveout_core import GUEST_BINARY
+from proveout_sandbox.guests import linux_guest
 from proveout_sandbox.providers.docker.engine import Engine
 from proveout_sandbox.providers.docker.names import container_labels, container_name
 from proveout_sandbox.sandbox import new_id
@@ -35,7 +35,7 @@ class GuestVolume:
     def mount(self, *, read_only: bool = True) -> dict[str, Any]:
         return {
             "Type": "volume",
-            "Source": _volume_name(),
+            "Source": _volume_name(self._program),
             "Target": _FOLDER,
             "ReadOnly": read_only,
             "VolumeOptions": {"NoCopy": True, "Labels": {"proveout.guest": ""}},
@@ -56,6 +56,12 @@ class GuestVolume:
         """Has the next container look again, since `docker volume prune` can run at any time."""
         self._filled = False
 
+    @functools.cached_property
+    def _program(self) -> bytes:
+        with self._engine.failing_as(self._engine.refused):
+            processor = self._engine.api.version()["Arch"]
+        return linux_guest(processor).read_bytes()
+
     def _fill(self, image: str, owner: str) -> None:
         api, filler = self._engine.api, new_id()
         config = {
@@ -67,30 +73,25 @@ class GuestVolume:
         }
         try:
             api.create_container_from_config(config, container_name(filler))
-            api.put_archive(container_name(filler), _FOLDER, _archive())
+            api.put_archive(container_name(filler), _FOLDER, _archive(self._program))
         finally:
             with contextlib.suppress(NotFound):
                 api.remove_container(container_name(filler), v=True, force=True)
 
 
 @functools.cache
-def _binary() -> bytes:
-    return Path(GUEST_BINARY).read_bytes()
+def _volume_name(program: bytes) -> str:
+    return f"proveout-guest-{hashlib.sha256(program).hexdigest()[:16]}"
 
 
-@functools.cache
-def _volume_name() -> str:
-    return f"proveout-guest-{hashlib.sha256(_binary()).hexdigest()[:16]}"
-
-
-def _archive() -> bytes:
+def _archive(program: bytes) -> bytes:
     """The guest is a symlink that comes last, so no broker ever finds a half-written one."""
     file = tarfile.TarInfo(f"guest-{secrets.token_hex(4)}")
-    file.size, file.mode = len(_binary()), 0o755
+    file.size, file.mode = len(program), 0o755
     link = tarfile.TarInfo("guest")
     link.type, link.linkname = tarfile.SYMTYPE, file.name
     archive = io.BytesIO()
     with tarfile.open(fileobj=archive, mode="w") as tar:
-        tar.addfile(file, io.BytesIO(_binary()))
+        tar.addfile(file, io.BytesIO(program))
         tar.addfile(link)
     return archive.getvalue()
