@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import queue
 from types import SimpleNamespace
 
 import grpc
@@ -162,6 +163,29 @@ def test_the_gateway_forwards_only_to_listed_endpoints(site):
             assert_not_allowed(lambda: site.broker.Prepare(prepare), "PROVEOUT_ALLOW_ENDPOINTS")  # noqa: B023
 
 
+def test_a_batch_acts_on_open_sandboxes_and_carries_no_call_that_is_vetted(site):
+    stranger, asked = Upstream(base_url=site.stranger.url, api_key_env="MODEL_KEY"), queue.Queue()
+    unlisted = SandboxSettings(provider="local", mounts=[Mount(name="m", source=str(site.private))])
+    with opened(site.broker) as sandbox:
+        requests = {
+            "Gateway": sandbox_pb2.GatewayRequest(sandbox=sandbox.id, upstream=stranger),
+            "Prepare": sandbox_pb2.PrepareRequest(settings=unlisted),
+            "Open": sandbox_pb2.OpenRequest(settings=unlisted),
+            "KillAll": sandbox_pb2.KillAllRequest(sandbox=sandbox.id),
+        }
+        parts = [
+            sandbox_pb2.CallPart(call=number, method=method, message=request.SerializeToString())
+            for number, (method, request) in enumerate(requests.items())
+        ]
+        asked.put(sandbox_pb2.BatchRequest(parts=parts))
+        ends = {}
+        for response in site.broker.Batch(iter(asked.get, None)):
+            ends |= {part.call: part.error.code for part in response.parts if part.end}
+            if len(ends) == len(parts):
+                asked.put(None)
+    assert ends == {0: "bad-request", 1: "bad-request", 2: "bad-request", 3: ""}
+
+
 def test_a_sandbox_sees_an_allowed_mount_and_none_of_the_brokers_variables_or_files(site):
     mounts = [Mount(name="tools", source=str(site.shared))]
     with opened(site.broker, mounts=mounts, env={"COPY": "$DB_PASSWORD"}) as sandbox:
@@ -195,6 +219,7 @@ def assert_sandbox_refused(broker, setting, **settings):
 def test_the_broker_reads_nothing_outside_its_allowed_folders(site, path):
     path = f"{site.folder}/{path}"
     assert_sandbox_refused(site.broker, "PROVEOUT_ALLOW_PATHS", dockerfile=path)
+    assert_sandbox_refused(site.broker, "PROVEOUT_ALLOW_PATHS", dockerfile=path, verbatim=True)
     assert_sandbox_refused(site.broker, "PROVEOUT_ALLOW_PATHS", mounts=[Mount(name="m", source=path)])
 
 
@@ -228,6 +253,9 @@ def test_the_runner_opens_no_port_and_writes_no_folder_for_a_client(site):
     settings = runner_pb2.ProjectSettings(otlp_listen="127.0.0.1:0")
     start = runner_pb2.StartRunRequest(pool="p", settings=settings)
     assert_not_allowed(lambda: site.runner.StartRun(start), "PROVEOUT_ALLOW_OTLP_LISTEN")
+    start.options.check.SetInParent()
+    in_mode = runner_pb2.StartRunInModeRequest(request=start)
+    assert_not_allowed(lambda: site.runner.StartRunInMode(in_mode), "PROVEOUT_ALLOW_OTLP_LISTEN")
     assert_not_allowed(lambda: site.viewer.ServePages(viewer_pb2.ServePagesRequest(port=0)), "GetPage")
     write = viewer_pb2.WritePagesRequest(folder=os.fsencode(site.folder / "pages"))
     assert_not_allowed(lambda: site.viewer.WritePages(write), "ReadPages")
@@ -264,6 +292,10 @@ def test_the_runner_vets_each_agent_before_it_reads_or_posts_anything(site, proj
         for sides in (("e0", f"e{len(refused)}"), (f"e{len(refused)}", "e0")):
             with pytest.raises(ClientError, match="PROVEOUT_ALLOW_ENDPOINTS"):
                 client.compare_by_running(*sides)
+        checked = project.cli("check", "e0", "--json")
+        assert [(line["probe"], line["verdict"]) for line in checked.attempts] == [("idle", "passed")], (
+            checked
+        )
         assert len(site.model.requests) == asked
         assert client.wait(client.start(f"e{len(refused)}"))["counts"]["passed"] == 1
     headers = site.model.requests[-1].headers
