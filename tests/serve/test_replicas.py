@@ -114,6 +114,30 @@ async def replicas_of(service, stub, addresses, **environ):
         await replicas.close()
 
 
+async def test_every_run_learns_an_images_id_from_the_same_replica_while_that_answers(tmp_path):
+    with (
+        Served("sandbox", tmp_path, PROVEOUT_ALLOW_PROVIDERS="local") as one,
+        Served("sandbox", tmp_path, PROVEOUT_ALLOW_PROVIDERS="local") as other,
+    ):
+
+        async def prepare(number):
+            addresses = [one.address, other.address][:: 1 if number % 2 else -1]
+            settings = SandboxSettings(provider="local", env={"RUN": str(number)})
+            async with replicas_of("sandbox", SandboxStub, ",".join(addresses)) as replicas:
+                await Brokers(replicas).Prepare(PrepareRequest(settings=settings, dry_run=number % 3 == 0))
+
+        def asked(broker):
+            return broker.metric("proveout_calls_total", method="Prepare")
+
+        await asyncio.gather(*map(prepare, range(16)))
+        spared, chosen = sorted((one, other), key=asked)
+        assert (asked(spared), asked(chosen)) == (0, 16)
+        chosen.process.kill()
+        chosen.process.wait()
+        await prepare(1)
+        assert asked(spared) == 1
+
+
 async def test_a_call_that_grpc_cancels_is_a_lost_broker_and_no_cancelled_attempt(tmp_path):
     lost, started = [], asyncio.Event()
     with Served("sandbox", tmp_path, PROVEOUT_ALLOW_PROVIDERS="local") as broker:

@@ -81,7 +81,10 @@ class Brokers:
         self._replicas = replicas
 
     async def Prepare(self, request: PrepareRequest) -> PrepareResponse:
-        return await self._replicas.call(lambda replica: replica.stub.Prepare(request))
+        """One image goes to one replica. Another engine's build has another id, and so other fingerprints."""
+        settings = request.settings
+        key = ascii((settings.provider, settings.image, settings.dockerfile)).encode()
+        return await self._replicas.call(lambda replica: replica.stub.Prepare(request), key)
 
     async def place(self, request: OpenRequest, holds: ExitStack) -> _Placed:
         """The replica is held until `holds` closes, since Destroy is answered only after Open has ended."""
