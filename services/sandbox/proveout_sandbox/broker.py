@@ -237,6 +237,8 @@ def _check(settings: SandboxSettings) -> None:
         raise faults.bad_setting("A sandbox's memory must be above 0. Leave it out to set no limit.")
     if (settings.verbatim or settings.HasField("image_timeout")) and settings.provider != "docker":
         raise faults.bad_setting("Only a Docker sandbox takes verbatim and image_timeout. Leave them out.")
+    if settings.HasField("image_timeout") and not settings.image_timeout > 0:
+        raise faults.bad_setting(f"A sandbox's image_timeout must be above 0, not {settings.image_timeout}.")
     for name, value in settings.env.items():
         if not name or "=" in name or "\0" in name + value:
             raise faults.bad_setting(
