@@ -63,7 +63,8 @@ def attempts(printed):
 def test_a_go_client_runs_the_eval_of_a_go_worker_over_tls(tmp_path):
     client = EXAMPLE / "bin/client"
     with runner_and_worker(tmp_path, **certificate(tmp_path)) as run:
-        first, more = run(client), run(client, "-runs", "2", "acronym/png")
+        first = run(client)
+        more = run(client, "-runs", "2", "acronym/png", PROVEOUT_TOKEN=f"{TOKEN}, another-token-0123456789")
         misspelt, stranger = run(client, "acronyn"), run(client, PROVEOUT_TOKEN="another-token-0123456789")
         locator = re.search(r"failed +(@\w+)", first.stdout)[1]
         stored = json.loads(run(sys.executable, "-m", "proveout", "show", locator, "--json").stdout)
@@ -85,17 +86,25 @@ def test_a_go_client_runs_the_eval_of_a_go_worker_over_tls(tmp_path):
 
 def test_the_grpcurl_lines_of_the_docs_work(tmp_path):
     need("grpcurl", "jq")
-    (script,) = re.findall(r"```sh\n(.*?)```", (CHECKOUT / "docs/grpc.md").read_text(), re.DOTALL)
+    script = "".join(re.findall(r"```sh\n(.*?)```", (CHECKOUT / "docs/grpc.md").read_text(), re.DOTALL))
 
     with runner_and_worker(tmp_path) as run:
         done = run("bash", "-euo", "pipefail", "-c", script)
 
     assert done.returncode == 0, done.stderr
     assert '"status": "SERVING"' in done.stdout
-    assert done.stdout.splitlines()[-5:] == [
+    assert done.stdout.splitlines()[-9:] == [
         "acronym/png",
         "acronym/rpc",
         "acronym/usa",
         '{"id":"initials","passed":4,"failed":2}',
         "USOA",
+        "6",
+        *["PROBE_OUTCOME_OK"] * 3,
     ]
+
+
+def test_the_docs_name_every_call():
+    named = set(re.findall(r"`(\w+)`", (CHECKOUT / "docs/grpc.md").read_text()))
+    protos = "".join(file.read_text() for file in (CHECKOUT / "proto/proveout/v1").glob("*.proto"))
+    assert set(re.findall(r"^ +rpc (\w+)", protos, re.MULTILINE)) - named == set()

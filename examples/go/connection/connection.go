@@ -35,7 +35,9 @@ func Dial() (*grpc.ClientConn, context.Context, error) {
 		transport = grpc.WithTransportCredentials(trust)
 	}
 	ctx := context.Background()
-	if token := os.Getenv("PROVEOUT_TOKEN"); token != "" {
+	// While a token is being changed the variable lists several, and a client sends the first.
+	token, _, _ := strings.Cut(os.Getenv("PROVEOUT_TOKEN"), ",")
+	if token = strings.TrimSpace(token); token != "" {
 		ctx = metadata.AppendToOutgoingContext(ctx, "authorization", "Bearer "+token)
 	}
 	conn, err := grpc.Dial(address, transport, grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(largestMessage)))
