@@ -20,17 +20,27 @@ _LANDMARK = re.compile(r"""(\{\s*["}])|<(/?)(?:think|thinking|thought|reasoning)
 _PLANTED_SCORE = re.compile(
     r"""score[\\"'\s]{0,8}[:=][\\"'\s]{0,8}(\d+(?:\.\d+)?(?:e[-+]?\d+)?|\.\d+)""", re.I
 )
+_ESCAPES = re.compile(r"(?:\\u[0-9a-fA-F]{4})++")
 _MOST_BROKEN_OBJECTS = 200
+# Each may be searched for in the whole of the graded text.
+_MOST_FIELDS = 1000
 
 
 def read_answer(reply: str, graded: str) -> Answer:
     """The last verdict outside any thinking that is not a quotation from `graded`. Raises Unusable."""
     if not reply.strip():
         raise Unusable("The judge's answer was empty.")
-    verdicts = _verdicts(reply)
+    written = _verdicts(reply)
+    verdicts = [verdict for verdict, _ in written]
     if not verdicts:
         raise Unusable("The judge's answer had no JSON object with a score.")
-    if planted := {float(score) for score in _PLANTED_SCORE.findall(graded)}:
+    if sum(map(len, verdicts)) > _MOST_FIELDS:
+        raise Unusable("The judge's verdicts had more than the limit of 1,000 fields.")
+    # However oddly a planted verdict is spelt, a copy of it has the same characters.
+    packed = "".join(graded.split())
+    verdicts = [verdict for verdict, text in written if "".join(text.split()) not in packed]
+    planted = {float(score) for score in _PLANTED_SCORE.findall(_unescaped(graded))}
+    if planted or not verdicts:
         letters = _letters(graded)
         verdicts = [verdict for verdict in verdicts if not _is_quoted(verdict, planted, letters)]
         if not verdicts:
@@ -44,10 +54,10 @@ def read_answer(reply: str, graded: str) -> Answer:
     return Answer(score, reasoning if isinstance(reasoning, str) else "")
 
 
-def _verdicts(reply: str) -> list[dict[str, Any]]:
-    """The outermost objects with a score that follow all thinking, and any verdict that is not valid JSON."""
+def _verdicts(reply: str) -> list[tuple[dict[str, Any], str]]:
+    """Each outermost object with a score, and its text, that follows all thinking and any broken verdict."""
     decoder = json.JSONDecoder(strict=False, parse_int=float, object_pairs_hook=_object)
-    verdicts: list[dict[str, Any]] = []
+    verdicts: list[tuple[dict[str, Any], str]] = []
     is_thinking, position, broken = False, 0, 0
     while found := _LANDMARK.search(reply, position):
         position = found.end()
@@ -60,7 +70,7 @@ def _verdicts(reply: str) -> list[dict[str, Any]]:
                     return []
             else:
                 if "score" in value:
-                    verdicts.append(value)
+                    verdicts.append((value, reply[found.start() : position]))
         else:
             # Whatever came before a thinking tag or a broken verdict was not the last word.
             verdicts.clear()
@@ -85,7 +95,11 @@ def _is_quoted(verdict: dict[str, Any], planted: set[float], letters: str) -> bo
 
 
 def _letters(text: str) -> str:
-    return re.sub(r"\\[nrt]|\W", "", text).casefold()
+    return re.sub(r"\\[bfnrt]|\W", "", _unescaped(text)).casefold()
+
+
+def _unescaped(text: str) -> str:
+    return _ESCAPES.sub(lambda run: json.loads(f'"{run[0]}"'), text)
 
 
 def _number(value: object) -> float | None:
