@@ -1,6 +1,8 @@
 """What the real agents wrote is read as what their model really served."""
 
 import json
+import pickle
+import shlex
 from pathlib import Path
 
 import pytest
@@ -12,6 +14,7 @@ from proveout_runner.agents.claude_code_transcript import ClaudeCodeTranscript
 from proveout_runner.agents.codex_transcript import CodexTranscript
 from proveout_runner.agents.coding import reading
 from proveout_runner.agents.coding.transcript import ModelCall
+from proveout_runner.agents.shell_words import shell_words
 from tests.support.coding_agents import documented_adapter
 
 CAPTURES = Path(__file__).parent / "captures"
@@ -164,3 +167,54 @@ def test_a_line_past_the_limit_is_skipped(monkeypatch):
     monkeypatch.setattr(reading, "LONGEST_RECORD", 1000)
     transcript, unread = read("codex", *[b"x" * 600] * 5, b"\n", output_of("codex", "normal"))
     assert len(unread) == 1 and transcript.reply() == read_case("codex", "normal").reply()
+
+
+def test_half_a_surrogate_pair_spoils_neither_the_session_nor_the_error():
+    transcript, unread = read(
+        "codex",
+        rb'{"type": "thread.started", "thread_id": "a\ud800"}' + b"\n",
+        rb'{"type": "turn.failed", "error": {"message": "b\ud83d"}}',
+    )
+    assert (transcript.session, transcript.error, unread) == ("a\ufffd", "b\ufffd", [])
+
+
+def codex_items(*items):
+    lines = ({"type": "item.completed", "item": {"id": str(n)} | item} for n, item in enumerate(items))
+    return "\n".join(map(json.dumps, lines)).encode()
+
+
+def test_codexs_items_find_their_calls_in_any_order():
+    mcp = {"type": "mcp_tool_call", "server": "docs"}
+    output = codex_items(
+        mcp | {"tool": 5, "arguments": {}},
+        mcp | {"tool": "find", "arguments": {"a": 1.0, "b": 2}},
+        mcp | {"tool": "find", "arguments": {"a": 2}},
+        *[{"type": "command_execution", "command": "bash -lc 'ls'"}] * 2,
+    )
+    calls = [
+        ModelCall("first", "shell", {"command": ["bash", "-c", "ls"]}),
+        ModelCall("two", "mcp__docs__find", {"a": 2}),
+        ModelCall("second", "exec_command", {"cmd": "ls"}),
+        ModelCall("one", "mcp__docs__find", {"b": 2, "a": 1}),
+    ]
+    transcript, _ = read("codex", output)
+    transcript.reconcile(calls, whole=True)
+    assert [call[0] for call in calls_of(transcript)] == ["0", "one", "two", "first", "second"]
+
+
+def test_past_the_limit_on_events_memory_stays_flat(monkeypatch):
+    monkeypatch.setattr(reading, "MOST_EVENTS", 10)
+    output = codex_items(*({"type": "web_search", "query": "q" * 10_000} for _ in range(300)))
+    transcript, _ = read("codex", output)
+    assert len(transcript.events) == 10 and len(pickle.dumps(transcript)) < 100_000
+
+
+@given(st.text("ab \t\n'\"\\#$", max_size=12))
+def test_a_command_is_split_as_shlex_splits_it(command):
+    try:
+        words = shlex.split(command)
+    except ValueError:
+        with pytest.raises(ValueError, match="unclosed"):
+            shell_words(command)
+    else:
+        assert shell_words(command) == words

@@ -36,6 +36,10 @@ class ClaudeCodeTranscript(Transcript):
             case other if other not in _PASSING:
                 raise ValueError(other)
 
+    def forget_calls(self) -> None:
+        super().forget_calls()
+        self._subagents, self._skills, self._in_background = {}, {}, set()
+
     def _read_notice(self, notice: dict[str, Any]) -> None:
         match notice["subtype"]:
             case "init":

@@ -1,13 +1,12 @@
 """Reads what `codex exec --json` prints."""
 
 import contextlib
-import posixpath
 import re
-import shlex
 from collections.abc import Sequence
 from typing import Any, Self
 
 from proveout_protos.model_pb2 import Event
+from proveout_runner.agents.codex_items import Item, join, unwrapped
 from proveout_runner.agents.coding.transcript import ModelCall, Transcript, call_event, event, parse_json
 
 _HTTP_STATUS = re.compile(r"\bstatus:? (\d{3})\b")
@@ -24,7 +23,7 @@ class CodexTranscript(Transcript):
         # Codex counts over the whole thread.
         self._totals: dict[str, int] = earlier._totals if earlier else {}
         # Each tool's item, by the id that Codex gave it.
-        self._items: dict[str, dict[str, Any]] = {}
+        self._items: dict[str, Item] = {}
         # What the model was told of each call, by the model's id.
         self._told: dict[str, str] = {}
 
@@ -50,7 +49,7 @@ class CodexTranscript(Transcript):
                 raise ValueError(other)
 
     def wants_session(self, calls: Sequence[ModelCall]) -> bool:
-        return len(self._join(calls)) < len(calls)
+        return len(join(self._items, calls)) < len(calls)
 
     def read_session(self, data: bytes) -> None:
         """The session has what the model was told of each call."""
@@ -63,7 +62,7 @@ class CodexTranscript(Transcript):
 
     def reconcile(self, calls: Sequence[ModelCall], *, whole: bool) -> None:
         """Codex prints ids of its own, and nothing at all for some calls. The model's take their place."""
-        joined = self._join(calls)
+        joined = join(self._items, calls)
         item_ids = {call.id: item_id for item_id, call in joined.items()}
         # Calls with no item go before the next call that has one.
         before: dict[str, list[Event]] = {}
@@ -80,17 +79,12 @@ class CodexTranscript(Transcript):
         at = len(events) - bool(whole and events and events[-1].type == "message")
         self.events = [*events[:at], *silent, *events[at:]]
 
-    def _join(self, calls: Sequence[ModelCall]) -> dict[str, ModelCall]:
-        """The model's call for each item that has one."""
-        unjoined, joined = dict(self._items), {}
-        for call in calls:
-            if item_id := next((key for key, item in unjoined.items() if _is_item_of(call, item)), None):
-                del unjoined[item_id]
-                joined[item_id] = call
-        return joined
+    def forget_calls(self) -> None:
+        super().forget_calls()
+        self._items.clear()
 
     def _as_called(self, printed: Event, call: ModelCall) -> Event:
-        if printed.type == "action.called" and self._items[printed.call_id]["type"] != "mcp_tool_call":
+        if printed.type == "action.called" and self._items[printed.call_id].type != "mcp_tool_call":
             return call_event(*call)
         printed.call_id = call.id
         return printed
@@ -116,7 +110,7 @@ class CodexTranscript(Transcript):
         item_id, (name, input, output) = item["id"], _describe(item)
         if item_id not in self._items:
             self.call(item_id, name, input)
-            self._items[item_id] = {"type": item["type"], "name": item.get("tool", name), "input": input}
+            self._items[item_id] = Item(item["type"], str(item.get("tool", name)), input)
             if name == "spawn_agent":
                 self.add("subagent.called", call_id=item_id, name=name, input=input)
         if not is_done:
@@ -145,7 +139,7 @@ def _describe(item: dict[str, Any]) -> tuple[str, Any, Any]:
     """A tool's name, input and output."""
     match item["type"]:
         case "command_execution":
-            return "exec_command", {"cmd": _unwrapped(item["command"])}, item.get("aggregated_output")
+            return "exec_command", {"cmd": unwrapped(item["command"])}, item.get("aggregated_output")
         case "file_change":
             changes = [{"path": str(one["path"]), "kind": one.get("kind")} for one in item["changes"]]
             return "apply_patch", {"changes": changes}, changes
@@ -156,36 +150,6 @@ def _describe(item: dict[str, Any]) -> tuple[str, Any, Any]:
             return item["tool"], {"prompt": item.get("prompt")}, item.get("agents_states")
         case _:
             return "web_search", {"query": item.get("query")}, None
-
-
-def _unwrapped(command: str) -> str:
-    """The model's own command, out of `/bin/bash -lc '...'`."""
-    try:
-        _, flag, script = shlex.split(command)
-    except ValueError:
-        return command
-    return script if flag in ("-lc", "-c") else command
-
-
-def _is_item_of(call: ModelCall, item: dict[str, Any]) -> bool:
-    """Goes by content, since parallel calls are printed in any order."""
-    input = item["input"]
-    match item["type"]:
-        case "command_execution":
-            given = call.input if isinstance(call.input, dict) else {}
-            command = given.get("cmd", given.get("command"))
-            return bool(
-                input["cmd"]
-                == (_unwrapped(shlex.join(map(str, command))) if isinstance(command, list) else command)
-            )
-        case "file_change":
-            patch = str(call.input)
-            names = (posixpath.basename(change["path"]) for change in input["changes"])
-            return call.name != "exec" and "*** Begin Patch" in patch and all(name in patch for name in names)
-        case "mcp_tool_call":
-            return call.name.endswith(item["name"]) and (call.input or {}) == (input or {})
-        case _:
-            return bool(call.name == item["name"])
 
 
 def _silent_call(call: ModelCall, told: str | None, *, whole: bool) -> list[Event]:

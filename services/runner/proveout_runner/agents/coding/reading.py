@@ -48,6 +48,7 @@ class Reader:
         if self._event_bytes > MOST_EVENT_BYTES or len(events) > MOST_EVENTS:
             # Reading goes on, for the reply and the session's id.
             del events[known:]
+            self._transcript.forget_calls()
             self.overflowed = True
 
     def _extend(self, piece: bytes) -> None:

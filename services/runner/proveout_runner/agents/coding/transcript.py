@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 from proveout_common.matching.vocabulary import EVENT_TYPES, canonical_tool
+from proveout_common.model_apis.bodies import parse
 from proveout_protos.model_pb2 import Event, Reply, Usage
 from proveout_runner.evidence.cost import add_usage
 
@@ -55,11 +56,14 @@ class Transcript(ABC):
         if not whole:
             self.events += (call_event(*call) for call in calls if call.id not in self._names)
 
+    def forget_calls(self) -> None:
+        """Events are being dropped, so what is kept of each call must not grow either."""
+        self._names.clear()
+
     def reply(self) -> Reply:
         usage = self.usage if self.usage.ListFields() else None
-        return Reply(
-            text=_valid(self.text), events=self.events, reports_events=True, usage=usage, cost=self.cost
-        )
+        cost = self.cost if self.cost is not None and 0 <= self.cost < 1e15 else None
+        return Reply(text=_valid(self.text), events=self.events, reports_events=True, usage=usage, cost=cost)
 
     def say(self, text: str | None) -> None:
         if text:
@@ -113,21 +117,19 @@ def call_event(call_id: str, name: str, input: Any) -> Event:
 
 
 def parse_json(text: str | bytes) -> Any:
-    """NaN and the infinities, which Python programs write and JSON lacks, become None."""
-    return json.loads(text, parse_constant=lambda _: None, parse_float=_finite)
+    """NaN and the infinities, which Python programs write and JSON lacks, become None. So that it can
+    be passed on, half of a surrogate pair becomes U+FFFD.
+    """
+    return parse(text if isinstance(text, str) else text.decode())
 
 
 def parse_arguments(text: str) -> Any:
     """A call's arguments: an object, or else the text as the model wrote it."""
     try:
         value = parse_json(text)
-    except (ValueError, RecursionError):
+    except ValueError:
         return text
     return value if isinstance(value, dict) else text
-
-
-def _finite(number: str) -> float | None:
-    return value if abs(value := float(number)) != float("inf") else None
 
 
 def _json(value: Any) -> str:
