@@ -10,6 +10,7 @@ import httpx
 from proveout_common.backoff import backoff
 from proveout_common.model_apis.bodies import decode
 from proveout_common.model_apis.rejections import Cause, Rejection, classify
+from proveout_common.model_apis.unpacking import ACCEPTED, unpacked
 from proveout_judge.apis import Completion, Features
 from proveout_judge.fallback import plainer
 from proveout_judge.limiter import Limiter
@@ -100,7 +101,7 @@ class Endpoint:
         try:
             request = self._connected().stream("POST", self._url, content=content, headers=headers)
             async with asyncio.timeout(timeout), request as response:
-                async for chunk in response.aiter_bytes():
+                async for chunk in unpacked(response):
                     body += chunk
                     if len(body) > _LARGEST_RESPONSE:
                         return Rejection(Cause.FINAL, "The response was larger than 8 MiB.")
@@ -123,7 +124,7 @@ class Endpoint:
             is_local = parts.hostname in ("localhost", "127.0.0.1", "::1")
             limits = httpx.Limits(max_connections=None, max_keepalive_connections=64)
             self._client = httpx.AsyncClient(
-                headers={"user-agent": "proveout"},
+                headers={"user-agent": "proveout", **ACCEPTED},
                 timeout=httpx.Timeout(None, connect=_CONNECT_TIMEOUT),
                 limits=limits,
                 transport=httpx.AsyncHTTPTransport(limits=limits) if is_local else None,

@@ -12,6 +12,7 @@ from proveout_common.faults import Fault
 from proveout_common.matching.previews import excerpt
 from proveout_common.model_apis.rejections import Cause, classify
 from proveout_common.model_apis.transport import open_transport
+from proveout_common.model_apis.unpacking import ACCEPTED, unpacked
 from proveout_common.version import VERSION
 from proveout_protos.model_pb2 import FAILURE_SCOPE_EVAL, FAILURE_SCOPE_EXPERIMENT, Reply
 from proveout_protos.worker_pb2 import Send
@@ -47,7 +48,7 @@ class Endpoint:
         merged = httpx.Headers({"user-agent": f"proveout/{VERSION}", "content-type": "application/json"})
         # Other encodings can swell without bound in a single read.
         merged["accept-encoding"] = "gzip"
-        merged.update(headers)
+        merged.update({**ACCEPTED, **headers})
         merged.update(self._posting.options.get("headers") or {})
         try:
             response = await self._exchange(json.dumps(body).encode(), merged)
@@ -113,7 +114,7 @@ class Endpoint:
     async def _body(self, response: httpx.Response) -> bytes:
         body = bytearray()
         try:
-            async for chunk in response.aiter_bytes():
+            async for chunk in unpacked(response):
                 body += chunk
                 if len(body) > _LARGEST_RESPONSE:
                     message = f"The reply from {self._address} is larger than the limit of 16 MiB."

@@ -9,6 +9,7 @@ from collections.abc import Awaitable, Callable
 import httpx
 
 from proveout_common.model_apis.rejections import classify
+from proveout_common.model_apis.unpacking import unpacked
 from proveout_common.model_apis.upstream import Destination
 from proveout_protos.model_pb2 import Error
 from proveout_protos.sandbox_pb2 import Exchange
@@ -107,7 +108,7 @@ class Forwarding:
         connection, scrubber = self._connection, Scrubber(self._destination.key, is_answer=True)
         meter = self._meter(response)
         await connection.send_head(200, self._scrubber.headers(response.headers.raw))
-        async for data in response.aiter_bytes():
+        async for data in unpacked(response):
             data = meter.feed(scrubber.feed(data)) if meter else scrubber.feed(data)
             if self._answer.ended:
                 await self._conclude(None)
@@ -131,7 +132,7 @@ class Forwarding:
         body, scrubber = bytearray(), Scrubber(self._destination.key)
         if _is_decodable(response):
             with contextlib.suppress(httpx.HTTPError):
-                async for data in response.aiter_bytes():
+                async for data in unpacked(response):
                     body += scrubber.feed(data)
                     if len(body) > _LARGEST_ERROR:
                         break
