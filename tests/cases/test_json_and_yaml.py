@@ -76,3 +76,22 @@ def test_a_broken_file_is_refused_with_its_line_and_cause(refusal, name, content
     message = refusal(name, content)
     assert message.startswith(f"{name}:{line}: ")
     assert cause in message
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "words"),
+    [
+        ("a.jsonl", '{"a": 1}\n// Next\n{"a": 2}\n', "no comments"),
+        ("a.jsonl", '{"a": 1}\n{"a": 2, }\n', "no comma before"),
+        ("a.json", '[\n{"a": “b”}]', "curly quotes"),
+        ("a.json", '[\n{"a":\xa01}]', "no-break"),
+        ("a.json", '[\n{"a": "b:\xa0c, “d”" 1}]', "not valid JSON"),
+        ("a.yaml", "- id:\xa0q1\n  q: a\n", "no-break"),
+    ],
+)
+def test_a_common_slip_is_named(refusal, name, text, words):
+    assert words in refusal(name, text)
+
+
+def test_of_merged_mappings_the_first_wins(load):
+    assert load("a.yaml", "- <<: [{a: 1}, {a: 2, b: 2, c: 2}]\n  c: 3\n") == [{"a": 1, "b": 2, "c": 3}]

@@ -105,6 +105,19 @@ def test_a_key_in_the_wrong_place_is_not_printed(checkout, name, content):
     assert "sk-secret" not in str(error)
 
 
+@pytest.mark.parametrize(
+    ("content", "line", "words"),
+    [
+        ("```toml\ntimeout = 1\n```\n", 1, "code fence"),
+        ("# Mine\ntimeout =\xa01\n", 2, "no-break"),
+        ("[judge]\nmodel = “small”\n", 2, "curly quotes"),
+    ],
+)
+def test_what_pasting_left_is_named(checkout, content, line, words):
+    error = refusal(checkout, "proveout.toml", content)
+    assert place(error) == f"proveout.toml:{line}" and words in error.message
+
+
 def test_the_root_is_marked_by_the_config_then_by_the_folders_then_by_nothing(checkout):
     start = checkout.write({"inner/deep/file": ""}).root / "inner" / "deep"
     assert load_project(start).root == start

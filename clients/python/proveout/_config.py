@@ -7,9 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from proveout._decoding import DecodingError, decode
+from proveout._pasting import pasted_mistake
 from proveout._sdk import arguments
 from proveout._sdk.arguments import DeclarationError
 from proveout._sdk.judge_settings import JUDGE_KEYS
+from proveout._toml import parse_toml
 from proveout_common.places import is_url
 from proveout_protos.runner_pb2 import ProjectSettings
 
@@ -115,15 +117,14 @@ def config_fault(file: str, line: int, message: str) -> Exception:
 
 
 def _parse(text: str) -> dict[str, Any]:
-    import tomllib
-
     try:
-        return tomllib.loads(text)
+        return parse_toml(text)
     except (ValueError, RecursionError) as error:
         place = re.search(r" \(at (?:line (\d+), column \d+|end of document)\)$", str(error))
         line = int(place[1]) if place and place[1] else text.rstrip().count("\n") + 1
         reason = str(error)[: place.start()] if place else "A value is too long or too deeply nested"
-        raise config_fault(CONFIG_FILE, line, f"This is not valid TOML. {reason}.") from None
+        problem = pasted_mistake(text, line) or f"This is not valid TOML. {reason}."
+        raise config_fault(CONFIG_FILE, line, problem) from None
 
 
 def _checked(table: object, schema: Mapping[str, Any], keys: _Keys) -> dict[str, Any]:

@@ -2,11 +2,17 @@
 
 import io
 import os
+from collections import ChainMap
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from proveout._config import CONFIG_FILE, config_fault, read_config, read_text
 from proveout_protos.runner_pb2 import ProjectSettings
+
+# Linux starts no process with a larger one.
+_LARGEST_VARIABLE = 128 * 1024
+# Once each ${NAME} is filled in.
+_LARGEST_VARIABLES = 2**20
 
 
 @dataclass(frozen=True)
@@ -45,17 +51,25 @@ def _read_dotenv(root: Path) -> dict[str, str]:
     # A folder of this name is somebody's virtual environment.
     if not os.path.isfile(root / ".env"):
         return {}
-    from dotenv.main import resolve_variables
     from dotenv.parser import parse_stream
+    from dotenv.variables import parse_variables
 
-    pairs = []
+    values: dict[str, str | None] = {}
+    known, room = ChainMap(dict[str, str | None](os.environ), values), _LARGEST_VARIABLES
     for binding in parse_stream(io.StringIO(read_text(root, ".env"))):
         written = binding.original.string
+        line = binding.original.line + written[: len(written) - len(written.lstrip())].count("\n")
         if binding.error or "\0" in written or "=" in (binding.key or ""):
             # The line is not quoted, since it may hold a key.
-            line = binding.original.line + written[: len(written) - len(written.lstrip())].count("\n")
             raise config_fault(".env", line, "This line is not NAME=value. Check its quotes and spaces.")
-        if binding.key is not None:
-            pairs.append((binding.key, binding.value))
-    values = resolve_variables(pairs, override=False)
+        if binding.key is None:
+            continue
+        pieces = [atom.resolve(known) for atom in parse_variables(binding.value or "")]
+        room -= sum(map(len, pieces))
+        if room < 0:
+            raise config_fault(".env", line, "The values come to more than 1 MiB, which is the limit.")
+        value = "".join(pieces)
+        if len(f"{binding.key}={value}".encode(errors="replace")) >= _LARGEST_VARIABLE:
+            raise config_fault(".env", line, "A variable must be smaller than 128 KiB. Put this in a file.")
+        values[binding.key] = None if binding.value is None else value
     return {name: value for name, value in values.items() if value is not None}

@@ -6,10 +6,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from proveout._cases.rows import DEEPEST, TOO_DEEP, CasesError, Numbered, list_name
+from proveout._pasting import pasted_mistake
 
 _SPACE = re.compile(r"[ \t\n\r]*")
 # Joining files leaves their byte order marks between the rows.
 _BETWEEN_ROWS = re.compile(r"[ \t\n\r\ufeff\x1e]*")
+_LAST_COMMA = re.compile(r",\s*[\]}]\Z")
 
 
 def read_json(text: str, *, lines: bool) -> Iterator[Numbered]:
@@ -108,7 +110,13 @@ class _Cursor:
         if self.lines and error.lineno != self.line():
             # The decoder only notices on a later line that this one was cut short.
             return CasesError("This is not valid JSON: the object on this line never ends.", self.line())
-        return CasesError(f"This is not valid JSON. {reason} at column {error.colno}.", error.lineno)
+        if self.text.startswith(("//", "/*", "#"), error.pos):
+            return CasesError("JSON has no comments. Remove this one.", error.lineno)
+        near = self.text[max(0, error.pos - 200) : error.pos + 1]
+        if _LAST_COMMA.search(near) or "trailing comma" in reason:
+            return CasesError("JSON allows no comma before a closing bracket. Remove it.", error.lineno)
+        problem = f"This is not valid JSON. {reason} at column {error.colno}."
+        return CasesError(pasted_mistake(self.text, error.lineno) or problem, error.lineno)
 
 
 def _is_too_deep(value: object) -> bool:

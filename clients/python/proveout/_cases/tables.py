@@ -151,7 +151,9 @@ def _rows(text: str, dialect: _Dialect) -> Iterator[Numbered]:
             raise CasesError(f"This row repeats the header from line {header_line}. Remove it.", line)
         row = dict(zip(names, cells, strict=False))
         for index in unnamed:
-            if index < len(cells) and cells[index].strip():
+            if index >= len(cells):
+                break
+            if cells[index].strip():
                 raise CasesError(
                     f"Column {index + 1} has a value here, but no name in the header on line {header_line}. "
                     "Name the column or, if that line is a title, remove the line.",

@@ -13,6 +13,7 @@ from typing import Any
 import yaml
 
 from proveout._cases.rows import DEEPEST, LARGEST_FILE, TOO_DEEP, CasesError, Numbered, list_name
+from proveout._pasting import pasted_mistake
 
 # A value weighs this much plus its text, so aliases can expand to about four million values.
 _VALUE_WEIGHT = 64
@@ -53,8 +54,14 @@ def read_yaml(text: str) -> Iterator[Numbered]:
         documents = [node for node in _Builder(iter(events)).documents() if node.value is not None]
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 0
+        if error.problem == "exceeded maximum nesting depth":
+            raise CasesError(TOO_DEEP, line) from None
         began = f" ({error.context}, from line {error.context_mark.line + 1})" if error.context_mark else ""
         problem = f"{error.problem}{began}"
+        # A key with no plain space after it is read as text, and only the next key is refused.
+        for at in (line, line - 1):
+            if pasted := pasted_mistake(text, at, quotes=False):
+                raise CasesError(pasted, at) from None
         raise CasesError(f"This is not valid YAML: {problem}.", line) from None
     except yaml.YAMLError:
         control = re.search(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ufffe\uffff]", text)
@@ -122,7 +129,7 @@ class _Builder:
 
     def _mapping(self, line: int, level: int) -> _Node:
         node = _Node({}, line, depth=1)
-        merged: dict[str, Any] = {}
+        sources: list[dict[str, Any]] = []
         while not isinstance(event := next(self._events), yaml.MappingEndEvent):
             here = event.start_mark.line + 1
             if not isinstance(event, yaml.ScalarEvent):
@@ -138,8 +145,8 @@ class _Builder:
             for source in value if isinstance(value, list) else [value]:
                 if not isinstance(source, dict):
                     raise CasesError("Only mappings can be merged with <<.", here)
-                merged = source | merged
-        if merged:
+                sources.append(source)
+        if merged := {key: value for source in reversed(sources) for key, value in source.items()}:
             node.children = {key: _Node(value, line) for key, value in merged.items()} | node.children
             node.value = merged | node.value
         return node

@@ -4,7 +4,6 @@ import dataclasses
 import itertools
 import posixpath
 import re
-import tomllib
 import unicodedata
 from pathlib import Path
 
@@ -20,6 +19,7 @@ from proveout._harbor.environments import (
 from proveout._harbor.table import Table
 from proveout._harbor.task import Artifact, Environment, Grading, Hook, Rewards, Step, Task, TaskError
 from proveout._harbor.variables import filled
+from proveout._toml import parse_toml
 from proveout_common.i18n import N_
 
 _COMMENT = re.compile(r"<!--.*-->|#.*")
@@ -46,7 +46,7 @@ def read_task(folder: Path) -> Task:
 def _settings(folder: Path) -> Table:
     text = files.read_text(folder, folder / "task.toml")
     try:
-        return Table(tomllib.loads(text))
+        return Table(parse_toml(text))
     except (ValueError, RecursionError) as error:
         raise TaskError(N_("task.toml is not valid TOML: {problem}.").format(problem=error)) from None
 
