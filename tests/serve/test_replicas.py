@@ -13,7 +13,7 @@ from proveout_common.remote.replicas import Replicas
 from proveout_protos.guest_pb2 import Exec
 from proveout_protos.judge_pb2 import GradeRequest
 from proveout_protos.judge_pb2_grpc import JudgeStub
-from proveout_protos.model_pb2 import JudgeQuery, JudgeSettings, SandboxSettings
+from proveout_protos.model_pb2 import JudgeQuery, JudgeSettings, Mount, SandboxSettings
 from proveout_protos.sandbox_pb2 import ListSandboxesRequest, OpenRequest, PrepareRequest, PruneRequest
 from proveout_protos.sandbox_pb2_grpc import SandboxStub
 from proveout_runner.attempt.sandbox import Sandbox
@@ -250,3 +250,29 @@ async def test_a_broker_builds_an_allowed_dockerfile_and_clears_what_a_dead_repl
         young.reload()
     finally:
         young.remove()
+
+
+@pytest.mark.docker
+async def test_a_replica_that_a_run_did_not_prepare_still_mounts_the_files_as_they_are_now(tmp_path):
+    from proveout_sandbox.providers.docker.mount_volumes import seal_name
+
+    (skill := tmp_path / "skill").mkdir()
+    settings = SandboxSettings(provider="docker", image=busybox_image())
+    settings.mounts.append(Mount(name="skill", source=str(skill)))
+    image_id, seen, seals = engine().images.get(busybox_image()).id, [], []
+    try:
+        with Served("sandbox", tmp_path, PROVEOUT_ALLOW_PATHS=skill) as broker:
+            async with replicas_of("sandbox", SandboxStub, broker.address) as replicas:
+                for run in ("first", "second"):
+                    (skill / "SKILL.md").write_text(f"{run} in {tmp_path}")
+                    seals.append(seal_name(str(skill)))
+                    sandbox = Sandbox(Brokers(replicas), lambda _: None)
+                    request = OpenRequest(settings=settings, image_id=image_id, labels={"run": run})
+                    await sandbox.open(request, list, print)
+                    await sandbox.run(Exec(argv=["cat", f"{sandbox.mounts['skill']}/SKILL.md"]), seen.append)
+                    await sandbox.destroy()
+                    sandbox.hang_up()
+    finally:
+        for volume in (one for seal in seals for one in engine().volumes.list(filters={"name": seal})):
+            volume.remove()
+    assert [output.data.split()[0] for output in seen] == [b"first", b"second"]

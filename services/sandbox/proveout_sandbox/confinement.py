@@ -1,7 +1,9 @@
 """A broker whose clients are on other hosts, and get only what its operator allows."""
 
+import asyncio
 import fnmatch
 import os
+from collections import deque
 from collections.abc import Mapping
 
 from proveout_common import variables
@@ -20,6 +22,7 @@ VETTED_FIELDS = frozenset(
     | {"env", "network", "cpus", "memory_bytes", "user", "workdir", "verbatim", "image_timeout"}
 )
 _MOST_IMAGES_KNOWN = 4096
+_MOST_RUNS_KNOWN = 4096
 
 
 class ConfinedBroker(Broker):
@@ -35,6 +38,9 @@ class ConfinedBroker(Broker):
         self._isolating: set[str] = set()
         # From what a client calls an image, to the id that this replica has for it.
         self._image_ids: dict[tuple[str, ...], str] = {}
+        # Each is a run, a provider and the sources of the mounts that have been read for that run.
+        self._read_mounts: deque[tuple[str, ...]] = deque(maxlen=_MOST_RUNS_KNOWN)
+        self._reading_mounts = asyncio.Lock()
 
     async def prepare(self, settings: SandboxSettings, *, dry_run: bool) -> PrepareResponse:
         await self._vet(settings)
@@ -47,6 +53,8 @@ class ConfinedBroker(Broker):
         await self._vet(request.settings)
         if request.image_id:
             request.image_id = await self._own_image(request.settings, request.image_id)
+        if request.settings.mounts:
+            await self._renew_mounts(request.settings, request.labels.get("run", ""))
         return await super().open(request)
 
     async def check_providers(self) -> list[ProviderStatus]:
@@ -132,6 +140,15 @@ class ConfinedBroker(Broker):
             raise faults.halting("image-not-found", message)
         self._remember(settings, claimed, own)
         return own
+
+    async def _renew_mounts(self, settings: SandboxSettings, run: str) -> None:
+        """A provider copies a mount again only as it prepares, and a run asks only one replica for that."""
+        key = run, settings.provider, *(mount.source for mount in settings.mounts)
+        if key not in self._read_mounts:
+            async with self._reading_mounts:
+                if key not in self._read_mounts:
+                    await super().prepare(settings, dry_run=False)
+                    self._read_mounts.append(key)
 
     def _remember(self, settings: SandboxSettings, claimed: str, own: str) -> None:
         self._image_ids[_image_key(settings, claimed)] = own
