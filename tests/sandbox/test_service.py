@@ -60,9 +60,12 @@ async def test_prepare_and_check_say_whether_a_provider_isolates(broker, target)
     isolates = target.name != "bare"
     assert [warning.code for warning in prepared.warnings] == ([] if isolates else ["sandbox-not-isolated"])
     assert (status.usable, status.isolates, bool(status.remedy)) == (True, isolates, not isolates)
-    assert prepared.default_concurrency == {"e2b": 20, "vercel": 1}.get(target.base.provider, 10)
-    assert prepared.image_id == (await broker.prepare(target.settings(), dry_run=True)).image_id != ""
-    assert sys.prefix not in prepared.image_id
+    concurrency = {"e2b": 20, "vercel": 1, "kubernetes": 20}.get(target.base.provider, 10)
+    assert prepared.default_concurrency == concurrency
+    # Only a Pod can tell what a tag means, and a dry run makes none.
+    foreseen = "" if target.name == "kubernetes" else prepared.image_id
+    assert (await broker.prepare(target.settings(), dry_run=True)).image_id == foreseen
+    assert prepared.image_id and sys.prefix not in prepared.image_id
 
 
 @pytest.mark.parametrize(
