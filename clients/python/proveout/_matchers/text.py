@@ -104,7 +104,7 @@ class Similarity(Matcher):
         self._expected = f"text like {preview(reference)}"
 
     def _examine(self, value: Any) -> Finding:
-        from rapidfuzz.distance import Levenshtein
+        from polyleven import levenshtein
 
         text = whole_text(value, self)
         if has_gap(text) or has_gap(self._reference):
@@ -113,7 +113,8 @@ class Similarity(Matcher):
             return unavailable(
                 f"texts of {len(text):,} and {len(self._reference):,} characters are too long to compare"
             )
-        return Finding(Levenshtein.normalized_similarity(text, self._reference), preview(text))
+        distance = 0 if text == self._reference else levenshtein(text, self._reference)
+        return Finding(1 - distance / max(len(text), len(self._reference), 1), preview(text))
 
 
 def _search(text: str, pattern: re.Pattern[str]) -> Finding:

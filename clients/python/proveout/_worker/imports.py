@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 # Packages that the worker imports only when it needs them.
-_NEEDED_LATER = ("attr", "attrs", "idna", "jsonschema", "rapidfuzz", "referencing", "regex", "rpds", "yaml")
+_NEEDED_LATER = ("attr", "attrs", "idna", "jsonschema", "polyleven", "referencing", "regex", "rpds", "yaml")
 
 
 def put_on_path(root: Path) -> None:
