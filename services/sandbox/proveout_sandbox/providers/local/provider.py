@@ -33,6 +33,8 @@ from proveout_sandbox.threads import in_thread
 
 # Each holds two of the broker's file descriptors, of which many systems allow 1,024.
 _CAPACITY = 256
+_IS_MAC = sys.platform == "darwin"
+_HOMEBREW = "/opt/homebrew/bin"
 _SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin:/usr/local/sbin:/usr/sbin:/sbin"
 _RESERVED = ("bin", "dev", "etc", "lib", "lib32", "lib64", "proc", "sbin", "usr", ".proveout")
 _SHELL = ("/bin/sh", "-c", 'cd "$0" && if command -v bash >/dev/null; then exec bash; else exec sh; fi')
@@ -183,7 +185,8 @@ class LocalProvider:
     def _destroy(self, sandbox_id: str) -> None:
         folder = self._folder(sandbox_id)
         if running := self._running.pop(sandbox_id, None):
-            if running.supervisor.stop():
+            # On macOS even an orderly end can miss a daemon, since the guest cannot adopt orphans.
+            if running.supervisor.stop() and not _IS_MAC:
                 return
         elif record := read_record(folder):
             stop_detached(record.supervisor, folder)
@@ -212,8 +215,11 @@ def _make_folder(folder: Path, record: Record) -> None:
 
 def _environment(sandbox_id: str, home: str, temporary: str, python_links: str) -> dict[str, str]:
     first = [python_links] if python.missing_names() else []
-    path = ":".join([*first, os.path.dirname(sys.executable), _SYSTEM_PATH])
-    own = {"PATH": path, "HOME": home, "TMPDIR": temporary, "LANG": "C.UTF-8", MARK: sandbox_id}
+    path = ":".join(
+        [*first, os.path.dirname(sys.executable), *([_HOMEBREW] if _IS_MAC else []), _SYSTEM_PATH]
+    )
+    language = "en_US.UTF-8" if _IS_MAC else "C.UTF-8"
+    own = {"PATH": path, "HOME": home, "TMPDIR": temporary, "LANG": language, MARK: sandbox_id}
     return own | python.environment()
 
 

@@ -15,6 +15,8 @@ import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from proveout_common.process_table import with_variable
+
 # Every process of a sandbox has its id in this variable, unless it cleared its environment.
 MARK = "PROVEOUT_SANDBOX"
 
@@ -125,7 +127,7 @@ def stop_detached(pid: int, folder: Path) -> None:
 def clear_remains(sandbox_id: str, folder: Path) -> None:
     """Does what a guest or a supervisor that was killed could not."""
     deadline = time.monotonic() + _GRACE
-    while (strays := _marked(sandbox_id)) and time.monotonic() < deadline:
+    while (strays := with_variable(MARK, sandbox_id)) and time.monotonic() < deadline:
         for pid in strays:
             with contextlib.suppress(OSError):
                 os.kill(pid, signal.SIGKILL)
@@ -135,16 +137,6 @@ def clear_remains(sandbox_id: str, folder: Path) -> None:
         removed = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True)
         if folder.exists():
             raise OSError(f"{folder} could not be removed: {removed.stderr.decode(errors='replace')[-300:]}")
-
-
-def _marked(sandbox_id: str) -> list[int]:
-    mark = f"{MARK}={sandbox_id}".encode()
-    found = []
-    for process in Path("/proc").glob("[0-9]*"):
-        with contextlib.suppress(OSError):
-            if mark in (process / "environ").read_bytes().split(b"\0"):
-                found.append(int(process.name))
-    return found
 
 
 def _signal_group(pid: int, number: int) -> None:
