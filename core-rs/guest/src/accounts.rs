@@ -2,10 +2,10 @@
 
 use std::io;
 
-use rustix::process::{getegid, geteuid};
-use rustix::thread::{Gid, Uid, set_thread_groups, set_thread_res_gid, set_thread_res_uid};
+use rustix::process::{Gid, getegid, geteuid};
 
 use crate::failure::{Failure, Outcome};
+use crate::system;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Account {
@@ -96,16 +96,7 @@ impl Account {
         if !self.is_foreign {
             return Ok(());
         }
-        // SAFETY: these take no pointers. Each returns the id from before, so a second call checks the first.
-        let adopted = set_thread_groups(&self.groups).is_ok()
-            && unsafe {
-                libc::setfsgid(self.gid);
-                libc::setfsuid(self.uid);
-                (
-                    libc::setfsuid(self.uid) as u32,
-                    libc::setfsgid(self.gid) as u32,
-                ) == (self.uid, self.gid)
-            };
+        let adopted = system::use_files_as(self.uid, self.gid, &self.groups);
         adopted.then_some(()).ok_or_else(|| {
             let message = format!(
                 "This sandbox cannot switch to user {}:{}. Leave `user` unset, or use a provider that can.",
@@ -118,10 +109,7 @@ impl Account {
     /// Becomes this user for good. For a forked child, which has one thread.
     pub fn adopt(&self) -> io::Result<()> {
         if self.is_foreign {
-            let (uid, gid) = (Uid::from_raw(self.uid), Gid::from_raw(self.gid));
-            set_thread_groups(&self.groups)?;
-            set_thread_res_gid(gid, gid, gid)?;
-            set_thread_res_uid(uid, uid, uid)?;
+            system::become_user(self.uid, self.gid, &self.groups)?;
         }
         Ok(())
     }

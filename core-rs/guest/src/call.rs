@@ -1,14 +1,15 @@
 //! A call that streams: its inbox, and its flow control.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::fd::BorrowedFd;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
-use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::failure::{Failure, Outcome};
 use crate::proto::{TunnelFrame, guest_frame::Body};
+use crate::system::Bell;
 use crate::{link, lock};
 
 /// How far a sender may be ahead of its credit.
@@ -17,6 +18,8 @@ const WINDOW: usize = 1 << 20;
 const MAX_UNCONSUMED: usize = 18 << 20;
 /// How long a cancelled call waits for credit, since the host may have stopped reading it.
 const PATIENCE_AFTER_CANCEL: Duration = Duration::from_secs(1);
+/// macOS takes no timeout above 24 days. Every caller waits in a loop.
+const LONGEST_WAIT: Duration = Duration::from_secs(3600);
 
 static CALLS: Mutex<BTreeMap<u64, Arc<Call>>> = Mutex::new(BTreeMap::new());
 
@@ -38,7 +41,7 @@ pub struct State {
 pub struct Call {
     id: u64,
     state: Mutex<State>,
-    bell: OwnedFd,
+    bell: Bell,
 }
 
 pub fn find(id: u64) -> Option<Arc<Call>> {
@@ -53,8 +56,7 @@ pub fn abandon_all() {
 
 impl Call {
     pub fn begin(id: u64) -> Outcome<Arc<Self>> {
-        let bell = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)
-            .map_err(|error| Failure::io("begin", "a call", error))?;
+        let bell = Bell::new().map_err(|error| Failure::io("begin", "a call", error))?;
         let state = Mutex::default();
         let call = Arc::new(Self { id, state, bell });
         lock(&CALLS).insert(id, call.clone());
@@ -76,7 +78,7 @@ impl Call {
 
     pub fn update(&self, change: impl FnOnce(&mut State)) {
         change(&mut self.state());
-        let _ = rustix::io::write(&self.bell, &1u64.to_ne_bytes());
+        self.bell.ring();
     }
 
     pub fn cancel(&self) {
@@ -143,12 +145,12 @@ impl Call {
             .map(|(fd, events)| PollFd::new(fd, *events))
             .collect();
         polled.push(PollFd::new(&self.bell, PollFlags::IN));
-        let timeout = deadline
-            .and_then(|at| Timespec::try_from(at.saturating_duration_since(Instant::now())).ok());
+        let left = deadline.map(|at| at.saturating_duration_since(Instant::now()));
+        let timeout = left.and_then(|left| Timespec::try_from(left.min(LONGEST_WAIT)).ok());
         let _ = poll(&mut polled, timeout.as_ref());
         let mut ready: Vec<_> = polled.iter().map(|fd| !fd.revents().is_empty()).collect();
         if ready.pop() == Some(true) {
-            let _ = rustix::io::read(&self.bell, &mut [0; 8]);
+            self.bell.silence();
         }
         ready
     }

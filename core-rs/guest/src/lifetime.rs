@@ -8,10 +8,10 @@ use std::time::{Duration, Instant, SystemTime};
 use std::{mem, ptr};
 
 use rustix::fs::Mode;
-use rustix::process::{self, DumpableBehavior, Signal};
+use rustix::process::{self, Signal};
 
 use crate::exec::processes;
-use crate::{call, files, lock};
+use crate::{call, files, lock, system};
 
 /// Why the guest exits, as its exit code.
 #[derive(Clone, Copy)]
@@ -46,13 +46,9 @@ pub fn prepare() {
         let mut all = mem::zeroed();
         libc::sigfillset(&mut all);
         libc::sigprocmask(libc::SIG_SETMASK, &all, ptr::null_mut());
-        // If this was inherited as ignored, the kernel would throw exit codes away.
-        libc::signal(libc::SIGCHLD, libc::SIG_DFL);
     }
     process::umask(Mode::from(0o022));
-    let _ = process::set_child_subreaper(Some(process::getpid()));
-    // Closes /proc/PID/fd, mem and environ to commands, even those of the same user.
-    let _ = process::set_dumpable_behavior(DumpableBehavior::NotDumpable);
+    system::prepare();
     // A call whose thread has died would never be answered.
     std::panic::set_hook(Box::new(|panic| {
         complain(&format!("Please report this bug: {panic}"));
@@ -128,22 +124,7 @@ fn due(silence: Duration) -> Option<Ending> {
 
 /// Sleeps until a signal comes. True for a SIGTERM that none of the sandbox's own processes sent.
 fn told_to_stop_within(tick: Duration) -> bool {
-    // SAFETY: all three structures are valid when zeroed, and SIGTERM's information has a sender.
-    let sender = unsafe {
-        let mut wanted = mem::zeroed();
-        for signal in [libc::SIGTERM, libc::SIGCHLD, libc::SIGUSR1] {
-            libc::sigaddset(&mut wanted, signal);
-        }
-        let mut timeout: libc::timespec = mem::zeroed();
-        timeout.tv_sec = tick.as_secs() as _;
-        timeout.tv_nsec = tick.subsec_nanos() as _;
-        let mut information = mem::zeroed();
-        if libc::sigtimedwait(&wanted, &mut information, &timeout) != libc::SIGTERM {
-            return false;
-        }
-        information.si_pid()
-    };
-    !processes::is_in_sandbox(sender)
+    system::wait_for_signal(tick).is_some_and(|sender| !processes::children().is_in_sandbox(sender))
 }
 
 fn exit(ending: Ending) -> ! {

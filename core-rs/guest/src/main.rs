@@ -15,6 +15,7 @@ mod lines;
 mod link;
 mod sandbox;
 mod socket;
+mod system;
 mod tunnel;
 
 #[allow(dead_code, clippy::all)]

@@ -6,20 +6,21 @@
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, AsRawFd};
-use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use std::sync::mpsc;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use crate::system::abstract_address;
+
 const PATIENCE: Duration = Duration::from_secs(120);
 
 fn stream_address(name: &str) -> io::Result<SocketAddr> {
-    SocketAddr::from_abstract_name(name)
+    abstract_address(name)
 }
 
 fn life_address(name: &str) -> io::Result<SocketAddr> {
-    SocketAddr::from_abstract_name(format!("{name}.life"))
+    abstract_address(&format!("{name}.life"))
 }
 
 /// Makes the first connection stdin and stdout. No command has run yet, so it cannot be a command's.

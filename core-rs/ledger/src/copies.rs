@@ -5,12 +5,11 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::{SystemTime, UNIX_EPOCH};
 
-use rustix::fs::{self, MemfdFlags, Mode, OFlags};
 use sha2::{Digest, Sha256};
 
 use crate::limits::Unavailable;
+use crate::system::nameless_file;
 
 /// Some bytes, known by their digest.
 #[derive(Clone, Copy, Debug)]
@@ -32,30 +31,6 @@ impl PartialEq for Blob {
 pub struct Copies {
     file: OnceLock<io::Result<File>>,
     end: AtomicU64,
-}
-
-fn nameless_file() -> io::Result<File> {
-    let (flags, mode) = (
-        OFlags::RDWR | OFlags::EXCL | OFlags::CLOEXEC,
-        Mode::from(0o600),
-    );
-    let folder = std::env::temp_dir();
-    let named_briefly = |_| {
-        let now = SystemTime::now()
-            .duration_since(UNIX_EPOCH)
-            .unwrap_or_default();
-        let path = folder.join(format!(
-            ".proveout-ledger-{}-{}",
-            std::process::id(),
-            now.as_nanos()
-        ));
-        let file = fs::open(&path, flags | OFlags::CREATE, mode)?;
-        fs::unlink(&path).map(|()| file)
-    };
-    let file = fs::open(&folder, flags | OFlags::TMPFILE, mode)
-        .or_else(named_briefly)
-        .or_else(|_| fs::memfd_create("proveout-ledger", MemfdFlags::CLOEXEC))?;
-    Ok(file.into())
 }
 
 impl Copies {

@@ -10,6 +10,7 @@ mod limits;
 mod lines;
 mod patch;
 mod scan;
+mod system;
 mod tree;
 
 use std::path::PathBuf;

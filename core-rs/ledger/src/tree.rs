@@ -3,11 +3,12 @@
 use std::ffi::CString;
 use std::time::Duration;
 
-use rustix::fs::Stat;
-use rustix::time::{ClockId, clock_gettime};
+use rustix::fs::{FileType, RawMode, Stat};
+use rustix::time::clock_gettime;
 use sha2::{Digest, Sha256};
 
 use crate::copies::Blob;
+use crate::system::FILE_CLOCK;
 
 pub(crate) const SYMLINK: u32 = 0o120000;
 const SECOND: i64 = 1_000_000_000;
@@ -48,22 +49,26 @@ fn nanoseconds(seconds: i64, fraction: i64) -> i64 {
 
 /// The clock that the kernel stamps files by.
 pub(crate) fn file_clock() -> i64 {
-    let now = clock_gettime(ClockId::RealtimeCoarse);
+    let now = clock_gettime(FILE_CLOCK);
     nanoseconds(now.tv_sec, now.tv_nsec)
 }
 
 impl Stamp {
-    // The fields' types differ between architectures.
+    // The fields' types differ between systems.
     #[allow(clippy::unnecessary_cast)]
     pub fn of(stat: &Stat) -> Self {
         Self {
             device: stat.st_dev as u64,
             inode: stat.st_ino as u64,
-            mode: stat.st_mode,
+            mode: stat.st_mode as u32,
             size: stat.st_size as u64,
             mtime: nanoseconds(stat.st_mtime as i64, stat.st_mtime_nsec as i64),
             ctime: nanoseconds(stat.st_ctime as i64, stat.st_ctime_nsec as i64),
         }
+    }
+
+    pub fn kind(&self) -> FileType {
+        FileType::from_raw_mode(self.mode as RawMode)
     }
 
     /// The longest time in which two edits can get the same ctime. Some filesystems count in seconds.

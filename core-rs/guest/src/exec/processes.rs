@@ -1,8 +1,6 @@
 //! The guest's descendants: reaping them, finding them and killing them.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::fs;
-use std::io::Read;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
@@ -11,15 +9,15 @@ use rustix::process::{self, Pid, Signal, WaitOptions};
 
 use crate::call::Call;
 use crate::lock;
+use crate::system::{Process, table};
 
-const NEWEST_IDS: usize = 32;
 const TREE_PATIENCE: Duration = Duration::from_secs(2);
 const SANDBOX_PATIENCE: Duration = Duration::from_secs(10);
 
 /// A command's processes. `main` leads a session, and `shepherd`, its parent, adopts its orphans.
 #[derive(Clone, Copy)]
 pub struct Tree {
-    pub shepherd: i32,
+    pub shepherd: Option<i32>,
     pub main: i32,
 }
 
@@ -27,11 +25,14 @@ pub struct Tree {
 pub struct Children {
     shepherds: BTreeSet<i32>,
     mains: BTreeMap<i32, Arc<Call>>,
+    /// Those of commands without a shepherd, whose orphans nothing else marks.
+    sessions: BTreeSet<i32>,
 }
 
 static CHILDREN: Mutex<Children> = Mutex::new(Children {
     shepherds: BTreeSet::new(),
     mains: BTreeMap::new(),
+    sessions: BTreeSet::new(),
 });
 
 pub fn children() -> MutexGuard<'static, Children> {
@@ -40,12 +41,35 @@ pub fn children() -> MutexGuard<'static, Children> {
 
 impl Children {
     pub fn add(&mut self, tree: Tree, call: &Arc<Call>) {
-        self.shepherds.insert(tree.shepherd);
+        match tree.shepherd {
+            Some(shepherd) => self.shepherds.insert(shepherd),
+            None => self.sessions.insert(tree.main),
+        };
         self.mains.insert(tree.main, call.clone());
     }
 
-    /// Returns whether any child is left.
+    /// Returns whether any process is left.
     pub fn reap(&mut self) -> bool {
+        let has_children = self.reap_children();
+        self.forget_ended_sessions();
+        has_children || !self.sessions.is_empty()
+    }
+
+    /// Once a session is empty its id may go to a stranger, who then leads it.
+    fn forget_ended_sessions(&mut self) {
+        if self.sessions.iter().all(|id| self.mains.contains_key(id)) {
+            return;
+        }
+        let alive: Vec<_> = table::all().filter(|process| !process.is_dead).collect();
+        self.sessions.retain(|id| {
+            let has_members =
+                || group_exists(*id) || alive.iter().any(|process| process.session == *id);
+            let is_taken = || alive.iter().any(|process| process.pid == *id);
+            self.mains.contains_key(id) || (has_members() && !is_taken())
+        });
+    }
+
+    fn reap_children(&mut self) -> bool {
         loop {
             let (pid, status) = match process::wait(WaitOptions::NOHANG | WaitOptions::UNTRACED) {
                 Ok(Some((pid, status))) => (pid.as_raw_nonzero().get(), status),
@@ -69,7 +93,7 @@ impl Children {
         if !self.mains.contains_key(&tree.main) {
             return;
         }
-        let shepherd = Some(tree.shepherd).filter(|pid| self.shepherds.contains(pid));
+        let shepherd = tree.shepherd.filter(|pid| self.shepherds.contains(pid));
         // It would exit with the main process, and hand the rest to the guest among everyone else's.
         shepherd.inspect(|&pid| signal(pid, Signal::STOP));
         // If a command has killed the shepherd, the session is what still marks the tree.
@@ -95,87 +119,54 @@ impl Children {
                 return false;
             }
             if own != 1 {
-                kill_once(Some(own), None);
-                self.mains.keys().for_each(|&main| kill_group(main));
+                kill_once(Some(own), &self.sessions);
+                let leaders = self.mains.keys().chain(&self.sessions);
+                leaders.for_each(|&main| kill_group(main));
             }
             std::thread::sleep(Duration::from_millis(1));
         }
     }
-}
 
-/// Whether a signal's sender is one of the sandbox's own. One outside the PID namespace has the id 0.
-pub fn is_in_sandbox(sender: i32) -> bool {
-    let own = own_pid();
-    if own == 1 {
-        return sender != 0;
+    /// Whether a signal's sender is one of the sandbox's own. One outside the PID namespace has the id 0.
+    pub fn is_in_sandbox(&self, sender: i32) -> bool {
+        let own = own_pid();
+        if own == 1 {
+            return sender != 0;
+        }
+        descends_from(sender, own)
+            || table::read(sender).is_some_and(|sender| self.sessions.contains(&sender.session))
     }
-    descends_from(sender, own)
 }
 
 fn descends_from(pid: i32, ancestor: i32) -> bool {
-    let parent = |&pid: &i32| Process::read(pid).map(|process| process.parent);
+    let parent = |&pid: &i32| table::read(pid).map(|process| process.parent);
     std::iter::successors(Some(pid), parent).any(|pid| pid == ancestor)
 }
 
-#[derive(Clone, Copy, PartialEq)]
-struct Process {
-    pid: i32,
-    parent: i32,
-    group: i32,
-    session: i32,
-    is_dead: bool,
-}
-
-impl Process {
-    fn kill(&self) {
-        // SAFETY: takes no pointers.
-        let own_session = unsafe { libc::getsid(0) };
-        // A whole group dies at once, however fast it forks. The guest's own session has strangers in it.
-        if self.session != own_session {
-            kill_group(self.group);
-        }
-        signal(self.pid, Signal::KILL);
+fn kill(process: &Process) {
+    // SAFETY: takes no pointers.
+    let own_session = unsafe { libc::getsid(0) };
+    // A whole group dies at once, however fast it forks. The guest's own session has strangers in it.
+    if process.session != own_session {
+        kill_group(process.group);
     }
-
-    fn read(pid: i32) -> Option<Self> {
-        let mut buffer = [0; 1024];
-        let mut file = fs::File::open(format!("/proc/{pid}/stat")).ok()?;
-        let length = file.read(&mut buffer).ok()?;
-        // The name before this may hold anything, brackets included.
-        let after_name = buffer[..length].rsplit(|&byte| byte == b')').next()?;
-        let fields: Vec<_> = str::from_utf8(after_name)
-            .ok()?
-            .split_whitespace()
-            .collect();
-        let number = |index: usize| fields.get(index)?.parse::<i32>().ok();
-        let threads = number(17)?;
-        Some(Self {
-            pid,
-            parent: number(1)?,
-            group: number(2)?,
-            session: number(3)?,
-            is_dead: matches!(fields[0], "Z" | "X") && threads <= 1,
-        })
-    }
+    signal(process.pid, Signal::KILL);
 }
 
 fn own_pid() -> i32 {
     std::process::id() as i32
 }
 
-/// Kills a subreaper's children, a session's members, and their descendants. Returns them as it found them.
-fn kill_once(subreaper: Option<i32>, session: Option<i32>) -> Vec<Process> {
-    // Another namespace's /proc has ids that mean other processes here.
-    if !fs::read_link("/proc/self").is_ok_and(|link| *link.as_os_str() == *own_pid().to_string()) {
+/// Kills a subreaper's children, the sessions' members, and their descendants. Returns them as it found them.
+fn kill_once(subreaper: Option<i32>, sessions: &BTreeSet<i32>) -> Vec<Process> {
+    if !table::is_ours() {
         return Vec::new();
     }
     subreaper.inspect(|&subreaper| kill_newest(subreaper));
     let mut found = Vec::new();
     let mut by_parent: HashMap<i32, Vec<Process>> = HashMap::new();
-    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-    let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-    for process in pids.filter_map(Process::read) {
-        if Some(process.parent) == subreaper || Some(process.session) == session {
+    for process in table::all() {
+        if Some(process.parent) == subreaper || sessions.contains(&process.session) {
             found.push(process);
         } else {
             by_parent.entry(process.parent).or_default().push(process);
@@ -183,7 +174,7 @@ fn kill_once(subreaper: Option<i32>, session: Option<i32>) -> Vec<Process> {
     }
     let mut next = 0;
     while let Some(process) = found.get(next) {
-        process.kill();
+        kill(process);
         found.extend(by_parent.remove(&process.pid).unwrap_or_default());
         next += 1;
     }
@@ -193,15 +184,9 @@ fn kill_once(subreaper: Option<i32>, session: Option<i32>) -> Vec<Process> {
 /// A process that keeps forking and exiting has moved on before a look through /proc is over.
 /// But it always has one of the ids that were given out last.
 fn kill_newest(subreaper: i32) {
-    let load = fs::read_to_string("/proc/loadavg").unwrap_or_default();
-    let last = load
-        .split_whitespace()
-        .last()
-        .and_then(|pid| pid.parse().ok());
-    let newest = (1..=last.unwrap_or(0)).rev().take(NEWEST_IDS);
-    for process in newest.filter_map(Process::read) {
+    for process in table::newest() {
         if descends_from(process.parent, subreaper) {
-            process.kill();
+            kill(&process);
         }
     }
 }
@@ -211,7 +196,7 @@ fn kill_until_dead(subreaper: Option<i32>, session: i32) {
     let deadline = Instant::now() + TREE_PATIENCE;
     let mut before = Vec::new();
     loop {
-        let found = kill_once(subreaper, Some(session));
+        let found = kill_once(subreaper, &[session].into());
         let all_dead = found.iter().all(|process| process.is_dead);
         if (all_dead && found == before) || (!before.is_empty() && Instant::now() >= deadline) {
             return;
@@ -225,6 +210,11 @@ pub fn signal(pid: i32, signal: Signal) {
     if let Some(pid) = Pid::from_raw(pid.max(0)) {
         let _ = process::kill_process(pid, signal);
     }
+}
+
+/// Unlike a look through the table, this cannot miss a process that keeps forking and exiting.
+fn group_exists(group: i32) -> bool {
+    Pid::from_raw(group).is_some_and(|group| process::test_kill_process_group(group).is_ok())
 }
 
 fn kill_group(group: i32) {

@@ -5,6 +5,8 @@
 //! It exits as soon as the main process has, and leaves that process unreaped. The guest therefore
 //! gets the exit code in the same way whether or not a command has killed the shepherd.
 //!
+//! Where no process can adopt orphans there is no shepherd: the guest's fork is the main process.
+//!
 //! After a fork, the code here neither allocates nor takes a lock.
 
 use std::borrow::Cow;
@@ -21,7 +23,6 @@ use std::time::Duration;
 use std::{mem, ptr};
 
 use rustix::fs::{Mode, OFlags};
-use rustix::pipe::{PipeFlags, pipe_with};
 use rustix::process::{self, Signal};
 
 use super::processes::{self, Tree};
@@ -30,6 +31,7 @@ use crate::call::Call;
 use crate::failure::{Failure, Outcome};
 use crate::proto::Exec;
 use crate::sandbox::Sandbox;
+use crate::system::{self, close_from};
 
 const CANNOT_RUN: c_int = 126;
 const NOT_FOUND: c_int = 127;
@@ -133,13 +135,14 @@ impl<'a> Program<'a> {
         if main < 0 {
             return Err(io::Error::from_raw_os_error(-main));
         }
+        let shepherd = system::ADOPTS_ORPHANS.then_some(shepherd);
         let tree = Tree { shepherd, main };
         children.add(tree, call);
         Ok((tree, Pipes(ours)))
     }
 
     fn pipe(&self) -> io::Result<(OwnedFd, OwnedFd)> {
-        let ends = pipe_with(PipeFlags::CLOEXEC)?;
+        let ends = system::pipe()?;
         if self.account.is_foreign {
             // Only its owner can open it again as /dev/stdout.
             let _ = fchown(&ends.0, Some(self.account.uid), Some(self.account.gid));
@@ -160,8 +163,12 @@ impl<'a> Program<'a> {
                 libc::dup2(fd.as_raw_fd(), number);
             }
             close_from(4);
-            let _ = process::set_child_subreaper(Some(process::getpid()));
-            let main = libc::fork();
+            system::adopt_orphans();
+            let main = if system::ADOPTS_ORPHANS {
+                libc::fork()
+            } else {
+                0
+            };
             if main <= 0 {
                 let report = if main == 0 { libc::setsid() } else { -errno() };
                 libc::write(3, ptr::from_ref(&report).cast(), size_of_val(&report));
@@ -238,16 +245,4 @@ impl<'a> Program<'a> {
 
 fn errno() -> c_int {
     io::Error::last_os_error().raw_os_error().unwrap_or(0)
-}
-
-unsafe fn close_from(first: c_int) {
-    // SAFETY: the caller uses none of these descriptors again.
-    unsafe {
-        if libc::syscall(libc::SYS_close_range, first, c_int::MAX, 0) != 0 {
-            // Before Linux 5.9. The guest never has this many open.
-            for fd in first..8192 {
-                libc::close(fd);
-            }
-        }
-    }
 }

@@ -1,13 +1,13 @@
 //! A folder that is held open, so that nothing can be swapped in on the way to it.
 
 use std::ffi::OsStr;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 
-use rustix::fs::{self, AtFlags, FileType, Mode, OFlags};
+use rustix::fs::{self, AtFlags, CWD, FileType, Mode, OFlags};
 use rustix::io::{Errno, Result};
 
-const HANDLE: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
+use crate::system::{open_handle, set_mode};
 
 pub struct Folder(OwnedFd);
 
@@ -23,13 +23,13 @@ impl Folder {
     }
 
     pub fn open(path: &Path) -> Result<Self> {
-        fs::open(path, HANDLE | OFlags::DIRECTORY, Mode::empty()).map(Self)
+        open_handle(CWD, path, OFlags::DIRECTORY).map(Self)
     }
 
     /// The folder of this name, if there is one. A symlink is none.
     pub fn find(&self, name: &OsStr) -> Result<Option<Self>> {
-        let flags = HANDLE | OFlags::DIRECTORY | OFlags::NOFOLLOW;
-        match self.insist(|| fs::openat(self, name, flags, Mode::empty())) {
+        let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW;
+        match self.insist(|| open_handle(self, name, flags)) {
             Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => Ok(None),
             opened => opened.map(Self).map(Some),
         }
@@ -38,9 +38,9 @@ impl Folder {
     /// Enters a folder, which is made if it is missing. A symlink in its place is followed or replaced.
     /// Also returns whether the folder is new.
     pub fn enter(&self, name: &OsStr, follow: bool) -> Result<(Self, bool)> {
-        let mut flags = HANDLE | OFlags::DIRECTORY;
+        let mut flags = OFlags::DIRECTORY;
         flags.set(OFlags::NOFOLLOW, !follow);
-        let open = || self.insist(|| fs::openat(self, name, flags, Mode::empty()).map(Self));
+        let open = || self.insist(|| open_handle(self, name, flags).map(Self));
         match open() {
             Ok(folder) => return Ok((folder, false)),
             Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => {}
@@ -67,6 +67,8 @@ impl Folder {
     pub fn unlink(&self, name: &OsStr) -> Result<()> {
         match self.insist(|| fs::unlinkat(self, name, AtFlags::empty())) {
             Err(Errno::NOENT) => Ok(()),
+            // How macOS refuses a folder.
+            Err(Errno::PERM) if self.kind_of(name) == Ok(FileType::Directory) => Err(Errno::ISDIR),
             result => result,
         }
     }
@@ -79,8 +81,7 @@ impl Folder {
 
     /// Opens the regular file at `name` for reading and writing, whatever its mode.
     pub fn reopen(&self, name: &OsStr) -> Result<OwnedFd> {
-        let handle =
-            self.insist(|| fs::openat(self, name, HANDLE | OFlags::NOFOLLOW, Mode::empty()))?;
+        let handle = self.insist(|| open_handle(self, name, OFlags::NOFOLLOW))?;
         if FileType::from_raw_mode(fs::fstat(&handle)?.st_mode) != FileType::RegularFile {
             return Err(Errno::STALE);
         }
@@ -103,10 +104,4 @@ fn with_access<T>(handle: BorrowedFd, act: impl Fn() -> Result<T>) -> Result<T> 
     let result = act();
     set_mode(handle, mode)?;
     result
-}
-
-/// Works on an O_PATH descriptor, which fchmod refuses.
-pub fn set_mode(handle: impl AsFd, mode: u32) -> Result<()> {
-    let path = format!("/proc/self/fd/{}", handle.as_fd().as_raw_fd());
-    fs::chmod(path, Mode::from(mode & 0o7777))
 }

@@ -5,17 +5,17 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use rustix::fs::{self, AtFlags, CWD, Dir, Mode, OFlags};
+use rustix::fs::{self, AtFlags, CWD, Dev, Dir, Mode, OFlags};
 use rustix::io::Errno;
 
-use super::folder::set_mode;
+use crate::system::{open_handle, set_mode};
 
 /// Deeper folders are moved to the top and deleted from there, so few descriptors are open at once.
 const MAX_DEPTH: usize = 64;
 
 struct Removal<'a> {
     top: &'a Path,
-    device: u64,
+    device: Dev,
     moved: Vec<CString>,
     moves: usize,
 }
@@ -45,12 +45,12 @@ impl Removal<'_> {
             Err(_) => {}
         }
         let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-        let handle = fs::openat(parent, name, flags | OFlags::PATH, Mode::empty()).ok()?;
+        let handle = open_handle(parent, name, flags).ok()?;
         let stat = fs::fstat(&handle)
             .ok()
             .filter(|stat| stat.st_dev == self.device)?;
         if stat.st_mode & 0o700 != 0o700 {
-            let _ = set_mode(&handle, 0o700);
+            let _ = set_mode(&handle, 0o700_u32);
         }
         if depth == MAX_DEPTH {
             self.moves += 1;

@@ -9,12 +9,13 @@ use std::path::{Component, Path, PathBuf};
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags};
 use rustix::io::Errno;
 
-use super::folder::{Folder, set_mode};
+use super::folder::Folder;
 use super::{WRITING, removal, sha256};
 use crate::dispatch::DONE;
 use crate::failure::{Failure, Outcome};
 use crate::proto::{Entry, EntryKind, WriteFiles, guest_frame::Body};
 use crate::sandbox::Sandbox;
+use crate::system::{permissions, set_mode};
 
 pub fn write(sandbox: &Sandbox, request: WriteFiles) -> Outcome<Body> {
     for entry in &request.entries {
@@ -157,7 +158,7 @@ impl Target<'_> {
             parent.unlink(name)?;
             return Ok(false);
         }
-        fs::fchmod(&file, Mode::from(entry.mode.unwrap_or(0o644) & 0o7777))?;
+        fs::fchmod(&file, permissions(entry.mode.unwrap_or(0o644)))?;
         Ok(true)
     }
 }

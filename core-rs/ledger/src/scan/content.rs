@@ -24,14 +24,14 @@ enum Source {
 impl Source {
     /// The stamp is of what was opened, which may be newer than what was seen.
     fn open(place: Place, seen: Stamp) -> rustix::io::Result<(Self, Stamp, u64)> {
-        if FileType::from_raw_mode(seen.mode) == FileType::Symlink {
+        if seen.kind() == FileType::Symlink {
             let target = fs::readlinkat(place.parent, place.name, [])?.into_bytes();
             let size = target.len() as u64;
             return Ok((Self::Target(target), seen, size));
         }
         let file = place.open(OFlags::RDONLY)?;
         let stamp = Stamp::of(&fs::fstat(&file)?);
-        if FileType::from_raw_mode(stamp.mode) != FileType::RegularFile {
+        if stamp.kind() != FileType::RegularFile {
             return Err(Errno::NOENT);
         }
         Ok((Self::File(file.into()), stamp, stamp.size))

@@ -17,13 +17,14 @@ use std::time::Duration;
 
 use rayon::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
-use rustix::fs::{self, Access, AtFlags, CWD, FileType, Mode, OFlags, RawDir};
+use rustix::fs::{self, Access, AtFlags, CWD, FileType, Mode, OFlags};
 use rustix::io::Errno;
 
 use crate::attribution::Change;
 use crate::copies::Copies;
 use crate::excludes::Excludes;
 use crate::limits::{Limits, Shown, Unavailable};
+use crate::system::listing;
 use crate::tree::{Folder, Node, Obstacle, Stamp, file_clock, join};
 
 /// With fewer entries, threads cost more than they save.
@@ -124,7 +125,7 @@ impl<'a> Scan<'a> {
         let scanned =
             fs::statat(place.parent, place.name, AtFlags::SYMLINK_NOFOLLOW).and_then(|stat| {
                 let stamp = Stamp::of(&stat);
-                match (FileType::from_raw_mode(stamp.mode), &*node) {
+                match (stamp.kind(), &*node) {
                     (_, Node::File(_, Some(known)) | Node::Opaque(known, _)) if *known == stamp => {
                         Ok(Ok(false))
                     }
@@ -207,7 +208,9 @@ impl<'a> Scan<'a> {
     fn list(&self, fd: BorrowedFd, path: &[u8], folder: &mut Folder) -> Scanned {
         let mut names = Vec::new();
         let mut buffer = Vec::with_capacity(32 << 10);
-        let mut listing = RawDir::new(fd, buffer.spare_capacity_mut());
+        let mut listing = listing(fd, buffer.spare_capacity_mut())
+            .map_err(|error| Unavailable::unreadable(path, error))?;
+        #[allow(clippy::while_let_on_iterator, reason = "on Linux it is no iterator")]
         while let Some(entry) = listing.next() {
             let entry = match entry {
                 Err(Errno::NOENT) => break,
