@@ -11,12 +11,12 @@ from tests.support.judge_server import JudgeServer
 
 RELEASED = Path(__file__).with_name("released.txt")
 
-_MODULES = ("", ".agents", ".client", ".core", ".expect", ".reporters", ".sandboxes", ".testing")
+MODULES = ("", ".agents", ".client", ".core", ".expect", ".reporters", ".sandboxes", ".testing")
 _PROJECT_COMMANDS = ("list --json", "run --dry-run --json", "run --json")
 
 
 def python_names():
-    for module in (importlib.import_module(f"proveout{name}") for name in _MODULES):
+    for module in (importlib.import_module(f"proveout{name}") for name in MODULES):
         for name in module.__all__:
             yield from _described(f"{module.__name__}.{name}", getattr(module, name))
 

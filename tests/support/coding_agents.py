@@ -1,7 +1,6 @@
 """The real coding agents that tools/install_agents brings, and projects that run them."""
 
 import contextlib
-import re
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,6 +9,7 @@ import pytest
 from proveout.testing import ToolCall
 from tests.support.bubblewrap import need_bubblewrap
 from tests.support.gateways import KEY, KEY_VARIABLE
+from tests.support.manual import blocks
 from tests.support.project import Project
 
 CHECKOUT = Path(__file__).resolve().parents[2]
@@ -76,6 +76,5 @@ def events_of(shown, type):
 
 
 def documented_adapter():
-    """The Python and the TOML of "A new adapter" in docs/agents.md."""
-    section = (CHECKOUT / "docs" / "agents.md").read_text("utf-8").partition("## A new adapter")[2]
-    return [re.search(rf"```{kind}\n(.*?)```", section, re.DOTALL)[1] for kind in ("python", "toml")]
+    """The Python and the TOML of docs/adapters.md."""
+    return [block.text for block in blocks("docs/adapters.md", "python", "toml")]
