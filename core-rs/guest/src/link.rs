@@ -1,5 +1,7 @@
 //! Frames on stdin and stdout.
 
+mod frames;
+
 use std::fs::File;
 use std::io::{self, BufReader, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
@@ -15,7 +17,7 @@ use crate::lines::{self, BYTES_PER_LINE, Decoder};
 use crate::lock;
 use crate::proto::{GuestFrame, HostFrame, guest_frame::Body};
 
-const MAX_FRAME: usize = 8 << 20;
+pub use frames::malformed;
 
 struct Outbound {
     stdout: File,
@@ -106,10 +108,6 @@ impl Write for Blocking<'_> {
     }
 }
 
-pub fn malformed(reason: impl ToString) -> io::Error {
-    io::Error::new(io::ErrorKind::InvalidData, reason.to_string())
-}
-
 /// Hands over each of the host's frames until the stream fails.
 /// The error's kind is `InvalidData` if the host sent something that is no frame.
 pub fn receive(text: bool, mut handle: impl FnMut(HostFrame)) -> io::Error {
@@ -121,21 +119,9 @@ pub fn receive(text: bool, mut handle: impl FnMut(HostFrame)) -> io::Error {
         Box::new(lines)
     };
     loop {
-        match read_frame(&mut stream) {
+        match frames::read(&mut stream) {
             Ok(frame) => handle(frame),
             Err(error) => return error,
         }
     }
-}
-
-fn read_frame(stream: &mut impl Read) -> io::Result<HostFrame> {
-    let mut length = [0; 4];
-    stream.read_exact(&mut length)?;
-    let length = u32::from_be_bytes(length) as usize;
-    if length > MAX_FRAME {
-        return Err(malformed("a frame is longer than 8 MiB"));
-    }
-    let mut bytes = vec![0; length];
-    stream.read_exact(&mut bytes)?;
-    HostFrame::decode(bytes.as_slice()).map_err(malformed)
 }
