@@ -13,7 +13,7 @@ DEMO := examples/humaneval
 # Many tests wait on other processes, so this is more than a small machine's cores.
 TEST_PROCESSES ?= 4
 
-.PHONY: agents demo setup protos test test-cluster test-llama bench lint lock messages release release-protos rust
+.PHONY: agents demo setup protos test test-cluster test-llama test-portable bench lint lock messages release release-protos rust
 
 demo: setup
 	@echo "HumanEval's 164 tasks, with two scripts for agents: one should pass them all, and one none."
@@ -42,6 +42,13 @@ test-cluster: setup
 
 test-llama: setup
 	tools/llama/run
+
+# The guest as macOS gets it, built for Linux in a copy of its package.
+test-portable: setup
+	cd core-rs && cargo build --locked --quiet -p proveout-guest --features portable
+	mkdir -p .cache/portable && cp -R core-rs/python/proveout_core .cache/portable/
+	cp core-rs/target/debug/proveout-guest .cache/portable/proveout_core/
+	PYTHONPATH=$(abspath .cache/portable) $(BIN)/pytest tests/guest -m "not linux_guest and not docker" $(PYTEST_ARGS)
 
 bench: setup
 	@for name in peers scheduling canonical_json spans reading ledger scaling stopping kills chaos; do \

@@ -1,0 +1,1 @@
+"""Fuzzers for the parsers of proveout. `make fuzz` runs them."""
