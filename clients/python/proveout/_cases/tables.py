@@ -1,7 +1,6 @@
 """Rows from CSV and TSV, as spreadsheets and people save them."""
 
 import csv
-import io
 import itertools
 import re
 from collections.abc import Iterable, Iterator
@@ -13,6 +12,8 @@ from proveout._cases.rows import LARGEST_FILE, CasesError, Numbered
 _DELIMITERS = ",;\t|"
 # How many rows the layout is worked out from.
 _SAMPLE = 50
+# A StringIO would copy the whole text, at four bytes a character, for each sample.
+_LINE = re.compile(r"[^\r\n]*+(?:\r\n?|\n)|[^\r\n]+")
 _NAME = re.compile(r"[^\W\d][\w .\-/()%#]{0,63}")
 _UNIT = re.compile(r"|[-–—%$€£°]\w?|[(\[].{1,20}[)\]]|[a-zA-Zµ/]{1,3}")
 _TOTAL = re.compile(r"(grand )?totals?:?", re.IGNORECASE)
@@ -51,7 +52,7 @@ def _with_plain_line_ends(text: str) -> str:
 def _records(text: str, dialect: _Dialect) -> Iterator[_Record]:
     """Each record that is not empty, after the line that it starts on."""
     reader = csv.reader(
-        io.StringIO(text, newline=""),
+        (line[0] for line in _LINE.finditer(text)),
         delimiter=dialect.delimiter,
         quoting=csv.QUOTE_MINIMAL if dialect.quoted else csv.QUOTE_NONE,
         skipinitialspace=dialect.spaced,
