@@ -10,6 +10,7 @@ from proveout_protos import guest_pb2 as pb
 from tests.support.guest_process import PATIENCE, Refused, is_alive, wait_until
 
 
+@pytest.mark.linux_guest
 @pytest.mark.parametrize(
     ("end", "code"),
     [
