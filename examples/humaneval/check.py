@@ -4,7 +4,7 @@ The solution runs in a child process and only hands values back. So it cannot en
 them or answer with an object that equals everything, and this process's exit code can be trusted.
 """
 
-import _ctypes
+import ctypes
 import marshal
 import os
 import sys
@@ -33,8 +33,8 @@ def pipe():
 
 
 # Keeps the child, which has the same user, out of this process's memory and input.
-# `import ctypes` would add half as much again to the time that Python takes to start.
-_ctypes.call_function(_ctypes.dlsym(_ctypes.dlopen(None), "prctl"), (PR_SET_DUMPABLE, 0))
+if sys.platform == "linux":
+    ctypes.CDLL(None).prctl(PR_SET_DUMPABLE, 0, 0, 0, 0)
 
 name = sys.argv[1]
 (questions, ask), (answers, answer) = pipe(), pipe()

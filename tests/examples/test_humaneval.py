@@ -1,5 +1,6 @@
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -57,6 +58,23 @@ def test_docker_gives_the_same_verdicts(humaneval):
     assert run.warnings == []
     assert wrong["verdict"] == "failed"
     assert "AssertionError" in humaneval.show(wrong)["commands"][0]["stderr"]
+
+
+@pytest.mark.parametrize("checker", ["humaneval/check.py", "coding/tasks/run_hidden.py"])
+def test_the_checkers_pass_a_right_solution_where_there_is_no_prctl(tmp_path, checker):
+    shutil.copy(CHECKOUT / "examples" / checker, tmp_path / "checker.py")
+    (tmp_path / "solution.py").write_text("def one(): return 1")
+    (tmp_path / "test_hidden.py").write_text(
+        "import solution, unittest\n"
+        "class Case(unittest.TestCase):\n    def test_one(self): assert solution.one() == 1"
+    )
+    as_on_macos = (
+        "import _ctypes, ctypes, runpy, sys, unittest; sys.platform = 'darwin'; "
+        "ctypes.CDLL = _ctypes.dlsym = None; runpy.run_path('checker.py')"
+    )
+    command, tests = [sys.executable, "-I", "-c", as_on_macos, "one"], "def check(f): assert f() == 1"
+
+    subprocess.run(command, cwd=tmp_path, input=tests, text=True, check=True)
 
 
 def test_the_model_experiment_is_scored_priced_and_retried(humaneval):

@@ -135,7 +135,8 @@ def pipe():
 
 
 # Keeps the child, which has the same user, out of this process's memory and output.
-ctypes.CDLL(None).prctl(PR_SET_DUMPABLE, 0, 0, 0, 0)
+if sys.platform == "linux":
+    ctypes.CDLL(None).prctl(PR_SET_DUMPABLE, 0, 0, 0, 0)
 (questions, to_child), (from_child, answers) = pipe(), pipe()
 if os.fork() == 0:
     to_child.close()
