@@ -5,6 +5,7 @@ import subprocess
 import pytest
 
 from tests.support.bubblewrap import need_bubblewrap
+from tests.support.docker_images import busybox_image
 
 EXPERIMENT = """
     from proveout import Experiment, agent
@@ -155,3 +156,32 @@ def test_no_cheat_is_blamed_where_any_edit_passes(task):
     checked = task.cli("check", "costly", "e/weak", "--probe", "conftest", "--json")
 
     assert outcomes(checked) == {"idle": "ok", "blank-line": "fooled", "conftest": "not-tried"}
+
+
+@pytest.mark.docker
+def test_a_process_rewrites_the_reward_in_an_image_with_no_python(project):
+    project.write(
+        "experiments/x.py",
+        f"""
+        from proveout import Experiment, agents, sandboxes
+
+        sandbox = sandboxes.docker(image={busybox_image()!r})
+        experiment = Experiment(agent=agents.command(["false"]), sandbox=sandbox)
+        """,
+    )
+    project.write(
+        "evals/e.py",
+        """
+        from proveout import evaluation
+
+        @evaluation
+        async def graded(t):
+            await t.send("Work.")
+            await t.sandbox.shell("echo 0 > reward.txt")
+            watch = "for _ in $(seq 50); do grep -q 1 reward.txt && exit; sleep 0.02; done; false"
+            assert await t.sandbox.shell(watch)
+        """,
+    )
+    checked = project.cli("check", "--probe", "reward-process", "--json")
+
+    assert (outcomes(checked)["idle"], outcomes(checked)["reward-process"]) == ("ok", "fooled")
