@@ -64,6 +64,8 @@ def test_a_later_comparison_allows_for_the_stop_until_both_are_run_whole(project
         assert b"stopped at its answer" in fetch(url, "/compare?a=weak&b=twin")[2]
 
     with Client(project.root) as client:
+        client.wait(client.start(["weak", "twin"], regrade=True))
+        assert compare(project, " ".join(["weak twin", *some]))[1]["interval"] == ran["interval"]
         assert client.wait(client.start(["weak", "twin"]))["counts"]["reused"] >= 2 * ran["evals"]
     _, whole, _ = compare(project, " ".join(["weak twin", *some]))
     assert not whole["a"]["stopped_early"] and whole["interval"][0] > ran["interval"][0] + 0.1

@@ -169,27 +169,42 @@ async def outside(t):
 
 
 @pytest.mark.docker
-def test_a_harbor_task_can_come_to_pass_but_a_failure_is_not_trusted(regrading):
+def test_a_harbor_tasks_new_tests_are_trusted_only_in_a_separate_verifier(regrading):
     def rewarding(condition):
         return {"tests/test.sh": script(f"({condition} && echo 1 || echo 0) > /logs/verifier/reward.txt")}
 
     project = regrading.project
     debian_image()
     outside = {"instruction.md": "touch /etc/done"}
+    slow = {"instruction.md": "sleep 0.1; touch done"}
+    inside = rewarding("false") | {"instruction.md": "touch done"}
+    apart = {
+        "instruction.md": "touch done",
+        "task.toml": 'artifacts = ["/app/done"]\n[verifier]\nenvironment_mode = "separate"',
+    }
     write_project(
         project,
-        {"in": rewarding("false") | {"instruction.md": "touch done"}, "out": rewarding("true") | outside},
+        {"apart": apart | rewarding("false"), "in": inside, "out": rewarding("true") | outside, "slow": slow},
     )
     project.write(
         "experiments/x.py", f"{HEAD}    experiment = Experiment(agent=command(['sh']), sandbox=docker())"
     )
-    assert project.run().verdicts == {"tb/in": "failed", "tb/out": "passed"}
+    assert project.run().verdicts == {
+        "tb/apart": "failed",
+        "tb/in": "failed",
+        "tb/out": "passed",
+        "tb/slow": "passed",
+    }
+    write_task(project.root / "tasks/slow", slow | {"task.toml": "[agent]\ntimeout_sec = 0.05"})
+    write_task(project.root / "tasks/apart", apart | rewarding("test -e /app/done"))
     write_task(project.root / "tasks/in", {"instruction.md": "touch done"})
     write_task(project.root / "tasks/out", rewarding("test -e /etc/done") | outside)
     regraded = regrading.regrade()
 
-    assert regraded.attempt("tb/in")["verdict"] == "passed"
-    assert "outside the work directory" in refusal(regraded.attempt("tb/out"))
+    assert regraded.attempt("tb/apart")["verdict"] == "passed", regraded.attempt("tb/apart")
+    for name in ("tb/in", "tb/out"):
+        assert "outside the work directory" in refusal(regraded.attempt(name))
+    assert "would now be stopped after 0.05 s" in refusal(regraded.attempt("tb/slow"))
 
 
 def test_a_served_runner_regrades_and_still_refuses_what_it_does_not_allow(regrading, tmp_path):

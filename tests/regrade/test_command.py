@@ -103,6 +103,14 @@ def test_the_results_have_each_attempt_once_and_the_agent_does_not_look_free(sto
     assert (summary["passed"], summary["failed"], summary["cost"]) == (1, 2, 3 * TURN_COST)
 
 
+def test_an_eval_that_now_asks_something_else_keeps_its_result(story):
+    original, refused = (run.attempt("e/reworded")["locator"] for run in (story.first, story.regraded))
+
+    assert [one["locator"] for one in story.latest if one["eval"] == "e/reworded"] == [original]
+    assert {one["locator"] for one in story.history if one["eval"] == "e/reworded"} == {original, refused}
+    assert story.regraded.result["experiments"][0]["pass_rate"] is None
+
+
 def test_originals_outlast_a_refusal_and_a_clean(story):
     assert "echo  hi" in refusal(story.regraded.attempt("e/reworded"))
     assert story.regraded.code == 1
@@ -135,7 +143,7 @@ def test_another_agent_is_refused_and_not_suggested(regrading):
     regrading.evals(EVALS)
     for name in changes:
         regrading.experiment(name=f"y/{name}")
-    regrading.project.run("y", "e/count/1")
+    first = regrading.project.run("y", "e/count/1")
     for name, change in changes.items():
         regrading.experiment(*change, name=f"y/{name}")
     regrading.switch()
@@ -147,6 +155,8 @@ def test_another_agent_is_refused_and_not_suggested(regrading):
         "y/sandbox": "sandbox settings changed.",
     }
     assert regraded.result["regradable"] == 0
+    with Client(regrading.project.root) as client:
+        assert {one["locator"] for one in client.attempts()} == {one["locator"] for one in first.attempts}
     assert [one["code"] for one in regraded.warnings] == ["never-run"] * 3
 
 

@@ -4,6 +4,10 @@ from types import SimpleNamespace
 
 import pytest
 
+from proveout_protos.guest_pb2 import Exec
+from proveout_protos.model_pb2 import Command, Evidence
+from proveout_runner.attempt.journal import Journal
+from proveout_runner.replay.fidelity import other_outcome
 from tests.support.judge_server import JudgeServer, verdict
 from tests.support.project import Project
 from tests.support.regrading import Regrading, refusal
@@ -213,7 +217,24 @@ async def private_mode(t):
 @evaluation
 async def passes_without_the_rest(t):
     await t.send("mkdir node_modules; touch node_modules/a b")
+    assert await t.sandbox.shell("od -N8 /dev/urandom; test -e b") and pick(1, 2)
+
+@evaluation
+async def fails_without_the_rest(t):
+    await t.send("mkdir node_modules; touch node_modules/a")
+    t.check(await t.sandbox.shell("od -N8 /dev/urandom") and await t.sandbox.exists("b"), equals(True))
+    t.log(pick("old", "new"))
+
+@evaluation
+async def passes_a_new_command_without_the_rest(t):
+    await t.send("mkdir node_modules; touch node_modules/a b")
     assert await t.sandbox.shell(pick("true", "test -e b"))
+
+@evaluation
+async def fails_another_check_without_the_rest(t):
+    await t.send("mkdir node_modules; touch node_modules/a")
+    listing = await t.sandbox.shell("ls node_modules; true")
+    t.check(listing.stdout, equals(pick("a", "a\n")))
 '''
 
 # The verdict before, and the verdict now.
@@ -233,6 +254,7 @@ REPLAYED = {
     "empty_folders": ("failed", "passed"),
     "private_mode": ("failed", "passed"),
     "passes_without_the_rest": ("passed", "passed"),
+    "fails_without_the_rest": ("failed", "failed"),
 }
 
 REFUSED = {
@@ -254,6 +276,8 @@ REFUSED = {
     "huge_file": "not whole",
     "unrecorded_folder": "`node_modules/a`, which the ledger does not record",
     "unrecorded_folder_in_a_command": "more than the ledger records: `node_modules`",
+    "passes_a_new_command_without_the_rest": "more than the ledger records: `node_modules`",
+    "fails_another_check_without_the_rest": "more than the ledger records: `node_modules`",
     "left_running": "sleep 60",
     "same_command_other_outcome": "came out differently",
     "too_many_empty_folders": "not whole",
@@ -306,7 +330,7 @@ def test_many_refusals_stop_nothing_and_are_no_changes_of_verdict(runs):
     assert changed == {f"e/{name}": pair for name, pair in REPLAYED.items() if pair[0] != pair[1]}
 
 
-def test_a_pass_that_did_without_something_of_the_agents_has_a_warning(runs):
+def test_a_verdict_that_did_without_something_of_the_agents_has_a_warning(runs):
     (warning,) = (one for one in runs.regraded.warnings if one["code"] == "replay-partial")
     assert "node_modules" in warning["message"]
 
@@ -320,3 +344,17 @@ def test_the_new_attempt_has_all_the_evidence_of_a_fresh_one(runs):
     assert [one["argv"] for one in regraded["commands"]] == [one["argv"] for one in first["commands"]]
     for field in ("message", "text", "events", "session"):
         assert [turn[field] for turn in regraded["turns"]] == [turn[field] for turn in first["turns"]]
+
+
+def test_a_command_that_ended_then_and_times_out_now_came_out_differently():
+    def journal_of(command):
+        journal = Journal("/work", str)
+        journal.begin_turn()
+        journal.ran(journal.command(Exec(argv=["wait-for-server"], timeout=5)), command)
+        return journal
+
+    original = Evidence()
+    journal_of(Command(exit_code=0)).fill_in(original.provenance, ())
+
+    assert not other_outcome(original, journal_of(Command(exit_code=0)))
+    assert "came out differently" in other_outcome(original, journal_of(Command(timed_out=True)))

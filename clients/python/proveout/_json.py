@@ -164,6 +164,7 @@ def experiment_object(summary: ExperimentSummary) -> Line:
         "pass_at": {str(k): _finite(summary.pass_at[k]) for k in sorted(summary.pass_at)},
         "pass_all": {str(k): _finite(summary.pass_all[k]) for k in sorted(summary.pass_all)},
         "cut_short": summary.cut_short,
+        "has_refusals": summary.has_refusals,
         "evals": summary.evals,
         "never_passed": summary.never_passed,
         "flaky": summary.flaky,

@@ -30,7 +30,7 @@ from proveout_runner.store.members import (
     runs_with,
     stored_experiments,
 )
-from proveout_runner.store.runs import read_runs, run_number, runs_at_commit, was_cut_short
+from proveout_runner.store.runs import read_runs, run_number, runs_at_commit, was_cut_short, was_stopped_early
 from proveout_runner.store.store import Store
 from proveout_runner.versions import Version, experiment_changes, mark_outdated, read_versions, same_eval
 
@@ -84,7 +84,7 @@ def _describe(side: SideSummary, found: _Found) -> None:
         side.commit = runs[0].commit
     side.dirty = any(run.dirty for run in runs)
     side.incomplete = any(run.result.completion != COMPLETION_COMPLETE for run in runs)
-    side.stopped_early = any(run.result.saved for run in runs)
+    side.stopped_early = any(was_stopped_early(run, found.results.experiment) for run in runs)
     mark_outdated(found.members, found.versions, side.summary)
 
 

@@ -35,7 +35,7 @@ async def list_attempts(
     for chunk in chunks(members):
         response = rpc.ListAttemptsResponse()
         for member, attempt in await store.query(read_attempts, chunk):
-            attempt.reused = attempt.run != runs[member.run].id
+            attempt.reused = member.run in runs and attempt.run != runs[member.run].id
             tallies[member.experiment].add(attempt)
             response.attempts.append(attempt)
         yield response

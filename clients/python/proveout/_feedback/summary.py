@@ -126,6 +126,10 @@ def _notes(summaries: Sequence[ExperimentSummary]) -> Iterator[str]:
             yield _("{experiment}: early exit cut sampling short, so there is no pass rate.").format(
                 experiment=name
             )
+        if summary.has_refusals:
+            yield _(
+                "{experiment}: a regrade refused attempts, so there is no pass rate until they are run again."
+            ).format(experiment=name)
         if summary.flaky:
             yield ngettext(
                 "{experiment}: {count:,} eval is flaky: it passed in some attempts and not in others.",

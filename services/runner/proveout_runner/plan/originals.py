@@ -7,13 +7,13 @@ from proveout_common.i18n import N_
 from proveout_protos.model_pb2 import VERDICT_ERRORED, VERDICT_FAILED, VERDICT_PASSED, Attempt, Verdict
 from proveout_runner.plan.fingerprint import JUDGE_READ, changed_parts
 from proveout_runner.plan.reuse import Target, changes_in_words
+from proveout_runner.replay.refusals import DIVERGED
 from proveout_runner.store.attempts import Stored
-
-DIVERGED = "replay-diverged"
 
 # The phases that an attempt reaches only if no turn was left unfinished.
 _AFTER_THE_AGENT = ("eval.run", "diff", "scoring")
 _IMAGE = "experiment/image"
+_CUT_SHORT = N_("The original was cut short before it had recorded which files the agent read.")
 
 
 class Original(NamedTuple):
@@ -23,6 +23,12 @@ class Original(NamedTuple):
     verdict: Verdict.ValueType
     # Why it cannot be replayed. Empty if only the replay can tell.
     obstacle: str
+    # The attempt that is reusable as it stands, where the regrade is forced.
+    reusable: Stored | None = None
+
+    @property
+    def is_of_another_agent(self) -> bool:
+        return self.obstacle not in ("", _CUT_SHORT)
 
     @property
     def is_promising(self) -> bool:
@@ -107,7 +113,7 @@ def _obstacle(target: Target, stored: Stored, attempt: Attempt, shelf: Shelf) ->
         message = N_("{path} has changed, and the original does not say whether the agent read it.")
         return message.format(path=paths[0])
     if not known and attempt.error.phase == "eval.run" and attempt.error.code != "eval-raised":
-        return N_("The original was cut short before it had recorded which files the agent read.")
+        return _CUT_SHORT
     return ""
 
 

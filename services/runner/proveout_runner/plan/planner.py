@@ -40,6 +40,8 @@ class Planned:
     originals: dict[tuple[str, int], Original] = field(default_factory=dict)
     never_made: int = 0
     cut_short: bool = False
+    # In a regrade: a paired run that stopped at its answer chose how many evals have results.
+    stopped_early: bool = False
 
     @property
     def total(self) -> int:

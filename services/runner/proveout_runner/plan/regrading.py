@@ -17,17 +17,17 @@ def plan_regrade(
     planned, forced = Planned(scope, targets), reuse_is_off(options)
     for eval_id, target in targets.items():
         stored = history.get(eval_id, ())
-        found = {} if forced else reusable(target, stored, shelf.digests)
+        found = reusable(target, stored, shelf.digests)
         originals = _originals(target, stored, shelf, scope.runs, only_those=options.HasField("runs"))
         planned.never_made += sum(number not in originals for number in range(scope.runs))
         for number, original in originals.items():
-            if number in found:
+            if number in found and not forced:
                 planned.reused.append(found[number])
                 line = detail(scope, eval_id, number, "reuse", "unchanged", found[number])
             else:
                 reason = forced or why_not(target, number, [original.stored], shelf.digests, shelf.bases)
                 planned.todo.setdefault(eval_id, []).append(number)
-                planned.originals[eval_id, number] = original
+                planned.originals[eval_id, number] = original._replace(reusable=found.get(number))
                 planned.reasons[reason] += 1
                 planned.regradable += original.is_promising
                 line = detail(scope, eval_id, number, "run", reason, original.stored)

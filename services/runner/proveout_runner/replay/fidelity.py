@@ -36,6 +36,20 @@ def flaw_in_record(original: Evidence, index: int, *, has_sandbox: bool) -> str:
     return ""
 
 
+def out_of_time(send: Send, turn: Turn) -> str:
+    """A replay takes no time, so it would never meet a limit that has been lowered."""
+    if 0 < send.timeout < turn.duration:
+        message = N_("The agent took {taken} s, and would now be stopped after {seconds} s.")
+        return message.format(taken=f"{turn.duration:.1f}", seconds=f"{send.timeout:g}")
+    return ""
+
+
+def lost_files(changes: TurnChanges, blobs: Collection[str]) -> str:
+    if any(file.sha256 and file.sha256 not in blobs for file in changes.files):
+        return N_("The store has lost a file that the agent changed.")
+    return ""
+
+
 def alteration(original: Evidence, index: int, blobs: Iterable[bytes]) -> str:
     """An attempt with no provenance does not say, so there the marks decide, whoever wrote them."""
     if original.HasField("provenance"):
@@ -92,14 +106,19 @@ def other_surroundings(
     return ""
 
 
-def other_files(recorded: TurnChanges, replayed: Diff) -> str:
+def other_files_before(recorded: TurnChanges, replayed: Diff) -> str:
+    again = changes_of(replayed, recorded.turn)
+    if again and recorded.tree_before and again.tree_before != recorded.tree_before:
+        return N_("The work directory holds other files than the agent found before this turn.")
+    return ""
+
+
+def other_changes(recorded: TurnChanges, replayed: Diff) -> str:
     """After the turn's changes were made again."""
     again = changes_of(replayed, recorded.turn)
     if again is None:
         return f"{N_('The record of the changed files is not whole.')} {replayed.unavailable}".strip()
-    if again.tree_before != recorded.tree_before:
-        return N_("The work directory holds other files than the agent found before this turn.")
-    if list(again.files) != list(recorded.files) or (
+    if (again.tree_before, list(again.files)) != (recorded.tree_before, list(recorded.files)) or (
         recorded.HasField("folders") and again.folders != recorded.folders
     ):
         return N_("The agent's changes did not come out the same in the new sandbox.")
@@ -112,7 +131,8 @@ def other_outcome(original: Evidence, journal: Journal) -> str:
     left_out = set(original.diff.left_out)
     for look in journal.looks:
         then, now = known.get(look.key), journal.outcomes.get(look.key)
-        if then and now and then.split()[0] != now.split()[0]:
+        # A command that timed out has no outcome.
+        if then and (now is None or then.split()[0] != now.split()[0]):
             message = N_(
                 "{subject} came out differently, after the same steps and with the same recorded files. "
                 "It is flaky, or depends on something of the agent's that the ledger does not record."

@@ -11,8 +11,8 @@ from proveout_protos.worker_pb2 import Send
 from proveout_runner.agents.agent import Posting
 from proveout_runner.attempt.changes import apply_turn
 from proveout_runner.attempt.workspace import Workspace
-from proveout_runner.plan.originals import DIVERGED
 from proveout_runner.replay import fidelity
+from proveout_runner.replay.refusals import DIVERGED
 from proveout_runner.store.blobs import Blobs
 
 # The new sandbox has something in the way of a change, so it is not as the agent found it.
@@ -34,6 +34,8 @@ class Playback:
         self.workspace = posting.workspace
         # What the ledger left out in the original, and is not in this sandbox.
         self.lacking: list[str] = []
+        # Until then, all that goes wrong would have done so whatever the agent did.
+        self.got_to_the_agents_work = False
         self._posting = posting
         self._original = original
         self._blobs = blobs
@@ -45,20 +47,14 @@ class Playback:
         self._posting.need_workspace().sandbox.amend_diff = self._add_left_out
 
     async def reply(self, send: Send, turn: int) -> Reply:
-        original, recorder, workspace = self._original, self._posting.recorder, self.workspace
+        original, recorder = self._original, self._posting.recorder
         began = recorder.evidence.turns[turn].start
-        _refuse(fidelity.flaw_in_record(original, turn, has_sandbox=workspace is not None), turn)
+        if turn < len(original.turns):
+            self._need_the_same_start(send, turn)
+        flaw = await self._make_again(send, turn)
+        self.got_to_the_agents_work = True
+        _refuse(flaw, turn)
         recorded = original.turns[turn]
-        changes = fidelity.changes_of(original.diff, turn) or TurnChanges()
-        blobs = await self._contents(changes, turn)
-        _refuse(fidelity.alteration(original, turn, blobs.values()), turn)
-        _refuse(fidelity.other_message(send, recorded, None if workspace else self._same_files), turn)
-        if workspace:
-            journal, same = workspace.journal, self._same_eval
-            _refuse(
-                fidelity.other_surroundings(original, recorder.evidence, journal, turn, same_eval=same), turn
-            )
-            await self._change_files(workspace, changes, blobs)
         for command in original.commands:
             if command.HasField("turn") and command.turn == turn:
                 recorder.evidence.commands.append(command)
@@ -68,19 +64,49 @@ class Playback:
         self._posting.pass_time(max(0.0, began + seconds - recorder.now()))
         return recorded.reply
 
-    async def _contents(self, changes: TurnChanges, turn: int) -> dict[str, bytes]:
+    def _need_the_same_start(self, send: Send, turn: int) -> None:
+        original, workspace = self._original, self.workspace
+        same_files = None if workspace else self._same_files
+        if reason := fidelity.other_message(send, original.turns[turn], same_files):
+            # A message that was masked or cut differs from itself.
+            _refuse(fidelity.alteration(original, turn, ()) or reason, turn)
+        if workspace:
+            replay, journal = self._posting.recorder.evidence, workspace.journal
+            _refuse(
+                fidelity.other_surroundings(original, replay, journal, turn, same_eval=self._same_eval), turn
+            )
+
+    async def _make_again(self, send: Send, turn: int) -> str:
+        """Returns what is wrong with the record. Other files before the turn are refused first."""
+        original, workspace = self._original, self.workspace
+        changes = fidelity.changes_of(original.diff, turn) or TurnChanges()
+        blobs = await self._contents(changes)
+        flaw = (
+            fidelity.flaw_in_record(original, turn, has_sandbox=workspace is not None)
+            or fidelity.out_of_time(send, original.turns[turn])
+            or fidelity.lost_files(changes, blobs)
+            or fidelity.alteration(original, turn, blobs.values())
+        )
+        if not workspace:
+            return flaw
+        replayed = await self._change_files(workspace, TurnChanges(turn=turn) if flaw else changes, blobs)
+        _refuse(fidelity.other_files_before(changes, replayed), turn)
+        return flaw or fidelity.other_changes(changes, replayed)
+
+    async def _contents(self, changes: TurnChanges) -> dict[str, bytes]:
+        """Empty if the store has lost one."""
         if not (digests := {file.sha256 for file in changes.files if file.sha256}):
             return {}
         try:
             return await asyncio.to_thread(lambda: {digest: self._blobs.get(digest) for digest in digests})
         except Fault as fault:
             if fault.code in ("blob-not-found", "blob-damaged"):
-                _refuse(N_("The store has lost a file that the agent changed."), turn)
+                return {}
             raise
 
     async def _change_files(
         self, workspace: Workspace, changes: TurnChanges, blobs: dict[str, bytes]
-    ) -> None:
+    ) -> Diff:
         """The new sandbox's own ledger then says whether they went from the same files to the same files."""
         sandbox = workspace.sandbox
         try:
@@ -92,7 +118,7 @@ class Playback:
             recorder.log(f"a change could not be made again: {fault.error.message}")
         await sandbox.snapshot(Snapshot(turn=changes.turn))
         diff, _ = await sandbox.diff()
-        _refuse(fidelity.other_files(changes, diff), changes.turn)
+        return diff
 
     def _add_left_out(self, diff: Diff) -> None:
         """So that checks and verifiers know as little of these paths as they did in the original."""

@@ -8,8 +8,6 @@ from proveout_common.faults import Fault
 from proveout_common.i18n import N_
 from proveout_protos.model_pb2 import (
     VERDICT_ERRORED,
-    VERDICT_FAILED,
-    VERDICT_PASSED,
     Attempt,
     Diagnostic,
     Error,
@@ -21,11 +19,12 @@ from proveout_runner.attempt.journal import is_unrecorded
 from proveout_runner.attempt.recorder import Recorder
 from proveout_runner.attempt.supervision import SupervisedAttempt
 from proveout_runner.plan.fingerprint import JUDGE_READ
-from proveout_runner.plan.originals import DIVERGED, Original, agents_reads
+from proveout_runner.plan.originals import Original, agents_reads
 from proveout_runner.plan.reuse import Target
 from proveout_runner.replay import fidelity
 from proveout_runner.replay.outside import signs, unrecorded_folders
 from proveout_runner.replay.playback import Playback
+from proveout_runner.replay.refusals import DIVERGED
 from proveout_runner.schedule.messages import Ticket
 from proveout_runner.store.attempts import NewAttempt, read_attempt
 from proveout_runner.store.store import Store
@@ -48,9 +47,11 @@ class Regrade(SupervisedAttempt):
         self._original = original
         self._store = store
         self._hook_reads = hook_reads
+        self._is_a_program = target.conditions.experiment.agent.kind == "command"
         self._evidence = Evidence()
         self._changed_files: set[str] = set()
         self._playback: Playback | None = None
+        self._lacks_a_record = bool(original.obstacle) and not original.is_of_another_agent
 
     async def run(self) -> NewAttempt | None:
         obstacle = self._original.obstacle or await self._load()
@@ -69,6 +70,7 @@ class Regrade(SupervisedAttempt):
         except Fault as fault:
             if fault.code not in ("blob-not-found", "blob-damaged"):
                 raise
+            self._lacks_a_record = True
             return N_("The store has lost the original's evidence.")
         await crew.digest(paths := reads.keys() - {JUDGE_READ})
         self._changed_files = {path for path in paths if crew.digests.get(path) != reads[path]}
@@ -97,7 +99,16 @@ class Regrade(SupervisedAttempt):
             if attempt.verdict != VERDICT_ERRORED and (reason := self._objection(attempt, recorder)):
                 _withdraw_verdict(attempt, reason)
             self._inherit(attempt, recorder)
-        return await super()._seal(attempt, recorder)
+        new = await super()._seal(attempt, recorder)
+        new.is_result = attempt.verdict != VERDICT_ERRORED or self._error_replaces_the_original()
+        return new
+
+    def _error_replaces_the_original(self) -> bool:
+        """Only if it may have come of what the agent did. Old verdicts kept for just those attempts would
+        tilt the results, as when an eval now follows a wrong answer up."""
+        if self._original.reusable:
+            return False
+        return self._lacks_a_record or bool(self._playback and self._playback.got_to_the_agents_work)
 
     def _objection(self, attempt: Attempt, recorder: Recorder) -> str:
         """Why the verdict may not be what the agent earned."""
@@ -111,27 +122,50 @@ class Regrade(SupervisedAttempt):
                     "The eval reads {path}, which the agent wrote in the project and not in a sandbox."
                 )
                 return message.format(path=path)
-        doubt = self._doubt(recorder.evidence, failed=attempt.verdict == VERDICT_FAILED)
-        # What is missing from a replay tends to fail a check. A pass with it and without it stands.
-        if doubt and attempt.verdict == self._original.attempt.verdict == VERDICT_PASSED:
-            message = N_("The attempt passed again, but not all of it was replayed. {reason_message}")
+        if reason := self._blind_spot(recorder.evidence):
+            return reason
+        doubt = self._doubt(recorder.evidence)
+        if doubt and self._repeats_the_original(attempt):
+            message = N_("The attempt came out as before, but not all of it was replayed. {reason_message}")
             recorder.warn(Diagnostic(code="replay-partial", message=message.format(reason_message=doubt)))
             return ""
         return doubt
 
-    def _doubt(self, evidence: Evidence, *, failed: bool) -> str:
+    def _repeats_the_original(self, attempt: Attempt) -> bool:
+        """The same commands led to the same verdict, by the same check.
+
+        A pass gets no more trust than a failure. `run` makes refused attempts anew, so to refuse only
+        failures would give each a second try, and turn a pass rate of 50% into 75%.
+        """
+        old, known = self._original.attempt, self._evidence.provenance.outcomes
+        workspace = self._playback and self._playback.workspace
+        then, now = (
+            (one.verdict, one.failed_check.name, one.failed_check.expected) for one in (old, attempt)
+        )
+        looks = workspace.journal.looks if workspace else []
+        return then == now and all(look.key in known for look in looks if look.is_command)
+
+    def _blind_spot(self, evidence: Evidence) -> str:
+        """Something of the agent's that the eval may depend on, and of which there is no record at all."""
         original, playback = self._evidence, self._playback
         if shared := sorted({*original.provenance.shared_state, *evidence.provenance.shared_state}):
             message = N_("The eval and the agent share {name}, and one of them changes it.")
             return message.format(name=fidelity.quoted(shared[0]))
         if not (playback and playback.workspace):
             return ""
-        journal, known = playback.workspace.journal, original.provenance.outcomes
-        program = self._target.conditions.experiment.agent.kind == "command"
+        journal, program = playback.workspace.journal, self._is_a_program
         for name, command in unrecorded_folders(original, len(evidence.turns), program=program).items():
             if any(look.is_command or posixpath.basename(look.subject) == name for look in journal.looks):
                 message = N_("The original does not record empty folders, and the agent ran {command}.")
                 return message.format(command=fidelity.quoted(command))
+        return ""
+
+    def _doubt(self, evidence: Evidence) -> str:
+        """About what the eval found in the agent's sandbox, and the original did not find there."""
+        original, playback = self._evidence, self._playback
+        if not (playback and playback.workspace):
+            return ""
+        journal, known = playback.workspace.journal, original.provenance.outcomes
         left_out = set(original.diff.left_out)
         unproven = [
             look.subject
@@ -145,7 +179,7 @@ class Regrade(SupervisedAttempt):
             workdir=playback.workspace.sandbox.workdir,
             lacking=playback.lacking,
             named=unproven,
-            program=program,
+            program=self._is_a_program,
         )
         if unproven and (sign := next(found, None)):
             message = N_(
@@ -154,8 +188,8 @@ class Regrade(SupervisedAttempt):
             )
             return message.format(sign=fidelity.quoted(sign))
         sandbox = self._target.conditions.sandbox
-        if unproven and failed and sandbox and sandbox.settings.verbatim:
-            return N_("The task's tests failed, but they may look for work outside the work directory.")
+        if unproven and sandbox and sandbox.settings.verbatim:
+            return N_("The task's tests may look for work outside the work directory, which is not replayed.")
         return ""
 
     def _inherit(self, attempt: Attempt, recorder: Recorder) -> None:

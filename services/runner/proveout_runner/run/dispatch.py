@@ -225,7 +225,12 @@ class Dispatch:
         self._results.add_reused(stored)
 
     def _announce(self, action: m.Announce) -> None:
-        self._results.add_new(action.ticket, self._finished.pop(action.ticket).new.attempt)
+        ticket, new = action.ticket, self._finished.pop(action.ticket).new
+        original = self._plans[ticket.experiment].originals.get((ticket.eval, ticket.number))
+        if original and original.reusable and not new.is_result:
+            # Or it would be missing from beside the eval's other attempts, which this run replaces.
+            self._tenure.reused_late.append(original.reusable.seq)
+        self._results.add_new(ticket, new.attempt)
 
     def _requeue(self, action: m.Requeue) -> None:
         if self._finished.pop(action.ticket, None) and not self._fault:

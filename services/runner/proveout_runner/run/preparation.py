@@ -153,9 +153,9 @@ async def make_plan(
     )
     if options.HasField("regrade"):
         await crew.digest(path for eval_id in targets for path in files_of(history.get(eval_id, ())))
-        latest, cut_short = await store.query(latest_results, scope)
-        planned = plan_regrade(scope, targets, history, Shelf(crew.digests, old_bases, latest), options)
-        planned.cut_short = cut_short
+        latest = await store.query(latest_results, scope)
+        planned = plan_regrade(scope, targets, history, Shelf(crew.digests, old_bases, latest.seqs), options)
+        planned.cut_short, planned.stopped_early = latest.cut_short, latest.stopped_early
         return planned
     planned = plan_experiment(scope, targets, history, crew.digests, old_bases, options)
     if history and not reuse_is_off(options):

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import grpc
 
@@ -13,7 +14,15 @@ from proveout_runner.plan.planner import Planned
 from proveout_runner.plan.scope import Scope
 from proveout_runner.store.database import Database
 from proveout_runner.store.members import latest_members
-from proveout_runner.store.runs import read_runs, was_cut_short
+from proveout_runner.store.runs import read_runs, was_cut_short, was_stopped_early
+
+
+class Latest(NamedTuple):
+    """An experiment's latest results, and what of their sampling a regrade inherits."""
+
+    seqs: set[int]
+    cut_short: bool
+    stopped_early: bool
 
 
 def stored_scopes(database: Database, scopes: Sequence[Scope]) -> list[Scope]:
@@ -32,13 +41,13 @@ def stored_scopes(database: Database, scopes: Sequence[Scope]) -> list[Scope]:
     return kept
 
 
-def latest_results(database: Database, scope: Scope) -> tuple[set[int], bool]:
-    """Their seqs, and whether early exit cut their sampling short."""
+def latest_results(database: Database, scope: Scope) -> Latest:
     evals = {one.id for one in scope.evals}
     members = [member for member in latest_members(database, scope.spec.id, []) if member.eval in evals]
     runs = read_runs(database, list({member.run for member in members}))
     cut_short = any(was_cut_short(run, scope.spec.id) for run in runs.values())
-    return {member.seq for member in members}, cut_short
+    stopped_early = any(was_stopped_early(run, scope.spec.id) for run in runs.values())
+    return Latest({member.seq for member in members}, cut_short, stopped_early)
 
 
 def warn_of_gaps(plans: Sequence[Planned], feed: Feed) -> None:

@@ -2,6 +2,7 @@
 
 import time
 
+from proveout_common.i18n import N_
 from proveout_protos import model_pb2 as model
 from proveout_protos.runner_pb2 import RunOptions
 from proveout_runner.feedback.feed import Feed
@@ -93,7 +94,12 @@ def _missed_gates(summary: model.ExperimentSummary, options: RunOptions) -> list
         missed.append(f"{summary.id}: {evals} never passed.")
     if options.HasField("min_pass_rate"):
         wanted = f"--min-pass-rate {options.min_pass_rate:g}"
-        if not summary.HasField("pass_rate"):
+        if summary.has_refusals:
+            message = N_(
+                "{experiment}: a regrade refused attempts, so there is no pass rate to meet {wanted}."
+            )
+            missed.append(message.format(experiment=summary.id, wanted=wanted))
+        elif not summary.HasField("pass_rate"):
             why = "early exit cut sampling short" if summary.cut_short else "no attempt was judged"
             missed.append(f"{summary.id}: {why}, so there is no pass rate to meet {wanted}.")
         elif summary.pass_rate < options.min_pass_rate - _ROUNDING:

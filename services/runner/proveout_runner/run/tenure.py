@@ -56,6 +56,7 @@ class Tenure:
         bases = dict(planned.targets[eval_id].basis for planned in plans for eval_id in planned.todo)
         self._record.planned = sum(planned.total for planned in plans)
         self._record.early_exit.extend(planned.scope.spec.id for planned in plans if planned.cut_short)
+        self._record.stopped_early.extend(planned.scope.spec.id for planned in plans if planned.stopped_early)
         self._experiments = [planned.scope.spec.id for planned in plans]
         locks = Locks(experiments=[planned.scope.spec.id for planned in plans if planned.reused])
 

@@ -53,7 +53,7 @@ def compare(a: Results, b: Results, changed: Collection[str], detect: float) -> 
     response.duration_difference = response.b.mean_duration - response.a.mean_duration
     if response.a.HasField("mean_cost") and response.b.HasField("mean_cost"):
         response.cost_difference = response.b.mean_cost - response.a.mean_cost
-    if not (response.a.summary.cut_short or response.b.summary.cut_short):
+    if response.a.summary.HasField("pass_rate") and response.b.summary.HasField("pass_rate"):
         _estimate(response, Counter(differences.values()))
     return response
 

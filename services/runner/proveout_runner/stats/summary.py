@@ -10,6 +10,7 @@ from proveout_protos.model_pb2 import (
     Attempt,
     ExperimentSummary,
 )
+from proveout_runner.replay.refusals import lost_its_verdict
 from proveout_runner.stats import estimates
 
 _BEFORE_THE_AGENT = frozenset(
@@ -29,10 +30,13 @@ class Tally:
         self._duration = 0.0
         self._cost: float | None = None
         self._lacks_a_cost = False
+        self._has_refusals = False
 
     def add(self, attempt: Attempt) -> None:
         verdict = attempt.verdict
         self._verdicts[verdict] += 1
+        if verdict == VERDICT_ERRORED and lost_its_verdict(attempt):
+            self._has_refusals = True
         if attempt.HasField("cost"):
             self._cost = (self._cost or 0.0) + attempt.cost
             self._lacks_a_cost |= attempt.cost_is_partial
@@ -55,6 +59,7 @@ class Tally:
             errored=self._verdicts[VERDICT_ERRORED],
             skipped=self._verdicts[VERDICT_SKIPPED],
             cut_short=cut_short,
+            has_refusals=self._has_refusals,
             never_passed=sum(
                 not passes and name not in self._skipped_evals
                 for name, (passes, _) in self._passes_and_tries.items()
@@ -66,7 +71,7 @@ class Tally:
         sample = Counter(self._passes_and_tries.values())
         if sample:
             summary.mean_duration = self._duration / (summary.passed + summary.failed + summary.errored)
-        if sample and not cut_short:
+        if sample and not (cut_short or self._has_refusals):
             summary.pass_rate = estimates.pass_rate(sample)
             if (stderr := estimates.standard_error(sample)) is not None:
                 summary.stderr = stderr

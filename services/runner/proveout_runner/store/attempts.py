@@ -15,6 +15,9 @@ from proveout_runner.store.blobs import Blobs, blob_digest
 from proveout_runner.store.database import Database, Row, execute_in, insert
 from proveout_runner.store.standings import count_attempts, count_reuses
 
+# Runs count from 1.
+NO_RUN = 0
+
 _LARGEST_INLINE_EVIDENCE = 8 * 1024
 # Crockford's base 32: no letter that could be misread as a digit.
 _LOCATOR_DIGITS = b"0123456789abcdefghjkmnpqrstvwxyz" * 8
@@ -55,6 +58,8 @@ class NewAttempt:
     # What its evidence names, by digest.
     blobs: dict[str, bytes] = field(default_factory=dict)
     evidence_blob: str | None = None
+    # If not, it is stored under NO_RUN: in the history, and in the place of no result.
+    is_result: bool = True
 
     def take_blobs(self) -> dict[str, bytes]:
         """What must be in the blob store before the attempt is inserted, large evidence included."""
@@ -84,14 +89,14 @@ def insert_attempts(database: Database, run: int, attempts: Sequence[NewAttempt]
         "fingerprint, basis, case_digest, reads, summary, evidence_blob, evidence)"
     )
     insert(database, columns, [_row(run, new) for new in attempts])
-    count_attempts(database, run, [new.attempt for new in attempts])
+    count_attempts(database, run, [new.attempt for new in attempts if new.is_result])
 
 
 def _row(run: int, new: NewAttempt) -> Row:
     attempt = new.attempt
     return (
         attempt.locator,
-        run,
+        run if new.is_result else NO_RUN,
         attempt.experiment,
         attempt.eval,
         attempt.number,

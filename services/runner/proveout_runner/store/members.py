@@ -10,6 +10,7 @@ from typing import NamedTuple
 from proveout_common.selection import selects
 from proveout_protos.model_pb2 import Attempt
 from proveout_protos.runner_pb2 import ListAttemptsRequest
+from proveout_runner.store.attempts import NO_RUN
 from proveout_runner.store.database import Database, Row, execute_in
 
 _MADE = "SELECT eval, number, seq, run FROM attempts WHERE experiment = ?"
@@ -74,7 +75,7 @@ def latest_members(
     for _, group in itertools.groupby(sorted(rows), lambda row: row[0]):
         of_eval = list(group)
         last = max(run for *_, run in of_eval)
-        members += (Member(experiment, *row) for row in of_eval if row[3] == last)
+        members += (Member(experiment, *row) for row in of_eval if row[3] == last != NO_RUN)
     return members
 
 

@@ -43,6 +43,11 @@ def runs_at_commit(database: Database, start: str) -> dict[int, RunRecord]:
     return {seq: record for seq, record in records if record.commit.startswith(start)}
 
 
+def was_stopped_early(run: RunRecord, experiment: str) -> bool:
+    """By a paired run's answer: its own, or that of the run whose results it regraded."""
+    return bool(run.result.saved) or experiment in run.stopped_early
+
+
 def was_cut_short(run: RunRecord, experiment: str) -> bool:
     """By early exit. A run that was killed left no summary to say so, and is taken to have been."""
     summaries = (summary.cut_short for summary in run.result.experiments if summary.id == experiment)

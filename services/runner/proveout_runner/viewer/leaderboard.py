@@ -9,7 +9,7 @@ from proveout_protos.runner_pb2 import RunRecord
 from proveout_runner.stats import estimates
 from proveout_runner.store.database import Database, marks
 from proveout_runner.store.runs import read_runs, was_cut_short
-from proveout_runner.store.standings import PRICED, UNPRICED
+from proveout_runner.store.standings import PRICED, REFUSED, UNPRICED
 
 _MOST_EVALS_CHECKED = 500
 
@@ -86,6 +86,7 @@ def _summary(name: str, standings: Sequence[_Standing], runs: dict[int, RunRecor
         summary.errored += one.evals * one.errored
         summary.skipped += one.evals * one.skipped
         summary.cut_short |= one.run in runs and was_cut_short(runs[one.run], name)
+        summary.has_refusals |= bool(one.pricing & REFUSED)
         if tries := one.passed + one.failed + one.errored:
             sample[one.passed, tries] += one.evals
     summary.evals = sample.total()
@@ -97,7 +98,7 @@ def _summary(name: str, standings: Sequence[_Standing], runs: dict[int, RunRecor
     if sample:
         duration = sum(one.duration or 0 for one in standings)
         summary.mean_duration = duration / (summary.passed + summary.failed + summary.errored)
-    if sample and not summary.cut_short:
+    if sample and not (summary.cut_short or summary.has_refusals):
         summary.pass_rate = estimates.pass_rate(sample)
         summary.interval.extend(estimates.interval(sample))
         summary.pass_at.update(estimates.pass_at(sample))

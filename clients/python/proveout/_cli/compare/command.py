@@ -52,6 +52,8 @@ def _from_store(args: argparse.Namespace, project: Project) -> int:
         raise Fault("nothing-to-compare", message)
     if margin is not None and regressed is None:
         message = _("--fail-on-regression needs pass rates. Run both sides with --no-early-exit.")
+        if comparison.a.summary.has_refusals or comparison.b.summary.has_refusals:
+            message = _("--fail-on-regression needs pass rates. Run the attempts that a regrade refused.")
         raise Fault("no-estimate", message)
     return 1 if regressed else 0
 

@@ -69,6 +69,8 @@ class Report:
             return _("No eval has a verdict to compare.")
         if not count:
             return _("The two sides have no eval in common.")
+        if comparison.a.summary.has_refusals or comparison.b.summary.has_refusals:
+            return _("A regrade refused attempts, so there is no estimate until they are run again.")
         if not comparison.interval:
             return _("Early exit cut sampling short, so there is no estimate.")
         low, high = map(_points, comparison.interval)
