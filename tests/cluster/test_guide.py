@@ -69,7 +69,9 @@ def query(sql):
 
 
 def test_the_runs_divide_humaneval_and_store_each_attempt_once(printed):
-    assert f"{TASKS}/{TASKS}" in printed.rpartition("condition met")[2]
+    assert re.search(
+        rf"^pods +100% +\S+ +0 +{TASKS} +0 +{TASKS} ", printed.rpartition("condition met")[2], re.M
+    )
     rows = query("SELECT eval, run FROM attempts")
     assert Counter(name for name, _ in rows) == {f"humaneval/solve/HumanEval/{n}": 1 for n in range(TASKS)}
     assert len({run for _, run in rows}) > 1
