@@ -8,7 +8,10 @@ from proveout import Client
 from proveout._connection import Connection
 from proveout._json import known
 from proveout._project import load_project
+from proveout_protos import model_pb2 as model
 from proveout_protos.runner_pb2 import ListAttemptsRequest
+from proveout_runner.calibration.assessment import Labelled, Latest, assess
+from proveout_runner.calibration.calls import Graded
 from tests.support.reading import ReadProject
 from tests.support.regrading import refusal
 from tests.support.scripted import write_agent, write_cases
@@ -96,3 +99,17 @@ def test_an_attempt_that_had_errored_still_counts_as_not_passed(project):
 
     assert "never finished" in refusal(regraded.attempt("quiz/ask/0"))
     assert regraded.result["experiments"][0]["pass_rate"] == rates(project)["x"] == 0.5
+
+
+def test_no_judges_rate_is_corrected_without_the_refused_attempts():
+    labels = [Labelled(model.Attempt(eval=str(n)), n < 20, n < 20) for n in range(40)]
+    check = model.Check(outcome=model.CHECK_OUTCOME_PASSED, judgement={"model": "judge"})
+    judged = Graded(model.Attempt(eval="a", verdict=model.VERDICT_PASSED), [check])
+    refused = model.Attempt(eval="b", verdict=model.VERDICT_ERRORED, previous_verdict=model.VERDICT_FAILED)
+    refused.error.code = "replay-diverged"
+    results = [Latest("whole", [judged], False), Latest("not", [judged, Graded(refused, [])], False)]
+
+    whole, not_whole = assess("judge", "", labels, results).experiments
+
+    assert whole.corrected.value == 1
+    assert not_whole.refusal.code == "no-estimate" and not not_whole.HasField("corrected")

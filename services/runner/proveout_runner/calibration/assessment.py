@@ -8,6 +8,7 @@ from proveout_common.i18n import N_
 from proveout_protos.model_pb2 import VERDICT_ERRORED, VERDICT_FAILED, VERDICT_SKIPPED, Attempt, Error
 from proveout_protos.runner_pb2 import Calibration, CorrectedRate, Estimate
 from proveout_runner.calibration.calls import Graded
+from proveout_runner.replay.refusals import lost_its_verdict
 from proveout_runner.stats import estimates
 from proveout_runner.stats.correction import Share, beats_chance, corrected, share_of
 
@@ -95,6 +96,10 @@ def _rate(latest: Latest, model: str, check: str, errors: tuple[Share, Share] | 
     rate.evals, rate.attempts = len(calls), sum(map(len, calls.values()))
     if latest.cut_short:
         message = N_("Early exit cut sampling short, so there is no estimate.")
+        rate.refusal.CopyFrom(Error(code="no-estimate", message=message))
+        return rate
+    if any(lost_its_verdict(one.attempt) for one in latest.attempts):
+        message = N_("A regrade refused attempts, so there is no estimate until they are run again.")
         rate.refusal.CopyFrom(Error(code="no-estimate", message=message))
         return rate
     sample = Counter((sum(passes), len(passes)) for passes in calls.values())

@@ -16,6 +16,7 @@ from proveout_protos.worker_pb2 import Selection
 from proveout_runner.calibration.assessment import Labelled, Latest, assess
 from proveout_runner.calibration.calls import Call, Graded, graded
 from proveout_runner.listing import list_attempts
+from proveout_runner.replay.refusals import DIVERGED
 from proveout_runner.stats.sequence import seeded_order
 from proveout_runner.store.attempts import read_attempt
 from proveout_runner.store.blobs import Blobs
@@ -30,7 +31,9 @@ async def calibrate(store: Store, request: rpc.CalibrateRequest) -> rpc.Calibrat
     _refuse_repeats(request.labels, found)
     named = {one.attempt.experiment for one in found}
     current, _ = await _latest(store, Selection(experiments=named), Selection())
-    regrades = {one.regraded_from: one.locator for one in current if one.regraded_from}
+    regrades = {
+        one.regraded_from: one.locator for one in current if one.regraded_from and one.error.code != DIVERGED
+    }
     judges: defaultdict[tuple[str, str], list[Labelled]] = defaultdict(list)
     for label, one in zip(request.labels, found, strict=True):
         # A label is about the agent's work, so it also measures a judge that has graded that work since.
