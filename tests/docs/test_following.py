@@ -1,0 +1,57 @@
+"""The README and the tutorial, followed as they are written."""
+
+import re
+import subprocess
+import sys
+
+import pytest
+
+from proveout.testing import ModelServer, Say
+from tests.docs.reader import Reader
+from tests.support.bubblewrap import need_bubblewrap
+from tests.support.coding_agents import AGENTS
+from tests.support.manual import blocks
+
+
+def readme_parts():
+    """The blocks that start a project, and those from the first eval on."""
+    found = blocks("README.md", "sh", "text", "python")
+    first_eval = next(at for at, block in enumerate(found) if block.path)
+    return found[:first_eval], found[first_eval:]
+
+
+def test_the_readme_gets_to_a_first_result_which_the_client_reads(project):
+    reader = Reader(project)
+    # tests/packaging installs the package.
+    reader.follow(readme_parts()[0], leaving_out=("python3 -m venv", "pip install"))
+
+    assert "4 passed" in reader.printed
+
+    own_report = [sys.executable, "-c", blocks("docs/client.md", "python")[1].text]
+    printed = subprocess.check_output(own_report, cwd=reader.folder, env=project.env, text=True)
+    assert printed.startswith("scripted 1.0 [0.51")
+
+
+@pytest.mark.agents
+def test_the_readmes_eval_has_no_hole_and_codex_passes_it(project):
+    need_bubblewrap()
+    codex = AGENTS["codex"]
+    fix = codex.shell("echo 'from calendar import isleap as is_leap' > dates.py")
+    with ModelServer([Say(tool_calls=[fix]), "Fixed."], api_key="a-key-for-the-readme") as model:
+        variables = {"OPENAI_BASE_URL": model.base_url, "OPENAI_API_KEY": "a-key-for-the-readme"}
+        # As if the extra were installed.
+        reader = Reader(project, PYTHONPATH=str(codex.binary.parents[2]), **variables)
+        reader.follow(readme_parts()[1])
+
+    assert "The probes found no hole." in reader.printed
+    assert re.search(r"Complete in .* 3 passed", reader.printed)
+    assert (project.root / "report/index.html").exists()
+
+
+@pytest.mark.timeout(600)
+def test_the_tutorial_ends_in_a_gate_that_refuses_harm(project):
+    reader = Reader(project)
+    reader.follow(blocks("docs/tutorial.md"))
+
+    assert "The regression gate is missed" in reader.printed
+    assert 'failures="7"' in (reader.folder / "junit.xml").read_text()
