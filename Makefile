@@ -13,7 +13,7 @@ DEMO := examples/humaneval
 # Many tests wait on other processes, so this is more than a small machine's cores.
 TEST_PROCESSES ?= 4
 
-.PHONY: agents demo setup protos test test-cluster test-llama test-portable bench lint lock messages release release-protos rust
+.PHONY: agents demo setup protos test test-cluster test-llama test-portable bench fuzz lint lock messages release release-protos rust
 
 demo: setup
 	@echo "HumanEval's 164 tasks, with two scripts for agents: one should pass them all, and one none."
@@ -51,8 +51,13 @@ test-portable: setup
 	PYTHONPATH=$(abspath .cache/portable) $(BIN)/pytest tests/guest -m "not linux_guest and not docker" $(PYTEST_ARGS)
 
 bench: setup
-	@for name in peers scheduling canonical_json spans reading ledger scaling stopping kills chaos; do \
+	@for name in peers scheduling canonical_json spans reading linearity ledger scaling stopping kills chaos; do \
 		echo; echo "== $$name"; $(BIN)/python bench/$$name.py || exit 1; done
+
+# FUZZ names the targets, if not all of them.
+FUZZ_SECONDS ?= 60
+fuzz: setup | $(UV)
+	@UV=$(UV) fuzz/run --seconds $(FUZZ_SECONDS) $(FUZZ)
 
 lint: setup
 	$(BIN)/ruff check .
