@@ -107,7 +107,11 @@ class Launcher:
             with self._lock:
                 if self._closed:
                     return
-                orders = self._report_to(channel)
+                try:
+                    orders = self._report_to(channel)
+                except ValueError:
+                    # The channel is closed, and this launcher is about to be.
+                    return
 
     def _launch(self, name: str) -> None:
         def exited(code: int, output: str) -> None:
