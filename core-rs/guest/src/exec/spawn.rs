@@ -135,7 +135,7 @@ impl<'a> Program<'a> {
         if main < 0 {
             return Err(io::Error::from_raw_os_error(-main));
         }
-        let shepherd = system::ADOPTS_ORPHANS.then_some(shepherd);
+        let shepherd = system::adopts_orphans().then_some(shepherd);
         let tree = Tree { shepherd, main };
         children.add(tree, call);
         Ok((tree, Pipes(ours)))
@@ -164,7 +164,7 @@ impl<'a> Program<'a> {
             }
             close_from(4);
             system::adopt_orphans();
-            let main = if system::ADOPTS_ORPHANS {
+            let main = if system::adopts_orphans() {
                 libc::fork()
             } else {
                 0

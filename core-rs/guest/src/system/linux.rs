@@ -4,6 +4,7 @@ use std::ffi::c_int;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::SocketAddr;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 use std::{io, mem};
 
@@ -39,18 +40,24 @@ impl AsFd for Bell {
     }
 }
 
-/// Whether a process can make its orphaned descendants its children.
-pub const ADOPTS_ORPHANS: bool = true;
+static ADOPTS_ORPHANS: AtomicBool = AtomicBool::new(false);
 
-pub fn adopt_orphans() {
-    let _ = process::set_child_subreaper(Some(process::getpid()));
+/// Whether the guest's orphaned descendants become its children.
+pub fn adopts_orphans() -> bool {
+    ADOPTS_ORPHANS.load(Ordering::Relaxed)
+}
+
+/// False if refused, as it is under QEMU's emulation of a program.
+pub fn adopt_orphans() -> bool {
+    process::set_child_subreaper(Some(process::getpid())).is_ok()
 }
 
 /// Runs once, with every signal blocked and no other thread.
 pub fn prepare() {
     // SAFETY: no handler is installed. If inherited as ignored, it would throw exit codes away.
     unsafe { libc::signal(libc::SIGCHLD, libc::SIG_DFL) };
-    adopt_orphans();
+    let adopts = adopt_orphans() || process::getpid().is_init();
+    ADOPTS_ORPHANS.store(adopts, Ordering::Relaxed);
     // Closes /proc/PID/fd, mem and environ to commands, even those of the same user.
     let _ = process::set_dumpable_behavior(DumpableBehavior::NotDumpable);
 }

@@ -51,9 +51,13 @@ impl AsFd for Bell {
     }
 }
 
-pub const ADOPTS_ORPHANS: bool = false;
+pub fn adopts_orphans() -> bool {
+    false
+}
 
-pub fn adopt_orphans() {}
+pub fn adopt_orphans() -> bool {
+    false
+}
 
 pub fn prepare() {
     SIGNALLED.get_or_init(|| Bell::new().expect("a new process has room for a pipe"));
