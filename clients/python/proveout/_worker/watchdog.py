@@ -30,7 +30,10 @@ _WAITS_TO_WARN = 2
 _CPU_TO_WARN = 1.0
 
 # One that programs hardly ever use for themselves.
-_SIGNAL = signal.SIGRTMIN + 7 if sys.platform == "linux" else signal.SIGXCPU
+if sys.platform == "linux":
+    _SIGNAL = signal.SIGRTMIN + 7
+else:
+    _SIGNAL = signal.SIGXCPU
 _RUNS_A_CALLBACK = asyncio.Handle._run.__code__
 
 
