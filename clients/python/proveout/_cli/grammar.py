@@ -10,82 +10,27 @@ from proveout._cli.calibrate.flags import calibrate_flags
 from proveout._cli.check.flags import check_flags
 from proveout._cli.compare.flags import compare_flags
 from proveout._cli.export.flags import export_flags
-from proveout._cli.flags import json_flag, results_flag
+from proveout._cli.flags import (
+    json_flag,
+    results_flag,
+    tag_flag,
+)
+from proveout._cli.run_flags import SELECTING, run_flags
 from proveout._cli.runs.flags import runs_flags
 from proveout._cli.show.flags import show_flags
 from proveout._cli.view.flags import view_flags
 from proveout_common.i18n import N_, _
 
-_SELECTING = N_('EXPERIMENT and EVAL are ids, or prefixes that end at a "/". Nothing means all.')
-
-_EXIT_CODES = {
-    0: N_("the run is complete, and each eval passed at least once in each experiment"),
-    1: N_("an eval never passed, a gate was missed, the run is incomplete, or a report failed"),
-    2: N_("wrong usage or configuration, nothing selected, a failed precheck or an internal fault"),
-    130: N_("interrupted"),
-}
-
-
-def _run(parser: Parser, *, regrade: bool = False) -> None:
-    parser.takes_targets()
-    parser.set_defaults(regrade=regrade)
-    codes = [f"  {code:<5}{_(meaning)}" for code, meaning in _EXIT_CODES.items()]
-    parser.epilog = "\n".join([_(_SELECTING), "", _("exit codes:"), *codes])
-    add = parser.add_argument
-    _tag(parser)
-    add("--runs", type=arguments.count, metavar="N", help=_("attempts of each eval"))
-    add("--max-concurrency", type=arguments.count, metavar="N", help=_("attempts that execute at once"))
-    add("--timeout", type=arguments.timeout, metavar="S", help=_("seconds for each attempt"))
-    if regrade:
-        parser.set_defaults(budget=None, group=None, early_exit=None)
-    else:
-        _saving(parser)
-    add("--force", action="store_true", help=_("reuse nothing"))
-    add("--dry-run", action="store_true", help=_("say what would be reused, what would run and why"))
-    add("--strict", action="store_true", default=None, help=_("make soft checks gates"))
-    parser.add_attached("--keep-sandbox", ("failed", "all"), _("keep sandboxes to look into; reuses nothing"))
-    add(
-        "--min-pass-rate", type=arguments.rate, metavar="P", help=_("exit 1 if an experiment's rate is lower")
-    )
-    add("--allow-failures", action="store_true", help=_("do not exit 1 just because an eval never passed"))
-    add(
-        "--output",
-        choices=("auto", "human", "agent", "ci"),
-        default="auto",
-        metavar="MODE",
-        help=_("human (a dashboard), agent (plain lines), ci, or auto (the default)"),
-    )
-    add("--json", action="store_true", help=_("write JSON lines to stdout, and nothing else"))
-    add("--junit", type=arguments.name, metavar="FILE", help=_("also write a JUnit XML report"))
-    results_flag(parser)
-
-
-def _saving(parser: Parser) -> None:
-    """The flags that hold down what is spent on agents."""
-    add = parser.add_argument
-    add(
-        "--budget",
-        type=arguments.dollars,
-        metavar="USD",
-        help=_("start nothing once an experiment spent this"),
-    )
-    add("--group", type=arguments.name, metavar="ID", help=_("share the budget with other runs of this ID"))
-    add(
-        "--early-exit",
-        action=argparse.BooleanOptionalAction,
-        help=_("stop an eval's attempts at its first pass"),
-    )
-
 
 def _list(parser: Parser) -> None:
     parser.takes_targets()
-    parser.epilog = _(_SELECTING)
-    _tag(parser)
+    parser.epilog = _(SELECTING)
+    tag_flag(parser)
     json_flag(parser)
     results_flag(parser)
 
 
-def _doctor(parser: Parser) -> None:
+def _json_and_results(parser: Parser) -> None:
     json_flag(parser)
     results_flag(parser)
 
@@ -102,11 +47,6 @@ def _clean(parser: Parser) -> None:
     )
     add("--dry-run", action="store_true", help=_("only say what would be deleted"))
     add("--yes", action="store_true", help=_("do not ask before deleting current results"))
-    results_flag(parser)
-
-
-def _sandbox_list(parser: Parser) -> None:
-    json_flag(parser)
     results_flag(parser)
 
 
@@ -132,11 +72,6 @@ def _serve(parser: Parser) -> None:
     parser.epilog = "\n".join([_("variables (docs/services.md has the rest):"), *lines])
 
 
-def _tag(parser: Parser) -> None:
-    text = _("only evals with this tag; repeat for any of several")
-    parser.add_argument("--tag", action="append", type=arguments.name, default=[], metavar="T", help=text)
-
-
 class _Command(NamedTuple):
     # As "module:function", under proveout._cli.
     handler: str
@@ -153,7 +88,7 @@ class _Group(NamedTuple):
 _SANDBOX = _Group(
     N_("List, enter and stop sandboxes."),
     {
-        "list": _Command("sandbox:list_sandboxes", "[flags]", N_("List sandboxes."), _sandbox_list),
+        "list": _Command("sandbox:list_sandboxes", "[flags]", N_("List sandboxes."), _json_and_results),
         "enter": _Command(
             "sandbox:enter", "ID|@LOCATOR", N_("Open a shell in a kept sandbox."), _sandbox_enter
         ),
@@ -182,13 +117,16 @@ _PROVEOUT = _Group(
             "init:init", "[DIR]", N_("Write a small project that runs at once."), lambda p: p.takes_targets(1)
         ),
         "run": _Command(
-            "run:run", "[EXPERIMENT [EVAL...]] [flags]", N_("Run experiments on evals (alias: exp)."), _run
+            "run:run",
+            "[EXPERIMENT [EVAL...]] [flags]",
+            N_("Run experiments on evals (alias: exp)."),
+            run_flags,
         ),
         "regrade": _Command(
             "run:run",
             "[EXPERIMENT [EVAL...]] [flags]",
             N_("Judge stored attempts with the present evals, with no agent."),
-            lambda parser: _run(parser, regrade=True),
+            lambda parser: run_flags(parser, regrade=True),
         ),
         "check": _Command(
             "check.command:check",
@@ -231,7 +169,10 @@ _PROVEOUT = _Group(
             "listing:list_project", "[EXPERIMENT [EVAL...]] [flags]", N_("List experiments and evals."), _list
         ),
         "doctor": _Command(
-            "doctor:doctor", "[flags]", N_("Check the project, store, sandboxes, keys and judges."), _doctor
+            "doctor:doctor",
+            "[flags]",
+            N_("Check the project, store, sandboxes, keys and judges."),
+            _json_and_results,
         ),
         "clean": _Command("clean:clean", "[flags]", N_("Delete results that later runs replaced."), _clean),
         "sandbox": _SANDBOX,

@@ -2,7 +2,7 @@
 
 from proveout._cli import arguments
 from proveout._cli.arguments import Parser
-from proveout._cli.flags import json_flag, results_flag
+from proveout._cli.flags import eval_flag, exp_flag, json_flag, results_flag
 from proveout_common.i18n import _
 
 
@@ -18,8 +18,7 @@ def calibrate_flags(parser: Parser) -> None:
     add("--seed", type=arguments.seed, metavar="N", help=_("picks the sample (default: 0)"))
     text = _("only the judge checks of this name or kind")
     add("--check", type=arguments.name, metavar="NAME", help=text)
-    add("--exp", action="append", default=[], metavar="E", help=_("only this experiment; may be repeated"))
-    text = _("only this eval, or those with this prefix; may be repeated")
-    add("--eval", action="append", type=arguments.name, default=[], metavar="EVAL", help=text)
+    exp_flag(parser)
+    eval_flag(parser)
     json_flag(parser)
     results_flag(parser)

@@ -2,7 +2,7 @@
 
 from proveout._cli import arguments
 from proveout._cli.arguments import Parser
-from proveout._cli.flags import results_flag
+from proveout._cli.flags import json_lines_flag, limit_flags, results_flag, strict_flag, tag_flag
 from proveout_common.i18n import _
 
 
@@ -13,8 +13,7 @@ def check_flags(parser: Parser) -> None:
         "It exits with 1 if that is not so, or is not known. docs/check.md lists the probes."
     )
     add = parser.add_argument
-    text = _("only evals with this tag; repeat for any of several")
-    add("--tag", action="append", type=arguments.name, default=[], metavar="T", help=text)
+    tag_flag(parser)
     text = _("only this probe, or `all` for the harder ones too; may be repeated")
     add("--probe", action="append", type=arguments.name, default=[], metavar="NAME", help=text)
     text = _("leave this probe out; may be repeated")
@@ -26,8 +25,7 @@ def check_flags(parser: Parser) -> None:
         help=_("times that each reference must pass (default: 3)"),
     )
     add("--judge", action="store_true", help=_("ask the judge too, which costs money"))
-    add("--max-concurrency", type=arguments.count, metavar="N", help=_("attempts that execute at once"))
-    add("--timeout", type=arguments.timeout, metavar="S", help=_("seconds for each attempt"))
-    add("--strict", action="store_true", default=None, help=_("make soft checks gates"))
-    add("--json", action="store_true", help=_("write JSON lines to stdout, and nothing else"))
+    limit_flags(parser)
+    strict_flag(parser)
+    json_lines_flag(parser)
     results_flag(parser)

@@ -2,14 +2,14 @@
 
 from proveout._cli import arguments
 from proveout._cli.arguments import Parser
-from proveout._cli.flags import results_flag
+from proveout._cli.flags import exp_flag, results_flag
 from proveout_common.i18n import _
 
 
 def export_flags(parser: Parser) -> None:
     parser.takes_targets()
     add = parser.add_argument
-    add("--exp", action="append", default=[], metavar="E", help=_("only this experiment; may be repeated"))
+    exp_flag(parser)
     add("--run", type=arguments.name, metavar="RUN", help=_("the attempts that this run made or reused"))
     add("--history", action="store_true", help=_("every stored attempt, not only the latest"))
     add(
