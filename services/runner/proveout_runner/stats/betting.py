@@ -8,14 +8,14 @@ chance of 1 in 40 at most. The best share is unknown, so the wealth is split bet
 
 import math
 
-from proveout_runner.stats.paired import Differences, mean
+from proveout_runner.stats.bisection import last_where
+from proveout_runner.stats.paired import Differences, mean, mirrored
 
 # 2.5% on each side.
 _CONVINCING = 40
 _GAMBLERS = 20
 _SHARES = [(index + 0.5) / _GAMBLERS for index in range(_GAMBLERS)]
 _LOG_GOAL = math.log(_CONVINCING * _GAMBLERS)
-_BISECTIONS = 40
 
 
 def is_above(differences: Differences, bound: float) -> bool:
@@ -29,24 +29,13 @@ def is_above(differences: Differences, bound: float) -> bool:
 
 
 def is_below(differences: Differences, bound: float) -> bool:
-    return is_above(_mirrored(differences), -bound)
+    return is_above(mirrored(differences), -bound)
 
 
 def interval(differences: Differences) -> tuple[float, float]:
     """With a chance of 95%, the intervals after each eval all hold the true mean."""
-    return _lower_bound(differences), 0.0 - _lower_bound(_mirrored(differences))
+    return _lower_bound(differences), 0.0 - _lower_bound(mirrored(differences))
 
 
 def _lower_bound(differences: Differences) -> float:
-    refuted, possible = -1.0, mean(differences)
-    for _ in range(_BISECTIONS):
-        candidate = (refuted + possible) / 2
-        if is_above(differences, candidate):
-            refuted = candidate
-        else:
-            possible = candidate
-    return refuted
-
-
-def _mirrored(differences: Differences) -> Differences:
-    return {-value: evals for value, evals in differences.items()}
+    return last_where(lambda bound: is_above(differences, bound), -1.0, mean(differences))

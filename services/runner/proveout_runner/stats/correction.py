@@ -2,12 +2,11 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
+from proveout_runner.stats.bisection import last_where
 from proveout_runner.stats.estimates import wilson
-
-_BISECTIONS = 40
 
 
 class Share(NamedTuple):
@@ -64,12 +63,6 @@ def _lower_bound(observed: Share, sensitivity: Share, specificity: Share) -> flo
 
     if is_too_low(1.0):
         return None
-    return _last(is_too_low, _estimate(observed, sensitivity, specificity)) if is_too_low(0.0) else 0.0
-
-
-def _last(holds: Callable[[float], bool], beyond: float) -> float:
-    within = 0.0
-    for _ in range(_BISECTIONS):
-        middle = (within + beyond) / 2
-        within, beyond = (middle, beyond) if holds(middle) else (within, middle)
-    return within
+    return (
+        last_where(is_too_low, 0.0, _estimate(observed, sensitivity, specificity)) if is_too_low(0.0) else 0.0
+    )

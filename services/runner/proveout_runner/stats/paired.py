@@ -3,19 +3,24 @@
 import math
 from collections.abc import Mapping
 
+from proveout_runner.stats.bisection import last_where
 from proveout_runner.stats.estimates import Z
 
 Differences = Mapping[float, int]
 
 # The normal quantile of a power of 80%.
 _Z_POWER = 0.8416212335729143
-_BISECTIONS = 40
 # That must all flip one way for the interval to leave out 0.
 _FEWEST_EVALS = 5
 
 
 def mean(differences: Differences) -> float:
     return math.fsum(value * evals for value, evals in differences.items()) / sum(differences.values())
+
+
+def mirrored(differences: Differences) -> Differences:
+    """With the two sides swapped."""
+    return {-value: evals for value, evals in differences.items()}
 
 
 def variance(differences: Differences) -> float | None:
@@ -36,8 +41,7 @@ def interval(differences: Differences) -> tuple[float, float]:
     It tests each candidate with the spread that the evals would have if that candidate were true, and not
     with the spread that was seen. So it keeps its width when all evals happen to agree.
     """
-    mirrored = {-value: evals for value, evals in differences.items()}
-    return _lower_bound(differences), 0.0 - _lower_bound(mirrored)
+    return _lower_bound(differences), 0.0 - _lower_bound(mirrored(differences))
 
 
 def evals_needed(spread: float, difference: float) -> int:
@@ -51,13 +55,7 @@ def evals_needed(spread: float, difference: float) -> int:
 
 def _lower_bound(differences: Differences) -> float:
     size, centre = sum(differences.values()), mean(differences)
-    rejected, accepted = -1.0, centre
-    for _ in range(_BISECTIONS):
-        candidate = (rejected + accepted) / 2
-        if candidate < centre and _is_too_low(candidate, differences, size, centre):
-            rejected = candidate
-        else:
-            accepted = candidate
+    rejected = last_where(lambda at: at < centre and _is_too_low(at, differences, size, centre), -1.0, centre)
     # Up to 5 evals, the normal approximation understates the share of them that may have gone unseen.
     unseen = 1 - 0.05 ** (1 / size)
     return max(-1.0, min(rejected, centre - unseen * (centre + 1)))
