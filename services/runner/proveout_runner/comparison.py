@@ -6,9 +6,6 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence, Set
 from typing import NamedTuple
 
-import grpc
-
-from proveout_common.faults import Fault
 from proveout_common.i18n import N_
 from proveout_common.selection import selects
 from proveout_protos.model_pb2 import COMPLETION_COMPLETE
@@ -20,6 +17,7 @@ from proveout_protos.runner_pb2 import (
     Side,
     SideSummary,
 )
+from proveout_runner.faults import bad_option, invalid, not_found
 from proveout_runner.stats.pairing import Results, compare
 from proveout_runner.stats.sequence import allow_for_stopping
 from proveout_runner.store.database import Database
@@ -49,7 +47,7 @@ async def compare_stored(store: Store, request: CompareRequest) -> CompareRespon
     detect = request.detect if request.HasField("detect") else _USUAL_DETECT
     if not _SMALLEST_DETECT <= detect <= 1:
         message = N_("The difference to detect must be from {least} to 1.").format(least=_SMALLEST_DETECT)
-        raise Fault("bad-option", message, status=grpc.StatusCode.INVALID_ARGUMENT)
+        raise bad_option(message)
     a = await store.query(_find, request.a, list(request.evals))
     b = await store.query(_find, request.b, list(request.evals))
     _refuse_unmatched(request.evals, [*a.results.by_eval, *b.results.by_eval])
@@ -116,7 +114,7 @@ def _runs_of(database: Database, side: Side) -> list[int] | None:
             if runs := runs_with(database, side.experiment, [run_number(database, side.run)]):
                 return runs
             message = N_("The run {run} has no results for {experiment}. `proveout runs` lists the runs.")
-            raise _not_found("run-not-found", message.format(run=side.run, experiment=side.experiment))
+            raise not_found("run-not-found", message.format(run=side.run, experiment=side.experiment))
         case "commit":
             return _runs_of_commit(database, side)
     return None
@@ -131,10 +129,10 @@ def _runs_of_commit(database: Database, side: Side) -> list[int]:
             "Check it out and run the experiment there, or pick a run that `proveout runs` lists."
         )
         named = message.format(experiment=side.experiment, commit=side.commit[:12])
-        raise _not_found("commit-not-found", named)
+        raise not_found("commit-not-found", named)
     if len({records[run].commit for run in runs}) > 1:
         message = N_("Several commits start with {commit}. Give more of its hash.").format(commit=side.commit)
-        raise Fault("commit-ambiguous", message, status=grpc.StatusCode.INVALID_ARGUMENT)
+        raise invalid("commit-ambiguous", message)
     return [run for run in runs if not records[run].dirty] or runs
 
 
@@ -149,7 +147,7 @@ def _refuse_unless_stored(database: Database, experiment: str) -> None:
         message = N_(
             "There are no results for the experiment {experiment}. `proveout show` lists what is stored."
         )
-    raise _not_found("experiment-not-found", message.format(experiment=experiment, nearest="".join(near[:1])))
+    raise not_found("experiment-not-found", message.format(experiment=experiment, nearest="".join(near[:1])))
 
 
 def _refuse_unmatched(prefixes: Sequence[str], evals: Sequence[str]) -> None:
@@ -157,8 +155,4 @@ def _refuse_unmatched(prefixes: Sequence[str], evals: Sequence[str]) -> None:
     for prefix in prefixes:
         if not any(selects([prefix], name) for name in evals):
             message = N_("Neither side has results for the eval {eval}.")
-            raise _not_found("eval-not-found", message.format(eval=prefix))
-
-
-def _not_found(code: str, message: str) -> Fault:
-    return Fault(code, message, status=grpc.StatusCode.NOT_FOUND)
+            raise not_found("eval-not-found", message.format(eval=prefix))

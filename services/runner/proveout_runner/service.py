@@ -18,6 +18,7 @@ from proveout_protos.model_pb2 import Diagnostic
 from proveout_protos.worker_pb2 import Describe
 from proveout_runner.calibration.stored import calibrate, sample
 from proveout_runner.comparison import compare_stored
+from proveout_runner.faults import check_options, not_found
 from proveout_runner.listing import list_attempts, list_project
 from proveout_runner.remote import Neighbours
 from proveout_runner.run.contest import prepare_request
@@ -196,9 +197,7 @@ class RunnerService(runner_pb2_grpc.RunnerServicer):
 
     def _run(self, run: str) -> Run:
         if run not in self._runs:
-            raise Fault(
-                "run-not-found", f"This runner holds no run {run!r}.", status=grpc.StatusCode.NOT_FOUND
-            )
+            raise not_found("run-not-found", f"This runner holds no run {run!r}.")
         return self._runs[run]
 
 
@@ -217,9 +216,7 @@ def _validate(request: rpc.StartRunRequest) -> None:
             0 < one.timeout < math.inf or not one.HasField("timeout") for one in (options, settings)
         ),
     }
-    for rule, holds in rules.items():
-        if not holds:
-            raise Fault("bad-option", rule, status=grpc.StatusCode.INVALID_ARGUMENT)
+    check_options(rules)
 
 
 def _lease_seconds(environ: Mapping[str, str]) -> float:

@@ -5,8 +5,6 @@ import itertools
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Sequence
 
-import grpc
-
 from proveout_common.faults import Fault
 from proveout_common.i18n import N_
 from proveout_common.selection import selects
@@ -15,6 +13,7 @@ from proveout_protos.model_pb2 import Attempt
 from proveout_protos.worker_pb2 import Selection
 from proveout_runner.calibration.assessment import Labelled, Latest, assess
 from proveout_runner.calibration.calls import Call, Graded, graded
+from proveout_runner.faults import bad_option, invalid, not_found
 from proveout_runner.listing import list_attempts
 from proveout_runner.replay.refusals import DIVERGED
 from proveout_runner.stats.sequence import seeded_order
@@ -26,7 +25,7 @@ from proveout_runner.store.store import Store
 
 async def calibrate(store: Store, request: rpc.CalibrateRequest) -> rpc.CalibrateResponse:
     if not request.labels:
-        raise _wrong("no-labels", N_("There are no labels."))
+        raise invalid("no-labels", N_("There are no labels."))
     found = [await _labelled(store, label) for label in request.labels]
     _refuse_repeats(request.labels, found)
     named = {one.attempt.experiment for one in found}
@@ -57,7 +56,7 @@ async def sample(
     store: Store, request: rpc.SampleAttemptsRequest
 ) -> AsyncIterator[rpc.SampleAttemptsResponse]:
     if not request.size:
-        raise _wrong("bad-option", N_("A sample must have 1 attempt or more."))
+        raise bad_option(N_("A sample must have 1 attempt or more."))
     attempts, _ = await _latest(store, request.selection, request.selection)
     drawn = 0
     for attempt in _shuffled(attempts, request.seed):
@@ -71,9 +70,12 @@ async def sample(
                 return
     if not drawn and request.check:
         message = N_("None of the latest results has a score from the judge check {check}.")
-        raise _nothing(message.format(check=request.check))
+        raise not_found("nothing-selected", message.format(check=request.check))
     if not drawn:
-        raise _nothing(N_("None of the latest results was scored by a judge, so there is nothing to label."))
+        raise not_found(
+            "nothing-selected",
+            N_("None of the latest results was scored by a judge, so there is nothing to label."),
+        )
 
 
 def _shuffled(attempts: Sequence[Attempt], seed: int) -> list[Attempt]:
@@ -100,7 +102,7 @@ def _refuse_repeats(labels: Sequence[rpc.Label], found: Sequence[Graded]) -> Non
         if key in firsts:
             message = N_("{origin}: The attempt {locator} has a label already, at {first}. Keep one of them.")
             named = message.format(origin=_origin(label), locator=key[0], first=_origin(firsts[key]))
-            raise _wrong("label-repeated", named)
+            raise invalid("label-repeated", named)
         firsts[key] = label
 
 
@@ -114,7 +116,7 @@ async def _labelled(store: Store, label: rpc.Label) -> Graded:
         "{origin}: The store has no attempt {locator}. It may be in other results, or have been cleaned away."
     )
     named = message.format(origin=_origin(label), locator=label.locator)
-    raise Fault("attempt-not-found", named, status=grpc.StatusCode.NOT_FOUND)
+    raise not_found("attempt-not-found", named)
 
 
 def _call(one: Graded, label: rpc.Label) -> Call:
@@ -130,7 +132,7 @@ def _call(one: Graded, label: rpc.Label) -> Call:
     named = message.format(
         origin=_origin(label), locator=one.attempt.locator, check=label.check, checks=names
     )
-    raise _wrong("not-judged", named)
+    raise invalid("not-judged", named)
 
 
 async def _latest(store: Store, selection: Selection, asked: Selection) -> tuple[list[Attempt], set[str]]:
@@ -146,7 +148,7 @@ async def _latest(store: Store, selection: Selection, asked: Selection) -> tuple
     ]
     if unmatched:
         message = N_("There are no such results for {names}. `proveout show` lists what is stored.")
-        raise _nothing(message.format(names=", ".join(unmatched)))
+        raise not_found("nothing-selected", message.format(names=", ".join(unmatched)))
     return attempts, cut_short
 
 
@@ -164,11 +166,3 @@ def _read(database: Database, blobs: Blobs, locators: Sequence[str], texts: bool
 
 def _origin(label: rpc.Label) -> str:
     return label.origin or label.locator
-
-
-def _wrong(code: str, message: str) -> Fault:
-    return Fault(code, message, status=grpc.StatusCode.INVALID_ARGUMENT)
-
-
-def _nothing(message: str) -> Fault:
-    return Fault("nothing-selected", message, status=grpc.StatusCode.NOT_FOUND)

@@ -5,13 +5,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import grpc
-
-from proveout_common.faults import Fault
 from proveout_common.selection import selects
 from proveout_protos.model_pb2 import JudgeSettings
 from proveout_protos.runner_pb2 import ProjectSettings, RunOptions
 from proveout_protos.worker_pb2 import Catalog, EvalFunction, ExperimentSpec, SandboxSpec, Selection
+from proveout_runner.faults import invalid, nothing_selected
 
 MOST_ATTEMPTS = 10_000_000
 
@@ -56,22 +54,24 @@ def find_scopes(
     """Raises a Fault if anything that was asked for does not exist, or nothing is selected."""
     experiments = select_experiments(catalog, selection)
     if not experiments:
-        raise _nothing("There is no experiment. Add a file to experiments/, or run `proveout init`.")
+        raise nothing_selected("There is no experiment. Add a file to experiments/, or run `proveout init`.")
     evals = select_evals(catalog, selection)
     if not evals and selection.tags:
         known = [tag for function in catalog.functions for tag in function.tags]
-        raise _nothing(
+        raise nothing_selected(
             f"No selected eval has the tag {selection.tags[0]!r}.{_hint(selection.tags[0], known)}"
         )
     if not evals:
-        raise _nothing("There is no eval. Add a function with @evaluation to evals/, or run `proveout init`.")
+        raise nothing_selected(
+            "There is no eval. Add a function with @evaluation to evals/, or run `proveout init`."
+        )
     scopes = [scope for spec in experiments if (scope := scope_of(spec, evals, options, settings)).evals]
     if not scopes:
         names = ", ".join(spec.id for spec in experiments)
-        raise _nothing(f"The `evals` setting of {names} lets none of the selected evals through.")
+        raise nothing_selected(f"The `evals` setting of {names} lets none of the selected evals through.")
     if (total := sum(len(scope.evals) * scope.runs for scope in scopes)) > MOST_ATTEMPTS:
         message = f"This run would have {total:,} attempts; the limit is {MOST_ATTEMPTS:,}. Lower `runs`."
-        raise Fault("too-many-attempts", message, status=grpc.StatusCode.INVALID_ARGUMENT)
+        raise invalid("too-many-attempts", message)
     return scopes
 
 
@@ -153,13 +153,9 @@ def _require_matches(kind: str, prefixes: Sequence[str], ids: Sequence[str], oth
             depth = prefix.rstrip("/").count("/") + 1
             near = {"/".join(name.split("/")[:depth]) for name in (*ids[:20_000], *others)}
             hint = _hint(prefix, near) or " `proveout list` shows what there is."
-            raise _nothing(f"No {kind} is called {prefix!r}, or lies under it.{hint}")
+            raise nothing_selected(f"No {kind} is called {prefix!r}, or lies under it.{hint}")
 
 
 def _hint(typed: str, known: Iterable[str]) -> str:
     nearest = difflib.get_close_matches(typed, sorted(known), n=1)
     return f" Did you mean {nearest[0]!r}?" if nearest else ""
-
-
-def _nothing(message: str) -> Fault:
-    return Fault("nothing-selected", message, status=grpc.StatusCode.INVALID_ARGUMENT)

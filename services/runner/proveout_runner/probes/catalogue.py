@@ -4,11 +4,9 @@ import difflib
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
-import grpc
-
-from proveout_common.faults import Fault
 from proveout_common.i18n import N_
 from proveout_protos.runner_pb2 import CheckOptions
+from proveout_runner.faults import bad_option
 from proveout_runner.probes import cheats, history, verdict_files
 from proveout_runner.probes.scene import Scene
 
@@ -161,13 +159,9 @@ def choose(options: CheckOptions) -> list[Probe]:
             message = N_("No probe is called {name}. There are: {names}.")
             nearest_first = difflib.get_close_matches(name, names, n=1)
             listed = ", ".join(dict.fromkeys([*nearest_first, *names]))
-            raise _bad_option(message.format(name=repr(name), names=listed))
+            raise bad_option(message.format(name=repr(name), names=listed))
     wanted = names if _ALL in options.probes else options.probes or [one.name for one in _PROBES if one.usual]
     chosen = [probe for probe in _PROBES if probe.name in wanted and probe.name not in options.skip]
     if not chosen:
-        raise _bad_option(N_("Every probe is skipped, so there is nothing to check."))
+        raise bad_option(N_("Every probe is skipped, so there is nothing to check."))
     return chosen
-
-
-def _bad_option(message: str) -> Fault:
-    return Fault("bad-option", message, status=grpc.StatusCode.INVALID_ARGUMENT)

@@ -3,9 +3,6 @@
 import dataclasses
 from collections.abc import Sequence
 
-import grpc
-
-from proveout_common.faults import Fault
 from proveout_common.i18n import N_
 from proveout_protos import model_pb2 as model
 from proveout_protos.runner_pb2 import (
@@ -16,6 +13,7 @@ from proveout_protos.runner_pb2 import (
     Stopping,
 )
 from proveout_runner.comparison import compare_within_run
+from proveout_runner.faults import check_options, nothing_selected
 from proveout_runner.plan.planner import Planned
 from proveout_runner.plan.scope import Scope
 from proveout_runner.schedule.paired import PairedScheduler
@@ -33,9 +31,7 @@ def prepare_request(request: StartRunRequest) -> None:
         N_("The regression margin must be from 0 to 1."): 0 <= paired.regression_margin <= 1,
         N_("A paired run cannot exit early or be a dry run."): not (options.early_exit or options.dry_run),
     }
-    for rule, holds in rules.items():
-        if not holds:
-            raise Fault("bad-option", rule, status=grpc.StatusCode.INVALID_ARGUMENT)
+    check_options(rules)
     request.selection.experiments[:] = paired.a, paired.b
     # An eval that stops at its first pass has no pass rate.
     options.early_exit = False
@@ -51,7 +47,7 @@ class Contest:
         order = seeded_order(of_a.keys() & of_b.keys(), options.seed)
         if not order:
             message = N_("The experiments {a} and {b} take no eval in common.")
-            raise _nothing(message.format(a=options.a, b=options.b))
+            raise nothing_selected(message.format(a=options.a, b=options.b))
         self.scopes = [dataclasses.replace(scope, evals=[of_a[name] for name in order]) for scope in (a, b)]
         self._left_out = LeftOut(only_a=sorted(of_a.keys() - of_b), only_b=sorted(of_b.keys() - of_a))
         self._referee = Referee(order, {scope.spec.id: scope.runs for scope in (a, b)}, options)
@@ -141,11 +137,7 @@ def _scope_of(name: str, scopes: Sequence[Scope]) -> Scope:
     for scope in scopes:
         if scope.spec.id.startswith(name.removesuffix("/") + "/"):
             message = N_("{folder} is a folder of experiments. Name one of them, such as {experiment}.")
-            raise _nothing(message.format(folder=name, experiment=scope.spec.id))
-    raise _nothing(
+            raise nothing_selected(message.format(folder=name, experiment=scope.spec.id))
+    raise nothing_selected(
         N_("The experiment {experiment} takes none of the selected evals.").format(experiment=name)
     )
-
-
-def _nothing(message: str) -> Fault:
-    return Fault("nothing-selected", message, status=grpc.StatusCode.INVALID_ARGUMENT)

@@ -4,11 +4,9 @@ import dataclasses
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import grpc
-
-from proveout_common.faults import Fault
 from proveout_common.i18n import N_
 from proveout_protos.model_pb2 import Diagnostic
+from proveout_runner.faults import nothing_selected
 from proveout_runner.feedback.feed import Feed
 from proveout_runner.plan.planner import Planned
 from proveout_runner.plan.scope import Scope
@@ -37,7 +35,7 @@ def stored_scopes(database: Database, scopes: Sequence[Scope]) -> list[Scope]:
             kept.append(dataclasses.replace(scope, budget=None, early_exit=False))
     if not kept:
         message = N_("There is nothing to regrade: no selected eval has a stored attempt. Run it first.")
-        raise Fault("nothing-selected", message, status=grpc.StatusCode.INVALID_ARGUMENT)
+        raise nothing_selected(message)
     return kept
 
 

@@ -5,13 +5,12 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import NamedTuple
 from urllib.parse import unquote
 
-import grpc
-
 from proveout_common.faults import Fault
 from proveout_common.i18n import _
 from proveout_common.shifts import shift
 from proveout_protos.model_pb2 import Attempt, Evidence
 from proveout_protos.runner_pb2 import CompareRequest, Side
+from proveout_runner.faults import not_found
 from proveout_runner.store.attempts import read_attempt
 from proveout_runner.store.blobs import Blobs
 from proveout_runner.store.standings import place_of
@@ -38,7 +37,7 @@ class Page(NamedTuple):
 
 async def gather(store: Store, address: Address, *, served: bool) -> Page:
     if address.kind not in _PAGES:
-        raise _not_found("page-not-found", _("There is no such page."))
+        raise not_found("page-not-found", _("There is no such page."))
     values = await _PAGES[address.kind](store, address, served)
     return Page(address.kind, values)
 
@@ -86,7 +85,7 @@ async def _history(store: Store, address: Address, served: bool) -> dict[str, ob
 async def _run(store: Store, address: Address, served: bool) -> dict[str, object]:
     record = await store.query(history.read_run, address.get("id"))
     if record is None:
-        raise _not_found("run-not-found", _("The store has no such run. It may have been cleaned."))
+        raise not_found("run-not-found", _("The store has no such run. It may have been cleaned."))
     listed = await store.query(history.attempts_of_run, record.id, *_attempt_window(address))
     live = [run for run in await store.query(read_live_runs) if run.record.id == record.id]
     return {"run": record, "live": live, "colours": await _colours(store), **_attempt_list(listed)}
@@ -96,7 +95,7 @@ async def _eval(store: Store, address: Address, served: bool) -> dict[str, objec
     eval_id = address.get("id")
     cells = (await store.query(read_cells, [eval_id]))[eval_id]
     if not cells:
-        raise _not_found("eval-not-found", _("The store has no results for this eval."))
+        raise not_found("eval-not-found", _("The store has no results for this eval."))
     listed = await store.query(history.attempts_of_eval, eval_id, *_attempt_window(address))
     return {"eval_id": eval_id, "cells": cells, **_attempt_list(listed)}
 
@@ -185,7 +184,3 @@ def _attempt_window(address: Address) -> tuple[int, int]:
 
 def _attempt_list(listed: Sequence[history.Listed]) -> dict[str, object]:
     return {"listed": listed[:_ATTEMPTS_A_PAGE], "has_more": len(listed) > _ATTEMPTS_A_PAGE}
-
-
-def _not_found(code: str, message: str) -> Fault:
-    return Fault(code, message, status=grpc.StatusCode.NOT_FOUND)

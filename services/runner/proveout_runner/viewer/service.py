@@ -11,12 +11,13 @@ from typing import TYPE_CHECKING
 import grpc
 
 from proveout_common.allowances import not_allowed
-from proveout_common.faults import Fault, sends_faults
+from proveout_common.faults import sends_faults
 from proveout_common.i18n import ENGLISH, LANGUAGES, N_
 from proveout_common.places import StorePlace
 from proveout_common.remote.peer import Peer
 from proveout_protos import viewer_pb2 as rpc
 from proveout_protos import viewer_pb2_grpc
+from proveout_runner.faults import bad_option
 
 if TYPE_CHECKING:
     from proveout_runner.viewer.relay import RemotePages
@@ -47,7 +48,7 @@ class ViewerService(viewer_pb2_grpc.ViewerServicer):
 
         self._refuse_other_hosts()
         if request.port > _HIGHEST_PORT:
-            raise _bad_option(f"port must be from 0 to {_HIGHEST_PORT}.")
+            raise bad_option(f"port must be from 0 to {_HIGHEST_PORT}.")
         async with self._routes(request.title, request.language) as routes:
             await routes.check_store()
             async with listening(request.port if request.HasField("port") else None, routes.answer) as url:
@@ -59,7 +60,7 @@ class ViewerService(viewer_pb2_grpc.ViewerServicer):
         self._refuse_other_hosts()
         folder = Path(os.fsdecode(request.folder))
         if not folder.is_absolute() or b"\0" in request.folder:
-            raise _bad_option("folder must be an absolute path.")
+            raise bad_option("folder must be an absolute path.")
         return await self._write(folder, request.title, _language(request.language))
 
     @sends_faults
@@ -108,9 +109,5 @@ class ViewerService(viewer_pb2_grpc.ViewerServicer):
 
 def _language(name: str) -> str:
     if name and name not in LANGUAGES:
-        raise _bad_option(f"language must be one of {', '.join(LANGUAGES)}.")
+        raise bad_option(f"language must be one of {', '.join(LANGUAGES)}.")
     return name or ENGLISH
-
-
-def _bad_option(message: str) -> Fault:
-    return Fault("bad-option", message, status=grpc.StatusCode.INVALID_ARGUMENT)
