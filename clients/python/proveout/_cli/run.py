@@ -6,6 +6,7 @@ import os
 import sys
 from pathlib import Path
 
+from proveout._cli.following import follow
 from proveout._cli.interrupts import INTERRUPTED, Interrupts
 from proveout._cli.selecting import selection_of
 from proveout._connection import Connection
@@ -15,10 +16,9 @@ from proveout._feedback.junit import JunitReport
 from proveout._feedback.modes import choose_renderer
 from proveout._feedback.terminal import Descriptor
 from proveout._project import find_root, load_project
-from proveout_common.faults import Fault
 from proveout_common.i18n import _
 from proveout_protos.model_pb2 import COMPLETION_FAULTED, COMPLETION_INTERRUPTED, Error, RunResult
-from proveout_protos.runner_pb2 import KeepSandbox, RegradeOptions, RunOptions
+from proveout_protos.runner_pb2 import KeepSandbox, RegradeOptions, RunEvent, RunOptions
 
 
 def run(args: argparse.Namespace) -> int:
@@ -65,6 +65,10 @@ def outcome(
     coordinator: Coordinator,
     junit: JunitReport | None = None,
 ) -> RunResult:
+    def note(event: RunEvent) -> None:
+        if junit is not None and event.HasField("attempt"):
+            junit.add(event.attempt)
+
     interrupts: Interrupts = args.interrupts
     try:
         project = load_project(Path.cwd())
@@ -73,34 +77,11 @@ def outcome(
         if interrupts.stopping:
             return RunResult(completion=COMPLETION_INTERRUPTED, exit_code=INTERRUPTED)
         run_id = connection.start_run(selection_of(args), options)
-
-        def cancel() -> None:
-            with contextlib.suppress(Fault):
-                connection.cancel(run_id)
-            coordinator.interrupted()
-
-        with interrupts.calling(cancel):
-            return _follow(connection, run_id, coordinator, junit)
+        return follow(connection, run_id, coordinator, interrupts, note)
     except Exception as failure:
         from proveout._cli.failures import explained
 
         return _faulted(*explained(failure, args.results))
-
-
-def _follow(
-    connection: Connection, run_id: str, coordinator: Coordinator, junit: JunitReport | None
-) -> RunResult:
-    for response in connection.watch(run_id):
-        events = list(response.events)
-        result = events.pop().result if events and events[-1].HasField("result") else None
-        if junit is not None:
-            for event in events:
-                if event.HasField("attempt"):
-                    junit.add(event.attempt)
-        coordinator.receive(events, response.progress if response.HasField("progress") else None)
-        if result is not None:
-            return result
-    raise Fault("runner-unavailable", "The runner stopped before the run had a result. Run it again.")
 
 
 def _options(args: argparse.Namespace) -> RunOptions:

@@ -1,11 +1,11 @@
 """`proveout compare --run`: starts a paired run, and shows its progress on standard error."""
 
 import argparse
-import contextlib
 import os
 import sys
 from pathlib import Path
 
+from proveout._cli.following import follow
 from proveout._cli.interrupts import INTERRUPTED, Interrupts
 from proveout._connection import Connection
 from proveout._feedback.cells import flow, wrapped
@@ -19,9 +19,8 @@ from proveout._feedback.terminal import Descriptor
 from proveout._project import Project
 from proveout._sdk.wire import wire_text
 from proveout._sides import runnable
-from proveout_common.faults import Fault
 from proveout_common.i18n import _
-from proveout_protos.model_pb2 import COMPLETION_INTERRUPTED, VERDICT_FAILED, RunResult
+from proveout_protos.model_pb2 import COMPLETION_INTERRUPTED, VERDICT_FAILED
 from proveout_protos.runner_pb2 import CompareResponse, PairedOptions, Progress, RunEvent, RunOptions
 from proveout_protos.worker_pb2 import Selection
 
@@ -37,18 +36,18 @@ def run_pairs(args: argparse.Namespace, project: Project) -> tuple[CompareRespon
     )
     coordinator = Coordinator(_Sparing(usual, errors.style), errors, errors, interrupts.stop)
     interrupts.terminal_aside = coordinator.set_aside
+    comparison: CompareResponse | None = None
+
+    def note(event: RunEvent) -> None:
+        nonlocal comparison
+        if event.HasField("comparison"):
+            comparison = event.comparison
+
     with coordinator.ticking(), Connection(project, args.results) as connection:
         if interrupts.stopping:
             return None, INTERRUPTED
         run = connection.start_run(selection, options)
-
-        def cancel() -> None:
-            with contextlib.suppress(Fault):
-                connection.cancel(run)
-            coordinator.interrupted()
-
-        with interrupts.calling(cancel):
-            comparison, result = _follow(connection, run, coordinator)
+        result = follow(connection, run, coordinator, interrupts, note)
         coordinator.finish(result)
     is_empty = result.completion == COMPLETION_INTERRUPTED and not (comparison and comparison.pairs)
     return None if result.HasField("error") or is_empty else comparison, result.exit_code
@@ -66,21 +65,6 @@ def _options(args: argparse.Namespace, root: Path) -> RunOptions:
             a=a, b=b, seed=args.seed, margin=args.margin, regression_margin=args.fail_on_regression
         ),
     )
-
-
-def _follow(
-    connection: Connection, run: str, coordinator: Coordinator
-) -> tuple[CompareResponse | None, RunResult]:
-    comparison = None
-    for response in connection.watch(run):
-        shown = [event for event in response.events if not event.HasField("result")]
-        coordinator.receive(shown, response.progress if response.HasField("progress") else None)
-        for event in response.events:
-            if event.HasField("comparison"):
-                comparison = event.comparison
-            elif event.HasField("result"):
-                return comparison, event.result
-    raise Fault("runner-unavailable", "The runner stopped before the run had a result. Run it again.")
 
 
 class _Sparing(Renderer):
