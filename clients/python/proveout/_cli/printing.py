@@ -5,16 +5,15 @@ import os
 import sys
 from collections.abc import Iterable
 
+from proveout._feedback.cells import ENDLESS
 from proveout._feedback.style import Style
 from proveout._feedback.terminal import Descriptor
-
-_ENDLESS = 10_000
 
 
 def look() -> tuple[Style, int]:
     """The style and the width to lay text out for. Only a terminal has an edge."""
     output = Descriptor(1, sys.stdout.encoding, os.environ)
-    return (output.style, output.size()[0]) if output.is_terminal else (Style(), _ENDLESS)
+    return (output.style, output.size()[0]) if output.is_terminal else (Style(), ENDLESS)
 
 
 def print_lines(lines: Iterable[str]) -> None:

@@ -12,7 +12,7 @@ import grpc
 
 from proveout._cli.printing import look, print_json, print_lines
 from proveout._connection import Connection
-from proveout._feedback.cells import table
+from proveout._feedback.blocks import titled_table
 from proveout._feedback.wording import error_line
 from proveout._json import Line, known
 from proveout._project import load_project
@@ -33,10 +33,9 @@ def list_sandboxes(args: argparse.Namespace) -> int:
     if args.json:
         print_json({"sandboxes": [_object(sandbox) for sandbox in sandboxes]})
     elif sandboxes:
-        style = look()[0]
         titles = [_("id"), _("state"), _("age"), _("expires in"), *map(_, _LABELS)]
-        titles = [style.paint("dim", title) for title in titles]
-        print_lines(table([titles, *(_row(sandbox, time.time()) for sandbox in sandboxes)]))
+        rows = [_row(sandbox, time.time()) for sandbox in sandboxes]
+        print_lines(titled_table([titles, *rows], look()[0]))
     else:
         print(_("There are no sandboxes. `proveout run --keep-sandbox` keeps those of failed attempts."))
     return 0

@@ -1,5 +1,6 @@
 """The renderer for pipes and logs: whole lines, appended, with no escape codes."""
 
+from proveout._feedback.cells import ENDLESS
 from proveout._feedback.closing import closing
 from proveout._feedback.header import header
 from proveout._feedback.highlights import Highlights
@@ -13,9 +14,6 @@ from proveout_protos.runner_pb2 import Progress, RunEvent
 
 AGENT_HEARTBEAT = 30
 CI_HEARTBEAT = 60
-
-# A log has no edge, and a line that is whole can be searched for.
-_WIDTH = 10_000
 
 
 class AgentRenderer(Renderer):
@@ -31,10 +29,10 @@ class AgentRenderer(Renderer):
             case "warning" if self.highlights.lists_warning(event.warning):
                 lines = [warning_line(event.warning)]
             case "plan":
-                lines = header(event.plan, PLAIN, _WIDTH, dry_run=self._invocation.dry_run)
-                lines += regrade_hint(event.plan, self._invocation, PLAIN, _WIDTH)
+                lines = header(event.plan, PLAIN, ENDLESS, dry_run=self._invocation.dry_run)
+                lines += regrade_hint(event.plan, self._invocation, PLAIN, ENDLESS)
             case "result":
-                lines = closing(event.result, self.highlights, self._invocation, PLAIN, _WIDTH)
+                lines = closing(event.result, self.highlights, self._invocation, PLAIN, ENDLESS)
             case _:
                 return []
         return [defused(line) for line in lines]

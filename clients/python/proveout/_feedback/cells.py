@@ -3,6 +3,9 @@
 import re
 from collections.abc import Container, Sequence
 
+# The width of a log: it has no edge, and a line that is whole can be searched for.
+ENDLESS = 10_000
+
 _COLOUR = re.compile(r"(\x1b\[[0-9;]*m)")
 # Chinese has no spaces. A line may end after any character, unless that parts it from its punctuation.
 _CHINESE_BREAK = r"(?<=[\u4e00-\u9fff，。、；：？！）”])(?=[\w（“`])|(?<=[A-Za-z0-9`])(?=（)"

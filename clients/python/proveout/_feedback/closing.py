@@ -3,7 +3,8 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from proveout._feedback.cells import cells, flow, table, wrapped
+from proveout._feedback.blocks import next_steps
+from proveout._feedback.cells import flow, table, wrapped
 from proveout._feedback.highlights import Highlights
 from proveout._feedback.invocation import Invocation
 from proveout._feedback.style import Style
@@ -39,7 +40,7 @@ def closing(
         return []
     if invocation.dry_run and result.completion == COMPLETION_COMPLETE:
         steps = [(invocation.for_real(), _("run it; so far nothing was run or stored"))]
-        return ["", *_next(steps, style, columns)]
+        return ["", *next_steps(steps, style, columns)]
     sections = [
         list(_unlisted(highlights, style, columns)),
         highlights.regraded.lines(style, columns),
@@ -50,7 +51,7 @@ def closing(
             *_gates(result, style, columns),
             *flow(outcome(result, style), columns, style.separator, "  "),
         ],
-        _next(list(_steps(result, highlights, invocation, has_results=has_results)), style, columns),
+        next_steps(_steps(result, highlights, invocation, has_results=has_results), style, columns),
     ]
     return [line for section in sections if section for line in ("", *section)]
 
@@ -151,13 +152,3 @@ def _steps(
     if highlights.kept:
         yield invocation.command("sandbox", "enter", highlights.kept[0].kept_sandbox), _("look inside")
         yield invocation.command("sandbox", "stop", "--all"), _("destroy every kept sandbox")
-
-
-def _next(steps: list[tuple[str, str]], style: Style, columns: int) -> list[str]:
-    if not steps:
-        return []
-    rows = [[style.paint("active", command), style.paint("dim", f"# {why}")] for command, why in steps]
-    lines = table(rows, indent="  ")
-    if max(map(cells, lines)) > columns:
-        lines = [f"  {cell}" for row in rows for cell in reversed(row)]
-    return [_("Next:"), *lines]

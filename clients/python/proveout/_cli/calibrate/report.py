@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from proveout._feedback.cells import table, wrapped
+from proveout._feedback.blocks import titled_table
+from proveout._feedback.cells import wrapped
 from proveout._feedback.invocation import Invocation
 from proveout._feedback.style import Style
 from proveout._feedback.wording import defused
@@ -102,7 +103,7 @@ def _figures(estimate: Estimate) -> list[str]:
 
 
 def _table(titles: list[str], rows: list[list[str]], style: Style) -> list[str]:
-    return table([[style.paint("dim", title) for title in titles], *rows], right=range(1, len(titles)))
+    return titled_table([titles, *rows], style, right=range(1, len(titles)))
 
 
 def _quote(text: str) -> str:

@@ -1,25 +1,23 @@
 """A check for people and logs: progress while it lasts, then the table, the findings and the sum of them."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator
 
 from proveout._cli.check.findings import findings
 from proveout._cli.check.grid import grid
 from proveout._feedback.agent import AGENT_HEARTBEAT
-from proveout._feedback.cells import clip, wrapped
+from proveout._feedback.cells import ENDLESS, clip, wrapped
 from proveout._feedback.invocation import Invocation
 from proveout._feedback.renderer import Renderer
 from proveout._feedback.style import PLAIN
 from proveout._feedback.terminal import Descriptor
 from proveout._feedback.wording import STOPPING, defused, finished, warning_text
-from proveout._text import money, one_line, whole_seconds
+from proveout._text import money, natural, one_line, whole_seconds
 from proveout_common.i18n import _, ngettext
 from proveout_common.relaying import relayed
 from proveout_protos import runner_pb2 as rpc
 from proveout_protos.model_pb2 import COMPLETION_COMPLETE, VERDICT_ERRORED, VERDICT_FAILED, Attempt, RunResult
 
-_ENDLESS = 10_000
 _MOST_WARNINGS = 20
 
 
@@ -34,7 +32,7 @@ class CheckRenderer(Renderer):
         self._warnings = 0
 
     def durable(self, event: rpc.RunEvent, columns: int) -> list[str]:
-        width, attempt = columns if self._is_terminal else _ENDLESS, event.attempt
+        width, attempt = columns if self._is_terminal else ENDLESS, event.attempt
         lines: list[str] = []
         match event.WhichOneof("event"):
             case "attempt" if attempt.verdict == VERDICT_ERRORED or (
@@ -74,7 +72,7 @@ class CheckRenderer(Renderer):
     def _report(self, result: RunResult, width: int) -> Iterator[str]:
         style = self._style
         if self._checked:
-            self._checked.sort(key=_natural_order)
+            self._checked.sort(key=lambda one: (natural(one.eval), list(one.experiments)))
             yield from [""] * bool(self._warnings)
             yield from grid(self._checked, style, width)
             yield from findings(self._checked, self._failures, self._invocation, style, width)
@@ -106,8 +104,3 @@ class CheckRenderer(Renderer):
             yield "warning", _("The check was cut short, so nothing is known of the other evals.")
         elif not result.missed_gates and untried < count:
             yield "passed", _("The probes found no hole.")
-
-
-def _natural_order(checked: rpc.CheckedEval) -> tuple[str, list[str]]:
-    """task/2 comes before task/10."""
-    return re.sub(r"[0-9]+", lambda number: number[0].zfill(20), checked.eval), list(checked.experiments)

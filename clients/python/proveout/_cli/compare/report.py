@@ -5,11 +5,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from proveout._cli.compare.stopping import cautions, ending, errors
-from proveout._cli.show.rows import natural
 from proveout._feedback.reasons import part_words
 from proveout._json import known
 from proveout._json_comparison import cost_is_partial, is_flaky
-from proveout._text import money, percent, seconds
+from proveout._text import money, natural, percent, seconds
 from proveout_common.i18n import _, ngettext
 from proveout_common.shifts import shift, tries, was_cut_short
 from proveout_protos.runner_pb2 import (

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from proveout._cli.compare.report import Report
+from proveout._feedback.blocks import next_steps, titled_table
 from proveout._feedback.cells import cells, clip_middle, table, wrapped
 from proveout._feedback.invocation import Invocation
 from proveout._feedback.style import Style
@@ -36,17 +37,12 @@ def terminal_lines(report: Report, invocation: Invocation, style: Style, width: 
             style.paint("failed" if report.regressed else "passed", one) for one in wrapped(gate, width)
         )
     if worst := report.worst():
-        yield from ("", _("Next:"))
-        rows = [
-            [style.paint("active", invocation.command("show", *words)), style.paint("dim", f"# {why}")]
-            for words, why in (
-                ([worst.b.locator], _("see the evidence of a failure")),
-                ([worst.a.locator, worst.b.locator, "--execution"], _("read both sides of that eval")),
-            )
+        both = worst.a.locator, worst.b.locator
+        steps = [
+            (invocation.command("show", worst.b.locator), _("see the evidence of a failure")),
+            (invocation.command("show", *both, "--execution"), _("read both sides of that eval")),
         ]
-        lines = table(rows, indent="  ")
-        fits = max(map(cells, lines)) <= width
-        yield from lines if fits else (f"  {cell}" for row in rows for cell in reversed(row))
+        yield from ("", *next_steps(steps, style, width))
 
 
 def _quote(text: str) -> str:
@@ -55,14 +51,14 @@ def _quote(text: str) -> str:
 
 def _sides(rows: list[list[str]], style: Style, width: int) -> list[str]:
     """Where a row for each side does not fit, each side gets a column, and then the differences go."""
-    lines = _table(rows, style, right=range(2, len(rows[0])))
+    lines = titled_table(rows, style, right=range(2, len(rows[0])))
     if max(map(cells, lines)) <= width:
         return lines
     legend = [f"{label}: {name}" for label, name, *_figures in rows[1:] if name]
     turned = [list(column) for index, column in enumerate(zip(*rows, strict=True)) if index != 1]
-    lines = _table(turned, style, right=range(1, len(rows)))
+    lines = titled_table(turned, style, right=range(1, len(rows)))
     if max(map(cells, lines)) > width:
-        lines = _table([row[:-1] for row in turned], style, right=range(1, len(rows) - 1))
+        lines = titled_table([row[:-1] for row in turned], style, right=range(1, len(rows) - 1))
     return [*legend, *lines]
 
 
@@ -74,8 +70,4 @@ def _evals(rows: list[list[str]], style: Style, width: int) -> list[str]:
             break
     rows = [[row[at] for at in (0, *kept)] for row in rows]
     clipped = [[clip_middle(name, max(room, _SHORTEST_ID), style.ellipsis), *rest] for name, *rest in rows]
-    return [f"  {line}" for line in _table(clipped, style, right=range(1, 3))]
-
-
-def _table(rows: list[list[str]], style: Style, right: range) -> list[str]:
-    return table([[style.paint("dim", title) for title in rows[0]], *rows[1:]], right=right)
+    return [f"  {line}" for line in titled_table(clipped, style, right=range(1, 3))]

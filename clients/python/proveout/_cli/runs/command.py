@@ -6,7 +6,8 @@ from pathlib import Path
 
 from proveout._cli.printing import look, print_json, print_lines
 from proveout._connection import Connection
-from proveout._feedback.cells import clip, table
+from proveout._feedback.blocks import titled_table
+from proveout._feedback.cells import clip
 from proveout._feedback.invocation import Invocation
 from proveout._feedback.style import Style
 from proveout._json import run_object
@@ -45,7 +46,7 @@ def list_runs(args: argparse.Namespace) -> int:
 
 def _table(records: Sequence[RunRecord], style: Style) -> list[str]:
     titles = (_("run (UTC)"), _("commit"), _("state"), _("pass rates"))
-    return table([[style.paint("dim", title) for title in titles], *map(_row, records)])
+    return titled_table([titles, *map(_row, records)], style)
 
 
 def _row(record: RunRecord) -> list[str]:

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from proveout._feedback.cells import cells, clip, clip_middle, pad, table
+from proveout._feedback.blocks import next_steps
+from proveout._feedback.cells import cells, clip, clip_middle, pad
 from proveout._feedback.invocation import Invocation
 from proveout._feedback.style import Style
 from proveout._feedback.wording import defused
@@ -132,15 +133,9 @@ class Page:
 
     def next(self, steps: Sequence[Step]) -> None:
         """Commands to type, each with its reason. They are never cut."""
-        rows = [
-            [self.style.paint("active", self._invocation.command(*words)), self.dim(f"# {why}")]
-            for words, why in steps
-        ]
-        lines = table(rows, indent="  ")
-        if max(map(cells, lines)) > self.width:
-            lines = [f"  {cell}" for row in rows for cell in reversed(row)]
+        commands = [(self._invocation.command(*words), why) for words, why in steps]
         self.gap()
-        self._lines += [_("Next:"), *lines]
+        self._lines += next_steps(commands, self.style, self.width)
 
 
 def _wrap(line: str, width: int) -> list[str]:

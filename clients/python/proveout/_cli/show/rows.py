@@ -1,6 +1,5 @@
 """Attempts as rows of a table, and the order that puts failures first."""
 
-import re
 from collections.abc import Sequence
 
 from proveout._cli.show.page import Page, Step
@@ -8,7 +7,7 @@ from proveout._cli.show.words import verdict_of
 from proveout._feedback.cells import table
 from proveout._feedback.wording import check_name
 from proveout._json import known
-from proveout._text import money, one_line, seconds
+from proveout._text import money, natural, one_line, seconds
 from proveout_common.i18n import _
 from proveout_common.relaying import relayed
 from proveout_protos.model_pb2 import (
@@ -20,7 +19,6 @@ from proveout_protos.model_pb2 import (
 )
 
 _URGENCY = {VERDICT_ERRORED: 0, VERDICT_FAILED: 1, VERDICT_SKIPPED: 2, VERDICT_PASSED: 3}
-_NUMBER = re.compile("[0-9]+")
 
 
 def urgency(attempt: Attempt) -> int:
@@ -33,11 +31,6 @@ def is_failure(attempt: Attempt) -> bool:
 
 def failures_first(attempt: Attempt) -> tuple[int, str]:
     return urgency(attempt), natural(attempt.eval)
-
-
-def natural(name: str) -> str:
-    """Sorts case 2 before case 10."""
-    return _NUMBER.sub(lambda number: number[0].zfill(20), name)
 
 
 def shared_names(page: Page, attempts: Sequence[Attempt]) -> list[str]:

@@ -10,12 +10,13 @@ from proveout._cli.show.page import Page, Step
 from proveout._cli.show.patch import add_diff
 from proveout._cli.show.request import Request
 from proveout._cli.show.results import Results
-from proveout._cli.show.rows import cause, natural, urgency
+from proveout._cli.show.rows import cause, urgency
 from proveout._cli.show.source import add_source
 from proveout._cli.show.steps import attempt_steps
 from proveout._cli.show.subject import Subject, read_subject
 from proveout._cli.show.timing import add_phase_table, add_timing
 from proveout._cli.show.trace import add_trace
+from proveout._text import natural
 from proveout_common.faults import Fault
 from proveout_common.i18n import _, ngettext
 from proveout_protos.model_pb2 import Attempt
