@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from proveout._cases.loading import read_rows
-from proveout._cases.rows import CasesError
+from proveout._cases.rows import NO_CASES, CasesError
 from proveout._decoding import DecodingError
 from proveout._sdk.wire import wire_text
 from proveout_common.faults import Fault
@@ -32,7 +32,7 @@ def read_labels(path: str | os.PathLike[str], check: str = "") -> tuple[list[Lab
     except DecodingError as error:
         raise Fault("bad-labels", str(CasesError(str(error), error.line, name))) from None
     except CasesError as error:
-        if error.problem == "The file holds no cases.":
+        if error.problem == NO_CASES:
             raise Fault("no-labels", _NONE_YET.format(file=name)) from None
         raise Fault("bad-labels", str(CasesError(error.problem, error.line, name))) from None
     for column in ("locator", "label"):

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from proveout._cases import origins
-from proveout._cases.rows import LARGEST_FILE, MOST_CASES, CasesError, Numbered
+from proveout._cases.rows import LARGEST_FILE, MOST_CASES, NO_CASES, CasesError, Numbered
 from proveout._decoding import DecodingError, decode
 from proveout._sdk import arguments
 
@@ -139,5 +139,5 @@ def _checked(found: Iterable[Numbered]) -> list[Numbered]:
             raise CasesError(f"The file holds more than {MOST_CASES:,} cases, which is the limit.", line)
         rows.append((line, row))
     if not rows:
-        raise CasesError("The file holds no cases.")
+        raise CasesError(NO_CASES)
     return rows

@@ -7,6 +7,7 @@ MOST_CASES = 1_000_000
 DEEPEST = 100
 
 TOO_DEEP = f"Values are nested more than {DEEPEST} deep, which is the limit."
+NO_CASES = "The file holds no cases."
 
 # A row, after the line that it starts on.
 Numbered: TypeAlias = tuple[int, Any]

@@ -46,7 +46,7 @@ class Artifact:
 
 @dataclass(frozen=True)
 class Grading:
-    # Laid over each other in /tests. None if the verifier's image has the tests.
+    # Laid over each other in /tests. Empty if the verifier's image has the tests.
     tests: tuple[Path, ...]
     timeout: float
     env: Mapping[str, str]
