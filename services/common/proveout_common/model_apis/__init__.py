@@ -1,1 +1,1 @@
-"""What all that call a model know of the vendors' APIs. None of it does any I/O."""
+"""What all that call a model know of the vendors' APIs."""

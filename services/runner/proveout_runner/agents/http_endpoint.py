@@ -46,8 +46,6 @@ class Endpoint:
     async def post(self, body: object, headers: Mapping[str, str], read: Callable[[Response], _T]) -> _T:
         """`read` gets a successful response, and raises ValueError if it makes no sense."""
         merged = httpx.Headers({"user-agent": f"proveout/{VERSION}", "content-type": "application/json"})
-        # Other encodings can swell without bound in a single read.
-        merged["accept-encoding"] = "gzip"
         merged.update({**ACCEPTED, **headers})
         merged.update(self._posting.options.get("headers") or {})
         try:
