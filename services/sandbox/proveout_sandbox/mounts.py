@@ -35,9 +35,14 @@ def mount_path(mount: Mount) -> str:
     return folder if os.path.isdir(mount.source) else f"{folder}/{os.path.basename(mount.source)}"
 
 
-def check_mounts(mounts: Sequence[Mount], environ: Mapping[str, str]) -> None:
+def private_folders(environ: Mapping[str, str]) -> list[Path]:
+    """Those of the host that no sandbox may see."""
     named = [*environ.get("PROVEOUT_HIDE", "").split(os.pathsep), environ.get("HOME", "")]
-    hidden = [Path(name).resolve() for name in (*named, os.path.expanduser("~")) if name]
+    return [Path(name) for name in (*named, os.path.expanduser("~")) if name]
+
+
+def check_mounts(mounts: Sequence[Mount], environ: Mapping[str, str]) -> None:
+    hidden = [folder.resolve() for folder in private_folders(environ)]
     names = [mount.name for mount in mounts]
     for mount in mounts:
         source = mount.source

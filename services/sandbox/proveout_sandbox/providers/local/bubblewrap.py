@@ -11,7 +11,7 @@ from pathlib import Path
 
 from proveout_core import GUEST_BINARY
 from proveout_protos.model_pb2 import Mount
-from proveout_sandbox.mounts import mount_path
+from proveout_sandbox.mounts import mount_path, private_folders
 from proveout_sandbox.providers.local import python
 
 GUEST = "/.proveout/guest"
@@ -146,8 +146,7 @@ def _read_only(paths: Iterable[Path | str]) -> list[str]:
 
 
 def _hidden_folders(environ: Mapping[str, str]) -> set[Path]:
-    named = [*environ.get("PROVEOUT_HIDE", "").split(os.pathsep), environ.get("HOME", "")]
-    folders = [Path(name) for name in (*named, os.path.expanduser("~")) if name]
+    folders = private_folders(environ)
     with contextlib.suppress(OSError):
         folders += [folder for folder in (Path.cwd(), *Path.cwd().parents) if _is_project(folder)][:1]
     # The home of some system accounts is / or /bin, without which nothing would run.
