@@ -4,13 +4,13 @@ import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from urllib.parse import urlsplit
 
 import grpc
 
 from proveout_common.allowances import Allowances
 from proveout_common.faults import Fault
 from proveout_common.model_apis.vendors import guess_vendor
+from proveout_common.urls import split_web_url
 from proveout_judge.apis import APIS, Api
 from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT, JudgeSettings
 
@@ -68,12 +68,7 @@ def _api(settings: JudgeSettings) -> Api:
 
 
 def _check_url(url: str) -> None:
-    try:
-        parts = urlsplit(url.strip())
-        is_valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        is_valid = False
-    if not is_valid:
+    if (parts := split_web_url(url.strip())) is None:
         raise _not_configured("The judge's `base_url` is not a URL. Write it like http://localhost:8080/v1.")
     if "@" in parts.netloc:
         raise _not_configured(

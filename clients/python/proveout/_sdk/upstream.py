@@ -1,10 +1,10 @@
 """Checks the arguments that name an agent's model API."""
 
 import re
-from urllib.parse import urlsplit
 
 from proveout._sdk import arguments
 from proveout._sdk.arguments import DeclarationError
+from proveout_common.urls import split_web_url
 
 
 def upstream(base_url: object, api_key_env: object) -> dict[str, str]:
@@ -22,11 +22,6 @@ def upstream(base_url: object, api_key_env: object) -> dict[str, str]:
 
 def web_address(name: str, value: object) -> str:
     address = arguments.text(name, value)
-    try:
-        parts = urlsplit(address)
-        is_valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        is_valid = False
-    if not is_valid:
+    if split_web_url(address) is None:
         raise DeclarationError(f"{name} must be a URL that starts with http:// or https://.", name)
     return address

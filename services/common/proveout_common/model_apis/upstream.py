@@ -3,12 +3,13 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from urllib.parse import SplitResult, urlsplit
+from urllib.parse import SplitResult
 
 from proveout_common.allowances import Allowances
 from proveout_common.faults import Fault
 from proveout_common.i18n import N_
 from proveout_common.model_apis.vendors import VENDORS, Vendor
+from proveout_common.urls import split_web_url
 from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT, Upstream
 
 
@@ -73,12 +74,8 @@ def _origin(url: SplitResult) -> tuple[str, str | None, int]:
 
 
 def _split(url: str, name: str) -> SplitResult:
-    try:
-        parts = urlsplit(url.strip())
-        is_valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        is_valid = False
-    if not is_valid or re.search(r"[\x00-\x20\x7f]", url.strip()):
+    parts = split_web_url(url.strip())
+    if parts is None or re.search(r"[\x00-\x20\x7f]", url.strip()):
         message = N_("The agent's {name} is not a URL. Write it like http://localhost:8080/v1.")
         raise _invalid(message.format(name=name))
     if "@" in parts.netloc:
