@@ -4,7 +4,6 @@ A bind mount would not reach a remote engine, and a copy into each container wou
 The guest is for the engine's processor. Being static, it runs natively even in an image that is emulated.
 """
 
-import contextlib
 import functools
 import hashlib
 import io
@@ -17,8 +16,7 @@ from docker.errors import NotFound
 
 from proveout_sandbox.guests import linux_guest
 from proveout_sandbox.providers.docker.engine import Engine
-from proveout_sandbox.providers.docker.names import container_labels, container_name
-from proveout_sandbox.sandbox import new_id
+from proveout_sandbox.providers.docker.filler import filler
 
 _FOLDER = "/.proveout"
 GUEST = f"{_FOLDER}/guest"
@@ -32,12 +30,12 @@ class GuestVolume:
         self._filling = threading.Lock()
         self._filled = False
 
-    def mount(self, *, read_only: bool = True) -> dict[str, Any]:
+    def mount(self) -> dict[str, Any]:
         return {
             "Type": "volume",
             "Source": _volume_name(self._program),
             "Target": _FOLDER,
-            "ReadOnly": read_only,
+            "ReadOnly": True,
             "VolumeOptions": {"NoCopy": True, "Labels": {"proveout.guest": ""}},
         }
 
@@ -63,20 +61,8 @@ class GuestVolume:
         return linux_guest(processor).read_bytes()
 
     def _fill(self, image: str, owner: str) -> None:
-        api, filler = self._engine.api, new_id()
-        config = {
-            "Image": image,
-            "Entrypoint": [GUEST],
-            "User": "0:0",
-            "Labels": container_labels(filler, owner, user="", workdir="", labels={}),
-            "HostConfig": {"Mounts": [self.mount(read_only=False)], "NetworkMode": "none"},
-        }
-        try:
-            api.create_container_from_config(config, container_name(filler))
-            api.put_archive(container_name(filler), _FOLDER, _archive(self._program))
-        finally:
-            with contextlib.suppress(NotFound):
-                api.remove_container(container_name(filler), v=True, force=True)
+        with filler(self._engine, image, owner, self.mount()) as container:
+            self._engine.api.put_archive(container, _FOLDER, _archive(self._program))
 
 
 @functools.cache

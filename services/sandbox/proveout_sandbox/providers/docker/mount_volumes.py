@@ -25,8 +25,7 @@ from proveout_sandbox import faults
 from proveout_sandbox.mount_archive import add_source
 from proveout_sandbox.mounts import mount_folder
 from proveout_sandbox.providers.docker.engine import Engine
-from proveout_sandbox.providers.docker.names import container_labels, container_name
-from proveout_sandbox.sandbox import new_id
+from proveout_sandbox.providers.docker.filler import filler
 
 # On every volume here. Its value is "copy", "seal", or "empty" for one that the engine made up.
 LABEL = "proveout.mount"
@@ -100,23 +99,10 @@ class MountVolumes:
         return winner
 
     def _fill(self, volume: str, source: str, image: str) -> None:
-        """Through a container that is never started, which works on a remote engine too."""
-        api, filler = self._engine.api, new_id()
-        config = {
-            "Image": image,
-            "Entrypoint": ["/never-started"],
-            "User": "0:0",
-            "Labels": container_labels(filler, own_identity(), user="", workdir="", labels={}),
-            "HostConfig": {"Mounts": [_mount(volume, "/copy") | {"ReadOnly": False}], "NetworkMode": "none"},
-        }
-        with _archive(source) as archive:
-            try:
-                api.create_container_from_config(config, container_name(filler))
-                self.confirm([{"Source": volume}])
-                api.put_archive(container_name(filler), "/copy", archive)
-            finally:
-                with contextlib.suppress(NotFound):
-                    api.remove_container(container_name(filler), v=True, force=True)
+        mount = _mount(volume, "/copy")
+        with _archive(source) as archive, filler(self._engine, image, own_identity(), mount) as container:
+            self.confirm([mount])
+            self._engine.api.put_archive(container, "/copy", archive)
 
     def _is_copy(self, name: str) -> bool:
         return bool(name) and self._labels(name).get(LABEL) == "copy"
