@@ -6,7 +6,14 @@ import pytest
 from proveout_common.faults import Fault
 from proveout_judge.target import resolve
 from proveout_protos.model_pb2 import JudgeSettings, Usage
-from tests.support.judge_server import Response, anthropic_message, failure, openai_completion, verdict
+from tests.support.judge_server import (
+    JudgeServer,
+    Response,
+    anthropic_message,
+    failure,
+    openai_completion,
+    verdict,
+)
 
 KEYS = {"OPENAI_API_KEY": "openai-key-1", "ANTHROPIC_API_KEY": "anthropic-key-1", "MINE": "my-own-key-1\n"}
 
@@ -166,6 +173,17 @@ async def test_one_bad_request_does_not_turn_structured_output_off(judge, server
     assert "HTTP 400: No." in (await judge.grade("one")).unavailable
     await judge.grade("two")
     assert "response_format" in server.requests[-1].body
+
+
+@pytest.mark.parametrize("bypassed", [False, True])
+async def test_the_proxy_is_the_one_that_the_projects_variables_name(start_judge, server, bypassed):
+    # This machine, under a name that is not loopback, which is never proxied.
+    url = server.url.replace("127.0.0.1", "0.0.0.0")
+    with JudgeServer() as proxy:
+        environ = {"HTTP_PROXY": proxy.origin, "NO_PROXY": "0.0.0.0" if bypassed else ""}
+        assert (await (await start_judge(environ, base_url=url)).grade()).score == 1
+    assert [one.path for one in proxy.requests] == ([] if bypassed else [f"{url}/chat/completions"])
+    assert len(server.requests) == bypassed
 
 
 def test_starting_the_service_imports_no_http_client():

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
@@ -10,6 +11,7 @@ import httpx
 from proveout_common.backoff import backoff
 from proveout_common.model_apis.bodies import decode
 from proveout_common.model_apis.rejections import Cause, Rejection, classify
+from proveout_common.model_apis.transport import open_transport
 from proveout_common.model_apis.unpacking import ACCEPTED, unpacked
 from proveout_judge.apis import Completion, Features
 from proveout_judge.fallback import plainer
@@ -43,8 +45,9 @@ class _Throttling:
 
 
 class Endpoint:
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, environ: Mapping[str, str]) -> None:
         self._url = url
+        self._environ = environ
         self._client: httpx.AsyncClient | None = None
         self._limiter = Limiter()
         self._throttling = _Throttling()
@@ -111,23 +114,21 @@ class Endpoint:
             return Rejection(Cause.TIMEOUT, f"No answer came within {timeout:g} s.")
         except (httpx.HTTPError, OSError) as error:
             return Rejection(Cause.TRANSIENT, f"{type(error).__name__}: {error}")
-        except (httpx.InvalidURL, ValueError, ImportError) as error:
-            # The URL or a proxy variable is one that httpx cannot use.
-            return Rejection(Cause.FINAL, f"{type(error).__name__}: {error}")
+        except (httpx.InvalidURL, ValueError) as error:
+            detail = (
+                f"{target.address} cannot be used ({error}). "
+                "Check the URL, the proxy variables and SSL_CERT_FILE."
+            )
+            return Rejection(Cause.FINAL, detail)
         completion = target.api.completion(decode(bytes(body))) if response.is_success else None
         return completion or classify(response.status_code, response.headers, bytes(body))
 
     def _connected(self) -> httpx.AsyncClient:
         if self._client is None:
-            parts = urlsplit(self._url)
-            # A proxy cannot reach this machine's loopback. A transport of our own turns proxies off.
-            is_local = parts.hostname in ("localhost", "127.0.0.1", "::1")
-            limits = httpx.Limits(max_connections=None, max_keepalive_connections=64)
             self._client = httpx.AsyncClient(
                 headers={"user-agent": "proveout", **ACCEPTED},
                 timeout=httpx.Timeout(None, connect=_CONNECT_TIMEOUT),
-                limits=limits,
-                transport=httpx.AsyncHTTPTransport(limits=limits) if is_local else None,
+                transport=open_transport(urlsplit(self._url), self._environ, most_idle=64),
             )
         return self._client
 

@@ -140,7 +140,7 @@ class Grader:
         """Raises Fault when no later call can succeed either."""
         name = (target.url, target.key_variable)
         if name not in self._endpoints:
-            self._endpoints[name] = Endpoint(target.url)
+            self._endpoints[name] = Endpoint(target.url, self._environ)
         outcome = await self._endpoints[name].complete(target, prompt)
         if isinstance(outcome, Rejection) and (halt := _halt(target, outcome.cause)):
             code, advice = halt

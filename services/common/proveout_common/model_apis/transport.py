@@ -10,7 +10,9 @@ from urllib.parse import SplitResult
 import httpx
 
 
-def open_transport(url: SplitResult, environ: Mapping[str, str]) -> httpx.AsyncHTTPTransport:
+def open_transport(
+    url: SplitResult, environ: Mapping[str, str], *, most_idle: int = 8
+) -> httpx.AsyncHTTPTransport:
     """It follows no redirect and keeps no cookie. Raises ValueError with the name of what went wrong."""
     try:
         httpx.URL(url.geturl())
@@ -20,7 +22,7 @@ def open_transport(url: SplitResult, environ: Mapping[str, str]) -> httpx.AsyncH
             if proxy or url.scheme == "https"
             else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
             proxy=proxy,
-            limits=httpx.Limits(max_connections=None, max_keepalive_connections=8),
+            limits=httpx.Limits(max_connections=None, max_keepalive_connections=most_idle),
         )
     except (OSError, ValueError, ImportError, httpx.InvalidURL) as error:
         # The error's own words could hold the password of a proxy.
