@@ -13,7 +13,7 @@ DEMO := examples/humaneval
 # Many tests wait on other processes, so this is more than a small machine's cores.
 TEST_PROCESSES ?= 4
 
-.PHONY: agents demo setup protos test test-cluster test-llama test-portable bench fuzz lint lock messages release release-protos rust
+.PHONY: agents demo setup protos test test-cluster test-llama test-portable bench soak fuzz lint lock messages release release-protos rust
 
 demo: setup
 	@echo "HumanEval's 164 tasks, with two scripts for agents: one should pass them all, and one none."
@@ -53,6 +53,10 @@ test-portable: setup
 bench: setup
 	@for name in peers scheduling canonical_json spans reading linearity ledger scaling stopping kills chaos; do \
 		echo; echo "== $$name"; $(BIN)/python bench/$$name.py || exit 1; done
+
+# Takes 30 minutes, and needs Docker.
+soak: setup
+	$(BIN)/python bench/soak.py
 
 # FUZZ names the targets, if not all of them.
 FUZZ_SECONDS ?= 60

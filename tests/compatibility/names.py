@@ -13,6 +13,12 @@ RELEASED = Path(__file__).with_name("released.txt")
 
 MODULES = ("", ".agents", ".client", ".core", ".expect", ".reporters", ".sandboxes", ".testing")
 _PROJECT_COMMANDS = ("list --json", "run --dry-run --json", "run --json")
+_LATER_COMMANDS = (
+    "check boxed --probe idle --json",
+    "compare plain/shy plain/bold --run --json",
+    "calibrate labels.csv --json",
+    "doctor --json",
+)
 
 
 def python_names():
@@ -72,7 +78,11 @@ def json_fields(project):
         printed = {}
         for command in _PROJECT_COMMANDS:
             printed |= sample.read(project, [command])
-    for command, lines in (printed | sample.read(project)).items():
+        printed |= sample.read(project)
+        (judged,) = (line for line in printed["run --json"] if line.get("eval") == "e/files")
+        project.write("labels.csv", f"locator,label\n{judged['locator']},pass\n")
+        printed |= sample.read(project, _LATER_COMMANDS)
+    for command, lines in printed.items():
         for line in lines:
             kind = f" [{line['type']}]" if isinstance(line, dict) and "type" in line else ""
             yield from (f"json {command}{kind} {path}" for path in _paths(line))
