@@ -11,6 +11,7 @@ import openai
 import pytest
 
 from proveout.testing import HttpError, ModelServer, Say, Tokens, ToolCall
+from proveout.testing._script_file import read_script
 
 USAGE = Tokens(input=100, cache_read=900, cache_write=50, output=200, reasoning=30)
 SCRIPT = [
@@ -255,3 +256,10 @@ def test_the_command_says_which_step_is_wrong(tmp_path):
     with serve(tmp_path / "script.json") as process:
         errors = process.communicate()[1]
     assert process.returncode == 2 and "Step 2" in errors and "txet" in errors and "Traceback" not in errors
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("name", ["script.json", "script.yaml"])
+def test_a_script_reads_the_same_however_it_was_saved(tmp_path, name, encoding):
+    (tmp_path / name).write_bytes('["Café"]\r\n'.encode(encoding))
+    assert read_script(tmp_path / name) == ["Café"]

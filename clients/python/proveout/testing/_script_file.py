@@ -5,6 +5,7 @@ import runpy
 from pathlib import Path
 from typing import Any
 
+from proveout._decoding import decode
 from proveout.testing._steps import HttpError, Say, Step, Tokens, ToolCall
 
 
@@ -15,7 +16,7 @@ def read_script(path: Path) -> Any:
         if "script" not in names:
             raise ValueError("It does not define `script`, a list of steps or a function of the request.")
         return names["script"]
-    steps = _parse(path.read_text(encoding="utf-8"), is_json=path.suffix == ".json")
+    steps = _parse(decode(path.read_bytes()), is_json=path.suffix == ".json")
     if not isinstance(steps, list):
         raise ValueError("It must hold a list of steps.")
     return [_step(step, number) for number, step in enumerate(steps, 1)]
