@@ -28,7 +28,7 @@ class _Audience:
         self.experiments: set[str] = set()
         self.evals: set[str] = set()
         self._counts: Counter[str] = Counter()
-        self._costs: list[float | None] = []
+        self._costs: list[float] = []
 
     def takes(self, attempt: Attempt) -> bool:
         if self.hears_all:
@@ -50,7 +50,7 @@ class _Audience:
             duration=result.duration,
             exit_code=result.exit_code,
             counts=Counts(**self._counts),
-            cost=sum(filter(None, self._costs)) if self._costs else None,
+            cost=sum(self._costs) if self._costs else None,
             experiments=[summary for summary in result.experiments if summary.id in self.experiments],
         )
 
@@ -124,9 +124,7 @@ def _audiences(project: "LoadedProject") -> list[_Audience]:
     for name, experiment in project.experiments.items():
         for reporter in experiment.reporters or ():
             of(reporter).experiments.add(name)
-    for name, function in project.functions.items():
+    for function in project.functions.values():
         for reporter in function.evaluation.reporters or ():
-            of(reporter).evals.update(
-                [name] if function.cases is None else (f"{name}/{key}" for key in function.keys)
-            )
+            of(reporter).evals.update(function.eval_ids)
     return list(audiences.values())
