@@ -60,6 +60,10 @@ class Arguments:
             raise ValueError(f"the argument {name} must be a whole number")
         return int(value)
 
+    def count(self) -> int | None:
+        """The exact number that is asked for, if one is."""
+        return self.whole_number("count") if "count" in self else None
+
     def _compile(self, value: Any) -> Any:
         if isinstance(value, list):
             return [self._compile(item) for item in value]

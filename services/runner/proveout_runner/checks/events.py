@@ -15,7 +15,7 @@ from proveout_runner.checks.scope import Answer, Scope
 
 
 def event(scope: Scope, arguments: Arguments) -> Answer:
-    return _count_events(scope, arguments, arguments.choice("type", EVENT_TYPES), _count(arguments))
+    return _count_events(scope, arguments, arguments.choice("type", EVENT_TYPES), arguments.count())
 
 
 def not_event(scope: Scope, arguments: Arguments) -> Answer:
@@ -23,7 +23,7 @@ def not_event(scope: Scope, arguments: Arguments) -> Answer:
 
 
 def called_subagent(scope: Scope, arguments: Arguments) -> Answer:
-    return _count_events(scope, arguments, "subagent.called", _count(arguments))
+    return _count_events(scope, arguments, "subagent.called", arguments.count())
 
 
 def loaded_skill(scope: Scope, arguments: Arguments) -> Answer:
@@ -57,10 +57,6 @@ def _events(scope: Scope) -> Iterator[Event]:
         has_message = any(each.type == "message" and each.role != "user" for each in turn.reply.events)
         if turn.reply.reports_events and turn.reply.text and not has_message:
             yield Event(type="message", role="assistant", text=turn.reply.text)
-
-
-def _count(arguments: Arguments) -> int | None:
-    return arguments.whole_number("count") if "count" in arguments else None
 
 
 def _count_events(scope: Scope, arguments: Arguments, type: str, count: int | None) -> Answer:

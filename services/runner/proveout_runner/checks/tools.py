@@ -10,7 +10,7 @@ from proveout_runner.checks.scope import Answer, Scope
 
 
 def called_tool(scope: Scope, arguments: Arguments) -> Answer:
-    return _count_calls(scope, arguments, arguments.whole_number("count") if "count" in arguments else None)
+    return _count_calls(scope, arguments, arguments.count())
 
 
 def not_called_tool(scope: Scope, arguments: Arguments) -> Answer:
