@@ -75,6 +75,10 @@ def texts(name: str, value: object) -> tuple[str, ...]:
     return tuple(sorted(items)) if isinstance(value, set | frozenset) else items
 
 
+def path(name: str, value: object) -> str:
+    return text(name, os.fspath(value) if isinstance(value, os.PathLike) else value)
+
+
 def boolean(name: str, value: object) -> bool:
     if not isinstance(value, bool):
         raise wrong(name, "true or false", value)

@@ -112,8 +112,7 @@ def _coding_agent(kind: str, name: str, **given: Any) -> BuiltinAgent:
 
 
 def _path(name: str, value: object) -> str:
-    path = arguments.text(name, os.fspath(value) if isinstance(value, os.PathLike) else value)
-    return os.path.expanduser(path)
+    return os.path.expanduser(arguments.path(name, value))
 
 
 def _skills(name: str, value: object) -> dict[str, str]:

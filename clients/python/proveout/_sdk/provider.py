@@ -1,6 +1,5 @@
 """An experiment's choice of sandbox provider, with its settings."""
 
-import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -64,12 +63,8 @@ def _setup(name: str, value: object) -> object:
     return value if callable(value) else arguments.texts(name, value)
 
 
-def _path(name: str, value: object) -> str:
-    return arguments.text(name, os.fspath(value) if isinstance(value, os.PathLike) else value)
-
-
 def _workdir(name: str, value: object) -> str:
-    if not (path := _path(name, value)).startswith("/"):
+    if not (path := arguments.path(name, value)).startswith("/"):
         raise arguments.wrong(name, "an absolute path", value)
     return path
 
@@ -90,7 +85,7 @@ def _memory(name: str, value: object) -> int:
 _CHECKS: dict[str, Callable[[str, object], object]] = {
     "image": arguments.text,
     "template": arguments.text,
-    "dockerfile": _path,
+    "dockerfile": arguments.path,
     "env": arguments.variables,
     "setup": _setup,
     "network": arguments.boolean,
