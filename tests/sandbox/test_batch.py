@@ -11,6 +11,7 @@ from proveout_protos import sandbox_pb2 as pb
 from proveout_protos.guest_pb2 import Exec, Stdin
 from proveout_protos.model_pb2 import SandboxSettings
 from proveout_runner.batched import BatchedStub
+from proveout_sandbox.batch import Batch
 from tests.support.brokers import OpenSandbox, broker_environ, eventually, processes, running_broker
 
 
@@ -108,3 +109,33 @@ async def test_a_wrong_call_is_refused_by_itself(broker, box):
     assert ends == dict.fromkeys(range(1, 6), ("INVALID_ARGUMENT", "bad-request")) | {6: ("", "")}
     await call.done_writing()
     assert await call.code() == grpc.StatusCode.OK
+
+
+async def test_a_caller_that_reads_nothing_is_not_read_either_until_it_catches_up():
+    class Chatty:
+        async def KillAll(self, request, context):
+            await context.write(pb.ExecRequest(stdin=Stdin(data=bytes(WINDOW))))
+
+    class Caller:
+        def __init__(self):
+            self.asked, self.answered, self.reading = 0, [], asyncio.Event()
+
+        async def read(self):
+            await asyncio.sleep(0)
+            if self.asked == 40:
+                await eventually(lambda: len(self.answered) == 40)
+                return grpc.aio.EOF
+            self.asked += 1
+            return pb.BatchRequest(parts=[pb.CallPart(call=self.asked, method="KillAll", message=b"")])
+
+        async def write(self, frame):
+            await self.reading.wait()
+            self.answered += [part.call for part in frame.parts if part.end]
+
+    serving = asyncio.create_task(Batch(Chatty()).serve(caller := Caller()))
+    for _ in range(200):
+        await asyncio.sleep(0)
+    assert 0 < caller.asked < 40
+    caller.reading.set()
+    await serving
+    assert caller.answered == list(range(1, 41))

@@ -12,21 +12,24 @@ WINDOW = 1024 * 1024
 _OVERHEAD = 256
 _CREDIT_STEP = WINDOW // 4
 _FRAME_BYTES = 2 * 1024 * 1024
+_MOST_UNSENT_FRAMES = 16
 
 _Frame = TypeVar("_Frame", BatchRequest, BatchResponse)
 
 
 class Outbox(Generic[_Frame]):
-    """Puts all that is ready into one frame. Each call's credit bounds what it holds."""
+    """Puts all that is ready into one frame. Each call's credit bounds its share."""
 
     def __init__(self, frame: type[_Frame]) -> None:
         self._frame: type[_Frame] = frame
         self._frames: deque[_Frame] = deque()
         self._bytes = 0
         self._wake = asyncio.Event()
+        self._sent = asyncio.Event()
 
     def post(self, call: int, size: int = 0) -> CallPart:
         """A part in the next frame, for the caller to fill in before it next awaits."""
+        size += _OVERHEAD
         self._bytes += size
         if not self._frames or self._bytes > _FRAME_BYTES:
             self._frames.append(self._frame())
@@ -43,6 +46,13 @@ class Outbox(Generic[_Frame]):
             self._wake.clear()
             while self._frames:
                 await write(self._frames.popleft())
+                self._sent.set()
+
+    async def room(self) -> None:
+        """Waits while the other side is far behind in its reading."""
+        while len(self._frames) > _MOST_UNSENT_FRAMES:
+            self._sent.clear()
+            await self._sent.wait()
 
 
 class Flow:

@@ -65,14 +65,19 @@ class Batch:
             while (request := await context.read()) is not grpc.aio.EOF:
                 for part in request.parts:
                     self._route(part)
+                    # A caller that never reads could otherwise pile up answers, by new calls or by credit.
+                    await self._outbox.room()
             sending.cancel()
             for number in list(self._calls):
                 self._cancel(number)
 
     async def _send(self, context: Context) -> None:
-        # A write fails only when the caller has gone, which ends the requests too.
-        with contextlib.suppress(grpc.aio.BaseError):
-            await self._outbox.send(context.write)
+        async def write(frame: pb.BatchResponse) -> None:
+            # It fails only when the caller has gone, which ends the requests too.
+            with contextlib.suppress(grpc.aio.BaseError):
+                await context.write(frame)
+
+        await self._outbox.send(write)
 
     def _route(self, part: pb.CallPart) -> None:
         number = part.call
