@@ -4,16 +4,19 @@ import random
 
 import pytest
 
+from proveout_protos.runner_pb2 import PairedOptions
 from proveout_runner.schedule import messages as m
 from proveout_runner.schedule.messages import Ticket
+from proveout_runner.schedule.paired import PairedScheduler
 from proveout_runner.schedule.scheduler import Scheduler
+from proveout_runner.stats.sequence import Referee
 
 
 class Driven:
     """Grants every claim at once."""
 
-    def __init__(self, limit, *workloads, spent_by_others=0.0):
-        self.scheduler, self.started, self.others = Scheduler(workloads, limit), [], spent_by_others
+    def __init__(self, limit, *workloads, spent_by_others=0.0, scheduler=Scheduler):
+        self.scheduler, self.started, self.others = scheduler(workloads, limit), [], spent_by_others
         self.act(self.scheduler.begin())
 
     def act(self, actions):
@@ -83,3 +86,24 @@ def test_an_attempt_that_was_dropped_will_not_start(outcome):
     run.finish(0, **outcome)
     assert not run.scheduler.may_yet_start(last)
     assert run.upcoming(3) == []
+
+
+def paired(workloads, limit):
+    referee = Referee("abcdefgh", {"x": 1, "y": 1}, PairedOptions(a="x", b="y"))
+    return PairedScheduler(workloads, limit, referee)
+
+
+def test_none_beyond_the_lead_of_a_paired_run():
+    run = Driven(2, workload("abcdefgh"), workload("abcdefgh", name="y"), scheduler=paired)
+    assert run.upcoming(2) == ["b0", "b0"]
+    run.finish(1)
+    run.finish(2)
+    assert run.upcoming(2) == []
+
+
+def test_none_of_a_paired_run_past_where_the_other_sides_budget_ended():
+    run = Driven(2, workload("abcdefgh", budget=1.0), workload("abcdefgh", name="y"), scheduler=paired)
+    assert run.scheduler.may_yet_start(Ticket("y", "b", 0))
+    run.finish(0, cost=1.0)
+    assert run.upcoming(2) == []
+    assert not run.scheduler.may_yet_start(Ticket("y", "b", 0))

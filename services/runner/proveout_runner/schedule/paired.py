@@ -46,6 +46,17 @@ class PairedScheduler(Scheduler):
         # Of attempts that are on their way to the store.
         self._verdicts: dict[Ticket, int] = {}
 
+    def upcoming(self, count: int) -> list[Ticket]:
+        return [ticket for ticket in super().upcoming(count) if self._places[ticket.eval] < self._horizon]
+
+    def may_yet_start(self, ticket: Ticket) -> bool:
+        return self._places[ticket.eval] < self._gap and super().may_yet_start(ticket)
+
+    @property
+    def _horizon(self) -> int:
+        """The first place in the order at which nothing may start now."""
+        return min(self._referee.taken + self._lead, self._gap)
+
     def _dispatch(self) -> list[m.Action]:
         if self._referee.decided or self._referee.taken >= self._gap:
             for lane in self._lanes.values():
@@ -53,7 +64,7 @@ class PairedScheduler(Scheduler):
         return super()._dispatch()
 
     def _choose(self) -> tuple[Lane, Pair] | None:
-        choice, first = None, min(self._referee.taken + self._lead, self._gap)
+        choice, first = None, self._horizon
         for lane in self._lanes.values():
             if (pair := self._next_pair(lane)) and self._places[pair.eval] < first:
                 choice, first = (lane, pair), self._places[pair.eval]
