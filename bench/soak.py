@@ -1,6 +1,7 @@
 """One long run in local and Docker sandboxes, while its workers, sandboxes and judge are killed at random.
 
-It fails if a verdict is wrong, if what the run holds keeps growing, or if anything is left afterwards.
+It fails if a verdict is wrong, if what the run holds keeps growing, if anything is left afterwards,
+or if it never found one of the things that it is to kill.
 """
 
 import argparse
@@ -31,6 +32,7 @@ from tests.support.served import TOKEN, Served
 
 WIDTH = 3
 SECONDS_BETWEEN_KILLS = 6
+VICTIMS = ("worker", "guest", "container", "judge")
 # How far the median of the last third may be above that of the second. The first third is warm-up.
 SLACK = {"descriptors": 8, "threads": 8, "processes": 8, "containers": 2, "MiB": 16}
 
@@ -131,7 +133,7 @@ def disturb(soak: Soak, seconds: float, chance: random.Random) -> tuple[list[dic
             sys.exit(f"The run ended by itself:\n{soak.output.read_text()[-2000:]}")
         samples.append(soak.sample())
         if chance.random() < 1 / SECONDS_BETWEEN_KILLS:
-            victim = chance.choice(("worker", "guest", "container", "judge"))
+            victim = chance.choice(VICTIMS)
             kills[victim] += soak.kill(victim, chance)
     return samples, kills
 
@@ -179,6 +181,7 @@ def main() -> None:
             soak.judge.process.kill()
         print(f"{args.minutes:g} minutes, with these killed: {dict(kills)}")
         problems = report_verdicts(soak.output.read_text()) + report_growth(samples)
+        problems += [f"No {victim} was killed." for victim in VICTIMS if not kills[victim]]
         problems += [f"Left behind: {one}" for one in (*leftovers(soak.temp), *soak.containers())]
     if problems:
         sys.exit("\n".join(problems))

@@ -47,7 +47,9 @@ else:
     samples = [Sample(input=f"say word{n}", target=f"word{n}") for n in range(count)]
 spec = ("docker", str(Path("compose.yaml").resolve())) if box == "docker" else box or None
 task = Task(dataset=samples, solver=scripted(), scorer=includes(), sandbox=spec)
-limits = {"max_samples": concurrency, "max_sandboxes": concurrency if box == "docker" else None}
+# By default it runs only as many commands at once as there are cores.
+limits = {"max_samples": concurrency, "max_subprocesses": concurrency}
+limits["max_sandboxes"] = concurrency if box == "docker" else None
 (log,) = eval(task, model="none", display="none", **limits)
 assert log.results and log.results.completed_samples == count, log.error
 assert log.results.scores[0].metrics["accuracy"].value == 1
