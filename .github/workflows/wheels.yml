@@ -4,7 +4,14 @@ on:
   push:
     tags: ["v*"]
   pull_request:
-    paths: [.github/workflows/wheels.yml, pyproject.toml, "core-rs/**", "tools/*.py"]
+    paths:
+      - .github/workflows/wheels.yml
+      - core-rs/**
+      - pyproject.toml
+      - requirements.lock
+      - services/sandbox/proveout_sandbox/providers/local/**
+      - tools/*.py
+      - tools/build_wheel
   workflow_dispatch:
 
 permissions:
