@@ -1,3 +1,6 @@
+import pytest
+
+
 def test_a_failure_without_the_setups_state_is_not_blamed_on_the_agent(project, write, journal):
     write(
         "evals/e.py",
@@ -42,3 +45,28 @@ def test_a_failure_without_the_setups_state_is_not_blamed_on_the_agent(project, 
     assert journal.lines == ["setup"]
 
     assert project.run("x", "e/needs_the_setup").verdicts == {"e/needs_the_setup": "passed"}
+
+
+@pytest.mark.parametrize(("deaths", "verdicts"), [(2, ["errored", "passed"]), (3, ["errored", "errored"])])
+def test_a_new_worker_that_dies_while_loading_is_started_three_times(project, write, deaths, verdicts):
+    write(
+        "evals/e.py",
+        f"""
+        with open("loads", "ab", buffering=0) as loads:
+            loads.write(b".")
+            if 1 < loads.tell() <= 1 + {deaths}:
+                os.kill(os.getpid(), 9)
+
+        @evaluation(cases=[{{"fatal": True}}, {{"fatal": False}}])
+        async def ask(t, case):
+            if case["fatal"]:
+                os.kill(os.getpid(), 9)
+            assert (await t.send("well?")).text
+        """,
+    )
+    write("experiments/x.py", "experiment = Experiment(agent=lambda message, ctx: 'yes', max_concurrency=1)")
+
+    run = project.run()
+
+    assert [attempt["verdict"] for attempt in run.attempts] == verdicts
+    assert ("dispatch-halted" in {warning["code"] for warning in run.warnings}) == (deaths == 3)

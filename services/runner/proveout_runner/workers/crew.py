@@ -10,9 +10,10 @@ from proveout_common.faults import Fault
 from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT, Diagnostic
 from proveout_protos.worker_pb2 import Catalog, Describe, Result
 from proveout_runner.workers.link import WorkerLink, WorkerLost
-from proveout_runner.workers.pool import Pool
+from proveout_runner.workers.pool import DiedStarting, Pool
 
 _MOST_LONE_WORKERS = 4
+_MOST_STARTS = 3
 # How long a call may take to stop. A worker that is silent altogether gets it twice: it may only be starved.
 _CANCEL_GRACE = 2.5
 
@@ -101,7 +102,7 @@ class Crew:
     async def _replica(self) -> WorkerLink:
         """A new worker reads the project afresh, and must not run other code under the old fingerprints."""
         try:
-            link, catalog = await self._load(self._describe)
+            link, catalog = await self._load_again()
         except Fault as fault:
             fault.error.failure_class.scope = FAILURE_SCOPE_EXPERIMENT
             raise
@@ -113,6 +114,13 @@ class Crew:
             raise Fault("project-changed", message, scope=FAILURE_SCOPE_EXPERIMENT)
         return link
 
+    async def _load_again(self) -> tuple[WorkerLink, Catalog]:
+        """The project has loaded once, so a death is more likely the machine's doing than its own."""
+        for _ in range(_MOST_STARTS - 1):
+            with contextlib.suppress(DiedStarting):
+                return await self._load(self._describe)
+        return await self._load(self._describe)
+
     async def _load(self, describe: Describe) -> tuple[WorkerLink, Catalog]:
         link = await self._pool.take()
         link.on_warning = self._warn
@@ -123,7 +131,7 @@ class Crew:
             result = await pending
         except WorkerLost:
             text = f"While it loaded the project, the worker {await self.fate(link)}"
-            raise Fault("worker-crashed", text, status=grpc.StatusCode.INVALID_ARGUMENT) from None
+            raise DiedStarting("worker-crashed", text, status=grpc.StatusCode.INVALID_ARGUMENT) from None
         except asyncio.CancelledError:
             self._pool.kill(link)
             raise

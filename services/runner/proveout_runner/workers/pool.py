@@ -17,6 +17,10 @@ _LONGEST_START = 60.0
 _LONGEST_EXIT_REPORT = 3.0
 
 
+class DiedStarting(Fault):
+    """A worker ended before it had loaded the project."""
+
+
 class Pool:
     def __init__(self) -> None:
         self.supervised = False
@@ -87,7 +91,8 @@ class Pool:
             async with asyncio.timeout(_LONGEST_START):
                 while not (link := self._pop_free()):
                     if self._failed_starts:
-                        raise _unavailable(f"The worker could not start: it {self._failed_starts.pop()}")
+                        message = f"The worker could not start: it {self._failed_starts.pop()}"
+                        raise DiedStarting("worker-unavailable", message, status=grpc.StatusCode.UNAVAILABLE)
                     if not (self.supervised or self._awaits_launcher):
                         raise _unavailable(N_("The client that started this run's workers is gone."))
                     self._launch_if_short()
