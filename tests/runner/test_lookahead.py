@@ -1,14 +1,24 @@
 """The next attempt's sandbox is created while an agent is slow. Each test's agent waits for its word."""
 
+import asyncio
 import json
 import signal
 import time
+from types import SimpleNamespace
 
 import psutil
 import pytest
 
+from proveout_protos.model_pb2 import SandboxSettings
+from proveout_protos.sandbox_pb2 import PrepareRequest
+from proveout_protos.sandbox_pb2_grpc import SandboxStub
+from proveout_runner.run.lookahead import Lookahead
+from proveout_runner.schedule.messages import Ticket, Workload
+from proveout_runner.schedule.scheduler import Scheduler
+from tests.support.brokers import eventually
 from tests.support.leftovers import leftovers
 from tests.support.project import wait_until
+from tests.support.served import TOKEN, Served
 
 EVALS = """
     @evaluation(cases=[{{}}] * {count})
@@ -137,3 +147,42 @@ def test_none_is_made_for_an_attempt_that_another_run_has_stored_since_the_plan(
     assert sorted(site.records()) == [1]
     counts = site.finish(process, 1, 3).result["counts"]
     assert (counts["reused"], counts["total"]) == (1, 4)
+
+
+def test_a_served_broker_makes_spares_counts_them_as_taken_and_drops_those_of_a_killed_run(site, tmp_path):
+    with Served("sandbox", tmp_path, PROVEOUT_ALLOW_PROVIDERS="local", TMPDIR=site.temp) as broker:
+        stub = SandboxStub(broker.channel())
+
+        def room():
+            return stub.Prepare(PrepareRequest(settings=SandboxSettings(provider="local"))).capacity
+
+        whole = room()
+        process = site.start(3, PROVEOUT_SANDBOX_ADDRESS=broker.address, PROVEOUT_TOKEN=TOKEN)
+        spare = site.spare(1)
+        assert (broker.metric("proveout_sandboxes"), room()) == (2, whole - 2)
+        site.journal.give("go0")
+        site.spare(2)
+        assert site.used()[1] == spare["id"]
+        process.kill()
+        wait_until(lambda: room() == whole and not site.records())
+
+
+async def test_the_store_is_asked_once_about_an_attempt_that_another_run_may_take():
+    scheduler, asked = Scheduler([Workload("x", {"b": range(1)})], 1), []
+    target = SimpleNamespace(conditions=SimpleNamespace(function=SimpleNamespace(id="f")))
+    plans = {"x": SimpleNamespace(targets={"b": target}, originals={})}
+    facilities = SimpleNamespace(sandbox_capacity=9, images={("x", "f"): "image"})
+
+    async def ruled_out(tickets):
+        asked.extend(tickets)
+        return tickets
+
+    lookahead = Lookahead(plans, scheduler, 1, facilities, ruled_out=ruled_out, warn=pytest.fail)
+    lookahead.start(slow := Ticket("x", "a", 0))
+    lookahead.note_phase(slow, "agent.run")
+    running = asyncio.create_task(lookahead.run())
+    await eventually(lambda: asked)
+    # Several of its intervals.
+    await asyncio.sleep(0.5)
+    assert running.cancel()
+    assert asked == [Ticket("x", "b", 0)]

@@ -53,6 +53,8 @@ class Broker:
         provider = (await self._load(settings.provider)).provider
         self._check_mounts(settings, provider)
         prepared = await provider.prepare(settings, dry_run=dry_run)
+        taken = sum(sandbox.provider_name == settings.provider for sandbox in self._open.values())
+        prepared.capacity = max(0, prepared.capacity - taken)
         if not dry_run:
             self._sweep_once(settings.provider)
         return prepared
@@ -74,7 +76,7 @@ class Broker:
             may_keep_for=_seconds(request.may_keep_for),
         )
         sandbox = self._open[new.id] = Sandbox(new, loaded.provider, loaded.turns)
-        sandbox.life.add_done_callback(lambda _: self._forget(sandbox, new.settings.provider))
+        sandbox.life.add_done_callback(lambda _: self._forget(sandbox))
         return sandbox
 
     def find(self, sandbox_id: str) -> Sandbox:
@@ -171,10 +173,10 @@ class Broker:
             except (Fault, TimeoutError) as error:
                 log().info("mounts not pruned", provider=name, error=str(error))
 
-    def _forget(self, sandbox: Sandbox, provider: str) -> None:
+    def _forget(self, sandbox: Sandbox) -> None:
         del self._open[sandbox.id]
         if sandbox.life.cancelled() or sandbox.life.result():
-            self._undestroyed[sandbox.id] = provider
+            self._undestroyed[sandbox.id] = sandbox.provider_name
         elif not sandbox.kept:
             self._destroyed[sandbox.id] = sandbox.failure and faults.again(sandbox.failure)
             if len(self._destroyed) > _REMEMBERED:

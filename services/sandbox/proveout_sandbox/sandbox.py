@@ -36,6 +36,7 @@ class Sandbox:
 
     def __init__(self, new: NewSandbox, provider: Provider, turns: asyncio.Semaphore) -> None:
         self.id = new.id
+        self.provider_name = new.settings.provider
         self.kept: SandboxInfo | None = None
         # Why it could not be created, or was lost.
         self.failure: Fault | None = None

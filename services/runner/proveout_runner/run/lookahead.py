@@ -45,7 +45,7 @@ class Lookahead:
         self._ruled_out = ruled_out
         self._warn = warn
         self._spares: dict[Ticket, Spare] = {}
-        # Queued attempts that have had their one spare.
+        # Queued attempts that have had their one spare, or were found to need none.
         self._served: set[Ticket] = set()
         # A spare has failed. The provider may be full, so it is asked for no more than the attempts need.
         self._has_failed = False
@@ -78,9 +78,11 @@ class Lookahead:
             self._has_failed |= any(spare.failed for spare in self._spares.values())
             await self._discard([ticket for ticket in self._spares if not self._is_needed(ticket)])
             if wanted := self._wanted():
-                allowed = set(wanted).difference(await self._ruled_out(wanted))
+                ruled_out = await self._ruled_out(wanted)
+                # Asking reads every other run's leases, which many runs cannot all do at each interval.
+                self._served.update(ruled_out)
                 # Attempts have started and ended meanwhile.
-                for ticket in filter(allowed.__contains__, self._wanted()):
+                for ticket in filter(wanted.__contains__, self._wanted()):
                     conditions = self._plans[ticket.experiment].targets[ticket.eval].conditions
                     self._spares[ticket] = Spare(ticket, conditions, self._facilities)
                     self._served.add(ticket)
