@@ -1,5 +1,6 @@
 """proveout.testing, as the vendors' own SDKs see it."""
 
+import gzip
 import json
 import subprocess
 import sys
@@ -263,3 +264,9 @@ def test_the_command_says_which_step_is_wrong(tmp_path):
 def test_a_script_reads_the_same_however_it_was_saved(tmp_path, name, encoding):
     (tmp_path / name).write_bytes('["Café"]\r\n'.encode(encoding))
     assert read_script(tmp_path / name) == ["Café"]
+
+
+def test_a_corrupt_gzip_body_is_a_bad_request():
+    corrupt = {"content": gzip.compress(b"{}")[:10] + b"\xff" * 20, "headers": {"content-encoding": "gzip"}}
+    with ModelServer(["Hello"]) as server:
+        assert httpx.post(f"{server.base_url}/responses", **corrupt, trust_env=False).status_code == 400

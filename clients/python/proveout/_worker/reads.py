@@ -7,7 +7,6 @@ global, it also counts for every attempt that can reach that place, since those 
 import contextvars
 import os
 import re
-import sys
 import threading
 import weakref
 from collections import defaultdict
@@ -26,6 +25,7 @@ from proveout._worker.fingerprint.parts import Footprint
 from proveout._worker.fingerprint.reach import Reach
 from proveout._worker.fingerprint.sharing import shared_objects
 from proveout._worker.project_files import ProjectFiles
+from proveout._worker.user_code import frame_of
 from proveout_protos.model_pb2 import AgentUse
 
 # A read's label is a path, alone for its content, or with one of these endings.
@@ -148,7 +148,7 @@ class ReadTracker:
         self._version = 0
         self._pairings: dict[tuple[str, str], _Pairing] = {}
         self._live: set[weakref.ref[AttemptReads]] = set()
-        self._loading_thread: int | None = None
+        self._loading_thread: threading.Thread | None = None
         audit.listen(self)
 
     def close(self) -> None:
@@ -157,7 +157,7 @@ class ReadTracker:
     @contextmanager
     def loading(self) -> Iterator[None]:
         """Meanwhile, what any thread reads is read for the statement that this thread is running."""
-        self._loading_thread = threading.get_ident()
+        self._loading_thread = threading.current_thread()
         try:
             yield
         finally:
@@ -201,9 +201,9 @@ class ReadTracker:
             return
         with self._lock:
             stack = callers(frame, self.codebase, self._imported)
-            if stack.importing is None and self._loading_thread not in (None, threading.get_ident()):
-                waiting = sys._current_frames()[self._loading_thread]
-                stack.importing = callers(waiting, self.codebase, self._imported).importing
+            loading = self._loading_thread
+            if stack.importing is None and loading and loading.ident != threading.get_ident():
+                stack.importing = callers(frame_of(loading), self.codebase, self._imported).importing
             if access is Access.WRITE:
                 self._record_write(path, stack)
             else:

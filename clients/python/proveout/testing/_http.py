@@ -7,6 +7,7 @@ import secrets
 import socket
 import socketserver
 import threading
+import zlib
 from collections.abc import Callable, Mapping
 from http.server import BaseHTTPRequestHandler
 from typing import Any, Literal
@@ -93,7 +94,7 @@ class _Handler(BaseHTTPRequestHandler):
             else:
                 data = bytearray(self._read(int(self.headers.get("content-length", 0)), 0))
             body = json.loads(gzip.decompress(data) if self.headers["content-encoding"] == "gzip" else data)
-        except (ValueError, gzip.BadGzipFile, EOFError, RecursionError):
+        except (ValueError, gzip.BadGzipFile, zlib.error, EOFError, RecursionError):
             return None
         return body if isinstance(body, dict) else None
 
