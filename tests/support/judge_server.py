@@ -144,7 +144,10 @@ class _Handler(BaseHTTPRequestHandler):
             super().handle()
 
     def do_POST(self):
-        body = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        data = self.rfile.read(length := int(self.headers["content-length"]))
+        if len(data) < length:
+            raise ConnectionError("The judge was killed as it asked.")
+        body = json.loads(data)
         headers = {name.lower(): value for name, value in self.headers.items()}
         response = self.server.answer(Request(self.path, headers, body, time.monotonic()))
         if response is HANG_UP:
