@@ -184,13 +184,13 @@ async def test_a_draining_broker_serves_its_sandboxes_while_new_ones_go_to_anoth
 
 async def test_each_address_of_a_name_is_a_judge_and_one_question_stays_with_one(tmp_path, monkeypatch):
     tls = certificate(tmp_path, "judges.test")
-    ips, look_up = ["127.0.0.1", "127.0.0.2"], socket.getaddrinfo
+    ips = ["127.0.0.1", "127.0.0.2"]
 
-    def headless(host, *args, **options):
+    async def headless(host, *args, **options):
         hosts = ips if host == "judges.test" else [host]
-        return [entry for each in hosts for entry in look_up(each, *args, **options)]
+        return [entry for each in hosts for entry in socket.getaddrinfo(each, *args, **options)]
 
-    monkeypatch.setattr(socket, "getaddrinfo", headless)
+    monkeypatch.setattr(asyncio.get_running_loop(), "getaddrinfo", headless)
     with contextlib.ExitStack() as exits:
         model = exits.enter_context(JudgeServer())
         settings = tls | {"PROVEOUT_ALLOW_ENDPOINTS": model.url, "PROVEOUT_JUDGE_CACHE": "cache"}
