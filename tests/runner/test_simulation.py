@@ -24,6 +24,7 @@ def test_every_rule_holds_in_thousands_of_schedules():
         except Violation as violation:
             pytest.fail(f"seed {seed} broke the rule: {violation.rule}")
     hard_paths = ["crash", "takeover", "fenced", "Reuse", "Resume", "Cancel", "Starved", "RunTeardown"]
+    hard_paths.append("polled results")
     # Only the paired scheduler decides, and this is not that one.
     reasons = [reason for reason in SkipReason if reason is not SkipReason.DECIDED]
     assert [path for path in (*hard_paths, *reasons) if seen[path] < 50] == []

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 
 from proveout_protos.model_pb2 import VERDICT_ERRORED, VERDICT_FAILED, VERDICT_PASSED, Attempt
 from proveout_runner.schedule import messages as m
-from proveout_runner.store.attempts import NewAttempt
+from proveout_runner.store.attempts import NewAttempt, stored_by_others
 from proveout_runner.store.schema import migrate
 from proveout_runner.store.sqlite import SqliteDatabase
 
@@ -29,6 +29,10 @@ class Violation(Exception):
 def require(holds, rule):
     if not holds:
         raise Violation(rule)
+
+
+def passes(stored):
+    return {one.number: one.verdict == VERDICT_PASSED for one in stored if one.verdict in JUDGED}
 
 
 @dataclass(frozen=True)
@@ -173,7 +177,15 @@ class Run:
     def poll(self):
         self.later(2.0, self.poll)
         if self.scheduler.needs_polling:
-            self.tell(m.Polled(self.holder.leased_elsewhere()))
+            leased = self.holder.leased_elsewhere()
+            found = {
+                (experiment, name): passes(stored)
+                for experiment, name in self.scheduler.awaited - leased
+                for stored in stored_by_others(self.world.database, self.number, experiment, [name]).values()
+            }
+            self.world.seen["polled results"] += any(found.values())
+            # What was read may be out of date by the time that the scheduler hears it.
+            self.later(self.random.choice([0, 0, 1.5]), lambda: self.tell(m.Polled(leased, found)))
 
     def submit(self, request):
         self.requests.append(request)
@@ -205,9 +217,7 @@ class Run:
             self.claims -= 1
             self.token = answer.token
             self.world.seen["takeover"] += answer.took_over
-            found = {
-                one.number: one.verdict == VERDICT_PASSED for one in answer.stored if one.verdict in JUDGED
-            }
+            found = passes(answer.stored)
             self.tell(
                 m.Granted(answer.ticket, found) if answer.token else m.Denied(answer.ticket, answer.leased)
             )

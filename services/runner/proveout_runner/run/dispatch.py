@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 from collections import deque
-from collections.abc import Callable, Collection, Coroutine, Sequence
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from typing import Any
 
 from proveout_common.faults import Fault
@@ -14,15 +14,16 @@ from proveout_runner.attempt.supervision import SupervisedAttempt
 from proveout_runner.feedback.feed import Feed
 from proveout_runner.feedback.reducer import Spent, Status
 from proveout_runner.plan.planner import Planned
-from proveout_runner.plan.reuse import Target, files_to_check, reusable
+from proveout_runner.plan.reuse import Target
 from proveout_runner.run.hooks import Hooks
 from proveout_runner.run.lookahead import Lookahead
 from proveout_runner.run.results import Results
+from proveout_runner.run.rivals import Found, Rivals
 from proveout_runner.run.tenure import Tenure
 from proveout_runner.schedule import messages as m
 from proveout_runner.schedule.messages import Ticket
 from proveout_runner.schedule.scheduler import Scheduler
-from proveout_runner.store.attempts import NewAttempt, Stored, stored_by_others
+from proveout_runner.store.attempts import NewAttempt, Stored
 from proveout_runner.store.leases import Answer, Claimed, Write
 from proveout_runner.store.store import Store
 
@@ -51,7 +52,7 @@ class Dispatch:
         self._fault: Fault | None = None
         self._plans = {planned.scope.spec.id: planned for planned in plans}
         self._scheduler = scheduler or Scheduler((planned.workload() for planned in plans), max_concurrency)
-        self._reuse = reuse
+        self._rivals = Rivals(self._plans, store, tenure.holder, facilities.crew, reuse=reuse)
         self._facilities = facilities
         self._store = store
         self._tenure = tenure
@@ -59,14 +60,20 @@ class Dispatch:
         self._feed = feed
         self._results = results
         self._lookahead = Lookahead(
-            self._plans, self._scheduler, max_concurrency, facilities, ruled_out=self._others, warn=feed.warn
+            self._plans,
+            self._scheduler,
+            max_concurrency,
+            facilities,
+            ruled_out=self._rivals.rule_out,
+            warn=feed.warn,
         )
         self._tasks = asyncio.TaskGroup()
         self._done = asyncio.Event()
         self._answers: deque[Answer] = deque()
         self._answered = asyncio.Event()
-        # The grant that the scheduler is acting on: its lease token, and what it found reusable.
-        self._grant: tuple[int, dict[int, Stored]] = 0, {}
+        # Of the grant or the poll that the scheduler is acting on.
+        self._token = 0
+        self._found: Found = {}
         self._running: dict[Ticket, SupervisedAttempt] = {}
         self._finished: dict[Ticket, Write] = {}
         self._paused: dict[Ticket, asyncio.Event] = {}
@@ -179,48 +186,25 @@ class Dispatch:
                 "Another run died or fell silent while it held some evals, so this run has taken them over."
             )
             self._feed.warn(model.Diagnostic(code="lock-taken-over", message=message))
-        found = await self._reusable(ticket, claimed.stored) if claimed.stored else {}
-        self._grant = claimed.token, found
-        passes = {number: one.verdict == model.VERDICT_PASSED for number, one in found.items()}
+        self._found = await self._rivals.reusable(ticket[:2], claimed.stored) if claimed.stored else {}
+        self._token = claimed.token
+        passes = _passes(self._found[ticket[:2]]) if self._found else {}
         self._tell(m.Granted(ticket, passes, claimed.spent_by_others))
 
-    async def _reusable(self, ticket: Ticket, stored: Sequence[Stored]) -> dict[int, Stored]:
-        if not self._reuse:
-            return {}
-        target, crew = self._target(ticket), self._facilities.crew
-        await crew.digest(files_to_check(target, stored))
-        return reusable(target, stored, crew.digests)
-
-    async def _others(self, tickets: Sequence[Ticket]) -> set[Ticket]:
-        """Those that another run has stored since the plan, or may take, as it works on their experiment."""
-        holder, found = self._tenure.holder, set()
-        try:
-            shared = {experiment for experiment, _ in await self._store.call(holder.leased_elsewhere)}
-            for experiment in {ticket.experiment for ticket in tickets} - shared:
-                own = [ticket for ticket in tickets if ticket.experiment == experiment]
-                evals = list({ticket.eval for ticket in own})
-                stored = await self._store.query(stored_by_others, holder.run, experiment, evals)
-                for ticket in own:
-                    if ticket.number in await self._reusable(ticket, stored.get(ticket.eval, ())):
-                        found.add(ticket)
-        except Fault:
-            # The claims will meet it too, and they decide what it means for the run.
-            return set(tickets)
-        return found | {ticket for ticket in tickets if ticket.experiment in shared}
-
     async def _poll(self) -> None:
-        leased: Collection[tuple[str, str]] = ()
+        leased: set[m.PairId] = set()
         while True:
             await asyncio.sleep(max(_POLL_INTERVAL, len(leased) / _LEASES_POLLED_A_SECOND))
             if self._scheduler.needs_polling:
                 try:
-                    leased = await self._store.call(self._tenure.holder.leased_elsewhere)
-                    self._tell(m.Polled(leased))
+                    leased = await self._rivals.leased()
+                    self._found = await self._rivals.results(self._scheduler.awaited - leased)
+                    self._tell(m.Polled(leased, {pair: _passes(own) for pair, own in self._found.items()}))
                 except Fault as fault:
                     self._fail(fault)
 
     def _reuse_late(self, action: m.Reuse) -> None:
-        stored = self._grant[1][action.ticket.number]
+        stored = self._found[action.ticket[:2]][action.ticket.number]
         self._tenure.reused_late.append(stored.seq)
         self._results.add_reused(stored)
 
@@ -247,7 +231,7 @@ class Dispatch:
         self._feed.tell(action)
         spare = self._lookahead.start(ticket)
         self._running[ticket] = self._supervised(ticket, spare)
-        self._spawn(self._attempt(ticket, self._grant[0], spare))
+        self._spawn(self._attempt(ticket, self._token, spare))
 
     def _supervised(self, ticket: Ticket, spare: Spare | None) -> SupervisedAttempt:
         target, facilities = self._target(ticket), self._facilities
@@ -307,6 +291,10 @@ class Dispatch:
     async def _tear_down(self, experiment: str) -> None:
         await self._hooks.tear_down(self._plans[experiment].scope.spec)
         self._tell(m.TeardownEnded(experiment))
+
+
+def _passes(found: Mapping[int, Stored]) -> dict[int, bool]:
+    return {number: one.verdict == model.VERDICT_PASSED for number, one in found.items()}
 
 
 def _spent(supervised: SupervisedAttempt, new: NewAttempt | None) -> Spent:

@@ -5,6 +5,9 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import NamedTuple
 
+# An experiment and an eval.
+PairId = tuple[str, str]
+
 
 class Ticket(NamedTuple):
     """Names one attempt of a run."""
@@ -65,9 +68,12 @@ class Denied:
 
 @dataclass(slots=True)
 class Polled:
-    """The (experiment, eval) pairs that other runs hold now."""
+    """A look at the store, taken without a lease."""
 
-    leased: Collection[tuple[str, str]]
+    # The pairs that other runs hold now.
+    leased: Collection[PairId]
+    # Of pairs that were awaited and have been let go: as in Granted.
+    reusable: Mapping[PairId, Mapping[int, bool]]
 
 
 @dataclass(slots=True)

@@ -7,7 +7,7 @@
    starts from there on. An error that halts an experiment says nothing of the agent, and is such a gap.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from proveout_protos.model_pb2 import (
     VERDICT_ERRORED,
@@ -91,12 +91,12 @@ class PairedScheduler(Scheduler):
         self._verdicts.pop(event.ticket, None)
         super()._on_refused(event)
 
-    def _reuse(self, lane: Lane, pair: Pair, event: m.Granted) -> None:
-        passes = [event.reusable[number] for number in pair.todo if number in event.reusable]
+    def _reuse(self, lane: Lane, pair: Pair, passes: Mapping[int, bool]) -> None:
+        wanted = [passes[number] for number in pair.todo if number in passes]
         self._referee.hear(
-            lane.experiment, pair.eval, [VERDICT_PASSED if passed else VERDICT_FAILED for passed in passes]
+            lane.experiment, pair.eval, [VERDICT_PASSED if passed else VERDICT_FAILED for passed in wanted]
         )
-        super()._reuse(lane, pair, event)
+        super()._reuse(lane, pair, passes)
 
     def _review(self, lane: Lane, pair: Pair) -> None:
         if pair.todo and pair.stopped:

@@ -8,6 +8,7 @@ An attempt goes queued → claimed → running (⇄ paused) → committing → a
 3. Order. Within an experiment, round by round. Between experiments, the most rounds left for its width.
 4. Leases. Every start is preceded by a claim, so a run that lost a lease learns so before it pays.
    A lease is released when its pair has nothing left. Nothing is announced before it is committed.
+   What a poll finds stored is reused without one.
 5. Early exit. A committed or reused pass drops its pair's other attempts, and cancels those in flight.
 6. Fail-fast. The same error code twice in a row drops the pair's remaining attempts.
 7. Budget. Once an experiment's ended attempts have spent it, nothing of it starts. Those of the other
@@ -17,7 +18,7 @@ An attempt goes queued → claimed → running (⇄ paused) → committing → a
 10. Interrupt. Everything queued is dropped and everything running is cancelled. Teardowns still run.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from proveout_runner.schedule import messages as m
@@ -61,6 +62,11 @@ class Scheduler:
     def needs_polling(self) -> bool:
         """Whether work waits for another run, so that only a Polled event can move it."""
         return any(lane.away or lane.starved for lane in self._lanes.values())
+
+    @property
+    def awaited(self) -> set[m.PairId]:
+        """The pairs that it leaves to other runs for now."""
+        return {(lane.experiment, eval_id) for lane in self._lanes.values() for eval_id in lane.away}
 
     def begin(self) -> list[m.Action]:
         for lane in self._lanes.values():
@@ -161,7 +167,7 @@ class Scheduler:
         lane.spent_by_others = event.spent_by_others
         self._set_starved(lane, False)
         if event.reusable:
-            self._reuse(lane, pair, event)
+            self._reuse(lane, pair, event.reusable)
         # Reuse is free, so what the others spent stops only a run that would pay for more.
         if event.spent_by_others and ticket.number in pair.todo and not pair.stopped:
             self._check_budget(lane, lane.spent + event.spent_by_others)
@@ -182,12 +188,12 @@ class Scheduler:
             self._actions.append(m.RunSetup(lane.experiment))
         return lane.hooks is not Hooks.SETTING_UP
 
-    def _reuse(self, lane: Lane, pair: Pair, event: m.Granted) -> None:
-        reused = [number for number in pair.todo if number in event.reusable]
-        pair.todo = [number for number in pair.todo if number not in event.reusable]
+    def _reuse(self, lane: Lane, pair: Pair, passes: Mapping[int, bool]) -> None:
+        reused = [number for number in pair.todo if number in passes]
+        pair.todo = [number for number in pair.todo if number not in passes]
         lane.waiting -= len(reused)
-        self._actions += (m.Reuse(event.ticket._replace(number=number)) for number in reused)
-        if lane.early_exit and any(event.reusable[number] for number in reused):
+        self._actions += (m.Reuse(Ticket(lane.experiment, pair.eval, number)) for number in reused)
+        if lane.early_exit and any(passes[number] for number in reused):
             self._exit_early(lane, pair)
 
     def _on_denied(self, event: m.Denied) -> None:
@@ -216,7 +222,15 @@ class Scheduler:
             for pair in list(lane.away.values()):
                 if (lane.experiment, pair.eval) not in event.leased:
                     self._set_away(lane, pair, False)
-                    lane.offer(pair)
+                    if passes := event.reusable.get((lane.experiment, pair.eval)):
+                        self._reuse(lane, pair, passes)
+                    self._review(lane, pair)
+        # Each claim that would be denied keeps a slot idle, and loads a database that all runs share.
+        for experiment, eval_id in sorted(event.leased):
+            if (wanted := self._lanes.get(experiment)) and eval_id in wanted.pairs:
+                pair = wanted.pairs[eval_id]
+                if pair.ready and not pair.leased:
+                    self._set_away(wanted, pair, True)
 
     def _set_away(self, lane: Lane, pair: Pair, away: bool) -> None:
         if pair.away == away:

@@ -13,14 +13,13 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 from proveout_common.processes import is_gone
-from proveout_runner.schedule.messages import Claim, FreeSlot, Release, Ticket
+from proveout_runner.schedule.messages import Claim, FreeSlot, PairId, Release, Ticket
 from proveout_runner.store.attempts import NewAttempt, Stored, insert_attempts, stored_by_others
 from proveout_runner.store.database import Database, Locks, execute_in, insert
 from proveout_runner.store.spending import Account
 
 LEASE_SECONDS = 30.0
 
-_PairId = tuple[str, str]
 _Lease = tuple[int, int]
 
 
@@ -108,7 +107,7 @@ class Holder:
         self._unsettled = None
         return exchange.answers
 
-    def leased_elsewhere(self) -> set[_PairId]:
+    def leased_elsewhere(self) -> set[PairId]:
         others = list(self._live_runs() - {self.run})
         return set(execute_in(self._database, "SELECT experiment, eval FROM leases WHERE run IN", (), others))
 
@@ -186,7 +185,7 @@ class Holder:
             self._beat(now, exchange.number)
         self._last_beat = now
 
-    def _held_by_others(self, pairs: Sequence[_PairId]) -> set[_PairId]:
+    def _held_by_others(self, pairs: Sequence[PairId]) -> set[PairId]:
         """Read without locks. If one is let go meanwhile, the next poll finds it free."""
         owners = {pair: run for pair, (run, _) in self._read_leases(pairs).items() if run != self.run}
         live = self._live_runs(set(owners.values())) if owners else set()
@@ -198,9 +197,9 @@ class Holder:
     def _carry_out(
         self,
         requests: Sequence[Request],
-        before: dict[_PairId, _Lease],
+        before: dict[PairId, _Lease],
         live: set[int],
-        elsewhere: set[_PairId],
+        elsewhere: set[PairId],
     ) -> list[Answer]:
         leases = dict(before)
         answers: list[Answer] = []
@@ -257,7 +256,7 @@ class Holder:
         others = None if among is None else among - {self.run}
         return live_runs(self._database, lease, self._gone, others, now) | {self.run}
 
-    def _claim(self, claim: Claim, leases: dict[_PairId, _Lease], live: set[int]) -> Claimed:
+    def _claim(self, claim: Claim, leases: dict[PairId, _Lease], live: set[int]) -> Claimed:
         ticket = claim.ticket
         owner, token = leases.get(ticket[:2], (None, 0))
         if owner != self.run and owner in live:
@@ -270,7 +269,7 @@ class Holder:
             leases[ticket[:2]] = (self.run, token)
         return Claimed(ticket, token, took_over=owner not in (None, self.run))
 
-    def _release(self, pair: _PairId, leases: dict[_PairId, _Lease]) -> None:
+    def _release(self, pair: PairId, leases: dict[PairId, _Lease]) -> None:
         if pair in leases and leases[pair][0] == self.run:
             del leases[pair]
 
@@ -289,7 +288,7 @@ class Holder:
             (*ticket, self.run),
         )
 
-    def _read_leases(self, pairs: Sequence[_PairId]) -> dict[_PairId, _Lease]:
+    def _read_leases(self, pairs: Sequence[PairId]) -> dict[PairId, _Lease]:
         query = "SELECT eval, run, token FROM leases WHERE experiment = ? AND eval IN"
         return {
             (experiment, eval_id): (run, token)
@@ -297,7 +296,7 @@ class Holder:
             for eval_id, run, token in execute_in(self._database, query, (experiment,), evals)
         }
 
-    def _write_leases(self, before: dict[_PairId, _Lease], after: dict[_PairId, _Lease]) -> None:
+    def _write_leases(self, before: dict[PairId, _Lease], after: dict[PairId, _Lease]) -> None:
         stale = [pair for pair, lease in before.items() if after.get(pair) != lease]
         for experiment, evals in _by_experiment(stale).items():
             execute_in(
@@ -341,7 +340,7 @@ def live_runs(
     }
 
 
-def _by_experiment(pairs: Sequence[_PairId]) -> dict[str, list[str]]:
+def _by_experiment(pairs: Sequence[PairId]) -> dict[str, list[str]]:
     evals = defaultdict(list)
     for experiment, eval_id in dict.fromkeys(pairs):
         evals[experiment].append(eval_id)
