@@ -67,7 +67,7 @@ def proveout(folder: Path, work: Work) -> Measured:
     settings |= {"IMAGE": _IMAGE, "HUMANEVAL": DATA}
     environ = _environ(work) | {f"BENCH_{name}": str(value) for name, value in settings.items()}
     command = [_beside(sys.executable, "proveout"), "run", "--json", f"--max-concurrency={work.concurrency}"]
-    measured = measure(command, folder, environ)
+    measured = measure(command, folder, environ, weigh=not work.sandbox)
     counts = json.loads(measured.stdout.splitlines()[-1])["counts"]
     if counts[expected] != work.count:
         sys.exit(f"Expected {work.count} {expected}, and got {counts}.")
@@ -81,7 +81,8 @@ def proveout_help(folder: Path) -> Measured:
 def inspect(folder: Path, work: Work) -> Measured:
     (folder / "compose.yaml").write_text(_COMPOSE)
     arguments = map(str, (work.name, work.count, work.concurrency, work.sandbox))
-    return measure([peer_python(INSPECT), _WORK / "with_inspect.py", *arguments], folder, _environ(work))
+    command = [peer_python(INSPECT), _WORK / "with_inspect.py", *arguments]
+    return measure(command, folder, _environ(work), weigh=not work.sandbox)
 
 
 def inspect_refuses_docker() -> str:

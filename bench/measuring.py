@@ -26,7 +26,10 @@ class Measured(NamedTuple):
     stdout: str
 
 
-def measure(command: Sequence[str | Path], cwd: Path, environ: Mapping[str, str] | None = None) -> Measured:
+def measure(
+    command: Sequence[str | Path], cwd: Path, environ: Mapping[str, str] | None = None, *, weigh: bool = False
+) -> Measured:
+    """Memory is sampled only with `weigh`: among hundreds of processes, that takes much of a core."""
     # An installed package has its bytecode, so a checkout must be allowed to keep its own.
     env = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
     env |= environ or {}
@@ -42,7 +45,8 @@ def measure(command: Sequence[str | Path], cwd: Path, environ: Mapping[str, str]
     with output.open("w") as stdout:
         began = time.perf_counter()
         process = subprocess.Popen(command, cwd=cwd, env=env, stdout=stdout)
-        threading.Thread(target=watch, args=(psutil.Process(process.pid),), daemon=True).start()
+        if weigh:
+            threading.Thread(target=watch, args=(psutil.Process(process.pid),), daemon=True).start()
         code = process.wait()
         seconds = time.perf_counter() - began
     ended.set()
