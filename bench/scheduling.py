@@ -4,7 +4,7 @@ import time
 from collections import deque
 
 from proveout_protos.model_pb2 import VERDICT_PASSED
-from proveout_runner.feedback.reducer import Judged, News, Queued, RunState, Spent, Status
+from proveout_runner.feedback.reducer import Judged, News, Queued, RunState, Spent
 from proveout_runner.schedule import messages as m
 from proveout_runner.schedule.scheduler import Scheduler
 
@@ -29,7 +29,7 @@ def schedule(attempts: int) -> tuple[float, list[News]]:
             case m.Claim(ticket):
                 event = m.Granted(ticket, {})
             case m.Start(ticket):
-                news += [action, Status(ticket, "eval.run", ""), Spent(0.01, False)]
+                news += [action, Spent(0.01, False)]
                 event = m.Finished(ticket, passed=True, cost=0.01)
             case m.Commit(ticket):
                 event = m.Committed(ticket)

@@ -17,7 +17,8 @@ from proveout_runner.attempt.opening import Spare
 from proveout_runner.attempt.recorder import Recorder
 from proveout_runner.broker_faults import BROKER_LOST, is_being_cancelled
 from proveout_runner.checks.verdict import give_verdict
-from proveout_runner.evidence.cutting import cut_long_values
+from proveout_runner.evidence.cutting import LONGEST_VALUE, cut_long_values
+from proveout_runner.evidence.masking import Masker
 from proveout_runner.plan.reuse import Target
 from proveout_runner.schedule.messages import Ticket
 from proveout_runner.store.attempts import NewAttempt, new_locator
@@ -141,16 +142,11 @@ class SupervisedAttempt:
         target, masker, evidence = self._target, self._facilities.masker, recorder.evidence
         if recorder.agent_use is not None:
             attempt.agent_use.CopyFrom(recorder.agent_use)
-        whole = _turn_records(evidence)
-        if recorder.blobs:
-            await asyncio.to_thread(masker.blobs, evidence, recorder.blobs)
-        for message in (attempt, evidence):
-            masker.message(message)
-            cut_long_values(message)
-        if whole:
-            altered = {turn for turn, _ in whole - _turn_records(evidence)}
+        if evidence.turns or evidence.diff.turns:
             evidence.provenance.SetInParent()
-            evidence.provenance.altered_turns.extend(sorted(altered))
+        encoded = attempt.SerializeToString() + evidence.SerializeToString()
+        if len(encoded) > LONGEST_VALUE or masker.may_change(encoded, recorder.blobs):
+            await _mask_and_cut(attempt, recorder, masker)
         path = target.conditions.function.source.file
         if source := await self._facilities.sources.blob(path):
             evidence.sources[path] = source
@@ -163,6 +159,18 @@ class SupervisedAttempt:
             reads=recorder.reads,
             blobs=recorder.blobs,
         )
+
+
+async def _mask_and_cut(attempt: Attempt, recorder: Recorder, masker: Masker) -> None:
+    evidence = recorder.evidence
+    whole = _turn_records(evidence)
+    if recorder.blobs:
+        await asyncio.to_thread(masker.blobs, evidence, recorder.blobs)
+    for message in (attempt, evidence):
+        masker.message(message)
+        cut_long_values(message)
+    if altered := {turn for turn, _ in whole - _turn_records(evidence)}:
+        evidence.provenance.altered_turns.extend(sorted(altered))
 
 
 def _turn_records(evidence: Evidence) -> set[tuple[int, bytes]]:

@@ -63,6 +63,10 @@ class Masker:
                     if change.raw_path:
                         change.raw_path = self._bytes(change.raw_path)
 
+    def may_change(self, encoded: bytes, blobs: Mapping[str, bytes]) -> bool:
+        """False only if neither these serialised messages nor the blobs need masking."""
+        return bool(self._secrets) and (bool(blobs) or self._in_bytes.finds(encoded.decode("latin-1")))
+
     def blobs(self, evidence: Evidence, blobs: dict[str, bytes]) -> None:
         """Masks the patch, changed files and sources, and gives each that changed its new digest."""
         if not self._secrets or not blobs:
@@ -127,7 +131,9 @@ class _Finder:
         }
 
     def finds(self, text: str) -> bool:
-        return any(map(text.__contains__, self._anchors)) or any(self._stumps(text))
+        if any(map(text.__contains__, self._anchors)):
+            return True
+        return self._ellipsis in text and any(self._stumps(text))
 
     def mask(self, text: str) -> str:
         """Returns the same object if there is nothing to mask."""

@@ -44,13 +44,6 @@ class Forecast:
 
 
 @dataclass(slots=True)
-class Status:
-    ticket: Ticket
-    phase: str
-    note: str
-
-
-@dataclass(slots=True)
 class Judged:
     """A new attempt is committed."""
 
@@ -80,7 +73,6 @@ class Waiting:
 News = (
     Queued
     | Forecast
-    | Status
     | Judged
     | Spent
     | Waiting
@@ -115,7 +107,6 @@ class RunState:
         self._handlers: dict[type, Callable[[Any], None]] = {
             Queued: self._on_queued,
             Forecast: self._on_forecast,
-            Status: self._on_status,
             Judged: self._on_judged,
             Spent: self._on_spent,
             Waiting: self._on_waiting,
@@ -131,6 +122,11 @@ class RunState:
     def apply(self, news: News, now: float) -> None:
         self._now = now
         self._handlers[type(news)](news)
+
+    def show(self, ticket: Ticket, phase: str, note: str) -> None:
+        """Where a running attempt stands. It moves no count."""
+        if active := self._active.get(ticket):
+            self._active[ticket] = active[0], phase, note
 
     def total_counts(self) -> Counts:
         total: Counter[str] = Counter()
@@ -180,10 +176,6 @@ class RunState:
         self._active[news.ticket] = self._now, "", ""
         if self._first_start is None:
             self._first_start = self._now
-
-    def _on_status(self, news: Status) -> None:
-        if active := self._active.get(news.ticket):
-            self._active[news.ticket] = active[0], news.phase, news.note
 
     def _on_judged(self, news: Judged) -> None:
         self._move(news.ticket.experiment, "running", _VERDICT_COUNTS[news.verdict])

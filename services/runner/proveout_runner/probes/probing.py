@@ -14,7 +14,7 @@ from proveout_protos.worker_pb2 import ExperimentSpec
 from proveout_runner.attempt.facilities import Facilities
 from proveout_runner.attempt.supervision import SupervisedAttempt
 from proveout_runner.feedback.feed import Feed
-from proveout_runner.feedback.reducer import Judged, Queued, Spent, Status
+from proveout_runner.feedback.reducer import Judged, Queued, Spent
 from proveout_runner.plan.reuse import Target
 from proveout_runner.probes.catalogue import IDLE, REFERENCE, Probe
 from proveout_runner.probes.examination import Examination
@@ -183,7 +183,7 @@ class _Watch:
     shown: Ticket
 
     def show(self, ticket: Ticket, phase: str, note: str) -> None:
-        self.feed.tell(Status(self.shown, phase, note))
+        self.feed.state.show(self.shown, phase, note)
 
     def warn(self, warning: Diagnostic) -> None:
         self.feed.warn(warning)

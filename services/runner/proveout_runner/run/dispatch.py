@@ -12,7 +12,7 @@ from proveout_runner.attempt.facilities import Facilities
 from proveout_runner.attempt.opening import Spare
 from proveout_runner.attempt.supervision import SupervisedAttempt
 from proveout_runner.feedback.feed import Feed
-from proveout_runner.feedback.reducer import Spent, Status
+from proveout_runner.feedback.reducer import Spent
 from proveout_runner.plan.planner import Planned
 from proveout_runner.plan.reuse import Target
 from proveout_runner.run.hooks import Hooks
@@ -30,6 +30,9 @@ from proveout_runner.store.store import Store
 _POLL_INTERVAL = 0.2
 # Each run reads the leases of all the others, so the more there are, the less often it looks.
 _LEASES_POLLED_A_SECOND = 1000
+_SMALLEST_WAVE = 16
+# From an attempt's start until its first message is in a frame on the way to the worker.
+_TICKS_TO_SEND = 3
 _HALTS = {model.FAILURE_SCOPE_EVAL: m.Halt.EVAL, model.FAILURE_SCOPE_EXPERIMENT: m.Halt.EXPERIMENT}
 
 
@@ -71,6 +74,9 @@ class Dispatch:
         self._done = asyncio.Event()
         self._answers: deque[Answer] = deque()
         self._answered = asyncio.Event()
+        # Quick attempts that start together stay in step, and the runner and the worker then take turns.
+        # In two waves, each has one to work on while the other has the second.
+        self._wave = max(max_concurrency // 2, _SMALLEST_WAVE)
         # Of the grant or the poll that the scheduler is acting on.
         self._token = 0
         self._found: Found = {}
@@ -123,7 +129,7 @@ class Dispatch:
     # What attempts may ask.
 
     def show(self, ticket: Ticket, phase: str, note: str) -> None:
-        self._feed.tell(Status(ticket, phase, note))
+        self._feed.state.show(ticket, phase, note)
         if self._facilities.sandbox_capacity:
             self._lookahead.note_phase(ticket, phase)
 
@@ -169,12 +175,16 @@ class Dispatch:
         while True:
             await self._answered.wait()
             self._answered.clear()
+            claims = 0
             while self._answers:
                 answer = self._answers.popleft()
-                if isinstance(answer, Claimed):
-                    await self._on_claimed(answer)
-                else:
+                if not isinstance(answer, Claimed):
                     self._tell(m.Committed(answer.ticket) if answer.accepted else m.Refused(answer.ticket))
+                    continue
+                await self._on_claimed(answer)
+                if (claims := claims + 1) % self._wave == 0:
+                    for _ in range(_TICKS_TO_SEND):
+                        await asyncio.sleep(0)
 
     async def _on_claimed(self, claimed: Claimed) -> None:
         ticket = claimed.ticket
