@@ -260,9 +260,9 @@ class Lifecycle:
 
     async def _finish_traces(self) -> None:
         evidence = self.recorder.evidence
-        known = len(evidence.warnings)
+        known = len(warnings := evidence.warnings)
         await self._traces.finish(evidence, self._facilities.masker.text)
-        for warning in evidence.warnings[known:]:
+        for warning in warnings[known:]:
             self._overseer.warn(warning)
 
     def _reply_to_worker(self, frame: TunnelFrame) -> None:
@@ -356,11 +356,11 @@ class Lifecycle:
             attempt.error.CopyFrom(recorder.error)
             narrow_scope(attempt.error, self._conditions)
         attempt.skip_reason = self._skip or ""
-        known = len(recorder.evidence.warnings)
+        known = len(warnings := recorder.evidence.warnings)
         give_verdict(
             attempt, recorder.evidence, strict=self._conditions.strict, skipped=self._skip is not None
         )
-        for warning in recorder.evidence.warnings[known:]:
+        for warning in warnings[known:]:
             self._overseer.warn(warning)
 
     async def _tear_down(self) -> None:

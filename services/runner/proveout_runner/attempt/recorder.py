@@ -4,7 +4,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Mapping
 
-from proveout_protos.model_pb2 import AgentUse, Check, Diagnostic, Error, Evidence
+from proveout_protos.model_pb2 import AgentUse, Check, Diagnostic, Error, Evidence, Phase
 
 _PROGRESS_LINES = 20
 # Of a longer log, this many lines are kept from each end.
@@ -30,7 +30,7 @@ class Recorder:
         self._on_status = on_status
         self._on_warning = on_warning
         self._began = time.monotonic()
-        self._open: tuple[str, float] | None = None
+        self._open: Phase | None = None
         self._log_tail: deque[str] = deque(maxlen=_LOG_LINES)
         self._log_lines = 0
 
@@ -44,7 +44,7 @@ class Recorder:
         """Ends the phase before it."""
         now = self.now()
         self._end_phase(now)
-        self._open = phase, now
+        self._open = self.evidence.timing.add(name=phase, start=now)
         self.show(phase)
 
     def show(self, phase: str) -> None:
@@ -98,12 +98,10 @@ class Recorder:
         self._end_phase(self.now())
         if (dropped := self._log_lines - 2 * _LOG_LINES) > 0:
             self.evidence.log.append(f"[{dropped} lines of the log were dropped here]")
-        self.evidence.log.extend(self._log_tail)
-        if len(self.evidence.timing) > 1:
-            self.evidence.timing.sort(key=lambda phase: phase.start)
+        if self._log_tail:
+            self.evidence.log.extend(self._log_tail)
 
     def _end_phase(self, now: float) -> None:
-        if self._open:
-            name, start = self._open
-            self.evidence.timing.add(name=name, start=start, duration=now - start)
+        if self._open is not None:
+            self._open.duration = now - self._open.start
             self._open = None

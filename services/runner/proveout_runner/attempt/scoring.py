@@ -34,10 +34,11 @@ def add_up(attempt: Attempt, evidence: Evidence) -> None:
     """Usage and cost over all turns, those that were cut short included. The judge's cost stays apart."""
     costs = []
     for turn in evidence.turns:
-        if turn.reply.HasField("usage"):
-            add_usage(attempt.usage, turn.reply.usage)
-        if turn.reply.HasField("cost"):
-            costs.append(turn.reply.cost)
+        reply = turn.reply
+        if reply.HasField("usage"):
+            add_usage(attempt.usage, reply.usage)
+        if reply.HasField("cost"):
+            costs.append(reply.cost)
     if costs:
         attempt.cost = sum(costs)
         attempt.cost_is_partial = any(

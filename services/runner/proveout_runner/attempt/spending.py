@@ -108,12 +108,13 @@ class Spending:
             self._warn_of_no_cost("")
 
     def _price(self, turn: Turn) -> None:
+        reply = turn.reply
         if metered := self._metered.get(turn.index):
-            metered.fill_in(turn.reply)
-        if not turn.reply.HasField("cost") and (cost := self._listed_cost(turn.reply)) is not None:
-            turn.reply.cost = cost
-            if not (turn.reply.usage.HasField("input") and turn.reply.usage.HasField("output")):
-                turn.reply.cost_is_partial = True
+            metered.fill_in(reply)
+        if not reply.HasField("cost") and (cost := self._listed_cost(reply)) is not None:
+            reply.cost = cost
+            if not (reply.usage.HasField("input") and reply.usage.HasField("output")):
+                reply.cost_is_partial = True
             if metered:
                 metered.written = cost
 

@@ -126,6 +126,7 @@ class SupervisedAttempt:
 
     def _blank(self) -> Attempt:
         experiment, eval_id, number = self._ticket
+        spec = self._target.conditions.experiment
         return Attempt(
             experiment=experiment,
             eval=eval_id,
@@ -133,8 +134,8 @@ class SupervisedAttempt:
             locator=self._spare.locator if self._spare else new_locator(),
             run=self._facilities.run,
             started_at=time.time(),
-            model=self._target.conditions.experiment.model,
-            agent=self._target.conditions.experiment.agent.name,
+            model=spec.model,
+            agent=spec.agent.name,
         )
 
     async def _seal(self, attempt: Attempt, recorder: Recorder) -> NewAttempt:
@@ -144,15 +145,14 @@ class SupervisedAttempt:
             attempt.agent_use.CopyFrom(recorder.agent_use)
         if evidence.turns or evidence.diff.turns:
             evidence.provenance.SetInParent()
-        encoded = attempt.SerializeToString() + evidence.SerializeToString()
-        if len(encoded) > LONGEST_VALUE or masker.may_change(encoded, recorder.blobs):
+        encoded = evidence.SerializeToString()
+        both = attempt.SerializeToString() + encoded
+        if len(both) > LONGEST_VALUE or masker.may_change(both, recorder.blobs):
             await _mask_and_cut(attempt, recorder, masker)
-        path = target.conditions.function.source.file
-        if source := await self._facilities.sources.blob(path):
-            evidence.sources[path] = source
+            encoded = evidence.SerializeToString()
         return NewAttempt(
             attempt,
-            evidence.SerializeToString(),
+            encoded + await self._facilities.sources.as_evidence(target.conditions.function.source.file),
             fingerprint=target.fingerprint,
             basis=target.basis.digest,
             case_digest=target.eval.case_digest,

@@ -42,12 +42,13 @@ class Turns:
     async def take(self, send: Send, source: SourceLine) -> Turn:
         """The caller holds the lock. A turn that fails or is cut short keeps what it had reported."""
         recorder = self._recorder
-        index = len(recorder.evidence.turns)
+        turns = recorder.evidence.turns
+        index = len(turns)
         if self._workspace:
             await self._workspace.begin_turn(index)
-        turn = recorder.evidence.turns.add(
-            index=index, session=send.session, message=send.message, source=source, start=recorder.now()
-        )
+        start = recorder.now()
+        turn = turns.add(index=index, session=send.session, message=send.message, source=source, start=start)
+        timing = recorder.evidence.timing.add(name="agent.run", start=start)
         if send.files:
             turn.files.extend(send.files)
         if send.HasField("responds_to"):
@@ -55,15 +56,16 @@ class Turns:
         outer = recorder.phase
         recorder.show("agent.run")
         try:
-            turn.reply.CopyFrom(await self._reply(send, turn))
-            turn.reply.status = turn.reply.status or TURN_STATUS_COMPLETED
+            reply = await self._reply(send, turn)
+            turn.reply.CopyFrom(reply)
+            if not reply.status:
+                turn.reply.status = TURN_STATUS_COMPLETED
         except Fault as fault:
             if fault.code != TURN_TIMEOUT:
                 recorder.fail(fault.error)
             raise
         finally:
-            turn.duration = recorder.now() - turn.start
-            recorder.evidence.timing.add(name="agent.run", start=turn.start, duration=turn.duration)
+            turn.duration = timing.duration = recorder.now() - start
             if recorder.phase == "agent.run":
                 recorder.show(outer)
         if self._workspace:

@@ -36,8 +36,9 @@ class UserCode:
 
     async def run_agent(self, send: Send, turn: int, *, reference: bool = False) -> Reply:
         message, result = self._call()
-        message.run_agent.send.CopyFrom(send)
-        message.run_agent.turn, message.run_agent.reference = turn, reference
+        order = message.run_agent
+        order.send.CopyFrom(send)
+        order.turn, order.reference = turn, reference
         return (await self._finish(message.call, result)).reply
 
     async def classify(self, error: Error) -> None:

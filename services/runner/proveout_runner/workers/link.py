@@ -29,8 +29,9 @@ class WorkerLink:
     def __init__(self, worker: str) -> None:
         self.worker = worker
         self.lost = False
+        self._loop = asyncio.get_running_loop()
         # How it ended, in words, once that is known.
-        self.fate: asyncio.Future[str] = asyncio.get_running_loop().create_future()
+        self.fate: asyncio.Future[str] = self._loop.create_future()
         # Whether it was killed for one attempt's sake, which clears the others.
         self.culprit_known = False
         # The attempts whose code it had been given when it was lost.
@@ -65,24 +66,25 @@ class WorkerLink:
         """A message in the next frame, for the caller to fill in before it next awaits."""
         self._frame_bytes += size
         if not self._outbox or self._frame_bytes > _FRAME_BYTES:
-            self._outbox.append(AttachResponse())
+            self._outbox.append(frame := AttachResponse())
+            self._add_message = frame.messages.add
             self._frame_bytes = size
             self._wake.set()
-        return self._outbox[-1].messages.add(attempt=attempt, call=call)
+        return self._add_message(attempt=attempt, call=call)
 
     def call(self, attempt: int = 0) -> tuple[RunnerMessage, asyncio.Future[Result]]:
         """Like post, with the result to come. Cancelling that future does not stop the call."""
         if self.lost:
             raise WorkerLost(self)
         number = next(self._numbers)
-        self._calls[number] = result = asyncio.get_running_loop().create_future()
+        self._calls[number] = result = self._loop.create_future()
         return self.post(attempt, number), result
 
     def cancel(self, attempt: int, call: int) -> asyncio.Future[Result] | None:
         """Tells the worker to stop a call. Returns its result to come, or None if it has ended."""
         if call not in self._calls:
             return None
-        self._calls[call] = result = asyncio.get_running_loop().create_future()
+        self._calls[call] = result = self._loop.create_future()
         self.post(attempt, call).cancel.SetInParent()
         self.post().ping.SetInParent()
         return result
