@@ -89,11 +89,23 @@ async def test_a_batch_that_ends_fails_its_calls_and_kills_their_commands_and_a_
     assert await box.sh("echo again") == "again"
 
 
+async def test_a_sandbox_opened_in_a_batch_lasts_as_long_as_its_call(broker):
+    stub = BatchedStub(broker.stub)
+    call = stub.Open(pb.OpenRequest(settings=SandboxSettings(provider="local")))
+    events = [await call.read()]
+    while not events[-1].ready.id:
+        events.append(await call.read())
+    box = OpenSandbox(stub, call, events)
+    assert await box.sh("echo here") == "here" and processes(box.id)
+    call.cancel()
+    await eventually(lambda: not processes(box.id))
+
+
 async def test_a_wrong_call_is_refused_by_itself(broker, box):
     command = pb.ExecRequest(sandbox=box.id, exec=Exec(argv=["sleep", "999"], open_stdin=True))
     flood = pb.ExecRequest(stdin=Stdin(data=bytes(WINDOW))).SerializeToString()
     parts = [
-        pb.CallPart(call=1, method="Open", message=b""),
+        pb.CallPart(call=1, method="Keep", message=b""),
         pb.CallPart(call=2, method="_channel", message=b""),
         pb.CallPart(call=3, method="KillAll", message=b"\xff"),
         pb.CallPart(call=4, method="KillAll", end=True),
@@ -132,7 +144,7 @@ async def test_a_caller_that_reads_nothing_is_not_read_either_until_it_catches_u
             await self.reading.wait()
             self.answered += [part.call for part in frame.parts if part.end]
 
-    serving = asyncio.create_task(Batch(Chatty()).serve(caller := Caller()))
+    serving = asyncio.create_task(Batch(Chatty(), may_open=False).serve(caller := Caller()))
     for _ in range(200):
         await asyncio.sleep(0)
     assert 0 < caller.asked < 40

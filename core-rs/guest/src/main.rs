@@ -15,6 +15,7 @@ mod lines;
 mod link;
 mod sandbox;
 mod socket;
+mod supervisor;
 mod system;
 mod tunnel;
 
@@ -31,13 +32,15 @@ use exec::memory::Scope;
 const USAGE: &str =
     "Usage: proveout-guest serve [--text] [--watch-memory|--watch-machine] [--socket NAME]
        proveout-guest relay|wait NAME
+       proveout-guest supervise FOLDER PROGRAM [ARGUMENT...]
 
 proveout starts this program inside a sandbox and talks to it over stdin and stdout.
   --text           Frames travel as numbered lines of base64.
   --watch-memory   The sandbox has a cgroup of its own: report when its memory runs out.
   --watch-machine  The same, where the sandbox is a whole machine.
   --socket NAME    Talk over the first connection to this abstract unix socket instead.
-`relay` joins its own stdin and stdout to that socket. `wait` ends when that guest does.";
+`relay` joins its own stdin and stdout to that socket. `wait` ends when that guest does.
+`supervise` runs on the host: it starts a sandbox's program, and deletes its folder afterwards.";
 
 #[derive(Clone, Copy, Default)]
 struct Options {
@@ -86,6 +89,11 @@ fn usage() -> ExitCode {
 
 fn main() -> ExitCode {
     let given: Vec<_> = std::env::args_os().skip(1).collect();
+    if let [verb, folder, program, arguments @ ..] = given.as_slice()
+        && verb == "supervise"
+    {
+        return supervisor::supervise(folder.as_ref(), program, arguments);
+    }
     let arguments: Option<Vec<_>> = given.iter().map(|argument| argument.to_str()).collect();
     let outcome = match arguments.as_deref() {
         Some(["serve", rest @ ..]) => match parse_options(rest) {

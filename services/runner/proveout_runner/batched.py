@@ -26,6 +26,7 @@ class BatchedStub:
         self._stub = stub
         self._batch: _Batch | None = None
         self.Gateway, self.Keep = stub.Gateway, stub.Keep
+        self.Open = lambda request: self._stream("Open", rpc.OpenResponse, [request])
         self.Exec = functools.partial(self._stream, "Exec", rpc.ExecResponse)
         self.Tunnel = functools.partial(self._stream, "Tunnel", rpc.TunnelResponse)
         self.Diff = lambda request: self._stream("Diff", rpc.DiffResponse, [request])

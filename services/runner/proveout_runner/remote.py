@@ -73,7 +73,7 @@ class EmbeddedBroker:
         return await self._stub.Prepare(request)
 
     async def place(self, request: OpenRequest, holds: ExitStack) -> _Placed:
-        return self._batched, *await _begin_open(self._stub, request)
+        return self._batched, *await _begin_open(self._batched, request)
 
 
 class Brokers:

@@ -16,8 +16,8 @@ from proveout_protos.model_pb2 import Error
 from proveout_sandbox import faults
 from proveout_sandbox.relay import Context
 
-# Each acts on a sandbox that is open. Those that begin new work stay apart, where a drain can refuse them.
 _REQUESTS: dict[str, type[Message]] = {
+    "Open": pb.OpenRequest,
     "Exec": pb.ExecRequest,
     "WriteFiles": pb.WriteFilesRequest,
     "ReadFiles": pb.ReadFilesRequest,
@@ -54,8 +54,10 @@ class _CarriedContext:
 
 
 class Batch:
-    def __init__(self, handlers: object) -> None:
+    def __init__(self, handlers: object, *, may_open: bool) -> None:
+        """A served broker takes Open only by itself, where its guards see it and a drain can refuse it."""
         self._handlers = handlers
+        self._methods = _REQUESTS.keys() - (set() if may_open else {"Open"})
         self._outbox = Outbox(pb.BatchResponse)
         self._calls: dict[int, tuple[Flow, asyncio.Task[None]]] = {}
 
@@ -105,7 +107,7 @@ class Batch:
             self._end(number, fault)
 
     async def _handle(self, method: str, flow: Flow) -> None:
-        if method not in _REQUESTS:
+        if method not in self._methods:
             raise faults.bad_request(f"A Batch cannot carry {method[:100]!r}. Call that by itself.")
         handler: Callable[[object, Any], Awaitable[Message | None]] = getattr(self._handlers, method)
         context = _CarriedContext(flow, _REQUESTS[method])

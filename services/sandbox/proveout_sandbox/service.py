@@ -144,7 +144,7 @@ class _Handlers:
         await gateway.run(channel, context)
 
     async def Batch(self, requests: object, context: Context) -> None:
-        await Batch(self).serve(context)
+        await Batch(self, may_open=self._allowances is None).serve(context)
 
     @sends_faults
     async def Keep(self, request: pb.KeepRequest, context: Context) -> pb.KeepResponse:

@@ -15,6 +15,7 @@ use sha2::{Digest, Sha256};
 
 pub use self::listing::list;
 pub use self::reading::read;
+pub use self::removal::remove;
 pub use self::writing::write;
 
 /// Held while an entry is written.
@@ -23,7 +24,7 @@ static WRITING: Mutex<()> = Mutex::new(());
 /// Deletes a folder, and lets no later write bring it back.
 pub fn remove_for_good(folder: &Path) {
     std::mem::forget(crate::lock(&WRITING));
-    removal::remove(folder);
+    remove(folder);
 }
 
 /// The digest of a file from its current position on.

@@ -1,4 +1,4 @@
-"""The shell that runs a local guest and removes its folder afterwards.
+"""The process that runs a local guest and removes its folder afterwards.
 
 It is started before the folder is made and outlives the broker, so nothing is left however the
 guest or the broker ends, and a kept sandbox is cleared away when it expires.
@@ -16,19 +16,14 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from proveout_common.process_table import with_variable
+from proveout_core import GUEST_BINARY
 
 # Every process of a sandbox has its id in this variable, unless it cleared its environment.
 MARK = "PROVEOUT_SANDBOX"
 
 _REMOVE = 'rm -rf "$0" || { chmod -R u+rwx "$0"; rm -rf "$0"; }'
-# It waits for a line before it starts the guest. Its last word on stderr is the guest's exit status.
-_SCRIPT = f"""
-trap : HUP INT TERM PIPE
-read -r go && "$@"
-echo "$?" >&2
-exec <&- >&-
-{{ {_REMOVE}; }} 2>/dev/null
-"""
+# One of these is in a supervisor's command line. A sandbox kept by an earlier release has a shell for one.
+_SIGNS = (b"supervise", b"read -r go")
 _GRACE = 5.0
 
 
@@ -41,7 +36,7 @@ class Supervisor:
         self._socket, theirs = socket.socketpair()
         try:
             self._process = subprocess.Popen(
-                ["/bin/sh", "-c", _SCRIPT, folder, *command],
+                [GUEST_BINARY, "supervise", folder, *command],
                 stdin=theirs.fileno(),
                 stdout=theirs.fileno(),
                 stderr=subprocess.PIPE,
@@ -111,7 +106,7 @@ def is_supervising(pid: int, folder: Path) -> bool:
             return False
     else:
         command = subprocess.run(["ps", "-ww", "-o", "command=", "-p", str(pid)], capture_output=True).stdout
-    return os.fsencode(folder) in command and b"read -r go" in command
+    return os.fsencode(folder) in command and any(sign in command for sign in _SIGNS)
 
 
 def stop_detached(pid: int, folder: Path) -> None:
