@@ -21,6 +21,8 @@ MANY = Work("echo", 100_000)
 SLEEPERS = Work("echo", 1_000, concurrency=1_000, sleep=10)
 SLOW = Work("echo", 48, concurrency=8, sandbox="docker", sleep=4)
 
+Contender = Callable[..., Measured]
+
 
 class Row(NamedTuple):
     work: str
@@ -40,63 +42,71 @@ class Row(NamedTuple):
         return f"| {self.work} | {ours} | {self.baseline} | {theirs} | {ratio:.2f}× | {target} |"
 
 
-def median(times: int, contender: Callable[..., Measured], *work: Work) -> Measured:
-    def once() -> Measured:
+def medians(times: int, *entries: tuple[Contender, *tuple[Work, ...]]) -> list[Measured]:
+    """The entries take turns, since a shared machine's speed drifts from one minute to the next."""
+
+    def once(contender: Contender, *work: Work) -> Measured:
         with tempfile.TemporaryDirectory() as folder:
             return contender(Path(folder), *work)
 
-    return sorted(once() for _ in range(times))[times // 2]
+    rounds = [[once(*entry) for entry in entries] for _ in range(times)]
+    return [sorted(of_entry)[times // 2] for of_entry in zip(*rounds, strict=True)]
+
+
+def twice(folder: Path, work: Work) -> Measured:
+    contenders.proveout(folder, work)
+    return contenders.proveout(folder, work)
 
 
 def echo() -> Iterator[Row]:
     name = f"{ECHO.count:,} echo attempts"
-    with tempfile.TemporaryDirectory() as scratch:
-        folders = [Path(scratch, str(repeat)) for repeat in range(5)]
-        first, again = (sorted(contenders.proveout(one, ECHO) for one in folders)[2] for _ in range(2))
-    inspect = median(1, contenders.inspect, ECHO)
+    first, again, pydantic = medians(
+        7, (contenders.proveout, ECHO), (twice, ECHO), (contenders.pydantic_evals, ECHO)
+    )
+    (inspect,) = medians(1, (contenders.inspect, ECHO))
     yield Row(name, first.seconds, "Inspect AI", inspect.seconds, 30)
-    yield Row(name, first.seconds, "pydantic-evals", median(5, contenders.pydantic_evals, ECHO).seconds, 1)
+    yield Row(name, first.seconds, "pydantic-evals", pydantic.seconds, 1)
     yield Row("Their peak memory", first.peak_mib, "Inspect AI", inspect.peak_mib, 1, unit="MiB")
     yield Row("The same again, all reused", again.seconds, "the first run", first.seconds, 3)
 
 
 def start() -> Iterator[Row]:
-    ours, theirs = median(9, contenders.proveout_help), median(5, contenders.inspect_help)
+    ours, theirs = medians(7, (contenders.proveout_help,), (contenders.inspect_help,))
     yield Row("`--help`", ours.seconds, "Inspect AI", theirs.seconds, 10)
-    ours, theirs = median(9, contenders.proveout, ONE), median(5, contenders.inspect, ONE)
+    ours, theirs = medians(7, (contenders.proveout, ONE), (contenders.inspect, ONE))
     yield Row("A whole run of one eval", ours.seconds, "Inspect AI", theirs.seconds, 5)
 
 
 def commands() -> Iterator[Row]:
     name = f"{COMMANDS.count:,} attempts of a write and three commands, isolated"
-    ours, theirs = median(3, contenders.proveout, COMMANDS), median(3, contenders.inspect, COMMANDS)
+    ours, theirs = medians(3, (contenders.proveout, COMMANDS), (contenders.inspect, COMMANDS))
     yield Row(name, ours.seconds, "Inspect AI, not isolated", theirs.seconds, 2)
 
 
 def humaneval() -> Iterator[Row]:
-    ours, theirs = median(5, contenders.proveout, HUMANEVAL), median(5, contenders.plain_pool, HUMANEVAL)
+    ours, theirs = medians(7, (contenders.proveout, HUMANEVAL), (contenders.plain_pool, HUMANEVAL))
     yield Row("HumanEval, isolated", ours.seconds, "a plain pool", theirs.seconds, 2, at_most=True)
 
 
 def docker() -> Iterator[Row]:
-    ours = median(1, contenders.proveout, IN_DOCKER)
     peers = {"Inspect AI": contenders.inspect, "Harbor": contenders.harbor}
     if refusal := contenders.inspect_refuses_docker():
         print(f"Inspect AI's row in Docker is left out. It says: {refusal}", file=sys.stderr)
         del peers["Inspect AI"]
-    for name, peer in peers.items():
-        yield Row("HumanEval in Docker", ours.seconds, name, median(1, peer, IN_DOCKER).seconds, 4)
+    ours, *others = medians(1, *((one, IN_DOCKER) for one in (contenders.proveout, *peers.values())))
+    for name, theirs in zip(peers, others, strict=True):
+        yield Row("HumanEval in Docker", ours.seconds, name, theirs.seconds, 4)
 
 
 def ahead() -> Iterator[Row]:
     name = f"{SLOW.count} attempts in Docker, of an agent that takes {SLOW.sleep:g} s"
-    ours = median(3, contenders.proveout, SLOW)
-    without = median(3, contenders.proveout, dataclasses.replace(SLOW, width=SLOW.concurrency))
+    narrow = dataclasses.replace(SLOW, width=SLOW.concurrency)
+    ours, without = medians(3, (contenders.proveout, SLOW), (contenders.proveout, narrow))
     yield Row(name, ours.seconds, "no sandbox made ahead", without.seconds, 1.1)
 
 
 def growth() -> Iterator[Row]:
-    few, many = median(3, contenders.proveout, ECHO), median(1, contenders.proveout, MANY)
+    few, many = medians(3, (contenders.proveout, ECHO), (contenders.proveout, MANY))
     name = f"{MANY.count:,} echo attempts"
     yield Row(name, many.seconds, f"{ECHO.count:,} of them", few.seconds, 11, at_most=True)
     each = (many.peak_mib - few.peak_mib) * 1024 / (MANY.count - ECHO.count)
@@ -105,7 +115,7 @@ def growth() -> Iterator[Row]:
 
 def sleepers() -> Iterator[Row]:
     name = f"{SLEEPERS.count:,} attempts at once, of an agent that sleeps"
-    ours = median(3, contenders.proveout, SLEEPERS)
+    (ours,) = medians(3, (contenders.proveout, SLEEPERS))
     yield Row(name, ours.seconds, "the sleep", SLEEPERS.sleep, 1.2, at_most=True)
 
 

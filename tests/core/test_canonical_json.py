@@ -163,5 +163,5 @@ def test_fingerprints_tell_apart_what_canonical_json_refuses():
 
 def test_a_batch_gives_each_values_fingerprint():
     rows = [{"row": number, "text": "x" * 700_000 * (number % 2)} for number in range(60)]
-    assert fingerprints(rows) == [fingerprint(row) for row in rows]
+    assert fingerprints(rows) == fingerprints(iter(rows)) == [fingerprint(row) for row in rows]
     assert fingerprints([]) == []

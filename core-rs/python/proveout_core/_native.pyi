@@ -1,4 +1,4 @@
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from os import PathLike
 from typing import Final, TypedDict, final, type_check_only
 
@@ -13,7 +13,7 @@ def fingerprint(value: object) -> str:
     It also takes integers of any size, NaN, infinities and lone surrogates, and tells them all apart.
     """
 
-def fingerprints(values: Sequence[object]) -> list[str]:
+def fingerprints(values: Iterable[object]) -> list[str]:
     """The fingerprint of each value."""
 
 def digest_paths(paths: Sequence[str | PathLike[str]]) -> list[str]:

@@ -12,7 +12,7 @@ use crate::canonical::encode;
 const WORTH_RELEASING: usize = 256 * 1024;
 
 /// The most canonical JSON that a batch holds at once, give or take one value.
-const HELD_BYTES: usize = 16 * 1024 * 1024;
+const HELD_BYTES: usize = 1024 * 1024;
 
 #[pyfunction]
 pub fn fingerprint(value: Bound<'_, PyAny>) -> PyResult<String> {
@@ -20,11 +20,11 @@ pub fn fingerprint(value: Bound<'_, PyAny>) -> PyResult<String> {
 }
 
 #[pyfunction]
-pub fn fingerprints(py: Python<'_>, values: Vec<Bound<'_, PyAny>>) -> PyResult<Vec<String>> {
-    let mut digests = Vec::with_capacity(values.len());
+pub fn fingerprints(py: Python<'_>, values: Bound<'_, PyAny>) -> PyResult<Vec<String>> {
+    let mut digests = Vec::new();
     let (mut held, mut bytes) = (Vec::new(), 0);
-    for value in values {
-        let text = encode(value, Mode::Lenient)?;
+    for value in values.try_iter()? {
+        let text = encode(value?, Mode::Lenient)?;
         bytes += text.len();
         held.push(text);
         if bytes >= HELD_BYTES {

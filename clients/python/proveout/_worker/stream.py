@@ -40,6 +40,14 @@ def _outgoing(address: str, frames: Iterator[AttachRequest]) -> Iterator[AttachR
     return map(OwnSecrets(os.environ).flag, frames)
 
 
+def _return_free_memory() -> None:
+    """glibc would keep what a large catalog's copies took, just when the runner needs most to plan."""
+    with contextlib.suppress(ImportError, OSError, AttributeError):
+        import ctypes
+
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 class Stream:
     """Any thread may send. No lock is taken, since a cancellation may strike a sender anywhere."""
 
@@ -113,3 +121,8 @@ class Stream:
                     messages.append(message)
                 del message
                 yield frame
+                if size > 2 * _FRAME_BYTES:
+                    # gRPC keeps a frame and its bytes until it is given the next.
+                    del frame, messages
+                    yield AttachRequest()
+                    _return_free_memory()

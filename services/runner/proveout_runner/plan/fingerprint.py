@@ -5,7 +5,7 @@ so that a dry run can say which one changed. The fingerprint adds the case's row
 """
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from proveout_core import fingerprint, fingerprints
@@ -49,8 +49,8 @@ def basis_of(
     return Basis(fingerprint(parts), parts)
 
 
-def attempt_fingerprints(bases_and_rows: Sequence[tuple[str, str]]) -> list[str]:
-    return fingerprints([{"basis": basis, "row": row} for basis, row in bases_and_rows])
+def attempt_fingerprints(bases_and_rows: Iterable[tuple[str, str]]) -> list[str]:
+    return fingerprints({"basis": basis, "row": row} for basis, row in bases_and_rows)
 
 
 def judge_digest(judge: JudgeSettings) -> str:

@@ -72,7 +72,7 @@ def targets_of(scope: Scope, bases: Mapping[str, Basis]) -> dict[str, Target]:
     """`bases` is by function id."""
     names = [one.function.id for one in scope.evals]
     digests = attempt_fingerprints(
-        [(bases[name].digest, one.case_digest) for name, one in zip(names, scope.evals, strict=True)]
+        (bases[name].digest, one.case_digest) for name, one in zip(names, scope.evals, strict=True)
     )
     return {
         one.id: Target(one, scope.conditions[name], bases[name], digest)

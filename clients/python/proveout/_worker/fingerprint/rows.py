@@ -32,7 +32,7 @@ class RowDigests:
         self._classes: set[type] = set()
 
     def of(self, rows: Sequence[Mapping[str, Any]]) -> list[str]:
-        return proveout_core.fingerprints([self._row(row) for row in rows])
+        return proveout_core.fingerprints(map(self._row, rows))
 
     def code(self, codebase: Codebase) -> set[Piece]:
         """The project's code that defines the functions and classes in the rows that were digested."""
