@@ -18,6 +18,7 @@ from proveout_protos.sandbox_pb2 import ListSandboxesRequest, OpenRequest, Prepa
 from proveout_protos.sandbox_pb2_grpc import SandboxStub
 from proveout_runner.attempt.sandbox import Sandbox
 from proveout_runner.remote import Brokers, Judges
+from tests.support.brokers import eventually
 from tests.support.docker_images import busybox_image, engine
 from tests.support.judge_server import JudgeServer
 from tests.support.project import wait_until
@@ -148,6 +149,8 @@ async def test_a_call_that_grpc_cancels_is_a_lost_broker_and_no_cancelled_attemp
             running = asyncio.create_task(sandbox.run(command, lambda _: started.set()))
             await started.wait()
         await asyncio.wait([running])
+        # The Open call ends apart from the command's, and hanging up stops watching it.
+        await eventually(lambda: lost)
         sandbox.hang_up()
     assert not running.cancelled() and running.exception().code == "broker-lost"
     assert [error.code for error in lost] == ["broker-lost"]
