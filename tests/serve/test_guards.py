@@ -300,3 +300,16 @@ def test_the_runner_vets_each_agent_before_it_reads_or_posts_anything(site, proj
         assert client.wait(client.start(f"e{len(refused)}"))["counts"]["passed"] == 1
     headers = site.model.requests[-1].headers
     assert (headers["authorization"], headers["x-team"]) == (f"Bearer {KEY}", "a")
+
+
+def test_a_served_broker_opens_no_sandbox_in_a_batch(site):
+    request = sandbox_pb2.OpenRequest(settings=SandboxSettings(provider="local"))
+    opening = sandbox_pb2.CallPart(call=1, method="Open", message=request.SerializeToString())
+    frames = queue.SimpleQueue()
+    frames.put(sandbox_pb2.BatchRequest(parts=[opening]))
+    try:
+        answer = next(site.broker.Batch(iter(frames.get, None), timeout=30)).parts[0]
+    finally:
+        frames.put(None)
+    assert (answer.end, answer.status, answer.error.code) == (True, "INVALID_ARGUMENT", "bad-request")
+    assert "cannot carry 'Open'" in answer.error.message
