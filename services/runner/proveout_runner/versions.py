@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from proveout_common.reads import read_name
 from proveout_protos.model_pb2 import ExperimentSummary
 from proveout_runner.plan.fingerprint import JUDGE_READ
 from proveout_runner.store.attempts import read_bases
@@ -100,4 +101,4 @@ def _differing(reads: _Parts, digests: Mapping[str, set[str]]) -> set[str]:
 
 
 def _files(paths: set[str]) -> set[str]:
-    return {f"file {path}" for path in paths - {JUDGE_READ}}
+    return set(map(read_name, paths - {JUDGE_READ}))

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from proveout_common.i18n import N_
+from proveout_common.reads import read_name
 from proveout_protos.model_pb2 import VERDICT_ERRORED, VERDICT_FAILED, VERDICT_PASSED, Attempt, Verdict
 from proveout_runner.plan.fingerprint import JUDGE_READ, changed_parts
 from proveout_runner.plan.reuse import Target, changes_in_words
@@ -109,7 +110,7 @@ def _obstacle(target: Target, stored: Stored, attempt: Attempt, shelf: Shelf) ->
     reads = agents_reads(stored, attempt)
     if paths := sorted(path for path, digest in reads.items() if shelf.digests.get(path) != digest):
         if known:
-            return _changed([f"file {path}" for path in paths])
+            return _changed(list(dict.fromkeys(map(read_name, paths))))
         message = N_("{path} has changed, and the original does not say whether the agent read it.")
         return message.format(path=paths[0])
     if not known and attempt.error.phase == "eval.run" and attempt.error.code != "eval-raised":

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from proveout_common.reads import read_name
 from proveout_protos.model_pb2 import VERDICT_ERRORED, VERDICT_FAILED, VERDICT_PASSED
 from proveout_runner.plan.fingerprint import JUDGE_READ, Basis, changed_parts, judge_digest
 from proveout_runner.plan.scope import Conditions, Eval
@@ -60,9 +61,7 @@ def why_not(
     if one.verdict not in (VERDICT_PASSED, VERDICT_FAILED):
         return "errored before" if one.verdict == VERDICT_ERRORED else "skipped before"
     if paths := _changed_reads(target, one, digests):
-        return changes_in_words(
-            [path.strip("()") if path == JUDGE_READ else f"file {path}" for path in paths]
-        )
+        return changes_in_words(list(dict.fromkeys(map(read_name, paths))))
     return "took longer than the timeout" if _is_affordable(target, one) else "cost more than attempt_budget"
 
 
