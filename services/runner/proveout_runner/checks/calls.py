@@ -1,15 +1,15 @@
-"""Tool calls, each joined to its result."""
+"""Tool calls, as checks ask about them."""
 
 import json
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from proveout_common.matching.previews import excerpt, preview
 from proveout_common.matching.vocabulary import canonical_tool
+from proveout_common.steps import steps_of
 from proveout_common.truncation import has_gap
-from proveout_protos.model_pb2 import TURN_STATUS_WAITING, Event, Turn
+from proveout_protos.model_pb2 import Event
 from proveout_runner.checks.patterns import Pattern, find, is_named
 from proveout_runner.checks.scope import Scope
 
@@ -19,8 +19,6 @@ class Call:
     event: Event
     # Empty if the agent did not say how the call ended.
     status: str = ""
-    # The turn of its result, and the result's place among that turn's events.
-    result_at: tuple[int, int] | None = None
 
     @property
     def canonical(self) -> str:
@@ -53,21 +51,15 @@ class Call:
 
 
 def calls_in(scope: Scope) -> list[Call]:
-    """Ids are unique within a turn only. A call that waits for input may end in its session's next turn."""
+    """Each as it stood when the scope's last turn ended."""
     wanted = {turn.index for turn in scope.turns}
-    calls: list[Call] = []
-    waiting: dict[int, list[Call]] = {}
-    for turn in scope.evidence.turns:
-        if turn.index > scope.turns[-1].index:
-            break
-        made = _join(turn, waiting.pop(turn.session, []))
-        if turn.reply.status == TURN_STATUS_WAITING:
-            waiting[turn.session] = [call for call in made if not call.status]
-            for call in waiting[turn.session]:
-                call.status = "pending"
-        if turn.index in wanted:
-            calls += made
-    return calls
+    turns = [turn for turn in scope.evidence.turns if turn.index <= scope.turns[-1].index]
+    return [
+        Call(step.event, "pending" if step.is_pending else step.status)
+        for turn, steps in zip(turns, steps_of(turns), strict=True)
+        for step in steps
+        if turn.index in wanted and step.event.type == "action.called"
+    ]
 
 
 def all_hold(*answers: bool | None) -> bool | None:
@@ -95,26 +87,6 @@ def describe_result(event: Event) -> str:
     detail = event.text or event.output_json
     name = excerpt(event.name or event.call_id or event.type, 0, 80)
     return f"{name} {preview(detail, 100)}" if detail else name
-
-
-def _join(turn: Turn, carried: list[Call]) -> list[Call]:
-    made: list[Call] = []
-    unanswered: defaultdict[str, list[Call]] = defaultdict(list)
-    for call in carried:
-        call.status = ""
-    for place, event in enumerate(turn.reply.events):
-        if event.type == "action.called":
-            made.append(Call(event, event.status))
-            unanswered[event.call_id].append(made[-1])
-        elif event.type == "action.result":
-            earlier = [call for call in carried if call.event.call_id == event.call_id and not call.status]
-            candidates = unanswered[event.call_id] or earlier
-            for position, call in enumerate(candidates):
-                if event.call_id or event.name in ("", call.event.name):
-                    call.status, call.result_at = event.status or "completed", (turn.index, place)
-                    del candidates[position]
-                    break
-    return made
 
 
 def _readings(value: object) -> Iterator[str]:

@@ -2,13 +2,13 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import replace
 
 from proveout_common.matching.previews import excerpt, preview
 from proveout_common.matching.vocabulary import EVENT_TYPES
+from proveout_common.steps import steps_of
 from proveout_protos.model_pb2 import Event
 from proveout_runner.checks.arguments import Arguments
-from proveout_runner.checks.calls import Call, any_holds, calls_in, mentions
+from proveout_runner.checks.calls import Call, any_holds, mentions
 from proveout_runner.checks.counting import count_between, how_many, in_order, listing
 from proveout_runner.checks.patterns import Pattern, is_named
 from proveout_runner.checks.scope import Answer, Scope
@@ -44,16 +44,16 @@ def event_order(scope: Scope, arguments: Arguments) -> Answer:
 
 def _events(scope: Scope) -> Iterator[Event]:
     """A result has its call's name, and a reply stands in where the agent reported no message."""
-    calls = calls_in(replace(scope, turns=list(scope.evidence.turns)))
-    answered = {call.result_at: call.event for call in calls}
+    turns = scope.evidence.turns
+    steps = {turn.index: steps for turn, steps in zip(turns, steps_of(turns), strict=True)}
     for turn in scope.turns:
-        for place, each in enumerate(turn.reply.events):
-            if not each.name and (called := answered.get((turn.index, place))):
-                named = Event(name=called.name, canonical=called.canonical)
-                named.MergeFrom(each)
+        for step in steps[turn.index]:
+            if step.call and not step.event.name:
+                named = Event(name=step.call.event.name, canonical=step.call.event.canonical)
+                named.MergeFrom(step.event)
                 yield named
             else:
-                yield each
+                yield step.event
         has_message = any(each.type == "message" and each.role != "user" for each in turn.reply.events)
         if turn.reply.reports_events and turn.reply.text and not has_message:
             yield Event(type="message", role="assistant", text=turn.reply.text)

@@ -124,7 +124,7 @@ def _evidence(blobs: Blobs, attempt: Attempt, evidence: Evidence) -> dict[str, o
     return {
         "attempt": attempt,
         "evidence": evidence,
-        "turns": [(turn, transcript.parts_of(turn)) for turn in evidence.turns],
+        "turns": transcript.parts_of(evidence.turns),
         "sources": source.annotate(attempt, evidence, {path: text for path, text in texts.items() if text}),
         "files": diff.file_diffs(evidence.diff, patch),
         "has_patch": bool(patch),

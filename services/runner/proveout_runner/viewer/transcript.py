@@ -4,39 +4,29 @@ import json
 import re
 import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass
 
+from proveout_common.steps import Step, steps_of
 from proveout_protos.model_pb2 import Event, Turn
 
-_CALL_OF = {"action.result": "action.called", "subagent.completed": "subagent.called"}
 _LONGEST_GIST = 160
 _EMPHASIS = re.compile(r"(```|`|\*\*)((?<=```)[^`]{1,20000}|[^`*\n]{1,300})\1")
 
 
-@dataclass(slots=True)
-class Part:
-    # A message, a note or a call. For a result whose call is missing, that result.
-    event: Event
-    result: Event | None = None
+def parts_of(turns: Sequence[Turn]) -> list[tuple[Turn, list[Step]]]:
+    """Each turn with its messages, notes and calls. A result whose call is missing stands in for it."""
+    return [(turn, _parts(turn, steps)) for turn, steps in zip(turns, steps_of(turns), strict=True)]
 
 
-def parts_of(turn: Turn) -> list[Part]:
-    parts = [Part(Event(type="message", role="user", text=turn.message))]
-    unanswered: dict[tuple[str, str], list[Part]] = {}
-    for at, event in enumerate(turn.reply.events):
-        if event.type in _CALL_OF:
-            calls = unanswered.get((_CALL_OF[event.type], event.call_id))
-            if calls:
-                calls.pop(0).result = event
-            else:
-                parts.append(Part(event, event))
-        elif not (at == 0 and event.role == "user" and event.text == turn.message):
-            parts.append(Part(event))
-            unanswered.setdefault((event.type, event.call_id), []).append(parts[-1])
+def _parts(turn: Turn, steps: Sequence[Step]) -> list[Step]:
+    parts = [Step(Event(type="message", role="user", text=turn.message))]
+    for at, step in enumerate(steps):
+        is_echo = at == 0 and step.event.role == "user" and step.event.text == turn.message
+        if not (step.call or is_echo):
+            parts.append(Step(step.event, step.event) if step.is_result else step)
     said = [part.event.text for part in parts if part.event.type == "message" and part.event.role != "user"]
     reply = turn.reply.text
     if reply.strip() and reply not in said and "".join(reply.split()) != "".join("".join(said).split()):
-        parts.append(Part(Event(type="message", role="assistant", text=reply)))
+        parts.append(Step(Event(type="message", role="assistant", text=reply)))
     return parts
 
 

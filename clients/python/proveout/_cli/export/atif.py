@@ -8,9 +8,9 @@ from typing import Any
 
 from proveout._json import Line, attempt_line, known
 from proveout._json_detail import json_value, status_name
+from proveout_common.steps import Step, steps_of
 from proveout_protos.model_pb2 import Attempt, Event, Evidence, Reply, Turn, Usage
 
-_CALLS = {"action.called": "action.result", "subagent.called": "subagent.completed"}
 # ATIF requires the agent's name and version.
 _UNKNOWN = "unknown"
 
@@ -20,8 +20,8 @@ def trajectory(attempt: Attempt, evidence: Evidence) -> Line | None:
     if not evidence.turns:
         return None
     story = _Story(attempt)
-    for turn in evidence.turns:
-        story.add_turn(turn)
+    for turn, happened in zip(evidence.turns, steps_of(evidence.turns), strict=True):
+        story.add_turn(turn, happened)
     steps = [{"step_id": number} | step.as_json() for number, step in enumerate(story.steps, 1)]
     agent = {
         "name": attempt.agent or _UNKNOWN,
@@ -60,13 +60,6 @@ class _Step:
         return _present({"source": self.source, "message": self.message} | self.fields | parts)
 
 
-@dataclass
-class _OpenCall:
-    event: Event
-    id: str
-    step: _Step
-
-
 class _Story:
     """A step of the agent's is its thinking, then its words, then its calls, with the results of those."""
 
@@ -74,18 +67,16 @@ class _Story:
         self.steps: list[_Step] = []
         self._attempt = attempt
         self._ids: set[str] = set()
-        # By session, since a call that waits for input ends in that session's next turn.
-        self._open: dict[int, list[_OpenCall]] = {}
+        # Each call's id in the trajectory, and the step that made it.
+        self._calls: dict[Step, tuple[str, _Step]] = {}
 
-    def add_turn(self, turn: Turn) -> None:
+    def add_turn(self, turn: Turn, happened: list[Step]) -> None:
         reply, first = turn.reply, len(self.steps)
         place = {"turn": turn.index, "session": turn.session}
         sent = {"timestamp": _time(self._attempt.started_at + turn.start)}
         self.steps.append(_Step("user", sent, {"files": list(turn.files) or None}, turn.message))
-        waiting = self._open.setdefault(turn.session, [])
-        for event in reply.events:
-            self._add_event(event, waiting)
-        self._open[turn.session] = waiting if status_name(turn) == "waiting" else []
+        for each in happened:
+            self._add_event(each)
         said = [step.message for step in self.steps[first:] if step.source == "agent" and step.message]
         if reply.text and not _is_said(reply.text, said):
             self._say(reply.text)
@@ -110,7 +101,8 @@ class _Story:
             "events_are_complete": reply.reports_events,
         }
 
-    def _add_event(self, event: Event, waiting: list[_OpenCall]) -> None:
+    def _add_event(self, happened: Step) -> None:
+        event = happened.event
         if event.type == "thinking":
             step = self._agent_step()
             (self._new_step() if step.message or step.calls else step).thoughts.append(event.text)
@@ -118,10 +110,11 @@ class _Story:
             self.steps.append(_Step("user", message=event.text))
         elif event.type == "message":
             self._say(event.text)
-        elif event.type in _CALLS:
-            self._add_call(event, waiting)
-        elif event.type in _CALLS.values():
-            self._add_result(event, waiting)
+        elif happened.is_call:
+            self._calls[happened] = self._add_call(event)
+        elif happened.is_result:
+            name, step = self._calls[happened.call] if happened.call else (None, self._agent_step())
+            step.results.append(_result(event, name))
         else:
             details = {"name": event.name or None, "input": json_value(event.input_json)}
             source = "agent" if event.type == "input.requested" else "system"
@@ -131,7 +124,7 @@ class _Story:
         step = self._agent_step()
         (self._new_step() if step.message or step.calls else step).message = text
 
-    def _add_call(self, event: Event, waiting: list[_OpenCall]) -> None:
+    def _add_call(self, event: Event) -> tuple[str, _Step]:
         # An agent's own ids are unique within a turn only, and may be missing.
         name = event.call_id or f"call-{len(self._ids) + 1}"
         while name in self._ids:
@@ -149,16 +142,7 @@ class _Story:
         )
         if event.output_json:
             step.results.append(_result(event, name))
-        waiting.append(_OpenCall(event, name, step))
-
-    def _add_result(self, event: Event, waiting: list[_OpenCall]) -> None:
-        for call in waiting:
-            is_named = event.call_id or event.name in ("", call.event.name)
-            if _CALLS[call.event.type] == event.type and call.event.call_id == event.call_id and is_named:
-                call.step.results.append(_result(event, call.id))
-                waiting[:] = [other for other in waiting if other is not call]
-                return
-        self._agent_step().results.append(_result(event, None))
+        return name, step
 
     def _agent_step(self) -> _Step:
         """The one that is still being made: it ends when a result comes back."""

@@ -6,9 +6,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from proveout_protos.model_pb2 import TURN_STATUS_WAITING, Command, Event, Evidence, Turn
-
-_CALL_OF = {"action.result": "action.called", "subagent.completed": "subagent.called"}
+from proveout_common.steps import Step, steps_of
+from proveout_protos.model_pb2 import Command, Evidence, Turn
 
 
 @dataclass(frozen=True)
@@ -63,11 +62,8 @@ def cards_of(evidence: Evidence) -> list[Card]:
             timed.append((command.start, [card]))
         else:
             inside[turn.index].append(card)
-    waiting: dict[int, list[Card]] = {}
-    for turn in evidence.turns:
-        cards = _turn_cards(turn, waiting.pop(turn.session, []))
-        if turn.reply.status == TURN_STATUS_WAITING:
-            waiting[turn.session] = [card for card in cards if not card.status]
+    for turn, steps in zip(evidence.turns, steps_of(evidence.turns), strict=True):
+        cards = _turn_cards(turn, steps)
         end = len(cards) - (cards[-1].role == "assistant")
         timed.append((turn.start, [*cards[:end], *inside[turn.index], *cards[end:]]))
     return [card for _, cards in sorted(timed, key=lambda each: each[0]) for card in cards]
@@ -90,18 +86,13 @@ def _command_card(position: int, command: Command, turn: Turn | None) -> Card:
     return Card(f"cmd{position}", "command", turn, status=status, parts=parts, command=command)
 
 
-def _turn_cards(turn: Turn, carried: Sequence[Card]) -> list[Card]:
-    """`carried` holds calls that waited for input: their results may come in this turn."""
+def _turn_cards(turn: Turn, steps: Sequence[Step]) -> list[Card]:
     sent = [Part("text", turn.message), *_present(Part("files", "\n".join(turn.files)))]
     cards = [Card("", "message", turn, role="user", parts=sent)]
-    unanswered: defaultdict[tuple[str, str], list[Card]] = defaultdict(list)
-    for event in turn.reply.events:
-        if call := _take_call(event, unanswered, carried):
-            call.status = event.status or "completed"
-            call.parts += _present(Part("output", event.output_json, True), Part("output", event.text))
-        elif not (len(cards) == 1 and event.role == "user" and event.text == turn.message):
-            cards.append(_event_card(event, turn))
-            unanswered[event.type, event.call_id].append(cards[-1])
+    for step in steps:
+        is_echo = len(cards) == 1 and step.event.role == "user" and step.event.text == turn.message
+        if not (step.call or is_echo):
+            cards.append(_step_card(step, turn))
     said = [event.text for event in turn.reply.events if event.type == "message" and event.role != "user"]
     is_new = _squeezed([turn.reply.text]) not in (_squeezed(said[-1:]), _squeezed(said), "")
     if reply := _present(Part("text", turn.reply.text * is_new), Part("data", turn.reply.data_json, True)):
@@ -111,30 +102,17 @@ def _turn_cards(turn: Turn, carried: Sequence[Card]) -> list[Card]:
     return cards
 
 
-def _take_call(
-    result: Event, unanswered: defaultdict[tuple[str, str], list[Card]], carried: Sequence[Card]
-) -> Card | None:
-    """Ids are unique within a turn only. Without ids, calls are answered in order."""
-    if result.type not in _CALL_OF:
-        return None
-    key = _CALL_OF[result.type], result.call_id
-    calls = unanswered[key] or [
-        card for card in carried if (card.type, card.call_id) == key and not card.status
-    ]
-    for position, call in enumerate(calls):
-        if result.call_id or result.name in ("", call.name):
-            return calls.pop(position)
-    return None
-
-
-def _event_card(event: Event, turn: Turn) -> Card:
+def _step_card(step: Step, turn: Turn) -> Card:
+    event = step.event
     parts = _present(
         Part("text", event.text),
         Part("input", event.input_json, True),
         Part("output", event.output_json, True),
     )
+    if step.result is not None:
+        parts += _present(Part("output", step.result.output_json, True), Part("output", step.result.text))
     role = (event.role or "assistant") if event.type == "message" else ""
-    return Card("", event.type, turn, role, event.name, event.status, event.call_id, parts)
+    return Card("", event.type, turn, role, event.name, step.status, event.call_id, parts)
 
 
 def _present(*parts: Part) -> list[Part]:

@@ -5,23 +5,21 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
+from proveout_common.steps import steps_of
 from proveout_protos.model_pb2 import Span, Turn
 
 _LONGEST_TEXT = 4000
-
-_CALLS = ("action.called", "subagent.called")
-_RESULTS = ("action.result", "subagent.completed")
 
 
 @dataclass
 class _Call:
     turn: Turn
-    input: str = ""
-    output: str = ""
+    input: str
+    output: str
 
 
 def attach_calls(
-    spans: Iterable[Span], turns: Iterable[Turn], began: float, mask: Callable[[str], str]
+    spans: Iterable[Span], turns: Sequence[Turn], began: float, mask: Callable[[str], str]
 ) -> None:
     """`spans` are in start order, and `began` is the Unix time from which the turns' times count.
 
@@ -40,18 +38,16 @@ def attach_calls(
             span.output = mask(_text(call.output))[:_LONGEST_TEXT]
 
 
-def _calls_by_id(turns: Iterable[Turn]) -> defaultdict[str, list[_Call]]:
+def _calls_by_id(turns: Sequence[Turn]) -> defaultdict[str, list[_Call]]:
     calls: defaultdict[str, list[_Call]] = defaultdict(list)
-    for turn in turns:
+    for turn, steps in zip(turns, steps_of(turns), strict=True):
         in_turn: dict[str, _Call] = {}
-        for event in turn.reply.events:
-            if event.type in _CALLS:
-                call = in_turn.setdefault(event.call_id, _Call(turn))
+        for step in steps:
+            if step.is_call or (step.is_result and not step.call):
+                result = step.event if step.is_result else step.result
                 # An agent may report a call and its result as one event.
-                call.input, call.output = event.input_json, call.output or event.output_json
-            elif event.type in _RESULTS:
-                output = event.output_json or json.dumps(event.text)
-                in_turn.setdefault(event.call_id, _Call(turn)).output = output
+                output = (result.output_json or json.dumps(result.text)) if result else step.event.output_json
+                in_turn.setdefault(step.event.call_id, _Call(turn, step.event.input_json, output))
         for call_id, call in in_turn.items():
             calls[call_id].append(call)
     return calls

@@ -1,0 +1,87 @@
+"""Joins each call of a tool or a subagent to its result, for every reader of an attempt's turns.
+
+A result with an id answers the earliest open call that has that id. One without answers the earliest open
+call of its name or, if it has no name either, the earliest that has no id. Ids are unique within a turn only,
+so the turn's own calls come first. Then come those of earlier turns, for as long as their session has waited
+for input.
+"""
+
+from collections import defaultdict, deque
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from proveout_protos.model_pb2 import TURN_STATUS_WAITING, Event, Turn
+
+_CALL_OF = {"action.result": "action.called", "subagent.completed": "subagent.called"}
+
+
+@dataclass(eq=False, slots=True)
+class Step:
+    """An event, with its result if it is a call, or with its call if it is a result."""
+
+    event: Event
+    result: Event | None = None
+    call: "Step | None" = field(default=None, repr=False)
+    # A call with no result, in a turn that still waits for input.
+    is_pending: bool = False
+
+    @property
+    def is_call(self) -> bool:
+        return self.event.type in _CALL_OF.values()
+
+    @property
+    def is_result(self) -> bool:
+        return self.event.type in _CALL_OF
+
+    @property
+    def status(self) -> str:
+        """How a call ended, by its result or else by its own word. Empty if nothing was reported."""
+        return self.event.status if self.result is None else self.result.status or "completed"
+
+
+def steps_of(turns: Iterable[Turn]) -> list[list[Step]]:
+    """For each turn, a step for each of its events. To show results once, skip those with a `call`."""
+    joined: list[list[Step]] = []
+    earlier: defaultdict[int, _OpenCalls] = defaultdict(_OpenCalls)
+    pending: dict[int, list[Step]] = {}
+    for turn in turns:
+        steps, own = [Step(event) for event in turn.reply.events], _OpenCalls()
+        for step in steps:
+            if step.is_call:
+                own.add(step)
+            elif step.is_result and (call := own.find(step.event) or earlier[turn.session].find(step.event)):
+                step.call, call.result = call, step.event
+        pending[turn.session] = []
+        if turn.reply.status == TURN_STATUS_WAITING:
+            pending[turn.session] = [step for step in steps if step.is_call and not step.status]
+            for step in pending[turn.session]:
+                earlier[turn.session].add(step)
+        else:
+            earlier.pop(turn.session, None)
+        joined.append(steps)
+    for calls in pending.values():
+        for step in calls:
+            step.is_pending = True
+    return joined
+
+
+class _OpenCalls:
+    """Calls in order, under each way in which a result can refer to them."""
+
+    def __init__(self) -> None:
+        self._queues: defaultdict[tuple[str, str, str], deque[Step]] = defaultdict(deque)
+
+    def add(self, step: Step) -> None:
+        call = step.event
+        # One that says itself how it ended is not what a result without an id is for.
+        is_open = not (call.status or call.output_json)
+        if call.call_id or is_open:
+            self._queues[call.type, call.call_id, ""].append(step)
+        if call.name and is_open:
+            self._queues[call.type, "", call.name].append(step)
+
+    def find(self, result: Event) -> Step | None:
+        queue = self._queues[_CALL_OF[result.type], result.call_id, "" if result.call_id else result.name]
+        while queue and queue[0].result is not None:
+            queue.popleft()
+        return queue[0] if queue else None
