@@ -73,6 +73,26 @@ def test_a_judges_key_is_looked_for_then_tried_and_never_printed(patient):
     assert "sk-0123456789abcdef" not in done.stdout
 
 
+def test_each_key_is_shown_with_the_endpoint_that_it_goes_to(patient):
+    patient.write(
+        "experiments/bare.py",
+        """
+        from proveout import Experiment
+        from proveout.agents import chat
+
+        experiment = Experiment(agent=chat(), model="claude-x")
+        """,
+    )
+    patient.write("proveout.toml", '[judge]\nmodel = "judge-model"')
+    with JudgeServer() as server:
+        patient.env |= {"OPENAI_BASE_URL": server.url, "OPENAI_API_KEY": "a-key", "ANTHROPIC_API_KEY": ""}
+        patient.env["HTTPS_PROXY"] = server.origin
+        ok, checks = examined(patient)
+    assert checks["key OPENAI_API_KEY"]["detail"] == f"It is set, and goes to {server.url}."
+    assert checks["judge judge-model"]["status"] == "ok"
+    assert (ok, checks["key ANTHROPIC_API_KEY"]["status"]) == (False, "broken")
+
+
 def test_a_judge_that_no_eval_uses_is_only_a_warning(patient):
     with JudgeServer() as server:
         server.probe = failure(401)

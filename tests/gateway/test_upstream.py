@@ -3,7 +3,7 @@
 import pytest
 
 from proveout_common.faults import Fault
-from proveout_common.model_apis.upstream import resolve
+from proveout_common.model_apis.upstream import resolve, upstream_for
 from proveout_protos import sandbox_pb2 as pb
 from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT, SandboxSettings, Upstream
 from tests.support.brokers import fault_of
@@ -39,6 +39,39 @@ def test_a_vendors_key_goes_only_where_the_user_has_pointed_it(settings, address
 
 
 @pytest.mark.parametrize(
+    ("environ", "settings", "address", "key"),
+    [
+        ({"OPENAI_API_BASE": MINE}, {}, MINE, "openai-key"),
+        ({"OPENAI_API_BASE": OTHER, "OPENAI_BASE_URL": MINE}, {}, MINE, "openai-key"),
+        (
+            {"OPENAI_BASE_URL": MINE},
+            {"model": "claude-x", "api_key_env": "OPENAI_API_KEY"},
+            MINE,
+            "openai-key",
+        ),
+        (
+            {"OPENAI_BASE_URL": MINE},
+            {"base_url": "https://api.openai.com/v1"},
+            "https://api.openai.com/v1",
+            "",
+        ),
+        (
+            {"OPENAI_BASE_URL": "http://a.test/a/v1"},
+            {"base_url": "http://a.test/b/v1"},
+            "http://a.test/b/v1",
+            "",
+        ),
+        ({"OPENAI_BASE_URL": "http://a.test/a/v1"}, {"base_url": "http://a.test/ab"}, "http://a.test/ab", ""),
+    ],
+)
+def test_a_proxys_key_reaches_only_that_proxy(environ, settings, address, key):
+    destination = resolve(
+        upstream_for(**{"model": "m"} | settings), environ | {"OPENAI_API_KEY": "openai-key"}
+    )
+    assert (destination.address, destination.key) == (address, key)
+
+
+@pytest.mark.parametrize(
     ("base", "chat", "messages"),
     [
         ("", "/v1/chat/completions", "/v1/messages"),
@@ -61,6 +94,7 @@ def test_a_base_url_means_what_it_does_to_each_vendors_sdk(base, chat, messages)
         ({"base_url": "http://me:secret@127.0.0.1:1"}, "invalid-upstream", "holds a password"),
         ({"base_url": "127.0.0.1:1"}, "invalid-upstream", "not a URL"),
         ({"api_key_env": "OWN_KEY"}, "invalid-upstream", "Give base_url"),
+        ({"vendor": "anthropic", "api_key_env": "OPENAI_API_KEY"}, "invalid-upstream", "which it is not for"),
         ({"vendor": "acme"}, "invalid-upstream", "is unknown"),
     ],
 )

@@ -49,6 +49,30 @@ async def test_a_vendors_key_is_not_sent_to_another_server_unasked(start_judge, 
 
 
 @pytest.mark.parametrize(
+    ("variable", "settings", "header", "value"),
+    [
+        ("OPENAI_BASE_URL", {}, "authorization", "Bearer openai-key-1"),
+        ("OPENAI_API_BASE", {"api_key_env": "MINE"}, "authorization", "Bearer my-own-key-1"),
+        ("ANTHROPIC_BASE_URL", {"model": "claude-x"}, "x-api-key", "anthropic-key-1"),
+        (
+            "OPENAI_BASE_URL",
+            {"model": "claude-x", "api_key_env": "OPENAI_API_KEY"},
+            "authorization",
+            "Bearer openai-key-1",
+        ),
+    ],
+)
+async def test_the_judge_asks_the_proxy_that_the_environment_names(
+    start_judge, server, variable, settings, header, value
+):
+    # Should the variable be ignored, the request ends at this proxy, and never reaches a vendor.
+    environ = KEYS | {variable: server.url, "HTTPS_PROXY": server.origin}
+    judge = await start_judge(environ, base_url="", **settings)
+    assert (await judge.grade()).score == 1
+    assert [request.headers[header] for request in server.requests] == [value]
+
+
+@pytest.mark.parametrize(
     ("model", "base_url", "url", "variable"),
     [
         ("gpt-5", "", "https://api.openai.com/v1/chat/completions", "OPENAI_API_KEY"),

@@ -106,8 +106,8 @@ def _vendor_endpoints(environ: Mapping[str, str]) -> list[tuple[_Url, str]]:
     """A vendor's usual key may go where that vendor's SDK would send it."""
     found = []
     for vendor in VENDORS.values():
-        base_url = environ.get(f"{vendor.name.upper()}_BASE_URL", "").strip()
-        if url := _parse(base_url or vendor.base_url.removesuffix("/v1")):
+        home, variable = vendor.home(environ)
+        if url := _parse(home if variable else home.removesuffix("/v1")):
             found.append((url, vendor.key_variable))
     return found
 

@@ -4,7 +4,6 @@ Its broker and its judge vet what is meant for them.
 """
 
 import json
-import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -13,9 +12,10 @@ from proveout_common.allowances import Allowances, not_allowed
 from proveout_common.faults import Fault
 from proveout_common.i18n import N_
 from proveout_common.model_apis.upstream import resolve
+from proveout_common.model_apis.vendors import VENDORS
 from proveout_protos.runner_pb2 import ProjectSettings
 from proveout_protos.worker_pb2 import ExperimentSpec
-from proveout_runner.agents.registry import CODING_KINDS
+from proveout_runner.agents.upstreams import CODING_KINDS, upstream_of
 
 # These run in the worker or in a sandbox, and reach a model only through the broker.
 CONTAINED_KINDS = frozenset({"function", "command", "acp", *CODING_KINDS})
@@ -31,11 +31,8 @@ class Confinement:
         self._headers = variables.listed(environ.get("PROVEOUT_ALLOW_HEADERS", "").lower())
         self._otlp_addresses = variables.listed(environ.get("PROVEOUT_ALLOW_OTLP_LISTEN", ""))
         # All that a run gets to see. Masking any other secret would confirm a client's guess at it.
-        self.environ = {
-            name: value
-            for name, value in environ.items()
-            if name in self._allowances.key_variables or re.fullmatch(r"(OPENAI|ANTHROPIC)_BASE_URL", name)
-        }
+        seen = self._allowances.key_variables.union(*(vendor.url_variables for vendor in VENDORS.values()))
+        self.environ = {name: value for name, value in environ.items() if name in seen}
 
     def check_settings(self, settings: ProjectSettings) -> None:
         if settings.otlp_listen and settings.otlp_listen not in self._otlp_addresses:
@@ -64,10 +61,8 @@ class Confinement:
             raise not_allowed(message.format(kind=repr(agent.kind[:100])))
 
     def _check_post(self, spec: ExperimentSpec, options: dict[str, Any]) -> None:
-        if spec.agent.kind == "chat":
-            from proveout_runner.agents.chat import upstream_of
-
-            resolve(upstream_of(options, spec.model), self.environ, self._allowances)
+        if (upstream := upstream_of(spec)) is not None:
+            resolve(upstream, self.environ, self._allowances)
         else:
             self._allowances.check_endpoint(options.get("url", ""), options.get("api_key_env") or "")
         # Host, and the headers that some proxies route by, would take the request elsewhere.

@@ -1,11 +1,14 @@
 """Describes a project and its stored attempts to a client."""
 
+import contextlib
 import itertools
 import json
 from collections.abc import AsyncIterator
 
+from proveout_common.faults import Fault
 from proveout_protos import runner_pb2 as rpc
 from proveout_protos.worker_pb2 import Catalog, Selection
+from proveout_runner.agents.upstreams import upstream_of
 from proveout_runner.plan.scope import Scope, scope_of, select_evals, select_experiments
 from proveout_runner.stats.summary import Tally
 from proveout_runner.store.database import chunks
@@ -60,6 +63,10 @@ def _listing(scope: Scope) -> rpc.ExperimentListing:
         description=spec.description,
         api_key_env=json.loads(spec.agent.options_json or "{}").get("api_key_env") or "",
     )
+    # An adapter that cannot be loaded is the run's to report.
+    with contextlib.suppress(Fault):
+        if (upstream := upstream_of(spec)) is not None:
+            listing.upstream.CopyFrom(upstream)
     if spec.HasField("sandbox"):
         listing.sandbox.CopyFrom(spec.sandbox.settings)
         listing.sandbox.ClearField("env")

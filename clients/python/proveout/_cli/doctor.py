@@ -17,6 +17,7 @@ from proveout._project import Project, load_project
 from proveout._text import one_line
 from proveout_common.faults import Fault
 from proveout_common.i18n import N_, _, ngettext
+from proveout_common.model_apis.upstream import judge_upstream, locate
 from proveout_common.relaying import relayed
 from proveout_protos.judge_pb2 import PrecheckRequest
 from proveout_protos.model_pb2 import JudgeSettings
@@ -136,16 +137,40 @@ def _providers(connection: Connection, experiments: Sequence[ExperimentListing])
 def _keys(
     project: Project, experiments: Sequence[ExperimentListing], judges: Sequence[tuple[JudgeSettings, bool]]
 ) -> Iterator[Finding]:
-    uses = [(each.api_key_env, True) for each in experiments]
-    uses += [(judge.api_key_env, used) for judge, used in judges]
-    for variable in dict.fromkeys(variable for variable, _used in uses if variable):
+    """Each key that the project would send, and where to."""
+    upstreams = [(each.upstream, "model", True) for each in experiments if each.HasField("upstream")]
+    upstreams += [(judge_upstream(judge), "judge", used) for judge, used in judges if judge.model]
+    needed = {each.api_key_env for each in experiments if not each.HasField("upstream")}
+    addresses: dict[str, set[str]] = {variable: set() for variable in sorted(needed)}
+    for upstream, party, used in upstreams:
+        try:
+            destination = locate(upstream, project.environ, party)
+        except Fault as fault:
+            # A judge's fault shows when it is tried.
+            if party != "judge":
+                yield _broken(_("model API"), fault)
+            continue
+        addresses.setdefault(destination.key_variable, set()).add(destination.address)
+        if used:
+            needed.add(destination.key_variable)
+    for variable in filter(None, addresses):
         subject = _("key {variable}").format(variable=variable)
-        if _is_set(project, variable):
-            yield Finding(subject, "ok", _("It is set."))
-        else:
+        if not _is_set(project, variable):
             remedy = _("Export it, or add a line {variable}=... to {file}.")
             remedy = remedy.format(variable=variable, file=project.root / ".env")
-            yield _missing(subject, _("It is not set."), remedy, needed=(variable, True) in uses)
+            yield _missing(subject, _("It is not set."), remedy, needed=variable in needed)
+        elif places := ", ".join(sorted(addresses[variable])):
+            yield Finding(subject, "ok", _("It is set, and goes to {addresses}.").format(addresses=places))
+        else:
+            yield Finding(subject, "ok", _("It is set."))
+
+
+def _lacks_key(project: Project, judge: JudgeSettings) -> bool:
+    try:
+        variable = locate(judge_upstream(judge), project.environ).key_variable
+    except Fault:
+        return False
+    return bool(judge.model and variable) and not _is_set(project, variable)
 
 
 def _is_set(project: Project, variable: str) -> bool:
@@ -158,7 +183,7 @@ def _judges(
     precheck = connection.judge.Precheck
     probes = [
         None
-        if judge.api_key_env and "judge" not in connection.remote and not _is_set(project, judge.api_key_env)
+        if "judge" not in connection.remote and _lacks_key(project, judge)
         else precheck.future(PrecheckRequest(settings=judge))
         for judge, _used in judges
     ]
@@ -183,7 +208,7 @@ def _distinct_judges(
         judge = JudgeSettings()
         judge.CopyFrom(settings.judge)
         judge.MergeFrom(own)
-        distinct[judge.model, judge.base_url, judge.api_key_env] = (judge, used)
+        distinct[judge.model, judge.base_url, judge.api_key_env, judge.api] = (judge, used)
     return list(distinct.values())
 
 

@@ -1,16 +1,16 @@
-"""Where an agent's requests go, and with which key."""
+"""Where a model request goes, and with which key. `locate` is the rule, for agents and the judge alike."""
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from urllib.parse import SplitResult
 
 from proveout_common.allowances import Allowances
 from proveout_common.faults import Fault
 from proveout_common.i18n import N_
-from proveout_common.model_apis.vendors import VENDORS, Vendor
+from proveout_common.model_apis.vendors import ANTHROPIC, OPENAI, VENDORS, Vendor
 from proveout_common.urls import split_web_url
-from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT, Upstream
+from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT, JudgeSettings, Upstream
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class Destination:
     base: SplitResult = field(repr=False)
     # Both are empty for a server that takes no key.
     key_variable: str
-    key: str = field(repr=False)
+    key: str = field(default="", repr=False)
 
     @property
     def address(self) -> str:
@@ -33,76 +33,121 @@ class Destination:
         query = "&".join(filter(None, (self.base.query, query)))
         return self.base._replace(path=path + endpoint, query=query).geturl()
 
+    def chat_url(self, vendor: Vendor) -> str:
+        """Of Chat Completions, or of Messages. A base URL that already ends in that is taken as it is."""
+        if self.base.path.endswith(vendor.endpoint):
+            return self.base.geturl()
+        return self.url(vendor.endpoint, "", anthropic=vendor is ANTHROPIC)
+
+
+def upstream_for(model: str, base_url: str = "", api_key_env: str = "", api: str = "") -> Upstream:
+    """The upstream of a caller that can speak either API. Unless `api` says which, the rest does."""
+    if not api and (base := split_web_url(base_url.strip())):
+        path = base.path.rstrip("/")
+        is_bare = model.startswith("claude") and not path
+        is_anthropic = base.hostname == "api.anthropic.com" or path.endswith("/anthropic") or is_bare
+        api = (ANTHROPIC if is_anthropic else OPENAI).name
+    elif not api:
+        api = (_owner(api_key_env) or (ANTHROPIC if model.startswith("claude") else OPENAI)).name
+    return Upstream(vendor=api, base_url=base_url, api_key_env=api_key_env)
+
+
+def judge_upstream(judge: JudgeSettings) -> Upstream:
+    return upstream_for(judge.model, judge.base_url, judge.api_key_env, judge.api)
+
+
+def locate(upstream: Upstream, environ: Mapping[str, str], party: str = "model") -> Destination:
+    """Finds the URL and the key's variable, and reads no key. Raises Fault if the settings give none.
+
+    A vendor's usual key goes only to that vendor's home, unless the user names both a URL and that variable.
+    `party` is "model" or "judge", and begins the code of its faults.
+    """
+    if upstream.vendor and upstream.vendor not in VENDORS:
+        message = N_('The {party_words}\'s `api` is "{api}", which is unknown. Use "openai" or "anthropic".')
+        raise _invalid(party, message, api=upstream.vendor[:100])
+    vendor, variable = VENDORS.get(upstream.vendor), upstream.api_key_env
+    if upstream.base_url:
+        base = _split(upstream.base_url, "base_url", party)
+        if not variable:
+            vendors = [vendor] if vendor else VENDORS.values()
+            usual = [each.key_variable for each in vendors if _is_at_home(base, each, environ, party)]
+            variable = min(usual, key=lambda name: not environ.get(name), default="")
+        return Destination(base, variable)
+    owner = _owner(variable)
+    if not (vendor := vendor or owner):
+        message = N_("Nothing says which model API the {party_words}'s key is for. Give base_url as well.")
+        raise _invalid(party, message)
+    destination = Destination(_split(*vendor.home(environ), party), variable or vendor.key_variable)
+    if owner and not _is_at_home(destination.base, owner, environ, party):
+        message = N_(
+            "The {party_words} would send the key in {variable} to {address}, which it is not for. "
+            "Give base_url as well, to say where it goes."
+        )
+        raise _invalid(party, message, variable=variable, address=destination.address)
+    return destination
+
 
 def resolve(
-    upstream: Upstream, environ: Mapping[str, str], allowances: Allowances | None = None
+    upstream: Upstream, environ: Mapping[str, str], allowances: Allowances | None = None, party: str = "model"
 ) -> Destination:
-    """Raises Fault if no request could succeed with these settings."""
-    if upstream.vendor and upstream.vendor not in VENDORS:
-        message = N_('The vendor "{vendor}" is unknown. Use "openai" or "anthropic".')
-        raise _invalid(message.format(vendor=upstream.vendor[:100]))
-    vendors = [VENDORS[upstream.vendor]] if upstream.vendor else list(VENDORS.values())
-    if upstream.base_url:
-        base = _split(upstream.base_url, "base_url")
-        variable = upstream.api_key_env or _usual_variable(base, vendors, environ)
-    else:
-        if not upstream.vendor:
-            vendors = [vendor for vendor in vendors if vendor.key_variable == upstream.api_key_env]
-        if not vendors:
-            raise _invalid(N_("Nothing says which model API the agent's key is for. Give base_url as well."))
-        base, variable = _home(vendors[0], environ), upstream.api_key_env or vendors[0].key_variable
+    """What `locate` finds, with its key. Raises Fault if no request could succeed with these settings."""
+    destination = locate(upstream, environ, party)
+    variable = destination.key_variable
     if allowances:
-        allowances.check_endpoint(base.geturl(), variable)
-    return Destination(base, variable, read_key(variable, environ) if variable else "")
+        allowances.check_endpoint(destination.base.geturl(), variable)
+    return replace(destination, key=read_key(variable, environ, party)) if variable else destination
 
 
-def _home(vendor: Vendor, environ: Mapping[str, str]) -> SplitResult:
-    """Where the vendor's own SDK would send the key in its usual variable."""
-    variable = f"{vendor.name.upper()}_BASE_URL"
-    return _split(environ.get(variable, "").strip() or vendor.base_url, variable)
+def read_key(variable: str, environ: Mapping[str, str], party: str = "model") -> str:
+    key = environ.get(variable, "").strip()
+    if not key and not re.fullmatch(r"[A-Za-z_]\w{0,31}|[A-Z_][A-Z0-9_]*", variable):
+        message = N_("The {party_words}'s `api_key_env` must be the name of a variable, not the key itself.")
+        raise _invalid(party, message)
+    if not key:
+        message = N_(
+            "The {party_words} needs a key, and {variable} is not set. Set it in the environment or in .env."
+        )
+        raise _halting(f"{party}-key-missing", party, message, variable=variable)
+    if not (key.isascii() and key.isprintable()):
+        message = N_("The key in {variable} has a line break or a non-ASCII character. Copy it again.")
+        raise _halting(f"{party}-key-rejected", party, message, variable=variable)
+    return key
 
 
-def _usual_variable(base: SplitResult, vendors: list[Vendor], environ: Mapping[str, str]) -> str:
-    """A vendor's key goes to any other server only if the user names its variable."""
-    at_home = [vendor for vendor in vendors if _origin(_home(vendor, environ)) == _origin(base)]
-    at_home.sort(key=lambda vendor: not environ.get(vendor.key_variable))
-    return at_home[0].key_variable if at_home else ""
+def _owner(variable: str) -> Vendor | None:
+    return next((vendor for vendor in VENDORS.values() if vendor.key_variable == variable), None)
+
+
+def _is_at_home(base: SplitResult, vendor: Vendor, environ: Mapping[str, str], party: str) -> bool:
+    """The path counts, since one proxy may serve several vendors or accounts."""
+    home = _split(*vendor.home(environ), party)
+    is_under = f"{base.path}/".startswith(home.path.removesuffix("/v1") + "/")
+    return _origin(base) == _origin(home) and is_under and "/../" not in f"{base.path}/"
 
 
 def _origin(url: SplitResult) -> tuple[str, str | None, int]:
     return url.scheme, url.hostname, url.port or (443 if url.scheme == "https" else 80)
 
 
-def _split(url: str, name: str) -> SplitResult:
+def _split(url: str, name: str, party: str) -> SplitResult:
     parts = split_web_url(url.strip())
     if parts is None or re.search(r"[\x00-\x20\x7f]", url.strip()):
-        message = N_("The agent's {name} is not a URL. Write it like http://localhost:8080/v1.")
-        raise _invalid(message.format(name=name))
+        message = N_("The {party_words}'s `{name}` is not a URL. Write it like http://localhost:8080/v1.")
+        raise _invalid(party, message, name=name)
     if "@" in parts.netloc:
-        message = N_("The agent's {name} holds a password. Name the key's variable in api_key_env instead.")
-        raise _invalid(message.format(name=name))
+        message = N_(
+            "The {party_words}'s `{name}` holds a password. Name the key's variable in `api_key_env` instead."
+        )
+        raise _invalid(party, message, name=name)
     return parts._replace(path=parts.path.rstrip("/"), fragment="")
 
 
-def read_key(variable: str, environ: Mapping[str, str], party: str = "model") -> str:
-    """`party` begins the code of its faults."""
-    key = environ.get(variable, "").strip()
-    if not key and not re.fullmatch(r"[A-Za-z_]\w{0,31}|[A-Z_][A-Z0-9_]*", variable):
-        raise _invalid(N_("The agent's api_key_env must be the name of a variable, not the key itself."))
-    if not key:
-        message = N_(
-            "The agent needs a key, and {variable} is not set. Set it in the environment or in .env."
-        )
-        raise _halting(f"{party}-key-missing", message.format(variable=variable))
-    if not (key.isascii() and key.isprintable()):
-        message = N_("The key in {variable} has a line break or a non-ASCII character. Copy it again.")
-        raise _halting(f"{party}-key-rejected", message.format(variable=variable))
-    return key
+def _invalid(party: str, message: str, **values: str) -> Fault:
+    return _halting(
+        "judge-not-configured" if party == "judge" else "invalid-upstream", party, message, **values
+    )
 
 
-def _invalid(message: str) -> Fault:
-    return _halting("invalid-upstream", message)
-
-
-def _halting(code: str, message: str) -> Fault:
-    return Fault(code, message, scope=FAILURE_SCOPE_EXPERIMENT)
+def _halting(code: str, party: str, message: str, **values: str) -> Fault:
+    words = N_("judge") if party == "judge" else N_("agent")
+    return Fault(code, message.format(party_words=words, **values), scope=FAILURE_SCOPE_EXPERIMENT)

@@ -1,7 +1,7 @@
 """Where each vendor's API is, and how it takes a key. A base URL is written as that vendor's SDK takes it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from urllib.parse import urlsplit
 
 
 @dataclass(frozen=True)
@@ -9,41 +9,27 @@ class Vendor:
     name: str
     base_url: str
     key_variable: str
+    # Where a conversation is posted, under the API's version.
+    endpoint: str
 
-    def url(self, base_url: str) -> str:
-        """Of Chat Completions, or of Messages."""
-        base = urlsplit(base_url.strip() or self.base_url)
-        path = base.path.rstrip("/")
-        if self is ANTHROPIC:
-            path = path.removesuffix("/messages").removesuffix("/v1") + "/v1/messages"
-        else:
-            path = path.removesuffix("/chat/completions") + "/chat/completions"
-        return base._replace(path=path, fragment="").geturl()
+    @property
+    def url_variables(self) -> tuple[str, str]:
+        """The first is that of the vendor's SDK. The second is LangChain's and LiteLLM's."""
+        return f"{self.name.upper()}_BASE_URL", f"{self.name.upper()}_API_BASE"
+
+    def home(self, environ: Mapping[str, str]) -> tuple[str, str]:
+        """The URL that the key in `key_variable` is meant for, and the variable that gives it, if any."""
+        for variable in self.url_variables:
+            if url := environ.get(variable, "").strip():
+                return url, variable
+        return self.base_url, ""
 
     def headers(self, key: str) -> dict[str, str]:
         if self is ANTHROPIC:
             return {"anthropic-version": "2023-06-01"} | ({"x-api-key": key} if key else {})
         return {"authorization": f"Bearer {key}"} if key else {}
 
-    def default_key_variable(self, base_url: str) -> str:
-        """A vendor's key goes to another host only if the user names its variable."""
-        host = urlsplit(base_url.strip() or self.base_url).hostname
-        return self.key_variable if host == urlsplit(self.base_url).hostname else ""
 
-
-OPENAI = Vendor("openai", "https://api.openai.com/v1", "OPENAI_API_KEY")
-ANTHROPIC = Vendor("anthropic", "https://api.anthropic.com", "ANTHROPIC_API_KEY")
+OPENAI = Vendor("openai", "https://api.openai.com/v1", "OPENAI_API_KEY", "/chat/completions")
+ANTHROPIC = Vendor("anthropic", "https://api.anthropic.com", "ANTHROPIC_API_KEY", "/messages")
 VENDORS = {vendor.name: vendor for vendor in (OPENAI, ANTHROPIC)}
-
-
-def guess_vendor(base_url: str, model: str) -> Vendor:
-    is_claude = model.startswith("claude")
-    if not base_url:
-        return ANTHROPIC if is_claude else OPENAI
-    base = urlsplit(base_url.strip())
-    path = base.path.rstrip("/")
-    # OpenAI's SDK takes a base URL that ends in the version, and Anthropic's one that does not.
-    is_anthropic = (
-        base.hostname == "api.anthropic.com" or path.endswith("/anthropic") or (is_claude and not path)
-    )
-    return ANTHROPIC if is_anthropic else OPENAI

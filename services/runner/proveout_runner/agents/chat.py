@@ -6,18 +6,13 @@ from proveout_common.faults import Fault
 from proveout_common.matching.previews import preview
 from proveout_common.model_apis.bodies import decode, dig
 from proveout_common.model_apis.upstream import resolve
-from proveout_common.model_apis.vendors import ANTHROPIC, VENDORS, guess_vendor
-from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT, Reply, Upstream
+from proveout_common.model_apis.vendors import VENDORS
+from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT, Reply
 from proveout_protos.worker_pb2 import Send
 from proveout_runner.agents.agent import Posting
 from proveout_runner.agents.chat_apis import APIS, Answer, Json, reply_of
 from proveout_runner.agents.http_endpoint import Endpoint, Response, refuse_files
-
-
-def upstream_of(options: Json, model: str) -> Upstream:
-    base_url = options.get("base_url", "")
-    vendor = VENDORS.get(options.get("api", "")) or guess_vendor(base_url, model)
-    return Upstream(vendor=vendor.name, base_url=base_url, api_key_env=options.get("api_key_env", ""))
+from proveout_runner.agents.upstreams import upstream_of
 
 
 class ChatAgent:
@@ -28,13 +23,11 @@ class ChatAgent:
             message = "chat(...) needs a model. Name it in the experiment: Experiment(..., model=...)."
             raise Fault("no-model", message, scope=FAILURE_SCOPE_EXPERIMENT)
         options = posting.options
-        upstream = upstream_of(options, self._model)
-        vendor = VENDORS[upstream.vendor]
+        upstream = upstream_of(posting.experiment)
+        assert upstream is not None
         destination = resolve(upstream, posting.environ)
-        is_anthropic = vendor is ANTHROPIC
-        url = destination.url(
-            "/messages" if is_anthropic else "/chat/completions", "", anthropic=is_anthropic
-        )
+        vendor = VENDORS[upstream.vendor]
+        url = destination.chat_url(vendor)
         self._endpoint = Endpoint(posting, url, is_model=True, key_variable=destination.key_variable)
         self._headers = vendor.headers(destination.key)
         self._api = APIS[vendor.name]

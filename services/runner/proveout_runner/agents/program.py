@@ -1,17 +1,14 @@
 """What any program of the user's is given, when it is the agent."""
 
-from proveout_protos.model_pb2 import Upstream
 from proveout_runner.agents.agent import Posting
+from proveout_runner.agents.upstreams import upstream_of
 from proveout_runner.attempt.gateway import Gateway
 
 
 async def open_gateway(posting: Posting) -> Gateway | None:
     """None if the agent names no model API."""
-    options = posting.options
-    base_url, variable = options.get("base_url", ""), options.get("api_key_env", "")
-    if not (base_url or variable):
-        return None
-    return await posting.need_workspace().open_gateway(Upstream(base_url=base_url, api_key_env=variable))
+    upstream = upstream_of(posting.experiment)
+    return None if upstream is None else await posting.need_workspace().open_gateway(upstream)
 
 
 def variables(posting: Posting, gateway: Gateway | None) -> dict[str, str]:

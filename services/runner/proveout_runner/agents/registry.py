@@ -7,8 +7,8 @@ from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT
 from proveout_runner.agents.agent import Agent, Posting
 from proveout_runner.agents.command import CommandAgent
 from proveout_runner.agents.function import FunctionAgent
+from proveout_runner.agents.upstreams import CODING_KINDS
 
-CODING_KINDS = ("codex", "claude_code", "bub", "adapter")
 # These do whatever their model asks, with no permission prompt.
 UNATTENDED_KINDS = (*CODING_KINDS, "acp")
 

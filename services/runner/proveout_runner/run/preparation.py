@@ -13,7 +13,8 @@ from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT, Diagnostic, Judg
 from proveout_protos.runner_pb2 import RunOptions
 from proveout_protos.sandbox_pb2 import PrepareRequest
 from proveout_protos.worker_pb2 import AgentSpec
-from proveout_runner.agents.registry import CODING_KINDS, UNATTENDED_KINDS
+from proveout_runner.agents.registry import UNATTENDED_KINDS
+from proveout_runner.agents.upstreams import CODING_KINDS
 from proveout_runner.attempt.facilities import Image
 from proveout_runner.evidence.masking import Masker
 from proveout_runner.feedback.feed import Feed

@@ -14,6 +14,7 @@ from proveout_runner.agents.coding.files import file_sizes, rewind, write_file
 from proveout_runner.agents.coding.known import adapter_for
 from proveout_runner.agents.coding.setup import Placement, place
 from proveout_runner.agents.coding.transcript import Transcript
+from proveout_runner.agents.upstreams import upstream_of
 from proveout_runner.attempt.gateway import Gateway
 
 
@@ -26,7 +27,7 @@ class CodingAgent:
         posting.traces.mapping = self._adapter.spans
         self._posting = posting
         self._options = posting.options
-        self._vendor = self._adapter.vendor(posting.experiment.model, self._options.get("base_url", ""))
+        self._upstream = upstream_of(posting.experiment) or Upstream()
         self._workspace = posting.need_workspace()
         # Each session's last transcript, by the session's number.
         self._sessions: dict[int, Transcript] = {}
@@ -36,12 +37,7 @@ class CodingAgent:
 
     async def set_up(self) -> None:
         experiment = self._posting.experiment
-        upstream = Upstream(
-            vendor=self._vendor,
-            base_url=self._options.get("base_url", ""),
-            api_key_env=self._options.get("api_key_env", ""),
-        )
-        self._gateway = await self._workspace.open_gateway(upstream, self._on_exchange)
+        self._gateway = await self._workspace.open_gateway(self._upstream, self._on_exchange)
         self._placement = await place(self._adapter, experiment, self._workspace)
         self._posting.agent_version = self._placement.version or experiment.agent.version
 
@@ -98,7 +94,7 @@ class CodingAgent:
             python=placement.python,
             home=placement.home,
             origin=self._gateway.origin,
-            vendor=self._vendor,
+            vendor=self._upstream.vendor,
             token=self._gateway.token,
             otlp_endpoint=self._workspace.env.get("OTEL_EXPORTER_OTLP_ENDPOINT", ""),
             effort=self._options.get("effort", ""),
