@@ -1,0 +1,88 @@
+"""Whose fault an attempt's error is, and whether the attempt says anything of its agent."""
+
+from collections.abc import Mapping
+
+from proveout_protos.model_pb2 import (
+    FAILURE_SCOPE_ATTEMPT,
+    OWNER_AGENT,
+    OWNER_EVAL,
+    OWNER_INFRASTRUCTURE,
+    VERDICT_ERRORED,
+    Attempt,
+    Error,
+    Owner,
+)
+
+OWNER_NAMES: Mapping[int, str] = {
+    OWNER_AGENT: "agent",
+    OWNER_EVAL: "eval",
+    OWNER_INFRASTRUCTURE: "infrastructure",
+}
+
+# Only these codes are the infrastructure's wherever they come up. Any other, a user's own included,
+# belongs to whoever was at work in that phase.
+_OF_THE_INFRASTRUCTURE = frozenset(
+    [
+        *(
+            f"{party}-{what}"
+            for party in ("model", "agent")
+            for what in ("key-missing", "key-rejected", "quota-exhausted", "redirected")
+        ),
+        *(
+            f"{party}-{what}"
+            for party in ("model", "agent")
+            for what in ("unreachable", "rate-limited", "stream-broken")
+        ),
+        *("model-unknown", "model-reply-invalid", "invalid-upstream", "no-model", "unknown-agent"),
+        *("adapter-failed", "agent-not-found", "agent-unusable", "agent-not-isolated", "agent-mcp-failed"),
+        *("judge-not-configured", "judge-key-missing", "judge-key-rejected", "judge-quota-empty"),
+        *("judge-model-unknown", "judge-unreachable", "judge-unavailable"),
+        *("provider-unavailable", "image-not-found", "image-build-failed", "invalid-sandbox-setting"),
+        *("sandbox-create-failed", "sandbox-setup-failed", "sandbox-unschedulable", "sandbox-unavailable"),
+        *("sandbox-lost", "sandbox-not-found", "broker-lost", "unknown-user", "verifier-setup-failed"),
+        *("worker-unavailable", "setup-lost", "project-changed", "service-draining", "not-allowed"),
+        *("disk-full", "io-error", "checksum-mismatch", "out-of-descriptors", "internal"),
+    ]
+)
+# These are mistakes in the eval, though they come up in a turn.
+_OF_THE_EVAL = frozenset({"files-unsupported", "no-sandbox", "experiment-setup-failed", "replay-diverged"})
+_EVALS_PHASES = frozenset({"eval.setup", "eval.run", "diff", "scoring"})
+BEFORE_THE_AGENT = frozenset(
+    {"sandbox.queue", "sandbox.create", "sandbox.setup", "ledger.baseline"}
+    | {"eval.setup", "agent.setup", "tracing"}
+)
+
+
+def owner_of(error: Error) -> Owner.ValueType:
+    """The owner that was declared for it, or else the one that its code and phase give."""
+    failure = error.failure_class
+    if declared := failure.owner or error.owner:
+        return declared
+    if error.code in _OF_THE_INFRASTRUCTURE:
+        return OWNER_INFRASTRUCTURE
+    if error.code in _OF_THE_EVAL:
+        return OWNER_EVAL
+    if error.phase == "agent.run":
+        is_an_outage = failure.retryable or failure.scope > FAILURE_SCOPE_ATTEMPT
+        return OWNER_INFRASTRUCTURE if is_an_outage else OWNER_AGENT
+    if error.phase in _EVALS_PHASES or error.code == "hook-raised":
+        return OWNER_EVAL
+    return OWNER_INFRASTRUCTURE
+
+
+def reached_the_agent(attempt: Attempt) -> bool:
+    """Whether an errored attempt got as far as a turn."""
+    if attempt.HasField("turns"):
+        return attempt.turns > 0
+    return attempt.error.phase not in BEFORE_THE_AGENT and attempt.error.code != "experiment-setup-failed"
+
+
+def is_unknown(attempt: Attempt) -> bool:
+    """Whether it errored in a way that says nothing of the agent, so that it might have gone either way.
+
+    An eval's error after a turn is not of that kind: it may be the reply's doing.
+    """
+    if attempt.verdict != VERDICT_ERRORED:
+        return False
+    owner = owner_of(attempt.error)
+    return owner == OWNER_INFRASTRUCTURE or (owner == OWNER_EVAL and not reached_the_agent(attempt))
