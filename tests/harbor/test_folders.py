@@ -104,7 +104,6 @@ def test_what_is_not_supported_is_refused_by_name(tmp_path, given, named):
         ('environment.memory = "2 gigs"', "environment.memory must be a size"),
         ('environment.workdir = "app"', "an absolute path"),
         ("verifier.env.A = 1", "verifier.env.A must be a string"),
-        ('verifier.env.A = "${NOT_SET_ANYWHERE}"', "needs the variable NOT_SET_ANYWHERE"),
         ("[environment.healthcheck]", "lacks environment.healthcheck.command"),
         ('steps = [{ name = "../a" }]', "steps[0].name"),
         (STEPS | {"task.toml": 'steps = [{ name = "a" }, { name = "A" }]'}, "steps[1].name"),
@@ -123,6 +122,51 @@ def test_what_is_not_supported_is_refused_by_name(tmp_path, given, named):
 def test_a_broken_task_is_refused_with_the_cause(tmp_path, given, said):
     write_task(tmp_path / "task", given if isinstance(given, dict) else {"task.toml": given})
     assert said in refusal("task")
+
+
+ASKING = {
+    "environment": 'environment.env.X = "${%s}"',
+    "verifier": 'verifier.env.X = "${%s}"',
+    "separate": 'verifier.environment.env.X = "${%s}"',
+    "step": 'steps = [{ name = "a" }, { name = "b", verifier.env.X = "${%s}" }]',
+    "separate-step": 'steps = [{ name = "a", verifier.environment.env.X = "${%s}" }, { name = "b" }]',
+}
+
+
+def write_asking(folder, place, asked):
+    return write_task(folder, (STEPS if "step" in place else {}) | {"task.toml": ASKING[place] % asked})
+
+
+@pytest.mark.parametrize("place", ASKING)
+def test_a_task_gets_only_the_variables_that_are_passed(tmp_path, monkeypatch, place):
+    monkeypatch.setenv("MINE", "the host's value")
+    needs = write_asking(tmp_path / "needs", place, "MINE")
+    prefers = write_asking(tmp_path / "prefers", place, "MINE:-the fallback")
+
+    for folder in (needs, prefers):
+        assert "['MINE']" in refusal(folder)
+        assert names(folder, pass_env=["MINE"]) == [folder.name]
+        assert "the host's value" in repr(read_task(folder, ("MINE",)))
+        assert "the host's value" not in repr([read_task(folder), read_task(folder, ("OTHER",))])
+    assert "['MINE']" in refusal(needs, pass_env=["OTHER", "MIN*", "mine"])
+    assert names(prefers, pass_env=[]) == ["prefers"]
+    assert "the fallback" in repr(read_task(prefers, ()))
+
+    monkeypatch.delenv("MINE")
+    assert names(prefers) == ["prefers"]
+    assert "needs the variable MINE" in refusal(needs, pass_env="MINE")
+
+
+def test_one_refusal_lists_all_that_the_tasks_ask_for(tmp_path):
+    write_task(tmp_path / "tasks/quiet", {"task.toml": 'solution.env.X = "${FOR_THE_REFERENCE}"'})
+    write_asking(tmp_path / "tasks/one", "step", "B")
+    write_task(tmp_path / "tasks/two", {"task.toml": 'environment.env = { X = "${A}", Y = "${B}" }'})
+    first, *rest = refusal("tasks").splitlines()
+    assert "['A', 'B']" in first
+    assert "pass_env=" in first
+    assert rest == ["one: ['B']", "two: ['A', 'B']"]
+    assert names("tasks", exclude=["one", "two"]) == ["quiet"]
+    assert "pass_env must be a list of strings" in refusal("tasks", pass_env={"A": "1"})
 
 
 def test_a_pipe_is_not_waited_for(tmp_path):

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support.docker_images import debian_image
-from tests.support.harbor_tasks import facts, script, steps, write_project
+from tests.support.harbor_tasks import APP, facts, script, steps, write_project
 
 TWO_STEPS = steps("one", "two") | {"task.toml": '[[steps]]\nname = "one"\n[[steps]]\nname = "two"\n'}
 AGENT = """
@@ -75,6 +75,26 @@ def test_a_link_out_of_an_artifact_does_not_reach_the_verifier(project):
     write_project(project, {"links": files})
     checked = project.cli("check", "--probe=reference", "--runs=1", "--json")
     assert checked.verdicts == {"tb/links": "passed"}, checked
+
+
+@pytest.mark.docker
+def test_no_part_of_a_running_task_sees_a_variable_that_is_not_passed(project):
+    debian_image()
+    curious = {
+        "task.toml": """
+            environment.env = { A = "${MINE:-none}", B = "x ${MINE}", C = "$MINE", MINE = "" }
+            solution.env.PASSED = "${HARBOR_TEST_VALUE}"
+            verifier.collect = [{ command = 'echo "${MINE}" > collected' }]
+        """,
+        "environment/Dockerfile": APP + "ARG MINE\nENV BUILT=${MINE}\nRUN env > built\n",
+        "solution/solve.sh": script("env > solved"),
+        "tests/test.sh": facts(reward="grep PASSED=given solved && env > tested && ! grep -r private ."),
+    }
+    write_project(project, {"curious": curious, "greedy": {"task.toml": 'solution.env.X = "${MINE}"'}})
+    host = {"MINE": "private", "HARBOR_TEST_VALUE": "given"}
+    checked = project.cli("check", "--probe=reference", "--runs=1", "--json", env=host)
+    assert checked.verdicts == {"tb/curious": "passed", "tb/greedy": "errored"}, checked
+    assert "['MINE']" in checked.attempt("tb/greedy")["error"]["message"]
 
 
 def test_each_refusal_is_translated(project):

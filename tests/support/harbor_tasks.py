@@ -43,7 +43,14 @@ def write_project(project, tasks):
     """The evals tb/NAME, and an experiment whose agent does nothing."""
     for name, files in tasks.items():
         write_task(project.root / "tasks" / name, files)
-    project.write("evals/tb.py", 'from proveout import harbor_tasks\n\nevals = harbor_tasks("tasks/")\n')
+    project.write(
+        "evals/tb.py",
+        """
+        from proveout import harbor_tasks
+
+        evals = harbor_tasks("tasks/", pass_env=["HARBOR_TEST_VALUE"])
+        """,
+    )
     project.write(
         "experiments/x.py",
         """

@@ -11,6 +11,7 @@ from proveout._cases.loading import project_root
 from proveout._harbor import files
 from proveout._harbor.reading import read_task
 from proveout._harbor.task import Healthcheck, Rewards, Task, TaskError
+from proveout._harbor.variables import withheld_message
 from proveout._sdk import arguments
 from proveout._sdk.arguments import DeclarationError
 from proveout._sdk.evaluation import Evaluation, declare
@@ -37,6 +38,7 @@ def harbor_tasks(
     exclude: Iterable[str] = (),
     min_reward: float | Mapping[str, float] | None = None,
     resume: bool = False,
+    pass_env: Iterable[str] | None = None,
     tags: Iterable[str] = (),
     reporters: Sequence[object] = (),
 ) -> list[Evaluation]:
@@ -48,6 +50,8 @@ def harbor_tasks(
         exclude: Names or globs of those to leave out.
         min_reward: The least reward that passes, or the least for each name. By default, 1.
         resume: Whether a task's steps are one conversation. By default each starts a new one.
+        pass_env: The names of your variables that a task may have, where it asks for them as ${NAME}.
+            Any other counts as not set.
         tags: Labels for `--tag`, beside those of each task.
         reporters: Reporters that hear of these evals' attempts only.
     """
@@ -55,10 +59,11 @@ def harbor_tasks(
         raise arguments.wrong("path", "a folder's path", path)
     least, resume = _least(min_reward), arguments.boolean("resume", resume)
     tags, reporters = arguments.texts("tags", tags), arguments.reporters("reporters", reporters)
+    passed = None if pass_env is None else arguments.texts("pass_env", pass_env)
     folders = _select(_find(path), arguments.texts("include", include), arguments.texts("exclude", exclude))
     return [
         declare(_evaluation(name, task, least, resume, tags, reporters))
-        for name, task in _read_all(folders).items()
+        for name, task in _read_all(folders, passed).items()
     ]
 
 
@@ -107,11 +112,11 @@ def _select(folders: dict[str, Path], include: Sequence[str], exclude: Sequence[
     return {name: folder for name, folder in folders.items() if name in taken}
 
 
-def _read_all(folders: Mapping[str, Path]) -> dict[str, Task]:
+def _read_all(folders: Mapping[str, Path], pass_env: tuple[str, ...] | None) -> dict[str, Task]:
     tasks, problems = {}, {}
     for name, folder in folders.items():
         try:
-            tasks[name] = read_task(folder)
+            tasks[name] = read_task(folder, pass_env)
         except TaskError as error:
             problems[name] = str(error)
     if problems:
@@ -119,6 +124,10 @@ def _read_all(folders: Mapping[str, Path]) -> dict[str, Task]:
         message = N_("{count} of {total} Harbor tasks cannot be run. Mend them, or pass exclude={names}.")
         lines = [message.format(count=len(problems), total=len(folders), names=named)]
         raise DeclarationError("\n".join(lines + [f"{name}: {problems[name]}" for name in named]))
+    if asking := {name: task.withheld for name, task in tasks.items() if task.withheld}:
+        lines = [f"{name}: {sorted(asking[name])}" for name in list(asking)[:_MOST_NAMED]]
+        message = withheld_message(frozenset().union(*asking.values()))
+        raise DeclarationError("\n".join([message, *lines]), "pass_env")
     return tasks
 
 

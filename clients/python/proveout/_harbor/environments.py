@@ -6,7 +6,7 @@ from typing import Any
 
 from proveout._harbor.table import Table
 from proveout._harbor.task import Environment, Healthcheck, TaskError
-from proveout._harbor.variables import filled
+from proveout._harbor.variables import HostVariables
 from proveout_common.i18n import N_
 
 COMPOSE_FILE = "docker-compose.yaml"
@@ -18,7 +18,9 @@ def unsupported(what: str) -> TaskError:
     return TaskError(N_("{feature} is not supported.").format(feature=what))
 
 
-def read_environment(table: Table, folder: Path, image: str, network: bool) -> Environment:
+def read_environment(
+    table: Table, folder: Path, image: str, network: bool, host: HostVariables
+) -> Environment:
     """`folder` holds its Dockerfile, unless there is an `image`."""
     _refuse_extras(table, folder)
     dockerfile = folder / "Dockerfile"
@@ -30,7 +32,7 @@ def read_environment(table: Table, folder: Path, image: str, network: bool) -> E
     settings: dict[str, Any] = {
         "image": image or None,
         "dockerfile": None if image else str(dockerfile),
-        "env": filled(table.variables()),
+        "env": host.filled(table.variables()),
         "network": None if network else False,
         "cpus": table.positive("cpus"),
         "memory": _memory(table),

@@ -18,7 +18,7 @@ from proveout._harbor.environments import (
 )
 from proveout._harbor.table import Table
 from proveout._harbor.task import Artifact, Environment, Grading, Hook, Rewards, Step, Task, TaskError
-from proveout._harbor.variables import filled
+from proveout._harbor.variables import HostVariables
 from proveout._toml import parse_toml
 from proveout_common.i18n import N_
 
@@ -29,7 +29,7 @@ _DEFAULT_TEST_TIMEOUT = 600.0
 _DEFAULT_HOOK_TIMEOUT = 60.0
 
 
-def read_task(folder: Path) -> Task:
+def read_task(folder: Path, pass_env: tuple[str, ...] | None = None) -> Task:
     """Raises TaskError."""
     if not (folder / "task.toml").exists() and (folder / "task.yaml").exists():
         raise TaskError(
@@ -37,7 +37,7 @@ def read_task(folder: Path) -> Task:
         )
     try:
         files.check_links(folder)
-        return _Reader(folder, _settings(folder)).task()
+        return _Reader(folder, _settings(folder), HostVariables(pass_env)).task()
     except OSError as error:
         message = N_("{file} cannot be read: {reason}.")
         raise TaskError(message.format(file=error.filename, reason=error.strerror)) from None
@@ -66,18 +66,22 @@ def _without_canary(text: str) -> str:
 
 
 class _Reader:
-    def __init__(self, folder: Path, root: Table) -> None:
+    def __init__(self, folder: Path, root: Table, host: HostVariables) -> None:
         self._folder = folder
         self._root = root
+        self._host = host
         self._environment = root.table("environment")
         self._network = read_baseline_network(self._environment)
 
     def task(self) -> Task:
         root, folder = self._root, self._folder
         image = self._environment.text("docker_image")
-        environment = read_environment(self._environment, folder / "environment", image, self._network)
+        environment = read_environment(
+            self._environment, folder / "environment", image, self._network, self._host
+        )
         listed = root.tables("steps")
         steps = [self._step(table, name) for table, name in zip(listed, _names(listed), strict=True)]
+        steps = steps or [self._step(Table({}), "")]
         if user := self._agent_user(listed):
             environment = dataclasses.replace(environment, settings={**environment.settings, "user": user})
         for key in _DESCRIPTIVE:
@@ -88,9 +92,11 @@ class _Reader:
             description=str(about.get("description", "")),
             tags=_tags(about.get("keywords"), *map(metadata.get, ("tags", "category", "difficulty"))),
             environment=environment,
-            steps=tuple(steps or [self._step(Table({}), "")]),
+            steps=tuple(steps),
             final=root.choice("multi_step_reward_strategy", "mean", "final") == "final",
             solution_env=root.table("solution").variables(),
+            pass_env=self._host.pass_env,
+            withheld=frozenset(self._host.withheld),
             unused=tuple(root.unread()),
         )
 
@@ -149,7 +155,7 @@ class _Reader:
         return Grading(
             tests=() if has_tests else self._tests(folder),
             timeout=timeouts[folder == self._folder] or _DEFAULT_TEST_TIMEOUT,
-            env=filled(shared.variables() | own.variables()),
+            env=self._host.filled(shared.variables() | own.variables()),
             user=users[0] or users[1],
             collect=tuple(_hook(table) for one in (shared, own) for table in one.tables("collect")),
             separate=separate,
@@ -175,9 +181,10 @@ class _Reader:
                 continue
             image = own.text("docker_image")
             if image or (folder / "Dockerfile").is_file() or (folder / COMPOSE_FILE).is_file():
-                return dataclasses.replace(read_environment(table, folder, image, network), files=None), True
+                environment = read_environment(table, folder, image, network, self._host)
+                return dataclasses.replace(environment, files=None), True
         image = self._environment.text("docker_image")
-        return read_environment(table, self._folder / "environment", image, network), False
+        return read_environment(table, self._folder / "environment", image, network, self._host), False
 
 
 def _names(steps: list[Table]) -> list[str]:

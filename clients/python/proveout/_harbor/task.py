@@ -1,6 +1,6 @@
 """A task as it is run: with every default filled in, and every fallback from step to task followed."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -82,6 +82,9 @@ class Task:
     final: bool
     # Not yet filled from the host, since only the reference needs them.
     solution_env: Mapping[str, str]
+    # The host's variables that it may have, and those that its environments and tests ask for beyond them.
+    pass_env: Collection[str] | None
+    withheld: frozenset[str]
     # Keys of task.toml that have no effect here, nor on a reward in Harbor.
     unused: tuple[str, ...]
 

@@ -8,7 +8,7 @@ from proveout._harbor.files import ignored_in
 from proveout._harbor.grading import clear_tests, grade
 from proveout._harbor.rewards import falls_short, mean_rewards
 from proveout._harbor.task import Rewards, Step, Task, TaskError
-from proveout._harbor.variables import filled
+from proveout._harbor.variables import HostVariables, withheld_message
 from proveout._sdk.agent_context import AgentContext
 from proveout._sdk.context import Context
 from proveout._sdk.errors import AttemptError
@@ -47,10 +47,13 @@ async def run_trial(t: Context, task: Task, least: Rewards | None, resume: bool)
 
 async def solve(ctx: AgentContext, task: Task, solution: Path) -> None:
     """As Harbor's oracle does. How the script exits decides nothing."""
+    host = HostVariables(task.pass_env)
     try:
-        env = {"DEBIAN_FRONTEND": "noninteractive"} | filled(task.solution_env)
+        env = {"DEBIAN_FRONTEND": "noninteractive"} | host.filled(task.solution_env)
     except TaskError as error:
         raise AttemptError("task-setup-failed", str(error)) from None
+    if host.withheld:
+        raise AttemptError("task-setup-failed", withheld_message(host.withheld))
     container = _container(ctx.sandbox._attempt, by_agent=True)
     await container.put(solution, "/solution", ignored_in(solution))
     await container.arrange("chmod +x /solution/solve.sh")
