@@ -6,6 +6,7 @@ import pytest
 
 from proveout_protos.runner_pb2 import PairedOptions
 from proveout_runner.schedule import messages as m
+from proveout_runner.schedule.budget import Spending
 from proveout_runner.schedule.messages import Ticket
 from proveout_runner.schedule.paired import PairedScheduler
 from proveout_runner.schedule.scheduler import Scheduler
@@ -15,7 +16,7 @@ from proveout_runner.stats.sequence import Referee
 class Driven:
     """Grants every claim at once."""
 
-    def __init__(self, limit, *workloads, spent_by_others=0.0, scheduler=Scheduler):
+    def __init__(self, limit, *workloads, spent_by_others=None, scheduler=Scheduler):
         self.scheduler, self.started, self.others = scheduler(workloads, limit), [], spent_by_others
         self.act(self.scheduler.begin())
 
@@ -61,7 +62,7 @@ def test_under_a_budget_only_those_that_start_if_each_costs_as_much_as_the_deare
 
 
 def test_what_the_other_runs_of_a_group_have_spent_counts():
-    run = Driven(1, workload("abcdefgh", budget=5.0), spent_by_others=2.0)
+    run = Driven(1, workload("abcdefgh", budget=5.0), spent_by_others=Spending(2.0, priced=2))
     run.finish(0, cost=1.0)
     assert run.upcoming(8) == ["c0"]
 

@@ -92,6 +92,16 @@ def test_a_budget_stops_new_attempts_and_the_next_run_goes_on(project, write, ec
     assert (second.code, second.result["cost"]) == (0, pytest.approx(0.2))
 
 
+@pytest.mark.parametrize("at_once", ["10", "50"])
+def test_a_budget_counts_the_attempts_in_flight(project, write, journal, echo_evals, at_once):
+    echo_evals(60)
+    experiment(write, 'return Reply("yes", cost=1.0)', "budget=2")
+
+    run = project.run("--max-concurrency", at_once)
+
+    assert (run.result["cost"], len(journal.lines), run.result["unstarted"]) == (2.0, 2, 58)
+
+
 def test_a_budget_without_costs_warns_once(project, write, echo_evals):
     echo_evals(8)
     experiment(write, 'return "yes"', "budget=1")

@@ -24,7 +24,7 @@ def test_every_rule_holds_in_thousands_of_schedules():
         except Violation as violation:
             pytest.fail(f"seed {seed} broke the rule: {violation.rule}")
     hard_paths = ["crash", "takeover", "fenced", "Reuse", "Resume", "Cancel", "Starved", "RunTeardown"]
-    hard_paths.append("polled results")
+    hard_paths += ["polled results", "shared budget"]
     # Only the paired scheduler decides, and this is not that one.
     reasons = [reason for reason in SkipReason if reason is not SkipReason.DECIDED]
     assert [path for path in (*hard_paths, *reasons) if seen[path] < 50] == []
@@ -47,7 +47,9 @@ BREAKAGES = [
     ("early exit", "scheduler", "pair.stopped = SkipReason.EARLY_EXIT", "pass"),
     ("early exit", "scheduler", "event.passed and lane.early_exit", "lane.early_exit"),
     ("fail-fast", "scheduler", "pair.stopped = SkipReason.FAIL_FAST", "pass"),
-    ("budget", "scheduler", "self._spend(lane, event.cost or 0.0)", "pass"),
+    ("budget", "scheduler", "self._spend(lane, _spending(event))", "pass"),
+    ("reserves", "scheduler", "if lane.is_braked or", "if False or"),
+    ("reserves", "leases", "account.must_wait(", "False and account.must_wait("),
     ("halt", "scheduler", "self._stop_lane(lane, SkipReason.HALT)", "pass"),
     ("halt", "scheduler", "pair.stopped = pair.stopped or SkipReason.HALT", "pass"),
     ("hooks", "scheduler", "return lane.hooks is not Hooks.SETTING_UP", "return True"),

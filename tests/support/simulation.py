@@ -13,9 +13,11 @@ from proveout_protos.model_pb2 import VERDICT_ERRORED, VERDICT_FAILED, VERDICT_P
 from proveout_runner.schedule import messages as m
 from proveout_runner.store.attempts import NewAttempt, stored_by_others
 from proveout_runner.store.schema import migrate
+from proveout_runner.store.spending import Account
 from proveout_runner.store.sqlite import SqliteDatabase
 
 LEASE = 30.0
+COST = 1.0
 LONGEST_SCHEDULE = 5000.0
 JUDGED = (VERDICT_PASSED, VERDICT_FAILED)
 
@@ -57,6 +59,8 @@ class World:
         self.results = defaultdict(list)
         self.calm = rng.random() < 0.35
         self.stalled = False
+        # Whether the runs share their budgets.
+        self.is_group = rng.random() < 0.5
         self._agenda = []
         self._order = itertools.count()
         self.workloads = {f"x{n}": self._workload(f"x{n}") for n in range(rng.randint(1, 3))}
@@ -72,6 +76,7 @@ class World:
             budget=None if self.calm else rng.choice([None, None, 0.0, 2.0, 5.0]),
             early_exit=rng.random() < 0.25,
             has_hooks=rng.random() < 0.3,
+            estimate=rng.choice([None, None, COST]),
         )
 
     def later(self, delay, run, action):
@@ -111,7 +116,12 @@ class Run:
         self.asleep_until = 0.0
         self.state = world.subject.reducer.RunState(0.0)
         self.holder = world.subject.leases.Holder(
-            world.database, number, str(number), LEASE, gone=world.known_dead.__contains__
+            world.database,
+            number,
+            str(number),
+            LEASE,
+            gone=world.known_dead.__contains__,
+            account=Account("group", str(number)) if world.is_group else None,
         )
         self.requests = []
         self.exchanging = False
@@ -124,6 +134,7 @@ class Run:
         self.settled = Counter()
         self.hooks = {}
         self.spent = Counter()
+        self.paid_in_full = Counter()
         self.errors = {}
         # Experiments and (experiment, eval) pairs in which nothing may start any more: the rule that says so.
         self.closed = {}
@@ -219,7 +230,9 @@ class Run:
             self.world.seen["takeover"] += answer.took_over
             found = passes(answer.stored)
             self.tell(
-                m.Granted(answer.ticket, found) if answer.token else m.Denied(answer.ticket, answer.leased)
+                m.Granted(answer.ticket, found, answer.spent_by_others)
+                if answer.token
+                else m.Denied(answer.ticket, answer.leased)
             )
         self.exchanging = bool(self.requests)
         if self.requests:
@@ -245,6 +258,9 @@ class Run:
 
     def on_Claim(self, action):
         self.claims += 1
+        self.submit(action)
+
+    def on_Spend(self, action):
         self.submit(action)
 
     def on_FreeSlot(self, action):
@@ -314,6 +330,7 @@ class Run:
             require(not any(verdict in JUDGED for _, verdict in world.results[ticket]), "nothing runs twice")
         world.executions[ticket] += 1
         self.flights[ticket] = [self.token]
+        self.check_reserved(ticket.experiment)
         self.work(ticket)
 
     def step(self, ticket, delay, action):
@@ -354,7 +371,7 @@ class Run:
 
     def finish(self, ticket):
         rng = self.random
-        event = m.Finished(ticket, passed=rng.random() < 0.4, cost=1.0, reached_agent=True)
+        event = m.Finished(ticket, passed=rng.random() < 0.4, cost=COST, reached_agent=True)
         if self.hooks.get(ticket.experiment) == "failed":
             event = m.Finished(ticket, error_code="experiment-setup-failed")
         else:
@@ -365,6 +382,7 @@ class Run:
         verdict = VERDICT_ERRORED if event.error_code else VERDICT_PASSED if event.passed else VERDICT_FAILED
         attempt = Attempt(**ticket._asdict(), verdict=verdict, locator=f"@{rng.random()}")
         token = self.land(ticket, event.cost or 0)
+        self.paid_in_full[ticket.experiment] += event.cost or 0
         self.finished[ticket] = self.world.subject.leases.Write(
             ticket, token, NewAttempt(attempt, b"", "", "", "")
         )
@@ -393,7 +411,23 @@ class Run:
         if used < self.limit and len(self.world.runs) == 1 and not self.claims:
             for experiment, workload in self.world.workloads.items():
                 unhindered = not (workload.max_concurrency or workload.has_hooks or workload.early_exit)
+                if workload.budget is not None:
+                    # Cancelled attempts raise the expected cost, and only early exit cancels them here.
+                    left = workload.budget - self.spent[experiment] - COST * self.in_flight(experiment)
+                    unhindered &= left > 0 and bool(workload.estimate or self.in_flight(experiment) < 2)
                 require(not (unhindered and self.state.counts[experiment]["queued"]), "no idle slot")
+
+    def check_reserved(self, experiment):
+        """As an attempt starts: it and those in flight will pass the budget by less than one attempt."""
+        world = self.world
+        budget = world.workloads[experiment].budget
+        # What a run that died or slept had in flight is lost to the others.
+        shares = world.is_group and not (world.stalled or world.seen["crash"])
+        if budget is not None:
+            runs = world.runs if shares else [self]
+            world.seen["shared budget"] += sum(run.in_flight(experiment) > 0 for run in runs) > 1
+            owed = sum(run.paid_in_full[experiment] + COST * run.in_flight(experiment) for run in runs)
+            require(owed < budget + COST, "reserves")
 
     def check_early_exit(self):
         needless = {ticket for ticket in self.flights if self.closed.get(ticket[:2]) == "early exit"}

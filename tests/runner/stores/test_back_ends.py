@@ -13,17 +13,18 @@ from proveout_protos.model_pb2 import VERDICT_FAILED, VERDICT_PASSED, Attempt, E
 from proveout_protos.runner_pb2 import CleanRequest, ListAttemptsRequest
 from proveout_runner.feedback import reducer
 from proveout_runner.schedule import scheduler
-from proveout_runner.schedule.messages import Claim, FreeSlot, Release, Ticket
+from proveout_runner.schedule.budget import Budget, Spending
+from proveout_runner.schedule.messages import Claim, FreeSlot, Release, Spend, Ticket
 from proveout_runner.store import leases
 from proveout_runner.store.attempts import NewAttempt, insert_reuses, new_locator, read_attempt
 from proveout_runner.store.blobs import blob_digest
 from proveout_runner.store.bucket import BucketBlobs
 from proveout_runner.store.cleaning import clean
 from proveout_runner.store.database import Locks
-from proveout_runner.store.leases import Holder, Spend, Write
+from proveout_runner.store.leases import Holder, Write
 from proveout_runner.store.members import find_members
 from proveout_runner.store.outages import Persistence
-from proveout_runner.store.schema import migrate
+from proveout_runner.store.schema import STEPS, migrate
 from proveout_runner.store.spending import Account
 from proveout_runner.viewer.grid import Filter, read_grid
 from tests.support import simulation
@@ -57,7 +58,7 @@ def test_first_runs_that_start_together_make_one_store(connect):
         meet()
         return connect().execute("SELECT version FROM format")
 
-    assert together(4, start) == [[(1,)]] * 4
+    assert together(4, start) == [[(len(STEPS),)]] * 4
 
 
 def test_reading_makes_no_store(results, open_store):
@@ -73,11 +74,11 @@ def test_a_newer_store_is_refused_and_a_failed_migration_changes_nothing(connect
     database.execute("INSERT INTO bases VALUES ('a', '?')")
 
     with pytest.raises(Fault):
-        migrate(database, [[], ["DELETE FROM bases", "not sql"]])
+        migrate(database, [*STEPS, ["DELETE FROM bases", "not sql"]])
     assert database.execute("SELECT * FROM bases") == [("a", "?")]
 
-    migrate(database, [[], []])
-    with pytest.raises(Fault, match="has format 2"):
+    migrate(database, [*STEPS, []])
+    with pytest.raises(Fault, match=f"has format {len(STEPS) + 1}"):
         connect()
 
 
@@ -174,13 +175,24 @@ def test_a_run_learns_what_the_others_of_its_group_spent(connect):
     first, second, stranger = (
         holder(connect(), run, account=Account(group, str(run))) for run, group in enumerate("ggh")
     )
-    first.exchange([Spend("x", 1.0), Spend("y", 16.0)])
-    first.exchange([Spend("x", 2.0)])
-    stranger.exchange([Spend("x", 4.0)])
+    first.exchange([Spend("x", Spending(1.0, 1)), Spend("y", Spending(16.0, 1))])
+    first.exchange([Spend("x", Spending(2.0, 2, 1))])
+    stranger.exchange([Spend("x", Spending(4.0, 1))])
 
-    (claimed,) = second.exchange([Spend("x", 8.0), Claim(TICKET, None)])
+    (claimed,) = second.exchange([Spend("x", Spending(8.0, 1)), Claim(TICKET, None)])
 
-    assert claimed.spent_by_others == 2.0
+    assert claimed.spent_by_others == Spending(2.0, 2, 1)
+
+
+@pytest.mark.parametrize(("estimate", "room"), [(None, 2), (1.0, 5)])
+def test_runs_that_claim_together_reserve_no_more_than_their_budget(connect, estimate, room):
+    def claim(run, meet):
+        own = holder(connect(), run, account=Account("group", str(run)))
+        meet()
+        claims = [Claim(Ticket("x", f"{run}/{n}", 0), None, Budget(5.0, estimate)) for n in range(4)]
+        return sum(own.exchange([one])[0].token is not None for one in claims)
+
+    assert sum(together(4, claim)) == room
 
 
 @pytest.fixture(params=["folder", "database", "bucket"])
@@ -241,7 +253,7 @@ class TestPostgres:
         monkeypatch.setattr(simulation, "migrate", lambda _: None)
 
         def emptied(_, clock):
-            for table in ("attempts", "cells", "standings", "holders", "leases", "slots"):
+            for table in ("attempts", "cells", "standings", "holders", "leases", "slots", "spending"):
                 database.execute(f"DELETE FROM {table}")
             database.now = clock
             return database

@@ -109,7 +109,7 @@ def test_runs_of_one_group_share_a_budget(project, write, journal, echo_evals, r
         """,
     )
     project.env["PROVEOUT_RESULTS"] = results
-    words = ("run", "--json", "--max-concurrency", "1")
+    words = ("run", "--json", "--max-concurrency", "10")
     processes = [
         project.start(*words, "--group", "night"),
         project.start(*words, env={"PROVEOUT_GROUP": "night"}),
@@ -118,8 +118,7 @@ def test_runs_of_one_group_share_a_budget(project, write, journal, echo_evals, r
     journal.give("go")
     runs = [project.finish(process) for process in processes]
 
-    # One attempt may be in flight in the other run when the budget is reached.
-    assert len(journal.lines) in (6, 7)
+    assert len(journal.lines) == 6
     for run in runs:
         assert run.result["completion"] == "incomplete"
         assert [warning["code"] for warning in run.warnings] == ["budget-exhausted"]

@@ -206,7 +206,7 @@ class RunState:
         self._on_waiting(Waiting("lease", news.experiment, message * waiting))
 
     def _on_starved(self, news: m.Starved) -> None:
-        message = f"Another run is using the max_concurrency of {news.experiment}."
+        message = f"Another run is using the max_concurrency or the budget of {news.experiment}."
         self._on_waiting(Waiting("slot", news.experiment, message * news.waiting))
 
     def _on_spent(self, news: Spent) -> None:

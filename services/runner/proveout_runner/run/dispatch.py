@@ -88,6 +88,7 @@ class Dispatch:
         self._doers: dict[type, Callable[[Any], None]] = {
             **dict.fromkeys((m.Claim, m.FreeSlot, m.Release), tenure.submit),
             **dict.fromkeys((m.Skip, m.Elsewhere, m.Starved), feed.tell),
+            m.Spend: tenure.spend,
             m.Start: self._start,
             m.Resume: lambda action: self._paused.pop(action.ticket).set(),
             m.Cancel: lambda action: self._running[action.ticket].cancel(),
@@ -270,7 +271,6 @@ class Dispatch:
                 await self._lookahead.discard(spare)
         self._lookahead.end(ticket)
         self._feed.tell(_spent(supervised, new))
-        self._tenure.spend(ticket.experiment, supervised.cost)
         del self._running[ticket]
         self._paused.pop(ticket, None)
         if new is None:

@@ -10,10 +10,11 @@ from proveout_common.processes import own_identity
 from proveout_protos.model_pb2 import RunResult
 from proveout_protos.runner_pb2 import RunRecord
 from proveout_runner.plan.planner import Planned
-from proveout_runner.schedule.messages import Claim
+from proveout_runner.schedule.budget import Spending
+from proveout_runner.schedule.messages import Claim, Spend
 from proveout_runner.store.attempts import insert_bases, insert_reuses
 from proveout_runner.store.database import Database, Locks
-from proveout_runner.store.leases import Answer, Claimed, Holder, Request, Spend, Write, Written
+from proveout_runner.store.leases import Answer, Claimed, Holder, Request, Write, Written
 from proveout_runner.store.probes import forget_check
 from proveout_runner.store.runs import insert_run, update_run
 from proveout_runner.store.spending import Account
@@ -33,7 +34,7 @@ class Tenure:
         self._store = store
         self._record = record
         self._experiments: list[str] = []
-        self._spent: dict[str, float] = {}
+        self._spent: dict[str, Spending] = {}
         self._requests: list[Request] = []
         self._wake = asyncio.Event()
         self._serving = asyncio.create_task(self._serve(lease_seconds / _BEATS_PER_LEASE))
@@ -73,11 +74,11 @@ class Tenure:
         while await self._store.call(self.holder.doubts_a_teardown):
             await asyncio.sleep(_DOUBT_INTERVAL)
 
-    def spend(self, experiment: str, cost: float | None) -> None:
+    def spend(self, spend: Spend) -> None:
         """Tells the other runs of its group, if it has one."""
-        if self._record.options.group and cost and cost > 0:
-            self._spent[experiment] = total = self._spent.get(experiment, 0.0) + cost
-            self.submit(Spend(experiment, total))
+        if self._record.options.group:
+            self._spent[spend.experiment] = spend.total
+            self.submit(spend)
 
     def submit(self, request: Request) -> None:
         self._requests.append(request)

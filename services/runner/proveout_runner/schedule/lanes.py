@@ -4,10 +4,8 @@ import heapq
 from bisect import insort
 from enum import Enum, auto
 
+from proveout_runner.schedule.budget import Budget, Spending
 from proveout_runner.schedule.messages import SkipReason, Workload
-
-# Sums of floats fall just short: eight times 0.1 must spend a budget of 0.8.
-ROUNDING = 1e-9
 
 
 class Hooks(Enum):
@@ -65,7 +63,7 @@ class Lane:
     def __init__(self, workload: Workload) -> None:
         self.experiment = workload.experiment
         self.width = workload.max_concurrency
-        self.budget = workload.budget
+        self.budget = None if workload.budget is None else Budget(workload.budget, workload.estimate)
         self.early_exit = workload.early_exit
         self.hooks = Hooks.DUE if workload.has_hooks else Hooks.NONE
         self._in_order = [
@@ -84,8 +82,8 @@ class Lane:
         # Other runs hold the slots. Asking again is put off until one may be free.
         self.starved = False
         self.retry_slots = False
-        self.spent = 0.0
-        self.spent_by_others = 0.0
+        self.spent = Spending()
+        self.spent_by_others = Spending()
         # The most that one attempt has cost. None until one has had a cost.
         self.dearest: float | None = None
         self.unpriced = 0
@@ -96,6 +94,13 @@ class Lane:
     @property
     def settled(self) -> bool:
         return not (self.waiting or self.busy or self.committing)
+
+    @property
+    def is_braked(self) -> bool:
+        """Whether the attempts in flight have reserved all that is left of the budget."""
+        if self.budget is None or not self.busy:
+            return False
+        return not self.budget.has_room(self.spent.plus(self.spent_by_others), self.busy)
 
     def peek(self) -> Pair | None:
         """The pair whose next attempt comes first."""

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import NamedTuple
 
+from proveout_runner.schedule.budget import Budget, Spending
+
 # An experiment and an eval.
 PairId = tuple[str, str]
 
@@ -28,6 +30,8 @@ class Workload:
     budget: float | None = None
     early_exit: bool = False
     has_hooks: bool = False
+    # As in Budget.
+    estimate: float | None = None
 
 
 class SkipReason(Enum):
@@ -55,12 +59,12 @@ class Granted:
     # The pair's attempts that another run has stored meanwhile: number → whether it passed.
     reusable: Mapping[int, bool]
     # On the experiment, by the other runs of this one's group.
-    spent_by_others: float = 0.0
+    spent_by_others: Spending | None = None
 
 
 @dataclass(slots=True)
 class Denied:
-    """A Claim failed: another run has the pair's lease or, if not, every slot of the experiment."""
+    """A Claim failed: another run has the pair's lease or, if not, the experiment's slots or budget."""
 
     ticket: Ticket
     leased: bool
@@ -155,15 +159,24 @@ Event = (
     | Interrupted
 )
 
-# Actions. The store must see Claim, Commit, FreeSlot and Release in the order given, and answer in it.
+# Actions. The store must see Claim, Spend, Commit, FreeSlot and Release in the order given, and answer so.
 
 
 @dataclass(slots=True)
 class Claim:
-    """Take or confirm the pair's lease and, if there is a limit, one of the experiment's slots."""
+    """Take or confirm the pair's lease and, under a limit or a group's budget, a slot of the experiment."""
 
     ticket: Ticket
     slots: int | None
+    budget: Budget | None = None
+
+
+@dataclass(slots=True)
+class Spend:
+    """All that this run has spent on the experiment, for the other runs of its group."""
+
+    experiment: str
+    total: Spending
 
 
 @dataclass(slots=True)
@@ -247,7 +260,7 @@ class Elsewhere:
 
 @dataclass(slots=True)
 class Starved:
-    """Whether the experiment waits for slots that other runs hold."""
+    """Whether the experiment waits for slots, or for a part of its budget, that other runs hold."""
 
     experiment: str
     waiting: bool
@@ -262,6 +275,7 @@ class Warn:
 
 Action = (
     Claim
+    | Spend
     | FreeSlot
     | Release
     | Commit

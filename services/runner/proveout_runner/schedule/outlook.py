@@ -7,7 +7,7 @@ fail-fast, or by spending the budget. For that, each is taken to cost as much as
 from collections import deque
 from collections.abc import Callable, Iterable
 
-from proveout_runner.schedule.lanes import ROUNDING, Hooks, Lane, Pair
+from proveout_runner.schedule.lanes import Hooks, Lane, Pair
 from proveout_runner.schedule.messages import Ticket
 
 
@@ -34,7 +34,9 @@ def upcoming(lanes: Iterable[Lane], count: int, rank: Callable[[Lane, Pair, int]
 def _is_affordable(lane: Lane, ahead: int) -> bool:
     if lane.budget is None or lane.dearest is None:
         return lane.budget is None
-    return lane.spent + lane.spent_by_others + (lane.busy + ahead) * lane.dearest < lane.budget - ROUNDING
+    spent = lane.spent.dollars + lane.spent_by_others.dollars
+    each = max(lane.dearest, lane.budget.estimate or 0.0)
+    return not lane.budget.is_spent(spent + (lane.busy + ahead) * each)
 
 
 def _may_be_dropped(lane: Lane, pair: Pair, number: int) -> bool:

@@ -1,6 +1,7 @@
 """The scheduler of a paired run. It keeps the rules of scheduler.py, but for these:
 
-1. Order. Eval by eval, in the referee's order, with the two experiments side by side.
+1. Order. Eval by eval, in the referee's order, with the two experiments side by side. While one
+   waits for room in its budget, the other does not pass it.
 2. Lead. Nothing starts far beyond the first eval that the referee still waits for: it may not be needed.
 3. Decision. Once the referee has decided, nothing starts. What is in flight is paid for, and finishes.
 4. Gaps. The referee cannot pass an eval that a budget or a halted experiment left unfinished, so nothing
@@ -64,7 +65,8 @@ class PairedScheduler(Scheduler):
         return super()._dispatch()
 
     def _choose(self) -> tuple[Lane, Pair] | None:
-        choice, first = None, self._horizon
+        waiting = (pair for lane in self._lanes.values() if lane.is_braked and (pair := lane.peek()))
+        choice, first = None, min([self._horizon, *(self._places[pair.eval] for pair in waiting)])
         for lane in self._lanes.values():
             if (pair := self._next_pair(lane)) and self._places[pair.eval] < first:
                 choice, first = (lane, pair), self._places[pair.eval]

@@ -11,8 +11,8 @@ An attempt goes queued → claimed → running (⇄ paused) → committing → a
    What a poll finds stored is reused without one.
 5. Early exit. A committed or reused pass drops its pair's other attempts, and cancels those in flight.
 6. Fail-fast. The same error code twice in a row drops the pair's remaining attempts.
-7. Budget. Once an experiment's ended attempts have spent it, nothing of it starts. Those of the other
-   runs of a group count too.
+7. Budget. Each attempt in flight reserves its expected cost, and the next waits while nothing is left
+   beside that. Once the ended ones have spent it, nothing starts. Those of a group's other runs count too.
 8. Halts. A failure's scope drops the rest of its eval or experiment. What is in flight finishes.
 9. Hooks. Setup runs once, after the first claim that leaves work to do; teardown when all is settled.
 10. Interrupt. Everything queued is dropped and everything running is cancelled. Teardowns still run.
@@ -23,10 +23,9 @@ from typing import Any
 
 from proveout_runner.schedule import messages as m
 from proveout_runner.schedule import outlook
-from proveout_runner.schedule.lanes import ROUNDING, Hooks, Lane, Pair
+from proveout_runner.schedule.budget import MOST_UNPRICED, Spending
+from proveout_runner.schedule.lanes import Hooks, Lane, Pair
 from proveout_runner.schedule.messages import SkipReason, Ticket
-
-_UNPRICED_BEFORE_WARNING = 3
 
 
 class Scheduler:
@@ -70,7 +69,7 @@ class Scheduler:
 
     def begin(self) -> list[m.Action]:
         for lane in self._lanes.values():
-            self._spend(lane, 0.0)
+            self._check_budget(lane, 0.0)
         return self._dispatch()
 
     def handle(self, event: m.Event) -> list[m.Action]:
@@ -117,7 +116,7 @@ class Scheduler:
     def _next_pair(self, lane: Lane) -> Pair | None:
         if lane.hooks is Hooks.SETTING_UP or (lane.width is not None and lane.busy >= lane.width):
             return None
-        if lane.starved and not lane.retry_slots:
+        if lane.is_braked or (lane.starved and not lane.retry_slots):
             return None
         pair = lane.peek()
         # An open claim may yet put an earlier round back in the queue.
@@ -132,7 +131,7 @@ class Scheduler:
         lane.busy += 1
         lane.retry_slots = False
         self._slots_used += 1
-        self._actions.append(m.Claim(Ticket(lane.experiment, pair.eval, number), lane.width))
+        self._actions.append(m.Claim(Ticket(lane.experiment, pair.eval, number), lane.width, lane.budget))
 
     def _on_paused(self, event: m.Paused) -> None:
         self._paused.add(event.ticket)
@@ -154,7 +153,7 @@ class Scheduler:
             self._rested.pop(ticket, None)
         else:
             self._slots_used -= 1
-        if free_shared_slot and lane.width is not None:
+        if free_shared_slot and (lane.width is not None or lane.budget is not None):
             lane.retry_slots = True
             self._actions.append(m.FreeSlot(ticket))
 
@@ -164,13 +163,13 @@ class Scheduler:
         ticket = event.ticket
         lane, pair = self._end_claim(ticket)
         pair.leased = True
-        lane.spent_by_others = event.spent_by_others
+        lane.spent_by_others = event.spent_by_others or lane.spent_by_others
         self._set_starved(lane, False)
         if event.reusable:
             self._reuse(lane, pair, event.reusable)
         # Reuse is free, so what the others spent stops only a run that would pay for more.
         if event.spent_by_others and ticket.number in pair.todo and not pair.stopped:
-            self._check_budget(lane, lane.spent + event.spent_by_others)
+            self._check_budget(lane, lane.spent.dollars + event.spent_by_others.dollars)
         if self._may_start(lane, pair, ticket.number):
             pair.todo.remove(ticket.number)
             lane.waiting -= 1
@@ -254,6 +253,7 @@ class Scheduler:
         # Before the slot and the lease are let go, so that whoever takes them next finds the result.
         self._actions.append(m.Commit(event.ticket))
         lane.committing += 1
+        self._spend(lane, _spending(event))
         self._end_running(lane, pair, event.ticket)
         if event.passed and lane.early_exit and pair.passing is None:
             pair.passing = event.ticket.number
@@ -263,14 +263,15 @@ class Scheduler:
             self._count_unpriced(lane)
         elif event.reached_agent:
             lane.dearest = max(lane.dearest or 0.0, event.cost or 0.0)
-        self._spend(lane, event.cost or 0.0)
+        self._check_budget(lane, lane.spent.dollars)
         self._review(lane, pair)
 
     def _on_abandoned(self, event: m.Abandoned) -> None:
         lane, pair = self._find(event.ticket)
+        self._spend(lane, Spending(event.cost or 0.0))
         self._end_running(lane, pair, event.ticket)
         self._requeue(lane, pair, event.ticket)
-        self._spend(lane, event.cost or 0.0)
+        self._check_budget(lane, lane.spent.dollars)
         self._review(lane, pair)
 
     def _on_committed(self, event: m.Committed) -> None:
@@ -327,16 +328,18 @@ class Scheduler:
             )
             self._warn("fail-fast", f"{lane.experiment} {event.error_code}", message)
 
-    def _spend(self, lane: Lane, cost: float) -> None:
-        lane.spent += cost
-        self._check_budget(lane, lane.spent)
+    def _spend(self, lane: Lane, spending: Spending) -> None:
+        """Comes before the attempt's slot is freed, so that a group never loses sight of its cost."""
+        if lane.budget is not None or spending.dollars:
+            lane.spent = lane.spent.plus(spending)
+            self._actions.append(m.Spend(lane.experiment, lane.spent))
 
     def _check_budget(self, lane: Lane, spent: float) -> None:
-        if lane.budget is None or lane.stopped or spent < lane.budget - ROUNDING:
+        if lane.budget is None or lane.stopped or not lane.budget.is_spent(spent):
             return
         if lane.waiting or lane.claims:
             message = (
-                f"{lane.experiment} has spent ${spent:.4g} of its ${lane.budget:.4g} budget, "
+                f"{lane.experiment} has spent ${spent:.4g} of its ${lane.budget.dollars:.4g} budget, "
                 "so no more of its attempts will start."
             )
             self._warn("budget-exhausted", lane.experiment, message)
@@ -344,7 +347,7 @@ class Scheduler:
 
     def _count_unpriced(self, lane: Lane) -> None:
         lane.unpriced += 1
-        if lane.budget is not None and lane.unpriced == _UNPRICED_BEFORE_WARNING:
+        if lane.budget is not None and lane.unpriced == MOST_UNPRICED:
             message = (
                 f"{lane.experiment} has a budget, but its attempts have no cost, so nothing enforces it. "
                 "Return a cost or usage from the agent, and give the model a price in proveout.toml."
@@ -408,3 +411,10 @@ class Scheduler:
 
     def _warn(self, code: str, subject: str, message: str) -> None:
         self._actions.append(m.Warn(code, f"{code} {subject}", message))
+
+
+def _spending(event: m.Finished) -> Spending:
+    """An attempt that errored before it had a cost says nothing of what the next will cost."""
+    if not event.cost and (event.error_code or event.skipped or not event.reached_agent):
+        return Spending()
+    return Spending(unpriced=1) if event.cost is None else Spending(event.cost, priced=1)

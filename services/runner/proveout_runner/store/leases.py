@@ -13,7 +13,8 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 from proveout_common.processes import is_gone
-from proveout_runner.schedule.messages import Claim, FreeSlot, PairId, Release, Ticket
+from proveout_runner.schedule.budget import Spending
+from proveout_runner.schedule.messages import Claim, FreeSlot, PairId, Release, Spend, Ticket
 from proveout_runner.store.attempts import NewAttempt, Stored, insert_attempts, stored_by_others
 from proveout_runner.store.database import Database, Locks, execute_in, insert
 from proveout_runner.store.spending import Account
@@ -33,14 +34,6 @@ class Write:
 
 
 @dataclass(slots=True)
-class Spend:
-    """All that this run has spent on the experiment, for the other runs of its group."""
-
-    experiment: str
-    total: float
-
-
-@dataclass(slots=True)
 class Written:
     ticket: Ticket
     accepted: bool
@@ -51,13 +44,13 @@ class Claimed:
     ticket: Ticket
     # None if the claim was denied.
     token: int | None
-    # Why it was denied: another run has the lease. Otherwise there was no slot.
+    # Why it was denied: another run has the lease. Otherwise there was no slot, or no room in the budget.
     leased: bool = False
     took_over: bool = False
     # What other runs have stored for the pair, newest first.
     stored: Sequence[Stored] = ()
     # On the experiment, by the other runs of the group.
-    spent_by_others: float = 0.0
+    spent_by_others: Spending | None = None
 
 
 Request = Claim | FreeSlot | Release | Write | Spend
@@ -167,7 +160,7 @@ class Holder:
             if not isinstance(request, Spend)
         ]
         limited = {
-            one.ticket.experiment for one in requests if isinstance(one, Claim) and one.slots is not None
+            one.ticket.experiment for one in requests if isinstance(one, Claim) and self._needs_slot(one)
         }
         elsewhere = self._held_by_others(pairs) if self._has_rivals else set()
         pairs = [pair for pair in pairs if pair not in elsewhere]
@@ -203,7 +196,7 @@ class Holder:
     ) -> list[Answer]:
         leases = dict(before)
         answers: list[Answer] = []
-        accepted, spent = [], {}
+        accepted = []
         for request in requests:
             if isinstance(request, Claim):
                 if elsewhere and request.ticket[:2] in elsewhere:
@@ -217,13 +210,12 @@ class Holder:
             elif isinstance(request, Release):
                 self._release((request.experiment, request.eval), leases)
             elif isinstance(request, Spend):
-                spent[request.experiment] = request.total
+                if self._account:
+                    self._account.record(self._database, {request.experiment: request.total})
             else:
                 self._free_slot(request.ticket)
         insert_attempts(self._database, self.run, accepted)
         self._write_leases(before, leases)
-        if self._account:
-            self._account.record(self._database, spent)
         self._add_stored([answer for answer in answers if isinstance(answer, Claimed) and answer.token])
         return answers
 
@@ -262,7 +254,7 @@ class Holder:
         if owner != self.run and owner in live:
             self._has_rivals = self._database.is_remote
             return Claimed(ticket, None, leased=True)
-        if claim.slots is not None and not self._take_slot(ticket, claim.slots, live):
+        if self._needs_slot(claim) and not self._take_slot(claim, live):
             return Claimed(ticket, None)
         if owner != self.run:
             token = next(self._tokens)
@@ -273,13 +265,25 @@ class Holder:
         if pair in leases and leases[pair][0] == self.run:
             del leases[pair]
 
-    def _take_slot(self, ticket: Ticket, limit: int, live: set[int]) -> bool:
-        held = self._database.execute(
-            "SELECT run, count(*) FROM slots WHERE experiment = ? GROUP BY run", (ticket.experiment,)
-        )
-        if sum(count for run, count in held if run in live) >= limit:
+    def _needs_slot(self, claim: Claim) -> bool:
+        return claim.slots is not None or bool(self._account and claim.budget)
+
+    def _take_slot(self, claim: Claim, live: set[int]) -> bool:
+        ticket, account = claim.ticket, self._account
+        if (limit := claim.slots) is not None:
+            held = self._database.execute(
+                "SELECT run, count(*) FROM slots WHERE experiment = ? GROUP BY run", (ticket.experiment,)
+            )
+            if sum(count for run, count in held if run in live) >= limit:
+                return False
+        if (
+            account
+            and claim.budget
+            and account.must_wait(self._database, ticket.experiment, claim.budget, live)
+        ):
             return False
-        insert(self._database, "slots (experiment, eval, number, run)", [(*ticket, self.run)])
+        row = (*ticket, self.run, account and account.group)
+        insert(self._database, "slots (experiment, eval, number, run, run_group)", [row])
         return True
 
     def _free_slot(self, ticket: Ticket) -> None:

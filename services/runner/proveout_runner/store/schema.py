@@ -52,7 +52,14 @@ _FORMAT_1 = (
         PRIMARY KEY (run_group, experiment, run)) WITHOUT ROWID""",
 )
 
-STEPS: tuple[Sequence[str], ...] = (_FORMAT_1,)
+_FORMAT_2 = (
+    # The slots of a group's runs are what it has in flight.
+    "ALTER TABLE slots ADD COLUMN run_group TEXT",
+    "ALTER TABLE spending ADD COLUMN priced INTEGER NOT NULL DEFAULT 0",
+    "ALTER TABLE spending ADD COLUMN unpriced INTEGER NOT NULL DEFAULT 0",
+)
+
+STEPS: tuple[Sequence[str], ...] = (_FORMAT_1, _FORMAT_2)
 
 
 def migrate(database: Database, steps: Sequence[Sequence[str]] = STEPS) -> None:
