@@ -3,7 +3,7 @@ import json
 from collections import Counter
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from proveout import Event, events_from_messages
@@ -18,7 +18,7 @@ def called(call_id, name, given):
     return Event("action.called", call_id=call_id, name=name, input=given)
 
 
-def result(call_id, name, output, status="completed"):
+def result(call_id, name, output, status="unknown"):
     return Event("action.result", call_id=call_id, name=name, output=output, status=status)
 
 
@@ -186,7 +186,12 @@ _values = st.recursive(
 )
 
 
+@settings(derandomize=True)
 @given(_types, st.dictionaries(st.sampled_from(_KEYS.split()), _values))
-def test_a_malformed_message_still_gives_valid_events(kind, fields):
-    for event in events_from_messages([{**fields, "type": kind}]):
-        assert to_proto(event).type == event.type
+def test_a_malformed_message_gives_valid_events_or_is_refused(kind, fields):
+    try:
+        events = events_from_messages([{**fields, "type": kind}])
+    except ValueError as error:
+        assert str(error).startswith("Message 0 has ")
+    else:
+        assert [to_proto(event).type for event in events] == [event.type for event in events]

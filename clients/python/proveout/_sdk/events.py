@@ -31,7 +31,7 @@ class Event:
     input: Any = None
     output: Any = None
     status: str = ""
-    """For a result: "completed", which is the default, "failed" or "rejected".
+    """For a result: "completed", which is the default, "failed", "rejected" or "unknown".
     A call whose result is not an event of its own may have one too."""
     canonical: str = ""
     """What kind of tool was called, such as "shell". By default it is told from the name."""

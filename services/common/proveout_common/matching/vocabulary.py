@@ -16,10 +16,13 @@ EVENT_TYPES = (
     "error",
 )
 
-RESULT_STATUSES = ("completed", "failed", "rejected")
+_ENDINGS = ("completed", "failed", "rejected")
+
+# "unknown" is for a result that does not say whether its call failed.
+RESULT_STATUSES = (*_ENDINGS, "unknown")
 
 # A call is pending while its turn waits for input.
-CALL_STATUSES = (*RESULT_STATUSES, "pending")
+CALL_STATUSES = (*_ENDINGS, "pending")
 
 # In a query's arguments, an object with only this key is a regular expression.
 PATTERN_KEY = "proveout:pattern"

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from proveout_common.events import event_from_json
-from proveout_common.messages import read_messages
+from proveout_common.messages import read_answer
 from proveout_common.model_apis.bodies import decode, dig, json_text
 from proveout_common.model_apis.usage import chat_usage, messages_usage
 from proveout_protos.model_pb2 import TURN_STATUS_FAILED, Reply, Usage
@@ -96,11 +96,12 @@ APIS: dict[str, Api] = {"openai": _OpenAi(), "anthropic": _Anthropic()}
 
 
 def reply_of(answer: Answer, *, structured: bool) -> Reply:
-    events = [event_from_json(fields) for fields in read_messages([answer.message])]
+    understood, is_whole = read_answer(answer.message)
+    events = [event_from_json(fields) for fields in understood]
     reply = Reply(
         text="\n\n".join(event.text for event in events if event.type == "message"),
         events=events,
-        reports_events=True,
+        reports_events=is_whole,
         usage=answer.usage if answer.usage.ListFields() else None,
     )
     if structured:

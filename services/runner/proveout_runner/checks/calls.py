@@ -50,15 +50,15 @@ class Call:
         return f"{excerpt(self.event.name, 0, 80)}({excerpt(self.event.input_json, 0, 100)}){ending}"
 
 
-def calls_in(scope: Scope) -> list[Call]:
+def calls_in(scope: Scope, type: str = "action.called") -> list[Call]:
     """Each as it stood when the scope's last turn ended."""
     wanted = {turn.index for turn in scope.turns}
     turns = [turn for turn in scope.evidence.turns if turn.index <= scope.turns[-1].index]
     return [
-        Call(step.event, "pending" if step.is_pending else step.status)
+        Call(step.event, "pending" if step.is_pending else "" if step.status == "unknown" else step.status)
         for turn, steps in zip(turns, steps_of(turns), strict=True)
         for step in steps
-        if turn.index in wanted and step.event.type == "action.called"
+        if turn.index in wanted and step.event.type == type
     ]
 
 
@@ -87,6 +87,13 @@ def describe_result(event: Event) -> str:
     detail = event.text or event.output_json
     name = excerpt(event.name or event.call_id or event.type, 0, 80)
     return f"{name} {preview(detail, 100)}" if detail else name
+
+
+def how_to_say(scope: Scope) -> str:
+    """The remedy, if a result does not say whether its call failed."""
+    if all(event.status != "unknown" for event in scope.events()):
+        return ""
+    return '; give each tool\'s message "is_error", or pass failed= to events_from_messages'
 
 
 def _readings(value: object) -> Iterator[str]:

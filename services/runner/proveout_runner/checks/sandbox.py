@@ -13,7 +13,7 @@ from proveout_protos.model_pb2 import (
     FileChange,
 )
 from proveout_runner.checks.arguments import Arguments
-from proveout_runner.checks.calls import calls_in
+from proveout_runner.checks.calls import calls_in, how_to_say
 from proveout_runner.checks.counting import count_between, listing
 from proveout_runner.checks.patch import additions
 from proveout_runner.checks.paths import is_at, may_lie_in
@@ -55,7 +55,7 @@ def no_failed_commands(scope: Scope, arguments: Arguments) -> Answer:
         0,
         seen=listing(failures, "failed command"),
         missing=_missing_commands(scope, commands),
-        doubt=f"there is no result for {listing(unknown, 'command')}",
+        doubt=f"there is no result for {listing(unknown, 'command')}{how_to_say(scope)}",
     )
 
 

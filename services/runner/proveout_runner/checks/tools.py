@@ -3,7 +3,7 @@
 from proveout_common.matching.previews import counted, excerpt, preview
 from proveout_common.matching.vocabulary import CALL_STATUSES
 from proveout_runner.checks.arguments import Arguments
-from proveout_runner.checks.calls import Call, all_hold, calls_in, describe_result
+from proveout_runner.checks.calls import Call, all_hold, calls_in, describe_result, how_to_say
 from proveout_runner.checks.counting import count_between, how_many, in_order, listing
 from proveout_runner.checks.misses import first_miss
 from proveout_runner.checks.scope import Answer, Scope
@@ -37,14 +37,18 @@ def no_failed_actions(scope: Scope, arguments: Arguments) -> Answer:
     failures = [str(call) for call in calls if call.status == "failed"]
     # A failed result counts even if its call was never reported.
     failures = failures or [describe_result(event) for event in scope.events() if event.status == "failed"]
-    unknown = [call for call in calls if not call.status]
+    unclear = [event for event in scope.events() if event.status == "unknown"]
+    unknown = [call for call in (*calls, *calls_in(scope, "subagent.called")) if not call.status]
+    doubt = f"the agent reported no result for {listing(unknown, 'tool call')}"
+    if unclear:
+        doubt = f"it is not known whether a tool failed, in {listing(unclear, 'result', describe_result, 3)}"
     return "no failed action", count_between(
-        [True] * len(failures) + [None] * len(unknown),
+        [True] * len(failures) + [None] * (len(unknown) + len(unclear)),
         0,
         0,
         seen=listing(failures, "failed action"),
         missing=scope.missing_events(),
-        doubt=f"the agent reported no result for {listing(unknown, 'tool call')}",
+        doubt=doubt + how_to_say(scope),
     )
 
 
@@ -83,5 +87,6 @@ def _count_calls(scope: Scope, arguments: Arguments, count: int | None) -> Answe
         if fitting
         else miss + listing(named or calls, "other call" if calls else "tool call"),
         missing=scope.missing_events(),
-        doubt=f"the input or the result is missing or truncated for {listing(doubtful, 'call')}",
+        doubt=f"the input or the result is missing or truncated for {listing(doubtful, 'call')}"
+        + (how_to_say(scope) if "status" in arguments else ""),
     )

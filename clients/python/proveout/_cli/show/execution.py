@@ -116,6 +116,8 @@ def _title(page: Page, card: Card, grep: Grep | None) -> str:
         return f"{page.mark(_OUTCOMES[card.status])} {word(card.status)}"
     if not card.type.startswith(("action.", "subagent.")):
         return name
+    if card.status == "unknown":
+        return f"{page.mark('unavailable')} {name}"
     ending = "" if card.status == "completed" else word(card.status) if card.status else _("no result")
     return f"{page.mark(_OUTCOMES.get(card.status))} {name}  {page.dim(ending)}"
 
