@@ -82,13 +82,17 @@ class CheckHandle:
 class CheckBook:
     """Numbers an attempt's checks. `send` gets each when it is made, and again after each amendment."""
 
-    __slots__ = ("_indexes", "_locate", "_send", "is_empty")
+    __slots__ = ("_checks", "_indexes", "_locate", "_send")
 
     def __init__(self, send: Callable[[Check], None], locate: Callable[[], SourceLine]) -> None:
         self._send = send
         self._locate = locate
         self._indexes = itertools.count()
-        self.is_empty = True
+        self._checks: list[Check] = []
+
+    @property
+    def has_required_check(self) -> bool:
+        return not all(check.optional for check in self._checks)
 
     def value(self, value: object, matcher: Matcher) -> CheckHandle:
         if type(value) is not str:
@@ -139,11 +143,11 @@ class CheckBook:
 
     def add(self, check: Check, source: SourceLine | None = None) -> CheckHandle:
         check.index = next(self._indexes)
-        self.is_empty = False
         check.source.CopyFrom(self._locate() if source is None else source)
         if groups := _groups.get():
             check.groups.extend(groups)
         self._send(check)
+        self._checks.append(check)
         return CheckHandle(check, self._send)
 
 

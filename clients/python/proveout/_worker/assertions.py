@@ -1,67 +1,72 @@
-"""Turns an assertion that failed in an eval into a check: its text, its line and the values that it saw."""
+"""Turns an eval's asserts into checks. One that failed shows its text, its line and its values."""
 
 import ast
 import contextvars
 import functools
-import inspect
 import linecache
-from collections.abc import Callable, Iterator
-from types import CodeType, FrameType
+from collections.abc import Collection, Iterable, Iterator
+from types import FrameType
 from typing import Any
 
 from proveout._sdk.checks import CheckBook
 from proveout._sdk.context import RAISED_IN
 from proveout._sdk.turn import Turn
 from proveout._worker.failures import text_of
-from proveout._worker.user_code import UserCode, stack_of_traceback
+from proveout._worker.user_code import Position, UserCode, stack_of_traceback
 from proveout_common.matching.previews import preview
 from proveout_protos.model_pb2 import Check, SourceLine
 
 _MOST_VALUES = 5
+_MOST_LINES = 20
 
 
-def record_assertion(error: AssertionError, book: CheckBook, user_code: UserCode) -> bool:
-    """Returns whether it is the user's own. One from inside a library is a bug there, and no check."""
+def record_failed_assertions(
+    exceptions: Iterable[BaseException], book: CheckBook, user_code: UserCode
+) -> list[BaseException]:
+    """Makes one failed check for each line that failed, however often. Returns the other exceptions."""
+    others = []
+    lines: set[tuple[str, int]] = set()
+    for exception in exceptions:
+        if (position := _own_assertion(exception, user_code)) is None:
+            others.append(exception)
+            continue
+        frame, line = position
+        file = frame.f_code.co_filename
+        if len(lines) < _MOST_LINES and (file, line) not in lines:
+            lines.add((file, line))
+            text, first_line, test = _statement(file, line)
+            seen = text_of(exception).strip() or (_values(test, frame) if test else "")
+            source = SourceLine(file=user_code.path_of(file), line=first_line)
+            context: contextvars.Context = vars(exception).get(RAISED_IN) or contextvars.copy_context()
+            context.run(book.failed_assertion, text, source, seen)
+    return others
+
+
+def record_held_assertions(held: Collection[tuple[str, int]], book: CheckBook, user_code: UserCode) -> None:
+    """The asserts that held are one passed check, if the verdict could otherwise have none to rest on.
+
+    Beside other checks they add nothing, so that they cannot lift the score.
+    """
+    if not held or book.has_required_check:
+        return
+    lines = sorted((user_code.path_of(file) or "", line) for file, line in held)
+    places = ", ".join(f"{file}:{line}" for file, line in lines[:_MOST_LINES])
+    more = f" and {len(lines) - _MOST_LINES:,} more" if len(lines) > _MOST_LINES else ""
+    check = Check(name="assert", expected="no assertion fails", seen=f"held at {places}{more}", score=1.0)
+    book.add(check, SourceLine(file=lines[0][0], line=lines[0][1]))
+
+
+def _own_assertion(exception: BaseException, user_code: UserCode) -> Position | None:
+    """Where the user's code asserted. One from inside a library is a bug there, and no check."""
+    if not isinstance(exception, AssertionError):
+        return None
     called = "assert"
-    for frame, line in stack_of_traceback(error.__traceback__):
-        if path := user_code.path_of(frame.f_code.co_filename):
+    for frame, line in stack_of_traceback(exception.__traceback__):
+        if user_code.path_of(frame.f_code.co_filename):
             # Such as numpy.testing.assert_allclose, or a mock's assert_called_once.
-            if not called.lstrip("_").startswith("assert"):
-                return False
-            text, first_line, test = _statement(frame.f_code.co_filename, line)
-            seen = text_of(error).strip() or (_values(test, frame) if test else "")
-            context: contextvars.Context = vars(error).get(RAISED_IN) or contextvars.copy_context()
-            context.run(book.failed_assertion, text, SourceLine(file=path, line=first_line), seen)
-            return True
+            return (frame, line) if called.lstrip("_").startswith("assert") else None
         called = frame.f_code.co_name
-    return False
-
-
-def record_held_assertions(function: Callable[..., Any], book: CheckBook, user_code: UserCode) -> None:
-    """An eval that checks with `assert` alone, and got to its end, has one passed check for them all."""
-    code = getattr(inspect.unwrap(function), "__code__", None)
-    if code and (line := _first_assertion(code)) and (path := user_code.path_of(code.co_filename)):
-        check = Check(name="assert", expected="no assertion fails", seen="none failed", score=1.0)
-        book.add(check, SourceLine(file=path, line=line))
-
-
-@functools.lru_cache(maxsize=1024)
-def _first_assertion(code: CodeType) -> int:
-    """The line of the function's first assert statement, or 0."""
-    last = max((line for *_, line in code.co_lines() if line), default=0)
-    return next(
-        (line for line in _assertion_lines(code.co_filename) if code.co_firstlineno <= line <= last), 0
-    )
-
-
-@functools.lru_cache(maxsize=256)
-def _assertion_lines(file: str) -> list[int]:
-    source = "".join(linecache.getlines(file))
-    try:
-        nodes = ast.walk(ast.parse(source)) if "assert" in source and __debug__ else ()
-        return sorted(node.lineno for node in nodes if isinstance(node, ast.Assert))
-    except (SyntaxError, ValueError):
-        return []
+    return None
 
 
 @functools.lru_cache(maxsize=1024)

@@ -11,6 +11,7 @@ from types import CodeType, FrameType
 from typing import Any, Protocol, TypeAlias
 
 from proveout._worker.project_files import ProjectFiles
+from proveout._worker.rewriting import compile_with_marks
 
 
 class Access(enum.Enum):
@@ -134,6 +135,6 @@ def _get_code(self: SourceFileLoader, fullname: str) -> CodeType | None:
     relative = listener.files.relative(os.path.abspath(self.path)) if listener else None
     if listener is None or relative is None:
         return _stock_get_code(self, fullname)
-    code = self.source_to_code(listener.files.source(relative), os.path.abspath(self.path))
+    code = compile_with_marks(listener.files.source(relative), os.path.abspath(self.path))
     listener.imported(fullname, relative, sys._getframe(1))
     return code

@@ -10,11 +10,13 @@ from types import FrameType
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from proveout._worker.children import Children
+from proveout._worker.failures import leaves
 from proveout._worker.user_code import Position, frame_of, stack_from, stack_of_coroutine
 from proveout_protos.model_pb2 import Error, SourceLine
 
 if TYPE_CHECKING:
     from proveout._worker.attempt import LiveAttempt
+    from proveout._worker.side_work import SideWork
 
 _T = TypeVar("_T")
 
@@ -64,6 +66,8 @@ class Call:
     thread: threading.Thread | None = None
     # Set for an eval only: the tasks of hooks and agents may be serving other attempts too.
     children: "set[asyncio.Task[Any]] | None" = None
+    # Set while an eval runs.
+    side_work: "SideWork | None" = None
     # Set once its code has started one.
     processes: Children | None = None
     cancelled_at: float | None = None
@@ -96,7 +100,9 @@ class Call:
 
     def not_awaited(self, *, returned: bool) -> tuple[str, SourceLine] | None:
         """What was never awaited and where, now that the user's function has ended."""
-        found = self.forgotten or (self._never_begun() if returned and self.children else None)
+        found = self.forgotten
+        if returned and not found and self.side_work is not None:
+            found = self._never_begun() or self.side_work.never_awaited(self.children or ())
         if not self._unfinished:
             return found
         in_tasks: dict[object, asyncio.Task[Any]] = {
@@ -158,6 +164,8 @@ class Call:
         exception = getattr(task, "_exception", None)
         if exception is None and self.children is not None:
             self.children.discard(task)
+        if isinstance(exception, Exception) and self.side_work is not None and _is_unretrieved(task):
+            self.side_work.note_task(exception)
         if task.cancelled():
             # Cancelled before its first step, an operation cannot cross itself off.
             for operation, coroutine in list(self._unfinished.items()):
@@ -167,12 +175,15 @@ class Call:
             self.task.cancel()
 
     def unheard_exceptions(self) -> list[BaseException]:
-        """What the eval's tasks raised that nobody was waiting to hear."""
-        unheard = (task for task in self.children or () if getattr(task, "_log_traceback", False))
-        return [exception for task in unheard if (exception := task.exception()) is not None]
+        """What the eval's tasks, threads and pools raised that nobody was waiting to hear."""
+        if self.side_work is None:
+            return []
+        in_tasks = (task.exception() for task in self.children or () if _is_unretrieved(task))
+        raised = [leaf for exception in in_tasks if exception is not None for leaf in leaves(exception)]
+        return list({id(one): one for one in (*raised, *self.side_work.unheard())}.values())
 
     def end_eval(self) -> None:
-        self.eval_is_over = True
+        self.eval_is_over, self.side_work = True, None
         if self.children:
             for task in self.children:
                 task.cancel()
@@ -190,3 +201,7 @@ class Call:
             return list(stack_from(frame_of(thread)))
         task = self.task
         return stack_of_coroutine(task.get_coro()) if task else []
+
+
+def _is_unretrieved(task: "asyncio.Task[Any]") -> bool:
+    return getattr(task, "_log_traceback", False)

@@ -1,6 +1,8 @@
 """Confines what the user's code does to the whole process (prints, exits, tasks, threads) to its own call."""
 
 import asyncio
+import functools
+import gc
 import io
 import os
 import subprocess
@@ -9,9 +11,10 @@ import threading
 import warnings
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future, ThreadPoolExecutor
+from types import FrameType
 from typing import Any, NoReturn
 
-from proveout._worker.calls import CURRENT_CALL, Stop
+from proveout._worker.calls import CURRENT_CALL, Call, Stop
 from proveout._worker.failures import exit_error
 from proveout._worker.lifetime import exit_now
 from proveout._worker.user_code import UserCode
@@ -28,6 +31,9 @@ def contain(loop: asyncio.AbstractEventLoop, user_code: UserCode) -> None:
     loop.set_default_executor(ThreadPoolExecutor(_MOST_POOL_THREADS))
     _catch_exits(user_code)
     _follow_into_threads()
+    _watch_process_pools()
+    _hear_loops()
+    gc.callbacks.append(_Collector.note)
     _note_processes()
     _catch_forgotten_coroutines(user_code)
 
@@ -87,13 +93,20 @@ def _catch_exits(user_code: UserCode) -> None:
 
 
 def _follow_into_threads() -> None:
-    """A new thread starts with an empty context, so its prints and reads would belong to no attempt."""
+    """A new thread starts with an empty context, so its prints, reads and asserts would be no attempt's."""
     start, submit = threading.Thread.start, ThreadPoolExecutor.submit
 
     def start_in_call(self: threading.Thread) -> None:
-        if (call := CURRENT_CALL.get()) is not None and self is not call.thread:
-            run, context = self.run, call.new_context()
-            self.run = lambda: context.run(run)  # type: ignore[method-assign]
+        if "multiprocessing.pool" in sys.modules:
+            _follow_into_thread_pools()
+        if (call := CURRENT_CALL.get()) is None or self is call.thread:
+            start(self)
+            return
+        run, context, work = self.run, call.new_context(), call.side_work
+        if work is not None:
+            target = getattr(self, "_target", None) or getattr(self, "function", run)
+            run = functools.partial(work.run, work.expect(target), run, is_held=False)
+        self.run = lambda: context.run(run)  # type: ignore[method-assign]
         start(self)
 
     def submit_in_call(
@@ -101,10 +114,88 @@ def _follow_into_threads() -> None:
     ) -> "Future[Any]":
         if (call := CURRENT_CALL.get()) is None:
             return submit(self, function, *arguments, **options)
-        return submit(self, call.new_context().run, function, *arguments, **options)
+        run = functools.partial(function, *arguments, **options)
+        if (work := call.side_work) is None:
+            return submit(self, call.new_context().run, run)
+        job = work.expect(function)
+        future = submit(self, call.new_context().run, work.run, job, run, is_held=True)
+        future.add_done_callback(lambda _: work.forget(job))
+        return future
 
     threading.Thread.start = start_in_call  # type: ignore[method-assign]
     ThreadPoolExecutor.submit = submit_in_call  # type: ignore[method-assign, assignment]
+
+
+@functools.cache
+def _follow_into_thread_pools() -> None:
+    """Its module is slow to import, so this waits until such a pool starts its first thread."""
+    from multiprocessing.pool import ThreadPool
+
+    def following(method: Callable[..., Any]) -> Callable[..., Any]:
+        def in_call(self: ThreadPool, func: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+            call = CURRENT_CALL.get()
+            if call is not None:
+                func = _as_jobs(call, func, is_one=method.__name__ == "apply_async")
+            return method(self, func, *arguments, **options)
+
+        return in_call
+
+    for name in ("apply_async", "_map_async", "imap", "imap_unordered"):
+        setattr(ThreadPool, name, following(getattr(ThreadPool, name)))
+
+
+def _as_jobs(call: Call, function: Callable[..., Any], *, is_one: bool) -> Callable[..., Any]:
+    queued = call.side_work.expect(function) if is_one and call.side_work else None
+
+    def run_job(*arguments: Any, **options: Any) -> Any:
+        run, context = functools.partial(function, *arguments, **options), call.new_context()
+        if (work := call.side_work) is None:
+            return context.run(run)
+        return context.run(work.run, queued or work.expect(function), run, is_held=True)
+
+    return run_job
+
+
+def _watch_process_pools() -> None:
+    """A process pool is met where it makes a Future, since its module is slow to import."""
+    init = Future.__init__
+
+    def init_in_call(self: "Future[Any]") -> None:
+        init(self)
+        call, maker = CURRENT_CALL.get(), sys._getframe(1)
+        if call and call.side_work and maker.f_globals.get("__name__") == "concurrent.futures.process":
+            call.side_work.watch(self, maker.f_locals.get("fn"))
+
+    Future.__init__ = init_in_call  # type: ignore[method-assign, assignment]
+
+
+def _hear_loops() -> None:
+    """A loop only logs what its callbacks raise, and what a future held when it was dropped."""
+    report = asyncio.BaseEventLoop.call_exception_handler
+
+    def report_to_call(self: asyncio.BaseEventLoop, context: dict[str, Any]) -> None:
+        variables = getattr(context.get("handle"), "_context", None)
+        if variables is not None:
+            call = variables.get(CURRENT_CALL)
+        else:
+            # The worker's own loop serves all attempts, and another is one call's.
+            is_own = threading.current_thread() is not threading.main_thread() and not _Collector.is_running
+            call = CURRENT_CALL.get() if is_own else None
+        if call is not None and call.side_work is not None and "exception" in context:
+            call.side_work.note_escape(context["exception"], is_held=False)
+        report(self, context)
+
+    asyncio.BaseEventLoop.call_exception_handler = report_to_call  # type: ignore[method-assign]
+
+
+class _Collector:
+    """While the garbage collector runs, what is finalised may be any attempt's."""
+
+    is_running = False
+
+    @classmethod
+    def note(cls, phase: str, _: object) -> None:
+        cls.is_running = phase == "start"
 
 
 def _note_processes() -> None:
@@ -123,11 +214,15 @@ def _catch_forgotten_coroutines(user_code: UserCode) -> None:
     """An eval that calls its own async helper without await has skipped that helper's checks."""
     warn = getattr(warnings, "_warn_unawaited_coroutine", None)
 
+    def is_of(call: Call, frame: FrameType) -> bool:
+        """Holding this attempt's own `t` proves that it is not another attempt's garbage."""
+        is_dropped_here = call.side_work is not None and not _Collector.is_running
+        return bool(is_dropped_here and user_code.path_of(frame.f_code.co_filename)) or call.is_held_by(frame)
+
     def never_awaited(coroutine: Coroutine[Any, Any, Any]) -> None:
         call = CURRENT_CALL.get()
         frame = getattr(coroutine, "cr_frame", None)
-        # Holding this attempt's own `t` proves that it is not another attempt's garbage.
-        if call is not None and call.forgotten is None and frame is not None and call.is_held_by(frame):
+        if call is not None and call.forgotten is None and frame is not None and is_of(call, frame):
             source = user_code.locate()
             call.forgotten = (frame.f_code.co_name, source if source.file else user_code.definition(frame))
         if warn is not None:

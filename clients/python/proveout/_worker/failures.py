@@ -5,6 +5,7 @@ from proveout._sdk.wire import wire_text
 from proveout._worker.classification import deliberate_causes
 from proveout._worker.log import shorten
 from proveout._worker.user_code import UserCode, stack_of_traceback
+from proveout_common.i18n import N_
 from proveout_protos.model_pb2 import Error, SourceLine
 
 _MOST_CAUSES = 5
@@ -50,6 +51,14 @@ def not_awaited_error(name: str, source: SourceLine) -> Error:
         message=wire_text(f"{name}(...) was called but never awaited. Write `await {name}(...)`."),
         source=source,
     )
+
+
+def not_joined_error(name: str, source: SourceLine) -> Error:
+    message = N_(
+        "The eval returned before {name}(...), in a thread or a pool, got to this assert. "
+        "Wait for it with join() or result()."
+    )
+    return Error(code="not-awaited", message=wire_text(message.format(name=name)), source=source)
 
 
 def headline(exception: BaseException) -> str:

@@ -6,12 +6,16 @@ from typing import TYPE_CHECKING, Any
 
 from proveout._sdk.agent import FunctionAgent
 from proveout._sdk.agent_context import AgentContext
+from proveout._sdk.checks import CheckHandle
 from proveout._sdk.errors import exception_for
 from proveout._sdk.sandbox import Sandbox
 from proveout._worker.calls import Call
 from proveout._worker.classification import ask
 from proveout._worker.outcomes import Outcomes, Role
+from proveout._worker.side_work import SideWork
 from proveout._worker.user_functions import user_function
+from proveout_common.i18n import N_
+from proveout_common.matching.previews import preview
 from proveout_protos import worker_pb2
 from proveout_protos.model_pb2 import Error
 from proveout_protos.worker_pb2 import Invoke, Result, RunAgent
@@ -63,7 +67,7 @@ class Invocations:
             return await self._run(call, "hook", attempt.experiment, evaluation.teardown, *arguments)
         if attempt.stop is not None:
             return Result() if attempt.stop.skipped is None else Result(skipped=attempt.stop.skipped)
-        call.children = set()
+        call.children, call.side_work = set(), SideWork(call, attempt.user_code)
         try:
             return await self._run(call, "eval", attempt.experiment, evaluation.function, *arguments)
         finally:
@@ -82,17 +86,20 @@ class Invocations:
         value = raised = None
         try:
             value = await user_function(function).run(call, *arguments)
+            if call.side_work is not None:
+                await call.side_work.wait()
         except BaseException as exception:
             raised = exception
         if result := await self._outcomes.unless_returned(call, role, experiment, raised):
             return result
-        if role == "eval" and isinstance(value, bool):
-            message = (
-                f"The eval returned {value}, but only checks decide a verdict. Use assert or t.check(...)."
-            )
+        if role == "eval" and not isinstance(value, CheckHandle | None):
+            message = N_(
+                "The eval returned {value}, but only checks decide a verdict. Return nothing, and write "
+                "t.score(name, value) for a number, or assert or t.check(...) for a condition."
+            ).format(value=preview(value))
             return self._outcomes.misuse("eval-returned", message, function)
         if role == "eval":
-            self._outcomes.eval_returned(call, function)
+            return self._outcomes.eval_returned(call)
         return Result()
 
     async def run_agent(self, call: Call, order: RunAgent) -> Result:

@@ -41,7 +41,7 @@ class Launcher:
         self._root = root
         self._address = address
         self._environ = {"GRPC_VERBOSITY": "NONE", **environ, "GRPC_ENABLE_FORK_SUPPORT": "0"}
-        # It would strip the assertions out of evals, which would then pass.
+        # It would strip the assertions out of the libraries that evals check with.
         self._environ.pop("PYTHONOPTIMIZE", None)
         self._exits: SimpleQueue[_Exit | None] = SimpleQueue()
         self._workers: dict[str, _WorkerProcess] = {}

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Literal
 
 from proveout._sdk.errors import carried_error
 from proveout._sdk.wire import wire_text
-from proveout._worker.assertions import record_assertion, record_held_assertions
+from proveout._worker.assertions import record_failed_assertions, record_held_assertions
 from proveout._worker.calls import Call, Stop
 from proveout._worker.classification import ask, declared_class, to_proto
-from proveout._worker.failures import describe, headline, leaves, not_awaited_error
+from proveout._worker.failures import describe, headline, leaves, not_awaited_error, not_joined_error
 from proveout._worker.http_failures import classify_http_failure
 from proveout._worker.stream import Stream
 from proveout._worker.user_code import UserCode, stack_of_traceback
@@ -39,11 +39,14 @@ class Outcomes:
             return cancelled(call, self._user_code)
         forgotten = call.not_awaited(returned=raised is None and call.stop is None)
         exceptions = leaves(raised) if raised is not None else call.unheard_exceptions()
+        if isinstance(raised, Stop) and raised.skipped is not None:
+            # A skip hides no failure.
+            exceptions += [one for one in call.unheard_exceptions() if isinstance(one, AssertionError)]
         if not (exceptions or forgotten or call.stop):
             return None
         if call.stop is not None and call.stop.error is not None:
             return Result(error=call.stop.error)
-        errors = [exception for exception in exceptions if self._is_error(exception, call, role)]
+        errors = self._errors(exceptions, call, role)
         # Using a coroutine as its value raises, but the missing await is what to mend.
         if forgotten and (not errors or re.search("coroutine|await", headline(errors[0]))):
             return Result(error=not_awaited_error(*forgotten))
@@ -53,20 +56,24 @@ class Outcomes:
             return Result(skipped=call.stop.skipped)
         return Result()
 
-    def eval_returned(self, call: Call, function: Callable[..., object]) -> None:
-        if call.attempt is not None and (book := call.attempt.t._book).is_empty:
-            record_held_assertions(function, book, self._user_code)
+    def eval_returned(self, call: Call) -> Result:
+        assert call.attempt is not None and call.side_work is not None
+        if left := call.side_work.never_joined():
+            return Result(error=not_joined_error(*left))
+        record_held_assertions(call.side_work.held.copy(), call.attempt.t._book, self._user_code)
+        return Result()
 
-    def _is_error(self, exception: BaseException, call: Call, role: Role) -> bool:
-        """Records an eval's failed assertion as a check, which is no error."""
-        if isinstance(exception, Stop):
-            call.stop = call.stop or exception
-            return False
-        if isinstance(exception, asyncio.CancelledError) and call.stop is not None:
-            return False
-        if role == "eval" and call.attempt is not None and isinstance(exception, AssertionError):
-            return not record_assertion(exception, call.attempt.t._book, self._user_code)
-        return True
+    def _errors(self, exceptions: list[BaseException], call: Call, role: Role) -> list[BaseException]:
+        """Records an eval's failed assertions as checks, which are no errors. Nor is a stop."""
+        errors = []
+        for exception in exceptions:
+            if isinstance(exception, Stop):
+                call.stop = call.stop or exception
+            elif not (isinstance(exception, asyncio.CancelledError) and call.stop is not None):
+                errors.append(exception)
+        if role == "eval" and call.attempt is not None:
+            return record_failed_assertions(errors, call.attempt.t._book, self._user_code)
+        return errors
 
     async def _error(
         self, exceptions: list[BaseException], call: Call, role: Role, experiment: "Experiment"
