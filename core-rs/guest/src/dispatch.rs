@@ -70,7 +70,12 @@ impl Dispatcher {
             (Request::Keep(keep), None) => link::answer(id, keep_for(keep)),
             // Needs no new thread, since a fork bomb may have left room for none.
             (Request::KillAll(_), None) => link::answer(id, kill_all()),
-            (Request::OpenTunnel(_), None) => stream(id, |call| call.end(tunnel::serve(call)))?,
+            (Request::OpenTunnel(_), None) => {
+                stream(id, |call| call.end(tunnel::serve(call, None)))?;
+            }
+            (Request::Listen(listen), None) => {
+                stream(id, move |call| call.end(tunnel::serve(call, Some(listen))))?;
+            }
             (Request::Exec(mut request), None) => {
                 let sandbox = self.sandbox()?;
                 let call = Call::begin(id)?;
@@ -152,11 +157,10 @@ fn spawn(call: Arc<Call>, serve: impl FnOnce(&Arc<Call>) + Send + 'static) {
 }
 
 fn as_frame(Stdin { data, end }: Stdin) -> TunnelFrame {
-    let connection = 0;
     TunnelFrame {
-        connection,
         data,
         end,
+        ..TunnelFrame::default()
     }
 }
 

@@ -9,6 +9,8 @@ mod dispatch;
 mod exec;
 mod failure;
 mod files;
+#[cfg(target_os = "linux")]
+mod firewall;
 mod ledger;
 mod lifetime;
 mod lines;

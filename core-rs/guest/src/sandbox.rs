@@ -12,6 +12,8 @@ use std::time::Duration;
 use crate::accounts::Account;
 use crate::exec::memory::{MemoryWatch, Scope};
 use crate::failure::{Failure, Outcome};
+#[cfg(target_os = "linux")]
+use crate::firewall::raise as raise_firewall;
 use crate::lifetime;
 use crate::proto::{Ready, Start};
 
@@ -37,6 +39,15 @@ impl Sandbox {
             removable(&start.remove_on_exit)?,
         );
 
+        if !start.firewall.is_empty() {
+            raise_firewall(&start.firewall).map_err(|error| {
+                let message = format!(
+                    "Its firewall, which keeps it from its host and from other sandboxes, cannot be set: \
+                    {error}. Use an engine whose kernel has nftables, or give the sandbox network=False."
+                );
+                Failure::new("invalid-sandbox-setting", message)
+            })?;
+        }
         let own = Account::own();
         let user = match start.user.as_str() {
             "" => own.clone(),
@@ -96,6 +107,11 @@ impl Sandbox {
         env.extend(given.map(|(name, value)| (name.into(), value.into())));
         env
     }
+}
+
+#[cfg(not(target_os = "linux"))]
+fn raise_firewall(_: &[crate::proto::FirewallRule]) -> io::Result<()> {
+    Err(io::ErrorKind::Unsupported.into())
 }
 
 fn removable(folder: &str) -> Outcome<Option<PathBuf>> {

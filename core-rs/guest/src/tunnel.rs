@@ -11,15 +11,19 @@ use rustix::event::PollFlags;
 use crate::call::Call;
 use crate::dispatch::DONE;
 use crate::failure::{Failure, Outcome};
-use crate::proto::{TunnelFrame, guest_frame::Body};
+use crate::proto::{Listen, TunnelFrame, guest_frame::Body};
 
 /// Further connections wait in the listen queue.
 const MAX_CONNECTIONS: usize = 512;
+/// How far ahead of its credit a connection may be, where each has its own.
+const WINDOW: usize = 256 << 10;
 
 struct Connection {
     socket: TcpStream,
     /// From the host, not yet written.
     pending: VecDeque<u8>,
+    /// Sent to the host, and not yet passed on by it.
+    uncredited: usize,
     host_ended: bool,
     reading: bool,
     writing: bool,
@@ -30,17 +34,21 @@ struct Tunnel<'a> {
     listener: TcpListener,
     connections: BTreeMap<u32, Connection>,
     last_number: u32,
+    /// Each connection has flow control of its own.
+    is_paced: bool,
 }
 
-pub fn serve(call: &Call) -> Outcome<Body> {
-    let (listener, port) =
-        listen().map_err(|error| Failure::io("listen on", "a loopback port", error))?;
+pub fn serve(call: &Call, request: Option<Listen>) -> Outcome<Body> {
+    let wanted = request.map_or(0, |request| request.port);
+    let (listener, port) = listen(wanted)
+        .map_err(|error| Failure::io("listen on", format!("127.0.0.1:{wanted}"), error))?;
     call.send(Body::TunnelPort(port.into()), 0);
     let mut tunnel = Tunnel {
         call,
         listener,
         connections: BTreeMap::new(),
         last_number: 0,
+        is_paced: request.is_some(),
     };
     let mut buffer = vec![0; 64 << 10];
     while !call.is_cancelled() && !call.state().abandoned {
@@ -50,8 +58,9 @@ pub fn serve(call: &Call) -> Outcome<Body> {
     Ok(DONE)
 }
 
-fn listen() -> io::Result<(TcpListener, u16)> {
-    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+fn listen(port: u32) -> io::Result<(TcpListener, u16)> {
+    let port = u16::try_from(port).or(Err(ErrorKind::InvalidInput))?;
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port))?;
     listener.set_nonblocking(true)?;
     let port = listener.local_addr()?.port();
     Ok((listener, port))
@@ -62,6 +71,7 @@ fn send(call: &Call, connection: u32, data: &[u8], end: bool) {
         connection,
         data: data.into(),
         end,
+        ..TunnelFrame::default()
     };
     call.send(Body::Tunnel(frame), data.len());
 }
@@ -71,16 +81,30 @@ impl Tunnel<'_> {
         let mut consumed = 0;
         let inbox = std::mem::take(&mut self.call.state().inbox);
         for frame in inbox {
-            match self.connections.get_mut(&frame.connection) {
-                Some(connection) if connection.writing => {
+            let mut is_held = false;
+            if let Some(connection) = self.connections.get_mut(&frame.connection) {
+                connection.uncredited = connection.uncredited.saturating_sub(frame.credit as usize);
+                if connection.writing {
                     connection.pending.extend(&frame.data);
                     connection.host_ended |= frame.end;
+                    is_held = !self.is_paced;
                 }
-                _ => consumed += frame.data.len(),
             }
+            consumed += if is_held { 0 } else { frame.data.len() };
         }
-        self.connections.retain(|_, connection| {
-            consumed += connection.flush();
+        self.connections.retain(|&number, connection| {
+            let flushed = connection.flush();
+            if !self.is_paced {
+                consumed += flushed;
+            } else if flushed > 0 {
+                let frame = TunnelFrame {
+                    connection: number,
+                    credit: flushed as u32,
+                    closed: !connection.writing,
+                    ..TunnelFrame::default()
+                };
+                self.call.send(Body::Tunnel(frame), 0);
+            }
             connection.reading || connection.writing
         });
         self.call.consumed(consumed);
@@ -92,7 +116,7 @@ impl Tunnel<'_> {
         let (mut numbers, mut polled) = (Vec::new(), Vec::new());
         for (&number, connection) in &self.connections {
             let mut events = PollFlags::empty();
-            events.set(PollFlags::IN, connection.reading && has_credit);
+            events.set(PollFlags::IN, connection.may_read() && has_credit);
             events.set(PollFlags::OUT, !connection.pending.is_empty());
             if !events.is_empty() {
                 numbers.push(number);
@@ -106,7 +130,7 @@ impl Tunnel<'_> {
 
         for (&number, _) in numbers.iter().zip(&ready).filter(|(_, ready)| **ready) {
             let connection = self.connections.get_mut(&number).expect("it was polled");
-            if !connection.reading || !self.call.has_credit() {
+            if !connection.may_read() || !self.call.has_credit() {
                 continue;
             }
             match connection.socket.read(buffer) {
@@ -115,7 +139,10 @@ impl Tunnel<'_> {
                     connection.reading = false;
                     send(self.call, number, &[], true);
                 }
-                Ok(count) => send(self.call, number, &buffer[..count], false),
+                Ok(count) => {
+                    connection.uncredited += if self.is_paced { count } else { 0 };
+                    send(self.call, number, &buffer[..count], false);
+                }
             }
         }
         if ready.get(numbers.len()) == Some(&true) {
@@ -136,6 +163,7 @@ impl Tunnel<'_> {
         let connection = Connection {
             socket,
             pending: VecDeque::new(),
+            uncredited: 0,
             host_ended: false,
             reading: true,
             writing: true,
@@ -146,6 +174,10 @@ impl Tunnel<'_> {
 }
 
 impl Connection {
+    fn may_read(&self) -> bool {
+        self.reading && self.uncredited < WINDOW
+    }
+
     /// Returns how many pending bytes are done with.
     fn flush(&mut self) -> usize {
         let before = self.pending.len();

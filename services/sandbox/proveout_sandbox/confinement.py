@@ -18,7 +18,7 @@ from proveout_sandbox.sandbox import Sandbox
 
 # Each is checked below, or acts only inside the sandbox. A field that is not named here is refused.
 VETTED_FIELDS = frozenset(
-    {"provider", "image", "dockerfile", "options", "mounts"}
+    {"provider", "image", "dockerfile", "options", "mounts", "reach", "allow_unisolated"}
     | {"env", "network", "cpus", "memory_bytes", "user", "workdir", "verbatim", "image_timeout"}
 )
 _MOST_IMAGES_KNOWN = 4096
@@ -34,6 +34,7 @@ class ConfinedBroker(Broker):
         self._providers = variables.listed(environ.get("PROVEOUT_ALLOW_PROVIDERS", ""))
         self._images = variables.listed(environ.get("PROVEOUT_ALLOW_IMAGES", ""))
         self._options = variables.listed(environ.get("PROVEOUT_ALLOW_OPTIONS", ""))
+        self._addresses = variables.listed(environ.get("PROVEOUT_ALLOW_ADDRESSES", ""))
         self._allows_unisolated = variables.switch(environ, "PROVEOUT_ALLOW_UNISOLATED")
         self._isolating: set[str] = set()
         # From what a client calls an image, to the id that this replica has for it.
@@ -82,6 +83,12 @@ class ConfinedBroker(Broker):
                 "To allow it, add it to that service's PROVEOUT_ALLOW_OPTIONS."
             )
             raise not_allowed(message.format(name=option[:100]))
+        for address in sorted(set(settings.reach).difference(self._addresses)):
+            message = N_(
+                "The sandbox service does not let sandboxes reach {address}. "
+                "To allow it, add it to that service's PROVEOUT_ALLOW_ADDRESSES."
+            )
+            raise not_allowed(message.format(address=address[:300]))
         self._vet_image(settings)
         for mount in settings.mounts:
             self._allowances.check_path(mount.source)
@@ -102,7 +109,7 @@ class ConfinedBroker(Broker):
             raise not_allowed(message.format(image=image[:300]))
 
     def _refusal(self, provider: str, *, unisolated: bool = False) -> str:
-        # A local sandbox shares its host's programs and, unless told otherwise, its network.
+        # A local sandbox shares its host's programs.
         if provider not in self._providers if self._providers else provider == "local":
             message = N_(
                 "The sandbox service does not offer the provider {provider}. "
