@@ -2,6 +2,7 @@ import base64
 import hashlib
 import json
 import os
+import re
 import subprocess
 from urllib.parse import quote, quote_plus
 
@@ -10,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from proveout_common.matching.previews import excerpt
+from proveout_common.secrets import without_secrets
 from proveout_protos.model_pb2 import (
     Attempt,
     Check,
@@ -56,6 +58,10 @@ def test_a_variable_named_like_a_secret_is_masked(name):
         ("KEYBOARD", "Dvorak-2000"),
         ("GOOGLE_APPLICATION_CREDENTIALS", os.path.abspath(__file__)),
         ("DATABASE_URL", "postgres://postgres:postgres@db/app"),
+        ("OTEL_RESOURCE_ATTRIBUTES", "service.name=checkout2,service.version=2024.11.05-rc1"),
+        ("OTEL_EXPORTER_OTLP_HEADERS", "x-model=gpt-4o-2024-08-06,content-type=application/json"),
+        ("SEARCH_URL", "https://a.test/find?sort_key=created_at&max_tokens=100000000&api-version=2024-10-21"),
+        ("GENERATION", '{"eos_token": "<|endoftext|>", "api_key": "${MY_API_KEY2}"}'),
         ("OPENAI_API_KEY", "ollama"),
         ("OPENAI_API_KEY", ""),
     ],
@@ -68,6 +74,19 @@ def test_an_ordinary_setting_masks_nothing(name, value):
     ("name", "value", "secret"),
     [
         ("DATABASE_URL", "postgres://app:Xy7pQ2zz@db/app", "Xy7pQ2zz"),
+        ("DATABASE_URL", "postgres://app:Xy7%40Q2zz@db/app", "Xy7@Q2zz"),
+        ("OTEL_EXPORTER_OTLP_HEADERS", "x-team=red,x-api-key=hunter2-hunter2", "hunter2-hunter2"),
+        ("OTEL_EXPORTER_OTLP_HEADERS", "Authorization=Basic%20dXNlcjpwYXNz%3D,a=b", "dXNlcjpwYXNz="),
+        ("OTEL_EXPORTER_OTLP_HEADERS", "x-honeycomb-team=4f9a8b7c6d5e4f3a", "4f9a8b7c6d5e4f3a"),
+        ("ANTHROPIC_CUSTOM_HEADERS", "X-Team: red\nProxy-Authorization: Bearer abc123def", "abc123def"),
+        ("SEARCH_URL", "https://a.test/find?q=1&api_key=Zz9-plural&page=2", "Zz9-plural"),
+        ("BLOB_URL", "https://a.test/b?sv=2024-11-04&sig=k3J%2Bq9", "k3J+q9"),
+        ("STORAGE", "AccountName=shop;AccountKey=bXkga2V5+/9==;EndpointSuffix=a.test", "bXkga2V5+/9=="),
+        ("ODBC", "Server=db;Uid=app;Pwd={semi;colon 1};", "semi;colon 1"),
+        ("PG", "host=db user=app password='two words 2'", "two words 2"),
+        ("JAVA_OPTS", "-Xmx2g -Dstore.password=Chang3-it --token=t0ken-value", "Chang3-it"),
+        ("SERVICE", '{"user": "app", "client_secret": "s3cret,value"}', "s3cret,value"),
+        ("REMOTE", "https://4f9a8b7c6d5e4f3a@git.test/a.git", "4f9a8b7c6d5e4f3a"),
         ("AUTHORIZATION", "Bearer abc123def", "abc123def"),
         ("STRIPE_KEY", " rk_9x8y7z\n", "rk_9x8y7z"),
         ("PRIVATE_KEY", "-----BEGIN KEY-----\nMIIEvQIBADANBg\nkqhkiG9w0BAQEF\n", "kqhkiG9w0BAQEF"),
@@ -77,6 +96,75 @@ def test_a_secret_is_learnt_from_within_a_value(masker, name, value, secret):
     assert masker.text(secret) == secret
     masker.learn({name: value})
     assert masker.text(secret) == "[masked]"
+
+
+def test_what_is_left_of_a_value_changes_with_its_host_and_not_with_its_key():
+    first, rotated, moved = (
+        without_secrets("SEARCH_URL", f"https://{host}/?api_key={key}")
+        for host, key in [("a.test", "first-key-1"), ("a.test", "other-key-2"), ("b.test", "first-key-1")]
+    )
+    assert first == rotated != moved
+
+
+def noise(size):
+    """Made here, so that no scanner of repositories takes this file for a leak."""
+    return re.sub(r"\W", "7", base64.b64encode(hashlib.shake_128(b"noise").digest(size)).decode())[:size]
+
+
+@pytest.mark.parametrize(
+    ("frame", "secret"),
+    [
+        *(
+            (frame, f"sk-proj-{noise(30)}_-{noise(60)}")
+            for frame in ("{}", "密钥是{}。", '"a\\n{}"', "next=%22{}%22", "\x1b[31m{}\x1b[0m")
+        ),
+        *(
+            ("It is {}.", prefix + noise(size))
+            for prefix, size in [("sk-ant-api03-", 95), ("sk-", 32), ("ghp_", 36), ("AIza", 35), ("hf_", 34)]
+        ),
+        ("id {}", "AKIA" + noise(16).upper()),
+        ("jwt {}", f"eyJ{noise(20)}.eyJ{noise(40)}.{noise(43)}"),
+        ("GET https://a.test/v1?q=1&api_key={}&page=2", "plain-secret-1"),
+        ("GET https://a.test/v1?key={}", noise(32)),
+        ("mongodb+srv://app:{}@db.test/app", "Xy7pQ2zz"),
+        ("curl -H 'Authorization: Bearer {}'", noise(40)),
+        ("aws_secret_access_key = {}\n", noise(40)),
+        ('{{"x-api-key": "{}"}}', noise(32)),
+        ("export DEPLOY_TOKEN={}\n", noise(32)),
+        ("+-----BEGIN RSA PRIVATE KEY-----\n+{0}\n+{0}\n+-----END RSA PRIVATE KEY-----\n", noise(64)),
+        ('"-----BEGIN PRIVATE KEY-----\\n{0}\\n{0}\\n-----END PRIVATE KEY-----"', noise(64)),
+    ],
+)
+def test_a_key_that_no_variable_holds_is_known_by_its_shape(frame, secret):
+    masker, event = Masker({}, []), Event(text=frame.format(secret), name="next")
+    assert masker.may_change(event.SerializeToString(), {})
+    masker.message(event)
+    assert event.text == frame.format("[masked]")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "task-0123456789abcdef0123456789abcdef and disk-admin-0123456789abcdef012345",
+        "class='sk-admin-settings-and-permissions-page'",
+        "client = OpenAI(api_key=settings.openai_api_key_v2)",
+        "https://a.test/?api_key={API_KEY_NUMBER_1}&page_token=0123456789abcdef0123&key=reports",
+        "postgres://app:${DB_PASSWORD_1}@db postgres://postgres:postgres@db",
+        '{"url":"http://localhost:8080","email":"ada@a.test"}',
+        "commit: 4f9a8b7c6d5e4f3a2b1c0d9e8f7a6b5c4d3e2f1a",
+        'if line == "-----BEGIN PRIVATE KEY-----": raise UnsupportedAlgorithmError(line, "is not read")',
+    ],
+)
+def test_text_that_only_resembles_a_key_stays(text):
+    assert Masker({}, []).text(text) is text
+
+
+def test_a_key_known_by_its_shape_is_masked_where_it_is_cut_or_encoded_too():
+    key = f"sk-proj-{noise(120)}"
+    whole = Evidence(log=[key, base64.b64encode(key.encode()).decode()[:100]])
+    cut = Check(seen=f"…{key[-70:]} is it")
+    Masker({}, []).message(cut, whole)
+    assert (cut.seen, whole.log) == ("…[masked] is it", ["[masked]", "[masked]"])
 
 
 def test_a_value_that_is_not_utf8_is_masked():

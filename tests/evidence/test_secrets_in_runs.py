@@ -1,3 +1,4 @@
+import hashlib
 import subprocess
 
 import zstandard
@@ -91,3 +92,46 @@ def test_a_key_that_the_agent_prints_is_stored_and_shown_nowhere(project, tmp_pa
     assert detail["turns"][0]["text"] == "[masked] [masked] [masked]\n"
     assert detail["checks"][1]["judge"]["reasoning"] == "It shows [masked] and [masked]."
     assert "bad key [masked]" in run.attempt("e/raises")["error"]["message"]
+
+
+REPEATER = """
+import os, pathlib
+from proveout import Experiment
+from proveout.sandboxes import local
+
+async def repeat(message, ctx):
+    key = pathlib.Path(os.environ["NOTES"]).read_text()
+    print(key)
+    await ctx.sandbox.shell(f"echo {key} > copy.txt")
+    said = f"{os.environ['OTEL_EXPORTER_OTLP_HEADERS']} {os.environ['SEARCH'].rpartition('=')[2]} {key}"
+    if message == "raise":
+        raise RuntimeError(said)
+    return said
+
+experiment = Experiment(agent=repeat, sandbox=local())
+"""
+
+
+def test_a_key_within_a_variable_or_from_a_file_is_stored_and_shown_nowhere(project, tmp_path):
+    header, query, body = "header-5e4d3c", "query-9a8b7c", hashlib.sha512(b"a key").hexdigest()
+    (tmp_path / "notes").write_text(f"sk-proj-{body}")
+    env = {
+        "OTEL_EXPORTER_OTLP_HEADERS": f"x-api-key={header}",
+        "SEARCH": f"https://search.test/?api_key={query}",
+        "NOTES": str(tmp_path / "notes"),
+    }
+    project.write("experiments/repeater.py", REPEATER)
+    project.write("evals/e.py", EVALS)
+    with JudgeServer() as server:
+        server.script(verdict(0, f"It shows {header} and sk-proj-{body}."))
+        project.write("proveout.toml", server.toml())
+        run = project.run("--junit", "junit.xml", env=env)
+    assert run.verdicts == {"e/fails": "failed", "e/raises": "errored", "e/skips": "skipped"}
+    files = [project.root / "junit.xml", *(project.root / ".proveout").rglob("*")]
+    places = {str(path): stored_bytes(path) for path in files if path.is_file()}
+    places["output"] = (run.stdout + run.stderr).encode()
+    places["prompts"] = str([request.body for request in server.requests]).encode()
+    places["shown"] = str([project.show(attempt) for attempt in run.attempts]).encode()
+    assert b"x-api-key=[masked] [masked] [masked]" in places["prompts"]
+    parts = [header, query, body[:12], body[-12:]]
+    assert [(place, part) for place, data in places.items() for part in parts if part.encode() in data] == []

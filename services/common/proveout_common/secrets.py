@@ -5,7 +5,11 @@ import json
 import os
 import re
 from collections.abc import Iterator
-from urllib.parse import quote, quote_plus
+from urllib.parse import quote, quote_plus, unquote
+
+from proveout_common.key_shapes import keys_in
+
+MASK = "[masked]"
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _SECRET_WORD = re.compile(
@@ -21,18 +25,42 @@ _ABOUT_A_SECRET = re.compile(
 )
 _PLAIN_WORDS = re.compile(r"[a-z_.-]{1,19}|[A-Z_.-]{1,19}|[\d.]{1,11}")
 _URL_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s]+)@")
-_SCHEME = re.compile(r"^(?:bearer|basic|token) +", re.IGNORECASE)
+_URL_USER = re.compile(r"://([^/\s:@]+):?@")
+_SCHEME = re.compile(r"^(?:bearer|basic|token|api-?key)(?: |%20|\+)+", re.IGNORECASE)
+# A name and its value. The value is not consumed, since it may hold pairs of its own.
+_PAIR = re.compile(
+    r"""(?<![\w.-])([\w.-]++)["']?[ ]?[=:][ ]?(?=
+        "([^"\r\n]*)" | '([^'\r\n]*)' | \{([^"'{}\r\n]*)\}
+        | ((?:(?i:bearer|basic|token|api-?key)[ ])?[^\s,;&"']{1,2000})
+    )""",
+    re.VERBOSE,
+)
+# As the name of a variable, these would mean something else.
+_PARAMETERS = frozenset({"pwd", "sig", "signature", "sharedaccesssignature", "x-amz-signature"})
+# A reference to a secret, a model's special token, a PEM file's first line, or the rest of a URL.
+_NO_SECRET = ("$", "<", "{", "-----", "//")
+_RANDOM = re.compile(r"(?=[A-Za-z]{0,40}\d)(?=\d{0,40}[A-Za-z])[A-Za-z0-9]{12}")
 
 
 def secrets_in(name: str, value: str, *, is_key: bool = False) -> Iterator[str]:
-    """The secrets that a variable holds. None has a line break, so masking keeps a patch's line counts."""
-    for password in _URL_PASSWORD.findall(value):
-        if _is_long_enough(password) and not _PLAIN_WORDS.fullmatch(password):
-            yield password
+    """The secrets that a variable holds, going by its name and by what its value is made of.
+
+    None has a line break, so masking keeps a patch's line counts.
+    """
+    for part in _secret_parts(name, value):
+        if _is_long_enough(part) and not _PLAIN_WORDS.fullmatch(part):
+            yield part
     if is_key or _holds_secret(name, value):
         for line in _SCHEME.sub("", value.strip()).splitlines():
             if _is_long_enough(line := line.strip()) and not line.startswith("-----"):
                 yield line
+
+
+def without_secrets(name: str, value: str) -> str:
+    """The value with each secret in it masked: what stays the same when a key is rotated."""
+    for secret in sorted(secrets_in(name, value), key=len, reverse=True):
+        value = value.replace(secret, MASK)
+    return value
 
 
 def spellings(secret: str) -> set[str]:
@@ -48,6 +76,23 @@ def spellings(secret: str) -> set[str]:
         for encode in (base64.b64encode, base64.urlsafe_b64encode):
             forms.add(encode(bytes(shift) + data).decode()[own])
     return forms
+
+
+def _secret_parts(name: str, value: str) -> Iterator[str]:
+    """Of a URL, a list of headers, a connection string, a command line or JSON."""
+    for start, end in keys_in(value):
+        yield value[start:end]
+    parts = _URL_PASSWORD.findall(value) + list(filter(_RANDOM.search, _URL_USER.findall(value)))
+    # Vendors name their headers freely, as in x-honeycomb-team.
+    is_header_list = name.upper().endswith("HEADERS")
+    for pair in _PAIR.finditer(value):
+        given = _SCHEME.sub("", next(filter(None, pair.groups()[1:]), ""))
+        is_named = pair[1].lower() in _PARAMETERS or _holds_secret(pair[1], given)
+        if (is_named or (is_header_list and _RANDOM.search(given))) and not given.startswith(_NO_SECRET):
+            parts.append(given)
+    for part in parts:
+        yield part
+        yield from unquote(part).splitlines()
 
 
 def _holds_secret(name: str, value: str) -> bool:

@@ -3,7 +3,6 @@
 import asyncio
 import hashlib
 import json
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +11,9 @@ import grpc
 
 from proveout_common.allowances import Allowances
 from proveout_common.faults import Fault
+from proveout_common.masking import Finder
 from proveout_common.model_apis.rejections import Cause, Rejection
+from proveout_common.secrets import secrets_in
 from proveout_judge.answers import Answer, Unusable, read_answer
 from proveout_judge.apis import Completion
 from proveout_judge.cache import AnswerCache
@@ -22,7 +23,6 @@ from proveout_judge.target import Target, resolve
 from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT, Judgement, JudgeQuery, JudgeSettings
 
 _LARGEST_QUERY = 4 * 1024 * 1024
-_SECRET_NAME = re.compile(r"(?:API_?KEY|ACCESS_KEY|TOKEN|SECRET|SECRET_KEY|PASSWORD)$", re.IGNORECASE)
 
 _ENDINGS = {
     "length": "The judge reached its token limit before it finished its answer.",
@@ -48,7 +48,8 @@ class Grader:
         self._endpoints: dict[tuple[str, str], Endpoint] = {}
         self._flights: dict[tuple[str, str], _Flight] = {}
         self._tasks: set[asyncio.Task[Judgement]] = set()
-        self._secrets = [value for name, value in environ.items() if _SECRET_NAME.search(name)]
+        # By the key that a request carries.
+        self._finders: dict[str, Finder] = {}
 
     async def close(self) -> None:
         for task in self._tasks:
@@ -160,10 +161,12 @@ class Grader:
 
     def _clean(self, target: Target, text: str) -> str:
         """A server may echo a key, and what it says reaches the cache before the runner can mask it."""
-        for secret in sorted({target.key, *self._secrets}, key=len, reverse=True):
-            if len(secret) >= 8 or (secret == target.key and len(secret) >= 6 and not secret.isalpha()):
-                text = text.replace(secret, "[masked]")
-        return text.encode("utf-8", "replace").decode()
+        if target.key not in self._finders:
+            self._finders[target.key] = finder = Finder()
+            for name, value in self._environ.items():
+                for secret in secrets_in(name, value, is_key=name == target.key_variable):
+                    finder.add(secret)
+        return self._finders[target.key].mask(text).encode("utf-8", "replace").decode()
 
 
 def _halt(target: Target, cause: Cause) -> tuple[str, str] | None:

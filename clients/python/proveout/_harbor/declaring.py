@@ -17,7 +17,7 @@ from proveout._sdk.arguments import DeclarationError
 from proveout._sdk.evaluation import Evaluation, declare
 from proveout._sdk.package import Package
 from proveout_common.i18n import N_
-from proveout_common.secrets import secrets_in
+from proveout_common.secrets import without_secrets
 
 if TYPE_CHECKING:
     from proveout._sdk.agent_context import AgentContext
@@ -203,4 +203,4 @@ def _parts(task: Task, least: Rewards | None, resume: bool) -> dict[str, str]:
 
 def _without_secrets(env: Mapping[str, str]) -> dict[str, str]:
     """A rotated key changes nothing."""
-    return {name: "" if any(secrets_in(name, value)) else value for name, value in env.items()}
+    return {name: without_secrets(name, value) for name, value in env.items()}

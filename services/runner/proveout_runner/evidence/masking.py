@@ -5,12 +5,12 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from google.protobuf.message import Message
 
+from proveout_common.key_shapes import vendors_keys_in
+from proveout_common.masking import ELLIPSIS, Finder
 from proveout_common.secrets import secrets_in, spellings
 from proveout_protos.model_pb2 import Evidence, FileChange
 from proveout_runner.evidence.patch_masking import mask_patch
 from proveout_runner.evidence.rewriting import rewrite_json, rewrite_text
-
-MASK = "[masked]"
 
 # Other records point at these, so they stay as they are.
 _IDS = frozenset(
@@ -18,22 +18,19 @@ _IDS = frozenset(
     | {"trace_id", "span_id", "parent_id", "sha256", "patch_sha256", "tree_before", "sources"}
 )
 
-# A long secret is known by this much of either end, so one that a preview cut short is masked too.
-_ANCHOR = 20
-# Right beside the ellipsis that a preview leaves where it cuts, this much is enough.
-_STUMP = 6
-_ELLIPSIS = "…"
+# How many keys that were found by their shape are then looked for in other spellings.
+_MOST_FOUND = 20
 
 
 class Masker:
-    """Masks the key variables' values, and those of variables that are named like secrets."""
+    """Masks the key variables' values, the secrets in other variables, and whatever is shaped like a key."""
 
     def __init__(self, environ: Mapping[str, str], key_variables: Iterable[str]) -> None:
         self._key_variables = frozenset(key_variables)
         self._secrets: set[str] = set()
-        self._in_text = _Finder(_ELLIPSIS)
+        self._in_text = Finder()
         # Bytes are searched as Latin-1 text, where each character is one byte.
-        self._in_bytes = _Finder(_ELLIPSIS.encode().decode("latin-1"))
+        self._in_bytes = Finder(ELLIPSIS.encode().decode("latin-1"))
         self.learn(environ)
 
     @property
@@ -54,22 +51,28 @@ class Masker:
     def text(self, text: str) -> str:
         return self._in_text.mask(text)
 
-    def message(self, m: Message) -> None:
-        """Masks all of its text in place. JSON stays valid; ids and digests stay as they are."""
-        if self._secrets:
-            rewrite_text(m, self._field, self._holds_secret)
-            if isinstance(m, Evidence) and m.HasField("diff"):
-                for change in _changes(m):
-                    if change.raw_path:
-                        change.raw_path = self._bytes(change.raw_path)
+    def message(self, *messages: Message) -> None:
+        """Masks all of their text in place. JSON stays valid; ids and digests stay as they are.
+
+        A key that one of them holds whole is also masked where another holds it cut short or encoded.
+        """
+        concerned = list(filter(self._holds_secret, messages))
+        maskers = [self]
+        if keys := self._keys_in(concerned):
+            found = {str(number): key for number, key in enumerate(keys)}
+            maskers.insert(0, Masker(found, found))
+            concerned = list(messages)
+        for masker in maskers:
+            for m in concerned:
+                masker._rewrite(m)
 
     def may_change(self, encoded: bytes, blobs: Mapping[str, bytes]) -> bool:
         """False only if neither these serialised messages nor the blobs need masking."""
-        return bool(self._secrets) and (bool(blobs) or self._in_bytes.finds(encoded.decode("latin-1")))
+        return bool(blobs) or self._in_bytes.finds(encoded.decode("latin-1"))
 
     def blobs(self, evidence: Evidence, blobs: dict[str, bytes]) -> None:
         """Masks the patch, changed files and sources, and gives each that changed its new digest."""
-        if not self._secrets or not blobs:
+        if not blobs:
             return
         patch = evidence.diff.patch_sha256
         masked = {digest: self._bytes(data) for digest, data in blobs.items() if digest != patch}
@@ -91,6 +94,24 @@ class Masker:
         for path, digest in list(evidence.sources.items()):
             evidence.sources[path] = renamed.get(digest, digest)
 
+    def _rewrite(self, m: Message) -> None:
+        rewrite_text(m, self._field, self._holds_secret)
+        if isinstance(m, Evidence) and m.HasField("diff"):
+            for change in _changes(m):
+                if change.raw_path:
+                    change.raw_path = self._bytes(change.raw_path)
+
+    def _keys_in(self, messages: Iterable[Message]) -> list[str]:
+        keys: list[str] = []
+
+        def note(_name: str, text: str) -> str:
+            keys.extend(text[start:end] for start, end in vendors_keys_in(text))
+            return text
+
+        for m in messages:
+            rewrite_text(m, note, self._holds_secret)
+        return list(dict.fromkeys(keys))[:_MOST_FOUND]
+
     def _bytes(self, data: bytes) -> bytes:
         text = data.decode("latin-1")
         masked = self._in_bytes.mask(text)
@@ -109,70 +130,3 @@ def _changes(evidence: Evidence) -> Iterator[FileChange]:
     yield from evidence.diff.files
     for turn in evidence.diff.turns:
         yield from turn.files
-
-
-class _Finder:
-    def __init__(self, ellipsis: str) -> None:
-        self._ellipsis = ellipsis
-        self._heads: set[str] = set()
-        self._tails: set[str] = set()
-        # For each anchor: the spellings that it is a part of, and where in them.
-        self._anchors: dict[str, list[tuple[str, int]]] = {}
-
-    def add(self, spelling: str) -> None:
-        for size in range(_STUMP, min(len(spelling), _ANCHOR)):
-            self._heads.add(spelling[:size])
-            self._tails.add(spelling[-size:])
-        starts = {0, max(0, len(spelling) - _ANCHOR)}
-        anchors = {spelling[start : start + _ANCHOR]: start for start in starts}
-        # Replaced, not changed, since another thread may be masking.
-        self._anchors = self._anchors | {
-            anchor: [*self._anchors.get(anchor, ()), (spelling, start)] for anchor, start in anchors.items()
-        }
-
-    def finds(self, text: str) -> bool:
-        if any(map(text.__contains__, self._anchors)):
-            return True
-        return self._ellipsis in text and any(self._stumps(text))
-
-    def mask(self, text: str) -> str:
-        """Returns the same object if there is nothing to mask."""
-        if not self.finds(text):
-            return text
-        parts, done = [], 0
-        for start, end in sorted([*self._spans(text), *self._stumps(text)]):
-            if start >= done:
-                parts += [text[done:start], MASK]
-            done = max(done, end)
-        return "".join([*parts, text[done:]])
-
-    def _stumps(self, text: str) -> Iterator[tuple[int, int]]:
-        """The ends of secrets that were cut shorter than an anchor."""
-        at = text.find(self._ellipsis) if self._heads else -1
-        while at >= 0:
-            after = at + len(self._ellipsis)
-            for size in range(_STUMP, _ANCHOR):
-                if size <= at and text[at - size : at] in self._heads:
-                    yield at - size, at
-                if after + size <= len(text) and text[after : after + size] in self._tails:
-                    yield after, after + size
-            at = text.find(self._ellipsis, after)
-
-    def _spans(self, text: str) -> Iterator[tuple[int, int]]:
-        for anchor, places in self._anchors.items():
-            at = text.find(anchor)
-            while at >= 0:
-                for spelling, offset in places:
-                    yield _widest_match(text, spelling, at - offset, at, at + len(anchor))
-                at = text.find(anchor, at + 1)
-
-
-def _widest_match(text: str, spelling: str, origin: int, start: int, end: int) -> tuple[int, int]:
-    """Widens start and end for as long as the text agrees with the spelling laid over it at origin."""
-    if origin >= 0 and text.startswith(spelling, origin):
-        return origin, origin + len(spelling)
-    while start > max(origin, 0) and text[start - 1] == spelling[start - 1 - origin]:
-        start -= 1
-    while end < min(origin + len(spelling), len(text)) and text[end] == spelling[end - origin]:
-        end += 1
-    return start, end

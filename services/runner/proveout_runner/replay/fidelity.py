@@ -5,11 +5,11 @@ from collections.abc import Collection, Iterable, Mapping
 
 from proveout_common.i18n import N_
 from proveout_common.matching.previews import around, excerpt
+from proveout_common.secrets import MASK
 from proveout_common.truncation import has_gap
 from proveout_protos.model_pb2 import Command, Diff, Evidence, Turn, TurnChanges
 from proveout_protos.worker_pb2 import Send
 from proveout_runner.attempt.journal import Journal, is_unrecorded
-from proveout_runner.evidence.masking import MASK
 from proveout_runner.replay.outside import reaches_outside
 
 
