@@ -1,5 +1,7 @@
 """The corrected pass rate, through the function that `calibrate` answers with."""
 
+import itertools
+import math
 from random import Random
 
 import pytest
@@ -15,6 +17,7 @@ from proveout_protos.model_pb2 import (
 )
 from proveout_runner.calibration.assessment import Labelled, Latest, assess
 from proveout_runner.calibration.calls import Graded
+from proveout_runner.stats.correction import beats_chance, corrected, share_of
 
 CHECKS = {
     True: [Check(outcome=CHECK_OUTCOME_PASSED, judgement=Judgement(model="m"))],
@@ -77,7 +80,38 @@ def test_the_interval_holds_the_true_rate(rate, sensitivity, specificity, labels
         intervals += filter(None, [found.experiments[0].corrected.interval])
     covered = sum(low <= rate <= high for low, high in intervals) / len(intervals)
     assert len(intervals) >= 240 and covered >= 0.92
-    assert sum(high - low for low, high in intervals) / len(intervals) < 0.65
+    assert sum(high - low for low, high in intervals) / len(intervals) < 0.7
+
+
+@pytest.mark.parametrize(("labels", "evals"), [(5, 10), (15, 30)])
+def test_no_judge_and_no_rate_make_an_interval_miss_over_1_time_in_20(labels, evals):
+    """Summed over every outcome, with so many labels of each kind."""
+
+    def shares(size):
+        return [share_of(list(enumerate(passing(hits, size)))) for hits in range(size + 1)]
+
+    def chances(size, rate):
+        return [math.comb(size, n) * rate**n * (1 - rate) ** (size - n) for n in range(size + 1)]
+
+    def misses(share, rate):
+        return share is not None and not share.low - 1e-9 <= rate <= share.high + 1e-9
+
+    measured = shares(labels)
+    found = {
+        (a, b, n): corrected(observed, measured[a], measured[b])
+        for a, b in itertools.product(range(labels + 1), repeat=2)
+        if beats_chance(measured[a], measured[b])
+        for n, observed in enumerate(shares(evals))
+    }
+    for sensitivity, specificity in itertools.product((0.6, 0.8, 0.9, 0.97, 1), repeat=2):
+        of_a, of_b = chances(labels, sensitivity), chances(labels, specificity)
+        assert sum(of_a[n] for n, share in enumerate(measured) if misses(share, sensitivity)) <= 0.05
+        for rate in (0, 0.02, 0.1, 0.3, 0.5, 0.7, 0.9, 0.98, 1):
+            of_n = chances(evals, rate * sensitivity + (1 - rate) * (1 - specificity))
+            missed = (
+                of_a[a] * of_b[b] * of_n[n] for (a, b, n), share in found.items() if misses(share, rate)
+            )
+            assert sum(missed) <= 0.05, (sensitivity, specificity, rate)
 
 
 @pytest.mark.parametrize(

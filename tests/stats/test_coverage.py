@@ -1,5 +1,6 @@
-"""How often the intervals hold the truth. For single runs this is summed exactly, over every outcome."""
+"""How often the intervals hold the truth. Small samples are summed exactly, over every outcome."""
 
+import functools
 import itertools
 import math
 import random
@@ -7,56 +8,55 @@ from collections import Counter
 
 import pytest
 
-from proveout_runner.stats import estimates, paired
-
-RATES = [thousandths / 1000 for thousandths in range(50, 951)]
+from proveout_runner.stats import estimates, exact, paired
 
 
 def binomial(passes, tries, chance):
     return math.comb(tries, passes) * chance**passes * (1 - chance) ** (tries - passes)
 
 
-def coverage_of_single_runs(evals):
+@pytest.mark.parametrize("evals", [*range(1, 13), 20, 50, 164])
+def test_single_runs_cover_every_rate_95_times_in_100(evals):
     intervals = [estimates.interval({(1, 1): passes, (0, 1): evals - passes}) for passes in range(evals + 1)]
-    ways = [float(math.comb(evals, passes)) for passes in range(evals + 1)]
-    return {
-        rate: sum(
-            ways[passes] * rate**passes * (1 - rate) ** (evals - passes)
-            for passes, (low, high) in enumerate(intervals)
-            if low <= rate <= high
-        )
-        for rate in RATES
-    }
+    # Coverage is at its lowest just outside the end of some interval.
+    ends = [rate for low, high in intervals for rate in (low - 1e-9, high + 1e-9) if 0 < rate < 1]
+    for rate in [*ends, *(thousandths / 1000 for thousandths in range(1001))]:
+        holding = [passes for passes, (low, high) in enumerate(intervals) if low <= rate <= high]
+        assert sum(binomial(passes, evals, rate) for passes in holding) >= 0.95, rate
 
 
-@pytest.mark.parametrize("evals", [50, 500])
-def test_single_runs_cover_every_rate_93_times_in_100(evals):
-    assert min(coverage_of_single_runs(evals).values()) >= 0.93
+@pytest.mark.parametrize("evals", [1, 10, 164, 1000, 20_000])
+@pytest.mark.parametrize("failures", [0, 1, 2, 5])
+def test_each_end_of_the_interval_leaves_exactly_1_chance_in_40(evals, failures):
+    low, high = estimates.interval({(1, 1): evals, (0, 1): failures})
+    size = evals + failures
+    assert sum(binomial(n, size, 1 - low) for n in range(failures + 1)) == pytest.approx(0.025, abs=1e-6)
+    fewer = sum(binomial(n, size, 1 - high) for n in range(failures))
+    assert fewer == pytest.approx(0.975 if failures else 0, abs=1e-6)
 
 
-def test_ten_single_runs_fall_short_only_where_the_manual_says():
-    coverage = coverage_of_single_runs(10)
-    dips = [(0.050, 0.056), (0.100, 0.107), (0.167, 0.168), (0.278, 0.312)]
-    for rate, covered in coverage.items():
-        in_a_dip = any(low <= round(min(rate, 1 - rate), 3) <= high for low, high in dips)
-        assert (covered < 0.93) == in_a_dip, rate
-    assert min(coverage.values()) > 0.895
-    assert sum(coverage.values()) / len(coverage) > 0.955
+def splits(total, parts):
+    """Every way to share a number out."""
+    for picks in itertools.combinations_with_replacement(range(parts), total):
+        yield [picks.count(part) for part in range(parts)]
 
 
-def test_no_interval_that_is_wilsons_for_8_of_10_could_cover_a_rate_of_95_percent_enough():
-    assert estimates.interval({(1, 1): 8, (0, 1): 2})[1] < 0.95
-    assert 1 - binomial(8, 10, 0.95) < 0.93
-
-
-@pytest.mark.parametrize("evals", [10, 50])
-def test_five_independent_runs_cover_every_rate_on_a_fine_grid(evals):
-    rng = random.Random(evals)
-    outcomes = [(passes, 5) for passes in range(6)]
-    for rate in RATES[::15]:
-        weights = [binomial(passes, 5, rate) for passes in range(6)]
-        samples = (Counter(rng.choices(outcomes, weights, k=evals)) for _ in range(500))
-        assert sum(low <= rate <= high for low, high in map(estimates.interval, samples)) >= 0.93 * 500, rate
+@pytest.mark.parametrize(
+    ("evals", "runs", "steps"),
+    [(1, 5, 10), (2, 5, 8), (4, 5, 6), (4, 3, 16), (4, 2, 50), (10, 2, 50), (20, 2, 25)],
+)
+def test_repeats_cover_the_rate_of_any_suite_95_times_in_100(evals, runs, steps):
+    samples = []
+    for counts in splits(evals, runs + 1):
+        ways = math.factorial(evals) / math.prod(map(math.factorial, counts))
+        sample = {(passes, runs): count for passes, count in enumerate(counts) if count}
+        samples.append((counts, ways, *estimates.interval(sample)))
+    # A suite is the share of its evals that pass 0, 1, 2... of their runs.
+    for suite in splits(steps, runs + 1):
+        shares = [part / steps for part in suite]
+        rate = sum(passes * part for passes, part in enumerate(suite)) / (runs * steps)
+        holding = [(counts, ways) for counts, ways, low, high in samples if low <= rate <= high]
+        assert sum(ways * math.prod(map(pow, shares, counts)) for counts, ways in holding) >= 0.95, suite
 
 
 def chance_of(holds, evals, gain, loss, intervals):
@@ -72,6 +72,7 @@ def chance_of(holds, evals, gain, loss, intervals):
     )
 
 
+@functools.cache
 def every_interval(evals):
     return {
         (gains, losses): paired.interval(+Counter({1: gains, -1: losses, 0: evals - gains - losses}))
@@ -80,12 +81,12 @@ def every_interval(evals):
     }
 
 
-@pytest.mark.parametrize("evals", [*range(1, 21), 30, 50])
-def test_the_gate_fires_on_equal_agents_under_5_times_in_100_with_single_runs(evals):
+@pytest.mark.parametrize("evals", [*range(1, 11), 20])
+def test_the_gate_fires_on_equal_agents_under_1_time_in_40_with_single_runs(evals):
     intervals = every_interval(evals)
     # Equal agents are as likely to gain an eval as to lose it: each at most 1 time in 4.
     for flips in (0.005, 0.01, 0.02, 0.05, 0.1, 0.15, 0.2, 0.25):
-        assert chance_of(lambda _, high: high < 0, evals, flips, flips, intervals) < 0.05, flips
+        assert chance_of(lambda _, high: high < 0, evals, flips, flips, intervals) < 0.025, flips
 
 
 @pytest.mark.parametrize("evals", [2, 5, 10, 50])
@@ -101,20 +102,19 @@ def test_the_gate_fires_on_equal_agents_under_5_times_in_100_with_repeats(evals,
                 weights[difference] += binomial(a, runs[0], chance) * binomial(b, runs[1], chance)
         samples = (Counter(rng.choices(list(weights), list(weights.values()), k=evals)) for _ in range(1000))
         alike = Counter(frozenset(sample.items()) for sample in samples)
-        fired = sum(count for sample, count in alike.items() if paired.interval(dict(sample))[1] < 0)
+        fired = sum(
+            count for sample, count in alike.items() if exact.is_above(paired.mirrored(dict(sample)), 0, -1)
+        )
         assert fired < 0.05 * 1000, chances
 
 
-@pytest.mark.parametrize("evals", [3, 10, 50])
-def test_the_interval_of_a_difference_covers_it(evals):
+@pytest.mark.parametrize("evals", [1, 3, 4, 10, 20])
+def test_the_interval_of_a_difference_covers_it_95_times_in_100(evals):
     intervals = every_interval(evals)
-    shares = (0, 0.02, 0.05, 0.1, 0.2, 0.3, 0.4)
-    coverage = [
-        chance_of(lambda low, high, truth=gain - loss: low <= truth <= high, evals, gain, loss, intervals)
-        for gain in shares
-        for loss in shares
-    ]
-    assert min(coverage) >= 0.93
+    for gains, losses, _ in splits(50, 3):
+        gain, loss = gains / 50, losses / 50
+        holds = lambda low, high, truth=gain - loss: low <= truth <= high  # noqa: E731
+        assert chance_of(holds, evals, gain, loss, intervals) >= 0.95, (gain, loss)
 
 
 def test_the_advised_number_of_evals_sees_the_difference_4_times_in_5():

@@ -16,7 +16,6 @@ from proveout_protos.model_pb2 import (
     Attempt,
 )
 from proveout_runner.stats import paired
-from proveout_runner.stats.estimates import Z
 from proveout_runner.stats.pairing import Results, compare
 
 VERDICTS = {"p": VERDICT_PASSED, "f": VERDICT_FAILED, "e": VERDICT_ERRORED, "s": VERDICT_SKIPPED}
@@ -47,11 +46,11 @@ def test_the_later_trials_of_tau_bench_against_the_earlier(shared_data):
     found = compared(*([half[task] for task in sorted(half)] for half in halves))
     assert (found["evals"], found["verdict"]) == (50, "unclear")
     assert (found["difference"], found["stderr"]) == pytest.approx((-0.020, 0.0451), abs=5e-5)
-    assert found["interval"] == pytest.approx([-0.02 - Z * 0.0451, -0.02 + Z * 0.0451], abs=0.015)
+    assert found["interval"] == pytest.approx([-0.02 - 1.96 * 0.0451, -0.02 + 1.96 * 0.0451], abs=0.03)
 
 
 def test_the_number_of_evals_that_a_difference_takes():
-    assert paired.evals_needed(1 / 9, 0.03) == 969
+    assert paired.evals_needed(1 / 9, 0.03) == 1036
 
 
 @pytest.mark.parametrize("difference", [0.01, 0.03, 0.3, 0.9, 1])
@@ -59,20 +58,15 @@ def test_a_sample_with_no_spread_still_advises_enough_evals(difference):
     assert paired.interval({difference: paired.evals_needed(0, difference)})[0] > 0
 
 
-@pytest.mark.parametrize(("gains", "losses", "evals"), [(9, 3, 44), (0, 7, 30), (1, 1, 200), (40, 2, 50)])
-def test_single_runs_get_tangos_interval(gains, losses, evals):
-    def score(candidate):
-        linear = -gains - losses + (2 * evals - gains + losses) * candidate
-        root = math.sqrt(linear**2 + 8 * evals * losses * candidate * (1 - candidate))
-        spread = 2 * (root - linear) / (4 * evals) + candidate * (1 - candidate)
-        return (gains - losses - evals * candidate) / math.sqrt(evals * spread)
-
-    interval = paired.interval(+Counter({1: gains, -1: losses, 0: evals - gains - losses}))
-    assert list(map(score, interval)) == pytest.approx([Z, -Z])
+@pytest.mark.parametrize(("losses", "ties"), [(0, 0), (0, 300), (1, 7), (3, 32), (10, 150)])
+def test_single_runs_get_the_verdict_of_mcnemars_exact_test(losses, ties):
+    for gains in range(1, 26):
+        chance = sum(math.comb(gains + losses, n) for n in range(losses + 1)) / 2 ** (gains + losses)
+        assert (paired.interval({1: gains, -1: losses, 0: ties})[0] > 0) == (chance < 0.025), gains
 
 
-@pytest.mark.parametrize(("evals", "verdict"), [(1, "unclear"), (4, "unclear"), (5, "worse")])
-def test_it_takes_five_evals_to_be_sure_of_anything(evals, verdict):
+@pytest.mark.parametrize(("evals", "verdict"), [(1, "unclear"), (5, "unclear"), (6, "worse")])
+def test_it_takes_six_evals_to_be_sure_of_anything(evals, verdict):
     assert compared(["p" * 10] * evals, ["f" * 10] * evals)["verdict"] == verdict
 
 

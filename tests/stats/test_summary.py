@@ -16,7 +16,7 @@ from proveout_protos.model_pb2 import (
     Error,
     ExperimentSummary,
 )
-from proveout_runner.stats.estimates import interval
+from proveout_runner.stats.exact import is_above
 from proveout_runner.stats.summary import Tally
 
 VERDICTS = {"p": VERDICT_PASSED, "f": VERDICT_FAILED, "e": VERDICT_ERRORED, "s": VERDICT_SKIPPED}
@@ -32,9 +32,9 @@ def summarize(*evals, cut_short=False):
 
 
 @pytest.mark.parametrize(
-    ("verdicts", "expected"), [("ppppppppff", [0.490, 0.943]), ("ppp", [0.439, 1]), ("f" * 20, [0, 0.161])]
+    ("verdicts", "expected"), [("ppppppppff", [0.444, 0.975]), ("ppp", [0.292, 1]), ("f" * 20, [0, 0.168])]
 )
-def test_single_runs_get_wilsons_interval(verdicts, expected):
+def test_single_runs_get_clopper_and_pearsons_interval(verdicts, expected):
     assert list(summarize(*verdicts).interval) == pytest.approx(expected, abs=5e-4)
 
 
@@ -90,7 +90,7 @@ def test_the_published_figures_of_tau_bench(shared_data):
     assert dict(summary.pass_all) == pytest.approx({1: 0.420, 2: 0.273, 3: 0.220, 4: 0.200}, abs=5e-4)
     assert dict(summary.pass_at) == pytest.approx({1: 0.420, 2: 0.567, 3: 0.660, 4: 0.720}, abs=5e-4)
     assert summary.stderr == pytest.approx(0.0522, abs=5e-5)
-    assert list(summary.interval) == pytest.approx([0.42 - 1.96 * 0.0522, 0.42 + 1.96 * 0.0522], abs=0.01)
+    assert list(summary.interval) == pytest.approx([0.42 - 1.96 * 0.0522, 0.42 + 1.96 * 0.0522], abs=0.015)
 
 
 @given(st.lists(st.text("pfe", min_size=1, max_size=6), min_size=1, max_size=8))
@@ -119,14 +119,20 @@ POPULATIONS = {
 @pytest.mark.parametrize("evals", [10, 50, 500])
 def test_the_interval_for_repeats_covers_the_true_rate(population, evals):
     rng, draw = random.Random(0), POPULATIONS[population]
-    for rate in (0.05, 0.2, 0.5, 0.8, 0.95):
+    missed = 0
+    for rate in (0.02, 0.2, 0.5, 0.8, 0.98):
         chances = [draw(rng, rate) for _ in range(2048)]
         # 256 evals, so that a random byte picks one.
         pool = bytes(sorted(sum(rng.random() < chance for _ in range(5)) for chance in chances)[4::8])
         truth = sum(pool) / 5 / len(pool)
-        samples = (rng.randbytes(evals).translate(pool) for _ in range(2000))
-        intervals = [interval({(n, 5): sample.count(n) for n in set(sample)}) for sample in samples]
-        assert sum(low <= truth <= high for low, high in intervals) >= 0.93 * len(intervals), rate
+        samples = (rng.randbytes(evals).translate(pool) for _ in range(1000))
+        counted = [{n: sample.count(n) for n in set(sample)} for sample in samples]
+        too_high = sum(is_above(counts, 5 * truth, 0) for counts in counted)
+        too_low = sum(is_above({-n: k for n, k in counts.items()}, -5 * truth, -5) for counts in counted)
+        missed += too_high + too_low
+        # 1 in 20, and three standard errors of this simulation.
+        assert too_high + too_low <= 0.07 * 1000, rate
+    assert missed <= 0.05 * 5000
 
 
 def test_repeats_that_disagree_narrow_the_interval_and_those_that_agree_do_not():

@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
+from proveout_runner.stats import exact
 from proveout_runner.stats.bisection import last_where
-from proveout_runner.stats.estimates import wilson
 
 
 class Share(NamedTuple):
@@ -25,7 +25,7 @@ def share_of(trials: Sequence[tuple[Hashable, bool]]) -> Share:
     than one of them does, which is so when they have the same text."""
     value = sum(hit for _, hit in trials) / len(trials)
     worth = len(trials) ** 2 / sum(count**2 for count in Counter(name for name, _ in trials).values())
-    return Share(value, *wilson(value, worth))
+    return Share(value, *exact.interval({1: value * worth, 0: (1 - value) * worth}, 0, 1))
 
 
 def beats_chance(sensitivity: Share, specificity: Share) -> bool:

@@ -1,14 +1,12 @@
 """Estimates from a sample: how many evals had each pair of (passes, tries)."""
 
 import math
+from collections import Counter
 from collections.abc import Mapping
 
-Sample = Mapping[tuple[int, int], int]
+from proveout_runner.stats import exact
 
-# The normal quantile of a two-sided 95% interval.
-Z = 1.959963984540054
-# How many imagined evals, whose repeats all agree, are mixed into the measured spread.
-_CAUTION = 2
+Sample = Mapping[tuple[int, int], int]
 
 
 def pass_rate(sample: Sample) -> float:
@@ -22,32 +20,11 @@ def standard_error(sample: Sample) -> float | None:
 
 
 def interval(sample: Sample) -> tuple[float, float]:
-    """The 95% interval: Wilson's, which for repeats takes the number of independent tries they are worth.
-
-    That is between one for each eval, if its repeats always agree, and one for each attempt.
-    """
-    size, rate = _size(sample), pass_rate(sample)
-    if size == 1 or all(tries == 1 for _, tries in sample):
-        return wilson(rate, size)
-    # The variance of a per-eval mean, as a share of the most that it could be.
-    share = _squared_deviations(sample) / (size - 1) / (rate * (1 - rate)) if 0 < rate < 1 else 1.0
-    if_independent = math.fsum(evals / tries for (_, tries), evals in sample.items()) / size
-    # Near 0 and 1, only the few evals with the rarer verdict say anything about that share.
-    telling = min(
-        sum(evals for (passes, _), evals in sample.items() if passes > 0),
-        sum(evals for (passes, tries), evals in sample.items() if passes < tries),
-    )
-    worth = size / min(1.0, (telling * max(share, if_independent) + _CAUTION) / (telling + _CAUTION))
-    # A continuity correction: without it, coverage dips to 91% at rates near 0 and 1.
-    step = 0.5 / worth
-    return wilson(max(0.0, rate - step), worth)[0], wilson(min(1.0, rate + step), worth)[1]
-
-
-def wilson(rate: float, size: float) -> tuple[float, float]:
-    weight = Z**2 / size
-    centre = (rate + weight / 2) / (1 + weight)
-    half = math.sqrt(weight * rate * (1 - rate) + weight**2 / 4) / (1 + weight)
-    return (max(0.0, centre - half) if rate > 0 else 0.0, min(1.0, centre + half) if rate < 1 else 1.0)
+    """The exact 95% interval of the pass rate. Each eval gives one value, its own rate."""
+    rates: Counter[float] = Counter()
+    for (passes, tries), evals in sample.items():
+        rates[passes / tries] += evals
+    return exact.interval(rates, 0, 1)
 
 
 def pass_all(sample: Sample) -> dict[int, float]:
