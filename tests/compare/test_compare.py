@@ -137,7 +137,7 @@ def test_the_client_compares_and_says_what_it_cannot_find(rivals):
         assert client.compare("weak", "strong")["verdict"] == "better"
         assert client.compare("weak", "strong", "quiz/ask/13")["difference"] == 0.5
         needed = [client.compare("weak", "strong", detect=size)["evals_needed"] for size in (0.01, 0.1)]
-        assert needed[0] == pytest.approx(100 * needed[1], rel=0.01)
+        assert needed[0] - 2 / 0.01 == pytest.approx(100 * (needed[1] - 2 / 0.1), rel=0.01)
         assert [(one["id"], one["flaky"]) for one in client.summaries("weak")] == [("weak", 1)]
         for side, (code, advice) in refusals.items():
             with pytest.raises(ClientError, match=advice) as refusal:

@@ -27,6 +27,14 @@ def then(request, project):
 
 
 def test_a_released_store_reads_whole(project, then):
+    # A comparison's intervals and advice are not stored, but worked out at each reading.
+    for compared in then["compare plain/shy plain/bold --json"]:
+        del (
+            compared["interval"],
+            compared["evals_needed"],
+            compared["a"]["interval"],
+            compared["b"]["interval"],
+        )
     assert without_additions(sample.read(project, then), then) == then
 
 

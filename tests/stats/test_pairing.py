@@ -1,7 +1,7 @@
 import gzip
 import json
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 
 import pytest
 from hypothesis import given
