@@ -11,7 +11,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from urllib.parse import urlsplit
+from urllib.parse import SplitResult, urlsplit
 
 from measuring import measure
 
@@ -59,21 +59,21 @@ def fill(folder: Path, attempts: int) -> str:
 
 
 @contextlib.contextmanager
-def viewer(folder: Path) -> Iterator[str]:
+def viewer(folder: Path) -> Iterator[SplitResult]:
     command = [*PROVEOUT, "view", "--port", "0"]
     with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
         try:
             assert process.stdout
-            yield urlsplit(process.stdout.readline().split()[-1].decode()).netloc
+            yield urlsplit(process.stdout.readline().split()[-1].decode())
         finally:
             process.terminate()
 
 
-def first_page(address: str) -> float:
+def first_page(address: SplitResult) -> float:
     """The viewer keeps no results between requests, so each reads the store."""
     began = time.perf_counter()
-    with contextlib.closing(http.client.HTTPConnection(address)) as connection:
-        connection.request("GET", "/")
+    with contextlib.closing(http.client.HTTPConnection(address.netloc)) as connection:
+        connection.request("GET", address.path)
         page = connection.getresponse().read()
     seconds = time.perf_counter() - began
     if (cells := page.count(b"data-counts")) != ROWS_A_PAGE * EXPERIMENTS:

@@ -32,15 +32,16 @@ def _built():
 
 
 @contextlib.contextmanager
-def runner_and_worker(folder, **settings):
+def runner_and_worker(folder, token=TOKEN, **settings):
     """Yields a function that runs a command as a client of theirs."""
-    with Served("runner", folder, **settings) as runner:
+    own = {"HOME": str(folder), "PROVEOUT_TOKEN": token}
+    with Served("runner", folder, **own, **settings) as runner:
         environ = {
             "PATH": PATH,
             "PROVEOUT_LANG": "en",
             "PROVEOUT_RUNNER_ADDRESS": runner.address,
             "PROVEOUT_TLS_CA": settings.get("PROVEOUT_TLS_CERT", ""),
-            "PROVEOUT_TOKEN": TOKEN,
+            **own,
         }
 
         def run(*command, **variables):
@@ -84,11 +85,11 @@ def test_a_go_client_runs_the_eval_of_a_go_worker_over_tls(tmp_path):
     assert [check["outcome"] for check in stored["checks"]] == ["failed", "passed"]
 
 
-def test_the_grpcurl_lines_of_the_docs_work(tmp_path):
+def test_the_grpcurl_lines_of_the_docs_work_with_no_token_set_up(tmp_path):
     need("grpcurl", "jq")
     script = "".join(re.findall(r"```sh\n(.*?)```", (CHECKOUT / "docs/grpc.md").read_text(), re.DOTALL))
 
-    with runner_and_worker(tmp_path) as run:
+    with runner_and_worker(tmp_path, token="") as run:
         done = run("bash", "-euo", "pipefail", "-c", script)
 
     assert done.returncode == 0, done.stderr

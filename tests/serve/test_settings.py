@@ -22,8 +22,9 @@ def test_an_address_beyond_loopback_needs_a_token(listen):
     assert read_settings("judge", {"PROVEOUT_LISTEN": listen, "PROVEOUT_TOKEN": TOKEN}).tokens == [TOKEN]
 
 
-def test_by_default_each_service_has_its_own_loopback_port():
-    places = [str(read_settings(service, {}).listen) for service in ("runner", "sandbox", "judge")]
+def test_by_default_each_service_has_its_own_loopback_port(tmp_path):
+    environ = {"HOME": str(tmp_path)}
+    places = [str(read_settings(service, environ).listen) for service in ("runner", "sandbox", "judge")]
     assert places == ["127.0.0.1:7701", "127.0.0.1:7702", "127.0.0.1:7703"]
 
 
@@ -43,9 +44,9 @@ def test_by_default_each_service_has_its_own_loopback_port():
         ("PROVEOUT_ALLOW_ENDPOINTS", "http://user:hunter2@model.test/v1"),
     ],
 )
-def test_a_wrong_setting_is_named_and_no_secret_is_shown(name, value):
+def test_a_wrong_setting_is_named_and_no_secret_is_shown(name, value, tmp_path):
     with pytest.raises(Fault, match=name) as refused:
-        read_settings("judge", {name: value})
+        read_settings("judge", {"HOME": str(tmp_path), name: value})
         Allowances("judge", {name: value})
     assert "hunter2" not in str(refused.value)
 

@@ -35,9 +35,9 @@ def viewer(project, *args):
 
 
 def fetch(url, target="/", method="GET", **headers):
-    """The status, headers and body."""
+    """The status, headers and body of `target`, under the URL's folder."""
     with contextlib.closing(http.client.HTTPConnection(urlsplit(url).netloc, timeout=60)) as connection:
-        connection.request(method, target, headers=headers)
+        connection.request(method, urlsplit(url).path.rstrip("/") + target, headers=headers)
         response = connection.getresponse()
         return response.status, response.headers, response.read()
 

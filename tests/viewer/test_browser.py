@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from urllib.parse import unquote, urljoin
+from urllib.parse import unquote, urljoin, urlsplit
 
 import pytest
 from playwright.sync_api import expect
@@ -403,3 +403,7 @@ def test_an_open_page_follows_a_run_from_before_there_is_a_store(browser, projec
             expect(page.locator(".rate b")).to_have_text("66.7%")
             expect(page.locator(":focus")).to_have_text("failed")
         expect(page.get_by_text("The viewer has stopped")).to_be_visible()
+        with viewer(project, "--port", str(urlsplit(url).port)):
+            for _ in range(2):
+                assert page.wait_for_event("response").status == 403
+            expect(page.get_by_text("The viewer has stopped")).to_be_visible()

@@ -1,8 +1,9 @@
 """What `proveout view` refuses, and what it does to a folder."""
 
+import re
 import shutil
 import socket
-from urllib.parse import urlsplit
+from urllib.parse import urljoin, urlsplit
 
 import psutil
 import pytest
@@ -30,6 +31,29 @@ def test_it_listens_on_loopback_alone(stored):
     listening = [one.laddr for one in stored.viewer.net_connections() if one.status == psutil.CONN_LISTEN]
 
     assert listening == [("127.0.0.1", stored.port)]
+
+
+def test_nothing_is_served_without_the_token_of_the_printed_link(stored):
+    origin, token = f"http://127.0.0.1:{stored.port}", urlsplit(stored.url).path.strip("/")
+    targets = ["/", "/pulse", "/assets/viewer.js", f"/attempt?id={stored.locator}", "/patch", "/nothing"]
+    near = ["", f"/{token[:-1]}", f"/{token}0", f"/{token.upper()}x", "/" + "0" * len(token), f"/x/{token}"]
+
+    for folder in near:
+        for target in targets:
+            status, _, body = fetch(origin + folder, target, Cookie=f"token={token}")
+            assert (status, b"the whole link that `proveout view` printed" in body) == (403, True)
+    with viewer(stored) as other:
+        assert fetch(origin + urlsplit(other).path)[0] == 403
+
+
+@pytest.mark.parametrize("target", ["/", "/history", "/no/such/page"])
+def test_every_link_keeps_the_token_and_no_other_site_learns_it(stored, target):
+    _, headers, body = fetch(stored.url, target)
+    links = re.findall(r'(?:href|src)="([^"]*)"', body.decode())
+
+    assert len(links) > 5
+    assert all(urljoin(stored.url + target[1:], link).startswith(stored.url) for link in links)
+    assert (headers["Set-Cookie"], headers["Referrer-Policy"]) == (None, "no-referrer")
 
 
 @pytest.mark.parametrize("host", ["localhost", "LOCALHOST:9000", "127.0.0.1:1", "[::1]:7683"])

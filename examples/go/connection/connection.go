@@ -6,7 +6,9 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"net"
 	"os"
+	"path/filepath"
 	"strings"
 
 	pb "example.com/evals/gen/proveout/v1"
@@ -37,11 +39,29 @@ func Dial() (*grpc.ClientConn, context.Context, error) {
 	ctx := context.Background()
 	// While a token is being changed the variable lists several, and a client sends the first.
 	token, _, _ := strings.Cut(os.Getenv("PROVEOUT_TOKEN"), ",")
+	if token == "" {
+		token = ownToken(address)
+	}
 	if token = strings.TrimSpace(token); token != "" {
 		ctx = metadata.AppendToOutgoingContext(ctx, "authorization", "Bearer "+token)
 	}
 	conn, err := grpc.Dial(address, transport, grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(largestMessage)))
 	return conn, ctx, err
+}
+
+// ownToken is what a runner on loopback takes if it was given none. No other host is sent it.
+func ownToken(address string) string {
+	host, _, _ := net.SplitHostPort(address)
+	if host != "localhost" && !net.ParseIP(host).IsLoopback() {
+		return ""
+	}
+	state := os.Getenv("XDG_STATE_HOME")
+	if state == "" {
+		state = filepath.Join(os.Getenv("HOME"), ".local", "state")
+	}
+	// Without the file, the runner's refusal says what to do.
+	token, _ := os.ReadFile(filepath.Join(state, "proveout", "token"))
+	return string(token)
 }
 
 func authorities(file string) (credentials.TransportCredentials, error) {

@@ -88,13 +88,17 @@ def pem(environ: Mapping[str, str], name: str) -> bytes | None:
     return text.encode()
 
 
+def is_token(text: str) -> bool:
+    return len(text) >= _SHORTEST_TOKEN and bool(re.fullmatch(r"[!-~]+", text))
+
+
 def tokens(environ: Mapping[str, str], service: str) -> list[str]:
     """A server accepts any of them, and a client sends the first."""
     for name in (f"PROVEOUT_{service.upper()}_TOKEN", "PROVEOUT_TOKEN"):
         if not (found := listed(environ.get(name, ""))):
             name = f"{name}_FILE"
             found = listed(text_of(file_content(environ, name) or b""))
-        if not all(len(token) >= _SHORTEST_TOKEN and re.fullmatch(r"[!-~]+", token) for token in found):
+        if not all(map(is_token, found)):
             message = N_(
                 "A token in {name} is too short or has a space: it needs 16 or more ASCII characters. "
                 "`openssl rand -hex 24` makes one."

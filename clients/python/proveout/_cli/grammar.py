@@ -64,7 +64,7 @@ def _sandbox_stop(parser: Parser) -> None:
 def _serve(parser: Parser) -> None:
     variables = {
         "PROVEOUT_LISTEN": _("host:port (default: 127.0.0.1, and 7701, 7702 or 7703)"),
-        "PROVEOUT_TOKEN": _("what clients must send; needed unless on loopback"),
+        "PROVEOUT_TOKEN": _("what clients must send (default on loopback: your own)"),
         "PROVEOUT_TLS_CERT": _("a PEM certificate; PROVEOUT_TLS_KEY names its key"),
         "PROVEOUT_HTTP_LISTEN": _("host:port for /healthz, /readyz and /metrics"),
     }

@@ -9,6 +9,7 @@ import grpc
 from proveout_common import variables
 from proveout_common.faults import ERROR_TRAILER, Fault
 from proveout_common.i18n import N_
+from proveout_common.remote.own_token import is_loopback, own_token
 from proveout_common.transport import GRPC_OPTIONS, KEEPALIVE_OPTIONS
 from proveout_common.variables import HostPort
 from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT
@@ -104,10 +105,14 @@ def find_peer(service: str, environ: Mapping[str, str], addresses: str | None = 
         return None
     if service == "runner" and len(parsed) > 1:
         raise variables.misconfigured(N_("A run lives in one runner, so give the runner one address."))
+    tokens = variables.tokens(environ, service)
+    # The user's own token opens this host's services, so no other host is sent it.
+    if not tokens and all(is_loopback(address.place) for address in parsed):
+        tokens = [own_token(environ)]
     return Peer(
         service,
         tuple(dict.fromkeys(parsed)),
-        token=next(iter(variables.tokens(environ, service)), ""),
+        token=next(iter(tokens), ""),
         authorities=variables.pem(environ, "PROVEOUT_TLS_CA") if any(a.tls for a in parsed) else None,
         first_wait=variables.number(environ, WAIT_VARIABLE, 5),
         later_wait=variables.number(environ, WAIT_VARIABLE, 60),

@@ -57,10 +57,14 @@ class Gate(grpc.aio.ServerInterceptor):
 
     def _has_token(self, details: grpc.HandlerCallDetails) -> bool:
         sent = str(dict(details.invocation_metadata or ()).get("authorization", "")).encode(errors="replace")
-        return not self._credentials or any(hmac.compare_digest(sent, one) for one in self._credentials)
+        return any(hmac.compare_digest(sent, one) for one in self._credentials)
 
     def _unauthenticated(self) -> Fault:
-        message = N_("The {service} service got no token that it accepts. Set PROVEOUT_TOKEN to its token.")
+        message = N_(
+            "The {service} service got no token that it accepts. Set PROVEOUT_TOKEN to its token, or send "
+            "that as `authorization: Bearer TOKEN`. If it was started without one, its token is in "
+            "~/.local/state/proveout/token of the user who started it."
+        )
         return Fault(
             "unauthenticated",
             message.format(service=self._service),

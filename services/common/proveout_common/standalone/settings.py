@@ -1,13 +1,12 @@
 """The settings that every service's process takes from its environment."""
 
-import ipaddress
 import logging
-import socket
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from proveout_common import variables
 from proveout_common.i18n import N_
+from proveout_common.remote.own_token import is_loopback, own_token
 from proveout_common.transport import LARGEST_MESSAGE
 from proveout_common.variables import HostPort, misconfigured
 
@@ -35,8 +34,8 @@ class Settings:
 def read_settings(service: str, environ: Mapping[str, str]) -> Settings:
     """Raises Fault for settings that are wrong or unsafe."""
     listen = _place(environ, "PROVEOUT_LISTEN") or HostPort("127.0.0.1", _PORTS[service])
-    tokens, is_loopback = variables.tokens(environ, service), _is_loopback(listen)
-    if not (tokens or is_loopback):
+    tokens, on_loopback = variables.tokens(environ, service), is_loopback(listen)
+    if not (tokens or on_loopback):
         message = N_(
             "Other hosts could reach {address}, and no token is set. Set PROVEOUT_TOKEN, "
             "or listen on 127.0.0.1. `openssl rand -hex 24` makes a token."
@@ -49,9 +48,9 @@ def read_settings(service: str, environ: Mapping[str, str]) -> Settings:
     return Settings(
         service,
         listen,
-        is_loopback,
+        on_loopback,
         _place(environ, "PROVEOUT_HTTP_LISTEN"),
-        tokens,
+        tokens or [own_token(environ)],
         _tls(environ),
         drain_seconds=variables.number(environ, "PROVEOUT_DRAIN_SECONDS", 25),
         largest_message=int(min(megabytes * _MIB, LARGEST_MESSAGE)),
@@ -65,16 +64,6 @@ def _place(environ: Mapping[str, str], name: str) -> HostPort | None:
     if text and place is None:
         raise misconfigured(N_("Write {name} as host:port, such as 0.0.0.0:7700.").format(name=name))
     return place
-
-
-def _is_loopback(place: HostPort) -> bool:
-    """Any other name could resolve differently when gRPC looks it up."""
-    try:
-        if place.host != "localhost":
-            return ipaddress.ip_address(place.host).is_loopback
-        return all(ipaddress.ip_address(found[4][0]).is_loopback for found in socket.getaddrinfo(*place))
-    except (OSError, ValueError):
-        return False
 
 
 def _tls(environ: Mapping[str, str]) -> tuple[bytes, bytes] | None:

@@ -42,9 +42,9 @@ class Frame(NamedTuple):
     title: str
     language: str
     link: Callable[[Address], str]
-    served: bool = True
     # What leads from the page to the top.
-    root: str = "/"
+    root: str
+    served: bool = True
     pulse: str = ""
 
 

@@ -40,7 +40,10 @@ class Routes:
         if address.kind in ASSETS:
             return Response(read_asset(address.kind), ASSETS[address.kind])
         chosen = _CHOSEN_LANGUAGE.search(cookies)
-        frame = Frame(address, self._title, chosen[1] if chosen else self._language, link=_url)
+        language = chosen[1] if chosen else self._language
+        # Links are relative, so that they keep the folder that the pages are served under.
+        root = "../" * address.kind.count("/") or "./"
+        frame = Frame(address, self._title, language, lambda to: root + to.url.removeprefix("/"), root)
         try:
             with speaking(frame.language):
                 return await self._from_store(frame)
@@ -67,10 +70,6 @@ class Routes:
             store = Store(self._results)
             exits.push_async_callback(store.close)
             yield store
-
-
-def _url(address: Address) -> str:
-    return address.url
 
 
 async def _html(page: Page, frame: Frame, status: HTTPStatus) -> Response:

@@ -1,8 +1,14 @@
-"""A small HTTP/1.1 server for reading: loopback only, and only under a loopback name."""
+"""A small HTTP/1.1 server for reading: on loopback, under a loopback name, and behind a token.
+
+The token is the first folder of every path. A cookie would be sent to each other port of this host too,
+whoever listens there. It is new at each start, since an open page goes on asking the port that was ours.
+"""
 
 import asyncio
 import contextlib
+import hmac
 import re
+import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable
 from http import HTTPStatus
 from typing import NamedTuple
@@ -44,18 +50,19 @@ Answer = Callable[[str, str], Awaitable[Response]]
 async def listening(port: int | None, answer: Answer) -> AsyncIterator[str]:
     """Serves until the block ends, and yields its URL. With no port: the usual one, or else any."""
     connections: set[asyncio.Task[None]] = set()
+    token = secrets.token_hex(16)
 
     def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         if len(connections) >= _MOST_CONNECTIONS:
             writer.close()
             return
-        connections.add(task := asyncio.create_task(_converse(reader, writer, answer)))
+        connections.add(task := asyncio.create_task(_converse(reader, writer, token, answer)))
         task.add_done_callback(connections.discard)
         task.add_done_callback(lambda _task: writer.close())
 
     server = await _bind(accept, port)
     try:
-        yield f"http://{_LOOPBACK}:{server.sockets[0].getsockname()[1]}/"
+        yield f"http://{_LOOPBACK}:{server.sockets[0].getsockname()[1]}/{token}/"
     finally:
         server.close()
         for task in connections:
@@ -79,12 +86,14 @@ async def _bind(
         raise Fault("port-unavailable", message.format(port=port or 0, reason=reason)) from error
 
 
-async def _converse(reader: asyncio.StreamReader, writer: asyncio.StreamWriter, answer: Answer) -> None:
+async def _converse(
+    reader: asyncio.StreamReader, writer: asyncio.StreamWriter, token: str, answer: Answer
+) -> None:
     http = h11.Connection(h11.SERVER, _LONGEST_HEAD)
     with contextlib.suppress(OSError, TimeoutError, h11.LocalProtocolError):
         try:
             while isinstance(request := await _next_event(http, reader), h11.Request):
-                await _send(http, writer, await _respond(request, answer), request.method != b"HEAD")
+                await _send(http, writer, await _respond(request, token, answer), request.method != b"HEAD")
                 # A request with a body ends the connection, so that no body is ever read.
                 if not isinstance(http.next_event(), h11.EndOfMessage) or http.our_state is not h11.DONE:
                     return
@@ -100,13 +109,18 @@ async def _next_event(http: h11.Connection, reader: asyncio.StreamReader) -> obj
     return event
 
 
-async def _respond(request: h11.Request, answer: Answer) -> Response:
+async def _respond(request: h11.Request, token: str, answer: Answer) -> Response:
     headers = dict(request.headers)
     if not _OWN_HOST.fullmatch(headers.get(b"host", b"")):
         return _refusal(HTTPStatus.FORBIDDEN, "The viewer answers only as localhost or 127.0.0.1.")
+    folder = f"/{token}/".encode()
+    if not hmac.compare_digest(request.target[: len(folder)], folder):
+        why = "Open the whole link that `proveout view` printed. It has a token, which is new at each start."
+        return _refusal(HTTPStatus.FORBIDDEN, why)
     if request.method not in (b"GET", b"HEAD"):
         return _refusal(HTTPStatus.METHOD_NOT_ALLOWED, "The viewer only reads.")
-    return await answer(request.target.decode("latin-1"), headers.get(b"cookie", b"").decode("latin-1"))
+    target = request.target[len(folder) - 1 :].decode("latin-1")
+    return await answer(target, headers.get(b"cookie", b"").decode("latin-1"))
 
 
 def _refusal(status: HTTPStatus, why: str) -> Response:

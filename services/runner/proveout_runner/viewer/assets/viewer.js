@@ -5,6 +5,7 @@ const root = document.documentElement;
 const served = "pulse" in root.dataset;
 const byId = (id) => document.getElementById(id);
 const all = (selector, within = document) => [...within.querySelectorAll(selector)];
+const SCRIPT = document.currentScript.src;
 const POLL_MS = 1500;
 
 // Some browsers give a page from disk neither storage nor a history of its own.
@@ -76,9 +77,10 @@ function counterpart(element, within) {
 async function follow() {
   try {
     if (!document.hidden) {
-      const pulse = await (await fetch("/pulse")).text();
-      if (pulse !== root.dataset.pulse) await refresh();
-      byId("offline").hidden = true;
+      const response = await fetch(new URL("../pulse", SCRIPT));
+      // A viewer that was started again refuses this page's token.
+      byId("offline").hidden = response.status !== 403;
+      if (response.ok && (await response.text()) !== root.dataset.pulse) await refresh();
     }
   } catch {
     byId("offline").hidden = false;
