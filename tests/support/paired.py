@@ -80,4 +80,4 @@ def run_paired(play, evals, *, runs=1, concurrency=10, budgets=(None, None), **o
             case m.Cancel():
                 raise AssertionError("An attempt that was paid for was cancelled.")
     assert scheduler.done
-    return Ended(referee, finding_of(referee.differences, options), started)
+    return Ended(referee, finding_of(referee.extremes, options), started)

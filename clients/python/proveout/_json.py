@@ -6,6 +6,7 @@ from typing import Any
 
 from google.protobuf.message import Message
 
+from proveout_common.owners import OWNER_NAMES, owner_of
 from proveout_protos.model_pb2 import (
     VERDICT_ERRORED,
     VERDICT_FAILED,
@@ -63,7 +64,7 @@ def attempt_line(attempt: Attempt) -> Line:
         "cost": 0.0 if attempt.regraded_from else cost,
         "cost_is_partial": attempt.cost_is_partial and not attempt.regraded_from,
         "judge_cost": _finite(attempt.judge_cost) if has("judge_cost") else None,
-        "error": error_object(attempt.error) if has("error") else None,
+        "error": error_object(attempt.error, OWNER_NAMES[owner_of(attempt.error)]) if has("error") else None,
         "usage": usage,
         "failed_check": _failed_check(attempt.failed_check) if has("failed_check") else None,
         "skip_reason": attempt.skip_reason or None,
@@ -76,6 +77,7 @@ def attempt_line(attempt: Attempt) -> Line:
         "kept_sandbox": attempt.kept_sandbox or None,
         "regraded_from": attempt.regraded_from or None,
         "previous_verdict": VERDICT_NAMES.get(attempt.previous_verdict),
+        "redraws": attempt.redraws,
         "original_cost": cost if attempt.regraded_from else None,
         **({"probe": attempt.probe} if attempt.probe else {}),
     }
@@ -173,6 +175,9 @@ def experiment_object(summary: ExperimentSummary) -> Line:
         "passed": summary.passed,
         "failed": summary.failed,
         "errored": summary.errored,
+        "errored_by": {owner: summary.errored_by.get(owner, 0) for owner in OWNER_NAMES.values()},
+        "pass_rate_at_best": known(summary, "pass_rate_at_best"),
+        "redrawn": summary.redrawn,
         "skipped": summary.skipped,
         "cost": known(summary, "cost"),
         "cost_is_partial": summary.cost_is_partial,
@@ -180,9 +185,11 @@ def experiment_object(summary: ExperimentSummary) -> Line:
     }
 
 
-def error_object(error: Error) -> Line:
+def error_object(error: Error, owner: str | None = None) -> Line:
+    """Only an attempt's error has an owner."""
     return {
         "code": error.code,
+        "owner": owner,
         "phase": error.phase or None,
         "message": error.message,
         "source": source_object(error.source),

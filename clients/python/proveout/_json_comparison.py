@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from proveout._json import Line, experiment_object, known
-from proveout_common.shifts import shift, tries
+from proveout_common.shifts import hangs_on_the_outage, shift, tries
 from proveout_protos.runner_pb2 import (
     FINDING_BETTER,
     FINDING_EQUIVALENT,
@@ -48,6 +48,7 @@ def comparison_object(comparison: CompareResponse) -> Line:
         "evals_needed": known(comparison, "evals_needed"),
         "changed": list(comparison.changed),
         "shared_attempts": comparison.shared_attempts,
+        "outage": _outage(comparison) if comparison.HasField("outage") else None,
         "stopping": _stopping(comparison.stopping) if ran else None,
     }
 
@@ -70,6 +71,11 @@ def _side(side: SideSummary) -> Line:
         "incomplete": side.incomplete,
         "stopped_early": side.stopped_early,
     }
+
+
+def _outage(comparison: CompareResponse) -> Line:
+    outage = comparison.outage
+    return {"a": outage.a, "b": outage.b, "could_decide": hangs_on_the_outage(comparison)}
 
 
 def _stopping(stopping: Stopping) -> Line:

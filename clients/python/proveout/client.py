@@ -13,6 +13,7 @@ from proveout._project import load_project
 from proveout._sides import side_of
 from proveout_common.faults import Fault
 from proveout_protos import runner_pb2
+from proveout_protos.model_pb2 import VERDICT_ERRORED, VERDICT_FAILED
 from proveout_protos.worker_pb2 import Selection
 
 # isort: split
@@ -21,6 +22,7 @@ import grpc
 
 __all__ = ["Client", "ClientError"]
 
+_RERUN = {"errored": VERDICT_ERRORED, "failed": VERDICT_FAILED}
 _KEEP_SANDBOX = {
     None: runner_pb2.KEEP_SANDBOX_UNSPECIFIED,
     "failed": runner_pb2.KEEP_SANDBOX_FAILED,
@@ -90,6 +92,7 @@ class Client:
         allow_failures: bool = False,
         group: str | None = None,
         regrade: bool = False,
+        rerun: str | Iterable[str] = (),
     ) -> str:
         """Starts a run, and returns its id at once. The arguments are those of `proveout run`.
         With `regrade`, it is `proveout regrade`.
@@ -98,12 +101,15 @@ class Client:
         """
         if keep_sandbox not in _KEEP_SANDBOX:
             raise ValueError(f'keep_sandbox must be "failed", "all" or None, not {keep_sandbox!r}.')
+        if not (redrawn := set(_several(rerun))) <= _RERUN.keys():
+            raise ValueError(f'rerun takes "errored" and "failed", not {rerun!r}.')
         options = runner_pb2.RunOptions(
             runs=runs,
             max_concurrency=max_concurrency,
             timeout=timeout,
             budget=budget,
             force=force,
+            rerun=[_RERUN[name] for name in sorted(redrawn)],
             dry_run=dry_run,
             strict=strict,
             early_exit=early_exit,

@@ -19,8 +19,8 @@ OWNER_NAMES: Mapping[int, str] = {
     OWNER_INFRASTRUCTURE: "infrastructure",
 }
 
-# Only these codes are the infrastructure's wherever they come up. Any other, a user's own included,
-# belongs to whoever was at work in that phase.
+# These codes have one owner wherever they come up. Any other, a user's own included, belongs to whoever
+# was at work in that phase.
 _OF_THE_INFRASTRUCTURE = frozenset(
     [
         *(
@@ -44,8 +44,11 @@ _OF_THE_INFRASTRUCTURE = frozenset(
         *("disk-full", "io-error", "checksum-mismatch", "out-of-descriptors", "internal"),
     ]
 )
-# These are mistakes in the eval, though they come up in a turn.
-_OF_THE_EVAL = frozenset({"files-unsupported", "no-sandbox", "experiment-setup-failed", "replay-diverged"})
+_OF_THE_EVAL = frozenset(
+    {"eval-raised", "hook-raised", "experiment-setup-failed", "not-awaited", "no-checks"}
+    | {"files-unsupported", "no-sandbox", "replay-diverged"}
+)
+_OF_THE_AGENT = frozenset({"attempt-budget-spent"})
 _EVALS_PHASES = frozenset({"eval.setup", "eval.run", "diff", "scoring"})
 BEFORE_THE_AGENT = frozenset(
     {"sandbox.queue", "sandbox.create", "sandbox.setup", "ledger.baseline"}
@@ -62,12 +65,12 @@ def owner_of(error: Error) -> Owner.ValueType:
         return OWNER_INFRASTRUCTURE
     if error.code in _OF_THE_EVAL:
         return OWNER_EVAL
+    if error.code in _OF_THE_AGENT:
+        return OWNER_AGENT
     if error.phase == "agent.run":
         is_an_outage = failure.retryable or failure.scope > FAILURE_SCOPE_ATTEMPT
         return OWNER_INFRASTRUCTURE if is_an_outage else OWNER_AGENT
-    if error.phase in _EVALS_PHASES or error.code == "hook-raised":
-        return OWNER_EVAL
-    return OWNER_INFRASTRUCTURE
+    return OWNER_EVAL if error.phase in _EVALS_PHASES else OWNER_INFRASTRUCTURE
 
 
 def reached_the_agent(attempt: Attempt) -> bool:

@@ -121,6 +121,7 @@ class Grader:
             if isinstance(outcome, Rejection):
                 detail = self._detail(target, outcome)
                 judgement.unavailable = f"The judge at {target.address} gave no answer. {detail}"
+                judgement.is_outage = outcome.cause in (Cause.TRANSIENT, Cause.TIMEOUT, Cause.RATE_LIMIT)
                 break
             for bucket, tokens in outcome.usage.ListFields():
                 setattr(judgement.usage, bucket.name, getattr(judgement.usage, bucket.name) + tokens)

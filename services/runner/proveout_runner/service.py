@@ -14,7 +14,7 @@ from proveout_common.remote.peer import WAIT_VARIABLE
 from proveout_common.variables import number
 from proveout_protos import runner_pb2 as rpc
 from proveout_protos import runner_pb2_grpc, worker_pb2_grpc
-from proveout_protos.model_pb2 import Diagnostic
+from proveout_protos.model_pb2 import VERDICT_ERRORED, VERDICT_FAILED, Diagnostic
 from proveout_protos.worker_pb2 import Describe
 from proveout_runner.calibration.stored import calibrate, sample
 from proveout_runner.comparison import compare_stored
@@ -206,6 +206,7 @@ def _validate(request: rpc.StartRunRequest) -> None:
     rules = {
         "A run must name its pool of workers.": bool(request.pool),
         "runs must be 1 or more.": options.runs > 0 or not options.HasField("runs"),
+        "rerun takes errored and failed.": set(options.rerun) <= {VERDICT_ERRORED, VERDICT_FAILED},
         "budget must be 0 or more.": options.budget >= 0,
         "group must be 200 characters or fewer.": len(options.group) <= 200,
         "min_pass_rate must be from 0 to 1.": 0 <= options.min_pass_rate <= 1,

@@ -17,7 +17,7 @@ from proveout._feedback.modes import choose_renderer
 from proveout._feedback.terminal import Descriptor
 from proveout._project import find_root, load_project
 from proveout_common.i18n import _
-from proveout_protos.model_pb2 import COMPLETION_FAULTED, COMPLETION_INTERRUPTED, Error, RunResult
+from proveout_protos.model_pb2 import COMPLETION_FAULTED, COMPLETION_INTERRUPTED, Error, RunResult, Verdict
 from proveout_protos.runner_pb2 import KeepSandbox, RegradeOptions, RunEvent, RunOptions
 
 
@@ -91,6 +91,7 @@ def _options(args: argparse.Namespace) -> RunOptions:
         timeout=args.timeout,
         budget=args.budget,
         force=args.force,
+        rerun=[Verdict.Value(f"VERDICT_{name.upper()}") for name in args.rerun],
         dry_run=args.dry_run,
         strict=args.strict,
         early_exit=args.early_exit,

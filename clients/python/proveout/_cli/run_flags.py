@@ -36,9 +36,16 @@ def run_flags(parser: Parser, *, regrade: bool = False) -> None:
     repeats_flag(parser)
     limit_flags(parser)
     if regrade:
-        parser.set_defaults(budget=None, group=None, early_exit=None)
+        parser.set_defaults(budget=None, group=None, early_exit=None, rerun=[])
     else:
         _saving(parser)
+        add(
+            "--rerun",
+            action="append",
+            default=[],
+            choices=("errored", "failed"),
+            help=_("draw these kept outcomes again, which tilts the pass rate upwards"),
+        )
     add("--force", action="store_true", help=_("reuse nothing"))
     add("--dry-run", action="store_true", help=_("say what would be reused, what would run and why"))
     strict_flag(parser)

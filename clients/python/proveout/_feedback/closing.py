@@ -135,8 +135,8 @@ def _steps(
 ) -> Iterator[tuple[str, str]]:
     if result.completion in (COMPLETION_INCOMPLETE, COMPLETION_INTERRUPTED):
         yield invocation.resumed(), _("go on from the finished attempts")
-    elif result.counts.errored > highlights.regraded.refused:
-        yield invocation.resumed(), _("run the errored attempts again")
+    elif any(summary.unknown for summary in result.experiments):
+        yield invocation.resumed(), _("finish the attempts whose error was not the agent's")
     if highlights.regraded.refused:
         yield invocation.as_a("run"), _("run the agent where no replay was possible")
     if highlights.failures:

@@ -58,6 +58,7 @@ def _experiment(
         extent(experiment.evals, experiment.runs, style),
         count_words("reused", experiment.reused) if experiment.reused else "",
         _to_regrade(experiment) if regrade else _to_run(experiment),
+        _("{count:,} from stored turns").format(count=experiment.to_grade) if experiment.to_grade else "",
         "" if budget is None else _("budget {amount}").format(amount=money(budget)),
     ]
     if budget is not None and forecast is not None and forecast > budget:

@@ -31,10 +31,15 @@ class Invocation:
 
     def resumed(self) -> str:
         """The same run, less the flags that would pay for its finished attempts again."""
-        return self._without("--force", "--keep-sandbox")
+        return self._without("--force", "--keep-sandbox", "--rerun")
 
     def _without(self, *flags: str) -> str:
-        return _typed([self.verb, *(word for word in self.words if word.partition("=")[0] not in flags)])
+        kept = (
+            word
+            for before, word in zip(["", *self.words], self.words, strict=False)
+            if word.partition("=")[0] not in flags and not (before == "--rerun" and before in flags)
+        )
+        return _typed([self.verb, *kept])
 
 
 def _typed(words: Sequence[str]) -> str:

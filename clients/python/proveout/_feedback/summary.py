@@ -119,6 +119,20 @@ def _fitted(rows: list[list[str]], width: int) -> list[str]:
     return lines
 
 
+def _errors(summary: ExperimentSummary) -> str:
+    words = {
+        "agent": _("{count:,} of the agent"),
+        "eval": _("{count:,} of the eval"),
+        "infrastructure": _("{count:,} of the infrastructure"),
+    }
+    counts = (text.format(count=n) for owner, text in words.items() if (n := summary.errored_by.get(owner)))
+    if (best := known(summary, "pass_rate_at_best")) is None:
+        text = _("{experiment}: errors count as not passed: {counts}.")
+    else:
+        text = _("{experiment}: errors count as not passed: {counts}. The pass rate could be up to {best}.")
+    return text.format(experiment=one_line(summary.id), counts=_(", ").join(counts), best=percent(best or 0))
+
+
 def _notes(summaries: Sequence[ExperimentSummary]) -> Iterator[str]:
     for summary in summaries:
         name = one_line(summary.id)
@@ -130,6 +144,14 @@ def _notes(summaries: Sequence[ExperimentSummary]) -> Iterator[str]:
             yield _(
                 "{experiment}: a regrade refused attempts, so there is no pass rate until they are run again."
             ).format(experiment=name)
+        if summary.errored_by:
+            yield _errors(summary)
+        if summary.redrawn:
+            yield ngettext(
+                "{experiment}: --rerun drew {count:,} attempt again, which tilts the pass rate upwards.",
+                "{experiment}: --rerun drew {count:,} attempts again, which tilts the pass rate upwards.",
+                summary.redrawn,
+            ).format(experiment=name, count=summary.redrawn)
         if summary.flaky:
             yield ngettext(
                 "{experiment}: {count:,} eval is flaky: it passed in some attempts and not in others.",

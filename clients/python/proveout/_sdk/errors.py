@@ -17,14 +17,19 @@ class FailureClass:
         reason: A few words on why, such as "rate limit".
         scope: "eval" or "experiment" starts no further attempt of it.
         retry_after: How many seconds the other side asked to be left alone.
+        owner: Whose fault it is. If not given, an agent's failure that is retryable or stops other work is
+            the infrastructure's, and any other is the fault of whoever raised it.
     """
 
     retryable: bool = False
     reason: str = ""
     scope: Literal["attempt", "eval", "experiment"] = "attempt"
     retry_after: float | None = None
+    owner: Literal["agent", "eval", "infrastructure"] | None = None
 
     def __post_init__(self) -> None:
+        if self.owner not in (None, "agent", "eval", "infrastructure"):
+            raise ValueError(f'An owner is "agent", "eval" or "infrastructure", not {self.owner!r}.')
         if self.scope not in ("attempt", "eval", "experiment"):
             raise ValueError(f'A scope is "attempt", "eval" or "experiment", not {self.scope!r}.')
         wait = self.retry_after

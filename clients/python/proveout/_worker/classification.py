@@ -107,4 +107,5 @@ def to_proto(failure: FailureClass, exception: BaseException) -> model_pb2.Failu
         reason=wire_text(reason or type(exception).__name__),
         scope=_SCOPES[failure.scope],
         retry_after=failure.retry_after,
+        owner=model_pb2.Owner.Value(f"OWNER_{failure.owner or 'unspecified'}".upper()),
     )

@@ -181,6 +181,9 @@ class Worker:
         if call.attempt is not None:
             call.attempt.calls.discard(call)
             call.attempt.flush_log(tail=call.kind == "invoke")
+            if call.cancelled_at is not None and hasattr(call.attempt, "reads"):
+                # A timeout is an outcome, and is kept for as long as these stay the same.
+                result.reads.update(call.attempt.reads.drain())
         self._stream.send(WorkerMessage(attempt=call.attempt_id, call=call.number, result=result))
 
     def _abandon(self, call: Call) -> None:

@@ -1,10 +1,15 @@
-"""The built-in classifier. It knows HTTP clients' errors by their shape, so that it imports none of them."""
+"""The built-in classifier. It knows HTTP clients' errors by their shape, so that it imports none of them.
+
+It never has a turn sent again: nothing shows what a function did before it raised.
+"""
 
 import contextlib
-from typing import Any
+import errno
+from typing import Any, Literal
 
 from proveout._sdk.errors import FailureClass
 from proveout._worker.classification import deliberate_causes
+from proveout_common.model_apis.bodies import dig
 
 # The request had been sent, so the other side may have begun on it.
 _BROKE_MIDWAY = {
@@ -26,19 +31,35 @@ _NEVER_CONNECTED = {
     "ClientConnectorError",
     "ConnectError",
     "ConnectTimeout",
+    "ConnectTimeoutError",
     "ConnectionRefusedError",
+    "EndpointConnectionError",
     "NewConnectionError",
+    "PoolTimeout",
+    "ProxyError",
+    "SSLError",
+    "gaierror",
 }
+_OF_THE_HOST = {
+    **dict.fromkeys((errno.ENOSPC, errno.EDQUOT), "full disk"),
+    **dict.fromkeys((errno.EMFILE, errno.ENFILE), "too many open files"),
+    **dict.fromkeys((errno.ENETDOWN, errno.ENETUNREACH, errno.EHOSTUNREACH), "no connection"),
+}
+# A stream that has begun with HTTP 200 can only give its error in the body.
+_STATUS_OF_TYPE = {"overloaded_error": 529, "api_error": 500, "server_error": 500, "rate_limit_error": 429}
 _EMPTY_QUOTA = ("insufficient_quota", "exceeded your current quota", "credit balance is too low")
 
 
-def classify_http_failure(exception: BaseException) -> FailureClass | None:
+def classify_outage(exception: BaseException) -> FailureClass | None:
+    """The class of an error that is the infrastructure's. None for any other."""
     for cause in deliberate_causes(exception):
         kinds = {kind.__name__ for kind in type(cause).__mro__}
+        if isinstance(cause, OSError) and cause.errno in _OF_THE_HOST:
+            return _outage(_OF_THE_HOST[cause.errno])
         if kinds & _BROKE_MIDWAY:
-            return FailureClass(reason="broken stream")
+            return _outage("broken stream")
         if kinds & _NEVER_CONNECTED:
-            return FailureClass(retryable=True, reason="no connection")
+            return _outage("no connection")
         if (status := _status(cause)) is not None:
             return _classify_status(status, cause)
     return None
@@ -46,12 +67,16 @@ def classify_http_failure(exception: BaseException) -> FailureClass | None:
 
 def _classify_status(status: int, error: BaseException) -> FailureClass | None:
     if status == 401:
-        return FailureClass(scope="experiment", reason="key refused")
+        return _outage("key refused", "experiment")
     if status == 402 or (status in (400, 403, 429) and any(sign in _body(error) for sign in _EMPTY_QUOTA)):
-        return FailureClass(scope="experiment", reason="empty quota")
+        return _outage("empty quota", "experiment")
     if status == 429:
-        return FailureClass(retryable=True, reason="rate limit", retry_after=_retry_after(error))
-    return None
+        return _outage("rate limit")
+    return _outage("server error") if status >= 500 or status == 408 else None
+
+
+def _outage(reason: str, scope: Literal["attempt", "experiment"] = "attempt") -> FailureClass:
+    return FailureClass(reason=reason, scope=scope, owner="infrastructure")
 
 
 def _get(holder: object, *names: str) -> Any:
@@ -65,10 +90,13 @@ def _get(holder: object, *names: str) -> Any:
 
 
 def _status(error: BaseException) -> int | None:
-    for status in (_get(error, "status_code"), _get(error, "response", "status_code"), _get(error, "status")):
-        if isinstance(status, int) and 100 <= status < 600:
-            return status
-    return None
+    body, response = _get(error, "body"), _get(error, "response")
+    statuses = (
+        *(_get(error, "status_code"), _get(response, "status_code"), _get(error, "status")),
+        dig(response, "ResponseMetadata", "HTTPStatusCode"),
+        _STATUS_OF_TYPE.get(str(dig(body, "error", "type") or dig(body, "type"))),
+    )
+    return next((status for status in statuses if isinstance(status, int) and 300 <= status < 600), None)
 
 
 def _body(error: BaseException) -> str:
@@ -79,14 +107,3 @@ def _body(error: BaseException) -> str:
         with contextlib.suppress(Exception):
             parts.append(_get(error, "fp").peek(length))
     return repr(parts).lower()
-
-
-def _retry_after(error: BaseException) -> float | None:
-    from proveout_common.model_apis.retry_after import retry_after
-
-    try:
-        given = _get(error, "response", "headers") or _get(error, "headers") or {}
-        headers = {str(name).lower(): str(value) for name, value in given.items()}
-    except Exception:
-        return None
-    return retry_after(headers)

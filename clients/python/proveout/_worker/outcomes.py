@@ -13,7 +13,7 @@ from proveout._worker.assertions import record_failed_assertions, record_held_as
 from proveout._worker.calls import Call, Stop
 from proveout._worker.classification import ask, declared_class, to_proto
 from proveout._worker.failures import describe, headline, leaves, not_awaited_error, not_joined_error
-from proveout._worker.http_failures import classify_http_failure
+from proveout._worker.http_failures import classify_outage
 from proveout._worker.stream import Stream
 from proveout._worker.user_code import UserCode, stack_of_traceback
 from proveout_protos.model_pb2 import Diagnostic, Error, FailureClass
@@ -23,6 +23,11 @@ if TYPE_CHECKING:
     from proveout._sdk.experiment import Experiment
 
 Role = Literal["eval", "agent", "hook"]
+
+_NOT_SENT_AGAIN = (
+    "(The turn was not sent again, since the agent may have acted. Raise its client's max_retries or, "
+    "if it is safe to start over, raise RetryableError.)"
+)
 
 
 class Outcomes:
@@ -90,12 +95,13 @@ class Outcomes:
         if failure is None:
             agents = getattr(experiment.agent, "classify_failure", None) if role == "agent" else None
             failure = await ask((experiment.classify_failure, agents), exception, self.classifier_failed)
-        if failure is None and role == "agent" and (known := classify_http_failure(exception)):
-            if len(exceptions) > 1:
-                # The agent had other requests under way.
-                known = dataclasses.replace(known, retryable=False)
-            failure = to_proto(known, exception)
-            failure.inferred = True
+        if failure is None and (outage := classify_outage(exception)):
+            # An eval may be talking to a server of the agent's, which says nothing of other attempts.
+            failure = to_proto(
+                outage if role == "agent" else dataclasses.replace(outage, scope="attempt"), exception
+            )
+            if role == "agent" and outage.reason in ("rate limit", "no connection"):
+                error.message += f" {_NOT_SENT_AGAIN}"
         if failure is not None:
             error.failure_class.CopyFrom(failure)
         return error

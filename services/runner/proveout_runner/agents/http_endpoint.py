@@ -14,7 +14,12 @@ from proveout_common.model_apis.rejections import Cause, classify
 from proveout_common.model_apis.transport import open_transport
 from proveout_common.model_apis.unpacking import ACCEPTED, unpacked
 from proveout_common.version import VERSION
-from proveout_protos.model_pb2 import FAILURE_SCOPE_EVAL, FAILURE_SCOPE_EXPERIMENT, Reply
+from proveout_protos.model_pb2 import (
+    FAILURE_SCOPE_EVAL,
+    FAILURE_SCOPE_EXPERIMENT,
+    OWNER_INFRASTRUCTURE,
+    Reply,
+)
 from proveout_protos.worker_pb2 import Send
 from proveout_runner.agents.agent import Posting
 
@@ -79,7 +84,10 @@ class Endpoint:
         is_turned_away = response.status == 503 and wait is not None
         if cause is Cause.TRANSIENT and (self._is_model or is_turned_away):
             return self._retry("error", message, "server error", wait)
-        return self._fault("error", message)
+        fault = self._fault("error", message)
+        if cause is Cause.TRANSIENT or response.status >= 500:
+            fault.error.owner = OWNER_INFRASTRUCTURE
+        return fault
 
     async def _exchange(self, content: bytes, headers: httpx.Headers) -> Response:
         """Each turn has a new connection: one that the server had closed meanwhile would fail the turn."""

@@ -1,24 +1,25 @@
 """A time limit that does not count the time for which others held the work up."""
 
 import asyncio
-import time
 from collections.abc import Callable
 
 
 class Deadline:
-    def __init__(self, seconds: float, credit: Callable[[], float], on_expiry: Callable[[], None]) -> None:
-        """`credit` gives the total time so far that is not to count."""
+    def __init__(self, seconds: float, clock: Callable[[], float], on_expiry: Callable[[], None]) -> None:
+        """`clock` stands still for the time that is not to count."""
         self.seconds = seconds
-        self._credit = credit
+        self._clock = clock
         self._on_expiry = on_expiry
         self._loop = asyncio.get_running_loop()
-        # The loop's own clock counts whole milliseconds.
-        self._began = time.monotonic() - credit()
+        self._began = clock()
         self._timer = self._loop.call_later(seconds, self._check)
+        self._used: float | None = None
 
     @property
     def used(self) -> float:
-        return max(0.0, time.monotonic() - self._began - self._credit())
+        if self._used is not None:
+            return self._used
+        return max(0.0, self._clock() - self._began)
 
     def charge(self, seconds: float) -> None:
         """Counts time that did not pass."""
@@ -27,7 +28,9 @@ class Deadline:
             self._timer.cancel()
             self._check()
 
-    def cancel(self) -> None:
+    def stop(self) -> None:
+        """No more time counts."""
+        self._used = self.used
         self._timer.cancel()
 
     def _check(self) -> None:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Protocol
 
 from proveout_protos.model_pb2 import Diagnostic, Error
 from proveout_protos.runner_pb2 import KeepSandbox, ProjectSettings
+from proveout_runner.attempt.host import Host
 from proveout_runner.evidence.cost import PriceTable
 from proveout_runner.evidence.masking import Masker
 from proveout_runner.evidence.sources import Sources
@@ -49,6 +50,7 @@ class Facilities:
     # By experiment id, and function id or the name of a verifier's environment.
     images: Mapping[tuple[str, str], Image]
     sources: Sources
+    host: Host
     environ: Mapping[str, str] = field(default_factory=dict)
     # How many sandboxes the run's providers are sure to have room for. 0 if one of them does not say.
     sandbox_capacity: int = 0

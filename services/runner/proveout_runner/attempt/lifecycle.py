@@ -9,12 +9,20 @@ What follows it, salvage and teardown, cannot.
 
 import asyncio
 import functools
-import time
 
 from proveout_common.faults import Fault, as_fault
 from proveout_protos import worker_pb2 as worker
 from proveout_protos.guest_pb2 import Snapshot
-from proveout_protos.model_pb2 import VERDICT_ERRORED, VERDICT_FAILED, Attempt, Error, Reply, TunnelFrame
+from proveout_protos.model_pb2 import (
+    OWNER_INFRASTRUCTURE,
+    VERDICT_ERRORED,
+    VERDICT_FAILED,
+    VERDICT_PASSED,
+    Attempt,
+    Error,
+    Reply,
+    TunnelFrame,
+)
 from proveout_protos.runner_pb2 import KEEP_SANDBOX_ALL, KEEP_SANDBOX_FAILED
 from proveout_protos.sandbox_pb2 import OpenRequest
 from proveout_runner.agents.agent import Posting
@@ -22,11 +30,11 @@ from proveout_runner.agents.registry import make_agent
 from proveout_runner.attempt.deadline import Deadline
 from proveout_runner.attempt.facilities import Facilities, Overseer
 from proveout_runner.attempt.halting import narrow_scope
-from proveout_runner.attempt.opening import DEFAULT_TIMEOUT, Spare, keep_seconds, open_request
+from proveout_runner.attempt.opening import Spare, keep_seconds, open_request
 from proveout_runner.attempt.recorder import Recorder
 from proveout_runner.attempt.requests import CALLS, Requests
 from proveout_runner.attempt.sandbox import Sandbox
-from proveout_runner.attempt.scoring import add_up, score_checks
+from proveout_runner.attempt.scoring import add_up, answer_checks, ask_judge
 from proveout_runner.attempt.spending import Spending
 from proveout_runner.attempt.teardown import Step, tear_down
 from proveout_runner.attempt.turns import Turns
@@ -57,7 +65,8 @@ class Lifecycle:
         self._conditions = conditions = target.conditions
         self._facilities, self._overseer = facilities, overseer
         self._make_agent = target.stand_in or make_agent
-        self.recorder = Recorder(functools.partial(overseer.show, ticket), overseer.warn)
+        self.recorder = Recorder(functools.partial(overseer.show, ticket), overseer.warn, facilities.host.now)
+        self._began = facilities.host.now()
         self._traces = facilities.traces.open()
         start = worker.AttemptStart(
             experiment=ticket.experiment,
@@ -77,7 +86,7 @@ class Lifecycle:
         self._has_baseline = False
         self._teardowns: list[tuple[str, Step]] = []
         self._deadline: Deadline | None = None
-        self._slot_wait = 0.0
+        self._waited = 0.0
         self._waiting_since: float | None = None
         self._working: asyncio.Task[object] | None = None
         self._cancelled = False
@@ -144,7 +153,7 @@ class Lifecycle:
         finally:
             self._working = None
             if self._deadline:
-                self._deadline.cancel()
+                self._deadline.stop()
                 used = self._deadline.used
                 self.attempt.duration = used if self._timed_out else min(used, self._deadline.seconds)
         return False
@@ -173,7 +182,11 @@ class Lifecycle:
         self._spending.close()
         await self._finish_traces()
         if recorder.error is None:
-            await score_checks(recorder, conditions, self._facilities)
+            await answer_checks(recorder)
+            # The judge has its own time limits, and a wait for it is not this attempt's doing.
+            if self._deadline:
+                self._deadline.stop()
+            await ask_judge(recorder, conditions, self._facilities)
 
     async def _prepare_sandbox(self, spec: worker.SandboxSpec) -> None:
         recorder, facilities = self.recorder, self._facilities
@@ -279,14 +292,15 @@ class Lifecycle:
                 deadline.charge(already)
 
     def _start_clock(self) -> Deadline:
-        self._deadline = Deadline(self._conditions.timeout or DEFAULT_TIMEOUT, self._credit, self._time_out)
+        self._deadline = Deadline(self._conditions.time_allowed, self._clock, self._time_out)
         return self._deadline
 
-    def _credit(self) -> float:
-        """Time that is not this attempt's doing: others blocked its worker, or had the slot it needed."""
-        waiting = time.monotonic() - self._waiting_since if self._waiting_since else 0.0
+    def _clock(self) -> float:
+        """Stands still for time that is not this attempt's doing: the run was suspended, others blocked its
+        worker, or it waited out a rate limit, or for a slot."""
+        now = self._facilities.host.now() if self._waiting_since is None else self._waiting_since
         queued = self._verifiers.waited() if self._verifiers else 0.0
-        return self.code.held_up() + self._slot_wait + waiting + queued
+        return now - self.code.held_up() - self._waited - queued
 
     def _pass_time(self, seconds: float) -> None:
         self.recorder.skip(seconds)
@@ -294,20 +308,25 @@ class Lifecycle:
             self._deadline.charge(seconds)
 
     async def _back_off(self, seconds: float) -> None:
+        host = self._facilities.host
         self._overseer.pause(self._ticket)
-        await asyncio.sleep(seconds)
-        self._waiting_since = since = time.monotonic()
+        self._waiting_since = since = host.now()
         try:
+            await asyncio.sleep(seconds)
             await self._overseer.resume(self._ticket)
         finally:
-            self._slot_wait += time.monotonic() - since
+            self._waited += host.now() - since
             self._waiting_since = None
 
     def _time_out(self) -> None:
         self._timed_out = self.recorder.error is None
         seconds = self._deadline.seconds if self._deadline else 0
         message = f"The attempt timed out after {seconds:g} s, in {self.recorder.phase}."
-        self._abort(Error(code="timeout", message=message, progress=self.recorder.progress))
+        error = Error(code="timeout", message=message, progress=self.recorder.progress)
+        if self.recorder.phase == "agent.run" and (outage := self._spending.outage):
+            error.owner = OWNER_INFRASTRUCTURE
+            error.causes.append(outage.message)
+        self._abort(error)
 
     # Ending.
 
@@ -360,14 +379,28 @@ class Lifecycle:
         give_verdict(
             attempt, recorder.evidence, strict=self._conditions.strict, skipped=self._skip is not None
         )
+        self._void_if_the_host_was_in_trouble()
         for warning in warnings[known:]:
             self._overseer.warn(warning)
+
+    def _void_if_the_host_was_in_trouble(self) -> None:
+        """A pass too: to draw only the others again would tilt the results."""
+        attempt = self.attempt
+        look = attempt.verdict != VERDICT_PASSED or self._sandbox is not None
+        if trouble := self._facilities.host.trouble_since(self._began, look=look):
+            phase = attempt.error.phase or "scoring"
+            causes = [attempt.error.message] if attempt.HasField("error") else []
+            attempt.verdict = VERDICT_ERRORED
+            for field in ("failed_check", "skip_reason", "score", "scores"):
+                attempt.ClearField(field)
+            attempt.error.CopyFrom(trouble)
+            attempt.error.MergeFrom(Error(phase=phase, causes=causes))
 
     async def _tear_down(self) -> None:
         self.recorder.begin("teardown")
         try:
             for what, step in reversed(self._teardowns):
-                if warning := await tear_down(what, step, self.code.held_up):
+                if warning := await tear_down(what, step, self._clock):
                     self.recorder.warn(warning)
                 await self._requests.shut()
                 await self.code.stop()

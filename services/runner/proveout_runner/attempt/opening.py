@@ -15,7 +15,6 @@ from proveout_runner.plan.scope import Conditions
 from proveout_runner.schedule.messages import Ticket
 from proveout_runner.store.attempts import new_locator
 
-DEFAULT_TIMEOUT = 600.0
 # A spare that its attempt has not taken by then is destroyed, since a cloud bills for it.
 LONGEST_WAIT = 60.0
 
@@ -33,7 +32,7 @@ def open_request(ticket: Ticket, locator: str, conditions: Conditions, facilitie
         settings=conditions.sandbox.settings,
         image_id=image,
         labels=labels,
-        lifetime=conditions.timeout or DEFAULT_TIMEOUT,
+        lifetime=conditions.time_allowed,
     )
     if facilities.keep_sandbox in (KEEP_SANDBOX_ALL, KEEP_SANDBOX_FAILED):
         request.may_keep_for = keep_seconds(facilities)

@@ -14,7 +14,10 @@ _MOST_WARNINGS = 50
 
 class Recorder:
     def __init__(
-        self, on_status: Callable[[str, str], None], on_warning: Callable[[Diagnostic], None]
+        self,
+        on_status: Callable[[str, str], None],
+        on_warning: Callable[[Diagnostic], None],
+        clock: Callable[[], float] = time.monotonic,
     ) -> None:
         """`on_status` gets the phase and the last progress line whenever either changes."""
         self.evidence = Evidence()
@@ -29,13 +32,14 @@ class Recorder:
         self.progress: deque[str] = deque(maxlen=_PROGRESS_LINES)
         self._on_status = on_status
         self._on_warning = on_warning
-        self._began = time.monotonic()
+        self.clock = clock
+        self._began = clock()
         self._open: Phase | None = None
         self._log_tail: deque[str] = deque(maxlen=_LOG_LINES)
         self._log_lines = 0
 
     def now(self) -> float:
-        return time.monotonic() - self._began
+        return self.clock() - self._began
 
     def skip(self, seconds: float) -> None:
         self._began -= seconds

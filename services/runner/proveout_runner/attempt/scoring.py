@@ -5,8 +5,16 @@ import asyncio
 import grpc
 
 from proveout_common.faults import Fault
+from proveout_common.i18n import N_
 from proveout_protos.judge_pb2 import GradeRequest
-from proveout_protos.model_pb2 import Attempt, Check, Evidence, Judgement, JudgeSettings
+from proveout_protos.model_pb2 import (
+    FAILURE_SCOPE_EXPERIMENT,
+    Attempt,
+    Check,
+    Evidence,
+    Judgement,
+    JudgeSettings,
+)
 from proveout_runner.attempt.facilities import Facilities
 from proveout_runner.attempt.recorder import Recorder
 from proveout_runner.checks.queries import answer_queries, may_take_long
@@ -15,19 +23,34 @@ from proveout_runner.plan.fingerprint import JUDGE_READ, judge_digest
 from proveout_runner.plan.scope import Conditions
 
 
-async def score_checks(recorder: Recorder, conditions: Conditions, facilities: Facilities) -> None:
-    evidence = recorder.evidence
-    queries = {check.WhichOneof("query") for check in evidence.checks}
-    if "evidence" in queries:
+async def answer_checks(recorder: Recorder) -> None:
+    """Scores the checks on evidence."""
+    if any(check.HasField("evidence") for check in recorder.evidence.checks):
         await _answer_queries(recorder)
-    if "judge" not in queries:
+
+
+async def ask_judge(
+    recorder: Recorder, conditions: Conditions, facilities: Facilities, *, halts: bool = True
+) -> None:
+    """Scores the judge checks that have no score yet. If the judge is down, that `halts` the experiment."""
+    if not (judged := unjudged(recorder.evidence)):
         return
     if not conditions.function.uses_judge:
         recorder.reads[JUDGE_READ] = judge_digest(conditions.judge)
-    judged = [check for check in evidence.checks if check.HasField("judge")]
     async with asyncio.TaskGroup() as group:
         for check in judged:
             group.create_task(_ask_judge(check, conditions.judge, facilities))
+    if missed := next((one for one in judged if one.judgement.is_outage and not one.optional), None):
+        message = N_(
+            "{reason_message} The agent's turns are stored, and the next run finishes their scoring."
+        ).format(reason_message=missed.judgement.unavailable)
+        fault = Fault("judge-unreachable", message, scope=FAILURE_SCOPE_EXPERIMENT if halts else None)
+        fault.error.source.CopyFrom(missed.source)
+        raise fault
+
+
+def unjudged(evidence: Evidence) -> list[Check]:
+    return [check for check in evidence.checks if check.HasField("judge") and not check.HasField("score")]
 
 
 def add_up(attempt: Attempt, evidence: Evidence) -> None:

@@ -4,7 +4,16 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from proveout_common.i18n import N_
-from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT, Diagnostic, Error, Reply, Turn, Usage
+from proveout_common.owners import owner_of
+from proveout_protos.model_pb2 import (
+    FAILURE_SCOPE_EXPERIMENT,
+    OWNER_INFRASTRUCTURE,
+    Diagnostic,
+    Error,
+    Reply,
+    Turn,
+    Usage,
+)
 from proveout_protos.sandbox_pb2 import Exchange
 from proveout_runner.attempt.recorder import Recorder
 from proveout_runner.evidence.cost import PriceTable, add_usage
@@ -53,12 +62,18 @@ class Spending:
         self._abort = abort
         self._metered: dict[int, _Metered] = {}
         self._warned = False
+        # Why the latest exchange failed, if the infrastructure was at fault.
+        self.outage: Error | None = None
 
     def count(self, exchange: Exchange) -> bool:
         """Puts an exchange down to the latest turn. Returns whether further requests may pass."""
         if exchange.HasField("usage") or exchange.usage_is_partial:
             turn = max(0, len(self._recorder.evidence.turns) - 1)
             self._add(self._metered.setdefault(turn, _Metered()), exchange)
+        if exchange.error.code != "model-request-abandoned":
+            error = Error(phase="agent.run")
+            error.MergeFrom(exchange.error)
+            self.outage = error if error.code and owner_of(error) == OWNER_INFRASTRUCTURE else None
         if exchange.error.failure_class.scope == FAILURE_SCOPE_EXPERIMENT:
             self._abort(exchange.error)
             return False

@@ -10,11 +10,22 @@ import time
 
 from proveout_common.faults import Fault, as_fault
 from proveout_common.i18n import N_
-from proveout_protos.model_pb2 import VERDICT_FAILED, Attempt, Diagnostic, Error, Evidence
+from proveout_common.owners import owner_of
+from proveout_protos.model_pb2 import (
+    OWNER_INFRASTRUCTURE,
+    VERDICT_ERRORED,
+    VERDICT_FAILED,
+    Attempt,
+    Check,
+    Diagnostic,
+    Error,
+    Evidence,
+)
 from proveout_runner.attempt.facilities import Facilities, Overseer
 from proveout_runner.attempt.lifecycle import Lifecycle
 from proveout_runner.attempt.opening import Spare
 from proveout_runner.attempt.recorder import Recorder
+from proveout_runner.attempt.scoring import unjudged
 from proveout_runner.broker_faults import BROKER_LOST, is_being_cancelled
 from proveout_runner.checks.verdict import give_verdict
 from proveout_runner.evidence.cutting import LONGEST_VALUE, cut_long_values
@@ -47,6 +58,8 @@ class SupervisedAttempt:
         # Over all tries, with or without a result.
         self.cost: float | None = None
         self.reached_agent = False
+        # How many kept outcomes `--rerun` has discarded for it.
+        self.redraws = 0
 
     async def run(self) -> NewAttempt | None:
         """None if it was cancelled. Raises a Fault only if the store fails."""
@@ -70,6 +83,7 @@ class SupervisedAttempt:
                 lifecycle.attempt.ClearField("score")
                 return await self.errored(_setup_lost(), lifecycle)
             if lifecycle.attempt.verdict:
+                lifecycle.attempt.lacks_reads = lifecycle.code.link.lost
                 return await self._seal(lifecycle.attempt, lifecycle.recorder)
             if self._cancelled:
                 break
@@ -79,6 +93,9 @@ class SupervisedAttempt:
             if (suspect and link.attempts_at_loss == 1) or tries == _MOST_TRIES:
                 message = f"While it ran this attempt, the worker {fate}"
                 error = Error(code="worker-crashed", phase=lifecycle.lost_in, message=message)
+                if not suspect or link.attempts_at_loss > 1 or link.was_killed_from_outside:
+                    error.owner = OWNER_INFRASTRUCTURE
+                lifecycle.attempt.lacks_reads = True
                 return await self.errored(error, lifecycle)
             alone = alone or suspect
             self._overseer.warn(_restart_warning(link, fate))
@@ -126,7 +143,8 @@ class SupervisedAttempt:
 
     def _blank(self) -> Attempt:
         experiment, eval_id, number = self._ticket
-        spec = self._target.conditions.experiment
+        conditions = self._target.conditions
+        spec = conditions.experiment
         return Attempt(
             experiment=experiment,
             eval=eval_id,
@@ -136,12 +154,23 @@ class SupervisedAttempt:
             started_at=time.time(),
             model=spec.model,
             agent=spec.agent.name,
+            timeout=conditions.time_allowed,
+            attempt_budget=spec.attempt_budget,
+            redraws=self.redraws,
         )
 
     async def _seal(self, attempt: Attempt, recorder: Recorder) -> NewAttempt:
         """Masks, then cuts. Nothing unmasked gets past this point."""
         target, masker, evidence = self._target, self._facilities.masker, recorder.evidence
-        if recorder.agent_use is not None:
+        if is_errored := attempt.verdict == VERDICT_ERRORED:
+            attempt.turns = len(evidence.turns)
+            if attempt.error.code == "check-unavailable" and any(
+                not one.optional for one in unjudged(evidence)
+            ):
+                attempt.error.owner = OWNER_INFRASTRUCTURE
+            attempt.error.owner = owner_of(attempt.error)
+        # A turn that never ended has not said what it used.
+        if recorder.agent_use is not None and not (is_errored and attempt.error.phase == "agent.run"):
             attempt.agent_use.CopyFrom(recorder.agent_use)
         if evidence.turns or evidence.diff.turns:
             evidence.provenance.SetInParent()
@@ -166,11 +195,20 @@ async def _mask_and_cut(attempt: Attempt, recorder: Recorder, masker: Masker) ->
     whole = _turn_records(evidence)
     if recorder.blobs:
         await asyncio.to_thread(masker.blobs, evidence, recorder.blobs)
-    for message in (attempt, evidence):
-        masker.message(message)
-        cut_long_values(message)
+    masker.message(attempt)
+    masker.message(evidence)
+    # A later run puts these to the judge, and must have them whole.
+    questions = [(one, one.judge.SerializeToString()) for one in unjudged(evidence) if _awaits_a_judge(one)]
+    cut_long_values(attempt)
+    cut_long_values(evidence)
+    for check, question in questions:
+        check.judge.ParseFromString(question)
     if altered := {turn for turn, _ in whole - _turn_records(evidence)}:
         evidence.provenance.altered_turns.extend(sorted(altered))
+
+
+def _awaits_a_judge(check: Check) -> bool:
+    return check.judgement.is_outage or not check.HasField("judgement")
 
 
 def _turn_records(evidence: Evidence) -> set[tuple[int, bytes]]:

@@ -1,6 +1,7 @@
 """Undoes what an attempt set up: in reverse order, on every path, and never changing the verdict."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable
 
 from proveout_common.faults import Fault
@@ -13,16 +14,16 @@ TEARDOWN_SECONDS = 30.0
 Step = Callable[[], Awaitable[object]]
 
 
-async def tear_down(what: str, step: Step, credit: Callable[[], float] = lambda: 0.0) -> Diagnostic | None:
+async def tear_down(what: str, step: Step, clock: Callable[[], float] = time.monotonic) -> Diagnostic | None:
     """Gives one step its time. Returns a warning if it failed."""
     loop = asyncio.get_running_loop()
     try:
         async with asyncio.timeout(None) as limit:
-            deadline = Deadline(TEARDOWN_SECONDS, credit, lambda: limit.reschedule(loop.time()))
+            deadline = Deadline(TEARDOWN_SECONDS, clock, lambda: limit.reschedule(loop.time()))
             try:
                 await step()
             finally:
-                deadline.cancel()
+                deadline.stop()
     except TimeoutError:
         return _failed(what, f"it did not end within {TEARDOWN_SECONDS:.0f} s.")
     except WorkerLost:

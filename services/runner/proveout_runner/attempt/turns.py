@@ -21,6 +21,8 @@ from proveout_runner.attempt.workspace import Workspace
 
 TRIES_PER_TURN = 4
 RETRIES_PER_ATTEMPT = 8
+# Waiting counts against no timeout, so it needs a limit of its own.
+_LONGEST_WAIT = 600.0
 TURN_TIMEOUT = "turn-timeout"
 
 
@@ -81,14 +83,13 @@ class Turns:
 
     async def _reply(self, send: Send, turn: Turn) -> Reply:
         while True:
-            changes = self._changes()
             try:
                 if send.timeout:
                     return await self._reply_in_time(send, turn)
                 return await self._agent.reply(send, turn.index)
             except Fault as fault:
                 failure = fault.error.failure_class
-                if not self._may_retry(failure, turn, acted=self._changes() > changes):
+                if not self._may_retry(failure, turn):
                     if turn.retries:
                         fault.error.message += f" (after {len(turn.retries) + 1} tries)"
                     raise
@@ -111,14 +112,11 @@ class Turns:
         self._recorder.log(message)
         raise Fault(TURN_TIMEOUT, message)
 
-    def _may_retry(self, failure: FailureClass, turn: Turn, *, acted: bool) -> bool:
-        began = turn.HasField("reply") or (acted and failure.inferred)
+    def _may_retry(self, failure: FailureClass, turn: Turn) -> bool:
         return (
             failure.retryable
-            and not began
+            and not turn.HasField("reply")
+            and failure.retry_after <= _LONGEST_WAIT
             and len(turn.retries) + 1 < TRIES_PER_TURN
             and self._retries < RETRIES_PER_ATTEMPT
         )
-
-    def _changes(self) -> int:
-        return self._workspace.changes if self._workspace else 0

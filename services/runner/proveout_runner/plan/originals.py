@@ -5,14 +5,12 @@ from typing import NamedTuple
 
 from proveout_common.i18n import N_
 from proveout_common.reads import read_name
-from proveout_protos.model_pb2 import VERDICT_ERRORED, VERDICT_FAILED, VERDICT_PASSED, Attempt, Verdict
+from proveout_protos.model_pb2 import Attempt, Verdict
 from proveout_runner.plan.fingerprint import JUDGE_READ, changed_parts
-from proveout_runner.plan.reuse import Target, changes_in_words
+from proveout_runner.plan.reuse import Step, Target, changes_in_words, step_after
 from proveout_runner.replay.refusals import DIVERGED
 from proveout_runner.store.attempts import Stored
 
-# The phases that an attempt reaches only if no turn was left unfinished.
-_AFTER_THE_AGENT = ("eval.run", "diff", "scoring")
 _IMAGE = "experiment/image"
 _CUT_SHORT = N_("The original was cut short before it had recorded which files the agent read.")
 
@@ -26,6 +24,12 @@ class Original(NamedTuple):
     obstacle: str
     # The attempt that is reusable as it stands, where the regrade is forced.
     reusable: Stored | None = None
+    # In a run: nothing has changed since its grading failed, and this is the latest try at that.
+    ungraded: Stored | None = None
+
+    @property
+    def is_unchanged(self) -> bool:
+        return self.ungraded is not None
 
     @property
     def is_of_another_agent(self) -> bool:
@@ -33,9 +37,8 @@ class Original(NamedTuple):
 
     @property
     def is_promising(self) -> bool:
-        attempt = self.attempt
-        judged = attempt.verdict in (VERDICT_PASSED, VERDICT_FAILED)
-        return not self.obstacle and (judged or attempt.error.phase in _AFTER_THE_AGENT)
+        """Whether a replay is not known to be refused."""
+        return not self.obstacle and step_after(self.attempt) is not Step.RUN
 
 
 class Shelf(NamedTuple):
@@ -84,17 +87,17 @@ def find_original(target: Target, number: int, stored: Sequence[Stored], shelf: 
     return min(originals, key=lambda one: (not one.is_promising, bool(one.obstacle)), default=None)
 
 
-def is_worth_regrading(target: Target, number: int, stored: Sequence[Stored], shelf: Shelf) -> bool:
-    """For an attempt that is not reusable: whether nothing but the eval, or a mishap in judging, is why."""
-    original = find_original(target, number, stored, shelf)
-    if original is None or not original.is_promising:
-        return False
+def ungraded_original(ungraded: Stored, stored: Sequence[Stored]) -> Original:
+    """What to replay for an attempt whose grading failed, where nothing has changed since."""
+    attempt = ungraded.attempt
+    firsts = (one for one in stored if attempt.regraded_from and one.attempt.locator == attempt.regraded_from)
+    first = next(firsts, ungraded)
+    return Original(first, first.attempt, attempt.verdict, "", ungraded=ungraded)
+
+
+def is_refused_already(target: Target, number: int, stored: Sequence[Stored]) -> bool:
     newest = next(one for one in stored if one.number == number)
-    if newest.fingerprint == target.fingerprint and newest.verdict == VERDICT_ERRORED:
-        return Attempt.FromString(newest.summary).error.code != DIVERGED
-    timeout, budget = target.conditions.timeout, target.conditions.experiment.attempt_budget
-    too_slow = timeout is not None and original.stored.duration > timeout
-    return not too_slow and not (budget and (original.stored.cost or 0) >= budget)
+    return newest.fingerprint == target.fingerprint and newest.attempt.error.code == DIVERGED
 
 
 def _obstacle(target: Target, stored: Stored, attempt: Attempt, shelf: Shelf) -> str:
@@ -113,7 +116,9 @@ def _obstacle(target: Target, stored: Stored, attempt: Attempt, shelf: Shelf) ->
             return _changed(list(dict.fromkeys(map(read_name, paths))))
         message = N_("{path} has changed, and the original does not say whether the agent read it.")
         return message.format(path=paths[0])
-    if not known and attempt.error.phase == "eval.run" and attempt.error.code != "eval-raised":
+    # Only one that knows its limits knows, once it was cut short, what it had read.
+    was_cut_short = attempt.error.phase in ("eval.run", "agent.run") and attempt.error.code != "eval-raised"
+    if attempt.lacks_reads or (was_cut_short and not known and not attempt.timeout):
         return _CUT_SHORT
     return ""
 

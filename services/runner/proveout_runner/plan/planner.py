@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from proveout_protos.model_pb2 import VERDICT_FAILED, VERDICT_PASSED, Attempt
+from proveout_protos.model_pb2 import VERDICT_FAILED, VERDICT_PASSED
 from proveout_protos.runner_pb2 import ExperimentPlan, Plan, PlannedAttempt, RunOptions
 from proveout_runner.plan.fingerprint import Basis, attempt_fingerprints
 from proveout_runner.plan.originals import Original
-from proveout_runner.plan.reuse import Target, reusable, why_not
+from proveout_runner.plan.reuse import ReuseRule, Step, Target
 from proveout_runner.plan.scope import Scope
 from proveout_runner.schedule.messages import Workload
 from proveout_runner.store.attempts import Stored
@@ -23,6 +23,7 @@ class Planned:
     scope: Scope
     # By eval id.
     targets: Mapping[str, Target]
+    rule: ReuseRule
     reused: list[Stored] = field(default_factory=list)
     todo: dict[str, list[int]] = field(default_factory=dict)
     # Attempts that a reused pass makes needless.
@@ -35,9 +36,12 @@ class Planned:
     seconds: float | None = None
     # How many of those to run a regrade may be able to replay.
     regradable: int = 0
-    # In a regrade: what each attempt to run replays, by eval id and number; how many have no part in it
-    # for want of a stored attempt; and whether early exit is why.
+    # By eval id and number: the attempts to run that are graded from a stored one's turns.
     originals: dict[tuple[str, int], Original] = field(default_factory=dict)
+    # By eval id and number: how many kept outcomes `--rerun` has discarded, where it has.
+    redraws: dict[tuple[str, int], int] = field(default_factory=dict)
+    # In a regrade: how many have no part in it for want of a stored attempt, and whether early exit is why.
+    is_regrade: bool = False
     never_made: int = 0
     cut_short: bool = False
     # In a regrade: a paired run that stopped at its answer chose how many evals have results.
@@ -81,18 +85,14 @@ def targets_of(scope: Scope, bases: Mapping[str, Basis]) -> dict[str, Target]:
 
 
 def plan_experiment(
-    scope: Scope,
-    targets: Mapping[str, Target],
-    history: History,
-    digests: Mapping[str, str],
-    old_bases: Mapping[str, Mapping[str, str]],
-    options: RunOptions,
+    scope: Scope, targets: Mapping[str, Target], history: History, rule: ReuseRule, options: RunOptions
 ) -> Planned:
-    planned = Planned(scope, targets)
+    planned = Planned(scope, targets, rule)
     forced, dry_run, numbers = reuse_is_off(options), options.dry_run, range(scope.runs)
     for eval_id, target in targets.items():
         stored = history.get(eval_id, ())
-        found = {} if forced else reusable(target, stored, digests)
+        deciding = rule.deciding(target, stored) if stored and not forced else {}
+        found = {number: one for number, one in deciding.items() if rule.step(one) is Step.KEEP}
         reused = [found[number] for number in numbers if number in found]
         planned.reused += reused
         exits = scope.early_exit and any(one.verdict == VERDICT_PASSED for one in reused)
@@ -103,12 +103,13 @@ def plan_experiment(
                 action, reason = "skip", "early exit"
                 planned.exited_early += 1
             else:
-                action, reason = "run", forced or why_not(target, number, stored, digests, old_bases)
+                action, reason = "run", forced or rule.why_not(target, number, stored)
                 planned.todo.setdefault(eval_id, []).append(number)
                 planned.reasons[reason] += 1
+                if old := deciding.get(number):
+                    planned.redraws[eval_id, number] = old.attempt.redraws + rule.is_redrawn(old)
             if dry_run:
                 planned.details.append(detail(scope, eval_id, number, action, reason, found.get(number)))
-    _forecast(planned, history)
     return planned
 
 
@@ -129,7 +130,7 @@ def describe_plan(plans: Sequence[Planned], max_concurrency: int, *, regrade: bo
     return plan
 
 
-def _forecast(planned: Planned, history: History) -> None:
+def forecast(planned: Planned, history: History) -> None:
     """Each eval goes by its own latest judged attempts, and one that has none by the mean of the others."""
     if not planned.todo:
         return
@@ -139,20 +140,23 @@ def _forecast(planned: Planned, history: History) -> None:
             durations[eval_id] = sum(one.duration for one in judged) / len(judged)
             if known := [one.cost for one in judged if one.cost is not None]:
                 costs[eval_id] = sum(known) / len(known)
-    planned.cost, planned.seconds = _total(planned.todo, costs), _total(planned.todo, durations)
+    # Those whose grading is only finished call no agent.
+    free = Counter(eval_id for (eval_id, _), one in planned.originals.items() if one.is_unchanged)
+    paid = {eval_id: len(numbers) - free[eval_id] for eval_id, numbers in planned.todo.items()}
+    planned.cost, planned.seconds = _total(paid, costs), _total(paid, durations)
 
 
-def _total(todo: Mapping[str, Sequence[int]], each: Mapping[str, float]) -> float | None:
+def _total(counts: Mapping[str, int], each: Mapping[str, float]) -> float | None:
     if not each:
         return None
     mean = sum(each.values()) / len(each)
-    return sum(each.get(eval_id, mean) * len(numbers) for eval_id, numbers in todo.items())
+    return sum(each.get(eval_id, mean) * count for eval_id, count in counts.items())
 
 
 def detail(
     scope: Scope, eval_id: str, number: int, action: str, reason: str, reused: Stored | None
 ) -> PlannedAttempt:
-    locator = Attempt.FromString(reused.summary).locator if reused else ""
+    locator = reused.attempt.locator if reused else ""
     return PlannedAttempt(
         experiment=scope.spec.id, eval=eval_id, number=number, action=action, reason=reason, locator=locator
     )
@@ -174,4 +178,5 @@ def _describe(planned: Planned) -> ExperimentPlan:
         forecast_cost=planned.cost,
         budget=scope.budget,
         regradable=planned.regradable,
+        to_grade=0 if planned.is_regrade else len(planned.originals),
     )

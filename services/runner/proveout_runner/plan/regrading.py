@@ -1,23 +1,35 @@
-"""The plan of a regrade: the stored attempts, each to be reused or replayed."""
+"""Plans the attempts that are graded from stored turns: all of a regrade's, and some of a run's."""
 
 from collections.abc import Mapping, Sequence
 
+from proveout_protos.model_pb2 import VERDICT_ERRORED
 from proveout_protos.runner_pb2 import PlannedAttempt, RunOptions
-from proveout_runner.plan.originals import Original, Shelf, find_original, is_worth_regrading
+from proveout_runner.plan.originals import (
+    Original,
+    Shelf,
+    find_original,
+    is_refused_already,
+    ungraded_original,
+)
 from proveout_runner.plan.planner import History, Planned, detail, reuse_is_off
-from proveout_runner.plan.reuse import Target, reusable, why_not
+from proveout_runner.plan.reuse import ReuseRule, Step, Target, step_after, upsetting_limits
 from proveout_runner.plan.scope import Scope
-from proveout_runner.store.attempts import Stored
+from proveout_runner.store.attempts import NO_RUN, Stored
 
 
 def plan_regrade(
-    scope: Scope, targets: Mapping[str, Target], history: History, shelf: Shelf, options: RunOptions
+    scope: Scope,
+    targets: Mapping[str, Target],
+    history: History,
+    rule: ReuseRule,
+    shelf: Shelf,
+    options: RunOptions,
 ) -> Planned:
     """An attempt that was never made is no part of it."""
-    planned, forced = Planned(scope, targets), reuse_is_off(options)
+    planned, forced = Planned(scope, targets, rule, is_regrade=True), reuse_is_off(options)
     for eval_id, target in targets.items():
         stored = history.get(eval_id, ())
-        found = reusable(target, stored, shelf.digests)
+        found = rule.reusable(target, stored)
         originals = _originals(target, stored, shelf, scope.runs, only_those=options.HasField("runs"))
         planned.never_made += sum(number not in originals for number in range(scope.runs))
         for number, original in originals.items():
@@ -25,7 +37,7 @@ def plan_regrade(
                 planned.reused.append(found[number])
                 line = detail(scope, eval_id, number, "reuse", "unchanged", found[number])
             else:
-                reason = forced or why_not(target, number, [original.stored], shelf.digests, shelf.bases)
+                reason = forced or rule.why_not(target, number, [original.stored])
                 planned.todo.setdefault(eval_id, []).append(number)
                 planned.originals[eval_id, number] = original._replace(reusable=found.get(number))
                 planned.reasons[reason] += 1
@@ -37,6 +49,30 @@ def plan_regrade(
     return planned
 
 
+def keep_ungraded_turns(planned: Planned, history: History, shelf: Shelf) -> None:
+    """Has an ordinary run grade the attempts whose grading failed from their stored turns.
+
+    After an edit to the eval, that goes for all attempts of its function. To keep only those that the old
+    eval choked on, and draw the others again, would tilt the results.
+    """
+    rule, mended = planned.rule, set()
+    for eval_id, numbers in planned.todo.items():
+        target, stored = planned.targets[eval_id], history.get(eval_id, ())
+        if not any(one.verdict == VERDICT_ERRORED for one in stored):
+            continue
+        deciding = rule.deciding(target, stored)
+        for number in numbers:
+            if one := deciding.get(number):
+                if rule.step(one) is Step.GRADE:
+                    planned.originals[eval_id, number] = ungraded_original(one, stored)
+            elif (one := _newest(stored, number)) and step_after(one.attempt) is Step.GRADE:
+                mended.add(target.eval.function.id)
+    for eval_id, numbers in planned.todo.items():
+        for number in numbers if planned.targets[eval_id].eval.function.id in mended else ():
+            if original := _replayable(planned, eval_id, number, history, shelf):
+                planned.originals.setdefault((eval_id, number), original)
+
+
 def note_regradable(planned: Planned, history: History, shelf: Shelf) -> None:
     """Counts the attempts of an ordinary run that a regrade may get without the agent."""
     worth = {
@@ -44,12 +80,33 @@ def note_regradable(planned: Planned, history: History, shelf: Shelf) -> None:
         for eval_id, numbers in planned.todo.items()
         if eval_id in history
         for number in numbers
-        if is_worth_regrading(planned.targets[eval_id], number, history[eval_id], shelf)
+        if (eval_id, number) not in planned.originals
+        and _replayable(planned, eval_id, number, history, shelf)
     }
     planned.regradable = len(worth)
     line: PlannedAttempt
     for line in planned.details:
         line.regradable = (line.eval, line.number) in worth
+
+
+def _newest(stored: Sequence[Stored], number: int) -> Stored | None:
+    return next((one for one in stored if one.number == number and one.run != NO_RUN), None)
+
+
+def _replayable(
+    planned: Planned, eval_id: str, number: int, history: History, shelf: Shelf
+) -> Original | None:
+    """For an attempt that is not reusable: its original, if nothing but a change to the eval is why."""
+    rule, target, stored = planned.rule, planned.targets[eval_id], history.get(eval_id, ())
+    newest = _newest(stored, number)
+    if newest is None or rule.is_redrawn(newest) or not rule.changes(target, newest):
+        return None
+    if rule.moved_limits(target, newest) or step_after(newest.attempt) is Step.RUN:
+        return None
+    original = find_original(target, number, stored, shelf)
+    if original is None or not original.is_promising or is_refused_already(target, number, stored):
+        return None
+    return None if upsetting_limits(original.stored, target.conditions) else original
 
 
 def _originals(

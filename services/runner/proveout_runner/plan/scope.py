@@ -12,6 +12,7 @@ from proveout_protos.worker_pb2 import Catalog, EvalFunction, ExperimentSpec, Sa
 from proveout_runner.faults import invalid, nothing_selected
 
 MOST_ATTEMPTS = 10_000_000
+_DEFAULT_TIMEOUT = 600.0
 
 
 class Eval(NamedTuple):
@@ -33,6 +34,10 @@ class Conditions:
     strict: bool
     sandbox: SandboxSpec | None
     judge: JudgeSettings
+
+    @property
+    def time_allowed(self) -> float:
+        return self.timeout or _DEFAULT_TIMEOUT
 
 
 @dataclass(frozen=True, slots=True)

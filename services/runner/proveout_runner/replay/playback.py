@@ -6,7 +6,7 @@ from collections.abc import Collection
 from proveout_common.faults import Fault
 from proveout_common.i18n import N_
 from proveout_protos.guest_pb2 import Snapshot
-from proveout_protos.model_pb2 import Diff, Evidence, Reply, TurnChanges
+from proveout_protos.model_pb2 import Diff, Error, Evidence, Reply, TurnChanges
 from proveout_protos.worker_pb2 import Send
 from proveout_runner.agents.agent import Posting
 from proveout_runner.attempt.changes import apply_turn
@@ -29,8 +29,11 @@ class Playback:
         agents_time: float,
         same_files: Collection[str],
         same_eval: bool,
+        ending: Error | None,
     ) -> None:
-        """`agents_time` is the most that the turns can have counted against the original's timeout."""
+        """`agents_time` is the most that the turns can have counted against the original's timeout.
+        `ending` is the agent's own error, if that broke its last turn off."""
+        self._ending = ending
         self.workspace = posting.workspace
         # What the ledger left out in the original, and is not in this sandbox.
         self.lacking: list[str] = []
@@ -51,6 +54,13 @@ class Playback:
         began = recorder.evidence.turns[turn].start
         if turn < len(original.turns):
             self._need_the_same_start(send, turn)
+        if self._ending and turn == len(original.turns) - 1 and not original.turns[turn].reply.status:
+            # To refuse it would give the agent a new draw for having failed.
+            self.got_to_the_agents_work = True
+            self._posting.report(original.turns[turn].reply)
+            self._posting.recorder.fail(self._ending)
+            self._posting.pass_time(min(original.turns[turn].duration, self._time_left))
+            raise Fault.of(self._ending)
         flaw = await self._make_again(send, turn)
         self.got_to_the_agents_work = True
         _refuse(flaw, turn)

@@ -6,7 +6,9 @@ from collections.abc import Mapping
 
 from proveout_common.faults import Fault
 from proveout_common.i18n import N_
+from proveout_common.owners import owner_of
 from proveout_protos.model_pb2 import (
+    OWNER_AGENT,
     VERDICT_ERRORED,
     Attempt,
     Diagnostic,
@@ -45,6 +47,7 @@ class Regrade(SupervisedAttempt):
         """`hook_reads` is what the experiment's setup has read in this run."""
         super().__init__(ticket, dataclasses.replace(target, stand_in=self._play), facilities, overseer)
         self._original = original
+        self.redraws = original.attempt.redraws
         self._store = store
         self._hook_reads = hook_reads
         self._is_a_program = target.conditions.experiment.agent.kind == "command"
@@ -79,7 +82,7 @@ class Regrade(SupervisedAttempt):
         return ""
 
     def _play(self, posting: Posting) -> Agent:
-        stored = self._original.stored
+        stored, error = self._original.stored, self._original.attempt.error
         posting.agent_version = self._original.attempt.agent_version
         self._playback = Playback(
             posting,
@@ -88,6 +91,7 @@ class Regrade(SupervisedAttempt):
             agents_time=stored.duration,
             same_files=stored.reads.keys() - self._changed_files,
             same_eval=stored.fingerprint == self._target.fingerprint and not self._changed_files,
+            ending=error if owner_of(error) == OWNER_AGENT else None,
         )
         return self._playback
 

@@ -80,8 +80,11 @@ class Contest:
         if ended_itself and not result.HasField("error"):
             whole = referee.decided or (referee.taken == len(referee.order) and not result.unstarted)
             result.completion = model.COMPLETION_COMPLETE if whole else model.COMPLETION_INCOMPLETE
-        if self._has_regressed():
-            message = N_("{b} is worse than {a}, beyond the regression margin.")
+        if (regressed := self._has_regressed()) is not False and self._options.HasField("regression_margin"):
+            if regressed:
+                message = N_("{b} is worse than {a}, beyond the regression margin.")
+            else:
+                message = N_("The attempts that were graded do not settle whether {b} is worse than {a}.")
             result.missed_gates.append(message.format(a=self._options.a, b=self._options.b))
         if ended_itself:
             result.exit_code = int(
@@ -95,15 +98,22 @@ class Contest:
         response = await compare_within_run(store, result.run, options.a, options.b, counted)
         response.left_out.MergeFrom(self._left_out)
         response.left_out.MergeFrom(LeftOut(skipped=sorted(referee.skipped), errored=sorted(referee.errored)))
+        if referee.errored:
+            response.outage.a, response.outage.b = referee.unknown
         response.stopping.CopyFrom(self._stopping(result))
         response.ClearField("evals_needed")
         allow_for_stopping(response, options)
         return response
 
     def _has_regressed(self) -> bool | None:
-        if not (self._options.HasField("regression_margin") and self._referee.differences):
+        """None without a gate, and where the results do not settle it."""
+        referee, bound = self._referee, -self._options.regression_margin
+        if not (self._options.HasField("regression_margin") and referee.has_graded_sides):
             return None
-        return betting.is_below(self._referee.differences, -self._options.regression_margin)
+        if betting.is_below(referee.extremes.best, bound):
+            return True
+        is_cut_short = not referee.decided and referee.taken < len(referee.order)
+        return None if is_cut_short or betting.is_below(referee.extremes.worst, bound) else False
 
     def _stopping(self, result: model.RunResult) -> Stopping:
         stopping = Stopping(

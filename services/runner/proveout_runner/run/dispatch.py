@@ -2,11 +2,13 @@
 
 import asyncio
 import contextlib
+import functools
 from collections import deque
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from typing import Any
 
 from proveout_common.faults import Fault
+from proveout_common.owners import is_unknown
 from proveout_protos import model_pb2 as model
 from proveout_runner.attempt.facilities import Facilities
 from proveout_runner.attempt.opening import Spare
@@ -84,6 +86,7 @@ class Dispatch:
         self._finished: dict[Ticket, Write] = {}
         self._paused: dict[Ticket, asyncio.Event] = {}
         self._setups: list[asyncio.Task[None]] = []
+        self._replayed: dict[tuple[str, str], bool] = {}
         self._setup_errors: dict[str, model.Error] = {}
         self._doers: dict[type, Callable[[Any], None]] = {
             **dict.fromkeys((m.Claim, m.FreeSlot, m.Release), tenure.submit),
@@ -222,9 +225,9 @@ class Dispatch:
     def _announce(self, action: m.Announce) -> None:
         ticket, new = action.ticket, self._finished.pop(action.ticket).new
         original = self._plans[ticket.experiment].originals.get((ticket.eval, ticket.number))
-        if original and original.reusable and not new.is_result:
+        if original and not new.is_result and (kept := original.reusable or original.ungraded):
             # Or it would be missing from beside the eval's other attempts, which this run replaces.
-            self._tenure.reused_late.append(original.reusable.seq)
+            self._tenure.reused_late.append(kept.seq)
         self._results.add_new(ticket, new.attempt)
 
     def _requeue(self, action: m.Requeue) -> None:
@@ -246,15 +249,17 @@ class Dispatch:
 
     def _supervised(self, ticket: Ticket, spare: Spare | None) -> SupervisedAttempt:
         target, facilities = self._target(ticket), self._facilities
-        original = self._plans[ticket.experiment].originals.get((ticket.eval, ticket.number))
-        if original is None:
-            return SupervisedAttempt(ticket, target, facilities, self, spare)
+        planned, key = self._plans[ticket.experiment], (ticket.eval, ticket.number)
+        if (original := planned.originals.get(key)) is None:
+            supervised = SupervisedAttempt(ticket, target, facilities, self, spare)
+            supervised.redraws = planned.redraws.get(key, 0)
+            return supervised
+        from proveout_runner.replay.finishing import Finishing
         from proveout_runner.replay.regrade import Regrade
 
+        kind = Regrade if planned.is_regrade else functools.partial(Finishing, replayed=self._replayed)
         reads = self._hooks.reads.get(ticket.experiment, {})
-        return Regrade(
-            ticket, target, facilities, self, original=original, store=self._store, hook_reads=reads
-        )
+        return kind(ticket, target, facilities, self, original=original, store=self._store, hook_reads=reads)
 
     async def _attempt(self, ticket: Ticket, token: int, spare: Spare | None) -> None:
         supervised = self._running[ticket]
@@ -323,8 +328,8 @@ def _finished(ticket: Ticket, supervised: SupervisedAttempt, attempt: model.Atte
     finished.skipped = attempt.verdict == model.VERDICT_SKIPPED
     if attempt.verdict == model.VERDICT_ERRORED:
         error = attempt.error
-        # Each regrade has turns of its own, and costs too little to be spared by fail-fast.
-        finished.error_code = "" if attempt.regraded_from else error.code
+        finished.error_code, finished.is_outcome = error.code, not is_unknown(attempt)
+        finished.is_replay = bool(attempt.regraded_from)
         finished.error_message = error.message
         finished.halt = _HALTS.get(error.failure_class.scope)
     return finished

@@ -20,9 +20,9 @@ from proveout_runner.evidence.masking import Masker
 from proveout_runner.feedback.feed import Feed
 from proveout_runner.plan.fingerprint import basis_of
 from proveout_runner.plan.originals import Shelf, files_of
-from proveout_runner.plan.planner import Planned, plan_experiment, reuse_is_off, targets_of
-from proveout_runner.plan.regrading import note_regradable, plan_regrade
-from proveout_runner.plan.reuse import files_to_check
+from proveout_runner.plan.planner import Planned, forecast, plan_experiment, reuse_is_off, targets_of
+from proveout_runner.plan.regrading import keep_ungraded_turns, note_regradable, plan_regrade
+from proveout_runner.plan.reuse import ReuseRule, files_to_check
 from proveout_runner.plan.scope import Scope
 from proveout_runner.remote import Broker
 from proveout_runner.run.regrading import latest_results
@@ -152,16 +152,22 @@ async def make_plan(
     old_bases = await store.query(
         read_bases, list({one.basis for stored in history.values() for one in stored})
     )
-    if options.HasField("regrade"):
+    is_regrade = options.HasField("regrade")
+    rule = ReuseRule(targets, history, crew.digests, old_bases, rerun=options.rerun, is_regrade=is_regrade)
+    if is_regrade:
         await crew.digest(path for eval_id in targets for path in files_of(history.get(eval_id, ())))
         latest = await store.query(latest_results, scope)
-        planned = plan_regrade(scope, targets, history, Shelf(crew.digests, old_bases, latest.seqs), options)
+        shelf = Shelf(crew.digests, old_bases, latest.seqs)
+        planned = plan_regrade(scope, targets, history, rule, shelf, options)
         planned.cut_short, planned.stopped_early = latest.cut_short, latest.stopped_early
         return planned
-    planned = plan_experiment(scope, targets, history, crew.digests, old_bases, options)
+    planned = plan_experiment(scope, targets, history, rule, options)
     if history and not reuse_is_off(options):
         await crew.digest(path for eval_id in planned.todo for path in files_of(history.get(eval_id, ())))
-        note_regradable(planned, history, Shelf(crew.digests, old_bases))
+        shelf = Shelf(crew.digests, old_bases)
+        keep_ungraded_turns(planned, history, shelf)
+        note_regradable(planned, history, shelf)
+    forecast(planned, history)
     return planned
 
 

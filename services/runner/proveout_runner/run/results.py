@@ -102,6 +102,15 @@ def _missed_gates(summary: model.ExperimentSummary, options: RunOptions) -> list
         elif not summary.HasField("pass_rate"):
             why = "early exit cut sampling short" if summary.cut_short else "no attempt was judged"
             missed.append(f"{summary.id}: {why}, so there is no pass rate to meet {wanted}.")
+        elif not (summary.passed or summary.failed):
+            missed.append(f"{summary.id}: no attempt was judged, so there is no pass rate to meet {wanted}.")
+        elif summary.pass_rate < options.min_pass_rate - _ROUNDING < summary.pass_rate_at_best:
+            message = N_(
+                "{experiment}: it is not known whether {wanted} is met. "
+                "The pass rate is from {low} to {high}, since some errors are not the agent's. Run again."
+            )
+            rates = {"low": f"{summary.pass_rate:.4g}", "high": f"{summary.pass_rate_at_best:.4g}"}
+            missed.append(message.format(experiment=summary.id, wanted=wanted, **rates))
         elif summary.pass_rate < options.min_pass_rate - _ROUNDING:
             missed.append(f"{summary.id}: the pass rate is {summary.pass_rate:.4g}, under {wanted}.")
     return missed

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from proveout_common.faults import Fault
 from proveout_runner.plan.planner import Planned
-from proveout_runner.plan.reuse import files_to_check, reusable
+from proveout_runner.plan.reuse import files_to_check
 from proveout_runner.schedule.messages import PairId, Ticket
 from proveout_runner.store.attempts import Stored, stored_by_others
 from proveout_runner.store.leases import Holder
@@ -34,7 +34,7 @@ class Rivals:
         experiment, eval_id = pair
         target = self._plans[experiment].targets[eval_id]
         await self._crew.digest(files_to_check(target, stored))
-        found = reusable(target, stored, self._crew.digests)
+        found = self._plans[experiment].rule.reusable(target, stored)
         return {pair: found} if found else {}
 
     async def results(self, pairs: Iterable[PairId]) -> Found:

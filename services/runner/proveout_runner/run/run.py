@@ -16,6 +16,7 @@ from proveout_protos.model_pb2 import Diagnostic, RunResult
 from proveout_protos.runner_pb2 import RunRecord, StartRunRequest
 from proveout_protos.worker_pb2 import Catalog, Describe
 from proveout_runner.attempt.facilities import Facilities
+from proveout_runner.attempt.host import Host
 from proveout_runner.evidence.cost import PriceTable
 from proveout_runner.evidence.masking import Masker
 from proveout_runner.evidence.sources import Sources
@@ -231,6 +232,7 @@ class Run:
                 prices=PriceTable(request.settings.prices),
                 images=images.by_function,
                 sandbox_capacity=images.capacity,
+                host=exits.enter_context(contextlib.closing(Host(backends.environ))),
                 sources=Sources(catalog.sources, self._masker, backends.store.put_blobs),
             )
 

@@ -117,6 +117,10 @@ class Finished:
     error_message: str = ""
     halt: Halt | None = None
     skipped: bool = False
+    # Its error is, or may be, the agent's doing, and counts like a failure.
+    is_outcome: bool = False
+    # Its turns were stored ones.
+    is_replay: bool = False
 
 
 @dataclass(slots=True)

@@ -21,7 +21,7 @@ from proveout_runner.schedule import messages as m
 from proveout_runner.schedule.lanes import Hooks, Lane, Pair
 from proveout_runner.schedule.messages import SkipReason, Ticket
 from proveout_runner.schedule.scheduler import Scheduler
-from proveout_runner.stats.sequence import Referee
+from proveout_runner.stats.sequence import UNKNOWN, Referee
 
 # The lead holds this many attempts for each slot, so that one slow attempt does not idle the others.
 _LEAD_PER_SLOT = 2
@@ -110,5 +110,5 @@ class PairedScheduler(Scheduler):
 
 def _verdict(event: m.Finished) -> int:
     if event.error_code:
-        return VERDICT_ERRORED
+        return VERDICT_ERRORED if event.is_outcome else UNKNOWN
     return VERDICT_PASSED if event.passed else VERDICT_SKIPPED if event.skipped else VERDICT_FAILED

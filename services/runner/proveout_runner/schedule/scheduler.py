@@ -10,7 +10,8 @@ An attempt goes queued → claimed → running (⇄ paused) → committing → a
    A lease is released when its pair has nothing left. Nothing is announced before it is committed.
    What a poll finds stored is reused without one.
 5. Early exit. A committed or reused pass drops its pair's other attempts, and cancels those in flight.
-6. Fail-fast. The same error code twice in a row drops the pair's remaining attempts.
+6. Fail-fast. The same error code twice in a row drops the pair's remaining attempts. Not so an error
+   that is an outcome, since to stop at those would tilt the pass rate, nor that of a replay, which is cheap.
 7. Budget. Each attempt in flight reserves its expected cost, and the next waits while nothing is left
    beside that. Once the ended ones have spent it, nothing starts. Those of a group's other runs count too.
 8. Halts. A failure's scope drops the rest of its eval or experiment. What is in flight finishes.
@@ -312,8 +313,9 @@ class Scheduler:
         self._cancel_running(lane, pair)
 
     def _apply_failure(self, lane: Lane, pair: Pair, event: m.Finished) -> None:
-        repeated = bool(event.error_code) and event.error_code == pair.last_error
-        pair.last_error = event.error_code
+        code = "" if event.is_outcome or event.is_replay else event.error_code
+        repeated = bool(code) and code == pair.last_error
+        pair.last_error = code
         if event.halt is m.Halt.EXPERIMENT:
             self._warn("dispatch-halted", lane.experiment, event.error_message)
             self._stop_lane(lane, SkipReason.HALT)

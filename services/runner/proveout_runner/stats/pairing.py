@@ -2,10 +2,11 @@
 
 import math
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import NamedTuple, Self
 
-from proveout_common.shifts import difference
+from proveout_common.owners import is_unknown
+from proveout_common.shifts import difference, extremes, lacks_a_graded_side
 from proveout_protos.model_pb2 import (
     VERDICT_ERRORED,
     VERDICT_FAILED,
@@ -53,9 +54,46 @@ def compare(a: Results, b: Results, changed: Collection[str], detect: float) -> 
     response.duration_difference = response.b.mean_duration - response.a.mean_duration
     if response.a.HasField("mean_cost") and response.b.HasField("mean_cost"):
         response.cost_difference = response.b.mean_cost - response.a.mean_cost
-    if response.a.summary.HasField("pass_rate") and response.b.summary.HasField("pass_rate"):
+    if response.a.summary.unknown or response.b.summary.unknown:
+        response.outage.a, response.outage.b = response.a.summary.unknown, response.b.summary.unknown
+    has_rates = response.a.summary.HasField("pass_rate") and response.b.summary.HasField("pass_rate")
+    if has_rates and not lacks_a_graded_side(response):
         _estimate(response, Counter(differences.values()))
     return response
+
+
+class Extremes(NamedTuple):
+    """How many evals have each difference, if the attempts that say nothing had all gone against B, and
+    if all had gone for it. Without such attempts, the two are equal."""
+
+    worst: Counter[float]
+    best: Counter[float]
+
+    @classmethod
+    def of(cls, response: CompareResponse) -> Self:
+        both = cls(Counter(), Counter())
+        for pair in response.pairs:
+            both.add(*extremes(pair.a, pair.b))
+        for _ in response.left_out.errored:
+            both.add(-1.0, 1.0)
+        return both
+
+    def add(self, worst: float, best: float) -> None:
+        self.worst[worst] += 1
+        self.best[best] += 1
+
+
+def set_interval(
+    response: CompareResponse, interval: Callable[[paired.Differences], tuple[float, float]]
+) -> tuple[float, float]:
+    """Gives it the interval that holds however the attempts that say nothing had come out."""
+    both = Extremes.of(response)
+    worst = best = interval(both.worst)
+    if both.best != both.worst:
+        best = interval(both.best)
+        response.outage.worst[:], response.outage.best[:] = worst, best
+    response.interval[:] = bounds = min(worst[0], best[0]), max(worst[1], best[1])
+    return bounds
 
 
 def _pair(
@@ -75,8 +113,7 @@ def _pair(
 
 def _estimate(response: CompareResponse, differences: paired.Differences) -> None:
     response.difference = paired.mean(differences)
-    low, high = paired.interval(differences)
-    response.interval.extend((low, high))
+    low, high = set_interval(response, paired.interval)
     if low > 0 or high < 0:
         response.finding = FINDING_BETTER if low > 0 else FINDING_WORSE
     if (stderr := paired.standard_error(differences)) is not None:
@@ -113,5 +150,6 @@ def _outcome(attempts: Sequence[Attempt]) -> EvalOutcome:
         passed=verdicts.count(VERDICT_PASSED),
         failed=verdicts.count(VERDICT_FAILED),
         errored=verdicts.count(VERDICT_ERRORED),
+        unknown=sum(map(is_unknown, attempts)),
         locator=attempts[verdicts.index(telling)].locator,
     )

@@ -4,7 +4,7 @@ import hashlib
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
-from proveout_common.shifts import difference, tries
+from proveout_common.shifts import extremes, tries
 from proveout_protos.model_pb2 import VERDICT_ERRORED, VERDICT_FAILED, VERDICT_PASSED
 from proveout_protos.runner_pb2 import (
     FINDING_BETTER,
@@ -17,6 +17,10 @@ from proveout_protos.runner_pb2 import (
     PairedOptions,
 )
 from proveout_runner.stats import betting
+from proveout_runner.stats.pairing import Extremes, set_interval
+
+# In place of a verdict: the attempt errored in a way that says nothing of the agent.
+UNKNOWN = -1
 
 
 def seeded_order(names: Iterable[str], seed: int) -> list[str]:
@@ -24,24 +28,24 @@ def seeded_order(names: Iterable[str], seed: int) -> list[str]:
     return sorted(names, key=lambda name: hashlib.sha256(f"{seed}:{name}".encode()).digest())
 
 
-def finding_of(differences: Mapping[float, int], options: PairedOptions) -> Finding.ValueType:
-    if betting.is_above(differences, 0):
+def finding_of(both: Extremes, options: PairedOptions) -> Finding.ValueType:
+    if betting.is_above(both.worst, 0):
         return FINDING_BETTER
-    if betting.is_below(differences, 0):
+    if betting.is_below(both.best, 0):
         return FINDING_WORSE
-    return FINDING_EQUIVALENT if _is_within(differences, options.margin) else FINDING_UNSPECIFIED
+    return FINDING_EQUIVALENT if _is_within(both, options.margin) else FINDING_UNSPECIFIED
 
 
-def is_decided(differences: Mapping[float, int], options: PairedOptions) -> bool:
+def is_decided(both: Extremes, options: PairedOptions) -> bool:
     """That B is worse is not yet an answer while a regression gate could go either way."""
-    finding = finding_of(differences, options)
+    finding = finding_of(both, options)
     if finding != FINDING_WORSE:
         return finding != FINDING_UNSPECIFIED
     tolerated = options.regression_margin
     return (
-        betting.is_below(differences, -tolerated)
-        or betting.is_above(differences, -tolerated)
-        or _is_within(differences, options.margin)
+        betting.is_below(both.best, -tolerated)
+        or betting.is_above(both.worst, -tolerated)
+        or _is_within(both, options.margin)
     )
 
 
@@ -50,9 +54,8 @@ def allow_for_stopping(response: CompareResponse, options: PairedOptions) -> Non
     where the results chose that number."""
     if not response.interval:
         return
-    differences = Counter(difference(pair.a, pair.b) for pair in response.pairs)
-    response.finding = finding_of(differences, options)
-    response.interval[:] = betting.interval(differences)
+    response.finding = finding_of(Extremes.of(response), options)
+    set_interval(response, betting.interval)
     response.a.summary.interval[:] = _rate_interval(pair.a for pair in response.pairs)
     response.b.summary.interval[:] = _rate_interval(pair.b for pair in response.pairs)
 
@@ -62,8 +65,8 @@ def _rate_interval(outcomes: Iterable[EvalOutcome]) -> list[float]:
     return [(bound + 1) / 2 for bound in betting.interval(stretched)]
 
 
-def _is_within(differences: Mapping[float, int], margin: float) -> bool:
-    return margin > 0 and betting.is_above(differences, -margin) and betting.is_below(differences, margin)
+def _is_within(both: Extremes, margin: float) -> bool:
+    return margin > 0 and betting.is_above(both.worst, -margin) and betting.is_below(both.best, margin)
 
 
 class Referee:
@@ -78,8 +81,11 @@ class Referee:
         # How many evals of the order have been taken.
         self.taken = 0
         self.decided = False
-        self.differences: Counter[float] = Counter()
-        # Taken, but they say nothing: one side skipped itself, or neither got a verdict.
+        self.extremes = Extremes(Counter(), Counter())
+        # How many UNKNOWN attempts A and B have among those taken.
+        self.unknown = (0, 0)
+        self._graded: set[str] = set()
+        # Taken, but they say nothing: one side skipped itself, or all attempts of both are UNKNOWN.
         self.skipped: list[str] = []
         self.errored: list[str] = []
         self._runs = runs
@@ -100,17 +106,23 @@ class Referee:
         a, b = (_outcome(self._heard.pop((name, eval_id))) for name in (self._options.a, self._options.b))
         if not (tries(a) and tries(b)):
             self.skipped.append(eval_id)
-        elif a.errored == tries(a) and b.errored == tries(b):
-            # Counted as a tie, an outage would show the two to be equivalent.
+            return
+        if a.unknown == tries(a) and b.unknown == tries(b):
             self.errored.append(eval_id)
-        else:
-            self.differences[difference(a, b)] += 1
-            self.decided = is_decided(self.differences, self._options)
+        self.unknown = (self.unknown[0] + a.unknown, self.unknown[1] + b.unknown)
+        self._graded.update(name for name, one in (("a", a), ("b", b)) if one.passed or one.failed)
+        self.extremes.add(*extremes(a, b))
+        self.decided = self.has_graded_sides and is_decided(self.extremes, self._options)
+
+    @property
+    def has_graded_sides(self) -> bool:
+        return len(self._graded) == 2
 
 
 def _outcome(verdicts: list[int]) -> EvalOutcome:
     return EvalOutcome(
         passed=verdicts.count(VERDICT_PASSED),
         failed=verdicts.count(VERDICT_FAILED),
-        errored=verdicts.count(VERDICT_ERRORED),
+        errored=verdicts.count(VERDICT_ERRORED) + verdicts.count(UNKNOWN),
+        unknown=verdicts.count(UNKNOWN),
     )

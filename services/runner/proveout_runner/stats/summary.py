@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from proveout_common.owners import OWNER_NAMES, is_unknown, owner_of, reached_the_agent
 from proveout_protos.model_pb2 import (
     VERDICT_ERRORED,
     VERDICT_FAILED,
@@ -12,11 +13,6 @@ from proveout_protos.model_pb2 import (
 )
 from proveout_runner.replay.refusals import lost_its_verdict
 from proveout_runner.stats import estimates
-
-_BEFORE_THE_AGENT = frozenset(
-    {"sandbox.queue", "sandbox.create", "sandbox.setup", "ledger.baseline"}
-    | {"eval.setup", "agent.setup", "tracing"}
-)
 
 
 class Tally:
@@ -31,12 +27,20 @@ class Tally:
         self._cost: float | None = None
         self._lacks_a_cost = False
         self._has_refusals = False
+        self._errored_by: Counter[str] = Counter()
+        # By eval: its attempts that say nothing of the agent.
+        self._unknown: Counter[str] = Counter()
+        self._redrawn = 0
 
     def add(self, attempt: Attempt) -> None:
         verdict = attempt.verdict
         self._verdicts[verdict] += 1
-        if verdict == VERDICT_ERRORED and lost_its_verdict(attempt):
-            self._has_refusals = True
+        self._redrawn += attempt.redraws > 0
+        if verdict == VERDICT_ERRORED:
+            self._has_refusals |= lost_its_verdict(attempt)
+            self._errored_by[OWNER_NAMES[owner_of(attempt.error)]] += 1
+            if is_unknown(attempt):
+                self._unknown[attempt.eval] += 1
         if attempt.HasField("cost"):
             self._cost = (self._cost or 0.0) + attempt.cost
             self._lacks_a_cost |= attempt.cost_is_partial
@@ -60,6 +64,9 @@ class Tally:
             skipped=self._verdicts[VERDICT_SKIPPED],
             cut_short=cut_short,
             has_refusals=self._has_refusals,
+            errored_by=self._errored_by,
+            unknown=self._unknown.total(),
+            redrawn=self._redrawn,
             never_passed=sum(
                 not passes and name not in self._skipped_evals
                 for name, (passes, _) in self._passes_and_tries.items()
@@ -73,6 +80,9 @@ class Tally:
             summary.mean_duration = self._duration / (summary.passed + summary.failed + summary.errored)
         if sample and not (cut_short or self._has_refusals):
             summary.pass_rate = estimates.pass_rate(sample)
+            if self._unknown:
+                gains = (count / self._passes_and_tries[name][1] for name, count in self._unknown.items())
+                summary.pass_rate_at_best = min(1.0, summary.pass_rate + sum(gains) / summary.evals)
             if (stderr := estimates.standard_error(sample)) is not None:
                 summary.stderr = stderr
             summary.interval.extend(estimates.interval(sample))
@@ -86,7 +96,5 @@ def may_have_spent(attempt: Attempt) -> bool:
     if attempt.HasField("usage"):
         return True
     if attempt.verdict == VERDICT_ERRORED:
-        return (
-            attempt.error.phase not in _BEFORE_THE_AGENT and attempt.error.code != "experiment-setup-failed"
-        )
+        return reached_the_agent(attempt)
     return attempt.verdict != VERDICT_SKIPPED

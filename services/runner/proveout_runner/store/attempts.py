@@ -24,7 +24,7 @@ _LOCATOR_DIGITS = b"0123456789abcdefghjkmnpqrstvwxyz" * 8
 # Not the global generator, which a program that embeds the runner may have seeded.
 _random = random.Random()
 
-_STORED = "seq, eval, number, verdict, duration, cost, fingerprint, basis, reads, summary"
+_STORED = "seq, eval, number, verdict, duration, cost, fingerprint, basis, reads, summary, run"
 
 
 class Stored(NamedTuple):
@@ -40,6 +40,11 @@ class Stored(NamedTuple):
     basis: str
     reads_json: str
     summary: bytes
+    run: int
+
+    @property
+    def attempt(self) -> Attempt:
+        return Attempt.FromString(self.summary)
 
     @property
     def reads(self) -> Mapping[str, str]:

@@ -34,6 +34,8 @@ class WorkerLink:
         self.fate: asyncio.Future[str] = self._loop.create_future()
         # Whether it was killed for one attempt's sake, which clears the others.
         self.culprit_known = False
+        # By SIGKILL or SIGTERM, which no code brings on itself by a mistake.
+        self.was_killed_from_outside = False
         # The attempts whose code it had been given when it was lost.
         self.attempts_at_loss = 0
         self.frames_received = 0

@@ -78,6 +78,7 @@ class Pool:
         if link := self._links.pop(report.worker, None):
             link.lose()
             if not link.fate.done():
+                link.was_killed_from_outside = -report.code in (signal.SIGKILL, signal.SIGTERM)
                 link.fate.set_result(fate)
         elif report.worker in self._starting:
             self._starting.remove(report.worker)

@@ -4,7 +4,7 @@ from proveout_common.faults import Fault
 from proveout_common.i18n import N_
 from proveout_common.model_apis.rejections import Cause, Rejection
 from proveout_common.model_apis.upstream import Destination
-from proveout_protos.model_pb2 import FAILURE_SCOPE_ATTEMPT, Error
+from proveout_protos.model_pb2 import FAILURE_SCOPE_ATTEMPT, OWNER_INFRASTRUCTURE, Error
 from proveout_sandbox import faults
 
 _LONGEST_DETAIL = 1000
@@ -33,6 +33,8 @@ def rejected(rejection: Rejection, destination: Destination, *, begun: bool) -> 
     message = N_("The model API at {address} answered with an error ({detail}).").format(**words)
     code = "model-rate-limited" if cause is Cause.RATE_LIMIT else "model-error"
     error = _error(code, message, retryable=cause in (Cause.RATE_LIMIT, Cause.TRANSIENT) and not begun)
+    if cause is Cause.TRANSIENT:
+        error.owner = OWNER_INFRASTRUCTURE
     if rejection.retry_after is not None:
         error.failure_class.retry_after = rejection.retry_after
     return error
@@ -43,7 +45,9 @@ def redirected(destination: Destination, status: int) -> Error:
         "The model API at {address} answered with a redirect (HTTP {status}), which is never followed. "
         "Set base_url to the address that it redirects to."
     )
-    return _error("model-error", message.format(address=destination.address, status=status))
+    error = _error("model-error", message.format(address=destination.address, status=status))
+    error.owner = OWNER_INFRASTRUCTURE
+    return error
 
 
 def unreachable(destination: Destination, detail: str) -> Error:

@@ -16,6 +16,7 @@ from proveout._sdk.wire import wire_text
 from proveout._sides import side_of
 from proveout_common.faults import Fault
 from proveout_common.i18n import _
+from proveout_common.shifts import has_regressed, is_partly_stale, lacks_a_graded_side, was_cut_short
 from proveout_protos.runner_pb2 import CompareRequest, CompareResponse
 
 
@@ -45,17 +46,29 @@ def _from_store(args: argparse.Namespace, project: Project) -> int:
         comparison = connection.runner.Compare(request)
 
     margin: float | None = args.fail_on_regression
-    regressed = comparison.interval[1] < -margin if margin is not None and comparison.interval else None
+    regressed = None if margin is None else has_regressed(comparison, margin)
     _write(comparison, regressed, args)
     if not comparison.pairs:
         message = _("No eval has results on both sides in the same version. Run both on the same evals.")
         raise Fault("nothing-to-compare", message)
     if margin is not None and regressed is None:
-        message = _("--fail-on-regression needs pass rates. Run both sides with --no-early-exit.")
-        if comparison.a.summary.has_refusals or comparison.b.summary.has_refusals:
-            message = _("--fail-on-regression needs pass rates. Run the attempts that a regrade refused.")
-        raise Fault("no-estimate", message)
+        raise Fault("no-estimate", _why_no_answer(comparison))
     return 1 if regressed else 0
+
+
+def _why_no_answer(comparison: CompareResponse) -> str:
+    if comparison.a.summary.has_refusals or comparison.b.summary.has_refusals:
+        return _("--fail-on-regression needs pass rates. Run the attempts that a regrade refused.")
+    if was_cut_short(comparison):
+        return _("--fail-on-regression needs pass rates. Run both sides with --no-early-exit.")
+    if lacks_a_graded_side(comparison):
+        return _("--fail-on-regression needs a graded attempt on each side. `proveout show` has the errors.")
+    if is_partly_stale(comparison):
+        return _(
+            "--fail-on-regression needs whole results, and a side was run only in part. "
+            "Run all of it, or name the evals with --eval."
+        )
+    return _("--fail-on-regression hangs on errors that are not the agent's. Run those attempts again.")
 
 
 def _by_running(args: argparse.Namespace, project: Project) -> int:

@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from proveout._cli.compare.stopping import cautions, ending, errors
+from proveout._cli.compare.stopping import cautions, ending
 from proveout._feedback.reasons import part_words
 from proveout._json import known
 from proveout._json_comparison import cost_is_partial, is_flaky
 from proveout._text import money, natural, percent, seconds
 from proveout_common.i18n import _, ngettext
-from proveout_common.shifts import shift, tries, was_cut_short
+from proveout_common.shifts import hangs_on_the_outage, lacks_a_graded_side, shift, tries, was_cut_short
 from proveout_protos.runner_pb2 import (
     FINDING_BETTER,
     FINDING_EQUIVALENT,
@@ -43,7 +43,7 @@ class Report:
     # A and B, as they were typed.
     names: Sequence[str]
     margin: float | None
-    # None without a gate, or without an estimate.
+    # None without a gate, or where the results do not settle it.
     regressed: bool | None
 
     @property
@@ -57,6 +57,10 @@ class Report:
             text = _("{b} is worse than {a}.")
         elif self.comparison.finding == FINDING_EQUIVALENT:
             text = _("{b} is equivalent to {a}, within {margin} points.")
+        elif hangs_on_the_outage(self.comparison):
+            text = _(
+                "There is no verdict on {b} against {a}: errors that are not the agent's could decide it."
+            )
         else:
             text = _("It is unclear whether {b} is better or worse than {a}.")
         margin = f"{self.comparison.stopping.options.margin * 100:g}"
@@ -70,6 +74,8 @@ class Report:
             return _("The two sides have no eval in common.")
         if comparison.a.summary.has_refusals or comparison.b.summary.has_refusals:
             return _("A regrade refused attempts, so there is no estimate until they are run again.")
+        if lacks_a_graded_side(comparison):
+            return _("A side has no attempt that passed or failed, so there is no estimate.")
         if not comparison.interval:
             return _("Early exit cut sampling short, so there is no estimate.")
         low, high = map(_points, comparison.interval)
@@ -102,19 +108,22 @@ class Report:
         """How the evals came to be that many, where it bears on the estimate."""
         comparison = self.comparison
         if comparison.HasField("stopping"):
-            return [*errors(comparison), *ending(comparison.stopping)]
+            return [*_outage(comparison), *ending(comparison.stopping)]
         if not (comparison.interval and self._stopped_early):
-            return []
+            return list(_outage(comparison))
         return [
+            *_outage(comparison),
             _(
                 "Some results are from a `compare --run` that stopped at its answer, so the intervals are "
                 "wider, to allow for that. Run both sides whole for narrower ones."
-            )
+            ),
         ]
 
     def gate(self) -> str:
-        if self.margin is None or self.regressed is None:
+        if self.margin is None:
             return ""
+        if self.regressed is None:
+            return _("The regression gate has no answer.")
         if self.regressed:
             text = _("The regression gate is missed: the whole interval lies below {limit} points.")
         else:
@@ -197,7 +206,19 @@ class Report:
                 yield text.format(count=f"{len(evals):,}", evals=_some(evals, quote, _MOST_NAMES))
 
 
+def _outage(comparison: CompareResponse) -> Iterator[str]:
+    if comparison.HasField("outage") and comparison.interval:
+        yield _(
+            "Errors that are not the agent's left {a} attempts of A and {b} of B without a verdict. "
+            "They count as not passed, and the interval allows for any outcome of them. "
+            "`proveout run` finishes them."
+        ).format(a=f"{comparison.outage.a:,}", b=f"{comparison.outage.b:,}")
+
+
 def _cautions(name: str, side: SideSummary, quote: Quote) -> Iterator[str]:
+    if count := side.summary.redrawn:
+        text = _("{side} has attempts that --rerun drew again ({count}), which tilts its pass rate upwards.")
+        yield text.format(side=name, count=f"{count:,}")
     if side.dirty:
         yield _("{side} has results from a run with uncommitted changes.").format(side=name)
     if side.incomplete:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from proveout._json import known
 from proveout._text import money, percent
-from proveout_common.i18n import _, ngettext
+from proveout_common.i18n import _
 from proveout_protos.runner_pb2 import CompareResponse, Stopping
 
 
@@ -24,18 +24,9 @@ def ending(stopping: Stopping) -> Iterator[str]:
         yield _("The evals ran out before there was an answer, so nothing was saved.")
 
 
-def errors(comparison: CompareResponse) -> Iterator[str]:
-    """Said beside the verdict, since one side's outage is enough to bring it about."""
-    if count := comparison.a.summary.errored + comparison.b.summary.errored:
-        yield ngettext(
-            "{count} attempt errored, and counts as not passed. The same command runs it again.",
-            "{count} attempts errored, and count as not passed. The same command runs them again.",
-            count,
-        ).format(count=f"{count:,}")
-
-
 def cautions(comparison: CompareResponse) -> Iterator[str]:
-    if comparison.stopping.decided and comparison.interval[0] * comparison.interval[1] > 0:
+    low, high = comparison.interval or (0, 0)
+    if comparison.stopping.decided and low * high > 0:
         yield _("A run that stops at its answer tends to overstate the difference. Go by the interval.")
 
 

@@ -34,7 +34,8 @@ def terminal_lines(report: Report, invocation: Invocation, style: Style, width: 
     if gate := report.gate():
         yield ""
         yield from (
-            style.paint("failed" if report.regressed else "passed", one) for one in wrapped(gate, width)
+            style.paint("passed" if report.regressed is False else "failed", one)
+            for one in wrapped(gate, width)
         )
     if worst := report.worst():
         both = worst.a.locator, worst.b.locator
