@@ -9,11 +9,13 @@ RELEASED_PROTOS := proto/released.binpb
 PROTO_SOURCES := $(wildcard proto/proveout/v1/*.proto)
 rust_sources = core-rs/Cargo.lock $(shell find $(1) -name '*.rs' -o -name Cargo.toml)
 
+EXTRAS := e2b kubernetes postgres serve vercel
+
 DEMO := examples/humaneval
 # Many tests wait on other processes, so this is more than a small machine's cores.
 TEST_PROCESSES ?= 4
 
-.PHONY: agents demo setup protos test test-cluster test-llama test-portable bench soak fuzz lint lock messages release release-protos rust
+.PHONY: agents demo setup protos test test-cluster test-fast test-llama test-lowest test-portable bench soak fuzz lint lock messages release release-protos rust
 
 demo: setup
 	@echo "HumanEval's 164 tasks, with two scripts for agents: one should pass them all, and one none."
@@ -29,6 +31,10 @@ protos: $(PROTOS)
 test: setup agents
 	cd core-rs && cargo test --locked --quiet
 	$(BIN)/pytest -m "not llama and not cluster" -n $(TEST_PROCESSES) --dist loadgroup $(PYTEST_ARGS)
+
+# Needs no Docker and no agents. tests/support/fast.py has the rule.
+test-fast: setup
+	$(BIN)/pytest --fast -q -rfE -n $(TEST_PROCESSES) --dist loadgroup $(PYTEST_ARGS)
 
 agents: | $(UV)
 	@PATH="$(abspath $(dir $(UV))):$$PATH" tools/install_agents || \
@@ -75,7 +81,7 @@ lint: setup
 # Pins every Python dependency again, after a change to pyproject.toml.
 lock: | $(UV)
 	$(UV) pip compile --quiet --universal --python-version 3.11 --group dev --no-annotate \
-		$(addprefix --extra ,e2b kubernetes postgres serve vercel) \
+		$(addprefix --extra ,$(EXTRAS)) \
 		--custom-compile-command "make lock" --output-file requirements.lock pyproject.toml
 
 # Records the public names, the protos and, for a new format, a store: what later versions must keep.

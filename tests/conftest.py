@@ -5,6 +5,7 @@ import pytest
 import uvloop
 from hypothesis import settings
 
+from tests.support.fast import Fast
 from tests.support.project import Project
 
 os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
@@ -20,6 +21,12 @@ NO_SHARED_DATA = "the public test vectors are not at"
 
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="fail a test that lacks a real component")
+    parser.addoption("--fast", action="store_true", help="leave out the tests that start slow programs")
+
+
+def pytest_configure(config):
+    if config.getoption("--fast"):
+        config.pluginmanager.register(Fast())
 
 
 @pytest.hookimpl(tryfirst=True)
