@@ -226,8 +226,6 @@ def test_a_request_for_input_parks_the_turn_until_it_is_answered(project, run):
     ]
 
 
-def test_an_eval_with_no_check_passes_with_a_warning(run):
-    assert run.verdicts["basic/checks_nothing"] == "passed"
-    assert [warning["code"] for warning in run.warnings if "checks_nothing" in warning["message"]] == [
-        "no-checks"
-    ]
+def test_an_eval_with_no_check_is_errored(run):
+    line = run.attempt("basic/checks_nothing")
+    assert (line["verdict"], line["error"]["code"]) == ("errored", "no-checks")

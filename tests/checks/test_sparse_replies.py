@@ -44,6 +44,7 @@ EVALS = """
         await t.send("Second")
         t.judge.factuality(42, on=first).optional()
         t.judge.closed_qa("Good?").optional()
+        t.succeeded()
 """
 
 

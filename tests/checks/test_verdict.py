@@ -1,7 +1,7 @@
 import math
 
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from proveout._json import VERDICT_NAMES
@@ -26,7 +26,8 @@ def verdict(*checks, **options):
 @pytest.mark.parametrize(
     ("checks", "options", "expected"),
     [
-        ([], {}, "passed"),
+        ([], {}, "errored"),
+        ([], {"skipped": True}, "skipped"),
         ([PASS, PASS], {}, "passed"),
         ([PASS, FAIL], {}, "failed"),
         ([Check(score=0.999)], {}, "failed"),
@@ -41,7 +42,8 @@ def verdict(*checks, **options):
         ([Check(score=0.2, measurement=True, threshold=0.5)], {}, "failed"),
         ([Check(score=0, optional=True)], {}, "failed"),
         ([Check(score=0, points=0)], {}, "failed"),
-        ([Check(optional=True)], {"strict": True}, "passed"),
+        ([PASS, Check(optional=True)], {"strict": True}, "passed"),
+        ([Check(optional=True)], {}, "errored"),
         ([MISSING], {}, "errored"),
         ([FAIL, MISSING], {}, "errored"),
         ([Check(soft=True)], {}, "errored"),
@@ -63,10 +65,12 @@ def test_the_first_rule_that_holds_decides(checks, options, expected):
     assert verdict(*checks, **options) == expected
 
 
-def test_only_a_pass_with_no_check_is_warned_of():
-    assert [warning.code for warning in decide()[1].warnings] == ["no-checks"]
-    for _, evidence in (decide(PASS), decide(skipped=True), decide(error=Error(code="timeout"))):
-        assert not evidence.warnings
+def test_with_no_check_that_has_a_score_the_error_says_what_to_write():
+    for attempt, _ in (decide(), decide(Check(optional=True))):
+        assert attempt.error.code == "no-checks"
+        assert "t.succeeded()" in attempt.error.message
+        assert not attempt.HasField("score")
+    assert decide(error=Error(code="timeout"))[0].error.code == "timeout"
 
 
 def test_an_unavailable_check_is_named_with_its_line_and_reason():
@@ -125,6 +129,7 @@ def test_the_order_of_checks_does_not_matter(listed, strict, skipped, random):
 
 @given(checks, checks)
 def test_more_checks_or_strictness_never_improve_a_verdict(listed, more):
+    assume(decide(*listed)[0].error.code != "no-checks")
     rank = ["errored", "failed", "passed"].index
     assert rank(verdict(*listed, *more)) <= rank(verdict(*listed))
     assert rank(verdict(*listed, strict=True)) <= rank(verdict(*listed))

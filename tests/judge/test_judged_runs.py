@@ -51,14 +51,14 @@ def test_a_failed_precheck_stops_the_run_before_any_agent(
     project, server, write_evals, probe, settings, code
 ):
     server.probe = probe
-    write_evals(server.toml(**settings), plain="pass", judged="t.judge.closed_qa('Good?')")
+    write_evals(server.toml(**settings), plain="t.succeeded()", judged="t.judge.closed_qa('Good?')")
     run = project.run(env={"KEY": "a-wrong-key"})
     assert (run.code, run.result["error"]["code"], run.attempts) == (2, code, [])
     assert not (project.root / "agent-was-called").exists()
 
 
 def test_the_judge_is_probed_once_and_only_if_it_could_be_used(project, server, write_evals):
-    write_evals(plain="pass", one="t.judge.closed_qa('Good?')", two="t.judge.factuality('Two.')")
+    write_evals(plain="t.succeeded()", one="t.judge.closed_qa('Good?')", two="t.judge.factuality('Two.')")
     assert project.run("echo", "e/plain").code == 0
     assert not server.requests
     assert project.run().code == 0
@@ -83,7 +83,7 @@ def test_no_usable_answer_is_errored_and_a_low_score_is_failed(project, server, 
         lambda request: next(r for name, r in replies.items() if f"About {name}." in request.prompt)
     )
     ask = "t.judge.closed_qa('Good?')"
-    write_evals(**dict.fromkeys(replies, ask) | {"optional": f"{ask}.optional()"})
+    write_evals(**dict.fromkeys(replies, ask) | {"optional": f"{ask}.optional(); t.succeeded()"})
     run = project.run()
     assert run.code == 1
     judged = {"e/optional": "passed", "e/low": "failed", "e/half": "passed"}

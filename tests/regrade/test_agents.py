@@ -110,6 +110,7 @@ async def empty_folder(t):
 async def unrecorded_write(t):
     await t.sandbox.write("node_modules/task", pick("a", "b"))
     await t.send("cat node_modules/task")
+    t.succeeded()
 """)
     regrading.project.run()
     regrading.forget_provenance()

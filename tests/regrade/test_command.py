@@ -167,6 +167,7 @@ async def talk(t):
     for n in range(pick(2, 1)):
         await t.send(f"echo {n}")
     t.log("first")
+    t.succeeded()
 """)
     originals = regrading.project.run("--runs", "2").attempts
     regrading.switch()

@@ -88,16 +88,19 @@ async def new_check_between_turns(t):
     if pick(False, True):
         t.check(await t.sandbox.run(["test", "-e", "b"]), command_succeeded())
     await t.send("touch b")
+    t.succeeded()
 
 @evaluation
 async def now_skipped(t):
     await t.send("true")
     if pick(False, True):
         t.skip("no longer of interest")
+    t.succeeded()
 
 @evaluation
 async def other_message(t):
     await t.send(pick("echo a", "echo b"))
+    t.succeeded()
 
 @evaluation
 async def refusal_is_caught(t):
@@ -105,50 +108,60 @@ async def refusal_is_caught(t):
         await t.send(pick("echo a", "echo b"))
     except Exception:
         pass
+    t.succeeded()
 
 @evaluation
 async def one_more_turn(t):
     for _ in range(pick(1, 2)):
         await t.send("true")
+    t.succeeded()
 
 @evaluation
 async def other_session(t):
     await t.send("true")
     await pick(t, t.new_session()).send("echo $TURN")
+    t.succeeded()
 
 @evaluation
 async def other_file(t):
     await t.sandbox.write("task", pick("a", "b"))
     await t.send("cat task")
+    t.succeeded()
 
 @evaluation
 async def other_file_later(t):
     await t.send("true")
     await t.sandbox.write("task", pick("a", "b"))
     await t.send("cat task")
+    t.succeeded()
 
 @evaluation
 async def other_fixture(t):
     await t.sandbox.upload("fixture.txt")
     await t.send("cat fixture.txt")
+    t.succeeded()
 
 @evaluation
 async def other_attachment(t):
     await t.send("cat fixture.txt", files=["fixture.txt"])
+    t.succeeded()
 
 @evaluation
 async def other_unrecorded_file(t):
     await t.sandbox.write("node_modules/task", pick("a", "b"))
     await t.send("cat node_modules/task")
+    t.succeeded()
 
 @evaluation
 async def other_set_up(t):
     await t.sandbox.shell(pick("true", ": install something"))
     await t.send("true")
+    t.succeeded()
 
 @evaluation
 async def other_prompt_of_the_agent(t):
     await t.send("recite")
+    t.succeeded()
 
 @evaluation
 async def agent_crashed(t):

@@ -129,6 +129,7 @@ def test_an_uploaded_folder_and_the_agent_s_own_files_count(project):
         @evaluation
         async def asks(t):
             await t.send("Hello")
+            t.succeeded()
         """,
     )
     project.write(

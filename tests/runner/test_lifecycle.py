@@ -252,7 +252,7 @@ def test_a_secret_that_the_eval_spells_out_is_masked_in_its_stored_source(projec
         """
         @evaluation
         async def connects(t):
-            await t.sandbox.run(["true"], env={"DB_PASSWORD": "correct-horse-battery"})
+            assert await t.sandbox.run(["true"], env={"DB_PASSWORD": "correct-horse-battery"})
         """,
     )
     write("experiments/x.py", "experiment = Experiment(agent=lambda m, ctx: m, sandbox=local())")

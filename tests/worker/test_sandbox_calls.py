@@ -80,6 +80,7 @@ EVALS = """
     async def round_trip(t):
         await t.sandbox.upload("tree", to="copy")
         await t.sandbox.download("copy", "out/tree")
+        assert await t.sandbox.exists("copy")
 
     @evaluation
     async def large_file(t):
@@ -102,6 +103,7 @@ EVALS = """
             ln -s /guarded absolute; mkfifo pipe; cp kept setuid; chmod 4755 setuid
         ''')
         await t.sandbox.download("links", "out/links")
+        assert await t.sandbox.exists("links/pipe")
 
     @evaluation
     async def missing_file(t):

@@ -254,7 +254,7 @@ def test_the_worker_ends_like_a_python_program(project):
 
         @evaluation
         async def writes(t):
-            notes.write("never flushed")
+            assert notes.write("never flushed")
             threading.Thread(target=threading.Event().wait).start()
         """,
     )

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 
+from proveout_common.i18n import N_
 from proveout_common.matching.thresholds import threshold_of
 from proveout_protos.model_pb2 import (
     CHECK_OUTCOME_FAILED,
@@ -22,7 +23,8 @@ def give_verdict(attempt: Attempt, evidence: Evidence, *, strict: bool, skipped:
     """Sets each check's outcome, and the attempt's verdict and scores.
 
     The first rule that holds decides: errored if there is an error or a required check is unavailable;
-    failed if a gate is under its threshold; skipped if the eval asked to be; else passed.
+    failed if a gate is under its threshold; skipped if the eval asked to be; passed if a check has a
+    score; else errored, since nothing was checked.
     """
     raised = attempt.HasField("error")
     scored: list[Check] = []
@@ -54,13 +56,11 @@ def give_verdict(attempt: Attempt, evidence: Evidence, *, strict: bool, skipped:
         attempt.verdict = VERDICT_FAILED
     elif skipped:
         attempt.verdict = VERDICT_SKIPPED
-    else:
+    elif scored:
         attempt.verdict = VERDICT_PASSED
-        if not evidence.checks:
-            evidence.warnings.add(
-                code="no-checks",
-                message=f"The eval {attempt.eval} made no check, so it passes whatever the agent does.",
-            )
+    else:
+        attempt.verdict = VERDICT_ERRORED
+        _blame_the_eval(attempt, evidence)
     _add_scores(attempt, scored)
 
 
@@ -94,6 +94,25 @@ def _blame(attempt: Attempt, check: Check) -> None:
     error.code = "check-unavailable"
     error.phase = "scoring"
     error.message = f"The check {check.name} is unavailable: {check.seen.rstrip('.')}."
+    if check.HasField("source"):
+        error.source.CopyFrom(check.source)
+
+
+def _blame_the_eval(attempt: Attempt, evidence: Evidence) -> None:
+    """No check has a score, so all that it has are optional and unavailable."""
+    error = attempt.error
+    error.code, error.phase = "no-checks", "scoring"
+    if not evidence.checks:
+        error.message = N_(
+            "No check ran, so nothing shows that the agent passed. Add one: t.succeeded() if it is enough "
+            "that the agent finishes, t.score(name, value) for a number, or t.check(...)."
+        )
+        return
+    check = evidence.checks[0]
+    error.message = N_(
+        "Every check is optional and unavailable, such as {name}: {seen}. Add one that always has an "
+        "answer, such as t.succeeded() or t.score(name, value)."
+    ).format(name=check.name, seen=check.seen.rstrip("."))
     if check.HasField("source"):
         error.source.CopyFrom(check.source)
 

@@ -22,13 +22,17 @@ class AbsentJudge:
 def settle(attempt: Attempt, evidence: Evidence, *, strict: bool) -> Set[bytes]:
     """Gives the verdict again without the judge's checks. Returns the questions that it still hangs on."""
     unasked = [check for check in evidence.checks if check.judgement.unavailable == _WHY]
-    if not unasked or attempt.error.code not in ("", "check-unavailable"):
+    if not unasked or attempt.error.code not in ("", "check-unavailable", "no-checks"):
         return set()
     for check in unasked:
         check.optional = True
     attempt.ClearField("error")
     give_verdict(attempt, evidence, strict=strict, skipped=bool(attempt.skip_reason))
     attempt.ClearField("score")
+    if attempt.error.code == "no-checks":
+        # The judge's checks are the only ones, and none of them has failed.
+        attempt.ClearField("error")
+        attempt.verdict = VERDICT_PASSED
     gates = [check for check in unasked if strict or not check.soft]
     if attempt.verdict != VERDICT_PASSED or not gates:
         return set()
