@@ -54,8 +54,6 @@ def check(data: bytes) -> None:
 def _check_cells_survive(rows: list[dict[str, Any]]) -> None:
     """As the csv module writes them, under a plain header, with a column that makes each row a case."""
     table = [[f"case{number}", *row.values()] for number, row in enumerate(rows)]
-    if any("\0" in cell for cells in table for cell in cells):
-        return  # It may pass for UTF-16.
     text = io.StringIO()
     header = [f"column{number}" for number in range(len(table[0]))]
     csv.writer(text, quoting=csv.QUOTE_ALL, lineterminator="\n").writerows([header, *table])

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from proveout._cases.tables import read_table
+from proveout._sdk.arguments import DeclarationError
 
 CLEAN = 'id,question,answer\n007,"Où, déjà?",no\n7,"Two\nlines","Say ""hi"""\n1e3,a;b,\n'
 ROWS = [
@@ -28,15 +29,13 @@ def written(rows=ROWS, **dialect):
 SAME = {
     "clean": CLEAN,
     "a byte order mark": CLEAN.encode("utf-8-sig"),
-    "CRLF": CLEAN.replace("\n", "\r\n"),
-    "CRLF between rows only": written(),
-    "CR": CLEAN.replace("\n", "\r"),
+    "CRLF between rows": written(),
+    "CR between rows": written(lineterminator="\r", quoting=csv.QUOTE_ALL),
+    "CRLF converted twice": written(lineterminator="\r\r\n"),
     "no final newline": CLEAN.rstrip(),
     "UTF-16": CLEAN.encode("utf-16"),
-    "UTF-16 with no mark": CLEAN.encode("utf-16-le"),
-    "big-endian UTF-16 with no mark": CLEAN.encode("utf-16-be"),
+    "big-endian UTF-16": ("\ufeff" + CLEAN).encode("utf-16-be"),
     "UTF-32": CLEAN.encode("utf-32"),
-    "Windows-1252": CLEAN.encode("cp1252"),
     "semicolons": written(delimiter=";"),
     "tabs": written(delimiter="\t"),
     "bars": written(delimiter="|"),
@@ -76,7 +75,7 @@ def test_each_form_of_a_table_gives_the_same_cases(load, form):
         ("a,b,c\nx,y,1\nz,w,2\nTotal,,3\n", 4, "totals"),
         ("a,b,c\n,,(kg)\nx,y,1\n", 2, "units"),
         ("a,b;c\n1,2;3\n", 1, "delimiter="),
-        ("a,b\n1,é\n".encode() + "2,é\n".encode("cp1252"), 3, "mixes UTF-8"),
+        ("a,b\n1,é\n".encode() + "2,é\n".encode("cp1252"), 3, "not UTF-8"),
         ("a,b\n1,привет\n".encode("cp1251"), 2, "encoding="),
         ("```csv\na,b\n1,2\n```\n", 1, "code fence"),
     ],
@@ -90,6 +89,84 @@ def test_a_broken_or_ambiguous_table_is_refused_with_its_line_and_cause(refusal,
 def test_options_settle_what_is_ambiguous(load):
     assert load("a.csv", "a,b;c\n1,2;3\n", delimiter=";") == [{"a,b": "1,2", "c": "3"}]
     assert load("a.csv", "a\nпривет\n".encode("cp1251"), encoding="cp1251") == [{"a": "привет"}]
+
+
+@pytest.mark.parametrize(
+    ("encoding", "word"),
+    [
+        *[
+            ("cp1250", "Łódź"),
+            ("cp1252", "déjà"),
+            ("cp1254", "Ağrı"),
+            ("cp1257", "Rīga"),
+            ("mac-roman", "Köln"),
+        ],
+        *[("gbk", "天气"), ("shift-jis", "東京"), ("utf-16-le", "Lima"), ("utf-16-be", "Lima")],
+    ],
+)
+@pytest.mark.parametrize(
+    ("name", "form"), [("a.csv", "a\n%s\n"), ("a.jsonl", '{"a": "%s"}'), ("a.yaml", "- a: %s")]
+)
+def test_an_encoding_is_named_and_never_guessed(load, refusal, encoding, word, name, form):
+    data = (form % word).encode(encoding)
+    assert "encoding=" in refusal(name, data)
+    assert load(name, data, encoding=encoding) == [{"a": word}]
+
+
+@pytest.mark.parametrize("saved_as", ["utf-8-sig", "utf-16", "utf-32"])
+def test_a_byte_order_mark_comes_before_the_named_encoding(load, saved_as):
+    assert load("a.csv", "a\nŁódź\n".encode(saved_as), encoding="cp1250") == [{"a": "Łódź"}]
+
+
+@pytest.mark.parametrize("between_rows", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("in_a_cell", ["\n", "\r\n", "\r"])
+def test_a_line_break_in_a_cell_is_kept_as_it_is(load, between_rows, in_a_cell):
+    text = between_rows.join(["a,b", f'1,"GET /{in_a_cell}Host: x"', ""])
+    assert load("a.csv", text) == [{"a": "1", "b": f"GET /{in_a_cell}Host: x"}]
+
+
+@pytest.mark.parametrize(
+    ("content", "rows"),
+    [
+        (",q,a\n0,Who?,x\n", [{"Unnamed: 0": "0", "q": "Who?", "a": "x"}]),
+        ('"","q"\n"1","Who?"\n', [{"Unnamed: 0": "1", "q": "Who?"}]),
+        ("\t\tq\nx\t0\tWho?\n", [{"Unnamed: 0": "x", "Unnamed: 1": "0", "q": "Who?"}]),
+        (",my q\nx,Who\ny,How\n", [{"Unnamed: 0": "x", "my q": "Who"}, {"Unnamed: 0": "y", "my q": "How"}]),
+        (",q,a\n,Who?,x\n", [{"q": "Who?", "a": "x"}]),
+    ],
+)
+def test_an_index_with_no_name_is_read(load, content, rows):
+    assert load("a.csv", content) == rows
+
+
+@pytest.mark.parametrize(
+    "form",
+    [{}, {"delimiter": ";"}, {"delimiter": "\t"}, {"quoting": csv.QUOTE_ALL}, {"lineterminator": ",\n"}],
+)
+def test_columns_read_a_table_with_no_header_whole(load, form):
+    assert load("a.csv", written(**form).partition("\n")[2], columns=list(ROWS[0])) == ROWS
+
+
+def test_with_columns_no_first_row_is_taken_for_a_title(load):
+    rows = load("a.csv", "Say hello,\nSay,hi\nWave,bye\n", columns=["q", "a"])
+    assert [row["q"] for row in rows] == ["Say hello", "Say", "Wave"]
+    assert load("a.csv", "x;y\nz;w\n", columns=["code"]) == [{"code": "x;y"}, {"code": "z;w"}]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "options", "cause"),
+    [
+        ("a.csv", "1,2\n3\n", {"columns": ["q", "a"]}, "a.csv:2: This row has 1 cells, but columns= names 2"),
+        ("a.csv", "1,2,3\n", {"columns": ["q", "a"]}, "a.csv:1: This row has 3 cells"),
+        ("a.csv", "q,a\n1,2\n", {"columns": ["q", "a"]}, "a.csv:1: This row is a header"),
+        ("a.jsonl", "{}", {"columns": ["q"]}, "Only CSV and TSV"),
+        *[("a.csv", "1,2\n", {"columns": bad}, "columns must be") for bad in ([], ["q", "q"], {"q", "a"}, 2)],
+        *[("a.csv", "a\n1\n", {"encoding": bad}, "encoding must be") for bad in ("ansi 1", "hex", "", 8)],
+    ],
+)
+def test_options_that_do_not_fit_are_refused(load, name, content, options, cause):
+    with pytest.raises((ValueError, DeclarationError), match=cause):
+        load(name, content, **options)
 
 
 def test_one_column_is_not_split_at_what_its_cells_hold(load):
@@ -110,7 +187,7 @@ def test_quotes_are_text_in_tsv_that_has_no_quoting(load):
     assert load("a.tsv", 'a\tb\n"Hi" she said\t1, 2\n') == [{"a": '"Hi" she said', "b": "1, 2"}]
 
 
-CELLS = st.text(st.sampled_from('ab ,;|\t"\n\u2028\x85é0'), max_size=6)
+CELLS = st.text(st.sampled_from('ab ,;|\t"\n\r\u2028\x85é0'), max_size=6)
 
 
 @given(st.lists(st.tuples(CELLS, CELLS), min_size=1, max_size=5), st.sampled_from(",;\t|"))

@@ -259,11 +259,14 @@ def test_the_command_says_which_step_is_wrong(tmp_path):
     assert process.returncode == 2 and "Step 2" in errors and "txet" in errors and "Traceback" not in errors
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 @pytest.mark.parametrize("name", ["script.json", "script.yaml"])
 def test_a_script_reads_the_same_however_it_was_saved(tmp_path, name, encoding):
     (tmp_path / name).write_bytes('["Café"]\r\n'.encode(encoding))
     assert read_script(tmp_path / name) == ["Café"]
+    (tmp_path / name).write_bytes('["Łódź"]'.encode("cp1250"))
+    with pytest.raises(ValueError, match=r"Line 1: .* Save the file as UTF-8"):
+        read_script(tmp_path / name)
 
 
 def test_a_corrupt_gzip_body_is_a_bad_request():

@@ -18,7 +18,6 @@ SAVED = {
     "crlf": lambda text: text.replace("\n", "\r\n").encode(),
     "cr": lambda text: text.replace("\n", "\r").encode(),
     "utf-16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
-    "windows-1252": lambda text: text.encode("cp1252"),
 }
 
 
@@ -111,9 +110,10 @@ def test_what_is_not_supported_is_refused_by_name(tmp_path, given, named):
         ({"task.toml": None}, "lacks task.toml"),
         ({"instruction.md": "# canary\n\n"}, "instruction.md has no instruction"),
         ({"instruction.md": "a" * (2**20 + 1)}, "instruction.md is larger than the limit"),
-        ({"instruction.md": "é\n".encode() + b"\xe9"}, "instruction.md:2: The file mixes UTF-8"),
+        ({"instruction.md": "é\n".encode() + b"\xe9"}, "instruction.md:2: This line is not UTF-8"),
         ({"environment/Dockerfile": None}, "neither environment/Dockerfile nor a docker_image"),
         ({"tests/test.sh": b"#!/bin/bash\r\ntrue\r\n"}, "tests/test.sh cannot run on Linux"),
+        ({"instruction.md": "Go to\nŁódź".encode("cp1250")}, "instruction.md:2: This line is not UTF-8"),
         ({"solution/solve.sh": "true".encode("utf-16")}, "solution/solve.sh cannot run on Linux"),
         ({"tests/.harborignore": "*.sh"}, "tests/test.sh is needed"),
         ({"tests/.harborignore": "a\\"}, ".harborignore cannot be read"),

@@ -114,6 +114,16 @@ def test_a_seed_picks_the_sample_and_unlabelled_rows_are_counted(judged):
     assert judge["experiments"][0]["corrected"] is None
 
 
+def test_labels_in_another_encoding_are_read_once_it_is_named(judged):
+    rows = [f"{locator},{'通过' if label == 'pass' else '失败'}\n" for locator, label in labels_of(judged)]
+    (judged.root / "gbk.csv").write_bytes("".join(["locator,label\n", *rows]).encode("gbk"))
+    for words in ((), ("--encoding", "chinese simplified")):
+        refused = judged.cli("calibrate", "gbk.csv", *words)
+        assert refused.code == 2 and "--encoding" in refused.stderr
+    (judge,) = judged.cli("calibrate", "gbk.csv", "--encoding", "gbk", "--json").lines[0]["judges"]
+    assert judge["labels"] == {"pass": 10, "fail": 50}
+
+
 def test_a_wrong_row_is_named_by_its_line(judged):
     good = labels_of(judged, [1, 30])
     for row, words, part in [

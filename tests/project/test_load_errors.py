@@ -91,6 +91,7 @@ def test_a_wrong_experiment_file(checkout, source, line, words):
         ("d.yaml", "cases:\n- id: a\n  q: 1\n- id: a\n", 4, "d.yaml:2"),
         ("d.csv", 'id,q\na,"1\n2"\na,3\n', 4, "d.csv:2"),
         ("d.csv", "ID,q\na,1\n", 2, "no column 'id'"),
+        ("d.csv", "7,Who?\n8,How?\n", 2, "columns are '7', 'Who?'. For a table with no header"),
         ("d.csv", "id,q\na,1\n,2\n", 3, "empty key"),
         ("d.csv", "id,q\na,1\nb\n", 3, "this row has 1"),
         ("d.jsonl", '{"id": 1}\n{"idd": 2}\n', 2, "Did you mean 'idd'?"),

@@ -38,3 +38,37 @@ def test_a_wrong_project_exits_2_with_the_file_and_line(project, path, content, 
     assert all(word in said for word in words), said
     assert "Traceback" not in said
     assert not (project.root / "called").exists()
+
+
+def test_a_missing_column_is_shown_with_the_header_that_was_found(project):
+    project.write("experiments/x.py", EXPERIMENT)
+    project.write("cases.csv", "Who?,me\nHow?,so\n")
+    project.write(
+        "evals/a.py",
+        """
+        from proveout import evaluation, load_cases
+
+        ROWS = load_cases("cases.csv")
+
+        @evaluation(cases=ROWS)
+        async def looks_up(t, case):
+            await t.send(case["q"])
+
+        @evaluation(cases=ROWS)
+        async def fills_in(t, row):
+            await t.send("{q}".format(**row))
+
+        @evaluation(cases=ROWS)
+        async def has_another_dict(t, case):
+            print(case["me"], {}["q"])
+        """,
+    )
+    errors = {one["eval"]: one["error"]["message"] for one in project.run().attempts}
+    assert errors.pop("a/has_another_dict/0") == "KeyError: 'q'"
+    assert len(errors) == 2
+    assert all("columns are 'Who?', 'me'" in one and "columns=[...]" in one for one in errors.values())
+
+    project.write(
+        "evals/b.py", 'from proveout import load_cases\n[row["q"] for row in load_cases("cases.csv")]'
+    )
+    assert "columns are 'Who?', 'me'" in project.cli("list").stderr

@@ -39,7 +39,15 @@ def refusal(checkout, name, content):
     return raised.value.error
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("name", ["proveout.toml", ".env"])
+def test_the_encoding_of_settings_is_not_guessed(checkout, name):
+    checkout.write({"proveout.toml": ""})
+    error = refusal(checkout, name, '\nresults="Łódź"\n'.encode("cp1250"))
+    assert (error.source.file, error.source.line) == (name, 2)
+    assert "Save the file as UTF-8" in error.message
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
 def test_every_setting_is_read_however_the_file_was_saved(checkout, encoding, newline):
     project = load_project(

@@ -76,7 +76,7 @@ def test_csv_has_numbers_as_numbers_and_unknown_as_empty(stored):
 def test_no_csv_cell_is_a_formula_an_escape_code_or_a_key(stored, tmp_path):
     done = stored.cli("export", "--out", tmp_path / "new/all.csv", env={"LC_ALL": "C", "PYTHONUTF8": "0"})
 
-    text = (tmp_path / "new/all.csv").read_bytes().decode()
+    text = (tmp_path / "new/all.csv").read_bytes().decode("utf-8-sig")
     rows = rows_of(text)
     assert (done.code, done.stdout, len(rows), "22 attempts" in done.stderr) == (0, "", 22, True)
     assert not any(
@@ -86,6 +86,13 @@ def test_no_csv_cell_is_a_formula_an_escape_code_or_a_key(stored, tmp_path):
     assert {"'=cmd()", "'-2+3", 'a\\x00b\\x1b[31m\ufffd]]>,"天气"\nnext'} <= reasons
     assert {row["experiment"] for row in rows} == {"x", "'=y"}
     assert (KEY in text, "[masked]" in text) == (False, True)
+
+
+def test_a_csv_file_has_the_mark_that_excel_needs_and_other_output_has_none(stored, tmp_path):
+    for name, words in (("a.csv", ()), ("b.txt", ("--format", "csv")), ("c.jsonl", ())):
+        stored.cli("export", "--out", tmp_path / name, *words)
+        assert (tmp_path / name).read_bytes().startswith(b"\xef\xbb\xbfexperiment,") == (name != "c.jsonl")
+    assert stored.cli("export").stdout.startswith("experiment,")
 
 
 def test_json_lines_are_the_lines_of_the_run(stored):

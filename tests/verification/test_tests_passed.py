@@ -24,6 +24,15 @@ def test_a_test_has_several_names(name):
 
 
 @pytest.mark.parametrize(
+    ("declared", "saved_as"), [("windows-1250", "cp1250"), ("UTF-16", "utf-8"), ("x", "utf-8")]
+)
+def test_a_report_is_read_in_the_encoding_that_it_declares(declared, saved_as):
+    text = f'<?xml version="1.0" encoding="{declared}"?><testsuite><testcase name="Łódź"/>'
+    data = text.encode(saved_as) + b"<system-out>\x81\xff</system-out></testsuite>"
+    assert tests_passed(data, ["Łódź"])._examine(CommandResult(exit_code=0)).score == 1
+
+
+@pytest.mark.parametrize(
     ("text", "seen"),
     [
         ("", "there is no report"),

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Mapping
 from pathlib import Path
 
-from proveout._cases.loading import read_rows
+from proveout._cases.loading import or_name_the_encoding, read_rows
 from proveout._cases.rows import NO_CASES, CasesError
 from proveout._decoding import DecodingError
 from proveout._sdk.wire import wire_text
@@ -21,16 +21,19 @@ _WORDS = {
 _NONE_YET = N_("{file} has no labels yet. Write pass or fail as the label of each row.")
 
 
-def read_labels(path: str | os.PathLike[str], check: str = "") -> tuple[list[Label], int]:
+def read_labels(
+    path: str | os.PathLike[str], check: str = "", encoding: str | None = None
+) -> tuple[list[Label], int]:
     """And how many rows have no label yet. With `check`, the rows for it, and those that name none."""
     name = os.fspath(path)
     if not os.path.exists(name):
         message = N_("There is no file {file}. `proveout calibrate FILE --sample N` writes one to fill in.")
         raise Fault("bad-labels", message.format(file=name))
     try:
-        rows = [(line, _columns(row)) for line, row in read_rows(Path(name).absolute())]
+        rows = [(line, _columns(row)) for line, row in read_rows(Path(name).absolute(), encoding=encoding)]
     except DecodingError as error:
-        raise Fault("bad-labels", str(CasesError(str(error), error.line, name))) from None
+        problem = or_name_the_encoding(error, "--encoding cp1252")
+        raise Fault("bad-labels", str(CasesError(problem, error.line, name))) from None
     except CasesError as error:
         if error.problem == NO_CASES:
             raise Fault("no-labels", _NONE_YET.format(file=name)) from None

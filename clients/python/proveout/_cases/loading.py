@@ -1,16 +1,18 @@
 """`load_cases`: opens a dataset and hands it to the reader of its format."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 from proveout._cases import origins
 from proveout._cases.rows import LARGEST_FILE, MOST_CASES, NO_CASES, CasesError, Numbered
-from proveout._decoding import DecodingError, decode
+from proveout._decoding import DecodingError, decode, is_encoding
 from proveout._sdk import arguments
+from proveout_common.i18n import N_
 
-_SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".yaml", ".yml")
+_TABLES = (".csv", ".tsv")
+_SUFFIXES = (".jsonl", ".ndjson", ".json", *_TABLES, ".yaml", ".yml")
 
 _root: Path | None = None
 
@@ -23,14 +25,19 @@ def set_root(root: Path | None) -> None:
 
 @arguments.spellchecked("load_cases()")
 def load_cases(
-    path: str | os.PathLike[str], *, delimiter: str | None = None, encoding: str | None = None
+    path: str | os.PathLike[str],
+    *,
+    delimiter: str | None = None,
+    encoding: str | None = None,
+    columns: Sequence[str] | None = None,
 ) -> list[dict[str, Any]]:
     """Reads JSON Lines, JSON, CSV, TSV or YAML, gzipped or not. CSV and TSV cells stay strings.
 
     Args:
         path: Relative to the project's root. Its ending gives the format.
         delimiter: What separates the cells of a table, where the file does not make it plain.
-        encoding: The file's encoding, if it is not UTF-8, UTF-16, UTF-32 or Windows-1252.
+        encoding: The file's encoding, if it is not UTF-8 and has no byte order mark.
+        columns: The names of the columns, for a table that has no header.
 
     Raises:
         ValueError: The file is missing or malformed. The message gives the file and line.
@@ -39,17 +46,29 @@ def load_cases(
         raise arguments.wrong("path", "a file's path", path)
     if delimiter is not None and (not isinstance(delimiter, str) or len(delimiter) != 1):
         raise arguments.wrong("delimiter", "one character", delimiter)
+    if encoding is not None and not is_encoding(encoding):
+        raise arguments.wrong("encoding", "the name of an encoding, such as 'cp1252'", encoding)
+    names = () if columns is None else arguments.texts("columns", columns)
+    if columns is not None and (
+        isinstance(columns, set | frozenset) or not 0 < len(set(names)) == len(names)
+    ):
+        raise arguments.wrong("columns", "a list of different names, in the file's order", columns)
     root = project_root()
     file = Path(os.path.normpath(root / os.path.expanduser(path)))
     name = (file.relative_to(root) if file.is_relative_to(root) else file).as_posix()
     try:
-        rows = read_rows(file, delimiter, encoding)
+        rows = read_rows(file, delimiter, encoding, names)
     except DecodingError as error:
-        raise CasesError(f"{error} Or name its encoding with encoding=.", error.line, name) from None
+        raise CasesError(or_name_the_encoding(error, 'encoding="cp1252"'), error.line, name) from None
     except CasesError as error:
         raise CasesError(error.problem, error.line, name) from None
     origins.remember(name, rows)
     return [row for _, row in rows]
+
+
+def or_name_the_encoding(error: DecodingError, example: str) -> str:
+    message = N_("{problem_message} Or name the encoding that it was saved in, as in {example}.")
+    return message.format(problem_message=error, example=example)
 
 
 def project_root() -> Path:
@@ -60,10 +79,14 @@ def project_root() -> Path:
     return find_root(Path.cwd())
 
 
-def read_rows(file: Path, delimiter: str | None = None, encoding: str | None = None) -> list[Numbered]:
+def read_rows(
+    file: Path, delimiter: str | None = None, encoding: str | None = None, columns: Sequence[str] = ()
+) -> list[Numbered]:
     """Raises a CasesError or a DecodingError, with the line and without the file's name."""
     suffix = _suffix(file)
-    return _checked(_parse(decode(_read(file), encoding).removesuffix("\x1a"), suffix, delimiter))
+    if columns and suffix not in _TABLES:
+        raise CasesError(N_("Only CSV and TSV take columns=. In this format, each case names its own."))
+    return _checked(_parse(decode(_read(file), encoding).removesuffix("\x1a"), suffix, delimiter, columns))
 
 
 def _suffix(file: Path) -> str:
@@ -113,13 +136,13 @@ def _not_found(file: Path) -> str:
     return f"{problem} Did you mean {near[0]!r}?" if near else problem
 
 
-def _parse(text: str, suffix: str, delimiter: str | None) -> Iterable[Numbered]:
+def _parse(text: str, suffix: str, delimiter: str | None, columns: Sequence[str]) -> Iterable[Numbered]:
     if text.startswith("```"):
         raise CasesError("The data is inside a Markdown code fence. Remove the lines of backticks.", 1)
-    if suffix in (".csv", ".tsv"):
+    if suffix in _TABLES:
         from proveout._cases.tables import read_table
 
-        return read_table(text, "\t" if suffix == ".tsv" else ",", delimiter)
+        return read_table(text, "\t" if suffix == ".tsv" else ",", delimiter, columns)
     if suffix in (".yaml", ".yml"):
         from proveout._cases.yaml_rows import read_yaml
 

@@ -3,17 +3,18 @@
 import csv
 import itertools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 from proveout._cases.rows import LARGEST_FILE, CasesError, Numbered
+from proveout_common.i18n import N_
 
 _DELIMITERS = ",;\t|"
 # How many rows the layout is worked out from.
 _SAMPLE = 50
 # A StringIO would copy the whole text, at four bytes a character, for each sample.
-_LINE = re.compile(r"[^\r\n]*+(?:\r\n?|\n)|[^\r\n]+")
+_LINE = re.compile(r"[^\r\n]*+(?:\r{0,2}\n|\r)|[^\r\n]+")
 _NAME = re.compile(r"[^\W\d][\w .\-/()%#]{0,63}")
 _UNIT = re.compile(r"|[-–—%$€£°]\w?|[(\[].{1,20}[)\]]|[a-zA-Zµ/]{1,3}")
 _TOTAL = re.compile(r"(grand )?totals?:?", re.IGNORECASE)
@@ -28,25 +29,18 @@ class _Dialect:
     spaced: bool = False
 
 
-def read_table(text: str, usual: str, delimiter: str | None) -> Iterator[Numbered]:
-    text = _with_plain_line_ends(text)
+def read_table(
+    text: str, usual: str, delimiter: str | None, columns: Sequence[str] = ()
+) -> Iterator[Numbered]:
+    """With `columns`, the text has no header and no title."""
     if hint := re.match(r'"?sep=(.)"?[,;\t]*(?=[\r\n])', text, re.IGNORECASE):
         text, delimiter = text[hint.end() :], delimiter or hint[1]
     earlier_limit = csv.field_size_limit(LARGEST_FILE)
     try:
-        yield from _rows(text, _dialect(text, delimiter or _delimiter(text, usual)))
+        dialect = _dialect(text, delimiter or _delimiter(text, usual, len(columns)))
+        yield from _rows_under(columns, text, dialect) if columns else _rows(text, dialect)
     finally:
         csv.field_size_limit(earlier_limit)
-
-
-def _with_plain_line_ends(text: str) -> str:
-    """Where every line end was converted, those in cells were too. A mixed file's cells are left alone."""
-    if "\n" not in text:
-        return text.replace("\r", "\n")
-    for ending in ("\r\r\n", "\r\n"):
-        if text.count(ending) == text.count("\n"):
-            return text.replace(ending, "\n")
-    return text
 
 
 def _records(text: str, dialect: _Dialect) -> Iterator[_Record]:
@@ -81,13 +75,13 @@ def _sample(text: str, dialect: _Dialect) -> list[_Record]:
     return sample
 
 
-def _delimiter(text: str, usual: str) -> str:
-    """The one that splits the header, and the most rows into as many cells."""
+def _delimiter(text: str, usual: str, columns: int) -> str:
+    """The one that splits the header, and the most rows into as many cells, or into so many `columns`."""
     fits = {}
     for delimiter in _DELIMITERS:
         sample = _sample(text, _dialect(text, delimiter))
-        table = sample[_titles(sample) :]
-        if table and len(table[0][1]) > 1:
+        table = sample if columns else sample[_titles(sample) :]
+        if table and len(table[0][1]) > 1 and columns in (0, len(table[0][1])):
             fits[delimiter] = sum(len(cells) == len(table[0][1]) for _, cells in table)
     best = [delimiter for delimiter, fit in fits.items() if fit == max(fits.values())]
     if len(best) > 1 and "\t" not in best:
@@ -123,9 +117,22 @@ def _titles(sample: list[_Record]) -> int:
     if not above or above + 1 == len(sample) or not all(map(_NAME.fullmatch, filled[above])):
         return 0
     (title_line, title), (header_line, header) = sample[above - 1], sample[above]
+    if not title[0].strip() and header[0].strip():
+        return 0  # A header with no name for its first column.
     set_apart = header_line > title_line + 1 or title[0].startswith("#")
     is_phrase = not filled[0][0].isidentifier()
     return above if set_apart or (is_phrase and (len(title) > 1 or len(header) > 2)) else 0
+
+
+def _rows_under(columns: Sequence[str], text: str, dialect: _Dialect) -> Iterator[Numbered]:
+    for line, cells in _records(text, replace(dialect, spaced=False)):
+        if len(cells) < len(columns) or any(map(str.strip, cells[len(columns) :])):
+            message = N_("This row has {cells} cells, but columns= names {columns}. Make them agree.")
+            raise CasesError(message.format(cells=len(cells), columns=len(columns)), line)
+        row = dict(zip(columns, cells, strict=False))
+        if all(name == cell.strip() for name, cell in row.items()):
+            raise CasesError(N_("This row is a header. Remove it, or leave out columns=."), line)
+        yield line, row
 
 
 def _rows(text: str, dialect: _Dialect) -> Iterator[Numbered]:
@@ -134,11 +141,16 @@ def _rows(text: str, dialect: _Dialect) -> Iterator[Numbered]:
     if (first := next(records, None)) is None:
         return
     header_line, header = first
-    names = _names(header, header_line)
+    names = [cell.strip() for cell in header]
     body = [cells for line, cells in sample if line > header_line]
+    # pandas and R write a table's index first, with no name. This is the name that pandas reads it under.
+    for index in range(next(index for index, name in enumerate(names) if name)):
+        if any(cells[index].strip() for cells in body if index < len(cells)):
+            names[index] = f"Unnamed: {index}"
     # An export may end every row with a delimiter, and not the header.
     if len(body) > 1 and all(len(cells) == len(names) + 1 and not cells[-1] for cells in body):
         names.append("")
+    _refuse_repeats(names, header_line)
     unnamed = [index for index, name in enumerate(names) if not name]
     needed = max(index for index, name in enumerate(names) if name) + 1
     if len(body) > 1 and _is_units(body[0], body[1:]):
@@ -177,14 +189,15 @@ def _is_total(cells: list[str], others: list[list[str]]) -> bool:
     return any(not cell and all(column) for cell, *column in zip(cells, *others, strict=False))
 
 
-def _names(header: list[str], line: int) -> list[str]:
-    names = [cell.strip() for cell in header]
+def _refuse_repeats(names: list[str], line: int) -> None:
     seen = set()
     for name in filter(None, names):
         if name in seen:
-            raise CasesError(f"The header has the column {name[:80]!r} twice. Rename one.", line)
+            message = N_(
+                "The header has the column {name} twice. Rename one or, if this is no header, add one."
+            )
+            raise CasesError(message.format(name=repr(name[:80])), line)
         seen.add(name)
-    return names
 
 
 def _ragged(cells: int, columns: int, line: int, header_line: int, *, is_first: bool) -> CasesError:

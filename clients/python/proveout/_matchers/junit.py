@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple, NoReturn
 from xml.parsers import expat
 
-from proveout._decoding import decode
+from proveout._decoding import decode, is_encoding
 
 LARGEST_REPORT = 64 * 1024 * 1024
 
@@ -13,6 +13,7 @@ _OUTCOMES = {"failure": "failed", "error": "errored", "skipped": "skipped"}
 _RAN = frozenset({"", "run", "completed", "passed", "pass", "success", "successful", "ok"})
 # Test runners copy output into reports with these in it, though XML forbids them.
 _FORBIDDEN = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]|&#(?:27|x1[bB]);")
+_DECLARED = re.compile(rb"""<\?xml[^>]{0,100}encoding=["']([\w-]+)""")
 
 
 class UnreadableReport(Exception):
@@ -28,7 +29,7 @@ class TestCase(NamedTuple):
 
 
 def read_report(report: str | bytes) -> list[TestCase]:
-    text = decode(report) if isinstance(report, bytes) else report
+    text = _text_of(report) if isinstance(report, bytes) else report
     if not (text := _FORBIDDEN.sub("\ufffd", text).lstrip("\ufeff \t\r\n")):
         raise UnreadableReport("there is no report, so the tests did not run to their end")
     reader = _Reader()
@@ -41,6 +42,14 @@ def read_report(report: str | bytes) -> list[TestCase]:
     except expat.ExpatError as error:
         raise UnreadableReport(f"the report is not well-formed XML: {error}") from None
     return reader.tests
+
+
+def _text_of(report: bytes) -> str:
+    """In the encoding that it declares. A test's output may hold any bytes, and spoils no other test."""
+    declared = found[1].decode() if (found := _DECLARED.match(report)) else ""
+    # Some writers declare UTF-16, and write UTF-8.
+    is_usable = is_encoding(declared) and not declared.lower().startswith("utf")
+    return decode(report, declared if is_usable else None, "replace")
 
 
 class _Reader:

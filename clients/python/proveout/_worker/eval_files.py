@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
+from proveout._cases.columns import with_columns
 from proveout._cases.origins import origin
 from proveout._sdk.agent import name_of
-from proveout._sdk.arguments import unknown_name
 from proveout._sdk.evaluation import DECLARED, Case, Evaluation
 from proveout._sdk.wire import wire_text
 from proveout._worker.load_faults import load_fault, users_code
@@ -99,7 +99,7 @@ def _keys(function: LoadedFunction, cases: Sequence[Case], files: ProjectFiles) 
                     value = row[key]
                 else:
                     problem = f"{_case(function, number)} has no column {key!r} to take its key from."
-                    raise _row_fault(function, row, unknown_name(problem, key, map(str, row)))
+                    raise _row_fault(function, row, with_columns(problem, key, row))
                 text = _key_text(function, number, row, value)
                 if (first := numbers.setdefault(text, number)) != number:
                     raise _duplicate(function, text, cases, first, number)

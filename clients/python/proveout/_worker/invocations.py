@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from proveout._cases.columns import explained
 from proveout._sdk.agent import FunctionAgent
 from proveout._sdk.agent_context import AgentContext
 from proveout._sdk.checks import CheckHandle
@@ -91,6 +92,10 @@ class Invocations:
         except BaseException as exception:
             raised = exception
         if result := await self._outcomes.unless_returned(call, role, experiment, raised):
+            if result.HasField("error") and (attempt := call.attempt):
+                result.error.message = explained(
+                    result.error.message, raised, lambda row: row is attempt.case
+                )
             return result
         if role == "eval" and not isinstance(value, CheckHandle | None):
             message = N_(

@@ -8,6 +8,8 @@ from contextlib import contextmanager
 
 import grpc
 
+from proveout._cases.columns import explained
+from proveout._cases.origins import origin
 from proveout._cases.rows import CasesError
 from proveout._sdk.arguments import DeclarationError
 from proveout._sdk.wire import wire_text
@@ -65,7 +67,7 @@ def _headline(error: BaseException, files: ProjectFiles, file: str) -> str:
             f"The file exits while it is imported, with {error.code!r}. "
             'Put what it does as a script under `if __name__ == "__main__":`.'
         )
-    text = _exception_text(error)
+    text = explained(_exception_text(error), error, origin)
     if isinstance(error, ModuleNotFoundError) and error.name:
         beside = os.path.join(os.path.dirname(file), error.name)
         if os.path.isfile(files.absolute(f"{beside}.py")) or os.path.isdir(files.absolute(beside)):

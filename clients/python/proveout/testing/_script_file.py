@@ -5,7 +5,7 @@ import runpy
 from pathlib import Path
 from typing import Any
 
-from proveout._decoding import decode
+from proveout._decoding import DecodingError, decode
 from proveout.testing._steps import HttpError, Say, Step, Tokens, ToolCall
 
 
@@ -16,7 +16,10 @@ def read_script(path: Path) -> Any:
         if "script" not in names:
             raise ValueError("It does not define `script`, a list of steps or a function of the request.")
         return names["script"]
-    steps = _parse(decode(path.read_bytes()), is_json=path.suffix == ".json")
+    try:
+        steps = _parse(decode(path.read_bytes()), is_json=path.suffix == ".json")
+    except DecodingError as error:
+        raise ValueError(f"Line {error.line}: {error}") from None
     if not isinstance(steps, list):
         raise ValueError("It must hold a list of steps.")
     return [_step(step, number) for number, step in enumerate(steps, 1)]

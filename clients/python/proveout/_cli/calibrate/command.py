@@ -7,6 +7,7 @@ from proveout._cli.calibrate.report import report_lines
 from proveout._cli.calibrate.sample import write_sample
 from proveout._cli.printing import look, print_json, print_lines
 from proveout._connection import Connection
+from proveout._decoding import is_encoding
 from proveout._feedback.invocation import Invocation
 from proveout._json_calibration import calibration_object
 from proveout._labels import read_labels
@@ -24,11 +25,13 @@ def calibrate(args: argparse.Namespace) -> int:
         message = _("Name a file of labels. To start one: proveout calibrate labels.csv --sample 100")
         raise Fault("usage", message)
     selection = Selection(experiments=map(wire_text, args.exp), evals=map(wire_text, args.eval))
+    if args.encoding is not None and (args.sample or not is_encoding(args.encoding)):
+        raise Fault("usage", _("--encoding names the encoding of labels to read, such as cp1252 or gbk."))
     if args.sample:
         return _sample(args, selection)
     if args.seed is not None:
         raise Fault("usage", _("{flag} needs {other}.").format(flag="--seed", other="--sample"))
-    labels, unlabelled = read_labels(args.targets[0], args.check or "")
+    labels, unlabelled = read_labels(args.targets[0], args.check or "", args.encoding)
     with Connection(load_project(Path.cwd()), args.results) as connection:
         response = connection.runner.Calibrate(CalibrateRequest(labels=labels, selection=selection))
     if args.json:

@@ -18,6 +18,7 @@ def calibrate_flags(parser: Parser) -> None:
     add("--seed", type=arguments.seed, metavar="N", help=_("picks the sample (default: 0)"))
     text = _("only the judge checks of this name or kind")
     add("--check", type=arguments.name, metavar="NAME", help=text)
+    add("--encoding", metavar="NAME", help=_("the encoding of the labels, if it is not UTF-8"))
     exp_flag(parser)
     eval_flag(parser)
     json_flag(parser)

@@ -21,12 +21,10 @@ def write_sample(name: str, draw: Callable[[], Iterable[SampleAttemptsResponse]]
         message = _("{file} exists, and may hold labels. Name a new file, or leave out --sample to read it.")
         raise Fault("file-exists", message.format(file=name))
     rows = [_row(drawn, check) for drawn in draw()]
-    with destination(name) as out:
+    with destination(name, is_csv=suffix == ".csv") as out:
         if suffix == ".jsonl":
             out.writelines(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
         else:
-            # Without the mark, Excel takes UTF-8 for the locale's encoding.
-            out.write("\ufeff")
             csv.writer(out).writerows([list(rows[0]), *(map(safe_cell, row.values()) for row in rows)])
     return len(rows)
 

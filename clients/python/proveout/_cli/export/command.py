@@ -49,7 +49,7 @@ def export(args: argparse.Namespace) -> int:
         if chosen == "atif" and is_folder(args.out):
             write_files(counted, args.out)
         else:
-            with destination(args.out) as out:
+            with destination(args.out, is_csv=chosen == "csv") as out:
                 _writer(chosen, args.out)(counted, out)
     if args.out not in (None, "-"):
         count = next(written)

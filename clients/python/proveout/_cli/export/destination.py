@@ -13,7 +13,7 @@ from proveout_common.i18n import _
 
 
 @contextlib.contextmanager
-def destination(name: str | None) -> Iterator[TextIO]:
+def destination(name: str | None, *, is_csv: bool = False) -> Iterator[TextIO]:
     """UTF-8, whatever the locale. A file is replaced in one step, and only if the block ends well."""
     if name is None or name == "-":
         with open(sys.stdout.fileno(), "w", encoding="utf-8", newline="", closefd=False) as out:
@@ -23,6 +23,9 @@ def destination(name: str | None) -> Iterator[TextIO]:
         # A device or a pipe must be written to, not replaced.
         in_place = name.endswith("/") or (os.path.exists(name) and not os.path.isfile(name))
         with open(name, "w", encoding="utf-8", newline="") if in_place else _replacing(name) as out:
+            if is_csv and not in_place:
+                # Without the mark, Excel takes UTF-8 for the locale's encoding.
+                out.write("\ufeff")
             yield out
     except OSError as error:
         message = _("{file} cannot be written: {reason}.").format(file=name, reason=error.strerror)
