@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import docker
+from docker.context import ContextAPI
+from docker.context.config import get_current_context_name
 from docker.errors import APIError, DockerException
 from docker.transport import UnixHTTPAdapter
 
@@ -50,6 +52,7 @@ class Engine:
         """The low-level client, which threads may share. Getting it may block, and using it does."""
         with self._connecting:
             if self._api is None:
+                self._check_context()
                 try:
                     self._api = _Client.from_env(
                         environment=dict(self.environ), timeout=_TIMEOUT, max_pool_size=_CONNECTIONS
@@ -76,11 +79,28 @@ class Engine:
             return "Add your user to the docker group and log in again, or use rootless Docker."
         if self.environ.get("DOCKER_HOST"):
             return "Start the engine at DOCKER_HOST, or correct that variable."
+        if self._context():
+            return "Start that engine, or choose another with `docker context use`."
         return "Install and start Docker, or set DOCKER_HOST to an engine that runs."
 
     def close(self) -> None:
         if self._api is not None:
             self._api.close()
+
+    def _context(self) -> str:
+        """The name of the context that chooses the engine. Empty if DOCKER_HOST or the default does."""
+        name = self.environ.get("DOCKER_CONTEXT") or get_current_context_name()
+        return "" if self.environ.get("DOCKER_HOST") or name == "default" else name
+
+    def _check_context(self) -> None:
+        """The library would take this host's own engine in place of a context that does not exist."""
+        try:
+            exists = not (name := self._context()) or ContextAPI.get_context(name)
+        except Exception as error:
+            raise self._unreachable(error) from error
+        if not exists:
+            remedy = "Choose one that `docker context ls` lists, or set DOCKER_HOST."
+            raise Unreachable(f"There is no Docker context called {name!r}.", remedy, retryable=False)
 
     def _unreachable(self, error: BaseException) -> "Unreachable":
         while cause := error.__cause__ or error.__context__:
@@ -88,6 +108,8 @@ class Engine:
         denied = isinstance(error, PermissionError)
         host = self.environ.get("DOCKER_HOST")
         engine = f"The Docker engine at {host}" if host else "The Docker engine"
+        if context := self._context():
+            engine = f"The Docker engine of the context {context!r}"
         reason = str(getattr(error, "strerror", None) or error).rstrip(".")
         return Unreachable(
             f"{engine} cannot be reached: {reason}.", self.remedy(denied), retryable=not denied
