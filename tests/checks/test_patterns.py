@@ -4,8 +4,9 @@ import pytest
 from hypothesis import given, reject
 from hypothesis import strategies as st
 
+from proveout.expect import excludes, includes, matches
 from proveout_runner.checks import patterns
-from tests.support.checks import asked, call, outcome, turn
+from tests.support.checks import Checker, asked, call, checked, outcome, turn
 
 SLOW = "^(a|aa|aaa)+(?<!b)(a|aa)+$"
 TEXT = "a" * 200 + "!"
@@ -67,9 +68,59 @@ def test_a_pattern_means_what_it_does_in_python(source, flags):
         pattern = re.compile(source, flags)
     except re.error:
         reject()
-    for text in ("", "aa", "b\na", "a{e}", "a]", "[{}", "1 B"):
+    texts = ("", "aa", "b\na", "a{e}", "a]", "[{}", "1 B")
+    try:
+        matcher = matches(pattern)
+    except ValueError as error:
+        assert "matches every text" in str(error) and all(map(pattern.search, texts))
+        return
+    for text in texts:
         expected = "passed" if pattern.search(text) else "failed"
         assert outcome(asked(lambda t: t.output_matches(pattern), turn(text=text))) == expected, text
+        assert outcome(checked(text, matcher)) == expected, text
+
+
+@pytest.mark.parametrize("source", ["", "(?i)", "yes|", "()", "x*", "^", ".*", "(refund)?"])
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda t, pattern: matches(pattern.pattern),
+        lambda t, pattern: includes(pattern),
+        lambda t, pattern: excludes(pattern),
+        lambda t, pattern: t.output_matches(pattern.pattern),
+        lambda t, pattern: t.message_includes(pattern),
+        lambda t, pattern: t.event("message", text=pattern),
+        lambda t, pattern: t.called_tool("search", input=pattern),
+        lambda t, pattern: t.not_in_diff(pattern),
+    ],
+)
+def test_a_pattern_that_is_found_in_any_text_is_refused(make, source):
+    with pytest.raises(ValueError, match="matches every text"):
+        make(Checker(), re.compile(source))
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda t: includes(b""),
+        lambda t: t.called_tool("search", input=""),
+        lambda t: t.called_tool(re.compile("")),
+        lambda t: t.called_tool("search", input={"q": re.compile("")}),
+        lambda t: t.file_changed(re.compile("")),
+    ],
+)
+def test_an_empty_value_to_look_for_is_refused(make):
+    with pytest.raises(ValueError, match="empty"):
+        make(Checker())
+
+
+@pytest.mark.parametrize("source", ["^$", r"\A\s*\Z", "^(?!.*sorry)", r"^\d*$"])
+def test_a_pattern_that_takes_the_empty_text_but_not_every_text_is_kept(source):
+    assert [outcome(checked(text, matches(source))) for text in ("", "sorry")] == ["passed", "failed"]
+
+
+def test_a_wildcard_may_stand_for_a_tools_name():
+    assert outcome(asked(lambda t: t.not_called_tool(re.compile(".*")), turn(call("x")))) == "failed"
 
 
 def test_searching_a_long_text_again_and_again_does_not_earn_time_without_end(monkeypatch):

@@ -1,7 +1,8 @@
 """Matchers: what `t.check(value, matcher)` and `t.require` expect of a value.
 
-Where text is expected, a turn stands for its text. If a command's output was truncated and the answer
-depends on the part that was dropped, the check is unavailable.
+Where text is expected, a turn stands for its text. Text is compared in Unicode's composed form. If a
+command's output was truncated and the answer depends on the part that was dropped, the check is
+unavailable.
 """
 
 import re
@@ -9,8 +10,9 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from proveout._matchers.matcher import Matcher
+from proveout._matchers.satisfies import Satisfies
 from proveout._matchers.text import Excludes, Includes, Matches, Similarity
-from proveout._matchers.values import CommandSucceeded, Equals, Satisfies
+from proveout._matchers.values import CommandSucceeded, Equals
 from proveout._sdk.check_arguments import fraction
 
 __all__ = [
@@ -41,12 +43,15 @@ def excludes(unwanted: object, *, ignore_case: bool = False) -> Matcher:
 
 
 def equals(expected: object) -> Matcher:
-    """The value equals this one. As in JSON, a tuple equals a list, and True does not equal 1."""
+    """The value equals this one. As in JSON, a tuple equals a list, and True does not equal 1.
+
+    Unless text is expected, a turn stands for its data, or else for its text read as JSON.
+    """
     return Equals(expected)
 
 
 def matches(pattern: str | re.Pattern[str]) -> Matcher:
-    """A regular expression matches somewhere in the text."""
+    """A regular expression matches somewhere in the text. One that would match any text is refused."""
     return Matches(pattern)
 
 
@@ -68,7 +73,11 @@ def similarity(expected: str, *, at_least: float | None = None) -> Matcher:
 def satisfies(
     predicate: Callable[[Any], object], label: str | None = None, *, at_least: float | None = None
 ) -> Matcher:
-    """A function accepts the value. A number that it returns is a score from 0 to 1."""
+    """A function accepts the value.
+
+    It returns a bool, a score from 0 to 1, a match or None, or a grader's verdict: a mapping or an object
+    with `pass` or `score`, and perhaps `reason`. Anything else raises TypeError.
+    """
     return Satisfies(predicate, label, None if at_least is None else fraction(at_least, "at_least"))
 
 
@@ -84,7 +93,8 @@ def tests_passed(report: str | bytes, expected: Iterable[str]) -> Matcher:
 
     Args:
         report: The report's text, as from `await box.read(path, default="")`.
-        expected: Tests' names, each alone, after any ending of its class's name, or as a pytest id.
+        expected: Tests' names, each alone, after any ending of its class's name, as a pytest id, or as
+            unittest prints it. The list may be JSON text, as SWE-bench stores it.
     """
     from proveout._matchers.tests import TestsPassed
 

@@ -7,6 +7,7 @@ from proveout._sdk.checks import CheckBook
 from proveout._sdk.errors import AttemptError
 from proveout._sdk.wire import wire_text
 from proveout_common.i18n import N_
+from proveout_common.matching.thresholds import reaches
 from proveout_protos.model_pb2 import Check, SourceLine
 
 
@@ -42,7 +43,7 @@ class RewardChecks:
                 check.score, check.threshold, check.measurement = value, bar or 0, True
             else:
                 # A score lies between 0 and 1, and a reward need not.
-                check.score = bar is None or value >= bar
+                check.score = bar is None or reaches(value, bar)
             self._add(check)
 
     def _add(self, check: Check) -> None:

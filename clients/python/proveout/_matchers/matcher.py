@@ -19,6 +19,10 @@ class Matcher:
     def _examine(self, value: Any) -> Finding:
         raise NotImplementedError
 
+    def _judge(self, value: Any) -> tuple[Finding, float | None]:
+        """What it finds, and the score that passes if that is not the default."""
+        return self._examine(value), self._threshold
+
     def __repr__(self) -> str:
         return self._name
 

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import json
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,6 +14,7 @@ from proveout_common.matching.findings import TRUNCATED, Finding, failed, passed
 from proveout_common.matching.gaps import holds_gap
 from proveout_common.matching.previews import excerpt, preview
 from proveout_common.matching.schemas import read_json, validate, validate_text, validator_class
+from proveout_common.matching.texts import normal_value
 
 
 class Schema(Matcher):
@@ -42,9 +44,9 @@ class Schema(Matcher):
     def _fit_model(self, value: object) -> Finding:
         try:
             if isinstance(value, str):
-                self._model.model_validate_json(json.dumps(read_json(value)))
+                self._model.model_validate_json(json.dumps(normal_value(read_json(value))))
             else:
-                self._model.model_validate(value)
+                self._model.model_validate(normal_value(value))
         except ValueError as error:
             if not hasattr(error, "errors"):
                 return failed(f"text that is not JSON ({error}): {preview(value)}")
@@ -57,7 +59,9 @@ class Schema(Matcher):
 def json_schema(shape: object) -> dict[str, Any]:
     """The valid JSON Schema that a mapping, a pydantic model or a dataclass stands for."""
     if isinstance(shape, type) and hasattr(shape, "model_json_schema"):
-        shape = shape.model_json_schema()
+        # Pydantic takes a time with no zone, which the standard's formats do not.
+        written = json.dumps(shape.model_json_schema())
+        shape = json.loads(re.sub(r'("format": ")((?:date-)?time")', r"\1iso-\2", written))
     elif isinstance(shape, type) and dataclasses.is_dataclass(shape):
         shape = dataclass_schema(shape)
     if not isinstance(shape, Mapping):

@@ -1,13 +1,16 @@
 """Matchers that look into text."""
 
+import numbers
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from proveout._matchers.matcher import Matcher, searched_text, whole_text
+from proveout_common.matching.equality import is_equal
 from proveout_common.matching.findings import TRUNCATED, Finding, failed, opposite, passed, unavailable
-from proveout_common.matching.gaps import find_pattern, find_text, holds_gap
+from proveout_common.matching.gaps import holds_gap
 from proveout_common.matching.previews import preview
+from proveout_common.matching.texts import Expression, find, folded, normal, refuse_match_all, source_of
 from proveout_common.truncation import has_gap
 
 # The product of the two lengths: under a second of work.
@@ -20,12 +23,11 @@ class Includes(Matcher):
     _verb = "includes"
 
     def __init__(self, wanted: object, ignore_case: bool) -> None:
-        if isinstance(wanted, str):
-            if not wanted:
-                raise ValueError(f"{self._verb}() was given empty text, which every text includes.")
-        elif ignore_case:
+        if isinstance(wanted, str | bytes) and not wanted:
+            raise ValueError(f"{self._verb}() was given empty text, which every text includes.")
+        if ignore_case and not isinstance(wanted, str):
             raise TypeError(f"{self._verb}() takes ignore_case only with text, not with {preview(wanted)}.")
-        self._wanted = wanted
+        self._wanted = _expression(wanted, self._verb) if isinstance(wanted, re.Pattern) else wanted
         self._ignore_case = ignore_case
         shown = preview(wanted, 80)
         self._name = f"{self._verb}({shown})"
@@ -36,33 +38,43 @@ class Includes(Matcher):
             if isinstance(value, Collection) and not isinstance(value, str | bytes | bytearray):
                 return self._find_member(value)
             if isinstance(value, bytes | bytearray) and isinstance(self._wanted, bytes):
-                return find_text(value.decode("latin-1"), self._wanted.decode("latin-1"))
+                return find(value.decode("latin-1"), self._wanted.decode("latin-1"))
             value = searched_text(value, self)
         wanted = self._wanted
-        if isinstance(wanted, re.Pattern):
-            return _search(value, wanted)
-        if not isinstance(wanted, str):
+        if not isinstance(wanted, str | Expression):
             raise TypeError(f"{self} cannot look for {type(wanted).__name__} in text. Give it a str.")
-        if self._ignore_case:
-            return _search(value, re.compile(re.escape(wanted), re.IGNORECASE))
-        return find_text(value, wanted)
+        return find(value, wanted, ignore_case=self._ignore_case)
 
     def _find_member(self, collection: Any) -> Finding:
         wanted = self._wanted
-        if isinstance(wanted, str | re.Pattern) and hasattr(next(iter(collection), None), "call_id"):
-            raise TypeError(
-                f"{self} cannot look for text among events. "
-                "Use t.event(type, text=...), t.not_event(...) or t.called_tool(...)."
-            )
-        if isinstance(wanted, re.Pattern):
-            found = any(isinstance(item, str) and _search(item, wanted).score for item in collection)
-        elif isinstance(wanted, str) and self._ignore_case:
-            found = wanted.casefold() in (item.casefold() for item in collection if isinstance(item, str))
+        if isinstance(wanted, Expression):
+            found = any(find(item, wanted).score for item in self._texts(collection))
+        elif isinstance(wanted, str):
+            form = folded if self._ignore_case else normal
+            found = wanted in collection or form(wanted) in map(form, self._texts(collection))
+        elif isinstance(wanted, list | tuple | Mapping):
+            found = any(is_equal(item, wanted) for item in collection)
         else:
             found = wanted in collection
         if found:
             return passed(preview(collection))
         return TRUNCATED if holds_gap(collection) else failed(preview(collection))
+
+    def _texts(self, collection: Any) -> list[str]:
+        """Raises for a collection whose text lies inside its items, where none would be found."""
+        texts = [item for item in collection if isinstance(item, str)]
+        for item in () if texts else collection:
+            if hasattr(item, "call_id"):
+                raise TypeError(
+                    f"{self} cannot look for text among events. "
+                    "Use t.event(type, text=...), t.not_event(...) or t.called_tool(...)."
+                )
+            if not isinstance(item, numbers.Number | None):
+                raise TypeError(
+                    f"{self} looks for an item, and none of these is text: {preview(collection)}. "
+                    "Pass the text that it should look in."
+                )
+        return texts
 
 
 class Excludes(Includes):
@@ -78,18 +90,13 @@ class Matches(Matcher):
     __slots__ = ("_pattern",)
 
     def __init__(self, pattern: str | re.Pattern[str]) -> None:
-        if not isinstance(getattr(pattern, "pattern", pattern), str):
-            raise TypeError(f"matches() needs a regular expression for text, not {preview(pattern)}.")
-        try:
-            self._pattern = re.compile(pattern)
-        except re.error as error:
-            raise ValueError(f"{preview(pattern)} is not a valid regular expression: {error}.") from None
-        shown = preview(self._pattern.pattern, 80)
+        self._pattern = _expression(pattern, "matches")
+        shown = preview(getattr(pattern, "pattern", pattern), 80)
         self._name = f"matches({shown})"
         self._expected = f"text that matches {shown}"
 
     def _examine(self, value: Any) -> Finding:
-        return _search(searched_text(value, self), self._pattern)
+        return find(searched_text(value, self), self._pattern)
 
 
 class Similarity(Matcher):
@@ -98,7 +105,7 @@ class Similarity(Matcher):
     def __init__(self, reference: str, threshold: float | None) -> None:
         if not isinstance(reference, str):
             raise TypeError(f"similarity() needs text to compare with, not {preview(reference)}.")
-        self._reference = reference
+        self._reference = normal(reference)
         self._threshold = threshold
         self._name = f"similarity({preview(reference, 80)})"
         self._expected = f"text like {preview(reference)}"
@@ -106,7 +113,7 @@ class Similarity(Matcher):
     def _examine(self, value: Any) -> Finding:
         from polyleven import levenshtein
 
-        text = whole_text(value, self)
+        text = normal(whole_text(value, self))
         if has_gap(text) or has_gap(self._reference):
             return TRUNCATED
         if text != self._reference and len(text) * len(self._reference) > _MOST_COMPARISONS:
@@ -114,8 +121,16 @@ class Similarity(Matcher):
                 f"texts of {len(text):,} and {len(self._reference):,} characters are too long to compare"
             )
         distance = 0 if text == self._reference else levenshtein(text, self._reference)
-        return Finding(1 - distance / max(len(text), len(self._reference), 1), preview(text))
+        length = max(len(text), len(self._reference), 1)
+        return Finding((length - distance) / length, preview(text))
 
 
-def _search(text: str, pattern: re.Pattern[str]) -> Finding:
-    return find_pattern(text, pattern.pattern, lambda text: (m.span() for m in pattern.finditer(text)))
+def _expression(pattern: Any, verb: str) -> Expression:
+    if not isinstance(getattr(pattern, "pattern", pattern), str):
+        raise TypeError(f"{verb}() needs a regular expression for text, not {preview(pattern)}.")
+    try:
+        compiled = re.compile(pattern)
+    except re.error as error:
+        raise ValueError(f"{preview(pattern)} is not a valid regular expression: {error}.") from None
+    refuse_match_all(compiled)
+    return Expression(source_of(compiled))

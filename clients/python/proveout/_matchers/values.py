@@ -1,10 +1,12 @@
 """Matchers that take a value as a whole."""
 
 import contextlib
+import dataclasses
+import enum
 import inspect
+import json
 import numbers
 import re
-from collections.abc import Callable
 from typing import Any
 
 from proveout._matchers.matcher import (
@@ -14,10 +16,11 @@ from proveout._matchers.matcher import (
     refuse_command_result,
     text_of_turn,
 )
-from proveout_common.matching.equality import compare
-from proveout_common.matching.findings import TRUNCATED, Finding, failed, passed, unavailable
-from proveout_common.matching.gaps import holds_gap
+from proveout._sdk.wire import wire_json
+from proveout_common.matching.equality import compare, compare_text
+from proveout_common.matching.findings import Finding, failed, passed, unavailable
 from proveout_common.matching.previews import excerpt, preview
+from proveout_common.matching.thresholds import reaches
 
 
 class Equals(Matcher):
@@ -35,44 +38,16 @@ class Equals(Matcher):
         if type(value) is not type(self._wanted):
             refuse_command_result(value, self)
             if is_turn(value):
-                value = text_of_turn(value) if isinstance(self._wanted, str) else value.data
+                return self._examine_turn(value)
         return compare(value, self._wanted)
 
-
-class Satisfies(Matcher):
-    __slots__ = ("_predicate", "_threshold")
-
-    def __init__(
-        self, predicate: Callable[[Any], object], label: str | None, threshold: float | None
-    ) -> None:
-        if not callable(predicate):
-            raise TypeError(f"satisfies() needs a function, not {preview(predicate)}.")
-        if inspect.iscoroutinefunction(predicate):
-            raise TypeError("satisfies() cannot await an async function. Await it, and check its result.")
-        if not isinstance(label, str | None):
-            raise TypeError(f"The label of satisfies() must be text, not {preview(label)}.")
-        self._predicate = predicate
-        self._threshold = threshold
-        function = getattr(predicate, "__name__", type(predicate).__name__)
-        self._name = label or f"satisfies({function})"
-        self._expected = label or f"a value that {function} accepts"
-
-    def _examine(self, value: Any) -> Finding:
-        if _is_truncated(value):
-            return TRUNCATED
-        try:
-            answer = self._predicate(value)
-        except Exception as error:
-            raised = excerpt(f"{type(error).__name__}: {error}", 0, 300)
-            return unavailable(f"the predicate raised {raised}, on {preview(value)}")
-        refuse_awaitable(answer, "What the predicate returned")
-        if isinstance(answer, Matcher) or inspect.isgenerator(answer):
-            raise TypeError(f"The predicate returned {preview(answer)}. It must return a bool or a score.")
-        if is_number(answer) and not isinstance(answer, bool):
-            return scored(answer, preview(value))
-        if answer is None:
-            return failed(f"{preview(value)}, for which the predicate returned None")
-        return passed(preview(value)) if answer else failed(preview(value))
+    def _examine_turn(self, turn: Any) -> Finding:
+        wanted = plain(self._wanted)
+        if isinstance(wanted, str):
+            return compare(text_of_turn(turn), wanted)
+        if dataclasses.is_dataclass(wanted) or hasattr(wanted, "model_dump"):
+            wanted = json.loads(wire_json(wanted))
+        return compare_text(turn.text, wanted) if turn.data is None else compare(turn.data, wanted)
 
 
 class CommandSucceeded(Matcher):
@@ -96,14 +71,23 @@ class CommandSucceeded(Matcher):
         return failed(f"exit code {value.exit_code}{_last_output(value)}")
 
 
+def plain(value: Any) -> Any:
+    """A scalar of NumPy's, or of a library like it, as Python's own."""
+    if getattr(value, "ndim", None) != 0 or not callable(getattr(value, "item", None)):
+        return value
+    item = value.item()
+    # Widened as it is, a 32-bit 0.7 would be 0.699999988.
+    return float(f"{item:.7g}") if str(getattr(value, "dtype", "")).endswith("float32") else item
+
+
 def is_number(value: object) -> bool:
-    return isinstance(value, numbers.Number) and not isinstance(value, complex)
+    return isinstance(value, numbers.Number) and not isinstance(value, complex | enum.Enum)
 
 
 def scored(score: Any, seen: str) -> Finding:
     with contextlib.suppress(OverflowError):
-        if 0 <= float(score) <= 1:
-            return Finding(float(score), seen)
+        if float(score) >= 0 and reaches(1, float(score)):
+            return Finding(min(float(score), 1.0), seen)
     return unavailable(f"the score is {preview(score)}, but a score is a number from 0 to 1")
 
 
@@ -113,12 +97,6 @@ def refuse_awaitable(value: object, subject: str) -> None:
             # This error says it all; Python's own warning would come later, in another attempt's log.
             value.close()
         raise TypeError(f"{subject} was never awaited. Put `await` before the call that made it.")
-
-
-def _is_truncated(value: Any) -> bool:
-    if is_command_result(value):
-        return holds_gap([value.stdout, value.stderr])
-    return holds_gap(value.text if is_turn(value) else value)
 
 
 def _last_output(result: Any) -> str:

@@ -7,11 +7,11 @@ from contextvars import ContextVar
 from typing import Self
 
 from proveout._matchers.matcher import Matcher
-from proveout._matchers.values import is_number, refuse_awaitable, scored
+from proveout._matchers.values import is_number, plain, refuse_awaitable, scored
 from proveout._sdk.check_arguments import amount, fraction, some_text
 from proveout._sdk.wire import wire_text
 from proveout_common.matching.previews import excerpt, preview
-from proveout_common.matching.thresholds import threshold_of
+from proveout_common.matching.thresholds import reaches, threshold_of
 from proveout_protos.model_pb2 import Check, SourceLine
 
 # In the context, so that tasks that run side by side each keep their own groups.
@@ -61,7 +61,7 @@ class CheckHandle:
                 f"{check.name} is judged after the eval ends, so it is neither true nor false yet. "
                 "Make the check on a line of its own, without `assert` or `if`."
             )
-        return check.HasField("score") and check.score >= threshold_of(check)
+        return check.HasField("score") and reaches(check.score, threshold_of(check))
 
     def __bool__(self) -> bool:
         passed = self.passed
@@ -101,21 +101,21 @@ class CheckBook:
                 raise TypeError(f"The value comes first, then the matcher: t.check(value, {value}).")
         if not isinstance(matcher, Matcher):
             raise TypeError(_not_a_matcher(matcher))
-        score, seen = matcher._examine(value)
+        (score, seen), threshold = matcher._judge(value)
         return self.add(
             Check(
                 name=wire_text(matcher._name),
                 expected=wire_text(matcher._expected),
                 seen=wire_text(seen),
                 score=score,
-                threshold=matcher._threshold,
+                threshold=threshold,
             )
         )
 
     def score(self, name: str, value: float) -> CheckHandle:
         refuse_awaitable(value, "The score")
         name = wire_text(some_text(name, "A score's name"))
-        if not is_number(value):
+        if not is_number(value := plain(value)):
             raise TypeError(f"The score {name!r} must be a number from 0 to 1, not {preview(value)}.")
         score, seen = scored(value, preview(value))
         return self.add(

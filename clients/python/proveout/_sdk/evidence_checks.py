@@ -13,12 +13,11 @@ from proveout._sdk.check_arguments import amount, one_of, some_text, whole_numbe
 from proveout._sdk.checks import CheckBook, CheckHandle
 from proveout._sdk.wire import wire_json, wire_text
 from proveout_common.matching.previews import preview
+from proveout_common.matching.texts import refuse_match_all, source_of
 from proveout_common.matching.vocabulary import CALL_STATUSES, EVENT_TYPES, PATTERN_KEY
 from proveout_protos.model_pb2 import Check, EvidenceQuery
 
 Text: TypeAlias = str | re.Pattern[str]
-
-_FLAG_LETTERS = {re.ASCII: "a", re.IGNORECASE: "i", re.MULTILINE: "m", re.DOTALL: "s", re.VERBOSE: "x"}
 
 
 class EvidenceChecks:
@@ -39,7 +38,7 @@ class EvidenceChecks:
 
     def message_includes(self, text: Text) -> CheckHandle:
         """One of the agent's messages holds this text or compiled pattern."""
-        return self._query("message_includes", text=_text(text, "The text"))
+        return self._query("message_includes", text=_sought(text, "The text"))
 
     def called_tool(
         self, name: Text, *, input: object = None, count: int | None = None, status: str | None = None
@@ -114,7 +113,7 @@ class EvidenceChecks:
         if not isinstance(shape, str | re.Pattern):
             return self._query("output_matches", schema=json_schema(shape))
         try:
-            return self._query("output_matches", pattern=_text(re.compile(shape), "The pattern"))
+            return self._query("output_matches", pattern=_sought(re.compile(shape), "The pattern"))
         except re.error as error:
             raise ValueError(f"{preview(shape)} is not a valid regular expression: {error}.") from None
 
@@ -139,7 +138,7 @@ class SandboxChecks:
 
     def not_in_diff(self, text: Text) -> CheckHandle:
         """This text or compiled pattern is in no line that the agent added and no path that it changed."""
-        return _add_query(self._book, "not_in_diff", {"text": _text(text, "The text")}, {})
+        return _add_query(self._book, "not_in_diff", {"text": _sought(text, "The text")}, {})
 
     def no_failed_commands(self) -> CheckHandle:
         """None of the agent's commands or shell tool calls failed."""
@@ -163,14 +162,21 @@ def _add_query(
 
 
 def _encode_pattern(pattern: re.Pattern[str]) -> dict[str, str]:
-    flags = "".join(letter for flag, letter in _FLAG_LETTERS.items() if pattern.flags & flag)
-    return {PATTERN_KEY: f"(?{flags}){pattern.pattern}" if flags else pattern.pattern}
+    return {PATTERN_KEY: source_of(pattern)}
 
 
 def _text(value: object, name: str) -> Text:
     if isinstance(value, re.Pattern) and isinstance(value.pattern, str):
+        some_text(value.pattern, name)
         return value
     return some_text(value, name)
+
+
+def _sought(value: object, name: str) -> Text:
+    """Text to look for. Unlike a name or a value in a call's input, it has no use for a wildcard."""
+    if isinstance(value, re.Pattern) and isinstance(value.pattern, str):
+        refuse_match_all(value)
+    return _text(value, name)
 
 
 def _data(value: object, *, patterns: bool) -> object:
@@ -192,7 +198,9 @@ def _data(value: object, *, patterns: bool) -> object:
 
 def _call(name: object, input: object, status: object) -> dict[str, object]:
     arguments: dict[str, object] = {"name": _text(name, "The tool's name")}
-    if input is not None:
+    if isinstance(input, str | re.Pattern):
+        arguments["input"] = _sought(input, "The input")
+    elif input is not None:
         arguments["input"] = _data(input, patterns=True)
     if status is not None:
         arguments["status"] = one_of(status, CALL_STATUSES, "The status")
@@ -200,11 +208,9 @@ def _call(name: object, input: object, status: object) -> dict[str, object]:
 
 
 def _event(type: object, name: object, text: object) -> dict[str, object]:
-    given = {
-        key: _text(value, f"The {key}")
-        for key, value in (("name", name), ("text", text))
-        if value is not None
-    }
+    given = {} if name is None else {"name": _text(name, "The name")}
+    if text is not None:
+        given["text"] = _sought(text, "The text")
     return {"type": one_of(type, EVENT_TYPES, "The event's type"), **given}
 
 

@@ -1,14 +1,16 @@
 """Equality that says where two values first differ."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Set
 from typing import Any, NamedTuple
 
 from proveout_common.matching.findings import TRUNCATED, Finding, failed, passed
 from proveout_common.matching.gaps import holds_gap
 from proveout_common.matching.previews import around, counted, preview
+from proveout_common.matching.schemas import read_json
+from proveout_common.matching.texts import normal, normal_keys, normal_value
 
 _SHORT = 60
-_SCALARS = frozenset((str, int, float, bool, type(None)))
+_SCALARS = frozenset((int, float, bool, type(None)))
 
 
 class _Difference(NamedTuple):
@@ -30,16 +32,37 @@ def compare(seen: object, expected: object) -> Finding:
     return failed(f"at {path}: {words}" if path else words)
 
 
+def compare_text(text: str, expected: object) -> Finding:
+    """For a reply with no data. Its text is read as JSON, unless text is expected."""
+    if isinstance(expected, str) or holds_gap(text):
+        return compare(text, expected)
+    try:
+        value = read_json(text)
+    except ValueError:
+        return failed(f"no data, and text that is not JSON: {preview(text)}")
+    return compare(value, expected)
+
+
+def is_equal(seen: object, expected: object) -> bool:
+    return _first_difference(seen, expected) is None
+
+
 def _first_difference(seen: Any, expected: Any) -> _Difference | None:
     pairs: Iterable[tuple[object, tuple[object, object]]] = ()
-    if type(seen) is type(expected) and type(seen) in _SCALARS:
+    if isinstance(seen, str) and isinstance(expected, str):
+        seen, expected = normal(seen), normal(expected)
+        is_alike = seen == expected
+    elif type(seen) is type(expected) and type(seen) in _SCALARS:
         is_alike = seen == expected
     elif isinstance(seen, list | tuple) and isinstance(expected, list | tuple):
         is_alike = len(seen) == len(expected)
         pairs = enumerate(zip(seen, expected, strict=False))
     elif isinstance(seen, Mapping) and isinstance(expected, Mapping):
+        seen, expected = normal_keys(seen), normal_keys(expected)
         is_alike = seen.keys() == expected.keys()
         pairs = ((key, (seen[key], item)) for key, item in expected.items() if key in seen)
+    elif isinstance(seen, Set) and isinstance(expected, Set):
+        is_alike = seen == expected or set(map(normal_value, seen)) == set(map(normal_value, expected))
     else:
         is_alike = not _mixes_bool_and_number(seen, expected) and seen == expected
     for step, (left, right) in pairs:

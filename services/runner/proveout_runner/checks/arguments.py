@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from proveout_common.matching.previews import preview
+from proveout_common.matching.texts import normal_value
 from proveout_common.matching.vocabulary import PATTERN_KEY
 from proveout_runner.checks.patterns import Allowance, Pattern
 
@@ -14,7 +15,7 @@ class Arguments:
     """Each reader raises ValueError for an argument that is missing or of the wrong kind."""
 
     def __init__(self, text: str, allowed: Sequence[str]) -> None:
-        self._values = json.loads(text or "{}")
+        self._values = normal_value(json.loads(text or "{}"))
         if not isinstance(self._values, dict):
             raise ValueError("its arguments are not a JSON object")
         for name in self._values:
@@ -75,6 +76,6 @@ class Arguments:
 
 
 def _text(name: str, value: object) -> str | Pattern:
-    if not isinstance(value, str | Pattern) or not value:
-        raise ValueError(f"the argument {name} must be a pattern, or text that is not empty")
+    if not isinstance(value, str | Pattern) or not (value if isinstance(value, str) else value.source):
+        raise ValueError(f"the argument {name} must be a pattern, or text, that is not empty")
     return value

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from proveout_common.matching.previews import excerpt, preview
+from proveout_common.matching.texts import find, is_named, normal, normal_keys
 from proveout_common.matching.vocabulary import canonical_tool
 from proveout_common.steps import steps_of
 from proveout_common.truncation import has_gap
 from proveout_protos.model_pb2 import Event
-from proveout_runner.checks.patterns import Pattern, find, is_named
+from proveout_runner.checks.patterns import Pattern
 from proveout_runner.checks.scope import Scope
 
 
@@ -116,7 +117,7 @@ def _readings(value: object) -> Iterator[str]:
 def _holds(given: Any, part: Any) -> bool | None:
     """Objects may have more keys than the part. Lists match item by item."""
     if isinstance(part, dict):
-        if not isinstance(given, dict) or not part.keys() <= given.keys():
+        if not isinstance(given, dict) or not part.keys() <= (given := normal_keys(given)).keys():
             return False
         return all_hold(*(_holds(given[key], item) for key, item in part.items()))
     if isinstance(part, list):
@@ -125,6 +126,6 @@ def _holds(given: Any, part: Any) -> bool | None:
         return all_hold(*map(_holds, given, part))
     if isinstance(part, Pattern):
         return mentions(given, part)
-    if isinstance(given, str) and has_gap(given):
-        return None
+    if isinstance(given, str):
+        return None if has_gap(given) else normal(given) == part
     return bool(given == part) and isinstance(given, bool) == isinstance(part, bool)

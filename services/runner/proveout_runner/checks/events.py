@@ -4,13 +4,14 @@ import json
 from collections.abc import Iterator
 
 from proveout_common.matching.previews import excerpt, preview
+from proveout_common.matching.texts import is_named
 from proveout_common.matching.vocabulary import EVENT_TYPES
 from proveout_common.steps import steps_of
 from proveout_protos.model_pb2 import Event
 from proveout_runner.checks.arguments import Arguments
 from proveout_runner.checks.calls import Call, any_holds, mentions
 from proveout_runner.checks.counting import count_between, how_many, in_order, listing
-from proveout_runner.checks.patterns import Pattern, is_named
+from proveout_runner.checks.patterns import Pattern
 from proveout_runner.checks.scope import Answer, Scope
 
 

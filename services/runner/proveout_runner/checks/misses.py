@@ -4,6 +4,7 @@ import json
 from typing import Any
 
 from proveout_common.matching.equality import compare
+from proveout_common.matching.texts import normal_value
 from proveout_runner.checks.calls import Call, mentions
 from proveout_runner.checks.patterns import Pattern
 
@@ -16,7 +17,7 @@ def first_miss(call: Call, part: object) -> str:
         given = json.loads(call.event.input_json)
         if isinstance(given, str) and isinstance(part, dict):
             given = json.loads(given)
-        finding = compare(_asked_of(given, part), part)
+        finding = compare(_asked_of(normal_value(given), part), part)
     except (ValueError, TimeoutError):
         return ""
     return finding.seen if finding.score == 0 else ""

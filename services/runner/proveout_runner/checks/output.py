@@ -6,15 +6,15 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from proveout_common.matching.equality import compare
-from proveout_common.matching.findings import TRUNCATED, Finding, failed, unavailable
+from proveout_common.matching.equality import compare, compare_text
+from proveout_common.matching.findings import TRUNCATED, Finding, unavailable
 from proveout_common.matching.gaps import holds_gap
 from proveout_common.matching.previews import preview
 from proveout_common.matching.schemas import read_json, validate, validate_text, validator_class
-from proveout_common.truncation import has_gap
+from proveout_common.matching.texts import find, normal
 from proveout_protos.model_pb2 import Reply
 from proveout_runner.checks.arguments import Arguments
-from proveout_runner.checks.patterns import Allowance, Pattern, find
+from proveout_runner.checks.patterns import Allowance, Pattern
 from proveout_runner.checks.scope import Answer, Scope, has_ended, never_ended
 
 
@@ -54,13 +54,7 @@ def _text(reply: Reply) -> str:
 
 
 def _equals(reply: Reply, expected: object) -> Finding:
-    if reply.data_json or isinstance(expected, str) or has_gap(reply.text):
-        return compare(_output(reply), expected)
-    try:
-        value = read_json(reply.text)
-    except ValueError:
-        return failed(f"no data, and text that is not JSON: {preview(reply.text)}")
-    return compare(value, expected)
+    return compare(_output(reply), expected) if reply.data_json else compare_text(reply.text, expected)
 
 
 def _fits(reply: Reply, schema: dict[str, Any], allowance: Allowance) -> Finding:
@@ -136,7 +130,7 @@ def _keys(value: object) -> Iterator[str]:
     while pending:
         item = pending.pop()
         if isinstance(item, dict):
-            yield from item
+            yield from map(normal, item)
             pending.extend(item.values())
         elif isinstance(item, list):
             pending.extend(item)

@@ -2,11 +2,13 @@
 
 from fnmatch import fnmatchcase
 
+from proveout_common.matching.texts import normal
 from proveout_runner.checks.patterns import Pattern
 
 
 def is_at(path: str, wanted: str | Pattern) -> bool:
     """Whether the path is what is wanted, or lies in it."""
+    path = normal(path)
     if isinstance(wanted, Pattern):
         return wanted.matches(path)
     if wanted in (path, ".") or path.startswith(wanted + "/"):

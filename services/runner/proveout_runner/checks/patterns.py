@@ -2,11 +2,9 @@
 
 import re
 import time
-from collections.abc import Iterator
 
-from proveout_common.matching.findings import Finding
-from proveout_common.matching.gaps import find_pattern, find_text
 from proveout_common.matching.previews import preview
+from proveout_common.matching.texts import Expression
 
 SECONDS_A_CHECK = 2.0
 _CHARACTERS_A_SECOND = 5_000_000
@@ -17,8 +15,6 @@ _LONGEST_PATTERN = 20_000
 _MOST_REPEATS = 100_000
 # An escape, a set, a group's end with its count, a count, or a bracket.
 _STRUCTURE = re.compile(r"\\.|\[\^?\]?(?:\\.|[^\]\\])*\]|\)\s*\{(\d+)|\{(\d+)|[()]", re.DOTALL)
-# An escape, a set, or a brace that starts no count.
-_EXTENSIONS = re.compile(r"\\N\{.*?\}|\\.|\[\^?\]?(?:\\.|[^\]\\])*\]|\{(?!(?:\d+|\d*,\d*)\})", re.DOTALL)
 
 
 class Allowance:
@@ -41,49 +37,17 @@ class Allowance:
         return left
 
 
-class Pattern:
+class Pattern(Expression):
     def __init__(self, source: str, allowance: Allowance) -> None:
         """Raises ValueError if the pattern is not valid or is too large."""
-        import regex
-
-        self.source = source
+        if len(source) > _LONGEST_PATTERN or _unrolled_size(source) > _MOST_REPEATS:
+            raise ValueError(f"the pattern {preview(source)} is too large")
+        super().__init__(source)
         self._allowance = allowance
-        try:
-            if len(source) > _LONGEST_PATTERN or _unrolled_size(source) > _MOST_REPEATS:
-                raise ValueError(f"the pattern {preview(source)} is too large")
-            re.compile(source)
-            self._compiled = regex.compile(_EXTENSIONS.sub(_as_literal, source))
-        except (re.error, regex.error, OverflowError) as error:
-            raise ValueError(f"{preview(source)} is not a valid regular expression: {error}") from None
 
-    def spans(self, text: str) -> Iterator[tuple[int, int]]:
+    def _seconds_for(self, text: str) -> float:
         self._allowance.grant(len(text))
-        for match in self._compiled.finditer(text, timeout=self._allowance.left(), concurrent=True):
-            yield match.span()
-
-    def matches(self, text: str) -> bool:
-        return next(self.spans(text), None) is not None
-
-    def __repr__(self) -> str:
-        return f"/{self.source}/"
-
-
-def find(text: str, wanted: str | Pattern) -> Finding:
-    if isinstance(wanted, str):
-        return find_text(text, wanted)
-    return find_pattern(text, wanted.source, wanted.spans)
-
-
-def is_named(name: str, wanted: str | Pattern) -> bool:
-    return name == wanted if isinstance(wanted, str) else wanted.matches(name)
-
-
-def _as_literal(token: re.Match[str]) -> str:
-    """Patterns mean what they do in `re`, which has no fuzzy `{e}` and no `[[:class:]]`."""
-    text = token[0]
-    if text.startswith("["):
-        return "[" + re.sub(r"(\\.)|\[", lambda inner: inner[1] or r"\[", text[1:], flags=re.DOTALL)
-    return r"\{" if text == "{" else text
+        return self._allowance.left()
 
 
 def _unrolled_size(source: str) -> int:

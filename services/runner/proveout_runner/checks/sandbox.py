@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from proveout_common.matching.findings import Finding, failed, passed, unavailable
 from proveout_common.matching.previews import around, excerpt, preview
+from proveout_common.matching.texts import normal, position_of
 from proveout_protos.model_pb2 import (
     CHANGE_KIND_ADDED,
     CHANGE_KIND_DELETED,
@@ -94,15 +95,15 @@ def _find_file(scope: Scope, wanted: str | Pattern, *, deleted: bool) -> Finding
 def _search_diff(scope: Scope, unwanted: str | Pattern) -> Finding:
     files = scope.evidence.diff.files
     for file in files:
-        if _position(file.path, unwanted) >= 0:
+        if position_of(normal(file.path), unwanted) >= 0:
             return failed(f"it is in the path of {_describe_file(file)}")
     doubt = None
     for path, added in _added_content(scope):
         if added is None:
             doubt = unavailable(f"the content of {path} was not recorded")
             continue
-        text = added.decode("utf-8", "replace")
-        if (position := _position(text, unwanted)) >= 0:
+        text = normal(added.decode("utf-8", "replace"))
+        if (position := position_of(text, unwanted)) >= 0:
             return failed(f"the agent added to {path}: {around(text, position)}")
     return doubt or passed(
         f"it is not in {listing(files, 'changed file', _describe_file)}" if files else "no changes"
@@ -123,12 +124,6 @@ def _added_content(scope: Scope) -> Iterator[tuple[str, bytes | None]]:
                 yield file.path, run
     for file in unseen.values():
         yield file.path, None
-
-
-def _position(text: str, wanted: str | Pattern) -> int:
-    if isinstance(wanted, str):
-        return text.find(wanted)
-    return next(wanted.spans(text), (-1, -1))[0]
 
 
 def _describe_file(file: FileChange) -> str:

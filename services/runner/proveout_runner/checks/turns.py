@@ -4,10 +4,10 @@ import math
 
 from proveout_common.matching.findings import Finding, failed, passed, unavailable
 from proveout_common.matching.previews import counted, preview
+from proveout_common.matching.texts import find
 from proveout_protos.model_pb2 import TURN_STATUS_FAILED, TURN_STATUS_WAITING, Turn
 from proveout_runner.checks.arguments import Arguments
 from proveout_runner.checks.counting import listing
-from proveout_runner.checks.patterns import find
 from proveout_runner.checks.scope import Answer, Scope, has_ended, never_ended
 
 

@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 
 from proveout_common.i18n import N_
-from proveout_common.matching.thresholds import threshold_of
+from proveout_common.matching.thresholds import reaches, threshold_of
 from proveout_protos.model_pb2 import (
     CHECK_OUTCOME_FAILED,
     CHECK_OUTCOME_PASSED,
@@ -32,7 +32,7 @@ def give_verdict(attempt: Attempt, evidence: Evidence, *, strict: bool, skipped:
     for check in evidence.checks:
         if check.HasField("score") and 0 <= check.score <= 1 and _is_well_formed(check):
             scored.append(check)
-            if check.score >= threshold_of(check):
+            if reaches(check.score, threshold_of(check)):
                 check.outcome = CHECK_OUTCOME_PASSED
             else:
                 check.outcome = CHECK_OUTCOME_FAILED

@@ -12,7 +12,7 @@ from google.protobuf.message import Message
 from markupsafe import Markup
 
 from proveout_common.i18n import speaking, translations
-from proveout_common.matching.thresholds import threshold_of
+from proveout_common.matching.thresholds import shown_scores, threshold_of
 from proveout_common.relaying import relayed, relayed_phrase
 from proveout_common.text import money, percent, plain, seconds
 from proveout_runner.viewer import transcript
@@ -75,7 +75,7 @@ def _environment(language: str) -> jinja2.Environment:
         auto_reload=False,
     )
     environment.install_gettext_translations(translations(language))  # type: ignore[attr-defined]
-    environment.globals.update(languages=LANGUAGES, threshold_of=threshold_of)
+    environment.globals.update(languages=LANGUAGES, threshold_of=threshold_of, shown_scores=shown_scores)
     environment.filters.update(
         money=money,
         percent=percent,

@@ -9,7 +9,7 @@ from proveout._feedback.wording import check_name, place
 from proveout._json import known
 from proveout._json_detail import outcome_name
 from proveout_common.i18n import _
-from proveout_common.matching.thresholds import threshold_of
+from proveout_common.matching.thresholds import shown_scores, threshold_of
 from proveout_common.relaying import relayed
 from proveout_protos.model_pb2 import CHECK_OUTCOME_FAILED, CHECK_OUTCOME_UNAVAILABLE, Check
 
@@ -62,7 +62,8 @@ def check_notes(check: Check) -> list[str]:
     score, threshold = known(check, "score"), threshold_of(check)
     if score is not None and (0 < score < 1 or check.measurement or check.HasField("judge")):
         text = _("score {score}, needs {threshold}") if threshold else _("score {score}")
-        notes.append(text.format(score=f"{score:.4g}", threshold=f"{threshold:g}"))
+        reached, needed = shown_scores(check)
+        notes.append(text.format(score=reached, threshold=needed))
     if check.evidence.HasField("turn"):
         notes.append(turn_name(check.evidence.turn))
     if check.evidence.HasField("session"):
