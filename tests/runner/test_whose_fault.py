@@ -1,0 +1,304 @@
+"""What becomes of an attempt that errors, by whose fault that is."""
+
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from tests.support.judge_server import JudgeServer, failure, openai_completion, verdict
+
+AGENT = """
+    import asyncio, os, random
+    from proveout import Experiment, Reply, agent
+
+    @agent
+    async def mine(message, ctx):
+        with open({log!r}, "a") as log:
+            log.write(message + "\\n")
+        {body}
+
+    experiment = Experiment(agent=mine, {settings})
+"""
+EVAL = """
+    import json
+    from proveout import evaluation
+
+    @evaluation(cases=[{{"id": str(n)}} for n in range({size})])
+    async def task(t, case):
+        turn = await t.send(case["id"])
+        {body}
+"""
+
+
+@pytest.fixture
+def suite(project, tmp_path):
+    log = tmp_path / "calls"
+    log.touch()
+
+    class Suite:
+        def agent(self, *lines, settings="", name="x"):
+            text = AGENT.format(log=str(log), body="\n        ".join(lines), settings=settings)
+            project.write(f"experiments/{name}.py", text)
+
+        def eval(self, *lines, size=4):
+            project.write("evals/e.py", EVAL.format(size=size, body="\n        ".join(lines)))
+
+        def calls(self):
+            """The messages that an agent has got since this was last asked."""
+            lines = sorted(log.read_text().split())
+            log.write_text("")
+            return lines
+
+    return Suite()
+
+
+def owners(run):
+    return {
+        one["eval"]: one["error"] and (one["error"]["code"], one["error"]["owner"]) for one in run.attempts
+    }
+
+
+def rate(run):
+    return run.result["experiments"][0]["pass_rate"]
+
+
+def test_an_agent_that_hangs_or_raises_on_a_coin_gains_nothing_from_running_again(project, suite):
+    suite.agent(
+        "if random.random() < 0.5: await (asyncio.sleep(99) if int(message) % 2 else 1 / 0)",
+        "return 'ok'",
+        settings="timeout=2, runs=3",
+    )
+    suite.eval("assert turn.text == 'ok'", size=16)
+    first = project.run("--max-concurrency", "48")
+    assert len(suite.calls()) == 48
+    assert {one for one in owners(first).values() if one} <= {("timeout", "agent"), ("agent-raised", "agent")}
+    assert first.result["completion"] == "complete"
+
+    again = project.run("--min-pass-rate", "0.85", "--allow-failures")
+    assert (suite.calls(), rate(again), again.code) == ([], rate(first), 1)
+    errored = first.result["counts"]["errored"]
+    assert again.result["experiments"][0]["errored_by"] == {"agent": errored, "eval": 0, "infrastructure": 0}
+
+    redrawn = project.run("--rerun", "errored", "--max-concurrency", "48")
+    assert len(suite.calls()) == errored == sum(one["redraws"] for one in redrawn.attempts)
+    assert project.run().result["experiments"][0]["redrawn"] == errored
+    assert f"--rerun drew {errored} attempts again" in project.cli("show").stdout
+
+
+def test_rerun_failed_draws_only_the_failures(project, suite):
+    suite.agent("return str(1 // int(message))")
+    suite.eval("assert turn.text == '1'")
+    assert sorted(project.run().verdicts.values()) == ["errored", "failed", "failed", "passed"]
+    suite.calls()
+    plan = project.cli("run", "--rerun", "failed", "--dry-run")
+    assert "2 attempts: --rerun" in plan.stdout
+    project.run("--rerun", "failed")
+    assert suite.calls() == ["2", "3"]
+
+
+def test_a_kept_timeout_runs_again_once_what_it_read_has_changed(project, suite):
+    project.write("wait.txt", "99")
+    suite.agent("await asyncio.sleep(float(open('wait.txt').read()))", "return 'ok'", settings="timeout=1.5")
+    suite.eval("t.succeeded()", size=1)
+    assert owners(project.run()) == {"e/task/0": ("timeout", "agent")}
+    assert project.run().attempts[0]["reused"]
+    project.write("wait.txt", "0")
+    assert project.run().verdicts == {"e/task/0": "passed"}
+
+
+def test_a_limit_that_would_have_ended_an_attempt_otherwise_runs_them_all_again(project, suite):
+    suite.agent("await asyncio.sleep(2 * (message == '0'))", "return 'ok'")
+    suite.eval("t.succeeded()")
+    everything = ["0", "1", "2", "3"]
+    assert (rate(project.run("--timeout", "1.5")), suite.calls()) == (0.75, everything)
+    assert "4 attempts: timeout changed" in project.cli("run", "--timeout", "60", "--dry-run").stdout
+    # A run of one eval must not make the others' old draws current.
+    assert (project.run("x", "e/task/0", "--timeout", "60").code, suite.calls()) == (0, ["0"])
+    assert (rate(project.run("--timeout", "60")), suite.calls()) == (1, everything[1:])
+    assert (rate(project.run("--timeout", "90")), suite.calls()) == (1, [])
+    assert (rate(project.run("--timeout", "1.5")), suite.calls()) == (0.75, [])
+
+
+def test_a_higher_attempt_budget_runs_all_again_if_the_old_one_stopped_any(project, suite):
+    reply = "return Reply('ok', cost=2 if message == '0' else 0.1)"
+    suite.eval("t.succeeded()")
+    suite.agent(reply, settings="attempt_budget=1")
+    assert owners(project.run())["e/task/0"] == ("attempt-budget-spent", "agent")
+    suite.calls()
+    assert (rate(project.run()), suite.calls()) == (0.75, [])
+    suite.agent(reply, settings="attempt_budget=5")
+    assert (rate(project.run()), len(suite.calls())) == (1, 4)
+
+
+@pytest.mark.parametrize(
+    ("error", "owner", "calls"),
+    [("ValueError()", "agent", []), ("ConnectionRefusedError()", "infrastructure", ["0"])],
+)
+def test_the_newest_attempt_decides(project, suite, tmp_path, error, owner, calls):
+    # It stands for the weather: reuse cannot see it.
+    gate = tmp_path / "gate"
+    suite.agent(f"if os.system('test -e {gate}') == 0: raise {error}", "return 'ok'")
+    suite.eval("t.succeeded()", size=1)
+    assert project.run().code == 0
+    gate.mkdir()
+    assert owners(project.run("--force")) == {"e/task/0": ("agent-raised", owner)}
+    suite.calls()
+    again = project.run()
+    assert (again.code, again.verdicts, suite.calls()) == (1, {"e/task/0": "errored"}, calls)
+
+
+def test_an_eval_that_chokes_on_a_reply_gets_the_agent_no_new_draw(project, suite):
+    suite.agent("if message == '3': raise ValueError", "return 'prose' if message == '0' else '{}'")
+    suite.eval("assert json.loads(turn.text) == {}")
+    first = project.run()
+    assert owners(first)["e/task/0"] == ("eval-raised", "eval")
+    suite.calls()
+    for _ in range(2):
+        again = project.run()
+        assert (again.verdicts, suite.calls()) == (first.verdicts, [])
+
+    suite.eval("assert turn.text == '{}'")
+    assert "4 from stored turns" in project.cli("run", "--dry-run").stdout
+    mended = project.run()
+    assert (mended.verdicts, suite.calls()) == (first.verdicts | {"e/task/0": "failed"}, [])
+    assert owners(mended)["e/task/3"] == ("agent-raised", "agent")
+    assert project.run().result["counts"]["reused"] == 4
+
+
+def test_an_eval_error_that_cannot_be_replayed_is_kept(project, suite):
+    suite.agent("return 'prose'")
+    suite.eval("import random", "await t.send(str(random.random()))", "json.loads(turn.text)", size=1)
+    project.run()
+    suite.calls()
+    assert (owners(project.run()), suite.calls()) == ({"e/task/0": ("eval-raised", "eval")}, [])
+
+
+def test_a_mended_eval_that_goes_on_talking_runs_the_agent(project, suite):
+    suite.agent("return 'ok'")
+    suite.eval("turn.txet", "await t.send('more')", "t.succeeded()")
+    project.run()
+    suite.calls()
+    suite.eval("turn.text", "await t.send('more')", "t.succeeded()")
+    assert (rate(project.run()), len(suite.calls())) == (1, 8)
+
+
+def test_after_a_regrade_refused_the_wrong_answers_all_are_drawn_again(project, suite):
+    suite.agent("return 'wrong' if message == '0' else 'ok'")
+    suite.eval("assert turn.text == 'ok'")
+    project.run()
+    suite.eval("if turn.text != 'ok': turn = await t.send('sure')", "assert turn.text == 'ok'")
+    assert owners(project.cli("regrade", "--json"))["e/task/0"][0] == "replay-diverged"
+    suite.calls()
+    assert (rate(project.run()), suite.calls()) == (1, ["0", "1", "2", "3", "sure"])
+    assert project.run().result["counts"]["reused"] == 4
+
+
+def test_a_rate_limit_after_a_tool_ran_does_not_repeat_the_turn(project, suite):
+    with JudgeServer() as model:
+        model.script(failure(429, headers={"retry-after": "0"}), openai_completion("Refunded."))
+        suite.agent(
+            "import openai",
+            f"client = openai.AsyncOpenAI(base_url={model.url!r}, api_key='none', max_retries=0)",
+            "messages = [{'role': 'user', 'content': message}]",
+            "return (await client.chat.completions.create(model='m', messages=messages)).choices[0].message.content",
+        )
+        suite.eval("t.succeeded()", size=1)
+        first = project.run()
+        assert (owners(first), suite.calls()) == ({"e/task/0": ("agent-raised", "infrastructure")}, ["0"])
+        assert "raise RetryableError" in first.attempts[0]["error"]["message"]
+        assert project.run().verdicts == {"e/task/0": "passed"}
+
+
+def test_a_dead_judge_halts_the_run_and_the_next_finishes_the_scoring(project, suite):
+    suite.agent("return Reply(message + ' long' * 60_000 * (message == '0') + ' end', cost=1)")
+    # No replay could stand for these turns.
+    talk = ["import random", "await t.send(f'r{random.random()}')"]
+    suite.eval(*talk, "t.judge.closed_qa('Good?', on=turn.text)", size=30)
+    with JudgeServer() as judge:
+        project.write("proveout.toml", judge.toml(requests_per_minute=60_000))
+        judge.script(failure(503, headers={"retry-after": "0"}))
+        first = project.run("--max-concurrency", "3")
+        paid = [call for call in suite.calls() if call.isdigit()]
+        assert (first.code, first.result["completion"], paid) == (1, "incomplete", ["0", "1", "2"])
+        assert set(owners(first).values()) == {("judge-unreachable", "infrastructure")}
+
+        judge.script(
+            lambda request: openai_completion(verdict(1), usage={"prompt_tokens": len(request.prompt)})
+        )
+        second = project.run()
+        assert max(request.prompt.count(" long") for request in judge.gradings[-30:]) >= 60_000
+    assert (second.code, second.result["cost"]) == (0, 54)
+    assert not set(paid) & set(suite.calls())
+    assert second.attempt("e/task/0")["regraded_from"] == first.attempt("e/task/0")["locator"]
+    assert second.result["experiments"][0]["cost"] == 60
+
+
+def test_waiting_for_the_judge_counts_against_no_timeout(project, suite):
+    suite.agent("return message", settings="timeout=1.5")
+    suite.eval("t.judge.closed_qa('Good?')", size=6)
+    with JudgeServer() as judge:
+        project.write("proveout.toml", judge.toml(requests_per_minute=120))
+        assert set(project.run().verdicts.values()) == {"passed"}
+
+
+class Backend(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.send_response_only(503 if int(self.path[1:]) < self.server.down_below else 200)
+        self.end_headers()
+
+
+@pytest.fixture
+def backend():
+    with ThreadingHTTPServer(("127.0.0.1", 0), Backend, bind_and_activate=False) as server:
+        server.request_queue_size = 64
+        server.server_bind()
+        server.server_activate()
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+def test_no_comparison_or_gate_rests_on_an_outage(project, suite, backend):
+    for name in "ab":
+        url = f"http://127.0.0.1:{backend.server_port}/"
+        suite.agent(
+            "import urllib.request", f"urllib.request.urlopen({url!r} + message)", "return 'ok'", name=name
+        )
+    suite.eval("t.succeeded()", size=60)
+
+    def compared(*flags):
+        done = project.cli("compare", "a", "b", "--fail-on-regression", "--json", *flags)
+        return done.code != 0, *(json.loads(done.stdout)[key] for key in ("verdict", "regressed", "outage"))
+
+    backend.down_below = 60
+    project.run()
+    assert compared() == (True, "unclear", None, {"a": 60, "b": 60, "could_decide": False})
+    assert project.run("--min-pass-rate", "0", "--allow-failures").code == 1
+
+    backend.down_below = 0
+    project.run("a")
+    backend.down_below = 42
+    gated = project.run("b", "--min-pass-rate", "0.9", "--allow-failures").result
+    assert "not known" in gated["missed_gates"][0]
+    assert (gated["experiments"][0]["pass_rate"], gated["experiments"][0]["pass_rate_at_best"]) == (0.3, 1)
+    assert compared() == compared("--run") == (True, "unclear", None, {"a": 0, "b": 42, "could_decide": True})
+    assert "There is no verdict on b against a" in project.cli("compare", "a", "b").stdout
+
+    backend.down_below = 1
+    project.run("b")
+    assert compared() == (False, "unclear", False, {"a": 0, "b": 1, "could_decide": False})
+
+
+def test_a_gate_does_not_hold_on_the_old_results_of_a_run_that_halted(project, suite):
+    suite.agent("return 'ok'")
+    suite.eval("t.succeeded()", size=20)
+    baseline = project.run().result["run"]
+    suite.agent(
+        "from proveout import ExperimentFatalError",
+        "if message == '1': raise ExperimentFatalError",
+        "return 'ok'",
+    )
+    project.run("--max-concurrency", "1")
+    gate = project.cli("compare", f"x@{baseline}", "x", "--fail-on-regression")
+    assert (gate.code, "run only in part" in gate.stderr) == (2, True)
