@@ -5,6 +5,7 @@ import pytest
 import xmlschema
 
 
+@pytest.mark.smoke
 def test_json_is_all_that_stdout_holds(echo):
     run = echo.run()
 
@@ -24,6 +25,7 @@ def test_flags_reach_the_run(echo):
     assert (spent.result["completion"], spent.result["unstarted"]) == ("incomplete", 1)
 
 
+@pytest.mark.smoke
 def test_a_pipe_gets_plain_lines_and_next_commands_that_work(echo):
     first = echo.cli("run", "--results", "elsewhere")
     assert (first.code, first.stderr) == (1, "")
@@ -44,6 +46,7 @@ def test_github_actions_gets_annotations_and_a_step_summary(echo):
     assert "| echo | 50% |" in summary.read_text()
 
 
+@pytest.mark.smoke
 def test_a_dry_run_says_what_would_run_and_why_and_runs_nothing(echo):
     earlier = echo.run("echo", "quick/good").attempt("quick/good")
     planned = echo.run("--dry-run", "--junit", "report.xml")

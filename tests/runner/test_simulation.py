@@ -12,6 +12,8 @@ from proveout_runner.schedule.messages import SkipReason
 from proveout_runner.store import leases
 from tests.support.simulation import Subject, Violation, World
 
+pytestmark = pytest.mark.slow
+
 REAL = Subject(scheduler, reducer, leases)
 SCHEDULES = 3000
 

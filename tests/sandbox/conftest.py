@@ -15,8 +15,7 @@ from tests.support.docker_images import debian_image, engine
         "bubblewrap",
         "bare",
         pytest.param("docker", marks=pytest.mark.docker),
-        *CLOUDS,
-        *REAL_CLOUDS,
+        *(pytest.param(name, marks=pytest.mark.slow) for name in (*CLOUDS, *REAL_CLOUDS)),
         *KUBERNETES,
     ],
 )

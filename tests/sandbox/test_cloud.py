@@ -16,6 +16,8 @@ from proveout_sandbox.providers.vercel.tags import record_in, tags_of
 from tests.support.brokers import broker_process, eventually, fault_of, finish, running_broker
 from tests.support.clouds.targets import CLOUDS, REAL_CLOUDS
 
+pytestmark = pytest.mark.slow
+
 both = pytest.mark.parametrize("target", CLOUDS, indirect=True)
 e2b = pytest.mark.parametrize("target", ["e2b"], indirect=True)
 vercel = pytest.mark.parametrize("target", ["vercel"], indirect=True)

@@ -6,6 +6,7 @@ import random
 import tracemalloc
 
 import grpc
+import pytest
 
 from proveout_protos import guest_pb2 as guest
 from proveout_protos import sandbox_pb2 as pb
@@ -44,6 +45,7 @@ async def test_a_command_has_its_input_folder_and_environment_and_gives_its_resu
         assert (await sandbox.run("no-such-program")).exit.code == 127
 
 
+@pytest.mark.slow
 async def test_a_gigabyte_of_output_keeps_its_head_and_tail(sandbox):
     script = "printf head; head -c 1000000000 /dev/zero; printf tail"
     ran = await sandbox.run("sh", "-c", script, output_limit=16 * MIB)
@@ -51,6 +53,7 @@ async def test_a_gigabyte_of_output_keeps_its_head_and_tail(sandbox):
     assert ran.dropped == 1_000_000_008 - 16 * MIB
 
 
+@pytest.mark.slow
 async def test_a_reader_that_stalls_holds_back_its_own_command_and_no_other(sandbox, target):
     size = target.size(200_000_000, 40_000_000)
     tracemalloc.start()
@@ -111,6 +114,7 @@ async def test_cancelling_a_command_kills_its_tree_even_in_mid_flood(sandbox):
     await eventually(it_is_dead)
 
 
+@pytest.mark.slow
 async def test_a_hundred_megabytes_of_stdin_arrive_whole(sandbox, target):
     data = random.Random(1).randbytes(1_000_003) * target.size(100, 5)
     ran = await sandbox.run("sha256sum", stdin=data)

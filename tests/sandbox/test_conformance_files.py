@@ -6,6 +6,7 @@ import random
 from collections import defaultdict
 
 import grpc
+import pytest
 
 from proveout_protos import guest_pb2 as guest
 from proveout_protos import model_pb2 as model
@@ -24,6 +25,7 @@ with socket.create_connection(("127.0.0.1", int(sys.argv[1]))) as connection:
 """
 
 
+@pytest.mark.slow
 async def test_two_hundred_megabytes_go_in_and_come_out_whole(sandbox, target):
     data = random.Random(2).randbytes(1_000_003) * target.size(200, 7)
     await sandbox.write("big", data)

@@ -24,6 +24,8 @@ from tests.support.clouds.targets import CloudTarget
 from tests.support.cluster import KubernetesTarget
 from tests.support.docker_images import engine
 
+pytestmark = pytest.mark.slow
+
 
 async def gone(target, *sandbox_ids):
     await eventually(lambda: not any(map(target.remains, sandbox_ids)))

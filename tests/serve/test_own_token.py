@@ -24,6 +24,7 @@ def file(tmp_path):
     return tmp_path / ".local/state/proveout/token"
 
 
+@pytest.mark.smoke
 def test_services_on_loopback_serve_their_owner_and_nobody_else(project, tmp_path, home, file):
     project.write(
         "evals/e.py",

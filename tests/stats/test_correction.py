@@ -19,6 +19,8 @@ from proveout_runner.calibration.assessment import Labelled, Latest, assess
 from proveout_runner.calibration.calls import Graded
 from proveout_runner.stats.correction import beats_chance, corrected, share_of
 
+pytestmark = pytest.mark.slow
+
 CHECKS = {
     True: [Check(outcome=CHECK_OUTCOME_PASSED, judgement=Judgement(model="m"))],
     False: [Check(outcome=CHECK_OUTCOME_FAILED, judgement=Judgement(model="m"))],

@@ -10,6 +10,8 @@ import pytest
 
 from proveout_runner.stats import estimates, exact, paired
 
+pytestmark = pytest.mark.slow
+
 
 def binomial(passes, tries, chance):
     return math.comb(tries, passes) * chance**passes * (1 - chance) ** (tries - passes)

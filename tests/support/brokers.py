@@ -22,6 +22,7 @@ from proveout_protos import sandbox_pb2 as pb
 from proveout_protos.model_pb2 import SandboxSettings
 from proveout_protos.sandbox_pb2_grpc import SandboxStub
 from proveout_sandbox.service import SandboxService
+from tests.support.fast import Fast
 
 PIECE = 3 * 1024 * 1024
 
@@ -183,6 +184,7 @@ asyncio.run(main())
 @contextlib.asynccontextmanager
 async def broker_process(environ, python=sys.executable, cwd=None):
     """Yields a client and the process, which must write nothing to its terminal."""
+    Fast.leave_out()
     with tempfile.TemporaryDirectory() as folder:
         address, pipe = f"unix:{folder}/broker", asyncio.subprocess.PIPE
         process = await asyncio.create_subprocess_exec(

@@ -9,6 +9,8 @@ from urllib.parse import urlsplit
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from tests.support.fast import Fast
+
 PATIENCE_MS = 60_000
 # A third of Chromium's time goes on its own hidden interface, on spare processes and on emulating a GPU.
 _LEAN = [
@@ -45,6 +47,7 @@ def fetch(url, target="/", method="GET", **headers):
 @contextlib.contextmanager
 def chromium():
     """Keep it no longer than a module: while it lasts, no other event loop can run on this thread."""
+    Fast.leave_out()
     if not (path := shutil.which("chromium")):
         pytest.skip("chromium is not installed")
     expect.set_options(timeout=PATIENCE_MS)
