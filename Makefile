@@ -34,7 +34,7 @@ test: setup agents
 
 # Needs no Docker and no agents. tests/support/fast.py has the rule.
 test-fast: setup
-	$(BIN)/pytest --fast -q -rfE -n $(TEST_PROCESSES) --dist loadgroup $(PYTEST_ARGS)
+	$(BIN)/pytest --fast -q -rfE --durations 5 -n 3 --dist loadgroup $(PYTEST_ARGS)
 
 agents: | $(UV)
 	@PATH="$(abspath $(dir $(UV))):$$PATH" tools/install_agents || \
@@ -45,6 +45,15 @@ test-cluster: setup
 	tools/install_kubernetes
 	tools/install_stores
 	$(BIN)/python -m tests.cluster.running $(BIN)/pytest -m cluster --no-skips $(PYTEST_ARGS)
+
+# For each dependency, tests that use it.
+LOWEST_TESTS := cases checks/test_matchers.py checks/test_patterns.py cli/test_run.py evidence/test_cost.py \
+	feedback harbor/test_folders.py judge/test_apis.py project/test_settings.py runner/stores/test_commands.py \
+	sandbox/test_cloud_runs.py sandbox/test_docker_contexts.py sandbox/test_kubernetes.py serve/test_own_token.py \
+	show/test_cards.py traces/test_otlp_over_grpc.py viewer/test_command.py
+test-lowest: setup | $(UV)
+	UV=$(UV) $(BIN)/python tools/install_lowest.py $(EXTRAS)
+	.cache/lowest/bin/pytest -q -n 3 --dist loadgroup $(addprefix tests/,$(LOWEST_TESTS)) $(PYTEST_ARGS)
 
 test-llama: setup
 	tools/llama/run
