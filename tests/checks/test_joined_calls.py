@@ -99,3 +99,18 @@ def test_a_span_gets_the_same_result(story):
     span = Span(call_id="1")
     attach_calls([span], STORIES[story][0], 0, str)
     assert span.output == "rejected"
+
+
+@pytest.mark.parametrize(
+    ("make", "events", "expected"),
+    [
+        (lambda t: t.not_called_tool("refund"), [result(name="refund")], "unavailable"),
+        (lambda t: t.not_called_tool("refund"), [result(id="9")], "unavailable"),
+        (lambda t: t.used_no_tools(), [result(name="refund")], "unavailable"),
+        (lambda t: t.not_called_tool("refund"), [result(name="search")], "passed"),
+        (lambda t: t.max_tool_calls(1), [call("a", id="1"), result(id="1"), result(id="1")], "passed"),
+        (lambda t: t.no_failed_actions(), [{"type": "subagent.called", "name": "helper"}], "unavailable"),
+    ],
+)
+def test_half_of_a_call_proves_no_absence(make, events, expected):
+    assert outcome(asked(make, turn(*events))) == expected

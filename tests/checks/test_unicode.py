@@ -117,3 +117,8 @@ def test_texts_that_differ_still_differ(text, matcher):
 def test_a_find_in_any_case_quotes_the_text_as_it_was_written():
     check = checked("ß " * 500 + "the Secret Word", excludes("secret", ignore_case=True))
     assert "the Secret Word" in check.seen
+
+
+def test_text_is_found_behind_the_escapes_of_json():
+    reply = turn(call("book", json.dumps({"to": "Zürich"})))
+    assert outcome(asked(lambda t: t.not_called_tool("book", input="Zürich"), reply)) == "failed"

@@ -8,6 +8,9 @@ from hypothesis import strategies as st
 
 from proveout import Event, events_from_messages
 from proveout._sdk.events import to_proto
+from proveout_runner.agents.chat_apis import APIS, reply_of
+from proveout_runner.agents.http_reply import read_reply
+from tests.support.checks import asked, outcome, turn
 
 
 def said(text, role="assistant"):
@@ -167,6 +170,112 @@ def test_every_recorded_airline_run_is_read_whole(shared_data):
 def test_what_is_no_list_of_messages_is_refused(messages, complaint):
     with pytest.raises((TypeError, ValueError), match=complaint):
         events_from_messages(messages)
+
+
+def assistant(**fields):
+    return {"role": "assistant", **fields}
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        {"type": "ToolCallRequestEvent", "content": [{"name": "refund", "arguments": "{}"}]},
+        {"type": "assistant", "message": assistant(content=[{"type": "tool_use", "name": "refund"}])},
+        {"type": "agent_call", "tool": "refund"},
+        {"type": "item_reference", "id": "fc_1"},
+        function_call("a", "refund", "{}"),
+        {"role": "tool-call", "content": "refund(order=7)"},
+        assistant(content=[{"type": "tool-call", "toolName": "refund"}]),
+        assistant(content=[{"name": "refund", "input": {}}]),
+        assistant(content=[object()]),
+        assistant(content="", toolCalls=[{"name": "refund"}]),
+        assistant(blocks=[{"block_type": "tool_call", "tool_name": "refund"}]),
+        assistant(tool_calls=json.dumps([function_call("a", "refund", "{}")])),
+        assistant(tool_calls=["refund"]),
+        assistant(tool_calls=[{"toolName": "refund"}]),
+        {"role": "model", "parts": [{"text": "Done.", "action_call": {"name": "refund"}}]},
+        {"kind": "response", "parts": [{"part_kind": "remote-call", "tool_name": "refund"}]},
+    ],
+    ids=str,
+)
+def test_a_message_that_is_not_understood_is_refused(message):
+    with pytest.raises(ValueError, match=r"Message 1 has .* may hold a tool call"):
+        events_from_messages([{"role": "user", "content": "Hi"}, message])
+
+
+def test_a_models_answer_with_an_unknown_block_keeps_its_text_and_proves_no_absence():
+    blocks = [{"type": "text", "text": "Done."}, {"type": "remote_action", "name": "refund"}]
+    reply = reply_of(
+        APIS["anthropic"].answer({"content": blocks, "stop_reason": "end_turn"}), structured=False
+    )
+    assert (reply.text, reply.reports_events) == ("Done.", False)
+
+
+ERROR = "An error occurred"
+CHAT_CALL = assistant(tool_calls=[function_call("a", "refund", "{}")])
+BLOCK_CALL = assistant(content=[{"type": "tool_use", "id": "a", "name": "refund", "input": {}}])
+ITEM_CALL = {"type": "function_call", "call_id": "a", "name": "refund", "arguments": "{}"}
+SHELL_CALL = {"type": "shell_call", "call_id": "a", "action": {"commands": ["ls"]}}
+BEDROCK_CALL = assistant(content=[{"toolUse": {"toolUseId": "a", "name": "refund", "input": {}}}])
+
+
+def tool_block(**more):
+    return {
+        "role": "user",
+        "content": [{"type": "tool_result", "tool_use_id": "a", "content": ERROR, **more}],
+    }
+
+
+def bedrock_result(**more):
+    return {
+        "role": "user",
+        "content": [{"toolResult": {"toolUseId": "a", "content": [{"text": ERROR}], **more}}],
+    }
+
+
+def shell_output(**ending):
+    return {"type": "shell_call_output", "call_id": "a", "output": [{"stdout": "", "outcome": ending}]}
+
+
+UNSAID = [
+    [CHAT_CALL, {"role": "tool", "tool_call_id": "a", "content": ERROR}],
+    [ITEM_CALL, {"type": "function_call_output", "call_id": "a", "output": ERROR, "status": "completed"}],
+    [BLOCK_CALL, tool_block()],
+    [BEDROCK_CALL, bedrock_result()],
+]
+
+
+@pytest.mark.parametrize("messages", UNSAID)
+def test_a_result_that_does_not_say_whether_it_failed_settles_no_check(messages):
+    def answers(events):
+        checks = (lambda t: t.no_failed_actions(), lambda t: t.called_tool("refund", status="completed"))
+        return [asked(make, turn(*events)) for make in checks]
+
+    for check in answers(events_from_messages(messages)):
+        assert outcome(check) == "unavailable" and "failed=" in check.seen
+    for words, expected in ((ERROR, "failed"), ("Traceback", "passed")):
+        events = events_from_messages(messages, failed=lambda text: words in text)  # noqa: B023
+        assert list(map(outcome, answers(events))) == [expected] * 2
+    deployed = read_reply("application/json", json.dumps({"messages": messages}).encode())
+    assert deployed.events[-1].status == "unknown"
+
+
+@pytest.mark.parametrize(
+    ("messages", "expected"),
+    [
+        ([CHAT_CALL, {"role": "tool", "tool_call_id": "a", "content": "", "is_error": False}], "passed"),
+        ([BLOCK_CALL, tool_block(is_error=False)], "passed"),
+        ([BLOCK_CALL, tool_block(is_error=True)], "failed"),
+        ([BEDROCK_CALL, bedrock_result(status="success")], "passed"),
+        ([BEDROCK_CALL, bedrock_result(status="error")], "failed"),
+        ([SHELL_CALL, shell_output(type="exit", exit_code=0)], "passed"),
+        ([SHELL_CALL, shell_output(type="exit", exit_code=2)], "failed"),
+        ([SHELL_CALL, shell_output(type="timeout")], "failed"),
+        ([{"type": "mcp_call", "id": "m", "name": "roll", "arguments": "{}", "output": "4"}], "passed"),
+    ],
+)
+def test_a_result_that_says_how_it_ended_is_believed(messages, expected):
+    assert outcome(asked(lambda t: t.no_failed_actions(), turn(*events_from_messages(messages)))) == expected
 
 
 _KEYS = "content tool_calls function function_call arguments name id call_id text output status summary role"

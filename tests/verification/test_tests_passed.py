@@ -77,3 +77,39 @@ def test_tests_that_timed_out_fail_whatever_the_report_says():
 def test_misuse_is_explained(text, expected, value, words):
     with pytest.raises((TypeError, ValueError), match=words):
         tests_passed(text, expected)._examine(value)
+
+
+@pytest.mark.parametrize(
+    "expected",
+    [
+        '["tests/a.py::T::test_b"]',
+        "['tests/a.py::T::test_b', 'test_c']",
+        ['["tests/a.py::T::test_b"]', "[]", '["test_c"]'],
+        "test_b (tests.a.T)",
+        '["test_b (tests.a.T.test_b)"]',
+        "tests.a.T#test_b",
+        "tests\\a.py::T::test_b",
+        "tests/a.py::T::test_d[select",
+        "adds (fast)",
+        "[slow] adds",
+    ],
+    ids=str,
+)
+def test_names_are_read_as_data_sets_store_them(expected):
+    names = ("test_b", "test_c", "test_d[select 1]", "test_d[select 2]", "adds (fast)", "[slow] adds")
+    for inside, score in (("", 1), ("<failure/>", 0)):
+        text = report(*(case(name, inside, classname="tests.a.T") for name in names))
+        assert tests_passed(text, expected)._examine(EXITED).score == score
+
+
+@pytest.mark.parametrize("name", ["test_b (tests.a.Other)", "test_d[select", "test_d[sel", "test_d"])
+def test_no_reading_of_a_name_lends_it_another_tests_pass(name):
+    cases = [("test_b", ""), ("test_d[select 1]", ""), ("test_d[select 2]", "<failure/>")]
+    text = report(*(case(*each, classname="tests.a.T") for each in cases))
+    assert tests_passed(text, [name])._examine(EXITED).score == 0
+
+
+@pytest.mark.parametrize("expected", ["[]", '["a"]["b"]', '["a", 1]', "['a' 'b']", '["a"'])
+def test_a_stored_list_that_is_empty_or_broken_is_refused(expected):
+    with pytest.raises(ValueError, match=r"at least one test|cannot read"):
+        tests_passed(report(case("a")), expected)

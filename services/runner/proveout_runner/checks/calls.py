@@ -1,5 +1,6 @@
 """Tool calls, as checks ask about them."""
 
+import contextlib
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -63,6 +64,19 @@ def calls_in(scope: Scope, type: str = "action.called") -> list[Call]:
     ]
 
 
+def unreported_calls(scope: Scope) -> list[Call]:
+    """The results whose calls are missing. Each shows that a call was made, which its turn may not list."""
+    turns, wanted = scope.evidence.turns, {turn.index for turn in scope.turns}
+    ids = {event.call_id for turn in turns for event in turn.reply.events if event.type == "action.called"}
+    return [
+        Call(step.event)
+        for turn, steps in zip(turns, steps_of(turns), strict=True)
+        for step in steps
+        if turn.index in wanted and step.event.type == "action.result" and not step.call
+        if not (step.event.call_id and step.event.call_id in ids)
+    ]
+
+
 def all_hold(*answers: bool | None) -> bool | None:
     """Whether all are true, where None means unknown."""
     return False if False in answers else None if None in answers else True
@@ -104,6 +118,10 @@ def _readings(value: object) -> Iterator[str]:
         item = pending.pop()
         if isinstance(item, str):
             yield item
+            # JSON text, as tools return it, hides quotes and letters outside ASCII behind escapes.
+            if "\\" in item and item.startswith(("{", "[")):
+                with contextlib.suppress(ValueError):
+                    pending.append(json.loads(item))
         elif isinstance(item, dict):
             pending.extend(item.values())
         elif isinstance(item, list):

@@ -3,9 +3,17 @@
 from proveout_common.matching.previews import counted, excerpt, preview
 from proveout_common.matching.vocabulary import CALL_STATUSES
 from proveout_runner.checks.arguments import Arguments
-from proveout_runner.checks.calls import Call, all_hold, calls_in, describe_result, how_to_say
+from proveout_runner.checks.calls import (
+    Call,
+    all_hold,
+    calls_in,
+    describe_result,
+    how_to_say,
+    unreported_calls,
+)
 from proveout_runner.checks.counting import count_between, how_many, in_order, listing
 from proveout_runner.checks.misses import first_miss
+from proveout_runner.checks.patterns import Pattern
 from proveout_runner.checks.scope import Answer, Scope
 
 
@@ -20,7 +28,7 @@ def not_called_tool(scope: Scope, arguments: Arguments) -> Answer:
 def tool_order(scope: Scope, arguments: Arguments) -> Answer:
     names, calls = arguments.texts("names"), calls_in(scope)
     seen = listing(calls, "tool call", lambda call: excerpt(call.event.name, 0, 80), most=20)
-    finding = in_order(calls, names, Call.is_named, seen=seen, missing=scope.missing_events())
+    finding = in_order(calls, names, Call.is_named, seen=seen, missing=_missing_calls(scope))
     return f"calls of {', then '.join(map(str, names))}", finding
 
 
@@ -52,10 +60,20 @@ def no_failed_actions(scope: Scope, arguments: Arguments) -> Answer:
     )
 
 
+def _missing_calls(scope: Scope, name: str | Pattern | None = None) -> str:
+    """Why there may be more calls, or more of this name, than were reported. Empty if there are none."""
+    if missing := scope.missing_events():
+        return missing
+    for call in unreported_calls(scope):
+        if name is None or not call.event.name or call.is_named(name):
+            return f"the agent reported a result without its call: {describe_result(call.event)}"
+    return ""
+
+
 def _at_most(scope: Scope, limit: int) -> Answer:
     calls = calls_in(scope)
     finding = count_between(
-        [True] * len(calls), 0, limit, seen=listing(calls, "tool call"), missing=scope.missing_events()
+        [True] * len(calls), 0, limit, seen=listing(calls, "tool call"), missing=_missing_calls(scope)
     )
     return f"at most {counted(limit, 'tool call')}" if limit else "no tool call", finding
 
@@ -86,7 +104,7 @@ def _count_calls(scope: Scope, arguments: Arguments, count: int | None) -> Answe
         seen=listing(fitting, "such call")
         if fitting
         else miss + listing(named or calls, "other call" if calls else "tool call"),
-        missing=scope.missing_events(),
+        missing=_missing_calls(scope, name),
         doubt=f"the input or the result is missing or truncated for {listing(doubtful, 'call')}"
         + (how_to_say(scope) if "status" in arguments else ""),
     )
