@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import grpc
 
 from proveout_common.faults import sends_faults
+from proveout_common.model_apis.upstream import endpoint_digest
 from proveout_protos import judge_pb2, judge_pb2_grpc
 
 if TYPE_CHECKING:
@@ -41,6 +42,12 @@ class JudgeService(judge_pb2_grpc.JudgeServicer):
     @sends_faults
     async def Grade(self, request: judge_pb2.GradeRequest, context: Any) -> judge_pb2.GradeResponse:
         return judge_pb2.GradeResponse(judgement=await self._started().grade(request.settings, request.query))
+
+    @sends_faults
+    async def LocateJudge(
+        self, request: judge_pb2.LocateJudgeRequest, context: Any
+    ) -> judge_pb2.LocateJudgeResponse:
+        return judge_pb2.LocateJudgeResponse(digest=endpoint_digest(request.upstream, self._environ))
 
     def _started(self) -> "Grader":
         if self._grader is None:

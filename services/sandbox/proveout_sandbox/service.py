@@ -9,7 +9,7 @@ import grpc
 
 from proveout_common.allowances import Allowances
 from proveout_common.faults import sends_faults
-from proveout_common.model_apis.upstream import Destination, resolve
+from proveout_common.model_apis.upstream import Destination, endpoint_digest, resolve
 from proveout_protos import sandbox_pb2 as pb
 from proveout_protos import sandbox_pb2_grpc
 from proveout_protos.guest_pb2 import Done, HostFrame
@@ -68,6 +68,10 @@ class _Handlers:
         if request.HasField("upstream") and not request.dry_run:
             resolve(request.upstream, self._environ, self._allowances)
         return await self._broker.prepare(request.settings, dry_run=request.dry_run)
+
+    @sends_faults
+    async def LocateModel(self, request: pb.LocateModelRequest, context: Context) -> pb.LocateModelResponse:
+        return pb.LocateModelResponse(digest=endpoint_digest(request.upstream, self._environ))
 
     @sends_faults
     async def Open(self, request: pb.OpenRequest, context: Context) -> None:

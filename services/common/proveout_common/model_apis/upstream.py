@@ -1,5 +1,6 @@
 """Where a model request goes, and with which key. `locate` is the rule, for agents and the judge alike."""
 
+import hashlib
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -9,6 +10,7 @@ from proveout_common.allowances import Allowances
 from proveout_common.faults import Fault
 from proveout_common.i18n import N_
 from proveout_common.model_apis.vendors import ANTHROPIC, OPENAI, VENDORS, Vendor
+from proveout_common.secrets import without_secrets
 from proveout_common.urls import split_web_url
 from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT, JudgeSettings, Upstream
 
@@ -96,6 +98,15 @@ def resolve(
     if allowances:
         allowances.check_endpoint(destination.base.geturl(), variable)
     return replace(destination, key=read_key(variable, environ, party)) if variable else destination
+
+
+def endpoint_digest(upstream: Upstream, environ: Mapping[str, str]) -> str:
+    """Stands for where `locate` sends the requests. A rotated key in the URL leaves it as it is."""
+    try:
+        url = locate(upstream, environ).url("", "", anthropic=upstream.vendor == ANTHROPIC.name)
+    except Fault:
+        return "invalid"
+    return hashlib.sha256(without_secrets("URL", url).encode(errors="replace")).hexdigest()
 
 
 def read_key(variable: str, environ: Mapping[str, str], party: str = "model") -> str:
