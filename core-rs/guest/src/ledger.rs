@@ -1,10 +1,14 @@
 //! Serves Snapshot and Diff. The ledger reads with the guest's own rights, which may be more than the user's.
 
+mod unrecorded;
+
 use std::sync::Mutex;
 
 use prost::Message;
 use proveout_ledger::{Blob, Change, Excludes, Ledger, Limits, Report, Unavailable};
 
+pub use self::unrecorded::note_activity;
+use self::unrecorded::{Findings, Observer};
 use crate::call::Call;
 use crate::dispatch::DONE;
 use crate::failure::{Failure, Outcome};
@@ -19,41 +23,43 @@ use crate::sandbox::Sandbox;
 const PIECE: u64 = 256 << 10;
 const PART_BYTES: usize = 1 << 20;
 
-static LEDGER: Mutex<Option<Ledger>> = Mutex::new(None);
+static LEDGER: Mutex<Option<(Ledger, Observer)>> = Mutex::new(None);
 
 /// Left out where the work directory is the root: the kernel's, and proveout's own.
 const NOT_WORK: [&str; 5] = ["/proc", "/sys", "/dev", "/.mounts", "/.proveout"];
 
 pub fn snapshot(sandbox: &Sandbox, mut request: Snapshot) -> Outcome<Body> {
     let mut slot = lock(&LEDGER);
-    let ledger = match &mut *slot {
-        Some(ledger) => ledger,
+    let is_baseline = slot.is_none();
+    let (ledger, observer) = match &mut *slot {
+        Some(both) => both,
         None => {
             if sandbox.workdir.parent().is_none() {
                 request.exclude.extend(NOT_WORK.map(String::from));
             }
             let excludes = Excludes::new(&request.exclude, !request.no_default_excludes)
                 .map_err(Failure::bad_request)?;
-            slot.insert(Ledger::new(
-                sandbox.workdir.clone(),
-                excludes,
-                Limits::default(),
-            ))
+            let ledger = Ledger::new(sandbox.workdir.clone(), excludes, Limits::default());
+            slot.insert((ledger, Observer::new(sandbox)))
         }
     };
     ledger.snapshot(request.turn);
+    if !is_baseline {
+        observer.look(ledger, request.turn);
+    }
     Ok(DONE)
 }
 
 pub fn diff(call: &Call) -> Outcome<Body> {
-    let (report, left_out) = lock(&LEDGER)
+    let (report, unrecorded) = lock(&LEDGER)
         .as_mut()
-        .map(|ledger| (ledger.report(), ledger.left_out()))
+        .map(|(ledger, observer)| (ledger.report(), (ledger.left_out(), observer.findings())))
         .unzip();
     let no_baseline = || Err(Unavailable("The ledger has no baseline.".into()));
     match report.unwrap_or_else(no_baseline) {
         Ok(report) => {
-            send_changes(call, &report, &left_out.unwrap_or_default());
+            let (left_out, findings) = unrecorded.unwrap_or_default();
+            send_changes(call, &report, &left_out, findings);
             for blob in &report.blobs {
                 if !send_blob(call, &report, blob)? {
                     break;
@@ -76,7 +82,7 @@ fn send_diff(call: &Call, diff: Diff) {
     call.send(Body::DiffPart(DiffPart { part }), 0);
 }
 
-fn send_changes(call: &Call, report: &Report, left_out: &[Vec<u8>]) {
+fn send_changes(call: &Call, report: &Report, left_out: &[Vec<u8>], mut findings: Findings) {
     let mut diff = Diff {
         left_out: left_out.iter().map(|path| as_text(path)).collect(),
         patch_sha256: report
@@ -105,11 +111,14 @@ fn send_changes(call: &Call, report: &Report, left_out: &[Vec<u8>]) {
         });
         for (files, added) in batches(&turn.files) {
             let added = added + folders.as_ref().map_or(0, FolderChanges::encoded_len);
+            let (unrecorded_before, unrecorded) = findings.remove(&turn.index).unzip();
             diff.turns.push(TurnChanges {
                 turn: turn.index,
                 files,
                 tree_before: hex::encode(turn.tree_before),
                 folders: folders.take(),
+                unrecorded,
+                unrecorded_before,
             });
             send_if_full(&mut diff, added + 80);
         }

@@ -27,6 +27,10 @@ pub struct Sandbox {
     /// The guest's own account.
     pub own: Account,
     pub memory: Option<MemoryWatch>,
+    /// As in Start.
+    pub own_folders: Vec<String>,
+    /// No file that it can see is a stranger's.
+    pub has_own_mounts: bool,
     env: HashMap<String, String>,
 }
 
@@ -68,6 +72,8 @@ impl Sandbox {
             user,
             own,
             memory: watch.and_then(MemoryWatch::find),
+            own_folders: start.own_folders,
+            has_own_mounts: std::process::id() == 1 || matches!(watch, Some(Scope::Machine)),
             env: start.env,
         })
     }

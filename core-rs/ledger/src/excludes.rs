@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use glob::{MatchOptions, Pattern};
 
@@ -44,6 +45,7 @@ pub struct Excludes {
     paths: Vec<Pattern>,
     /// The paths that were left out, and their bytes together.
     met: Mutex<(BTreeSet<Vec<u8>>, usize)>,
+    has_forgotten: AtomicBool,
 }
 
 impl Excludes {
@@ -69,6 +71,7 @@ impl Excludes {
             names,
             paths,
             met: Mutex::default(),
+            has_forgotten: AtomicBool::new(false),
         })
     }
 
@@ -76,10 +79,17 @@ impl Excludes {
     pub(crate) fn note(&self, path: Vec<u8>) {
         if let Ok(mut met) = self.met.lock() {
             let bytes = met.1 + path.len();
-            if bytes <= MOST_BYTES_OF_PATHS && met.0.insert(path) {
+            if bytes > MOST_BYTES_OF_PATHS {
+                self.has_forgotten.fetch_or(!met.0.contains(&path), Relaxed);
+            } else if met.0.insert(path) {
                 met.1 = bytes;
             }
         }
+    }
+
+    /// Whether more was left out than is remembered.
+    pub(crate) fn has_forgotten(&self) -> bool {
+        self.has_forgotten.load(Relaxed)
     }
 
     pub(crate) fn noted(&self) -> Vec<Vec<u8>> {

@@ -12,6 +12,7 @@ mod patch;
 mod scan;
 mod system;
 mod tree;
+mod unrecorded;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -25,6 +26,7 @@ pub use self::limits::{Limits, Unavailable};
 use self::scan::Scan;
 use self::tree::Folder;
 pub use self::tree::Version;
+pub use self::unrecorded::{Reach, Unrecorded, Watch};
 
 pub struct Ledger {
     workdir: PathBuf,
@@ -34,6 +36,8 @@ pub struct Ledger {
     tree: Folder,
     /// How many entries the last snapshot met. None before the baseline.
     entries: Option<usize>,
+    /// A digest of what the last snapshot met and no record can hold, such as pipes and owners.
+    attributes: u64,
     attribution: Result<Attribution, Unavailable>,
 }
 
@@ -57,6 +61,7 @@ impl Ledger {
             copies: Arc::default(),
             tree: Folder::default(),
             entries: None,
+            attributes: 0,
             attribution: Ok(Attribution::default()),
         }
     }
@@ -76,9 +81,10 @@ impl Ledger {
         let tree_before = self.tree.digest.unwrap_or_default();
         let empty_before = turn.map(|_| empty_folders::find(&self.tree));
         let scan = Scan::new(&self.excludes, &self.limits, &self.copies, turn.is_some());
-        let (changes, entries) =
+        let (changes, entries, attributes) =
             scan.run(&self.workdir, &mut self.tree, self.entries.unwrap_or(0))?;
         self.entries = Some(entries);
+        self.attributes = attributes;
         match turn.zip(empty_before) {
             Some((turn, before)) => {
                 let after = empty_folders::find(&self.tree);

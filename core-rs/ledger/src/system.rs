@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::{BorrowedFd, OwnedFd};
+use std::path::Path;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use rustix::fs::{self, Mode, OFlags};
@@ -27,6 +28,13 @@ mod calls {
         Ok(fs::RawDir::new(folder, buffer))
     }
 
+    /// When the inode was made, in nanoseconds.
+    pub fn birth(path: &Path) -> Option<i64> {
+        let stat = fs::statx(fs::CWD, path, fs::AtFlags::empty(), fs::StatxFlags::BTIME).ok()?;
+        let is_known = stat.stx_mask & fs::StatxFlags::BTIME.bits() != 0;
+        is_known.then_some(stat.stx_btime.tv_sec.saturating_mul(crate::tree::SECOND))
+    }
+
     pub fn nameless_file() -> io::Result<File> {
         let flags = PRIVATE | OFlags::TMPFILE;
         let file = fs::open(std::env::temp_dir(), flags, Mode::from(0o600))
@@ -44,6 +52,10 @@ mod calls {
 
     pub fn listing(folder: BorrowedFd, _: &mut [MaybeUninit<u8>]) -> Result<fs::Dir> {
         fs::Dir::read_from(folder)
+    }
+
+    pub fn birth(_: &Path) -> Option<i64> {
+        None
     }
 
     pub fn nameless_file() -> io::Result<File> {

@@ -11,7 +11,7 @@ use crate::copies::Blob;
 use crate::system::FILE_CLOCK;
 
 pub(crate) const SYMLINK: u32 = 0o120000;
-const SECOND: i64 = 1_000_000_000;
+pub(crate) const SECOND: i64 = 1_000_000_000;
 
 /// One state of a file or symlink.
 #[derive(Clone, Copy, Debug, PartialEq)]

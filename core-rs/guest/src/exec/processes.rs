@@ -41,6 +41,7 @@ pub fn children() -> MutexGuard<'static, Children> {
 
 impl Children {
     pub fn add(&mut self, tree: Tree, call: &Arc<Call>) {
+        crate::ledger::note_activity();
         match tree.shepherd {
             Some(shepherd) => self.shepherds.insert(shepherd),
             None => self.sessions.insert(tree.main),
@@ -136,6 +137,15 @@ impl Children {
         descends_from(sender, own)
             || table::read(sender).is_some_and(|sender| self.sessions.contains(&sender.session))
     }
+}
+
+/// The orphans that the system has adopted where the guest cannot. Any may be one of the sandbox's.
+pub fn strays() -> BTreeSet<i32> {
+    if crate::system::adopts_orphans() || own_pid() == 1 {
+        return BTreeSet::new();
+    }
+    let orphans = table::all().filter(|process| process.parent == 1 && !process.is_dead);
+    orphans.map(|process| process.pid).collect()
 }
 
 fn descends_from(pid: i32, ancestor: i32) -> bool {

@@ -18,6 +18,7 @@ use crate::sandbox::Sandbox;
 use crate::system::{permissions, set_mode};
 
 pub fn write(sandbox: &Sandbox, request: WriteFiles) -> Outcome<Body> {
+    crate::ledger::note_activity();
     for entry in &request.entries {
         let _writing = crate::lock(&WRITING);
         let path = without_dots(&sandbox.resolve(&entry.path));

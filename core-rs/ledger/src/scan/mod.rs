@@ -7,6 +7,7 @@ mod changes;
 mod content;
 
 use std::ffi::{CStr, CString};
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::mem;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
@@ -17,8 +18,9 @@ use std::time::Duration;
 
 use rayon::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
-use rustix::fs::{self, Access, AtFlags, CWD, FileType, Mode, OFlags};
+use rustix::fs::{self, Access, AtFlags, CWD, FileType, Mode, OFlags, Stat};
 use rustix::io::Errno;
+use rustix::process::{getegid, geteuid};
 
 use crate::attribution::Change;
 use crate::copies::Copies;
@@ -45,6 +47,9 @@ pub(crate) struct Scan<'a> {
     entries: AtomicUsize,
     expected_entries: usize,
     bytes_read: AtomicU64,
+    /// The users and groups that new files belong to: the guest's, and the work directory's.
+    usual_owners: [(u32, u32); 2],
+    attributes: AtomicU64,
     /// Milliseconds until the stamps of opaque files have settled.
     unsettled: AtomicU64,
     threads: OnceLock<Option<ThreadPool>>,
@@ -91,18 +96,20 @@ impl<'a> Scan<'a> {
             entries: AtomicUsize::new(0),
             expected_entries: 0,
             bytes_read: AtomicU64::new(0),
+            usual_owners: [(geteuid().as_raw(), getegid().as_raw()); 2],
+            attributes: AtomicU64::new(0),
             unsettled: AtomicU64::new(0),
             threads: OnceLock::new(),
         }
     }
 
-    /// Returns the changes, and how many entries there are.
+    /// Returns the changes, how many entries there are, and a digest of their unusual attributes.
     pub fn run(
         mut self,
         workdir: &Path,
         tree: &mut Folder,
         expected_entries: usize,
-    ) -> Result<(Vec<Change>, usize), Unavailable> {
+    ) -> Result<(Vec<Change>, usize, u64), Unavailable> {
         self.expected_entries = expected_entries;
         let name = CString::new(workdir.as_os_str().as_bytes());
         let place = Place {
@@ -111,6 +118,10 @@ impl<'a> Scan<'a> {
             name: &name.map_err(|error| Unavailable::unreadable(b"", error))?,
             depth: 0,
         };
+        if let Ok(stat) = fs::stat(workdir) {
+            self.usual_owners[1] = (stat.st_uid, stat.st_gid);
+            self.note_attributes(place, &stat);
+        }
         match open_folder(place) {
             Ok((fd, stamp)) => drop(self.folder(place, fd, stamp, tree)?),
             Err(Errno::NOENT) => drop(self.forget(b"", Node::Folder(mem::take(tree).into()))?),
@@ -118,12 +129,32 @@ impl<'a> Scan<'a> {
         }
         std::thread::sleep(Duration::from_millis(self.unsettled.into_inner()));
         let changes = self.changes.and_then(|changes| changes.into_inner().ok());
-        Ok((changes.unwrap_or_default(), self.entries.into_inner()))
+        let (entries, attributes) = (self.entries.into_inner(), self.attributes.into_inner());
+        Ok((changes.unwrap_or_default(), entries, attributes))
+    }
+
+    /// Adds an entry to the digest if it would not come out like this when made from a record.
+    fn note_attributes(&self, place: Place, stat: &Stat) {
+        let stamp = Stamp::of(stat);
+        let (is_plain, mode) = match stamp.kind() {
+            FileType::RegularFile | FileType::Symlink => (stat.st_nlink == 1, 0),
+            FileType::Directory => (stamp.mode & 0o7777 == 0o755, stamp.mode),
+            _ => (false, stamp.mode),
+        };
+        let owners = self.usual_owners;
+        let has_usual_owner = owners.iter().any(|(user, _)| *user == stat.st_uid)
+            && owners.iter().any(|(_, group)| *group == stat.st_gid);
+        if !(is_plain && has_usual_owner) {
+            let mut hasher = DefaultHasher::new();
+            (place.path(), is_plain, mode, stat.st_uid, stat.st_gid).hash(&mut hasher);
+            self.attributes.fetch_add(hasher.finish(), Relaxed);
+        }
     }
 
     fn entry(&self, place: Place, node: &mut Node) -> Scanned {
         let scanned =
             fs::statat(place.parent, place.name, AtFlags::SYMLINK_NOFOLLOW).and_then(|stat| {
+                self.note_attributes(place, &stat);
                 let stamp = Stamp::of(&stat);
                 match (stamp.kind(), &*node) {
                     (_, Node::File(_, Some(known)) | Node::Opaque(known, _)) if *known == stamp => {
