@@ -3,6 +3,8 @@
 import dataclasses
 import datetime
 import json
+import pathlib
+from typing import Annotated
 
 import pydantic
 import pytest
@@ -124,3 +126,42 @@ def test_a_pydantic_models_times_need_no_zone():
     assert fit('{"starts": "2024-02-29T10:00:00", "ends": "11:00:00"}', Meeting) == "passed"
     assert fit('{"starts": "2024-02-29T10:00:00Z", "ends": "11:00:00+01:00"}', Meeting) == "passed"
     assert fit('{"starts": "next Tuesday", "ends": "11:00:00"}', Meeting) == "failed"
+
+
+def even(number):
+    assert number % 2 == 0
+    return number
+
+
+class Annotates(pydantic.BaseModel):
+    n: Annotated[int, pydantic.AfterValidator(even)]
+
+
+class Decorates(pydantic.BaseModel):
+    n: int
+
+    @pydantic.model_validator(mode="after")
+    def is_even(self):
+        even(self.n)
+        return self
+
+
+class Nests(pydantic.BaseModel):
+    inner: Decorates | None
+
+
+@pytest.mark.parametrize("model", [Annotates, Decorates, Nests])
+def test_a_models_validators_are_run_or_the_model_is_refused(model):
+    assert outcome(checked({"n": 1, "inner": {"n": 1}}, schema(model))) == "failed"
+    with pytest.raises(TypeError, match="cannot run its validators"):
+        asked(lambda t: t.output_matches(model), turn(data={"n": 1}))
+
+
+def test_pydantics_own_types_and_a_serializer_are_no_validators():
+    class Page(pydantic.BaseModel):
+        url: pydantic.HttpUrl
+        saved: pathlib.Path
+        size: Annotated[int, pydantic.PlainSerializer(even), pydantic.Field(gt=0)]
+        next: "Page | None" = None
+
+    assert fit('{"url": "https://example.com/", "saved": "a.html", "size": 1}', Page) == "passed"

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import json
 import re
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -78,6 +79,22 @@ def json_schema(shape: object) -> dict[str, Any]:
         )
     _dialect(text)
     return schema
+
+
+def refuse_own_validators(shape: object) -> None:
+    """Raises TypeError for a pydantic model whose own code checks more than its JSON Schema says."""
+    pending = [getattr(shape, "__pydantic_core_schema__", None)]
+    while pending:
+        if isinstance(part := pending.pop(), list | tuple):
+            pending += part
+        elif isinstance(part, dict):
+            module = getattr(part.get("function"), "__module__", None) or "pydantic"
+            if module.partition(".")[0] not in ("pydantic", "pydantic_core", *sys.stdlib_module_names):
+                raise TypeError(
+                    "output_matches() has only the model's JSON Schema, and cannot run its validators. "
+                    "Write t.check(turn, schema(Model)), which runs them."
+                )
+            pending += (value for key, value in part.items() if key != "serialization")
 
 
 @functools.lru_cache(maxsize=256)

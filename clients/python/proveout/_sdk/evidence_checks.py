@@ -108,10 +108,12 @@ class EvidenceChecks:
 
     def output_matches(self, shape: Text | Mapping[str, Any] | type) -> CheckHandle:
         """The last turn's data, or else its text, fits a schema or matches a regular expression."""
-        from proveout._matchers.schema import json_schema
+        from proveout._matchers.schema import json_schema, refuse_own_validators
 
         if not isinstance(shape, str | re.Pattern):
-            return self._query("output_matches", schema=json_schema(shape))
+            described = json_schema(shape)
+            refuse_own_validators(shape)
+            return self._query("output_matches", schema=described)
         try:
             return self._query("output_matches", pattern=_sought(re.compile(shape), "The pattern"))
         except re.error as error:
