@@ -91,12 +91,13 @@ def test_the_gate_and_evals_that_run_out(project):
     assert done.code == 0 and "It is unclear" in done.stdout and "The evals ran out" in done.stdout
 
 
-def test_a_verdict_that_came_of_an_outage_says_so_and_is_not_kept(project):
-    write_agent(project, "down", "1 / __import__('os').path.exists('up') and n % 5")
+def test_an_outage_gives_no_verdict_and_is_not_kept(project):
+    write_agent(project, "down", "open('disk', 'wb', buffering=0).write(b'x') and n % 5")
+    (project.root / "disk").symlink_to("/dev/full")
     done = project.cli("compare", "twin", "down", "--run")
-    assert done.stdout.startswith("down is worse") and "attempts errored" in done.stdout.split("\n\n")[0]
+    assert done.stdout.startswith("There is no verdict on down against twin")
 
-    project.write("up", "")
+    (project.root / "disk").unlink()
     assert compare(project, "twin down --run --margin 0.3")[1]["verdict"] == "equivalent"
 
 

@@ -39,12 +39,12 @@ def test_a_model_is_not_asked_again_and_a_judge_that_failed_is(regrading):
         project.env["KEY"] = "sk-0123456789"
         judge.script(failure(400))
         (first,) = project.run().attempts
-        hint = project.run("--dry-run").result["regradable"]
+        reason = project.run("--dry-run").lines[0]["reason"]
         del project.env["KEY"]
         judge.script(verdict(1))
         (regraded,) = regrading.regrade().attempts
 
-    assert (first["verdict"], hint, regraded["verdict"]) == ("errored", 1, "passed")
+    assert (first["verdict"], reason, regraded["verdict"]) == ("errored", "grading failed before", "passed")
     assert len(model.requests) == 1
 
 

@@ -164,7 +164,7 @@ async def other_prompt_of_the_agent(t):
     t.succeeded()
 
 @evaluation
-async def agent_crashed(t):
+async def connection_lost(t):
     await t.send("crash")
 
 @evaluation
@@ -282,7 +282,7 @@ REFUSED = {
     "other_unrecorded_file": "where the ledger does not look",
     "other_set_up": "install something",
     "other_prompt_of_the_agent": "file prompt.txt changed",
-    "agent_crashed": "never finished",
+    "connection_lost": "never finished",
     "secret_in_reply": "not stored whole",
     "secret_in_file": "not stored whole",
     "long_reply": "not stored whole",

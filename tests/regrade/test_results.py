@@ -62,7 +62,8 @@ def test_refused_attempts_give_no_rate_and_no_verdict_until_they_are_run(project
             for page in ("/", "/compare?a=prompt&b=hesitant"):
                 assert b"No estimate: a regrade refused attempts." in fetch(url, page)[2]
 
-        assert client.wait(client.start())["counts"]["reused"] == 13
+        # Not the one right answer of the hesitant agent: to keep just that would tilt its rate.
+        assert client.wait(client.start())["counts"]["reused"] == 12
     assert rates(project) == {"prompt": 1, "hesitant": 1}
 
 
@@ -95,9 +96,10 @@ def test_an_attempt_that_had_errored_still_counts_as_not_passed(project):
     write_cases(project, 2)
     write_agent(project, "x", "1 / n")
     project.run()
-    regraded = project.cli("regrade", "--json")
+    regraded = project.cli("regrade", "--force", "--json")
 
-    assert "never finished" in refusal(regraded.attempt("quiz/ask/0"))
+    crashed = regraded.attempt("quiz/ask/0")
+    assert (crashed["reused"], crashed["error"]["code"]) == (False, "agent-raised")
     assert regraded.result["experiments"][0]["pass_rate"] == rates(project)["x"] == 0.5
 
 

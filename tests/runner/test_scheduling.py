@@ -70,9 +70,9 @@ def test_early_exit_cancels_siblings_and_gives_no_pass_rate(project, write, jour
     assert counts(again) == {"total": 6, "reused": 4, "skipped": 2}
 
 
-def test_the_same_error_twice_stops_that_eval_alone(project, write, journal, echo_evals):
+def test_the_same_outage_twice_stops_that_eval_alone(project, write, journal, echo_evals):
     echo_evals(2)
-    experiment(write, 'return "yes" if case else 1 / 0', "runs=5")
+    experiment(write, 'return "yes" if case else open("/dev/full", "wb", buffering=0).write(b"x")', "runs=5")
 
     run = project.run("--max-concurrency", "1")
 

@@ -273,7 +273,7 @@ def test_no_comparison_or_gate_rests_on_an_outage(project, suite, backend):
 
     backend.down_below = 60
     project.run()
-    assert compared() == (True, "unclear", None, {"a": 60, "b": 60, "could_decide": False})
+    assert compared() == (True, "unclear", None, {"a": 60, "b": 60, "could_decide": True})
     assert project.run("--min-pass-rate", "0", "--allow-failures").code == 1
 
     backend.down_below = 0

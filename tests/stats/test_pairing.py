@@ -74,6 +74,9 @@ def test_it_takes_six_evals_to_be_sure_of_anything(evals, verdict):
 def test_the_interval_has_width_stays_in_range_and_mirrors_when_the_sides_swap(evals):
     a, b = zip(*evals, strict=True)
     forward, backward = compared(a, b), compared(b, a)
+    if not all(set("".join(side)) - {"e"} for side in (a, b)):
+        assert (forward["interval"], forward["verdict"], backward["interval"]) == (None, "unclear", None)
+        return
     low, high = forward["interval"]
     assert -1 <= low <= forward["difference"] <= high <= 1
     assert high - low > 0.2

@@ -70,9 +70,7 @@ def test_the_answer_does_not_depend_on_what_finishes_first(runs):
     ]
     first = ends[0].referee
     assert ends[0].finding == FINDING_WORSE and first.taken < 200
-    assert all(
-        (one.referee.taken, one.referee.differences) == (first.taken, first.differences) for one in ends
-    )
+    assert all((one.referee.taken, one.referee.extremes) == (first.taken, first.extremes) for one in ends)
     assert first.differences.total() == first.taken
 
 
@@ -110,8 +108,8 @@ def test_an_error_that_halts_one_side_is_no_win_for_the_other():
 def test_a_run_goes_on_until_the_regression_gate_is_settled():
     play = scripted(lambda ticket: ticket.experiment == "a" or int(ticket.eval) % 2)
     plain, gated = run_paired(play, 500), run_paired(play, 500, regression_margin=0.3)
-    assert not betting.is_below(plain.referee.differences, -0.3)
-    assert betting.is_below(gated.referee.differences, -0.3) and gated.referee.decided
+    assert not betting.is_below(plain.referee.extremes.best, -0.3)
+    assert betting.is_below(gated.referee.extremes.best, -0.3) and gated.referee.decided
 
 
 def test_the_order_is_even_and_keeps_its_place_for_each_eval():

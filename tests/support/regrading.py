@@ -18,7 +18,7 @@ EXPERIMENT = """
         with Path("../turns").open("a") as file:
             file.write("x")
         if message == "crash":
-            raise ValueError("the agent broke")
+            raise ConnectionResetError
         if message == "ask":
             return Reply("Which?", events=[Event("input.requested", text="Which?")], cost=0.25)
         if message == "recite":

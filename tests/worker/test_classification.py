@@ -1,11 +1,9 @@
 """Which failures are retried and which halt, for errors that real HTTP clients raise."""
 
-import email.utils
 import http.server
 import json
 import socket
 import threading
-import time
 import urllib.parse
 import urllib.request
 
@@ -14,7 +12,7 @@ import pytest
 import requests
 
 from proveout import FailureClass
-from proveout._worker.http_failures import classify_http_failure
+from proveout._worker.http_failures import classify_outage
 from tests.support.suites import suite_of
 
 
@@ -55,53 +53,48 @@ def classify(request):
         try:
             CLIENTS[request.param](url)
         except Exception as error:
-            return classify_http_failure(error)
+            return classify_outage(error)
         pytest.fail("the request did not fail")
 
     return classify
 
 
+def outage(reason, scope="attempt"):
+    """The infrastructure's, and not to be retried."""
+    return FailureClass(reason=reason, scope=scope, owner="infrastructure")
+
+
 @pytest.mark.parametrize(
-    ("headers", "wait"),
+    ("answer", "expected"),
     [
-        ({}, None),
-        ({"Retry-After": "7"}, 7),
-        ({"retry-after-ms": "250", "Retry-After": "1"}, 0.25),
-        ({"Retry-After": "soon"}, None),
-        ({"Retry-After": "inf"}, None),
-        ({"Retry-After": "Mon, 01 Jan 2001 00:00:00 GMT"}, 0),
+        ({"status": 429, "Retry-After": "7"}, outage("rate limit")),
+        ({"status": 500}, outage("server error")),
+        ({"status": 529}, outage("server error")),
+        ({"status": 200, "Content-Length": 1000}, outage("broken stream")),
+        ({"status": 401}, outage("key refused", "experiment")),
+        (
+            {"status": 429, "body": json.dumps({"error": {"code": "insufficient_quota"}})},
+            outage("empty quota", "experiment"),
+        ),
+        ({"status": 400}, None),
+        ({"status": 404}, None),
     ],
 )
-def test_a_rate_limit_is_retried_when_it_says(classify, url, headers, wait):
-    expected = FailureClass(retryable=True, reason="rate limit", retry_after=wait)
-    assert classify(url({"status": 429} | headers)) == expected
+def test_an_outage_is_told_from_a_bad_request(classify, url, answer, expected):
+    assert classify(url(answer)) == expected
 
 
-def test_retry_after_may_be_a_date(classify, url):
-    date = email.utils.formatdate(time.time() + 3600, usegmt=True)
-    assert 3500 < classify(url({"status": 429, "Retry-After": date})).retry_after <= 3600
-
-
-def test_a_refused_key_and_an_empty_quota_halt_the_experiment(classify, url):
-    assert classify(url({"status": 401})) == FailureClass(scope="experiment", reason="key refused")
-    body = json.dumps({"error": {"code": "insufficient_quota"}})
-    assert classify(url({"status": 429, "body": body})) == FailureClass(
-        scope="experiment", reason="empty quota"
-    )
-
-
-def test_a_server_error_is_not_known_to_be_safe(classify, url):
-    assert classify(url({"status": 500})) is None
-
-
-def test_a_stream_that_broke_is_not_retried(classify, url):
-    assert classify(url({"status": 200, "Content-Length": 1000})) == FailureClass(reason="broken stream")
-
-
-def test_a_refused_connection_is_retried(classify):
+def test_a_refused_connection_is_an_outage(classify):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
-        assert classify(f"http://127.0.0.1:{closed.getsockname()[1]}/").retryable
+        assert classify(f"http://127.0.0.1:{closed.getsockname()[1]}/") == outage("no connection")
+
+
+def test_a_full_disk_is_an_outage_and_a_missing_file_is_not():
+    with pytest.raises(OSError) as raised, open("/dev/full", "wb", buffering=0) as full:
+        full.write(b"x")
+    assert classify_outage(raised.value) == outage("full disk")
+    assert classify_outage(FileNotFoundError(2, "No such file")) is None
 
 
 def test_only_an_error_that_was_raised_for_another_takes_its_class():
@@ -114,9 +107,9 @@ def test_only_an_error_that_was_raised_for_another_takes_its_class():
                     raise RuntimeError("the model is down")  # noqa: B904
                 int(reaction)
         except Exception as error:
-            return classify_http_failure(error)
+            return classify_outage(error)
 
-    assert handle("raise").retryable
+    assert handle("raise") == outage("no connection")
     assert handle("a bug in the handler") is None
 
 
@@ -152,6 +145,7 @@ EXPERIMENT = """
             raise RuntimeError("wrapped") from EvalFatalError("The fixture is gone.")
         if message == "begun":
             ctx.report(cost=0.5)
+            raise RetryableError(message, retry_after=0)
         raise Limited(message)
 
     experiment = Experiment(agent=flaky, classify_failure=for_experiment)
@@ -182,13 +176,20 @@ def suite(tmp_path_factory):
         ("both", "experiment"),
         ("agent", "agent"),
         ("broken", "agent"),
-        ("built-in", "rate limit"),
     ],
 )
 def test_the_first_answer_wins(suite, name, reason):
     suite.passes(name)
     (retry,) = suite.shown(name)["turns"][0]["retries"]
     assert reason in retry
+
+
+def test_the_built_in_classifier_repeats_no_turn(suite):
+    assert (suite.outcome("built-in"), suite["built-in"]["error"]["owner"]) == (
+        "agent-raised",
+        "infrastructure",
+    )
+    assert suite.shown("built-in")["turns"][0]["retries"] == []
 
 
 def test_a_classifier_that_raises_is_warned_of(suite):

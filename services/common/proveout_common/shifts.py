@@ -28,6 +28,8 @@ def lacks_a_graded_side(comparison: CompareResponse) -> bool:
 def hangs_on_the_outage(comparison: CompareResponse) -> bool:
     """Whether there is no finding, though there would be one had some errors come out otherwise."""
     outage = comparison.outage
+    if lacks_a_graded_side(comparison):
+        return bool(outage.a or outage.b)
     return bool(outage.worst) and not comparison.finding and (outage.worst[1] < 0 or outage.best[0] > 0)
 
 

@@ -1,8 +1,10 @@
 """Watches the runner's host, so that its trouble never becomes a verdict."""
 
 import asyncio
+import contextlib
 import errno
 import os
+import resource
 import time
 from collections.abc import Mapping
 
@@ -19,6 +21,21 @@ _TICK = 0.1
 _LATEST_TICK = 1.0
 _LEAST_FREE_BYTES = 256 * 1024
 _LEAST_FREE_FILES = 8
+_OWN_DESCRIPTORS = 32
+# For a sandbox, one made ahead, and a connection to a model.
+_DESCRIPTORS_OF_AN_ATTEMPT = 4
+
+
+def make_room(attempts: int) -> int:
+    """Raises the limit on open files for that many at once. Returns how many it has room for."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    needed = _OWN_DESCRIPTORS + _DESCRIPTORS_OF_AN_ATTEMPT * attempts
+    if not 0 <= soft < needed:
+        return attempts
+    with contextlib.suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard if 0 <= hard < needed else needed, hard))
+    allowed, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    return max(1, (allowed - _OWN_DESCRIPTORS) // _DESCRIPTORS_OF_AN_ATTEMPT)
 
 
 class Host:
