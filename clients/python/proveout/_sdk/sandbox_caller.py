@@ -19,4 +19,6 @@ class Caller(NamedTuple):
     async def request(self, message: WorkerMessage) -> Answer:
         message.source.CopyFrom(self.source)
         message.by_agent, message.verifier = self.by_agent, self.verifier
+        if self.by_agent and (call := self.attempt.current_call()):
+            return await call.stopwatch.without_the_wire(self.attempt.request(message))
         return await self.attempt.request(message)

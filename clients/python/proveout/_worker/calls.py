@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from proveout._worker.children import Children
 from proveout._worker.failures import leaves
+from proveout._worker.stopwatch import Stopwatch
 from proveout._worker.user_code import Position, frame_of, stack_from, stack_of_coroutine
 from proveout_protos.model_pb2 import Error, SourceLine
 
@@ -86,6 +87,7 @@ class Call:
         self.number = number
         self.attempt = attempt
         self.attempt_id = attempt.id if attempt else 0
+        self.stopwatch = Stopwatch()
         self.waiting: set[asyncio.Future[Any]] = set()
         self._unfinished: dict[Operation[Any], Coroutine[Any, Any, Any]] = {}
 

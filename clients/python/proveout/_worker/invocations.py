@@ -14,6 +14,7 @@ from proveout._worker.calls import Call
 from proveout._worker.classification import ask
 from proveout._worker.outcomes import Outcomes, Role
 from proveout._worker.side_work import SideWork
+from proveout._worker.stopwatch import load_matchers
 from proveout._worker.user_functions import user_function
 from proveout_common.i18n import N_
 from proveout_common.matching.previews import preview
@@ -112,6 +113,8 @@ class Invocations:
         assert attempt is not None
         function: Any = attempt.function.evaluation.reference if order.reference else attempt.experiment.agent
         function = function.function if isinstance(function, FunctionAgent) else function
+        if not order.reference and user_function(function).is_async:
+            load_matchers()
         context = attempt.answering = AgentContext(attempt, order)
         reads = attempt.reads
         reads.in_turn = True
@@ -134,6 +137,7 @@ class Invocations:
             reply = context._reply(value)
         except (TypeError, ValueError) as exception:
             return self._outcomes.misuse("bad-reply", str(exception), function)
+        reply.duration = call.stopwatch.seconds
         use = (
             await asyncio.to_thread(reads.agent_use) if reads.agent_has_unread_uploads else reads.agent_use()
         )

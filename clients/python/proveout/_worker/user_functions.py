@@ -5,6 +5,7 @@ import contextvars
 import inspect
 import threading
 from collections.abc import Callable
+from time import monotonic
 from typing import Any, NamedTuple
 
 from proveout._worker.calls import Call, Interrupted
@@ -19,9 +20,15 @@ class UserFunction(NamedTuple):
     async def run(self, call: Call, *arguments: object) -> Any:
         """Calls it with as many of the arguments as it takes."""
         if self.is_async:
-            return await self.function(*arguments[: self.arity])
-        value = await _in_thread(call, self.function, arguments[: self.arity])
-        return await value if inspect.isawaitable(value) else value
+            value = self.function(*arguments[: self.arity])
+        else:
+            value = await _in_thread(call, self.function, arguments[: self.arity])
+            if not inspect.isawaitable(value):
+                return value
+        began = monotonic()
+        value = await value
+        call.stopwatch.ran += monotonic() - began
+        return value
 
 
 # By id, since a callable need not be hashable. Each entry keeps its function alive.
@@ -62,7 +69,9 @@ async def _in_thread(call: Call, function: Callable[..., Any], arguments: tuple[
 
     def run() -> None:
         try:
+            began = monotonic()
             value = function(*arguments)
+            call.stopwatch.ran += monotonic() - began
         except BaseException as exception:
             loop.call_soon_threadsafe(deliver, None, exception)
         else:

@@ -41,6 +41,7 @@ class AcpAgent:
     async def set_up(self) -> None:
         """The process starts with the first turn, when the sandbox's variables for tracing are known."""
         self._gateway = await open_gateway(self._posting)
+        self._posting.prices.load()
         self._posting.agent_version = self._posting.experiment.agent.version
 
     async def reply(self, send: Send, turn: int) -> Reply:

@@ -46,6 +46,7 @@ class ChatAgent:
         # Only now, so that a turn which is retried or given up leaves no trace.
         self._histories[send.session] = messages + answer.history
         reply = reply_of(answer, structured=self._api.is_structured(self._parameters))
+        reply.duration = self._endpoint.seconds
         prices = self._posting.prices
         if (
             prices.cost(self._model, reply.usage) is None

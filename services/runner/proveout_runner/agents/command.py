@@ -33,7 +33,8 @@ class CommandAgent:
         argv = self._options["argv"]
         command = await self._workspace.run(Exec(argv=argv, env=env, stdin=send.message.encode()))
         if command.exit_code == 0:
-            return Reply(text=command.stdout.rstrip("\r\n"), status=TURN_STATUS_COMPLETED)
+            text = command.stdout.rstrip("\r\n")
+            return Reply(text=text, status=TURN_STATUS_COMPLETED, duration=command.duration)
         # A crash says nothing of whether the agent could have done the task.
         message = f"The agent `{shlex.join(argv)[:200]}` exited with code {command.exit_code}."
         fault = Fault("agent-exited", message + last_output(command))

@@ -40,7 +40,9 @@ class HttpAgent:
             "attempt": ticket.number,
             "turn": turn,
         }
-        return await self._endpoint.post(request, self._headers, _read)
+        reply = await self._endpoint.post(request, self._headers, _read)
+        reply.duration = self._endpoint.seconds
+        return reply
 
 
 def _read(response: Response) -> Reply:

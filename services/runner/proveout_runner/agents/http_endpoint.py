@@ -22,6 +22,7 @@ from proveout_protos.model_pb2 import (
 )
 from proveout_protos.worker_pb2 import Send
 from proveout_runner.agents.agent import Posting
+from proveout_runner.agents.http_timing import KERNEL_KEEPS_TIME, AnswerTimer
 
 _T = TypeVar("_T")
 
@@ -47,6 +48,10 @@ class Endpoint:
         self._key_variable = key_variable
         # Some servers take a key in the query.
         self._address = url.partition("?")[0]
+        # How long the server took over the last post.
+        self.seconds = 0.0
+        if not KERNEL_KEEPS_TIME:
+            posting.prices.load()
 
     async def post(self, body: object, headers: Mapping[str, str], read: Callable[[Response], _T]) -> _T:
         """`read` gets a successful response, and raises ValueError if it makes no sense."""
@@ -99,15 +104,18 @@ class Endpoint:
                 "Check the URL, the proxy variables and SSL_CERT_FILE."
             )
             raise self._halt("unreachable", message) from None
-        url = httpx.URL(self._url)
+        url, timer = httpx.URL(self._url), AnswerTimer()
         try:
             async with httpx.AsyncClient(transport=transport, timeout=_TIMEOUT, trust_env=False) as client:
                 for _ in range(_MOST_REDIRECTS + 1):
-                    async with client.stream("POST", url, content=content, headers=headers) as response:
+                    async with client.stream(
+                        "POST", url, content=content, headers=headers, extensions={"trace": timer.trace}
+                    ) as response:
+                        with timer.reading(response):
+                            body = b"" if response.next_request else await self._body(response)
                         if response.next_request is None:
-                            return Response(
-                                response.status_code, response.headers, await self._body(response)
-                            )
+                            self.seconds = timer.seconds
+                            return Response(response.status_code, response.headers, body)
                         url = self._redirected(url, response.next_request.url, response.status_code)
         except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
             message = f"No connection could be made to {self._address}: {_described(error)}"

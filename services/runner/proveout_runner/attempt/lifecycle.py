@@ -297,10 +297,11 @@ class Lifecycle:
 
     def _clock(self) -> float:
         """Stands still for time that is not this attempt's doing: the run was suspended, others blocked its
-        worker, or it waited out a rate limit, or for a slot."""
+        worker, the prices were loaded, or it waited out a rate limit, or for a slot."""
         now = self._facilities.host.now() if self._waiting_since is None else self._waiting_since
         queued = self._verifiers.waited() if self._verifiers else 0.0
-        return now - self.code.held_up() - self._waited - queued
+        loading = self._facilities.prices.loading_time or 0.0
+        return now - self.code.held_up() - self._waited - queued - loading
 
     def _pass_time(self, seconds: float) -> None:
         self.recorder.skip(seconds)

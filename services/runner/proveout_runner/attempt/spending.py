@@ -65,6 +65,10 @@ class Spending:
         # Why the latest exchange failed, if the infrastructure was at fault.
         self.outage: Error | None = None
 
+    def expect_exchanges(self) -> None:
+        """Pricing the first must not keep the agent waiting."""
+        self._prices.load()
+
     def count(self, exchange: Exchange) -> bool:
         """Puts an exchange down to the latest turn. Returns whether further requests may pass."""
         if exchange.HasField("usage") or exchange.usage_is_partial:

@@ -1,6 +1,7 @@
 """An attempt's turns: one at a time, retried only when that pays nothing twice, and always recorded."""
 
 import asyncio
+import math
 from collections.abc import Awaitable, Callable
 
 from proveout_common.backoff import backoff
@@ -40,6 +41,7 @@ class Turns:
         self._recorder = recorder
         self._back_off = back_off
         self._retries = 0
+        self._try_began = 0.0
 
     async def take(self, send: Send, source: SourceLine) -> Turn:
         """The caller holds the lock. A turn that fails or is cut short keeps what it had reported."""
@@ -57,9 +59,12 @@ class Turns:
             turn.responds_to = send.responds_to
         outer = recorder.phase
         recorder.show("agent.run")
+        timed = None
         try:
             reply = await self._reply(send, turn)
             turn.reply.CopyFrom(reply)
+            if reply.HasField("duration") and 0 <= reply.duration < math.inf:
+                timed = reply.duration
             if not reply.status:
                 turn.reply.status = TURN_STATUS_COMPLETED
         except Fault as fault:
@@ -67,7 +72,11 @@ class Turns:
                 recorder.fail(fault.error)
             raise
         finally:
-            turn.duration = timing.duration = recorder.now() - start
+            now = recorder.now()
+            timing.duration = now - start
+            turn.duration = now - self._try_began if timed is None else timed
+            if timed is not None:
+                turn.reply.ClearField("duration")
             if recorder.phase == "agent.run":
                 recorder.show(outer)
         if self._workspace:
@@ -80,9 +89,11 @@ class Turns:
         if turns and turns[-1].reply.status == TURN_STATUS_UNSPECIFIED:
             turns[-1].reply.CopyFrom(reply)
             turns[-1].reply.status = TURN_STATUS_UNSPECIFIED
+            turns[-1].reply.ClearField("duration")
 
     async def _reply(self, send: Send, turn: Turn) -> Reply:
         while True:
+            self._try_began = self._recorder.now()
             try:
                 if send.timeout:
                     return await self._reply_in_time(send, turn)

@@ -1,6 +1,7 @@
 """What an attempt does in its sandbox, recorded: commands, and the ledger around each turn."""
 
 import asyncio
+import math
 from collections.abc import AsyncIterable, Callable
 
 from proveout_common.faults import Fault
@@ -81,11 +82,15 @@ class Workspace:
             if on_output:
                 on_output(output)
 
+        ending = None
         try:
             ending = await self.sandbox.run(request, take, stdin)
             command.exit_code, command.timed_out = ending.code, ending.timed_out
         finally:
-            command.duration = recorder.now() - command.start
+            elapsed = recorder.now() - command.start
+            # The guest's clock leaves the wire out. But only ours stops with a gateway that is suspended.
+            ran = ending.duration if ending and 0 < ending.duration < math.inf else elapsed
+            command.duration = min(ran, elapsed) if self._gateways else ran
             command.stdout, command.stderr = stdout.text(), stderr.text()
             command.truncated = bool(stdout.dropped or stderr.dropped)
             recorded.CopyFrom(self._for_the_record(command))
@@ -108,6 +113,8 @@ class Workspace:
                 on_exchange(exchange)
             return self._spending.count(exchange) if self._spending else True
 
+        if self._spending:
+            self._spending.expect_exchanges()
         gateway = Gateway(count, self._recorder.log)
         await gateway.open(self.sandbox, upstream)
         self._gateways.append(gateway)

@@ -2,6 +2,7 @@
 
 import functools
 import re
+import time
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
@@ -25,6 +26,15 @@ class PriceTable:
     def __init__(self, prices: Mapping[str, Price]) -> None:
         self._own = {name: _own_rates(price) for name, price in prices.items()}
         self._rates = functools.lru_cache(maxsize=1024)(self._look_up)
+        # How long loading the listed prices held up the loop. None until they are loaded.
+        self.loading_time: float | None = None
+
+    def load(self) -> None:
+        """Blocks for up to a second, once. So it is done before any turn that this loop has a part in."""
+        if self.loading_time is None:
+            began = time.monotonic()
+            _listed_model("")
+            self.loading_time = time.monotonic() - began
 
     def cost(self, model: str, usage: Usage) -> float | None:
         """None if no usage was reported, or if some of its tokens have no price."""
@@ -48,6 +58,7 @@ class PriceTable:
         for name in (model, bare, _RELEASE.sub("", model), _RELEASE.sub("", bare)):
             if name in self._own:
                 return self._own[name]
+        self.load()
         return _listed_rates(model.lower())
 
 

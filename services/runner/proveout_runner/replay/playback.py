@@ -72,7 +72,9 @@ class Playback:
         seconds = min(recorded.duration, self._time_left)
         self._time_left -= seconds
         self._posting.pass_time(max(0.0, began + seconds - recorder.now()))
-        return recorded.reply
+        reply = Reply(duration=recorded.duration)
+        reply.MergeFrom(recorded.reply)
+        return reply
 
     def _need_the_same_start(self, send: Send, turn: int) -> None:
         original, workspace = self._original, self.workspace

@@ -6,6 +6,7 @@ import secrets
 from collections import deque
 from collections.abc import Awaitable
 
+import anyio
 import grpc
 import h11
 import httpx
@@ -47,6 +48,8 @@ class Gateway:
 
     async def run(self, channel: Channel, context: Context) -> None:
         """Returns when the caller's requests have ended, and raises if the sandbox is lost before that."""
+        # This imports the back end that httpx uses, which the agent's first request would wait for.
+        await anyio.sleep(0)
         async with self._transport:
             with channel.call(HostFrame(open_tunnel=Done())) as call:
                 port = (await call.receive()).tunnel_port

@@ -42,6 +42,8 @@ class Execution:
         # What it lacks of the experiment's settings. However such a turn ends, it must get no verdict.
         self._lack: Fault | None = None
         self._stderr = bytearray()
+        # How long its program ran, once that has ended.
+        self._seconds: float | None = None
 
     @property
     def has_begun(self) -> bool:
@@ -67,6 +69,7 @@ class Execution:
         if self._refusal and process.cancelled():
             return self._refusal
         command = process.result()
+        self._seconds = command.duration
         self._reader.end_line()
         if launch.transcript_file:
             await self._read_file(launch.transcript_file)
@@ -82,6 +85,8 @@ class Execution:
         reader = self._reader
         self.transcript.reconcile(self._calls, whole=self._ended and not reader.unread)
         reply = self.transcript.reply()
+        if self._seconds is not None:
+            reply.duration = self._seconds
         if not self._met_unpriced:
             # One table for all agents, and the user's prices before the agent's.
             reply.ClearField("cost")

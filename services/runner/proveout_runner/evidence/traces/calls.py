@@ -2,24 +2,30 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from proveout_common.steps import steps_of
-from proveout_protos.model_pb2 import Span, Turn
+from proveout_protos.model_pb2 import Phase, Span, Turn
 
 _LONGEST_TEXT = 4000
 
 
 @dataclass
 class _Call:
-    turn: Turn
+    # Of its turn, with the way to the agent and back.
+    start: float
+    end: float
     input: str
     output: str
 
 
 def attach_calls(
-    spans: Iterable[Span], turns: Sequence[Turn], began: float, mask: Callable[[str], str]
+    spans: Iterable[Span],
+    turns: Sequence[Turn],
+    began: float,
+    mask: Callable[[str], str],
+    phases: Iterable[Phase] = (),
 ) -> None:
     """`spans` are in start order, and `began` is the Unix time from which the turns' times count.
 
@@ -31,23 +37,24 @@ def attach_calls(
             by_id[span.call_id].append(span)
     if not by_id:
         return
-    calls = _calls_by_id(turns)
+    calls = _calls_by_id(turns, {one.start: one.duration for one in phases if one.name == "agent.run"})
     for call_id, claimants in by_id.items():
         for span, call in _pairs(claimants, calls[call_id], began):
             span.input = mask(_text(call.input))[:_LONGEST_TEXT]
             span.output = mask(_text(call.output))[:_LONGEST_TEXT]
 
 
-def _calls_by_id(turns: Sequence[Turn]) -> defaultdict[str, list[_Call]]:
+def _calls_by_id(turns: Sequence[Turn], lengths: Mapping[float, float]) -> defaultdict[str, list[_Call]]:
     calls: defaultdict[str, list[_Call]] = defaultdict(list)
     for turn, steps in zip(turns, steps_of(turns), strict=True):
         in_turn: dict[str, _Call] = {}
+        end = turn.start + lengths.get(turn.start, turn.duration)
         for step in steps:
             if step.is_call or (step.is_result and not step.call):
                 result = step.event if step.is_result else step.result
                 # An agent may report a call and its result as one event.
                 output = (result.output_json or json.dumps(result.text)) if result else step.event.output_json
-                in_turn.setdefault(step.event.call_id, _Call(turn, step.event.input_json, output))
+                in_turn.setdefault(step.event.call_id, _Call(turn.start, end, step.event.input_json, output))
         for call_id, call in in_turn.items():
             calls[call_id].append(call)
     return calls
@@ -63,7 +70,7 @@ def _pairs(spans: Sequence[Span], calls: Sequence[_Call], began: float) -> Itera
     pairs = []
     for span in spans:
         start = span.start_unix_nano / 1e9 - began
-        during = [call for call in calls if 0 <= start - call.turn.start <= call.turn.duration]
+        during = [call for call in calls if call.start <= start <= call.end]
         if len(during) == 1:
             pairs.append((span, during[0]))
     return pairs

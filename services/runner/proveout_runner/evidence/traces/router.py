@@ -147,7 +147,7 @@ class AttemptTraces:
         if self._pool:
             await self._select(self._pool, evidence)
             began = time.time() - (time.monotonic() - self._began)
-            attach_calls(evidence.spans, evidence.turns, began, mask)
+            attach_calls(evidence.spans, evidence.turns, began, mask, evidence.timing)
         elif self.in_use and self._router._unclaimed_at > self._began:
             self._warnings["traces-unclaimed"] = _UNCLAIMED
         for code, message in self._warnings.items():
