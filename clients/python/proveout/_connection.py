@@ -3,7 +3,7 @@
 import contextlib
 import os
 import subprocess
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Self, TypeVar
 
@@ -104,6 +104,17 @@ class Connection:
             launcher.supervise(self._channels("runner")[0])
             return self.runner.Discover(runner_pb2.DiscoverRequest(pool=launcher.pool, selection=selection))
 
+    def accept(
+        self, changes: Sequence[str], selection: Selection, options: runner_pb2.RunOptions
+    ) -> runner_pb2.AcceptResponse:
+        request = runner_pb2.AcceptRequest(
+            selection=selection, options=options, settings=self._project.settings, changes=changes
+        )
+        with contextlib.closing(self._launch()) as launcher, _runner_faults():
+            launcher.supervise(self._channels("runner")[0])
+            request.pool = launcher.pool
+            return self.runner.Accept(request)
+
     def start_run(self, selection: Selection, options: runner_pb2.RunOptions) -> str:
         launcher = self._launch()
         group = self._project.environ.get("PROVEOUT_GROUP", "")
@@ -142,6 +153,10 @@ class Connection:
     def cancel(self, run: str) -> None:
         with _runner_faults():
             self._insisting(lambda: self.runner.CancelRun(runner_pb2.CancelRunRequest(run=run)))
+
+    def answer(self, run: str, *, keep: bool) -> None:
+        with _runner_faults():
+            self._insisting(lambda: self.runner.AnswerRun(runner_pb2.AnswerRunRequest(run=run, keep=keep)))
 
     def _launch(self) -> Launcher:
         environ = self._project.environ

@@ -21,7 +21,15 @@ from proveout_protos.model_pb2 import (
     RunResult,
     SourceLine,
 )
-from proveout_protos.runner_pb2 import CheckedEval, Plan, ProbeOutcome, RunEvent, RunRecord
+from proveout_protos.runner_pb2 import (
+    AcceptResponse,
+    Change,
+    CheckedEval,
+    Plan,
+    ProbeOutcome,
+    RunEvent,
+    RunRecord,
+)
 
 Line = dict[str, Any]
 
@@ -79,6 +87,10 @@ def attempt_line(attempt: Attempt) -> Line:
         "previous_verdict": VERDICT_NAMES.get(attempt.previous_verdict),
         "redraws": attempt.redraws,
         "original_cost": cost if attempt.regraded_from else None,
+        "accepted": [
+            {"change": one.change, "was": one.was or None, "now": one.now or None, "at": one.at}
+            for one in attempt.accepted
+        ],
         **({"probe": attempt.probe} if attempt.probe else {}),
     }
 
@@ -157,6 +169,23 @@ def run_object(record: RunRecord) -> Line:
     }
 
 
+def acceptance_object(response: AcceptResponse) -> Line:
+    return {
+        "accepted": list(map(_change, response.accepted)),
+        "remaining": list(map(_change, response.remaining)),
+        "kept": response.kept,
+    }
+
+
+def _change(change: Change) -> Line:
+    return {
+        "change": change.name,
+        "experiments": list(change.experiments),
+        "attempts": change.attempts,
+        "cost": known(change, "cost"),
+    }
+
+
 def experiment_object(summary: ExperimentSummary) -> Line:
     return {
         "id": summary.id,
@@ -170,6 +199,8 @@ def experiment_object(summary: ExperimentSummary) -> Line:
         "evals": summary.evals,
         "never_passed": summary.never_passed,
         "flaky": summary.flaky,
+        "accepted": summary.accepted,
+        "accepted_changes": list(summary.accepted_changes),
         "outdated": summary.outdated,
         "outdated_parts": list(summary.outdated_parts),
         "passed": summary.passed,

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 from proveout._connection import Connection
-from proveout._json import RunLines, attempt_line, experiment_object, run_object
+from proveout._json import RunLines, acceptance_object, attempt_line, experiment_object, run_object
 from proveout._json_comparison import comparison_object
 from proveout._project import load_project
 from proveout._sides import side_of
@@ -140,6 +140,25 @@ class Client:
         """Interrupts a run, and returns at once. Its finished attempts stay."""
         with _client_errors():
             self._connection.cancel(run)
+
+    def accept(
+        self,
+        changes: str | Iterable[str] = (),
+        experiments: str | Iterable[str] = (),
+        evals: str | Iterable[str] = (),
+        *,
+        tags: str | Iterable[str] = (),
+        timeout: float | None = None,
+        strict: bool | None = None,
+    ) -> dict[str, Any]:
+        """Keeps stored results across the named changes, and returns what `proveout accept --json` writes.
+
+        With no changes, it only lists those that could be accepted.
+        """
+        selection = Selection(experiments=_several(experiments), evals=_several(evals), tags=_several(tags))
+        options = runner_pb2.RunOptions(timeout=timeout, strict=strict)
+        with _client_errors():
+            return acceptance_object(self._connection.accept(list(_several(changes)), selection, options))
 
     def runs(self, limit: int = 100) -> list[dict[str, Any]]:
         """Stored runs, newest first. `result` is None while a run goes on, and if it was killed."""

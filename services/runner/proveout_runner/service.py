@@ -140,6 +140,21 @@ class RunnerService(runner_pb2_grpc.RunnerServicer):
         return rpc.CancelRunResponse()
 
     @sends_faults
+    async def AnswerRun(self, request: rpc.AnswerRunRequest, context: object) -> rpc.AnswerRunResponse:
+        self._run(request.run).answer(keep=request.keep)
+        return rpc.AnswerRunResponse()
+
+    @sends_faults
+    async def Accept(self, request: rpc.AcceptRequest, context: object) -> rpc.AcceptResponse:
+        start = rpc.StartRunRequest(
+            pool=request.pool, selection=request.selection, options=request.options, settings=request.settings
+        )
+        start.options.dry_run = not request.changes
+        _validate(start)
+        with self._workers.pool(request.pool) as pool:
+            return await Run(start, self._backends).accept(pool, request.changes)
+
+    @sends_faults
     async def ListRuns(self, request: rpc.ListRunsRequest, context: object) -> rpc.ListRunsResponse:
         return rpc.ListRunsResponse(runs=await self._store.query(newest_runs, request.limit or 100))
 

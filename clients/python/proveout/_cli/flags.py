@@ -42,12 +42,21 @@ def repeats_flag(flags: Flags) -> None:
 def limit_flags(flags: Flags) -> None:
     add = flags.add_argument
     add("--max-concurrency", type=arguments.count, metavar="N", help=_("attempts that execute at once"))
-    add("--timeout", type=arguments.timeout, metavar="S", help=_("seconds for each attempt"))
+    timeout_flag(flags)
+
+
+def timeout_flag(flags: Flags) -> None:
+    flags.add_argument("--timeout", type=arguments.timeout, metavar="S", help=_("seconds for each attempt"))
 
 
 def budget_flag(flags: Flags) -> None:
     text = _("start nothing once an experiment spent this")
     flags.add_argument("--budget", type=arguments.dollars, metavar="USD", help=text)
+
+
+def yes_flag(flags: Flags) -> None:
+    text = _("do not ask before paying again after an upgrade or a new limit")
+    flags.add_argument("--yes", action="store_true", default=None, help=text)
 
 
 def strict_flag(parser: Parser) -> None:

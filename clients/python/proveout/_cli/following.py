@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Callable
 
+from proveout._cli.asking import ask
 from proveout._cli.interrupts import Interrupts
 from proveout._connection import Connection
 from proveout._feedback.coordinator import Coordinator
@@ -18,7 +19,7 @@ def follow(
     interrupts: Interrupts,
     on_event: Callable[[RunEvent], None],
 ) -> RunResult:
-    """`on_event` gets each event but the result, before it is shown."""
+    """`on_event` gets each event but the result, before it is shown. A question is put to the user."""
 
     def cancel() -> None:
         with contextlib.suppress(Fault):
@@ -32,6 +33,13 @@ def follow(
             for event in events:
                 on_event(event)
             coordinator.receive(events, response.progress if response.HasField("progress") else None)
+            for question in (event.question for event in events if event.HasField("question")):
+                with coordinator.set_aside():
+                    choice = ask(question, interrupts)
+                if choice == "stop":
+                    interrupts.stop()
+                else:
+                    connection.answer(run, keep=choice == "keep")
             if result is not None:
                 return result
     raise Fault("runner-unavailable", "The runner stopped before the run had a result. Run it again.")

@@ -11,9 +11,13 @@ from proveout._cli.check.flags import check_flags
 from proveout._cli.compare.flags import compare_flags
 from proveout._cli.export.flags import export_flags
 from proveout._cli.flags import (
+    eval_flag,
+    exp_flag,
     json_flag,
     results_flag,
+    strict_flag,
     tag_flag,
+    timeout_flag,
 )
 from proveout._cli.run_flags import SELECTING, run_flags
 from proveout._cli.runs.flags import runs_flags
@@ -28,6 +32,17 @@ def _list(parser: Parser) -> None:
     tag_flag(parser)
     json_flag(parser)
     results_flag(parser)
+
+
+def _accept(parser: Parser) -> None:
+    parser.takes_targets()
+    parser.epilog = _(
+        'CHANGE is a name from the plan, such as "package langchain" or proveout.\n'
+        "With none, it lists those that could be accepted, and changes nothing.\n"
+        "Give --timeout and --strict as you give them to run."
+    )
+    for add_flag in (exp_flag, eval_flag, tag_flag, timeout_flag, strict_flag, json_flag, results_flag):
+        add_flag(parser)
 
 
 def _json_and_results(parser: Parser) -> None:
@@ -127,6 +142,9 @@ _PROVEOUT = _Group(
             "[EXPERIMENT [EVAL...]] [flags]",
             N_("Judge stored attempts with the present evals, with no agent."),
             lambda parser: run_flags(parser, regrade=True),
+        ),
+        "accept": _Command(
+            "accept:accept", "[CHANGE...] [flags]", N_("Keep stored results across a change."), _accept
         ),
         "check": _Command(
             "check.command:check",

@@ -6,6 +6,7 @@ import os
 import sys
 from pathlib import Path
 
+from proveout._cli.asking import can_ask
 from proveout._cli.following import follow
 from proveout._cli.interrupts import INTERRUPTED, Interrupts
 from proveout._cli.selecting import selection_of
@@ -91,6 +92,7 @@ def _options(args: argparse.Namespace) -> RunOptions:
         timeout=args.timeout,
         budget=args.budget,
         force=args.force,
+        ask=not args.yes and can_ask(args.output),
         rerun=[Verdict.Value(f"VERDICT_{name.upper()}") for name in args.rerun],
         dry_run=args.dry_run,
         strict=args.strict,

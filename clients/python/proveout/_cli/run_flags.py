@@ -13,6 +13,7 @@ from proveout._cli.flags import (
     results_flag,
     strict_flag,
     tag_flag,
+    yes_flag,
 )
 from proveout_common.i18n import N_, _
 
@@ -36,7 +37,7 @@ def run_flags(parser: Parser, *, regrade: bool = False) -> None:
     repeats_flag(parser)
     limit_flags(parser)
     if regrade:
-        parser.set_defaults(budget=None, group=None, early_exit=None, rerun=[])
+        parser.set_defaults(yes=True, budget=None, group=None, early_exit=None, rerun=[])
     else:
         _saving(parser)
         add(
@@ -64,6 +65,7 @@ def _saving(parser: Parser) -> None:
     """The flags that hold down what is spent on agents."""
     add = parser.add_argument
     budget_flag(parser)
+    yes_flag(parser)
     add("--group", type=arguments.name, metavar="ID", help=_("share the budget with other runs of this ID"))
     add(
         "--early-exit",

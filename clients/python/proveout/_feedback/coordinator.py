@@ -105,9 +105,9 @@ class Coordinator:
 
     @contextlib.contextmanager
     def set_aside(self) -> Iterator[None]:
-        """Gives the terminal back for the length of the block. It is meant for a signal handler,
+        """Gives the terminal back for the length of the block. A signal handler may call it,
         so it waits only briefly for a write that is under way, or for a terminal that takes no output."""
-        self._aside = True
+        was_aside, self._aside = self._aside, True
         if self._frame:
             eraser = threading.Thread(target=self._erase, daemon=True)
             eraser.start()
@@ -115,7 +115,7 @@ class Coordinator:
         try:
             yield
         finally:
-            self._aside = False
+            self._aside = was_aside
 
     @contextlib.contextmanager
     def ticking(self) -> Iterator[None]:

@@ -17,7 +17,7 @@ def choose_renderer(
         return JsonRenderer()
     on_github = _is_set(environ, "GITHUB_ACTIONS")
     if mode == "auto":
-        mode = "ci" if on_github or _is_set(environ, "CI") else "human" if output.is_terminal else "agent"
+        mode = "ci" if is_in_ci(environ) else "human" if output.is_terminal else "agent"
     if mode == "human":
         from proveout._feedback.human import HumanRenderer
 
@@ -29,6 +29,10 @@ def choose_renderer(
     from proveout._feedback.agent import AGENT_HEARTBEAT, CI_HEARTBEAT, AgentRenderer
 
     return AgentRenderer(invocation, CI_HEARTBEAT if mode == "ci" else AGENT_HEARTBEAT)
+
+
+def is_in_ci(environ: Mapping[str, str]) -> bool:
+    return _is_set(environ, "GITHUB_ACTIONS") or _is_set(environ, "CI")
 
 
 def _is_set(environ: Mapping[str, str], name: str) -> bool:

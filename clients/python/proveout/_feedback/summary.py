@@ -158,6 +158,13 @@ def _notes(summaries: Sequence[ExperimentSummary]) -> Iterator[str]:
                 "{experiment}: {count:,} evals are flaky: they passed in some attempts and not in others.",
                 summary.flaky,
             ).format(experiment=name, count=summary.flaky)
+        if summary.accepted:
+            parts = one_line(part_words(summary.accepted_changes), 200)
+            yield ngettext(
+                "{experiment}: {count:,} result was kept across an accepted change to {parts}.",
+                "{experiment}: {count:,} results were kept across an accepted change to {parts}.",
+                summary.accepted,
+            ).format(experiment=name, count=summary.accepted, parts=parts)
         if summary.outdated:
             yield ngettext(
                 "{experiment}: {count:,} eval has results from an earlier version of this experiment, "

@@ -6,7 +6,14 @@ import time
 from collections.abc import AsyncIterator, Iterator
 
 from proveout_protos.model_pb2 import Attempt, Diagnostic, RunResult
-from proveout_protos.runner_pb2 import CheckedEval, CompareResponse, Plan, RunEvent, WatchRunResponse
+from proveout_protos.runner_pb2 import (
+    CheckedEval,
+    CompareResponse,
+    Plan,
+    Question,
+    RunEvent,
+    WatchRunResponse,
+)
 from proveout_runner.evidence.masking import Masker
 from proveout_runner.feedback.event_log import EventLog
 from proveout_runner.feedback.reducer import News, RunState, Waiting
@@ -41,6 +48,9 @@ class Feed:
         self.tell(warning)
         if len(self.state.warnings) > known:
             self._publish(RunEvent(warning=next(reversed(self.state.warnings.values()))))
+
+    def question(self, question: Question) -> None:
+        self._publish(RunEvent(question=question))
 
     def plan(self, plan: Plan) -> None:
         self._publish(RunEvent(plan=plan))

@@ -156,8 +156,10 @@ class ReuseRule:
         """Its limits that have changed in a way that would have ended some attempt otherwise."""
         if not self._moved_limits:
             return []
-        limits = _limits(stored.attempt, target.conditions)
-        return [limit.name for limit in limits if limit in self._moved_limits]
+        attempt = stored.attempt
+        accepted = {(one.change, one.now) for one in attempt.accepted}
+        moved = (limit for limit in limits_of(attempt, target.conditions) if limit in self._moved_limits)
+        return [limit.name for limit in moved if (limit.name, repr(limit.new)) not in accepted]
 
     def _difference(self, target: Target, stored: Stored) -> str:
         """Why it was not made under today's conditions. Empty if it was."""
@@ -206,7 +208,7 @@ def upsetting_limits(stored: Stored, conditions: Conditions) -> list[Limit]:
     if not (is_too_slow or is_too_dear or stored.verdict == VERDICT_ERRORED):
         return []
     attempt = stored.attempt
-    time, money = _limits(attempt, conditions)
+    time, money = limits_of(attempt, conditions)
     code = attempt.error.code
     upsets = {
         time: time.new > (time.old or stored.duration) if code == "timeout" else is_too_slow,
@@ -215,7 +217,7 @@ def upsetting_limits(stored: Stored, conditions: Conditions) -> list[Limit]:
     return [limit for limit, does in upsets.items() if does and limit.old != limit.new]
 
 
-def _limits(attempt: Attempt, conditions: Conditions) -> tuple[Limit, Limit]:
+def limits_of(attempt: Attempt, conditions: Conditions) -> tuple[Limit, Limit]:
     return (
         Limit("timeout", attempt.timeout, conditions.time_allowed),
         Limit("attempt_budget", attempt.attempt_budget, conditions.experiment.attempt_budget),

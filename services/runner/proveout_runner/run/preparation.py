@@ -18,13 +18,15 @@ from proveout_runner.agents.upstreams import CODING_KINDS
 from proveout_runner.attempt.facilities import Image
 from proveout_runner.evidence.masking import Masker
 from proveout_runner.feedback.feed import Feed
+from proveout_runner.plan.acceptance import Records
 from proveout_runner.plan.fingerprint import basis_of
 from proveout_runner.plan.originals import Shelf, files_of
 from proveout_runner.plan.planner import Planned, forecast, plan_experiment, reuse_is_off, targets_of
 from proveout_runner.plan.regrading import keep_ungraded_turns, note_regradable, plan_regrade
-from proveout_runner.plan.reuse import ReuseRule, files_to_check
+from proveout_runner.plan.reuse import files_to_check
 from proveout_runner.plan.scope import Scope
 from proveout_runner.remote import Broker
+from proveout_runner.run.accepting import rewrite
 from proveout_runner.run.regrading import latest_results
 from proveout_runner.store.attempts import read_bases, stored_of_experiment
 from proveout_runner.store.store import Store
@@ -125,14 +127,14 @@ async def _prepare(settings: SandboxSettings, broker: Broker, feed: Feed, dry_ru
     return _Prepared(response.image_id, response.default_concurrency, isolates, response.capacity)
 
 
-async def make_plan(
+async def read_records(
     scope: Scope,
     images: Mapping[tuple[str, str], Image],
     options: RunOptions,
     masker: Masker,
     store: Store,
     crew: Crew,
-) -> Planned:
+) -> Records:
     bases = {}
     for function, conditions in scope.conditions.items():
         image = images.get((scope.spec.id, function), "")
@@ -152,8 +154,17 @@ async def make_plan(
     old_bases = await store.query(
         read_bases, list({one.basis for stored in history.values() for one in stored})
     )
+    records = Records(scope.spec.id, targets, history, crew.digests, dict(old_bases))
+    accepted = [stored for _, stored in records.selected() if stored.attempt.accepted]
+    await crew.digest(records.reads(accepted))
+    reverted = records.reverted(accepted)
+    return records.updated(reverted) if options.dry_run else await rewrite(records, reverted, store)
+
+
+async def make_plan(scope: Scope, records: Records, options: RunOptions, store: Store, crew: Crew) -> Planned:
+    targets, history, old_bases = records.targets, records.history, records.bases
     is_regrade = options.HasField("regrade")
-    rule = ReuseRule(targets, history, crew.digests, old_bases, rerun=options.rerun, is_regrade=is_regrade)
+    rule = records.rule(rerun=options.rerun, is_regrade=is_regrade)
     if is_regrade:
         await crew.digest(path for eval_id in targets for path in files_of(history.get(eval_id, ())))
         latest = await store.query(latest_results, scope)

@@ -9,11 +9,11 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from proveout_common.faults import as_fault
+from proveout_common.faults import Fault, as_fault
 from proveout_common.i18n import N_
 from proveout_common.version import VERSION
 from proveout_protos.model_pb2 import Diagnostic, RunResult
-from proveout_protos.runner_pb2 import RunRecord, StartRunRequest
+from proveout_protos.runner_pb2 import AcceptResponse, RunRecord, StartRunRequest
 from proveout_protos.worker_pb2 import Catalog, Describe
 from proveout_runner.attempt.facilities import Facilities
 from proveout_runner.attempt.host import Host
@@ -23,13 +23,22 @@ from proveout_runner.evidence.sources import Sources
 from proveout_runner.evidence.traces.router import TraceRouter
 from proveout_runner.feedback.feed import Feed
 from proveout_runner.feedback.reducer import Forecast
+from proveout_runner.plan.acceptance import Records
 from proveout_runner.plan.planner import Planned, describe_plan, reuse_is_off
 from proveout_runner.plan.scope import Scope, find_scopes
 from proveout_runner.remote import Broker
+from proveout_runner.run.accepting import accept_changes, find_question
 from proveout_runner.run.contest import Contest
 from proveout_runner.run.dispatch import Dispatch
 from proveout_runner.run.hooks import Hooks
-from proveout_runner.run.preparation import Images, make_plan, precheck_judges, prepare_agents, prepare_images
+from proveout_runner.run.preparation import (
+    Images,
+    make_plan,
+    precheck_judges,
+    prepare_agents,
+    prepare_images,
+    read_records,
+)
 from proveout_runner.run.regrading import stored_scopes, warn_of_gaps
 from proveout_runner.run.reporters import Reporters
 from proveout_runner.run.results import Results
@@ -74,14 +83,12 @@ class Run:
         self._interrupted = False
         self._pool: Pool | None = None
         self._knows_of_outage = False
+        # The answer to its question, once it has asked one.
+        self._keeps: asyncio.Future[bool] | None = None
 
     async def execute(self, pool: Pool) -> None:
         """Whatever happens, the feed ends with a result."""
-        request = self.request
-        describe = Describe(selection=request.selection, reporters=request.settings.reporters)
-        self._pool = pool
-        pool.on_secret = lambda secret: self._masker.learn({"API_KEY": secret})
-        crew = Crew(pool, describe, self.feed.warn)
+        crew = self._hire(pool)
         self._backends.store.outage_watchers.add(self._warn_of_outage)
         self._working = asyncio.create_task(self._work(crew))
         if self._interrupted:
@@ -104,6 +111,27 @@ class Run:
             crew.dismiss()
             self.feed.end(result)
 
+    async def accept(self, pool: Pool, changes: Sequence[str]) -> AcceptResponse:
+        """Instead of `execute`: goes as far as what the attempts depend on, and accepts these changes."""
+        request, crew = self.request, self._hire(pool)
+        try:
+            catalog = await crew.discover()
+            scopes = find_scopes(catalog, request.selection, request.options, request.settings)
+            self._admit(catalog, scopes)
+            _, records = await self._prepare(scopes, crew)
+            return await accept_changes(records, changes, self._backends.store, crew)
+        except Fault as fault:
+            self._masker.message(fault.error)
+            raise
+        finally:
+            crew.dismiss()
+
+    def answer(self, *, keep: bool) -> None:
+        if self._keeps is None:
+            raise Fault("no-question", N_("This run has asked no question."))
+        if not self._keeps.done():
+            self._keeps.set_result(keep)
+
     def cancel(self) -> None:
         if self._pool:
             self._pool.stop_awaiting_launcher()
@@ -114,6 +142,13 @@ class Run:
             self._dispatch.interrupt()
         elif self._working:
             self._working.cancel()
+
+    def _hire(self, pool: Pool) -> Crew:
+        request = self.request
+        describe = Describe(selection=request.selection, reporters=request.settings.reporters)
+        self._pool = pool
+        pool.on_secret = lambda secret: self._masker.learn({"API_KEY": secret})
+        return Crew(pool, describe, self.feed.warn)
 
     async def _work(self, crew: Crew) -> None:
         request, backends, options = self.request, self._backends, self.request.options
@@ -128,20 +163,16 @@ class Run:
         if options.HasField("paired"):
             self._contest = Contest(options.paired, scopes)
             scopes = self._contest.scopes
-        if backends.confinement:
-            backends.confinement.check_experiments(scope.spec for scope in scopes)
-        self._learn_secrets(catalog)
+        self._admit(catalog, scopes)
         if not options.dry_run:
             self._tenure = await Tenure.open(backends.store, self._record(scopes), backends.lease_seconds)
-        await prepare_agents(scopes, self.feed, dry_run=options.dry_run)
-        images = await prepare_images(scopes, backends.broker, self.feed, dry_run=options.dry_run)
-        plans = [
-            await make_plan(scope, images.by_function, options, self._masker, backends.store, crew)
-            for scope in scopes
-        ]
+        images, records = await self._prepare(scopes, crew)
+        limit = options.max_concurrency or request.settings.max_concurrency or images.default_concurrency
+        plans = await self._plan(scopes, records, crew)
+        if kept := await self._ask(records, plans, limit, crew):
+            plans = await self._plan(scopes, kept, crew)
         if self._contest:
             self._contest.begin(plans)
-        limit = options.max_concurrency or request.settings.max_concurrency or images.default_concurrency
         if self._tenure:
             await precheck_judges(plans, backends.judge, self.feed)
             await self._tenure.record_plan(plans)
@@ -150,6 +181,42 @@ class Run:
         self._announce_plan(plans, limit)
         if self._tenure:
             await self._carry_out(plans, limit, catalog, images, crew, self._tenure)
+
+    def _admit(self, catalog: Catalog, scopes: Sequence[Scope]) -> None:
+        if confinement := self._backends.confinement:
+            confinement.check_experiments(scope.spec for scope in scopes)
+        self._learn_secrets(catalog)
+
+    async def _prepare(self, scopes: Sequence[Scope], crew: Crew) -> tuple[Images, list[Records]]:
+        backends, options = self._backends, self.request.options
+        await prepare_agents(scopes, self.feed, dry_run=options.dry_run)
+        images = await prepare_images(scopes, backends.broker, self.feed, dry_run=options.dry_run)
+        return images, [
+            await read_records(scope, images.by_function, options, self._masker, backends.store, crew)
+            for scope in scopes
+        ]
+
+    async def _plan(self, scopes: Sequence[Scope], records: Sequence[Records], crew: Crew) -> list[Planned]:
+        return [
+            await make_plan(scope, own, self.request.options, self._backends.store, crew)
+            for scope, own in zip(scopes, records, strict=True)
+        ]
+
+    async def _ask(
+        self, records: Sequence[Records], plans: Sequence[Planned], limit: int, crew: Crew
+    ) -> list[Records] | None:
+        """Returns the records as they then are, if there was a question and its changes were accepted."""
+        options = self.request.options
+        if not options.ask or options.dry_run or options.HasField("regrade") or reuse_is_off(options):
+            return None
+        if not (found := await find_question(records, plans, limit, crew)):
+            return None
+        question, pending = found
+        self._keeps = asyncio.get_running_loop().create_future()
+        self.feed.question(question)
+        if not await self._keeps:
+            return None
+        return [await each.accept(question.changes, self._backends.store) for each in pending]
 
     async def _carry_out(
         self,

@@ -31,11 +31,16 @@ class Tally:
         # By eval: its attempts that say nothing of the agent.
         self._unknown: Counter[str] = Counter()
         self._redrawn = 0
+        self._accepted = 0
+        self._accepted_changes: set[str] = set()
 
     def add(self, attempt: Attempt) -> None:
         verdict = attempt.verdict
         self._verdicts[verdict] += 1
         self._redrawn += attempt.redraws > 0
+        if accepted := attempt.accepted:
+            self._accepted += 1
+            self._accepted_changes.update(one.change for one in accepted)
         if verdict == VERDICT_ERRORED:
             self._has_refusals |= lost_its_verdict(attempt)
             self._errored_by[OWNER_NAMES[owner_of(attempt.error)]] += 1
@@ -67,6 +72,8 @@ class Tally:
             errored_by=self._errored_by,
             unknown=self._unknown.total(),
             redrawn=self._redrawn,
+            accepted=self._accepted,
+            accepted_changes=sorted(self._accepted_changes),
             never_passed=sum(
                 not passes and name not in self._skipped_evals
                 for name, (passes, _) in self._passes_and_tries.items()

@@ -12,7 +12,7 @@ import grpc
 from proveout_common.faults import Fault
 from proveout_protos.model_pb2 import Attempt, Evidence
 from proveout_runner.store.blobs import Blobs, blob_digest
-from proveout_runner.store.database import Database, Row, execute_in, insert
+from proveout_runner.store.database import Database, Locks, Row, execute_in, insert
 from proveout_runner.store.standings import count_attempts, count_reuses
 
 # Runs count from 1.
@@ -24,7 +24,7 @@ _LOCATOR_DIGITS = b"0123456789abcdefghjkmnpqrstvwxyz" * 8
 # Not the global generator, which a program that embeds the runner may have seeded.
 _random = random.Random()
 
-_STORED = "seq, eval, number, verdict, duration, cost, fingerprint, basis, reads, summary, run"
+_STORED = "seq, eval, number, verdict, duration, cost, fingerprint, basis, reads, summary, run, case_digest"
 
 
 class Stored(NamedTuple):
@@ -41,6 +41,7 @@ class Stored(NamedTuple):
     reads_json: str
     summary: bytes
     run: int
+    case_digest: str
 
     @property
     def attempt(self) -> Attempt:
@@ -146,6 +147,18 @@ def insert_reuses(database: Database, run: int, attempts: Sequence[int]) -> None
 def insert_bases(database: Database, bases: Mapping[str, Mapping[str, str]]) -> None:
     rows = [(digest, json.dumps(parts, sort_keys=True)) for digest, parts in sorted(bases.items())]
     insert(database, "bases", rows, "ON CONFLICT DO NOTHING")
+
+
+def rewrite_attempts(
+    database: Database, experiment: str, attempts: Sequence[Stored], bases: Mapping[str, Mapping[str, str]]
+) -> None:
+    """Stores what these attempts now depend on. Their verdicts and evidence stay as they are."""
+    update = "UPDATE attempts SET (fingerprint, basis, case_digest, reads, summary) = (?, ?, ?, ?, ?)"
+    with database.transaction(Locks(experiments=[experiment])):
+        insert_bases(database, {one.basis: bases[one.basis] for one in attempts})
+        for one in attempts:
+            row = (one.fingerprint, one.basis, one.case_digest, one.reads_json, one.summary, one.seq)
+            database.execute(f"{update} WHERE seq = ?", row)
 
 
 def read_bases(database: Database, digests: Sequence[str]) -> dict[str, dict[str, str]]:

@@ -11,11 +11,23 @@ from proveout._cli.flags import (
     repeats_flag,
     results_flag,
     tag_flag,
+    yes_flag,
 )
 from proveout_common.i18n import _
 
 # Those that mean nothing without --run.
-RUNNING_FLAGS = ("margin", "seed", "tag", "runs", "max_concurrency", "timeout", "budget", "force", "output")
+RUNNING_FLAGS = (
+    "margin",
+    "seed",
+    "tag",
+    "runs",
+    "max_concurrency",
+    "timeout",
+    "budget",
+    "force",
+    "yes",
+    "output",
+)
 
 
 def compare_flags(parser: Parser) -> None:
@@ -52,4 +64,5 @@ def _running_flags(parser: Parser) -> None:
     limit_flags(group)
     budget_flag(group)
     add("--force", action="store_true", default=None, help=_("reuse nothing"))
+    yes_flag(group)
     output_flag(group, default=None)

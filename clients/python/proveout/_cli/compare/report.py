@@ -223,6 +223,12 @@ def _cautions(name: str, side: SideSummary, quote: Quote) -> Iterator[str]:
         yield _("{side} has results from a run with uncommitted changes.").format(side=name)
     if side.incomplete:
         yield _("{side} has results from a run that did not complete.").format(side=name)
+    if count := side.summary.accepted:
+        yield ngettext(
+            "{side} has {count} result that was kept across an accepted change to: {parts}.",
+            "{side} has {count} results that were kept across an accepted change to: {parts}.",
+            count,
+        ).format(side=name, count=f"{count:,}", parts=_parts(side.summary.accepted_changes, quote))
     if count := side.summary.outdated:
         yield ngettext(
             "{side} mixes versions: {count} eval was run with an earlier one, which differs in: {parts}.",

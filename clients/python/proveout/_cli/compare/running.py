@@ -5,6 +5,7 @@ import os
 import sys
 from pathlib import Path
 
+from proveout._cli.asking import can_ask
 from proveout._cli.following import follow
 from proveout._cli.interrupts import INTERRUPTED, Interrupts
 from proveout._connection import Connection
@@ -61,6 +62,7 @@ def _options(args: argparse.Namespace, root: Path) -> RunOptions:
         timeout=args.timeout,
         budget=args.budget,
         force=bool(args.force),
+        ask=not args.yes and can_ask(args.output),
         paired=PairedOptions(
             a=a, b=b, seed=args.seed, margin=args.margin, regression_margin=args.fail_on_regression
         ),

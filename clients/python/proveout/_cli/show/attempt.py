@@ -9,12 +9,13 @@ from proveout._cli.show.checks import add_checks
 from proveout._cli.show.page import Page
 from proveout._cli.show.words import moment, verdict_of, word
 from proveout._feedback.cells import flow, pad
+from proveout._feedback.reasons import part_words
 from proveout._feedback.wording import place, verdict_word, warning_text
 from proveout._json import known
 from proveout._text import money, one_line, seconds
 from proveout_common.i18n import N_, _, ngettext
 from proveout_common.relaying import relayed
-from proveout_protos.model_pb2 import Attempt, Diagnostic, Error, Evidence
+from proveout_protos.model_pb2 import Acceptance, Attempt, Diagnostic, Error, Evidence
 
 _LOG_LINES = 6
 _PROGRESS_LINES = 5
@@ -66,7 +67,16 @@ def add_verdict(page: Page, attempt: Attempt) -> None:
         text = _("{locator}, where the agent took these turns; the verdict was {verdict}")
         before = verdict_word(attempt.previous_verdict)
         page.field(_("regraded from"), text.format(locator=attempt.regraded_from, verdict=before), indent=2)
+    page.field(_("accepted"), "\n".join(dict.fromkeys(map(_accepted, attempt.accepted))), indent=2, most=10)
     page.field(_("reason"), attempt.skip_reason, indent=2)
+
+
+def _accepted(one: Acceptance) -> str:
+    change = part_words([one.change])
+    # The others' digests are hashes.
+    if one.was and one.now and one.change.partition(" ")[0] in ("package", "proveout", "timeout"):
+        change = _("{name}, from {old} to {new}").format(name=change, old=one.was, new=one.now)
+    return f"{change} ({moment(one.at)})"
 
 
 def error_name(error: Error) -> str:

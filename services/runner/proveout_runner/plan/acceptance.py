@@ -1,0 +1,220 @@
+"""Finds all that has changed since an attempt was stored, and keeps attempts across accepted changes.
+
+To accept a change is to give an attempt today's digest for that one dependency, and to record the old one
+in it. So whatever reads the store sees the attempt as the reuse rule does, and a later change still counts.
+"""
+
+import json
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from proveout_common.reads import read_name
+from proveout_core import fingerprint
+from proveout_protos.model_pb2 import Acceptance, Attempt
+from proveout_runner.plan.fingerprint import JUDGE_READ, attempt_fingerprints, judge_digest
+from proveout_runner.plan.reuse import ReuseRule, Step, Target, limits_of, step_after
+from proveout_runner.store.attempts import NO_RUN, Stored
+
+# A dependency's key is "case", or one of these and then a part of the basis or a key of the reads.
+_CASE, _PART, _READ, _LIMIT = "case", "part ", "read ", "limit"
+_IMAGE = _PART + "experiment/image"
+
+# An eval's id and an attempt's number.
+Place = tuple[str, int]
+
+
+class Difference(NamedTuple):
+    name: str
+    key: str
+    was: str
+    now: str
+
+
+class Stale(NamedTuple):
+    """The stored attempt closest to one that has to run again, and all that keeps it from reuse."""
+
+    stored: Stored
+    differences: Sequence[Difference]
+
+    @property
+    def names(self) -> set[str]:
+        return {difference.name for difference in self.differences}
+
+    @property
+    def is_worth_keeping(self) -> bool:
+        return step_after(self.stored.attempt) is not Step.RUN
+
+
+@dataclass(frozen=True)
+class Records:
+    """One experiment's stored attempts, beside what its attempts depend on today."""
+
+    experiment: str
+    targets: Mapping[str, Target]
+    # By eval, newest first.
+    history: Mapping[str, Sequence[Stored]]
+    # The present digests of reads, as far as they are known.
+    digests: Mapping[str, str]
+    # By digest. Accepting adds to them.
+    bases: dict[str, Mapping[str, str]]
+
+    def rule(self, *, rerun: Collection[int] = (), is_regrade: bool = False) -> ReuseRule:
+        return ReuseRule(
+            self.targets, self.history, self.digests, self.bases, rerun=rerun, is_regrade=is_regrade
+        )
+
+    def selected(self) -> Iterator[tuple[Target, Stored]]:
+        for eval_id, target in self.targets.items():
+            for stored in self.history.get(eval_id, ()):
+                yield target, stored
+
+    def reads(self, attempts: Iterable[Stored]) -> set[str]:
+        """The keys whose present digests it takes to say what has changed for these attempts."""
+        texts = {stored.reads_json for stored in attempts} - {""}
+        return {key for text in texts for key in json.loads(text)} - {JUDGE_READ}
+
+    def updated(self, changed: Iterable[Stored]) -> "Records":
+        if not (by_seq := {stored.seq: stored for stored in changed}):
+            return self
+        history = {name: [by_seq.get(one.seq, one) for one in own] for name, own in self.history.items()}
+        return replace(self, history=history)
+
+    def stale(self) -> dict[Place, Stale]:
+        """Where no stored attempt was made under today's conditions. Needs the digests of all their reads."""
+        found = {
+            place: Stale(stored, self._differences(self.targets[place[0]], stored))
+            for place, stored in self._closest().items()
+        }
+        # A limit counts by what it did to all the attempts that are otherwise the same.
+        rule = self.updated(self._across(found, None, 0.0)).rule()
+        for place, (stored, differences) in found.items():
+            target = self.targets[place[0]]
+            if moved := rule.moved_limits(target, stored):
+                limits = (one for one in limits_of(stored.attempt, target.conditions) if one.name in moved)
+                more = [Difference(one.name, _LIMIT, repr(one.old), repr(one.new)) for one in limits]
+                found[place] = Stale(stored, [*differences, *more])
+        return {place: stale for place, stale in found.items() if stale.differences}
+
+    def accepted(self, stale: Mapping[Place, Stale], names: Collection[str], now: float) -> list[Stored]:
+        """The attempts that accepting these changes alters, as they then are."""
+        return list(self._across(stale, names, now))
+
+    def reverted(self, attempts: Iterable[Stored]) -> list[Stored]:
+        """Those of which an accepted dependency has gone back to a value that they stand for."""
+        found = []
+        for stored in attempts:
+            target, values = self.targets[stored.eval], defaultdict(set)
+            for one in stored.attempt.accepted:
+                values[one.key] |= {one.was, one.now}
+            differences = self._differences(target, stored)
+            if back := [one for one in differences if {one.was, one.now} <= values[one.key]]:
+                found.append(self._moved(target, stored, back, None))
+        return found
+
+    def names(self) -> set[str]:
+        """Of all that the selected attempts depend on, or did."""
+        keys = {_PART + part for target in self.targets.values() for part in target.basis.parts}
+        names = {_CASE, "timeout", "attempt_budget"}
+        for _, stored in self.selected():
+            keys.update(_READ + key for key in stored.reads)
+            names.update(one.change for one in stored.attempt.accepted)
+        return names | set(map(_name, keys))
+
+    def _closest(self) -> dict[Place, Stored]:
+        rule, found = self.rule(), {}
+        for eval_id, target in self.targets.items():
+            results = [one for one in self.history.get(eval_id, ()) if one.run != NO_RUN]
+            current = rule.deciding(target, results)
+            for one in sorted(results, key=lambda one: one.fingerprint != target.fingerprint):
+                if one.number not in current:
+                    found.setdefault((eval_id, one.number), one)
+        return found
+
+    def _across(
+        self, stale: Mapping[Place, Stale], names: Collection[str] | None, now: float
+    ) -> Iterator[Stored]:
+        """Other attempts that had the same value move too, such as a regrade's original."""
+        for target, stored in self.selected():
+            if not (closest := stale.get((stored.eval, stored.number))):
+                continue
+            wanted = [one for one in closest.differences if names is None or one.name in names]
+            if wanted and stored is not closest.stored:
+                own = self._differences(target, stored)
+                wanted = [one for one in wanted if one in own]
+            if wanted:
+                yield self._moved(target, stored, wanted, now)
+
+    def _differences(self, target: Target, stored: Stored) -> list[Difference]:
+        old = self._dependencies(target, stored)
+        new = {_PART + part: digest for part, digest in target.basis.parts.items()}
+        new[_CASE] = target.eval.case_digest
+        if target.conditions.sandbox and _IMAGE not in new and _IMAGE in old:
+            # It could not be had, which is no change to accept.
+            new[_IMAGE] = old[_IMAGE]
+        for key in old:
+            if key.startswith(_READ):
+                read = key.removeprefix(_READ)
+                is_judge = read == JUDGE_READ
+                new[key] = judge_digest(target.conditions.judge) if is_judge else self.digests.get(read, "")
+        return [
+            Difference(_name(key), key, old.get(key, ""), new.get(key, ""))
+            for key in sorted(old.keys() | new.keys())
+            if old.get(key, "") != new.get(key, "")
+        ]
+
+    def _dependencies(self, target: Target, stored: Stored) -> dict[str, str]:
+        parts, reads = self.bases.get(stored.basis, {}), stored.reads
+        return {
+            _CASE: stored.case_digest,
+            **{_PART + part: digest for part, digest in parts.items()},
+            **{_READ + key: digest for key, digest in reads.items()},
+        }
+
+    def _moved(
+        self, target: Target, stored: Stored, differences: Sequence[Difference], now: float | None
+    ) -> Stored:
+        """With today's digests for these. They are recorded as accepted if `now` is given."""
+        attempt, case = stored.attempt, stored.case_digest
+        parts, reads = dict(self.bases.get(stored.basis, {})), dict(stored.reads)
+        for name, key, was, digest in differences:
+            if key == _CASE:
+                case = digest
+            elif key.startswith(_PART):
+                parts[key.removeprefix(_PART)] = digest
+            elif key.startswith(_READ):
+                reads[read := key.removeprefix(_READ)] = digest
+                if read in attempt.agent_use.reads:
+                    attempt.agent_use.reads[read] = digest
+            if now is not None:
+                attempt.accepted.append(Acceptance(change=name, key=key, was=was, now=digest, at=now))
+        parts = {part: digest for part, digest in parts.items() if digest}
+        basis = target.basis.digest if parts == target.basis.parts else fingerprint(parts)
+        self.bases[basis] = parts
+        return stored._replace(
+            fingerprint=attempt_fingerprints([(basis, case)])[0],
+            basis=basis,
+            case_digest=case,
+            reads_json=json.dumps(reads, sort_keys=True) if reads else "",
+            summary=attempt.SerializeToString(),
+        )
+
+
+def carried_over(original: Attempt) -> Iterator[Acceptance]:
+    """The accepted changes that still hold for a regrade of the attempt: all but those to its eval."""
+    for one in original.accepted:
+        is_read = one.key.startswith(_READ) and one.key.removeprefix(_READ) in original.agent_use.reads
+        if is_read or one.key == _LIMIT or one.key.startswith(_PART + "experiment/"):
+            yield one
+
+
+def is_an_upgrade_or_a_limit(name: str) -> bool:
+    """Whether a change of this name may well have come without the user's meaning to test it."""
+    return name in ("proveout", "timeout", "attempt_budget") or name.startswith("package ")
+
+
+def _name(key: str) -> str:
+    if key.startswith(_PART):
+        return key.partition("/")[2]
+    return read_name(key.removeprefix(_READ)) if key.startswith(_READ) else key
