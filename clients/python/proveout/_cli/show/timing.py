@@ -41,7 +41,12 @@ def phases_of(evidence: Evidence) -> list[Timed]:
         Timed(each.name, each.start, each.duration) for each in evidence.timing if each.name != _TURN_PHASE
     ]
     phases.sort(key=_start)
-    turns = {t.index: Timed(_TURN_PHASE, t.start, t.duration, f"t{t.index}", t) for t in evidence.turns}
+    # A turn's own duration leaves out its retries, and the way to the agent and back.
+    passed = {each.start: each.duration for each in evidence.timing if each.name == _TURN_PHASE}
+    turns = {
+        t.index: Timed(_TURN_PHASE, t.start, passed.get(t.start, t.duration), f"t{t.index}", t)
+        for t in evidence.turns
+    }
     loose = list(turns.values())
     for position, command in enumerate(evidence.commands):
         turn = turns.get(command.turn) if command.HasField("turn") else None
