@@ -181,13 +181,14 @@ def test_a_missing_key_halts_before_any_request(project):
     assert len(run.attempts) <= 1 and not server.requests
 
 
-def test_a_rate_limit_is_retried_only_before_the_model_has_answered(project):
-    limit = HttpError(429, headers={"retry-after": "0"})
-    with ModelServer([limit, WORK, limit, DONE]) as server:
+@pytest.mark.parametrize("answers", [[], [WORK]])
+def test_a_program_that_gives_up_on_a_rate_limit_is_not_started_again(project, answers):
+    with ModelServer([*answers, HttpError(429, headers={"retry-after": "0"}), DONE]) as server:
         set_up(project, server, "small")
         (attempt,) = project.run().attempts
-    assert [request.step for request in server.requests] == [0, 1, 2]
-    assert attempt["error"]["code"] == "model-rate-limited" and attempt["cost"] == pytest.approx(SMALL)
+    assert len(server.requests) == len(answers) + 1
+    assert (attempt["error"]["code"], attempt["error"]["owner"]) == ("model-rate-limited", "infrastructure")
+    assert attempt["cost"] == (pytest.approx(SMALL) if answers else None)
 
 
 @pytest.mark.parametrize("provider", ["local", pytest.param("docker", marks=pytest.mark.docker)])

@@ -23,8 +23,9 @@ FOLLOWING_UP = """
 
     @evaluation(cases=[{"n": n} for n in range(12)], key="n")
     async def ask(t, case):
-        if (await t.send(str(case["n"]))).text != "yes":
-            assert (await t.send("0")).text == "yes"
+        if (turn := await t.send(str(case["n"]))).text != "yes":
+            turn = await t.send("0")
+        assert turn.text == "yes"
 """
 
 

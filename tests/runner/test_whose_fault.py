@@ -201,7 +201,8 @@ def test_a_rate_limit_after_a_tool_ran_does_not_repeat_the_turn(project, suite):
             "import openai",
             f"client = openai.AsyncOpenAI(base_url={model.url!r}, api_key='none', max_retries=0)",
             "messages = [{'role': 'user', 'content': message}]",
-            "return (await client.chat.completions.create(model='m', messages=messages)).choices[0].message.content",
+            "answer = await client.chat.completions.create(model='m', messages=messages)",
+            "return answer.choices[0].message.content",
         )
         suite.eval("t.succeeded()", size=1)
         first = project.run()

@@ -4,7 +4,7 @@ import shlex
 
 from proveout_common.faults import Fault
 from proveout_protos.guest_pb2 import Exec
-from proveout_protos.model_pb2 import TURN_STATUS_COMPLETED, Reply
+from proveout_protos.model_pb2 import OWNER_INFRASTRUCTURE, TURN_STATUS_COMPLETED, Reply
 from proveout_protos.worker_pb2 import Send
 from proveout_runner.agents.agent import Posting
 from proveout_runner.agents.program import open_gateway, variables
@@ -40,6 +40,9 @@ class CommandAgent:
         fault = Fault("agent-exited", message + last_output(command))
         if gateway and gateway.failure:
             fault = Fault.of(gateway.failure)
+            if fault.error.failure_class.retryable:
+                # Nothing shows what the program did before it asked, so only a classifier may repeat it.
+                fault.error.failure_class.retryable, fault.error.owner = False, OWNER_INFRASTRUCTURE
             fault.error.message += f" {message}{last_output(command)}"
         if gateway and gateway.answered > answered:
             # It has been paid for, so no classifier can have it tried again.

@@ -1,7 +1,8 @@
 """A time limit that does not count the time for which others held the work up."""
 
 import asyncio
-from collections.abc import Callable
+import contextlib
+from collections.abc import AsyncIterator, Callable
 
 
 class Deadline:
@@ -38,3 +39,15 @@ class Deadline:
             self._timer = self._loop.call_later(max(left, 0.01), self._check)
         else:
             self._on_expiry()
+
+
+@contextlib.asynccontextmanager
+async def time_limit(seconds: float, clock: Callable[[], float]) -> AsyncIterator[asyncio.Timeout]:
+    """Like asyncio.timeout, by that clock."""
+    loop = asyncio.get_running_loop()
+    async with asyncio.timeout(None) as limit:
+        deadline = Deadline(seconds, clock, lambda: limit.reschedule(loop.time()))
+        try:
+            yield limit
+        finally:
+            deadline.stop()

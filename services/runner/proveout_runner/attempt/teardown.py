@@ -1,12 +1,11 @@
 """Undoes what an attempt set up: in reverse order, on every path, and never changing the verdict."""
 
-import asyncio
 import time
 from collections.abc import Awaitable, Callable
 
 from proveout_common.faults import Fault
 from proveout_protos.model_pb2 import Diagnostic
-from proveout_runner.attempt.deadline import Deadline
+from proveout_runner.attempt.deadline import time_limit
 from proveout_runner.workers.link import WorkerLost
 
 TEARDOWN_SECONDS = 30.0
@@ -16,14 +15,9 @@ Step = Callable[[], Awaitable[object]]
 
 async def tear_down(what: str, step: Step, clock: Callable[[], float] = time.monotonic) -> Diagnostic | None:
     """Gives one step its time. Returns a warning if it failed."""
-    loop = asyncio.get_running_loop()
     try:
-        async with asyncio.timeout(None) as limit:
-            deadline = Deadline(TEARDOWN_SECONDS, clock, lambda: limit.reschedule(loop.time()))
-            try:
-                await step()
-            finally:
-                deadline.stop()
+        async with time_limit(TEARDOWN_SECONDS, clock):
+            await step()
     except TimeoutError:
         return _failed(what, f"it did not end within {TEARDOWN_SECONDS:.0f} s.")
     except WorkerLost:

@@ -17,6 +17,7 @@ from proveout_protos.model_pb2 import (
 )
 from proveout_protos.worker_pb2 import Send
 from proveout_runner.agents.agent import Agent
+from proveout_runner.attempt.deadline import time_limit
 from proveout_runner.attempt.recorder import Recorder
 from proveout_runner.attempt.workspace import Workspace
 
@@ -114,7 +115,7 @@ class Turns:
     async def _reply_in_time(self, send: Send, turn: Turn) -> Reply:
         """Each try has the whole time, so that waiting out a rate limit takes none of the agent's."""
         try:
-            async with asyncio.timeout(send.timeout) as limit:
+            async with time_limit(send.timeout, self._recorder.clock) as limit:
                 return await self._agent.reply(send, turn.index)
         except TimeoutError:
             if not limit.expired():

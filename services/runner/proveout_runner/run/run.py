@@ -16,7 +16,7 @@ from proveout_protos.model_pb2 import Diagnostic, RunResult
 from proveout_protos.runner_pb2 import AcceptResponse, RunRecord, StartRunRequest
 from proveout_protos.worker_pb2 import Catalog, Describe
 from proveout_runner.attempt.facilities import Facilities
-from proveout_runner.attempt.host import Host
+from proveout_runner.attempt.host import Host, make_room
 from proveout_runner.evidence.cost import PriceTable
 from proveout_runner.evidence.masking import Masker
 from proveout_runner.evidence.sources import Sources
@@ -167,7 +167,7 @@ class Run:
         if not options.dry_run:
             self._tenure = await Tenure.open(backends.store, self._record(scopes), backends.lease_seconds)
         images, records = await self._prepare(scopes, crew)
-        limit = options.max_concurrency or request.settings.max_concurrency or images.default_concurrency
+        limit = self._concurrency(images)
         plans = await self._plan(scopes, records, crew)
         if kept := await self._ask(records, plans, limit, crew):
             plans = await self._plan(scopes, kept, crew)
@@ -252,7 +252,6 @@ class Run:
         from proveout_runner.probes import catalogue, subjects
         from proveout_runner.probes.probing import Probing
 
-        request, backends, options = self.request, self._backends, self.request.options
         probes = catalogue.choose(options.check)
         # This leaves a served runner nothing of an experiment to vet.
         subjects.remove_agents(scopes)
@@ -269,7 +268,7 @@ class Run:
                 subjects.find_subjects(scopes, catalog.sources),
                 probes,
                 options,
-                options.max_concurrency or request.settings.max_concurrency or images.default_concurrency,
+                self._concurrency(images),
                 isolated=images.isolated,
                 facilities=facilities,
                 store=backends.store,
@@ -302,6 +301,10 @@ class Run:
                 host=exits.enter_context(contextlib.closing(Host(backends.environ))),
                 sources=Sources(catalog.sources, self._masker, backends.store.put_blobs),
             )
+
+    def _concurrency(self, images: Images) -> int:
+        wanted = self.request.options.max_concurrency or self.request.settings.max_concurrency
+        return make_room(wanted or images.default_concurrency)
 
     def _warn_of_outage(self) -> None:
         if not self._knows_of_outage:

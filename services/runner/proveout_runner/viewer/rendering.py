@@ -13,6 +13,7 @@ from markupsafe import Markup
 
 from proveout_common.i18n import speaking, translations
 from proveout_common.matching.thresholds import shown_scores, threshold_of
+from proveout_common.owners import OWNER_NAMES, owner_of
 from proveout_common.relaying import relayed, relayed_phrase
 from proveout_common.text import money, percent, plain, seconds
 from proveout_runner.viewer import transcript
@@ -88,6 +89,7 @@ def _environment(language: str) -> jinja2.Environment:
         known=_known,
         quote=quote,
         relayed=relayed,
+        owner=lambda error: OWNER_NAMES[owner_of(error)],
         phrase=relayed_phrase,
         readable=transcript.readable,
         fields=transcript.fields_of,

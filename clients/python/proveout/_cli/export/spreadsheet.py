@@ -25,7 +25,7 @@ _COLUMNS: Mapping[str, tuple[str, ...]] = {
         for name in ("input", "cache_read", "cache_write", "output", "reasoning")
     },
     **{f"failed_check.{name}": ("failed_check", name) for name in ("name", "expected", "seen")},
-    **{f"error.{name}": ("error", name) for name in ("code", "phase", "message")},
+    **{f"error.{name}": ("error", name) for name in ("code", "owner", "phase", "message")},
     **{name: (name,) for name in ("skip_reason", "model", "agent_version", "run", "reused", "started_at")},
     **{name: (name,) for name in ("regraded_from", "original_cost")},
 }

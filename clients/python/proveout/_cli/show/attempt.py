@@ -14,6 +14,7 @@ from proveout._feedback.wording import place, verdict_word, warning_text
 from proveout._json import known
 from proveout._text import money, one_line, seconds
 from proveout_common.i18n import N_, _, ngettext
+from proveout_common.owners import OWNER_NAMES, owner_of
 from proveout_common.relaying import relayed
 from proveout_protos.model_pb2 import Acceptance, Attempt, Diagnostic, Error, Evidence
 
@@ -68,6 +69,8 @@ def add_verdict(page: Page, attempt: Attempt) -> None:
         before = verdict_word(attempt.previous_verdict)
         page.field(_("regraded from"), text.format(locator=attempt.regraded_from, verdict=before), indent=2)
     page.field(_("accepted"), "\n".join(dict.fromkeys(map(_accepted, attempt.accepted))), indent=2, most=10)
+    if attempt.HasField("error"):
+        page.field(_("error owner"), OWNER_NAMES[owner_of(attempt.error)], indent=2)
     page.field(_("reason"), attempt.skip_reason, indent=2)
 
 
