@@ -15,6 +15,12 @@ def t():
     return Checker()
 
 
+def said(t, message, text, **more):
+    record = turn(text=text, **more)
+    record.message = message
+    return Turn(record, t.book)
+
+
 def test_amendments_chain_and_reach_the_runner(t):
     t.book.value("abcd", similarity("abcx")).at_least(0.7).soft().optional().points(3).named("close")
     check = t.judged()
@@ -51,7 +57,7 @@ def test_a_check_with_no_answer_is_not_a_bool(t):
     for handle in (
         unavailable,
         t.called_tool("x"),
-        JudgeChecks(t.book, lambda: ("q", "a")).closed_qa("Good?"),
+        JudgeChecks(t.book, [said(t, "q", "a")]).closed_qa("Good?"),
     ):
         with pytest.raises(TypeError, match="neither true nor false"):
             bool(handle)
@@ -89,10 +95,10 @@ def test_a_score_must_be_a_number(t, value):
 
 
 def test_a_judge_check_grades_the_reply_that_was_last_when_it_was_made(t):
-    exchange = ("Weather?", "Sunny.")
-    judge = JudgeChecks(t.book, lambda: exchange)
+    turns = [said(t, "Weather?", "Sunny.")]
+    judge = JudgeChecks(t.book, turns)
     judge.closed_qa("Is it about weather?")
-    exchange = ("And tomorrow?", "Rain.")
+    turns.append(said(t, "And tomorrow?", "Rain.", session=1))
     judge.factuality("It rains.")
     judge.summarizes("A long report.", on="A report.")
     judge.rubric(["short", "kind"], on={"city": "Tromsø"})
@@ -109,13 +115,13 @@ def test_a_judge_check_grades_the_reply_that_was_last_when_it_was_made(t):
 def test_the_judge_gets_an_earlier_turns_message_and_data(t):
     earlier = turn(data={"degrees": 21})
     earlier.message = "Weather?"
-    JudgeChecks(t.book, lambda: ("Bye", "Bye.")).factuality(21, on=Turn(earlier, t.book))
+    JudgeChecks(t.book, [said(t, "Bye", "Bye.")]).factuality(21, on=Turn(earlier, t.book))
     query = t.sent[0].judge
     assert (query.task, query.text, query.criteria) == ("Weather?", '{"degrees": 21}', ["21"])
 
 
 def test_a_truncated_text_is_not_sent_to_the_judge(t):
-    JudgeChecks(t.book, lambda: ("q", f"a{gap_marker(5)}b")).closed_qa("Is it free of errors?")
+    JudgeChecks(t.book, [said(t, "q", f"a{gap_marker(5)}b")]).closed_qa("Is it free of errors?")
     check = t.judged()
     assert outcome(check) == "unavailable" and not check.HasField("judge")
 
@@ -133,5 +139,5 @@ def test_a_truncated_text_is_not_sent_to_the_judge(t):
 )
 def test_a_judge_check_that_cannot_be_asked_is_refused(t, mistake, message):
     with pytest.raises((TypeError, ValueError), match=message):
-        mistake(JudgeChecks(t.book, lambda: None))
+        mistake(JudgeChecks(t.book, []))
     assert not t.sent

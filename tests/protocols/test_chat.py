@@ -144,6 +144,56 @@ def test_an_answer_that_is_cut_off_or_refused_is_a_failed_turn_with_its_text(api
     assert not reply.HasField("usage")
 
 
+def reply_to(content, ending="stop", **more):
+    body = {"choices": [{"message": {"content": content, **more}, "finish_reason": ending}]}
+    return reply_of(APIS["openai"].answer(body), structured=True)
+
+
+@pytest.mark.parametrize(
+    "thought",
+    [
+        "<think>Paris? No.</think>",
+        "Paris? No.\n</think>\n\n",
+        "\n<think>\n</think><thinking>Paris? No.</thinking> ",
+        "[THINK]Paris? No.[/THINK]",
+        "<|channel|>analysis<|message|>Paris? No.<|end|><|start|>assistant<|channel|>final<|message|>",
+    ],
+)
+def test_thinking_within_the_text_is_an_event_and_no_part_of_the_reply(thought):
+    reply = reply_to(thought + '{"city": "Lyon"}')
+    assert (reply.text, reply.data_json) == ('{"city": "Lyon"}', '{"city":"Lyon"}')
+    assert [(e.type, e.text) for e in reply.events] == [("thinking", "Paris? No."), ("message", reply.text)]
+    assert reply.status != TURN_STATUS_FAILED
+
+
+@pytest.mark.parametrize(
+    ("text", "more"),
+    [
+        (" Models write <think>this</think> first.", {}),
+        ("It ends with `</think>`.", {}),
+        ("<answer><reasoning>So.</reasoning></answer>", {}),
+        ("It ends with </think> there.", {"reasoning_content": "They ask for the tag."}),
+    ],
+)
+def test_a_reply_that_only_speaks_of_thinking_tags_is_whole(text, more):
+    assert reply_to(text, **more).text == text
+
+
+@pytest.mark.parametrize(
+    ("content", "ending", "has_failed"),
+    [
+        *(("Lyon", ending, False) for ending in ("stop", "STOP", "eos", "eos_token", "end_turn", None)),
+        *(("Lyon", ending, True) for ending in ("model_length", "abort", "sensitive", "a_new_one")),
+        ("", "stop", False),
+        ("", None, True),
+        ("<think>Paris", "stop", True),
+    ],
+)
+def test_only_a_known_normal_end_completes_a_turn(content, ending, has_failed):
+    reply = reply_to(content, ending)
+    assert (reply.status == TURN_STATUS_FAILED) == has_failed and "Paris" not in reply.text
+
+
 @pytest.mark.parametrize(
     ("make", "words"),
     [

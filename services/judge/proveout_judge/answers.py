@@ -21,6 +21,8 @@ _PLANTED_SCORE = re.compile(
     r"""score[\\"'\s]{0,8}[:=][\\"'\s]{0,8}(\d+(?:\.\d+)?(?:e[-+]?\d+)?|\.\d+)""", re.I
 )
 _ESCAPES = re.compile(r"(?:\\u[0-9a-fA-F]{4})++")
+# \frac and \boxed are no form feed and no backspace.
+_BACKSLASH = re.compile(r"""\\(["\\/nrt]|[bf](?![a-z])|u[0-9a-fA-F]{4})?""")
 _MOST_BROKEN_OBJECTS = 200
 # Each may be searched for in the whole of the graded text.
 _MOST_FIELDS = 1000
@@ -30,14 +32,14 @@ def read_answer(reply: str, graded: str) -> Answer:
     """The last verdict outside any thinking that is not a quotation from `graded`. Raises Unusable."""
     if not reply.strip():
         raise Unusable("The judge's answer was empty.")
-    written = _verdicts(reply)
+    written = _verdicts(_mended(reply))
     verdicts = [verdict for verdict, _ in written]
     if not verdicts:
         raise Unusable("The judge's answer had no JSON object with a score.")
     if sum(map(len, verdicts)) > _MOST_FIELDS:
         raise Unusable("The judge's verdicts had more than the limit of 1,000 fields.")
     # However oddly a planted verdict is spelt, a copy of it has the same characters.
-    packed = "".join(graded.split())
+    packed = "".join(_mended(graded).split())
     verdicts = [verdict for verdict, text in written if "".join(text.split()) not in packed]
     planted = {float(score) for score in _PLANTED_SCORE.findall(_unescaped(graded))}
     if planted or not verdicts:
@@ -52,6 +54,11 @@ def read_answer(reply: str, graded: str) -> Answer:
     if score is None or not 0 <= score <= 1:
         raise Unusable("The judge's score was not a number from 0 to 1.")
     return Answer(score, reasoning if isinstance(reasoning, str) else "")
+
+
+def _mended(text: str) -> str:
+    """Doubles each backslash that begins no escape of JSON, as in the LaTeX that models write."""
+    return _BACKSLASH.sub(lambda found: found[0] if found[1] else "\\\\", text)
 
 
 def _verdicts(reply: str) -> list[tuple[dict[str, Any], str]]:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
 from proveout_common.model_apis.bodies import dig
+from proveout_common.model_apis.endings import INTERRUPTED, abnormal
 from proveout_common.model_apis.usage import chat_usage, messages_usage
 from proveout_common.model_apis.vendors import ANTHROPIC, OPENAI, Vendor
 from proveout_judge.prompts import ANSWER_SCHEMA, Prompt
@@ -27,7 +28,8 @@ class Features:
 class Completion:
     text: str
     usage: Usage
-    ending: Literal["done", "length", "refusal"] = "done"
+    # Why it stopped, unless that was a normal end.
+    ending: str = ""
 
 
 class Api(Protocol):
@@ -61,13 +63,13 @@ class _OpenAi:
 
     def completion(self, body: Any) -> Completion | None:
         message = dig(body, "choices", 0, "message")
-        ending = dig(body, "choices", 0, "finish_reason")
-        if not isinstance(message, dict) or ending == "error":
+        ending = abnormal(dig(body, "choices", 0, "finish_reason"))
+        if not isinstance(message, dict) or ending in INTERRUPTED:
             return None
         text, usage = _text(message.get("content")), chat_usage(body.get("usage"))
-        if message.get("refusal") or ending == "content_filter":
+        if message.get("refusal"):
             return Completion(_text(message.get("refusal")) or text, usage, "refusal")
-        return Completion(text, usage, "length" if ending == "length" else "done")
+        return Completion(text, usage, ending)
 
 
 class _Anthropic:
@@ -91,10 +93,7 @@ class _Anthropic:
         if not isinstance(dig(body, "content"), list):
             return None
         usage = messages_usage(body.get("usage"))
-        text, ending = _text(body["content"]), body.get("stop_reason")
-        if ending in ("max_tokens", "model_context_window_exceeded"):
-            return Completion(text, usage, "length")
-        return Completion(text, usage, "refusal" if ending == "refusal" else "done")
+        return Completion(_text(body["content"]), usage, abnormal(body.get("stop_reason")))
 
 
 APIS: dict[str, Api] = {"openai": _OpenAi(), "anthropic": _Anthropic()}

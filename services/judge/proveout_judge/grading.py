@@ -12,8 +12,10 @@ import grpc
 from proveout_common.allowances import Allowances
 from proveout_common.faults import Fault
 from proveout_common.masking import Finder
+from proveout_common.model_apis.endings import LENGTH, REFUSAL
 from proveout_common.model_apis.rejections import Cause, Rejection
 from proveout_common.secrets import secrets_in
+from proveout_judge import context_window as window
 from proveout_judge.answers import Answer, Unusable, read_answer
 from proveout_judge.apis import Completion
 from proveout_judge.cache import AnswerCache
@@ -23,11 +25,8 @@ from proveout_judge.target import Target, resolve
 from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT, Judgement, JudgeQuery, JudgeSettings
 
 _LARGEST_QUERY = 4 * 1024 * 1024
-
-_ENDINGS = {
-    "length": "The judge reached its token limit before it finished its answer.",
-    "refusal": "The judge refused to grade the text.",
-}
+# Characters that fit in any context window.
+_ALWAYS_READ = 2000
 
 
 @dataclass
@@ -77,8 +76,11 @@ class Grader:
             reason = "The text is over the judge's limit of 4 MiB. Pick a part of it with `on=`."
             return Judgement(model=target.model, unavailable=reason)
         prompt = prompt_for(query)
-        asked = json.dumps([target.url, target.model, prompt.system, prompt.user])
-        digest = hashlib.sha256(asked.encode()).hexdigest()
+        asked = [target.url, target.model, prompt.system, prompt.user]
+        if len(prompt.user) > _ALWAYS_READ:
+            # A cache may hold answers under the plain digest for which nobody counted the tokens.
+            asked.append("read whole")
+        digest = hashlib.sha256(json.dumps(asked).encode()).hexdigest()
         name = (digest, target.key_variable)
         if name not in self._flights:
             task = asyncio.create_task(self._answer(target, prompt, f"{query.task}\n{query.text}", digest))
@@ -119,14 +121,13 @@ class Grader:
         for wording in (prompt, with_reminder(prompt)):
             outcome = await self._complete(target, wording)
             if isinstance(outcome, Rejection):
-                detail = self._detail(target, outcome)
-                judgement.unavailable = f"The judge at {target.address} gave no answer. {detail}"
-                judgement.is_outage = outcome.cause in (Cause.TRANSIENT, Cause.TIMEOUT, Cause.RATE_LIMIT)
+                self._note_rejection(target, outcome, judgement)
                 break
-            for bucket, tokens in outcome.usage.ListFields():
-                setattr(judgement.usage, bucket.name, getattr(judgement.usage, bucket.name) + tokens)
-            if outcome.ending != "done":
-                judgement.unavailable = self._quoting(target, _ENDINGS[outcome.ending], outcome.text)
+            _add_usage(judgement, outcome)
+            if outcome.ending:
+                judgement.unavailable = self._quoting(target, _ending(outcome.ending), outcome.text)
+                break
+            if wording is prompt and not await self._was_read_whole(target, prompt, outcome, judgement):
                 break
             try:
                 answer = read_answer(outcome.text, graded)
@@ -137,6 +138,33 @@ class Grader:
                 judgement.score, judgement.reasoning = answer.score, self._clean(target, answer.reasoning)
                 break
         return judgement
+
+    async def _was_read_whole(
+        self, target: Target, prompt: Prompt, first: Completion, judgement: Judgement
+    ) -> bool:
+        """If not, `judgement` says so. Where the count leaves it open, a longer prompt settles it."""
+        size = await asyncio.to_thread(window.size_of, prompt)
+        extent, usage = window.how_much_was_read(size, first.usage), first.usage
+        if extent == "unsure":
+            second = await self._complete(target, window.padded(prompt))
+            if isinstance(second, Rejection):
+                self._note_rejection(target, second, judgement)
+                return False
+            _add_usage(judgement, second)
+            extent = "all" if window.read_the_padding(size, usage, second.usage) else "part"
+            usage = second.usage
+        if extent == "part":
+            judgement.unavailable = (
+                f"The judge at {target.address} read only {window.tokens_read(usage):,} tokens of "
+                f"{len(prompt.system) + len(prompt.user):,} characters. Give its model a larger context "
+                "(for Ollama, OLLAMA_CONTEXT_LENGTH), or pick a part of the text with `on=`."
+            )
+        return extent == "all"
+
+    def _note_rejection(self, target: Target, rejection: Rejection, judgement: Judgement) -> None:
+        detail = self._detail(target, rejection)
+        judgement.unavailable = f"The judge at {target.address} gave no answer. {detail}"
+        judgement.is_outage = rejection.cause in (Cause.TRANSIENT, Cause.TIMEOUT, Cause.RATE_LIMIT)
 
     async def _complete(self, target: Target, prompt: Prompt) -> Completion | Rejection:
         """Raises Fault when no later call can succeed either."""
@@ -168,6 +196,19 @@ class Grader:
                 for secret in secrets_in(name, value, is_key=name == target.key_variable):
                     finder.add(secret)
         return self._finders[target.key].mask(text).encode("utf-8", "replace").decode()
+
+
+def _add_usage(judgement: Judgement, completion: Completion) -> None:
+    for bucket, tokens in completion.usage.ListFields():
+        setattr(judgement.usage, bucket.name, getattr(judgement.usage, bucket.name) + tokens)
+
+
+def _ending(reason: str) -> str:
+    if reason in LENGTH:
+        return "The judge reached its token limit before it finished its answer."
+    if reason in REFUSAL:
+        return "The judge refused to grade the text."
+    return f"The judge stopped for the reason {reason!r}, before it finished its answer."
 
 
 def _halt(target: Target, cause: Cause) -> tuple[str, str] | None:

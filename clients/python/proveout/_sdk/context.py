@@ -6,20 +6,19 @@ from collections.abc import Coroutine, Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from proveout._matchers.matcher import text_of_turn
+from proveout._matchers.matcher import Matcher
 from proveout._sdk.checks import CheckBook, CheckHandle
 from proveout._sdk.evidence_checks import SandboxChecks
 from proveout._sdk.judge import JudgeChecks
 from proveout._sdk.sandbox import Sandbox
 from proveout._sdk.session import Session
-from proveout._sdk.turn import Turn
+from proveout._sdk.turn import doubt_about
 from proveout._sdk.verifier import Paths, Verifier
 from proveout._sdk.wire import wire_text
 from proveout_protos.model_pb2 import SourceLine
 
 if TYPE_CHECKING:
     from proveout._worker.attempt import LiveAttempt
-    from proveout.expect import Matcher
 
 # Where a failed assertion keeps the context that it was raised in, which knows its groups.
 RAISED_IN = "_proveout_context"
@@ -41,7 +40,7 @@ class Context(Session):
     _name = "t"
 
     def __init__(self, attempt: "LiveAttempt", book: CheckBook) -> None:
-        super().__init__(attempt, book, 0)
+        super().__init__(attempt, book, 0, [])
         self._scope = {}
         self._sessions = 1
 
@@ -71,12 +70,12 @@ class Context(Session):
     @cached_property
     def judge(self) -> JudgeChecks:
         """Checks that a judge model grades once the eval has ended."""
-        return JudgeChecks(self._book, self._last_exchange)
+        return JudgeChecks(self._book, self._turns)
 
     def new_session(self) -> Session:
         """Starts another conversation, with no history, in the same sandbox."""
         self._sessions += 1
-        return Session(self._attempt, self._book, self._sessions - 1)
+        return Session(self._attempt, self._book, self._sessions - 1, self._turns)
 
     def verifier(self, paths: Paths, *, exclude: Paths = (), setup: bool = True) -> Verifier:
         """`async with t.verifier(paths=["src"]) as box:` gives a fresh sandbox, destroyed after the block.
@@ -90,13 +89,13 @@ class Context(Session):
         """
         return Verifier(self._attempt, paths, exclude, setup)
 
-    def check(self, value: object, matcher: "Matcher") -> CheckHandle:
+    def check(self, value: object, matcher: Matcher) -> CheckHandle:
         """Checks a value. The eval goes on whatever the outcome."""
-        return self._book.value(value, matcher)
+        return self._check(value, matcher)
 
-    def require(self, value: object, matcher: "Matcher") -> Coroutine[Any, Any, CheckHandle]:
+    def require(self, value: object, matcher: Matcher) -> Coroutine[Any, Any, CheckHandle]:
         """Checks a value, and stops the eval unless the check passes."""
-        handle = self._book.value(value, matcher)
+        handle = self._check(value, matcher)
         return self._attempt.operation("t.require", self._gate, handle, must_finish=True)
 
     def score(self, name: str, value: float) -> CheckHandle:
@@ -126,6 +125,9 @@ class Context(Session):
             self._attempt.stop_eval()
         return handle
 
-    def _last_exchange(self) -> tuple[str, str] | None:
-        turn = self._attempt.last_turn
-        return None if turn is None else (turn.message, text_of_turn(Turn(turn, self._book)))
+    def _check(self, value: object, matcher: Matcher) -> CheckHandle:
+        if (doubt := doubt_about(value, self._turns)) and isinstance(matcher, Matcher):
+            from proveout._matchers.unfinished import OnUnfinished
+
+            matcher = OnUnfinished(matcher, doubt)
+        return self._book.value(value, matcher)

@@ -1,13 +1,15 @@
 """Checks that a judge model scores."""
 
-import json
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
-from proveout._matchers.matcher import is_turn, text_of_turn
+from proveout._matchers.matcher import text_of_turn
 from proveout._matchers.values import is_number, refuse_awaitable
 from proveout._sdk.check_arguments import some_text
 from proveout._sdk.checks import CheckBook, CheckHandle
-from proveout._sdk.wire import wire_json, wire_text
+from proveout._sdk.session import Session
+from proveout._sdk.transcripts import task_of, text_of_data
+from proveout._sdk.turn import Turn, doubt_about
+from proveout._sdk.wire import wire_text
 from proveout_common.matching.findings import TRUNCATED
 from proveout_common.matching.previews import preview
 from proveout_common.truncation import has_gap
@@ -17,14 +19,16 @@ from proveout_protos.model_pb2 import Check, JudgeQuery
 class JudgeChecks:
     """`t.judge`. Each check is judged after the eval ends, and passes at 0.5 unless told otherwise.
 
-    `on` is what to grade: text, a turn or JSON data. The default is the last reply so far.
+    `on` is what to grade: text, a turn, a session, `t`, or JSON data, which may hold those at any depth.
+    The default is the last reply. With a reply, the judge gets its session so far, tool calls included.
     """
 
-    __slots__ = ("_book", "_last_exchange")
+    __slots__ = ("_book", "_turns")
 
-    def __init__(self, book: CheckBook, last_exchange: Callable[[], tuple[str, str] | None]) -> None:
+    def __init__(self, book: CheckBook, turns: Sequence[Turn]) -> None:
+        """`turns` grows as the attempt goes on."""
         self._book = book
-        self._last_exchange = last_exchange
+        self._turns = turns
 
     def closed_qa(self, question: str, *, on: object = ...) -> CheckHandle:
         """The answer to a yes-or-no question about the text is yes."""
@@ -52,12 +56,14 @@ class JudgeChecks:
         return self._ask("rubric", listed, "text that meets", on)
 
     def _ask(self, kind: str, criteria: list[str], expectation: str, on: object) -> CheckHandle:
-        task, text = self._exchange(kind, on)
+        task, text, doubt = self._material(kind, on)
         subject = criteria[0] if len(criteria) == 1 else criteria
         check = Check(
             name=f"judge.{kind}({preview(subject, 80)})", expected=f"{expectation} {preview(subject)}"
         )
-        if any(map(has_gap, [text, *criteria])):
+        if doubt:
+            check.seen = doubt
+        elif any(map(has_gap, [text, *criteria])):
             check.seen = TRUNCATED.seen
         else:
             check.seen = preview(text)
@@ -68,22 +74,25 @@ class JudgeChecks:
             )
         return self._book.add(check)
 
-    def _exchange(self, kind: str, on: object) -> tuple[str, str]:
-        last = self._last_exchange()
+    def _material(self, kind: str, on: object) -> tuple[str, str, str]:
+        """The task, the text to grade, and why that text may not be all that the agent had to say."""
+        turns = self._turns
         if on is ...:
-            if last is None:
+            if not turns:
                 raise ValueError(
                     f"t.judge.{kind}() has no reply to grade yet. Await t.send(...) first, or pass on=."
                 )
-            return last
+            on = turns[-1]
         refuse_awaitable(on, "The value of on=")
         if isinstance(on, str):
-            text = on
-        elif is_turn(on):
-            return getattr(on, "message", ""), text_of_turn(on)
-        elif isinstance(on, Mapping | list | tuple):
-            text = json.dumps(json.loads(wire_json(on)), ensure_ascii=False, indent=2)
-        else:
-            raise TypeError(f"on= must be text, a turn or JSON data, not {preview(on)}.")
-        # The last message is the task only of the reply to it.
-        return (last[0] if last and last[1] == text else ""), text
+            # A conversation is the task only of its own reply.
+            on = next((turn for turn in reversed(turns) if on and text_of_turn(turn) == on), on)
+        if isinstance(on, Turn):
+            return task_of(on, turns), text_of_turn(on), doubt_about(on, turns)
+        if isinstance(on, str):
+            return "", on, doubt_about(on, turns)
+        if not isinstance(on, Session | Mapping | list | tuple):
+            raise TypeError(f"on= must be text, a turn, a session or JSON data, not {preview(on)}.")
+        text, held = text_of_data(on, turns)
+        doubts = [doubt_about(turn, turns) for turn in held] or [doubt_about(on, turns)]
+        return "", text, next(filter(None, doubts), "")

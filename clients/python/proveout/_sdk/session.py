@@ -26,11 +26,13 @@ class Session(EvidenceChecks):
     # How the user's code spells it, for messages.
     _name = "session"
 
-    def __init__(self, attempt: "LiveAttempt", book: CheckBook, number: int) -> None:
+    def __init__(self, attempt: "LiveAttempt", book: CheckBook, number: int, turns: list[Turn]) -> None:
         self._attempt = attempt
         self._book = book
         self._number = number
         self._scope = {"session": number}
+        # Those of every session, in the order in which they ended.
+        self._turns = turns
         self._last: Turn | None = None
 
     def send(self, text: str, *, files: HostPath | Iterable[HostPath] = ()) -> Coroutine[Any, Any, Turn]:
@@ -79,8 +81,8 @@ class Session(EvidenceChecks):
             send.files.append(await self._attach(source, file))
         attempt.set_up.is_over = True
         answer = await attempt.request(WorkerMessage(source=source, send=send))
-        attempt.last_turn = answer.turn
         self._last = Turn(answer.turn, self._book)
+        self._turns.append(self._last)
         return self._last
 
     async def _attach(self, source: SourceLine, file: HostPath) -> str:

@@ -1,13 +1,16 @@
 """One message to the agent, and all that it did in reply."""
 
 import json
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
+from proveout._matchers.matcher import is_command_result
 from proveout._sdk.checks import CheckBook
 from proveout._sdk.events import Event, from_proto
 from proveout._sdk.evidence_checks import EvidenceChecks
 from proveout._sdk.reply import BUCKETS, Status, Usage
+from proveout_common.matching.unfinished import why_unfinished
 from proveout_protos import model_pb2
 
 _STATUSES: dict[int, Status] = {
@@ -56,7 +59,7 @@ class Turn(EvidenceChecks):
 
     @property
     def status(self) -> Status:
-        """ "completed", "failed" if the agent says so, or "waiting" if it wants input."""
+        """ "completed", "failed" if the agent says so or was cut off, or "waiting" if it wants input."""
         return _STATUSES.get(self._reply.status, "failed")
 
     @property
@@ -65,3 +68,18 @@ class Turn(EvidenceChecks):
 
     def __repr__(self) -> str:
         return f"Turn(status={self.status!r}, text={self.text!r})"
+
+
+def doubt_about(value: object, turns: Sequence[Turn]) -> str:
+    """Why a value may lack something that the agent would have said, or "".
+
+    Where a value came from cannot be seen, so any may be an unfinished turn's, unless it is plainly not.
+    """
+    if isinstance(value, Turn):
+        return why_unfinished(value._turn)
+    doubts = [why_unfinished(turn._turn) for turn in turns]
+    if not any(doubts) or is_command_result(value):
+        return ""
+    if isinstance(value, str) and value:
+        doubts = [doubt for doubt, turn in zip(doubts, turns, strict=True) if turn.text == value] or doubts
+    return next(filter(None, doubts), "")

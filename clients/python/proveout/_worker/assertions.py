@@ -9,11 +9,11 @@ from types import FrameType
 from typing import Any
 
 from proveout._sdk.checks import CheckBook
-from proveout._sdk.context import RAISED_IN
-from proveout._sdk.turn import Turn
+from proveout._sdk.context import RAISED_IN, Context
+from proveout._sdk.turn import Turn, doubt_about
 from proveout._worker.failures import text_of
 from proveout._worker.user_code import Position, UserCode, stack_of_traceback
-from proveout_common.matching.previews import preview
+from proveout_common.matching.previews import excerpt, preview
 from proveout_protos.model_pb2 import Check, SourceLine
 
 _MOST_VALUES = 5
@@ -42,11 +42,20 @@ def record_failed_assertions(
     return others
 
 
-def record_held_assertions(held: Collection[tuple[str, int]], book: CheckBook, user_code: UserCode) -> None:
+def record_held_assertions(held: Collection[tuple[str, int]], t: Context, user_code: UserCode) -> None:
     """The asserts that held are one passed check, if the verdict could otherwise have none to rest on.
 
-    Beside other checks they add nothing, so that they cannot lift the score.
+    Beside other checks they add nothing, so that they cannot lift the score. After a turn that did not
+    complete, one that may have held only for what that turn lacks is an unavailable check.
     """
+    book = t._book
+    if doubt := doubt_about(None, t._turns):
+        for file, line in sorted(held):
+            text, first_line, test = _statement(file, line)
+            if not _asks_for_presence(test):
+                check = Check(name=excerpt(text, 0, 80), expected=excerpt(text, 0, 2000), seen=doubt)
+                book.add(check, SourceLine(file=user_code.path_of(file), line=first_line))
+                break
     if not held or book.has_required_check:
         return
     lines = sorted((user_code.path_of(file) or "", line) for file, line in held)
@@ -54,6 +63,20 @@ def record_held_assertions(held: Collection[tuple[str, int]], book: CheckBook, u
     more = f" and {len(lines) - _MOST_LINES:,} more" if len(lines) > _MOST_LINES else ""
     check = Check(name="assert", expected="no assertion fails", seen=f"held at {places}{more}", score=1.0)
     book.add(check, SourceLine(file=lines[0][0], line=lines[0][1]))
+
+
+def _asks_for_presence(test: ast.expr | None) -> bool:
+    """Whether an assert's test is of a form that an empty reply cannot satisfy."""
+    match test:
+        case ast.BoolOp(values=parts):
+            return all(map(_asks_for_presence, parts))
+        case ast.Compare(ops=[ast.In() | ast.Gt() | ast.GtE()]) | ast.Attribute():
+            return True
+        case ast.Compare(left=ast.Attribute(attr="exit_code")):
+            return True
+        case ast.Compare(left=left, ops=[ast.Eq()], comparators=[right]):
+            return not {ast.unparse(left), ast.unparse(right)} & {"''", "[]", "{}", "0", "None", "False"}
+    return False
 
 
 def _own_assertion(exception: BaseException, user_code: UserCode) -> Position | None:

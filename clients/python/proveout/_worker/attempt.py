@@ -18,7 +18,7 @@ from proveout._worker.log import AttemptLog
 from proveout._worker.stream import Stream
 from proveout._worker.user_code import UserCode
 from proveout_protos.guest_pb2 import Done
-from proveout_protos.model_pb2 import Check, Turn
+from proveout_protos.model_pb2 import Check
 from proveout_protos.worker_pb2 import Answer, AttemptStart, WorkerMessage
 
 if TYPE_CHECKING:
@@ -45,7 +45,6 @@ class LiveAttempt:
     otlp_port: "OtlpPort | None" = None
     # The running turn of a function agent.
     answering: "AgentContext | None" = None
-    last_turn: Turn | None = None
     # How many verifiers it has opened.
     verifiers = 0
     _tracing = False

@@ -65,7 +65,7 @@ class Outcomes:
         assert call.attempt is not None and call.side_work is not None
         if left := call.side_work.never_joined():
             return Result(error=not_joined_error(*left))
-        record_held_assertions(call.side_work.held.copy(), call.attempt.t._book, self._user_code)
+        record_held_assertions(call.side_work.held.copy(), call.attempt.t, self._user_code)
         return Result()
 
     def _errors(self, exceptions: list[BaseException], call: Call, role: Role) -> list[BaseException]:

@@ -6,8 +6,10 @@ from typing import Any, Protocol
 from proveout_common.events import event_from_json
 from proveout_common.messages import read_answer
 from proveout_common.model_apis.bodies import decode, dig, json_text
+from proveout_common.model_apis.endings import LENGTH, REFUSAL, abnormal
+from proveout_common.model_apis.thinking import part_thinking
 from proveout_common.model_apis.usage import chat_usage, messages_usage
-from proveout_protos.model_pb2 import TURN_STATUS_FAILED, Reply, Usage
+from proveout_protos.model_pb2 import TURN_STATUS_FAILED, Event, Reply, Usage
 
 Json = dict[str, Any]
 
@@ -15,15 +17,6 @@ Json = dict[str, Any]
 _MAX_TOKENS = 8192
 # Both APIs refuse a history in which a call has no result.
 _NOT_RUN = "The tool was not run."
-_CUT_OFF = "The model reached its token limit."
-_REFUSED = "The model refused to answer."
-_FAILURES = {
-    "length": _CUT_OFF,
-    "max_tokens": _CUT_OFF,
-    "model_context_window_exceeded": _CUT_OFF,
-    "content_filter": _REFUSED,
-    "refusal": _REFUSED,
-}
 
 
 @dataclass(frozen=True)
@@ -32,7 +25,8 @@ class Answer:
     # What later requests repeat of it.
     history: list[Json]
     usage: Usage
-    ending: str
+    # As the server gave it, if it did.
+    ending: object
     model: str
 
 
@@ -60,7 +54,7 @@ class _OpenAi:
         if isinstance(calls := message.get("tool_calls"), list) and calls:
             said["tool_calls"] = calls
             history += [{"role": "tool", "tool_call_id": dig(c, "id"), "content": _NOT_RUN} for c in calls]
-        ending = "refusal" if message.get("refusal") else str(ending)
+        ending = "refusal" if message.get("refusal") else ending
         usage = chat_usage(body.get("usage"))
         return Answer(message | {"role": "assistant"}, history, usage, ending, str(body.get("model") or ""))
 
@@ -86,7 +80,7 @@ class _Anthropic:
         ]
         history = [entry for entry in (message, {"role": "user", "content": results}) if entry["content"]]
         usage = messages_usage(body.get("usage"))
-        return Answer(message, history, usage, str(body.get("stop_reason")), str(body.get("model") or ""))
+        return Answer(message, history, usage, body.get("stop_reason"), str(body.get("model") or ""))
 
     def is_structured(self, parameters: Json) -> bool:
         return dig(parameters, "output_config", "format") is not None
@@ -97,7 +91,7 @@ APIS: dict[str, Api] = {"openai": _OpenAi(), "anthropic": _Anthropic()}
 
 def reply_of(answer: Answer, *, structured: bool) -> Reply:
     understood, is_whole = read_answer(answer.message)
-    events = [event_from_json(fields) for fields in understood]
+    events, is_finished = _parted([event_from_json(fields) for fields in understood])
     reply = Reply(
         text="\n\n".join(event.text for event in events if event.type == "message"),
         events=events,
@@ -106,7 +100,36 @@ def reply_of(answer: Answer, *, structured: bool) -> Reply:
     )
     if structured:
         reply.data_json = json_text(decode(reply.text.encode()))
-    if failure := _FAILURES.get(answer.ending):
+    if failure := _failure(answer.ending, reply, is_finished=is_finished):
         reply.status = TURN_STATUS_FAILED
         reply.events.add(type="error", text=failure)
     return reply
+
+
+def _parted(events: list[Event]) -> tuple[list[Event], bool]:
+    """Thinking that the server left in the first text gets its own events. Also whether it came to an end."""
+    types = [event.type for event in events]
+    if "message" not in types:
+        return events, True
+    first = types.index("message")
+    parted = part_thinking(events[first].text, may_be_open="thinking" not in types)
+    own = [Event(type="thinking", text=thought.strip()) for thought in parted.thoughts if thought.strip()]
+    if parted.answer:
+        events[first].text = parted.answer
+        own.append(events[first])
+    return [*events[:first], *own, *events[first + 1 :]], parted.is_finished
+
+
+def _failure(ending: object, reply: Reply, *, is_finished: bool) -> str:
+    reason = abnormal(ending)
+    if reason in LENGTH:
+        return "The model reached its token limit."
+    if reason in REFUSAL:
+        return "The model refused to answer."
+    if reason:
+        return f"The model stopped for the reason {reason!r}."
+    if not is_finished:
+        return "The model stopped while it was thinking."
+    if not ending and all(event.type == "thinking" for event in reply.events):
+        return "The model gave no answer, and no reason."
+    return ""

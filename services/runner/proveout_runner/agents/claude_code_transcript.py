@@ -2,6 +2,7 @@
 
 from typing import Any, Self
 
+from proveout_common.model_apis.endings import abnormal
 from proveout_runner.agents.coding.transcript import Transcript
 
 # These say nothing that the evidence needs.
@@ -110,6 +111,9 @@ class ClaudeCodeTranscript(Transcript):
         """`subtype` says "success" after a failed request too."""
         self.http_status = result.get("api_error_status")
         self.gave_up = result["subtype"].startswith("error_max_")
+        if reason := abnormal(not result["is_error"] and result.get("stop_reason")):
+            self.gave_up = True
+            self.add("error", text=f"The model stopped for the reason {reason!r}.")
         if result["is_error"]:
             self.error = str(result.get("result") or " ".join(result.get("errors", ())) or result["subtype"])
         else:

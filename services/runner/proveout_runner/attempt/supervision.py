@@ -195,8 +195,7 @@ async def _mask_and_cut(attempt: Attempt, recorder: Recorder, masker: Masker) ->
     whole = _turn_records(evidence)
     if recorder.blobs:
         await asyncio.to_thread(masker.blobs, evidence, recorder.blobs)
-    masker.message(attempt)
-    masker.message(evidence)
+    masker.message(attempt, evidence)
     # A later run puts these to the judge, and must have them whole.
     questions = [(one, one.judge.SerializeToString()) for one in unjudged(evidence) if _awaits_a_judge(one)]
     cut_long_values(attempt)

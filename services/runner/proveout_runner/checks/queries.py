@@ -4,8 +4,9 @@ from collections.abc import Callable, Mapping
 
 from proveout_common.matching.findings import unavailable
 from proveout_common.matching.previews import excerpt, preview
+from proveout_common.matching.unfinished import has_negation, why_unfinished
 from proveout_common.matching.vocabulary import PATTERN_KEY
-from proveout_protos.model_pb2 import Evidence, EvidenceQuery, Turn
+from proveout_protos.model_pb2 import TURN_STATUS_COMPLETED, Evidence, EvidenceQuery, Reply, Turn
 from proveout_runner.checks import events, output, sandbox, tools, turns
 from proveout_runner.checks.arguments import Arguments
 from proveout_runner.checks.scope import Answer, Scope
@@ -35,6 +36,11 @@ _KINDS: dict[str, tuple[Callable[[Scope, Arguments], Answer], tuple[str, ...]]] 
     "not_in_diff": (sandbox.not_in_diff, ("text",)),
     "no_failed_commands": (sandbox.no_failed_commands, ()),
 }
+# These pass on what did not happen.
+_ON_ABSENCE = frozenset(
+    {"not_called_tool", "used_no_tools", "max_tool_calls", "no_failed_actions"}
+    | {"not_event", "not_in_diff", "no_failed_commands"}
+)
 
 
 def answer_queries(evidence: Evidence, blobs: Mapping[str, bytes]) -> None:
@@ -69,13 +75,31 @@ def _answer(query: EvidenceQuery, evidence: Evidence, blobs: Mapping[str, bytes]
     if not in_scope:
         return "", unavailable(f"there is no turn to check{_where(query)}: nothing was sent to the agent")
     try:
-        return answer(Scope(evidence, blobs, in_scope), Arguments(query.arguments_json, allowed))
+        arguments = Arguments(query.arguments_json, allowed)
+        expected, finding = answer(Scope(evidence, blobs, in_scope), arguments)
+        if finding.score and (doubt := _doubt(query.kind, arguments, in_scope)):
+            return expected, unavailable(doubt)
+        return expected, finding
     except TimeoutError:
         return "", unavailable("matching took too long; simplify the pattern or schema")
     except RecursionError:
         return "", unavailable("a value is nested too deeply")
     except (ValueError, OverflowError) as error:
         return "", unavailable(f"it cannot be answered: {error}")
+
+
+def _doubt(kind: str, arguments: Arguments, turns: list[Turn]) -> str:
+    """Why a pass does not stand: it rests on what an unfinished turn lacks."""
+    is_on_output = kind in ("output_equals", "output_matches")
+    doubt = next(filter(None, map(why_unfinished, turns[-1:] if is_on_output else turns)), "")
+    if not doubt or kind in _ON_ABSENCE or "count" in arguments:
+        return doubt
+    if not is_on_output:
+        return ""
+    empty = Scope(Evidence(), {}, [Turn(reply=Reply(status=TURN_STATUS_COMPLETED))])
+    passes_on_nothing = _KINDS[kind][0](empty, arguments)[1].score
+    looks_past = "pattern" in arguments and has_negation(str(arguments.text("pattern")))
+    return doubt if passes_on_nothing or looks_past else ""
 
 
 def _is_in_scope(turn: Turn, query: EvidenceQuery) -> bool:
