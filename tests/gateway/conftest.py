@@ -1,4 +1,4 @@
-"""A local sandbox with networking on shares the host's loopback, so a test can be the gateway's client."""
+"""A sandbox that is not isolated shares the host's loopback, so a test can be the gateway's client."""
 
 import socket
 
@@ -12,14 +12,19 @@ from tests.support.gateways import KEY, KEY_VARIABLE
 
 @pytest.fixture(scope="module")
 async def broker(tmp_path_factory):
-    environ = broker_environ(tmp_path_factory.mktemp("gateway"), **{KEY_VARIABLE: KEY})
+    environ = broker_environ(
+        tmp_path_factory.mktemp("gateway"),
+        PROVEOUT_BWRAP="off",
+        PROVEOUT_LANDLOCK="off",
+        **{KEY_VARIABLE: KEY},
+    )
     async with running_broker(environ) as broker:
         yield broker
 
 
 @pytest.fixture(scope="module")
 async def sandbox(broker):
-    async with broker.sandbox(SandboxSettings(provider="local")) as sandbox:
+    async with broker.sandbox(SandboxSettings(provider="local", allow_unisolated=True)) as sandbox:
         yield sandbox
 
 

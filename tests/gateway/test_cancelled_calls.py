@@ -34,7 +34,9 @@ class Tap:
 async def test_a_call_that_grpc_cancels_loses_the_sandbox(broker, closed_port, kind):
     tap, lost = Tap(broker.stub), asyncio.Queue()
     sandbox = Sandbox(tap, lost.put_nowait)
-    await sandbox.open(OpenRequest(settings=SandboxSettings(provider="local")), list, print)
+    await sandbox.open(
+        OpenRequest(settings=SandboxSettings(provider="local", allow_unisolated=True)), list, print
+    )
     try:
         if kind == "tunnel":
             await sandbox.tunnel(print)

@@ -166,7 +166,7 @@ async def test_a_lost_sandbox_ends_the_request_under_way_and_reports_it(broker):
         await request.reader.read()
         ended.set()
 
-    sandbox = await broker.open(SandboxSettings(provider="local"))
+    sandbox = await broker.open(SandboxSettings(provider="local", allow_unisolated=True))
     async with raw_upstream(think) as upstream:
         with pytest.raises(grpc.RpcError) as raised:
             async with open_gateway(sandbox, upstream.origin) as gateway:
@@ -234,10 +234,11 @@ async def test_https_is_verified_against_the_brokers_authorities(sandbox, client
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(tmp_path / "cert.pem", tmp_path / "key.pem")
     environ = broker_environ(tmp_path, SSL_CERT_FILE=str(tmp_path / "cert.pem"), **{KEY_VARIABLE: KEY})
+    environ |= {"PROVEOUT_BWRAP": "off", "PROVEOUT_LANDLOCK": "off"}
     async with (
         raw_upstream(fine, ssl=context) as upstream,
         running_broker(environ) as broker,
-        broker.sandbox(SandboxSettings(provider="local")) as trusting,
+        broker.sandbox(SandboxSettings(provider="local", allow_unisolated=True)) as trusting,
     ):
         for where, expected, arrived in (
             (sandbox, httpx.codes.BAD_GATEWAY, 0),

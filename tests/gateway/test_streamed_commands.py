@@ -23,7 +23,9 @@ def ignore(*_):
 @pytest.fixture
 async def workspace(broker):
     sandbox = Sandbox(EmbeddedBroker(broker.stub), ignore)
-    await sandbox.open(OpenRequest(settings=SandboxSettings(provider="local")), ignore, ignore)
+    await sandbox.open(
+        OpenRequest(settings=SandboxSettings(provider="local", allow_unisolated=True)), ignore, ignore
+    )
     yield Workspace(sandbox, Recorder(ignore, ignore), Masker({}, ()))
     await sandbox.destroy()
     sandbox.hang_up()

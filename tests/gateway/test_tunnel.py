@@ -26,7 +26,9 @@ async def test_nothing_more_is_taken_from_a_client_that_does_not_read_until_it_d
         for _ in range(REPLIES if frame.data == b"first" else 0):
             reply(TunnelFrame(connection=frame.connection, data=REPLY))
 
-    await sandbox.open(OpenRequest(settings=SandboxSettings(provider="local")), ignore, ignore)
+    await sandbox.open(
+        OpenRequest(settings=SandboxSettings(provider="local", allow_unisolated=True)), ignore, ignore
+    )
     try:
         reader, writer = await asyncio.open_connection("127.0.0.1", await sandbox.tunnel(on_frame))
         writer.write(b"first")

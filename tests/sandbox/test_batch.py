@@ -1,8 +1,10 @@
 """Calls that travel together in one Batch behave as they do alone."""
 
 import asyncio
+import contextlib
 
 import grpc
+import psutil
 import pytest
 
 from proveout_common.batching import WINDOW
@@ -28,7 +30,11 @@ async def box(broker):
 
 
 def sleepers(box):
-    return [process for process in processes(box.id) if process.name() == "sleep"]
+    found = []
+    for process in processes(box.id):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            found += [process] * (process.name() == "sleep")
+    return found
 
 
 async def test_many_calls_at_once_each_get_their_own_answer(box):

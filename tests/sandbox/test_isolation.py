@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import socket
 import subprocess
 import sys
 import sysconfig
@@ -57,15 +56,6 @@ async def test_with_the_network_off_there_is_only_loopback(broker, target):
         routes = await sandbox.sh("cat /proc/net/route")
         assert len(routes.splitlines()) <= 1
         assert await sandbox.sh("readlink /proc/self/ns/net") != os.readlink("/proc/self/ns/net")
-
-
-@bubblewrap
-async def test_the_network_is_the_hosts_unless_it_is_off(broker, target):
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        connect = f"import socket; socket.create_connection(('localhost', {listener.getsockname()[1]}))"
-        for settings, code in ((target.settings(), 0), (target.settings(network=False), 1)):
-            async with broker.sandbox(settings) as sandbox:
-                assert (await sandbox.run("python", "-c", connect)).exit.code == code
 
 
 @bubblewrap

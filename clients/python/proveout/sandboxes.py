@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 
 from proveout._sdk.arguments import DeclarationError, spellchecked
-from proveout._sdk.provider import SandboxChoice, SandboxSetup, choose
+from proveout._sdk.provider import Network, SandboxChoice, SandboxSetup, choose
 
 __all__ = ["docker", "e2b", "kubernetes", "local", "vercel"]
 
@@ -15,7 +15,7 @@ def local(
     env: Mapping[str, str] | None = None,
     setup: SandboxSetup | None = None,
     environments: Mapping[str, Mapping[str, object]] | None = None,
-    network: bool | None = None,
+    network: Network | None = None,
 ) -> SandboxChoice:
     """A sandbox on this machine, isolated by bubblewrap where that works.
 
@@ -23,7 +23,8 @@ def local(
         env: Its variables. It inherits none of the host's.
         setup: A shell script, a list of them, or a function of the sandbox. Runs before the eval.
         environments: Names that an eval can ask for, each with settings to lay over these.
-        network: False cuts it off from the network.
+        network: By default it reaches the internet, but neither this machine nor another sandbox. False cuts
+            it off. A list names all that it reaches: "*" for the internet, and such as "localhost:8000".
     """
     return choose("local", environments, env=env, setup=setup, network=network)
 
@@ -36,7 +37,7 @@ def docker(
     env: Mapping[str, str] | None = None,
     setup: SandboxSetup | None = None,
     environments: Mapping[str, Mapping[str, object]] | None = None,
-    network: bool | None = None,
+    network: Network | None = None,
     cpus: float | None = None,
     memory: str | int | None = None,
     user: str | int | None = None,
@@ -50,7 +51,7 @@ def docker(
         env: Its variables, beside the image's. It inherits none of the host's.
         setup: A shell script, a list of them, or a function of the sandbox. Runs before the eval.
         environments: Names that an eval can ask for, each with settings to lay over these.
-        network: False cuts it off from the network.
+        network: As for `local`.
         cpus: How many processors it may use.
         memory: Bytes, or a size such as "2g".
         user: A name, a uid or "uid:gid". By default, the image's user.
@@ -82,7 +83,7 @@ def kubernetes(
     env: Mapping[str, str] | None = None,
     setup: SandboxSetup | None = None,
     environments: Mapping[str, Mapping[str, object]] | None = None,
-    network: bool | None = None,
+    network: Network | None = None,
     cpus: float | None = None,
     memory: str | int | None = None,
     user: str | int | None = None,
@@ -95,7 +96,7 @@ def kubernetes(
         env: Its variables, beside the image's. They are not stored in the Pod.
         setup: A shell script, a list of them, or a function of the sandbox. Runs before the eval.
         environments: Names that an eval can ask for, each with settings to lay over these.
-        network: False cuts it off from the network. The cluster must enforce NetworkPolicy.
+        network: As for `local`. The cluster must enforce NetworkPolicy.
         cpus: How many processors are reserved for it, and the most that it may use.
         memory: The same for memory: bytes, or a size such as "2g".
         user: A name, a uid or "uid:gid". By default, the image's user.
@@ -125,7 +126,7 @@ def e2b(
     env: Mapping[str, str] | None = None,
     setup: SandboxSetup | None = None,
     environments: Mapping[str, Mapping[str, object]] | None = None,
-    network: bool | None = None,
+    network: Network | None = None,
     cpus: int | None = None,
     memory: str | int | None = None,
     user: str | int | None = None,
@@ -138,7 +139,7 @@ def e2b(
         env: Its variables, beside the template's. It inherits none of the host's.
         setup: A shell script, a list of them, or a function of the sandbox. Runs before the eval.
         environments: Names that an eval can ask for, each with settings to lay over these.
-        network: False cuts it off from the network.
+        network: As for `local`.
         cpus: How many processors it has.
         memory: Bytes, or a size such as "2g". A multiple of 128 MiB.
         user: A name, a uid or "uid:gid". By default, the template's user.
@@ -165,7 +166,7 @@ def vercel(
     env: Mapping[str, str] | None = None,
     setup: SandboxSetup | None = None,
     environments: Mapping[str, Mapping[str, object]] | None = None,
-    network: bool | None = None,
+    network: Network | None = None,
     cpus: int | None = None,
     memory: str | int | None = None,
     user: str | int | None = None,
@@ -178,7 +179,7 @@ def vercel(
         env: Its variables, beside the image's. It inherits none of the host's.
         setup: A shell script, a list of them, or a function of the sandbox. Runs before the eval.
         environments: Names that an eval can ask for, each with settings to lay over these.
-        network: False cuts it off from the network.
+        network: As for `local`.
         cpus: How many processors it has.
         memory: Bytes, or a size such as "2g". A multiple of 2 GiB.
         user: A name, a uid or "uid:gid". By default, the image's user.

@@ -25,6 +25,8 @@ struct Connection {
     /// Sent to the host, and not yet passed on by it.
     uncredited: usize,
     host_ended: bool,
+    /// What is read is dropped. To close the socket instead could cost the program an answer.
+    host_closed: bool,
     reading: bool,
     writing: bool,
 }
@@ -84,6 +86,7 @@ impl Tunnel<'_> {
             let mut is_held = false;
             if let Some(connection) = self.connections.get_mut(&frame.connection) {
                 connection.uncredited = connection.uncredited.saturating_sub(frame.credit as usize);
+                connection.host_closed |= frame.closed;
                 if connection.writing {
                     connection.pending.extend(&frame.data);
                     connection.host_ended |= frame.end;
@@ -139,6 +142,7 @@ impl Tunnel<'_> {
                     connection.reading = false;
                     send(self.call, number, &[], true);
                 }
+                Ok(_) if connection.host_closed => {}
                 Ok(count) => {
                     connection.uncredited += if self.is_paced { count } else { 0 };
                     send(self.call, number, &buffer[..count], false);
@@ -165,6 +169,7 @@ impl Tunnel<'_> {
             pending: VecDeque::new(),
             uncredited: 0,
             host_ended: false,
+            host_closed: false,
             reading: true,
             writing: true,
         };
@@ -175,7 +180,7 @@ impl Tunnel<'_> {
 
 impl Connection {
     fn may_read(&self) -> bool {
-        self.reading && self.uncredited < WINDOW
+        self.reading && (self.uncredited < WINDOW || self.host_closed)
     }
 
     /// Returns how many pending bytes are done with.

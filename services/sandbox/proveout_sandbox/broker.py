@@ -13,6 +13,7 @@ from proveout_protos.model_pb2 import SandboxSettings
 from proveout_protos.sandbox_pb2 import OpenRequest, PrepareResponse, ProviderStatus, SandboxInfo
 from proveout_sandbox import faults
 from proveout_sandbox.mounts import Mounting, check_mounts
+from proveout_sandbox.network.policy import check_named
 from proveout_sandbox.provider import NewSandbox, Provider
 from proveout_sandbox.providers import load_provider, provider_names
 from proveout_sandbox.sandbox import Sandbox, new_id
@@ -52,6 +53,7 @@ class Broker:
         _check(settings)
         provider = (await self._load(settings.provider)).provider
         self._check_mounts(settings, provider)
+        check_named(settings, provider)
         prepared = await provider.prepare(settings, dry_run=dry_run)
         taken = sum(sandbox.provider_name == settings.provider for sandbox in self._open.values())
         prepared.capacity = max(0, prepared.capacity - taken)
@@ -63,6 +65,7 @@ class Broker:
         _check(request.settings)
         loaded = await self._load(request.settings.provider)
         self._check_mounts(request.settings, loaded.provider)
+        check_named(request.settings, loaded.provider)
         if self._closed:
             raise faults.broker_stopped()
         self._sweep_once(request.settings.provider)
@@ -75,7 +78,7 @@ class Broker:
             lifetime=_seconds(request.lifetime),
             may_keep_for=_seconds(request.may_keep_for),
         )
-        sandbox = self._open[new.id] = Sandbox(new, loaded.provider, loaded.turns)
+        sandbox = self._open[new.id] = Sandbox(new, loaded.provider, loaded.turns, self._environ)
         sandbox.life.add_done_callback(lambda _: self._forget(sandbox))
         return sandbox
 

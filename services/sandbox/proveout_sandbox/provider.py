@@ -5,8 +5,9 @@ loop and must not block it. The broker never cancels create, connect, keep or de
 
 An expected failure is a Fault. One from create or connect is tried again if it is retryable.
 
-One that can show the host's files in a sandbox also has the methods of Mounting, and one whose
-sandboxes may take minutes to start has that of SlowToStart.
+One that can show the host's files in a sandbox also has the methods of Mounting, one whose
+sandboxes may take minutes to start has that of SlowToStart, and one that opens named addresses
+that of Routing.
 """
 
 from collections.abc import Mapping, Sequence
@@ -18,8 +19,19 @@ from proveout_protos.guest_pb2 import Start
 from proveout_protos.model_pb2 import SandboxSettings
 from proveout_protos.sandbox_pb2 import PrepareResponse, ProviderStatus, SandboxInfo
 from proveout_sandbox.mounts import Mounting
+from proveout_sandbox.network.policy import Route, Routing
 
-__all__ = ["Fault", "GuestStream", "Listed", "Mounting", "NewSandbox", "Provider", "SlowToStart"]
+__all__ = [
+    "Fault",
+    "GuestStream",
+    "Listed",
+    "Mounting",
+    "NewSandbox",
+    "Provider",
+    "Route",
+    "Routing",
+    "SlowToStart",
+]
 
 
 @dataclass(frozen=True)

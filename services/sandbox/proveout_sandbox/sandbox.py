@@ -3,7 +3,7 @@
 import asyncio
 import secrets
 import time
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Mapping
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -16,7 +16,8 @@ from proveout_protos.sandbox_pb2 import OpenResponse, SandboxInfo
 from proveout_sandbox import faults
 from proveout_sandbox.channel import LEASE, Channel
 from proveout_sandbox.mounts import Mounting
-from proveout_sandbox.provider import GuestStream, NewSandbox, Provider, SlowToStart
+from proveout_sandbox.network.ports import Ports
+from proveout_sandbox.provider import GuestStream, NewSandbox, Provider, Route, Routing, SlowToStart
 
 _CREATE_TRIES = 4
 _DESTROY_TRIES = 3
@@ -34,7 +35,9 @@ def new_id() -> str:
 class Sandbox:
     """Starts being created at once, and lives until it is released, kept or lost."""
 
-    def __init__(self, new: NewSandbox, provider: Provider, turns: asyncio.Semaphore) -> None:
+    def __init__(
+        self, new: NewSandbox, provider: Provider, turns: asyncio.Semaphore, environ: Mapping[str, str]
+    ) -> None:
         self.id = new.id
         self.provider_name = new.settings.provider
         self.kept: SandboxInfo | None = None
@@ -44,6 +47,8 @@ class Sandbox:
         self.events: asyncio.Queue[OpenResponse | None] = asyncio.Queue(_CREATE_TRIES + 3)
         self._new = new
         self._provider = provider
+        self._environ = environ
+        self._ports: Ports | None = None
         self._stream: GuestStream | None = None
         self._channel: Channel | None = None
         self._ready = False
@@ -94,7 +99,7 @@ class Sandbox:
             self._channel.end(self.failure or faults.lost("The sandbox was closed during this call."))
         async with self._keeping:
             if self.kept:
-                self._disconnect()
+                await self._disconnect()
                 return None
         for retry in range(_DESTROY_TRIES):
             if retry:
@@ -139,8 +144,11 @@ class Sandbox:
         channel = await _uninterrupted(self._connect())
         start.env.update(settings.env)
         start.lease = LEASE
+        self._ports = Ports(channel, self._environ)
+        route = self._provider.route() if isinstance(self._provider, Routing) else Route()
         try:
             async with asyncio.timeout(_HANDSHAKE_TIMEOUT):
+                start.env.update(await self._ports.open(settings, route))
                 ready = (await channel.ask(HostFrame(start=start), "ready")).ready
         except TimeoutError:
             raise faults.create_failed("The sandbox's guest did not answer within a minute.") from None
@@ -163,14 +171,16 @@ class Sandbox:
         self._channel = Channel(self._stream)
         return self._channel
 
-    def _disconnect(self) -> None:
+    async def _disconnect(self) -> None:
         if self._channel:
             self._channel.end(faults.lost("The sandbox was closed during this call."))
         if self._stream:
             self._stream.close()
+        if self._ports:
+            await self._ports.closed()
 
     async def _destroy(self) -> None:
-        self._disconnect()
+        await self._disconnect()
         if self._may_exist:
             await self._provider.destroy(self.id)
             self._may_exist = False

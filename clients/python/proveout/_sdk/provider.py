@@ -7,9 +7,12 @@ from typing import Any, TypeAlias
 
 from proveout._sdk import arguments
 from proveout._sdk.arguments import DeclarationError
+from proveout_common.addresses import is_loopback, parse_address
 
 SandboxSetup: TypeAlias = str | Sequence[str] | Callable[..., object]
+Network: TypeAlias = bool | Sequence[str]
 
+_INTERNET = "*"
 _SMALLEST_MEMORY = 6 * 2**20
 
 
@@ -50,6 +53,8 @@ def _checked(settings: Mapping[str, object]) -> dict[str, Any]:
         raise DeclarationError("Give either image or dockerfile, not both.", "dockerfile")
     if "template" in checked:
         checked["image"] = checked.pop("template")
+    if "network" in checked:
+        checked["network"], checked["reach"] = checked["network"]
     return checked
 
 
@@ -61,6 +66,28 @@ def _laid_over(base: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any
 
 def _setup(name: str, value: object) -> object:
     return value if callable(value) else arguments.texts(name, value)
+
+
+def _network(name: str, value: object) -> tuple[bool, tuple[str, ...]]:
+    """Whether the internet is reached, and the addresses that are named beside it."""
+    if isinstance(value, bool):
+        return value, ()
+    if not isinstance(value, list | tuple):
+        raise arguments.wrong(name, 'true or false, or a list such as ["*", "localhost:8000"]', value)
+    entries = arguments.texts(name, value)
+    named = set()
+    for entry in entries:
+        if entry == _INTERNET:
+            continue
+        if not (address := parse_address(entry)):
+            raise arguments.wrong(
+                name, 'a list of "*" and of hosts with ports, as in "localhost:8000"', entry
+            )
+        if not (_INTERNET in entries or is_loopback(address.host)):
+            problem = f'A sandbox can reach {entry!r} only with the internet. Add "*" to `network`.'
+            raise DeclarationError(problem, name)
+        named.add(str(address))
+    return _INTERNET in entries, tuple(sorted(named))
 
 
 def _workdir(name: str, value: object) -> str:
@@ -88,7 +115,7 @@ _CHECKS: dict[str, Callable[[str, object], object]] = {
     "dockerfile": arguments.path,
     "env": arguments.variables,
     "setup": _setup,
-    "network": arguments.boolean,
+    "network": _network,
     "cpus": arguments.positive,
     "memory": _memory,
     "user": _user,

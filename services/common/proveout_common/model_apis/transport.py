@@ -1,13 +1,13 @@
 """Connections to a server, by the proxy and with the authorities that an environment names."""
 
 import functools
-import ipaddress
 import ssl
-import urllib.request
 from collections.abc import Mapping
 from urllib.parse import SplitResult
 
 import httpx
+
+from proveout_common.addresses import proxy_for
 
 
 def open_transport(
@@ -16,7 +16,7 @@ def open_transport(
     """It follows no redirect and keeps no cookie. Raises ValueError with the name of what went wrong."""
     try:
         httpx.URL(url.geturl())
-        proxy = _proxy(url, environ)
+        proxy = proxy_for(url, environ)
         return httpx.AsyncHTTPTransport(
             verify=_authorities(environ.get("SSL_CERT_FILE"), environ.get("SSL_CERT_DIR"))
             if proxy or url.scheme == "https"
@@ -34,21 +34,3 @@ def _authorities(file: str | None, folder: str | None) -> ssl.SSLContext:
     if file or folder:
         return ssl.create_default_context(cafile=file or None, capath=folder or None)
     return httpx.create_ssl_context(trust_env=False)
-
-
-def _proxy(base: SplitResult, environ: Mapping[str, str]) -> str | None:
-    def variable(name: str) -> str:
-        return environ.get(f"{name}_proxy") or environ.get(f"{name.upper()}_PROXY", "")
-
-    proxy = variable(base.scheme) or variable("all")
-    bypass = vars(urllib.request)["proxy_bypass_environment"]
-    if not proxy or _is_loopback(base.hostname or "") or bypass(base.netloc, {"no": variable("no")}):
-        return None
-    return proxy if "://" in proxy else f"http://{proxy}"
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"

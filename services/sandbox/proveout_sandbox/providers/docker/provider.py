@@ -18,10 +18,12 @@ from proveout_protos.sandbox_pb2 import PrepareResponse, ProviderStatus, Sandbox
 from proveout_sandbox import faults
 from proveout_sandbox.janitor import Janitor
 from proveout_sandbox.mounts import mount_path
-from proveout_sandbox.provider import GuestStream, Listed, NewSandbox
+from proveout_sandbox.network.policy import is_online
+from proveout_sandbox.provider import GuestStream, Listed, NewSandbox, Route
 from proveout_sandbox.providers.docker import names
 from proveout_sandbox.providers.docker.attachment import Attachment, attach
 from proveout_sandbox.providers.docker.engine import Engine, Unreachable, explanation
+from proveout_sandbox.providers.docker.firewall import Firewall
 from proveout_sandbox.providers.docker.guest_volume import GUEST, GuestVolume
 from proveout_sandbox.providers.docker.images import Image, Images
 from proveout_sandbox.providers.docker.mount_volumes import MountVolumes
@@ -55,6 +57,7 @@ class DockerProvider:
         self._images = Images(self._engine)
         self._volume = GuestVolume(self._engine)
         self._mounts = MountVolumes(self._engine)
+        self._firewall = Firewall(self._engine)
         self._fetching: dict[tuple[object, ...], asyncio.Task[Image | None]] = {}
         self._fetch_slots = asyncio.Semaphore(_MOST_FETCHING)
         self._known_images: dict[str, Image] = {}
@@ -94,6 +97,9 @@ class DockerProvider:
     async def list(self) -> Sequence[Listed]:
         found = await in_daemon_thread(self._find, names.SANDBOX_LABEL)
         return [Listed(self._info(one), one.owner, _is_abandoned(one)) for one in found]
+
+    def route(self) -> Route:
+        return Route()
 
     def mount_path(self, mount: Mount) -> str:
         return mount_path(mount)
@@ -162,6 +168,7 @@ class DockerProvider:
         workdir = settings.workdir or (image.workdir if image.workdir.strip("/") else unnamed)
         with self._engine.failing_as(self._creation_refused):
             mounts = self._mounts.mounts(settings.mounts, image.id)
+        firewall = self._firewall.rules(settings) if is_online(settings) else []
         config = {
             "Image": image.id,
             "Entrypoint": [GUEST],
@@ -185,7 +192,7 @@ class DockerProvider:
             self._containers[sandbox.id] = container
             self._volume.ensure(container, image.id, sandbox.owner)
             self._mounts.confirm(mounts)
-        return Start(workdir=workdir, user=user)
+        return Start(workdir=workdir, user=user, firewall=firewall)
 
     def _image(self, image_id: str) -> Image:
         image = self._known_images.get(image_id) or self._images.find(image_id)
@@ -289,9 +296,12 @@ def _host_config(settings: SandboxSettings) -> dict[str, Any]:
         "Init": False,
         # A log driver would write the whole stream, with its files and secrets, to the engine's disk.
         "LogConfig": {"Type": "none"},
-        "NetworkMode": "none" if settings.HasField("network") and not settings.network else "default",
+        "NetworkMode": "bridge" if is_online(settings) else "none",
         "PidsLimit": _MOST_PROCESSES,
     }
+    if is_online(settings):
+        # The guest gives the first up once it has set the firewall. Raw packets would pass that by.
+        config |= {"CapAdd": ["NET_ADMIN"], "CapDrop": ["NET_RAW"]}
     if settings.HasField("cpus"):
         config["NanoCpus"] = round(settings.cpus * 1e9)
     if settings.HasField("memory_bytes"):

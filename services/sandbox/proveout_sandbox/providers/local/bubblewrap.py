@@ -102,7 +102,6 @@ class Bubblewrap:
         return [
             *(self.binary, "--unshare-all", "--cap-drop", "ALL", "--die-with-parent", "--new-session"),
             *("--proc", "/proc", "--dev", "/dev", "--tmpfs", "/etc", *settings),
-            *(["--share-net"] if network else []),
             *("--symlink", "../usr/lib/os-release", "/etc/os-release", "--remount-ro", "/etc"),
             *own,
             *self._mounts,

@@ -17,7 +17,8 @@ from proveout_protos.model_pb2 import Mount, SandboxSettings
 from proveout_protos.sandbox_pb2 import PrepareResponse, ProviderStatus, SandboxInfo
 from proveout_sandbox import faults
 from proveout_sandbox.mounts import mount_path
-from proveout_sandbox.provider import GuestStream, Listed, NewSandbox
+from proveout_sandbox.network.policy import is_online
+from proveout_sandbox.provider import GuestStream, Listed, NewSandbox, Route
 from proveout_sandbox.providers.local import bubblewrap, python
 from proveout_sandbox.providers.local.bubblewrap import Bubblewrap, Unusable
 from proveout_sandbox.providers.local.records import FOLDER_PREFIX, Record, read_record, write_record
@@ -116,6 +117,10 @@ class LocalProvider:
     async def list(self) -> Sequence[Listed]:
         return await in_thread(self._list)
 
+    def route(self) -> Route:
+        is_isolated = isinstance(self._probed, Bubblewrap)
+        return Route(needs_proxy=is_isolated, has_own_loopback=is_isolated)
+
     def mount_path(self, mount: Mount) -> str:
         """A bare sandbox sees the host's files where they are, and can change them."""
         return mount_path(mount) if isinstance(self._probed, Bubblewrap) else mount.source
@@ -149,7 +154,7 @@ class LocalProvider:
     def _create(self, sandbox: NewSandbox) -> Start:
         isolation, settings, folder = self._isolation(), sandbox.settings, self._folder(sandbox.id)
         _check(settings, isolation)
-        network = settings.network or not settings.HasField("network")
+        network = is_online(settings)
         if isinstance(isolation, Bubblewrap):
             workdir = os.path.normpath(settings.workdir or "/workspace")
             env = _environment(sandbox.id, bubblewrap.HOME, "/tmp", bubblewrap.PYTHON_LINKS)

@@ -1,0 +1,185 @@
+"""Ports on a sandbox's loopback whose connections the broker serves: its proxy, and named ports of the host.
+
+What a sandbox sends is untrusted, so its connections and what each holds are bounded.
+"""
+
+import asyncio
+import contextlib
+import functools
+from collections.abc import Awaitable, Callable, Mapping
+from typing import TypeAlias
+
+from proveout_common.addresses import Address
+from proveout_common.faults import Fault
+from proveout_common.i18n import N_
+from proveout_common.logs import log
+from proveout_protos.guest_pb2 import HostFrame, Listen
+from proveout_protos.model_pb2 import SandboxSettings, TunnelFrame
+from proveout_sandbox import faults
+from proveout_sandbox.channel import Call, Channel
+from proveout_sandbox.network.policy import Route, is_online, named_loopback
+
+_WINDOW = 256 * 1024
+_PIECE = 64 * 1024
+# A guest has at most 512, but some that it has closed may still be ending here.
+_MOST_CONNECTIONS = 1024
+_PROXY_VARIABLES = ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY")
+_OWN_HOSTS = "localhost,127.0.0.1,::1,0.0.0.0"
+
+Streams: TypeAlias = tuple[asyncio.StreamReader, asyncio.StreamWriter]
+
+
+class Connection:
+    """One that a program in the sandbox made."""
+
+    def __init__(self, call: Call, number: int) -> None:
+        self._call = call
+        self._number = number
+        self._inbox = bytearray()
+        self._credit = _WINDOW
+        self._has_ended = self._is_closed = False
+        self._arrived = asyncio.Event()
+        self._credited = asyncio.Event()
+
+    def deliver(self, frame: TunnelFrame) -> bool:
+        """Returns whether the sandbox kept to its credit."""
+        self._inbox += frame.data
+        self._credit = min(_WINDOW, self._credit + frame.credit)
+        self._has_ended |= frame.end
+        self._is_closed |= frame.closed
+        self._arrived.set()
+        self._credited.set()
+        return len(self._inbox) <= 2 * _WINDOW
+
+    async def read(self) -> bytes:
+        """Empty at the end."""
+        while not (self._inbox or self._has_ended):
+            self._arrived.clear()
+            await self._arrived.wait()
+        data = bytes(self._inbox)
+        self._inbox.clear()
+        if not self._has_ended:
+            await self._send(TunnelFrame(credit=len(data)))
+        return data
+
+    async def write(self, data: bytes) -> None:
+        """Waits while the program is far behind with reading."""
+        while self._credit <= 0 and not self._is_closed:
+            self._credited.clear()
+            await self._credited.wait()
+        if self._is_closed:
+            raise ConnectionResetError
+        self._credit -= len(data)
+        await self._send(TunnelFrame(data=data))
+
+    async def close(self) -> None:
+        await self._send(TunnelFrame(end=True, closed=True))
+
+    async def send_to(self, writer: asyncio.StreamWriter) -> None:
+        while data := await self.read():
+            writer.write(data)
+            await writer.drain()
+        if writer.can_write_eof():
+            writer.write_eof()
+
+    async def join(self, reader: asyncio.StreamReader, sending: Awaitable[None]) -> None:
+        """Passes on all that a server says, while `sending` passes on what the program says."""
+
+        async def send() -> None:
+            # A server may answer and hang up before it has read everything.
+            with contextlib.suppress(OSError):
+                await sending
+
+        async with asyncio.TaskGroup() as group:
+            group.create_task(send())
+            while data := await reader.read(_PIECE):
+                await self.write(data)
+            await self._send(TunnelFrame(end=True))
+
+    async def _send(self, frame: TunnelFrame) -> None:
+        frame.connection = self._number
+        await self._call.send_data(HostFrame(tunnel=frame), len(frame.data))
+
+
+_Server: TypeAlias = Callable[[Connection], Awaitable[None]]
+
+
+class Ports:
+    """Those of one sandbox. They close when its channel ends."""
+
+    def __init__(self, channel: Channel, environ: Mapping[str, str]) -> None:
+        self._channel = channel
+        self._environ = environ
+        self._listening: list[asyncio.Task[None]] = []
+
+    async def open(self, settings: SandboxSettings, route: Route) -> dict[str, str]:
+        """Opens those that the settings ask for. Returns the variables by which programs find the proxy."""
+        for address in named_loopback(settings).values() if route.has_own_loopback else ():
+            try:
+                await self._listen(address.port, functools.partial(_forward, address))
+            except Fault as fault:
+                if fault.code != "permission-denied":
+                    raise
+                message = N_("This sandbox cannot have the port of {address}. Serve it on one above 1023.")
+                raise faults.bad_setting(message.format(address=address)) from None
+        if not (route.needs_proxy and is_online(settings)):
+            return {}
+        url = f"http://127.0.0.1:{await self._listen(0, functools.partial(self._proxy, settings))}"
+        own = dict.fromkeys(("no_proxy", "NO_PROXY"), _OWN_HOSTS)
+        return dict.fromkeys(_PROXY_VARIABLES, url) | own | {"NODE_USE_ENV_PROXY": "1"}
+
+    async def closed(self) -> None:
+        """Waits, once the channel has ended, until no connection is left."""
+        await asyncio.gather(*self._listening)
+
+    async def _proxy(self, settings: SandboxSettings, connection: Connection) -> None:
+        # Most sandboxes never use it, and its imports take time.
+        from proveout_sandbox.network.proxy import Proxy
+
+        await Proxy(connection, settings, self._environ).serve()
+
+    async def _listen(self, port: int, server: _Server) -> int:
+        with contextlib.ExitStack() as ending:
+            call = ending.enter_context(self._channel.call(HostFrame(listen=Listen(port=port))))
+            port = (await call.receive()).tunnel_port
+            if not 0 < port < 65536:
+                raise self._channel.breached("a tunnel had no port")
+            self._listening.append(asyncio.create_task(self._accept(call, server, ending.pop_all())))
+        return port
+
+    async def _accept(self, call: Call, server: _Server, ending: contextlib.ExitStack) -> None:
+        connections: dict[int, Connection] = {}
+        serving: dict[int, asyncio.Task[None]] = {}
+
+        async def serve(number: int) -> None:
+            try:
+                await server(connections[number])
+            except* OSError:
+                pass
+            except* Exception as errors:
+                log().error("connection failed", exc_info=errors)
+            await connections[number].close()
+            del connections[number], serving[number]
+
+        with ending, contextlib.suppress(Fault):
+            while not (answer := await call.receive()).last:
+                frame, number = answer.tunnel, answer.tunnel.connection
+                if connection := connections.get(number):
+                    if not connection.deliver(frame):
+                        self._channel.breached("it ignored flow control")
+                elif frame.data or frame.end or frame.credit:
+                    continue
+                elif len(connections) < _MOST_CONNECTIONS:
+                    connections[number] = Connection(call, number)
+                    serving[number] = asyncio.create_task(serve(number))
+                else:
+                    await Connection(call, number).close()
+        for task in serving.values():
+            task.cancel()
+        await asyncio.gather(*serving.values(), return_exceptions=True)
+
+
+async def _forward(address: Address, connection: Connection) -> None:
+    reader, writer = await asyncio.open_connection(*address)
+    with contextlib.closing(writer):
+        await connection.join(reader, connection.send_to(writer))
