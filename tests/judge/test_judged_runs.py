@@ -90,7 +90,8 @@ def test_no_usable_answer_is_errored_and_a_low_score_is_failed(project, server, 
     assert run.verdicts == {f"e/{name}": "errored" for name in replies} | judged
     for line in run.attempts:
         if line["verdict"] == "errored":
-            assert (line["error"]["code"], line["score"]) == ("check-unavailable", None)
+            code = "judge-unreachable" if line["eval"] == "e/broken" else "check-unavailable"
+            assert (line["error"]["code"], line["score"]) == (code, None)
     assert "HTTP 500" in run.attempt("e/broken")["error"]["message"]
 
 

@@ -45,6 +45,8 @@ def test_a_failure_without_the_setups_state_is_not_blamed_on_the_agent(project, 
     assert journal.lines == ["setup"]
 
     assert project.run("x", "e/needs_the_setup").verdicts == {"e/needs_the_setup": "passed"}
+    # To keep the passes of that worker, and draw its failures again, would tilt the results.
+    assert not project.run("x", "e/needs_nothing").attempts[0]["reused"]
 
 
 @pytest.mark.parametrize(("deaths", "verdicts"), [(2, ["errored", "passed"]), (3, ["errored", "errored"])])

@@ -79,7 +79,9 @@ class SupervisedAttempt:
                 message = N_("A broker was lost. Its attempts whose agent had not begun are being run again.")
                 self._overseer.warn(Diagnostic(code=BROKER_LOST, message=message))
                 continue
-            if lifecycle.attempt.verdict == VERDICT_FAILED and self._lacks_setup(lifecycle.code.link):
+            if self._lacks_setup(lifecycle.code.link):
+                lifecycle.attempt.lacked_setup = True
+            if lifecycle.attempt.verdict == VERDICT_FAILED and lifecycle.attempt.lacked_setup:
                 lifecycle.attempt.ClearField("score")
                 return await self.errored(_setup_lost(), lifecycle)
             if lifecycle.attempt.verdict:

@@ -98,6 +98,8 @@ class ReuseRule:
         self._moved_limits: set[Limit] = set()
         # By run and basis: regrades that refused some attempts for what their agent had done.
         self._partial_regrades: set[tuple[int, str]] = set()
+        # Runs in which failures went uncounted, since the worker lacked the experiment's setup.
+        self._lost_setups: set[int] = set()
         self._targets, self._history = targets, history
         self._unchanged_runs: dict[int, bool] = {}
         by_basis = {target.basis.digest: target for target in targets.values()}
@@ -167,6 +169,8 @@ class ReuseRule:
             return changes_in_words(names)
         if (stored.run, stored.basis) in self._partial_regrades and stored.attempt.regraded_from:
             return "a regrade refused attempts of this eval"
+        if stored.run in self._lost_setups and stored.attempt.lacked_setup:
+            return "the worker lacked the experiment's setup"
         if stored.verdict == VERDICT_ERRORED and stored.attempt.lacks_reads and not self._vouch(stored.run):
             return "errored before"
         return ""
@@ -198,6 +202,8 @@ class ReuseRule:
         error = stored.attempt.error
         if error.code == DIVERGED and error.phase != "agent.setup" and not is_regrade:
             self._partial_regrades.add((stored.run, stored.basis))
+        elif error.code == "setup-lost":
+            self._lost_setups.add(stored.run)
 
 
 def upsetting_limits(stored: Stored, conditions: Conditions) -> list[Limit]:
