@@ -21,7 +21,7 @@ from proveout_common.model_apis.upstream import judge_upstream, locate
 from proveout_common.relaying import relayed
 from proveout_protos.judge_pb2 import PrecheckRequest
 from proveout_protos.model_pb2 import JudgeSettings
-from proveout_protos.runner_pb2 import ExperimentListing, ListRunsRequest, ProjectSettings
+from proveout_protos.runner_pb2 import ExperimentListing, ProjectSettings, VerifyStoreRequest
 from proveout_protos.sandbox_pb2 import CheckProvidersRequest
 from proveout_protos.worker_pb2 import Selection
 
@@ -104,9 +104,20 @@ def _project(connection: Connection, project: Project) -> tuple[Finding, Sequenc
 
 def _store(connection: Connection) -> Finding:
     try:
-        connection.runner.ListRuns(ListRunsRequest(limit=1))
+        damage = connection.runner.VerifyStore(VerifyStoreRequest())
     except grpc.RpcError as failure:
         return _broken(_("store"), Fault.from_rpc(failure, "runner"))
+    if count := damage.damaged_attempts:
+        detail = ngettext(
+            "{count:,} attempt has lost some of its evidence: {locators}. {reason}",
+            "{count:,} attempts have lost some of their evidence, such as {locators}. {reason}",
+            count,
+        ).format(count=count, locators=", ".join(damage.locators), reason=relayed(damage.error.message))
+        remedy = _(
+            "Verdicts are not affected. Restore the blobs from a backup, or replace those results "
+            "with `proveout run --force EVAL`. `proveout clean` deletes the replaced ones."
+        )
+        return Finding(_("store"), "broken", detail, remedy)
     if "runner" in connection.remote or not isinstance(connection.results, Path):
         return Finding(_("store"), "ok", connection.store_name)
     # Reading makes no store, so the folder may not be there yet.

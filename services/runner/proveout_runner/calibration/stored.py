@@ -5,7 +5,7 @@ import itertools
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Sequence
 
-from proveout_common.faults import Fault
+from proveout_common.faults import LOST_BLOB, Fault
 from proveout_common.i18n import N_
 from proveout_common.selection import selects
 from proveout_protos import runner_pb2 as rpc
@@ -13,7 +13,7 @@ from proveout_protos.model_pb2 import Attempt
 from proveout_protos.worker_pb2 import Selection
 from proveout_runner.calibration.assessment import Labelled, Latest, assess
 from proveout_runner.calibration.calls import Call, Graded, graded
-from proveout_runner.faults import bad_option, invalid, not_found
+from proveout_runner.faults import LOST_BLOB, bad_option, invalid, not_found
 from proveout_runner.listing import list_attempts
 from proveout_runner.replay.refusals import DIVERGED
 from proveout_runner.stats.sequence import seeded_order
@@ -108,8 +108,13 @@ def _refuse_repeats(labels: Sequence[rpc.Label], found: Sequence[Graded]) -> Non
 
 async def _labelled(store: Store, label: rpc.Label) -> Graded:
     try:
-        return (await _without_texts(store, [label.locator]))[0]
+        return graded(*await store.query(read_attempt, store.blobs, label.locator), texts=False)
     except Fault as fault:
+        if fault.code in LOST_BLOB:
+            message = N_("{origin}: The store has lost the evidence of {locator}. Remove this label.")
+            raise Fault(
+                fault.code, message.format(origin=_origin(label), locator=label.locator), status=fault.status
+            ) from None
         if fault.code != "attempt-not-found":
             raise
     message = N_(
@@ -161,7 +166,16 @@ async def _without_texts(store: Store, locators: Sequence[str]) -> list[Graded]:
 
 
 def _read(database: Database, blobs: Blobs, locators: Sequence[str], texts: bool = True) -> list[Graded]:
-    return [graded(*read_attempt(database, blobs, locator), texts=texts) for locator in locators]
+    """An attempt whose evidence is lost has no checks, and so counts as one that the judge did not score."""
+    found = []
+    for locator in locators:
+        try:
+            found.append(graded(*read_attempt(database, blobs, locator), texts=texts))
+        except Fault as fault:
+            if fault.code not in LOST_BLOB:
+                raise
+            found.append(Graded(read_attempt(database, None, locator)[0], []))
+    return found
 
 
 def _origin(label: rpc.Label) -> str:

@@ -13,6 +13,8 @@ from typing import Protocol
 import grpc
 
 from proveout_common.faults import Fault
+from proveout_common.i18n import N_
+from proveout_protos.model_pb2 import Evidence
 from proveout_runner.store.sqlite import disk_full
 
 DIGEST = re.compile(r"[0-9a-f]{64}")
@@ -22,11 +24,18 @@ def blob_digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
+def named_by(evidence: Evidence) -> set[str]:
+    """The digests of the blobs that belong to it."""
+    diff = evidence.diff
+    files = [*diff.files, *(file for turn in diff.turns for file in turn.files)]
+    return {*evidence.sources.values(), diff.patch_sha256, *(file.sha256 for file in files)} - {""}
+
+
 class Blobs(Protocol):
     """Its failures are Faults."""
 
     def put(self, digest: str, content: bytes) -> None:
-        """Durable once it returns."""
+        """Durable once it returns. It replaces a damaged blob of that digest."""
 
     def get(self, digest: str) -> bytes: ...
 
@@ -42,7 +51,8 @@ class FolderBlobs:
 
     def put(self, digest: str, content: bytes) -> None:
         path = self._path(digest)
-        if path.exists():
+        with contextlib.suppress(Fault):
+            self.get(digest)
             return
         partial = path.with_name(f"{path.name}.{secrets.token_hex(4)}")
         try:
@@ -55,7 +65,7 @@ class FolderBlobs:
                 partial.replace(path)
             finally:
                 partial.unlink(missing_ok=True)
-            _sync_folder(path.parent)
+            sync(path.parent)
         except OSError as error:
             raise write_failed(self._folder, error) from error
 
@@ -65,8 +75,12 @@ class FolderBlobs:
             return unpack(digest, path.read_bytes(), str(path))
         except FileNotFoundError:
             raise not_found(digest) from None
-        except OSError:
-            raise _damaged(str(path)) from None
+        except OSError as error:
+            # These say nothing of the blob, and `clean` must not take it for lost.
+            if error.errno in (errno.EACCES, errno.EMFILE, errno.ENFILE, errno.ENOMEM):
+                message = N_("{file} cannot be read: {reason}.").format(file=path, reason=error.strerror)
+                raise Fault("store-failed", message, status=grpc.StatusCode.UNAVAILABLE) from None
+            raise damaged(str(path)) from None
 
     def sizes(self) -> Iterator[tuple[str, int]]:
         for path in self._folder.glob("??/*"):
@@ -99,7 +113,7 @@ def unpack(digest: str, packed: bytes, where: str) -> bytes:
     with contextlib.suppress(zstd.ZstdError):
         if blob_digest(content := zstd.decompress(packed)) == digest:
             return content
-    raise _damaged(where)
+    raise damaged(where)
 
 
 def write_failed(folder: Path, error: OSError) -> Fault:
@@ -113,7 +127,7 @@ def write_failed(folder: Path, error: OSError) -> Fault:
     )
 
 
-def _damaged(where: str) -> Fault:
+def damaged(where: str) -> Fault:
     message = f"{where} is damaged: it no longer holds what was stored."
     return Fault("blob-damaged", message, status=grpc.StatusCode.DATA_LOSS)
 
@@ -124,8 +138,8 @@ def not_found(digest: str) -> Fault:
     )
 
 
-def _sync_folder(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
+def sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
     finally:

@@ -1,11 +1,14 @@
 """Deletes old attempts, and the blobs that nothing names any more."""
 
+import contextlib
 from collections.abc import Iterator, Sequence
 
-from proveout_common.faults import Fault
+from google.protobuf.message import DecodeError
+
+from proveout_common.faults import LOST_BLOB, Fault
 from proveout_protos.model_pb2 import Attempt, Evidence
 from proveout_protos.runner_pb2 import CleanRequest, CleanResponse, ListAttemptsRequest
-from proveout_runner.store.blobs import Blobs
+from proveout_runner.store.blobs import Blobs, named_by
 from proveout_runner.store.database import Database, chunks, execute_in
 from proveout_runner.store.leases import LEASE_SECONDS, live_runs
 from proveout_runner.store.members import find_members
@@ -17,7 +20,7 @@ _SILENCE_OF_A_DEAD_RUN = 20 * LEASE_SECONDS
 
 def clean(database: Database, blobs: Blobs, request: CleanRequest) -> CleanResponse:
     # A run registers before it writes a blob or reuses an attempt, and cannot while this transaction lasts.
-    with database.transaction():
+    with contextlib.nullcontext() if request.dry_run else database.transaction():
         _refuse_while_in_use(database)
         spared = set() if request.all else _current(database)
         cutoff = database.now() - request.older_than
@@ -41,7 +44,6 @@ def clean(database: Database, blobs: Blobs, request: CleanRequest) -> CleanRespo
             _refuse_while_in_use(database)
             for digest in unused:
                 blobs.delete(digest)
-        database.compact()
     return CleanResponse(attempts=len(doomed), blobs=len(unused), bytes=freed + sum(unused.values()))
 
 
@@ -89,12 +91,16 @@ def _delete_attempts(database: Database, doomed: Sequence[int]) -> None:
 
 
 def _named_blobs(database: Database, blobs: Blobs, attempts: Sequence[int]) -> Iterator[str]:
+    """Lost evidence names nothing, and nothing else leads to the blobs that it named."""
     query = "SELECT evidence_blob, evidence FROM attempts WHERE seq IN"
     for chunk in chunks(attempts):
         for evidence_blob, inline in execute_in(database, query, (), chunk):
-            evidence = Evidence.FromString(blobs.get(evidence_blob) if evidence_blob else inline)
             yield evidence_blob
-            yield from evidence.sources.values()
-            yield evidence.diff.patch_sha256
-            yield from (file.sha256 for file in evidence.diff.files)
-            yield from (file.sha256 for turn in evidence.diff.turns for file in turn.files)
+            try:
+                with contextlib.suppress(DecodeError):
+                    yield from named_by(
+                        Evidence.FromString(blobs.get(evidence_blob) if evidence_blob else inline)
+                    )
+            except Fault as fault:
+                if fault.code not in LOST_BLOB:
+                    raise

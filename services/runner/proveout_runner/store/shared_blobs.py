@@ -98,7 +98,11 @@ class _TableBlobs:
 
         def insert() -> None:
             with self._database.transaction(Locks()):
-                self._database.execute("INSERT INTO blobs VALUES (?, ?) ON CONFLICT DO NOTHING", row)
+                self._database.execute(
+                    "INSERT INTO blobs VALUES (?, ?) ON CONFLICT (digest) "
+                    "DO UPDATE SET content = excluded.content WHERE blobs.content <> excluded.content",
+                    row,
+                )
 
         with self._turn:
             self._persistence.call(insert)

@@ -1,11 +1,16 @@
 """A store that many hosts can share: PostgreSQL, with the blobs in it or in a bucket."""
 
+from collections.abc import Callable
+from typing import TypeVar
+
 from proveout_common.places import DatabasePlace
 from proveout_runner.store.database import Database
 from proveout_runner.store.postgres import PostgresDatabase
 from proveout_runner.store.postgres_dialect import STEPS
 from proveout_runner.store.schema import migrate
 from proveout_runner.store.shared_blobs import SharedBlobs
+
+_Result = TypeVar("_Result")
 
 
 class SharedStore:
@@ -23,6 +28,11 @@ class SharedStore:
         if create:
             self.blobs.settle(self._database)
         return self._database
+
+    def shrink(self, delete: Callable[[Database], _Result]) -> _Result:
+        result = delete(self._database)
+        self._database.compact()
+        return result
 
     def close(self) -> None:
         self._database.close()

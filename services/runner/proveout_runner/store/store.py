@@ -10,7 +10,9 @@ from typing import Concatenate, ParamSpec, Protocol, TypeVar
 from proveout_common.faults import Fault
 from proveout_common.i18n import N_
 from proveout_common.places import StorePlace
+from proveout_protos.runner_pb2 import CleanRequest, CleanResponse
 from proveout_runner.store.blobs import Blobs
+from proveout_runner.store.cleaning import clean
 from proveout_runner.store.database import Database
 from proveout_runner.store.folder_store import FolderStore
 from proveout_runner.store.leases import LEASE_SECONDS
@@ -28,6 +30,9 @@ class _Backend(Protocol):
 
     def open(self, *, create: bool) -> Database | None:
         """The database, in the current format. None if there is no store yet, and none is to be made."""
+
+    def shrink(self, delete: Callable[[Database], _Result]) -> _Result:
+        """Calls a function that deletes from a store that exists, and gives the space back."""
 
     def close(self) -> None: ...
 
@@ -64,6 +69,16 @@ class Store:
         """Calls a function on the database's thread. Calls run in the order in which they were made."""
         self._loop = asyncio.get_running_loop()
         return self._loop.run_in_executor(self._thread, self._persistence.call, function)
+
+    async def clean(self, request: CleanRequest) -> CleanResponse:
+        def delete(database: Database) -> CleanResponse:
+            return clean(database, self.blobs, request)
+
+        if not await self.call(lambda: self._backend.open(create=False)):
+            return CleanResponse()
+        return await (
+            self.query(delete) if request.dry_run else self.call(lambda: self._backend.shrink(delete))
+        )
 
     async def put_blobs(self, blobs: Mapping[str, bytes]) -> None:
         """Not on the database's thread, where a large one would hold up the heartbeat."""

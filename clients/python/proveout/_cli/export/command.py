@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TextIO
 
+from proveout._cli.damage import line_unless_lost
 from proveout._cli.export.destination import destination
 from proveout._cli.export.spreadsheet import write_csv
 from proveout._cli.export.trajectories import is_folder, trajectories, write_files, write_one
@@ -86,7 +87,10 @@ def _refuse_conflicts(args: argparse.Namespace) -> None:
 def _selected(runner: RunnerStub, args: argparse.Namespace) -> Iterable[Attempt]:
     targets = [wire_text(target) for target in args.targets]
     if targets and targets[0].startswith("@"):
-        return [runner.GetAttempt(GetAttemptRequest(locator=each)).attempt for each in dict.fromkeys(targets)]
+        return [
+            runner.GetAttempt(GetAttemptRequest(locator=each, without_evidence=True)).attempt
+            for each in dict.fromkeys(targets)
+        ]
     request = ListAttemptsRequest(selection=Selection(experiments=map(wire_text, args.exp), evals=targets))
     if args.run:
         request.run = wire_text(args.run)
@@ -130,4 +134,7 @@ def _warn_of_mixed_versions(experiment: str, count: int, parts: Iterable[str]) -
 
 
 def _with_evidence(runner: RunnerStub, attempt: Attempt) -> Line:
-    return attempt_detail(attempt, runner.GetAttempt(GetAttemptRequest(locator=attempt.locator)).evidence)
+    def read(locator: str) -> Line:
+        return attempt_detail(attempt, runner.GetAttempt(GetAttemptRequest(locator=locator)).evidence)
+
+    return line_unless_lost(attempt, read)

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from typing import TextIO
 
+from proveout._cli.damage import unless_lost
 from proveout._cli.export.atif import trajectory
 from proveout._cli.export.destination import destination
 from proveout._json import Line
@@ -19,13 +20,20 @@ from proveout_protos.runner_pb2_grpc import RunnerStub
 
 def trajectories(runner: RunnerStub, attempts: Iterable[Attempt]) -> Iterator[Line]:
     made = lacking = 0
+    lost = None
     for attempt in attempts:
-        evidence = runner.GetAttempt(GetAttemptRequest(locator=attempt.locator)).evidence
-        if one := trajectory(attempt, evidence):
+        found = unless_lost(
+            attempt.locator, lambda locator: runner.GetAttempt(GetAttemptRequest(locator=locator))
+        )
+        if isinstance(found, Fault):
+            lost = found
+        elif one := trajectory(attempt, found.evidence):
             made += 1
             yield one
         else:
             lacking += 1
+    if lost and not made:
+        raise lost
     if lacking:
         text = ngettext(
             "{count} attempt sent its agent no message, and so has no trajectory.",

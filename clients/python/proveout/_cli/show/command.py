@@ -8,6 +8,7 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+from proveout._cli.damage import line_unless_lost
 from proveout._cli.show.history import history_page
 from proveout._cli.show.listing import MOST_ATTEMPTS, attempts_page
 from proveout._cli.show.overview import evals_page
@@ -58,10 +59,12 @@ def _json_lines(request: Request, results: Results) -> Iterator[Line]:
     elif not request.slices:
         yield from map(attempt_line, selected_attempts(request, results))
     else:
-        for attempt in selected_attempts(request, results):
-            subject = read_subject(attempt.locator, request, results)
-            if not request.picks_cards or subject.cards:
-                yield subject_object(subject)
+
+        def read(locator: str) -> Line:
+            subject = read_subject(locator, request, results)
+            return subject_object(subject) if not request.picks_cards or subject.cards else {}
+
+        yield from filter(None, (line_unless_lost(one, read) for one in selected_attempts(request, results)))
 
 
 def _fill(page: Page, request: Request, results: Results) -> int:

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
+from proveout._cli.damage import unless_lost
 from proveout._cli.show.attempt import add_attempt, add_verdict
 from proveout._cli.show.execution import add_execution
 from proveout._cli.show.page import Page, Step
@@ -84,25 +85,32 @@ def scope_page(page: Page, attempts: Iterable[Attempt], request: Request, result
     entries.sort(key=lambda each: places[each.experiment])
     if "timing" in request.slices:
         sample = entries[:: -(-len(entries) // _MOST_AVERAGED)]
-        add_phase_table(page, (read_subject(each.locator, request, results) for each in sample), len(entries))
+        found = (
+            unless_lost(each.locator, lambda one: read_subject(one, request, results)) for each in sample
+        )
+        add_phase_table(page, (one for one in found if isinstance(one, Subject)), len(entries))
     most = _MOST_SHOWN_OF_A_SEARCH if request.picks_cards else _MOST_SHOWN
     if request.is_side_by_side:
         # Every experiment gets its place for an eval that is shown.
         most = min(max(most - most % len(places), len(places)), _MOST_SHOWN_OF_A_SEARCH)
     ordered, how = _ordered(entries, request)
     shown: list[Subject] = []
-    read = 0
-    for entry in ordered[:_MOST_READ]:
-        if len(shown) == most:
-            break
-        read += 1
-        subject = read_subject(entry.locator, request, results, is_one_of_many=True)
+
+    def add(locator: str) -> None:
+        subject = read_subject(locator, request, results, is_one_of_many=True)
         wanted = ["execution"] if request.picks_cards else request.slices
         if any(_SLICES[name].content(subject) for name in wanted):
             if shown or "timing" in request.slices:
                 page.rule()
-            _add_slices(page, subject)
             shown.append(subject)
+            _add_slices(page, subject)
+
+    read = 0
+    for entry in ordered[:_MOST_READ]:
+        if len(shown) == most:
+            break
+        before = len(shown)
+        read += unless_lost(entry.locator, add) is None or len(shown) > before
     if shown:
         page.rule()
     _add_account(page, len(entries), read, len(shown), how, request)
