@@ -17,6 +17,8 @@ ERROR_TRAILER = "proveout-error-bin"
 _LONGEST_TEXT = 6000
 
 _Handler = TypeVar("_Handler", bound=Callable[..., Any])
+# The codes for a blob that the store no longer has as it was written.
+LOST_BLOB = ("blob-not-found", "blob-damaged")
 
 
 class Fault(Exception):

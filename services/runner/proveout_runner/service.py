@@ -24,7 +24,7 @@ from proveout_runner.remote import Neighbours
 from proveout_runner.run.contest import prepare_request
 from proveout_runner.run.run import Backends, Run
 from proveout_runner.store.attempts import read_attempt
-from proveout_runner.store.cleaning import clean
+from proveout_runner.store.damage import verify
 from proveout_runner.store.leases import LEASE_SECONDS
 from proveout_runner.store.runs import newest_runs
 from proveout_runner.store.store import Store
@@ -167,7 +167,8 @@ class RunnerService(runner_pb2_grpc.RunnerServicer):
 
     @sends_faults
     async def GetAttempt(self, request: rpc.GetAttemptRequest, context: object) -> rpc.GetAttemptResponse:
-        attempt, evidence = await self._store.query(read_attempt, self._store.blobs, request.locator)
+        blobs = None if request.without_evidence else self._store.blobs
+        attempt, evidence = await self._store.query(read_attempt, blobs, request.locator)
         return rpc.GetAttemptResponse(attempt=attempt, evidence=evidence)
 
     @sends_faults
@@ -195,7 +196,11 @@ class RunnerService(runner_pb2_grpc.RunnerServicer):
 
     @sends_faults
     async def Clean(self, request: rpc.CleanRequest, context: object) -> rpc.CleanResponse:
-        return await self._store.query(clean, self._store.blobs, request)
+        return await self._store.clean(request)
+
+    @sends_faults
+    async def VerifyStore(self, request: rpc.VerifyStoreRequest, context: object) -> rpc.VerifyStoreResponse:
+        return await verify(self._store)
 
     async def _execute(self, run: Run) -> None:
         with self._workers.pool(run.request.pool) as pool:

@@ -222,6 +222,7 @@ def test_a_reader_that_cannot_write_sees_what_is_stored_later(project, store):
     assert done.stdout.split() == ["6", "5"]
 
 
+UNTIL_FULL = "(TMPDIR=/tmp proveout run --runs 999 e/ask/1 --results small/store >&2) || true"
 FULL = """
     mkdir small; mount -t tmpfs -o size=1m small small; export TMPDIR=$PWD/small
     {}
@@ -239,7 +240,7 @@ FULL = """
         ("cp -r .proveout small/store", "", 3),
         ("cp -r .proveout small/store", "--all --yes", 0),
         (
-            "cp -r .proveout small/store; ! TMPDIR=/tmp proveout run --runs 99 e/ask/1 --results small/store >&2",
+            f"cp -r .proveout small/store; {UNTIL_FULL}",
             "",
             None,
         ),

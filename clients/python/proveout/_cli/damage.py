@@ -30,7 +30,7 @@ def unless_lost(locator: str, read: Callable[[str], _Result]) -> _Result | Fault
 
 
 def line_unless_lost(attempt: Attempt, read: Callable[[str], Line]) -> Line:
-    """For lost evidence, the attempt's line with no field of evidence, so that none can be taken for empty."""
+    """If the evidence is lost, the line has none of its fields, which could be taken for empty."""
     line = unless_lost(attempt.locator, read)
     if isinstance(line, Fault):
         return attempt_line(attempt) | {"evidence_error": {"code": line.code, "message": line.error.message}}

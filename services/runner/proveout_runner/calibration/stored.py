@@ -13,7 +13,7 @@ from proveout_protos.model_pb2 import Attempt
 from proveout_protos.worker_pb2 import Selection
 from proveout_runner.calibration.assessment import Labelled, Latest, assess
 from proveout_runner.calibration.calls import Call, Graded, graded
-from proveout_runner.faults import LOST_BLOB, bad_option, invalid, not_found
+from proveout_runner.faults import bad_option, invalid, not_found
 from proveout_runner.listing import list_attempts
 from proveout_runner.replay.refusals import DIVERGED
 from proveout_runner.stats.sequence import seeded_order

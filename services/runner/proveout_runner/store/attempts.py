@@ -166,7 +166,8 @@ def read_bases(database: Database, digests: Sequence[str]) -> dict[str, dict[str
     return {digest: json.loads(parts) for digest, parts in rows}
 
 
-def read_attempt(database: Database, blobs: Blobs, locator: str) -> tuple[Attempt, Evidence]:
+def read_attempt(database: Database, blobs: Blobs | None, locator: str) -> tuple[Attempt, Evidence]:
+    """Without `blobs`, the evidence is left empty."""
     locator = "@" + locator.removeprefix("@").lower()
     rows = database.execute(
         "SELECT summary, evidence_blob, evidence FROM attempts WHERE locator = ?", (locator,)
@@ -175,6 +176,8 @@ def read_attempt(database: Database, blobs: Blobs, locator: str) -> tuple[Attemp
         message = f"The store has no attempt {locator}. `proveout show` lists the latest ones."
         raise Fault("attempt-not-found", message, status=grpc.StatusCode.NOT_FOUND)
     ((summary, evidence_blob, evidence),) = rows
+    if blobs is None:
+        return Attempt.FromString(summary), Evidence()
     return Attempt.FromString(summary), Evidence.FromString(
         blobs.get(evidence_blob) if evidence_blob else evidence
     )

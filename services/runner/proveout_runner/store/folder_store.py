@@ -98,7 +98,7 @@ class FolderStore:
         return unreadable(str(self._path), N_("it is empty, though results were stored here"))
 
     def _shrink_elsewhere(self, delete: Callable[[Database], _Result]) -> _Result:
-        """SQLite needs room even to delete. So a copy on another disk is cleaned, and then put in its place."""
+        """SQLite needs room even to delete. So a copy on another disk is cleaned, and takes its place."""
         self.close()
         path = self._path.resolve()
         with self._locked():
@@ -156,7 +156,7 @@ def _spare_folder(size: int, store: Path) -> Path:
 
 
 def _move_back(copy: Path, path: Path) -> None:
-    """Replaces a database with no room for both. A link stands in between, so the store is whole at each step."""
+    """With no room for both, a link to the copy stands in between. So the store is whole at each step."""
     draft = path.with_name(f"{path.name}.new")
     before = path.stat()
     sync(copy)

@@ -88,7 +88,7 @@ class SqliteDatabase:
 
 
 class ReadOnlyDatabase(SqliteDatabase):
-    """A database that cannot be written to. Nothing is made beside it, and a transaction raises the reason."""
+    """Reads a database that cannot be written to, and makes no file. A transaction raises the reason."""
 
     def __init__(self, path: Path, reason: Fault) -> None:
         self._path, self._clock, self._reason = str(path), time.time, reason
@@ -121,7 +121,8 @@ class ReadOnlyDatabase(SqliteDatabase):
     def upgrade(self, migrate: Callable[[Database], None]) -> None:
         """One of an older format is read through a temporary copy."""
         try:
-            return migrate(self)
+            migrate(self)
+            return
         except Fault as fault:
             if fault is not self._reason:
                 raise
