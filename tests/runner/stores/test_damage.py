@@ -113,7 +113,7 @@ def test_the_next_run_that_stores_a_damaged_source_repairs_it(project, store):
         if path.stat().st_size < 1000:
             path.write_bytes(path.read_bytes()[:-5])
     assert "6 attempts have lost" in store_finding(project)["detail"]
-    project.run("e/ask/1", "--force")
+    project.run("x", "e/ask/1", "--force")
     assert store_finding(project)["status"] == "ok"
 
 
@@ -222,15 +222,16 @@ def test_a_reader_that_cannot_write_sees_what_is_stored_later(project, store):
     assert done.stdout.split() == ["6", "5"]
 
 
-UNTIL_FULL = "(TMPDIR=/tmp proveout run --runs 999 e/ask/1 --results small/store >&2) || true"
+UNTIL_FULL = "(TMPDIR=/tmp proveout run x e/ask/1 --runs 999 --results small/store >&2) || true"
 FULL = """
     mkdir small; mount -t tmpfs -o size=1m small small; export TMPDIR=$PWD/small
     {}
     cat /dev/zero 2> /dev/null > small/filler || true
     proveout export --history --results small/store --format jsonl > before
     proveout clean --results small/store {} >&2
+    stat -f -c %a small
     proveout export --history --results small/store --evidence > after || true
-    stat -f -c %a small; cp -r small/store kept
+    cp -r small/store kept
 """
 
 
@@ -255,5 +256,6 @@ def test_clean_makes_room_on_a_full_disk(project, store, filling, words, left):
     )
     assert len(after) == len(before) - (6 if left == 0 else 3) and left in (None, len(after))
     assert all(line["turns"] for line in after)
+    assert ("is full" in done.stderr) == (left is None)
     assert "Deleted" in done.stderr and int(done.stdout) > 0
     assert not (project.root / "kept/results.db").is_symlink()

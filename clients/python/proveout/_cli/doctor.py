@@ -115,7 +115,7 @@ def _store(connection: Connection) -> Finding:
         ).format(count=count, locators=", ".join(damage.locators), reason=relayed(damage.error.message))
         remedy = _(
             "Verdicts are not affected. Restore the blobs from a backup, or replace those results "
-            "with `proveout run --force EVAL`. `proveout clean` deletes the replaced ones."
+            "with `proveout run EXPERIMENT EVAL --force`. `proveout clean` deletes the replaced ones."
         )
         return Finding(_("store"), "broken", detail, remedy)
     if "runner" in connection.remote or not isinstance(connection.results, Path):

@@ -21,6 +21,7 @@ _Result = TypeVar("_Result")
 
 _DATABASE = "results.db"
 _OWN_NAMES = ("blobs", "judge", "logs", _DATABASE)
+_SMALLEST_PAGE = 512
 # Where a database may go while its own disk is full, after TMPDIR.
 _SPARE_FOLDERS = ("/var/tmp", "/tmp", "/dev/shm")
 
@@ -75,7 +76,7 @@ class FolderStore:
     def _open_to_write(self) -> SqliteDatabase:
         is_new = not os.path.lexists(self._path)
         # SQLite would start such a file anew, and delete its log.
-        if not is_new and not size_of(self._path) and self._holds_more():
+        if not is_new and size_of(self._path) < _SMALLEST_PAGE and self._holds_more():
             raise self._emptied()
         if not all(os.access(path, os.W_OK) for path in (self._folder, self._path) if path.exists()):
             raise write_failed(self._folder, OSError(errno.EACCES, os.strerror(errno.EACCES)))
