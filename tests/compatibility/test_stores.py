@@ -3,6 +3,7 @@ import shutil
 
 import pytest
 
+from proveout_common.version import VERSION
 from proveout_runner.store.schema import STEPS
 from tests.compatibility import sample
 from tests.compatibility.release import STORES
@@ -38,8 +39,26 @@ def test_a_released_store_reads_whole(project, then):
     assert without_additions(sample.read(project, then), then) == then
 
 
-def test_its_attempts_are_not_paid_for_again(project, then):
+def reasons(project, *words, env=None):
+    lines = project.run("plain", "e/weather", "--dry-run", *words, env=env).lines
+    return {line["reason"] for line in lines if line["type"] == "plan"}
+
+
+def test_its_attempts_are_not_paid_for_again_once_the_upgrade_is_accepted(project, then):
+    is_older = then["runs --json"][0]["version"] != VERSION
+    assert reasons(project) == {"proveout changed" if is_older else "unchanged"}
+
+    assert project.cli("accept", "proveout").code == 0
     attempts = project.run("plain", "e/weather").attempts
 
     assert len(attempts) == 12
-    assert all(attempt["reused"] for attempt in attempts)
+    assert all(attempt["reused"] and bool(attempt["accepted"]) == is_older for attempt in attempts)
+
+
+def test_an_edit_that_was_made_before_the_upgrade_is_not_accepted_with_it(project, then):
+    agent = project.root / "answering.py"
+    agent.write_text(agent.read_text().replace("No idea.", "Who knows?"))
+
+    assert project.cli("accept", "proveout").code == 0
+
+    assert reasons(project) == {"module answering changed"}

@@ -12,10 +12,23 @@ from proveout_common.i18n import N_
 from proveout_common.remote.peer import address_variable, find_peer
 from proveout_common.remote.replicas import Replica, Replicas
 from proveout_common.transport import GRPC_OPTIONS
-from proveout_protos.judge_pb2 import GradeRequest, GradeResponse, PrecheckRequest, PrecheckResponse
+from proveout_protos.judge_pb2 import (
+    GradeRequest,
+    GradeResponse,
+    LocateJudgeRequest,
+    LocateJudgeResponse,
+    PrecheckRequest,
+    PrecheckResponse,
+)
 from proveout_protos.judge_pb2_grpc import JudgeStub
 from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT
-from proveout_protos.sandbox_pb2 import OpenRequest, PrepareRequest, PrepareResponse
+from proveout_protos.sandbox_pb2 import (
+    LocateModelRequest,
+    LocateModelResponse,
+    OpenRequest,
+    PrepareRequest,
+    PrepareResponse,
+)
 from proveout_protos.sandbox_pb2_grpc import SandboxStub
 from proveout_runner.batched import BatchedStub
 
@@ -29,6 +42,8 @@ _Placed: TypeAlias = "tuple[SandboxAsyncStub, Any, object]"
 
 class Broker(Protocol):
     async def Prepare(self, request: PrepareRequest) -> PrepareResponse: ...
+
+    async def LocateModel(self, request: LocateModelRequest) -> LocateModelResponse: ...
 
     async def place(self, request: OpenRequest, holds: ExitStack) -> _Placed:
         """Begins an Open call. The stub stays usable until `holds` closes."""
@@ -72,6 +87,9 @@ class EmbeddedBroker:
     async def Prepare(self, request: PrepareRequest) -> PrepareResponse:
         return await self._stub.Prepare(request)
 
+    async def LocateModel(self, request: LocateModelRequest) -> LocateModelResponse:
+        return await self._stub.LocateModel(request)
+
     async def place(self, request: OpenRequest, holds: ExitStack) -> _Placed:
         return self._batched, *await _begin_open(self._batched, request)
 
@@ -85,6 +103,9 @@ class Brokers:
         settings = request.settings
         key = ascii((settings.provider, settings.image, settings.dockerfile)).encode()
         return await self._replicas.call(lambda replica: replica.stub.Prepare(request), key)
+
+    async def LocateModel(self, request: LocateModelRequest) -> LocateModelResponse:
+        return await self._replicas.call(lambda replica: replica.stub.LocateModel(request), b"locate")
 
     async def place(self, request: OpenRequest, holds: ExitStack) -> _Placed:
         """The replica is held until `holds` closes, since Destroy is answered only after Open has ended."""
@@ -103,6 +124,9 @@ class Judges:
 
     async def Precheck(self, request: PrecheckRequest) -> PrecheckResponse:
         return await self._replicas.call(lambda replica: replica.stub.Precheck(request))
+
+    async def LocateJudge(self, request: LocateJudgeRequest) -> LocateJudgeResponse:
+        return await self._replicas.call(lambda replica: replica.stub.LocateJudge(request), b"locate")
 
     async def Grade(self, request: GradeRequest) -> GradeResponse:
         """One question goes to one replica, which may have its answer cached or under way."""

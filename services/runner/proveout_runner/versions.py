@@ -5,9 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from proveout_common.reads import read_name
+from proveout_common.reads import read_name, split_key
 from proveout_protos.model_pb2 import ExperimentSummary
-from proveout_runner.plan.fingerprint import JUDGE_READ
 from proveout_runner.store.attempts import read_bases
 from proveout_runner.store.database import Database
 from proveout_runner.store.members import Member, read_origins
@@ -46,7 +45,8 @@ def read_versions(database: Database, members: Sequence[Member]) -> dict[str, Ve
 
 
 def same_eval(one: Version, other: Version) -> bool:
-    return one.eval == other.eval and one.case == other.case and JUDGE_READ not in _reread(one, [other.reads])
+    has_another_judge = any(map(_is_the_judges, _reread(one, [other.reads])))
+    return one.eval == other.eval and one.case == other.case and not has_another_judge
 
 
 def experiment_changes(one: Version, other: Version) -> set[str]:
@@ -101,4 +101,8 @@ def _differing(reads: _Parts, digests: Mapping[str, set[str]]) -> set[str]:
 
 
 def _files(paths: set[str]) -> set[str]:
-    return set(map(read_name, paths - {JUDGE_READ}))
+    return {read_name(path) for path in paths if not _is_the_judges(path)}
+
+
+def _is_the_judges(key: str) -> bool:
+    return split_key(key)[0] == "judge"

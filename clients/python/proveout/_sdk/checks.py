@@ -82,13 +82,15 @@ class CheckHandle:
 class CheckBook:
     """Numbers an attempt's checks. `send` gets each when it is made, and again after each amendment."""
 
-    __slots__ = ("_checks", "_indexes", "_locate", "_send")
+    __slots__ = ("_checks", "_indexes", "_locate", "_send", "saw_cost")
 
     def __init__(self, send: Callable[[Check], None], locate: Callable[[], SourceLine]) -> None:
         self._send = send
         self._locate = locate
         self._indexes = itertools.count()
         self._checks: list[Check] = []
+        # Whether the eval has looked at a turn's cost, so that any check may rest on a price.
+        self.saw_cost = False
 
     @property
     def has_required_check(self) -> bool:

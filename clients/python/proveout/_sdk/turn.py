@@ -55,6 +55,7 @@ class Turn(EvidenceChecks):
     @property
     def cost(self) -> float | None:
         """In US dollars, or None if unknown."""
+        self._book.saw_cost = True
         return self._reply.cost if self._reply.HasField("cost") else None
 
     @property

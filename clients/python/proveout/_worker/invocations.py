@@ -54,6 +54,8 @@ class Invocations:
             )
             if reads:
                 result.reads.update(reads)
+            if attempt.t._book.saw_cost:
+                result.saw_cost = True
             if which == worker_pb2.USER_FUNCTION_EVAL and (shared := _shared_state(attempt)):
                 result.shared_state.extend(shared)
         return result

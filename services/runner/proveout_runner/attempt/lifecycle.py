@@ -370,6 +370,7 @@ class Lifecycle:
         recorder.judged = True
         self._spending.close()
         add_up(attempt, recorder.evidence)
+        self._spending.note_prices(attempt)
         if self._cancelled or (self.lost_in and recorder.error is None):
             return
         if recorder.error:

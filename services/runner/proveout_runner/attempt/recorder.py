@@ -26,6 +26,8 @@ class Recorder:
         self.error: Error | None = None
         self.reads: dict[str, str] = {}
         self.agent_use: AgentUse | None = None
+        # Whether the verdict may rest on what the turns cost.
+        self.cost_counts = False
         self.blobs: dict[str, bytes] = {}
         # Once it is judged, an attempt's checks and error no longer change.
         self.judged = False

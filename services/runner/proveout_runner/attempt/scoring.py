@@ -19,7 +19,7 @@ from proveout_runner.attempt.facilities import Facilities
 from proveout_runner.attempt.recorder import Recorder
 from proveout_runner.checks.queries import answer_queries, may_take_long
 from proveout_runner.evidence.cost import add_usage
-from proveout_runner.plan.fingerprint import JUDGE_READ, judge_digest
+from proveout_runner.plan.fingerprint import JUDGE_READ, judge_digest, judge_endpoint_key
 from proveout_runner.plan.scope import Conditions
 
 
@@ -37,6 +37,9 @@ async def ask_judge(
         return
     if not conditions.function.uses_judge:
         recorder.reads[JUDGE_READ] = judge_digest(conditions.judge)
+        if key := judge_endpoint_key(conditions.judge):
+            await facilities.crew.digest([key])
+            recorder.reads[key] = facilities.crew.digests[key]
     async with asyncio.TaskGroup() as group:
         for check in judged:
             group.create_task(_ask_judge(check, conditions.judge, facilities))

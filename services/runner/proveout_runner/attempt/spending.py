@@ -8,6 +8,7 @@ from proveout_common.owners import owner_of
 from proveout_protos.model_pb2 import (
     FAILURE_SCOPE_EXPERIMENT,
     OWNER_INFRASTRUCTURE,
+    Attempt,
     Diagnostic,
     Error,
     Reply,
@@ -17,6 +18,7 @@ from proveout_protos.model_pb2 import (
 from proveout_protos.sandbox_pb2 import Exchange
 from proveout_runner.attempt.recorder import Recorder
 from proveout_runner.evidence.cost import PriceTable, add_usage
+from proveout_runner.plan.fingerprint import price_key
 
 
 @dataclass
@@ -61,6 +63,8 @@ class Spending:
         self._budget = budget
         self._abort = abort
         self._metered: dict[int, _Metered] = {}
+        # The models whose prices were looked up.
+        self._looked_up: set[str] = set()
         self._warned = False
         # Why the latest exchange failed, if the infrastructure was at fault.
         self.outage: Error | None = None
@@ -110,12 +114,32 @@ class Spending:
         for turn in self._recorder.evidence.turns:
             self._price(turn)
 
+    def note_prices(self, attempt: Attempt) -> None:
+        """Records the prices that the cost rests on. They are among its reads if its verdict may, too."""
+        recorder = self._recorder
+        if not (self._looked_up or attempt.HasField("cost")):
+            return
+        if self._budget is not None or any(
+            one.evidence.kind == "max_cost" for one in recorder.evidence.checks
+        ):
+            recorder.cost_counts = True
+        if self._looked_up:
+            # A price for the experiment's own name for the model would have come first.
+            models = filter(None, {*self._looked_up, self._model})
+            attempt.prices.update({price_key(model): self._prices.digest(model) for model in models})
+            if recorder.cost_counts:
+                recorder.reads |= attempt.prices
+
+    def _look_up(self, model: str, usage: Usage) -> float | None:
+        self._looked_up.add(model)
+        return self._prices.cost(model, usage)
+
     def _add(self, metered: _Metered, exchange: Exchange) -> None:
         add_usage(metered.usage, exchange.usage)
         # The user's prices go by the name that they ask for, which a server need not repeat.
-        cost = self._prices.cost(exchange.model, exchange.usage)
+        cost = self._look_up(exchange.model, exchange.usage)
         if cost is None:
-            cost = self._prices.cost(exchange.served_model, exchange.usage)
+            cost = self._look_up(exchange.served_model, exchange.usage)
         metered.is_partial |= cost is None or exchange.usage_is_partial
         metered.usage_is_partial |= exchange.usage_is_partial
         if cost is not None:
@@ -144,7 +168,7 @@ class Spending:
         return reply.cost if reply.HasField("cost") else self._listed_cost(reply)
 
     def _listed_cost(self, reply: Reply) -> float | None:
-        return self._prices.cost(reply.model or self._model, reply.usage) if reply.HasField("usage") else None
+        return self._look_up(reply.model or self._model, reply.usage) if reply.HasField("usage") else None
 
     def _warn_of_no_cost(self, model: str) -> None:
         if self._budget is None or self._warned:

@@ -83,6 +83,8 @@ class UserCode:
             self._open_calls.remove(call)
         if result.reads:
             self._recorder.add_reads(result.reads)
+        if result.saw_cost:
+            self._recorder.cost_counts = True
         if result.HasField("agent_use"):
             self._recorder.agent_use = result.agent_use
         if result.shared_state:

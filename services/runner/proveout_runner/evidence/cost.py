@@ -26,6 +26,7 @@ class PriceTable:
     def __init__(self, prices: Mapping[str, Price]) -> None:
         self._own = {name: _own_rates(price) for name, price in prices.items()}
         self._rates = functools.lru_cache(maxsize=1024)(self._look_up)
+        self._digests: dict[str, str] = {}
         # How long loading the listed prices held up the loop. None until they are loaded.
         self.loading_time: float | None = None
 
@@ -52,14 +53,21 @@ class PriceTable:
                 total += tokens * rate
         return total / 1_000_000
 
-    def _look_up(self, model: str) -> _Rates | None:
+    def digest(self, model: str) -> str:
+        """Stands for the model's price. One that varies with the hour is taken at noon."""
+        if model not in self._digests:
+            rates = self._look_up(model, datetime.now(UTC).replace(hour=12, minute=0))
+            self._digests[model] = " ".join(map(str, rates)) if rates else "none"
+        return self._digests[model]
+
+    def _look_up(self, model: str, at: datetime | None = None) -> _Rates | None:
         split = _PROVIDER.fullmatch(model)
         bare = split[2] if split else model
         for name in (model, bare, _RELEASE.sub("", model), _RELEASE.sub("", bare)):
             if name in self._own:
                 return self._own[name]
         self.load()
-        return _listed_rates(model.lower())
+        return _listed_rates(model.lower(), at or datetime.now(UTC))
 
 
 def add_usage(total: Usage, more: Usage) -> None:
@@ -81,11 +89,11 @@ def _own_rates(price: Price) -> _Rates:
     return _rates(*(given.get(name) for name in ("input", "cache_read", "cache_write", "output")))
 
 
-def _listed_rates(model: str) -> _Rates | None:
+def _listed_rates(model: str, at: datetime) -> _Rates | None:
     listed = _listed_model(model)
     if listed is None:
         return None
-    price = listed.get_prices(datetime.now(UTC))
+    price = listed.get_prices(at)
     rates: tuple[Any, ...] = (
         price.input_mtok,
         price.cache_read_mtok,

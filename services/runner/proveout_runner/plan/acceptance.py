@@ -7,13 +7,21 @@ in it. So whatever reads the store sees the attempt as the reuse rule does, and 
 import json
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from proveout_common.reads import read_name
 from proveout_core import fingerprint
 from proveout_protos.model_pb2 import Acceptance, Attempt
-from proveout_runner.plan.fingerprint import JUDGE_READ, attempt_fingerprints, judge_digest
+from proveout_runner.plan.fingerprint import (
+    FIRST_VERSION,
+    JUDGE_READ,
+    PROVEOUT,
+    attempt_fingerprints,
+    completed,
+    judge_digest,
+    price_key,
+)
 from proveout_runner.plan.reuse import ReuseRule, Step, Target, limits_of, step_after
 from proveout_runner.store.attempts import NO_RUN, Stored
 
@@ -47,6 +55,13 @@ class Stale(NamedTuple):
         return step_after(self.stored.attempt) is not Step.RUN
 
 
+class Presumed(NamedTuple):
+    """What an attempt may depend on, as far as is known without running it: keys of reads, with digests."""
+
+    reads: Mapping[str, str]
+    of_the_agent: Mapping[str, str]
+
+
 @dataclass(frozen=True)
 class Records:
     """One experiment's stored attempts, beside what its attempts depend on today."""
@@ -59,6 +74,8 @@ class Records:
     digests: Mapping[str, str]
     # By digest. Accepting adds to them.
     bases: dict[str, Mapping[str, str]]
+    # By function id, for the attempts that lack a record.
+    presumed: dict[str, Presumed] = field(default_factory=dict)
 
     def rule(self, *, rerun: Collection[int] = (), is_regrade: bool = False) -> ReuseRule:
         return ReuseRule(
@@ -74,6 +91,10 @@ class Records:
         """The keys whose present digests it takes to say what has changed for these attempts."""
         texts = {stored.reads_json for stored in attempts} - {""}
         return {key for text in texts for key in json.loads(text)} - {JUDGE_READ}
+
+    def lacks_a_record(self, stored: Stored) -> bool:
+        """Whether it is of the first version, which recorded only the project's files."""
+        return PROVEOUT not in self.bases.get(stored.basis, {})
 
     def updated(self, changed: Iterable[Stored]) -> "Records":
         if not (by_seq := {stored.seq: stored for stored in changed}):
@@ -165,7 +186,7 @@ class Records:
         ]
 
     def _dependencies(self, target: Target, stored: Stored) -> dict[str, str]:
-        parts, reads = self.bases.get(stored.basis, {}), stored.reads
+        parts, reads = completed(self.bases.get(stored.basis, {}), target.basis.parts), stored.reads
         return {
             _CASE: stored.case_digest,
             **{_PART + part: digest for part, digest in parts.items()},
@@ -178,6 +199,9 @@ class Records:
         """With today's digests for these. They are recorded as accepted if `now` is given."""
         attempt, case = stored.attempt, stored.case_digest
         parts, reads = dict(self.bases.get(stored.basis, {})), dict(stored.reads)
+        if any((one.key, one.was) == (_PART + PROVEOUT, FIRST_VERSION) for one in differences):
+            parts = dict(completed(parts, target.basis.parts))
+            reads = self._presume(target, attempt) | reads
         for name, key, was, digest in differences:
             if key == _CASE:
                 case = digest
@@ -185,8 +209,9 @@ class Records:
                 parts[key.removeprefix(_PART)] = digest
             elif key.startswith(_READ):
                 reads[read := key.removeprefix(_READ)] = digest
-                if read in attempt.agent_use.reads:
-                    attempt.agent_use.reads[read] = digest
+                for copy in (attempt.agent_use.reads, attempt.prices):
+                    if read in copy:
+                        copy[read] = digest
             if now is not None:
                 attempt.accepted.append(Acceptance(change=name, key=key, was=was, now=digest, at=now))
         parts = {part: digest for part, digest in parts.items() if digest}
@@ -200,11 +225,21 @@ class Records:
             summary=attempt.SerializeToString(),
         )
 
+    def _presume(self, target: Target, attempt: Attempt) -> dict[str, str]:
+        """Has an attempt that lacks a record depend on all that it may have. Returns those reads."""
+        presumed = self.presumed.get(target.eval.function.id, Presumed({}, {}))
+        if attempt.HasField("agent_use"):
+            attempt.agent_use.reads.update({**presumed.of_the_agent, **attempt.agent_use.reads})
+        if attempt.HasField("usage") and (key := price_key(attempt.model)) in self.digests:
+            attempt.prices[key] = self.digests[key]
+        return {**presumed.reads, **attempt.prices}
+
 
 def carried_over(original: Attempt) -> Iterator[Acceptance]:
     """The accepted changes that still hold for a regrade of the attempt: all but those to its eval."""
     for one in original.accepted:
-        is_read = one.key.startswith(_READ) and one.key.removeprefix(_READ) in original.agent_use.reads
+        read = one.key.removeprefix(_READ)
+        is_read = one.key.startswith(_READ) and (read in original.agent_use.reads or read in original.prices)
         if is_read or one.key == _LIMIT or one.key.startswith(_PART + "experiment/"):
             yield one
 

@@ -4,17 +4,28 @@ It has two levels. The basis is what all cases of a function share in an experim
 so that a dry run can say which one changed. The fingerprint adds the case's row.
 """
 
+import functools
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from proveout_common.model_apis.upstream import endpoint_digest, judge_upstream
+from proveout_common.model_apis.vendors import VENDORS
+from proveout_common.version import VERSION
 from proveout_core import fingerprint, fingerprints
-from proveout_protos.model_pb2 import JudgeSettings
+from proveout_protos.model_pb2 import JudgeSettings, Upstream
+from proveout_protos.runner_pb2 import ProjectSettings
 from proveout_protos.worker_pb2 import SandboxSpec
 from proveout_runner.plan.scope import Conditions
 
 # Among an attempt's reads: it asked a judge, though nothing in its eval's own code showed that it would.
 JUDGE_READ = "(judge settings)"
+# The part that holds the version of proveout.
+PROVEOUT = "experiment/proveout"
+
+# The first version stored no such part, and none of these either.
+FIRST_VERSION = "0.1.0"
+_LATER_PARTS = ("model endpoint", "ledger settings", "tracing settings", "verifier settings")
 
 
 class Basis(NamedTuple):
@@ -23,8 +34,17 @@ class Basis(NamedTuple):
     parts: Mapping[str, str]
 
 
+class Resolved(NamedTuple):
+    """What the names in one function's conditions stand for today. Each is empty if it does not apply."""
+
+    image: str
+    verifier_images: Sequence[str]
+    model_endpoint: str
+    judge_endpoint: str
+
+
 def basis_of(
-    conditions: Conditions, image_id: str, mask: Callable[[str], str], verifier_images: Sequence[str] = ()
+    conditions: Conditions, resolved: Resolved, settings: ProjectSettings, mask: Callable[[str], str]
 ) -> Basis:
     """`mask` takes secrets out of a text, so that a rotated key changes nothing."""
     spec, function = conditions.experiment, conditions.function
@@ -36,14 +56,22 @@ def basis_of(
         "flags": _masked_json(spec.flags_json, mask),
         "strict": conditions.strict,
         "sandbox settings": conditions.sandbox and _sandbox_values(conditions.sandbox, mask),
-        "image": image_id,
+        "image": resolved.image,
+        "model endpoint": resolved.model_endpoint,
+        "ledger settings": conditions.sandbox and _ledger_values(settings),
+        "tracing settings": settings.otlp_listen,
     }
     # What is unset is left out, so that a later release can add a part without changing old fingerprints.
     parts = {f"experiment/{name}": fingerprint(value) for name, value in values.items() if value}
     parts |= {f"experiment/{name}": digest for name, digest in spec.parts.items()}
     parts |= {f"eval/{name}": digest for name, digest in function.parts.items()}
-    if verifier_images:
-        parts["eval/verifier image"] = fingerprint(list(verifier_images))
+    parts[PROVEOUT] = VERSION
+    if resolved.verifier_images:
+        parts["eval/verifier image"] = fingerprint(list(resolved.verifier_images))
+        verifiers = (spec.environments[name] for name in function.verifier_environments)
+        parts["eval/verifier settings"] = fingerprint([_sandbox_values(one, mask) for one in verifiers])
+    if resolved.judge_endpoint:
+        parts["eval/judge endpoint"] = resolved.judge_endpoint
     if function.uses_judge:
         parts["eval/judge settings"] = judge_digest(conditions.judge)
     return Basis(fingerprint(parts), parts)
@@ -57,13 +85,48 @@ def judge_digest(judge: JudgeSettings) -> str:
     return fingerprint([judge.model, judge.base_url.rstrip("/"), judge.api])
 
 
+def judge_endpoint_key(judge: JudgeSettings) -> str:
+    """As one of an attempt's reads. Empty if there is no judge, or its settings hold its URL."""
+    return f"(judge endpoint) {judge_upstream(judge).vendor}" if judge.model and not judge.base_url else ""
+
+
+def price_key(model: str) -> str:
+    return f"(price {model})"
+
+
+def completed(old: Mapping[str, str], new: Mapping[str, str]) -> Mapping[str, str]:
+    """A stored basis, with today's digests for the parts of which its version kept no record."""
+    if PROVEOUT in old or PROVEOUT not in new:
+        return old
+    unrecorded = {
+        part: digest
+        for part, digest in new.items()
+        if (name := part.partition("/")[2]) in _LATER_PARTS
+        or name.startswith(("module ", "file "))
+        or digest in _vendors_endpoints()
+    }
+    return {**unrecorded, **old, PROVEOUT: FIRST_VERSION}
+
+
 def changed_parts(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:
+    old = completed(old, new)
     names = {name.partition("/")[2] for name in old.keys() | new.keys() if old.get(name) != new.get(name)}
     return sorted(names)
 
 
+@functools.cache
+def _vendors_endpoints() -> set[str]:
+    """Where the first version's judge sent its requests, whatever the environment said."""
+    return {endpoint_digest(Upstream(vendor=name), {}) for name in VENDORS}
+
+
 def _masked_json(text: str, mask: Callable[[str], str]) -> object:
     return json.loads(mask(text)) if text else None
+
+
+def _ledger_values(settings: ProjectSettings) -> list[object]:
+    values = [list(settings.ledger_exclude), settings.ledger_no_default_excludes]
+    return values if any(values) else []
 
 
 def _sandbox_values(spec: SandboxSpec, mask: Callable[[str], str]) -> dict[str, object]:

@@ -34,6 +34,8 @@ class Planned:
     # What the attempts to run will cost, and the sum of their durations, going by earlier ones.
     cost: float | None = None
     seconds: float | None = None
+    # Under a budget: what one attempt costs, if that is known for today's conditions.
+    estimate: float | None = None
     # How many of those to run a regrade may be able to replay.
     regradable: int = 0
     # By eval id and number: the attempts to run that are graded from a stored one's turns.
@@ -62,6 +64,7 @@ class Planned:
             self.todo,
             max_concurrency=spec.max_concurrency or None,
             budget=self.scope.budget,
+            estimate=self.estimate,
             early_exit=self.scope.early_exit,
             has_hooks=spec.has_setup or spec.has_teardown,
         )
@@ -144,6 +147,18 @@ def forecast(planned: Planned, history: History) -> None:
     free = Counter(eval_id for (eval_id, _), one in planned.originals.items() if one.is_unchanged)
     paid = {eval_id: len(numbers) - free[eval_id] for eval_id, numbers in planned.todo.items()}
     planned.cost, planned.seconds = _total(paid, costs), _total(paid, durations)
+
+
+def estimate(planned: Planned, history: History, digests: Mapping[str, str]) -> float | None:
+    """The mean cost of the dearest function to run. Unlike the forecast, it goes only by attempts that were
+    made under today's conditions and prices: a budget must not rest on what another model cost."""
+    costs: dict[str, list[float]] = {planned.targets[name].eval.function.id: [] for name in planned.todo}
+    for eval_id, target in planned.targets.items():
+        for one in planned.rule.deciding(target, history.get(eval_id, ())).values():
+            is_priced_alike = all(digests.get(key) == price for key, price in one.attempt.prices.items())
+            if one.cost and one.verdict in (VERDICT_PASSED, VERDICT_FAILED) and is_priced_alike:
+                costs.get(target.eval.function.id, []).append(one.cost)
+    return max(sum(own) / len(own) for own in costs.values()) if costs and all(costs.values()) else None
 
 
 def _total(counts: Mapping[str, int], each: Mapping[str, float]) -> float | None:

@@ -9,7 +9,8 @@ from typing import NamedTuple
 from proveout_common.i18n import N_
 from proveout_protos.runner_pb2 import AcceptResponse, Change, Question
 from proveout_runner.faults import not_found
-from proveout_runner.plan.acceptance import Place, Records, Stale, is_an_upgrade_or_a_limit
+from proveout_runner.plan.acceptance import Place, Presumed, Records, Stale, is_an_upgrade_or_a_limit
+from proveout_runner.plan.fingerprint import price_key
 from proveout_runner.plan.planner import Planned
 from proveout_runner.store.attempts import Stored, rewrite_attempts
 from proveout_runner.store.store import Store
@@ -24,7 +25,9 @@ class Pending(NamedTuple):
     records: Records
     stale: Mapping[Place, Stale]
 
-    async def accept(self, names: Collection[str], store: Store) -> Records:
+    async def accept(self, names: Collection[str], store: Store, crew: Crew) -> Records:
+        if "proveout" in names:
+            await _presume(self.records, crew)
         return await rewrite(self.records, self.records.accepted(self.stale, names, time.time()), store)
 
 
@@ -42,7 +45,7 @@ async def accept_changes(
     _require_known(names, changes, experiments)
     if not names:
         return AcceptResponse(remaining=changes)
-    after = [await _pending(await pending.accept(names, store), crew) for pending in before]
+    after = [await _pending(await pending.accept(names, store, crew), crew) for pending in before]
     return AcceptResponse(
         accepted=[change for change in changes if change.name in names],
         remaining=_changes(after),
@@ -87,6 +90,15 @@ async def find_question(
 async def _pending(records: Records, crew: Crew) -> Pending:
     await crew.digest(records.reads(stored for _, stored in records.selected()))
     return Pending(records, records.stale())
+
+
+async def _presume(records: Records, crew: Crew) -> None:
+    old = [(target, stored) for target, stored in records.selected() if records.lacks_a_record(stored)]
+    attempts = (stored.attempt for _, stored in old)
+    await crew.digest(price_key(one.model) for one in attempts if one.model and one.HasField("usage"))
+    for function in {target.eval.function.id for target, _ in old}:
+        reads = await crew.possible_reads(records.experiment, function)
+        records.presumed[function] = Presumed(reads, await crew.possible_reads(records.experiment))
 
 
 def _changes(experiments: Sequence[Pending]) -> list[Change]:

@@ -10,7 +10,7 @@ from proveout_common.faults import Fault
 from proveout_common.i18n import N_
 from proveout_protos.judge_pb2 import PrecheckRequest
 from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT, Diagnostic, JudgeSettings, SandboxSettings
-from proveout_protos.runner_pb2 import RunOptions
+from proveout_protos.runner_pb2 import ProjectSettings, RunOptions
 from proveout_protos.sandbox_pb2 import PrepareRequest
 from proveout_protos.worker_pb2 import AgentSpec
 from proveout_runner.agents.registry import UNATTENDED_KINDS
@@ -19,14 +19,22 @@ from proveout_runner.attempt.facilities import Image
 from proveout_runner.evidence.masking import Masker
 from proveout_runner.feedback.feed import Feed
 from proveout_runner.plan.acceptance import Records
-from proveout_runner.plan.fingerprint import basis_of
+from proveout_runner.plan.fingerprint import Basis, Resolved, basis_of, judge_endpoint_key
 from proveout_runner.plan.originals import Shelf, files_of
-from proveout_runner.plan.planner import Planned, forecast, plan_experiment, reuse_is_off, targets_of
+from proveout_runner.plan.planner import (
+    Planned,
+    estimate,
+    forecast,
+    plan_experiment,
+    reuse_is_off,
+    targets_of,
+)
 from proveout_runner.plan.regrading import keep_ungraded_turns, note_regradable, plan_regrade
 from proveout_runner.plan.reuse import files_to_check
 from proveout_runner.plan.scope import Scope
 from proveout_runner.remote import Broker
 from proveout_runner.run.accepting import rewrite
+from proveout_runner.run.lookups import Lookups
 from proveout_runner.run.regrading import latest_results
 from proveout_runner.store.attempts import read_bases, stored_of_experiment
 from proveout_runner.store.store import Store
@@ -127,22 +135,29 @@ async def _prepare(settings: SandboxSettings, broker: Broker, feed: Feed, dry_ru
     return _Prepared(response.image_id, response.default_concurrency, isolates, response.capacity)
 
 
-async def read_records(
-    scope: Scope,
-    images: Mapping[tuple[str, str], Image],
-    options: RunOptions,
-    masker: Masker,
-    store: Store,
-    crew: Crew,
-) -> Records:
+async def find_bases(
+    scope: Scope, images: Images, settings: ProjectSettings, masker: Masker, lookups: Lookups, crew: Crew
+) -> dict[str, Basis]:
+    """By function id."""
+
+    def image_of(name: str) -> str:
+        image = images.by_function.get((scope.spec.id, name))
+        return image if isinstance(image, str) else ""
+
+    endpoint = await lookups.model_endpoint(scope.spec, has_sandbox=any(map(image_of, scope.conditions)))
     bases = {}
     for function, conditions in scope.conditions.items():
-        image = images.get((scope.spec.id, function), "")
-        others = (images.get((scope.spec.id, name)) for name in conditions.function.verifier_environments)
-        verifiers = [other for other in others if isinstance(other, str)]
-        bases[function] = basis_of(
-            conditions, image if isinstance(image, str) else "", masker.text, verifiers
-        )
+        judge = judge_endpoint_key(conditions.judge) if conditions.function.uses_judge else ""
+        await crew.digest(filter(None, [judge]))
+        verifiers = list(filter(None, map(image_of, conditions.function.verifier_environments)))
+        resolved = Resolved(image_of(function), verifiers, endpoint, crew.digests.get(judge, ""))
+        bases[function] = basis_of(conditions, resolved, settings, masker.text)
+    return bases
+
+
+async def read_records(
+    scope: Scope, bases: Mapping[str, Basis], options: RunOptions, store: Store, crew: Crew
+) -> Records:
     targets = targets_of(scope, bases)
     history = await store.query(stored_of_experiment, scope.spec.id)
     await crew.digest(
@@ -179,6 +194,9 @@ async def make_plan(scope: Scope, records: Records, options: RunOptions, store: 
         keep_ungraded_turns(planned, history, shelf)
         note_regradable(planned, history, shelf)
     forecast(planned, history)
+    if scope.budget is not None and planned.todo:
+        await crew.digest(key for _, stored in records.selected() for key in stored.attempt.prices)
+        planned.estimate = estimate(planned, history, crew.digests)
     return planned
 
 

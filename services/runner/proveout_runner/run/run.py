@@ -31,8 +31,10 @@ from proveout_runner.run.accepting import accept_changes, find_question
 from proveout_runner.run.contest import Contest
 from proveout_runner.run.dispatch import Dispatch
 from proveout_runner.run.hooks import Hooks
+from proveout_runner.run.lookups import Lookups
 from proveout_runner.run.preparation import (
     Images,
+    find_bases,
     make_plan,
     precheck_judges,
     prepare_agents,
@@ -74,6 +76,8 @@ class Run:
         self._backends = backends
         self._masker = Masker(backends.environ, filter(None, [request.settings.judge.api_key_env]))
         self.feed = Feed(self._masker)
+        self._prices = PriceTable(request.settings.prices)
+        self._lookups = Lookups(self._prices, backends.broker, backends.judge, backends.environ)
         self._results = Results(self.id, self.feed)
         self._tenure: Tenure | None = None
         self._dispatch: Dispatch | Probing | None = None
@@ -148,7 +152,7 @@ class Run:
         describe = Describe(selection=request.selection, reporters=request.settings.reporters)
         self._pool = pool
         pool.on_secret = lambda secret: self._masker.learn({"API_KEY": secret})
-        return Crew(pool, describe, self.feed.warn)
+        return Crew(pool, describe, self.feed.warn, self._lookups.digest)
 
     async def _work(self, crew: Crew) -> None:
         request, backends, options = self.request, self._backends, self.request.options
@@ -191,10 +195,11 @@ class Run:
         backends, options = self._backends, self.request.options
         await prepare_agents(scopes, self.feed, dry_run=options.dry_run)
         images = await prepare_images(scopes, backends.broker, self.feed, dry_run=options.dry_run)
-        return images, [
-            await read_records(scope, images.by_function, options, self._masker, backends.store, crew)
-            for scope in scopes
-        ]
+        records = []
+        for scope in scopes:
+            bases = await find_bases(scope, images, self.request.settings, self._masker, self._lookups, crew)
+            records.append(await read_records(scope, bases, options, backends.store, crew))
+        return images, records
 
     async def _plan(self, scopes: Sequence[Scope], records: Sequence[Records], crew: Crew) -> list[Planned]:
         return [
@@ -216,7 +221,7 @@ class Run:
         self.feed.question(question)
         if not await self._keeps:
             return None
-        return [await each.accept(question.changes, self._backends.store) for each in pending]
+        return [await each.accept(question.changes, self._backends.store, crew) for each in pending]
 
     async def _carry_out(
         self,
@@ -252,6 +257,7 @@ class Run:
         from proveout_runner.probes import catalogue, subjects
         from proveout_runner.probes.probing import Probing
 
+        backends, options = self._backends, self.request.options
         probes = catalogue.choose(options.check)
         # This leaves a served runner nothing of an experiment to vet.
         subjects.remove_agents(scopes)
@@ -295,7 +301,7 @@ class Run:
                 traces=traces,
                 masker=self._masker,
                 environ=backends.environ,
-                prices=PriceTable(request.settings.prices),
+                prices=self._prices,
                 images=images.by_function,
                 sandbox_capacity=images.capacity,
                 host=exits.enter_context(contextlib.closing(Host(backends.environ))),

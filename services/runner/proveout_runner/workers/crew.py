@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 
 import grpc
 
@@ -19,7 +19,15 @@ _CANCEL_GRACE = 2.5
 
 
 class Crew:
-    def __init__(self, pool: Pool, describe: Describe, warn: Callable[[Diagnostic], None]) -> None:
+    def __init__(
+        self,
+        pool: Pool,
+        describe: Describe,
+        warn: Callable[[Diagnostic], None],
+        own_digest: Callable[[str], Awaitable[str | None]] | None = None,
+    ) -> None:
+        """`own_digest` gives the digests of the reads that the runner records itself."""
+        self._own_digest = own_digest
         self._pool = pool
         self._describe = describe
         self._warn = warn
@@ -58,7 +66,10 @@ class Crew:
 
     async def digest(self, paths: Iterable[str]) -> None:
         """Adds these to `digests`. If the worker is lost meanwhile, its replacement is asked."""
-        wanted = set(paths)
+        wanted = set(paths) - self.digests.keys()
+        for key in wanted:
+            if self._own_digest and (digest := await self._own_digest(key)) is not None:
+                self.digests[key] = digest
         for _ in range(3):
             if not (unknown := sorted(wanted - self.digests.keys())):
                 return
@@ -66,6 +77,20 @@ class Crew:
                 message, result = (await self.shared()).call()
                 message.digest_files.paths.extend(unknown)
                 self.digests |= dict.fromkeys(unknown, "") | dict((await result).digests.digests)
+
+    async def possible_reads(self, experiment: str, function: str = "") -> dict[str, str]:
+        """What an attempt may depend on, as far as is known before it runs: or else, its agent alone."""
+        link = await self.shared()
+        message, result = link.call()
+        message.digest_files.experiment, message.digest_files.function = experiment, function
+        try:
+            reads = dict((await result).digests.digests)
+        except WorkerLost:
+            raise Fault(
+                "worker-crashed", f"While it loaded the project, the worker {await self.fate(link)}"
+            ) from None
+        self.digests |= reads
+        return reads
 
     async def stop_call(
         self, link: WorkerLink, attempt: int, call: int, credit: Callable[[], float]
