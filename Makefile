@@ -49,8 +49,8 @@ test-cluster: setup
 # For each dependency, tests that use it.
 LOWEST_TESTS := cases checks/test_matchers.py checks/test_patterns.py cli/test_run.py evidence/test_cost.py \
 	feedback harbor/test_folders.py judge/test_apis.py project/test_settings.py runner/stores/test_commands.py \
-	sandbox/test_cloud_runs.py sandbox/test_docker_contexts.py sandbox/test_kubernetes.py serve/test_own_token.py \
-	show/test_cards.py traces/test_otlp_over_grpc.py viewer/test_command.py
+	sandbox/test_conformance_gateway.py sandbox/test_docker_contexts.py sandbox/test_kubernetes.py \
+	serve/test_own_token.py show/test_cards.py traces/test_otlp_over_grpc.py viewer/test_command.py
 test-lowest: setup | $(UV)
 	UV=$(UV) $(BIN)/python tools/install_lowest.py $(EXTRAS)
 	.cache/lowest/bin/pytest -q -n 3 --dist loadgroup $(addprefix tests/,$(LOWEST_TESTS)) $(PYTEST_ARGS)
