@@ -124,6 +124,15 @@ def test_in_code_mode_both_the_models_calls_and_those_that_its_code_made_are_kep
     ]
 
 
+@pytest.mark.parametrize("reason", ["max_tokens", "refusal"])
+def test_claude_code_has_not_finished_if_its_model_did_not_end_normally(reason):
+    output = output_of("claude", "normal").replace(b'"end_turn"', f'"{reason}"'.encode())
+    transcript, _ = read("claude", output)
+    assert (
+        transcript.gave_up and transcript.events[-1].type == "error" and reason in transcript.events[-1].text
+    )
+
+
 def test_a_patch_that_codex_never_mentions_has_failed():
     transcript, served = read_case("codex", "normal"), model_calls(expected_of("codex", "normal"))
     lost = ModelCall("lost", "apply_patch", "*** Begin Patch\n*** Delete File: missing\n*** End Patch\n")
