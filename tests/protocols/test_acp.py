@@ -83,6 +83,11 @@ async def puppet_reports(t):
     first.used_no_tools()
     asks = "send(id='a', method='fs/read_text_file', params={}); say(input()); spend(0.35); end()"
     t.check((await t.send(asks)).text, includes("-32601"))
+    await t.send("end()")
+    t.sandbox.no_failed_commands()
+
+@evaluation
+async def puppet_refuses(t):
     t.check((await t.send("end('refusal')")).status, equals("failed"))
     t.sandbox.no_failed_commands()
 
@@ -263,6 +268,11 @@ def test_a_sessions_running_cost_counts_once_and_stray_output_is_only_noted(outc
     assert line["cost"] == pytest.approx(0.35)
     assert (line["usage"]["input"], line["usage"]["cache_read"]) == (100, 900)
     assert "agent-output-unreadable" in [warning["code"] for warning in outcomes.run.warnings]
+
+
+def test_a_refused_turn_has_failed_and_proves_no_absence(outcomes):
+    checks = outcomes.evidence("puppet", "refuses")["checks"]
+    assert [check["outcome"] for check in checks] == ["passed", "unavailable"]
 
 
 def test_after_a_lost_update_nothing_is_claimed_about_tools(outcomes):
