@@ -94,7 +94,7 @@ def test_attempts_from_before_regrading_are_replayed_or_refused_by_their_marks(r
 @evaluation
 async def whole(t):
     await t.send("mkdir src; echo 1 > src/a")
-    assert await t.sandbox.shell(pick("false", "test -s src/a"))
+    t.sandbox.file_changed(pick("src/b", "src/a"))
 
 @evaluation
 async def masked(t):
@@ -119,7 +119,7 @@ async def unrecorded_write(t):
 
     assert regraded.attempt("e/whole")["verdict"] == "passed"
     assert "not stored whole" in refusal(regraded.attempt("e/masked"))
-    assert "mkdir -p made" in refusal(regraded.attempt("e/empty_folder"))
+    assert "looks at `made`" in refusal(regraded.attempt("e/empty_folder"))
     assert "does not say whether they were the same" in refusal(regraded.attempt("e/unrecorded_write"))
 
 
@@ -170,7 +170,7 @@ async def outside(t):
 
 
 @pytest.mark.docker
-def test_a_harbor_tasks_new_tests_are_trusted_only_in_a_separate_verifier(regrading):
+def test_a_harbor_tasks_new_tests_are_refused_if_its_agent_worked_outside_the_work_directory(regrading):
     def rewarding(condition):
         return {"tests/test.sh": script(f"({condition} && echo 1 || echo 0) > /logs/verifier/reward.txt")}
 
@@ -203,8 +203,8 @@ def test_a_harbor_tasks_new_tests_are_trusted_only_in_a_separate_verifier(regrad
     regraded = regrading.regrade()
 
     assert regraded.attempt("tb/apart")["verdict"] == "passed", regraded.attempt("tb/apart")
-    for name in ("tb/in", "tb/out"):
-        assert "outside the work directory" in refusal(regraded.attempt(name))
+    assert regraded.attempt("tb/in")["verdict"] == "passed", regraded.attempt("tb/in")
+    assert "`/etc/done`" in refusal(regraded.attempt("tb/out"))
     assert "would now be stopped after 0.05 s" in refusal(regraded.attempt("tb/slow"))
 
 

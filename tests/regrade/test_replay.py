@@ -244,7 +244,7 @@ async def passes_a_new_command_without_the_rest(t):
     assert await t.sandbox.shell(pick("true", "test -e b"))
 
 @evaluation
-async def fails_another_check_without_the_rest(t):
+async def is_mended_by_the_originals_output(t):
     await t.send("mkdir node_modules; touch node_modules/a")
     listing = await t.sandbox.shell("ls node_modules; true")
     t.check(listing.stdout, equals(pick("a", "a\n")))
@@ -268,6 +268,7 @@ REPLAYED = {
     "private_mode": ("failed", "passed"),
     "passes_without_the_rest": ("passed", "passed"),
     "fails_without_the_rest": ("failed", "failed"),
+    "is_mended_by_the_originals_output": ("failed", "passed"),
 }
 
 REFUSED = {
@@ -288,10 +289,9 @@ REFUSED = {
     "long_reply": "not stored whole",
     "huge_file": "not whole",
     "unrecorded_folder": "`node_modules/a`, which the ledger does not record",
-    "unrecorded_folder_in_a_command": "more than the ledger records: `node_modules`",
-    "passes_a_new_command_without_the_rest": "more than the ledger records: `node_modules`",
-    "fails_another_check_without_the_rest": "more than the ledger records: `node_modules`",
-    "left_running": "sleep 60",
+    "unrecorded_folder_in_a_command": "more than the ledger records: `node_modules/a`",
+    "passes_a_new_command_without_the_rest": "more than the ledger records: `node_modules/a`",
+    "left_running": "left running",
     "same_command_other_outcome": "came out differently",
     "too_many_empty_folders": "not whole",
 }

@@ -69,20 +69,39 @@ class Regrading:
         assert self.turns == turns, "a regrade called the agent"
         return finished
 
+    def forget_observations(self):
+        """Leaves the store as a version that did not look outside the ledger would have written it."""
+        self._rewrite(_forget_observations)
+
     def forget_provenance(self):
         """Leaves the store as a version without regrading would have written it."""
+
+        def forget(attempt, evidence):
+            _forget_observations(attempt, evidence)
+            attempt.ClearField("agent_use")
+            evidence.ClearField("provenance")
+            for changes in evidence.diff.turns:
+                changes.ClearField("folders")
+
+        self._rewrite(forget)
+
+    def _rewrite(self, change):
         with closing(sqlite3.connect(self.project.root / ".proveout" / "results.db")) as database, database:
             for seq, summary, inline in database.execute(
                 "SELECT seq, summary, evidence FROM attempts"
             ).fetchall():
                 attempt, evidence = Attempt.FromString(summary), Evidence.FromString(inline or b"")
                 assert evidence.turns, "the evidence is too large to be in the row"
-                attempt.ClearField("agent_use")
-                evidence.ClearField("provenance")
-                for changes in evidence.diff.turns:
-                    changes.ClearField("folders")
+                change(attempt, evidence)
                 row = (attempt.SerializeToString(), evidence.SerializeToString(), seq)
                 database.execute("UPDATE attempts SET summary = ?, evidence = ? WHERE seq = ?", row)
+
+
+def _forget_observations(attempt, evidence):
+    attempt.ClearField("replayable")
+    for changes in evidence.diff.turns:
+        changes.ClearField("unrecorded")
+        changes.ClearField("unrecorded_before")
 
 
 def refusal(attempt):

@@ -3,11 +3,15 @@
 Two attempts whose journals agree gave their agents the same surroundings, which is what a regrade must know.
 """
 
+import contextlib
 import hashlib
 import posixpath
-from collections.abc import Callable, Collection, Iterable
-from typing import NamedTuple
+from collections.abc import AsyncIterator, Callable, Collection, Iterable, Sequence
+from typing import NamedTuple, Protocol
 
+import grpc
+
+from proveout_common.faults import Fault
 from proveout_protos.guest_pb2 import Exec, WriteFiles
 from proveout_protos.model_pb2 import Command, Provenance
 
@@ -26,14 +30,27 @@ class Look(NamedTuple):
     is_command: bool
     # No command of the eval's has run since the last turn, so what it finds is as the agent left it.
     is_first_hand: bool
+    # It lists all below the path.
+    is_recursive: bool = False
+
+
+class Guard(Protocol):
+    """In a replay, has a say in each look. Each method may refuse it with a Fault."""
+
+    async def admit(self, look: Look) -> None: ...
+
+    def confirm(self, look: Look, outcome: str) -> None: ...
+
+    def restore(self, look: Look, command: Command) -> None: ...
 
 
 class Journal:
     def __init__(self, workdir: str, mask: Callable[[str], str]) -> None:
         """`mask` takes secrets out of a text, so that a rotated key changes nothing."""
         self.looks: list[Look] = []
-        # By key, as "RESULT" or "RESULT DIGEST": an exit code, "found" or "missing", and what was read.
+        # By key, as "RESULT" or "RESULT DIGEST": an exit code, "timeout", "found" or "missing", and its text.
         self.outcomes: dict[str, str] = {}
+        self.guard: Guard | None = None
         self._workdir = workdir
         self._mask = mask
         self._past = hashlib.sha256()
@@ -41,7 +58,6 @@ class Journal:
         self._writes: list[tuple[str, str]] = []
         # For each turn, how many writes came before it.
         self._turns: list[int] = []
-        self._agents_writes: dict[str, None] = {}
         self._is_first_hand = False
 
     def begin_turn(self) -> None:
@@ -49,17 +65,14 @@ class Journal:
         self._past.update(b"turn\0")
         self._is_first_hand = True
 
-    def write(self, files: WriteFiles, *, by_agent: bool) -> None:
+    def write(self, files: WriteFiles) -> None:
+        """The eval writes them."""
         for entry in files.entries:
-            if entry.more:
-                continue
-            path = self.plain(entry.path)
-            if not by_agent:
+            if not entry.more:
+                path = self.plain(entry.path)
                 content = f"{entry.kind} {entry.mode} {entry.sha256 or _digest(entry.data)}"
                 self._writes.append((path, content))
                 self._past.update(f"{path}\0{content}\0".encode())
-            elif is_outside(path) and len(self._agents_writes) < _MOST_NOTED:
-                self._agents_writes[path] = None
 
     def command(self, request: Exec) -> Look | None:
         """Before a command of the eval's runs."""
@@ -74,16 +87,39 @@ class Journal:
         self._is_first_hand = False
         return look
 
-    def paths(self, verb: str, paths: Iterable[tuple[bytes, int]]) -> list[Look]:
+    def paths(
+        self, verb: str, paths: Iterable[tuple[bytes, int]], *, is_recursive: bool = False
+    ) -> list[Look]:
         """Before the eval reads or lists them, each from an offset. They are missing until `found`."""
         plain = [(self.plain(path), offset) for path, offset in paths] if self._turns else []
-        looks = [self._look(f"{verb} {offset} {path}", path, is_command=False) for path, offset in plain]
+        looks = [
+            self._look(f"{verb} {offset} {path}", path, is_command=False, is_recursive=is_recursive)
+            for path, offset in plain
+        ]
         self.outcomes.update((look.key, "missing") for look in looks)
         return looks
 
+    @contextlib.asynccontextmanager
+    async def looking(self, looks: Sequence[Look]) -> AsyncIterator[None]:
+        """Around the reading of paths, which raises a Fault for one that is missing."""
+        if (guard := self.guard) is None:
+            yield
+            return
+        for look in looks:
+            await guard.admit(look)
+        try:
+            yield
+        except Fault as fault:
+            if fault.status == grpc.StatusCode.FAILED_PRECONDITION:
+                self._confirm(guard, looks)
+            raise
+        self._confirm(guard, looks)
+
     def ran(self, look: Look | None, command: Command) -> None:
-        if look and not command.timed_out:
-            self.outcomes[look.key] = f"{command.exit_code} {_digest(command.stdout.encode())}"
+        if look:
+            if self.guard:
+                self.guard.restore(look, command)
+            self.outcomes[look.key] = outcome_of(command)
 
     def found(self, looks: Iterable[Look], contents: Iterable[bytes]) -> None:
         for look, content in zip(looks, contents, strict=False):
@@ -112,21 +148,24 @@ class Journal:
         for turn in range(len(self._turns)):
             if digest := self.unrecorded_writes(turn, left_out):
                 provenance.unrecorded_writes[turn] = digest
-        provenance.agent_wrote_outside.extend(self._agents_writes)
         provenance.outcomes.update(list(self.outcomes.items())[:_MOST_NOTED])
 
-    def _look(self, what: str, subject: str, *, is_command: bool) -> Look:
+    def _confirm(self, guard: Guard, looks: Iterable[Look]) -> None:
+        for look in looks:
+            guard.confirm(look, self.outcomes[look.key])
+
+    def _look(self, what: str, subject: str, *, is_command: bool, is_recursive: bool = False) -> Look:
         key = _digest(self._past.digest() + what.encode())
-        self.looks.append(Look(key, subject[:2000], is_command, self._is_first_hand))
+        self.looks.append(Look(key, subject[:2000], is_command, self._is_first_hand, is_recursive))
         return self.looks[-1]
 
 
-def is_outside(path: str) -> bool:
-    return path.startswith("/")
+def outcome_of(command: Command) -> str:
+    return f"{'timeout' if command.timed_out else command.exit_code} {_digest(command.stdout.encode())}"
 
 
 def is_unrecorded(path: str, left_out: Collection[str]) -> bool:
-    if is_outside(path):
+    if path.startswith("/"):
         return True
     while left_out and path and path not in left_out:
         path = path.rpartition("/")[0]

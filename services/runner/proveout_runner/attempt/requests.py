@@ -124,26 +124,30 @@ class Requests:
         if kind == "exec":
             source = message.source if message.HasField("source") else None
             look = None if by_agent or message.verifier else journal.command(message.exec)
+            if look and journal.guard:
+                await journal.guard.admit(look)
             command = await workspace.run(message.exec, source, by_agent=by_agent)
             journal.ran(look, command)
             return Answer(command=command)
         if kind == "read_files":
             ranges = () if by_agent else message.read_files.ranges
             looks = journal.paths("read", ((one.path, one.offset) for one in ranges))
-            contents = await workspace.sandbox.read(message.read_files)
-            journal.found(looks, (one.data for one in contents.contents))
+            async with journal.looking(looks):
+                contents = await workspace.sandbox.read(message.read_files)
+                journal.found(looks, (one.data for one in contents.contents))
             return Answer(file_contents=contents)
         if kind == "list_files":
             wanted = message.list_files
-            looks = journal.paths(
-                f"list {wanted.recursive}", [] if by_agent else [(wanted.path, wanted.skip)]
-            )
-            listing = await workspace.sandbox.list_files(wanted)
-            if listing.entries:
-                journal.found(looks, [b"\0".join(entry.path for entry in listing.entries)])
+            paths = [] if by_agent else [(wanted.path, wanted.skip)]
+            looks = journal.paths(f"list {wanted.recursive}", paths, is_recursive=wanted.recursive)
+            async with journal.looking(looks):
+                listing = await workspace.sandbox.list_files(wanted)
+                if listing.entries:
+                    journal.found(looks, [b"\0".join(entry.path for entry in listing.entries)])
             return Answer(file_listing=listing)
         workspace.changes += 1
-        journal.write(message.write_files, by_agent=by_agent)
+        if not by_agent:
+            journal.write(message.write_files)
         await workspace.sandbox.write(message.write_files)
         return Answer()
 

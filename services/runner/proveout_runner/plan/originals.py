@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from proveout_common.i18n import N_
 from proveout_common.reads import read_name
-from proveout_protos.model_pb2 import Attempt, Verdict
+from proveout_protos.model_pb2 import REPLAYABLE_ALL, Attempt, Verdict
 from proveout_runner.plan.fingerprint import JUDGE_READ, changed_parts
 from proveout_runner.plan.reuse import Step, Target, changes_in_words, step_after
 from proveout_runner.replay.refusals import DIVERGED
@@ -39,6 +39,12 @@ class Original(NamedTuple):
     def is_promising(self) -> bool:
         """Whether a replay is not known to be refused."""
         return not self.obstacle and step_after(self.attempt) is not Step.RUN
+
+    def stands_for_all(self, target: Target) -> bool:
+        """Whether its record answers whatever a check may ask."""
+        if replayable := self.attempt.replayable:
+            return replayable == REPLAYABLE_ALL
+        return target.conditions.sandbox is None
 
 
 class Shelf(NamedTuple):

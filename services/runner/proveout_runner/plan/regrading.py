@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from proveout_protos.model_pb2 import VERDICT_ERRORED
+from proveout_protos.model_pb2 import REPLAYABLE_NOTHING, VERDICT_ERRORED
 from proveout_protos.runner_pb2 import PlannedAttempt, RunOptions
 from proveout_runner.plan.originals import (
     Original,
@@ -41,9 +41,10 @@ def plan_regrade(
                 planned.todo.setdefault(eval_id, []).append(number)
                 planned.originals[eval_id, number] = original._replace(reusable=found.get(number))
                 planned.reasons[reason] += 1
-                planned.regradable += original.is_promising
+                may_replay = original.is_promising and original.attempt.replayable != REPLAYABLE_NOTHING
+                planned.regradable += may_replay
                 line = detail(scope, eval_id, number, "run", reason, original.stored)
-                line.regradable = original.is_promising
+                line.regradable = may_replay
             if options.dry_run:
                 planned.details.append(line)
     return planned
@@ -74,14 +75,15 @@ def keep_ungraded_turns(planned: Planned, history: History, shelf: Shelf) -> Non
 
 
 def note_regradable(planned: Planned, history: History, shelf: Shelf) -> None:
-    """Counts the attempts of an ordinary run that a regrade may get without the agent."""
+    """Counts the attempts of an ordinary run that a regrade gets, if only their checks have changed."""
     worth = {
         (eval_id, number)
         for eval_id, numbers in planned.todo.items()
         if eval_id in history
         for number in numbers
         if (eval_id, number) not in planned.originals
-        and _replayable(planned, eval_id, number, history, shelf)
+        and (original := _replayable(planned, eval_id, number, history, shelf))
+        and original.stands_for_all(planned.targets[eval_id])
     }
     planned.regradable = len(worth)
     line: PlannedAttempt

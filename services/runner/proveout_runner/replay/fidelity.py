@@ -1,6 +1,7 @@
 """Whether a recorded turn can stand for a new one. Each function gives the reason why not, or nothing."""
 
 import shlex
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 
 from proveout_common.i18n import N_
@@ -9,8 +10,7 @@ from proveout_common.secrets import MASK
 from proveout_common.truncation import has_gap
 from proveout_protos.model_pb2 import Command, Diff, Evidence, Turn, TurnChanges
 from proveout_protos.worker_pb2 import Send
-from proveout_runner.attempt.journal import Journal, is_unrecorded
-from proveout_runner.replay.outside import reaches_outside
+from proveout_runner.attempt.journal import Journal, Look
 
 
 def changes_of(diff: Diff, turn: int) -> TurnChanges | None:
@@ -57,13 +57,17 @@ def alteration(original: Evidence, index: int, blobs: Iterable[bytes]) -> str:
     else:
         record = original.turns[index].SerializeToString()
         record += (changes_of(original.diff, index) or TurnChanges()).SerializeToString()
-        masked = any(MASK.encode() in data for data in (record, *blobs))
-        altered = masked or has_gap(record.decode("latin-1"))
+        altered = has_marks(record) or any(MASK.encode() in data for data in blobs)
     if altered:
         return N_(
             "This turn or one of its files held a secret or a very long text, and was not stored whole."
         )
     return ""
+
+
+def has_marks(record: bytes) -> bool:
+    """Whether it looks masked or cut."""
+    return MASK.encode() in record or has_gap(record.decode("latin-1"))
 
 
 def other_message(send: Send, turn: Turn, same_files: Collection[str] | None) -> str:
@@ -89,8 +93,8 @@ def other_surroundings(
     original: Evidence, replay: Evidence, journal: Journal, index: int, *, same_eval: bool
 ) -> str:
     """What the eval did before this turn, as far as the ledger would not show it."""
-    if reason := _other_commands(_evals_commands(original, index), _evals_commands(replay, index), index):
-        return reason
+    if index == 0 and (line := _odd_command(original, replay, index)):
+        return _other_commands(line)
     written = journal.unrecorded_writes(index, set(original.diff.left_out))
     if not original.HasField("provenance"):
         if written and not same_eval:
@@ -104,6 +108,20 @@ def other_surroundings(
     if written != original.provenance.unrecorded_writes.get(index, ""):
         return N_("The eval writes other files where the ledger does not look, before this turn.")
     return ""
+
+
+def other_commands_between(original: Evidence, replay: Evidence, journal: Journal, again: TurnChanges) -> str:
+    """Between two turns the eval may run other commands, if neither they nor the old ones left a trace."""
+    index, recorded = again.turn, changes_of(original.diff, again.turn)
+    if index == 0 or recorded is None:
+        return ""
+    gaps = (recorded.unrecorded_before, again.unrecorded_before)
+    if recorded.HasField("unrecorded_before") and not any(gap.WhichOneof("change") for gap in gaps):
+        return ""
+    looks = [look for look in journal.looks if look.is_command][::-1][: len(_lines_before(replay, index))]
+    new = (look.subject for look in looks if look.key not in original.provenance.outcomes)
+    line = _odd_command(original, replay, index) or next(new, "")
+    return _other_commands(line) if line else ""
 
 
 def other_files_before(recorded: TurnChanges, replayed: Diff) -> str:
@@ -126,51 +144,51 @@ def other_changes(recorded: TurnChanges, replayed: Diff) -> str:
 
 
 def other_outcome(original: Evidence, journal: Journal) -> str:
-    """What the eval found in the agent's sandbox, where that shows or may hide what was not replayed."""
+    """What the eval found in the agent's sandbox, against what the same steps found in the original."""
     known: Mapping[str, str] = original.provenance.outcomes
-    left_out = set(original.diff.left_out)
     for look in journal.looks:
-        then, now = known.get(look.key), journal.outcomes.get(look.key)
-        # A command that timed out has no outcome.
-        if then and (now is None or then.split()[0] != now.split()[0]):
-            message = N_(
-                "{subject} came out differently, after the same steps and with the same recorded files. "
-                "It is flaky, or depends on something of the agent's that the ledger does not record."
-            )
-            return message.format(subject=quoted(look.subject))
-        if (
-            then != now
-            and look.is_first_hand
-            and not look.is_command
-            and is_unrecorded(look.subject, left_out)
+        if look.key in known and (
+            reason := other_result(look, known[look.key], journal.outcomes.get(look.key, ""))
         ):
-            message = N_("The eval looks at {path}, which the ledger does not record.")
-            return message.format(path=quoted(look.subject))
+            return reason
     return ""
+
+
+def other_result(look: Look, then: str, now: str) -> str:
+    """Of two outcomes, only the exit code counts, or whether the path was found."""
+    if then.partition(" ")[0] == now.partition(" ")[0]:
+        return ""
+    message = N_(
+        "{subject} came out differently, after the same steps and with the same recorded files. "
+        "It is flaky, or depends on something of the agent's that the ledger does not record."
+    )
+    return message.format(subject=quoted(look.subject))
 
 
 def quoted(text: str) -> str:
     return f"`{excerpt(text, 0, 120)}`"
 
 
-def _evals_commands(evidence: Evidence, turn: int) -> list[Command]:
-    """Those in the agent's sandbox, between this turn and the one before it."""
-    since = evidence.turns[turn - 1].start if turn else 0.0
+def evals_commands(evidence: Evidence) -> list[Command]:
+    """Those in the agent's sandbox."""
     return [
-        command
-        for command in evidence.commands
-        if command.source.file
-        and not (command.verifier or command.HasField("turn"))
-        and since <= command.start < evidence.turns[turn].start
+        one for one in evidence.commands if one.source.file and not (one.verifier or one.HasField("turn"))
     ]
 
 
-def _other_commands(old: Iterable[Command], new: Iterable[Command], turn: int) -> str:
-    """Any command before the first turn may be set-up. Later ones are taken for checks, unless they show
-    otherwise."""
-    then, now = ([(one.cwd, shlex.join(one.argv)) for one in commands] for commands in (old, new))
-    for _, line in sorted(set(then) ^ set(now), key=lambda one: (one not in now, one)):
-        if turn == 0 or reaches_outside(line):
-            message = N_("The eval runs other commands before this turn, such as {command}.")
-            return message.format(command=quoted(line))
-    return ""
+def _lines_before(evidence: Evidence, turn: int) -> list[tuple[str, str]]:
+    """The folder and the command line of each between this turn and the one before it."""
+    since, until = evidence.turns[turn - 1].start if turn else 0.0, evidence.turns[turn].start
+    return [(one.cwd, shlex.join(one.argv)) for one in evals_commands(evidence) if since <= one.start < until]
+
+
+def _odd_command(original: Evidence, replay: Evidence, turn: int) -> str:
+    """One that only the replay ran just before this turn or, failing that, only the original."""
+    then, now = Counter(_lines_before(original, turn)), Counter(_lines_before(replay, turn))
+    return next((line for _, line in (*(now - then), *(then - now))), "")
+
+
+def _other_commands(line: str) -> str:
+    return N_("The eval runs other commands before this turn, such as {command}.").format(
+        command=quoted(line)
+    )

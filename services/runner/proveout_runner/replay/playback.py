@@ -13,6 +13,7 @@ from proveout_runner.attempt.changes import apply_turn
 from proveout_runner.attempt.workspace import Workspace
 from proveout_runner.replay import fidelity
 from proveout_runner.replay.refusals import DIVERGED
+from proveout_runner.replay.unrecorded import ReplayGuard
 from proveout_runner.store.blobs import Blobs
 
 # The new sandbox has something in the way of a change, so it is not as the agent found it.
@@ -20,6 +21,9 @@ _OBSTRUCTIONS = ("is-a-directory", "not-a-directory", "permission-denied", "unsa
 
 
 class Playback:
+    # Once it is set up, which it is only in a sandbox.
+    _guard: ReplayGuard
+
     def __init__(
         self,
         posting: Posting,
@@ -35,8 +39,6 @@ class Playback:
         `ending` is the agent's own error, if that broke its last turn off."""
         self._ending = ending
         self.workspace = posting.workspace
-        # What the ledger left out in the original, and is not in this sandbox.
-        self.lacking: list[str] = []
         # Until then, all that goes wrong would have done so whatever the agent did.
         self.got_to_the_agents_work = False
         self._posting = posting
@@ -47,7 +49,9 @@ class Playback:
         self._same_eval = same_eval
 
     async def set_up(self) -> None:
-        self._posting.need_workspace().sandbox.amend_diff = self._add_left_out
+        workspace = self._posting.need_workspace()
+        self._guard = workspace.journal.guard = ReplayGuard(self._original, workspace, self._posting.recorder)
+        workspace.sandbox.amend_diff = self._guard.amend
 
     async def reply(self, send: Send, turn: int) -> Reply:
         original, recorder = self._original, self._posting.recorder
@@ -103,6 +107,10 @@ class Playback:
             return flaw
         replayed = await self._change_files(workspace, TurnChanges(turn=turn) if flaw else changes, blobs)
         _refuse(fidelity.other_files_before(changes, replayed), turn)
+        if again := fidelity.changes_of(replayed, turn):
+            replay = self._posting.recorder.evidence
+            _refuse(fidelity.other_commands_between(original, replay, workspace.journal, again), turn)
+        self._guard.note_turn(changes)
         return flaw or fidelity.other_changes(changes, replayed)
 
     async def _contents(self, changes: TurnChanges) -> dict[str, bytes]:
@@ -131,12 +139,6 @@ class Playback:
         await sandbox.snapshot(Snapshot(turn=changes.turn))
         diff, _ = await sandbox.diff()
         return diff
-
-    def _add_left_out(self, diff: Diff) -> None:
-        """So that checks and verifiers know as little of these paths as they did in the original."""
-        present = set(diff.left_out)
-        self.lacking = [path for path in self._original.diff.left_out if path not in present]
-        diff.left_out.extend(self.lacking)
 
 
 def _refuse(reason: str, turn: int) -> None:

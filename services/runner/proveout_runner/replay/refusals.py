@@ -1,6 +1,14 @@
-"""The error of an attempt that a regrade refused."""
+"""What a stored attempt says of regrading: whether it was refused, and whether it may be."""
 
-from proveout_protos.model_pb2 import VERDICT_ERRORED, Attempt
+from proveout_protos.model_pb2 import (
+    REPLAYABLE_ALL,
+    REPLAYABLE_NOTHING,
+    REPLAYABLE_PART,
+    VERDICT_ERRORED,
+    Attempt,
+    Evidence,
+    Replayable,
+)
 
 DIVERGED = "replay-diverged"
 
@@ -9,3 +17,26 @@ def lost_its_verdict(attempt: Attempt) -> bool:
     """Counted as not passed, it would blame the agent for the replay. Left out, it would tilt the rate,
     since a refusal can come of what the agent did."""
     return attempt.error.code == DIVERGED and attempt.previous_verdict != VERDICT_ERRORED
+
+
+def is_unchecked_regrade(attempt: Attempt) -> bool:
+    """Whether it was regraded without knowing what its agent had changed outside the ledger.
+
+    All that its eval found in a sandbox may then be untrue of the agent's.
+    """
+    return bool(attempt.regraded_from) and not attempt.replayable
+
+
+def replayable(attempt: Attempt, evidence: Evidence) -> Replayable.ValueType:
+    """For an attempt that took a turn, once its evidence is as it will be stored."""
+    provenance, diff = evidence.provenance, evidence.diff
+    is_cut = diff.unavailable or any(part.folders.is_partial for part in diff.turns)
+    if is_cut or provenance.altered_turns or provenance.shared_state:
+        return REPLAYABLE_NOTHING
+    clean = {
+        part.turn
+        for part in diff.turns
+        if part.HasField("unrecorded") and not part.unrecorded.WhichOneof("change")
+    }
+    has_all = not attempt.agent_use.writes and all(part.turn in clean for part in diff.turns)
+    return REPLAYABLE_ALL if has_all else REPLAYABLE_PART

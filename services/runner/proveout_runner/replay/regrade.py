@@ -1,7 +1,6 @@
 """One attempt of a regrade: it loads the original, plays it back, and vouches for the verdict or refuses."""
 
 import dataclasses
-import posixpath
 from collections.abc import Mapping
 
 from proveout_common.faults import Fault
@@ -11,7 +10,6 @@ from proveout_protos.model_pb2 import (
     OWNER_AGENT,
     VERDICT_ERRORED,
     Attempt,
-    Diagnostic,
     Error,
     Evidence,
 )
@@ -24,9 +22,8 @@ from proveout_runner.plan.fingerprint import JUDGE_READ
 from proveout_runner.plan.originals import Original, agents_reads
 from proveout_runner.plan.reuse import Target
 from proveout_runner.replay import fidelity
-from proveout_runner.replay.outside import signs, unrecorded_folders
 from proveout_runner.replay.playback import Playback
-from proveout_runner.replay.refusals import DIVERGED
+from proveout_runner.replay.refusals import DIVERGED, is_unchecked_regrade
 from proveout_runner.schedule.messages import Ticket
 from proveout_runner.store.attempts import NewAttempt, read_attempt
 from proveout_runner.store.store import Store
@@ -50,7 +47,6 @@ class Regrade(SupervisedAttempt):
         self.redraws = original.attempt.redraws
         self._store = store
         self._hook_reads = hook_reads
-        self._is_a_program = target.conditions.experiment.agent.kind == "command"
         self._evidence = Evidence()
         self._changed_files: set[str] = set()
         self._playback: Playback | None = None
@@ -75,6 +71,8 @@ class Regrade(SupervisedAttempt):
                 raise
             self._lacks_a_record = True
             return N_("The store has lost the original's evidence.")
+        if is_unchecked_regrade(self._original.attempt):
+            self._evidence.provenance.outcomes.clear()
         await crew.digest(paths := reads.keys() - {JUDGE_READ})
         self._changed_files = {path for path in paths if crew.digests.get(path) != reads[path]}
         if paths := self._changed_files & self._hook_reads.keys():
@@ -100,7 +98,7 @@ class Regrade(SupervisedAttempt):
         attempt.regraded_from = original.attempt.regraded_from or original.attempt.locator
         attempt.previous_verdict = original.verdict
         if recorder.evidence.turns:
-            if attempt.verdict != VERDICT_ERRORED and (reason := self._objection(attempt, recorder)):
+            if attempt.verdict != VERDICT_ERRORED and (reason := self._objection(recorder)):
                 _withdraw_verdict(attempt, reason)
             self._inherit(attempt, recorder)
         new = await super()._seal(attempt, recorder)
@@ -114,7 +112,7 @@ class Regrade(SupervisedAttempt):
             return False
         return self._lacks_a_record or bool(self._playback and self._playback.got_to_the_agents_work)
 
-    def _objection(self, attempt: Attempt, recorder: Recorder) -> str:
+    def _objection(self, recorder: Recorder) -> str:
         """Why the verdict may not be what the agent earned."""
         workspace = self._playback and self._playback.workspace
         if workspace and (reason := fidelity.other_outcome(self._evidence, workspace.journal)):
@@ -126,74 +124,10 @@ class Regrade(SupervisedAttempt):
                     "The eval reads {path}, which the agent wrote in the project and not in a sandbox."
                 )
                 return message.format(path=path)
-        if reason := self._blind_spot(recorder.evidence):
-            return reason
-        doubt = self._doubt(recorder.evidence)
-        if doubt and self._repeats_the_original(attempt):
-            message = N_("The attempt came out as before, but not all of it was replayed. {reason_message}")
-            recorder.warn(Diagnostic(code="replay-partial", message=message.format(reason_message=doubt)))
-            return ""
-        return doubt
-
-    def _repeats_the_original(self, attempt: Attempt) -> bool:
-        """The same commands led to the same verdict, by the same check.
-
-        A pass gets no more trust than a failure. `run` makes refused attempts anew, so to refuse only
-        failures would give each a second try, and turn a pass rate of 50% into 75%.
-        """
-        old, known = self._original.attempt, self._evidence.provenance.outcomes
-        workspace = self._playback and self._playback.workspace
-        then, now = (
-            (one.verdict, one.failed_check.name, one.failed_check.expected) for one in (old, attempt)
-        )
-        looks = workspace.journal.looks if workspace else []
-        return then == now and all(look.key in known for look in looks if look.is_command)
-
-    def _blind_spot(self, evidence: Evidence) -> str:
-        """Something of the agent's that the eval may depend on, and of which there is no record at all."""
-        original, playback = self._evidence, self._playback
-        if shared := sorted({*original.provenance.shared_state, *evidence.provenance.shared_state}):
+        shared = {*self._evidence.provenance.shared_state, *recorder.evidence.provenance.shared_state}
+        if shared:
             message = N_("The eval and the agent share {name}, and one of them changes it.")
-            return message.format(name=fidelity.quoted(shared[0]))
-        if not (playback and playback.workspace):
-            return ""
-        journal, program = playback.workspace.journal, self._is_a_program
-        for name, command in unrecorded_folders(original, len(evidence.turns), program=program).items():
-            if any(look.is_command or posixpath.basename(look.subject) == name for look in journal.looks):
-                message = N_("The original does not record empty folders, and the agent ran {command}.")
-                return message.format(command=fidelity.quoted(command))
-        return ""
-
-    def _doubt(self, evidence: Evidence) -> str:
-        """About what the eval found in the agent's sandbox, and the original did not find there."""
-        original, playback = self._evidence, self._playback
-        if not (playback and playback.workspace):
-            return ""
-        journal, known = playback.workspace.journal, original.provenance.outcomes
-        left_out = set(original.diff.left_out)
-        unproven = [
-            look.subject
-            for look in journal.looks
-            if (look.is_command or is_unrecorded(look.subject, left_out))
-            and known.get(look.key, "") != journal.outcomes.get(look.key)
-        ]
-        found = signs(
-            original,
-            len(evidence.turns),
-            workdir=playback.workspace.sandbox.workdir,
-            lacking=playback.lacking,
-            named=unproven,
-            program=self._is_a_program,
-        )
-        if unproven and (sign := next(found, None)):
-            message = N_(
-                "The eval runs commands in the agent's sandbox, where the agent did more than the ledger "
-                "records: {sign}. Checks in a t.verifier do not depend on that."
-            )
-            return message.format(sign=fidelity.quoted(sign))
-        sandbox = self._target.conditions.sandbox
-        if unproven and sandbox and sandbox.settings.verbatim:
-            return N_("The task's tests may look for work outside the work directory, which is not replayed.")
+            return message.format(name=fidelity.quoted(min(shared)))
         return ""
 
     def _inherit(self, attempt: Attempt, recorder: Recorder) -> None:
@@ -204,7 +138,6 @@ class Regrade(SupervisedAttempt):
         if old.HasField("agent_use") or self._target.conditions.experiment.agent.kind == "function":
             attempt.agent_use.reads.update(agents_reads(stored, old))
         recorder.reads |= attempt.agent_use.reads
-        evidence.provenance.agent_wrote_outside.extend(original.provenance.agent_wrote_outside)
         evidence.provenance.shared_state.extend(
             set(original.provenance.shared_state).difference(evidence.provenance.shared_state)
         )
