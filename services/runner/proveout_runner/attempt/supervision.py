@@ -31,6 +31,7 @@ from proveout_runner.checks.verdict import give_verdict
 from proveout_runner.evidence.cutting import LONGEST_VALUE, cut_long_values
 from proveout_runner.evidence.masking import Masker
 from proveout_runner.plan.reuse import Target
+from proveout_runner.replay.refusals import replayable
 from proveout_runner.schedule.messages import Ticket
 from proveout_runner.store.attempts import NewAttempt, new_locator
 from proveout_runner.workers.link import WorkerLink
@@ -181,6 +182,8 @@ class SupervisedAttempt:
         if len(both) > LONGEST_VALUE or masker.may_change(both, recorder.blobs):
             await _mask_and_cut(attempt, recorder, masker)
             encoded = evidence.SerializeToString()
+        if evidence.turns:
+            attempt.replayable = replayable(attempt, evidence)
         return NewAttempt(
             attempt,
             encoded + await self._facilities.sources.as_evidence(target.conditions.function.source.file),

@@ -21,7 +21,7 @@ from proveout_protos.model_pb2 import (
 )
 from proveout_runner.plan.fingerprint import JUDGE_READ, Basis, changed_parts, judge_digest
 from proveout_runner.plan.scope import Conditions, Eval
-from proveout_runner.replay.refusals import DIVERGED
+from proveout_runner.replay.refusals import DIVERGED, is_unchecked_regrade
 from proveout_runner.store.attempts import NO_RUN, Stored
 
 if TYPE_CHECKING:
@@ -171,6 +171,8 @@ class ReuseRule:
             return "a regrade refused attempts of this eval"
         if stored.run in self._lost_setups and stored.attempt.lacked_setup:
             return "the worker lacked the experiment's setup"
+        if target.conditions.sandbox and is_unchecked_regrade(stored.attempt):
+            return "regraded without knowing all that the agent changed"
         if stored.verdict == VERDICT_ERRORED and stored.attempt.lacks_reads and not self._vouch(stored.run):
             return "errored before"
         return ""
