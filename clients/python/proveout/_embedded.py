@@ -24,9 +24,7 @@ class Embedded:
     """The services, which start in the background so that a worker can start beside them."""
 
     def __init__(self, root: Path, results: StorePlace, folder: Path, environ: Mapping[str, str]) -> None:
-        temp = tempfile.gettempdir()
-        parent = temp if len(os.fsencode(temp)) <= _LONGEST_TEMP_PATH else "/tmp"
-        self._folder = Path(tempfile.mkdtemp(prefix=_FOLDER_PREFIX, dir=parent))
+        self._folder = _socket_folder()
         self.address = f"unix:{self._folder}/grpc"
         self._exits = contextlib.AsyncExitStack()
         self._started = asyncio.run_coroutine_threadsafe(
@@ -59,6 +57,18 @@ class Embedded:
         broker = SandboxService(environ, hidden=[root, folder])
         viewer = ViewerService(find_peer("runner", environ) or results)
         await self._exits.enter_async_context(serving(self.address, viewer, runner, judge, broker))
+
+
+def _socket_folder() -> Path:
+    try:
+        temp = tempfile.gettempdir()
+        parent = temp if len(os.fsencode(temp)) <= _LONGEST_TEMP_PATH else "/tmp"
+        return Path(tempfile.mkdtemp(prefix=_FOLDER_PREFIX, dir=parent))
+    except OSError:
+        # `clean` must start when the only disk is full.
+        if not os.path.isdir("/dev/shm"):
+            raise
+        return Path(tempfile.mkdtemp(prefix=_FOLDER_PREFIX, dir="/dev/shm"))
 
 
 @functools.cache
