@@ -36,7 +36,7 @@ def record_failed_assertions(
             lines.add((file, line))
             text, first_line, test = _statement(file, line)
             seen = text_of(exception).strip() or (_values(test, frame) if test else "")
-            source = SourceLine(file=user_code.path_of(file), line=first_line)
+            source = SourceLine(file=user_code.path_of(file) or "", line=first_line)
             context: contextvars.Context = vars(exception).get(RAISED_IN) or contextvars.copy_context()
             context.run(book.failed_assertion, text, source, seen)
     return others
@@ -54,7 +54,7 @@ def record_held_assertions(held: Collection[tuple[str, int]], t: Context, user_c
             text, first_line, test = _statement(file, line)
             if not _asks_for_presence(test):
                 check = Check(name=excerpt(text, 0, 80), expected=excerpt(text, 0, 2000), seen=doubt)
-                book.add(check, SourceLine(file=user_code.path_of(file), line=first_line))
+                book.add(check, SourceLine(file=user_code.path_of(file) or "", line=first_line))
                 break
     if not held or book.has_required_check:
         return
