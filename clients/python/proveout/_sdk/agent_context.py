@@ -136,13 +136,20 @@ class AgentContext:
             _add_usage(reply.usage, value.usage)
         if value.events is not None:
             del reply.events[:]
-            reply.events.extend(map(to_proto, value.events))
+            reply.events.extend(self._of_this_turn(list(map(to_proto, value.events))))
         reply.reports_events = value.events is not None or len(reply.events) > 0
         requests = [event for event in reply.events if event.type == "input.requested"]
         for number, request in enumerate(requests):
             request.call_id = request.call_id or f"input-{number}"
         reply.status = _STATUSES[value.status or ("waiting" if requests else "completed")]
         return reply
+
+    def _of_this_turn(self, events: list[model_pb2.Event]) -> list[model_pb2.Event]:
+        """Frameworks often give a session's whole history: the last Reply's events, then the new message."""
+        session = self._order.send.session
+        earlier, self._attempt.reported[session] = self._attempt.reported.get(session, []), events
+        new = events[len(earlier) :]
+        return new if new and new[0].role == "user" and events[: len(earlier)] == earlier else events
 
 
 def _add_usage(total: model_pb2.Usage, more: Usage) -> None:

@@ -13,7 +13,7 @@ from proveout_common.messages import read_messages
 def events_from_messages(
     messages: Iterable[object], *, failed: Callable[[str], object] | None = None
 ) -> list[Event]:
-    """Turns a list of messages into events, for `Reply(events=...)`. Pass only the turn's own messages.
+    """Turns a list of messages into events, for `Reply(events=...)`.
 
     A message or a part of one that is not understood raises ValueError, since it could be a tool call.
 

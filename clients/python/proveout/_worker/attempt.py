@@ -64,6 +64,8 @@ class LiveAttempt:
         self.set_up = SetUp()
         # Each session's ctx.state.
         self.states: dict[int, dict[str, Any]] = {}
+        # Each session's events, as its last Reply gave them.
+        self.reported: dict[int, list[Any]] = {}
         self._requests: dict[int, asyncio.Future[Answer]] = {}
 
     def open(self, project: "LoadedProject", tracker: "ReadTracker", base: contextvars.Context) -> None:
