@@ -126,10 +126,10 @@ class Records:
         """Those of which an accepted dependency has gone back to a value that they stand for."""
         found = []
         for stored in attempts:
-            target, values = self.targets[stored.eval], defaultdict(set)
+            values: dict[str, set[str]] = defaultdict(set)
             for one in stored.attempt.accepted:
                 values[one.key] |= {one.was, one.now}
-            differences = self._differences(target, stored)
+            differences = self._differences(target := self.targets[stored.eval], stored)
             if back := [one for one in differences if {one.was, one.now} <= values[one.key]]:
                 found.append(self._moved(target, stored, back, None))
         return found
@@ -144,7 +144,8 @@ class Records:
         return names | set(map(_name, keys))
 
     def _closest(self) -> dict[Place, Stored]:
-        rule, found = self.rule(), {}
+        rule = self.rule()
+        found: dict[Place, Stored] = {}
         for eval_id, target in self.targets.items():
             results = [one for one in self.history.get(eval_id, ()) if one.run != NO_RUN]
             current = rule.deciding(target, results)

@@ -65,7 +65,8 @@ async def find_question(
         return None
     if not any(_was_paid_for(stored) for records in experiments for _, stored in records.selected()):
         return None
-    pending, asked = [], []
+    pending = []
+    asked: list[Stale] = []
     for records, planned in zip(experiments, plans, strict=True):
         found = (await _pending(records, crew)).stale if planned.todo else {}
         found = {at: one for at, one in found.items() if all(map(is_an_upgrade_or_a_limit, one.names))}
