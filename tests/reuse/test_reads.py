@@ -7,6 +7,7 @@ import pytest
 
 FILE = "evals/a.py"
 IMPORTS = """
+import platform, tempfile
 import asyncio, functools, glob, importlib, importlib.util, os, shutil, sqlite3, subprocess, sys, threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -23,6 +24,10 @@ FILES = {
     "env/pyvenv.cfg": "",
     "env/lib/tool.txt": "",
 }
+
+DOTENV = {"(variable KEY)", "(file .env) of KEY"}
+CAT = {"(program cat)", ". (code)", *DOTENV}
+SHELL = {"(program sh)"}
 
 
 def project(checkout, body, top=""):
@@ -41,12 +46,30 @@ def project(checkout, body, top=""):
         ("load_cases('rows.csv')", {"rows.csv"}),
         ("os.listdir('data')", {"data (listing)"}),
         ("glob.glob('data/*.txt')", {"data (listing)"}),
-        ("list(Path('data').rglob('*'))", {"data (listing)"}),
+        ("list(Path('data').rglob('*'))", {"data (listing)", "data (exists)"}),
+        ("Path('p.txt').exists(); os.path.isfile('absent')", {"p.txt (exists)", "absent (exists)"}),
+        ("Path('p.txt').is_file() and open('p.txt').close()", {"p.txt"}),
+        ("os.path.getsize('p.txt')", {"p.txt"}),
+        ("os.makedirs('data', exist_ok=True); Path('data').resolve(); Path.cwd().exists()", set()),
+        ("Path('p.txt').exists() and os.remove('p.txt')", set()),
+        (
+            "with tempfile.NamedTemporaryFile(dir='data') as f: open(f.name), open('data/x.txt')",
+            {"data/x.txt"},
+        ),
+        ("open('../beside.txt').close()", {"../beside.txt"}),
+        ("open('/proc/self/status').close(); platform.platform(); shutil.get_terminal_size()", set()),
+        ("os.environ.get('A'), os.getenv('B'), 'C' in os.environ", {f"(variable {n})" for n in "ABC"}),
+        ("os.environb.get(b'A'), os.path.expandvars('$B')", {"(variable A)", "(variable B)"}),
+        ("os.environ['PATH'], Path.home(), os.getenv('CI')", {"(variable CI)"}),
+        ("dict(os.environ), os.environ.copy(), [os.environ[name] for name in os.environ]", DOTENV),
+        ("open('.env').close()", DOTENV),
+        ("shutil.which('absent')", {"(program absent)"}),
+        ("importlib.util.find_spec('absent')", {"(module absent)"}),
         ("asyncio.run(asyncio.to_thread(Path('p.txt').read_text))", {"p.txt"}),
-        ("ThreadPoolExecutor().submit(Path('p.txt').read_text).result()", {"p.txt"}),
+        ("ThreadPoolExecutor().submit(lambda: Path('p.txt').read_text()).result()", {"p.txt"}),
         ("(x := threading.Thread(target=lambda: open('p.txt').close())).start(); x.join()", {"p.txt"}),
-        ("subprocess.run(['cat', 'p.txt', '--', 'data'], capture_output=True)", {"p.txt"}),
-        ("subprocess.run('cat p.txt >> q.txt', shell=True)", {"p.txt"}),
+        ("subprocess.run(['cat', 'p.txt', '--', 'data'], capture_output=True)", {"p.txt", *CAT}),
+        ("subprocess.run('cat p.txt >> q.txt', shell=True)", {"p.txt", *CAT, *SHELL}),
         ("sqlite3.connect('empty.db').execute('select 1')", {"empty.db"}),
         ("t.note(Path('data'))", {"data"}),
         ("open('new.txt', 'w').close(); open('new.txt').close()", set()),
@@ -54,9 +77,12 @@ def project(checkout, body, top=""):
         ("Path('p.txt').write_text(Path('p.txt').read_text() + '1')", set()),
         ("f = open('p.txt', 'r+'); f.write('changed'); f.close()", set()),
         ("sqlite3.connect('empty.db').execute('create table log (line)')", set()),
-        ("os.mkdir('out'); os.system('echo > out/made'); open('out/made').close(); os.listdir('out')", set()),
         (
-            "[open(p).close() for p in ('.env', '.git/HEAD', '.proveout/results.db', 'env/lib/tool.txt')]",
+            "os.mkdir('out'); os.system('> out/made'); open('out/made').close(); os.listdir('out')",
+            {*SHELL, *DOTENV},
+        ),
+        (
+            "[open(p).close() for p in ('.git/HEAD', '.proveout/results.db', 'env/lib/tool.txt')]",
             set(),
         ),
         ("open(os.__file__).close(); import traceback; traceback.format_stack()", set()),
@@ -65,7 +91,11 @@ def project(checkout, body, top=""):
     ],
 )
 def test_what_an_attempt_reads_and_does_not_write_counts(checkout, body, labels):
-    with project(checkout, body).write({"rows.csv": "a\n1\n", "empty.db": ""}).worker() as worker:
+    with (
+        project(checkout, body)
+        .write({"rows.csv": "a\n1\n", "empty.db": "", "../beside.txt": ""})
+        .worker() as worker
+    ):
         assert worker.attempt("a/e").keys() == labels
         assert worker.attempt("a/other") == {}
 
@@ -112,8 +142,17 @@ CACHES = {
     "a library's object": "import configparser\nPARSER = configparser.ConfigParser()\n"
     "def prompt():\n    if not PARSER.sections(): PARSER.read('p.txt')",
     "a global that a thread fills": "TEXT = None\ndef prompt():\n    global TEXT\n"
-    "    TEXT = TEXT or ThreadPoolExecutor().submit(Path('p.txt').read_text).result()",
-    "a library's own cache": "import linecache\ndef prompt(): linecache.getline(os.path.abspath('p.txt'), 1)",
+    "    TEXT = TEXT or asyncio.run(asyncio.to_thread(Path('p.txt').read_text))",
+    "a flag": "DONE = False\ndef finish():\n    global DONE\n    DONE = True\n"
+    "def prompt():\n    if DONE: return\n    open('p.txt').close(); finish()",
+    "a handler": "SEEN = {}\ndef prompt():\n    try: SEEN['p']\n"
+    "    except KeyError: operator.setitem(SEEN, 'p', open('p.txt').read())\nimport operator",
+    "an argument": "SEEN = set()\ndef once(seen):\n    missing = {'p.txt'} - seen\n"
+    "    for name in missing: open(name).close()\n    seen |= missing\ndef prompt(): once(SEEN)",
+    "a generator": "def texts():\n    text = open('p.txt').read()\n    while True: yield text\n"
+    "TEXTS = texts()\ndef prompt(): next(TEXTS)",
+    "a file": "def prompt():\n    if not os.path.exists('../kept'): shutil.copy('p.txt', '../kept')\n"
+    "    open('../kept').close()",
     "a module": "def prompt(): import _prompt",
 }
 
@@ -145,17 +184,17 @@ def e(t, case):
 def test_a_cache_of_many_files_counts_as_their_folder(checkout):
     source = f"{IMPORTS}@functools.cache\ndef read(n): open(f'many/{{n}}').close()\n"
     source += "@evaluation(cases=[{}])\ndef e(t, case): read(case)"
-    with checkout.write({FILE: source} | {f"many/{n}": "" for n in range(80)}).worker() as worker:
-        reads = [worker.attempt("a/e", n) for n in range(80)]
-    assert reads[-1].keys() == {"many", "many/79"}
+    with checkout.write({FILE: source} | {f"many/{n}": "" for n in range(300)}).worker() as worker:
+        reads = [worker.attempt("a/e", n) for n in range(300)]
+    assert reads[-1].keys() == {"many", "many/299"}
 
 
 def test_a_module_that_is_imported_by_a_computed_name_counts_even_if_it_was_loaded_already(checkout):
     project(checkout, "importlib.import_module(f'plugins.{\"first\"}')")
     with checkout.write({"evals/0.py": "import plugins.first"}).worker() as worker:
         assert worker.attempt("a/e").keys() == {
-            "plugins/first.py (code)",
-            "plugins/second.py (code)",
+            "(module plugins.first)",
+            "(module plugins.second)",
             "q.txt",
         }
         assert worker.attempt("a/other") == {}
@@ -173,7 +212,13 @@ def test_a_module_that_is_imported_by_a_computed_name_counts_even_if_it_was_load
 def test_a_module_that_is_found_at_run_time_counts_for_each_attempt(checkout, body):
     with project(checkout, body).worker() as worker:
         for _ in range(2):
-            assert worker.attempt("a/e").keys() == {"plugins/second.py (code)", "q.txt"}
+            reads = worker.attempt("a/e")
+            assert [key.split()[0] for key in reads].count("(module") == 1 and "q.txt" in reads
+    with checkout.worker() as worker:
+        assert worker.tracker.digests(reads) == reads
+    checkout.edit("plugins/second.py", "word", "text")
+    with checkout.worker() as worker:
+        assert worker.tracker.digests(reads) != reads
     assert not list(checkout.root.rglob("__pycache__"))
 
 

@@ -6,6 +6,7 @@ import importlib
 import os
 import sys
 import textwrap
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -105,8 +106,9 @@ class Worker:
 
     @staticmethod
     def call(context, function, *arguments):
-        # Through a frame of proveout's, as in a worker.
-        context.run(importlib.import_module("proveout").agent(function), *arguments)
+        # In a thread of its own and through a frame of proveout's, as in a worker.
+        with ThreadPoolExecutor() as pool:
+            pool.submit(context.run, importlib.import_module("proveout").agent(function), *arguments).result()
 
 
 def place(error):

@@ -5,15 +5,11 @@ A file's key is its path. Any other key is `(KIND NAME)`, and may go on with whe
 
 from typing import Literal
 
-Kind = Literal["module", "package", "variable", "program"]
+Kind = Literal["file", "module", "package", "variable", "program"]
 
 
 def read_key(kind: Kind, name: str, place: str = "") -> str:
     return f"({kind} {name}) {place}" if place else f"({kind} {name})"
-
-
-def file_key(path: str) -> str:
-    return f"./{path}" if path.startswith("(") else path
 
 
 def split_key(key: str) -> tuple[str, str, str]:

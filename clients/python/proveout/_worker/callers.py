@@ -1,105 +1,208 @@
-"""Tells from a stack which of the project's code is behind a file access."""
+"""Tells from a stack which code is behind a read, and where what is read may be kept for later attempts."""
 
-import functools
+import inspect
 import itertools
-import linecache
 import os
-from collections.abc import Container, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from types import FrameType
+from types import CodeType, FrameType
+from typing import NamedTuple
 
 from proveout._sdk.evaluation import list_cases
-from proveout._worker.fingerprint.codebase import Codebase
+from proveout._worker.audit import STANDARD, is_standard
+from proveout._worker.fingerprint.guards import Origins, Site, site_at
 from proveout._worker.fingerprint.modules import Piece
+from proveout._worker.fingerprint.reach import Reach
+from proveout._worker.libraries import Libraries
+from proveout._worker.project_files import OURS
 
-_OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
-_STANDARD = os.path.dirname(os.__file__) + os.sep
-_IMPORT_SYSTEM = ("<frozen importlib", f"{_STANDARD}importlib{os.sep}")
+# A piece of the project's code, or a unit of a library. What it holds counts for all who can reach it.
+Holder = Piece | str
+
+_SDK = os.path.dirname(os.path.dirname(__file__))
 # Our own frames that act for the user, or merely listen.
-_TRANSPARENT = (
-    f"{_OURS}_cases{os.sep}",
-    f"{_OURS}_worker{os.sep}audit.py",
-    f"{_OURS}_sdk{os.sep}arguments.py",
-)
-# These search sys.path, whatever the user's code does.
-_BOOKKEEPING = (
-    f"{_STANDARD}importlib{os.sep}metadata{os.sep}",
-    "<frozen zipimport",
-)
-
-_Cached = type(functools.cache(id))
+_TRANSPARENT = tuple(
+    f"{_SDK}/{name}"
+    for name in (
+        "_cases/", "_sdk/arguments.py", "_worker/audit.py", "_worker/containment.py", "_worker/libraries.py",
+        "_worker/programs.py",
+    )
+)  # fmt: skip
+# The modules of the standard library that keep what they read where no object of the user's shows it.
+_STANDARD_CACHES = tuple(STANDARD + name for name in ("gettext.py", "linecache.py", "zoneinfo/"))
+_LOOKUPS = ("os", "posixpath", "collections", "collections.abc", "_collections_abc", "string")
+_EVENT_LOOP = f"{STANDARD}asyncio/events.py"
+# In the place of a holder: every attempt can reach it.
+EVERYONE = "*"
 
 
 @dataclass
 class Callers:
     # Innermost first.
     pieces: list[Piece] = field(default_factory=list)
+    holders: set[Holder] = field(default_factory=set)
     # The statement or argument that is running because its module is being imported.
     importing: Piece | None = None
+    # Whether a library is being imported, which is the same whoever asked for it.
+    in_library_import: bool = False
     # Whether the stack goes back to the worker's own call. That of a thread or a task does not.
     is_whole: bool = False
-    # Whether a library that the project's code called shows signs of keeping what it reads.
-    is_cached: bool = False
 
 
-def is_incidental(frame: FrameType, path: str) -> bool:
-    """Whether it is proveout or Python that wants the file, and not the user's code or a library."""
+class _Spot(NamedTuple):
+    piece: Piece
+    site: Site
+
+
+class Stacks:
+    def __init__(self, reach: Reach, libraries: Libraries) -> None:
+        # What each holder has been seen to import.
+        self.imports: dict[Holder, set[str]] = {}
+        self._reach = reach
+        self._libraries = libraries
+        self._files = reach.codebase.files
+        self._spots: dict[tuple[str, CodeType, int], _Spot | None] = {}
+
+    def importers(self, frame: FrameType | None, name: str) -> list[Holder]:
+        """The code that imports a module, given the frame that `asker` found."""
+        if frame is None:
+            return [EVERYONE]
+        if frame.f_code.co_filename.startswith(OURS):
+            return []
+        if not self._is_project(frame):
+            return [self._libraries.unit_of(frame) or EVERYONE]
+        if (piece := self._piece(frame)) is None:
+            return [EVERYONE]
+        # `import a, b` is a piece for each name.
+        top, line = name.partition(".")[0], piece.span[0][0]
+        same_line = (other for other in piece.module.statements_on(line) if other.span == piece.span)
+        return [one for one in same_line if any(i.loads[:1] == (top,) for i in one.names.imports)] or [piece]
+
+    def callers(self, innermost: FrameType | None) -> Callers:
+        found = Callers()
+        inner: CodeType | None = None
+        for_cases = asks_for_arguments = is_direct = False
+        is_plain = True
+        for frame in _stack(innermost):
+            code = frame.f_code
+            file = code.co_filename
+            if file == _EVENT_LOOP:
+                break
+            if file.startswith(OURS):
+                for_cases |= code is list_cases.__code__
+                found.is_whole |= is_direct and not file.startswith(_TRANSPARENT)
+            elif is_standard(file):
+                if file.startswith(_STANDARD_CACHES):
+                    found.holders.add(EVERYONE)
+            elif self._is_project(frame):
+                if spot := self._spot(frame):
+                    found.pieces.append(spot.piece)
+                    asks_for_arguments = self._keep(spot, inner, asks_for_arguments, found.holders)
+                    asks_for_arguments |= bool(code.co_flags & inspect.CO_GENERATOR)
+                is_plain = code.co_argcount + code.co_kwonlyargcount <= 2 and "." not in code.co_qualname
+                if code.co_name == "<module>":
+                    found.importing = _statement(found.pieces, for_cases) if spot else None
+                    return found
+                found.is_whole, is_direct, inner = False, True, code
+                continue
+            elif unit := self._libraries.unit_of(frame):
+                found.holders.add(unit)
+                if code.co_name == "<module>" and frame.f_globals.get("__file__") == file:
+                    found.in_library_import = True
+                    return found
+                found.is_whole, is_direct, inner = False, True, code
+                continue
+            is_direct, inner = False, code
+        if asks_for_arguments and found.pieces and not found.pieces[-1].declares and not is_plain:
+            # An object or a partial may bring along more than the attempt's own arguments.
+            found.holders.add(found.pieces[-1])
+        return found
+
+    def is_users(self, frame: FrameType | None) -> bool:
+        """Whether it runs plain source, in the project or beside it."""
+        return frame is None or frame.f_code.co_filename in self._libraries.sources
+
+    def is_lookup_by_user(self, frame: FrameType | None) -> bool:
+        """Whether the user's code names a variable, as it does not when it asks for the terminal's size."""
+        outside = (one for one in _stack(frame) if one.f_globals.get("__name__") not in _LOOKUPS)
+        return self.is_users(next(outside, None))
+
+    def state(self, pieces: Iterable[Piece]) -> set[Holder]:
+        """All that some code uses and that can last from one attempt to the next."""
+        used = self._reach.used(pieces)
+        return self._reach.lasting(used) | self._units(used)
+
+    def _keep(self, spot: _Spot, inner: CodeType | None, by_arguments: bool, holders: set[Holder]) -> bool:
+        """Adds where one frame may keep what is read. Says whether its caller's arguments have a say."""
+        piece, site = spot
+        written = self._reach.written_by(piece)
+        holders |= written | self._units(self._reach.imports_written_by(piece))
+        deciding = [site.guards, *[site.arguments] * by_arguments]
+        lasting: set[Holder] = set()
+        # A call of a method that leads straight to its code in the standard library has no cache between.
+        if not (inner and site.method == inner.co_name and is_standard(inner.co_filename)):
+            deciding.append(site.callee)
+            named = self._reach.codebase.meaning(piece.module, site.name) if site.name else frozenset()
+            lasting = self._reach.lasting(named) | self._units(one for one in named if one.is_import)
+        lasting.update(*(self._state_behind(piece, origins) for origins in deciding))
+        if lasting:
+            holders |= lasting | {piece}
+        return any(origins.has_parameters for origins in deciding)
+
+    def _state_behind(self, piece: Piece, origins: Origins) -> set[Holder]:
+        if origins.has_memory:
+            return {piece} | self.state([piece])
+        meaning = self._reach.codebase.meaning
+        return self.state(named for chain in origins.chains for named in meaning(piece.module, chain))
+
+    def _units(self, pieces: Iterable[Piece]) -> set[Holder]:
+        """The libraries that they import."""
+        units = (unit for piece in pieces for unit in tuple(self.imports.get(piece, ())))
+        return {unit for unit in units if unit[-1] not in "*?" and self._files.relative(unit) is None}
+
+    def _is_project(self, frame: FrameType) -> bool:
+        file = frame.f_code.co_filename
+        return file in self._libraries.sources and self._files.relative(file) is not None
+
+    def _piece(self, frame: FrameType) -> Piece | None:
+        (line, column), _ = _position(frame)
+        path = self._files.relative(frame.f_code.co_filename)
+        return self._reach.codebase.module(path).piece_at(line, column) if path else None
+
+    def _spot(self, frame: FrameType) -> _Spot | None:
+        if (key := (frame.f_code.co_filename, frame.f_code, frame.f_lasti)) not in self._spots:
+            piece = self._piece(frame)
+            self._spots[key] = _Spot(piece, site_at(piece.node, _position(frame))) if piece else None
+        return self._spots[key]
+
+
+def asker(frame: FrameType | None) -> FrameType | None:
+    """The nearest frame that is not Python's, and does not merely pass on what its own caller wants."""
     for caller in _stack(frame):
         file = caller.f_code.co_filename
-        if file.startswith(_BOOKKEEPING) or caller.f_code.co_name == "_fill_cache":
-            return True
-        if file == linecache.__file__ and path.endswith(".py"):
-            return True
-        if file.startswith(_OURS):
-            if not file.startswith(_TRANSPARENT):
-                return True
-        elif not _is_standard(file):
-            return False
-    return False
-
-
-def is_library(frame: FrameType, codebase: Codebase) -> bool:
-    """Whether the nearest caller outside the import system is neither the project nor proveout."""
-    files = (caller.f_code.co_filename for caller in _stack(frame))
-    file = next((file for file in files if not file.startswith(_IMPORT_SYSTEM)), _OURS)
-    return not file.startswith(_OURS) and codebase.files.relative(file) is None
-
-
-def callers(frame: FrameType | None, codebase: Codebase, imported: Container[str]) -> Callers:
-    found = Callers()
-    for_cases = False
-    for caller in _stack(frame):
-        code = caller.f_code
-        path = codebase.files.relative(code.co_filename)
-        if path is None or path not in imported:
-            found.is_cached |= not found.pieces and _may_cache(caller)
-            for_cases |= code is list_cases.__code__
-            found.is_whole |= code.co_filename.startswith(_OURS) and bool(found.pieces)
-            continue
-        line, _, column, _ = next(itertools.islice(code.co_positions(), caller.f_lasti // 2, None))
-        if piece := codebase.module(path).piece_at(line or caller.f_lineno or 0, column):
-            found.pieces.append(piece)
-            found.is_whole = False
-        if code.co_name == "<module>":
-            arguments = (p for p in found.pieces if p not in p.module.statements)
-            # A generator of cases runs only when the declaration lists it.
-            found.importing = next(
-                arguments, piece.arguments[0] if for_cases and piece and piece.arguments else piece
-            )
+        if file == _EVENT_LOOP:
             break
-    return found
+        if not (is_standard(file) or file.startswith((*_TRANSPARENT, "<"))):
+            return caller
+    return None
 
 
-def _may_cache(frame: FrameType) -> bool:
-    code = frame.f_code
-    if code.co_filename.startswith((_OURS, *_IMPORT_SYSTEM)):
-        return False
-    is_wrapped = isinstance(frame.f_globals.get(code.co_name), _Cached)
-    return is_wrapped or any("cache" in name.lower() for name in code.co_names)
+def is_incidental(frame: FrameType | None) -> bool:
+    """Whether it is proveout that asks, and not the user's code or a library."""
+    return (found := asker(frame)) is not None and found.f_code.co_filename.startswith(OURS)
 
 
-def _is_standard(file: str) -> bool:
-    return file.startswith((_STANDARD, "<frozen ")) and "-packages/" not in file
+def _statement(pieces: list[Piece], for_cases: bool) -> Piece:
+    arguments = (piece for piece in pieces if piece not in piece.module.statements)
+    # A generator of cases runs only when the declaration lists it.
+    return next(arguments, pieces[-1].arguments[0] if for_cases and pieces[-1].arguments else pieces[-1])
+
+
+def _position(frame: FrameType) -> tuple[tuple[int, int], tuple[int, int]]:
+    positions = frame.f_code.co_positions()
+    line, last, column, end = next(itertools.islice(positions, frame.f_lasti // 2, None))
+    line = line or frame.f_lineno or 0
+    return (line, column or 0), (last or line, end or 0)
 
 
 def _stack(frame: FrameType | None) -> Iterator[FrameType]:

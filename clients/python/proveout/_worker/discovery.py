@@ -2,7 +2,7 @@
 
 import importlib.util
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -181,6 +181,8 @@ def _describe_experiment(
         footprint.parts |= {
             f"skill {name}": tracker.files.digest(path) for name, path in agent.skills.items()
         }
+        for argv, env in _local_programs(loaded, agent):
+            footprint.parts |= tracker.program_parts(argv, env)
     tracker.experiments[loaded.id] = footprint
     evals = eval_filter(loaded, functions, selection, tracker.files)
     source = SourceLine(file=loaded.file, line=loaded.line)
@@ -189,3 +191,20 @@ def _describe_experiment(
             loaded.id, loaded.experiment, source, footprint, evals, functions, tracker.files.root
         )
     )
+
+
+def _local_programs(
+    loaded: LoadedExperiment, agent: BuiltinAgent
+) -> Iterator[tuple[Sequence[str], Mapping[str, str]]]:
+    """The command lines and variables of the agent and its MCP servers, if they are this machine's programs.
+
+    In any other sandbox they come with the image.
+    """
+    if (sandbox := loaded.experiment.sandbox) is None or sandbox.provider != "local":
+        return
+    for settings in loaded.sandboxes:
+        env = {**settings.get("env", {}), **agent.options.get("env", {})}
+        yield agent.options.get("argv", ()), env
+        for server in agent.options.get("mcp_servers", {}).values():
+            if "command" in server:
+                yield [server["command"], *server.get("args", ())], env | server.get("env", {})

@@ -1,24 +1,62 @@
-"""Which files are the project's own, their source as first read, and their digests."""
+"""Which files count for reuse, their names wherever the checkout is, and their digests."""
 
 import hashlib
 import os
+import stat
 import sys
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
+import proveout_common
 import proveout_core
+import proveout_protos
+from proveout._worker.audit import is_installed, is_standard
 
 MISSING = "missing"
 
+_OUR_PACKAGE = os.path.dirname(os.path.dirname(os.path.realpath(__file__)))
+OURS = tuple(
+    os.path.join(folder, "")
+    for folder in (
+        os.path.dirname(os.path.dirname(__file__)),
+        *(package.__path__[0] for package in (proveout_common, proveout_core, proveout_protos)),
+    )
+)
+
 _FOREIGN_FOLDERS = frozenset({".git", ".proveout", "__pycache__", "site-packages", "dist-packages"})
+# These say which machine this is, or hold its keys and its caches.
+_OF_THE_MACHINE = tuple(
+    f"{place}/"
+    for place in (
+        "/proc", "/sys", "/dev", "/run/secrets", "/var/run/secrets", "/etc/hostname", "/etc/hosts",
+        "/etc/localtime", "/etc/lsb-release", "/etc/machine-id", "/etc/os-release", "/etc/pki",
+        "/etc/resolv.conf", "/etc/ssl", "/usr/lib/os-release", "/usr/lib/ssl", "/.dockerenv",
+        "~/.aws/credentials", "~/.aws/sso", "~/.config/gcloud", "~/.netrc", "~/_netrc", "~/.ssh",
+    )
+)  # fmt: skip
+# The sources of programs that cannot be watched as they run.
+_OTHER_CODE = (
+    ".awk", ".bash", ".c", ".cjs", ".cpp", ".go", ".h", ".java", ".jl", ".js", ".jsx", ".kt", ".lua", ".mjs",
+    ".php", ".pl", ".R", ".rb", ".rs", ".sh", ".ts", ".tsx", ".zsh", "Makefile", "package.json", "lock.json",
+    "lock.yaml", "yarn.lock", "Cargo.lock", "Gemfile.lock", "go.sum",
+)  # fmt: skip
 # A file that was changed this recently may be changed again with no sign in its times.
 _SETTLED_NS = 2_000_000_000
 
 
 class ProjectFiles:
+    """A file's place is its path from the project's root, or else from another folder that moves with it."""
+
     def __init__(self, root: Path) -> None:
         self.root = os.path.realpath(root)
         self._prefixes = tuple({os.path.join(self.root, ""), os.path.join(os.path.abspath(root), "")})
+        anchors = {
+            "$VIRTUAL_ENV": sys.prefix if sys.prefix != sys.base_prefix else "/",
+            "~": os.path.expanduser("~"),
+            "$TMPDIR": os.environ.get("TMPDIR") or "/tmp",
+        }
+        self._anchors = {name: os.path.abspath(folder) for name, folder in anchors.items()}
         self._is_own: dict[str, bool] = {"": True}
         self._sources: dict[str, bytes] = {}
         self._digests: dict[str, tuple[tuple[int, ...], str]] = {}
@@ -29,62 +67,127 @@ class ProjectFiles:
             if path.startswith(prefix):
                 relative = path[len(prefix) :]
                 folder, _, name = relative.rpartition("/")
-                is_secret = name == ".env" or name.startswith(".env.")
-                return (
-                    relative
-                    if not is_secret and name not in _FOREIGN_FOLDERS and self._owns(folder)
-                    else None
-                )
+                is_own = not is_dotenv(name) and name not in _FOREIGN_FOLDERS and self._owns(folder)
+                return relative if is_own else None
         return "." if path + "/" in self._prefixes else None
 
-    def absolute(self, relative: str) -> str:
-        return os.path.join(self.root, relative)
+    def counts(self, path: str) -> bool:
+        """Whether a file can be an input. Python's own cannot, and a package's count by its version."""
+        if self.relative(os.path.dirname(path) if is_dotenv(os.path.basename(path)) else path):
+            return True
+        within = f"{path}/"
+        if within.startswith((*self._prefixes, *OURS)) or is_standard(within) or is_installed(within):
+            return False
+        place = f"{self.place(path)}/"
+        return not place.startswith(_OF_THE_MACHINE) and _FOREIGN_FOLDERS.isdisjoint(place.split("/"))
 
-    def source(self, relative: str) -> bytes:
+    def place(self, path: str) -> str:
+        """From the nearest of the root and the anchors, for an absolute, normal path."""
+        for prefix in self._prefixes:
+            if f"{path}/".startswith(prefix) and not self._is_in_the_venv(path):
+                relative = path[len(prefix) :] or "."
+                return f"./{relative}" if relative.startswith(("(", "~", "$")) else relative
+        shared = os.path.commonpath([self.root, path])
+        place, depth = (path if shared == "/" else os.path.relpath(path, self.root)), len(shared)
+        for name, folder in self._anchors.items():
+            rest = path[len(folder) :]
+            # ~/.config stays at home, where ~/prompts may be a part of the checkout.
+            is_nearer = len(folder) > depth or (len(folder) == depth and rest.startswith("/."))
+            if is_nearer and f"{path}/".startswith(f"{folder}/"):
+                place, depth = name + rest, len(folder)
+        return place
+
+    def absolute(self, place: str) -> str:
+        first, slash, rest = place.partition("/")
+        return os.path.normpath(os.path.join(self.root, self._anchors.get(first, first) + slash + rest))
+
+    def is_wide(self, path: str) -> bool:
+        """Whether a folder holds the root or an anchor, and so much else."""
+        within = os.path.join(path, "")
+        return any(f"{folder}/".startswith(within) for folder in (self.root, *self._anchors.values()))
+
+    def source(self, path: str) -> bytes:
         """Read once, so that the code that runs is the code that was fingerprinted."""
-        if relative not in self._sources:
-            with open(self.absolute(relative), "rb") as file:
-                self._sources.setdefault(relative, file.read())
-        return self._sources[relative]
+        if (full := os.path.join(self.root, path)) not in self._sources:
+            with open(full, "rb") as file:
+                self._sources.setdefault(full, file.read())
+        return self._sources[full]
 
-    def digest(self, relative: str) -> str:
+    def digest(self, place: str) -> str:
         """Of a file, or of a whole tree."""
-        path = self.absolute(relative)
+        path = self.absolute(place)
         try:
             status = os.stat(path)
-            if os.path.isdir(path):
+            if stat.S_ISDIR(status.st_mode):
                 return proveout_core.digest_paths([os.path.realpath(path)])[0]
-            if not os.path.isfile(path):
+            if not stat.S_ISREG(status.st_mode):
                 return "special"
             stamp = (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-            if (known := self._digests.get(relative)) and known[0] == stamp:
+            if (known := self._digests.get(path)) and known[0] == stamp:
                 return known[1]
             digest = proveout_core.digest_paths([os.path.realpath(path)])[0]
         except (OSError, ValueError):
             return MISSING
         if time.time_ns() - status.st_ctime_ns > _SETTLED_NS:
-            self._digests[relative] = (stamp, digest)
+            self._digests[path] = (stamp, digest)
         return digest
 
-    def listing_digest(self, relative: str) -> str:
+    def listing_digest(self, place: str) -> str:
+        folder = self.absolute(place)
         try:
-            names = os.listdir(self.absolute(relative))
+            names = os.listdir(folder)
         except (OSError, ValueError):
             return MISSING
-        own = (name for name in names if self.relative(os.path.normpath(self.absolute(f"{relative}/{name}"))))
+        own = (name for name in names if not is_dotenv(name) and self.counts(os.path.join(folder, name)))
         return hashlib.sha256(b"\0".join(sorted(map(os.fsencode, own)))).hexdigest()
+
+    def existence(self, place: str) -> str:
+        path = self.absolute(place)
+        return "folder" if os.path.isdir(path) else "file" if os.path.exists(path) else MISSING
+
+    @staticmethod
+    def is_other_code(path: str) -> bool:
+        return path.endswith(_OTHER_CODE)
+
+    def other_code_digest(self, place: str) -> str:
+        """Of all source code under a folder that is not Python."""
+        top = self.absolute(place)
+        paths = sorted(path for path in files_under(top) if self.is_other_code(path))
+        listed = (f"{path[len(top) :]}\0{self.digest(path)}\0" for path in paths)
+        return hashlib.sha256(os.fsencode("".join(listed))).hexdigest()
+
+    def _is_in_the_venv(self, path: str) -> bool:
+        venv = self._anchors["$VIRTUAL_ENV"]
+        return len(venv) > len(self.root) and path.startswith(f"{venv}/")
 
     def _owns(self, folder: str) -> bool:
         if folder not in self._is_own:
             parent, _, name = folder.rpartition("/")
-            path = self.absolute(folder)
+            path = os.path.join(self.root, folder)
             self._is_own[folder] = (
                 name not in _FOREIGN_FOLDERS
                 and self._owns(parent)
                 and path not in (sys.prefix, sys.base_prefix, _OUR_PACKAGE)
-                and not any(os.path.exists(f"{path}/{sign}") for sign in ("pyvenv.cfg", "conda-meta"))
+                and not _is_environment(path)
             )
         return self._is_own[folder]
 
 
-_OUR_PACKAGE = os.path.dirname(os.path.dirname(os.path.realpath(__file__)))
+def is_dotenv(name: str) -> bool:
+    return name == ".env" or name.startswith(".env.")
+
+
+def files_under(top: str) -> Iterator[str]:
+    """Leaves out what is hidden, and what a package manager has put there."""
+    for folder, folders, names in os.walk(top):
+        folders[:] = (
+            name
+            for name in folders
+            if not (name.startswith(".") or name == "node_modules" or name in _FOREIGN_FOLDERS)
+            and not _is_environment(f"{folder}/{name}")
+        )
+        yield from (f"{folder}/{name}" for name in names if not name.startswith("."))
+
+
+def _is_environment(folder: str) -> bool:
+    return any(os.path.exists(f"{folder}/{sign}") for sign in ("pyvenv.cfg", "conda-meta"))

@@ -1,41 +1,49 @@
-"""Records which project files each attempt depends on, so that a change to one ends its reuse.
+"""Records what each attempt depends on beyond its fingerprint, so that a change to it ends reuse.
 
-A read counts for the attempt that made it. If the code on its stack can keep the content, in a cache or a
-global, it also counts for every attempt that can reach that place, since those will not read the file again.
+A read is a file, a variable, a program, a module or a package. It counts for the attempt that made it. Unless
+the stack shows that nothing could spare a later attempt the same read, it is also held by the code that
+could, and counts for every attempt that can reach that code.
 """
 
 import contextvars
 import os
 import re
 import threading
-import weakref
 from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from types import FrameType
+from types import CodeType, FrameType
+from typing import Any
 
 from proveout._worker import audit
 from proveout._worker.audit import Access
-from proveout._worker.callers import Callers, callers, is_incidental, is_library
+from proveout._worker.callers import EVERYONE, Callers, Holder, Stacks, asker, is_incidental
 from proveout._worker.fingerprint.codebase import Codebase
 from proveout._worker.fingerprint.modules import Piece
 from proveout._worker.fingerprint.parts import Footprint
 from proveout._worker.fingerprint.reach import Reach
 from proveout._worker.fingerprint.sharing import shared_objects
-from proveout._worker.project_files import ProjectFiles
+from proveout._worker.libraries import Libraries, follow_imports
+from proveout._worker.programs import OTHER_CODE, Programs, child_log
+from proveout._worker.project_files import ProjectFiles, is_dotenv
+from proveout._worker.rewriting import compile_with_marks
 from proveout._worker.user_code import frame_of
+from proveout._worker.variables import Variables
+from proveout_common.reads import read_key, read_name, split_key
 from proveout_protos.model_pb2 import AgentUse
 
-# A read's label is a path, alone for its content, or with one of these endings.
+# A file's key is its place, alone for its content, or with one of these endings.
 _LISTING = " (listing)"
-_CODE = " (code)"
+_EXISTS = " (exists)"
+_ENDINGS = {Access.LIST: _LISTING, Access.TEST: _EXISTS}
 
 # The digest of a file that was read in two versions. It matches none.
 _UNSETTLED = "changed during the run"
-# Past this many files in one cache, their folders stand for them. Else n attempts would store n² digests.
-_MOST_HELD = 64
+# Past this many files in one holder, their folders stand for them. Else n attempts would store n² digests.
+_MOST_HELD = 256
+_MOST_NAMED = 64
 
 _current: contextvars.ContextVar["AttemptReads | None"] = contextvars.ContextVar("reads", default=None)
 
@@ -46,13 +54,23 @@ class _Pairing:
 
     footprints: tuple[Footprint, ...]
     inherited: dict[str, str] = field(default_factory=dict)
-    version: int = -1
+    version: object = None
     # The same for the experiment alone.
     agents: "_Pairing | None" = None
     shared: list[str] | None = None
 
-    def reaches(self, pieces: Iterable[Piece]) -> bool:
-        return any(piece in footprint.pieces for piece in pieces for footprint in self.footprints)
+
+@dataclass
+class _Audience:
+    """Those for whom a read counts."""
+
+    holders: set[Holder]
+    attempt: "AttemptReads | None" = None
+    in_turn: bool = False
+    # The statement whose part of a fingerprint it is, if it is a file of the project's.
+    importing: Piece | None = None
+    # Whether it is an installed library that started the subprocess.
+    by_library: bool = False
 
 
 class AttemptReads:
@@ -61,7 +79,6 @@ class AttemptReads:
         self._pairing = pairing
         self._read: dict[str, str] = {}
         self._written: set[str] = set()
-        self._updated: set[str] = set()
         self._uploads: list[str] = []
         self._reported: dict[str, str] = {}
         # While a function agent takes a turn, whatever is read or written is put down to it too.
@@ -71,10 +88,11 @@ class AttemptReads:
 
     def note(self, path: Path) -> None:
         """Counts a file or a tree that proveout reads for the attempt."""
-        if relative := self._tracker.files.relative(os.path.abspath(path)):
-            self._uploads.append(relative)
+        files = self._tracker.files
+        if files.counts(full := os.path.abspath(path)):
+            self._uploads.append(place := files.place(full))
             if self.in_turn:
-                self._agent_read.add(relative)
+                self._agent_read.add(place)
 
     @property
     def agent_has_unread_uploads(self) -> bool:
@@ -82,18 +100,14 @@ class AttemptReads:
         return bool(self._uploads) and not self._agent_read.isdisjoint(self._uploads)
 
     def agent_use(self) -> AgentUse:
-        tracker, agents = self._tracker, self._pairing.agents
-        reads = dict(tracker._inherited(agents)) if agents else {}
-        for label in list(self._agent_read):
-            if not _is_within(label, self._written):
-                if label not in self._read:
-                    self._read[label] = tracker.files.digest(label)
-                _merge(reads, label, self._read[label])
-        if not (reads or self._agent_wrote):
+        agents = self._pairing.agents
+        inherited = self._tracker._inherited(agents) if agents else {}
+        if not (inherited or self._agent_read or self._agent_wrote):
             return AgentUse()
+        reads = self._inputs(inherited, self._agent_read.copy())
         return AgentUse(
-            reads={_wire_label(k): digest for k, digest in reads.items() if not _is_within(k, self._written)},
-            writes=map(_wire_label, sorted(self._agent_wrote)[:_MOST_HELD]),
+            reads={_wire_key(key): digest for key, digest in reads.items()},
+            writes=map(_wire_key, sorted(self._agent_wrote)[:_MOST_NAMED]),
         )
 
     def shared_state(self) -> list[str]:
@@ -101,58 +115,79 @@ class AttemptReads:
         pairing = self._pairing
         if pairing.shared is None:
             sides = [footprint.pieces for footprint in pairing.footprints]
-            with self._tracker._lock:
+            with self._tracker._lock, audit.muted:
                 pairing.shared = shared_objects(self._tracker.codebase, *sides) if len(sides) == 2 else []
         if not self._written:
             return pairing.shared
         by_eval = self._written - self._agent_wrote
-        handed = sorted(_wire_label(label) for label in list(self._agent_read) if _is_within(label, by_eval))
-        return pairing.shared + handed[:_MOST_HELD]
+        handed = sorted(_wire_key(key) for key in self._agent_read.copy() if _is_within(key, by_eval))
+        return pairing.shared + handed[:_MOST_NAMED]
 
     def drain(self) -> dict[str, str]:
         """What is new since the last call. An empty digest takes back a file that it has since written."""
-        tracker = self._tracker
-        inherited = tracker._inherited(self._pairing)
+        inherited = self._tracker._inherited(self._pairing)
         if not (inherited or self._read or self._uploads):
             return {}
-        while self._uploads:
-            if (path := self._uploads.pop()) not in self._read:
-                self._read[path] = tracker.files.digest(path)
-        with tracker._lock:
-            self._written.update(p for p in self._updated if tracker.files.digest(p) != self._read[p])
-            reads = dict(inherited)
-            for label, digest in list(self._read.items()):
-                _merge(reads, label, digest)
-            reads = {label: digest for label, digest in reads.items() if not _is_within(label, self._written)}
-        news = {label: digest for label, digest in reads.items() if self._reported.get(label) != digest}
+        reads = self._inputs(inherited, [*self._read.copy(), *self._uploads])
+        news = {key: digest for key, digest in reads.items() if self._reported.get(key) != digest}
         news.update(dict.fromkeys(self._reported.keys() - reads.keys(), ""))
         self._reported = reads
-        return {_wire_label(label): digest for label, digest in news.items()}
+        return {_wire_key(key): digest for key, digest in news.items()}
+
+    def _inputs(self, inherited: Mapping[str, str], own: Iterable[str]) -> dict[str, str]:
+        tracker, reads = self._tracker, dict(inherited)
+        with audit.muted:
+            for key in own:
+                if key not in self._read and not _is_within(key, self._written):
+                    self._read[key] = tracker._digest(key)
+                _merge(reads, key, self._read.get(key, ""))
+            for key in tracker._updatable.intersection(reads):
+                if tracker._digest(key) != reads[key]:
+                    tracker._outputs.add(key)
+        return {
+            key: digest
+            for key, digest in reads.items()
+            if not (_is_within(key, self._written) or tracker._is_output(key))
+            and not (key.endswith(_EXISTS) and key.removesuffix(_EXISTS) in reads)
+        }
 
 
-class ReadTracker:
+class ReadTracker(audit.Listener):
     def __init__(self, root: Path) -> None:
         self.files = ProjectFiles(root)
         self.codebase = Codebase(self.files)
         self.reach = Reach(self.codebase)
-        self.read_on_import: dict[Piece, dict[str, str]] = defaultdict(dict)
         self.experiments: dict[str, Footprint] = {}
         self.functions: dict[str, Footprint] = {}
+        self._variables = Variables(self.files)
+        self._libraries = Libraries(self.files)
+        self._programs = Programs(self.files, self._libraries, os.environ.get("PATH", os.defpath))
+        self._stacks = Stacks(self.reach, self._libraries)
         self._lock = threading.RLock()
-        self._held: dict[Piece, dict[str, str]] = defaultdict(dict)
-        self._written_on_import: set[str] = set()
-        # Module names by path, and those that a library imported, for a reason that no code shows.
-        self._imported: dict[str, str] = {}
-        self._imported_by_libraries: set[str] = set()
+        self._read_on_import: dict[Piece, dict[str, str]] = defaultdict(dict)
+        self._held: dict[Holder, dict[str, str]] = defaultdict(dict)
+        # Places that this process has made or changed for itself, so that they are nobody's input.
+        self._outputs: set[str] = set()
+        # Places that exist because it has written there, and the attempt that last wrote each file.
+        self._ensured: set[str] = set()
+        self._writers: dict[str, AttemptReads] = {}
+        # Files that are outputs if they turn out to have changed.
+        self._updatable: set[str] = set()
+        self._dotenv_keys: dict[str, list[str]] = {}
+        self._imports_seen: set[tuple[object, ...]] = set()
         # Goes up whenever what attempts inherit may have changed.
         self._version = 0
         self._pairings: dict[tuple[str, str], _Pairing] = {}
-        self._live: set[weakref.ref[AttemptReads]] = set()
         self._loading_thread: threading.Thread | None = None
+        self._children = child_log()
+        self._launches = {"0": _Audience({EVERYONE})}
+        self._has_children = False
         audit.listen(self)
+        follow_imports(self._imported)
 
     def close(self) -> None:
         audit.listen(None)
+        follow_imports(None)
 
     @contextmanager
     def loading(self) -> Iterator[None]:
@@ -162,6 +197,7 @@ class ReadTracker:
             yield
         finally:
             self._loading_thread = None
+            self._libraries.settle()
 
     def begin(self, experiment: str, function: str) -> AttemptReads:
         """Starts an attempt in the current context, and so in the tasks and threads that copy it."""
@@ -171,163 +207,328 @@ class ReadTracker:
             if own := self.experiments.get(experiment):
                 pairing.agents = _Pairing((own,))
         reads = AttemptReads(self, pairing)
-        self._live.add(weakref.ref(reads, self._live.discard))
         _current.set(reads)
         return reads
 
-    def digests(self, labels: Iterable[str]) -> dict[str, str]:
-        """The present digest for each label that `drain` gave, in this process or an earlier one."""
-        return {label: self._digest(_own_label(label)) for label in labels}
+    def digests(self, keys: Iterable[str]) -> dict[str, str]:
+        """The present digest for each key that `drain` gave, in this process or an earlier one."""
+        with audit.muted:
+            return {key: self._digest(_own_key(key)) for key in keys}
 
     def file_parts(self, piece: Piece) -> Mapping[str, str]:
-        reads = self.read_on_import.get(piece, {})
-        return {_wire_label(k): v for k, v in reads.items() if not _is_within(k, self._written_on_import)}
+        reads = self._read_on_import.get(piece, {})
+        return {_wire_key(key): digest for key, digest in reads.items() if not self._is_output(key)}
 
-    def imported(self, name: str, path: str, frame: FrameType) -> None:
-        with self._lock:
-            self._imported[path] = name
-            if is_library(frame, self.codebase):
-                self._imported_by_libraries.add(path)
-            self._version += 1
+    def program_parts(self, argv: Sequence[str], env: Mapping[str, str]) -> dict[str, str]:
+        """The parts of a fingerprint for a program of this machine that runs in a local sandbox."""
+        with audit.muted:
+            keys = sorted(self._programs.keys_in_sandbox(argv, env))
+            return {_wire_key(read_name(key)): self._digest(key) for key in keys}
 
-    def accessed(self, access: Access, path: str, frame: FrameType) -> None:
-        full = self.files.absolute(path)
-        if access is Access.MENTION and not os.path.isfile(full):
-            return
-        if access is Access.READ and os.path.isdir(full):
+    # What the hooks report.
+
+    def accessed(self, access: Access, subject: str, frame: FrameType | None) -> None:
+        if subject.startswith("/") and not self._counts(subject):
             return
         # What proveout writes during an attempt, such as a download, is the attempt's own.
-        if is_incidental(frame, path) and not (access is Access.WRITE and _current.get()):
+        if is_incidental(frame) and not (access in (Access.WRITE, Access.CREATE) and _current.get()):
             return
         with self._lock:
-            stack = callers(frame, self.codebase, self._imported)
-            loading = self._loading_thread
-            if stack.importing is None and loading and loading.ident != threading.get_ident():
-                stack.importing = callers(frame_of(loading), self.codebase, self._imported).importing
-            if access is Access.WRITE:
-                self._record_write(path, stack)
-            else:
-                self._record_read(access, path + _LISTING if access is Access.LIST else path, stack)
+            audience = self._audience(self._stacks.callers(frame))
+            by_library = access is Access.VARIABLE and not self._stacks.is_lookup_by_user(frame)
+            self._record(access, subject, audience, by_library=by_library)
 
-    def _record_write(self, path: str, stack: Callers) -> None:
-        if stack.importing:
-            self._written_on_import.add(path)
-        for attempt in self._attempts_behind(stack):
-            attempt._written.add(path)
-            if attempt.in_turn:
-                attempt._agent_wrote.add(path)
+    def started(self, argv: list[str], folder: str, env: Mapping[Any, Any], frame: FrameType | None) -> None:
+        if is_incidental(frame):
+            return
+        with self._lock:
+            audience = self._audience(self._stacks.callers(frame))
+            audience.importing, audience.by_library = None, not self._stacks.is_users(asker(frame))
+            if (launch := str(env.get(audit.LOG_VARIABLE, ":0")).rpartition(":")[2]) != "0":
+                self._launches[launch] = audience
+            self._expect_children()
+            self._record_command(argv, folder, os.fsdecode(env.get("PATH", "")), audience)
 
-    def _record_read(self, access: Access, label: str, stack: Callers) -> None:
-        holders = {holder for piece in stack.pieces for holder in self.reach.holders(piece)}
-        if stack.is_cached:
-            holders.update(stack.pieces)
-        if stack.importing:
-            self.read_on_import[stack.importing].setdefault(label, self._digest(label))
-            # The statement's own value is covered. A cache on the way may serve other code too.
-            self._hold(holders - {stack.importing}, label)
+    def loads(self, name: str, path: str, frame: FrameType | None) -> CodeType | None:
+        """Plain source never uses a .pyc, which goes by size and whole seconds and so can hide an edit."""
+        if name == "multiprocessing.process":
+            self._expect_children()
+        is_own = self.files.relative(path) is not None
+        if not (is_own or self._libraries.is_source(path)):
+            return None
+        self._libraries.sources[path] = name
+        self._link(asker(frame), name, [path])
+        source = self.files.source(path)
+        return (
+            compile_with_marks(source, path) if is_own else compile(source, path, "exec", dont_inherit=True)
+        )
+
+    def _imported(self, frame: FrameType, name: str, taken: Sequence[str]) -> None:
+        importer = asker(frame) or frame
+        code = importer.f_code
+        seen = (code.co_filename, code.co_firstlineno, importer.f_lasti, name)
+        if seen not in self._imports_seen:
+            self._imports_seen.add(seen)
+            with audit.muted:
+                self._link(asker(frame), name, list(self._libraries.units(name, taken)))
+
+    def _link(self, frame: FrameType | None, name: str, units: Sequence[str]) -> None:
+        for importer in self._stacks.importers(frame, name):
+            self._stacks.imports.setdefault(importer, set()).update(units)
             self._version += 1
-            return
-        behind = self._attempts_behind(stack)
-        for attempt in behind:
-            if attempt.in_turn:
-                attempt._agent_read.add(label)
-        attempts = [attempt for attempt in behind if not _is_within(label, attempt._written)]
-        for attempt in attempts:
-            if label not in attempt._read:
-                attempt._read[label] = self._digest(label)
+
+    def _expect_children(self) -> None:
+        self._has_children = True
+        self._children.reach_all()
+
+    def _hear_children(self) -> None:
+        for launch, event, *details in self._children.news():
+            audience = self._launches.get(launch, self._launches["0"])
+            if event == "started":
+                self._record_command(details[0], details[1], "", audience)
+            elif event == "loads":
+                for key in self._libraries.keys_of_module(*details):
+                    self._count(key, audience)
+            elif not details[1].startswith("/") or self._counts(details[1]):
+                self._record(Access[details[0]], details[1], audience, by_library=True)
+
+    # For whom it counts.
+
+    def _counts(self, path: str) -> bool:
+        files = self.files
+        return bool(files.relative(path)) or (
+            files.counts(path) and not self._libraries.packages.installed(path)
+        )
+
+    def _audience(self, stack: Callers) -> _Audience:
+        loading, attempt = self._loading_thread, _current.get()
+        if stack.in_library_import:
+            return _Audience(stack.holders)
+        if stack.importing is None and loading and loading.ident != threading.get_ident():
+            stack.importing = self._stacks.callers(frame_of(loading)).importing
+        if stack.importing:
+            return _Audience(stack.holders | {stack.importing}, importing=stack.importing)
+        if attempt is None:
+            # An experiment's hook reads for all its attempts, and a thread for any that can reach its code.
+            return _Audience(stack.holders.union(stack.pieces) or {EVERYONE})
+        if not stack.is_whole:
+            # The code that waits for this thread or task is not on the stack, and may keep the result.
+            footprints = attempt._pairing.footprints
+            near = [one for one in footprints if stack.pieces and stack.pieces[-1] in one.pieces]
+            for footprint in near or footprints[: 1 if attempt.in_turn else None]:
+                stack.holders |= self._stacks.state(footprint.pieces)
+        return _Audience(stack.holders, attempt, attempt.in_turn)
+
+    def _record(self, access: Access, subject: str, audience: _Audience, *, by_library: bool) -> None:
+        if access is Access.VARIABLE:
+            if self._variables.counts(subject, by_library=by_library):
+                self._count(read_key("variable", subject), audience)
+        elif access is Access.ALL_VARIABLES:
+            self._record_dotenv(".env", audience)
+        elif access is Access.PROGRAM:
+            self._count(read_key("program", subject), audience)
+        elif access is Access.ENSURE:
+            self._ensured.add(self.files.place(subject))
+        elif access in (Access.WRITE, Access.CREATE):
+            self._record_write(subject, audience, is_new=access is Access.CREATE)
+        else:
+            self._record_read(access, subject, audience)
+
+    def _record_read(self, access: Access, path: str, audience: _Audience) -> None:
+        place = self.files.place(path)
+        if is_dotenv(os.path.basename(path)):
+            self._record_dotenv(place, audience)
+        elif access is Access.LIST or not os.path.isdir(path) or (
+            access is Access.TEST and not self.files.is_wide(path)
+        ):  # fmt: skip
             if access is Access.UPDATE:
-                attempt._updated.add(label)
-            if not stack.is_whole:
-                # The code that waits for this thread or task is not on the stack, and may keep the result.
-                holders.update(*(self.reach.holders_in(part.pieces) for part in attempt._pairing.footprints))
-        if _current.get() is None and (stack.is_whole or not attempts):
-            # An experiment's hook reads for all of its attempts.
-            holders.update(stack.pieces)
-        elif not attempts:
-            return
-        self._hold(holders, label)
+                self._updatable.add(place)
+            self._count(place + _ENDINGS.get(access, ""), audience)
+            if (writer := self._writers.get(place)) and writer is not audience.attempt:
+                # A file can be a cache too.
+                for key in writer._read.copy():
+                    if not _is_within(key, writer._written):
+                        self._count(key, audience)
 
-    def _attempts_behind(self, stack: Callers) -> list[AttemptReads]:
-        if attempt := _current.get():
-            return [attempt]
-        # A thread that did not copy its context may work for any attempt that can reach its code.
-        live = filter(None, [reference() for reference in list(self._live)])
-        return [attempt for attempt in live if not stack.pieces or attempt._pairing.reaches(stack.pieces)]
+    def _record_dotenv(self, place: str, audience: _Audience) -> None:
+        if place not in self._dotenv_keys:
+            self._dotenv_keys[place] = self._variables.keys_of_file(place)
+        for key in self._dotenv_keys[place]:
+            self._count(key, audience)
 
-    def _hold(self, holders: Iterable[Piece], label: str) -> None:
-        for held in (self._held[holder] for holder in holders):
-            if label not in held and _is_within(label, held.keys()):
+    def _record_command(
+        self, argv: Sequence[str], folder: str, search_path: str, audience: _Audience
+    ) -> None:
+        self._record_dotenv(".env", audience)
+        for key in self._programs.keys(argv, folder, search_path, by_library=audience.by_library):
+            if is_dotenv(os.path.basename(key)):
+                self._record_dotenv(key, audience)
                 continue
-            before = held.get(label)
-            _merge(held, label, self._digest(label))
-            self._version += held[label] != before
-            if len(held) > _MOST_HELD:
-                folders = {os.path.dirname(each) or each for each in held}
-                for each in [each for each in held if each not in folders]:
-                    del held[each]
-                held.update({folder: self._digest(folder) for folder in folders - held.keys()})
+            if _place_of(key) == key:
+                self._updatable.add(key)
+            self._count(key, audience)
+
+    def _record_write(self, path: str, audience: _Audience, *, is_new: bool) -> None:
+        place = above = self.files.place(path)
+        if self.files.is_wide(path):
+            return
+        while above and above not in self._ensured:
+            self._ensured.add(above)
+            above = above.rpartition("/")[0]
+        if (attempt := audience.attempt) is None or (is_new and self.files.relative(path) is None):
+            self._outputs.add(place)
+        if attempt:
+            self._writers[place] = attempt
+            attempt._written.add(place)
+            if audience.in_turn:
+                attempt._agent_wrote.add(place)
+
+    def _count(self, key: str, audience: _Audience) -> None:
+        holders, attempt = audience.holders, audience.attempt
+        if attempt and audience.in_turn:
+            attempt._agent_read.add(key)
+        if self._is_output(key) or (attempt and _is_within(key, attempt._written)):
+            return
+        digest = self._digest(key)
+        if attempt:
+            attempt._read.setdefault(key, digest)
+        if audience.importing and self._is_a_part(key):
+            self._read_on_import[audience.importing].setdefault(key, digest)
+            holders = holders - {audience.importing}
+            self._version += 1
+        for held in (self._held[holder] for holder in holders):
+            if key in held or not _is_within(key, held):
+                before = held.get(key)
+                _merge(held, key, digest)
+                self._version += held[key] != before
+                if before is None and len(held) > _MOST_HELD:
+                    self._coarsen(held)
+
+    def _is_a_part(self, key: str) -> bool:
+        """What a fingerprint holds must be the same on every machine, whichever code was first to ask."""
+        return not (key.startswith("(") or key.endswith(_EXISTS)) and bool(
+            self.files.relative(self.files.absolute(key))
+        )
+
+    def _coarsen(self, held: dict[str, str]) -> None:
+        """Puts a folder in the place of its files, starting with the one that stands for most."""
+        by_folder: dict[str, list[str]] = defaultdict(list)
+        for key in held:
+            folder = "" if key.startswith("(") else _place_of(key)
+            while folder := folder.rpartition("/")[0]:
+                by_folder[folder].append(key)
+        crowded = (folder for folder, keys in by_folder.items() if len(keys) > _MOST_HELD // 2)
+        if folder := max(
+            (f for f in crowded if not self.files.is_wide(self.files.absolute(f))), key=len, default=""
+        ):
+            for key in by_folder[folder]:
+                del held[key]
+            held[folder] = self._digest(folder)
+
+    def _is_output(self, key: str) -> bool:
+        if key.endswith(_EXISTS) and key.removesuffix(_EXISTS) in self._ensured:
+            return True
+        return _is_within(key, self._outputs)
+
+    # What an attempt inherits.
 
     def _inherited(self, pairing: _Pairing) -> dict[str, str]:
         """What counts for an attempt although it read none of it itself."""
+        if self._has_children:
+            with self._lock, audit.muted:
+                self._hear_children()
         if pairing.version == self._version:
             return pairing.inherited
-        with self._lock:
+        with self._lock, audit.muted:
+            version = self._version
             reads: dict[str, str] = {}
-            pieces = set().union(*(footprint.pieces for footprint in pairing.footprints))
+            self._libraries.notice_new_modules()
             covered = set().union(*(footprint.modules for footprint in pairing.footprints))
-            pieces |= (found := self._found_at_run_time(pieces))
-            for module in {piece.module for piece in found} - covered:
-                reads[module.path + _CODE] = self._digest(module.path + _CODE)
-            for piece in pieces:
-                for label, digest in self._held.get(piece, {}).items():
-                    _merge(reads, label, digest)
-                for label, digest in self.file_parts(piece).items():
-                    if not any(f"file {label}" in footprint.parts for footprint in pairing.footprints):
-                        _merge(reads, _own_label(label), digest)
-            pairing.inherited, pairing.version = reads, self._version
+            for holder in self._within_reach(pairing.footprints):
+                for key, digest in self._held.get(holder, {}).items():
+                    _merge(reads, key, digest)
+                if isinstance(holder, Piece):
+                    for key, digest in self.file_parts(holder).items():
+                        if not any(f"file {key}" in footprint.parts for footprint in pairing.footprints):
+                            _merge(reads, _own_key(key), digest)
+                    if holder.module not in covered:
+                        covered.add(holder.module)
+                        holder = os.path.join(self.files.root, holder.module.path)
+                if isinstance(holder, str):
+                    reads |= {key: self._digest(key) for key in self._libraries.keys(holder)}
+            pairing.inherited, pairing.version = reads, version
             return reads
 
-    def _found_at_run_time(self, pieces: set[Piece]) -> set[Piece]:
-        """The code of each imported module that these may have imported in a way that their source hides."""
-        found: set[Piece] = set()
+    def _within_reach(self, footprints: Sequence[Footprint]) -> set[Holder]:
+        """Their code, and all that it has been seen to import, at any depth."""
+        shown = {piece for footprint in footprints for piece in footprint.pieces}
+        # An import in a module that counts whole may be there for its effect.
+        shown.update(piece for footprint in footprints for piece in footprint.counted if piece.is_import)
+        found: set[Holder] = {EVERYONE, *shown}
+        pending = list(found)
         declaring = {footprint.home for footprint in (*self.experiments.values(), *self.functions.values())}
-        while True:
-            prefixes = tuple(
-                {prefix for piece in pieces | found for prefix in self.reach.hidden_imports(piece)}
-            )
-            paths = {path for path, name in self._imported.items() if f"{name}.".startswith(prefixes)}
-            modules = set(map(self.codebase.module, paths | self._imported_by_libraries)) - declaring
-            more = set().union(*(self.reach.affecting(module, module.statements) for module in modules))
-            if more <= found:
-                return found
+        while pending:
+            holder = pending.pop()
+            more: set[Holder] = set()
+            for unit in tuple(self._stacks.imports.get(holder, ())):
+                if unit.endswith("*"):
+                    more.update(self._libraries.under(unit))
+                elif (path := self.files.relative(unit)) is None:
+                    more.add(unit)
+                elif (module := self.codebase.module(path)) not in declaring and not (
+                    isinstance(holder, Piece) and holder in shown and module in self.reach.imports_of(holder)
+                ):
+                    more |= self.reach.whole(module)
+            pending += more - found
             found |= more
+        return found
 
-    def _digest(self, label: str) -> str:
-        if label.endswith(_LISTING):
-            return self.files.listing_digest(label.removesuffix(_LISTING))
-        if label.endswith(_CODE):
-            module = self.codebase.module(label.removesuffix(_CODE))
-            return module.digest(module.pieces)
-        return self.files.digest(label)
+    def _digest(self, key: str) -> str:
+        kind, name, place = split_key(key)
+        if kind == "variable":
+            return self._variables.digest(name)
+        if kind == "package":
+            return self._libraries.package_digest(name, place)
+        if kind == "module":
+            return self._libraries.module_digest(name, place)
+        if kind == "program":
+            return self._programs.digest(name, place)
+        if place:
+            return self._variables.file_digest(name, place.split()[1:])
+        if key.endswith(_LISTING):
+            return self.files.listing_digest(_place_of(key))
+        if key.endswith(_EXISTS):
+            return self.files.existence(_place_of(key))
+        if key.endswith(OTHER_CODE):
+            return self.files.other_code_digest(_place_of(key))
+        return self.files.digest(key)
 
 
-def _merge(reads: dict[str, str], label: str, digest: str) -> None:
-    reads[label] = digest if reads.get(label, digest) == digest else _UNSETTLED
+def _merge(reads: dict[str, str], key: str, digest: str) -> None:
+    reads[key] = digest if reads.get(key, digest) == digest else _UNSETTLED
 
 
-def _is_within(label: str, paths: Container[str]) -> bool:
-    path = label.removesuffix(_LISTING)
-    while path and path not in paths:
-        path = path.rpartition("/")[0]
-    return bool(path)
+def _place_of(key: str) -> str:
+    """Empty for what is not in a known place."""
+    if key.startswith("("):
+        kind, name, place = split_key(key)
+        return name if kind == "file" else place
+    return key.removesuffix(_LISTING).removesuffix(_EXISTS).removesuffix(OTHER_CODE)
 
 
-def _wire_label(label: str) -> str:
+def _is_within(key: str, places: Container[str]) -> bool:
+    place = _place_of(key) if places else ""
+    while place and place not in places:
+        place = place.rpartition("/")[0]
+    return bool(place)
+
+
+def _wire_key(key: str) -> str:
     """A proto holds only UTF-8, and a file's name need not be."""
-    return label if label.isascii() else os.fsencode(label).decode("utf-8", "backslashreplace")
+    return key if key.isascii() else os.fsencode(key).decode("utf-8", "backslashreplace")
 
 
-def _own_label(label: str) -> str:
-    if "\\x" not in label:
-        return label
-    return re.sub(r"\\x([89a-f][0-9a-f])", lambda byte: chr(0xDC00 + int(byte[1], 16)), label)
+def _own_key(key: str) -> str:
+    if "\\x" not in key:
+        return key
+    return re.sub(r"\\x([89a-f][0-9a-f])", lambda byte: chr(0xDC00 + int(byte[1], 16)), key)

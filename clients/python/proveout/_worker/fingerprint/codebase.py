@@ -42,8 +42,7 @@ class Codebase:
         seen = set()
         pending = [(module, chain)]
         while pending:
-            # The length ends a cycle of imports that makes the name longer on each round.
-            if (step := pending.pop()) in seen or len(step[1]) > 64:
+            if (step := pending.pop()) in seen:
                 continue
             seen.add(step)
             here, name = step
@@ -53,16 +52,23 @@ class Codebase:
                 continue
             found.update(here.binders.get(name[0], ()))
             for imported in here.aliases.get(name[0], ()):
-                pending += self._route(here, imported.level, imported.target + name[1:])
+                pending += self._lookups(here, imported, name[1:])
             for imported in here.aliases.get("*", ()):
-                pending += self._route(
-                    here, imported.level, imported.target + (name if name != ("*",) else ())
-                )
+                pending += self._lookups(here, imported, name if name != ("*",) else ())
         return self._meanings.setdefault((module, chain), frozenset(found))
 
     def imported_by(self, importer: Module, imported: Import) -> Iterator[Piece]:
-        for module, rest in self._route(importer, imported.level, imported.target):
+        for module, rest in self._lookups(importer, imported, ()):
             yield from self.meaning(module, rest)
+
+    def _lookups(self, importer: Module, imported: Import, rest: Chain) -> list[tuple[Module, Chain]]:
+        """Where the rest of an imported name is looked up. `from a.b import c` looks for no `b.c` in `a`.
+
+        So a name never gets longer, and a cycle of imports comes to an end.
+        """
+        chain = imported.target + rest
+        route = self._route(importer, imported.level, chain)
+        return [(module, name) for module, name in route if len(name) <= len(chain) - imported.depth]
 
     def _route(self, importer: Module, level: int, chain: Chain) -> list[tuple[Module, Chain]]:
         """Each module on the way along a dotted name, with what is left of the name there."""

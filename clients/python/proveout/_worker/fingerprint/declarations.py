@@ -31,7 +31,7 @@ class Declarations:
         self._reads_docstrings = reads_docstrings
         self._names: dict[str, str] = {}
         self._modules: set[str] = set()
-        for node in _statements(tree):
+        for node in _statements(tree.body):
             if isinstance(node, ast.Import | ast.ImportFrom):
                 self._learn(node)
         for node in tree.body:
@@ -64,6 +64,11 @@ class Declarations:
         taken: list[ast.expr] = []
         if (call := experiment_call(statement)) and last_name(call) == "replace":
             taken += (keyword.value for keyword in take(call, EXPERIMENT_VALUES))
+        if not self._modules:
+            for inner in _statements([statement]):
+                if isinstance(inner, Function | ast.ClassDef):
+                    tidy_docstring(inner)
+            return taken
         pending: list[tuple[ast.AST, frozenset[str]]] = [(statement, frozenset())]
         while pending:
             node, hidden = pending.pop()
@@ -136,8 +141,9 @@ def _locals(function: Function | ast.Lambda) -> set[str]:
     }
 
 
-def _statements(tree: ast.Module) -> list[ast.AST]:
-    found: list[ast.AST] = list(tree.body)
+def _statements(block: list[ast.stmt]) -> list[ast.AST]:
+    found: list[ast.AST] = list(block)
     for node in found:
-        found += (child for child in ast.iter_child_nodes(node) if not isinstance(child, ast.expr))
+        for name in ("body", "handlers", "cases", "orelse", "finalbody"):
+            found += getattr(node, name, ())
     return found

@@ -50,6 +50,14 @@ class Piece:
         return names_of(self.node)
 
     @functools.cached_property
+    def is_frozen(self) -> bool:
+        return effects.is_frozen(self.node)
+
+    @property
+    def is_import(self) -> bool:
+        return isinstance(self.node, ast.Import | ast.ImportFrom)
+
+    @functools.cached_property
     def text(self) -> str:
         return canonical(self.node)
 
@@ -79,6 +87,11 @@ class Module:
     @functools.cached_property
     def pieces(self) -> list[Piece]:
         return [piece for statement in self.statements for piece in (statement, *statement.arguments)]
+
+    @functools.cached_property
+    def changed_names(self) -> set[str]:
+        """The names that its own code changes, or binds again from within a function."""
+        return {chain[0] for piece in self.pieces for chain in piece.names.writes} - self.aliases.keys()
 
     def piece_at(self, line: int, column: int | None) -> Piece | None:
         """The statement there or, given a column, the argument if it is in one."""

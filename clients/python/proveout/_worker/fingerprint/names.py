@@ -23,6 +23,8 @@ class Import:
     # What the name then stands for, and what has to be loaded. They differ for `import a.b`.
     target: Chain
     loads: Chain
+    # How many of the target's names are surely modules, and not values in one.
+    depth: int
 
 
 @dataclass
@@ -30,14 +32,10 @@ class Names:
     binds: set[str] = field(default_factory=set)
     uses: set[Chain] = field(default_factory=set)
     imports: list[Import] = field(default_factory=list)
-    # Starts of the names of modules that it may import by a computed name.
-    import_prefixes: set[str] = field(default_factory=set)
     # Names that it surely changes, whose methods it calls, and that it hands to a call.
     writes: set[Chain] = field(default_factory=set)
     drives: set[Chain] = field(default_factory=set)
     passes: set[Chain] = field(default_factory=set)
-    # Names whose methods it calls only to read.
-    consults: set[Chain] = field(default_factory=set)
     # Whether it calls anything of unknown effect while the module is imported.
     acts: bool = False
     # Whether it can hold a value from one call to the next: in a cache, a closure or an object.
@@ -203,8 +201,6 @@ def _call(node: ast.Call, scope: _Scope, names: Names) -> None:
     callee = last_name(node.func)
     if callee in vocabulary.IMPORTS_BY_NAME:
         _import_by_name(node, names)
-    elif callee in vocabulary.IMPORTS_BY_PATH:
-        names.import_prefixes.add("")
     elif callee in ("vars", "locals") and not scope.in_function and not node.args:
         names.introspects = True
     elif callee == "setattr" and node.args:
@@ -212,8 +208,6 @@ def _call(node: ast.Call, scope: _Scope, names: Names) -> None:
     if isinstance(node.func, ast.Name) and callee in vocabulary.PURE:
         return
     if isinstance(node.func, ast.Attribute) and callee in vocabulary.READERS:
-        if (receiver := rooted(node.func)) and receiver[0] not in scope.hidden:
-            names.consults.add(receiver)
         return
     names.acts |= not scope.in_function and callee not in ("evaluation", "agent", *vocabulary.CACHES)
     if isinstance(node.func, ast.Attribute) and callee in vocabulary.MUTATORS:
@@ -235,30 +229,21 @@ def _import(node: ast.Import | ast.ImportFrom, scope: _Scope, names: Names) -> N
     for alias in node.names:
         if isinstance(node, ast.Import):
             level, loads = 0, tuple(alias.name.split("."))
-            target = loads if alias.asname else loads[:1]
+            target = module = loads if alias.asname else loads[:1]
         else:
             level, module = node.level, tuple(node.module.split(".")) if node.module else ()
             target = loads = module if alias.name == "*" else (*module, alias.name)
         bound = alias.asname or alias.name.partition(".")[0]
         if scope.in_function or scope.in_class:
-            names.imports.append(Import("", level, loads, loads))
+            names.imports.append(Import("", level, loads, loads, len(module)))
         else:
-            names.imports.append(Import(bound, level, target, loads))
+            names.imports.append(Import(bound, level, target, loads, len(module)))
             names.binds.add(bound)
 
 
 def _import_by_name(node: ast.Call, names: Names) -> None:
-    name = node.args[0] if node.args else None
-    start = name
-    while isinstance(start, ast.BinOp) and isinstance(start.op, ast.Add):
-        start = start.left
-    if isinstance(start, ast.JoinedStr) and start.values:
-        start = start.values[0]
-    text = start.value if isinstance(start, ast.Constant) and isinstance(start.value, str) else ""
-    if text.startswith("."):
-        names.import_prefixes.add("")
-    elif text and start is name and len(node.args) + len(node.keywords) == 1:
-        chain = tuple(text.split("."))
-        names.imports.append(Import("", 0, chain, chain))
-    else:
-        names.import_prefixes.add(text)
+    """A name that is computed is seen when the import happens."""
+    if len(node.args) == 1 and not node.keywords and isinstance(name := node.args[0], ast.Constant):
+        chain = tuple(str(name.value).split("."))
+        if chain[0]:
+            names.imports.append(Import("", 0, chain, chain, len(chain)))

@@ -17,6 +17,8 @@ class Footprint:
     parts: dict[str, str] = field(default_factory=dict)
     # The code that it can run or be affected by.
     pieces: set[Piece] = field(default_factory=set)
+    # The code that is in the parts.
+    counted: set[Piece] = field(default_factory=set)
     # The modules whose code is in the parts.
     modules: set[Module] = field(default_factory=set)
 
@@ -95,6 +97,7 @@ class Footprints:
                 for label, digest in self._read_on_import(piece).items():
                     footprint.parts.setdefault(f"file {label}", digest)
         footprint.pieces |= pieces
+        footprint.counted |= code
         footprint.modules |= {home, *by_module}
         return code
 

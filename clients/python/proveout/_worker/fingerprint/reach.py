@@ -2,23 +2,31 @@
 
 import ast
 import sys
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
 
-from proveout._worker.fingerprint import effects
 from proveout._worker.fingerprint.codebase import Codebase
 from proveout._worker.fingerprint.declarations import experiment_call, only_forwards
 from proveout._worker.fingerprint.modules import Module, Piece, Role
 from proveout._worker.fingerprint.names import Chain
 from proveout._worker.fingerprint.syntax import Function, dotted
 
+_T = TypeVar("_T")
+
 
 class Reach:
     def __init__(self, codebase: Codebase) -> None:
         self.codebase = codebase
         self._needs: dict[Piece, frozenset[Piece]] = {}
-        self._effects: dict[Module, dict[Piece | None, list[Piece]]] = {}
-        self._holders: dict[Piece, frozenset[Piece]] = {}
-        self._eager: dict[Module, set[Module]] = {}
+        # For the code that side effects can run: who uses each piece, and who changes it. None is a library.
+        self._users: dict[Piece, set[Piece]] = defaultdict(set)
+        self._changers: dict[Piece | None, set[Piece]] = defaultdict(set)
+        self._explored: set[Piece] = set()
+        self._actors: dict[Module, set[Piece]] = {}
+        self._stores: dict[Piece, frozenset[Piece]] = {}
+        self._whole: dict[Module, set[Piece]] = {}
+        self._runs: dict[Module, list[Module]] = {}
 
     def used(self, roots: Iterable[Piece]) -> set[Piece]:
         """The roots, and all that they name, however indirectly."""
@@ -33,17 +41,18 @@ class Reach:
         """
         found: set[Piece] = set()
         new = set(roots)
-        widened = {home}
+        imported: set[Module] = {home}
         while True:
-            found |= _closure(new, self._needed_by, found)
-            imported = {module for piece in found for module in (piece.module, *self.imports_of(piece))}
-            running = set().union(*map(self.eager, {home, *imported}))
-            new = set()
-            for effects_on in map(self._effects_of, running):
-                new.update(*(effects_on.get(piece, ()) for piece in (None, *found)))
+            new = _closure(new, self._needed_by, found) - found
+            found |= new
+            more = {module for piece in new for module in (piece.module, *self.imports_of(piece))} - imported
+            imported |= more
+            running = _closure(imported, self._run_by)
+            new = {piece for module in running for piece in module.pieces if piece.role is Role.EFFECT}
+            if actors := set().union(*map(self._actors_in, running)) - found:
+                new |= actors & self._changing(found)
             if extra:
-                new.update(piece for module in imported - widened for piece in extra(module))
-                widened |= imported
+                new.update(*map(extra, more))
             if new <= found:
                 return found
 
@@ -58,13 +67,14 @@ class Reach:
 
     def eager(self, module: Module) -> set[Module]:
         """The module, and those that importing it runs."""
-        if module not in self._eager:
-            found = [module, *self.codebase.packages_of(module)]
-            for importer in found:
-                for imported in (i for alias, group in importer.aliases.items() if alias for i in group):
-                    found += (m for m in self.codebase.loaded_by(importer, imported) if m not in found)
-            self._eager[module] = set(found)
-        return self._eager[module]
+        return _closure([module], self._run_by)
+
+    def _run_by(self, module: Module) -> list[Module]:
+        if module not in self._runs:
+            imports = (imported for alias, group in module.aliases.items() if alias for imported in group)
+            loaded = (other for imported in imports for other in self.codebase.loaded_by(module, imported))
+            self._runs[module] = list({*self.codebase.packages_of(module), *loaded})
+        return self._runs[module]
 
     def imports_of(self, piece: Piece) -> Iterator[Module]:
         for imported in piece.names.imports:
@@ -78,44 +88,34 @@ class Reach:
         factories = list(self._written(statement, filter(None, [dotted(call.func)])))
         return not factories or not all(only_forwards(f.node, argument.node.arg or "") for f in factories)
 
-    def holders(self, piece: Piece) -> frozenset[Piece]:
-        """Where what is read while this code runs may be kept, for later calls to use without reading."""
-        if piece not in self._holders:
-            found = set(self._written(piece, piece.names.writes))
-            # An object may cache on its own, as a template engine does.
-            found.update(filter(_is_object, self._written(piece, piece.names.drives | piece.names.consults)))
-            for callee in self.used([piece]):
-                if isinstance(callee.node, Function) and callee.node.args.args:
-                    found.update(self._written(callee, callee.names.writes))
-            if piece.names.remembers or self._is_wrapped(piece):
-                found.add(piece)
-            self._holders[piece] = frozenset(found)
-        return self._holders[piece]
+    def whole(self, module: Module) -> set[Piece]:
+        """All that can affect a module of which any part may be used."""
+        if module not in self._whole:
+            self._whole[module] = self.affecting(module, module.statements)
+        return self._whole[module]
 
-    def holders_in(self, pieces: Iterable[Piece]) -> set[Piece]:
-        """The holders of all the code here that can run during an attempt."""
-        running = (piece for piece in pieces if isinstance(piece.node, Function | ast.ClassDef))
-        return set().union(*map(self.holders, running))
+    def lasting(self, pieces: Iterable[Piece]) -> set[Piece]:
+        """Those whose values can change, and so can carry something from one attempt to the next."""
+        return {
+            piece
+            for piece in pieces
+            if piece.names.remembers
+            or not piece.is_frozen
+            or not piece.names.binds.isdisjoint(piece.module.changed_names)
+        }
 
-    def hidden_imports(self, piece: Piece) -> Iterator[str]:
-        """Starts of the names of modules that it may import, and that cannot be found from its source."""
-        yield from piece.names.import_prefixes
-        for imported in piece.names.imports:
-            # It may be the project's all the same, in a folder that is put on sys.path later.
-            is_found = imported.level or self.codebase.loaded_by(piece.module, imported)
-            if not is_found and imported.loads[0] not in sys.stdlib_module_names:
-                yield f"{imported.loads[0]}."
+    def written_by(self, piece: Piece) -> frozenset[Piece]:
+        """Where some code, or a function that it hands a value to, may store that value."""
+        if piece not in self._stores:
+            callees = (c for c in self.used([piece]) if isinstance(c.node, Function) and c.node.args.args)
+            written = (self._written(code, code.names.writes) for code in (piece, *callees))
+            self._stores[piece] = frozenset().union(*written)
+        return self._stores[piece]
 
-    def _is_wrapped(self, piece: Piece) -> bool:
-        """Whether it is handed to something that may cache it, as in `load = cache(read)`."""
-        if not isinstance(piece.node, Function | ast.ClassDef):
-            return not piece.declares
-        return any(
-            (piece.node.name,) in other.names.passes
-            and isinstance(other.node, ast.Assign)
-            and not other.declares
-            for other in piece.module.statements
-        )
+    def imports_written_by(self, piece: Piece) -> Iterator[Piece]:
+        """The imports of the libraries in which some code stores a value, as in `lib.prompt = text`."""
+        for chain in piece.names.writes:
+            yield from (p for p in self.codebase.meaning(piece.module, chain) if p.is_import)
 
     def _needed_by(self, piece: Piece) -> frozenset[Piece]:
         if piece not in self._needs:
@@ -131,44 +131,52 @@ class Reach:
             self._needs[piece] = frozenset(found)
         return self._needs[piece]
 
-    def _effects_of(self, module: Module) -> dict[Piece | None, list[Piece]]:
-        """For each definition, the module's code that may change its value. None stands for all."""
-        if module not in self._effects:
-            found: dict[Piece | None, list[Piece]] = {}
-            for piece in module.pieces:
-                changed: Iterable[Piece | None] = ()
-                if piece.role is Role.EFFECT:
-                    changed = [None]
-                # A declaration calls none of the functions that it is given.
-                elif piece.names.acts and not piece.declares:
-                    changed = self._changed_by(piece)
-                for other in changed:
-                    found.setdefault(other, []).append(piece)
-            self._effects[module] = found
-        return self._effects[module]
+    def _actors_in(self, module: Module) -> set[Piece]:
+        """Its definitions that call something as it is imported, and so may change other values."""
+        if module not in self._actors:
+            # A declaration calls none of the functions that it is given.
+            actors = {piece for piece in module.pieces if piece.names.acts and not piece.declares}
+            pending = list(actors)
+            while pending:
+                if (piece := pending.pop()) not in self._explored:
+                    self._explored.add(piece)
+                    for needed in self._needed_by(piece):
+                        self._users[needed].add(piece)
+                        pending.append(needed)
+                    for changed in self._changed_by(piece):
+                        self._changers[changed].add(piece)
+            self._actors[module] = actors
+        return self._actors[module]
 
-    def _changed_by(self, actor: Piece) -> Iterable[Piece | None]:
-        """The definitions whose values may change when this runs, or None for a library's state."""
-        changed: set[Piece] = set()
-        for piece in self.used([actor]):
-            names = piece.names
-            if any(self._is_outside(piece.module, chain) for chain in names.writes):
-                return [None]
-            changed.update(self._written(piece, names.writes))
-            touched = self._written(piece, names.drives | names.passes)
-            changed.update(other for other in touched if not effects.is_frozen(other.node))
+    def _changing(self, values: set[Piece]) -> set[Piece]:
+        """The explored code that may change one of these values, or a library's state, when it runs."""
         # A value may be, or be a part of, one that its definition names.
-        return changed | {piece for piece in self.used(changed) if not effects.is_frozen(piece.node)}
+        wholes = _closure((piece for piece in values if not piece.is_frozen), self._users_of)
+        changers = (self._changers.get(value, ()) for value in (None, *values, *wholes))
+        return _closure(set().union(*changers), self._users_of)
+
+    def _users_of(self, piece: Piece) -> Iterable[Piece]:
+        return self._users.get(piece, ())
+
+    def _changed_by(self, piece: Piece) -> Iterator[Piece | None]:
+        """The definitions whose values its own code may change, or None for a library's state."""
+        names = piece.names
+        if any(self._is_outside(piece.module, chain) for chain in names.writes):
+            yield None
+        yield from self._written(piece, names.writes)
+        yield from (
+            other for other in self._written(piece, names.drives | names.passes) if not other.is_frozen
+        )
 
     def _written(self, piece: Piece, chains: Iterable[Chain]) -> Iterator[Piece]:
         for chain in chains:
-            binders = [p for p in self.codebase.meaning(piece.module, chain) if not _is_import(p)]
+            binders = [p for p in self.codebase.meaning(piece.module, chain) if not p.is_import]
             # What has no definition in the project belongs to the code that writes it.
             yield from binders or ([piece] if chain in piece.names.writes else [])
 
     def _is_outside(self, module: Module, chain: Chain) -> bool:
         binders = self.codebase.meaning(module, chain)
-        return bool(binders) and all(map(_is_import, binders))
+        return bool(binders) and all(binder.is_import for binder in binders)
 
     def _imports_unknown_code(self, piece: Piece) -> bool:
         return any(
@@ -185,18 +193,9 @@ class Reach:
         return not loaded or imported.loads[-1] in loaded[-1].binders
 
 
-def _is_import(piece: Piece) -> bool:
-    return isinstance(piece.node, ast.Import | ast.ImportFrom)
-
-
-def _is_object(piece: Piece) -> bool:
-    is_plain = isinstance(piece.node, Function | ast.ClassDef) or effects.is_frozen(piece.node)
-    return not is_plain and piece.names.binds.isdisjoint(piece.module.containers)
-
-
 def _closure(
-    roots: Iterable[Piece], needed_by: Callable[[Piece], frozenset[Piece]], known: Iterable[Piece] = ()
-) -> set[Piece]:
+    roots: Iterable[_T], needed_by: Callable[[_T], Iterable[_T]], known: Iterable[_T] = ()
+) -> set[_T]:
     found = set(known)
     pending = list(roots)
     while pending:

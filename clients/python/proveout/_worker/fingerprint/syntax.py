@@ -1,6 +1,7 @@
 """Code as text that comments, formatting and the version of Python do not change."""
 
 import ast
+import functools
 import inspect
 from collections.abc import Iterable
 
@@ -15,13 +16,15 @@ def canonical(root: ast.AST) -> str:
     pending: list[object] = [root]
     while pending:
         item = pending.pop()
-        if isinstance(item, ast.Constant):
+        if isinstance(item, str):
+            words.append(item)
+        elif isinstance(item, ast.Constant):
             words.append(hex(item.value) if type(item.value) is int else ascii(item.value))
         elif isinstance(item, ast.AST):
             words.append(f"{type(item).__name__}(")
             pending.append(")")
-            for name, value in sorted(ast.iter_fields(item)):
-                if name not in _UNUSED_FIELDS and value is not None and value != []:
+            for name in _fields(item._fields):
+                if (value := getattr(item, name, None)) is not None and value != []:
                     pending += (_joined(value) if isinstance(item, ast.JoinedStr) else value, f"{name}=")
         elif isinstance(item, list):
             words.append("[")
@@ -29,6 +32,11 @@ def canonical(root: ast.AST) -> str:
         else:
             words.append(str(item))
     return " ".join(words)
+
+
+@functools.cache
+def _fields(names: tuple[str, ...]) -> list[str]:
+    return sorted(set(names) - _UNUSED_FIELDS)
 
 
 def _joined(values: Iterable[ast.expr]) -> list[ast.expr]:

@@ -52,8 +52,5 @@ PLAIN_BASES = _names("ABC BaseModel Enum Exception Generic NamedTuple Protocol S
 # Ways to reach a module's names without writing them.
 INTROSPECTION = _names("eval exec globals")
 
-# Ways to import a module that is named, or found, at run time.
+# Ways to import a module by its name.
 IMPORTS_BY_NAME = _names("__import__ import_module")
-IMPORTS_BY_PATH = _names(
-    "SourceFileLoader exec_module resolve_name run_module run_path spec_from_file_location"
-)

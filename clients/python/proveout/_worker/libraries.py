@@ -1,0 +1,223 @@
+"""Follows imports as they happen, and gives the keys and digests of the modules and packages that they load.
+
+A unit is what an import reaches. A module that is plain source, in the project or beside it, is a unit by
+itself, named by its absolute path. All that is installed under one top-level name is the unit of that name.
+"""
+
+import ast
+import builtins
+import hashlib
+import importlib
+import importlib.util
+import os
+import sys
+import warnings
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from importlib.machinery import ModuleSpec, PathFinder
+from types import FrameType
+from typing import Any
+
+from proveout._worker.audit import is_installed, is_standard, muted
+from proveout._worker.fingerprint.syntax import canonical
+from proveout._worker.packages import Package, Packages
+from proveout._worker.project_files import MISSING, OURS, ProjectFiles
+from proveout_common.reads import read_key
+
+# Is given the importer, the module's name, and the names that are taken from it.
+_OnImport = Callable[[FrameType, str, Sequence[str]], None]
+_on_import: _OnImport | None = None
+_NOT_LIBRARIES = sys.stdlib_module_names | {"__main__", *(folder.split("/")[-2] for folder in OURS)}
+
+
+class Libraries:
+    def __init__(self, files: ProjectFiles) -> None:
+        self.packages = Packages()
+        # The name of each module that is a unit by itself, by its path.
+        self.sources: dict[str, str] = {}
+        self._files = files
+        self._search_path: list[str] = sys.path
+        self._by_top: dict[str, list[str]] = defaultdict(list)
+        self._sorted: set[str] = set()
+        self._keys: dict[str, set[str]] = defaultdict(set)
+        self._source_digests: dict[str, str] = {}
+
+    def settle(self) -> None:
+        """From now on, looks for modules where the next worker will, once it has loaded the project."""
+        self._search_path = [os.path.abspath(entry) for entry in sys.path]
+
+    def is_source(self, path: str) -> bool:
+        """Whether a module outside the project counts by its code, and not by a version."""
+        return self._files.counts(path) and not self.packages.installed(path)
+
+    def units(self, name: str, taken: Sequence[str]) -> Iterator[str]:
+        """What an import has reached. `NAME.*` is each module under a package that it was handed whole."""
+        parts = name.split(".")
+        for depth in range(1, len(parts) + 1):
+            step = ".".join(parts[:depth])
+            if step not in sys.modules:
+                # Whether an installed package has a module goes with its version.
+                parent = _file_of(step.rpartition(".")[0])
+                if not parent or parent in self.sources:
+                    yield f"{step}?"
+                return
+            if file := _file_of(step):
+                yield file if file in self.sources else parts[0]
+        if not taken or "*" in taken:
+            yield f"{name}.*"
+        for each in taken:
+            if f"{name}.{each}" in sys.modules:
+                yield from self.units(f"{name}.{each}", ())
+
+    def unit_of(self, frame: FrameType) -> str | None:
+        file = frame.f_code.co_filename
+        if file in self.sources:
+            return file
+        name = frame.f_globals.get("__name__")
+        return name.partition(".")[0] if isinstance(name, str) and not file.startswith("<") else None
+
+    def under(self, unit: str) -> list[str]:
+        """The modules beside the project that `NAME.*` stands for."""
+        found = (path for path, name in list(self.sources.items()) if name.startswith(unit[:-1]))
+        return [path for path in found if self._files.relative(path) is None]
+
+    def keys(self, unit: str) -> set[str]:
+        """For all of the unit that has been loaded so far."""
+        if unit.endswith("?"):
+            return {read_key("module", unit[:-1])}
+        if unit in self.sources and not self._keys[unit]:
+            self._keys[unit].update(self.keys_of_module(self.sources[unit], unit))
+        for name in self._by_top.pop(unit, ()):
+            if (file := _file_of(name)) and file not in self.sources and not is_standard(file):
+                self._keys[unit].update(self.keys_of_module(name, os.path.abspath(file)))
+        return self._keys[unit]
+
+    def notice_new_modules(self) -> None:
+        for name in sys.modules.copy().keys() - self._sorted:
+            self._sorted.add(name)
+            self._by_top[name.partition(".")[0]].append(name)
+
+    def keys_of_module(self, name: str, path: str) -> Iterator[str]:
+        """A key says where to look only if an import of the name would not lead there."""
+        if path.startswith(OURS):
+            return
+        if package := self.packages.owner(path):
+            yield self.key_of_package(package)
+            if package.installed(path) or is_installed(path):
+                return
+        found = self.find(name)
+        is_there = found is not None and found.origin and os.path.abspath(found.origin) == path
+        yield read_key("module", name, "" if is_there else self._files.place(path))
+
+    def key_of_package(self, package: Package) -> str:
+        is_there = self.packages.named(package.name, self._search_path) is package
+        return read_key("package", package.name, "" if is_there else self._files.place(package.folder))
+
+    def package_digest(self, name: str, place: str) -> str:
+        package = self.packages.named(name, [self._files.absolute(place)] if place else self._search_path)
+        return package.digest if package else MISSING
+
+    def module_digest(self, name: str, place: str) -> str:
+        if place:
+            return self._code_digest(self._files.absolute(place))
+        if (found := self.find(name)) is None:
+            return MISSING
+        return self._code_digest(os.path.abspath(found.origin)) if found.origin else "namespace"
+
+    def find(self, name: str, first: Sequence[str] = ()) -> ModuleSpec | None:
+        """Where an import would find a module, without running it or its packages."""
+        found: ModuleSpec | None = None
+        parts = name.split(".")
+        for depth, part in enumerate(parts):
+            within = list(found.submodule_search_locations or ()) if found else [*first, *self._search_path]
+            # By its last name alone, since a namespace package would look for its parent in sys.modules.
+            found = PathFinder.find_spec(part, within) or _find_editable(".".join(parts[: depth + 1]))
+            if found is None:
+                return None
+            if found.submodule_search_locations is not None:
+                places = found.submodule_search_locations
+                found.submodule_search_locations = list(getattr(places, "_path", places))
+        return found
+
+    def _code_digest(self, path: str) -> str:
+        if path not in self._source_digests:
+            try:
+                with warnings.catch_warnings(action="ignore"):
+                    text = canonical(ast.parse(self._files.source(path)))
+                digest = hashlib.sha256(text.encode(errors="replace")).hexdigest()
+            except (OSError, SyntaxError, ValueError, RecursionError, MemoryError):
+                # It is compiled, broken or gone, or else in an archive.
+                file = path
+                while not os.path.exists(file):
+                    file = os.path.dirname(file)
+                digest = self._files.digest(file) if os.path.isfile(file) else MISSING
+            self._source_digests[path] = digest[:16]
+        return self._source_digests[path]
+
+
+def _find_editable(name: str) -> ModuleSpec | None:
+    """An editable install may be a finder, and no folder on sys.path."""
+    for finder in sys.meta_path:
+        home = getattr(finder, "__module__", "")
+        if "editable" in home and (found := finder.find_spec(name, None)):
+            return found
+    return None
+
+
+def _file_of(name: str) -> str:
+    try:
+        # A lazy module would load itself if it were asked.
+        file = object.__getattribute__(sys.modules.get(name), "__dict__").get("__file__")
+    except AttributeError:
+        return ""
+    return os.path.abspath(file) if isinstance(file, str) else ""
+
+
+def follow_imports(listener: _OnImport | None) -> None:
+    """Tells of each import, also of a module that is loaded already, which no audit event does."""
+    global _on_import
+    _on_import = listener
+    if builtins.__import__ is _stock_import:
+        builtins.__import__ = _import
+        # What import_module calls, by whichever name that was taken.
+        _bootstrap._gcd_import = _import_by_name
+        importlib.util.find_spec = _find_spec
+
+
+_bootstrap: Any = vars(importlib)["_bootstrap"]
+_stock_import, _stock_by_name, _stock_find = (
+    builtins.__import__,
+    _bootstrap._gcd_import,
+    importlib.util.find_spec,
+)
+
+
+def _import(name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0) -> Any:
+    try:
+        return _stock_import(name, globals, locals, fromlist, level)
+    finally:
+        _tell(name, (globals or {}).get("__package__") if level else None, level, fromlist)
+
+
+def _import_by_name(name: str, package: str | None = None, level: int = 0) -> Any:
+    try:
+        return _stock_by_name(name, package, level)
+    finally:
+        _tell(name, package, level, ())
+
+
+def _find_spec(name: str, package: str | None = None) -> ModuleSpec | None:
+    try:
+        return _stock_find(name, package)
+    finally:
+        _tell(name.lstrip("."), package, len(name) - len(name.lstrip(".")), ())
+
+
+def _tell(name: object, package: object, level: int, taken: Sequence[str] | None) -> None:
+    if (listener := _on_import) is None or not isinstance(name, str):
+        return
+    if level > 0:
+        name = f"{str(package).rsplit('.', level - 1)[0]}.{name}".rstrip(".")
+    is_of_interest = name and name.partition(".")[0] not in _NOT_LIBRARIES and not muted.depth
+    if is_of_interest and (importer := sys._getframe(1).f_back):
+        listener(importer, name, taken or ())
