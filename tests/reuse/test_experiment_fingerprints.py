@@ -133,4 +133,4 @@ def test_a_built_in_agent_has_no_code(checkout):
         from proveout.sandboxes import local
         experiment = Experiment(agent=command(["cat"]), sandbox=local())
     """
-    assert checkout.write({FILE: source}).parts() == {"x": {}}
+    assert checkout.write({FILE: source}).parts()["x"].keys() == {"program cat"}

@@ -307,7 +307,8 @@ def _watch_variables() -> None:
 
     def __iter__(self: object) -> Iterator[object]:
         _dispatch(_looked_up, Access.ALL_VARIABLES, "")
-        return (listed.setdefault(name, name) for name in iterate(self))
+        # Python has one object for all strings of the same single letter.
+        return (listed.setdefault(name, name) if name[1:] else name for name in iterate(self))
 
     kind.__getitem__, kind.__iter__ = __getitem__, __iter__
 
