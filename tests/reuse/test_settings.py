@@ -69,6 +69,21 @@ def test_a_price_reruns_only_the_attempts_whose_verdict_can_rest_on_it(project):
     assert to_run(project) == {}
 
 
+def test_a_regrade_passes_nothing_at_an_old_price(project):
+    write(project, x='talk, model="m", evals=["e/plain"]')
+    project.write("proveout.toml", PRICES.format(1, 1))
+    assert project.run().code == 0
+    project.write("evals/e.py", EVALS.replace("t.succeeded()", "t.max_cost(2)"))
+    assert project.cli("regrade").code == 0
+    project.write("proveout.toml", PRICES.format(3, 1))
+
+    assert to_run(project) == {"x e/plain": "price m changed"}
+    (attempt,) = project.cli("regrade", "--json").attempts
+
+    assert attempt["error"]["code"] == "replay-diverged"
+    assert "the price of m has changed" in attempt["error"]["message"]
+
+
 def test_the_ledgers_and_the_receivers_settings_count_and_the_others_do_not(project):
     write(project, bare='talk, evals=["e/plain"]', boxed='talk, sandbox=local(), evals=["e/plain"]')
     assert project.run().code == 0

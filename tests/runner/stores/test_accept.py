@@ -139,6 +139,7 @@ def test_a_regrade_replays_an_agent_only_once_its_change_is_accepted(project, cl
 
     assert run(client, regrade=True)["counts"]["failed"] == 2
     assert run(client)["counts"]["reused"] == len(journal.lines) == 2
+    assert client.summaries()[0]["accepted_changes"] == ["file prompt.txt", "model"]
 
 
 @pytest.mark.parametrize(

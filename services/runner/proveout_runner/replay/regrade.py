@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from proveout_common.faults import Fault
 from proveout_common.i18n import N_
 from proveout_common.owners import owner_of
+from proveout_common.reads import split_key
 from proveout_protos.model_pb2 import (
     OWNER_AGENT,
     VERDICT_ERRORED,
@@ -18,6 +19,7 @@ from proveout_runner.attempt.facilities import Facilities, Overseer
 from proveout_runner.attempt.journal import is_unrecorded
 from proveout_runner.attempt.recorder import Recorder
 from proveout_runner.attempt.supervision import SupervisedAttempt
+from proveout_runner.plan.acceptance import carried_over
 from proveout_runner.plan.fingerprint import JUDGE_READ
 from proveout_runner.plan.originals import Original, agents_reads
 from proveout_runner.plan.reuse import Target
@@ -98,7 +100,9 @@ class Regrade(SupervisedAttempt):
         attempt.regraded_from = original.attempt.regraded_from or original.attempt.locator
         attempt.previous_verdict = original.verdict
         if recorder.evidence.turns:
-            if attempt.verdict != VERDICT_ERRORED and (reason := self._objection(recorder)):
+            if attempt.verdict != VERDICT_ERRORED and (
+                reason := self._objection(recorder) or await self._old_price(recorder)
+            ):
                 _withdraw_verdict(attempt, reason)
             self._inherit(attempt, recorder)
         new = await super()._seal(attempt, recorder)
@@ -130,6 +134,17 @@ class Regrade(SupervisedAttempt):
             return message.format(name=fidelity.quoted(min(shared)))
         return ""
 
+    async def _old_price(self, recorder: Recorder) -> str:
+        """The turns keep their old costs, on which no verdict may rest once a price has changed."""
+        crew, prices = self._facilities.crew, self._original.attempt.prices if recorder.cost_counts else {}
+        await crew.digest(prices)
+        if changed := sorted(key for key, price in prices.items() if crew.digests[key] != price):
+            message = N_(
+                "The verdict depends on the cost of the turns, and the price of {model} has changed."
+            )
+            return message.format(model=split_key(changed[0])[1])
+        return ""
+
     def _inherit(self, attempt: Attempt, recorder: Recorder) -> None:
         """All that the agent left beside its turns, so that the new attempt can stand by itself."""
         stored, old = self._original.stored, self._original.attempt
@@ -138,6 +153,10 @@ class Regrade(SupervisedAttempt):
         if old.HasField("agent_use") or self._target.conditions.experiment.agent.kind == "function":
             attempt.agent_use.reads.update(agents_reads(stored, old))
         recorder.reads |= attempt.agent_use.reads
+        attempt.accepted.extend(carried_over(old))
+        attempt.prices.update({**old.prices, **attempt.prices})
+        if recorder.cost_counts:
+            recorder.reads |= attempt.prices
         evidence.provenance.shared_state.extend(
             set(original.provenance.shared_state).difference(evidence.provenance.shared_state)
         )
