@@ -1,8 +1,11 @@
 """`proveout calibrate`, on a judge that errs as scripted."""
 
+import contextlib
 import csv
 import json
 import re
+import shutil
+import sqlite3
 
 import pytest
 
@@ -122,6 +125,17 @@ def test_labels_in_another_encoding_are_read_once_it_is_named(judged):
         assert refused.code == 2 and "--encoding" in refused.stderr
     (judge,) = judged.cli("calibrate", "gbk.csv", "--encoding", "gbk", "--json").lines[0]["judges"]
     assert judge["labels"] == {"pass": 10, "fail": 50}
+
+
+def test_an_attempt_with_lost_evidence_is_unscored_and_takes_no_label(judged, tmp_path):
+    store = shutil.copytree(judged.root / ".proveout", tmp_path / "store")
+    with contextlib.closing(sqlite3.connect(store / "results.db", isolation_level=None)) as database:
+        database.execute("UPDATE attempts SET evidence_blob = ? WHERE eval = 'e/ask/59'", ("0" * 64,))
+    done = calibrate(judged, labels_of(judged, range(59)), "--results", str(store), "--json")
+    (rate,) = done.lines[0]["judges"][0]["experiments"]
+    assert (rate["evals"], rate["unscored"]) == (59, 2)
+    refused = calibrate(judged, labels_of(judged), "--results", str(store))
+    assert refused.code == 2 and "some.csv:61: The store has lost the evidence" in refused.stderr
 
 
 def test_a_wrong_row_is_named_by_its_line(judged):
