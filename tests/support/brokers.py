@@ -140,7 +140,8 @@ class Target:
 
     def size(self, full, reduced):
         """How large a test's load is. A cloud takes the reduced one, since all of it travels as JSON."""
-        return full
+        # Its stream is that of a bare sandbox.
+        return reduced if self.name == "landlock" else full
 
     def remains(self, sandbox_id):
         """What the host or the engine still has of a sandbox, looked up without a broker."""
