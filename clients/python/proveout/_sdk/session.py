@@ -80,7 +80,9 @@ class Session(EvidenceChecks):
         for file in files:
             send.files.append(await self._attach(source, file))
         attempt.set_up.is_over = True
-        answer = await attempt.request(WorkerMessage(source=source, send=send))
+        # Digesting an upload may take a while, and so waits for the end.
+        reads = attempt.reads.drain(with_uploads=False)
+        answer = await attempt.request(WorkerMessage(source=source, send=send, reads=reads or None))
         self._last = Turn(answer.turn, self._book)
         self._turns.append(self._last)
         return self._last

@@ -123,12 +123,12 @@ class AttemptReads:
         handed = sorted(_wire_key(key) for key in self._agent_read.copy() if _is_within(key, by_eval))
         return pairing.shared + handed[:_MOST_NAMED]
 
-    def drain(self) -> dict[str, str]:
+    def drain(self, *, with_uploads: bool = True) -> dict[str, str]:
         """What is new since the last call. An empty digest takes back a file that it has since written."""
         inherited = self._tracker._inherited(self._pairing)
         if not (inherited or self._read or self._uploads):
             return {}
-        reads = self._inputs(inherited, [*self._read.copy(), *self._uploads])
+        reads = self._inputs(inherited, [*self._read.copy(), *(self._uploads if with_uploads else ())])
         news = {key: digest for key, digest in reads.items() if self._reported.get(key) != digest}
         news.update(dict.fromkeys(self._reported.keys() - reads.keys(), ""))
         self._reported = reads

@@ -7,7 +7,7 @@ import proveout_core
 from proveout._worker.audit import LOG_VARIABLE
 from proveout._worker.project_files import ProjectFiles
 from proveout_common.reads import read_key
-from proveout_common.secrets import secrets_in
+from proveout_common.secrets import without_secrets
 
 # These say where to look. What is found there counts.
 _PLACES = frozenset({
@@ -72,8 +72,7 @@ class Variables:
     def _digest(self, name: str, value: str | None) -> str:
         if value is None:
             return "unset"
-        for secret in sorted(secrets_in(name, value), key=len, reverse=True):
-            value = value.replace(secret, "\0")
+        value = without_secrets(name, value)
         if value.startswith("/") and "\0" not in value and os.path.exists(value):
             value = f"\0{self._files.place(os.path.normpath(value))}"
         return proveout_core.fingerprint([name, ascii(value)])[:16]

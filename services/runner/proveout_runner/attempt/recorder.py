@@ -96,7 +96,7 @@ class Recorder:
     def add_reads(self, reads: Mapping[str, str]) -> None:
         for path, digest in reads.items():
             if digest:
-                self.reads.setdefault(path, digest)
+                self.reads[path] = digest
             else:
                 self.reads.pop(path, None)
 

@@ -81,6 +81,8 @@ class Requests:
             del self._tasks[call]
 
     async def _send(self, message: WorkerMessage) -> Turn:
+        if message.reads:
+            self._code.recorder.add_reads(message.reads)
         if self.turns is None:
             raise Fault("too-early", "The agent is not set up yet: only the eval function can send to it.")
         async with self.turns.lock:

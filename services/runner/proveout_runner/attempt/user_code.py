@@ -17,7 +17,7 @@ class UserCode:
         self.link = link
         self._crew = crew
         self._start = start
-        self._recorder = recorder
+        self.recorder = recorder
         self._listener = listener
         # 0 until the worker has heard of the attempt.
         self.handle = 0
@@ -59,7 +59,7 @@ class UserCode:
             *(self._crew.stop_call(self.link, self.handle, call, self.held_up) for call in reversed(calls))
         )
         for result in filter(None, results):
-            self._recorder.add_reads(result.reads)
+            self.recorder.add_reads(result.reads)
         return next((result.error for result in results if result and result.error.source.file), None)
 
     def close(self) -> None:
@@ -82,13 +82,13 @@ class UserCode:
         if call in self._open_calls:
             self._open_calls.remove(call)
         if result.reads:
-            self._recorder.add_reads(result.reads)
+            self.recorder.add_reads(result.reads)
         if result.saw_cost:
-            self._recorder.cost_counts = True
+            self.recorder.cost_counts = True
         if result.HasField("agent_use"):
-            self._recorder.agent_use = result.agent_use
+            self.recorder.agent_use = result.agent_use
         if result.shared_state:
-            self._recorder.evidence.provenance.shared_state.extend(result.shared_state)
+            self.recorder.evidence.provenance.shared_state.extend(result.shared_state)
         if result.HasField("error"):
             raise Fault.of(result.error)
         return result
