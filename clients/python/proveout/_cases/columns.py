@@ -16,14 +16,11 @@ def with_columns(problem: str, wanted: object, row: Mapping[str, Any]) -> str:
 
     shown = [repr(column)[:80] for column in row]
     listed = ", ".join(shown[:_MOST_SHOWN] + ["..."] * (len(shown) > _MOST_SHOWN)) or "[]"
+    found = N_("The case's columns are {columns}.").format(columns=listed)
     if near := difflib.get_close_matches(str(wanted).lower(), list(map(str, row)), n=1):
-        message = N_("{problem_message} Did you mean {near}? The case's columns are {columns}.")
-        return message.format(problem_message=problem, near=repr(near[0]), columns=listed)
-    message = N_(
-        "{problem_message} The case's columns are {columns}. "
-        "For a table with no header, give load_cases the names in columns=[...]."
-    )
-    return message.format(problem_message=problem, columns=listed)
+        return f"{problem} {found} Did you mean {near[0]!r}?"
+    advice = N_("For a table with no header, give load_cases the names in columns=[...].")
+    return f"{problem} {found} {advice}"
 
 
 def explained(headline: str, error: BaseException | None, is_case: Callable[[object], object]) -> str:

@@ -67,8 +67,8 @@ def load_cases(
 
 
 def or_name_the_encoding(error: DecodingError, example: str) -> str:
-    message = N_("{problem_message} Or name the encoding that it was saved in, as in {example}.")
-    return message.format(problem_message=error, example=example)
+    message = N_("Or name the encoding that it was saved in, as in {example}.")
+    return f"{error} {message.format(example=example)}"
 
 
 def project_root() -> Path:
