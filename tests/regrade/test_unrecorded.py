@@ -177,7 +177,7 @@ REFUSED = {name: named for name, (_, _, named) in TRACES.items()} | {
 
 def evals(traces, harmless):
     cases = {name: (agent, check) for name, (agent, check, _) in traces.items()}
-    cases |= {name: (agent, "! test -e ~/.bashrc") for name, agent in harmless.items()}
+    cases |= {name: (agent, "! test -e ~/stray") for name, agent in harmless.items()}
     return "".join(
         NEW_COMMAND.format(name=name, set_up=SET_UP, agent=agent, check=check)
         for name, (agent, check) in cases.items()

@@ -15,7 +15,8 @@ from tests.support.viewing import fetch, viewer
 @pytest.fixture(scope="module")
 def stored(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("project"))
-    project.write("evals/a.py", "import proveout\n@proveout.evaluation\nasync def hi(t): await t.send('hi')")
+    source = "import proveout\n@proveout.evaluation\nasync def hi(t): (await t.send('hi')).succeeded()"
+    project.write("evals/a.py", source)
     project.write(
         "experiments/x.py", "import proveout\nexperiment = proveout.Experiment(agent=lambda m, c: m)"
     )

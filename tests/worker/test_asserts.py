@@ -49,7 +49,7 @@ RULES = '''
 '''
 
 HEAD = """
-import asyncio, contextlib, dataclasses, multiprocessing, threading, typing
+import asyncio, contextlib, dataclasses, multiprocessing, socket, socketserver, threading, typing
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from multiprocessing.pool import ThreadPool
 from unittest import TestCase, mock
@@ -77,6 +77,11 @@ async def leaves_a_task(value):
     asyncio.create_task(holds_async(value))
     await asyncio.sleep(0.01)
 
+def served(value):
+    with socketserver.TCPServer(("127.0.0.1", 0), lambda *_: holds(value)) as server:
+        socket.create_connection(server.server_address).close()
+        server.handle_request()
+
 def forking():
     return ProcessPoolExecutor(1, multiprocessing.get_context("fork"))
 """
@@ -103,6 +108,7 @@ PLACES = {
     "task_in_another_loop": "await asyncio.to_thread(asyncio.run, leaves_a_task(VALUE))",
     "gather_as_values": "await asyncio.gather(holds_async(VALUE), return_exceptions=True)",
     "gather_not_awaited": "asyncio.gather(holds_async(VALUE)); await t.send('hi')",
+    "server": "served(VALUE)",
     "callback": "asyncio.get_running_loop().call_soon(holds, VALUE); await t.send('hi')",
 }
 

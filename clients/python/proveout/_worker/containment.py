@@ -5,6 +5,7 @@ import functools
 import gc
 import io
 import os
+import socketserver
 import subprocess
 import sys
 import threading
@@ -33,6 +34,7 @@ def contain(loop: asyncio.AbstractEventLoop, user_code: UserCode) -> None:
     _follow_into_threads()
     _watch_process_pools()
     _hear_loops()
+    _hear_servers()
     gc.callbacks.append(_Collector.note)
     _note_processes()
     _catch_forgotten_coroutines(user_code)
@@ -186,6 +188,19 @@ def _hear_loops() -> None:
         report(self, context)
 
     asyncio.BaseEventLoop.call_exception_handler = report_to_call  # type: ignore[method-assign]
+
+
+def _hear_servers() -> None:
+    """One that the eval has started, to stand in for a service, only prints what its handler raises."""
+    report = socketserver.BaseServer.handle_error
+
+    def report_to_call(self: socketserver.BaseServer, request: Any, client_address: Any) -> None:
+        call, exception = CURRENT_CALL.get(), sys.exception()
+        if call is not None and call.side_work is not None and exception is not None:
+            call.side_work.note_escape(exception, is_held=True)
+        report(self, request, client_address)
+
+    socketserver.BaseServer.handle_error = report_to_call  # type: ignore[method-assign]
 
 
 class _Collector:

@@ -16,7 +16,6 @@ from types import CodeType, CoroutineType, FrameType
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from proveout._worker.calls import CURRENT_CALL
-from proveout._worker.user_code import is_installed_code
 from proveout_common.i18n import N_
 
 if TYPE_CHECKING:
@@ -142,7 +141,7 @@ def checking(function: Callable[..., object]) -> Callable[..., object]:
 
     In the user's own, only the asserts that it runs count.
     """
-    if _side_work() is None or not is_installed_code(function) or function.__module__.startswith("typing"):
+    if _side_work() is None or not _is_a_librarys(function):
         return function
 
     def assert_and_count(*arguments: object, **options: object) -> None:
@@ -150,6 +149,12 @@ def checking(function: Callable[..., object]) -> Callable[..., object]:
             _count(sys._getframe(1))
 
     return assert_and_count
+
+
+def _is_a_librarys(function: object) -> bool:
+    name = str(getattr(function, "__module__", ""))
+    file = getattr(sys.modules.get(name), "__file__", None)
+    return file is not None and file not in ASSERT_LINES and name not in ("typing", "typing_extensions")
 
 
 def keeping(value: _T) -> _T:

@@ -38,7 +38,7 @@ class _Escape(NamedTuple):
     exception: BaseException
     # As it was then.
     traceback: TracebackType | None
-    # Whether a future holds it, from which the eval may have taken it as a value.
+    # Whether it may have been dealt with as a value, as when a future holds it.
     is_held: bool
 
     @property

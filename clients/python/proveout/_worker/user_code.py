@@ -37,12 +37,6 @@ def is_foreign(frame: FrameType) -> bool:
     return _is_installed(file) or not file.startswith((_STANDARD_LIBRARY, "<frozen "))
 
 
-def is_installed_code(function: object) -> bool:
-    """Whether it is a function of Python's or of an installed library's."""
-    file = getattr(sys.modules.get(getattr(function, "__module__", "")), "__file__", None) or ""
-    return _is_installed(file) or file.startswith(_STANDARD_LIBRARY)
-
-
 def _is_installed(file: str) -> bool:
     return "/site-packages/" in file or "/dist-packages/" in file
 
