@@ -8,7 +8,7 @@ use std::ffi::{OsStr, OsString};
 use std::fs::{self, Metadata};
 use std::io::{self, ErrorKind};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{DirEntryExt, FileTypeExt, MetadataExt};
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
@@ -42,8 +42,8 @@ pub enum Reach {
     Unknown,
 }
 
-/// A folder's mode and owners, and its names with their inodes.
-type Listing = ([u32; 3], BTreeSet<(OsString, u64)>);
+/// A folder's mode and owners, and the names in it.
+type Listing = ([u32; 3], BTreeSet<OsString>);
 
 pub struct Watch {
     reach: Reach,
@@ -73,8 +73,11 @@ impl Watch {
     ///
     /// Files are stamped by a coarse clock. `exactly` waits for it to tick, so that no earlier change counts.
     pub fn begin(&mut self, ledger: &Ledger, exactly: bool) {
-        let listed = |folder: &PathBuf| Some((fs::canonicalize(folder).ok()?, listing(folder)?));
-        self.listings = self.scratch.iter().filter_map(listed).collect();
+        let listed = |folder: &Path| Some((fs::canonicalize(folder).ok()?, listing(folder)?));
+        // On an overlay, the first write in the work directory moves the ctime of each folder above it.
+        let above = ledger.workdir.ancestors().skip(1);
+        let folders = self.scratch.iter().map(PathBuf::as_path).chain(above);
+        self.listings = folders.filter_map(listed).collect();
         self.left_out = left_out(ledger).collect();
         self.left_out.retain(|path| path.symlink_metadata().is_ok());
         self.attributes = ledger.attributes;
@@ -154,9 +157,10 @@ impl Watch {
         if let Some(metadata) = unless_gone(root.symlink_metadata())? {
             waiting.push((root.to_path_buf(), metadata));
         }
+        let mut found = None;
         while let Some((path, metadata)) = waiting.pop() {
             if Instant::now() > deadline {
-                return Err(ErrorKind::TimedOut.into());
+                return found.map(Some).ok_or(ErrorKind::TimedOut.into());
             }
             let is_changed = self.is_changed(&path, &metadata);
             let inside = match metadata.is_dir() && !mounts.is_as_in_the_image(&metadata) {
@@ -167,12 +171,14 @@ impl Watch {
             };
             if is_changed {
                 let mut inside = inside.into_iter().flatten();
-                let child = inside.find(|(path, metadata)| self.is_changed(path, metadata));
-                return Ok(Some(child.map_or(path, |(path, _)| path)));
+                waiting =
+                    Vec::from_iter(inside.find(|(path, metadata)| self.is_changed(path, metadata)));
+                found = Some(path);
+            } else {
+                waiting.extend(inside?);
             }
-            waiting.extend(inside?);
         }
-        Ok(None)
+        Ok(found)
     }
 
     fn is_changed(&self, path: &Path, metadata: &Metadata) -> bool {
@@ -211,8 +217,10 @@ impl Mounts {
             let is_writable =
                 || statvfs(&point).is_ok_and(|fs| !fs.f_flag.contains(StatVfsMountFlags::RDONLY));
             if !is_the_kernels && is_writable() {
-                if kind == b"overlay" {
-                    let born = birth(&point).unwrap_or(0);
+                if matches!(kind, b"overlay" | b"fuse.fuse-overlayfs") {
+                    // Docker makes this file just before the layer. FUSE tells no time of birth.
+                    let marked = || Some(ctime(&point.join(".dockerenv").symlink_metadata().ok()?));
+                    let born = birth(&point).or_else(marked).unwrap_or(0);
                     let known = mounts.overlays.entry(point.metadata()?.dev());
                     let earliest = known.or_insert(born);
                     *earliest = born.min(*earliest);
@@ -274,7 +282,7 @@ fn children(folder: &Path, wanted: impl Fn(&Path) -> bool) -> io::Result<Vec<(Pa
 fn listing(folder: &Path) -> Option<Listing> {
     let metadata = folder.metadata().ok()?;
     let entries = fs::read_dir(folder).ok()?;
-    let names = entries.map(|entry| entry.ok().map(|entry| (entry.file_name(), entry.ino())));
+    let names = entries.map(|entry| entry.ok().map(|entry| entry.file_name()));
     let rights = [metadata.mode(), metadata.uid(), metadata.gid()];
     Some((rights, names.collect::<Option<_>>()?))
 }

@@ -45,7 +45,7 @@ impl Observer {
         let named = ["HOME", "TMPDIR"].map(|name| env.get(OsStr::new(name)));
         let mut scratch: Vec<_> = named.into_iter().flatten().map(PathBuf::from).collect();
         if matches!(reach, Reach::Mounts) {
-            scratch.extend(["/tmp", "/var/tmp", "/dev/shm"].map(PathBuf::from));
+            scratch.extend(["/tmp", "/var/tmp", "/dev/shm", "/dev/mqueue"].map(PathBuf::from));
         }
         Self {
             watch: Watch::new(reach, scratch),
