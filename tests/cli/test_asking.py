@@ -86,5 +86,35 @@ def test_it_runs_without_asking(raised, words, env, settings):
         assert PROMPT not in terminal.written
 
 
+def install(project, version):
+    project.write("../site/helper/__init__.py", "")
+    for old in (project.root.parent / "site").glob("*.dist-info"):
+        shutil.rmtree(old)
+    info = f"helper-{version}.dist-info"
+    project.write(f"../site/{info}/METADATA", f"Name: helper\nVersion: {version}\n")
+    project.write(f"../site/{info}/RECORD", "helper/__init__.py,,\n")
+    project.env["PYTHONPATH"] = str(project.root.parent / "site")
+
+
+@pytest.mark.parametrize("cost", [0.5, None])
+def test_an_upgraded_package_is_asked_about_only_if_the_attempts_cost_money(project, cost):
+    write(project, "", cost)
+    file = project.root / "experiments/x.py"
+    file.write_text(file.read_text().replace("    return", "    import helper\n    return"))
+    install(project, "1.0")
+    first = project.run().attempts
+    install(project, "2.0")
+
+    with OnTerminal(project, "run") as terminal:
+        if cost:
+            terminal.wait_for("only because of a change to: package helper")
+            terminal.type("k\n")
+        assert terminal.finish() == 0
+
+    assert ("3 reused" in terminal.text) == bool(cost)
+    shown = project.cli("show", first[0]["locator"]).stdout
+    assert ("package helper, from 1.0 to 2.0" in shown) == bool(cost)
+
+
 def test_without_a_terminal_it_runs(raised):
     assert raised.run().result["counts"]["passed"] == 3

@@ -18,13 +18,17 @@ def without_additions(now, then):
     return now
 
 
+def unpack(project, name):
+    store = shutil.copytree(STORES / name, project.root / ".proveout")
+    for path, source in json.loads((store / "project.json").read_text()).items():
+        project.write(path, source)
+    return store
+
+
 @pytest.fixture(params=range(1, len(STEPS) + 1), ids="format-{}".format)
 def then(request, project):
     """Gives the project a store of that format. Returns what the version that wrote it read from it."""
-    store = shutil.copytree(STORES / f"format-{request.param}", project.root / ".proveout")
-    for path, source in json.loads((store / "project.json").read_text()).items():
-        project.write(path, source)
-    return json.loads((store / "read.json").read_text())
+    return json.loads((unpack(project, f"format-{request.param}") / "read.json").read_text())
 
 
 def test_a_released_store_reads_whole(project, then):
@@ -39,8 +43,8 @@ def test_a_released_store_reads_whole(project, then):
     assert without_additions(sample.read(project, then), then) == then
 
 
-def reasons(project, *words, env=None):
-    lines = project.run("plain", "e/weather", "--dry-run", *words, env=env).lines
+def reasons(project, selection=("plain", "e/weather"), env=None):
+    lines = project.run(*selection, "--dry-run", env=env).lines
     return {line["reason"] for line in lines if line["type"] == "plan"}
 
 
@@ -62,3 +66,44 @@ def test_an_edit_that_was_made_before_the_upgrade_is_not_accepted_with_it(projec
     assert project.cli("accept", "proveout").code == 0
 
     assert reasons(project) == {"module answering changed"}
+
+
+def edit(project, path, old, new):
+    file = project.root / path
+    file.write_text(file.read_text().replace(old, new))
+
+
+def test_version_0_1_0_shows_the_edits_that_it_has_a_record_of(project):
+    unpack(project, "format-1-with-neighbours")
+    edit(project, "prompt.txt", "early", "earlier")
+    edit(project, "late.txt", "late", "later")
+    edit(project, "plugins/one.py", "1", "2")
+    edit(project, "evals/rows.csv", "two", "three")
+    edit(project, "experiments/x.py", '"m"', '"n"')
+
+    accepted = json.loads(project.cli("accept", "proveout", "--json").stdout)
+
+    assert accepted["kept"] == 0
+    assert {one["change"]: one["attempts"] for one in accepted["remaining"]} == {
+        **dict.fromkeys(("file prompt.txt", "file late.txt", "file plugins/one.py (code)", "model"), 2),
+        "case": 1,
+    }
+
+
+def test_once_accepted_its_attempts_depend_on_what_lies_outside_the_project(project):
+    unpack(project, "format-1-with-neighbours")
+    assert json.loads(project.cli("accept", "proveout", "--json").stdout)["kept"] == 2
+    edit(project, "evals/rows.csv", "two", "two\nthree")
+    assert reasons(project, ()) == {"unchanged", "new"}
+
+    edit(project, "../src/words/__init__.py", "yes", "no")
+    edit(project, "../src/lazy.py", "!", "?")
+    edit(project, "../outside.txt", "outside", "beside")
+    edit(project, "proveout.toml", "input = 1", "input = 2")
+    project.write(".env", "UNHEARD_OF=1")
+    listed = json.loads(project.cli("accept", "--json", env={"MODE": "loud", "WORD": "no"}).stdout)
+
+    assert {one["change"] for one in listed["remaining"]} == {
+        *("module words", "module lazy", "file ../outside.txt", "price m"),
+        *("file .env", "variable MODE", "variable WORD"),
+    }

@@ -79,6 +79,7 @@ def test_a_variant_takes_the_hooks_of_its_base(checkout):
     """
     checkout.write(PROJECT | {"experiments/y.py": variant})
     assert checkout.changed_by("y", ("experiments/y.py", "runs=3", "runs=4")) == set()
+    assert checkout.changed_by("y", ("experiments/y.py", "runs=4", "runs=4, attempt_budget=2")) == set()
     assert checkout.changed_by("y", (FILE, '"up"', '"on"')) == {"module experiments.x"}
 
 

@@ -116,7 +116,10 @@ class Worker:
         return Result(catalog=self._project.catalog)
 
     async def _digest_files(self, call: Call, request: DigestFiles) -> Result:
-        digests = await asyncio.to_thread(self._tracker.digests, list(request.paths))
+        if request.experiment:
+            digests = await asyncio.to_thread(self._tracker.possible, request.experiment, request.function)
+        else:
+            digests = await asyncio.to_thread(self._tracker.digests, list(request.paths))
         return Result(digests=FileDigests(digests=digests))
 
     # In the stream's thread.

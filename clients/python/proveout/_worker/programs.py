@@ -10,7 +10,7 @@ import shutil
 import subprocess
 import sys
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from proveout._worker import audit
@@ -117,6 +117,13 @@ class Programs:
         trail.command(list(argv))
         return trail.keys
 
+    def keys_of_code(self, sources: Iterable[str]) -> set[str]:
+        """What Python code imports and names, without running it."""
+        trail = _Trail(self, self.files.root, self.search_path, [])
+        for source in sources:
+            trail.python(source, self.files.root)
+        return trail.keys
+
     def digest(self, name: str, place: str) -> str:
         path = self.files.absolute(place) if place else shutil.which(name, path=self.search_path)
         if path is None:
@@ -163,7 +170,7 @@ class _Trail:
             if is_script and name in _SHELLS:
                 self._shell(word)
             elif is_script and _PYTHON.fullmatch(name):
-                self._python(word, self._folder)
+                self.python(word, self._folder)
             elif before == "-m" and not self._python_reports:
                 self._import(word, self._folder)
             elif len(word) < 1000:
@@ -208,7 +215,7 @@ class _Trail:
             return is_python
         self._seen.add(path)
         if is_python:
-            self._python(text, folder)
+            self.python(text, folder)
         elif path.endswith((".sh", ".bash")) or (first.startswith("#!") and first.endswith("sh")):
             # A script of the system's names half of the system.
             if is_named or not path.startswith(_SYSTEM):
@@ -227,7 +234,7 @@ class _Trail:
                 [word.strip("\"'") for word in _SHELL_WORD.findall(line) if not word.startswith(">")]
             )
 
-    def _python(self, source: str, folder: str) -> None:
+    def python(self, source: str, folder: str) -> None:
         if self._python_reports:
             return
         self._named_in(source, folder)
@@ -265,7 +272,7 @@ class _Trail:
             if path.endswith(".py"):
                 inner = path[len(home) : -3].removesuffix("/__init__").replace("/", ".")
                 self.keys.update(self._libraries.keys_of_module(top + inner * (path != origin), path))
-                self._python(_text_of(path), folder)
+                self.python(_text_of(path), folder)
             else:
                 self.keys.add(self._files.place(path))
 

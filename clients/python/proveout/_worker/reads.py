@@ -37,6 +37,8 @@ from proveout_protos.model_pb2 import AgentUse
 # A file's key is its place, alone for its content, or with one of these endings.
 _LISTING = " (listing)"
 _EXISTS = " (exists)"
+# As version 0.1.0 stored a module that was found at run time.
+_FIRST_VERSIONS_MODULE = ".py (code)"
 _ENDINGS = {Access.LIST: _LISTING, Access.TEST: _EXISTS}
 
 # The digest of a file that was read in two versions. It matches none.
@@ -214,6 +216,17 @@ class ReadTracker(audit.Listener):
         """The present digest for each key that `drain` gave, in this process or an earlier one."""
         with audit.muted:
             return {key: self._digest(_own_key(key)) for key in keys}
+
+    def possible(self, experiment: str, function: str) -> dict[str, str]:
+        """What an attempt may depend on, as far as is known before it runs. With no function: its agent."""
+        from proveout._worker.presuming import presumed_keys
+
+        footprints = tuple(filter(None, (self.experiments.get(experiment), self.functions.get(function))))
+        reads = self._inherited(_Pairing(footprints))
+        with self._lock, audit.muted:
+            pieces = set().union(*(footprint.pieces for footprint in footprints))
+            keys = presumed_keys(pieces, self._programs, self._variables)
+            return {_wire_key(key): self._digest(key) for key in keys.union(reads)}
 
     def file_parts(self, piece: Piece) -> Mapping[str, str]:
         reads = self._read_on_import.get(piece, {})
@@ -499,6 +512,9 @@ class ReadTracker(audit.Listener):
             return self.files.listing_digest(_place_of(key))
         if key.endswith(_EXISTS):
             return self.files.existence(_place_of(key))
+        if key.endswith(_FIRST_VERSIONS_MODULE):
+            module = self.codebase.module(_place_of(key))
+            return module.digest(module.pieces)
         if key.endswith(OTHER_CODE):
             return self.files.other_code_digest(_place_of(key))
         return self.files.digest(key)

@@ -102,7 +102,7 @@ def completed(old: Mapping[str, str], new: Mapping[str, str]) -> Mapping[str, st
         part: digest
         for part, digest in new.items()
         if (name := part.partition("/")[2]) in _LATER_PARTS
-        or name.startswith(("module ", "file "))
+        or name.startswith(("module ", "file ", "package ", "program ", "variable "))
         or digest in _vendors_endpoints()
     }
     return {**unrecorded, **old, PROVEOUT: FIRST_VERSION}

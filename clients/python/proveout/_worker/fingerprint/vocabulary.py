@@ -7,7 +7,8 @@ def _names(text: str) -> frozenset[str]:
 
 # Arguments of Experiment that count by their value, or not at all.
 EXPERIMENT_VALUES = _names(
-    "model flags runs evals timeout budget early_exit strict max_concurrency reporters description"
+    "model flags runs evals timeout budget attempt_budget early_exit strict max_concurrency reporters "
+    "description"
 )
 
 # Methods that change their object.
