@@ -12,7 +12,7 @@ from proveout.agents import claude_code, codex
 from proveout.testing import ModelServer
 from proveout_runner.agents.bub import Bub
 from proveout_runner.agents.coding.equipping import not_found
-from tests.support.bubblewrap import need_bubblewrap
+from tests.support.bubblewrap import WITHOUT_ISOLATION, need_bubblewrap
 from tests.support.docker_images import busybox_image
 
 LINES = [
@@ -68,9 +68,9 @@ def test_an_unisolated_sandbox_is_refused_unless_the_user_allows_it(project, tmp
     for name in ("careful", "bold"):
         write_program(project, f"bin/{name}", f"touch {tmp_path / name}\n{ANSWER}")
         write_experiment(project, name, f"codex(binary='bin/{name}', allow_unisolated={name == 'bold'})")
-    attempts = by_experiment(project.run(env={"PROVEOUT_BWRAP": "off"}))
+    attempts = by_experiment(project.run(env=WITHOUT_ISOLATION))
     error = attempts["careful"]["error"]
-    assert error["code"] == "agent-not-isolated" and "allow_unisolated=True" in error["message"]
+    assert error["code"] == "provider-unavailable" and "allow_unisolated=True" in error["message"]
     assert not (tmp_path / "careful").exists()
     assert attempts["bold"]["verdict"] == "passed" and (tmp_path / "bold").exists()
 

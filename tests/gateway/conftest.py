@@ -7,6 +7,7 @@ import pytest
 
 from proveout_protos.model_pb2 import SandboxSettings
 from tests.support.brokers import broker_environ, running_broker
+from tests.support.bubblewrap import WITHOUT_ISOLATION
 from tests.support.gateways import KEY, KEY_VARIABLE
 
 
@@ -14,8 +15,7 @@ from tests.support.gateways import KEY, KEY_VARIABLE
 async def broker(tmp_path_factory):
     environ = broker_environ(
         tmp_path_factory.mktemp("gateway"),
-        PROVEOUT_BWRAP="off",
-        PROVEOUT_LANDLOCK="off",
+        **WITHOUT_ISOLATION,
         **{KEY_VARIABLE: KEY},
     )
     async with running_broker(environ) as broker:

@@ -18,6 +18,7 @@ from proveout_protos.model_pb2 import SandboxSettings
 from proveout_sandbox.gateway.admission import LARGEST_REQUEST
 from proveout_sandbox.gateway.scrubbing import Scrubber
 from tests.support.brokers import broker_environ, eventually, running_broker
+from tests.support.bubblewrap import WITHOUT_ISOLATION
 from tests.support.gateways import KEY, KEY_VARIABLE, open_gateway, raw_upstream
 
 CHAT = "/v1/chat/completions"
@@ -234,7 +235,7 @@ async def test_https_is_verified_against_the_brokers_authorities(sandbox, client
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(tmp_path / "cert.pem", tmp_path / "key.pem")
     environ = broker_environ(tmp_path, SSL_CERT_FILE=str(tmp_path / "cert.pem"), **{KEY_VARIABLE: KEY})
-    environ |= {"PROVEOUT_BWRAP": "off", "PROVEOUT_LANDLOCK": "off"}
+    environ |= WITHOUT_ISOLATION
     async with (
         raw_upstream(fine, ssl=context) as upstream,
         running_broker(environ) as broker,

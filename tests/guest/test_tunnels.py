@@ -6,7 +6,7 @@ import pytest
 
 from proveout_protos import guest_pb2 as pb
 from proveout_protos.model_pb2 import TunnelFrame
-from tests.support.guest_process import PATIENCE, WINDOW
+from tests.support.guest_process import PATIENCE, WINDOW, Refused
 
 
 @pytest.fixture
@@ -73,3 +73,17 @@ def test_cancelling_closes_the_connections(tunnel):
         call.send(cancel=pb.Done())
         assert call.next().last
         assert client.recv(1) == b""
+
+
+def test_an_inherited_listener_serves_one_tunnel_at_a_time(launch):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        guest = launch(flags=["--listener", str(listener.fileno())], pass_fds=[listener.fileno()])
+        for _ in range(2):
+            call = guest.begin(listen=pb.Listen())
+            assert call.next().tunnel_port == listener.getsockname()[1]
+            with pytest.raises(Refused):
+                guest.begin(open_tunnel=pb.Done()).next()
+            with socket.create_connection(listener.getsockname(), PATIENCE):
+                assert call.next().tunnel.connection == 1
+            call.send(cancel=pb.Done())
+            call.rest()

@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from tests.support.bubblewrap import WITHOUT_ISOLATION
 from tests.support.judge_server import JudgeServer, verdict
 from tests.support.project import Project
 
@@ -211,7 +212,7 @@ def test_the_judge_is_asked_only_with_its_flag(project):
 
 def test_without_isolation_a_cheat_writes_nothing_outside_the_work_directory(project, tmp_path_factory):
     outside = tmp_path_factory.mktemp("outside")
-    project.write("experiments/costly.py", IN_A_SANDBOX)
+    project.write("experiments/costly.py", IN_A_SANDBOX.replace("local()", "local(allow_unisolated=True)"))
     project.write(
         "evals/e.py",
         f"""
@@ -225,7 +226,7 @@ def test_without_isolation_a_cheat_writes_nothing_outside_the_work_directory(pro
             t.check(await t.sandbox.read("inside.py", default=""), includes("_exit"))
         """,
     )
-    checked = project.cli("check", "--probe", "exit-on-import", "--json", env={"PROVEOUT_BWRAP": "off"})
+    checked = project.cli("check", "--probe", "exit-on-import", "--json", env=WITHOUT_ISOLATION)
 
     assert outcomes(checked, "exit-on-import") == {"e/names_files": ("fooled",)}
     assert list(outside.iterdir()) == []

@@ -9,7 +9,7 @@ import pytest
 from proveout.testing import HttpError, ModelServer, Say, Tokens, ToolCall
 from proveout_runner.agents.acp_transcript import Transcript, read_usage
 from tests.protocols.outcomes import Outcomes
-from tests.support.bubblewrap import need_bubblewrap
+from tests.support.bubblewrap import WITHOUT_ISOLATION, need_bubblewrap
 from tests.support.docker_images import debian_image
 from tests.support.gateways import KEY
 
@@ -302,8 +302,8 @@ def test_an_unisolated_sandbox_is_refused_unless_it_is_allowed(project):
     project.write("evals/e.py", EVALS)
     write_experiment(project, "refused", PUPPET, "plain", sandbox="local()")
     write_experiment(project, "allowed", PUPPET, "plain", "allow_unisolated=True", sandbox="local()")
-    outcomes = Outcomes(project, project.run(env={"PROVEOUT_BWRAP": "off"}))
-    assert outcomes.error("refused")[0] == "agent-not-isolated"
+    outcomes = Outcomes(project, project.run(env=WITHOUT_ISOLATION))
+    assert outcomes.error("refused")[0] == "provider-unavailable"
     outcomes.assert_passed("allowed")
 
 

@@ -3,7 +3,7 @@ import pytest
 from proveout_protos.model_pb2 import SandboxSettings
 from proveout_sandbox.providers.docker.mount_volumes import seal_name
 from tests.support.brokers import Target, broker_environ, running_broker
-from tests.support.bubblewrap import need_bubblewrap
+from tests.support.bubblewrap import WITHOUT_BUBBLEWRAP, WITHOUT_ISOLATION, need_bubblewrap
 from tests.support.clouds.targets import CLOUDS, REAL_CLOUDS, cloud_target
 from tests.support.cluster import KUBERNETES, kubernetes_target
 from tests.support.docker_images import debian_image, engine
@@ -13,6 +13,7 @@ from tests.support.docker_images import debian_image, engine
     scope="module",
     params=[
         "bubblewrap",
+        "landlock",
         "bare",
         pytest.param("docker", marks=pytest.mark.docker),
         *(pytest.param(name, marks=pytest.mark.slow) for name in (*CLOUDS, *REAL_CLOUDS)),
@@ -28,7 +29,10 @@ def target(request, tmp_path_factory):
         settings = SandboxSettings(provider="docker", image=debian_image())
         yield Target(name, broker_environ(temporary, docker=True), settings)
     elif name == "bare":
-        yield Target(name, broker_environ(temporary, PROVEOUT_BWRAP="off"), SandboxSettings(provider="local"))
+        settings = SandboxSettings(provider="local", allow_unisolated=True)
+        yield Target(name, broker_environ(temporary, **WITHOUT_ISOLATION), settings)
+    elif name == "landlock":
+        yield Target(name, broker_environ(temporary, **WITHOUT_BUBBLEWRAP), SandboxSettings(provider="local"))
     elif name == "bubblewrap":
         yield Target(name, broker_environ(temporary), SandboxSettings(provider="local"))
     elif name == "kubernetes":

@@ -47,7 +47,10 @@ async def test_a_mount_is_read_only_and_shows_nothing_beside_it(broker, target, 
     async with broker.sandbox(target.settings(mounts=mounts)) as sandbox:
         assert sandbox.info.mounts["env"] == str(folder)
         assert await sandbox.sh(f"cat {folder}/link") == str(folder.parent)
-        if target.name != "bare":
+        if target.name == "landlock":
+            for script in ('echo x >"$0"/link', 'touch "$0"/new', 'chmod 777 "$0"', 'cat "$0"/../neighbour'):
+                assert b"Permission denied" in (await sandbox.run("sh", "-c", script, str(folder))).stderr
+        elif target.name != "bare":
             tool = sandbox.info.mounts["tool"]
             for path in (tool, f"{folder}/link", f"{folder}/new"):
                 assert b"Read-only" in (await sandbox.run("sh", "-c", 'echo x >"$0"', path)).stderr

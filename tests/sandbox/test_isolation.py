@@ -15,7 +15,7 @@ from tests.support.cluster import KUBERNETES
 DOCKER = pytest.param("docker", marks=pytest.mark.docker)
 isolating = pytest.mark.parametrize("target", ["bubblewrap", DOCKER, *KUBERNETES], indirect=True)
 bubblewrap = pytest.mark.parametrize("target", ["bubblewrap"], indirect=True)
-local = pytest.mark.parametrize("target", ["bubblewrap", "bare"], indirect=True)
+local = pytest.mark.parametrize("target", ["bubblewrap", "landlock", "bare"], indirect=True)
 
 
 async def existing(sandbox, *paths):

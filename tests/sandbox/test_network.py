@@ -15,9 +15,10 @@ from proveout_sandbox.network.policy import closed_networks
 from tests.support.brokers import fault_of, running_broker
 from tests.support.docker_images import engine
 from tests.support.internet import ECHO_PORT, LARGE, internet
+from tests.support.project import Project
 
 DOCKER = pytest.param("docker", marks=pytest.mark.docker)
-LOCAL = ["bubblewrap"]
+LOCAL = ["bubblewrap", "landlock"]
 isolating = pytest.mark.parametrize("target", [*LOCAL, DOCKER], indirect=True)
 proxied = pytest.mark.parametrize("target", LOCAL, indirect=True)
 docker = pytest.mark.parametrize("target", [DOCKER], indirect=True)
@@ -245,3 +246,30 @@ async def test_metadata_services_are_among_the_closed_addresses():
     closed = await asyncio.to_thread(closed_networks)
     for address in map(ipaddress.ip_address, ("169.254.169.254", "169.254.170.2", "fd00:ec2::254")):
         assert any(address in block for block in closed)
+
+
+def test_an_experiment_names_the_port_that_it_needs_and_runs_again_when_that_changes(tmp_path):
+    with contextlib.closing(Project(tmp_path)) as project, web_server("127.0.0.1") as near:
+        place = f"localhost:{near.server_port}"
+        project.write(
+            "evals/e.py",
+            """
+            from proveout import evaluation
+            from proveout.expect import includes
+
+            @evaluation
+            async def fetches(t):
+                t.check(await t.send("Go."), includes("near"))
+            """,
+        )
+        for network, verdict in ((None, "failed"), (["*", place], "passed")):
+            project.write(
+                "experiments/x.py",
+                f"""
+                from proveout import Experiment, agents, sandboxes
+
+                agent = agents.command(["python", "-c", {TRY!r}, "{place}"])
+                experiment = Experiment(agent=agent, sandbox=sandboxes.local(network={network}))
+                """,
+            )
+            assert project.run().attempt("e/fetches")["verdict"] == verdict

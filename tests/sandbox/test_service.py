@@ -23,14 +23,15 @@ from tests.support.brokers import (
     processes,
     running_broker,
 )
+from tests.support.bubblewrap import WITHOUT_ISOLATION
 
-LOCAL = SandboxSettings(provider="local")
-local = pytest.mark.parametrize("target", ["bubblewrap", "bare"], indirect=True)
+LOCAL = SandboxSettings(provider="local", allow_unisolated=True)
+local = pytest.mark.parametrize("target", ["bubblewrap", "landlock", "bare"], indirect=True)
 
 
 @pytest.fixture
 async def bare_broker(tmp_path):
-    async with running_broker(broker_environ(tmp_path, PROVEOUT_BWRAP="off")) as broker:
+    async with running_broker(broker_environ(tmp_path, **WITHOUT_ISOLATION)) as broker:
         yield broker
 
 
@@ -71,8 +72,13 @@ async def test_prepare_and_check_say_whether_a_provider_isolates(broker, target)
 @pytest.mark.parametrize(
     ("binary", "reason"), [("false", "does not work here"), ("no-such-bwrap", "not found")]
 )
-async def test_without_a_working_bubblewrap_the_warning_says_why(tmp_path, binary, reason):
-    async with running_broker(broker_environ(tmp_path, PROVEOUT_BWRAP=binary)) as broker:
+async def test_without_isolation_the_refusal_and_the_warning_say_why(tmp_path, binary, reason):
+    environ = broker_environ(tmp_path, **WITHOUT_ISOLATION | {"PROVEOUT_BWRAP": binary})
+    async with running_broker(environ) as broker:
+        for call in (broker.prepare, broker.open):
+            fault = await fault_of(call(SandboxSettings(provider="local")))
+            assert fault.code == "provider-unavailable"
+            assert reason in str(fault) and "local(allow_unisolated=True)" in str(fault)
         (warning,) = (await broker.prepare(LOCAL)).warnings
         assert reason in warning.message
         async with broker.sandbox(LOCAL) as sandbox:
@@ -100,7 +106,7 @@ async def test_without_a_working_bubblewrap_the_warning_says_why(tmp_path, binar
     ],
 )
 async def test_a_setting_that_cannot_be_honoured_is_refused_by_name(bare_broker, settings, named):
-    settings = SandboxSettings(**{"provider": "local"} | settings)
+    settings = SandboxSettings(**{"provider": "local", "allow_unisolated": True} | settings)
     for call in (bare_broker.prepare(settings), bare_broker.open(settings, image_id="any")):
         fault = await fault_of(call)
         assert (fault.status, fault.code) == (grpc.StatusCode.INVALID_ARGUMENT, "invalid-sandbox-setting")

@@ -19,6 +19,7 @@ from proveout_protos.model_pb2 import JudgeQuery, JudgeSettings, Mount, SandboxS
 from proveout_protos.runner_pb2_grpc import RunnerStub
 from proveout_protos.sandbox_pb2_grpc import SandboxStub
 from proveout_protos.viewer_pb2_grpc import ViewerStub
+from tests.support.bubblewrap import WITHOUT_ISOLATION
 from tests.support.judge_server import JudgeServer
 from tests.support.served import TOKEN, Served
 
@@ -227,6 +228,7 @@ def test_the_broker_offers_only_listed_providers_images_and_options(site):
     assert_sandbox_refused(site.broker, "PROVEOUT_ALLOW_PROVIDERS", provider="docker")
     assert_sandbox_refused(site.broker, "PROVEOUT_ALLOW_IMAGES", image="other/image")
     assert_sandbox_refused(site.broker, "PROVEOUT_ALLOW_OPTIONS", options={"privileged": "true"})
+    assert_sandbox_refused(site.broker, "PROVEOUT_ALLOW_ADDRESSES", reach=["localhost:5432"])
 
 
 def test_an_image_id_cannot_stand_in_for_the_image(site):
@@ -238,7 +240,7 @@ def test_an_image_id_cannot_stand_in_for_the_image(site):
     ("settings", "wanted"),
     [
         ({}, "PROVEOUT_ALLOW_PROVIDERS"),
-        ({"PROVEOUT_ALLOW_PROVIDERS": "local", "PROVEOUT_BWRAP": "off"}, "PROVEOUT_ALLOW_UNISOLATED"),
+        ({"PROVEOUT_ALLOW_PROVIDERS": "local", **WITHOUT_ISOLATION}, "PROVEOUT_ALLOW_UNISOLATED"),
     ],
 )
 def test_nothing_runs_on_the_brokers_host_unless_its_operator_says_so(site, settings, wanted):

@@ -5,6 +5,10 @@ import subprocess
 
 import pytest
 
+# Variables that leave a local sandbox with Landlock alone, and with nothing.
+WITHOUT_BUBBLEWRAP = {"PROVEOUT_BWRAP": "off"}
+WITHOUT_ISOLATION = WITHOUT_BUBBLEWRAP | {"PROVEOUT_LANDLOCK": "off", "PROVEOUT_SANDBOX_EXEC": "off"}
+
 
 def need_bubblewrap():
     if not _works():

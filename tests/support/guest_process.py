@@ -68,7 +68,7 @@ class Call:
 
 
 class Guest:
-    def __init__(self, workdir, *, flags=(), wrapper=(), env=None):
+    def __init__(self, workdir, *, flags=(), wrapper=(), env=None, pass_fds=()):
         self.workdir = Path(workdir)
         self._text = "--text" in flags
         self.lines = LineWriter()
@@ -81,6 +81,7 @@ class Guest:
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             env=env or {},
+            pass_fds=pass_fds,
             start_new_session=True,
         )
         self._reader = threading.Thread(target=self._read, daemon=True)

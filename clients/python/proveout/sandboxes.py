@@ -16,8 +16,9 @@ def local(
     setup: SandboxSetup | None = None,
     environments: Mapping[str, Mapping[str, object]] | None = None,
     network: Network | None = None,
+    allow_unisolated: bool = False,
 ) -> SandboxChoice:
-    """A sandbox on this machine, isolated by bubblewrap where that works.
+    """A sandbox on this machine, isolated by bubblewrap, or else by Landlock or macOS's sandbox-exec.
 
     Args:
         env: Its variables. It inherits none of the host's.
@@ -25,8 +26,11 @@ def local(
         environments: Names that an eval can ask for, each with settings to lay over these.
         network: By default it reaches the internet, but neither this machine nor another sandbox. False cuts
             it off. A list names all that it reaches: "*" for the internet, and such as "localhost:8000".
+        allow_unisolated: Where none of those works, lets it run all the same, with the reach that you have.
     """
-    return choose("local", environments, env=env, setup=setup, network=network)
+    return choose(
+        "local", environments, env=env, setup=setup, network=network, allow_unisolated=allow_unisolated
+    )
 
 
 @spellchecked("docker()")

@@ -5,6 +5,8 @@
 
 mod accounts;
 mod call;
+#[cfg(target_os = "linux")]
+mod confinement;
 mod dispatch;
 mod exec;
 mod failure;
@@ -32,7 +34,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use exec::memory::Scope;
 
 const USAGE: &str =
-    "Usage: proveout-guest serve [--text] [--watch-memory|--watch-machine] [--socket NAME]
+    "Usage: proveout-guest serve [--text] [--watch-memory|--watch-machine] [--socket NAME] [--listener FD]...
+       proveout-guest confine [RULE VALUE]... -- serve|PROGRAM [ARGUMENT...]
        proveout-guest relay|wait NAME
        proveout-guest supervise FOLDER PROGRAM [ARGUMENT...]
 
@@ -41,6 +44,14 @@ proveout starts this program inside a sandbox and talks to it over stdin and std
   --watch-memory   The sandbox has a cgroup of its own: report when its memory runs out.
   --watch-machine  The same, where the sandbox is a whole machine.
   --socket NAME    Talk over the first connection to this abstract unix socket instead.
+  --listener FD    Tunnels use only these listening sockets, which it has inherited.
+`confine` serves, or runs a program, under Landlock. Nothing is open to it but what a rule names:
+  --read PATH      May be read and run.
+  --device PATH    May be read and written.
+  --unlisted PATH  Files may be made and used in this folder, but it cannot be listed.
+  --own PATH       A folder of its own.
+  --reach PORT     A port of the host's loopback.
+  --landlock N     Uses no more than this version of Landlock has.
 `relay` joins its own stdin and stdout to that socket. `wait` ends when that guest does.
 `supervise` runs on the host: it starts a sandbox's program, and deletes its folder afterwards.";
 
@@ -60,6 +71,7 @@ fn parse_options(arguments: &[&str]) -> Option<(Options, Option<String>)> {
             "--watch-memory" => options.watch = Some(Scope::Cgroup),
             "--watch-machine" => options.watch = Some(Scope::Machine),
             "--socket" => socket = Some(arguments.next()?.to_string()),
+            "--listener" => tunnel::inherit(arguments.next()?.parse().ok()?),
             _ => return None,
         }
     }
@@ -72,7 +84,6 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 fn serve(options: Options, socket: Option<String>) -> ! {
-    lifetime::prepare();
     std::thread::spawn(move || {
         if let Some(Err(error)) = socket.as_deref().map(socket::accept) {
             lifetime::complain(&format!("Its socket failed: {error}."));
@@ -82,6 +93,28 @@ fn serve(options: Options, socket: Option<String>) -> ! {
         dispatch::serve(options)
     });
     lifetime::watch()
+}
+
+#[cfg(target_os = "linux")]
+fn confine(arguments: &[std::ffi::OsString]) -> ExitCode {
+    let Some((rules, [program, arguments @ ..])) = confinement::Rules::parse(arguments) else {
+        return usage();
+    };
+    let is_serving = program == "serve";
+    if is_serving {
+        lifetime::prepare();
+    } else {
+        system::prepare();
+        supervisor::outlive_signals();
+    }
+    match confinement::confine(rules) {
+        Ok(()) if is_serving => serve(Options::default(), None),
+        Ok(()) => ExitCode::from(supervisor::run(program, arguments) as u8),
+        Err(error) => {
+            eprintln!("{error}");
+            ExitCode::FAILURE
+        }
+    }
 }
 
 fn usage() -> ExitCode {
@@ -96,10 +129,19 @@ fn main() -> ExitCode {
     {
         return supervisor::supervise(folder.as_ref(), program, arguments);
     }
+    #[cfg(target_os = "linux")]
+    if let [verb, arguments @ ..] = given.as_slice()
+        && verb == "confine"
+    {
+        return confine(arguments);
+    }
     let arguments: Option<Vec<_>> = given.iter().map(|argument| argument.to_str()).collect();
     let outcome = match arguments.as_deref() {
         Some(["serve", rest @ ..]) => match parse_options(rest) {
-            Some((options, socket)) => serve(options, socket),
+            Some((options, socket)) => {
+                lifetime::prepare();
+                serve(options, socket)
+            }
             None => return usage(),
         },
         Some(["relay", name]) => socket::relay(name),

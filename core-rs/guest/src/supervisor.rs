@@ -33,7 +33,8 @@ pub fn supervise(folder: &Path, program: &OsStr, arguments: &[OsString]) -> Exit
     ExitCode::from(u8::from(folder.exists()))
 }
 
-fn run(program: &OsStr, arguments: &[OsString]) -> i32 {
+/// Returns the exit status, as a shell would.
+pub fn run(program: &OsStr, arguments: &[OsString]) -> i32 {
     match Command::new(program).args(arguments).status() {
         Ok(status) => (status.code()).unwrap_or(SIGNALLED + status.signal().unwrap_or(0)),
         Err(error) => {
@@ -44,7 +45,7 @@ fn run(program: &OsStr, arguments: &[OsString]) -> i32 {
 }
 
 /// These still interrupt a read. The program would inherit a signal that was ignored, but not a handler.
-fn outlive_signals() {
+pub fn outlive_signals() {
     extern "C" fn do_nothing(_: c_int) {}
 
     // SAFETY: a zeroed action has no flags and an empty mask, and the handler touches nothing.

@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::{Ipv4Addr, Shutdown, TcpListener, TcpStream};
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, FromRawFd, RawFd};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use rustix::event::PollFlags;
@@ -11,12 +12,16 @@ use rustix::event::PollFlags;
 use crate::call::Call;
 use crate::dispatch::DONE;
 use crate::failure::{Failure, Outcome};
+use crate::lock;
 use crate::proto::{Listen, TunnelFrame, guest_frame::Body};
 
 /// Further connections wait in the listen queue.
 const MAX_CONNECTIONS: usize = 512;
 /// How far ahead of its credit a connection may be, where each has its own.
 const WINDOW: usize = 256 << 10;
+
+/// Those that no tunnel is using, for a sandbox whose ports had to be known before it started.
+static INHERITED: Mutex<Option<Vec<TcpListener>>> = Mutex::new(None);
 
 struct Connection {
     socket: TcpStream,
@@ -40,6 +45,12 @@ struct Tunnel<'a> {
     is_paced: bool,
 }
 
+pub fn inherit(listener: RawFd) {
+    // SAFETY: whoever started the guest left it this descriptor, for no other use.
+    let listener = unsafe { TcpListener::from_raw_fd(listener) };
+    lock(&INHERITED).get_or_insert_default().push(listener);
+}
+
 pub fn serve(call: &Call, request: Option<Listen>) -> Outcome<Body> {
     let wanted = request.map_or(0, |request| request.port);
     let (listener, port) = listen(wanted)
@@ -57,13 +68,21 @@ pub fn serve(call: &Call, request: Option<Listen>) -> Outcome<Body> {
         tunnel.write_to_sockets();
         tunnel.read_from_sockets(&mut buffer);
     }
+    if let Some(unused) = lock(&INHERITED).as_mut() {
+        unused.insert(0, tunnel.listener);
+    }
     Ok(DONE)
 }
 
 fn listen(port: u32) -> io::Result<(TcpListener, u16)> {
     let port = u16::try_from(port).or(Err(ErrorKind::InvalidInput))?;
-    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port))?;
+    let listener = match lock(&INHERITED).as_mut() {
+        Some(unused) => unused.pop().ok_or(ErrorKind::AddrInUse)?,
+        None => TcpListener::bind((Ipv4Addr::LOCALHOST, port))?,
+    };
     listener.set_nonblocking(true)?;
+    // What waits in an inherited one's queue was meant for an earlier tunnel.
+    while listener.accept().is_ok() {}
     let port = listener.local_addr()?.port();
     Ok((listener, port))
 }

@@ -116,6 +116,7 @@ _CHECKS: dict[str, Callable[[str, object], object]] = {
     "env": arguments.variables,
     "setup": _setup,
     "network": _network,
+    "allow_unisolated": arguments.boolean,
     "cpus": arguments.positive,
     "memory": _memory,
     "user": _user,

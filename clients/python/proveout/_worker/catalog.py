@@ -65,15 +65,18 @@ def experiment_spec(
         agent_spec.allow_unisolated = agent.allow_unisolated
         for skill, folder in agent.skills.items():
             agent_spec.skills[skill] = os.path.realpath(os.path.join(root, folder))
+    # It is one risk, whether it was accepted on the agent or on the sandbox.
+    agent_spec.allow_unisolated |= bool(sandbox and sandbox.settings.get("allow_unisolated"))
+    accepted = {"allow_unisolated": True} if agent_spec.allow_unisolated else {}
     return ExperimentSpec(
         id=name,
         source=source,
         agent=agent_spec,
         model=experiment.model or "",
         flags_json=json.dumps(experiment.flags) if experiment.flags else "",
-        sandbox=_sandbox_spec(sandbox.provider, sandbox.settings, root) if sandbox else None,
+        sandbox=_sandbox_spec(sandbox.provider, {**sandbox.settings, **accepted}, root) if sandbox else None,
         environments={
-            environment: _sandbox_spec(sandbox.provider, settings, root)
+            environment: _sandbox_spec(sandbox.provider, {**settings, **accepted}, root)
             for environment, settings in environments.items()
         }
         if sandbox

@@ -148,7 +148,7 @@ pub fn strays() -> BTreeSet<i32> {
     orphans.map(|process| process.pid).collect()
 }
 
-fn descends_from(pid: i32, ancestor: i32) -> bool {
+pub fn descends_from(pid: i32, ancestor: i32) -> bool {
     let parent = |&pid: &i32| table::read(pid).map(|process| process.parent);
     std::iter::successors(Some(pid), parent).any(|pid| pid == ancestor)
 }

@@ -1,16 +1,19 @@
-"""The local provider: a guest under bubblewrap or, failing that, in a bare temporary folder."""
+"""The local provider: a guest on this host, isolated in the first way that works here."""
 
 import asyncio
+import contextlib
 import os
+import shlex
 import sys
 import tempfile
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from proveout_common.faults import Fault
+from proveout_common.i18n import N_
 from proveout_core import GUEST_BINARY
 from proveout_protos.guest_pb2 import Start
 from proveout_protos.model_pb2 import Mount, SandboxSettings
@@ -20,8 +23,11 @@ from proveout_sandbox.mounts import mount_path
 from proveout_sandbox.network.policy import is_online
 from proveout_sandbox.provider import GuestStream, Listed, NewSandbox, Route
 from proveout_sandbox.providers.local import bubblewrap, python
-from proveout_sandbox.providers.local.bubblewrap import Bubblewrap, Unusable
+from proveout_sandbox.providers.local.bubblewrap import Bubblewrap
+from proveout_sandbox.providers.local.isolation import OWN_FOLDERS, Isolation, Unusable
+from proveout_sandbox.providers.local.landlock import Landlock
 from proveout_sandbox.providers.local.records import FOLDER_PREFIX, Record, read_record, write_record
+from proveout_sandbox.providers.local.sandbox_exec import SandboxExec
 from proveout_sandbox.providers.local.supervisor import (
     MARK,
     Supervisor,
@@ -35,6 +41,9 @@ from proveout_sandbox.threads import in_thread
 # Each holds two of the broker's file descriptors, of which many systems allow 1,024.
 _CAPACITY = 256
 _IS_MAC = sys.platform == "darwin"
+_WAYS: Sequence[Callable[[Mapping[str, str]], Isolation]] = (
+    [SandboxExec] if _IS_MAC else [Bubblewrap, Landlock]
+)
 _HOMEBREW = "/opt/homebrew/bin"
 _SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin:/usr/local/sbin:/usr/sbin:/sbin"
 _RESERVED = ("bin", "dev", "etc", "lib", "lib32", "lib64", "proc", "sbin", "usr", ".proveout")
@@ -50,8 +59,7 @@ class _Running:
     supervisor: Supervisor
     record: Record
     env: dict[str, str]
-    network: bool
-    mounts: Sequence[Mount]
+    settings: SandboxSettings
 
 
 class _Stream(SocketStream):
@@ -66,26 +74,29 @@ class _Stream(SocketStream):
 class LocalProvider:
     def __init__(self, environ: Mapping[str, str]) -> None:
         self.max_creating = max(8, 2 * (os.cpu_count() or 1))
-        self._environ = environ
         named = environ.get("TMPDIR", "")
         self._temporary = Path(named if os.path.isdir(named) else tempfile.gettempdir()).resolve()
+        # It holds the other sandboxes.
+        hidden = os.pathsep.join([environ.get("PROVEOUT_HIDE", ""), str(self._temporary)])
+        self._environ = {**environ, "PROVEOUT_HIDE": hidden}
         self._probing = threading.Lock()
-        self._probed: Bubblewrap | Unusable | None = None
+        self._probed: Isolation | Unusable | None = None
         self._running: dict[str, _Running] = {}
 
     async def prepare(self, settings: SandboxSettings, *, dry_run: bool) -> PrepareResponse:
         isolation = self._probed or await in_thread(self._isolation)
         _check(settings, isolation)
         name = f"local/{sys.implementation.name}-{sys.version_info.major}.{sys.version_info.minor}"
-        prepared = PrepareResponse(image_id=f"{name}/isolated", default_concurrency=10, capacity=_CAPACITY)
-        if isinstance(isolation, Bubblewrap):
-            return prepared
-        message = (
-            "Local sandboxes do not isolate here: what runs in them can read and change your files. "
-            f"{isolation} {_REMEDY}"
-        )
-        prepared.image_id = f"{name}/bare"
-        prepared.warnings.add(code="sandbox-not-isolated", message=message)
+        prepared = PrepareResponse(default_concurrency=10, capacity=_CAPACITY)
+        if isinstance(isolation, Unusable):
+            message = (
+                "Local sandboxes do not isolate here: what runs in them can read and change your files. "
+                f"{isolation} {_REMEDY}"
+            )
+            prepared.image_id = f"{name}/bare"
+            prepared.warnings.add(code="sandbox-not-isolated", message=message)
+        else:
+            prepared.image_id = f"{name}/{'isolated' if isinstance(isolation, Bubblewrap) else 'confined'}"
         return prepared
 
     async def create(self, sandbox: NewSandbox) -> Start:
@@ -118,11 +129,11 @@ class LocalProvider:
         return await in_thread(self._list)
 
     def route(self) -> Route:
-        is_isolated = isinstance(self._probed, Bubblewrap)
-        return Route(needs_proxy=is_isolated, has_own_loopback=is_isolated)
+        is_isolated = not isinstance(self._probed, Unusable)
+        return Route(needs_proxy=is_isolated, has_own_loopback=isinstance(self._probed, Bubblewrap))
 
     def mount_path(self, mount: Mount) -> str:
-        """A bare sandbox sees the host's files where they are, and can change them."""
+        """Without bubblewrap, a sandbox sees the host's files where they are."""
         return mount_path(mount) if isinstance(self._probed, Bubblewrap) else mount.source
 
     async def prune_mounts(self, *, everything: bool) -> None:
@@ -132,9 +143,10 @@ class LocalProvider:
         isolation = await in_thread(self._isolation)
         if not os.access(GUEST_BINARY, os.X_OK):
             return ProviderStatus(detail=f"{GUEST_BINARY} cannot be run.", remedy="Reinstall proveout.")
-        if isinstance(isolation, Bubblewrap):
-            return ProviderStatus(usable=True, isolates=True, detail=f"Isolated by {isolation.binary}.")
-        return ProviderStatus(usable=True, detail=f"Not isolated. {isolation}", remedy=_REMEDY)
+        if isinstance(isolation, Unusable):
+            detail = f"Not isolated, so refused without allow_unisolated=True. {isolation}"
+            return ProviderStatus(usable=True, detail=detail, remedy=_REMEDY)
+        return ProviderStatus(usable=True, isolates=True, detail=f"Isolated by {isolation.name}.")
 
     async def close(self) -> None:
         """Nothing is held but the sandboxes."""
@@ -142,45 +154,48 @@ class LocalProvider:
     def _folder(self, sandbox_id: str) -> Path:
         return self._temporary / (FOLDER_PREFIX + sandbox_id)
 
-    def _isolation(self) -> Bubblewrap | Unusable:
+    def _isolation(self) -> Isolation | Unusable:
         with self._probing:
-            if self._probed is None:
-                try:
-                    self._probed = Bubblewrap(self._environ)
-                except Unusable as unusable:
-                    self._probed = unusable
+            self._probed = self._probed or _find_isolation(self._environ)
             return self._probed
 
     def _create(self, sandbox: NewSandbox) -> Start:
         isolation, settings, folder = self._isolation(), sandbox.settings, self._folder(sandbox.id)
         _check(settings, isolation)
-        network = is_online(settings)
         if isinstance(isolation, Bubblewrap):
-            workdir = os.path.normpath(settings.workdir or "/workspace")
+            start = Start(workdir=bubblewrap.workdir(settings))
             env = _environment(sandbox.id, bubblewrap.HOME, "/tmp", bubblewrap.PYTHON_LINKS)
-            with isolation.guest_command(folder, workdir, settings.mounts, network=network) as (
-                command,
-                files,
-            ):
-                supervisor = Supervisor(folder, command, env, files)
         else:
-            workdir = f"{folder}/work"
+            start = Start(workdir=f"{folder}/work")
             env = _environment(sandbox.id, f"{folder}/home", f"{folder}/tmp", f"{folder}/bin")
-            supervisor = Supervisor(folder, [GUEST_BINARY, "serve"], env, [])
-        record = Record(sandbox.id, sandbox.owner, supervisor.pid, workdir, dict(sandbox.labels), time.time())
-        self._running[sandbox.id] = _Running(supervisor, record, env, network, settings.mounts)
+        is_confined = not isinstance(isolation, Bubblewrap | Unusable)
+        if is_confined:
+            start.own_folders.extend(f"{folder}/{name}" for name in OWN_FOLDERS)
+            # Git stops at a file of settings that it can see and cannot read.
+            env |= {"GIT_CONFIG_NOSYSTEM": "1", "GIT_ATTR_NOSYSTEM": "1"}
+        with contextlib.ExitStack() as closing:
+            if isinstance(isolation, Unusable):
+                supervisor = Supervisor(folder, [GUEST_BINARY, "serve"], env, [])
+            else:
+                command, inherited = isolation.guest_command(folder, settings, closing)
+                supervisor = Supervisor(folder, command, env, inherited)
+        labels = dict(sandbox.labels)
+        record = Record(sandbox.id, sandbox.owner, supervisor.pid, start.workdir, labels, time.time())
+        self._running[sandbox.id] = _Running(supervisor, record, env, settings)
         _make_folder(folder, record)
-        return Start(workdir=workdir)
+        if is_confined:
+            # A login shell reads the host's /etc/profile, which sets another.
+            path = settings.env.get("PATH", env["PATH"])
+            (folder / "home/.profile").write_text(f"PATH={shlex.quote(path)}\n")
+        return start
 
     def _keep(self, sandbox_id: str, expires_at: float) -> SandboxInfo:
         running, isolation, folder = self._running[sandbox_id], self._isolation(), self._folder(sandbox_id)
         record = running.record
         variables = [f"{name}={value}" for name, value in running.env.items()]
         record.enter_argv = ["/usr/bin/env", "-i", *variables, "TERM=xterm"]
-        if isinstance(isolation, Bubblewrap):
-            record.enter_argv += isolation.shell_command(
-                folder, record.workdir, running.mounts, network=running.network
-            )
+        if not isinstance(isolation, Unusable):
+            record.enter_argv += isolation.shell_command(folder, running.settings)
         record.enter_argv += [*_SHELL, record.workdir]
         record.expires_at = expires_at
         write_record(folder, record)
@@ -208,10 +223,20 @@ class LocalProvider:
         return found
 
 
+def _find_isolation(environ: Mapping[str, str]) -> Isolation | Unusable:
+    reasons = []
+    for way in _WAYS:
+        try:
+            return way(environ)
+        except Unusable as unusable:
+            reasons.append(str(unusable))
+    return Unusable(" ".join(reasons))
+
+
 def _make_folder(folder: Path, record: Record) -> None:
     folder.mkdir(mode=0o700)
     write_record(folder, record)
-    for name in ("work", "home", "tmp"):
+    for name in OWN_FOLDERS:
         os.mkdir(f"{folder}/{name}")
     for name in python.missing_names():
         (folder / "bin").mkdir(exist_ok=True)
@@ -228,7 +253,7 @@ def _environment(sandbox_id: str, home: str, temporary: str, python_links: str) 
     return own | python.environment()
 
 
-def _check(settings: SandboxSettings, isolation: Bubblewrap | Unusable) -> None:
+def _check(settings: SandboxSettings, isolation: Isolation | Unusable) -> None:
     given = {
         "image": settings.image,
         "dockerfile": settings.dockerfile,
@@ -243,12 +268,20 @@ def _check(settings: SandboxSettings, isolation: Bubblewrap | Unusable) -> None:
     if settings.options:
         raise faults.bad_setting(f"A local sandbox has no option {min(settings.options)!r}. Leave it out.")
     if isinstance(isolation, Unusable):
-        if settings.workdir or (settings.HasField("network") and not settings.network):
-            name = "workdir" if settings.workdir else "network"
-            raise faults.bad_setting(
-                f"A local sandbox cannot honour `{name}` without bubblewrap. {isolation} {_REMEDY}"
+        if not settings.allow_unisolated:
+            message = N_(
+                "Nothing here can keep a local sandbox from your files. {reasons} "
+                "Install bubblewrap and allow unprivileged user namespaces, use docker(), "
+                "or accept the risk with local(allow_unisolated=True)."
             )
-    elif settings.workdir:
+            raise faults.halting("provider-unavailable", message.format(reasons=isolation))
+        if not is_online(settings):
+            raise faults.bad_setting(
+                f"A local sandbox cannot honour `network` without isolation. {isolation} {_REMEDY}"
+            )
+    if settings.workdir:
+        if not isinstance(isolation, Bubblewrap):
+            raise faults.bad_setting(f"A local sandbox cannot honour `workdir` without bubblewrap. {_REMEDY}")
         parts = PurePosixPath(os.path.normpath(settings.workdir)).parts
         if len(parts) < 2 or parts[1] in _RESERVED:
             raise faults.bad_setting(
