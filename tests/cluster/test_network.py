@@ -54,10 +54,10 @@ async def test_with_the_network_off_it_reaches_nothing(broker, target, servers):
         assert await reached(sandbox, *servers) == ""
 
 
-async def test_where_policies_are_ignored_all_is_reached_and_network_off_is_refused(tmp_path, servers):
+async def test_where_policies_are_ignored_every_sandbox_is_refused(tmp_path):
     with kubernetes_target(tmp_path, prefix="unenforced") as target:
         async with running_broker(target.environ) as broker:
-            assert await reached_by_a_neighbour(broker, target, servers) == [*servers, "neighbour"]
-            fault = await fault_of(broker.open(target.settings(network=False)))
-            assert fault.code == "invalid-sandbox-setting" and "does not enforce" in str(fault)
+            for network in (True, False):
+                fault = await fault_of(broker.open(target.settings(network=network)))
+                assert fault.code == "invalid-sandbox-setting" and "does not enforce" in str(fault)
         assert not target.pods()

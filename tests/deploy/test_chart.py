@@ -9,7 +9,7 @@ import yaml
 
 from proveout_protos.model_pb2 import SandboxSettings
 from proveout_sandbox.providers.kubernetes.manifest import pod_labels
-from proveout_sandbox.providers.kubernetes.policies import check_cut_off
+from proveout_sandbox.providers.kubernetes.policies import check_closed
 from proveout_sandbox.providers.kubernetes.settings import read_settings
 from tests.support.cluster import CHART, CHECKOUT
 
@@ -68,9 +68,10 @@ def test_the_broker_reads_the_charts_settings_and_accepts_its_policies(objects):
     assert (cluster.namespace, cluster.guest_image) == ("mine-sandboxes", "proveout:1")
     assert cluster.pod == {"nodeSelector": {"pool": "sandboxes"}}
     policies = [objects["NetworkPolicy", name] for name in ("mine-cut-off", "mine-internet")]
-    check_cut_off(policies, pod_labels("", SandboxSettings(network=False), cluster), cluster.namespace)
+    check_closed(policies, pod_labels("", SandboxSettings(network=False), cluster), cluster.namespace)
+    check_closed(policies, pod_labels("", SandboxSettings(), cluster), cluster.namespace, may_go_out=True)
     with pytest.raises(Exception, match="mine-internet allows traffic"):
-        check_cut_off(policies, pod_labels("", SandboxSettings(), cluster), cluster.namespace)
+        check_closed(policies, pod_labels("", SandboxSettings(), cluster), cluster.namespace)
 
 
 @pytest.mark.parametrize(

@@ -119,17 +119,26 @@ def test_a_pod_that_ends_gives_its_cause(seen, code, words):
     assert fault.code == code and words in str(fault)
 
 
+def policy(name, network=None, **rules):
+    selector = {"matchLabels": {"proveout/network": network}} if network else {}
+    spec = {"podSelector": selector, "policyTypes": ["Ingress", "Egress"], **rules}
+    return {"metadata": {"name": name}, "spec": spec}
+
+
 @pytest.fixture
 async def api(tmp_path, monkeypatch):
     """It lists its Pods one to a page, and makes none."""
     monkeypatch.setattr("proveout_sandbox.providers.kubernetes.provider.backoff", lambda _: 0)
-    api = SimpleNamespace(pods=[], refusal=500, creates=0)
+    api = SimpleNamespace(pods=[], refusal=500, creates=0, policies=[policy("closed")])
 
     async def answer(request):
         assert request.headers["Authorization"] == "Bearer sesame" and "/namespaces/mine/" in request.path
         if request.method == "POST":
             api.creates += 1
+            api.asked_for = await request.json()
             return web.json_response({"message": "The server's words"}, status=api.refusal)
+        if request.path.endswith("/networkpolicies"):
+            return web.json_response({"items": api.policies, "metadata": {}})
         at = int(request.query.get("continue", 0))
         more = {"continue": str(at + 1)} if at + 1 < len(api.pods) else {}
         return web.json_response({"items": api.pods[at : at + 1], "metadata": more})
@@ -175,10 +184,26 @@ async def test_what_a_pod_cannot_honour_is_refused_before_one_is_made(api):
         ({"memory_bytes": 1024}, "16 MiB"),
         ({"cpus": 0.001}, "0.01"),
         ({"options": {"gpu": "1"}}, "gpu"),
-        ({"network": False}, "needs a NetworkPolicy in the namespace mine"),
+        ({"reach": ["db.test:5432"]}, "only ports of localhost"),
     ]:
         fault = await fault_of(
             api.broker.prepare(SandboxSettings(provider="kubernetes", image="a", **changes))
         )
         assert fault.code == "invalid-sandbox-setting" and words in str(fault)
     assert not api.creates
+
+
+async def test_a_pod_is_refused_unless_policies_close_it_and_are_seen_to_be_enforced(api):
+    for api.policies, words in [
+        ([], "needs a NetworkPolicy in the namespace mine"),
+        ([policy("offline", "none")], "needs a NetworkPolicy in the namespace mine"),
+        ([policy("closed"), policy("visits", "open", ingress=[{}])], "visits allows traffic"),
+        ([policy("everywhere", egress=[{}])], "everywhere allows traffic"),
+    ]:
+        fault = await fault_of(api.broker.prepare(SETTINGS))
+        assert fault.code == "invalid-sandbox-setting" and words in str(fault)
+    assert not api.creates
+
+    api.policies = [policy("closed"), policy("internet", "open", egress=[{}])]
+    await fault_of(api.broker.prepare(SETTINGS))
+    assert api.asked_for["metadata"]["labels"]["proveout/network"] == "none"

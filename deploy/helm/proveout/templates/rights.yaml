@@ -22,7 +22,7 @@ rules:
   - {apiGroups: [""], resources: [pods], verbs: [create, list, watch, patch, delete]}
   # A WebSocket needs get, and newer clusters ask for create too.
   - {apiGroups: [""], resources: [pods/exec], verbs: [get, create]}
-  # To refuse network=False where no policy would honour it.
+  # To refuse a sandbox that no policy would close.
   - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [list]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -9,6 +9,7 @@ import e2b
 from e2b.connection_config import ApiParams, resolve_http_version
 
 from proveout_protos.model_pb2 import SandboxSettings
+from proveout_sandbox.network.policy import is_online
 from proveout_sandbox.providers.cloud.offer import MIB
 from proveout_sandbox.providers.cloud.record import Record, read_record
 from proveout_sandbox.providers.cloud.service import Found, Machine, Trouble
@@ -63,7 +64,7 @@ class E2BService:
             settings.image or None,
             timeout=math.ceil(record.term),
             metadata=_MARK | {_ID: record.id, _RECORD: record.text(_RECORD_ROOM)},
-            allow_internet_access=settings.network or not settings.HasField("network"),
+            allow_internet_access=is_online(settings),
             # Otherwise whoever learns its id reaches every port that a command opens.
             network={"allow_public_traffic": False},
             cpu_count=int(settings.cpus) or None,

@@ -12,6 +12,7 @@ from typing import Any
 
 from proveout_protos.model_pb2 import SandboxSettings
 from proveout_sandbox.mounts import mount_folder
+from proveout_sandbox.network.policy import is_online
 from proveout_sandbox.provider import NewSandbox
 from proveout_sandbox.providers.kubernetes.settings import ClusterSettings
 
@@ -51,12 +52,8 @@ def pod_name(sandbox_id: str) -> str:
     return f"proveout-{sandbox_id}"
 
 
-def is_offline(settings: SandboxSettings) -> bool:
-    return settings.HasField("network") and not settings.network
-
-
 def pod_labels(sandbox_id: str, settings: SandboxSettings, cluster: ClusterSettings) -> dict[str, str]:
-    own = {SANDBOX_LABEL: sandbox_id, _NETWORK_LABEL: "none" if is_offline(settings) else "open"}
+    own = {SANDBOX_LABEL: sandbox_id, _NETWORK_LABEL: "open" if is_online(settings) else "none"}
     return {**cluster.pod.get("labels", {}), "app.kubernetes.io/name": "proveout-sandbox", **own}
 
 
@@ -142,7 +139,7 @@ def _resources(settings: SandboxSettings, cluster: ClusterSettings) -> dict[str,
 
 
 def _install_command(settings: SandboxSettings, cluster: ClusterSettings) -> list[str]:
-    waits = _AWAIT_POLICY if is_offline(settings) and cluster.network_probe != "off" else ""
+    waits = _AWAIT_POLICY if not is_online(settings) and cluster.network_probe != "off" else ""
     waits += _AWAIT_MOUNTS if settings.mounts else ""
     if not waits:
         return _INSTALL.split()

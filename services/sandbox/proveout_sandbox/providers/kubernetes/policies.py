@@ -1,4 +1,4 @@
-"""Whether a namespace's NetworkPolicies cut a Pod off. They add up: what any one allows is allowed."""
+"""Whether a namespace's NetworkPolicies close a Pod. They add up: what any one allows is allowed."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -7,23 +7,27 @@ from proveout_common.i18n import N_
 from proveout_sandbox import faults
 
 
-def check_cut_off(policies: Sequence[Any], labels: Mapping[str, str], namespace: str) -> None:
+def check_closed(
+    policies: Sequence[Any], labels: Mapping[str, str], namespace: str, *, may_go_out: bool = False
+) -> None:
+    """Nothing may come in. What may go out is the operator's to say, but a policy must say it."""
     applying = [one for one in policies if _selects(one["spec"].get("podSelector", {}), labels)]
     for direction in ("Egress", "Ingress"):
         ruling = [one for one in applying if direction in one["spec"].get("policyTypes", [])]
         if not ruling:
             message = N_(
-                "network=False needs a NetworkPolicy in the namespace {namespace} that denies all traffic "
-                "to and from Pods labelled proveout/network=none."
+                "A sandbox needs a NetworkPolicy in the namespace {namespace} that denies all traffic to and "
+                "from Pods labelled app.kubernetes.io/name=proveout-sandbox. The Helm chart has one to copy."
             )
             raise faults.bad_setting(message.format(namespace=namespace))
         for policy in ruling:
-            if policy["spec"].get(direction.lower()):
+            if policy["spec"].get(direction.lower()) and not (may_go_out and direction == "Egress"):
                 message = N_(
-                    "network=False cannot be honoured: the NetworkPolicy {name} allows traffic of Pods "
-                    "labelled proveout/network=none. Make its podSelector leave them out."
+                    "The NetworkPolicy {name} allows traffic of Pods labelled proveout/network={label} "
+                    "that a sandbox must not have. Make its podSelector leave them out."
                 )
-                raise faults.bad_setting(message.format(name=policy["metadata"]["name"]))
+                label = "open" if may_go_out else "none"
+                raise faults.bad_setting(message.format(name=policy["metadata"]["name"], label=label))
 
 
 def _selects(selector: Any, labels: Mapping[str, str]) -> bool:

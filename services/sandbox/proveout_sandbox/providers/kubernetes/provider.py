@@ -17,11 +17,12 @@ from proveout_sandbox import faults
 from proveout_sandbox.janitor import Janitor
 from proveout_sandbox.mount_archive import Archives
 from proveout_sandbox.mounts import mount_path
+from proveout_sandbox.network.policy import is_online
 from proveout_sandbox.provider import GuestStream, Listed, NewSandbox
 from proveout_sandbox.providers.kubernetes import manifest, status
 from proveout_sandbox.providers.kubernetes.images import Image, survey
 from proveout_sandbox.providers.kubernetes.listing import recognise
-from proveout_sandbox.providers.kubernetes.policies import check_cut_off
+from proveout_sandbox.providers.kubernetes.policies import check_closed
 from proveout_sandbox.providers.kubernetes.recent import Recent
 from proveout_sandbox.providers.kubernetes.refusals import may_pass
 from proveout_sandbox.providers.kubernetes.settings import (
@@ -154,15 +155,17 @@ class KubernetesProvider:
     async def _check(self, settings: SandboxSettings) -> None:
         _check(settings)
         cluster, pods = await self._open()
-        if manifest.is_offline(settings):
-            namespace = pods.api.namespace
-            path = f"/apis/networking.k8s.io/v1/namespaces/{namespace}/networkpolicies"
-            policies = await self._policies.get(path, lambda: pods.api.every(path))
-            try:
-                check_cut_off(policies, manifest.pod_labels("", settings, cluster), namespace)
-            except Fault:
-                self._policies.forget(path)
-                raise
+        namespace = pods.api.namespace
+        path = f"/apis/networking.k8s.io/v1/namespaces/{namespace}/networkpolicies"
+        policies = await self._policies.get(path, lambda: pods.api.every(path))
+        try:
+            # The Pod that surveys an image is offline whatever the settings say.
+            for online in {False, is_online(settings)}:
+                labels = manifest.pod_labels("", SandboxSettings(network=online), cluster)
+                check_closed(policies, labels, namespace, may_go_out=online)
+        except Fault:
+            self._policies.forget(path)
+            raise
 
     async def _start(
         self, sandbox_id: str, pod: object, seconds: float, mounts: Sequence[IO[bytes]] = ()
@@ -173,7 +176,7 @@ class KubernetesProvider:
         return await pods.start(sandbox_id, pod, seconds, mounts)
 
     async def _image(self, settings: SandboxSettings) -> Image:
-        key = (settings.image, settings.cpus, settings.memory_bytes, manifest.is_offline(settings))
+        key = (settings.image, settings.cpus, settings.memory_bytes)
         image = await self._surveys.get(key, lambda: self._survey(settings))
         self._images[settings.image, image.id] = image
         return image
@@ -195,6 +198,8 @@ class KubernetesProvider:
         trial = NewSandbox(new_id(), own_identity(across_hosts=True), {}, SandboxSettings(), "", lifetime=60)
         trial.settings.CopyFrom(settings)
         trial.settings.ClearField("mounts")
+        # It starts only if the cluster enforces its policies, on which a Pod with a network depends too.
+        trial.settings.network = False
         planned = manifest.manifest(trial, cluster, image=settings.image, workdir="", as_root=False)
         try:
             pod = await self._start(trial.id, planned, cluster.start_seconds)

@@ -141,7 +141,7 @@ def _not_pulled(pod: Any, name: str, said: str) -> Fault:
 def _not_installed(ended: Any) -> Fault:
     if ended["exitCode"] == STILL_ONLINE:
         message = N_(
-            "network=False cannot be honoured: the Pod still reaches the network, so this cluster does not "
+            "A Pod that its policy cuts off still reaches the network, so this cluster does not "
             "enforce NetworkPolicy. Install a network plug-in that does."
         )
         return faults.bad_setting(message)

@@ -10,6 +10,7 @@ from vercel import sandbox as sdk
 from vercel.oidc import decode_oidc_payload
 
 from proveout_protos.model_pb2 import SandboxSettings
+from proveout_sandbox.network.policy import is_online
 from proveout_sandbox.providers.cloud.offer import MIB
 from proveout_sandbox.providers.cloud.record import Record
 from proveout_sandbox.providers.cloud.service import Found, Machine, Trouble
@@ -49,7 +50,7 @@ class VercelService:
     async def create(self, record: Record, settings: SandboxSettings) -> Machine:
         memory = settings.memory_bytes // MIB
         cpus = int(settings.cpus) or memory // _MIB_PER_CPU
-        is_cut_off = settings.HasField("network") and not settings.network
+        is_cut_off = not is_online(settings)
         asked_at = time.monotonic()
         sandbox = await self._client.create_sandbox(
             name=_PREFIX + record.id,
