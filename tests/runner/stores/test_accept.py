@@ -165,6 +165,16 @@ def test_a_higher_limit_is_accepted_with_the_attempts_that_the_old_one_stopped(
     assert reasons(client) == [f"{name} changed"] * 2
 
 
+def test_it_needs_no_results_and_no_agent_of_an_experiment_that_has_none(client, experiment, write):
+    assert client.accept("package absent") == {"accepted": [], "remaining": [], "kept": 0}
+    run(client)
+    experiment(model="n")
+    missing = 'codex(binary="/no/such/codex"), model="m", sandbox=local()'
+    write("experiments/y.py", f"from proveout.agents import codex\nexperiment = Experiment({missing})")
+
+    assert client.accept("model")["kept"] == 2
+
+
 def test_a_wrong_name_accepts_nothing_and_names_the_changes(client, experiment):
     run(client)
     experiment(model="n")

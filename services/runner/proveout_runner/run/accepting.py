@@ -120,7 +120,7 @@ def _require_known(names: Sequence[str], changes: Sequence[Change], experiments:
     """A name that has not changed is no mistake, so that a script can accept it each time."""
     changed = [change.name for change in changes]
     known = set(changed).union(*(records.names() for records in experiments))
-    for name in names:
+    for name in names if experiments else ():
         if name in known:
             continue
         if not changed:

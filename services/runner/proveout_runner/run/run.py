@@ -46,6 +46,7 @@ from proveout_runner.run.reporters import Reporters
 from proveout_runner.run.results import Results
 from proveout_runner.run.tenure import Tenure
 from proveout_runner.schedule.messages import Skip, SkipReason
+from proveout_runner.store.members import stored_experiments
 from proveout_runner.store.store import Store
 from proveout_runner.workers.crew import Crew
 from proveout_runner.workers.pool import Pool
@@ -121,6 +122,9 @@ class Run:
         try:
             catalog = await crew.discover()
             scopes = find_scopes(catalog, request.selection, request.options, request.settings)
+            # The others' agents and images need not be there.
+            stored = await self._backends.store.query(lambda database: set(stored_experiments(database)))
+            scopes = [scope for scope in scopes if scope.spec.id in stored]
             self._admit(catalog, scopes)
             _, records = await self._prepare(scopes, crew)
             return await accept_changes(records, changes, self._backends.store, crew)
