@@ -278,3 +278,33 @@ def test_asserts_run_under_optimisation_and_leave_bytecode_caches_alone(project)
     finished = project.finish(subprocess.Popen(command, stdout=subprocess.PIPE, **options))
     assert sorted(finished.verdicts.values()) == ["failed", "passed"]
     assert caches() == before and list(before) == [cache]
+
+
+def test_a_helper_beside_the_project_counts_like_one_in_it(project):
+    project.write("../shared/rules.py", RULES)
+    project.write("experiments/echo.py", ECHO)
+    project.write(
+        "evals/e.py",
+        """
+        import threading
+        from proveout import evaluation
+        from rules import holds, holds_async
+
+        @evaluation(cases=[{"ok": True}, {"ok": False}], key=lambda case: str(case["ok"]))
+        def joins(t, case):
+            thread = threading.Thread(target=holds, args=[case["ok"]])
+            thread.start()
+            thread.join()
+
+        @evaluation
+        def forgets(t):
+            holds(True)
+            holds_async(False)
+        """,
+    )
+    run = project.run(env={"PYTHONPATH": str(project.root.parent / "shared")})
+
+    assert run.verdicts == {"e/joins/True": "passed", "e/joins/False": "failed", "e/forgets": "errored"}
+    failed = run.attempt("e/joins/False")
+    assert failed["failed_check"]["source"]["file"] == "../shared/rules.py"
+    assert project.cli("show", failed["locator"], "--source").code == 0

@@ -36,7 +36,7 @@ def record_failed_assertions(
             lines.add((file, line))
             text, first_line, test = _statement(file, line)
             seen = text_of(exception).strip() or (_values(test, frame) if test else "")
-            source = SourceLine(file=user_code.path_of(file) or "", line=first_line)
+            source = SourceLine(file=user_code.helper_path(file), line=first_line)
             context: contextvars.Context = vars(exception).get(RAISED_IN) or contextvars.copy_context()
             context.run(book.failed_assertion, text, source, seen)
     return others
@@ -54,11 +54,11 @@ def record_held_assertions(held: Collection[tuple[str, int]], t: Context, user_c
             text, first_line, test = _statement(file, line)
             if not _asks_for_presence(test):
                 check = Check(name=excerpt(text, 0, 80), expected=excerpt(text, 0, 2000), seen=doubt)
-                book.add(check, SourceLine(file=user_code.path_of(file) or "", line=first_line))
+                book.add(check, SourceLine(file=user_code.helper_path(file), line=first_line))
                 break
     if not held or book.has_required_check:
         return
-    lines = sorted((user_code.path_of(file) or "", line) for file, line in held)
+    lines = sorted((user_code.helper_path(file), line) for file, line in held)
     places = ", ".join(f"{file}:{line}" for file, line in lines[:_MOST_LINES])
     more = f" and {len(lines) - _MOST_LINES:,} more" if len(lines) > _MOST_LINES else ""
     check = Check(name="assert", expected="no assertion fails", seen=f"held at {places}{more}", score=1.0)
@@ -85,29 +85,31 @@ def _own_assertion(exception: BaseException, user_code: UserCode) -> Position | 
         return None
     called = "assert"
     for frame, line in stack_of_traceback(exception.__traceback__):
-        if user_code.path_of(frame.f_code.co_filename):
+        if user_code.helper_path(frame.f_code.co_filename):
             # Such as numpy.testing.assert_allclose, or a mock's assert_called_once.
             return (frame, line) if called.lstrip("_").startswith("assert") else None
         called = frame.f_code.co_name
     return None
 
 
-@functools.lru_cache(maxsize=1024)
 def _statement(file: str, line: int) -> tuple[str, int, ast.expr | None]:
     """An assert statement on one line and without its message, the line that it starts on, and its test."""
-    source = "".join(linecache.getlines(file))
+    if (node := _asserts_by_line(file).get(line)) is None:
+        return linecache.getline(file, line).strip() or "assert", line, None
+    test = node.test
+    text = linecache.getline(file, test.lineno).encode()[test.col_offset : test.end_col_offset]
+    shown = text.decode(errors="replace") if test.lineno == test.end_lineno else ast.unparse(test)
+    return f"assert {shown}", node.lineno, test
+
+
+@functools.lru_cache(maxsize=256)
+def _asserts_by_line(file: str) -> dict[int, ast.Assert]:
     try:
-        for node in ast.walk(ast.parse(source)):
-            if isinstance(node, ast.Assert) and node.lineno <= line <= (node.end_lineno or 0):
-                text = ast.get_source_segment(source, node.test) or ""
-                return (
-                    f"assert {text if text.isprintable() else ast.unparse(node.test)}",
-                    node.lineno,
-                    node.test,
-                )
+        tree = ast.parse("".join(linecache.getlines(file)))
     except (SyntaxError, ValueError):
-        pass
-    return linecache.getline(file, line).strip() or "assert", line, None
+        return {}
+    nodes = (node for node in ast.walk(tree) if isinstance(node, ast.Assert))
+    return {line: node for node in nodes for line in range(node.lineno, (node.end_lineno or 0) + 1)}
 
 
 def _values(test: ast.expr, frame: FrameType) -> str:

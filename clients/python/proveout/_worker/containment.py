@@ -232,7 +232,9 @@ def _catch_forgotten_coroutines(user_code: UserCode) -> None:
     def is_of(call: Call, frame: FrameType) -> bool:
         """Holding this attempt's own `t` proves that it is not another attempt's garbage."""
         is_dropped_here = call.side_work is not None and not _Collector.is_running
-        return bool(is_dropped_here and user_code.path_of(frame.f_code.co_filename)) or call.is_held_by(frame)
+        return bool(is_dropped_here and user_code.helper_path(frame.f_code.co_filename)) or call.is_held_by(
+            frame
+        )
 
     def never_awaited(coroutine: Coroutine[Any, Any, Any]) -> None:
         call = CURRENT_CALL.get()

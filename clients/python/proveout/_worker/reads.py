@@ -272,9 +272,9 @@ class ReadTracker(audit.Listener):
         self._libraries.sources[path] = name
         self._link(asker(frame), name, [path])
         source = self.files.source(path)
-        return (
-            compile_with_marks(source, path) if is_own else compile(source, path, "exec", dont_inherit=True)
-        )
+        if is_own or b"assert" in source:
+            return compile_with_marks(source, path)
+        return compile(source, path, "exec", dont_inherit=True)
 
     def _imported(self, frame: FrameType, name: str, taken: Sequence[str]) -> None:
         importer = asker(frame) or frame

@@ -16,6 +16,7 @@ from types import CodeType, CoroutineType, FrameType
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from proveout._worker.calls import CURRENT_CALL
+from proveout._worker.user_code import ASSERT_LINES
 from proveout_common.i18n import N_
 
 if TYPE_CHECKING:
@@ -26,9 +27,6 @@ _T = TypeVar("_T")
 _MARKS = "@marks"
 _HAS_SOMETHING_TO_MARK = re.compile(rb"assert|async\s+def|except\s*\*")
 _BLOCKS = ("body", "orelse", "finalbody")
-
-# The lines of the assert statements in each file that was compiled here.
-ASSERT_LINES: dict[str, set[int]] = {}
 
 
 def compile_with_marks(source: bytes, file: str) -> CodeType:
@@ -158,7 +156,7 @@ def _is_a_librarys(function: object) -> bool:
 
 
 def keeping(value: _T) -> _T:
-    if type(value) is CoroutineType and (work := _side_work()) is not None:
+    if isinstance(value, CoroutineType) and (work := _side_work()) is not None:
         work.note_coroutine(value, sys._getframe(1))
     return value
 

@@ -15,8 +15,8 @@ from typing import Any, NamedTuple
 
 from proveout._worker.calls import Call
 from proveout._worker.failures import leaves
-from proveout._worker.rewriting import ASSERT_LINES
 from proveout._worker.user_code import (
+    ASSERT_LINES,
     UserCode,
     frame_of,
     is_foreign,
@@ -128,7 +128,7 @@ class SideWork:
                 self._escapes.pop(id(leaf), None)
 
     def note_coroutine(self, coroutine: "CoroutineType[Any, Any, Any]", caller: FrameType) -> None:
-        if self._user_code.path_of(coroutine.cr_code.co_filename):
+        if self._user_code.helper_path(coroutine.cr_code.co_filename):
             self._coroutines.setdefault(coroutine, (caller.f_code.co_filename, caller.f_lineno))
             self._prune()
 
@@ -161,7 +161,7 @@ class SideWork:
         cancelled = {task.get_coro() for task in tasks if task.cancelling()}
         for coroutine, (file, line) in self._coroutines.copy().items():
             if _is_unbegun(coroutine) and coroutine not in cancelled:
-                return coroutine.__name__, SourceLine(file=self._user_code.path_of(file), line=line)
+                return coroutine.__name__, SourceLine(file=self._user_code.helper_path(file), line=line)
         for task in tasks:
             if not task.cancelling():
                 codes = (frame.f_code for frame, _ in stack_of_coroutine(task.get_coro()))
@@ -180,11 +180,12 @@ class SideWork:
         if escape.was_raised_again:
             return False
         stack = stack_of_traceback(escape.traceback)
+        frames = [frame for frame, _ in stack if self._user_code.helper_path(frame.f_code.co_filename)]
         if isinstance(escape.exception, AssertionError):
-            return not stack or self._user_code.first_line(stack) is not None
+            # One from another process has no stack.
+            return bool(frames) or not stack
         if not escape.is_held:
-            return self._user_code.first_line(stack) is not None
-        frames = [frame for frame, _ in stack if self._user_code.path_of(frame.f_code.co_filename)]
+            return bool(frames)
         return any(self._asserts_not_held(frame.f_code for frame in frames)) or any(
             map(self._call.is_held_by, frames)
         )
@@ -195,10 +196,10 @@ class SideWork:
             lines = ASSERT_LINES.get(file, set()).intersection(line for *_, line in code.co_lines())
             for line in sorted(lines):
                 if (file, line) not in self.held:
-                    yield code.co_name, SourceLine(file=self._user_code.path_of(file), line=line)
+                    yield code.co_name, SourceLine(file=self._user_code.helper_path(file), line=line)
 
     def _is_the_users(self, job: Job) -> bool:
-        return any(self._user_code.path_of(code.co_filename) for code in self._codes(job))
+        return any(self._user_code.helper_path(code.co_filename) for code in self._codes(job))
 
     def _codes(self, job: Job) -> list[CodeType]:
         return [frame.f_code for frame in job.frames()] + ([job.code] if job.code else [])

@@ -19,6 +19,9 @@ _MOST_FRAMES = 30
 _OURS = tuple(package.__path__[0] + os.sep for package in (proveout, proveout_common, proveout_protos))
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 
+# The lines of the assert statements in each file that was compiled with marks.
+ASSERT_LINES: dict[str, set[int]] = {}
+
 _looking = threading.Lock()
 
 # A frame, and the line that it stood on.
@@ -97,6 +100,12 @@ class UserCode:
             path = full[len(self._prefix) :]
             self._paths[file] = wire_text(path) if inside and not _is_installed(f"/{path}") else None
             return self._paths[file]
+
+    def helper_path(self, file: str) -> str:
+        """Its path from the root, if its asserts count: it is the project's, or plain source beside it."""
+        return self.path_of(file) or (
+            wire_text(os.path.relpath(file, self.root)) if file in ASSERT_LINES else ""
+        )
 
     def locate(self) -> SourceLine:
         """The line of the user's code that led to this call. Empty if there is none."""
