@@ -28,13 +28,13 @@ class Reader:
                 self.printed = ""
                 for line in block.text.splitlines():
                     if not line.startswith(leaving_out):
-                        self._type(line, block.place)
+                        self.type(line, block.place)
             elif block.language == "text":
                 self._find(block)
             else:
                 assert block.language != "python", f"{block.place} does not say where to save it"
 
-    def _type(self, line, place):
+    def type(self, line, place=""):
         """It must exit with 0, unless its comment says otherwise."""
         script = f"{line}\ncode=$?; echo; pwd; exit $code"
         options = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}

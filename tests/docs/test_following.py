@@ -55,3 +55,20 @@ def test_the_tutorial_ends_in_a_gate_that_refuses_harm(project):
 
     assert "The regression gate is missed" in reader.printed
     assert 'failures="7"' in (reader.folder / "junit.xml").read_text()
+
+
+@pytest.mark.timeout(600)
+def test_the_tutorials_gate_refuses_harm_done_in_a_package_beside_the_project(project):
+    saved = {block.path: block.text for block in blocks("docs/tutorial.md") if block.path}
+    beliefs = [block.text for block in blocks("docs/tutorial.md") if block.path == "belief.py"]
+    project.write("src/belief/__init__.py", beliefs[-2])
+    for path in ("evals/quiz.py", "experiments/assistant.py", "gate.sh"):
+        project.write(f"leap/{path}", saved[path])
+    reader = Reader(project, PYTHONPATH=str(project.root / "src"))
+    reader.type("git init --initial-branch=main && git add leap src && git commit -m Base && cd leap")
+    reader.type("proveout run")
+    project.write("src/belief/__init__.py", beliefs[-1])
+    reader.type("git switch --create simpler && git commit -am Simplify")
+    reader.type("sh gate.sh main   # exits 1")
+
+    assert "The regression gate is missed" in (reader.folder / "comment.md").read_text()

@@ -162,6 +162,7 @@ def _describe_functions(
                 footprint = Footprint(tracker.codebase.module(path), package.parts())
         if not package:
             footprint = footprints[path].of_eval(function.line, rows.code(tracker.codebase))
+            footprint.in_rows = rows.modules()
         tracker.functions[function.id] = footprint
         described.functions.append(catalog.eval_function(function, footprint, digests))
 

@@ -79,7 +79,9 @@ def _check(loaded: LoadedExperiment, files: ProjectFiles) -> None:
     for settings in loaded.sandboxes:
         if callable(setup := settings.get("setup")):
             check_signature("sandbox setup", setup, ("sandbox",))
-        if (dockerfile := settings.get("dockerfile")) and not os.path.isfile(files.absolute(dockerfile)):
+        if (dockerfile := settings.get("dockerfile")) and not os.path.isfile(
+            os.path.join(files.root, dockerfile)
+        ):
             raise DeclarationError(
                 f"There is no Dockerfile at {dockerfile}. A relative path starts at the project's root.",
                 "sandbox",
@@ -88,7 +90,7 @@ def _check(loaded: LoadedExperiment, files: ProjectFiles) -> None:
 
 def _check_skills(agent: BuiltinAgent, files: ProjectFiles) -> None:
     for folder in agent.skills.values():
-        if not os.path.isfile(files.absolute(f"{folder}/SKILL.md")):
+        if not os.path.isfile(os.path.join(files.root, folder, "SKILL.md")):
             raise DeclarationError(
                 f"There is no SKILL.md in {folder}. A relative path starts at the project's root.", "agent"
             )

@@ -69,6 +69,12 @@ class Libraries:
             if f"{name}.{each}" in sys.modules:
                 yield from self.units(f"{name}.{each}", ())
 
+    def outside(self, name: str) -> list[str]:
+        """The units of a loaded module, unless it is the project's, Python's or proveout's."""
+        if name not in sys.modules or name.partition(".")[0] in _NOT_LIBRARIES:
+            return []
+        return [unit for unit in self.units(name, ()) if self._files.relative(unit) is None]
+
     def unit_of(self, frame: FrameType) -> str | None:
         file = frame.f_code.co_filename
         if file in self.sources:
@@ -196,7 +202,9 @@ def _import(name: str, globals: Any = None, locals: Any = None, fromlist: Any = 
     try:
         return _stock_import(name, globals, locals, fromlist, level)
     finally:
-        _tell(name, (globals or {}).get("__package__") if level else None, level, fromlist)
+        _tell(
+            name, globals.get("__package__") if level and isinstance(globals, dict) else None, level, fromlist
+        )
 
 
 def _import_by_name(name: str, package: str | None = None, level: int = 0) -> Any:
@@ -213,11 +221,11 @@ def _find_spec(name: str, package: str | None = None) -> ModuleSpec | None:
         _tell(name.lstrip("."), package, len(name) - len(name.lstrip(".")), ())
 
 
-def _tell(name: object, package: object, level: int, taken: Sequence[str] | None) -> None:
+def _tell(name: object, package: object, level: int, taken: object) -> None:
     if (listener := _on_import) is None or not isinstance(name, str):
         return
     if level > 0:
         name = f"{str(package).rsplit('.', level - 1)[0]}.{name}".rstrip(".")
     is_of_interest = name and name.partition(".")[0] not in _NOT_LIBRARIES and not muted.depth
     if is_of_interest and (importer := sys._getframe(1).f_back):
-        listener(importer, name, taken or ())
+        listener(importer, name, taken if isinstance(taken, list | tuple) else ())

@@ -17,6 +17,7 @@ from proveout._worker import audit
 from proveout._worker.libraries import Libraries
 from proveout._worker.packages import Package
 from proveout._worker.project_files import MISSING, ProjectFiles, files_under, is_dotenv
+from proveout._worker.variables import Variables
 from proveout_common.reads import read_key
 
 # Ends the key for all source code under a folder that is not Python.
@@ -229,6 +230,11 @@ class _Trail:
 
     def _shell(self, script: str) -> None:
         self._seen.add(script)
+        if self._is_on_host:
+            names = re.findall(r"\$\{?([A-Za-z_]\w*)", script)
+            self.keys.update(
+                read_key("variable", name) for name in names if Variables.counts(name, by_library=True)
+            )
         for line in _COMMAND_END.split(re.sub(r"(?m)^\s*#.*", "", script)):
             self.command(
                 [word.strip("\"'") for word in _SHELL_WORD.findall(line) if not word.startswith(">")]

@@ -25,7 +25,7 @@ OURS = tuple(
 )
 
 _FOREIGN_FOLDERS = frozenset({".git", ".proveout", "__pycache__", "site-packages", "dist-packages"})
-# These say which machine this is, or hold its keys and its caches.
+# These say which machine this is, or hold its keys.
 _OF_THE_MACHINE = tuple(
     f"{place}/"
     for place in (
@@ -59,6 +59,7 @@ class ProjectFiles:
         self._anchors = {name: os.path.abspath(folder) for name, folder in anchors.items()}
         self._is_own: dict[str, bool] = {"": True}
         self._sources: dict[str, bytes] = {}
+        self._code_digests: dict[str, str] = {}
         self._digests: dict[str, tuple[tuple[int, ...], str]] = {}
 
     def relative(self, path: str) -> str | None:
@@ -151,10 +152,11 @@ class ProjectFiles:
 
     def other_code_digest(self, place: str) -> str:
         """Of all source code under a folder that is not Python."""
-        top = self.absolute(place)
+        if (top := self.absolute(place)) in self._code_digests:
+            return self._code_digests[top]
         paths = sorted(path for path in files_under(top) if self.is_other_code(path))
         listed = (f"{path[len(top) :]}\0{self.digest(path)}\0" for path in paths)
-        return hashlib.sha256(os.fsencode("".join(listed))).hexdigest()
+        return self._code_digests.setdefault(top, hashlib.sha256(os.fsencode("".join(listed))).hexdigest())
 
     def _is_in_the_venv(self, path: str) -> bool:
         venv = self._anchors["$VIRTUAL_ENV"]

@@ -328,7 +328,7 @@ class ReadTracker(audit.Listener):
             # The code that waits for this thread or task is not on the stack, and may keep the result.
             footprints = attempt._pairing.footprints
             near = [one for one in footprints if stack.pieces and stack.pieces[-1] in one.pieces]
-            for footprint in near or footprints[: 1 if attempt.in_turn else None]:
+            for footprint in near or (footprints if attempt.in_turn else footprints[-1:]):
                 stack.holders |= self._stacks.state(footprint.pieces)
         return _Audience(stack.holders, attempt, attempt.in_turn)
 
@@ -376,10 +376,8 @@ class ReadTracker(audit.Listener):
         for key in self._programs.keys(argv, folder, search_path, by_library=audience.by_library):
             if is_dotenv(os.path.basename(key)):
                 self._record_dotenv(key, audience)
-                continue
-            if _place_of(key) == key:
-                self._updatable.add(key)
-            self._count(key, audience)
+            else:
+                self._count(key, audience)
 
     def _record_write(self, path: str, audience: _Audience, *, is_new: bool) -> None:
         place = above = self.files.place(path)
@@ -478,6 +476,8 @@ class ReadTracker(audit.Listener):
         # An import in a module that counts whole may be there for its effect.
         shown.update(piece for footprint in footprints for piece in footprint.counted if piece.is_import)
         found: set[Holder] = {EVERYONE, *shown}
+        for name in set().union(*(footprint.in_rows for footprint in footprints)):
+            found.update(self._libraries.outside(name))
         pending = list(found)
         declaring = {footprint.home for footprint in (*self.experiments.values(), *self.functions.values())}
         while pending:

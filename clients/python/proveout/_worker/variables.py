@@ -32,7 +32,8 @@ class Variables:
 
     def __init__(self, files: ProjectFiles) -> None:
         self._files = files
-        self.at_start = dict(os.environ)
+        self._at_start = dict(os.environ)
+        self._digests: dict[str, str] = {}
 
     @staticmethod
     def counts(name: str, *, by_library: bool) -> bool:
@@ -41,7 +42,9 @@ class Variables:
         return is_a_name and name not in _PLACES and not (by_library and is_around)
 
     def digest(self, name: str) -> str:
-        return self._digest(name, self.at_start.get(name))
+        if name not in self._digests:
+            self._digests[name] = self._digest(name, self._at_start.get(name))
+        return self._digests[name]
 
     def keys_of_file(self, place: str) -> list[str]:
         """For a .env file: each of its variables, and one key for whatever else it may come to say."""

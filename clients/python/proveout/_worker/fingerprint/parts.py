@@ -19,6 +19,8 @@ class Footprint:
     pieces: set[Piece] = field(default_factory=set)
     # The code that is in the parts.
     counted: set[Piece] = field(default_factory=set)
+    # The names of the modules whose functions and classes are in its rows.
+    in_rows: set[str] = field(default_factory=set)
     # The modules whose code is in the parts.
     modules: set[Module] = field(default_factory=set)
 

@@ -30,6 +30,7 @@ class RowDigests:
         # The functions in the rows by file and line, and their classes.
         self._functions: set[tuple[str, int]] = set()
         self._classes: set[type] = set()
+        self._modules: set[str] = set()
 
     def of(self, rows: Sequence[Mapping[str, Any]]) -> list[str]:
         return proveout_core.fingerprints(map(self._row, rows))
@@ -45,6 +46,10 @@ class RowDigests:
             if path := codebase.files.relative(file):
                 found.update(codebase.module(path).binders.get(kind.__qualname__.partition(".")[0], ()))
         return found
+
+    def modules(self) -> set[str]:
+        """The names of the modules that the functions and classes in those rows come from."""
+        return self._modules | {kind.__module__ for kind in self._classes}
 
     def _row(self, row: Mapping[str, Any]) -> object:
         try:
@@ -87,6 +92,8 @@ class RowDigests:
                 self._classes.add(value)
             elif isinstance(value, types.FunctionType):
                 self._functions.add((value.__code__.co_filename, value.__code__.co_firstlineno))
+            module = value.__name__ if isinstance(value, types.ModuleType) else value.__module__
+            self._modules.add(str(module))
             cells = [cell.cell_contents for cell in getattr(value, "__closure__", None) or ()]
             name = getattr(value, "__qualname__", value.__name__)
             return ["code", name, self._plain(cells), self._plain(getattr(value, "__defaults__", None))]
