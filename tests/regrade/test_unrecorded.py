@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from tests.support.bubblewrap import WITHOUT_BUBBLEWRAP, WITHOUT_ISOLATION
 from tests.support.docker_images import debian_image
 from tests.support.project import Project
 from tests.support.regrading import Regrading, refusal
@@ -256,6 +257,23 @@ def test_a_regrade_that_knew_nothing_of_the_turns_is_not_reused(regrading):
     regrading.forget_observations()
 
     assert (reused, project.run("--dry-run").result["counts"]["reused"]) == (1, 0)
+
+
+def test_without_bubblewrap_a_confined_sandbox_is_observed_and_an_open_one_is_not(regrading):
+    traces = {name: TRACES[name] for name in ("home", "daemon")}
+    regrading.experiment(sandbox="allow_unisolated=True")
+    outcomes = []
+    for env in (WITHOUT_BUBBLEWRAP, WITHOUT_ISOLATION):
+        regrading.evals(evals(traces, {"work_directory": HARMLESS["work_directory"]}))
+        regrading.project.run(env=env)
+        regrading.switch()
+        outcomes.append(regrading.regrade(env=env))
+    confined, unconfined = outcomes
+
+    assert confined.verdicts["e/work_directory"] == "passed"
+    for name, (_, _, named) in traces.items():
+        assert named in refusal(confined.attempt(f"e/{name}"))
+    assert "Not all of the sandbox could be searched" in refusal(unconfined.attempt("e/work_directory"))
 
 
 @pytest.mark.docker
