@@ -37,7 +37,7 @@ async def broker(plan, tmp_path):
 async def looking_ahead(broker, *, capacity=256, phase="agent.run"):
     """Attempts a and b are under way, in this phase."""
     spec = SandboxSpec(settings={"provider": "faulty"})
-    conditions = SimpleNamespace(function=EvalFunction(id="f"), sandbox=spec, timeout=5)
+    conditions = SimpleNamespace(function=EvalFunction(id="f"), sandbox=spec, timeout=5, time_allowed=5)
     planned = SimpleNamespace(
         targets=dict.fromkeys(EVALS, SimpleNamespace(conditions=conditions)), originals={}
     )

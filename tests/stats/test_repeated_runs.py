@@ -62,6 +62,7 @@ class Experiment:
 
 
 @pytest.mark.parametrize("timeouts", [(10, 10, 10, 10), (5, 5, 10, 10), (20, 20, 10, 10), (5, 15, 10, 10)])
+@pytest.mark.slow
 def test_the_pass_rate_is_unbiased_however_often_the_command_is_typed(timeouts):
     seeded, passes = random.Random(1), 0
     for _ in range(TRIALS // 4):
@@ -73,6 +74,7 @@ def test_the_pass_rate_is_unbiased_however_often_the_command_is_typed(timeouts):
     assert passes / (TRIALS // 4 * EVALS) == pytest.approx(SKILL * 10 / LONGEST, abs=0.027)
 
 
+@pytest.mark.slow
 def test_equal_agents_are_called_different_in_at_most_one_trial_in_twenty():
     seeded, different, gated = random.Random(2), 0, 0
     for _ in range(TRIALS):

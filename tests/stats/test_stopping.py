@@ -35,6 +35,7 @@ def test_the_interval_has_just_the_means_that_are_not_refuted():
     assert [betting.interval({1.0: count})[0] > 0 for count in (7, 8)] == [False, True]
 
 
+@pytest.mark.slow
 def test_equal_agents_are_seldom_found_to_differ():
     random = Random(1)
     findings = Counter(run_paired(rivals(random, 80, (0.5, 0.5)), 80).finding for _ in range(200))

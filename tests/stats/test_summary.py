@@ -117,6 +117,7 @@ POPULATIONS = {
 
 @pytest.mark.parametrize("population", POPULATIONS)
 @pytest.mark.parametrize("evals", [10, 50, 500])
+@pytest.mark.slow
 def test_the_interval_for_repeats_covers_the_true_rate(population, evals):
     rng, draw = random.Random(0), POPULATIONS[population]
     missed = 0

@@ -50,5 +50,6 @@ def test_any_value_becomes_valid_json(value, expected):
     assert json.loads(wire_json(value).encode(), parse_constant=pytest.fail) == expected
 
 
+@pytest.mark.slow
 def test_only_lone_surrogates_are_replaced():
     assert wire_text("é\ud83d\ude00\udc80\0") == "é😀\ufffd\0"
