@@ -4,6 +4,7 @@ import pytest
 
 from proveout.testing import ModelServer
 from tests.support.judge_server import verdict
+from tests.support.served import TOKEN, Served
 
 EVALS = """
     from proveout import evaluation
@@ -137,6 +138,42 @@ def test_another_endpoint_reruns_those_that_ask_it_and_a_rotated_key_none(projec
         **dict.fromkeys(("chats e/plain", "boxed e/plain"), "model endpoint changed"),
         **dict.fromkeys(("judged j/openly", "judged j/covertly"), "judge endpoint changed"),
     }
+
+
+def test_a_served_judge_says_which_endpoint_it_asks(project, tmp_path):
+    write(project, x='talk, evals=["j/openly"]')
+    project.write("evals/j.py", JUDGED)
+    project.write("proveout.toml", '[judge]\nmodel = "j"')
+
+    def serve(url):
+        allowed = f"{url} OPENAI_API_KEY"
+        return Served(
+            "judge", tmp_path, OPENAI_BASE_URL=url, OPENAI_API_KEY="k", PROVEOUT_ALLOW_ENDPOINTS=allowed
+        )
+
+    project.env["PROVEOUT_TOKEN"] = TOKEN
+    with (
+        ModelServer(lambda _: verdict(1)) as model,
+        serve(model.base_url) as one,
+        serve(f"{model.origin}/b") as other,
+    ):
+        project.env["PROVEOUT_JUDGE_ADDRESS"] = one.address
+        assert project.run().code == 0
+        assert to_run(project, env={"OPENAI_BASE_URL": f"{model.origin}/mine"}) == {}
+        assert to_run(project, env={"PROVEOUT_JUDGE_ADDRESS": other.address}) == {
+            "x j/openly": "judge endpoint changed"
+        }
+
+
+def test_a_served_runner_accepts_a_change(project, tmp_path):
+    write(project, x='talk, model="m", evals=["e/plain"]')
+    with Served("runner", tmp_path) as runner:
+        project.env |= {"PROVEOUT_TOKEN": TOKEN, "PROVEOUT_RUNNER_ADDRESS": runner.address}
+        assert project.run().code == 0
+        write(project, x='talk, model="n", evals=["e/plain"]')
+        assert to_run(project) == {"x e/plain": "model changed"}
+        assert project.cli("accept", "model").code == 0
+        assert to_run(project) == {}
 
 
 def test_a_budget_trusts_only_the_costs_of_todays_conditions(project):

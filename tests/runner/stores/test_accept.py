@@ -5,6 +5,7 @@ import json
 import pytest
 
 from proveout.client import Client, ClientError
+from tests.support.viewing import fetch, viewer
 
 EXPERIMENT = """
     async def talk(message, ctx):
@@ -68,6 +69,9 @@ def test_the_command_lists_changes_then_keeps_results_and_says_so(project, exper
     assert second.result["experiments"][0]["accepted_changes"] == ["file prompt.txt"]
     assert "2 results were kept across an accepted change to file prompt.txt" in project.cli("show").stdout
     assert "file prompt.txt" in project.cli("show", second.attempts[0]["locator"]).stdout
+    with viewer(project) as url:
+        page = fetch(url, f"/attempt?id={second.attempts[0]['locator']}")[2].decode()
+    assert "Accepted changes</dt><dd>file prompt.txt" in page
 
 
 def test_another_change_or_a_later_one_still_runs_and_an_undone_one_does_not(project, client, experiment):

@@ -15,7 +15,7 @@ from proveout_runner.feedback import reducer
 from proveout_runner.schedule import scheduler
 from proveout_runner.schedule.budget import Budget, Spending
 from proveout_runner.schedule.messages import Claim, FreeSlot, Release, Spend, Ticket
-from proveout_runner.store import leases
+from proveout_runner.store import folder_store, leases, shared_store
 from proveout_runner.store.attempts import NewAttempt, insert_reuses, new_locator, read_attempt
 from proveout_runner.store.blobs import blob_digest
 from proveout_runner.store.bucket import BucketBlobs
@@ -67,6 +67,20 @@ def test_reading_makes_no_store(results, open_store):
     assert store.open(create=False) is None
     assert list(store.blobs.sizes()) == []
     assert open_store(results).open(create=False) is None
+
+
+def test_a_group_goes_on_from_what_it_spent_in_a_store_of_format_1(connect, monkeypatch):
+    with monkeypatch.context() as first:
+        first.setattr(folder_store, "migrate", lambda database: migrate(database, STEPS[:1]))
+        first.setattr(shared_store, "STEPS", shared_store.STEPS[:1])
+        old = connect()
+    old.execute("INSERT INTO spending VALUES ('g', 'x', 'old', 2.5)")
+    assert old.execute("SELECT version FROM format") == [(1,)]
+
+    own = holder(connect(), 1, account=Account("g", "new"))
+    (claimed,) = own.exchange([Claim(TICKET, None, Budget(5.0))])
+
+    assert claimed.token and claimed.spent_by_others == Spending(2.5)
 
 
 def test_a_newer_store_is_refused_and_a_failed_migration_changes_nothing(connect):
