@@ -38,5 +38,7 @@ def replayable(attempt: Attempt, evidence: Evidence) -> Replayable.ValueType:
         for part in diff.turns
         if part.HasField("unrecorded") and not part.unrecorded.WhichOneof("change")
     }
-    has_all = not attempt.agent_use.writes and all(part.turn in clean for part in diff.turns)
+    # Evals read the project's files. What an agent writes elsewhere on the host, such as a log, is its own.
+    in_project = any(not path.startswith(("/", "../")) for path in attempt.agent_use.writes)
+    has_all = not in_project and all(part.turn in clean for part in diff.turns)
     return REPLAYABLE_ALL if has_all else REPLAYABLE_PART
