@@ -1,6 +1,10 @@
 """All that an attempt used counts, wherever it is, and nothing that only says which machine this is."""
 
+import contextlib
+import importlib.metadata
+import json
 import shutil
+import sqlite3
 import sys
 from pathlib import Path
 
@@ -263,6 +267,14 @@ def test_one_experiment_s_prompt_and_one_row_s_file_do_not_count_for_the_others(
     assert [(line["experiment"], line["eval"]) for line in plan if line["action"] == "reuse"] == [
         ("y", "a/e/1")
     ]
+
+
+def test_an_installed_script_counts_without_the_path_of_its_python(machine):
+    evals(machine, {"e": "subprocess.check_output([Path(sys.executable).with_name('pygmentize'), '-V'])"})
+    with contextlib.closing(sqlite3.connect(machine.top / "project/.proveout/results.db")) as store:
+        reads = json.loads(store.execute("SELECT reads FROM attempts").fetchone()[0])
+    assert reads["(package pygments)"] == importlib.metadata.version("pygments")
+    assert [key.partition(")")[0] for key in reads if "pygmentize" in key] == ["(program pygmentize"]
 
 
 def test_code_in_rows_counts_also_if_it_is_beside_the_project(machine):

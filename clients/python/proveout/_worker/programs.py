@@ -16,7 +16,7 @@ from typing import Any
 from proveout._worker import audit
 from proveout._worker.libraries import Libraries
 from proveout._worker.packages import Package
-from proveout._worker.project_files import MISSING, ProjectFiles, files_under, is_dotenv
+from proveout._worker.project_files import MISSING, SCRIPTS, ProjectFiles, files_under, is_dotenv
 from proveout._worker.variables import Variables
 from proveout_common.reads import read_key
 
@@ -164,8 +164,7 @@ class _Trail:
         if _PYTHON.fullmatch(name):
             options = itertools.takewhile(lambda word: word.startswith("-"), arguments)
             self._python_reports &= not any(map(_UNHEARD.fullmatch, options))
-        else:
-            self._program(words[0])
+        self._program(words[0])
         for before, word in itertools.pairwise(words[:200]):
             is_script = before.startswith("-") and before.endswith("c")
             if is_script and name in _SHELLS:
@@ -178,7 +177,8 @@ class _Trail:
                 self._file(word.rpartition("=")[2], self._folder, is_run=before == words[0] or "." in word)
 
     def _program(self, word: str) -> None:
-        name = os.path.basename(word)
+        if _PYTHON.fullmatch(name := os.path.basename(word)):
+            return
         path = self._locate(word, self._folder) if "/" in word else shutil.which(word, path=self._search_path)
         if not self.takes_system_programs and (path is None or path.startswith(_SYSTEM)):
             return
@@ -203,7 +203,9 @@ class _Trail:
             self._code_under(self._folder)
 
     def _file(self, word: str, folder: str, *, is_run: bool) -> None:
-        if (path := self._locate(word, folder)) and self._files.counts(path):
+        if (path := self._locate(word, folder)) and self._files.place(path).startswith(SCRIPTS):
+            self._program(path)
+        elif path and self._files.counts(path):
             self.keys.add(self._files.place(path))
             if is_run and not is_dotenv(os.path.basename(path)):
                 self._script(path, _text_of(path), is_named=True)

@@ -14,6 +14,7 @@ import proveout_protos
 from proveout._worker.audit import is_installed, is_standard
 
 MISSING = "missing"
+SCRIPTS = "$VIRTUAL_ENV/bin/"
 
 _OUR_PACKAGE = os.path.dirname(os.path.dirname(os.path.realpath(__file__)))
 OURS = tuple(
@@ -80,7 +81,9 @@ class ProjectFiles:
         if within.startswith((*self._prefixes, *OURS)) or is_standard(within) or is_installed(within):
             return False
         place = f"{self.place(path)}/"
-        return not place.startswith(_OF_THE_MACHINE) and _FOREIGN_FOLDERS.isdisjoint(place.split("/"))
+        # An installed script holds the path of its Python. It counts as a program.
+        is_foreign = place.startswith((*_OF_THE_MACHINE, SCRIPTS))
+        return not is_foreign and _FOREIGN_FOLDERS.isdisjoint(place.split("/"))
 
     def place(self, path: str) -> str:
         """From the nearest of the root and the anchors, for an absolute, normal path."""

@@ -246,6 +246,8 @@ class ReadTracker(audit.Listener):
         # What proveout writes during an attempt, such as a download, is the attempt's own.
         if is_incidental(frame) and not (access in (Access.WRITE, Access.CREATE) and _current.get()):
             return
+        if access is Access.TEST and subject.endswith(".py") and not self._stacks.is_users(asker(frame)):
+            return  # A library looks for a module, which counts if it is imported.
         with self._lock:
             audience = self._audience(self._stacks.callers(frame))
             by_library = access is Access.VARIABLE and not self._stacks.is_lookup_by_user(frame)
