@@ -125,6 +125,7 @@ def test_what_a_subprocess_uses_counts_however_it_is_started(machine):
         "nested": "subprocess.check_output(f'cd tools && {sys.executable} three.py', shell=True)",
         "expanded": "subprocess.check_output('echo ${MODE}', shell=True)",
         "server": "server()",
+        "unharmed": python("'unharmed.py'", ", env={'PYTHONPATH': 'own'}"),
         "temporary": "run_temporary()",
     }
     top = """
@@ -148,6 +149,10 @@ def run_temporary():
     machine.write("project/tools/one.py", "from . import under_one")
     machine.write("project/two.py", "import sys; sys.path.append('.'); import under_two")
     machine.write("project/tools/three.py", "import under_three")
+    machine.write("project/own/sitecustomize.py", "import builtins; builtins.customized = True")
+    unharmed = "import os, pickle\nclass Holder: stat = os.stat\n"
+    unharmed += "assert customized and Holder().stat('.') and pickle.loads(pickle.dumps(os.stat)) is os.stat"
+    machine.write("project/unharmed.py", unharmed)
     machine.install("lib", "1.0", "")
     machine.variables["MODE"] = "1"
     evals(machine, uses, top)

@@ -46,7 +46,7 @@ def project(checkout, body, top=""):
         ("load_cases('rows.csv')", {"rows.csv"}),
         ("os.listdir('data')", {"data (listing)"}),
         ("glob.glob('data/*.txt')", {"data (listing)"}),
-        ("list(Path('data').rglob('*'))", {"data (listing)", "data (exists)"}),
+        ("list(Path('data').rglob('*'))", {"data (listing)"}),
         ("Path('p.txt').exists(); os.path.isfile('absent')", {"p.txt (exists)", "absent (exists)"}),
         ("Path('p.txt').is_file() and open('p.txt').close()", {"p.txt"}),
         ("os.path.getsize('p.txt')", {"p.txt"}),

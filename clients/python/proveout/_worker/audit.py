@@ -145,7 +145,7 @@ def _listed(path: object) -> _Accesses:
 
 
 def _connected(database: Any) -> _Accesses:
-    if (path := os.fsdecode(database).removeprefix("file:").partition("?")[0]) not in ("", ":memory:"):
+    if (path := os.fsdecode(database).split("file:")[-1].partition("?")[0]) not in ("", ":memory:"):
         yield Access.UPDATE, path
 
 
@@ -217,9 +217,10 @@ def _is_bookkeeping(frame: FrameType | None, path: str) -> bool:
         code = caller.f_code
         if code.co_filename.startswith(_BOOKKEEPING) or code.co_name in _RESOLVERS:
             return True
-        if code.co_filename == f"{STANDARD}linecache.py" and path.endswith((".py", ">")):
+        if code.co_filename == f"{STANDARD}linecache.py" and path.endswith(".py"):
             return True
-    return False
+    # A traceback looks for the source of the likes of <string>.
+    return path.endswith(">")
 
 
 def _standard_frames(frame: FrameType | None) -> Iterator[FrameType]:
@@ -275,7 +276,7 @@ def listen(listener: Listener | None) -> None:
         SourceFileLoader.get_code = _get_code  # type: ignore[method-assign, assignment]
         _watch_variables()
         for name in ("stat", "lstat", "access"):
-            _watch_tests(name)
+            setattr(os, name, _WatchedTest(name))
 
 
 def _hook(event: str, arguments: tuple[Any, ...]) -> None:
@@ -313,21 +314,29 @@ def _watch_variables() -> None:
     kind.__getitem__, kind.__iter__ = __getitem__, __iter__
 
 
-def _watch_tests(name: str) -> None:
-    """No audit event tells of these, and every test for a file goes through one of them."""
-    stock = getattr(os, name)
+class _WatchedTest:
+    """Stands in for `os.stat` and its like: every test for a file calls one, and no audit event tells of it.
 
-    def test(path: object, *arguments: object, **options: Any) -> object:
+    Like a built-in, and unlike a function, it does not become a method where a class holds it.
+    """
+
+    def __init__(self, name: str) -> None:
+        self.__module__, self.__name__, self.__wrapped__ = "os", name, getattr(os, name)
+        for able in (
+            os.supports_dir_fd,
+            os.supports_fd,
+            os.supports_follow_symlinks,
+            os.supports_effective_ids,
+        ):
+            if self.__wrapped__ in able:
+                able.add(self)
+
+    def __call__(self, path: object, *arguments: object, **options: Any) -> object:
         _dispatch(_tested, path, options.get("dir_fd"))
-        return stock(path, *arguments, **options)
+        return self.__wrapped__(path, *arguments, **options)
 
-    # Like a built-in, and unlike a function, this does not become a method in a class.
-    test.__name__ = test.__qualname__ = name
-    watched = staticmethod(test)
-    for able in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks, os.supports_effective_ids):
-        if stock in able:
-            able.update((watched, test))
-    setattr(os, name, watched if callable(watched) else test)
+    def __reduce__(self) -> str:
+        return self.__name__
 
 
 _stock_get_code = SourceFileLoader.get_code

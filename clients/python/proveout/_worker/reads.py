@@ -149,8 +149,7 @@ class AttemptReads:
         return {
             key: digest
             for key, digest in reads.items()
-            if not (_is_within(key, self._written) or tracker._is_output(key))
-            and not (key.endswith(_EXISTS) and key.removesuffix(_EXISTS) in reads)
+            if not (_is_within(key, self._written) or tracker._is_output(key)) and not _is_implied(key, reads)
         }
 
 
@@ -524,6 +523,12 @@ class ReadTracker(audit.Listener):
 
 def _merge(reads: dict[str, str], key: str, digest: str) -> None:
     reads[key] = digest if reads.get(key, digest) == digest else _UNSETTLED
+
+
+def _is_implied(key: str, reads: Container[str]) -> bool:
+    """That a file exists goes without saying where its content counts."""
+    place = key.removesuffix(_EXISTS)
+    return place != key and (place in reads or place + _LISTING in reads)
 
 
 def _place_of(key: str) -> str:
