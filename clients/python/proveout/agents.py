@@ -28,7 +28,7 @@ def command(
         env: Variables for it, beside the sandbox's.
         base_url: A model API. With this or `api_key_env`, the program reaches it through the gateway.
         api_key_env: The host's variable that holds the key. The program never sees the key.
-        version: Change it when the program changes outside its image, so that results are not reused.
+        version: Change it after a change that proveout cannot see, so that old results are not reused.
     """
     words = arguments.program("argv", argv)
     options = {"argv": words, "env": arguments.optional(arguments.variables, "env", env) or {}}

@@ -67,7 +67,7 @@ def agent(
 
     Args:
         name: What reports call it. By default, the function's name.
-        version: Change it when the agent changes outside the project, so that old results are not reused.
+        version: Change it after a change that proveout cannot see, so that old results are not reused.
         classify_failure: Says whether an error may be retried, and how much it halts.
     """
     arguments.optional(arguments.text, "name", name)

@@ -40,7 +40,7 @@ def acp(
         mcp_servers: By name: `command`, `args` and `env`, or else `url` and `headers`.
         auth_method: The id of one of the agent's ways to authenticate, if it wants to be told.
         allow_unisolated: Lets it run, with every permission granted, in a sandbox that reaches your files.
-        version: Change it when the program changes outside its image, so that results are not reused.
+        version: Change it after a change that proveout cannot see, so that old results are not reused.
     """
     options = _given(
         argv=arguments.program("argv", argv),
