@@ -55,7 +55,14 @@ class Experiment:
             attempt.verdict = VERDICT_PASSED if self.random.random() < SKILL else VERDICT_FAILED
         stored = Stored(
             *(self.seq, attempt.eval, 0, attempt.verdict, attempt.duration, None),
-            *(target.fingerprint, "basis", "", attempt.SerializeToString(), self.runs),
+            *(
+                target.fingerprint,
+                "basis",
+                "",
+                attempt.SerializeToString(),
+                self.runs,
+                target.eval.case_digest,
+            ),
         )
         self.history[attempt.eval].insert(0, stored)
         return stored

@@ -72,7 +72,7 @@ def test_the_answer_does_not_depend_on_what_finishes_first(runs):
     first = ends[0].referee
     assert ends[0].finding == FINDING_WORSE and first.taken < 200
     assert all((one.referee.taken, one.referee.extremes) == (first.taken, first.extremes) for one in ends)
-    assert first.differences.total() == first.taken
+    assert first.extremes.worst.total() == first.taken
 
 
 def test_one_slow_attempt_does_not_let_the_run_spend_far_ahead():
