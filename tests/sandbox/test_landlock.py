@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shlex
 import signal
 import socket
 import subprocess
@@ -12,10 +13,11 @@ from pathlib import Path
 import pytest
 
 from proveout_core import GUEST_BINARY
-from proveout_protos.guest_pb2 import ENTRY_KIND_FILE, Entry
+from proveout_protos.guest_pb2 import ENTRY_KIND_FILE, Done, Entry
 from tests.support.brokers import fault_of, running_broker, unique
 from tests.support.bubblewrap import WITHOUT_BUBBLEWRAP, WITHOUT_ISOLATION
 from tests.support.docker_images import debian_image
+from tests.support.guest_process import Guest
 from tests.support.project import Project
 
 landlock = pytest.mark.parametrize("target", ["landlock"], indirect=True)
@@ -37,7 +39,7 @@ os.chown("a/f", os.getuid(), -1); os.truncate("a/f", 3)
 copy = shutil.copytree("a", tempfile.mkdtemp() + "/c", symlinks=True)
 status = os.stat(copy + "/f")
 assert (status.st_mode & 0o777, status.st_size, os.lstat(copy + "/l").st_mtime) == (0o750, 3, 2)
-for family, address in ((socket.AF_UNIX, "socket"), (socket.AF_INET, ("", 0))):
+for family, address in ((socket.AF_UNIX, "socket"), (socket.AF_INET, ("", 0)), (socket.AF_INET6, ("::", 0))):
     with socket.socket(family) as server, socket.socket(family) as client:
         server.bind(address); server.listen(); client.settimeout(20)
         client.connect(server.getsockname()); client.send(b"hi")
@@ -92,6 +94,7 @@ def hosts_own(tmp_path_factory):
             *(f"socket.socket(socket.AF_UNIX).connect({address!r})" for address in (path, name)),
             f"os.symlink({path!r}, 'near'); socket.socket(socket.AF_UNIX).connect('near')",
             f"socket.create_connection({tcp})",
+            f"socket.create_connection(('::ffff:127.0.0.1', {tcp[1]}))",
             f"socket.socket().sendto(b'x', socket.MSG_FASTOPEN, {tcp})",
             "socket.socket(type=socket.SOCK_DGRAM)",
             "socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)",
@@ -157,6 +160,22 @@ async def test_ordinary_work_goes_on(sandbox):
     assert (ran.stdout.decode(), ran.stderr) == (f"True {sys.prefix}\n", b"")
 
 
+@landlock
+async def test_a_server_on_both_families_and_a_fixed_port_is_reached_by_every_name(sandbox):
+    script = """
+import asyncio, sys
+async def main(port):
+    async with await asyncio.start_server(lambda reader, writer: writer.write(b"hi"), None, port):
+        for host in ("localhost", "127.0.0.1", "0.0.0.0", "::1"):
+            reader, writer = await asyncio.open_connection(host, port)
+            print((await reader.read(2)).decode())
+asyncio.run(main(int(sys.argv[1])))
+"""
+    with socket.create_server(("127.0.0.1", 0)) as hosts:
+        ran = await sandbox.run("python", "-c", script, str(hosts.getsockname()[1]))
+    assert ran.stdout.split() == [b"hi"] * 4, ran.stderr.decode()
+
+
 @pytest.mark.parametrize("version", [2, 4])
 def test_an_older_kernel_confines_as_well(tmp_path, precious, hosts_own, version):
     """Those of Debian 12 and Ubuntu 24.04, whose Landlock covers less."""
@@ -178,10 +197,27 @@ def test_an_older_kernel_confines_as_well(tmp_path, precious, hosts_own, version
 
 @pytest.mark.docker
 def test_it_works_inside_a_container_which_forbids_copying_a_socket():
-    command = ["docker", "run", "--rm", "--network=none", "--workdir=/tmp", "-v", f"{GUEST_BINARY}:/guest:ro"]
+    command = [
+        "docker",
+        "run",
+        "-i",
+        "--rm",
+        "--network=none",
+        "--user=1000",
+        "-v",
+        f"{GUEST_BINARY}:/guest:ro",
+    ]
     command += [debian_image(), "/guest", "confine", "--own", "/tmp", "--unlisted", "/dev/shm"]
-    command += ["--read", "/usr", "--read", "/dev/null", "--", "python3", "-c", ORDINARY_WORK]
-    assert subprocess.check_output(command, text=True) == "done\n"
+    command += ["--read", "/usr", "--read", "/proc", "--device", "/dev/null", "--", "serve"]
+    # The wrapper leaves out the guest's own command, which follows it.
+    wrapper = ["sh", "-c", shlex.join(command)]
+    with contextlib.closing(Guest("/tmp/work", wrapper=wrapper, env=dict(os.environ))) as guest:
+        guest.start()
+        ran = guest.run("python3", "-c", ORDINARY_WORK)
+        assert ran.stdout == b"done\n", ran.stderr.decode()
+        port = guest.begin(open_tunnel=Done()).next().tunnel_port
+        connect = f"import socket; socket.create_connection(('127.0.0.1', {port}))"
+        assert guest.run("python3", "-c", connect).exit.code == 0
 
 
 def test_a_command_agent_deletes_a_users_file_only_where_the_risk_is_accepted(tmp_path):

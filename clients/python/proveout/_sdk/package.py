@@ -19,6 +19,8 @@ class Package:
     def environments(self, function_id: str, base: Settings) -> dict[str, Settings]:
         """Its sandboxes in an experiment. The experiment's variables and setup are for the agent alone."""
         kept = {key: value for key, value in base.items() if key not in ("image", "dockerfile", "workdir")}
+        if self.sandbox.get("network") is False:
+            kept.pop("reach", None)
         env = {**base.get("env", {}), **self.sandbox["env"]}
         offline = {"network": False} if base.get("network") is False else {}
         return {environment_name(function_id): {**kept, **self.sandbox, "env": env}} | {

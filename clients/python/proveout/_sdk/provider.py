@@ -48,7 +48,9 @@ def choose(provider: str, environments: object, **given: object) -> SandboxChoic
 
 
 def _checked(settings: Mapping[str, object]) -> dict[str, Any]:
-    checked = {key: _CHECKS[key](key, value) for key, value in settings.items() if value is not None}
+    checked: dict[str, Any] = {
+        key: _CHECKS[key](key, value) for key, value in settings.items() if value is not None
+    }
     if "image" in checked and "dockerfile" in checked:
         raise DeclarationError("Give either image or dockerfile, not both.", "dockerfile")
     if "template" in checked:

@@ -85,6 +85,14 @@ const UNSUPPORTED: &[c_long] = &[
     libc::SYS_fremovexattr,
 ];
 
+/// F_SETOWN, F_SETOWN_EX, FIOSETOWN and SIOCSPGRP.
+const SETTING_OWNER: [(c_long, c_int); 4] = [
+    (libc::SYS_fcntl, 8),
+    (libc::SYS_fcntl, 15),
+    (libc::SYS_ioctl, 0x8901),
+    (libc::SYS_ioctl, 0x8902),
+];
+
 /// Holds if the bits `mask` of the word at `offset` in a seccomp_data are `value`.
 #[derive(Clone, Copy)]
 struct Test {
@@ -137,12 +145,11 @@ fn program(landlock: c_long) -> Program {
 
     // Only sockets whose every peer is named in a connect. A datagram names its own, in memory.
     let of_type = |kind| bits(1, 0xf, kind);
-    for protocol in [0, libc::IPPROTO_TCP] {
-        program.on(
-            libc::SYS_socket,
-            &[is(0, AF_INET), of_type(SOCK_STREAM), is(2, protocol)],
-            ALLOW,
-        );
+    for family in [AF_INET, libc::AF_INET6] {
+        for protocol in [0, libc::IPPROTO_TCP] {
+            let is_tcp = [is(0, family), of_type(SOCK_STREAM), is(2, protocol)];
+            program.on(libc::SYS_socket, &is_tcp, ALLOW);
+        }
     }
     program.on(
         libc::SYS_socket,
@@ -181,6 +188,10 @@ fn program(landlock: c_long) -> Program {
         ];
         program.each(&signalling, ASK);
         program.on(libc::SYS_pidfd_send_signal, &[], fail(ENOSYS));
+        // Each names a process that a descriptor is to signal. Servers stop at a refusal, so it is ignored.
+        for (call, request) in SETTING_OWNER {
+            program.on(call, &[is(1, request)], fail(0));
+        }
     }
     if landlock < COVERS_TRUNCATION {
         program.on(libc::SYS_truncate, &[], ASK);

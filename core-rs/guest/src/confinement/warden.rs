@@ -4,10 +4,12 @@
 //! something by those is made here, on what was judged. Only one that names it by number is let go on.
 
 use std::ffi::{OsStr, c_int, c_long};
+use std::fs::{self, File};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileExt;
 use std::path::Path;
-use std::{fs, mem, thread};
+use std::{mem, ptr, thread};
 
 use libc::{AT_EMPTY_PATH, AT_FDCWD, AT_SYMLINK_NOFOLLOW};
 use rustix::fs::{CWD, Mode, OFlags, openat};
@@ -85,7 +87,7 @@ fn reach_process(caller: &Caller) -> Result<Answer> {
     let own = process::getpid().as_raw_pid();
     let is_inside = |parent| descends_from(parent, own);
     let is_allowed = match caller.arguments[0] as i32 {
-        _ if Path::new(&format!("/proc/self/task/{}", caller.thread)).exists() => true,
+        _ if caller.is_guest() => true,
         0 => true,
         -1 => false,
         pid @ 1.. => is_inside(table::read(pid).ok_or(Errno::SRCH)?.parent),
@@ -172,15 +174,21 @@ fn open_terminal(caller: &Caller) -> Result<Answer> {
 impl Caller {
     pub fn read(&self, address: u64, length: usize) -> Result<Vec<u8>> {
         let mut bytes = vec![0_u8; length];
-        let span = |start| libc::iovec {
-            iov_base: start,
-            iov_len: length,
-        };
-        let (ours, theirs) = (span(bytes.as_mut_ptr().cast()), span(address as _));
-        // SAFETY: what is written to is the vector.
-        let count = unsafe { libc::process_vm_readv(self.thread, &ours, 1, &theirs, 1, 0) };
-        let is_whole = checked(count as c_long)? as usize == length;
-        is_whole.then_some(bytes).ok_or(Errno::FAULT)
+        if self.is_guest() {
+            // SAFETY: the guest's own calls name memory that is there. Its file in /proc is closed to it.
+            unsafe { ptr::copy_nonoverlapping(address as *const u8, bytes.as_mut_ptr(), length) };
+        } else {
+            // Docker forbids process_vm_readv.
+            let memory = File::open(format!("/proc/{}/mem", self.thread)).or(Err(Errno::ACCESS))?;
+            memory
+                .read_exact_at(&mut bytes, address)
+                .or(Err(Errno::FAULT))?;
+        }
+        Ok(bytes)
+    }
+
+    fn is_guest(&self) -> bool {
+        Path::new(&format!("/proc/self/task/{}", self.thread)).exists()
     }
 
     /// Reads a page at a time, since the one after the text's end may not be there.

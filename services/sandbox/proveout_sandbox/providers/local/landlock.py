@@ -30,7 +30,7 @@ class Landlock:
         self._hidden = hidden = isolation.hidden_folders(environ)
         settings = isolation.in_etc([*isolation.SETTINGS, *isolation.NETWORK_SETTINGS, *_MORE_SETTINGS])
         system = [Path("/", name) for name in isolation.SYSTEM]
-        shown = [*system, *_KERNEL, *settings, *isolation.python_folders(hidden)]
+        shown: list[Path | str] = [*system, *_KERNEL, *settings, *isolation.python_folders(hidden)]
         self._command = [GUEST_BINARY, "confine", *_each("--read", isolation.readable(shown, hidden))]
         self._command += _each("--device", (f"/dev/{name}" for name in _DEVICES))
         if not any(isolation.holds(_SHARED_MEMORY, folder) for folder in hidden):

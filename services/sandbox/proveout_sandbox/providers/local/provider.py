@@ -171,8 +171,8 @@ class LocalProvider:
         is_confined = not isinstance(isolation, Bubblewrap | Unusable)
         if is_confined:
             start.own_folders.extend(f"{folder}/{name}" for name in OWN_FOLDERS)
-            # Git stops at a file of settings that it can see and cannot read.
-            env |= {"GIT_CONFIG_NOSYSTEM": "1", "GIT_ATTR_NOSYSTEM": "1"}
+            # These programs stop at a file of settings that they can see and cannot read.
+            env |= {"GIT_CONFIG_NOSYSTEM": "1", "GIT_ATTR_NOSYSTEM": "1", "SYSTEM_WGETRC": os.devnull}
         with contextlib.ExitStack() as closing:
             if isinstance(isolation, Unusable):
                 supervisor = Supervisor(folder, [GUEST_BINARY, "serve"], env, [])

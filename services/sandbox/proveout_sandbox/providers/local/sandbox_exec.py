@@ -46,7 +46,7 @@ class SandboxExec:
             raise isolation.Unusable("PROVEOUT_SANDBOX_EXEC is off.")
         self._hidden = hidden = isolation.hidden_folders(environ)
         settings = isolation.in_etc([*isolation.SETTINGS, *isolation.NETWORK_SETTINGS])
-        shown = [*_SYSTEM, *settings, GUEST_BINARY, *isolation.python_folders(hidden)]
+        shown: list[Path | str] = [*_SYSTEM, *settings, GUEST_BINARY, *isolation.python_folders(hidden)]
         self._readable = isolation.readable(shown, hidden)
         trial = self._command(Path("/var/empty"), SandboxSettings(), [1])
         isolation.try_out(self.name, [*trial, *isolation.PYTHON_TRIAL])
