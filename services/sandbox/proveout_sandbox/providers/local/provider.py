@@ -270,11 +270,11 @@ def _check(settings: SandboxSettings, isolation: Isolation | Unusable) -> None:
     if isinstance(isolation, Unusable):
         if not settings.allow_unisolated:
             message = N_(
-                "Nothing here can keep a local sandbox from your files. {reasons} "
+                "Nothing here can keep a local sandbox from your files. {reasons_message} "
                 "Install bubblewrap and allow unprivileged user namespaces, use docker(), "
                 "or accept the risk with local(allow_unisolated=True)."
             )
-            raise faults.halting("provider-unavailable", message.format(reasons=isolation))
+            raise faults.halting("provider-unavailable", message.format(reasons_message=isolation))
         if not is_online(settings):
             raise faults.bad_setting(
                 f"A local sandbox cannot honour `network` without isolation. {isolation} {_REMEDY}"
