@@ -60,6 +60,9 @@ def test_a_later_comparison_allows_for_the_stop_until_both_are_run_whole(project
     assert (stopping, later["a"]["stopped_early"], later["verdict"]) == (None, True, "better")
     assert (later["interval"], later["a"]["interval"]) == (ran["interval"], ran["a"]["interval"])
     assert "anytime-valid" in project.cli("compare", "weak", "twin").stdout
+    with Client(project.root) as client:
+        (alone,) = client.summaries("weak")
+    assert alone["interval"] == compare(project, "weak twin")[1]["a"]["interval"]
     with viewer(project) as url:
         assert b"stopped at its answer" in fetch(url, "/compare?a=weak&b=twin")[2]
 

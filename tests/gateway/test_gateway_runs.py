@@ -7,7 +7,7 @@ from tests.support.bubblewrap import need_bubblewrap
 from tests.support.docker_images import debian_image
 from tests.support.gateways import KEY, KEY_VARIABLE, NOT_THE_CHECKOUT
 
-# Asks the model that its message names until an answer has no call, and retries a 401 for ever.
+# Asks the model that its message names until an answer has no call, and retries a 401 or a 503 for ever.
 AGENT = """
 import json, os, sys, time, urllib.error, urllib.request
 
@@ -21,7 +21,7 @@ while True:
     try:
         answer = json.load(urllib.request.urlopen(request))["choices"][0]["message"]
     except urllib.error.HTTPError as error:
-        if error.code not in (401, 402):
+        if error.code not in (401, 402, 503):
             raise
         time.sleep(0.05)
         continue
@@ -179,6 +179,13 @@ def test_a_missing_key_halts_before_any_request(project):
         run = project.run(env={KEY_VARIABLE: ""})
     assert run.code != 0 and f"{KEY_VARIABLE} is not set" in run.stdout
     assert len(run.attempts) <= 1 and not server.requests
+
+
+def test_a_timeout_while_the_model_is_down_is_not_the_agents(project):
+    with ModelServer(lambda request: HttpError(503)) as server:
+        set_up(project, server, "small", arguments="timeout=5")
+        (attempt,) = project.run().attempts
+    assert (attempt["error"]["code"], attempt["error"]["owner"]) == ("timeout", "infrastructure")
 
 
 @pytest.mark.parametrize("answers", [[], [WORK]])

@@ -341,3 +341,22 @@ def test_usage_is_put_into_disjoint_buckets_however_the_agent_counts(taken, give
     counts = {"inputTokens": taken, "outputTokens": given, "totalTokens": 1200}
     usage = read_usage(counts | {"cachedReadTokens": 900, "thoughtTokens": 50})
     assert (usage.input, usage.cache_read, usage.output, usage.reasoning) == (100, 900, 200, 50)
+
+
+def test_a_model_that_the_agent_does_not_offer_halts_the_experiment(project):
+    write_experiment(project, "sdk", SDK_AGENT, "sdk")
+    path = project.root / "experiments/sdk.py"
+    path.write_text(path.read_text().replace('model="small"', 'model="huge"'))
+    project.write(
+        "evals/e.py",
+        """
+        from proveout import evaluation
+
+        @evaluation
+        async def sdk_asks(t):
+            (await t.send("Hello.")).succeeded()
+        """,
+    )
+    error = project.run().attempts[0]["error"]
+    assert (error["code"], error["owner"]) == ("model-not-selected", "infrastructure")
+    assert "It offers: small, large." in error["message"]

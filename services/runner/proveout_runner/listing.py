@@ -13,7 +13,7 @@ from proveout_runner.plan.scope import Scope, scope_of, select_evals, select_exp
 from proveout_runner.stats.summary import Tally
 from proveout_runner.store.database import chunks
 from proveout_runner.store.members import find_members, read_attempts
-from proveout_runner.store.runs import read_runs, was_cut_short
+from proveout_runner.store.runs import read_runs, was_cut_short, was_stopped_early
 from proveout_runner.store.store import Store
 from proveout_runner.versions import note_outdated
 
@@ -46,8 +46,12 @@ async def list_attempts(
         response = rpc.ListAttemptsResponse()
         for experiment, group in itertools.groupby(members, lambda member: member.experiment):
             own = list(group)
-            cut_short = any(was_cut_short(runs[run], experiment) for run in {member.run for member in own})
-            response.experiments.append(tallies[experiment].summary(cut_short=cut_short))
+            records = [runs[run] for run in {member.run for member in own}]
+            summary = tallies[experiment].summary(
+                cut_short=any(was_cut_short(record, experiment) for record in records),
+                stopped_early=any(was_stopped_early(record, experiment) for record in records),
+            )
+            response.experiments.append(summary)
             await store.query(note_outdated, own, response.experiments[-1])
         yield response
 

@@ -139,15 +139,18 @@ class Client:
 
     async def _select_model(self, session: str, option: Any, model: str) -> None:
         offered = list(_values(option))
+        if model == option.get("currentValue") and model not in offered:
+            return
         if model in offered:
             choice = {"sessionId": session, "configId": option.get("id"), "value": model}
             await self.connection.request("session/set_config_option", choice)
             return
         message = (
             f"The agent does not offer the model {model}, and uses {preview(option.get('currentValue'))}. "
-            f"It offers: {excerpt(', '.join(offered), 0, 500)}."
+            f"It offers: {excerpt(', '.join(offered), 0, 500)}. "
+            "Give one of those as the experiment's model, or none."
         )
-        self._recorder.warn(Diagnostic(code="model-not-selected", key=message, message=message))
+        raise Fault("model-not-selected", message, scope=FAILURE_SCOPE_EXPERIMENT)
 
     def _mcp_server(self, name: str, server: dict[str, Any]) -> dict[str, Any]:
         if "command" in server:

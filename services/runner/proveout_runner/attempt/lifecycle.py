@@ -244,7 +244,8 @@ class Lifecycle:
                 "TRACEPARENT": self._traces.traceparent,
             }
             workspace.env |= {name: value for name, value in tracing.items() if name not in own}
-        self._requests.turns = Turns(agent, workspace, recorder, self._back_off)
+        spending = self._spending
+        self._requests.turns = Turns(agent, workspace, recorder, self._back_off, lambda: spending.outage)
 
     def _posting(self) -> Posting:
         return Posting(

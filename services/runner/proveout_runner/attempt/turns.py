@@ -8,8 +8,10 @@ from proveout_common.backoff import backoff
 from proveout_common.faults import Fault
 from proveout_common.i18n import N_
 from proveout_protos.model_pb2 import (
+    OWNER_INFRASTRUCTURE,
     TURN_STATUS_COMPLETED,
     TURN_STATUS_UNSPECIFIED,
+    Error,
     FailureClass,
     Reply,
     SourceLine,
@@ -35,7 +37,10 @@ class Turns:
         workspace: Workspace | None,
         recorder: Recorder,
         back_off: Callable[[float], Awaitable[None]],
+        outage: Callable[[], Error | None],
     ) -> None:
+        """`outage` gives what the infrastructure did to the agent's latest model request, if anything."""
+        self._outage = outage
         self.lock = asyncio.Lock()
         self._agent = agent
         self._workspace = workspace
@@ -120,6 +125,11 @@ class Turns:
         except TimeoutError:
             if not limit.expired():
                 raise
+        if outage := self._outage():
+            # Its work so far would be graded, as if it had had its time.
+            fault = Fault(outage.code, outage.message)
+            fault.error.owner = OWNER_INFRASTRUCTURE
+            raise fault
         message = N_("The agent was stopped after {seconds} s.").format(seconds=f"{send.timeout:g}")
         self._recorder.log(message)
         raise Fault(TURN_TIMEOUT, message)

@@ -7,6 +7,8 @@ chance of 1 in 40 at most. The best share is unknown, so the wealth is split bet
 """
 
 import math
+from collections import Counter
+from collections.abc import Mapping
 
 from proveout_runner.stats.bisection import last_where
 from proveout_runner.stats.paired import Differences, mean, mirrored
@@ -35,6 +37,14 @@ def is_below(differences: Differences, bound: float) -> bool:
 def interval(differences: Differences) -> tuple[float, float]:
     """With a chance of 95%, the intervals after each eval all hold the true mean."""
     return _lower_bound(differences), 0.0 - _lower_bound(mirrored(differences))
+
+
+def rate_interval(sample: Mapping[tuple[int, int], int]) -> list[float]:
+    """The same for a pass rate. `sample` counts the evals by their passes and tries."""
+    stretched: Counter[float] = Counter()
+    for (passes, tries), evals in sample.items():
+        stretched[2 * passes / tries - 1] += evals
+    return [(bound + 1) / 2 for bound in interval(stretched)]
 
 
 def _lower_bound(differences: Differences) -> float:

@@ -61,8 +61,7 @@ def allow_for_stopping(response: CompareResponse, options: PairedOptions) -> Non
 
 
 def _rate_interval(outcomes: Iterable[EvalOutcome]) -> list[float]:
-    stretched = Counter(2 * outcome.passed / tries(outcome) - 1 for outcome in outcomes)
-    return [(bound + 1) / 2 for bound in betting.interval(stretched)]
+    return betting.rate_interval(Counter((outcome.passed, tries(outcome)) for outcome in outcomes))
 
 
 def _is_within(both: Extremes, margin: float) -> bool:

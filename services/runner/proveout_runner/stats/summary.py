@@ -12,7 +12,7 @@ from proveout_protos.model_pb2 import (
     ExperimentSummary,
 )
 from proveout_runner.replay.refusals import lost_its_verdict
-from proveout_runner.stats import estimates
+from proveout_runner.stats import betting, estimates
 
 
 class Tally:
@@ -58,8 +58,9 @@ class Tally:
             self._passes_and_tries[attempt.eval] = (passes + (verdict == VERDICT_PASSED), tries + 1)
             self._duration += attempt.duration
 
-    def summary(self, *, cut_short: bool = False) -> ExperimentSummary:
-        """With `cut_short`, sampling stopped at a pass, which would bias every estimate: none is given."""
+    def summary(self, *, cut_short: bool = False, stopped_early: bool = False) -> ExperimentSummary:
+        """With `cut_short`, sampling stopped at a pass, which would bias every estimate: none is given.
+        With `stopped_early`, a comparison's answer chose the number of evals, so the interval is wider."""
         summary = ExperimentSummary(
             id=self._experiment,
             evals=len(self._passes_and_tries),
@@ -92,7 +93,7 @@ class Tally:
                 summary.pass_rate_at_best = min(1.0, summary.pass_rate + sum(gains) / summary.evals)
             if (stderr := estimates.standard_error(sample)) is not None:
                 summary.stderr = stderr
-            summary.interval.extend(estimates.interval(sample))
+            summary.interval.extend((betting.rate_interval if stopped_early else estimates.interval)(sample))
             summary.pass_at.update(estimates.pass_at(sample))
             summary.pass_all.update(estimates.pass_all(sample) | {1: summary.pass_rate})
         return summary

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from proveout_protos.model_pb2 import ExperimentSummary
 from proveout_protos.runner_pb2 import RunRecord
-from proveout_runner.stats import estimates
+from proveout_runner.stats import betting, estimates
 from proveout_runner.store.database import Database, marks
-from proveout_runner.store.runs import read_runs, was_cut_short
+from proveout_runner.store.runs import read_runs, was_cut_short, was_stopped_early
 from proveout_runner.store.standings import PRICED, REFUSED, UNPRICED
 
 _MOST_EVALS_CHECKED = 500
@@ -100,7 +100,8 @@ def _summary(name: str, standings: Sequence[_Standing], runs: dict[int, RunRecor
         summary.mean_duration = duration / (summary.passed + summary.failed + summary.errored)
     if sample and not (summary.cut_short or summary.has_refusals):
         summary.pass_rate = estimates.pass_rate(sample)
-        summary.interval.extend(estimates.interval(sample))
+        stopped_early = any(one.run in runs and was_stopped_early(runs[one.run], name) for one in standings)
+        summary.interval.extend((betting.rate_interval if stopped_early else estimates.interval)(sample))
         summary.pass_at.update(estimates.pass_at(sample))
         summary.pass_all.update(estimates.pass_all(sample))
     return summary
