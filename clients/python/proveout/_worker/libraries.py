@@ -38,6 +38,7 @@ class Libraries:
         self._files = files
         self._search_path: list[str] = sys.path
         self._by_top: dict[str, list[str]] = defaultdict(list)
+        self._under: dict[str, list[str]] = defaultdict(list)
         self._sorted: set[str] = set()
         self._keys: dict[str, set[str]] = defaultdict(set)
         self._source_digests: dict[str, str] = {}
@@ -45,6 +46,11 @@ class Libraries:
     def settle(self) -> None:
         """From now on, looks for modules where the next worker will, once it has loaded the project."""
         self._search_path = [os.path.abspath(entry) for entry in sys.path]
+
+    def add_source(self, name: str, path: str) -> None:
+        self.sources[path] = name
+        while self._files.relative(path) is None and (name := name.rpartition(".")[0]):
+            self._under[f"{name}.*"].append(path)
 
     def is_source(self, path: str) -> bool:
         """Whether a module outside the project counts by its code, and not by a version."""
@@ -84,8 +90,7 @@ class Libraries:
 
     def under(self, unit: str) -> list[str]:
         """The modules beside the project that `NAME.*` stands for."""
-        found = (path for path, name in list(self.sources.items()) if name.startswith(unit[:-1]))
-        return [path for path in found if self._files.relative(path) is None]
+        return list(self._under.get(unit, ()))
 
     def keys(self, unit: str) -> set[str]:
         """For all of the unit that has been loaded so far."""

@@ -21,7 +21,7 @@ from proveout._worker import audit
 from proveout._worker.audit import Access
 from proveout._worker.callers import EVERYONE, Callers, Holder, Stacks, asker, is_incidental
 from proveout._worker.fingerprint.codebase import Codebase
-from proveout._worker.fingerprint.modules import Piece
+from proveout._worker.fingerprint.modules import Module, Piece
 from proveout._worker.fingerprint.parts import Footprint
 from proveout._worker.fingerprint.reach import Reach
 from proveout._worker.fingerprint.sharing import shared_objects
@@ -270,7 +270,7 @@ class ReadTracker(audit.Listener):
         is_own = self.files.relative(path) is not None
         if not (is_own or self._libraries.is_source(path)):
             return None
-        self._libraries.sources[path] = name
+        self._libraries.add_source(name, path)
         self._link(asker(frame), name, [path])
         source = self.files.source(path)
         if is_own or b"assert" in source:
@@ -479,22 +479,26 @@ class ReadTracker(audit.Listener):
         found: set[Holder] = {EVERYONE, *shown}
         for name in set().union(*(footprint.in_rows for footprint in footprints)):
             found.update(self._libraries.outside(name))
-        pending = list(found)
         declaring = {footprint.home for footprint in (*self.experiments.values(), *self.functions.values())}
-        while pending:
-            holder = pending.pop()
+        new = found.copy()
+        while new:
             more: set[Holder] = set()
-            for unit in tuple(self._stacks.imports.get(holder, ())):
-                if unit.endswith("*"):
-                    more.update(self._libraries.under(unit))
-                elif (path := self.files.relative(unit)) is None:
-                    more.add(unit)
-                elif (module := self.codebase.module(path)) not in declaring and not (
-                    isinstance(holder, Piece) and holder in shown and module in self.reach.imports_of(holder)
-                ):
-                    more |= self.reach.whole(module)
-            pending += more - found
-            found |= more
+            # The project's modules that were imported in a way that the source does not show.
+            hidden: set[Module] = set()
+            for holder in new:
+                for unit in tuple(self._stacks.imports.get(holder, ())):
+                    if unit.endswith("*"):
+                        more.update(self._libraries.under(unit))
+                    elif (path := self.files.relative(unit)) is None:
+                        more.add(unit)
+                    elif (module := self.codebase.module(path)) not in declaring and not (
+                        isinstance(holder, Piece) and module in self.reach.imports_of(holder)
+                    ):
+                        hidden.add(module)
+            if hidden:
+                more |= self.reach.whole(frozenset(hidden))
+            new = more - found
+            found |= new
         return found
 
     def _digest(self, key: str) -> str:

@@ -25,7 +25,7 @@ class Reach:
         self._explored: set[Piece] = set()
         self._actors: dict[Module, set[Piece]] = {}
         self._stores: dict[Piece, frozenset[Piece]] = {}
-        self._whole: dict[Module, set[Piece]] = {}
+        self._whole: dict[frozenset[Module], set[Piece]] = {}
         self._runs: dict[Module, list[Module]] = {}
 
     def used(self, roots: Iterable[Piece]) -> set[Piece]:
@@ -88,11 +88,12 @@ class Reach:
         factories = list(self._written(statement, filter(None, [dotted(call.func)])))
         return not factories or not all(only_forwards(f.node, argument.node.arg or "") for f in factories)
 
-    def whole(self, module: Module) -> set[Piece]:
-        """All that can affect a module of which any part may be used."""
-        if module not in self._whole:
-            self._whole[module] = self.affecting(module, module.statements)
-        return self._whole[module]
+    def whole(self, modules: frozenset[Module]) -> set[Piece]:
+        """All that can affect some modules, and those that they import, of which any part may be used."""
+        if modules not in self._whole:
+            statements = [piece for module in _closure(modules, self._run_by) for piece in module.statements]
+            self._whole[modules] = self.affecting(next(iter(modules)), statements)
+        return self._whole[modules]
 
     def lasting(self, pieces: Iterable[Piece]) -> set[Piece]:
         """Those whose values can change, and so can carry something from one attempt to the next."""
