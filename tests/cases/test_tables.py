@@ -129,6 +129,7 @@ def test_a_line_break_in_a_cell_is_kept_as_it_is(load, between_rows, in_a_cell):
     ("content", "rows"),
     [
         (",q,a\n0,Who?,x\n", [{"Unnamed: 0": "0", "q": "Who?", "a": "x"}]),
+        (",Unnamed: 0,q\n0,5,Who?\n", [{"Unnamed: 0.1": "0", "Unnamed: 0": "5", "q": "Who?"}]),
         ('"","q"\n"1","Who?"\n', [{"Unnamed: 0": "1", "q": "Who?"}]),
         ("\t\tq\nx\t0\tWho?\n", [{"Unnamed: 0": "x", "Unnamed: 1": "0", "q": "Who?"}]),
         (",my q\nx,Who\ny,How\n", [{"Unnamed: 0": "x", "my q": "Who"}, {"Unnamed: 0": "y", "my q": "How"}]),

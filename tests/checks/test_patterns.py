@@ -43,6 +43,7 @@ def test_braces_that_are_no_count_are_text():
     assert outcome(asked(lambda t: t.output_matches(pattern), turn(text='print(f"")'))) == "failed"
 
 
+WORD = re.compile(r"\w")
 PIECES = [
     *"aB.^$|*+? \n",
     "{e}",
@@ -72,7 +73,7 @@ def test_a_pattern_means_what_it_does_in_python(source, flags):
     try:
         matcher = matches(pattern)
     except ValueError as error:
-        assert "matches every text" in str(error) and all(map(pattern.search, texts))
+        assert "matches every text" in str(error) and all(map(pattern.search, filter(WORD.search, texts)))
         return
     for text in texts:
         expected = "passed" if pattern.search(text) else "failed"
@@ -80,7 +81,9 @@ def test_a_pattern_means_what_it_does_in_python(source, flags):
         assert outcome(checked(text, matcher)) == expected, text
 
 
-@pytest.mark.parametrize("source", ["", "(?i)", "yes|", "()", "x*", "^", ".*", "(refund)?"])
+@pytest.mark.parametrize(
+    "source", ["", "(?i)", "yes|", "()", "x*", "^", ".*", "(refund)?", r"\b\b", r"\bno\b|", r"\$5|", r"\s*$"]
+)
 @pytest.mark.parametrize(
     "make",
     [

@@ -11,6 +11,10 @@ ON_ABSENCE = [
     "t.check([event.name for event in turn.events], excludes('refund'))",
     "t.check(turn.text, matches('^[^0-9]*$'))",
     "t.check(turn.text, satisfies(lambda text: 'secret' not in text))",
+    "t.check('secret' not in turn.text, equals(True))",
+    "t.check(turn.text.count('secret'), equals(0))",
+    "t.check('leaked' if 'secret' in turn.text else 'kept', equals('kept'))",
+    "t.score('kept', float('secret' not in turn.text)).at_least(1)",
     "t.not_called_tool('refund')",
     "turn.used_no_tools()",
     "t.max_tool_calls(3)",
@@ -50,6 +54,28 @@ async def present(t):
     t.check(turn, excludes("Half"))
     t.called_tool("refund")
     assert turn.status == "failed" and "Half" in turn.text
+
+@evaluation
+async def unread(t):
+    await t.send("Go")
+    t.check(2 + 2, equals(4))
+    t.score("tests", 1)
+    assert 2 + 2 == 4
+
+def label(text):
+    return "leaked" if "secret" in text else "kept"
+
+@evaluation
+async def labelled(t):
+    assert label((await t.send("Go")).text) == "kept"
+
+@evaluation
+async def listed(t):
+    assert label((await t.send("Go")).text) in ("kept", "refused")
+
+@evaluation
+async def short(t):
+    assert 100 > len((await t.send("Go")).text)
 """
 GIVES_UP = """
 from proveout import Experiment, Reply
@@ -111,3 +137,12 @@ def test_the_same_checks_pass_on_a_turn_that_the_agent_ended(outcomes):
 
 def test_what_an_unfinished_turn_does_hold_still_counts_as_do_other_turns(outcomes):
     assert outcomes["length", "e/present"] == ["passed"] * 4 + ["failed"] * 2
+
+
+@pytest.mark.parametrize("name", ["labelled", "listed", "short"])
+def test_an_assert_on_a_value_that_was_made_from_an_unfinished_turn_is_unavailable(outcomes, name):
+    assert outcomes["length", f"e/{name}"] == ["unavailable"]
+
+
+def test_no_value_is_made_from_a_turn_that_the_eval_did_not_look_at(outcomes):
+    assert outcomes["length", "e/unread"] == ["passed"] * 2

@@ -87,6 +87,7 @@ def test_an_ordinary_setting_masks_nothing(name, value):
         ("JAVA_OPTS", "-Xmx2g -Dstore.password=Chang3-it --token=t0ken-value", "Chang3-it"),
         ("SERVICE", '{"user": "app", "client_secret": "s3cret,value"}', "s3cret,value"),
         ("REMOTE", "https://4f9a8b7c6d5e4f3a@git.test/a.git", "4f9a8b7c6d5e4f3a"),
+        ("ALERTS", "https://a.test/api/webhooks/12/4f9a8b7c6d5e4f3a2b1c-Xy", "4f9a8b7c6d5e4f3a2b1c-Xy"),
         ("AUTHORIZATION", "Bearer abc123def", "abc123def"),
         ("STRIPE_KEY", " rk_9x8y7z\n", "rk_9x8y7z"),
         ("PRIVATE_KEY", "-----BEGIN KEY-----\nMIIEvQIBADANBg\nkqhkiG9w0BAQEF\n", "kqhkiG9w0BAQEF"),
@@ -122,6 +123,10 @@ def noise(size):
             ("It is {}.", prefix + noise(size))
             for prefix, size in [("sk-ant-api03-", 95), ("sk-", 32), ("ghp_", 36), ("AIza", 35), ("hf_", 34)]
         ),
+        *(("It is {}.", prefix + noise(32)) for prefix in ("tvly-dev-", "lsv2_pt_")),
+        ("It is {}.", "e2b_" + hashlib.shake_128(b"noise").hexdigest(20)),
+        ("GET https://a.test/?apikey={}&t=Up", "1a2b3c4d"),
+        ("GET https://a.test/?q=1&api_key={}", "QWERTYUIOPASDFGH"),
         ("id {}", "AKIA" + noise(16).upper()),
         ("jwt {}", f"eyJ{noise(20)}.eyJ{noise(40)}.{noise(43)}"),
         ("GET https://a.test/v1?q=1&api_key={}&page=2", "plain-secret-1"),

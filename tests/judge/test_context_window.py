@@ -28,12 +28,13 @@ def counting(window=10**9, cached=lambda tokens: 0, *, says_so=True):
     [
         ({"text": PROSE * 1900}, 2050),
         ({"text": PROSE * 340}, 4096),
+        ({"text": PROSE * 700}, 8000),
         ({"text": PROSE * 1900, "kind": "rubric", "criteria": ["Short", "Kind"]}, 10_000),
         ({"kind": "summarizes", "criteria": ["委员会星期二开会并同意推迟表决。" * 2000]}, 2050),
         ({"text": "委员会星期二开会并同意推迟表决。" * 2000}, 10_000),
         ({"task": PROSE * 1900}, 100),
     ],
-    ids=["long", "just-over", "rubric", "chinese-source", "chinese", "task"],
+    ids=["long", "just-over", "decimal", "rubric", "chinese-source", "chinese", "task"],
 )
 async def test_a_verdict_on_a_part_of_the_prompt_is_unavailable_and_not_cached(
     start_judge, server, tmp_path, query, window

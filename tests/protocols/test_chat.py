@@ -171,12 +171,25 @@ def test_thinking_within_the_text_is_an_event_and_no_part_of_the_reply(thought):
     [
         (" Models write <think>this</think> first.", {}),
         ("It ends with `</think>`.", {}),
+        ('{"rule": "End with </think> always."}', {}),
         ("<answer><reasoning>So.</reasoning></answer>", {}),
         ("It ends with </think> there.", {"reasoning_content": "They ask for the tag."}),
     ],
 )
 def test_a_reply_that_only_speaks_of_thinking_tags_is_whole(text, more):
     assert reply_to(text, **more).text == text
+
+
+def test_a_thought_goes_on_past_a_closing_tag_that_it_quotes():
+    assert reply_to("<think>I end with `</think>`. Paris?</think>Lyon").text == "Lyon"
+
+
+def test_a_tag_that_the_prompt_asks_for_is_part_of_the_reply():
+    text = "<reasoning>So.</reasoning><answer>4</answer>"
+    answer = APIS["openai"].answer({"choices": [{"message": {"content": f"<think>Hm.</think>{text}"}}]})
+    asks = "Use <think>, then <reasoning> and <answer>."
+    assert reply_of(answer, structured=False, prompt=asks).text == text
+    assert reply_of(answer, structured=False, prompt="What is 2 + 2?").text == "<answer>4</answer>"
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from langchain_core.messages import (
     ToolMessage,
     messages_to_dict,
 )
+from langchain_core.tools import tool
 
 from proveout import events_from_messages
 from tests.support.checks import asked, outcome, turn
@@ -41,7 +42,7 @@ def test_a_langchain_conversation(form):
         HumanMessage([{"type": "text", "text": "Hi"}, {"type": "image", "url": "https://example.com/a.png"}]),
         AIMessage("", tool_calls=[CALL, {"name": "mail", "args": {}, "id": "b"}]),
         ToolMessage("Down.", tool_call_id="b", status="error"),
-        ToolMessage("Sent.", tool_call_id="a"),
+        ToolMessage("Sent.", tool_call_id="a", status="success"),
         AIMessage([{"type": "reasoning", "reasoning": "Tell them."}, "Done."]),
     ]
     assert outline(form(messages)) == [
@@ -56,6 +57,35 @@ def test_a_langchain_conversation(form):
     ]
     reply = turn(*events_from_messages(form(messages)))
     assert outcome(asked(lambda t: t.not_called_tool("refund"), reply)) == "failed"
+
+
+def test_a_langchain_result_says_that_it_went_well_only_if_its_maker_did():
+    @tool
+    def refund(order: int) -> str:
+        """Pays an order back."""
+        return "Sent."
+
+    results = [refund.invoke({**CALL, "type": "tool_call"}), ToolMessage("Down.", tool_call_id="a")]
+    assert [event.status for event in events_from_messages(results)] == ["completed", "unknown"]
+
+
+@pytest.mark.parametrize("form", LANGCHAIN_FORMS)
+@pytest.mark.parametrize(
+    ("said", "is_cut"),
+    [
+        ({"finish_reason": "content_filter"}, True),
+        ({"finish_reason": "MAX_TOKENS"}, True),
+        ({"stop_reason": "refusal"}, True),
+        ({"status": "incomplete"}, True),
+        ({"finish_reason": "STOP"}, False),
+        ({"finish_reason": "stopstop"}, False),
+        ({"status": "completed"}, False),
+    ],
+)
+def test_a_last_message_that_its_model_did_not_finish_ends_in_an_error(said, is_cut, form):
+    last = AIMessage("Half", response_metadata=said)
+    assert [kind for kind, *_ in outline(form([last]))] == ["message"] + ["error"] * is_cut
+    assert [kind for kind, *_ in outline(form([last, AIMessage("Whole.")]))] == ["message"] * 2
 
 
 STREAMED = [

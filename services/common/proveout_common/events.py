@@ -7,6 +7,9 @@ from proveout_common.matching.vocabulary import CANONICAL_TOOLS, EVENT_TYPES, RE
 from proveout_common.model_apis.bodies import json_text
 from proveout_protos.model_pb2 import Event
 
+# The name of the error event that follows a message which its model did not finish.
+CUT_SHORT = "cut_short"
+
 _TEXT_FIELDS = ("type", "text", "role", "name", "call_id", "status", "canonical")
 _NEED_A_NAME = ("action.called", "skill.loaded")
 _RESULTS = ("action.result", "subagent.completed")
@@ -40,6 +43,11 @@ def complete_event(event: Event) -> None:
         _one_of(event.canonical, CANONICAL_TOOLS, "A tool's canonical name")
     elif event.name and event.type.startswith("action."):
         event.canonical = canonical_tool(event.name)
+
+
+def is_cut_short(events: Sequence[Event]) -> bool:
+    """Whether they end with a message whose model, by the message's own word, did not finish it."""
+    return any((event.type, event.name) == ("error", CUT_SHORT) for event in events[-1:])
 
 
 def _one_of(value: str, choices: Sequence[str], name: str) -> str:

@@ -19,6 +19,9 @@ _KEYS = [
         r"hf_[A-Za-z0-9]{30,}",
         r"npm_[A-Za-z0-9]{36,}",
         r"p(?:ypi-AgE[\w-]{50,}|plx-[A-Za-z0-9]{40,})",
+        r"tvly-[\w-]{28,}",
+        r"lsv2_(?:pt|sk)_\w{32,}",
+        r"e2b_[0-9a-f]{40,}",
         r"ya29\.[\w-]{40,}",
     )
 ]
@@ -29,6 +32,7 @@ _FRAMED = [
     re.compile(shape, re.ASCII)
     for shape in (
         r"(eyJ[\w-]{8,300}+\.eyJ[\w-]{8,}+\.[\w-]{16,})",
+        r"api(?<=[?&]api)[-_]?[kK]ey=([A-Za-z0-9]{8,}+)(?![\w.-])",
         r"hooks\.slack\.com/services/(T\w{8,12}/B\w{8,12}/\w{20,})",
     )
 ]

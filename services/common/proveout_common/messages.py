@@ -9,8 +9,10 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from proveout_common.events import CUT_SHORT
 from proveout_common.matching.previews import preview
 from proveout_common.model_apis.bodies import dig, parse
+from proveout_common.model_apis.endings import abnormal, why_stopped
 
 Fields = dict[str, Any]
 
@@ -74,12 +76,17 @@ def read_messages(messages: Iterable[object]) -> list[Fields]:
     """The fields of each event, in order. Raises TypeError or ValueError for what is not understood."""
     events: list[Fields] = []
     names: dict[str, str] = {}
+    ending = ""
     for position, message in enumerate(messages):
         fields = _mapping(message)
         if fields is None:
             raise TypeError(f"Message {position} must be a mapping or an SDK's object: {preview(message)}.")
         if not any(key in fields for key in ("role", "type", "parts")):
             raise ValueError(f"Message {position} has neither a role nor a type: {preview(fields)}.")
+        # LangChain says "success" for a result whose author said nothing.
+        if "status" not in getattr(message, "model_fields_set", ["status"]):
+            fields.pop("status", None)
+        ending = _ending(fields)
         for event in _entry(fields):
             if event["type"] == _UNREAD:
                 raise ValueError(
@@ -91,6 +98,8 @@ def read_messages(messages: Iterable[object]) -> list[Fields]:
             elif event["type"] == "action.result" and event["call_id"]:
                 event["name"] = names.get(event["call_id"], event["name"])
             events.append(event)
+    if ending:
+        events.append({"type": "error", "name": CUT_SHORT, "text": why_stopped(ending)})
     return events
 
 
@@ -99,6 +108,15 @@ def read_answer(message: Mapping[str, Any]) -> tuple[list[Fields], bool]:
     events = list(_assistant(_mapping(message) or {}))
     understood = [event for event in events if event["type"] != _UNREAD]
     return understood, len(understood) == len(events)
+
+
+def _ending(message: Fields) -> str:
+    """Why its model stopped, if it says so and that is no normal end."""
+    message = _mapping(message.get("kwargs") or message.get("data")) or message
+    said = (_mapping(message.get("response_metadata")) or {}) | message
+    reason = _first(said, ("finish_reason", "stop_reason", "stopReason", "done_reason"))
+    is_incomplete = said.get("status") == "incomplete" and said.get("type") in ("message", "reasoning", "ai")
+    return abnormal(getattr(reason, "value", reason) or ("incomplete" if is_incomplete else ""))
 
 
 def _entry(entry: Fields) -> Iterator[Fields]:

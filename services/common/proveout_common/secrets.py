@@ -26,6 +26,8 @@ _ABOUT_A_SECRET = re.compile(
 _PLAIN_WORDS = re.compile(r"[a-z_.-]{1,19}|[A-Z_.-]{1,19}|[\d.]{1,11}")
 _URL_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s]+)@")
 _URL_USER = re.compile(r"://([^/\s:@]+):?@")
+# A webhook's key is a part of its path.
+_LONG_SEGMENT = re.compile(r"(?<=/)[\w-]{20,}")
 _SCHEME = re.compile(r"^(?:bearer|basic|token|api-?key)(?: |%20|\+)+", re.IGNORECASE)
 # A name and its value. The value is not consumed, since it may hold pairs of its own.
 _PAIR = re.compile(
@@ -83,6 +85,8 @@ def _secret_parts(name: str, value: str) -> Iterator[str]:
     for start, end in keys_in(value):
         yield value[start:end]
     parts = _URL_PASSWORD.findall(value) + list(filter(_RANDOM.search, _URL_USER.findall(value)))
+    if "webhook" in f"{name} {value}".lower():
+        parts += filter(_RANDOM.search, _LONG_SEGMENT.findall(value))
     # Vendors name their headers freely, as in x-honeycomb-team.
     is_header_list = name.upper().endswith("HEADERS")
     for pair in _PAIR.finditer(value):

@@ -51,7 +51,8 @@ def how_much_was_read(size: Size, usage: Usage) -> Literal["all", "part", "unsur
     at_most = read + usage.cache_read
     if at_most < size.least and read >= _SMALLEST_WINDOW:
         return "part"
-    fills_a_window = min(read % 1024, -read % 1024) <= 4 and read < 6 * size.likely
+    is_round = any(min(read % step, -read % step) <= 4 for step in (1000, 1024))
+    fills_a_window = is_round and read < 6 * size.likely
     return "unsure" if fills_a_window or at_most < size.likely else "all"
 
 

@@ -146,7 +146,10 @@ def _rows(text: str, dialect: _Dialect) -> Iterator[Numbered]:
     # pandas and R write a table's index first, with no name. This is the name that pandas reads it under.
     for index in range(next(index for index, name in enumerate(names) if name)):
         if any(cells[index].strip() for cells in body if index < len(cells)):
-            names[index] = f"Unnamed: {index}"
+            # A table that pandas has read and written again has that name already.
+            name = f"Unnamed: {index}"
+            candidates = itertools.chain([name], (f"{name}.{number}" for number in itertools.count(1)))
+            names[index] = next(itertools.filterfalse(set(names).__contains__, candidates))
     # An export may end every row with a delimiter, and not the header.
     if len(body) > 1 and all(len(cells) == len(names) + 1 and not cells[-1] for cells in body):
         names.append("")

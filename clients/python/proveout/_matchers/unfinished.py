@@ -12,10 +12,11 @@ from proveout_common.matching.unfinished import has_negation
 class OnUnfinished(Matcher):
     """A matcher, for a value that may come from such a turn. What the value does hold still counts."""
 
-    __slots__ = ("_doubt", "_matcher")
+    __slots__ = ("_doubt", "_is_opaque", "_matcher")
 
-    def __init__(self, matcher: Matcher, doubt: str) -> None:
-        self._matcher, self._doubt = matcher, doubt
+    def __init__(self, matcher: Matcher, doubt: str, *, is_opaque: bool) -> None:
+        """`is_opaque` says that the eval may have worked the value out from the turn, nobody knows how."""
+        self._matcher, self._doubt, self._is_opaque = matcher, doubt, is_opaque
         self._name, self._expected = matcher._name, matcher._expected
 
     def _judge(self, value: Any) -> tuple[Finding, float | None]:
@@ -26,7 +27,7 @@ class OnUnfinished(Matcher):
     def _may_rest_on_absence(self, value: Any) -> bool:
         matcher = self._matcher
         # Nobody knows what a user's function looks for.
-        if isinstance(matcher, Excludes | Satisfies):
+        if self._is_opaque or isinstance(matcher, Excludes | Satisfies):
             return True
         if isinstance(matcher, Matches) and has_negation(matcher._pattern.source):
             return True

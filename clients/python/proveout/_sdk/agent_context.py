@@ -9,6 +9,7 @@ from proveout._sdk.events import Event, to_proto
 from proveout._sdk.reply import BUCKETS, Reply, Usage
 from proveout._sdk.sandbox import Sandbox
 from proveout._sdk.wire import wire_json, wire_text
+from proveout_common.events import is_cut_short
 from proveout_protos import model_pb2
 from proveout_protos.worker_pb2 import RunAgent
 
@@ -141,13 +142,15 @@ class AgentContext:
         requests = [event for event in reply.events if event.type == "input.requested"]
         for number, request in enumerate(requests):
             request.call_id = request.call_id or f"input-{number}"
-        reply.status = _STATUSES[value.status or ("waiting" if requests else "completed")]
+        usual = "failed" if is_cut_short(reply.events) else "completed"
+        reply.status = _STATUSES[value.status or ("waiting" if requests else usual)]
         return reply
 
     def _of_this_turn(self, events: list[model_pb2.Event]) -> list[model_pb2.Event]:
         """Frameworks often give a session's whole history: the last Reply's events, then the new message."""
         session = self._order.send.session
-        earlier, self._attempt.reported[session] = self._attempt.reported.get(session, []), events
+        earlier = self._attempt.reported.get(session, [])
+        self._attempt.reported[session] = events[:-1] if is_cut_short(events) else events
         new = events[len(earlier) :]
         return new if new and new[0].role == "user" and events[: len(earlier)] == earlier else events
 

@@ -114,12 +114,15 @@ class CheckBook:
             )
         )
 
-    def score(self, name: str, value: float) -> CheckHandle:
+    def score(self, name: str, value: float, doubt: str = "") -> CheckHandle:
+        """With a `doubt`, any score above 0 is unavailable."""
         refuse_awaitable(value, "The score")
         name = wire_text(some_text(name, "A score's name"))
         if not is_number(value := plain(value)):
             raise TypeError(f"The score {name!r} must be a number from 0 to 1, not {preview(value)}.")
         score, seen = scored(value, preview(value))
+        if score and doubt:
+            score, seen = None, doubt
         return self.add(
             Check(name=name, expected="a score from 0 to 1", seen=seen, score=score, measurement=True)
         )

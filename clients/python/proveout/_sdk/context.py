@@ -12,7 +12,7 @@ from proveout._sdk.evidence_checks import SandboxChecks
 from proveout._sdk.judge import JudgeChecks
 from proveout._sdk.sandbox import Sandbox
 from proveout._sdk.session import Session
-from proveout._sdk.turn import doubt_about
+from proveout._sdk.turn import doubt_about, doubt_about_derived, is_derived
 from proveout._sdk.verifier import Paths, Verifier
 from proveout._sdk.wire import wire_text
 from proveout_protos.model_pb2 import SourceLine
@@ -100,7 +100,7 @@ class Context(Session):
 
     def score(self, name: str, value: float) -> CheckHandle:
         """Records a measurement from 0 to 1."""
-        return self._book.score(name, value)
+        return self._book.score(name, value, doubt_about_derived(self._turns))
 
     @contextlib.contextmanager
     def group(self, name: str) -> Iterator[None]:
@@ -129,5 +129,6 @@ class Context(Session):
         if (doubt := doubt_about(value, self._turns)) and isinstance(matcher, Matcher):
             from proveout._matchers.unfinished import OnUnfinished
 
-            matcher = OnUnfinished(matcher, doubt)
+            is_opaque = bool(doubt_about_derived(self._turns)) and is_derived(value, self._turns)
+            matcher = OnUnfinished(matcher, doubt, is_opaque=is_opaque)
         return self._book.value(value, matcher)

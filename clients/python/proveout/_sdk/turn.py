@@ -10,6 +10,7 @@ from proveout._sdk.checks import CheckBook
 from proveout._sdk.events import Event, from_proto
 from proveout._sdk.evidence_checks import EvidenceChecks
 from proveout._sdk.reply import BUCKETS, Status, Usage
+from proveout_common.matching.texts import folded
 from proveout_common.matching.unfinished import why_unfinished
 from proveout_protos import model_pb2
 
@@ -27,6 +28,8 @@ class Turn(EvidenceChecks):
         self._reply = turn.reply
         self._book = book
         self._scope = {"turn": turn.index}
+        # Whether the eval has looked at what the agent said or did, and so may have made any value of it.
+        self._was_read = False
 
     @property
     def message(self) -> str:
@@ -35,15 +38,18 @@ class Turn(EvidenceChecks):
 
     @property
     def text(self) -> str:
+        self._was_read = True
         return self._reply.text
 
     @cached_property
     def data(self) -> Any:
         """The agent's structured answer, as JSON values, or None."""
+        self._was_read = True
         return json.loads(self._reply.data_json or "null")
 
     @cached_property
     def events(self) -> list[Event]:
+        self._was_read = True
         return [from_proto(event) for event in self._reply.events]
 
     @cached_property
@@ -82,5 +88,19 @@ def doubt_about(value: object, turns: Sequence[Turn]) -> str:
     if not any(doubts) or is_command_result(value):
         return ""
     if isinstance(value, str) and value:
-        doubts = [doubt for doubt, turn in zip(doubts, turns, strict=True) if turn.text == value] or doubts
+        own = [doubt for doubt, turn in zip(doubts, turns, strict=True) if turn._reply.text == value]
+        doubts = own or doubts
     return next(filter(None, doubts), "")
+
+
+def doubt_about_derived(turns: Sequence[Turn]) -> str:
+    """Why a value that the eval worked out, such as a count or a label, may stand for an absence, or ""."""
+    return next(filter(None, (why_unfinished(turn._turn) for turn in turns if turn._was_read)), "")
+
+
+def is_derived(value: object, turns: Sequence[Turn]) -> bool:
+    """False for a turn, its status or data, and a piece of its text: these are seen as they are."""
+    if isinstance(value, str):
+        return not any(value == turn.status or folded(value) in folded(turn._reply.text) for turn in turns)
+    is_data = any(value is vars(turn).get("data") for turn in turns)
+    return not (isinstance(value, Turn) or is_data)

@@ -4,13 +4,14 @@ import ast
 import contextvars
 import functools
 import linecache
+import re
 from collections.abc import Collection, Iterable, Iterator
 from types import FrameType
 from typing import Any
 
 from proveout._sdk.checks import CheckBook
 from proveout._sdk.context import RAISED_IN, Context
-from proveout._sdk.turn import Turn, doubt_about
+from proveout._sdk.turn import Turn, doubt_about, doubt_about_derived
 from proveout._worker.failures import text_of
 from proveout._worker.user_code import Position, UserCode, stack_of_traceback
 from proveout_common.matching.previews import excerpt, preview
@@ -50,9 +51,10 @@ def record_held_assertions(held: Collection[tuple[str, int]], t: Context, user_c
     """
     book = t._book
     if doubt := doubt_about(None, t._turns):
+        was_read = bool(doubt_about_derived(t._turns))
         for file, line in sorted(held):
             text, first_line, test = _statement(file, line)
-            if not _asks_for_presence(test):
+            if not _asks_for_presence(test, was_read):
                 check = Check(name=excerpt(text, 0, 80), expected=excerpt(text, 0, 2000), seen=doubt)
                 book.add(check, SourceLine(file=user_code.helper_path(file), line=first_line))
                 break
@@ -65,14 +67,23 @@ def record_held_assertions(held: Collection[tuple[str, int]], t: Context, user_c
     book.add(check, SourceLine(file=lines[0][0], line=lines[0][1]))
 
 
-def _asks_for_presence(test: ast.expr | None) -> bool:
-    """Whether an assert's test is of a form that an empty reply cannot satisfy."""
+def _asks_for_presence(test: ast.expr | None, was_read: bool) -> bool:
+    """Whether an assert's test is of a form that an empty reply cannot satisfy.
+
+    If the unfinished turn `was_read`, any variable or call may stand for what it lacks.
+    """
     match test:
         case ast.BoolOp(values=parts):
-            return all(map(_asks_for_presence, parts))
-        case ast.Compare(ops=[ast.In() | ast.Gt() | ast.GtE()]) | ast.Attribute():
-            return True
+            return all(_asks_for_presence(part, was_read) for part in parts)
         case ast.Compare(left=ast.Attribute(attr="exit_code")):
+            return True
+        case ast.Compare(ops=[ast.In()], comparators=[within]) if was_read:
+            return bool(re.fullmatch(r"\w+\.text(\.\w+\(\))*", ast.unparse(within)))
+        case ast.Compare(left=left, ops=[ast.Eq()], comparators=[ast.Constant(value=wanted)]) if was_read:
+            return bool(wanted and re.fullmatch(r"\w+\.(text|status)", ast.unparse(left)))
+        case _ if was_read:
+            return False
+        case ast.Compare(ops=[ast.In() | ast.Gt() | ast.GtE()]) | ast.Attribute():
             return True
         case ast.Compare(left=left, ops=[ast.Eq()], comparators=[right]):
             return not {ast.unparse(left), ast.unparse(right)} & {"''", "[]", "{}", "0", "None", "False"}

@@ -81,8 +81,11 @@ def source_of(pattern: re.Pattern[str]) -> str:
 
 
 def refuse_match_all(pattern: re.Pattern[str]) -> None:
-    """Raises ValueError for a pattern that is found in any text, as "" and "yes|" are."""
-    if pattern.match("") and not (_LOOKAROUND.search(pattern.pattern) or _ANCHOR.search(pattern.pattern)):
+    """Raises ValueError for a pattern that is found in any text, as "" and "yes|" are, or beside any word."""
+    is_at_any_start = pattern.match("") and not _ANCHOR.search(pattern.pattern)
+    # With no lookaround, an empty match rests only on where a text or a word starts or ends.
+    is_beside_any_word = all("" in (found[0] for found in pattern.finditer(text)) for text in ("a", " a "))
+    if (is_at_any_start or is_beside_any_word) and not _LOOKAROUND.search(pattern.pattern):
         raise ValueError(
             f"The pattern {preview(pattern.pattern)} matches every text, so it checks nothing. "
             "Look for an empty value or alternative in it, or make it match at least one character."

@@ -1,9 +1,11 @@
 """Why a model stopped, from a `finish_reason` or a `stop_reason`. Only a known reason is a normal end."""
 
+import re
+
 # Those of OpenAI and Anthropic, and those that servers of open models pass on.
-_NORMAL = frozenset(
-    {"stop", "tool_calls", "function_call", "end_turn", "stop_sequence", "tool_use"}
-    | {"eos", "eos_token", "complete", "tool_call"}
+# LangChain runs together the reasons of a stream that gives several.
+_NORMAL = re.compile(
+    r"(?:stop|tool_calls?|function_call|end_turn|stop_sequence|tool_use|eos|eos_token|complete)+"
 )
 LENGTH = frozenset({"length", "max_tokens", "model_length", "model_context_window_exceeded"})
 REFUSAL = frozenset({"refusal", "content_filter"})
@@ -14,4 +16,13 @@ INTERRUPTED = frozenset({"error", "abort", "aborted", "insufficient_system_resou
 def abnormal(reason: object) -> str:
     """The reason in lower case, or "" if it is a normal end or the server gave none."""
     word = str(reason or "").lower()[:100]
-    return "" if word in _NORMAL else word
+    return "" if _NORMAL.fullmatch(word) else word
+
+
+def why_stopped(reason: str) -> str:
+    """An abnormal reason as a sentence."""
+    if reason in LENGTH:
+        return "The model reached its token limit."
+    if reason in REFUSAL:
+        return "The model refused to answer."
+    return f"The model stopped for the reason {reason!r}."

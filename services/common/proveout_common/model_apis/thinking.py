@@ -1,5 +1,6 @@
 """Parts a model's thinking from its answer, where a server leaves both in one text."""
 
+import re
 from typing import NamedTuple
 
 # A model's own marks. Its template may have written the first, so that the text holds only the second.
@@ -21,23 +22,33 @@ class Parted(NamedTuple):
     is_finished: bool = True
 
 
-def part_thinking(text: str, *, may_be_open: bool) -> Parted:
+def part_thinking(text: str, *, may_be_open: bool, prompt: str) -> Parted:
     """Thinking comes first, so a mark within the answer is only text.
 
-    `may_be_open` says that the text may begin within a thought.
+    `may_be_open` says that the text may begin within a thought. An XML tag that the `prompt` names is
+    a part of the answer that it asks for.
     """
+    marks = {start: end for start, end in _MARKS.items() if start in _NATIVE or start not in prompt}
     thoughts, rest = [], text.lstrip()
-    if may_be_open and not rest.startswith(tuple(_MARKS)):
+    if may_be_open and not rest.startswith(tuple(marks)):
         for opening, closing in _NATIVE.items():
-            thought, found, after = rest.partition(closing)
-            is_quoted = thought.endswith(tuple("`'\"")) and after.startswith(thought[-1])
-            if found and opening not in thought and not is_quoted:
+            thought, found, after = _partition(rest, closing)
+            if found and opening not in thought:
                 thoughts, rest = [thought], after.lstrip()
                 break
-    while len(thoughts) < 100 and (opening := next(filter(rest.startswith, _MARKS), "")):
-        thought, found, rest = rest.removeprefix(opening).partition(_MARKS[opening])
+    while len(thoughts) < 100 and (opening := next(filter(rest.startswith, marks), "")):
+        thought, found, rest = _partition(rest.removeprefix(opening), marks[opening])
         thoughts.append(thought)
         if not found:
             return Parted(thoughts, "", is_finished=False)
         rest = rest.lstrip()
     return Parted(thoughts, rest if thoughts else text)
+
+
+def _partition(text: str, mark: str) -> tuple[str, str, str]:
+    """At the first mark that does not stand in quotes."""
+    for found in re.finditer(re.escape(mark), text):
+        before, after = text[found.start() - 1 : found.start()], text[found.end() : found.end() + 1]
+        if before != after or before not in ("`", "'", '"'):
+            return text[: found.start()], mark, text[found.end() :]
+    return text, "", ""

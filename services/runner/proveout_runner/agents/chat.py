@@ -45,7 +45,8 @@ class ChatAgent:
         answer = await self._endpoint.post(request, self._headers, self._read)
         # Only now, so that a turn which is retried or given up leaves no trace.
         self._histories[send.session] = messages + answer.history
-        reply = reply_of(answer, structured=self._api.is_structured(self._parameters))
+        prompt = "\n".join([self._system, *(str(m["content"]) for m in messages if m["role"] == "user")])
+        reply = reply_of(answer, structured=self._api.is_structured(self._parameters), prompt=prompt)
         reply.duration = self._endpoint.seconds
         prices = self._posting.prices
         if (

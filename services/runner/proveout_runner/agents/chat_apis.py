@@ -6,7 +6,7 @@ from typing import Any, Protocol
 from proveout_common.events import event_from_json
 from proveout_common.messages import read_answer
 from proveout_common.model_apis.bodies import decode, dig, json_text
-from proveout_common.model_apis.endings import LENGTH, REFUSAL, abnormal
+from proveout_common.model_apis.endings import abnormal, why_stopped
 from proveout_common.model_apis.thinking import part_thinking
 from proveout_common.model_apis.usage import chat_usage, messages_usage
 from proveout_protos.model_pb2 import TURN_STATUS_FAILED, Event, Reply, Usage
@@ -89,9 +89,9 @@ class _Anthropic:
 APIS: dict[str, Api] = {"openai": _OpenAi(), "anthropic": _Anthropic()}
 
 
-def reply_of(answer: Answer, *, structured: bool) -> Reply:
+def reply_of(answer: Answer, *, structured: bool, prompt: str = "") -> Reply:
     understood, is_whole = read_answer(answer.message)
-    events, is_finished = _parted([event_from_json(fields) for fields in understood])
+    events, is_finished = _parted([event_from_json(fields) for fields in understood], prompt)
     reply = Reply(
         text="\n\n".join(event.text for event in events if event.type == "message"),
         events=events,
@@ -106,13 +106,15 @@ def reply_of(answer: Answer, *, structured: bool) -> Reply:
     return reply
 
 
-def _parted(events: list[Event]) -> tuple[list[Event], bool]:
+def _parted(events: list[Event], prompt: str) -> tuple[list[Event], bool]:
     """Thinking that the server left in the first text gets its own events. Also whether it came to an end."""
     types = [event.type for event in events]
     if "message" not in types:
         return events, True
     first = types.index("message")
-    parted = part_thinking(events[first].text, may_be_open="thinking" not in types)
+    text = events[first].text
+    may_be_open = "thinking" not in types and decode(text.encode()) is None
+    parted = part_thinking(text, may_be_open=may_be_open, prompt=prompt)
     own = [Event(type="thinking", text=thought.strip()) for thought in parted.thoughts if thought.strip()]
     if parted.answer:
         events[first].text = parted.answer
@@ -121,13 +123,8 @@ def _parted(events: list[Event]) -> tuple[list[Event], bool]:
 
 
 def _failure(ending: object, reply: Reply, *, is_finished: bool) -> str:
-    reason = abnormal(ending)
-    if reason in LENGTH:
-        return "The model reached its token limit."
-    if reason in REFUSAL:
-        return "The model refused to answer."
-    if reason:
-        return f"The model stopped for the reason {reason!r}."
+    if reason := abnormal(ending):
+        return why_stopped(reason)
     if not is_finished:
         return "The model stopped while it was thinking."
     if not ending and all(event.type == "thinking" for event in reply.events):

@@ -4,7 +4,7 @@ import re
 from email.message import Message
 from typing import Any
 
-from proveout_common.events import event_from_json
+from proveout_common.events import event_from_json, is_cut_short
 from proveout_common.matching.previews import preview
 from proveout_common.messages import read_messages
 from proveout_common.model_apis.bodies import json_text, parse, token_count
@@ -52,7 +52,8 @@ def _reply(answer: dict[str, Any]) -> Reply:
     said = [event.text for event in events or () if event.type == "message" and event.role == "assistant"]
     text = _field(answer, "text", str, "text")
     asks = any(event.type == "input.requested" for event in events or ())
-    status = _field(answer, "status", str, "text") or ("waiting" if asks else "completed")
+    usual = "failed" if is_cut_short(events or ()) else "completed"
+    status = _field(answer, "status", str, "text") or ("waiting" if asks else usual)
     if status not in _STATUSES:
         raise ValueError(f"Its status must be completed, failed or waiting; not {preview(status)}.")
     cost = _field(answer, "cost", int | float, "a number of US dollars")
