@@ -78,6 +78,23 @@ def test_each_kind_of_input_is_reused_on_another_machine_and_named_when_it_chang
     assert_named(reasons(machine), names | by_all)
 
 
+def test_a_path_that_is_spelt_out_stays_where_it_is_when_the_checkout_moves(machine, tmp_path):
+    for name in ("in_code", "in_variable"):
+        machine.write(f"../{name}/prompt.txt", "1")
+    machine.write("project/own.txt", "1")
+    machine.variables = {"PROMPTS": f"{tmp_path}/in_variable", "LOG": f"{tmp_path}/calls.log"}
+    machine.variables["OWN"] = f"{machine.top}/project/own.txt"
+    uses = {"in_code": f"Path('{tmp_path}/in_code', 'prompt.txt').read_text()"}
+    uses["in_variable"] = "Path(os.environ['PROMPTS'], 'prompt.txt').read_text()"
+    evals(machine, uses | {"others": "open(os.environ['LOG'], 'a').write(open(os.environ['OWN']).read())"})
+    machine = elsewhere(machine, tmp_path / "a/second/place")
+    machine.variables["OWN"] = f"{machine.top}/project/own.txt"
+    assert reasons(machine) == {}
+    for name in uses:
+        (tmp_path / name / "prompt.txt").write_text("2")
+    assert_named(reasons(machine), {name: f"file {tmp_path}/{name}/prompt.txt" for name in uses})
+
+
 def test_what_was_absent_counts_when_it_appears(machine):
     top = "try:\n    import faster\nexcept ImportError:\n    faster = None\n"
     uses = {"tested": "os.path.exists('../override.txt')", "unset": "os.getenv('MODE')", "optional": "faster"}
@@ -182,7 +199,7 @@ def test_what_a_process_uses_counts_when_popen_does_not_start_it(machine, start)
     assert_named(reasons(machine), {"e": "file data.txt"})
 
 
-def test_the_program_of_an_agent_in_a_local_sandbox_counts(checkout, monkeypatch):
+def test_the_program_of_an_agent_in_a_local_sandbox_counts(checkout):
     tools = checkout.root.parent / "tools"
     launcher = f"#!{sys.executable}\nfrom bot.main import main\nmain()"
     files = {"bot/__init__.py": "", "bot/main.py": "import openai", "bot/prompt.txt": "", "launch": launcher}
@@ -211,7 +228,7 @@ def test_the_program_of_an_agent_in_a_local_sandbox_counts(checkout, monkeypatch
     for name, parts in checkout.parts().items():
         changed = {part for part in parts if parts[part] != before[name][part]}
         own = {"program launch"} if name in ("script", "wrapped") else set()
-        assert changed == {"module bot.main", "file ../tools/bot/prompt.txt", *own}
+        assert changed == {"module bot.main", f"file {tools}/bot/prompt.txt", *own}
 
 
 def test_an_attempt_that_hung_or_crashed_runs_again_once_what_it_read_is_mended(machine):

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import stat
 import sys
 import time
@@ -42,6 +43,7 @@ _OTHER_CODE = (
     ".php", ".pl", ".R", ".rb", ".rs", ".sh", ".ts", ".tsx", ".zsh", "Makefile", "package.json", "lock.json",
     "lock.yaml", "yarn.lock", "Cargo.lock", "Gemfile.lock", "go.sum",
 )  # fmt: skip
+_ABSOLUTE_PATH = re.compile(rb"""["'](/[^/"'\n{]+/[^"'\n{]+)""")
 # A file that was changed this recently may be changed again with no sign in its times.
 _SETTLED_NS = 2_000_000_000
 
@@ -58,6 +60,7 @@ class ProjectFiles:
             "$TMPDIR": os.environ.get("TMPDIR") or "/tmp",
         }
         self._anchors = {name: os.path.abspath(folder) for name, folder in anchors.items()}
+        self._fixed: tuple[str, ...] = ()
         self._is_own: dict[str, bool] = {"": True}
         self._sources: dict[str, bytes] = {}
         self._code_digests: dict[str, str] = {}
@@ -91,6 +94,8 @@ class ProjectFiles:
             if f"{path}/".startswith(prefix) and not self._is_in_the_venv(path):
                 relative = path[len(prefix) :] or "."
                 return f"./{relative}" if relative.startswith(("(", "~", "$")) else relative
+        if f"{path}/".startswith(self._fixed):
+            return path
         shared = os.path.commonpath([self.root, path])
         place, depth = (path if shared == "/" else os.path.relpath(path, self.root)), len(shared)
         for name, folder in self._anchors.items():
@@ -100,6 +105,17 @@ class ProjectFiles:
             if is_nearer and f"{path}/".startswith(f"{folder}/"):
                 place, depth = name + rest, len(folder)
         return place
+
+    def fix(self, path: str) -> None:
+        """Notes an absolute path that code or a variable spells out. It will not move with the checkout."""
+        within = os.path.join(os.path.normpath(path), "")
+        if within not in self._fixed and not self.is_wide(within):
+            self._fixed += (within,)
+
+    def is_in_the_checkout(self, path: str) -> bool:
+        """Whether it is under the root of the project, or of the repository that holds the project."""
+        above = (str(folder) for folder in Path(self.root).parents if (folder / ".git").exists())
+        return f"{path}/".startswith((*self._prefixes, f"{next(above, self.root)}/"))
 
     def absolute(self, place: str) -> str:
         first, slash, rest = place.partition("/")
@@ -115,6 +131,8 @@ class ProjectFiles:
         if (full := os.path.join(self.root, path)) not in self._sources:
             with open(full, "rb") as file:
                 self._sources.setdefault(full, file.read())
+            for literal in _ABSOLUTE_PATH.findall(self._sources[full]):
+                self.fix(os.fsdecode(literal))
         return self._sources[full]
 
     def digest(self, place: str) -> str:

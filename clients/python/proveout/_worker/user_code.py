@@ -13,6 +13,7 @@ import proveout
 import proveout_common
 import proveout_protos
 from proveout._sdk.wire import wire_text
+from proveout._worker.audit import is_installed
 from proveout_protos.model_pb2 import SourceLine
 
 _MOST_FRAMES = 30
@@ -37,11 +38,7 @@ def is_foreign(frame: FrameType) -> bool:
     file = frame.f_code.co_filename
     if file.startswith(_OURS):
         return False
-    return _is_installed(file) or not file.startswith((_STANDARD_LIBRARY, "<frozen "))
-
-
-def _is_installed(file: str) -> bool:
-    return "/site-packages/" in file or "/dist-packages/" in file
+    return is_installed(file) or not file.startswith((_STANDARD_LIBRARY, "<frozen "))
 
 
 def frame_of(thread: threading.Thread) -> FrameType | None:
@@ -98,7 +95,7 @@ class UserCode:
             full = os.path.normpath(file)
             inside = full.startswith(self._prefix) and not full.startswith((*_OURS, _STANDARD_LIBRARY))
             path = full[len(self._prefix) :]
-            self._paths[file] = wire_text(path) if inside and not _is_installed(f"/{path}") else None
+            self._paths[file] = wire_text(path) if inside and not is_installed(f"/{path}") else None
             return self._paths[file]
 
     def helper_path(self, file: str) -> str:

@@ -76,6 +76,9 @@ class Variables:
         if value is None:
             return "unset"
         value = without_secrets(name, value)
-        if value.startswith("/") and "\0" not in value and os.path.exists(value):
-            value = f"\0{self._files.place(os.path.normpath(value))}"
+        if value.startswith("/"):
+            if self._files.is_in_the_checkout(path := os.path.normpath(value)):
+                value = f"\0{os.path.relpath(path, self._files.root)}{'/' * value.endswith('/')}"
+            else:
+                self._files.fix(path)
         return proveout_core.fingerprint([name, ascii(value)])[:16]
