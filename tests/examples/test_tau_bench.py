@@ -80,7 +80,9 @@ def test_another_file_is_replayed_and_a_changed_run_is_not_reused(project, tmp_p
         )
 
     assert outcomes(1.0, 0.0) == [("tau/task/0", "passed", False), ("tau/task/1", "failed", False)]
-    assert outcomes(1.0, 1.0) == [("tau/task/0", "passed", True), ("tau/task/1", "passed", False)]
+    assert outcomes(1.0, 0.0) == [("tau/task/0", "passed", True), ("tau/task/1", "failed", True)]
+    # The agent holds the whole file.
+    assert outcomes(1.0, 1.0) == [("tau/task/0", "passed", False), ("tau/task/1", "passed", False)]
 
 
 def test_without_a_file_it_says_what_to_set(project):

@@ -5,7 +5,6 @@ from recordings import TASKS, exchanges
 from proveout import Case, Context, evaluation
 from proveout.expect import equals
 
-# A case holds its task's runs, so a result is reused only while they stay the same.
 CASES = [{"id": task, "trials": trials} for task, trials in TASKS.items()]
 
 
