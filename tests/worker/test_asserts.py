@@ -82,6 +82,12 @@ def served(value):
         socket.create_connection(server.server_address).close()
         server.handle_request()
 
+def forked(value):
+    process = multiprocessing.get_context("fork").Process(target=holds, args=[value])
+    process.start()
+    process.join()
+    return process
+
 def forking():
     return ProcessPoolExecutor(1, multiprocessing.get_context("fork"))
 """
@@ -162,6 +168,8 @@ OTHERS = {
     "thread_raises": "t.succeeded(); joined(lambda: holds({}['reply']))",
     "job_raises": "t.succeeded(); POOL.submit(holds_slowly, True, 'no number')",
     "process_fails": "t.succeeded()\nwith forking() as pool: pool.submit(holds, False)",
+    "own_process_fails": "t.succeeded(); forked(False).close()",
+    "exit_code_is_read": "forked(True); t.check(forked(False).exitcode, equals(1))",
     "fails_then_skips": "joined(holds, False); t.skip('late')",
     "many_hold": "for number in range(1000): assert number >= 0",
     "many_fail": "for number in range(1000): POOL.submit(holds, False)\nPOOL.submit(int).result()",
@@ -232,7 +240,7 @@ def test_a_returned_value_is_an_error(suite, name):
     assert "t.score(" in suite[f"returns_{name}"]["error"]["message"]
 
 
-@pytest.mark.parametrize("name", ["optional_and_assert", "returns_a_check", "same_code"])
+@pytest.mark.parametrize("name", ["optional_and_assert", "returns_a_check", "same_code", "exit_code_is_read"])
 def test_passes(suite, name):
     suite.passes(name)
 
@@ -245,7 +253,7 @@ def test_an_assert_on_a_tuple_is_an_error(suite):
     assert "always true" in suite["tuple"]["error"]["message"]
 
 
-@pytest.mark.parametrize("name", ["thread_raises", "job_raises", "process_fails"])
+@pytest.mark.parametrize("name", ["thread_raises", "job_raises", "process_fails", "own_process_fails"])
 def test_an_exception_beside_the_eval_is_not_lost(suite, name):
     assert suite.outcome(name) == "eval-raised"
 

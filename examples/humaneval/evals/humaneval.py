@@ -19,7 +19,9 @@ async def solve(t: Context, case: Case) -> None:
     turn = await t.send(f"{TASK}\n\n```python\n{case['prompt']}```")
     blocks = re.findall(r"```\w*\n(.*?)```", turn.text, re.DOTALL)
     edited = await t.sandbox.read("solution.py", default="") != case["prompt"]
-    assert edited or blocks, "solution.py is unchanged, and the reply has no code"
+    if not (edited or blocks):
+        # An assert that held would be unavailable after a reply that was cut off behind its code.
+        raise AssertionError("solution.py is unchanged, and the reply has no code")
     # The tests run in a fresh sandbox, which gets nothing of the agent's but solution.py.
     async with t.verifier(paths=["solution.py"]) as box:
         if not edited:

@@ -171,6 +171,35 @@ def _watch_process_pools() -> None:
     Future.__init__ = init_in_call  # type: ignore[method-assign, assignment]
 
 
+def watch_processes() -> None:
+    """Before each eval. The module is never imported here, since reuse takes that as a sign of children."""
+    if "multiprocessing.context" in sys.modules:
+        _hear_exit_codes()
+
+
+@functools.cache
+def _hear_exit_codes() -> None:
+    """Of what ends a `multiprocessing.Process`, only the exit code comes back."""
+    from multiprocessing.process import BaseProcess
+
+    start, exit_code = BaseProcess.start, vars(BaseProcess)["exitcode"].fget
+
+    def start_in_call(self: BaseProcess) -> None:
+        function = getattr(self, "_target", None) or self.run
+        start(self)
+        if (call := CURRENT_CALL.get()) and call.side_work:
+            call.side_work.note_process(self, function)
+
+    def read_exit_code(self: BaseProcess) -> int | None:
+        code: int | None = exit_code(self)
+        if code and (call := CURRENT_CALL.get()) and call.side_work:
+            call.side_work.processes.pop(self, None)
+        return code
+
+    BaseProcess.start = start_in_call  # type: ignore[method-assign]
+    BaseProcess.exitcode = property(read_exit_code)  # type: ignore[method-assign, assignment]
+
+
 def _hear_loops() -> None:
     """A loop only logs what its callbacks raise, and what a future held when it was dropped."""
     report = asyncio.BaseEventLoop.call_exception_handler

@@ -12,6 +12,7 @@ from proveout._sdk.errors import exception_for
 from proveout._sdk.sandbox import Sandbox
 from proveout._worker.calls import Call
 from proveout._worker.classification import ask
+from proveout._worker.containment import watch_processes
 from proveout._worker.outcomes import Outcomes, Role
 from proveout._worker.side_work import SideWork
 from proveout._worker.stopwatch import load_matchers
@@ -71,6 +72,7 @@ class Invocations:
             return await self._run(call, "hook", attempt.experiment, evaluation.teardown, *arguments)
         if attempt.stop is not None:
             return Result() if attempt.stop.skipped is None else Result(skipped=attempt.stop.skipped)
+        watch_processes()
         call.children, call.side_work = set(), SideWork(call, attempt.user_code)
         try:
             return await self._run(call, "eval", attempt.experiment, evaluation.function, *arguments)

@@ -24,6 +24,7 @@ from proveout._worker.user_code import (
     stack_of_coroutine,
     stack_of_traceback,
 )
+from proveout_common.i18n import N_
 from proveout_protos.model_pb2 import SourceLine
 
 # How long the eval's threads and pools get to finish after it has returned.
@@ -72,6 +73,8 @@ class SideWork:
     def __init__(self, call: Call, user_code: UserCode) -> None:
         # The file and line of each assert that held.
         self.held: set[tuple[str, int]] = set()
+        # Each process that runs a function of the user's, until the eval has seen that it failed.
+        self.processes: dict[object, tuple[str, Callable[[], int | None]]] = {}
         self._call = call
         self._user_code = user_code
         self._jobs: set[Job] = set()
@@ -109,6 +112,11 @@ class SideWork:
 
         job = self.expect(function)
         future.add_done_callback(ended)
+
+    def note_process(self, process: object, function: object) -> None:
+        if (code := Job(function).code) and self._user_code.helper_path(code.co_filename):
+            # The process itself refuses to tell once it is closed.
+            self.processes[process] = code.co_name, vars(process)["_popen"].poll
 
     def note_escape(self, exception: BaseException, *, is_held: bool) -> None:
         for leaf in leaves(exception):
@@ -154,7 +162,15 @@ class SideWork:
 
     def unheard(self) -> list[BaseException]:
         """What was raised beside the eval, and caught by nobody."""
-        return [one.exception for one in self._escapes.copy().values() if self._is_unheard(one)]
+        message = N_(
+            "The process that ran {function} ended in an error, such as a failed assert. "
+            "Check its exitcode, or have it send back its result."
+        )
+        ended = [name for name, poll in self.processes.copy().values() if poll() == 1]
+        return [
+            *(one.exception for one in self._escapes.copy().values() if self._is_unheard(one)),
+            *(RuntimeError(message.format(function=name)) for name in ended),
+        ]
 
     def never_awaited(self, tasks: "Iterable[asyncio.Task[Any]]") -> tuple[str, SourceLine] | None:
         """A coroutine of the user's that has not begun, or a task that has an assert still to run."""
