@@ -7,7 +7,9 @@ import threading
 import urllib.parse
 import urllib.request
 
+import anthropic
 import httpx
+import openai
 import pytest
 import requests
 
@@ -27,6 +29,10 @@ class Endpoint(http.server.BaseHTTPRequestHandler):
             self.send_header(name, value)
         self.end_headers()
         self.wfile.write(body)
+
+    def do_POST(self):
+        self.rfile.read(int(self.headers["Content-Length"]))
+        self.do_GET()
 
     def log_message(self, *arguments):
         pass
@@ -77,11 +83,64 @@ def outage(reason, scope="attempt"):
             outage("empty quota", "experiment"),
         ),
         ({"status": 400}, None),
+        ({"status": 403}, None),
         ({"status": 404}, None),
     ],
 )
 def test_an_outage_is_told_from_a_bad_request(classify, url, answer, expected):
     assert classify(url(answer)) == expected
+
+
+def raised_by(call):
+    with pytest.raises(Exception) as raised:
+        call()
+    return raised.value
+
+
+def ask_a_model(vendor, base_url, key="k", query=None, stream=False):
+    options = {"base_url": base_url, "api_key": key, "default_query": query, "max_retries": 0}
+    with openai.OpenAI(**options) if vendor == "openai" else anthropic.Anthropic(**options) as client:
+        create = client.chat.completions.create if vendor == "openai" else client.messages.create
+        list(create(model="m", max_tokens=1, messages=[], stream=stream))
+
+
+@pytest.mark.parametrize("vendor", ["openai", "anthropic"])
+@pytest.mark.parametrize(
+    ("status", "error", "expected"),
+    [
+        (403, {"message": "Your key has no permission."}, outage("no access to the model")),
+        (404, {"message": "model 'llama3' not found"}, outage("no access to the model")),
+        (400, {"message": "API key not valid."}, outage("key refused", "experiment")),
+        (400, {"code": "billing_hard_limit_reached"}, outage("empty quota", "experiment")),
+        (
+            429,
+            {"message": "You exceeded your current quota.", "status": "RESOURCE_EXHAUSTED"},
+            outage("rate limit"),
+        ),
+        (429, {"message": "Request too large for m"}, None),
+        (403, {"code": "misalignment_policy_violation"}, None),
+        (400, {"code": "context_length_exceeded"}, None),
+    ],
+)
+def test_a_model_clients_error_has_the_owner_that_it_has_in_chat(url, vendor, status, error, expected):
+    query = {"status": status, "body": json.dumps({"error": error})}
+    assert (
+        classify_outage(raised_by(lambda: ask_a_model(vendor, url({}).rstrip("?"), query=query))) == expected
+    )
+
+
+@pytest.mark.parametrize("vendor", ["openai", "anthropic"])
+def test_a_missing_key_halts(url, vendor, monkeypatch, tmp_path):
+    monkeypatch.setattr("os.environ", {"HOME": str(tmp_path)})
+    error = raised_by(lambda: ask_a_model(vendor, url({}).rstrip("?"), key=None))
+    assert classify_outage(error) == outage("no key", "experiment")
+
+
+def test_a_routers_error_inside_a_200_is_an_outage(url):
+    error = {"code": 502, "message": "Provider disconnected"}
+    query = {"status": 200, "body": f"data: {json.dumps({'error': error})}\n\n"}
+    raised = raised_by(lambda: ask_a_model("openai", url({}).rstrip("?"), query=query, stream=True))
+    assert classify_outage(raised) == classify_outage(ValueError(error)) == outage("server error")
 
 
 def test_a_refused_connection_is_an_outage(classify):

@@ -18,6 +18,8 @@ OWNER_NAMES: Mapping[int, str] = {
     OWNER_EVAL: "eval",
     OWNER_INFRASTRUCTURE: "infrastructure",
 }
+# The reason of an eval's outage at a server that the agent may have started, or its reply named.
+SOME_SERVER_FAILED = "a server failed"
 
 # These codes have one owner wherever they come up. Any other, a user's own included, belongs to whoever
 # was at work in that phase.

@@ -5,11 +5,14 @@ It never has a turn sent again: nothing shows what a function did before it rais
 
 import contextlib
 import errno
+import json
 from typing import Any, Literal
 
 from proveout._sdk.errors import FailureClass
 from proveout._worker.classification import deliberate_causes
 from proveout_common.model_apis.bodies import dig
+from proveout_common.model_apis.rejections import Cause, classify
+from proveout_common.owners import SOME_SERVER_FAILED
 
 # The request had been sent, so the other side may have begun on it.
 _BROKE_MIDWAY = {
@@ -47,7 +50,9 @@ _OF_THE_HOST = {
 }
 # A stream that has begun with HTTP 200 can only give its error in the body.
 _STATUS_OF_TYPE = {"overloaded_error": 529, "api_error": 500, "server_error": 500, "rate_limit_error": 429}
-_EMPTY_QUOTA = ("insufficient_quota", "exceeded your current quota", "credit balance is too low")
+# Their clients raise these before any request, with no class to tell them by.
+_NO_KEY = ("The api_key client option must be set", "Missing credentials", "Could not resolve authentication")
+_MODEL_CLIENTS = {"openai", "anthropic"}
 
 
 def classify_outage(exception: BaseException) -> FailureClass | None:
@@ -60,19 +65,38 @@ def classify_outage(exception: BaseException) -> FailureClass | None:
             return _outage("broken stream")
         if kinds & _NEVER_CONNECTED:
             return _outage("no connection")
+        if kinds & {"OpenAIError", "TypeError"} and any(words in repr(cause.args) for words in _NO_KEY):
+            return _outage("no key", "experiment")
         if (status := _status(cause)) is not None:
             return _classify_status(status, cause)
     return None
 
 
+def classify_evals_outage(exception: BaseException) -> FailureClass | None:
+    """The same for an eval or a hook. It halts nothing, since the server may be one agent's own."""
+    if (outage := classify_outage(exception)) is None:
+        return None
+    is_a_models = any(map(_is_a_model_clients, deliberate_causes(exception)))
+    return _outage(outage.reason if is_a_models else SOME_SERVER_FAILED)
+
+
 def _classify_status(status: int, error: BaseException) -> FailureClass | None:
-    if status == 401:
-        return _outage("key refused", "experiment")
-    if status == 402 or (status in (400, 403, 429) and any(sign in _body(error) for sign in _EMPTY_QUOTA)):
+    cause = classify(status, {}, _body(error)).cause
+    if cause is Cause.QUOTA:
         return _outage("empty quota", "experiment")
-    if status == 429:
+    if cause is Cause.KEY and status != 403:
+        return _outage("key refused", "experiment")
+    if cause is Cause.RATE_LIMIT:
         return _outage("rate limit")
-    return _outage("server error") if status >= 500 or status == 408 else None
+    if status >= 500 or status == 408:
+        return _outage("server error")
+    # Any other client may be a tool's, and the address the agent's own choice.
+    lacks_access = cause in (Cause.KEY, Cause.MODEL) and _is_a_model_clients(error)
+    return _outage("no access to the model") if lacks_access else None
+
+
+def _is_a_model_clients(error: BaseException) -> bool:
+    return any(kind.__module__.partition(".")[0] in _MODEL_CLIENTS for kind in type(error).__mro__)
 
 
 def _outage(reason: str, scope: Literal["attempt", "experiment"] = "attempt") -> FailureClass:
@@ -94,16 +118,20 @@ def _status(error: BaseException) -> int | None:
     statuses = (
         *(_get(error, "status_code"), _get(response, "status_code"), _get(error, "status")),
         dig(response, "ResponseMetadata", "HTTPStatusCode"),
+        # A router's error inside a 200. LangChain raises it as a ValueError.
+        *(dig(body, "code"), dig(error.args, 0, "code")),
         _STATUS_OF_TYPE.get(str(dig(body, "error", "type") or dig(body, "type"))),
     )
     return next((status for status in statuses if isinstance(status, int) and 300 <= status < 600), None)
 
 
-def _body(error: BaseException) -> str:
-    parts = [error.args, _get(error, "code"), _get(error, "body"), _get(error, "response", "text")]
-    # urllib leaves the body unread. Only one of known length can be read without waiting on the server.
-    length = _get(error, "fp", "length")
-    if isinstance(length, int):
-        with contextlib.suppress(Exception):
-            parts.append(_get(error, "fp").peek(length))
-    return repr(parts).lower()
+def _body(error: BaseException) -> bytes:
+    if isinstance(text := _get(error, "response", "text"), str):
+        return text.encode(errors="replace")
+    with contextlib.suppress(Exception):
+        # urllib leaves the body unread. Only one of known length can be read without waiting on the server.
+        if isinstance(length := _get(error, "fp", "length"), int):
+            return bytes(_get(error, "fp").peek(length))
+        body = _get(error, "body") or dig(error.args, 0)
+        return json.dumps(body if isinstance(body, dict) else {"message": str(error)}, default=str).encode()
+    return b""

@@ -1,7 +1,6 @@
 """Turns the way that one of the user's functions ended into its result."""
 
 import asyncio
-import dataclasses
 import inspect
 import re
 from collections.abc import Callable
@@ -13,7 +12,7 @@ from proveout._worker.assertions import record_failed_assertions, record_held_as
 from proveout._worker.calls import Call, Stop
 from proveout._worker.classification import ask, declared_class, to_proto
 from proveout._worker.failures import describe, headline, leaves, not_awaited_error, not_joined_error
-from proveout._worker.http_failures import classify_outage
+from proveout._worker.http_failures import classify_evals_outage, classify_outage
 from proveout._worker.stream import Stream
 from proveout._worker.user_code import UserCode, stack_of_traceback
 from proveout_protos.model_pb2 import Diagnostic, Error, FailureClass
@@ -95,11 +94,9 @@ class Outcomes:
         if failure is None:
             agents = getattr(experiment.agent, "classify_failure", None) if role == "agent" else None
             failure = await ask((experiment.classify_failure, agents), exception, self.classifier_failed)
-        if failure is None and (outage := classify_outage(exception)):
-            # An eval may be talking to a server of the agent's, which says nothing of other attempts.
-            failure = to_proto(
-                outage if role == "agent" else dataclasses.replace(outage, scope="attempt"), exception
-            )
+        built_in = classify_outage if role == "agent" else classify_evals_outage
+        if failure is None and (outage := built_in(exception)):
+            failure = to_proto(outage, exception)
             if role == "agent" and outage.reason in ("rate limit", "no connection"):
                 error.message += f" {_NOT_SENT_AGAIN}"
         if failure is not None:

@@ -43,7 +43,7 @@ _MODEL_WORDS = re.compile(
     r"|(?:the )?model (?:\S+ )?(?:does not exist|not found)"
 )
 _TOO_LONG = re.compile(r"context[ _](?:length|size|window)|prompt is too long|request too large")
-_FILTERED = re.compile(r"content_filter|content_policy|moderation")
+_FILTERED = re.compile(r"content_filter|content_policy|policy_violation|moderation")
 OUTPUT_WORDS = re.compile(
     r"response.format|json.schema|json.object|output.config|output format|structured|grammar"
 )
