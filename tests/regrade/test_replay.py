@@ -283,7 +283,7 @@ REFUSED = {
     "other_unrecorded_file": "where the ledger does not look",
     "other_set_up": "install something",
     "other_prompt_of_the_agent": "file prompt.txt changed",
-    "connection_lost": "never finished",
+    "connection_lost": "not the agent's fault",
     "secret_in_reply": "not stored whole",
     "secret_in_file": "not stored whole",
     "long_reply": "not stored whole",

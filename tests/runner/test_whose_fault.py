@@ -120,6 +120,16 @@ def test_a_limit_that_would_have_ended_an_attempt_otherwise_runs_them_all_again(
     assert (rate(project.run("--timeout", "1.5")), suite.calls()) == (0.75, [])
 
 
+def test_a_regrade_with_a_longer_timeout_does_not_stand_for_a_run_with_it(project, suite):
+    suite.agent("await asyncio.sleep(2 * (message == '0'))", "return 'ok'")
+    suite.eval("t.succeeded()")
+    project.run("--timeout", "1.5")
+    suite.calls()
+    assert rate(project.cli("regrade", "--json", "--timeout", "60")) == 0.75
+    project.cli("clean")
+    assert (rate(project.run("--timeout", "60")), len(suite.calls())) == (1, 4)
+
+
 def test_a_higher_attempt_budget_runs_all_again_if_the_old_one_stopped_any(project, suite):
     reply = "return Reply('ok', cost=2 if message == '0' else 0.1)"
     suite.eval("t.succeeded()")
@@ -174,6 +184,26 @@ def test_an_eval_error_that_cannot_be_replayed_is_kept(project, suite):
     assert (owners(project.run()), suite.calls()) == ({"e/task/0": ("eval-raised", "eval")}, [])
 
 
+def test_a_setup_that_fails_throws_no_ungraded_turn_away(project, suite, tmp_path):
+    gate = tmp_path / "gate"
+    suite.agent("return 'prose'", settings=f"setup=lambda: print(1 / os.system('test -e {gate}'))")
+    suite.eval("json.loads(turn.text)", size=1)
+    project.run()
+    assert suite.calls() == ["0"]
+    gate.mkdir()
+    assert owners(project.run())["e/task/0"][0] == "experiment-setup-failed"
+    gate.rmdir()
+    assert (owners(project.run()), suite.calls()) == ({"e/task/0": ("eval-raised", "eval")}, [])
+
+
+def test_a_second_run_does_not_draw_again_what_the_first_could_not_grade(project, suite):
+    suite.agent("await asyncio.sleep(0.3)", "return 'prose'")
+    suite.eval("json.loads(turn.text)", size=8)
+    runs = [project.start("run", "--json", "--max-concurrency", "1") for _ in range(2)]
+    assert [len(project.finish(run).attempts) for run in runs] == [8, 8]
+    assert suite.calls() == list("01234567")
+
+
 def test_a_mended_eval_that_goes_on_talking_runs_the_agent(project, suite):
     suite.agent("return 'ok'")
     suite.eval("turn.txet", "await t.send('more')", "t.succeeded()")
@@ -211,6 +241,45 @@ def test_a_rate_limit_after_a_tool_ran_does_not_repeat_the_turn(project, suite):
         assert project.run().verdicts == {"e/task/0": "passed"}
 
 
+def test_a_conversation_that_the_simulated_users_outage_broke_off_is_held_again(project, suite):
+    with JudgeServer() as model:
+        model.script(openai_completion("first"), failure(503), openai_completion("other"))
+        suite.agent("return 'ok'")
+        suite.eval(
+            "import openai",
+            f"user = openai.AsyncOpenAI(base_url={model.url!r}, api_key='none', max_retries=0)",
+            "for _ in range(2):",
+            "    said = await user.chat.completions.create(model='m', messages=[{'content': turn.text}])",
+            "    await t.send(said.choices[0].message.content)",
+            "t.succeeded()",
+            size=1,
+        )
+        assert owners(project.run()) == {"e/task/0": ("eval-raised", "infrastructure")}
+        assert project.run().verdicts == {"e/task/0": "passed"}
+
+
+def test_an_evals_failed_request_gets_a_new_draw_only_once_the_same_reply_gets_past_it(
+    project, suite, backend
+):
+    suite.agent("return message")
+    suite.eval(
+        "import random, urllib.request",
+        "if turn.text == '1': await t.send(str(random.random()))",
+        f"urllib.request.urlopen('http://127.0.0.1:{backend.server_port}/' + turn.text)",
+        "await t.send('more')",
+        "t.succeeded()",
+        size=2,
+    )
+    backend.down_below = 2
+    project.run()
+    suite.calls()
+    backend.down_below = 0
+    assert (project.run().verdicts, suite.calls()) == (
+        {"e/task/0": "passed", "e/task/1": "errored"},
+        ["0", "more"],
+    )
+
+
 def test_a_dead_judge_halts_the_run_and_the_next_finishes_the_scoring(project, suite):
     suite.agent("return Reply(message + ' long' * 60_000 * (message == '0') + ' end', cost=1)")
     # No replay could stand for these turns.
@@ -223,6 +292,9 @@ def test_a_dead_judge_halts_the_run_and_the_next_finishes_the_scoring(project, s
         paid = [call for call in suite.calls() if call.isdigit()]
         assert (first.code, first.result["completion"], paid) == (1, "incomplete", ["0", "1", "2"])
         assert set(owners(first).values()) == {("judge-unreachable", "infrastructure")}
+        assert set(owners(project.cli("regrade", "--json")).values()) == {
+            ("replay-diverged", "infrastructure")
+        }
 
         judge.script(
             lambda request: openai_completion(verdict(1), usage={"prompt_tokens": len(request.prompt)})
@@ -286,8 +358,14 @@ def test_no_comparison_or_gate_rests_on_an_outage(project, suite, backend):
     assert compared() == compared("--run") == (True, "unclear", None, {"a": 0, "b": 42, "could_decide": True})
     assert "There is no verdict on b against a" in project.cli("compare", "a", "b").stdout
 
+    suite.eval("t.succeeded()", "t.succeeded()", size=60)
+    project.cli("regrade")
+    assert compared() == (True, "unclear", None, {"a": 0, "b": 42, "could_decide": True})
+
     backend.down_below = 1
+    suite.calls()
     project.run("b")
+    assert len(suite.calls()) == 42
     assert compared() == (False, "unclear", False, {"a": 0, "b": 1, "could_decide": False})
 
 

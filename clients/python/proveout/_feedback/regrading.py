@@ -62,12 +62,6 @@ class Regraded:
                 self.refused,
             )
             lines += wrapped(text.format(count=self.refused), columns)
-        if self.refused and self._count:
-            text = _(
-                "If a refusal came of what the agent did, a second try for that attempt alone tilts the pass "
-                "rate. For a rate that you will report, run with --force."
-            )
-            lines += wrapped(text, columns)
         return lines
 
     def _changed(self, style: Style, columns: int) -> list[str]:

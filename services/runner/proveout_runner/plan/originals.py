@@ -7,7 +7,7 @@ from proveout_common.i18n import N_
 from proveout_common.reads import read_name
 from proveout_protos.model_pb2 import REPLAYABLE_ALL, Attempt, Verdict
 from proveout_runner.plan.fingerprint import JUDGE_READ, changed_parts
-from proveout_runner.plan.reuse import Step, Target, changes_in_words, step_after
+from proveout_runner.plan.reuse import Limit, Step, Target, changes_in_words, step_after
 from proveout_runner.replay.refusals import DIVERGED
 from proveout_runner.store.attempts import Stored
 
@@ -22,8 +22,10 @@ class Original(NamedTuple):
     verdict: Verdict.ValueType
     # Why it cannot be replayed. Empty if only the replay can tell.
     obstacle: str
-    # The attempt that is reusable as it stands, where the regrade is forced.
+    # The attempt that a run would keep, or only finish grading. No error of a regrade replaces it.
     reusable: Stored | None = None
+    # The old limits that broke off some agent's turn. No replay can give those turns more.
+    limits: Collection[Limit] = ()
     # In a run: nothing has changed since its grading failed, and this is the latest try at that.
     ungraded: Stored | None = None
 

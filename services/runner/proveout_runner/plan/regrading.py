@@ -12,7 +12,7 @@ from proveout_runner.plan.originals import (
     ungraded_original,
 )
 from proveout_runner.plan.planner import History, Planned, detail, reuse_is_off
-from proveout_runner.plan.reuse import ReuseRule, Step, Target, step_after, upsetting_limits
+from proveout_runner.plan.reuse import Limit, ReuseRule, Step, Target, limits_of, step_after, upsetting_limits
 from proveout_runner.plan.scope import Scope
 from proveout_runner.store.attempts import NO_RUN, Stored
 
@@ -27,19 +27,24 @@ def plan_regrade(
 ) -> Planned:
     """An attempt that was never made is no part of it."""
     planned, forced = Planned(scope, targets, rule, is_regrade=True), reuse_is_off(options)
+    outgrown = _outgrown_limits(targets, history)
     for eval_id, target in targets.items():
         stored = history.get(eval_id, ())
-        found = rule.reusable(target, stored)
+        deciding = rule.deciding(target, stored)
+        found = {number: one for number, one in deciding.items() if rule.step(one) is not Step.RUN}
         originals = _originals(target, stored, shelf, scope.runs, only_those=options.HasField("runs"))
         planned.never_made += sum(number not in originals for number in range(scope.runs))
         for number, original in originals.items():
-            if number in found and not forced:
+            if number in found and rule.step(found[number]) is Step.KEEP and not forced:
                 planned.reused.append(found[number])
                 line = detail(scope, eval_id, number, "reuse", "unchanged", found[number])
             else:
                 reason = forced or rule.why_not(target, number, [original.stored])
                 planned.todo.setdefault(eval_id, []).append(number)
-                planned.originals[eval_id, number] = original._replace(reusable=found.get(number))
+                limits = outgrown.intersection(limits_of(original.attempt, target.conditions))
+                planned.originals[eval_id, number] = original._replace(
+                    reusable=found.get(number), limits=limits
+                )
                 planned.reasons[reason] += 1
                 may_replay = original.is_promising and original.attempt.replayable != REPLAYABLE_NOTHING
                 planned.regradable += may_replay
@@ -89,6 +94,18 @@ def note_regradable(planned: Planned, history: History, shelf: Shelf) -> None:
     line: PlannedAttempt
     for line in planned.details:
         line.regradable = (line.eval, line.number) in worth
+
+
+def _outgrown_limits(targets: Mapping[str, Target], history: History) -> set[Limit]:
+    """Those that broke off a turn, and are higher now."""
+    return {
+        limit
+        for eval_id, target in targets.items()
+        for one in history.get(eval_id, ())
+        if one.verdict == VERDICT_ERRORED and one.attempt.error.phase == "agent.run"
+        for limit in upsetting_limits(one, target.conditions)
+        if limit.old and not 0 < limit.new < limit.old
+    }
 
 
 def _newest(stored: Sequence[Stored], number: int) -> Stored | None:

@@ -124,8 +124,12 @@ class ReuseRule:
         return step_after(stored.attempt) if stored.verdict == VERDICT_ERRORED else Step.KEEP
 
     def reusable(self, target: Target, stored: Iterable[Stored]) -> dict[int, Stored]:
-        deciding = self.deciding(target, stored)
-        return {number: one for number, one in deciding.items() if self.step(one) is Step.KEEP}
+        """Also those that another run could not grade since the plan: their turns are not paid for again."""
+        return {
+            number: one
+            for number, one in self.deciding(target, stored).items()
+            if (step := self.step(one)) is Step.KEEP or (step is Step.GRADE and one.seq > self._last_seq)
+        }
 
     def is_redrawn(self, stored: Stored) -> bool:
         """Whether `--rerun` discards an outcome that would have been kept."""

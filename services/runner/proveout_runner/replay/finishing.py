@@ -8,7 +8,7 @@ import asyncio
 from collections.abc import Mapping
 
 from proveout_common.faults import Fault, as_fault
-from proveout_common.owners import owner_of
+from proveout_common.owners import SOME_SERVER_FAILED, owner_of
 from proveout_protos.model_pb2 import OWNER_EVAL, VERDICT_ERRORED, Attempt, Evidence
 from proveout_runner.attempt.facilities import Facilities, Overseer
 from proveout_runner.attempt.recorder import Recorder
@@ -72,7 +72,7 @@ class Finishing(SupervisedAttempt):
         if new.attempt.error.code != DIVERGED:
             new.is_result = new.attempt.verdict != VERDICT_ERRORED or step_after(new.attempt) is not Step.RUN
             return new
-        if owner_of(old.error) != OWNER_EVAL and old.error.code != "eval-raised":
+        if not _may_be_the_replys_doing(old, new.attempt):
             self.cost = None
             return await super().run()
         attempt, recorder = self._copy(ungraded, evidence)
@@ -138,6 +138,13 @@ class Finishing(SupervisedAttempt):
         recorder = Recorder(lambda *status: self._overseer.show(self._ticket, *status), self._overseer.warn)
         recorder.evidence, recorder.reads = evidence, dict(stored.reads)
         return attempt, recorder
+
+
+def _may_be_the_replys_doing(ungraded: Attempt, replay: Attempt) -> bool:
+    if ungraded.error.failure_class.reason == SOME_SERVER_FAILED:
+        # Unless the same replies have now taken the eval past it.
+        return replay.turns <= ungraded.turns
+    return owner_of(ungraded.error) == OWNER_EVAL
 
 
 def _lacks_only_the_judge(attempt: Attempt, evidence: Evidence) -> bool:

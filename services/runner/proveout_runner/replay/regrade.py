@@ -9,6 +9,7 @@ from proveout_common.owners import owner_of
 from proveout_common.reads import split_key
 from proveout_protos.model_pb2 import (
     OWNER_AGENT,
+    OWNER_INFRASTRUCTURE,
     VERDICT_ERRORED,
     Attempt,
     Error,
@@ -22,7 +23,7 @@ from proveout_runner.attempt.supervision import SupervisedAttempt
 from proveout_runner.plan.acceptance import carried_over
 from proveout_runner.plan.fingerprint import JUDGE_READ
 from proveout_runner.plan.originals import Original, agents_reads
-from proveout_runner.plan.reuse import Target
+from proveout_runner.plan.reuse import Step, Target, step_after
 from proveout_runner.replay import fidelity
 from proveout_runner.replay.playback import Playback
 from proveout_runner.replay.refusals import DIVERGED, is_unchecked_regrade
@@ -65,15 +66,20 @@ class Regrade(SupervisedAttempt):
 
     async def _load(self) -> str:
         """Returns what stands in the way."""
+        old = self._original.attempt
+        if _was_an_outage(old) and step_after(old) is Step.RUN:
+            self._lacks_a_record = True
+            message = N_("The original ended in {code}, which was not the agent's fault.")
+            return message.format(code=old.error.code)
         store, crew, reads = self._store, self._facilities.crew, self._original.stored.reads
         try:
-            _, self._evidence = await store.query(read_attempt, store.blobs, self._original.attempt.locator)
+            _, self._evidence = await store.query(read_attempt, store.blobs, old.locator)
         except Fault as fault:
             if fault.code not in ("blob-not-found", "blob-damaged"):
                 raise
             self._lacks_a_record = True
             return N_("The store has lost the original's evidence.")
-        if is_unchecked_regrade(self._original.attempt):
+        if is_unchecked_regrade(old):
             self._evidence.provenance.outcomes.clear()
         await crew.digest(paths := reads.keys() - {JUDGE_READ})
         self._changed_files = {path for path in paths if crew.digests.get(path) != reads[path]}
@@ -105,6 +111,11 @@ class Regrade(SupervisedAttempt):
             ):
                 _withdraw_verdict(attempt, reason)
             self._inherit(attempt, recorder)
+        if attempt.error.code == DIVERGED and _was_an_outage(original.attempt):
+            # Or an outage would come to count against the agent.
+            attempt.error.owner = OWNER_INFRASTRUCTURE
+        for limit in original.limits:
+            setattr(attempt, limit.name, limit.old)
         new = await super()._seal(attempt, recorder)
         new.is_result = attempt.verdict != VERDICT_ERRORED or self._error_replaces_the_original()
         return new
@@ -168,6 +179,10 @@ class Regrade(SupervisedAttempt):
         ]
         evidence.spans.extend(spans)
         evidence.spans_received += len(spans) if dropped else original.spans_received
+
+
+def _was_an_outage(attempt: Attempt) -> bool:
+    return attempt.verdict == VERDICT_ERRORED and owner_of(attempt.error) == OWNER_INFRASTRUCTURE
 
 
 def _withdraw_verdict(attempt: Attempt, reason: str) -> None:

@@ -266,6 +266,9 @@ class Dispatch:
         setup_error = self._setup_errors.get(ticket.experiment)
         try:
             new = await (supervised.errored(setup_error) if setup_error else supervised.run())
+            if new and setup_error and ticket[1:] in self._plans[ticket.experiment].originals:
+                # Its stored turns wait for a later run.
+                new.is_result = False
             if new and (blobs := new.take_blobs()):
                 await self._store.put_blobs(blobs)
         except Fault as fault:
@@ -308,8 +311,11 @@ class Dispatch:
         self._tell(m.TeardownEnded(experiment))
 
 
-def _passes(found: Mapping[int, Stored]) -> dict[int, bool]:
-    return {number: one.verdict == model.VERDICT_PASSED for number, one in found.items()}
+def _passes(found: Mapping[int, Stored]) -> dict[int, bool | None]:
+    return {
+        number: None if is_unknown(one.attempt) else one.verdict == model.VERDICT_PASSED
+        for number, one in found.items()
+    }
 
 
 def _spent(supervised: SupervisedAttempt, new: NewAttempt | None) -> Spent:

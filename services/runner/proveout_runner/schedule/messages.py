@@ -56,8 +56,9 @@ class Granted:
     """A Claim succeeded."""
 
     ticket: Ticket
-    # The pair's attempts that another run has stored meanwhile: number → whether it passed.
-    reusable: Mapping[int, bool]
+    # The pair's attempts that another run has stored meanwhile: number → whether it passed, or None
+    # if its error says nothing of the agent.
+    reusable: Mapping[int, bool | None]
     # On the experiment, by the other runs of this one's group.
     spent_by_others: Spending | None = None
 
@@ -77,7 +78,7 @@ class Polled:
     # The pairs that other runs hold now.
     leased: Collection[PairId]
     # Of pairs that were awaited and have been let go: as in Granted.
-    reusable: Mapping[PairId, Mapping[int, bool]]
+    reusable: Mapping[PairId, Mapping[int, bool | None]]
 
 
 @dataclass(slots=True)

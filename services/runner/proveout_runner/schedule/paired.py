@@ -26,6 +26,7 @@ from proveout_runner.stats.sequence import UNKNOWN, Referee
 # The lead holds this many attempts for each slot, so that one slow attempt does not idle the others.
 _LEAD_PER_SLOT = 2
 _LEAST_LEAD = 2
+_REUSED: Mapping[bool | None, int] = {True: VERDICT_PASSED, False: VERDICT_FAILED, None: UNKNOWN}
 
 
 class _EvalByEval(Lane):
@@ -93,11 +94,9 @@ class PairedScheduler(Scheduler):
         self._verdicts.pop(event.ticket, None)
         super()._on_refused(event)
 
-    def _reuse(self, lane: Lane, pair: Pair, passes: Mapping[int, bool]) -> None:
-        wanted = [passes[number] for number in pair.todo if number in passes]
-        self._referee.hear(
-            lane.experiment, pair.eval, [VERDICT_PASSED if passed else VERDICT_FAILED for passed in wanted]
-        )
+    def _reuse(self, lane: Lane, pair: Pair, passes: Mapping[int, bool | None]) -> None:
+        verdicts = [_REUSED[passes[number]] for number in pair.todo if number in passes]
+        self._referee.hear(lane.experiment, pair.eval, verdicts)
         super()._reuse(lane, pair, passes)
 
     def _review(self, lane: Lane, pair: Pair) -> None:

@@ -188,7 +188,7 @@ class Scheduler:
             self._actions.append(m.RunSetup(lane.experiment))
         return lane.hooks is not Hooks.SETTING_UP
 
-    def _reuse(self, lane: Lane, pair: Pair, passes: Mapping[int, bool]) -> None:
+    def _reuse(self, lane: Lane, pair: Pair, passes: Mapping[int, bool | None]) -> None:
         reused = [number for number in pair.todo if number in passes]
         pair.todo = [number for number in pair.todo if number not in passes]
         lane.waiting -= len(reused)
