@@ -187,7 +187,7 @@ def assistant(**fields):
         {"role": "tool-call", "content": "refund(order=7)"},
         assistant(content=[{"type": "tool-call", "toolName": "refund"}]),
         assistant(content=[{"name": "refund", "input": {}}]),
-        assistant(content=[object()]),
+        assistant(content=[object]),
         assistant(content="", toolCalls=[{"name": "refund"}]),
         assistant(blocks=[{"block_type": "tool_call", "tool_name": "refund"}]),
         assistant(tool_calls=json.dumps([function_call("a", "refund", "{}")])),

@@ -127,6 +127,10 @@ def test_a_released_store_is_regraded(project):
     store = shutil.copytree(STORES / "format-1", project.root / ".proveout")
     for path, source in json.loads((store / "project.json").read_text()).items():
         project.write(path, source.replace('includes(case["city"])', 'includes("Done: Weather in O")'))
+    refused = project.cli("regrade", "plain/bold", "e/weather", "--json")
+    assert "`proveout accept`" in refusal(refused.attempts[0])
+
+    assert project.cli("accept", "proveout").code == 0
     regraded = project.cli("regrade", "plain/bold", "e/weather", "--json")
 
     assert {(one["eval"], one["verdict"]) for one in regraded.attempts if one["regraded_from"]} == {

@@ -86,11 +86,23 @@ async def test_a_sandbox_killed_from_outside_says_so_on_every_call(broker, targe
 
 async def test_pings_hold_a_silent_sandbox_past_its_lease(broker, target, monkeypatch):
     monkeypatch.setattr("proveout_sandbox.sandbox.LEASE", 2)
+    monkeypatch.setattr("proveout_sandbox.sandbox.NEARBY_LEASE", 2)
     monkeypatch.setattr("proveout_sandbox.channel._PING_INTERVAL", 0.1)
     async with broker.sandbox(target.settings()) as sandbox:
         assert await sandbox.sh("sleep 3; echo alive") == "alive"
         monkeypatch.setattr("proveout_sandbox.channel._PING_INTERVAL", 999)
         assert "lease" in str(await fault_of(sandbox.call.read()))
+
+
+async def test_a_sandbox_on_this_host_sits_out_a_suspended_broker(broker, target, monkeypatch):
+    monkeypatch.setattr("proveout_sandbox.sandbox.LEASE", 1)
+    monkeypatch.setattr("proveout_sandbox.channel._PING_INTERVAL", 999)
+    settings = target.settings()
+    async with broker.sandbox(settings) as sandbox:
+        if settings.provider in ("local", "docker"):
+            assert await sandbox.sh("sleep 2; echo alive") == "alive"
+        else:
+            assert "lease" in str(await fault_of(sandbox.call.read()))
 
 
 async def test_killing_a_broker_ends_its_sandboxes_and_no_others(sandbox, target):

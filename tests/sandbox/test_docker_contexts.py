@@ -1,4 +1,4 @@
-"""The engine is the one that Docker's context names. Each engine here is a socket that tells only its name."""
+"""The engine is the one that Docker's context names. Each one here is a socket that tells only its name."""
 
 import contextlib
 import hashlib

@@ -16,6 +16,8 @@ from proveout_sandbox import faults
 from proveout_sandbox.provider import GuestStream
 
 LEASE = 45.0
+# On one host a dead broker's stream always ends, so silence only means that it is suspended.
+NEARBY_LEASE = 24 * 3600.0
 LARGEST_FRAME = 8 * 1024 * 1024
 WINDOW = 1024 * 1024
 

@@ -110,3 +110,9 @@ class Provider(Protocol):
 class SlowToStart(Protocol):
     async def wait_until_started(self, sandbox_id: str) -> None:
         """Comes between create and connect, and fails as they do. Unlike them, it may be cancelled."""
+
+
+@runtime_checkable
+class Nearby(Protocol):
+    def is_nearby(self) -> bool:
+        """Whether a guest's stream stays on the broker's host. Its sandboxes then sit out a suspended run."""

@@ -14,10 +14,10 @@ from proveout_protos.guest_pb2 import Done, HostFrame, Keep
 from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT
 from proveout_protos.sandbox_pb2 import OpenResponse, SandboxInfo
 from proveout_sandbox import faults
-from proveout_sandbox.channel import LEASE, Channel
+from proveout_sandbox.channel import LEASE, NEARBY_LEASE, Channel
 from proveout_sandbox.mounts import Mounting
 from proveout_sandbox.network.ports import Ports
-from proveout_sandbox.provider import GuestStream, NewSandbox, Provider, Route, Routing, SlowToStart
+from proveout_sandbox.provider import GuestStream, Nearby, NewSandbox, Provider, Route, Routing, SlowToStart
 
 _CREATE_TRIES = 4
 _DESTROY_TRIES = 3
@@ -143,7 +143,8 @@ class Sandbox:
             await self._provider.wait_until_started(self.id)
         channel = await _uninterrupted(self._connect())
         start.env.update(settings.env)
-        start.lease = LEASE
+        is_nearby = isinstance(self._provider, Nearby) and self._provider.is_nearby()
+        start.lease = NEARBY_LEASE if is_nearby else LEASE
         self._ports = Ports(channel, self._environ)
         route = self._provider.route() if isinstance(self._provider, Routing) else Route()
         try:

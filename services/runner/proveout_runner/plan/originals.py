@@ -141,4 +141,7 @@ def _of_the_agent(parts: Mapping[str, str]) -> dict[str, str]:
 
 def _changed(names: Sequence[str]) -> str:
     parts = changes_in_words(names).removesuffix(" changed")
-    return N_("The agent would not be the same: {parts} changed.").format(parts=parts)
+    message = N_(
+        "The agent would not be the same: {parts} changed. If that does not matter, see `proveout accept`."
+    )
+    return message.format(parts=parts)

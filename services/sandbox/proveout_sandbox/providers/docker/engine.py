@@ -71,6 +71,10 @@ class Engine:
         except (DockerException, OSError) as error:
             raise self._unreachable(error) from error
 
+    @property
+    def is_on_a_unix_socket(self) -> bool:
+        return bool(self.api.base_url == "http+docker://localhost")
+
     def refused(self, error: APIError) -> Fault:
         return faults.halting("provider-unavailable", f"The Docker engine refused: {explanation(error)}")
 

@@ -13,8 +13,6 @@ from proveout_sandbox import faults
 from proveout_sandbox.network.policy import PRIVATE, Network, closed_networks, named_addresses, resolve
 from proveout_sandbox.providers.docker.engine import Engine
 
-_UNIX_SOCKET_URL = "http+docker://localhost"
-
 
 class Firewall:
     """Its methods block."""
@@ -43,7 +41,7 @@ class Firewall:
             ranges = api.inspect_network("bridge")["IPAM"]["Config"] or ()
             kernel = api.version().get("KernelVersion")
         bridge = [ipaddress.ip_network(one["Subnet"], strict=False) for one in ranges]
-        is_here = api.base_url == _UNIX_SOCKET_URL and kernel == os.uname().release
+        is_here = self._engine.is_on_a_unix_socket and kernel == os.uname().release
         # A broker in a container, or beside a rootless engine, does not see the bridge.
         if is_here and bridge and bridge[0] in closed_networks():
             return bridge

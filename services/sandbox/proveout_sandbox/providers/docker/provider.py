@@ -194,6 +194,9 @@ class DockerProvider:
             self._mounts.confirm(mounts)
         return Start(workdir=workdir, user=user, firewall=firewall)
 
+    def is_nearby(self) -> bool:
+        return self._engine.is_on_a_unix_socket
+
     def _image(self, image_id: str) -> Image:
         image = self._known_images.get(image_id) or self._images.find(image_id)
         if image is None:

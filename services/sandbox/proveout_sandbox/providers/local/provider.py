@@ -159,6 +159,9 @@ class LocalProvider:
             self._probed = self._probed or _find_isolation(self._environ)
             return self._probed
 
+    def is_nearby(self) -> bool:
+        return True
+
     def _create(self, sandbox: NewSandbox) -> Start:
         isolation, settings, folder = self._isolation(), sandbox.settings, self._folder(sandbox.id)
         _check(settings, isolation)
