@@ -237,6 +237,12 @@ def test_a_file_that_is_written_after_it_was_reported_is_taken_back(checkout):
         assert worker.attempt("a/e") == {"p.txt": ""}
 
 
+def test_a_file_that_was_waited_for_counts_as_there(checkout):
+    body = "os.path.exists('done'); os.symlink('p.txt', 'done'); os.path.exists('done')"
+    with project(checkout, body).worker() as worker:
+        assert worker.attempt("a/e") == {"done (exists)": "file"}
+
+
 def test_a_file_that_changes_under_a_cache_matches_no_version(checkout):
     top = "SEEN = []\ndef prompt(): SEEN.append(Path('p.txt').read_text())"
     with project(checkout, "prompt()", top).worker() as worker:

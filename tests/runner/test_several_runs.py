@@ -66,20 +66,21 @@ def test_a_stalled_run_loses_its_lease_and_cannot_commit(project, write, journal
         """
         async def talk(message, ctx):
             note("called")
-            await until(os.environ["WAIT_FOR"])
+            await until(str(os.getppid()))
             return "yes"
 
         experiment = Experiment(agent=talk)
         """,
     )
     project.env["PROVEOUT_LEASE_SECONDS"] = "3"
-    stalled = project.start("run", "--json", env={"WAIT_FOR": "wake"})
+    stalled = project.start("run", "--json")
     wait_until(lambda: journal.lines)
     stop_outside_a_transaction(stalled, project.root / ".proveout" / "results.db")
-    journal.give("go")
 
-    taker = project.run(env={"WAIT_FOR": "go"})
-    journal.give("wake")
+    taking = project.start("run", "--json")
+    journal.give(str(taking.pid))
+    taker = project.finish(taking)
+    journal.give(str(stalled.pid))
     stalled.send_signal(signal.SIGCONT)
     woken = project.finish(stalled)
 

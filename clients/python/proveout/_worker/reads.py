@@ -402,8 +402,9 @@ class ReadTracker(audit.Listener):
         if self._is_output(key) or (attempt and _is_within(key, attempt._written)):
             return
         digest = self._digest(key)
-        if attempt:
-            attempt._read.setdefault(key, digest)
+        # An attempt that waits for a file goes on from what it saw last.
+        if attempt and (key not in attempt._read or key.endswith(_EXISTS)):
+            attempt._read[key] = digest
         if audience.importing and self._is_a_part(key):
             self._read_on_import[audience.importing].setdefault(key, digest)
             holders = holders - {audience.importing}
