@@ -6,6 +6,7 @@ from typing import NamedTuple
 from proveout_common.i18n import N_
 from proveout_common.reads import read_name
 from proveout_protos.model_pb2 import REPLAYABLE_ALL, Attempt, Verdict
+from proveout_runner.plan.acceptance import is_an_upgrade_or_a_limit
 from proveout_runner.plan.fingerprint import JUDGE_READ, changed_parts
 from proveout_runner.plan.reuse import Limit, Step, Target, changes_in_words, step_after
 from proveout_runner.replay.refusals import DIVERGED
@@ -141,7 +142,9 @@ def _of_the_agent(parts: Mapping[str, str]) -> dict[str, str]:
 
 def _changed(names: Sequence[str]) -> str:
     parts = changes_in_words(names).removesuffix(" changed")
-    message = N_(
-        "The agent would not be the same: {parts} changed. If that does not matter, see `proveout accept`."
-    )
-    return message.format(parts=parts)
+    reason = N_("The agent would not be the same: {parts} changed.").format(parts=parts)
+    if all(map(is_an_upgrade_or_a_limit, names)):
+        return N_("{reason_message} If that does not matter, see `proveout accept`.").format(
+            reason_message=reason
+        )
+    return reason
