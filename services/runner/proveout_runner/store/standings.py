@@ -11,13 +11,15 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from proveout_common.owners import is_unknown
 from proveout_protos.model_pb2 import VERDICT_ERRORED, VERDICT_FAILED, VERDICT_PASSED, Attempt
 from proveout_runner.replay.refusals import lost_its_verdict
 from proveout_runner.stats.summary import may_have_spent
 from proveout_runner.store.database import Database, Row, chunks, execute_in, insert, marks
 
-# The bits of `pricing`: some attempt had a cost, spent an unknown sum, or lost its verdict in a regrade.
-PRICED, UNPRICED, REFUSED = 1, 2, 4
+# The bits of `pricing`: some attempt had a cost, spent an unknown sum, lost its verdict in a regrade,
+# or errored in a way that says nothing of the agent.
+PRICED, UNPRICED, REFUSED, UNKNOWN = 1, 2, 4, 8
 
 _NUMBER = re.compile(r"[0-9]{1,99}")
 
@@ -117,7 +119,7 @@ def _with(cell: Cell, attempt: Attempt) -> Cell:
         tells_more, failed = not failed, failed + 1
     elif verdict == VERDICT_ERRORED:
         tells_more, errored = not (failed or errored), errored + 1
-        pricing |= REFUSED * lost_its_verdict(attempt)
+        pricing |= REFUSED * lost_its_verdict(attempt) | UNKNOWN * is_unknown(attempt)
     elif verdict == VERDICT_PASSED:
         tells_more, passed = not (failed or errored or passed), passed + 1
     else:

@@ -9,7 +9,7 @@ from proveout_protos.runner_pb2 import RunRecord
 from proveout_runner.stats import betting, estimates
 from proveout_runner.store.database import Database, marks
 from proveout_runner.store.runs import read_runs, was_cut_short, was_stopped_early
-from proveout_runner.store.standings import PRICED, REFUSED, UNPRICED
+from proveout_runner.store.standings import PRICED, REFUSED, UNKNOWN, UNPRICED
 
 _MOST_EVALS_CHECKED = 500
 
@@ -35,6 +35,8 @@ class Entry(NamedTuple):
     colour: int
     # How many runs its results come from.
     runs: int
+    # Whether errors that say nothing of the agent hold its pass rate down.
+    had_outage: bool
 
     @property
     def mean_cost(self) -> float | None:
@@ -52,7 +54,13 @@ def read_leaderboard(database: Database) -> list[Entry]:
     summaries = [_summary(name, group, runs) for name, group in sorted(by_experiment.items())]
     rates = [summary.pass_rate for summary in summaries if summary.HasField("pass_rate")]
     entries = [
-        Entry(summary, _rank(summary, rates), colour, len({one.run for one in by_experiment[summary.id]}))
+        Entry(
+            summary,
+            _rank(summary, rates),
+            colour,
+            runs=len({one.run for one in by_experiment[summary.id]}),
+            had_outage=any(one.pricing & UNKNOWN for one in by_experiment[summary.id]),
+        )
         for colour, summary in enumerate(summaries)
     ]
     return sorted(entries, key=lambda entry: entry.rank or len(entries) + 1)
