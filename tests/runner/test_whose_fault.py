@@ -107,6 +107,19 @@ def test_a_kept_timeout_runs_again_once_what_it_read_has_changed(project, suite)
     assert project.run().verdicts == {"e/task/0": "passed"}
 
 
+def test_a_file_that_only_the_failures_read_draws_all_attempts_of_their_eval_again(project, suite):
+    project.write("sorry.txt", "Sorry.")
+    suite.agent("return open('sorry.txt').read() if ctx.attempt else 'ok'", settings="runs=2")
+    suite.eval("assert turn.text == 'ok'", size=1)
+    project.run()
+    suite.calls()
+    project.write("sorry.txt", "So sorry.")
+    project.cli("regrade")
+    assert " 50% " in project.cli("show", "e").stdout
+    assert "2 attempts: file sorry.txt changed" in project.cli("run", "--dry-run").stdout
+    assert (rate(project.run()), suite.calls()) == (0.5, ["0", "0"])
+
+
 def test_a_limit_that_would_have_ended_an_attempt_otherwise_runs_them_all_again(project, suite):
     suite.agent("await asyncio.sleep(2 * (message == '0'))", "return 'ok'")
     suite.eval("t.succeeded()")
@@ -332,7 +345,7 @@ def backend():
         server.shutdown()
 
 
-def test_no_comparison_or_gate_rests_on_an_outage(project, suite, backend):
+def test_no_comparison_or_gate_rests_on_an_outage(project, suite, backend, tmp_path):
     for name in "ab":
         url = f"http://127.0.0.1:{backend.server_port}/"
         suite.agent(
@@ -357,6 +370,8 @@ def test_no_comparison_or_gate_rests_on_an_outage(project, suite, backend):
     assert (gated["experiments"][0]["pass_rate"], gated["experiments"][0]["pass_rate_at_best"]) == (0.3, 1)
     assert compared() == compared("--run") == (True, "unclear", None, {"a": 0, "b": 42, "could_decide": True})
     assert "There is no verdict on b against a" in project.cli("compare", "a", "b").stdout
+    project.cli("view", "--out", str(tmp_path / "pages"))
+    assert (tmp_path / "pages" / "index.html").read_text().count("its rate may be higher") == 1
 
     suite.eval("t.succeeded()", "t.succeeded()", size=60)
     project.cli("regrade")

@@ -136,4 +136,10 @@ def _originals(
         one.number for one in stored if one.number < runs or (one.seq in shelf.latest and not only_those)
     }
     found = {number: find_original(target, number, stored, shelf) for number in sorted(numbers)}
-    return {number: original for number, original in found.items() if original}
+    originals = {number: original for number, original in found.items() if original}
+    # To regrade only those that happened not to read what has changed would tilt the results.
+    obstacles = {one.stored.run: one.obstacle for one in originals.values() if one.is_of_another_agent}
+    return {
+        number: one._replace(obstacle=obstacles.get(one.stored.run, one.obstacle))
+        for number, one in originals.items()
+    }

@@ -102,6 +102,8 @@ class ReuseRule:
         self._lost_setups: set[int] = set()
         self._targets, self._history = targets, history
         self._unchanged_runs: dict[int, bool] = {}
+        # By eval and run: what has changed of all that those attempts read.
+        self._changed_in_run: dict[str, dict[int, list[str]]] = {}
         by_basis = {target.basis.digest: target for target in targets.values()}
         for eval_id, stored in history.items():
             for one in stored:
@@ -169,7 +171,7 @@ class ReuseRule:
 
     def _difference(self, target: Target, stored: Stored) -> str:
         """Why it was not made under today's conditions. Empty if it was."""
-        if names := self.changes(target, stored):
+        if names := self.changes(target, stored) or self._changes_beside(target, stored):
             return changes_in_words(names)
         if (stored.run, stored.basis) in self._partial_regrades and stored.attempt.regraded_from:
             return "a regrade refused attempts of this eval"
@@ -188,6 +190,21 @@ class ReuseRule:
             for path, digest in stored.reads.items()
             if digest != (judge_digest(judge) if path == JUDGE_READ else digests.get(path))
         ]
+
+    def _changes_beside(self, target: Target, stored: Stored) -> list[str]:
+        """What has changed for the eval's other attempts of that run. Which of them read it is chance, and
+        may be whether they failed."""
+        others = self._history.get(target.eval.id, ())
+        if len(others) < 2:
+            return []
+        if (by_run := self._changed_in_run.get(target.eval.id)) is None:
+            alike = {
+                (one.run, one.reads_json): one for one in others if one.fingerprint == target.fingerprint
+            }
+            by_run = self._changed_in_run[target.eval.id] = {}
+            for one in alike.values():
+                by_run.setdefault(one.run, []).extend(map(read_name, self._changed_reads(target, one)))
+        return list(dict.fromkeys(by_run.get(stored.run, ())))
 
     def _vouch(self, run: int) -> bool:
         """Where nobody knows what an attempt used, it goes by all that the others of its run used."""
