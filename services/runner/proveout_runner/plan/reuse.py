@@ -107,6 +107,8 @@ class ReuseRule:
         by_basis = {target.basis.digest: target for target in targets.values()}
         for eval_id, stored in history.items():
             for one in stored:
+                if one.verdict == VERDICT_ERRORED and one.attempt.error.code == "setup-lost":
+                    self._lost_setups.add(one.run)
                 target = targets.get(eval_id) or by_basis.get(one.basis)
                 if target and one.run != NO_RUN and one.basis == target.basis.digest:
                     self._survey(one, target.conditions, is_regrade)
@@ -225,8 +227,6 @@ class ReuseRule:
         error = stored.attempt.error
         if error.code == DIVERGED and error.phase != "agent.setup" and not is_regrade:
             self._partial_regrades.add((stored.run, stored.basis))
-        elif error.code == "setup-lost":
-            self._lost_setups.add(stored.run)
 
 
 def upsetting_limits(stored: Stored, conditions: Conditions) -> list[Limit]:
