@@ -1,6 +1,7 @@
 """A regrade knows what a turn changed outside the ledger, and shows the eval nothing that rests on it."""
 
 import secrets
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -31,6 +32,27 @@ TRACES = {
     "pipe": ("mkfifo pipe", "! test -e pipe", "a pipe"),
     "folder_mode": ("chmod 777 src", "test $(stat -c %a src) = 755", "a folder's mode"),
     "hard_link": ("ln tool.sh again", "test $(stat -c %h tool.sh) = 1", "a hard link"),
+    "attribute": (
+        """python3 -c 'import os; os.setxattr("tool.sh", "user.a", b"1")'""",
+        """python3 -c 'import os; assert not os.listxattr("tool.sh")'""",
+        "an attribute",
+    ),
+    "system_v": ("ipcmk -M 4096", "! ipcs -m | grep 0x", "/proc/sysvipc/shm"),
+}
+
+# Set-up, what the agent runs, and a command that succeeds only if the files' times are as it left them.
+TIMES = {
+    "built_last": ("", "touch source; sleep .02; touch built", "test built -nt source"),
+    "edited_last": ("", "touch source target; sleep .02; echo 1 > source", "test source -nt target"),
+    "only_touched": ("touch -d 2001-01-01 a", "touch a", "find a -mtime -1 | grep a"),
+    "backdated": ("", "touch -d 2001-01-01 a", "find a -mtime +1 | grep a"),
+    "renamed": ("for f in a b c; do touch $f; sleep .02; done", "mv b z", "test z -nt a -a c -nt z"),
+    "older_than_the_next": ("", "touch a; sleep .02; touch b", "touch c; test c -nt b"),
+    "cached": (
+        "echo X=1 > m.py; python3 -c 'import m'",
+        "sleep 1.1; echo X=2 > m.py",
+        "python3 -c 'import m; assert m.X == 2'",
+    ),
 }
 
 # These leave nothing outside the ledger, whatever they look like.
@@ -135,6 +157,18 @@ async def talks_to_the_evals_process(t):
     await t.send("kill $(cat pid)")
     assert pick(True, False) or await t.sandbox.shell("kill -0 $(cat pid)")
 
+@evaluation
+async def edits_through_a_hard_link(t):
+    await t.sandbox.shell("touch a; ln a b")
+    await t.send("echo 1 >> a")
+    assert pick(True, False) or await t.sandbox.shell("test a -ef b")
+
+@evaluation
+async def replay_loses_a_set_up_mode(t):
+    await t.sandbox.shell("mkdir -m 700 d; touch d/a")
+    await t.send("mv d/a d/b")
+    assert pick(True, False) or await t.sandbox.shell("test $(stat -c %a d) = 700")
+
 async def between(t, runs):
     await t.sandbox.write("tool.sh", "echo hint > ~/hint")
     await t.send("true")
@@ -158,6 +192,7 @@ async def same_set_up_between_turns(t):
 
 REPLAYED = [
     *HARMLESS,
+    *TIMES,
     *("reads_the_work_directory", "reads_outside_where_nothing_changed", "in_a_verifier", "has_a_teardown"),
     *("same_command", "same_set_up_between_turns"),
 ]
@@ -171,6 +206,8 @@ REFUSED = {name: named for name, (_, _, named) in TRACES.items()} | {
     "catches_the_refusal": "a new command",
     "trace_of_an_earlier_turn": "/stray",
     "talks_to_the_evals_process": "left running",
+    "edits_through_a_hard_link": "a hard link",
+    "replay_loses_a_set_up_mode": "a folder's mode",
     "new_set_up_between_turns": "other commands before this turn",
     "dropped_set_up_between_turns": "other commands before this turn",
 }
@@ -189,7 +226,11 @@ def evals(traces, harmless):
 def runs(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("unrecorded") / "project")
     regrading = Regrading(project)
-    regrading.evals(evals(TRACES, HARMLESS) + OTHERS)
+    times = (
+        NEW_COMMAND.format(name=name, set_up=set_up or "true", agent=agent, check=check)
+        for name, (set_up, agent, check) in TIMES.items()
+    )
+    regrading.evals(evals(TRACES, HARMLESS) + OTHERS + "".join(times))
     first = project.run()
     regrading.switch()
     plan = [line for line in project.run("--dry-run").lines if line["type"] == "plan"]
@@ -274,6 +315,33 @@ def test_without_bubblewrap_a_confined_sandbox_is_observed_and_an_open_one_is_no
     for name, (_, _, named) in traces.items():
         assert named in refusal(confined.attempt(f"e/{name}"))
     assert "Not all of the sandbox could be searched" in refusal(unconfined.attempt("e/work_directory"))
+
+
+def test_under_landlock_nothing_rests_on_the_old_sandboxs_path_or_on_shared_memory(regrading):
+    shared = Path("/dev/shm", secrets.token_hex(8))
+    traces = {
+        "link": ("ln -s $PWD/tool.sh link", "cat link", "`link` holds the path"),
+        "script": ("echo cd $PWD > go.sh", "sh go.sh", "`go.sh` holds the path"),
+        "shared_memory": (f"touch {shared}", f"test -e {shared}", str(shared)),
+    }
+    regrading.evals(
+        evals(traces, {})
+        + """
+@evaluation
+async def path_in_the_reply(t):
+    turn = await t.send("touch a; echo $PWD/a")
+    assert await t.sandbox.exists(turn.text) and pick(1, 2)
+"""
+    )
+    first = regrading.project.run(env=WITHOUT_BUBBLEWRAP)
+    shared.unlink()
+    regrading.switch()
+    regraded = regrading.regrade(env=WITHOUT_BUBBLEWRAP)
+
+    assert set(first.verdicts.values()) == {"passed"}
+    assert "/work/a` holds the path" in refusal(regraded.attempt("e/path_in_the_reply"))
+    for name, (_, _, named) in traces.items():
+        assert named in refusal(regraded.attempt(f"e/{name}"))
 
 
 @pytest.mark.docker

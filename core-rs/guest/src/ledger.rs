@@ -111,14 +111,14 @@ fn send_changes(call: &Call, report: &Report, left_out: &[Vec<u8>], mut findings
         });
         for (files, added) in batches(&turn.files) {
             let added = added + folders.as_ref().map_or(0, FolderChanges::encoded_len);
-            let (unrecorded_before, unrecorded) = findings.remove(&turn.index).unzip();
+            let found = findings.remove(&turn.index).unwrap_or_default();
+            let added = added + found.encoded_len();
             diff.turns.push(TurnChanges {
                 turn: turn.index,
                 files,
                 tree_before: hex::encode(turn.tree_before),
                 folders: folders.take(),
-                unrecorded,
-                unrecorded_before,
+                ..found
             });
             send_if_full(&mut diff, added + 80);
         }

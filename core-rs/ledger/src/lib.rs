@@ -24,9 +24,9 @@ pub use self::empty_folders::FolderChanges;
 pub use self::excludes::Excludes;
 pub use self::limits::{Limits, Unavailable};
 use self::scan::Scan;
-use self::tree::Folder;
-pub use self::tree::Version;
-pub use self::unrecorded::{Reach, Unrecorded, Watch};
+use self::tree::{Folder, Stamp};
+pub use self::tree::{Version, file_clock};
+pub use self::unrecorded::{FileTime, Reach, Unrecorded, Watch};
 
 pub struct Ledger {
     workdir: PathBuf,
@@ -38,6 +38,8 @@ pub struct Ledger {
     entries: Option<usize>,
     /// A digest of what the last snapshot met and no record can hold, such as pipes and owners.
     attributes: u64,
+    /// All that the last snapshot met, by path, if it ended a turn.
+    stamps: Vec<(Vec<u8>, Stamp)>,
     attribution: Result<Attribution, Unavailable>,
 }
 
@@ -62,6 +64,7 @@ impl Ledger {
             tree: Folder::default(),
             entries: None,
             attributes: 0,
+            stamps: Vec::new(),
             attribution: Ok(Attribution::default()),
         }
     }
@@ -81,10 +84,10 @@ impl Ledger {
         let tree_before = self.tree.digest.unwrap_or_default();
         let empty_before = turn.map(|_| empty_folders::find(&self.tree));
         let scan = Scan::new(&self.excludes, &self.limits, &self.copies, turn.is_some());
-        let (changes, entries, attributes) =
-            scan.run(&self.workdir, &mut self.tree, self.entries.unwrap_or(0))?;
-        self.entries = Some(entries);
-        self.attributes = attributes;
+        let found = scan.run(&self.workdir, &mut self.tree, self.entries.unwrap_or(0))?;
+        let changes = found.changes;
+        self.entries = Some(found.entries);
+        (self.attributes, self.stamps) = (found.attributes, found.stamps);
         match turn.zip(empty_before) {
             Some((turn, before)) => {
                 let after = empty_folders::find(&self.tree);

@@ -39,8 +39,8 @@ pub(crate) struct Stamp {
     inode: u64,
     pub mode: u32,
     pub size: u64,
-    mtime: i64,
-    ctime: i64,
+    pub mtime: i64,
+    pub ctime: i64,
 }
 
 fn nanoseconds(seconds: i64, fraction: i64) -> i64 {
@@ -48,7 +48,7 @@ fn nanoseconds(seconds: i64, fraction: i64) -> i64 {
 }
 
 /// The clock that the kernel stamps files by.
-pub(crate) fn file_clock() -> i64 {
+pub fn file_clock() -> i64 {
     let now = clock_gettime(FILE_CLOCK);
     nanoseconds(now.tv_sec, now.tv_nsec)
 }

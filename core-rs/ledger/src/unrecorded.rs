@@ -7,20 +7,23 @@ use std::collections::{BTreeSet, HashMap};
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, Metadata};
 use std::io::{self, ErrorKind};
-use std::os::unix::ffi::OsStrExt;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
-use rustix::fs::{Access, StatVfsMountFlags, access, statvfs};
+use rustix::fs::{Access, FileType, StatVfsMountFlags, access, llistxattr, statvfs};
 
 use crate::Ledger;
 use crate::system::birth;
-use crate::tree::{SECOND, file_clock};
+use crate::tree::{SECOND, Stamp, file_clock};
 
 /// For all of a sandbox's walks together.
 const PATIENCE: Duration = Duration::from_secs(5);
 const LONGEST_TICK: Duration = Duration::from_millis(50);
+const MOST_BYTES_OF_TIMES: usize = 256 << 10;
+/// The extended attributes that programs set. The system gives others to every file.
+const SET_BY_PROGRAMS: [&str; 3] = ["user.", "system.posix_acl", "security.capability"];
 /// File systems that hold the kernel's state, and no files.
 const OF_THE_KERNEL: &str = "autofs binfmt_misc bpf cgroup cgroup2 configfs debugfs devpts efivarfs \
     fusectl nsfs proc pstore securityfs selinuxfs sysfs tracefs";
@@ -29,10 +32,19 @@ const OF_THE_KERNEL: &str = "autofs binfmt_misc bpf cgroup cgroup2 configfs debu
 pub enum Unrecorded {
     /// Relative if it is in the work directory.
     Path(PathBuf),
-    /// In the work directory: a pipe, a socket, a hard link, an owner or a folder's mode.
+    /// In the work directory: a pipe, a socket, a hard link, an owner, a folder's mode or an extended attribute.
     Attributes,
+    /// A recorded file or symlink that holds a path which no other sandbox has.
+    HoldsOwnPath(PathBuf),
     /// Not everything could be looked at.
     Unknown,
+}
+
+pub struct FileTime {
+    pub path: Vec<u8>,
+    pub modified: i64,
+    /// It is no time in the sandbox's life, but one that was set.
+    pub is_fixed: bool,
 }
 
 /// Where a sandbox can write.
@@ -97,7 +109,10 @@ impl Watch {
     /// The first that it finds of the changes since `begin`. The ledger has just taken a snapshot.
     /// It is a path only if the ledger's record is exact for all that it does not leave out.
     pub fn find(&mut self, ledger: &Ledger) -> Option<Unrecorded> {
-        if ledger.attributes != self.attributes {
+        let mut touched = self.touched(ledger);
+        if ledger.attributes != self.attributes
+            || touched.any(|(path, _)| has_extended_attribute(&ledger.workdir.join(path)))
+        {
             return Some(Unrecorded::Attributes);
         }
         if ledger.excludes.has_forgotten() {
@@ -111,9 +126,62 @@ impl Watch {
                 let shown = path.strip_prefix(&ledger.workdir).unwrap_or(&path);
                 Some(Unrecorded::Path(shown.into()))
             }
-            Ok(None) => None,
+            Ok(None) => self.holder_of_own_path(ledger),
             Err(_) => Some(Unrecorded::Unknown),
         }
+    }
+
+    /// The times that a replay must set for the files to be in the same order. None if they are too many.
+    pub fn times(&self, ledger: &Ledger) -> Option<Vec<FileTime>> {
+        let files = ledger.stamps.iter();
+        let files = files.filter(|(_, stamp)| stamp.kind() == FileType::RegularFile);
+        let born = files.clone().map(|(_, stamp)| stamp.ctime).min();
+        let is_fixed = |stamp: &Stamp| Some(stamp.mtime) < born || stamp.mtime > stamp.ctime;
+        let is_touched = |stamp: &Stamp| stamp.ctime > self.since;
+        let stamps = files.clone().map(|(_, stamp)| stamp);
+        let touched = stamps.filter(|stamp| is_touched(stamp) && !is_fixed(stamp));
+        let oldest = touched.map(|stamp| stamp.mtime).min().unwrap_or(i64::MAX);
+        let times: Vec<_> = files
+            .filter(|(_, stamp)| is_touched(stamp) || stamp.mtime >= oldest)
+            .map(|(path, stamp)| FileTime {
+                path: path.clone(),
+                modified: stamp.mtime,
+                is_fixed: is_fixed(stamp),
+            })
+            .collect();
+        let bytes: usize = times.iter().map(|time| time.path.len() + 16).sum();
+        (bytes <= MOST_BYTES_OF_TIMES).then_some(times)
+    }
+
+    /// What has a new ctime in the work directory, by its relative path.
+    fn touched<'a>(
+        &self,
+        ledger: &'a Ledger,
+    ) -> impl Iterator<Item = (&'a Path, FileType)> + use<'a> {
+        let since = self.since;
+        let touched = ledger
+            .stamps
+            .iter()
+            .filter(move |(_, stamp)| stamp.ctime > since);
+        touched.map(|(path, stamp)| (Path::new(OsStr::from_bytes(path)), stamp.kind()))
+    }
+
+    /// A sandbox with no mounts of its own works in a folder whose name the next one will not have.
+    fn holder_of_own_path(&self, ledger: &Ledger) -> Option<Unrecorded> {
+        let Reach::Folders(_) = self.reach else {
+            return None;
+        };
+        let name = ledger.workdir.parent()?.file_name()?.as_bytes();
+        let (holder, _) = self.touched(ledger).find(|(path, kind)| {
+            let path = ledger.workdir.join(path);
+            let content = match kind {
+                FileType::Symlink => fs::read_link(path).map(|to| to.into_os_string().into_vec()),
+                FileType::RegularFile => fs::read(path),
+                _ => return false,
+            };
+            content.is_ok_and(|content| content.windows(name.len()).any(|part| part == name))
+        })?;
+        Some(Unrecorded::HoldsOwnPath(holder.into()))
     }
 
     fn search(&self, ledger: &Ledger, deadline: Instant) -> io::Result<Option<PathBuf>> {
@@ -251,6 +319,17 @@ fn unescaped(field: &[u8]) -> PathBuf {
         path.extend(rest);
     }
     OsStr::from_bytes(&path).into()
+}
+
+fn has_extended_attribute(path: &Path) -> bool {
+    let mut names = [0_u8; 4096];
+    let length = llistxattr(path, &mut names[..]).unwrap_or(0);
+    let mut names = names[..length].split(|&byte| byte == 0);
+    names.any(|name| {
+        SET_BY_PROGRAMS
+            .iter()
+            .any(|set| name.starts_with(set.as_bytes()))
+    })
 }
 
 fn left_out(ledger: &Ledger) -> impl Iterator<Item = PathBuf> {

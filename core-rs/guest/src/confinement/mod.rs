@@ -12,9 +12,9 @@ use std::ffi::{OsString, c_long};
 use std::io;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
-use std::sync::mpsc;
+use std::sync::{Mutex, mpsc};
 
-use rustix::fs::{self, FileType, Mode, OFlags};
+use rustix::fs::{self, Dir, FileType, Mode, OFlags};
 use rustix::io::Errno;
 use rustix::thread::{self, CapabilitySet, CapabilitySets};
 
@@ -36,12 +36,16 @@ const COVERS_TCP: c_long = 4;
 const COVERS_DEVICES: c_long = 5;
 const COVERS_SIGNALS: c_long = 6;
 
+/// The folders that the sandbox can write to and cannot list, opened before it was confined.
+static UNLISTED: Mutex<Vec<(PathBuf, Dir)>> = Mutex::new(Vec::new());
+
 #[derive(Default)]
 pub struct Rules {
     /// Each path with the rights that hold beneath it.
     paths: Vec<(PathBuf, u64)>,
     /// The folders that are the sandbox's own. They have no symlink in them.
     own: Vec<PathBuf>,
+    unlisted: Vec<PathBuf>,
     /// The ports of the host's loopback that it may reach.
     ports: Vec<u16>,
     newest_version: Option<c_long>,
@@ -57,7 +61,10 @@ impl Rules {
                 "--" => return Some((rules, &arguments[1..])),
                 "--read" => grant(EXECUTE | READ_FILE | READ_FOLDER),
                 "--device" => grant(OF_FILES & !EXECUTE),
-                "--unlisted" => grant(READ_FILE | WRITE_FILE | TRUNCATE | MAKE_FILE | REMOVE_FILE),
+                "--unlisted" => {
+                    grant(READ_FILE | WRITE_FILE | TRUNCATE | MAKE_FILE | REMOVE_FILE);
+                    rules.unlisted.push(value.into());
+                }
                 "--own" => {
                     grant(!MAKE_DEVICE);
                     rules.own.push(value.into());
@@ -88,6 +95,11 @@ pub fn confine(rules: Rules) -> io::Result<()> {
         ));
     }
     let ruleset = ruleset(&rules, version)?;
+    for path in &rules.unlisted {
+        if let Ok(folder) = fs::open(path, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty()) {
+            crate::lock(&UNLISTED).push((path.clone(), Dir::new(folder)?));
+        }
+    }
     thread::set_no_new_privs(true)?;
     let none = CapabilitySet::empty();
     let sets = CapabilitySets {
@@ -104,6 +116,19 @@ pub fn confine(rules: Rules) -> io::Result<()> {
     checked(unsafe { libc::syscall(libc::SYS_landlock_restrict_self, ruleset.as_raw_fd(), 0) })?;
     let _ = hand_over.send(filter::install(version)?);
     Ok(())
+}
+
+/// The paths in those folders now, whoever made them.
+pub fn unlisted_files() -> Vec<String> {
+    let mut files = Vec::new();
+    for (path, folder) in crate::lock(&UNLISTED).iter_mut() {
+        folder.rewind();
+        let names = folder
+            .flatten()
+            .map(|entry| entry.file_name().to_string_lossy().into_owned());
+        files.extend(names.map(|name| path.join(name).display().to_string()));
+    }
+    files
 }
 
 fn ruleset(rules: &Rules, version: c_long) -> io::Result<OwnedFd> {

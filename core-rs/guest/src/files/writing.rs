@@ -1,19 +1,22 @@
 //! Writes files, folders and symlinks, replacing what is in their way and never following it.
 
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::{Component, Path, PathBuf};
+use std::time::Duration;
 
-use rustix::fs::{self, AtFlags, FileType, Mode, OFlags};
+use proveout_ledger::file_clock;
+use rustix::fs::{self, AtFlags, CWD, FileType, Mode, OFlags, Timespec, Timestamps};
 use rustix::io::Errno;
 
 use super::folder::Folder;
 use super::{WRITING, removal, sha256};
 use crate::dispatch::DONE;
 use crate::failure::{Failure, Outcome};
-use crate::proto::{Entry, EntryKind, WriteFiles, guest_frame::Body};
+use crate::proto::{Entry, EntryKind, FileTime, WriteFiles, guest_frame::Body};
 use crate::sandbox::Sandbox;
 use crate::system::{permissions, set_mode};
 
@@ -48,7 +51,41 @@ pub fn write(sandbox: &Sandbox, request: WriteFiles) -> Outcome<Body> {
             }
         }
     }
+    set_times(sandbox, &request.times)?;
     Ok(DONE)
+}
+
+/// Returns once the clock has passed them, so that what is written next is newer.
+fn set_times(sandbox: &Sandbox, times: &[FileTime]) -> Outcome<()> {
+    const SECOND: i64 = 1_000_000_000;
+    // Python holds a time as a float, which cannot tell much smaller steps.
+    const STEP: i64 = 1_000;
+    let ordered = times.iter().filter(|time| !time.is_fixed);
+    let order = Vec::from_iter(BTreeSet::from_iter(ordered.map(|time| time.unix_nano)));
+    let now = file_clock();
+    for time in times {
+        let nanoseconds = match order.binary_search(&time.unix_nano) {
+            Ok(rank) if !time.is_fixed => now + STEP * rank as i64,
+            _ => time.unix_nano,
+        };
+        let stamp = Timespec {
+            tv_sec: nanoseconds.div_euclid(SECOND),
+            tv_nsec: nanoseconds.rem_euclid(SECOND) as _,
+        };
+        let both = Timestamps {
+            last_access: stamp,
+            last_modification: stamp,
+        };
+        let path = sandbox.resolve(time.path.as_bytes());
+        match fs::utimensat(CWD, &path, &both, AtFlags::SYMLINK_NOFOLLOW) {
+            Ok(()) | Err(Errno::NOENT | Errno::NOTDIR) => {}
+            Err(error) => return Err(Failure::io("write", &path, io::Error::from(error))),
+        }
+    }
+    while (now..now + STEP * order.len() as i64).contains(&file_clock()) {
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    Ok(())
 }
 
 /// Resolves ".." by the text alone, since the kernel would go through symlinks to do it.

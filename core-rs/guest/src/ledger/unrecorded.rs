@@ -10,12 +10,12 @@ use proveout_ledger::{self as ledger, Ledger, Reach, Watch};
 
 use super::as_text;
 use crate::exec::processes;
-use crate::proto::Unrecorded;
 use crate::proto::unrecorded::Change;
+use crate::proto::{FileTime, TurnChanges, Unrecorded};
 use crate::sandbox::Sandbox;
 
-/// By turn: what was changed since the turn before, and what in the turn itself.
-pub type Findings = BTreeMap<u32, (Unrecorded, Unrecorded)>;
+/// By turn, with only `unrecorded`, `unrecorded_before` and `times`.
+pub type Findings = BTreeMap<u32, TurnChanges>;
 
 static WAS_ACTIVE: AtomicBool = AtomicBool::new(false);
 
@@ -30,6 +30,8 @@ pub struct Observer {
     is_watching: bool,
     had_process: bool,
     strays: BTreeSet<i32>,
+    has_own_mounts: bool,
+    shared_memory: BTreeSet<String>,
     since_last_turn: Unrecorded,
     findings: Findings,
 }
@@ -52,6 +54,8 @@ impl Observer {
             is_watching: false,
             had_process: false,
             strays: BTreeSet::new(),
+            has_own_mounts: sandbox.has_own_mounts,
+            shared_memory: BTreeSet::new(),
             since_last_turn: Unrecorded::default(),
             findings: Findings::new(),
         }
@@ -63,25 +67,40 @@ impl Observer {
         let strays = processes::strays();
         let has_strays = self.is_watching && was_active && !strays.is_subset(&self.strays);
         let has_process = processes::children().reap() || has_strays;
+        let shared_memory = shared_memory(self.has_own_mounts);
+        let times = self.watch.times(ledger);
         let change = if !self.is_watching {
             turn.map(|_| Change::Unknown(true))
         } else if has_process || self.had_process {
             Some(Change::Process(true))
+        } else if times.is_none() {
+            Some(Change::Unknown(true))
         } else if was_active {
-            self.watch.find(ledger).map(describe)
+            let shared = shared_memory.difference(&self.shared_memory).next();
+            let found = self.watch.find(ledger).map(describe);
+            found.or(shared.cloned().map(Change::Path))
         } else {
             None
         };
         let found = match turn {
             Some(turn) => {
                 let before = std::mem::take(&mut self.since_last_turn);
-                let new = (before, Unrecorded::default());
-                &mut self.findings.entry(turn).or_insert(new).1
+                let found = self.findings.entry(turn).or_default();
+                found.unrecorded_before.get_or_insert(before);
+                found
+                    .times
+                    .extend(times.into_iter().flatten().map(|time| FileTime {
+                        path: as_text(&time.path),
+                        unix_nano: time.modified,
+                        is_fixed: time.is_fixed,
+                    }));
+                found.unrecorded.get_or_insert_default()
             }
             None => &mut self.since_last_turn,
         };
         found.change = found.change.take().or(change);
         (self.is_watching, self.had_process, self.strays) = (true, has_process, strays);
+        self.shared_memory = shared_memory;
         self.watch.begin(ledger, turn.is_none());
     }
 
@@ -90,9 +109,31 @@ impl Observer {
     }
 }
 
+/// What a walk does not find: its own System V objects, or what is in the host's /dev/shm.
+fn shared_memory(has_own_mounts: bool) -> BTreeSet<String> {
+    let mut found = BTreeSet::new();
+    for table in [
+        "/proc/sysvipc/msg",
+        "/proc/sysvipc/sem",
+        "/proc/sysvipc/shm",
+    ] {
+        if has_own_mounts
+            && std::fs::read_to_string(table).is_ok_and(|rows| rows.lines().count() > 1)
+        {
+            found.insert(table.into());
+        }
+    }
+    #[cfg(target_os = "linux")]
+    found.extend(crate::confinement::unlisted_files());
+    found
+}
+
 fn describe(found: ledger::Unrecorded) -> Change {
     match found {
         ledger::Unrecorded::Path(path) => Change::Path(as_text(path.as_os_str().as_bytes())),
+        ledger::Unrecorded::HoldsOwnPath(path) => {
+            Change::HoldsOwnPath(as_text(path.as_os_str().as_bytes()))
+        }
         ledger::Unrecorded::Attributes => Change::Attributes(true),
         ledger::Unrecorded::Unknown => Change::Unknown(true),
     }

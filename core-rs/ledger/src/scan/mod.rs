@@ -36,6 +36,15 @@ const MAX_THREADS: usize = 8;
 /// Whether anything changed.
 type Scanned = Result<bool, Unavailable>;
 
+pub(crate) struct Found {
+    pub changes: Vec<Change>,
+    pub entries: usize,
+    /// A digest of their unusual attributes.
+    pub attributes: u64,
+    /// Empty outside a turn.
+    pub stamps: Vec<(Vec<u8>, Stamp)>,
+}
+
 pub(crate) struct Scan<'a> {
     excludes: &'a Excludes,
     limits: &'a Limits,
@@ -50,6 +59,7 @@ pub(crate) struct Scan<'a> {
     /// The users and groups that new files belong to: the guest's, and the work directory's.
     usual_owners: [(u32, u32); 2],
     attributes: AtomicU64,
+    stamps: Mutex<Vec<(Vec<u8>, Stamp)>>,
     /// Milliseconds until the stamps of opaque files have settled.
     unsettled: AtomicU64,
     threads: OnceLock<Option<ThreadPool>>,
@@ -98,18 +108,18 @@ impl<'a> Scan<'a> {
             bytes_read: AtomicU64::new(0),
             usual_owners: [(geteuid().as_raw(), getegid().as_raw()); 2],
             attributes: AtomicU64::new(0),
+            stamps: Mutex::default(),
             unsettled: AtomicU64::new(0),
             threads: OnceLock::new(),
         }
     }
 
-    /// Returns the changes, how many entries there are, and a digest of their unusual attributes.
     pub fn run(
         mut self,
         workdir: &Path,
         tree: &mut Folder,
         expected_entries: usize,
-    ) -> Result<(Vec<Change>, usize, u64), Unavailable> {
+    ) -> Result<Found, Unavailable> {
         self.expected_entries = expected_entries;
         let name = CString::new(workdir.as_os_str().as_bytes());
         let place = Place {
@@ -129,8 +139,12 @@ impl<'a> Scan<'a> {
         }
         std::thread::sleep(Duration::from_millis(self.unsettled.into_inner()));
         let changes = self.changes.and_then(|changes| changes.into_inner().ok());
-        let (entries, attributes) = (self.entries.into_inner(), self.attributes.into_inner());
-        Ok((changes.unwrap_or_default(), entries, attributes))
+        Ok(Found {
+            changes: changes.unwrap_or_default(),
+            entries: self.entries.into_inner(),
+            attributes: self.attributes.into_inner(),
+            stamps: self.stamps.into_inner().unwrap_or_default(),
+        })
     }
 
     /// Adds an entry to the digest if it would not come out like this when made from a record.
@@ -147,6 +161,10 @@ impl<'a> Scan<'a> {
         if !(is_plain && has_usual_owner) {
             let mut hasher = DefaultHasher::new();
             (place.path(), is_plain, mode, stat.st_uid, stat.st_gid).hash(&mut hasher);
+            // To make an edit again would part a file from its hard links.
+            (!is_plain && mode == 0)
+                .then_some(stamp.ctime)
+                .hash(&mut hasher);
             self.attributes.fetch_add(hasher.finish(), Relaxed);
         }
     }
@@ -156,6 +174,10 @@ impl<'a> Scan<'a> {
             fs::statat(place.parent, place.name, AtFlags::SYMLINK_NOFOLLOW).and_then(|stat| {
                 self.note_attributes(place, &stat);
                 let stamp = Stamp::of(&stat);
+                if self.changes.is_some() {
+                    let met = (place.path(), stamp);
+                    self.stamps.lock().expect("a push does not panic").push(met);
+                }
                 match (stamp.kind(), &*node) {
                     (_, Node::File(_, Some(known)) | Node::Opaque(known, _)) if *known == stamp => {
                         Ok(Ok(false))

@@ -44,9 +44,9 @@ async def apply_changes(sandbox: Sandbox, files: Iterable[FileChange], blobs: Ma
 
 
 async def apply_turn(sandbox: Sandbox, changes: TurnChanges, blobs: Mapping[str, bytes]) -> None:
-    """Its files, and what it did to empty folders."""
+    """Its files and their times, and what it did to empty folders."""
     removed, left_empty = changes.folders.removed, changes.folders.left_empty
-    for path in (*removed, *left_empty):
+    for path in (*removed, *left_empty, *(time.path for time in changes.times)):
         _need_plain(FileChange(path=path))
     if removed:
         await sandbox.write(WriteFiles(entries=[Entry(path=path.encode(), remove=True) for path in removed]))
@@ -54,6 +54,8 @@ async def apply_turn(sandbox: Sandbox, changes: TurnChanges, blobs: Mapping[str,
     if left_empty:
         folders = [Entry(path=path.encode(), kind=ENTRY_KIND_DIRECTORY) for path in left_empty]
         await sandbox.write(WriteFiles(entries=folders))
+    if changes.times:
+        await sandbox.write(WriteFiles(times=changes.times))
 
 
 def _entries(files: Sequence[FileChange], blobs: Mapping[str, bytes]) -> Iterator[Entry]:

@@ -144,7 +144,7 @@ class Journal:
         return _digest(repr(sorted(files.items())).encode()) if files else ""
 
     def fill_in(self, provenance: Provenance, left_out: Collection[str]) -> None:
-        provenance.set_up = self.set_up
+        provenance.set_up, provenance.workdir = self.set_up, self._workdir
         for turn in range(len(self._turns)):
             if digest := self.unrecorded_writes(turn, left_out):
                 provenance.unrecorded_writes[turn] = digest

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from proveout_common.faults import Fault
 from proveout_common.i18n import N_
 from proveout_protos.guest_pb2 import Snapshot
-from proveout_protos.model_pb2 import Diff, Error, Evidence, Reply, TurnChanges
+from proveout_protos.model_pb2 import CHANGE_KIND_MODIFIED, Diff, Error, Evidence, Reply, TurnChanges
 from proveout_protos.worker_pb2 import Send
 from proveout_runner.agents.agent import Posting
 from proveout_runner.attempt.changes import apply_turn
@@ -105,12 +105,16 @@ class Playback:
         )
         if not workspace:
             return flaw
+        is_edit = not flaw and any(file.change == CHANGE_KIND_MODIFIED for file in changes.files)
+        if is_edit and original.diff.left_out:
+            # A cache such as __pycache__ goes by whole seconds, and would miss an edit that came so soon.
+            await asyncio.sleep(min(1.0, original.turns[turn].duration))
         replayed = await self._change_files(workspace, TurnChanges(turn=turn) if flaw else changes, blobs)
         _refuse(fidelity.other_files_before(changes, replayed), turn)
         if again := fidelity.changes_of(replayed, turn):
             replay = self._posting.recorder.evidence
             _refuse(fidelity.other_commands_between(original, replay, workspace.journal, again), turn)
-        self._guard.note_turn(changes)
+        self._guard.note_turn(again or changes)
         return flaw or fidelity.other_changes(changes, replayed)
 
     async def _contents(self, changes: TurnChanges) -> dict[str, bytes]:

@@ -4,6 +4,7 @@ The guest observes this in each turn. Where it saw nothing, the replayed sandbox
 may do anything. Otherwise, or if nobody looked, the eval gets only what the record can answer.
 """
 
+import posixpath
 from typing import NoReturn
 
 from proveout_common.faults import Fault
@@ -16,6 +17,8 @@ from proveout_runner.attempt.workspace import Workspace
 from proveout_runner.replay import fidelity
 from proveout_runner.replay.refusals import DIVERGED
 
+_OF_ONE_PATH = ("path", "holds_own_path")
+
 
 def lack_of(changes: TurnChanges) -> str:
     """What a replay of the turn lacks, in words. Empty if nothing."""
@@ -27,11 +30,14 @@ def lack_of(changes: TurnChanges) -> str:
         case "path":
             message = N_("The agent changed more than the ledger records: {path}.")
             return message.format(path=fidelity.quoted(changes.unrecorded.path))
+        case "holds_own_path":
+            message = N_("{path} holds the path of the agent's sandbox, and a new sandbox has another.")
+            return message.format(path=fidelity.quoted(changes.unrecorded.holds_own_path))
         case "process":
             return N_("A process was left running in the sandbox, and the ledger does not record its state.")
         case "attributes":
             return N_(
-                "The agent changed a pipe, a socket, a hard link, an owner or a folder's mode, "
+                "The agent changed a pipe, a socket, a hard link, an owner, a folder's mode or an attribute, "
                 "which the ledger does not record."
             )
     return N_("Not all of the sandbox could be searched for what the agent changed outside the ledger.")
@@ -58,19 +64,24 @@ class ReplayGuard:
         self._links = (-1, set())
         if lack := lack_of(changes):
             self._lack = self._lack or lack
-            self._has_the_work_directory &= changes.unrecorded.HasField("path")
+            self._has_the_work_directory &= changes.unrecorded.WhichOneof("change") in _OF_ONE_PATH
 
     def amend(self, diff: Diff) -> None:
         """So that checks, verifiers and later regrades know as little as they did of the original."""
         diff.left_out.extend(sorted(self._left_out.difference(diff.left_out)))
         for part in diff.turns:
-            if part.HasField("unrecorded"):
+            # The replay itself may lose an attribute, as the mode of a folder that it empties for a moment.
+            if part.HasField("unrecorded") and not part.unrecorded.attributes:
                 part.ClearField("unrecorded")
                 recorded = fidelity.changes_of(self._original.diff, part.turn)
                 if recorded and recorded.HasField("unrecorded"):
                     part.unrecorded.CopyFrom(recorded.unrecorded)
 
     async def admit(self, look: Look) -> None:
+        old = self._original.provenance.workdir
+        if old not in ("", self._workspace.sandbox.workdir) and posixpath.dirname(old) in look.subject:
+            message = N_("{path} holds the path of the agent's sandbox, and a new sandbox has another.")
+            self._refuse(message.format(path=fidelity.quoted(look.subject)))
         if not self._is_needed or look.key in self._known:
             return
         if look.is_command:
