@@ -13,6 +13,7 @@ import pytest
 
 from proveout_sandbox.network.policy import closed_networks
 from tests.support.brokers import fault_of, running_broker
+from tests.support.bubblewrap import WITHOUT_BUBBLEWRAP
 from tests.support.docker_images import engine
 from tests.support.internet import ECHO_PORT, LARGE, internet
 from tests.support.project import Project
@@ -273,3 +274,39 @@ def test_an_experiment_names_the_port_that_it_needs_and_runs_again_when_that_cha
                 """,
             )
             assert project.run().attempt("e/fetches")["verdict"] == verdict
+
+
+def test_a_run_names_the_remedy_when_an_attempt_fails_at_something_closed(tmp_path):
+    with contextlib.closing(Project(tmp_path)) as project, web_server("127.0.0.1") as near:
+        fetch = f"import urllib.request as r; r.urlopen('http://127.0.0.1:{near.server_port}')"
+        project.write(
+            "experiments/x.py",
+            """
+            from proveout import Experiment, agents, sandboxes
+
+            experiment = Experiment(agent=agents.command(["sh"]), sandbox=sandboxes.local())
+            """,
+        )
+        project.write(
+            "evals/e.py",
+            f"""
+            from proveout import evaluation
+
+            SCRIPT = {f'python -c "{fetch}"; echo > /tmp/{tmp_path.name}'!r}
+
+            @evaluation
+            async def fails(t):
+                await t.send(SCRIPT)
+                assert False
+
+            @evaluation
+            async def passes(t):
+                await t.send(SCRIPT + "; true")
+                t.succeeded()
+            """,
+        )
+        assert not project.run("x", "e/passes", env=WITHOUT_BUBBLEWRAP).warnings
+        warnings = project.run("x", "e/fails", env=WITHOUT_BUBBLEWRAP).warnings
+    remedies = {warning["code"]: warning["message"] for warning in warnings}
+    assert 'network=["*", "localhost:' in remedies["sandbox-connection-refused"]
+    assert "$TMPDIR" in remedies["sandbox-tmp-closed"]

@@ -22,6 +22,7 @@ from proveout_protos.model_pb2 import (
     Evidence,
 )
 from proveout_runner.attempt.facilities import Facilities, Overseer
+from proveout_runner.attempt.hints import closed_hints
 from proveout_runner.attempt.lifecycle import Lifecycle
 from proveout_runner.attempt.opening import Spare
 from proveout_runner.attempt.recorder import Recorder
@@ -172,6 +173,9 @@ class SupervisedAttempt:
             ):
                 attempt.error.owner = OWNER_INFRASTRUCTURE
             attempt.error.owner = owner_of(attempt.error)
+        if (is_errored or attempt.verdict == VERDICT_FAILED) and (sandbox := target.conditions.sandbox):
+            for hint in closed_hints(sandbox.settings, evidence):
+                self._overseer.warn(hint)
         # A turn that never ended has not said what it used.
         if recorder.agent_use is not None and not (is_errored and attempt.error.phase == "agent.run"):
             attempt.agent_use.CopyFrom(recorder.agent_use)
