@@ -94,6 +94,10 @@ impl Observer {
                         unix_nano: time.modified,
                         is_fixed: time.is_fixed,
                     }));
+                // A turn can have several snapshots, of which the last counts.
+                found.times.reverse();
+                found.times.sort_by(|a, b| a.path.cmp(&b.path));
+                found.times.dedup_by(|a, b| a.path == b.path);
                 found.unrecorded.get_or_insert_default()
             }
             None => &mut self.since_last_turn,
