@@ -344,6 +344,29 @@ async def path_in_the_reply(t):
         assert named in refusal(regraded.attempt(f"e/{name}"))
 
 
+def test_no_new_command_asks_a_server_that_the_agent_could_reach(regrading):
+    regrading.experiment(sandbox="network=['localhost:5432']")
+    regrading.evals("""
+@evaluation
+async def command(t):
+    await t.send("touch a")
+    assert pick(True, False) or await t.sandbox.shell("true")
+
+@evaluation
+async def read(t):
+    await t.send("touch a")
+    assert pick(True, False) or await t.sandbox.exists("a")
+""")
+    regrading.project.run()
+    regrading.switch()
+    suggested = regrading.project.run("--dry-run").result["regradable"]
+    regraded = regrading.regrade()
+
+    assert suggested == 0
+    assert "could reach localhost:5432" in refusal(regraded.attempt("e/command"))
+    assert regraded.verdicts["e/read"] == "passed"
+
+
 @pytest.mark.docker
 def test_in_docker_the_whole_image_is_observed(regrading):
     name = secrets.token_hex(4)

@@ -32,7 +32,7 @@ from proveout_runner.checks.verdict import give_verdict
 from proveout_runner.evidence.cutting import LONGEST_VALUE, cut_long_values
 from proveout_runner.evidence.masking import Masker
 from proveout_runner.plan.reuse import Target
-from proveout_runner.replay.refusals import replayable
+from proveout_runner.replay.refusals import note_named_server, replayable
 from proveout_runner.schedule.messages import Ticket
 from proveout_runner.store.attempts import NewAttempt, new_locator
 from proveout_runner.workers.link import WorkerLink
@@ -173,9 +173,11 @@ class SupervisedAttempt:
             ):
                 attempt.error.owner = OWNER_INFRASTRUCTURE
             attempt.error.owner = owner_of(attempt.error)
-        if (is_errored or attempt.verdict == VERDICT_FAILED) and (sandbox := target.conditions.sandbox):
-            for hint in closed_hints(sandbox.settings, evidence):
-                self._overseer.warn(hint)
+        if sandbox := target.conditions.sandbox:
+            note_named_server(evidence.diff, sandbox.settings.reach)
+            if is_errored or attempt.verdict == VERDICT_FAILED:
+                for hint in closed_hints(sandbox.settings, evidence):
+                    self._overseer.warn(hint)
         # A turn that never ended has not said what it used.
         if recorder.agent_use is not None and not (is_errored and attempt.error.phase == "agent.run"):
             attempt.agent_use.CopyFrom(recorder.agent_use)

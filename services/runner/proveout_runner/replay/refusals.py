@@ -1,11 +1,14 @@
 """What a stored attempt says of regrading: whether it was refused, and whether it may be."""
 
+from collections.abc import Sequence
+
 from proveout_protos.model_pb2 import (
     REPLAYABLE_ALL,
     REPLAYABLE_NOTHING,
     REPLAYABLE_PART,
     VERDICT_ERRORED,
     Attempt,
+    Diff,
     Evidence,
     Replayable,
 )
@@ -25,6 +28,13 @@ def is_unchecked_regrade(attempt: Attempt) -> bool:
     All that its eval found in a sandbox may then be untrue of the agent's.
     """
     return bool(attempt.regraded_from) and not attempt.replayable
+
+
+def note_named_server(diff: Diff, addresses: Sequence[str]) -> None:
+    """A server that is opened to the sandbox may hold the agent's work, as a database does."""
+    for part in diff.turns if addresses else ():
+        if part.HasField("unrecorded") and not part.unrecorded.WhichOneof("change"):
+            part.unrecorded.server = addresses[0]
 
 
 def replayable(attempt: Attempt, evidence: Evidence) -> Replayable.ValueType:

@@ -17,7 +17,8 @@ from proveout_runner.attempt.workspace import Workspace
 from proveout_runner.replay import fidelity
 from proveout_runner.replay.refusals import DIVERGED
 
-_OF_ONE_PATH = ("path", "holds_own_path")
+# After these, the record of the work directory is still exact.
+_ELSEWHERE = ("path", "holds_own_path", "server")
 
 
 def lack_of(changes: TurnChanges) -> str:
@@ -33,6 +34,9 @@ def lack_of(changes: TurnChanges) -> str:
         case "holds_own_path":
             message = N_("{path} holds the path of the agent's sandbox, and a new sandbox has another.")
             return message.format(path=fidelity.quoted(changes.unrecorded.holds_own_path))
+        case "server":
+            message = N_("The agent could reach {address}, and the ledger does not record what it did there.")
+            return message.format(address=changes.unrecorded.server)
         case "process":
             return N_("A process was left running in the sandbox, and the ledger does not record its state.")
         case "attributes":
@@ -64,7 +68,7 @@ class ReplayGuard:
         self._links = (-1, set())
         if lack := lack_of(changes):
             self._lack = self._lack or lack
-            self._has_the_work_directory &= changes.unrecorded.WhichOneof("change") in _OF_ONE_PATH
+            self._has_the_work_directory &= changes.unrecorded.WhichOneof("change") in _ELSEWHERE
 
     def amend(self, diff: Diff) -> None:
         """So that checks, verifiers and later regrades know as little as they did of the original."""
