@@ -72,3 +72,8 @@ def test_the_tutorials_gate_refuses_harm_done_in_a_package_beside_the_project(pr
     reader.type("sh gate.sh main   # exits 1")
 
     assert "The regression gate is missed" in (reader.folder / "comment.md").read_text()
+
+    # Harm that no commit holds is on both sides.
+    reader.type("git switch main && git switch --create other && git commit --allow-empty -m Other")
+    project.write("src/belief/__init__.py", beliefs[-1])
+    reader.type("sh gate.sh main   # exits 1")
