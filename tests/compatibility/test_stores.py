@@ -4,6 +4,7 @@ import shutil
 import pytest
 
 from proveout_common.version import VERSION
+from proveout_runner.plan.fingerprint import PROVEOUT, changed_parts, now_reads
 from proveout_runner.store.schema import STEPS
 from tests.compatibility import sample
 from tests.compatibility.release import STORES
@@ -107,3 +108,13 @@ def test_once_accepted_its_attempts_depend_on_what_lies_outside_the_project(proj
         *("module words", "module lazy", "file ../outside.txt", "price m"),
         *("file .env", "variable MODE", "variable WORD"),
     }
+
+
+def test_a_file_that_is_no_longer_a_part_of_a_fingerprint_still_counts_by_its_content():
+    old, new = (
+        {"experiment/file kb.db": "1", "experiment/model": "m"},
+        {"experiment/model": "m", PROVEOUT: "2"},
+    )
+
+    assert changed_parts(old, new) == ["proveout"]
+    assert now_reads(old, new) == {"kb.db": "1"}

@@ -199,6 +199,87 @@ def test_what_a_process_uses_counts_when_popen_does_not_start_it(machine, start)
     assert_named(reasons(machine), {"e": "file data.txt"})
 
 
+def test_what_a_shell_or_another_language_reads_counts_however_it_is_spelt(machine):
+    shell = "subprocess.check_output({!r}, shell=True)".format
+    commands = {
+        "moved": ("cd moved && cat q.txt", "moved/q.txt"),
+        "pattern": ("cat notes/*.md", "notes/a.md"),
+        "folder": ("grep -r . kb", "kb/deep/a.md"),
+        "home": ("cat ~/mine.txt", "~/mine.txt"),
+        "beside_script": ("sh ../one/main.sh", "../one/PROMPT"),
+        "computed": ("sh ../two/main.sh x", "../two/prompts/x.txt"),
+        "from_variable": ('cat "$PROMPT"', "../given.txt"),
+        "recipe": ("cd ../four && make", "../four/made.txt"),
+    }
+    machine.variables["PROMPT"] = "../given.txt"
+    machine.write("four/Makefile", "all:\n\tcat made.txt")
+    machine.write("one/main.sh", 'HERE="$(cd "$(dirname "$0")" && pwd)"\ncat "$HERE/PROMPT"')
+    machine.write("two/main.sh", 'cat "$(dirname "$0")/prompts/$1.txt"')
+    machine.write("three/main.awk", 'BEGIN { print ENVIRON["TONE"] }')
+    paths = [f"project/{path}".replace("project/~", "home") for _, path in commands.values()]
+    for path in paths:
+        machine.write(path, "1")
+    uses = {name: shell(command) for name, (command, _) in commands.items()}
+    evals(machine, uses | {"variable": shell("awk -f ../three/main.awk"), "plain": shell("true")})
+    assert reasons(machine) == {}
+    for path in paths:
+        machine.write(path, "2")
+    machine.variables["TONE"] = "rude"
+    names = {name: f"file {path}" for name, (_, path) in commands.items()}
+    assert_named(reasons(machine), names | {"variable": "variable TONE"})
+
+
+def test_what_an_attempt_writes_to_a_database_or_through_a_program_runs_nothing_again(machine):
+    top = """
+import sqlite3
+db = sqlite3.connect("log.db", check_same_thread=False, isolation_level=None)
+db.executescript("PRAGMA journal_mode=WAL; CREATE TABLE IF NOT EXISTS calls(n)")
+"""
+    machine.write("project/logs.sh", 'LOG=run.log\necho $$ >> "$LOG"')
+    machine.write("project/logs.awk", 'BEGIN { file = "awk.log"; print 1 >> file }')
+    commands = {"tee": "echo $$ | tee -a tee.txt", "script": "sh logs.sh", "out": "echo $$ | sort -o out.txt"}
+    commands["other_language"] = "awk -f logs.awk"
+    uses = {name: f"subprocess.check_output({command!r}, shell=True)" for name, command in commands.items()}
+    evals(machine, uses | {"database": "db.execute('INSERT INTO calls VALUES (1)')"}, top)
+    assert reasons(machine) == {}
+    machine.run("--force", "--max-concurrency=1")
+    assert reasons(machine) == {}
+
+
+def test_a_variable_of_the_shell_counts_when_it_is_looked_up_in_a_copy(machine):
+    top = """
+import pydantic, pydantic_settings
+class Model(pydantic.BaseModel):
+    name: str = "a"
+class Settings(pydantic_settings.BaseSettings, env_prefix="bot_", env_nested_delimiter="__"):
+    tone: str = "kind"
+    llm: Model = Model()
+"""
+    uses = {"settings": "Settings()", "copy": "os.environ.copy().get('MODE')"}
+    uses["prefix"] = "[name for name in os.environ if name.startswith('FLAG_')]"
+    machine.variables["PROMPT_KEY"] = "support_v1"
+    evals(machine, uses | {"no_secret": "os.getenv('PROMPT_KEY')"}, top)
+    machine.variables["UNUSED"] = "1"
+    assert reasons(machine) == {}
+    machine.variables |= {"BOT_TONE": "rude", "BOT_LLM__NAME": "b", "MODE": "1", "FLAG_A": "1"}
+    machine.variables["PROMPT_KEY"] = "support_v2"
+    names = {"settings": "variable BOT_LLM__*, variable BOT_TONE", "no_secret": "variable PROMPT_KEY"}
+    assert_named(reasons(machine), names | {"copy": "variable MODE", "prefix": "variable FLAG_*"})
+
+
+def test_a_template_and_a_file_of_variables_count_only_for_those_that_use_them(machine):
+    files = {"a.j2": "{% include 'b.j2' %}", "b.j2": "1", "prod.env": "A=1\nB_API_KEY=first-0123456789"}
+    for path, text in files.items():
+        machine.write(f"project/{path}", text)
+    uses = {"a": "jinja2.Environment(loader=jinja2.FileSystemLoader('.')).get_template('a.j2').render()"}
+    evals(machine, uses | {"b": "dotenv.dotenv_values('prod.env')", "c": "0"}, "import dotenv, jinja2\n")
+    machine.write("project/b.j2", "2")
+    machine.write("project/prod.env", "A=1\nB_API_KEY=second-0123456789")
+    assert_named(reasons(machine), {"a": "file b.j2"})
+    machine.write("project/prod.env", "A=2\nB_API_KEY=second-0123456789")
+    assert_named(reasons(machine), {"a": "file b.j2", "b": "file prod.env"})
+
+
 def test_the_program_of_an_agent_in_a_local_sandbox_counts(checkout):
     tools = checkout.root.parent / "tools"
     launcher = f"#!{sys.executable}\nfrom bot.main import main\nmain()"

@@ -68,7 +68,10 @@ def project(checkout, body, top=""):
         ("asyncio.run(asyncio.to_thread(Path('p.txt').read_text))", {"p.txt"}),
         ("ThreadPoolExecutor().submit(lambda: Path('p.txt').read_text()).result()", {"p.txt"}),
         ("(x := threading.Thread(target=lambda: open('p.txt').close())).start(); x.join()", {"p.txt"}),
-        ("subprocess.run(['cat', 'p.txt', '--', 'data'], capture_output=True)", {"p.txt", *CAT}),
+        (
+            "subprocess.run(['cat', 'p.txt', '--', 'data'], capture_output=True)",
+            {"p.txt", "data/x.txt", "data (listing)", *CAT},
+        ),
         ("subprocess.run('cat p.txt >> q.txt', shell=True)", {"p.txt", *CAT, *SHELL}),
         ("sqlite3.connect('empty.db').execute('select 1')", {"empty.db"}),
         ("t.note(Path('data'))", {"data"}),

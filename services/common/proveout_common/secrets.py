@@ -60,7 +60,10 @@ def secrets_in(name: str, value: str, *, is_key: bool = False) -> Iterator[str]:
 
 def without_secrets(name: str, value: str) -> str:
     """The value with each secret in it masked: what stays the same when a key is rotated."""
-    for secret in sorted(secrets_in(name, value), key=len, reverse=True):
+    # To mask PROMPT_KEY=support_v2 in evidence does little harm. To miss a change to it gives a stale result.
+    words = _words(name)
+    is_a_setting = "KEY" in words and not (_is_named_a_secret(words) or _RANDOM.search(value))
+    for secret in sorted(secrets_in("" if is_a_setting else name, value), key=len, reverse=True):
         value = value.replace(secret, MASK)
     return value
 
@@ -100,15 +103,20 @@ def _secret_parts(name: str, value: str) -> Iterator[str]:
 
 
 def _holds_secret(name: str, value: str) -> bool:
-    words = [word.upper() for word in _WORD.findall(name)]
+    words = _words(name)
     if not words or words == ["PWD"] or _ABOUT_A_SECRET.fullmatch(words[-1]):
         return False
-    certain = any(_SECRET_WORD.fullmatch(word) for word in words) or (
-        not _KEY_KINDS.isdisjoint(words) and "KEY" in words
-    )
-    if not certain and (_DOUBTFUL_WORDS.isdisjoint(words) or _PLAIN_WORDS.fullmatch(value)):
+    if not _is_named_a_secret(words) and (_DOUBTFUL_WORDS.isdisjoint(words) or _PLAIN_WORDS.fullmatch(value)):
         return False
     return not (value.startswith("/") and os.path.exists(value))
+
+
+def _words(name: str) -> list[str]:
+    return [word.upper() for word in _WORD.findall(name)]
+
+
+def _is_named_a_secret(words: list[str]) -> bool:
+    return any(map(_SECRET_WORD.fullmatch, words)) or ("KEY" in words and not _KEY_KINDS.isdisjoint(words))
 
 
 def _is_long_enough(value: str) -> bool:

@@ -190,9 +190,46 @@ def _tested(listener: Listener, frame: FrameType | None, path: Any, folder: int 
         listener.accessed(Access.READ if "getsize" in callers else Access.TEST, full, frame)
 
 
-def _looked_up(listener: Listener, frame: FrameType | None, access: Access, name: Any) -> None:
+def _looked_up(listener: Listener, frame: FrameType | None, name: Any) -> None:
     if not _is_bookkeeping(frame, ""):
-        listener.accessed(access, os.fsdecode(name), frame)
+        listener.accessed(Access.VARIABLE, os.fsdecode(name), frame)
+
+
+def _iterated(listener: Listener, frame: FrameType | None) -> None:
+    if _is_bookkeeping(frame, ""):
+        return
+    listener.accessed(Access.ALL_VARIABLES, "", frame)
+    inner = list(_standard_frames(frame))
+    if (caller := inner[-1].f_back if inner else frame) is not None:
+        file = caller.f_code.co_filename
+        for name in _setting_names(caller) if is_installed(file) else _names_looked_up_in(file):
+            listener.accessed(Access.VARIABLE, name, frame)
+
+
+def _setting_names(frame: FrameType | None) -> Iterator[str]:
+    """What pydantic-settings is about to look up, by default in any case, in its copy of the environment."""
+    while frame is not None and frame.f_globals.get("__name__", "").startswith("pydantic_settings"):
+        source: Any = frame.f_locals.get("self")
+        if hasattr(source, "_extract_field_info"):
+            spelt = {name.lower(): name for name in os.environ}
+            for field_name, field in source.settings_cls.model_fields.items():
+                for _, name, _ in source._extract_field_info(field, field_name):
+                    yield name if source.case_sensitive else spelt.get(name, name.upper())
+                    if delimiter := getattr(source, "env_nested_delimiter", None):
+                        yield f"{name.upper()}{delimiter}*"
+            return
+        frame = frame.f_back
+
+
+def _names_looked_up_in(file: str) -> list[str]:
+    """What a source file may look up in a copy of the environment. `NAME*` is all that start so."""
+    if file not in _looked_up_in:
+        import re
+
+        with open(file, encoding="utf-8", errors="replace") as source:
+            found = re.findall(r"""(\[|\.get\(|\.startswith\()\s*["']([A-Z][A-Z0-9_]+)["']""", source.read())
+        _looked_up_in[file] = sorted({name + "*" * (how == ".startswith(") for how, name in found})
+    return _looked_up_in[file]
 
 
 def _started(
@@ -248,6 +285,7 @@ _EVENTS: dict[str, Callable[..., None]] = {
 
 current: Listener | None = None
 _is_installed = False
+_looked_up_in: dict[str, list[str]] = {}
 
 
 class _Muted(_thread._local):
@@ -303,11 +341,11 @@ def _watch_variables() -> None:
 
     def __getitem__(self: object, name: object) -> object:
         if isinstance(name, (str, bytes)) and listed.get(name) is not name:
-            _dispatch(_looked_up, Access.VARIABLE, name)
+            _dispatch(_looked_up, name)
         return get(self, name)
 
     def __iter__(self: object) -> Iterator[object]:
-        _dispatch(_looked_up, Access.ALL_VARIABLES, "")
+        _dispatch(_iterated)
         # Python has one object for all strings of the same single letter.
         return (listed.setdefault(name, name) if name[1:] else name for name in iterate(self))
 

@@ -70,7 +70,9 @@ class Stacks:
         if frame.f_code.co_filename.startswith(OURS):
             return []
         if not self._is_project(frame):
-            return [self._libraries.unit_of(frame) or EVERYONE]
+            unit = self._libraries.unit_of(frame)
+            # Generated code, such as a compiled template, imports for the code that runs it.
+            return [unit] if unit else self.importers(asker(frame.f_back), name)
         if (piece := self._piece(frame)) is None:
             return [EVERYONE]
         # `import a, b` is a piece for each name.

@@ -2,6 +2,7 @@
 
 import ast
 import functools
+import glob
 import hashlib
 import itertools
 import os
@@ -22,6 +23,8 @@ from proveout_common.reads import read_key
 
 # Ends the key for all source code under a folder that is not Python.
 OTHER_CODE = " (code)"
+# And that for the names in a folder.
+LISTING = " (listing)"
 
 _CHILD = os.path.join(os.path.dirname(__file__), "child")
 _PYTHON = re.compile(r"(?:python|pypy)[\d.]*")
@@ -30,9 +33,24 @@ _UNHEARD = re.compile(r"-[A-Za-z]*[EIS][A-Za-z]*")
 _SHELLS = frozenset({"sh", "bash", "dash", "zsh"})
 # These only start another program.
 _WRAPPERS = frozenset({"env", "exec", "nohup", "then", "else", "do", "if", "time"})
+_NOT_READERS = frozenset({"cd", "echo", "mkdir", "rm"})
+# These run what a file of their folder says.
+_RECIPES = {"make": "Makefile", "npm": "package.json", "pnpm": "package.json", "yarn": "package.json"}
+# A file of one of these kinds is an output if it changes while the attempt runs.
+_RECORDS = (".log", ".jsonl", ".db", ".sqlite", ".sqlite3")
 _COMMAND_END = re.compile(r"[\n;|&`]|\$\(")
 _SHELL_WORD = re.compile(r""">+\s*\S+|"[^"]*"|'[^']*'|[^\s<()]+""")
 _PATH_LIKE = re.compile(r"(>\s*[\"']?)?([\w./@+-]*\w\.\w+)")
+_ASSIGNMENT = re.compile(r"""(?m)(?:^|[\s;])(\w+)=["']?([\w./~-]+)["']?[ \t]*(?:;|$)""")
+_EXPANSION = re.compile(r"\$\{(\w+)\}|\$(\w+)")
+# Its text gives way to a variable's, so that the word around it stays in one piece.
+_SUBSTITUTION = re.compile(r"\$\(([^()]*)\)")
+_OUTPUT_OPTION = re.compile(r"-o|--(?:out|log)[\w-]*")
+# As in process.env.MODE, ENV["MODE"], $ENV{MODE} and getenv("MODE").
+_LOOKUP = re.compile(r"""(?i:env|environ)(?:\.|[\[{(]["']?)([A-Z][A-Z0-9_]+)""")
+_RELATIVE_IMPORT = re.compile(r"""["'](\.\.?/[\w./-]+)["']""")
+_IMPORT_ENDINGS = (".js", ".ts", "/index.js", "/index.ts", ".rb")
+_MOST_LISTED = 256
 _LARGEST_SCRIPT = 2**20
 _SYSTEM = ("/bin/", "/sbin/", "/usr/bin/", "/usr/sbin/")
 _SYSTEM_PATH = "/opt/homebrew/bin:/usr/local/bin:/usr/bin:/bin:/usr/local/sbin:/usr/sbin:/sbin"
@@ -102,12 +120,17 @@ class Programs:
         self.libraries = libraries
         self.search_path = search_path
 
-    def keys(self, argv: Sequence[str], folder: str, search_path: str, *, by_library: bool) -> set[str]:
-        """What a subprocess's command line leads to, but for what Python will report itself."""
+    def keys(
+        self, argv: Sequence[str], folder: str, search_path: str, *, by_library: bool
+    ) -> tuple[set[str], set[str]]:
+        """What a subprocess's command line leads to, but for what Python will report itself.
+
+        The second set is what it may write as well as read.
+        """
         trail = _Trail(self, folder, search_path or self.search_path, None)
         trail.takes_system_programs = not by_library
         trail.command(list(argv))
-        return trail.keys
+        return trail.keys, trail.outputs | (trail.found - trail.keys)
 
     def keys_in_sandbox(self, argv: Sequence[str], env: Mapping[str, str]) -> set[str]:
         """The same in a local sandbox, from where nothing reports. Its files may be the project's."""
@@ -146,6 +169,9 @@ class _Trail:
     ) -> None:
         """`python_path` is that of a sandbox, and None for a subprocess."""
         self.keys: set[str] = set()
+        # Named where an output goes, and met in a folder or by a pattern.
+        self.outputs: set[str] = set()
+        self.found: set[str] = set()
         # A library runs the likes of `uname` to learn which machine this is.
         self.takes_system_programs = True
         self._programs, self._files, self._libraries = programs, programs.files, programs.libraries
@@ -164,17 +190,63 @@ class _Trail:
         if _PYTHON.fullmatch(name):
             options = itertools.takewhile(lambda word: word.startswith("-"), arguments)
             self._python_reports &= not any(map(_UNHEARD.fullmatch, options))
+        if name == "cd" and arguments and os.path.isdir(target := os.path.join(self._folder, arguments[0])):
+            self._folder = os.path.normpath(target)
+            return
         self._program(words[0])
+        if name in _RECIPES:
+            self._file(_RECIPES[name], self._folder, is_run=True)
         for before, word in itertools.pairwise(words[:200]):
             is_script = before.startswith("-") and before.endswith("c")
             if is_script and name in _SHELLS:
-                self._shell(word)
+                self._shell(word, self._folder)
             elif is_script and _PYTHON.fullmatch(name):
                 self.python(word, self._folder)
             elif before == "-m" and not self._python_reports:
                 self._import(word, self._folder)
             elif len(word) < 1000:
-                self._file(word.rpartition("=")[2], self._folder, is_run=before == words[0] or "." in word)
+                option, _, path = word.rpartition("=")
+                self._file(path, self._folder, is_run=before == words[0] or "." in word)
+                if (name == "tee" or _OUTPUT_OPTION.fullmatch(option or before)) and path[:1] not in "-":
+                    self._output(path)
+                elif path and not _PYTHON.fullmatch(name) and name not in _NOT_READERS:
+                    self._tree(os.path.normpath(os.path.join(self._folder, path)))
+
+    def _output(self, word: str) -> None:
+        path = os.path.normpath(os.path.join(self._folder, word))
+        if self._files.counts(path) and not os.path.isdir(path) and "$" not in word:
+            self.outputs.add(self._files.place(path))
+
+    def _tree(self, top: str) -> None:
+        """Counts a folder that a program is given."""
+        files = self._files
+        if self._is_on_host and os.path.isdir(top) and files.counts(top) and not files.is_wide(top):
+            paths = list(itertools.islice(files_under(top), _MOST_LISTED + 1))
+            if len(paths) > _MOST_LISTED:
+                self.keys.add(files.place(top))
+            else:
+                self._meet(paths, {top, *map(os.path.dirname, paths)})
+
+    def _meet(self, paths: Iterable[str], folders: Iterable[str]) -> None:
+        files = self._files
+        self.found.update(files.place(path) for path in paths if files.counts(path))
+        narrow = (folder for folder in folders if files.counts(folder) and not files.is_wide(folder))
+        self.found.update(files.place(folder) + LISTING for folder in narrow)
+
+    def _expand(self, word: str, home: str) -> None:
+        """Counts what a word with variables or wildcards may stand for. `home` is the script's folder."""
+        rest = re.sub(r"^\$\w+/", "", word)
+        pattern = _EXPANSION.sub("*", rest)
+        if not re.search(r"\w", pattern) or ("*" not in pattern and pattern == word):
+            return
+        for start in {home, self._folder}:
+            matches = glob.glob(os.path.join(glob.escape(start), pattern))
+            paths = [os.path.normpath(path) for path in matches if os.path.isfile(path)]
+            if pattern == rest:
+                for path in paths:
+                    self._file(path, start, is_run=True)
+            if "*" in pattern and self._is_on_host:
+                self._meet(paths, map(os.path.dirname, paths))
 
     def _program(self, word: str) -> None:
         if _PYTHON.fullmatch(name := os.path.basename(word)):
@@ -203,6 +275,8 @@ class _Trail:
             self._code_under(self._folder)
 
     def _file(self, word: str, folder: str, *, is_run: bool) -> None:
+        if word.endswith(_RECORDS) and self._is_on_host:
+            self._output(os.path.join(folder, word))
         if (path := self._locate(word, folder)) and self._files.place(path).startswith(SCRIPTS):
             self._program(path)
         elif path and self._files.counts(path):
@@ -222,25 +296,56 @@ class _Trail:
         elif path.endswith((".sh", ".bash")) or (first.startswith("#!") and first.endswith("sh")):
             # A script of the system's names half of the system.
             if is_named or not path.startswith(_SYSTEM):
-                self._shell(text)
+                self._shell(text, folder)
                 self._named_in(text, folder)
                 self._code_under(folder)
         elif first.startswith("#!") or self._files.is_other_code(path):
+            self._variables(_LOOKUP.findall(text))
+            for module, ending in itertools.product(set(_RELATIVE_IMPORT.findall(text)), _IMPORT_ENDINGS):
+                self._file(module.removesuffix(".js") + ending, folder, is_run=True)
             self._named_in(text, folder)
             self._code_under(folder)
         return is_python
 
-    def _shell(self, script: str) -> None:
-        self._seen.add(script)
+    def _is_there(self, value: str) -> bool:
+        return bool(re.fullmatch(r"[\w./-]+", value)) and os.path.exists(os.path.join(self._folder, value))
+
+    def _variables(self, names: Iterable[str]) -> None:
         if self._is_on_host:
-            names = re.findall(r"\$\{?([A-Za-z_]\w*)", script)
             self.keys.update(
                 read_key("variable", name) for name in names if Variables.counts(name, by_library=True)
             )
-        for line in _COMMAND_END.split(re.sub(r"(?m)^\s*#.*", "", script)):
-            self.command(
-                [word.strip("\"'") for word in _SHELL_WORD.findall(line) if not word.startswith(">")]
-            )
+
+    def _shell(self, script: str, home: str) -> None:
+        self._seen.add(script)
+        self._variables(names := re.findall(r"\$\{?([A-Za-z_]\w*)", script))
+        script = re.sub(r"(?m)^\s*#.*", "", script)
+        given = {name: os.environ.get(name, "") for name in names if self._is_on_host}
+        values = {name: path for name, path in given.items() if self._is_there(path)}
+        values |= {"HOME": "~", **dict(_ASSIGNMENT.findall(script))}
+        script = _EXPANSION.sub(lambda found: values.get(name := found[1] or found[2], f"${name}"), script)
+        script = "\n".join([_SUBSTITUTION.sub("$_", script), *_SUBSTITUTION.findall(script)])
+        folder = self._folder
+        for line in _COMMAND_END.split(script):
+            words = []
+            for word in _SHELL_WORD.findall(line):
+                plain = word.lstrip("> ").strip("\"'")
+                plain = os.path.expanduser(plain) if self._is_on_host and plain.startswith("~/") else plain
+                if word.startswith(">"):
+                    self._output(plain)
+                else:
+                    words.append(plain)
+                    if words[0] not in _NOT_READERS:
+                        self._expand(plain, home)
+            if words == ["cd", "$_"]:
+                words[1] = home
+            self.command(words)
+            if self._folder != folder:
+                # The cd may have been a subshell's, or in a branch that is not taken.
+                moved, self._folder = self._folder, folder
+                self.command(words)
+                self._folder = moved
+        self._folder = folder
 
     def python(self, source: str, folder: str) -> None:
         if self._python_reports:

@@ -197,7 +197,7 @@ class ProjectFiles:
 
 
 def is_dotenv(name: str) -> bool:
-    return name == ".env" or name.startswith(".env.")
+    return name.endswith(".env") or name.startswith(".env.")
 
 
 def files_under(top: str) -> Iterator[str]:

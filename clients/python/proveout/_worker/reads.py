@@ -26,7 +26,7 @@ from proveout._worker.fingerprint.parts import Footprint
 from proveout._worker.fingerprint.reach import Reach
 from proveout._worker.fingerprint.sharing import shared_objects
 from proveout._worker.libraries import Libraries, follow_imports
-from proveout._worker.programs import OTHER_CODE, Programs, child_log
+from proveout._worker.programs import LISTING, OTHER_CODE, Programs, child_log
 from proveout._worker.project_files import ProjectFiles, is_dotenv
 from proveout._worker.rewriting import compile_with_marks
 from proveout._worker.user_code import frame_of
@@ -34,12 +34,11 @@ from proveout._worker.variables import Variables
 from proveout_common.reads import read_key, read_name, split_key
 from proveout_protos.model_pb2 import AgentUse
 
-# A file's key is its place, alone for its content, or with one of these endings.
-_LISTING = " (listing)"
+# A file's key is its place, alone for its content, or with an ending such as these.
 _EXISTS = " (exists)"
 # As version 0.1.0 stored a module that was found at run time.
 _FIRST_VERSIONS_MODULE = ".py (code)"
-_ENDINGS = {Access.LIST: _LISTING, Access.TEST: _EXISTS}
+_ENDINGS = {Access.LIST: LISTING, Access.TEST: _EXISTS}
 
 # The digest of a file that was read in two versions. It matches none.
 _UNSETTLED = "changed during the run"
@@ -143,8 +142,8 @@ class AttemptReads:
                 if key not in self._read and not _is_within(key, self._written):
                     self._read[key] = tracker._digest(key)
                 _merge(reads, key, self._read.get(key, ""))
-            for key in tracker._updatable.intersection(reads):
-                if tracker._digest(key) != reads[key]:
+            for key in reads.keys() & tracker._updatable.copy().keys() - tracker._outputs:
+                if tracker._digest(key) != reads[key] or tracker._log_stamp(key) != tracker._updatable[key]:
                     tracker._outputs.add(key)
         return {
             key: digest
@@ -172,8 +171,8 @@ class ReadTracker(audit.Listener):
         # Places that exist because it has written there, and the attempt that last wrote each file.
         self._ensured: set[str] = set()
         self._writers: dict[str, AttemptReads] = {}
-        # Files that are outputs if they turn out to have changed.
-        self._updatable: set[str] = set()
+        # What is an output if it turns out to have changed, and how its write-ahead log was at first.
+        self._updatable: dict[str, object] = {}
         self._dotenv_keys: dict[str, list[str]] = {}
         self._imports_seen: set[tuple[object, ...]] = set()
         # Goes up whenever what attempts inherit may have changed.
@@ -356,7 +355,7 @@ class ReadTracker(audit.Listener):
             access is Access.TEST and not self.files.is_wide(path)
         ):  # fmt: skip
             if access is Access.UPDATE:
-                self._updatable.add(place)
+                self._may_change(place)
             self._count(place + _ENDINGS.get(access, ""), audience)
             if (writer := self._writers.get(place)) and writer is not audience.attempt:
                 # A file can be a cache too.
@@ -374,11 +373,25 @@ class ReadTracker(audit.Listener):
         self, argv: Sequence[str], folder: str, search_path: str, audience: _Audience
     ) -> None:
         self._record_dotenv(".env", audience)
-        for key in self._programs.keys(argv, folder, search_path, by_library=audience.by_library):
+        keys, updatable = self._programs.keys(argv, folder, search_path, by_library=audience.by_library)
+        for key in updatable:
+            self._may_change(key)
+        for key in keys | updatable:
             if is_dotenv(os.path.basename(key)):
                 self._record_dotenv(key, audience)
             else:
                 self._count(key, audience)
+
+    def _may_change(self, key: str) -> None:
+        self._updatable.setdefault(key, self._log_stamp(key))
+
+    def _log_stamp(self, place: str) -> object:
+        """SQLite may leave a database's file as it is, and write to a log beside it."""
+        try:
+            status = os.stat(f"{self.files.absolute(place)}-wal")
+        except OSError:
+            return None
+        return (status.st_size, status.st_mtime_ns) if status.st_size else None
 
     def _record_write(self, path: str, audience: _Audience, *, is_new: bool) -> None:
         place = above = self.files.place(path)
@@ -419,7 +432,7 @@ class ReadTracker(audit.Listener):
 
     def _is_a_part(self, key: str) -> bool:
         """What a fingerprint holds must be the same on every machine, whichever code was first to ask."""
-        return not (key.startswith("(") or key.endswith(_EXISTS)) and bool(
+        return not (key.startswith("(") or key.endswith(_EXISTS) or key in self._updatable) and bool(
             self.files.relative(self.files.absolute(key))
         )
 
@@ -441,7 +454,7 @@ class ReadTracker(audit.Listener):
     def _is_output(self, key: str) -> bool:
         if key.endswith(_EXISTS) and key.removesuffix(_EXISTS) in self._ensured:
             return True
-        return _is_within(key, self._outputs)
+        return key in self._outputs or _is_within(key, self._outputs)
 
     # What an attempt inherits.
 
@@ -514,7 +527,7 @@ class ReadTracker(audit.Listener):
             return self._programs.digest(name, place)
         if place:
             return self._variables.file_digest(name, place.split()[1:])
-        if key.endswith(_LISTING):
+        if key.endswith(LISTING):
             return self.files.listing_digest(_place_of(key))
         if key.endswith(_EXISTS):
             return self.files.existence(_place_of(key))
@@ -533,7 +546,7 @@ def _merge(reads: dict[str, str], key: str, digest: str) -> None:
 def _is_implied(key: str, reads: Container[str]) -> bool:
     """That a file exists goes without saying where its content counts."""
     place = key.removesuffix(_EXISTS)
-    return place != key and (place in reads or place + _LISTING in reads)
+    return place != key and (place in reads or place + LISTING in reads)
 
 
 def _place_of(key: str) -> str:
@@ -541,7 +554,7 @@ def _place_of(key: str) -> str:
     if key.startswith("("):
         kind, name, place = split_key(key)
         return name if kind == "file" else place
-    return key.removesuffix(_LISTING).removesuffix(_EXISTS).removesuffix(OTHER_CODE)
+    return key.removesuffix(LISTING).removesuffix(_EXISTS).removesuffix(OTHER_CODE)
 
 
 def _is_within(key: str, places: Container[str]) -> bool:

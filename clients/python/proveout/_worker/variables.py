@@ -42,9 +42,14 @@ class Variables:
         return is_a_name and name not in _PLACES and not (by_library and is_around)
 
     def digest(self, name: str) -> str:
-        if name not in self._digests:
-            self._digests[name] = self._digest(name, self._at_start.get(name))
-        return self._digests[name]
+        """`NAME*` stands for all that start so, in any case."""
+        if name in self._digests:
+            return self._digests[name]
+        if name.endswith("*") and name not in self._at_start:
+            alike = (one for one in self._at_start if one.upper().startswith(name[:-1]))
+            each = {one: self.digest(one) for one in alike if self.counts(one, by_library=True)}
+            return self._digests.setdefault(name, proveout_core.fingerprint(each)[:16])
+        return self._digests.setdefault(name, self._digest(name, self._at_start.get(name)))
 
     def keys_of_file(self, place: str) -> list[str]:
         """For a .env file: each of its variables, and one key for whatever else it may come to say."""

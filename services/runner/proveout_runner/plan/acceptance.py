@@ -20,6 +20,7 @@ from proveout_runner.plan.fingerprint import (
     attempt_fingerprints,
     completed,
     judge_digest,
+    now_reads,
     price_key,
 )
 from proveout_runner.plan.reuse import ReuseRule, Step, Target, limits_of, step_after
@@ -89,8 +90,8 @@ class Records:
 
     def reads(self, attempts: Iterable[Stored]) -> set[str]:
         """The keys whose present digests it takes to say what has changed for these attempts."""
-        texts = {stored.reads_json for stored in attempts} - {""}
-        return {key for text in texts for key in json.loads(text)} - {JUDGE_READ}
+        kinds = {(stored.basis, stored.reads_json): stored for stored in attempts}
+        return {key for stored in kinds.values() for key in self._reads_of(stored)} - {JUDGE_READ}
 
     def lacks_a_record(self, stored: Stored) -> bool:
         """Whether it is of the first version, which recorded only the project's files."""
@@ -139,9 +140,14 @@ class Records:
         keys = {_PART + part for target in self.targets.values() for part in target.basis.parts}
         names = {_CASE, "timeout", "attempt_budget"}
         for _, stored in self.selected():
-            keys.update(_READ + key for key in stored.reads)
+            keys.update(_READ + key for key in self._reads_of(stored))
             names.update(one.change for one in stored.attempt.accepted)
         return names | set(map(_name, keys))
+
+    def _reads_of(self, stored: Stored) -> dict[str, str]:
+        target = self.targets.get(stored.eval)
+        moved = now_reads(self.bases.get(stored.basis, {}), target.basis.parts) if target else {}
+        return {**moved, **stored.reads}
 
     def _closest(self) -> dict[Place, Stored]:
         rule = self.rule()
@@ -187,7 +193,7 @@ class Records:
         ]
 
     def _dependencies(self, target: Target, stored: Stored) -> dict[str, str]:
-        parts, reads = completed(self.bases.get(stored.basis, {}), target.basis.parts), stored.reads
+        parts, reads = completed(self.bases.get(stored.basis, {}), target.basis.parts), self._reads_of(stored)
         return {
             _CASE: stored.case_digest,
             **{_PART + part: digest for part, digest in parts.items()},
@@ -199,7 +205,7 @@ class Records:
     ) -> Stored:
         """With today's digests for these. They are recorded as accepted if `now` is given."""
         attempt, case = stored.attempt, stored.case_digest
-        parts, reads = dict(self.bases.get(stored.basis, {})), dict(stored.reads)
+        parts, reads = dict(self.bases.get(stored.basis, {})), self._reads_of(stored)
         if any((one.key, one.was) == (_PART + PROVEOUT, FIRST_VERSION) for one in differences):
             parts = dict(completed(parts, target.basis.parts))
             reads = self._presume(target, attempt) | reads

@@ -105,7 +105,17 @@ def completed(old: Mapping[str, str], new: Mapping[str, str]) -> Mapping[str, st
         or name.startswith(("module ", "file ", "package ", "program ", "variable "))
         or digest in _vendors_endpoints()
     }
-    return {**unrecorded, **old, PROVEOUT: FIRST_VERSION}
+    moved = now_reads(old, new)
+    kept = {part: digest for part, digest in old.items() if part.partition("/file ")[2] not in moved}
+    return {**unrecorded, **kept, PROVEOUT: FIRST_VERSION}
+
+
+def now_reads(old: Mapping[str, str], new: Mapping[str, str]) -> dict[str, str]:
+    """The files that the first version made parts of a basis and that are reads today, such as a database."""
+    if PROVEOUT in old or PROVEOUT not in new:
+        return {}
+    files = {part: part.partition("/")[2] for part in old.keys() - new.keys()}
+    return {name.removeprefix("file "): old[part] for part, name in files.items() if name.startswith("file ")}
 
 
 def changed_parts(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:
