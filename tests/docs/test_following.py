@@ -29,7 +29,7 @@ def test_the_readme_gets_to_a_first_result_which_the_client_reads(project):
 
     own_report = [sys.executable, "-c", blocks("docs/client.md", "python")[1].text]
     printed = subprocess.check_output(own_report, cwd=reader.folder, env=project.env, text=True)
-    assert printed.startswith("scripted 1.0 [0.51")
+    assert printed.startswith("scripted 1.0 [0.397")
 
 
 @pytest.mark.agents

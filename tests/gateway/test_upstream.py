@@ -107,7 +107,9 @@ def test_settings_that_no_request_could_succeed_with_halt(settings, code, words)
 
 async def test_a_missing_key_is_found_before_any_sandbox_is_made_but_not_in_a_dry_run(broker):
     upstream = Upstream(base_url=MINE, api_key_env="UNSET_KEY")
-    request = pb.PrepareRequest(settings=SandboxSettings(provider="local"), upstream=upstream)
+    request = pb.PrepareRequest(
+        settings=SandboxSettings(provider="local", allow_unisolated=True), upstream=upstream
+    )
     assert (await fault_of(broker.stub.Prepare(request))).code == "model-key-missing"
     request.dry_run = True
     assert (await broker.stub.Prepare(request)).image_id
