@@ -52,14 +52,26 @@ _SWITCH = re.compile(r"[a-z][A-Z]|\d")
 _PRIVATE_KEY = re.compile(r"PRIVATE KEY-----((?:(?!-----).){40,8000}+)", re.DOTALL)
 # Past JSON's escapes, and the + that begins a line of a patch.
 _BASE64_LINE = re.compile(r"\\.|([A-Za-z0-9/][A-Za-z0-9+/=]{15,})")
+# Under this length, starting each search costs more than the searching.
+_SHORT = 4096
+_OUTLINE = re.sub(rb"[\w-]", b"w", bytes(range(256)))
+_LONG_WORD = b"w" * 20
+_AFTER_EQUALS = re.compile(rf"=(?:[A-Za-z0-9]{{8}}|{_VALUE})", re.ASCII)
 
 
 def may_hold_keys(text: str) -> bool:
     """Never false if `keys_in` finds one, whatever stands around it, so it serves for serialised messages."""
-    for shape in _KEYS:
-        if shape.search(text):
-            return True
-    return any(_by_context(text))
+    if len(text) < _SHORT and not _may_hold_any(text):
+        return False
+    return any(shape.search(text) for shape in _KEYS) or any(_by_context(text))
+
+
+def _may_hold_any(text: str) -> bool:
+    """Every shape has a long word, a value after "=" or ":", a URL's password, or one of two fixed parts."""
+    outline = text.encode("latin-1", "replace").translate(_OUTLINE)
+    if _LONG_WORD in outline or "eyJ" in text or "PRIVATE KEY" in text or "://" in text:
+        return True
+    return bool(("=" in text and _AFTER_EQUALS.search(text)) or (":" in text and _ASSIGNED[1].search(text)))
 
 
 def keys_in(text: str) -> Iterator[Span]:

@@ -103,7 +103,12 @@ class Call:
     def not_awaited(self, *, returned: bool) -> tuple[str, SourceLine] | None:
         """What was never awaited and where, now that the user's function has ended."""
         found = self.forgotten
-        if returned and not found and self.side_work is not None:
+        if (
+            returned
+            and not found
+            and self.side_work is not None
+            and (self.children or self.side_work.has_any)
+        ):
             found = self._never_begun() or self.side_work.never_awaited(self.children or ())
         if not self._unfinished:
             return found
@@ -178,7 +183,7 @@ class Call:
 
     def unheard_exceptions(self) -> list[BaseException]:
         """What the eval's tasks, threads and pools raised that nobody was waiting to hear."""
-        if self.side_work is None:
+        if self.side_work is None or not (self.children or self.side_work.has_any):
             return []
         in_tasks = (task.exception() for task in self.children or () if _is_unretrieved(task))
         raised = [leaf for exception in in_tasks if exception is not None for leaf in leaves(exception)]

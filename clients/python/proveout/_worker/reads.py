@@ -10,7 +10,7 @@ import os
 import re
 import threading
 from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -59,6 +59,8 @@ class _Pairing:
     # The same for the experiment alone.
     agents: "_Pairing | None" = None
     shared: list[str] | None = None
+    # An `inherited`, and the same as a message.
+    use: tuple[dict[str, str], AgentUse] | None = None
 
 
 @dataclass
@@ -106,8 +108,13 @@ class AttemptReads:
         if not (inherited or self._agent_read or self._agent_wrote):
             return AgentUse()
         reads = self._inputs(inherited, self._agent_read.copy())
+        if agents and reads is inherited and not self._agent_wrote:
+            # Most turns use nothing of their own, and share one message.
+            if agents.use is None or agents.use[0] is not reads:
+                agents.use = reads, AgentUse(reads=_on_the_wire(reads))
+            return agents.use[1]
         return AgentUse(
-            reads={_wire_key(key): digest for key, digest in reads.items()},
+            reads=_on_the_wire(reads),
             writes=map(_wire_key, sorted(self._agent_wrote)[:_MOST_NAMED]),
         )
 
@@ -130,13 +137,20 @@ class AttemptReads:
         if not (inherited or self._read or self._uploads):
             return {}
         reads = self._inputs(inherited, [*self._read.copy(), *(self._uploads if with_uploads else ())])
-        news = {key: digest for key, digest in reads.items() if self._reported.get(key) != digest}
-        news.update(dict.fromkeys(self._reported.keys() - reads.keys(), ""))
-        self._reported = reads
-        return {_wire_key(key): digest for key, digest in news.items()}
+        reported, self._reported = self._reported, reads
+        if reads == reported:
+            return {}
+        if not reported:
+            return _on_the_wire(reads)
+        news = {key: digest for key, digest in reads.items() if reported.get(key) != digest}
+        return _on_the_wire(news | dict.fromkeys(reported.keys() - reads.keys(), ""))
 
-    def _inputs(self, inherited: Mapping[str, str], own: Iterable[str]) -> dict[str, str]:
-        tracker, reads = self._tracker, dict(inherited)
+    def _inputs(self, inherited: dict[str, str], own: Collection[str]) -> dict[str, str]:
+        """The result is not to be changed."""
+        tracker = self._tracker
+        if not (own or self._written or tracker._outputs or tracker._updatable or tracker._ensured):
+            return inherited
+        reads = dict(inherited)
         with audit.muted:
             for key in own:
                 if key not in self._read and not _is_within(key, self._written):
@@ -482,6 +496,7 @@ class ReadTracker(audit.Listener):
                         holder = os.path.join(self.files.root, holder.module.path)
                 if isinstance(holder, str):
                     reads |= {key: self._digest(key) for key in self._libraries.keys(holder)}
+            reads = {key: digest for key, digest in reads.items() if not _is_implied(key, reads)}
             pairing.inherited, pairing.version = reads, version
             return reads
 
@@ -562,6 +577,12 @@ def _is_within(key: str, places: Container[str]) -> bool:
     while place and place not in places:
         place = place.rpartition("/")[0]
     return bool(place)
+
+
+def _on_the_wire(reads: dict[str, str]) -> dict[str, str]:
+    if all(map(str.isascii, reads)):
+        return reads
+    return {_wire_key(key): digest for key, digest in reads.items()}
 
 
 def _wire_key(key: str) -> str:

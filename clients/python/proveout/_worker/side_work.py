@@ -160,6 +160,11 @@ class SideWork:
         while any(map(self._is_the_users, self._jobs.copy())) and time.monotonic() < deadline:
             await asyncio.sleep(_POLL_SECONDS)
 
+    @property
+    def has_any(self) -> bool:
+        """Most evals start nothing, and need no search."""
+        return bool(self.processes or self._escapes or self._coroutines)
+
     def unheard(self) -> list[BaseException]:
         """What was raised beside the eval, and caught by nobody."""
         message = N_(

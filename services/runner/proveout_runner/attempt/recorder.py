@@ -94,8 +94,8 @@ class Recorder:
         self._on_warning(warning)
 
     def add_reads(self, reads: Mapping[str, str]) -> None:
-        for path, digest in reads.items():
-            if digest:
+        for path in reads:
+            if digest := reads[path]:
                 self.reads[path] = digest
             else:
                 self.reads.pop(path, None)

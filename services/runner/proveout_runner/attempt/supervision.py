@@ -185,7 +185,9 @@ class SupervisedAttempt:
             evidence.provenance.SetInParent()
         encoded = evidence.SerializeToString()
         both = attempt.SerializeToString() + encoded
-        if len(both) > LONGEST_VALUE or masker.may_change(both, recorder.blobs):
+        # It is as long as a key, and would have every attempt searched for one.
+        run = attempt.run.encode()
+        if len(both) > LONGEST_VALUE or masker.may_change(both.replace(run, b""), recorder.blobs):
             await _mask_and_cut(attempt, recorder, masker)
             encoded = evidence.SerializeToString()
         if evidence.turns:

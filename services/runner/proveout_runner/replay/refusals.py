@@ -39,16 +39,19 @@ def note_named_server(diff: Diff, addresses: Sequence[str]) -> None:
 
 def replayable(attempt: Attempt, evidence: Evidence) -> Replayable.ValueType:
     """For an attempt that took a turn, once its evidence is as it will be stored."""
-    provenance, diff = evidence.provenance, evidence.diff
-    is_cut = diff.unavailable or any(part.folders.is_partial for part in diff.turns)
-    if is_cut or provenance.altered_turns or provenance.shared_state:
+    provenance = evidence.provenance
+    if provenance.altered_turns or provenance.shared_state:
         return REPLAYABLE_NOTHING
-    clean = {
-        part.turn
-        for part in diff.turns
-        if part.HasField("unrecorded") and not part.unrecorded.WhichOneof("change")
-    }
+    if evidence.HasField("diff"):
+        parts = evidence.diff.turns
+        if evidence.diff.unavailable or any(part.folders.is_partial for part in parts):
+            return REPLAYABLE_NOTHING
+        observed = (part for part in parts if part.HasField("unrecorded"))
+        clean = {part.turn for part in observed if not part.unrecorded.WhichOneof("change")}
+        if any(part.turn not in clean for part in parts):
+            return REPLAYABLE_PART
     # Evals read the project's files. What an agent writes elsewhere on the host, such as a log, is its own.
-    in_project = any(not path.startswith(("/", "../")) for path in attempt.agent_use.writes)
-    has_all = not in_project and all(part.turn in clean for part in diff.turns)
-    return REPLAYABLE_ALL if has_all else REPLAYABLE_PART
+    for path in attempt.agent_use.writes:
+        if not path.startswith(("/", "../")):
+            return REPLAYABLE_PART
+    return REPLAYABLE_ALL

@@ -1,10 +1,12 @@
 """Writes and reads attempts."""
 
+import functools
 import json
 import math
 import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from types import MappingProxyType
 from typing import NamedTuple
 
 import grpc
@@ -49,7 +51,7 @@ class Stored(NamedTuple):
 
     @property
     def reads(self) -> Mapping[str, str]:
-        return json.loads(self.reads_json) if self.reads_json else {}
+        return _reads_of(self.reads_json)
 
 
 @dataclass(slots=True)
@@ -74,6 +76,17 @@ class NewAttempt:
             self.evidence_blob = blob_digest(self.evidence)
             blobs[self.evidence_blob], self.evidence = self.evidence, b""
         return blobs
+
+
+# The attempts of one eval function mostly have the same reads.
+@functools.lru_cache(maxsize=64)
+def _reads_as_json(*reads: tuple[str, str]) -> str:
+    return json.dumps(dict(reads), sort_keys=True)
+
+
+@functools.lru_cache(maxsize=64)
+def _reads_of(text: str) -> Mapping[str, str]:
+    return MappingProxyType(json.loads(text) if text else {})
 
 
 def new_locator() -> str:
@@ -113,7 +126,7 @@ def _row(run: int, new: NewAttempt) -> Row:
         new.fingerprint,
         new.basis,
         new.case_digest,
-        json.dumps(new.reads, sort_keys=True) if new.reads else "",
+        _reads_as_json(*new.reads.items()) if new.reads else "",
         attempt.SerializeToString(),
         new.evidence_blob,
         None if new.evidence_blob else new.evidence,

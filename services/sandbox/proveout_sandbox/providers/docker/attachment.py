@@ -65,7 +65,7 @@ class Attachment(SocketStream):
 
     def _last_events(self) -> dict[str, Any]:
         """From the engine's history, because a container that removes itself cannot be inspected."""
-        wanted = {"container": self._container, "event": ["oom", "kill", "die"]}
+        wanted = {"container": self._container, "event": ["oom", "kill", "die", "destroy"]}
         stream = self._engine.api.events(since=1, filters=wanted, decode=True)
         deadline = threading.Timer(_DEATH_WAIT, _close_quietly, [stream])
         deadline.daemon = True
@@ -74,12 +74,18 @@ class Attachment(SocketStream):
         try:
             for event in stream:
                 events[event["Action"]] = event
-                if "die" in events:
+                if "die" in events and not _may_yet_be_oom(events):
                     break
         finally:
             deadline.cancel()
             _close_quietly(stream)
         return events
+
+
+def _may_yet_be_oom(events: dict[str, Any]) -> bool:
+    """The engine sometimes reports a death by SIGKILL before the lack of memory that caused it."""
+    was_killed = events["die"]["Actor"]["Attributes"].get("exitCode") == "137"
+    return was_killed and not events.keys() & {"oom", "kill", "destroy"}
 
 
 def attach(engine: Engine, container: str) -> socket.socket:
