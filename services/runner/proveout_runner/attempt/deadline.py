@@ -31,8 +31,9 @@ class Deadline:
 
     def stop(self) -> None:
         """No more time counts."""
-        self._used = self.used
-        self._timer.cancel()
+        if self._used is None:
+            self._used = max(0.0, self._clock() - self._began)
+            self._timer.cancel()
 
     def _check(self) -> None:
         if (left := self.seconds - self.used) > 0:

@@ -34,7 +34,7 @@ from proveout_runner.attempt.opening import Spare, keep_seconds, open_request
 from proveout_runner.attempt.recorder import Recorder
 from proveout_runner.attempt.requests import CALLS, Requests
 from proveout_runner.attempt.sandbox import Sandbox
-from proveout_runner.attempt.scoring import add_up, answer_checks, ask_judge
+from proveout_runner.attempt.scoring import add_up, answer_queries_of, ask_judge
 from proveout_runner.attempt.spending import Spending
 from proveout_runner.attempt.teardown import Step, tear_down
 from proveout_runner.attempt.turns import Turns
@@ -181,8 +181,10 @@ class Lifecycle:
         recorder.begin("scoring")
         self._spending.close()
         await self._finish_traces()
-        if recorder.error is None:
-            await answer_checks(recorder)
+        queries = {check.WhichOneof("query") for check in recorder.evidence.checks}
+        if recorder.error is None and "evidence" in queries:
+            await answer_queries_of(recorder)
+        if recorder.error is None and "judge" in queries:
             # The judge has its own time limits, and a wait for it is not this attempt's doing.
             if self._deadline:
                 self._deadline.stop()

@@ -23,12 +23,6 @@ from proveout_runner.plan.fingerprint import JUDGE_READ, judge_digest, judge_end
 from proveout_runner.plan.scope import Conditions
 
 
-async def answer_checks(recorder: Recorder) -> None:
-    """Scores the checks on evidence."""
-    if any(check.HasField("evidence") for check in recorder.evidence.checks):
-        await _answer_queries(recorder)
-
-
 async def ask_judge(
     recorder: Recorder, conditions: Conditions, facilities: Facilities, *, halts: bool = True
 ) -> None:
@@ -81,7 +75,8 @@ def _lacks_its_cost(judgement: Judgement) -> bool:
     return (judgement.HasField("usage") or judgement.HasField("score")) and not judgement.HasField("cost")
 
 
-async def _answer_queries(recorder: Recorder) -> None:
+async def answer_queries_of(recorder: Recorder) -> None:
+    """Scores the checks on evidence."""
     evidence = recorder.evidence
     if not may_take_long(evidence):
         answer_queries(evidence, recorder.blobs)

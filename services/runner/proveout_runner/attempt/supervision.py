@@ -87,7 +87,8 @@ class SupervisedAttempt:
                 lifecycle.attempt.ClearField("score")
                 return await self.errored(_setup_lost(), lifecycle)
             if lifecycle.attempt.verdict:
-                lifecycle.attempt.lacks_reads = lifecycle.code.link.lost
+                if lifecycle.code.link.lost:
+                    lifecycle.attempt.lacks_reads = True
                 return await self._seal(lifecycle.attempt, lifecycle.recorder)
             if self._cancelled:
                 break
@@ -159,8 +160,8 @@ class SupervisedAttempt:
             model=spec.model,
             agent=spec.agent.name,
             timeout=conditions.time_allowed,
-            attempt_budget=spec.attempt_budget,
-            redraws=self.redraws,
+            attempt_budget=spec.attempt_budget or None,
+            redraws=self.redraws or None,
         )
 
     async def _seal(self, attempt: Attempt, recorder: Recorder) -> NewAttempt:
@@ -181,7 +182,8 @@ class SupervisedAttempt:
         # A turn that never ended has not said what it used.
         if recorder.agent_use is not None and not (is_errored and attempt.error.phase == "agent.run"):
             attempt.agent_use.CopyFrom(recorder.agent_use)
-        if evidence.turns or evidence.diff.turns:
+        took_turns = bool(evidence.turns)
+        if took_turns or evidence.diff.turns:
             evidence.provenance.SetInParent()
         encoded = evidence.SerializeToString()
         both = attempt.SerializeToString() + encoded
@@ -190,7 +192,7 @@ class SupervisedAttempt:
         if len(both) > LONGEST_VALUE or masker.may_change(both.replace(run, b""), recorder.blobs):
             await _mask_and_cut(attempt, recorder, masker)
             encoded = evidence.SerializeToString()
-        if evidence.turns:
+        if took_turns:
             attempt.replayable = replayable(attempt, evidence)
         return NewAttempt(
             attempt,

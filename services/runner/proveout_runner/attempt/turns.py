@@ -68,9 +68,10 @@ class Turns:
         timed = None
         try:
             reply = await self._reply(send, turn)
+            if reply.HasField("duration"):
+                timed = seconds if 0 <= (seconds := reply.duration) < math.inf else None
+                reply.ClearField("duration")
             turn.reply.CopyFrom(reply)
-            if reply.HasField("duration") and 0 <= reply.duration < math.inf:
-                timed = reply.duration
             if not reply.status:
                 turn.reply.status = TURN_STATUS_COMPLETED
         except Fault as fault:
@@ -81,8 +82,6 @@ class Turns:
             now = recorder.now()
             timing.duration = now - start
             turn.duration = now - self._try_began if timed is None else timed
-            if timed is not None:
-                turn.reply.ClearField("duration")
             if recorder.phase == "agent.run":
                 recorder.show(outer)
         if self._workspace:

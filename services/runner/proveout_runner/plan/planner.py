@@ -94,7 +94,11 @@ def plan_experiment(
     forced, dry_run, numbers = reuse_is_off(options), options.dry_run, range(scope.runs)
     for eval_id, target in targets.items():
         stored = history.get(eval_id, ())
-        deciding = rule.deciding(target, stored) if stored and not forced else {}
+        if not (stored or dry_run):
+            planned.todo[eval_id] = list(numbers)
+            planned.reasons[forced or "new"] += scope.runs
+            continue
+        deciding = {} if forced else rule.deciding(target, stored)
         found = {number: one for number, one in deciding.items() if rule.step(one) is Step.KEEP}
         reused = [found[number] for number in numbers if number in found]
         planned.reused += reused

@@ -254,7 +254,8 @@ class Scheduler:
         # Before the slot and the lease are let go, so that whoever takes them next finds the result.
         self._actions.append(m.Commit(event.ticket))
         lane.committing += 1
-        self._spend(lane, _spending(event))
+        if event.cost or lane.budget is not None:
+            self._spend(lane, _spending(event))
         self._end_running(lane, pair, event.ticket)
         if event.passed and lane.early_exit and pair.passing is None:
             pair.passing = event.ticket.number

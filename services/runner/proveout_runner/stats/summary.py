@@ -37,7 +37,8 @@ class Tally:
     def add(self, attempt: Attempt) -> None:
         verdict = attempt.verdict
         self._verdicts[verdict] += 1
-        self._redrawn += attempt.redraws > 0
+        if attempt.redraws:
+            self._redrawn += 1
         if accepted := attempt.accepted:
             self._accepted += 1
             self._accepted_changes.update(one.change for one in accepted)
