@@ -402,3 +402,16 @@ def test_star_imports_and_a_real_package_load_as_project_code(checkout):
 def test_after_random_edits_run_gives_the_results_of_a_forced_run(tmp_path):
     rounds = list(follow_edits(tmp_path, seed=1, rounds=6, edits_a_round=2))
     assert 0 < sum(needed for _, _, needed in rounds) <= sum(ran for _, ran, _ in rounds) < 24 * len(rounds)
+
+
+def test_a_file_that_could_have_been_appended_to_and_a_printed_variable_count(machine):
+    machine.write("project/notes.txt", "1")
+    uses = {
+        "opened": "(file := open('notes.txt', 'a+')).seek(0), file.read()",
+        "printed": "subprocess.run('printenv TONE', shell=True, capture_output=True).stdout",
+    }
+    evals(machine, uses)
+    assert reasons(machine) == {}
+    machine.write("project/notes.txt", "2")
+    machine.variables["TONE"] = "rude"
+    assert_named(reasons(machine), {"opened": "file notes.txt", "printed": "variable TONE"})

@@ -122,7 +122,9 @@ def is_standard(file: str) -> bool:
 def _opened(path: Any, mode: object, flags: int) -> _Accesses:
     if isinstance(path, int) or flags & os.O_DIRECTORY:
         return
-    if flags & (os.O_WRONLY | os.O_APPEND | os.O_TRUNC | os.O_EXCL):
+    # "a+" may only read what is there.
+    only_appends = flags & os.O_APPEND and not (flags & os.O_RDWR and os.path.exists(path))
+    if only_appends or flags & (os.O_WRONLY | os.O_TRUNC | os.O_EXCL):
         # tempfile names the folder, and leaves the file to an opener.
         if not os.path.isdir(path):
             yield from _written(path)

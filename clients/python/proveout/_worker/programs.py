@@ -318,7 +318,7 @@ class _Trail:
 
     def _shell(self, script: str, home: str) -> None:
         self._seen.add(script)
-        self._variables(names := re.findall(r"\$\{?([A-Za-z_]\w*)", script))
+        self._variables(names := re.findall(r"(?:\$\{?|\bprintenv +)([A-Za-z_]\w*)", script))
         script = re.sub(r"(?m)^\s*#.*", "", script)
         given = {name: os.environ.get(name, "") for name in names if self._is_on_host}
         values = {name: path for name, path in given.items() if self._is_there(path)}
