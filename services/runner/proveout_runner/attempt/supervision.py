@@ -160,8 +160,8 @@ class SupervisedAttempt:
             model=spec.model,
             agent=spec.agent.name,
             timeout=conditions.time_allowed,
-            attempt_budget=spec.attempt_budget or None,
-            redraws=self.redraws or None,
+            attempt_budget=spec.attempt_budget,
+            redraws=self.redraws,
         )
 
     async def _seal(self, attempt: Attempt, recorder: Recorder) -> NewAttempt:
