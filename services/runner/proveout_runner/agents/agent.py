@@ -26,6 +26,10 @@ class Agent(Protocol):
     async def reply(self, send: Send, turn: int) -> Reply: ...
 
 
+class Recorded:
+    """An agent whose turns were taken before. A turn's limit goes by the time that it took then."""
+
+
 @dataclass(slots=True)
 class Posting:
     """Where and for whom an agent works."""

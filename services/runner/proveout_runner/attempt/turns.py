@@ -18,7 +18,7 @@ from proveout_protos.model_pb2 import (
     Turn,
 )
 from proveout_protos.worker_pb2 import Send
-from proveout_runner.agents.agent import Agent
+from proveout_runner.agents.agent import Agent, Recorded
 from proveout_runner.attempt.deadline import time_limit
 from proveout_runner.attempt.recorder import Recorder
 from proveout_runner.attempt.workspace import Workspace
@@ -100,7 +100,7 @@ class Turns:
         while True:
             self._try_began = self._recorder.now()
             try:
-                if send.timeout:
+                if send.timeout and not isinstance(self._agent, Recorded):
                     return await self._reply_in_time(send, turn)
                 return await self._agent.reply(send, turn.index)
             except Fault as fault:

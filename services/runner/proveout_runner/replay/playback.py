@@ -8,7 +8,7 @@ from proveout_common.i18n import N_
 from proveout_protos.guest_pb2 import Snapshot
 from proveout_protos.model_pb2 import CHANGE_KIND_MODIFIED, Diff, Error, Evidence, Reply, TurnChanges
 from proveout_protos.worker_pb2 import Send
-from proveout_runner.agents.agent import Posting
+from proveout_runner.agents.agent import Posting, Recorded
 from proveout_runner.attempt.changes import apply_turn
 from proveout_runner.attempt.workspace import Workspace
 from proveout_runner.replay import fidelity
@@ -20,7 +20,7 @@ from proveout_runner.store.blobs import Blobs
 _OBSTRUCTIONS = ("is-a-directory", "not-a-directory", "permission-denied", "unsafe-change")
 
 
-class Playback:
+class Playback(Recorded):
     # Once it is set up, which it is only in a sandbox.
     _guard: ReplayGuard
 
