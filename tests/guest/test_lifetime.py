@@ -9,6 +9,8 @@ from proveout_core import GUEST_BINARY
 from proveout_protos import guest_pb2 as pb
 from tests.support.guest_process import PATIENCE, Refused, is_alive, wait_until
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.linux_guest
 @pytest.mark.parametrize(

@@ -10,6 +10,8 @@ from proveout_common.faults import Fault
 from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT
 from tests.support.judge_server import HANG_UP, Response, failure, openai_completion, verdict
 
+pytestmark = pytest.mark.slow
+
 KEY = "sk-judge-0123456789abcdef"
 NOW = {"retry-after": "0"}
 

@@ -12,6 +12,8 @@ from proveout_protos import guest_pb2 as guest
 from proveout_protos import sandbox_pb2 as pb
 from tests.support.brokers import eventually, fault_of, finish, unique
 
+pytestmark = pytest.mark.slow
+
 MIB = 1024 * 1024
 COUNT_MARKED = """
 import glob, sys

@@ -1,11 +1,11 @@
 import asyncio
-import socket
 
 import pytest
 
 from proveout._worker.otlp_port import OtlpPort
 from proveout_protos.model_pb2 import Evidence
 from proveout_runner.evidence.traces.router import TraceRouter
+from tests.support.store_servers import free_ports
 
 
 class Attempt:
@@ -64,5 +64,4 @@ async def attempt(open_attempt):
 
 @pytest.fixture
 def free_address():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return f"127.0.0.1:{probe.getsockname()[1]}"
+    return f"127.0.0.1:{free_ports(1)[0]}"

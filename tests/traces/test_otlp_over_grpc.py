@@ -8,6 +8,8 @@ from h2.events import ResponseReceived
 from proveout_core import MAX_OTLP_PAYLOAD
 from tests.support.otlp import connect, payload, span
 
+pytestmark = pytest.mark.slow
+
 TRACES = "/opentelemetry.proto.collector.trace.v1.TraceService/Export"
 PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
 

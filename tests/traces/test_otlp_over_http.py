@@ -9,6 +9,8 @@ from proveout_core import MAX_OTLP_PAYLOAD
 from proveout_protos.model_pb2 import TunnelFrame
 from tests.support.otlp import as_json, connect, head, payload, post, request, span, whole_request
 
+pytestmark = pytest.mark.slow
+
 OK = b"HTTP/1.1 200 "
 JSON = {"content-type": "application/json; charset=utf-8"}
 GZIP = {"content-encoding": "gzip"}

@@ -32,6 +32,8 @@ from tests.support.project import wait_until
 from tests.support.store_servers import Relay, query
 from tests.viewer.test_standings import add, assert_as_recomputed
 
+pytestmark = pytest.mark.slow
+
 TICKET = Ticket("x", "e", 0)
 
 
