@@ -41,7 +41,7 @@ from proveout_runner.attempt.turns import Turns
 from proveout_runner.attempt.user_code import UserCode
 from proveout_runner.attempt.verifiers import Verifiers
 from proveout_runner.attempt.workspace import Workspace
-from proveout_runner.checks.verdict import give_verdict
+from proveout_runner.checks.verdict import give_verdict, withdraw_verdict
 from proveout_runner.plan.reuse import Target
 from proveout_runner.schedule.messages import Ticket
 from proveout_runner.workers.link import WorkerLink, WorkerLost
@@ -395,10 +395,7 @@ class Lifecycle:
         if trouble := self._facilities.host.trouble_since(self._began, look=look):
             phase = attempt.error.phase or "scoring"
             causes = [attempt.error.message] if attempt.HasField("error") else []
-            attempt.verdict = VERDICT_ERRORED
-            for field in ("failed_check", "skip_reason", "score", "scores"):
-                attempt.ClearField(field)
-            attempt.error.CopyFrom(trouble)
+            withdraw_verdict(attempt, trouble)
             attempt.error.MergeFrom(Error(phase=phase, causes=causes))
 
     async def _tear_down(self) -> None:

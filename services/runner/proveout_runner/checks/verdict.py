@@ -15,6 +15,7 @@ from proveout_protos.model_pb2 import (
     VERDICT_SKIPPED,
     Attempt,
     Check,
+    Error,
     Evidence,
 )
 
@@ -62,6 +63,14 @@ def give_verdict(attempt: Attempt, evidence: Evidence, *, strict: bool, skipped:
         attempt.verdict = VERDICT_ERRORED
         _blame_the_eval(attempt, evidence)
     _add_scores(attempt, scored)
+
+
+def withdraw_verdict(attempt: Attempt, error: Error) -> None:
+    """Makes a judged attempt errored, with nothing left that its checks had given it."""
+    attempt.verdict = VERDICT_ERRORED
+    attempt.error.CopyFrom(error)
+    for field in ("failed_check", "skip_reason", "score", "scores"):
+        attempt.ClearField(field)
 
 
 def _is_well_formed(check: Check) -> bool:

@@ -7,7 +7,7 @@ Only if they cannot be, and the error cannot have been the reply's doing, does t
 import asyncio
 from collections.abc import Mapping
 
-from proveout_common.faults import Fault, as_fault
+from proveout_common.faults import LOST_BLOB, Fault, as_fault
 from proveout_common.owners import SOME_SERVER_FAILED, owner_of
 from proveout_protos.model_pb2 import OWNER_EVAL, VERDICT_ERRORED, Attempt, Evidence
 from proveout_runner.attempt.facilities import Facilities, Overseer
@@ -99,7 +99,7 @@ class Finishing(SupervisedAttempt):
         try:
             _, evidence = await self._store.query(read_attempt, self._store.blobs, stored.attempt.locator)
         except Fault as fault:
-            if fault.code not in ("blob-not-found", "blob-damaged"):
+            if fault.code not in LOST_BLOB:
                 raise
             return None
         return evidence

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Collection
 
-from proveout_common.faults import Fault
+from proveout_common.faults import LOST_BLOB, Fault
 from proveout_common.i18n import N_
 from proveout_protos.guest_pb2 import Snapshot
 from proveout_protos.model_pb2 import CHANGE_KIND_MODIFIED, Diff, Error, Evidence, Reply, TurnChanges
@@ -124,7 +124,7 @@ class Playback(Recorded):
         try:
             return await asyncio.to_thread(lambda: {digest: self._blobs.get(digest) for digest in digests})
         except Fault as fault:
-            if fault.code in ("blob-not-found", "blob-damaged"):
+            if fault.code in LOST_BLOB:
                 return {}
             raise
 

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Mapping
 
-from proveout_common.faults import Fault
+from proveout_common.faults import LOST_BLOB, Fault
 from proveout_common.i18n import N_
 from proveout_common.owners import owner_of
 from proveout_common.reads import split_key
@@ -20,6 +20,7 @@ from proveout_runner.attempt.facilities import Facilities, Overseer
 from proveout_runner.attempt.journal import is_unrecorded
 from proveout_runner.attempt.recorder import Recorder
 from proveout_runner.attempt.supervision import SupervisedAttempt
+from proveout_runner.checks.verdict import withdraw_verdict
 from proveout_runner.plan.acceptance import carried_over
 from proveout_runner.plan.fingerprint import JUDGE_READ
 from proveout_runner.plan.originals import Original, agents_reads
@@ -75,7 +76,7 @@ class Regrade(SupervisedAttempt):
         try:
             _, self._evidence = await store.query(read_attempt, store.blobs, old.locator)
         except Fault as fault:
-            if fault.code not in ("blob-not-found", "blob-damaged"):
+            if fault.code not in LOST_BLOB:
                 raise
             self._lacks_a_record = True
             return N_("The store has lost the original's evidence.")
@@ -109,7 +110,7 @@ class Regrade(SupervisedAttempt):
             if attempt.verdict != VERDICT_ERRORED and (
                 reason := self._objection(recorder) or await self._old_price(recorder)
             ):
-                _withdraw_verdict(attempt, reason)
+                withdraw_verdict(attempt, Error(code=DIVERGED, phase="scoring", message=reason))
             self._inherit(attempt, recorder)
         if attempt.error.code == DIVERGED and _was_an_outage(original.attempt):
             # Or an outage would come to count against the agent.
@@ -183,10 +184,3 @@ class Regrade(SupervisedAttempt):
 
 def _was_an_outage(attempt: Attempt) -> bool:
     return attempt.verdict == VERDICT_ERRORED and owner_of(attempt.error) == OWNER_INFRASTRUCTURE
-
-
-def _withdraw_verdict(attempt: Attempt, reason: str) -> None:
-    attempt.verdict = VERDICT_ERRORED
-    attempt.error.CopyFrom(Error(code=DIVERGED, phase="scoring", message=reason))
-    for field in ("failed_check", "skip_reason", "score", "scores"):
-        attempt.ClearField(field)
