@@ -3,7 +3,7 @@ UV := $(or $(shell command -v uv),.tools/bin/uv)
 PROTOS := proto/python/proveout_protos/model_pb2.py
 EXTENSION := core-rs/python/proveout_core/_native.abi3.so
 GUEST := core-rs/python/proveout_core/proveout-guest
-LOCALE := services/common/proveout_common/locale/zh_Hans
+LOCALE := services/common/proveout_common/text/locale/zh_Hans
 MESSAGES := $(LOCALE)/LC_MESSAGES/proveout.mo
 RELEASED_PROTOS := proto/released.binpb
 PROTO_SOURCES := $(wildcard proto/proveout/v1/*.proto)
@@ -47,10 +47,24 @@ test-cluster: setup
 	$(BIN)/python -m tests.cluster.running $(BIN)/pytest -m cluster --no-skips $(PYTEST_ARGS)
 
 # For each dependency, tests that use it.
-LOWEST_TESTS := cases checks/test_matchers.py checks/test_patterns.py cli/test_run.py evidence/test_cost.py \
-	feedback harbor/test_folders.py judge/test_apis.py project/test_settings.py runner/stores/test_commands.py \
-	sandbox/test_conformance_gateway.py sandbox/test_docker_contexts.py sandbox/test_kubernetes.py \
-	serve/test_own_token.py show/test_cards.py traces/test_otlp_over_grpc.py viewer/test_command.py
+LOWEST_TESTS := \
+	judge/test_apis.py \
+	python/cli/output \
+	python/cli/show/test_cards.py \
+	python/cli/test_run.py \
+	python/formats/cases \
+	python/formats/harbor/test_folders.py \
+	python/sdk/test_matchers.py \
+	python/worker/loading/test_settings.py \
+	runner/checks/test_patterns.py \
+	runner/evidence/test_cost.py \
+	runner/evidence/traces/test_otlp_over_grpc.py \
+	runner/store/test_commands.py \
+	runner/viewer/test_command.py \
+	sandbox/test_conformance_gateway.py \
+	sandbox/test_docker_contexts.py \
+	sandbox/test_kubernetes.py \
+	serve/test_own_token.py
 test-lowest: setup | $(UV)
 	UV=$(UV) $(BIN)/python tools/install_lowest.py $(EXTRAS)
 	.cache/lowest/bin/pytest -q -n 3 --dist loadgroup $(addprefix tests/,$(LOWEST_TESTS)) $(PYTEST_ARGS)

@@ -5,7 +5,7 @@ from collections import deque
 
 from proveout_protos.model_pb2 import VERDICT_PASSED
 from proveout_runner.feedback.reducer import Judged, News, Queued, RunState, Spent
-from proveout_runner.schedule import messages as m
+from proveout_runner.model import scheduling as m
 from proveout_runner.schedule.scheduler import Scheduler
 
 SIZES = (1_000, 10_000, 100_000)

@@ -22,7 +22,7 @@ from babel.messages.pofile import read_po, write_po
 
 ROOT = Path(__file__).resolve().parent.parent
 LANGUAGE = "zh_Hans"
-FOLDER = f"services/common/proveout_common/locale/{LANGUAGE}"
+FOLDER = f"services/common/proveout_common/text/locale/{LANGUAGE}"
 
 # A source file belongs to the first area that has a start of its path.
 _SDK = "clients/python/proveout"
@@ -30,10 +30,10 @@ AREAS = {
     "show": (f"{_SDK}/_cli/show/",),
     "compare": (f"{_SDK}/_cli/compare/", f"{_SDK}/_cli/export/", f"{_SDK}/_cli/runs/"),
     "viewer": (f"{_SDK}/_cli/view/", "services/runner/proveout_runner/viewer/"),
-    "cli": (f"{_SDK}/_cli/", f"{_SDK}/_feedback/", "services/common/proveout_common/text.py"),
+    "cli": (f"{_SDK}/_cli/", "services/common/proveout_common/text/display.py"),
     "runner": (_SDK, "services/"),
 }
-# The messages of this area are said in English and translated afterwards: see proveout_common.relaying.
+# The messages of this area are said in English and translated afterwards: see proveout_common.text.relaying.
 _RELAYED_AREA, _RELAYED = "runner", "relayed"
 
 # How many of each function's arguments are literal text.

@@ -8,11 +8,11 @@ from typing import Any
 
 from fuzz.inputs import saved
 from proveout import load_cases
-from proveout._cases.rows import CasesError
+from proveout._formats.cases.rows import CasesError
 
 PARSERS = [
-    "proveout._decoding",
-    *(f"proveout._cases.{name}" for name in ("loading", "rows", "json_rows", "tables", "yaml_rows")),
+    "proveout._project.decoding",
+    *(f"proveout._formats.cases.{name}" for name in ("loading", "rows", "json_rows", "tables", "yaml_rows")),
 ]
 _SUFFIXES = ("jsonl", "json", "csv", "tsv", "yaml")
 

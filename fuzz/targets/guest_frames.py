@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import Iterable
 
 from fuzz.inputs import pieces
-from proveout_common.faults import Fault
+from proveout_common.rpc.faults import Fault
 from proveout_protos.guest_pb2 import Done, GuestFrame, HostFrame
 from proveout_sandbox.channel import Channel
 from proveout_sandbox.providers.cloud.lines import Garbled, LineReader, LineWriter

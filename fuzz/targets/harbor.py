@@ -6,12 +6,12 @@ import math
 from pathlib import Path
 
 from fuzz.inputs import saved, scratch
-from proveout._harbor.reading import read_task
-from proveout._harbor.rewards import parse_rewards
-from proveout._harbor.task import TaskError
+from proveout._formats.harbor.reading import read_task
+from proveout._formats.harbor.rewards import parse_rewards
+from proveout._formats.harbor.task import TaskError
 from proveout._sdk.errors import AttemptError
 
-PARSERS = [f"proveout._harbor.{name}" for name in ("reading", "environments", "table", "rewards")]
+PARSERS = [f"proveout._formats.harbor.{name}" for name in ("reading", "environments", "table", "rewards")]
 
 _TASK = b"""\
 version = "1.0"

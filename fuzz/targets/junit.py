@@ -2,10 +2,10 @@
 
 import contextlib
 
-from proveout._decoding import DecodingError
-from proveout._matchers.junit import UnreadableReport, read_report
+from proveout._project.decoding import DecodingError
+from proveout._sdk.matchers.junit import UnreadableReport, read_report
 
-PARSERS = ["proveout._matchers.junit"]
+PARSERS = ["proveout._sdk.matchers.junit"]
 
 _REPORT = """<?xml version="1.0" encoding="utf-8"?>
 <testsuites><testsuite><testcase classname="a" name="b" status="run"/>

@@ -1,10 +1,10 @@
 """A file of labels. The first byte chooses the format."""
 
 from fuzz.inputs import saved
-from proveout._labels import read_labels
-from proveout_common.faults import Fault
+from proveout._formats.labels import read_labels
+from proveout_common.rpc.faults import Fault
 
-PARSERS = ["proveout._labels", "proveout._cases.tables"]
+PARSERS = ["proveout._formats.labels", "proveout._formats.cases.tables"]
 _SUFFIXES = ("csv", "jsonl", "yaml")
 
 

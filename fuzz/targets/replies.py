@@ -9,7 +9,10 @@ from proveout_runner.agents import acp_transcript, chat_apis, http_reply
 
 PARSERS = [
     *(module.__name__ for module in (acp_transcript, chat_apis, http_reply)),
-    *(f"proveout_common.{name}" for name in ("events", "messages", "model_apis.bodies", "model_apis.usage")),
+    *(
+        f"proveout_common.{name}"
+        for name in ("results.events", "results.message_lists", "model_apis.bodies", "model_apis.usage")
+    ),
 ]
 
 

@@ -1,10 +1,15 @@
 """proveout.toml, or .env if the first byte is odd."""
 
 from fuzz.inputs import saved, scratch
-from proveout._project import load_project
-from proveout_common.faults import Fault
+from proveout._project.root import load_project
+from proveout_common.rpc.faults import Fault
 
-PARSERS = ["proveout._config", "proveout._project", "proveout._sdk.arguments", "proveout._sdk.judge_settings"]
+PARSERS = [
+    "proveout._project.settings",
+    "proveout._project.root",
+    "proveout._project.arguments",
+    "proveout._project.judge_settings",
+]
 
 _TOML = """\
 timeout = 600

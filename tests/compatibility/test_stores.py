@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from proveout_common.version import VERSION
+from proveout_common.host.version import VERSION
 from proveout_runner.plan.fingerprint import PROVEOUT, changed_parts, now_reads
 from proveout_runner.store.schema import STEPS
 from tests.compatibility import sample

@@ -18,7 +18,7 @@ import yaml
 
 import proveout
 from proveout._cli import grammar
-from proveout._config import read_config
+from proveout._project.settings import read_config
 from proveout._sdk.context import CheckedSandbox
 from proveout._sdk.judge import JudgeChecks
 from tests.support.manual import CHECKOUT, PAGES, anchors, blocks, code_spans, links

@@ -10,7 +10,7 @@ import inspect
 import re
 from collections import defaultdict
 
-from proveout import _config
+from proveout._project import settings
 from tests.compatibility import names
 from tests.support.manual import CHECKOUT, code_spans, text_of
 
@@ -86,7 +86,7 @@ def test_each_command_has_a_row_with_just_its_flags():
 
 
 def test_each_key_of_the_settings_has_a_row():
-    for key, inner in _config._SCHEMA.items():
+    for key, inner in settings._SCHEMA.items():
         (row,) = (row for row in rows("docs/configuration.md") if re.match(rf"\| `\[?{key}\b", row))
         inner_keys = inner.get("*", inner) if isinstance(inner, dict) else ()
         assert [one for one in inner_keys if not has_word(row, one)] == []

@@ -3,9 +3,9 @@ from contextlib import AsyncExitStack
 import grpc
 import pytest
 
-from proveout_common.faults import Fault
-from proveout_common.serving import serving
-from proveout_common.transport import GRPC_OPTIONS
+from proveout_common.rpc.faults import Fault
+from proveout_common.rpc.transport import GRPC_OPTIONS
+from proveout_common.serving.server import serving
 from proveout_judge.service import JudgeService
 from proveout_protos import judge_pb2, judge_pb2_grpc
 from proveout_protos.model_pb2 import JudgeQuery, JudgeSettings

@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from proveout_common.faults import Fault
+from proveout_common.rpc.faults import Fault
 from proveout_protos.model_pb2 import Usage
 from tests.support.judge_server import anthropic_message, openai_completion, verdict
 

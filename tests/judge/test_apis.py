@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from proveout_common.faults import Fault
+from proveout_common.rpc.faults import Fault
 from proveout_judge.target import resolve
 from proveout_protos.model_pb2 import JudgeSettings, Usage
 from tests.support.judge_server import (

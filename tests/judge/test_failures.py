@@ -6,7 +6,7 @@ import time
 import grpc
 import pytest
 
-from proveout_common.faults import Fault
+from proveout_common.rpc.faults import Fault
 from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT
 from tests.support.judge_server import HANG_UP, Response, failure, openai_completion, verdict
 

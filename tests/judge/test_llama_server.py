@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from proveout_common.faults import Fault
+from proveout_common.rpc.faults import Fault
 
 pytestmark = [
     pytest.mark.llama,

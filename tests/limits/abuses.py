@@ -15,11 +15,11 @@ import httpx
 import psutil
 
 from proveout import load_cases
-from proveout._harbor.reading import read_task
-from proveout._harbor.rewards import parse_rewards
-from proveout._matchers.junit import read_report
-from proveout._project import load_project
-from proveout_common import zstd
+from proveout._formats.harbor.reading import read_task
+from proveout._formats.harbor.rewards import parse_rewards
+from proveout._project.root import load_project
+from proveout._sdk.matchers.junit import read_report
+from proveout_common.host import zstd
 from proveout_common.model_apis.unpacking import unpacked
 from proveout_core import decode_spans
 from proveout_judge.answers import read_answer

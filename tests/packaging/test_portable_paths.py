@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from proveout_common import process_table
+from proveout_common.host import process_table
 
 HOLDS_THE_GIL = """
 import ctypes, os, subprocess, sys
@@ -26,7 +26,7 @@ except ChildProcessError:
 
 SERVES_WITH_FEW_FILES = """
 import asyncio, resource
-from proveout_common.serving import serving
+from proveout_common.serving.server import serving
 
 async def main():
     async with serving("127.0.0.1:0"):

@@ -7,12 +7,12 @@ import grpc
 import psutil
 import pytest
 
-from proveout_common.batching import WINDOW
-from proveout_common.faults import Fault
+from proveout_common.rpc.batching import WINDOW
+from proveout_common.rpc.faults import Fault
 from proveout_protos import sandbox_pb2 as pb
 from proveout_protos.guest_pb2 import Exec, Stdin
 from proveout_protos.model_pb2 import SandboxSettings
-from proveout_runner.batched import BatchedStub
+from proveout_runner.broker.batch import BatchedStub
 from proveout_sandbox.batch import Batch
 from tests.support.brokers import OpenSandbox, broker_environ, eventually, processes, running_broker
 

@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler
 
 import pytest
 
-from proveout_common.faults import Fault
+from proveout_common.rpc.faults import Fault
 from proveout_sandbox.providers.docker.engine import Engine
 
 

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from proveout_common.faults import Fault
+from proveout_common.rpc.faults import Fault
 from proveout_core import GUEST_BINARY
 from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT
 from proveout_sandbox import guests

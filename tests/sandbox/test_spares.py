@@ -9,9 +9,9 @@ import pytest
 from proveout_protos.runner_pb2 import KEEP_SANDBOX_UNSPECIFIED
 from proveout_protos.worker_pb2 import EvalFunction, SandboxSpec
 from proveout_runner.attempt import opening
-from proveout_runner.remote import EmbeddedBroker
+from proveout_runner.broker.services import EmbeddedBroker
+from proveout_runner.model import scheduling as m
 from proveout_runner.run import lookahead
-from proveout_runner.schedule import messages as m
 from proveout_runner.schedule.scheduler import Scheduler
 from proveout_sandbox import faults
 from tests.support import faulty_provider

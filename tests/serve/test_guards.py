@@ -11,7 +11,7 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
 
 from proveout import Client, ClientError
-from proveout_common.faults import Fault
+from proveout_common.rpc.faults import Fault
 from proveout_protos import judge_pb2, runner_pb2, sandbox_pb2, viewer_pb2, worker_pb2
 from proveout_protos.guest_pb2 import Exec
 from proveout_protos.judge_pb2_grpc import JudgeStub

@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 import grpc
 import pytest
 
-from proveout_common.faults import Fault
-from proveout_common.remote.peer import find_peer
-from proveout_common.standalone.settings import read_settings
+from proveout_common.rpc.faults import Fault
+from proveout_common.rpc.peer import find_peer
+from proveout_common.serving.settings import read_settings
 from tests.support.served import TOKEN, Served
 
 CALLS = {"runner": "Runner/ListRuns", "sandbox": "Sandbox/ListSandboxes", "judge": "Judge/Precheck"}

@@ -7,9 +7,9 @@ import time
 
 import pytest
 
-from proveout_common.faults import Fault
-from proveout_common.remote.peer import find_peer
-from proveout_common.remote.replicas import Replicas
+from proveout_common.rpc.faults import Fault
+from proveout_common.rpc.peer import find_peer
+from proveout_common.rpc.replicas import Replicas
 from proveout_protos.guest_pb2 import Exec
 from proveout_protos.judge_pb2 import GradeRequest
 from proveout_protos.judge_pb2_grpc import JudgeStub
@@ -17,7 +17,7 @@ from proveout_protos.model_pb2 import JudgeQuery, JudgeSettings, Mount, SandboxS
 from proveout_protos.sandbox_pb2 import ListSandboxesRequest, OpenRequest, PrepareRequest, PruneRequest
 from proveout_protos.sandbox_pb2_grpc import SandboxStub
 from proveout_runner.attempt.sandbox import Sandbox
-from proveout_runner.remote import Brokers, Judges
+from proveout_runner.broker.services import Brokers, Judges
 from tests.support.brokers import eventually
 from tests.support.docker_images import busybox_image, engine
 from tests.support.judge_server import JudgeServer

@@ -2,15 +2,15 @@
 
 import pytest
 
-from proveout._project import load_project
-from proveout_common.allowances import Allowances
-from proveout_common.faults import Fault
-from proveout_common.remote.peer import find_peer
-from proveout_common.standalone.settings import read_settings
-from proveout_common.variables import tokens
+from proveout._project.root import load_project
+from proveout_common.rpc.faults import Fault
+from proveout_common.rpc.peer import find_peer
+from proveout_common.rpc.variables import tokens
+from proveout_common.serving.allowances import Allowances
+from proveout_common.serving.settings import read_settings
 from proveout_protos.model_pb2 import SandboxSettings
 from proveout_runner.agents.registry import _KINDS
-from proveout_runner.confinement import CONTAINED_KINDS, POSTED_KINDS
+from proveout_runner.run.confinement import CONTAINED_KINDS, POSTED_KINDS
 from proveout_sandbox.confinement import VETTED_FIELDS
 from tests.support.served import TOKEN
 

@@ -14,9 +14,9 @@ from pathlib import Path
 import grpc
 import psutil
 
-from proveout_common.faults import Fault
-from proveout_common.serving import serving
-from proveout_common.transport import GRPC_OPTIONS
+from proveout_common.rpc.faults import Fault
+from proveout_common.rpc.transport import GRPC_OPTIONS
+from proveout_common.serving.server import serving
 from proveout_protos import guest_pb2 as guest
 from proveout_protos import sandbox_pb2 as pb
 from proveout_protos.model_pb2 import SandboxSettings
@@ -170,7 +170,7 @@ async def running_broker(environ, **options):
 
 _SERVE = """
 import asyncio, os, sys
-from proveout_common.serving import serving
+from proveout_common.serving.server import serving
 from proveout_sandbox.service import SandboxService
 
 async def main():

@@ -5,7 +5,7 @@ import os
 
 import pyte
 
-from proveout._feedback.coordinator import Coordinator
+from proveout._cli.output.coordinator import Coordinator
 from proveout_protos.model_pb2 import (
     COMPLETION_COMPLETE,
     Attempt,

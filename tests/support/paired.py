@@ -6,7 +6,7 @@ from collections import Counter, deque
 from typing import NamedTuple
 
 from proveout_protos.runner_pb2 import PairedOptions
-from proveout_runner.schedule import messages as m
+from proveout_runner.model import scheduling as m
 from proveout_runner.schedule.paired import PairedScheduler
 from proveout_runner.stats import betting
 from proveout_runner.stats.sequence import Referee, finding_of

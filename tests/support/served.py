@@ -15,7 +15,7 @@ from pathlib import Path
 import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
-from proveout_common.remote.peer import find_peer
+from proveout_common.rpc.peer import find_peer
 from tests.support.project import wait_until
 
 TOKEN = "a-token-for-the-tests-0123"

@@ -4,8 +4,8 @@
 TYPE_CHECKING = False
 
 if TYPE_CHECKING:
-    from proveout._cases import load_cases
-    from proveout._harbor.declaring import harbor_tasks
+    from proveout._formats.cases import load_cases
+    from proveout._formats.harbor.declaring import harbor_tasks
     from proveout._sdk.agent import agent
     from proveout._sdk.agent_context import AgentContext
     from proveout._sdk.checks import CheckHandle
@@ -80,8 +80,8 @@ _HOMES = {
     "agent": "_sdk.agent",
     "evaluation": "_sdk.evaluation",
     "events_from_messages": "_sdk.messages",
-    "harbor_tasks": "_harbor.declaring",
-    "load_cases": "_cases",
+    "harbor_tasks": "_formats.harbor.declaring",
+    "load_cases": "_formats.cases",
 }
 _PUBLIC_MODULES = ("agents", "core", "expect", "sandboxes")
 

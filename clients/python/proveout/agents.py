@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 
-from proveout._sdk import arguments
+from proveout._project import arguments
 from proveout._sdk.agent import BuiltinAgent
 from proveout._sdk.coding_agents import adapter, bub, claude_code, codex
 from proveout._sdk.protocol_agents import acp, chat, http

@@ -6,12 +6,12 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from proveout._connection import Connection
-from proveout._json import RunLines, acceptance_object, attempt_line, experiment_object, run_object
-from proveout._json_comparison import comparison_object
-from proveout._project import load_project
-from proveout._sides import side_of
-from proveout_common.faults import Fault
+from proveout._client.connection import Connection
+from proveout._client.sides import side_of
+from proveout._json.comparison import comparison_object
+from proveout._json.runs import RunLines, acceptance_object, attempt_line, experiment_object, run_object
+from proveout._project.root import load_project
+from proveout_common.rpc.faults import Fault
 from proveout_protos import runner_pb2
 from proveout_protos.model_pb2 import VERDICT_ERRORED, VERDICT_FAILED
 from proveout_protos.worker_pb2 import Selection
@@ -232,7 +232,7 @@ class Client:
 
     def attempt(self, locator: str) -> dict[str, Any]:
         """One attempt with its evidence, as `proveout show @LOCATOR --json` writes it."""
-        from proveout._json_detail import attempt_detail
+        from proveout._json.detail import attempt_detail
 
         with _client_errors():
             found = self._connection.runner.GetAttempt(runner_pb2.GetAttemptRequest(locator=locator))
@@ -276,7 +276,7 @@ def _client_errors() -> Iterator[None]:
     try:
         yield
     except (Fault, grpc.RpcError) as failure:
-        from proveout._feedback.wording import located
+        from proveout._cli.output.wording import located
 
         fault = failure if isinstance(failure, Fault) else Fault.from_rpc(failure, "runner")
         raise ClientError(fault.code, located(fault.error.message, fault.error.source)) from None

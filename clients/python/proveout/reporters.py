@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Literal
 
 from proveout._otlp.settings import PROTOCOLS, read_settings
-from proveout._sdk import arguments
+from proveout._project import arguments
 
 if TYPE_CHECKING:
     from proveout._otlp.exporter import Exporter

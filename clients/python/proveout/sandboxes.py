@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 
-from proveout._sdk.arguments import DeclarationError, spellchecked
+from proveout._project.arguments import DeclarationError, spellchecked
 from proveout._sdk.provider import Network, SandboxChoice, SandboxSetup, choose
 
 __all__ = ["docker", "e2b", "kubernetes", "local", "vercel"]

@@ -6,7 +6,7 @@ import os
 import uuid
 from pathlib import Path
 
-from proveout_common.logs import log
+from proveout_common.host.logs import log
 from proveout_judge.answers import Answer
 
 

@@ -8,11 +8,11 @@ from urllib.parse import urlsplit
 
 import httpx
 
-from proveout_common.backoff import backoff
 from proveout_common.model_apis.bodies import decode
 from proveout_common.model_apis.rejections import Cause, Rejection, classify
 from proveout_common.model_apis.transport import open_transport
 from proveout_common.model_apis.unpacking import ACCEPTED, unpacked
+from proveout_common.rpc.backoff import backoff
 from proveout_judge.apis import Completion, Features
 from proveout_judge.fallback import plainer
 from proveout_judge.limiter import Limiter

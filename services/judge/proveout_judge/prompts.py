@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import grpc
 
-from proveout_common.faults import Fault
+from proveout_common.rpc.faults import Fault
 from proveout_protos.model_pb2 import JudgeQuery
 
 # It has no bounds on the score, since Anthropic's structured output refuses them.

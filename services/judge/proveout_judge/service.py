@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 
 import grpc
 
-from proveout_common.faults import sends_faults
 from proveout_common.model_apis.upstream import endpoint_digest
+from proveout_common.rpc.faults import sends_faults
 from proveout_protos import judge_pb2, judge_pb2_grpc
 
 if TYPE_CHECKING:
-    from proveout_common.allowances import Allowances
+    from proveout_common.serving.allowances import Allowances
     from proveout_judge.grading import Grader
 
 

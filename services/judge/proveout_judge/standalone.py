@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from proveout_common.allowances import Allowances
-from proveout_common.standalone.process import Offer
+from proveout_common.serving.allowances import Allowances
+from proveout_common.serving.process import Offer
 from proveout_judge.service import JudgeService
 
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 
 import grpc
 
-from proveout_common.allowances import Allowances
-from proveout_common.faults import Fault
 from proveout_common.model_apis import upstream
+from proveout_common.rpc.faults import Fault
+from proveout_common.serving.allowances import Allowances
 from proveout_judge.apis import APIS, Api
 from proveout_protos.model_pb2 import JudgeSettings
 

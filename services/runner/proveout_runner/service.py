@@ -7,21 +7,21 @@ from typing import TYPE_CHECKING
 
 import grpc
 
-from proveout_common.faults import Fault, sends_faults
-from proveout_common.i18n import N_
-from proveout_common.places import StorePlace
-from proveout_common.remote.peer import WAIT_VARIABLE
-from proveout_common.variables import number
+from proveout_common.rpc.faults import Fault, sends_faults
+from proveout_common.rpc.peer import WAIT_VARIABLE
+from proveout_common.rpc.places import StorePlace
+from proveout_common.rpc.variables import number
+from proveout_common.text.i18n import N_
 from proveout_protos import runner_pb2 as rpc
 from proveout_protos import runner_pb2_grpc, worker_pb2_grpc
 from proveout_protos.model_pb2 import VERDICT_ERRORED, VERDICT_FAILED, Diagnostic
 from proveout_protos.worker_pb2 import Describe
-from proveout_runner.calibration.stored import calibrate, sample
-from proveout_runner.comparison import compare_stored
-from proveout_runner.faults import check_options, not_found
-from proveout_runner.listing import list_attempts, list_project
-from proveout_runner.remote import Neighbours
-from proveout_runner.run.contest import prepare_request
+from proveout_runner.broker.services import Neighbours
+from proveout_runner.model.faults import check_options, not_found
+from proveout_runner.modes.paired import prepare_request
+from proveout_runner.results.calibration.stored import calibrate, sample
+from proveout_runner.results.comparison import compare_stored
+from proveout_runner.results.listing import list_attempts, list_project
 from proveout_runner.run.run import Backends, Run
 from proveout_runner.store.attempts import read_attempt
 from proveout_runner.store.damage import verify
@@ -33,7 +33,7 @@ from proveout_runner.workers.pool import Pool
 from proveout_runner.workers.service import WorkerService
 
 if TYPE_CHECKING:
-    from proveout_runner.confinement import Confinement
+    from proveout_runner.run.confinement import Confinement
 
 _ENDED_RUNS_HELD = 16
 # Less than the time for which an attempt waits for a worker.

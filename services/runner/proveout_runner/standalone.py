@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from proveout_common.places import store_place
-from proveout_common.standalone.metrics import Reading
-from proveout_common.standalone.process import Offer
-from proveout_runner.confinement import Confinement
+from proveout_common.rpc.places import store_place
+from proveout_common.serving.metrics import Reading
+from proveout_common.serving.process import Offer
+from proveout_runner.run.confinement import Confinement
 from proveout_runner.service import RunnerService
 from proveout_runner.viewer.service import ViewerService
 

@@ -9,8 +9,8 @@ from typing import Any, NoReturn
 import grpc
 from google.protobuf.message import DecodeError, Message
 
-from proveout_common.batching import Flow, Outbox
-from proveout_common.faults import ERROR_TRAILER, Fault, as_fault
+from proveout_common.rpc.batching import Flow, Outbox
+from proveout_common.rpc.faults import ERROR_TRAILER, Fault, as_fault
 from proveout_protos import sandbox_pb2 as pb
 from proveout_protos.model_pb2 import Error
 from proveout_sandbox import faults

@@ -5,10 +5,10 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from proveout_common.faults import Fault
-from proveout_common.i18n import N_
-from proveout_common.logs import log
-from proveout_common.processes import is_gone, own_identity
+from proveout_common.host.logs import log
+from proveout_common.host.processes import is_gone, own_identity
+from proveout_common.rpc.faults import Fault
+from proveout_common.text.i18n import N_
 from proveout_protos.model_pb2 import SandboxSettings
 from proveout_protos.sandbox_pb2 import OpenRequest, PrepareResponse, ProviderStatus, SandboxInfo
 from proveout_sandbox import faults

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 from google.protobuf.message import DecodeError
 
-from proveout_common.faults import Fault
+from proveout_common.rpc.faults import Fault
 from proveout_protos.guest_pb2 import Done, GuestFrame, HostFrame
 from proveout_sandbox import faults
 from proveout_sandbox.provider import GuestStream

@@ -6,10 +6,10 @@ import os
 from collections import deque
 from collections.abc import Mapping
 
-from proveout_common import variables
-from proveout_common.allowances import Allowances, not_allowed
-from proveout_common.i18n import N_
-from proveout_common.processes import own_identity
+from proveout_common.host.processes import own_identity
+from proveout_common.rpc import variables
+from proveout_common.serving.allowances import Allowances, not_allowed
+from proveout_common.text.i18n import N_
 from proveout_protos.model_pb2 import SandboxSettings
 from proveout_protos.sandbox_pb2 import OpenRequest, PrepareResponse, ProviderStatus
 from proveout_sandbox import faults

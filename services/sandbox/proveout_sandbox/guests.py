@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from proveout_common.i18n import N_
+from proveout_common.text.i18n import N_
 from proveout_core import GUEST_BINARY
 from proveout_sandbox import faults
 

@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Sequence
 from typing import IO
 
-from proveout_common.i18n import N_
+from proveout_common.text.i18n import N_
 from proveout_protos.model_pb2 import Mount
 from proveout_sandbox import faults
 from proveout_sandbox.threads import in_thread

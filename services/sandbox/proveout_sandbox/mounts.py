@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Protocol, runtime_checkable
 
-from proveout_common.i18n import N_
+from proveout_common.text.i18n import N_
 from proveout_protos.model_pb2 import Mount
 from proveout_sandbox import faults
 

@@ -7,9 +7,9 @@ from collections.abc import Coroutine, Mapping
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from proveout_common.backoff import backoff
-from proveout_common.faults import Fault
-from proveout_common.logs import log
+from proveout_common.host.logs import log
+from proveout_common.rpc.backoff import backoff
+from proveout_common.rpc.faults import Fault
 from proveout_protos.guest_pb2 import Done, HostFrame, Keep
 from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT
 from proveout_protos.sandbox_pb2 import OpenResponse, SandboxInfo

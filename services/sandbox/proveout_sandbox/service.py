@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any, cast
 
 import grpc
 
-from proveout_common.allowances import Allowances
-from proveout_common.faults import sends_faults
 from proveout_common.model_apis.upstream import Destination, endpoint_digest, resolve
+from proveout_common.rpc.faults import sends_faults
+from proveout_common.serving.allowances import Allowances
 from proveout_protos import sandbox_pb2 as pb
 from proveout_protos import sandbox_pb2_grpc
 from proveout_protos.guest_pb2 import Done, HostFrame

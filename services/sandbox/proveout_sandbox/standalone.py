@@ -3,11 +3,11 @@
 import asyncio
 from collections.abc import Mapping
 
-from proveout_common.allowances import Allowances
-from proveout_common.faults import as_fault
-from proveout_common.logs import log
-from proveout_common.standalone.metrics import Reading
-from proveout_common.standalone.process import Offer
+from proveout_common.host.logs import log
+from proveout_common.rpc.faults import as_fault
+from proveout_common.serving.allowances import Allowances
+from proveout_common.serving.metrics import Reading
+from proveout_common.serving.process import Offer
 from proveout_sandbox.confinement import ConfinedBroker
 from proveout_sandbox.service import SandboxService
 

@@ -5,8 +5,8 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import NoReturn
 
-from proveout._text import plain
-from proveout_common.i18n import N_, _
+from proveout._cli.output.text import plain
+from proveout_common.text.i18n import N_, _
 
 _LARGEST_COUNT = 1_000_000
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
@@ -64,7 +64,7 @@ class Parser(argparse.ArgumentParser):
                 self.error(_("There is no flag {flag}.").format(flag=flag) + hint)
         args.targets = [*targets, *words[end + 1 :]]
         if len(args.targets) > self._most_targets:
-            from proveout_common.places import without_password
+            from proveout_common.rpc.places import without_password
 
             extra = args.targets[int(self._most_targets)]
             before = words[words.index(extra) - 1] if extra in words[1:] else ""
@@ -94,7 +94,7 @@ class _Formatter(argparse.RawDescriptionHelpFormatter):
     def _split_lines(self, text: str, width: int) -> list[str]:
         if text.isascii():
             return super()._split_lines(text, width)
-        from proveout._feedback.cells import wrapped
+        from proveout._cli.output.cells import wrapped
 
         return wrapped(text, width)
 

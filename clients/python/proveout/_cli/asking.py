@@ -7,14 +7,14 @@ import termios
 from typing import Literal
 
 from proveout._cli.interrupts import Interrupts
-from proveout._feedback.cells import wrapped
-from proveout._feedback.modes import is_in_ci
-from proveout._feedback.reasons import part_words
-from proveout._feedback.terminal import Descriptor
-from proveout._feedback.wording import and_more
-from proveout._json import known
-from proveout._text import money, one_line, seconds
-from proveout_common.i18n import _, ngettext
+from proveout._cli.output.cells import wrapped
+from proveout._cli.output.modes import is_in_ci
+from proveout._cli.output.reasons import part_words
+from proveout._cli.output.terminal import Descriptor
+from proveout._cli.output.text import money, one_line, seconds
+from proveout._cli.output.wording import and_more
+from proveout._json.runs import known
+from proveout_common.text.i18n import _, ngettext
 from proveout_protos.runner_pb2 import Question
 
 Choice = Literal["run", "keep", "stop"]

@@ -4,11 +4,11 @@ import argparse
 import sys
 from pathlib import Path
 
-from proveout._connection import Connection
-from proveout._project import load_project
-from proveout._text import one_line
-from proveout_common.faults import Fault
-from proveout_common.i18n import _, ngettext
+from proveout._cli.output.text import one_line
+from proveout._client.connection import Connection
+from proveout._project.root import load_project
+from proveout_common.rpc.faults import Fault
+from proveout_common.text.i18n import _, ngettext
 from proveout_protos.runner_pb2 import CleanRequest, CleanResponse
 
 

@@ -6,11 +6,11 @@ from typing import TypeVar
 
 import grpc
 
-from proveout._json import Line, attempt_line
-from proveout._text import one_line
-from proveout_common.faults import LOST_BLOB, Fault
-from proveout_common.i18n import _
-from proveout_common.relaying import relayed
+from proveout._cli.output.text import one_line
+from proveout._json.runs import Line, attempt_line
+from proveout_common.rpc.faults import LOST_BLOB, Fault
+from proveout_common.text.i18n import _
+from proveout_common.text.relaying import relayed
 from proveout_protos.model_pb2 import Attempt
 
 _Result = TypeVar("_Result")

@@ -4,7 +4,7 @@ from argparse import _ActionsContainer as Flags
 
 from proveout._cli import arguments
 from proveout._cli.arguments import Parser
-from proveout_common.i18n import _
+from proveout_common.text.i18n import _
 
 
 def json_flag(parser: Parser) -> None:

@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 from proveout._cli.asking import ask
 from proveout._cli.interrupts import Interrupts
-from proveout._connection import Connection
-from proveout._feedback.coordinator import Coordinator
-from proveout_common.faults import Fault
+from proveout._cli.output.coordinator import Coordinator
+from proveout._client.connection import Connection
+from proveout_common.rpc.faults import Fault
 from proveout_protos.model_pb2 import RunResult
 from proveout_protos.runner_pb2 import RunEvent
 

@@ -23,7 +23,7 @@ from proveout._cli.run_flags import SELECTING, run_flags
 from proveout._cli.runs.flags import runs_flags
 from proveout._cli.show.flags import show_flags
 from proveout._cli.view.flags import view_flags
-from proveout_common.i18n import N_, _
+from proveout_common.text.i18n import N_, _
 
 
 def _list(parser: Parser) -> None:
@@ -231,7 +231,7 @@ def _explain(prog: str, group: _Group, word: str) -> NoReturn:
     if group is _PROVEOUT:
         parser.add_argument("--version", action="store_true", help=_("show the version and exit"))
         if word == "--version":
-            from proveout_common.version import VERSION
+            from proveout_common.host.version import VERSION
 
             print(f"proveout {VERSION}")
             parser.exit()

@@ -5,9 +5,9 @@ import os
 import shlex
 from pathlib import Path
 
-from proveout._text import one_line
-from proveout_common.faults import Fault
-from proveout_common.i18n import _
+from proveout._cli.output.text import one_line
+from proveout_common.rpc.faults import Fault
+from proveout_common.text.i18n import _
 
 _STARTER = Path(__file__).parent / "starter"
 # A suffix keeps the starter's modules from being taken for part of this package.

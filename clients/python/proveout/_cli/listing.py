@@ -5,16 +5,16 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
+from proveout._cli.output.cells import clip, table
+from proveout._cli.output.style import Style
+from proveout._cli.output.text import one_line
+from proveout._cli.output.wording import eval_count, experiment_count, extent, place
 from proveout._cli.printing import look, print_json, print_lines
 from proveout._cli.selecting import selection_of
-from proveout._connection import Connection
-from proveout._feedback.cells import clip, table
-from proveout._feedback.style import Style
-from proveout._feedback.wording import eval_count, experiment_count, extent, place
-from proveout._json import Line, source_object
-from proveout._project import load_project
-from proveout._text import one_line
-from proveout_common.i18n import _
+from proveout._client.connection import Connection
+from proveout._json.runs import Line, source_object
+from proveout._project.root import load_project
+from proveout_common.text.i18n import _
 from proveout_protos.runner_pb2 import DiscoverResponse, EvalListing
 
 

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 
 from proveout._cli.arguments import translate_argparse
 from proveout._cli.grammar import parse
-from proveout_common.i18n import ENGLISH, language_of, set_language
+from proveout_common.text.i18n import ENGLISH, language_of, set_language
 
 # The encodings of Traditional Chinese and Japanese lack these.
 _SIMPLIFIED_SAMPLE = "评测实验"

@@ -5,9 +5,9 @@ import os
 import sys
 from collections.abc import Iterable
 
-from proveout._feedback.cells import ENDLESS
-from proveout._feedback.style import Style
-from proveout._feedback.terminal import Descriptor
+from proveout._cli.output.cells import ENDLESS
+from proveout._cli.output.style import Style
+from proveout._cli.output.terminal import Descriptor
 
 
 def look() -> tuple[Style, int]:

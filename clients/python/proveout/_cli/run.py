@@ -9,15 +9,15 @@ from pathlib import Path
 from proveout._cli.asking import can_ask
 from proveout._cli.following import follow
 from proveout._cli.interrupts import INTERRUPTED, Interrupts
+from proveout._cli.output.coordinator import Coordinator
+from proveout._cli.output.invocation import Invocation
+from proveout._cli.output.junit import JunitReport
+from proveout._cli.output.modes import choose_renderer
+from proveout._cli.output.terminal import Descriptor
 from proveout._cli.selecting import selection_of
-from proveout._connection import Connection
-from proveout._feedback.coordinator import Coordinator
-from proveout._feedback.invocation import Invocation
-from proveout._feedback.junit import JunitReport
-from proveout._feedback.modes import choose_renderer
-from proveout._feedback.terminal import Descriptor
-from proveout._project import find_root, load_project
-from proveout_common.i18n import _
+from proveout._client.connection import Connection
+from proveout._project.root import find_root, load_project
+from proveout_common.text.i18n import _
 from proveout_protos.model_pb2 import COMPLETION_FAULTED, COMPLETION_INTERRUPTED, Error, RunResult, Verdict
 from proveout_protos.runner_pb2 import KeepSandbox, RegradeOptions, RunEvent, RunOptions
 

@@ -15,7 +15,7 @@ from proveout._cli.flags import (
     tag_flag,
     yes_flag,
 )
-from proveout_common.i18n import N_, _
+from proveout_common.text.i18n import N_, _
 
 SELECTING = N_('EXPERIMENT and EVAL are ids, or prefixes that end at a "/". Nothing means all.')
 

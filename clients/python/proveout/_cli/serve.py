@@ -6,11 +6,11 @@ import os
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
 
-from proveout_common.faults import Fault
-from proveout_common.i18n import _
+from proveout_common.rpc.faults import Fault
+from proveout_common.text.i18n import _
 
 if TYPE_CHECKING:
-    from proveout_common.standalone.process import Offer
+    from proveout_common.serving.process import Offer
 
 
 def runner(args: argparse.Namespace) -> int:
@@ -40,7 +40,7 @@ def _need_extra() -> None:
 
 
 def _serve(name: str, offer: "Callable[[Mapping[str, str]], Offer]") -> int:
-    from proveout_common.standalone.process import run_service
+    from proveout_common.serving.process import run_service
 
     run_service(name, offer, dict(os.environ))
     return 0

@@ -6,11 +6,11 @@ from collections import deque
 
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
-from proveout._json import Line
+from proveout._json.runs import Line
 from proveout._otlp.settings import Settings
 from proveout._otlp.spans import export_request, span_of
 from proveout._otlp.transport import Undelivered, open_transport
-from proveout_common.backoff import backoff
+from proveout_common.rpc.backoff import backoff
 
 _BATCH = 256
 _MOST_WAITING = 32 * _BATCH

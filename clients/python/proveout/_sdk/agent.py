@@ -4,8 +4,8 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeAlias, overload
 
-from proveout._sdk import arguments
-from proveout._sdk.arguments import DeclarationError
+from proveout._project import arguments
+from proveout._project.arguments import DeclarationError
 
 if TYPE_CHECKING:
     from proveout._sdk.agent_context import AgentContext

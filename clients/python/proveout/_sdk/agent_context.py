@@ -9,7 +9,7 @@ from proveout._sdk.events import Event, to_proto
 from proveout._sdk.reply import BUCKETS, Reply, Usage
 from proveout._sdk.sandbox import Sandbox
 from proveout._sdk.wire import wire_json, wire_text
-from proveout_common.events import is_cut_short
+from proveout_common.results.events import is_cut_short
 from proveout_protos import model_pb2
 from proveout_protos.worker_pb2 import RunAgent
 

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Self
 
-from proveout._matchers.matcher import Matcher
-from proveout._matchers.values import is_number, plain, refuse_awaitable, scored
 from proveout._sdk.check_arguments import amount, fraction, some_text
+from proveout._sdk.matchers.matcher import Matcher
+from proveout._sdk.matchers.values import is_number, plain, refuse_awaitable, scored
 from proveout._sdk.wire import wire_text
 from proveout_common.matching.previews import excerpt, preview
 from proveout_common.matching.thresholds import reaches, threshold_of

@@ -5,9 +5,9 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
-from proveout._sdk import arguments
+from proveout._project import arguments
+from proveout._project.arguments import DeclarationError
 from proveout._sdk.agent import BuiltinAgent
-from proveout._sdk.arguments import DeclarationError
 from proveout._sdk.upstream import upstream, web_address
 
 HostPath: TypeAlias = str | os.PathLike[str]

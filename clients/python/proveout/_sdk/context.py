@@ -6,10 +6,10 @@ from collections.abc import Coroutine, Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from proveout._matchers.matcher import Matcher
 from proveout._sdk.checks import CheckBook, CheckHandle
 from proveout._sdk.evidence_checks import SandboxChecks
 from proveout._sdk.judge import JudgeChecks
+from proveout._sdk.matchers.matcher import Matcher
 from proveout._sdk.sandbox import Sandbox
 from proveout._sdk.session import Session
 from proveout._sdk.turn import doubt_about, doubt_about_derived, is_derived
@@ -127,7 +127,7 @@ class Context(Session):
 
     def _check(self, value: object, matcher: Matcher) -> CheckHandle:
         if (doubt := doubt_about(value, self._turns)) and isinstance(matcher, Matcher):
-            from proveout._matchers.unfinished import OnUnfinished
+            from proveout._sdk.matchers.unfinished import OnUnfinished
 
             is_opaque = bool(doubt_about_derived(self._turns)) and is_derived(value, self._turns)
             matcher = OnUnfinished(matcher, doubt, is_opaque=is_opaque)

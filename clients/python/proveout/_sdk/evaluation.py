@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from types import FrameType
 from typing import TYPE_CHECKING, Any, TypeAlias, overload
 
-from proveout._sdk import arguments
-from proveout._sdk.arguments import DeclarationError
-from proveout._sdk.judge_settings import judge_settings
+from proveout._project import arguments
+from proveout._project.arguments import DeclarationError
+from proveout._project.judge_settings import judge_settings
 
 if TYPE_CHECKING:
     from proveout._sdk.context import Context

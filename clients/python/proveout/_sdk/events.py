@@ -7,9 +7,9 @@ from typing import Any
 
 from proveout._sdk.check_arguments import one_of
 from proveout._sdk.wire import wire_json, wire_text
-from proveout_common.events import complete_event
 from proveout_common.matching.previews import preview
 from proveout_common.matching.vocabulary import EVENT_TYPES
+from proveout_common.results.events import complete_event
 from proveout_protos import model_pb2
 
 

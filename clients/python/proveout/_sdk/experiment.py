@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-from proveout._sdk import arguments
+from proveout._project import arguments
+from proveout._project.arguments import DeclarationError, optional
 from proveout._sdk.agent import AgentBody, BuiltinAgent, Classifier, FunctionAgent
 from proveout._sdk.agent import agent as function_agent
-from proveout._sdk.arguments import DeclarationError, optional
 from proveout._sdk.provider import SandboxChoice
 
 

@@ -2,17 +2,17 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from proveout._matchers.matcher import text_of_turn
-from proveout._matchers.values import is_number, refuse_awaitable
 from proveout._sdk.check_arguments import some_text
 from proveout._sdk.checks import CheckBook, CheckHandle
+from proveout._sdk.matchers.matcher import text_of_turn
+from proveout._sdk.matchers.values import is_number, refuse_awaitable
 from proveout._sdk.session import Session
 from proveout._sdk.transcripts import task_of, text_of_data
 from proveout._sdk.turn import Turn, doubt_about
 from proveout._sdk.wire import wire_text
 from proveout_common.matching.findings import TRUNCATED
 from proveout_common.matching.previews import preview
-from proveout_common.truncation import has_gap
+from proveout_common.text.truncation import has_gap
 from proveout_protos.model_pb2 import Check, JudgeQuery
 
 

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 
-from proveout._matchers.values import refuse_awaitable
 from proveout._sdk.events import Event
+from proveout._sdk.matchers.values import refuse_awaitable
 from proveout._sdk.wire import wire_json
 from proveout_common.matching.previews import preview
-from proveout_common.messages import read_messages
+from proveout_common.results.message_lists import read_messages
 
 
 def events_from_messages(

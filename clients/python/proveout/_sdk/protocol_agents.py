@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 from urllib.parse import urlsplit
 
-from proveout._sdk import arguments
+from proveout._project import arguments
+from proveout._project.arguments import DeclarationError
 from proveout._sdk.agent import BuiltinAgent
-from proveout._sdk.arguments import DeclarationError
 from proveout._sdk.coding_agents import McpServers, mcp_server_table
 from proveout._sdk.upstream import upstream, web_address
 

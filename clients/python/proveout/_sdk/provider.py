@@ -5,9 +5,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
-from proveout._sdk import arguments
-from proveout._sdk.arguments import DeclarationError
-from proveout_common.addresses import is_loopback, parse_address
+from proveout._project import arguments
+from proveout._project.arguments import DeclarationError
+from proveout_common.rpc.addresses import is_loopback, parse_address
 
 SandboxSetup: TypeAlias = str | Sequence[str] | Callable[..., object]
 Network: TypeAlias = bool | Sequence[str]

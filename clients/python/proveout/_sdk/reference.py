@@ -11,7 +11,7 @@ from proveout._sdk.agent import FunctionAgent, name_of
 from proveout._sdk.agent_context import AgentContext
 from proveout._sdk.errors import AttemptError
 from proveout._sdk.reply import Reply, Usage
-from proveout_common.i18n import N_
+from proveout_common.text.i18n import N_
 
 # Calls a function of the user's, plain or async, with as many of the arguments as it takes.
 Caller = Callable[..., Awaitable[Any]]

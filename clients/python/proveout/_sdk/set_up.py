@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from proveout._sdk.errors import AttemptError
 from proveout._sdk.sandbox_caller import Caller
-from proveout_common.i18n import N_
+from proveout_common.text.i18n import N_
 from proveout_protos.model_pb2 import SourceLine
 
 if TYPE_CHECKING:

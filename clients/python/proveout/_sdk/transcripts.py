@@ -6,12 +6,12 @@ import string
 from collections.abc import Mapping, Sequence, Set
 from typing import Any
 
-from proveout._matchers.matcher import text_of_turn
+from proveout._sdk.matchers.matcher import text_of_turn
 from proveout._sdk.session import Session
 from proveout._sdk.turn import Turn
 from proveout._sdk.wire import wire_json
 from proveout_common.matching.unfinished import why_unfinished
-from proveout_common.steps import Step, steps_of
+from proveout_common.results.steps import Step, steps_of
 
 _HEADING = (
     "The conversation so far, with the agent's tool calls. The submission is its reply in the last turn."

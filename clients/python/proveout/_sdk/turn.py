@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
-from proveout._matchers.matcher import is_command_result
 from proveout._sdk.checks import CheckBook
 from proveout._sdk.events import Event, from_proto
 from proveout._sdk.evidence_checks import EvidenceChecks
+from proveout._sdk.matchers.matcher import is_command_result
 from proveout._sdk.reply import BUCKETS, Status, Usage
 from proveout_common.matching.texts import folded
 from proveout_common.matching.unfinished import why_unfinished

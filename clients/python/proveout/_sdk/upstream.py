@@ -2,9 +2,9 @@
 
 import re
 
-from proveout._sdk import arguments
-from proveout._sdk.arguments import DeclarationError
-from proveout_common.urls import split_web_url
+from proveout._project import arguments
+from proveout._project.arguments import DeclarationError
+from proveout_common.rpc.addresses import split_web_url
 
 
 def upstream(base_url: object, api_key_env: object) -> dict[str, str]:

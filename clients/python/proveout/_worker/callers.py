@@ -24,8 +24,8 @@ _SDK = os.path.dirname(os.path.dirname(__file__))
 _TRANSPARENT = tuple(
     f"{_SDK}/{name}"
     for name in (
-        "_cases/", "_sdk/arguments.py", "_worker/audit.py", "_worker/containment.py", "_worker/libraries.py",
-        "_worker/programs.py", "_worker/rewriting.py", "_worker/side_work.py",
+        "_formats/cases/", "_project/arguments.py", "_worker/audit.py", "_worker/containment.py",
+        "_worker/libraries.py", "_worker/programs.py", "_worker/rewriting.py", "_worker/side_work.py",
     )
 )  # fmt: skip
 # The modules of the standard library that keep what they read where no object of the user's shows it.

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from proveout._cases import origins
-from proveout._cases.loading import set_root
+from proveout._formats.cases import origins
+from proveout._formats.cases.loading import set_root
+from proveout._project.arguments import unknown_name
 from proveout._sdk.agent import BuiltinAgent, FunctionAgent
-from proveout._sdk.arguments import unknown_name
 from proveout._sdk.experiment import Experiment
 from proveout._sdk.wire import wire_text
 from proveout._worker import catalog, layout
@@ -20,7 +20,7 @@ from proveout._worker.fingerprint.parts import Footprint, Footprints
 from proveout._worker.fingerprint.rows import RowDigests
 from proveout._worker.load_faults import load_fault, users_code
 from proveout._worker.reads import ReadTracker
-from proveout_common.selection import selects
+from proveout_common.results.selection import selects
 from proveout_protos.model_pb2 import SourceLine
 from proveout_protos.worker_pb2 import Catalog, Describe, Selection
 

@@ -28,7 +28,7 @@ from proveout._worker.reporters import Reporters
 from proveout._worker.stream import Stream
 from proveout._worker.user_code import UserCode
 from proveout._worker.watchdog import Watchdog
-from proveout_common.faults import Fault
+from proveout_common.rpc.faults import Fault
 from proveout_protos.guest_pb2 import Done
 from proveout_protos.model_pb2 import Error
 from proveout_protos.worker_pb2 import (

@@ -8,16 +8,16 @@ from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
-from proveout._cases.columns import with_columns
-from proveout._cases.origins import origin
+from proveout._formats.cases.columns import with_columns
+from proveout._formats.cases.origins import origin
 from proveout._sdk.agent import name_of
 from proveout._sdk.evaluation import DECLARED, Case, Evaluation
 from proveout._sdk.wire import wire_text
 from proveout._worker.load_faults import load_fault, users_code
 from proveout._worker.project_files import ProjectFiles
 from proveout._worker.signatures import check_signature
-from proveout_common.faults import Fault
-from proveout_common.i18n import N_
+from proveout_common.rpc.faults import Fault
+from proveout_common.text.i18n import N_
 
 _LONGEST_KEY = 1000
 

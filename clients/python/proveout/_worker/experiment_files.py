@@ -6,16 +6,16 @@ from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
+from proveout._project.arguments import DeclarationError, unknown_name
 from proveout._sdk.agent import BuiltinAgent
-from proveout._sdk.arguments import DeclarationError, unknown_name
 from proveout._sdk.experiment import EvalId, Experiment
 from proveout._worker.eval_files import LoadedFunction
 from proveout._worker.fingerprint.codebase import Codebase
 from proveout._worker.load_faults import load_fault, users_code
 from proveout._worker.project_files import ProjectFiles
 from proveout._worker.signatures import check_signature
-from proveout_common.i18n import N_
-from proveout_common.selection import selects
+from proveout_common.results.selection import selects
+from proveout_common.text.i18n import N_
 from proveout_protos.worker_pb2 import EvalFilter, Selection
 
 

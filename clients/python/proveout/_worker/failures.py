@@ -5,7 +5,7 @@ from proveout._sdk.wire import wire_text
 from proveout._worker.classification import deliberate_causes
 from proveout._worker.log import shorten
 from proveout._worker.user_code import UserCode, stack_of_traceback
-from proveout_common.i18n import N_
+from proveout_common.text.i18n import N_
 from proveout_protos.model_pb2 import Error, SourceLine
 
 _MOST_CAUSES = 5

@@ -12,7 +12,7 @@ from proveout._sdk.errors import FailureClass
 from proveout._worker.classification import deliberate_causes
 from proveout_common.model_apis.bodies import dig
 from proveout_common.model_apis.rejections import Cause, classify
-from proveout_common.owners import SOME_SERVER_FAILED
+from proveout_common.results.owners import SOME_SERVER_FAILED
 
 # The request had been sent, so the other side may have begun on it.
 _BROKE_MIDWAY = {

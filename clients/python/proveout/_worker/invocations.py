@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from proveout._cases.columns import explained
+from proveout._formats.cases.columns import explained
 from proveout._sdk.agent import FunctionAgent
 from proveout._sdk.agent_context import AgentContext
 from proveout._sdk.checks import CheckHandle
@@ -17,8 +17,8 @@ from proveout._worker.outcomes import Outcomes, Role
 from proveout._worker.side_work import SideWork
 from proveout._worker.stopwatch import load_matchers
 from proveout._worker.user_functions import user_function
-from proveout_common.i18n import N_
 from proveout_common.matching.previews import preview
+from proveout_common.text.i18n import N_
 from proveout_protos import worker_pb2
 from proveout_protos.model_pb2 import Error
 from proveout_protos.worker_pb2 import Invoke, Result, RunAgent

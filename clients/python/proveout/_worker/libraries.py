@@ -22,7 +22,7 @@ from proveout._worker.audit import is_installed, is_standard, muted
 from proveout._worker.fingerprint.syntax import canonical
 from proveout._worker.packages import Package, Packages
 from proveout._worker.project_files import MISSING, OURS, ProjectFiles
-from proveout_common.reads import read_key
+from proveout_common.results.reads import read_key
 
 # Is given the importer, the module's name, and the names that are taken from it.
 _OnImport = Callable[[FrameType, str, Sequence[str]], None]

@@ -8,13 +8,13 @@ from contextlib import contextmanager
 
 import grpc
 
-from proveout._cases.columns import explained
-from proveout._cases.origins import origin
-from proveout._cases.rows import CasesError
-from proveout._sdk.arguments import DeclarationError
+from proveout._formats.cases.columns import explained
+from proveout._formats.cases.origins import origin
+from proveout._formats.cases.rows import CasesError
+from proveout._project.arguments import DeclarationError
 from proveout._sdk.wire import wire_text
 from proveout._worker.project_files import ProjectFiles
-from proveout_common.faults import Fault
+from proveout_common.rpc.faults import Fault
 
 
 def load_fault(code: str, message: str, file: str = "", line: int = 0) -> Fault:

@@ -6,7 +6,7 @@ It is told only of what a frame holds anyway, so no secret is sent that would ha
 import os
 from collections.abc import Iterator, Mapping
 
-from proveout_common.secrets import secrets_in, spellings
+from proveout_common.text.secrets import secrets_in, spellings
 from proveout_protos.worker_pb2 import AttachRequest
 
 # A secret that a preview cut short is known by this much of either end.

@@ -12,7 +12,7 @@ from proveout._worker.fingerprint.modules import Piece
 from proveout._worker.programs import OTHER_CODE, Programs
 from proveout._worker.variables import Variables
 from proveout_common.model_apis.vendors import VENDORS
-from proveout_common.reads import read_key, split_key
+from proveout_common.results.reads import read_key, split_key
 
 _QUOTED_NAME = re.compile(r"""["']([A-Z][A-Z0-9_]+)["']""")
 

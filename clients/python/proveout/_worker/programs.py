@@ -19,7 +19,7 @@ from proveout._worker.libraries import Libraries
 from proveout._worker.packages import Package
 from proveout._worker.project_files import MISSING, SCRIPTS, ProjectFiles, files_under, is_dotenv
 from proveout._worker.variables import Variables
-from proveout_common.reads import read_key
+from proveout_common.results.reads import read_key
 
 # Ends the key for all source code under a folder that is not Python.
 OTHER_CODE = " (code)"

@@ -31,7 +31,7 @@ from proveout._worker.project_files import ProjectFiles, is_dotenv
 from proveout._worker.rewriting import compile_with_marks
 from proveout._worker.user_code import frame_of
 from proveout._worker.variables import Variables
-from proveout_common.reads import read_key, read_name, split_key
+from proveout_common.results.reads import read_key, read_name, split_key
 from proveout_protos.model_pb2 import AgentUse
 
 # A file's key is its place, alone for its content, or with an ending such as these.

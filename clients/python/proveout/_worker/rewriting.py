@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from proveout._worker.calls import CURRENT_CALL
 from proveout._worker.user_code import ASSERT_LINES
-from proveout_common.i18n import N_
+from proveout_common.text.i18n import N_
 
 if TYPE_CHECKING:
     from proveout._worker.side_work import SideWork

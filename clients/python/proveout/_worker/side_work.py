@@ -24,7 +24,7 @@ from proveout._worker.user_code import (
     stack_of_coroutine,
     stack_of_traceback,
 )
-from proveout_common.i18n import N_
+from proveout_common.text.i18n import N_
 from proveout_protos.model_pb2 import SourceLine
 
 # How long the eval's threads and pools get to finish after it has returned.

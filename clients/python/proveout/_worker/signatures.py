@@ -4,8 +4,8 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
+from proveout._project.arguments import DeclarationError
 from proveout._sdk.agent import name_of
-from proveout._sdk.arguments import DeclarationError
 
 
 def check_signature(

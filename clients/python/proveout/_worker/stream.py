@@ -11,7 +11,7 @@ from queue import SimpleQueue
 import grpc
 
 from proveout._worker.lifetime import give_up
-from proveout_common.transport import GRPC_OPTIONS
+from proveout_common.rpc.transport import GRPC_OPTIONS
 from proveout_protos.model_pb2 import Check, Reply
 from proveout_protos.worker_pb2 import AttachRequest, Hello, RunnerMessage, WorkerMessage
 from proveout_protos.worker_pb2_grpc import WorkerStub
@@ -25,7 +25,7 @@ _Draft = tuple[int, Check | Reply]
 def _channel(address: str) -> grpc.Channel:
     """The launcher puts a remote runner's token and authorities into the environment."""
     if not address.startswith("unix:"):
-        from proveout_common.remote.peer import find_peer
+        from proveout_common.rpc.peer import find_peer
 
         if runner := find_peer("runner", os.environ, address):
             return runner.channel(runner.addresses[0])

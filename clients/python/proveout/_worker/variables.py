@@ -6,8 +6,8 @@ from collections.abc import Collection
 import proveout_core
 from proveout._worker.audit import LOG_VARIABLE
 from proveout._worker.project_files import ProjectFiles
-from proveout_common.reads import read_key
-from proveout_common.secrets import without_secrets
+from proveout_common.results.reads import read_key
+from proveout_common.text.secrets import without_secrets
 
 # These say where to look. What is found there counts.
 _PLACES = frozenset({

@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Mapping, Set, ValuesView
 
-from proveout_common.truncation import has_gap
+from proveout_common.text.truncation import has_gap
 
 _CONTAINERS = (list, tuple, Mapping, Set, ValuesView, deque)
 

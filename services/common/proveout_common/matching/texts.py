@@ -9,7 +9,7 @@ from typing import Any
 
 from proveout_common.matching.findings import TRUNCATED, Finding, failed, passed
 from proveout_common.matching.previews import around, preview
-from proveout_common.truncation import gap_spans
+from proveout_common.text.truncation import gap_spans
 
 _FLAG_LETTERS = {re.ASCII: "a", re.IGNORECASE: "i", re.MULTILINE: "m", re.DOTALL: "s", re.VERBOSE: "x"}
 # These let a pattern claim something about text that it does not match.

@@ -7,7 +7,7 @@ from urllib.parse import SplitResult
 
 import httpx
 
-from proveout_common.addresses import proxy_for
+from proveout_common.rpc.addresses import proxy_for
 
 
 def open_transport(

@@ -54,7 +54,7 @@ class _Zlib:
 
 class _Zstd:
     def __init__(self) -> None:
-        from proveout_common import zstd
+        from proveout_common.host import zstd
 
         self._zstd = zstd
         self._frame = zstd.ZstdDecompressor()

@@ -6,12 +6,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from urllib.parse import SplitResult
 
-from proveout_common.allowances import Allowances
-from proveout_common.faults import Fault
-from proveout_common.i18n import N_
 from proveout_common.model_apis.vendors import ANTHROPIC, OPENAI, VENDORS, Vendor
-from proveout_common.secrets import without_secrets
-from proveout_common.urls import split_web_url
+from proveout_common.rpc.addresses import split_web_url
+from proveout_common.rpc.faults import Fault
+from proveout_common.serving.allowances import Allowances
+from proveout_common.text.i18n import N_
+from proveout_common.text.secrets import without_secrets
 from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT, JudgeSettings, Upstream
 
 

@@ -4,17 +4,17 @@ import posixpath
 from dataclasses import dataclass
 from urllib.parse import quote
 
-from proveout_common.faults import Fault
 from proveout_common.matching.previews import preview
 from proveout_common.model_apis.bodies import dig
+from proveout_common.rpc.faults import Fault
 from proveout_protos.guest_pb2 import Exec
 from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT, Reply
 from proveout_protos.worker_pb2 import Send
 from proveout_runner.agents.acp_client import Client, Prompt, auth_methods
 from proveout_runner.agents.acp_connection import RpcError
 from proveout_runner.agents.acp_transcript import read_usage
-from proveout_runner.agents.agent import Posting
 from proveout_runner.agents.program import open_gateway, variables
+from proveout_runner.attempt.agent import Posting
 from proveout_runner.attempt.gateway import Gateway
 
 _AUTH_REQUIRED = -32000

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from proveout_common.faults import Fault
+from proveout_common.host.version import VERSION
 from proveout_common.matching.previews import excerpt, preview
 from proveout_common.model_apis.bodies import dig
-from proveout_common.version import VERSION
+from proveout_common.rpc.faults import Fault
 from proveout_protos.guest_pb2 import Exec
 from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT, Diagnostic
 from proveout_runner.agents.acp_connection import Connection, RpcError

@@ -6,9 +6,9 @@ import shlex
 from collections import deque
 from typing import Any, Protocol
 
-from proveout_common.faults import Fault
 from proveout_common.matching.previews import excerpt
 from proveout_common.model_apis.bodies import dig, json_text, parse
+from proveout_common.rpc.faults import Fault
 from proveout_protos.guest_pb2 import Exec, Output
 from proveout_runner.attempt.workspace import Workspace, last_output
 

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import Any
 
-from proveout_common.faults import Fault
 from proveout_common.matching.previews import excerpt
 from proveout_common.matching.vocabulary import canonical_tool
 from proveout_common.model_apis.bodies import dig, json_text, token_count
+from proveout_common.rpc.faults import Fault
 from proveout_protos.model_pb2 import TURN_STATUS_COMPLETED, TURN_STATUS_FAILED, Event, Reply, Usage
 
 _LARGEST = 64 * 1024 * 1024

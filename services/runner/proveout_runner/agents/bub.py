@@ -5,8 +5,8 @@ import re
 import secrets
 from urllib.parse import urlsplit
 
-from proveout_common.faults import Fault
-from proveout_common.i18n import N_
+from proveout_common.rpc.faults import Fault
+from proveout_common.text.i18n import N_
 from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT
 from proveout_runner.agents.bub_transcript import BubTranscript
 from proveout_runner.agents.coding.adapter import Adapter, Launch, Request

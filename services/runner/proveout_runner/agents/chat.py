@@ -2,17 +2,17 @@
 
 from collections import defaultdict
 
-from proveout_common.faults import Fault
 from proveout_common.matching.previews import preview
 from proveout_common.model_apis.bodies import decode, dig
 from proveout_common.model_apis.upstream import resolve
 from proveout_common.model_apis.vendors import VENDORS
+from proveout_common.rpc.faults import Fault
 from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT, Reply
 from proveout_protos.worker_pb2 import Send
-from proveout_runner.agents.agent import Posting
 from proveout_runner.agents.chat_apis import APIS, Answer, Json, reply_of
 from proveout_runner.agents.http_endpoint import Endpoint, Response, refuse_files
 from proveout_runner.agents.upstreams import upstream_of
+from proveout_runner.attempt.agent import Posting
 
 
 class ChatAgent:

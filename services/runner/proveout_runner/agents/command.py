@@ -2,12 +2,12 @@
 
 import shlex
 
-from proveout_common.faults import Fault
+from proveout_common.rpc.faults import Fault
 from proveout_protos.guest_pb2 import Exec
 from proveout_protos.model_pb2 import OWNER_INFRASTRUCTURE, TURN_STATUS_COMPLETED, Reply
 from proveout_protos.worker_pb2 import Send
-from proveout_runner.agents.agent import Posting
 from proveout_runner.agents.program import open_gateway, variables
+from proveout_runner.attempt.agent import Posting
 from proveout_runner.attempt.gateway import Gateway
 from proveout_runner.attempt.workspace import last_output
 

@@ -2,7 +2,7 @@
 
 from proveout_protos.model_pb2 import Reply
 from proveout_protos.worker_pb2 import Send
-from proveout_runner.agents.agent import Posting
+from proveout_runner.attempt.agent import Posting
 
 
 class FunctionAgent:

@@ -7,9 +7,9 @@ from collections import defaultdict
 from proveout_common.model_apis.upstream import read_key
 from proveout_protos.model_pb2 import Reply
 from proveout_protos.worker_pb2 import Send
-from proveout_runner.agents.agent import Posting
 from proveout_runner.agents.http_endpoint import Endpoint, Response, refuse_files
 from proveout_runner.agents.http_reply import read_reply
+from proveout_runner.attempt.agent import Posting
 
 
 class HttpAgent:

@@ -8,12 +8,12 @@ from urllib.parse import urlsplit
 
 import httpx
 
-from proveout_common.faults import Fault
+from proveout_common.host.version import VERSION
 from proveout_common.matching.previews import excerpt
 from proveout_common.model_apis.rejections import Cause, classify
 from proveout_common.model_apis.transport import open_transport
 from proveout_common.model_apis.unpacking import ACCEPTED, unpacked
-from proveout_common.version import VERSION
+from proveout_common.rpc.faults import Fault
 from proveout_protos.model_pb2 import (
     FAILURE_SCOPE_EVAL,
     FAILURE_SCOPE_EXPERIMENT,
@@ -21,8 +21,8 @@ from proveout_protos.model_pb2 import (
     Reply,
 )
 from proveout_protos.worker_pb2 import Send
-from proveout_runner.agents.agent import Posting
 from proveout_runner.agents.http_timing import KERNEL_KEEPS_TIME, AnswerTimer
+from proveout_runner.attempt.agent import Posting
 
 _T = TypeVar("_T")
 

@@ -1,7 +1,7 @@
 """What any program of the user's is given, when it is the agent."""
 
-from proveout_runner.agents.agent import Posting
 from proveout_runner.agents.upstreams import upstream_of
+from proveout_runner.attempt.agent import Posting
 from proveout_runner.attempt.gateway import Gateway
 
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 
-from proveout_common.faults import Fault
+from proveout_common.rpc.faults import Fault
 from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT
-from proveout_runner.agents.agent import Agent, Posting
 from proveout_runner.agents.command import CommandAgent
 from proveout_runner.agents.function import FunctionAgent
 from proveout_runner.agents.upstreams import CODING_KINDS
+from proveout_runner.attempt.agent import Agent, Posting
 
 # These do whatever their model asks, with no permission prompt.
 UNATTENDED_KINDS = (*CODING_KINDS, "acp")

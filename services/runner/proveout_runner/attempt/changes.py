@@ -3,8 +3,8 @@
 import stat
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from proveout_common.faults import Fault
-from proveout_common.i18n import N_
+from proveout_common.rpc.faults import Fault
+from proveout_common.text.i18n import N_
 from proveout_protos.guest_pb2 import (
     ENTRY_KIND_DIRECTORY,
     ENTRY_KIND_FILE,

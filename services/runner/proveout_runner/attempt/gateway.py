@@ -5,11 +5,11 @@ import contextlib
 from collections.abc import AsyncIterator, Callable
 from typing import Any
 
-from proveout_common.faults import Fault, as_fault
+from proveout_common.rpc.faults import Fault, as_fault
 from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT, Error, Upstream
 from proveout_protos.sandbox_pb2 import Exchange, GatewayRequest, GatewayResponse, Receipt
 from proveout_runner.attempt.sandbox import Sandbox
-from proveout_runner.broker_faults import broker_faults
+from proveout_runner.broker.faults import broker_faults
 
 _CLOSING_TIME = 10.0
 _NOT_FOUND = 404

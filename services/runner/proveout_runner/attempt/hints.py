@@ -6,7 +6,7 @@ The program that was refused cannot say that. No verdict rests on these matches.
 import re
 from collections.abc import Iterator
 
-from proveout_common.i18n import N_
+from proveout_common.text.i18n import N_
 from proveout_protos.model_pb2 import Diagnostic, Evidence, SandboxSettings
 
 _REFUSED = re.compile(r"Connection refused|ECONNREFUSED|Failed to connect to|\[Errno 99\]")

@@ -8,7 +8,7 @@ import resource
 import time
 from collections.abc import Mapping
 
-from proveout_common.i18n import N_
+from proveout_common.text.i18n import N_
 from proveout_protos.model_pb2 import (
     FAILURE_SCOPE_EXPERIMENT,
     OWNER_INFRASTRUCTURE,

@@ -11,7 +11,7 @@ from typing import NamedTuple, Protocol
 
 import grpc
 
-from proveout_common.faults import Fault
+from proveout_common.rpc.faults import Fault
 from proveout_protos.guest_pb2 import Exec, WriteFiles
 from proveout_protos.model_pb2 import Command, Provenance
 

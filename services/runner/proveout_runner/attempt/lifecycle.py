@@ -10,7 +10,7 @@ What follows it, salvage and teardown, cannot.
 import asyncio
 import functools
 
-from proveout_common.faults import Fault, as_fault
+from proveout_common.rpc.faults import Fault, as_fault
 from proveout_protos import worker_pb2 as worker
 from proveout_protos.guest_pb2 import Snapshot
 from proveout_protos.model_pb2 import (
@@ -25,8 +25,8 @@ from proveout_protos.model_pb2 import (
 )
 from proveout_protos.runner_pb2 import KEEP_SANDBOX_ALL, KEEP_SANDBOX_FAILED
 from proveout_protos.sandbox_pb2 import OpenRequest
-from proveout_runner.agents.agent import Posting
 from proveout_runner.agents.registry import make_agent
+from proveout_runner.attempt.agent import Posting
 from proveout_runner.attempt.deadline import Deadline
 from proveout_runner.attempt.facilities import Facilities, Overseer
 from proveout_runner.attempt.halting import narrow_scope
@@ -42,8 +42,8 @@ from proveout_runner.attempt.user_code import UserCode
 from proveout_runner.attempt.verifiers import Verifiers
 from proveout_runner.attempt.workspace import Workspace
 from proveout_runner.checks.verdict import give_verdict, withdraw_verdict
+from proveout_runner.model.scheduling import Ticket
 from proveout_runner.plan.reuse import Target
-from proveout_runner.schedule.messages import Ticket
 from proveout_runner.workers.link import WorkerLink, WorkerLost
 
 

@@ -4,15 +4,15 @@ import asyncio
 import time
 from collections.abc import Callable
 
-from proveout_common.faults import Fault
+from proveout_common.rpc.faults import Fault
 from proveout_protos.model_pb2 import Diagnostic, Error
 from proveout_protos.runner_pb2 import KEEP_SANDBOX_ALL, KEEP_SANDBOX_FAILED
 from proveout_protos.sandbox_pb2 import OpenRequest
 from proveout_runner.attempt.facilities import Facilities
 from proveout_runner.attempt.sandbox import Sandbox
 from proveout_runner.attempt.teardown import tear_down
+from proveout_runner.model.scheduling import Ticket
 from proveout_runner.plan.scope import Conditions
-from proveout_runner.schedule.messages import Ticket
 from proveout_runner.store.attempts import new_locator
 
 # A spare that its attempt has not taken by then is destroyed, since a cloud bills for it.

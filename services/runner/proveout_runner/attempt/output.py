@@ -1,6 +1,6 @@
 """Turns a command's raw output into text."""
 
-from proveout_common.truncation import gap_marker
+from proveout_common.text.truncation import gap_marker
 from proveout_protos.guest_pb2 import Output
 
 OUTPUT_LIMIT = 16 * 1024 * 1024

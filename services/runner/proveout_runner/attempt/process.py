@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import AsyncIterator, Callable, Coroutine
 from typing import Any
 
-from proveout_common.faults import Fault
+from proveout_common.rpc.faults import Fault
 from proveout_protos.model_pb2 import Command
 
 _QUEUED_WRITES = 16

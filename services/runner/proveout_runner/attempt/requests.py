@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import grpc
 
-from proveout_common.faults import Fault, as_fault
+from proveout_common.rpc.faults import Fault, as_fault
 from proveout_protos.model_pb2 import Error, Turn
 from proveout_protos.worker_pb2 import Answer, WorkerMessage
 from proveout_runner.attempt.turns import Turns

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import grpc
 
-from proveout_common.faults import Fault
+from proveout_common.rpc.faults import Fault
 from proveout_protos import sandbox_pb2 as rpc
 from proveout_protos.guest_pb2 import (
     Exec,
@@ -23,8 +23,8 @@ from proveout_protos.guest_pb2 import (
     WriteFiles,
 )
 from proveout_protos.model_pb2 import Diff, Error, TunnelFrame
-from proveout_runner.broker_faults import broker_faults
-from proveout_runner.remote import Broker
+from proveout_runner.broker.faults import broker_faults
+from proveout_runner.broker.services import Broker
 
 if TYPE_CHECKING:
     from proveout_protos.sandbox_pb2_grpc import SandboxAsyncStub

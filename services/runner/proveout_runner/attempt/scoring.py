@@ -4,8 +4,8 @@ import asyncio
 
 import grpc
 
-from proveout_common.faults import Fault
-from proveout_common.i18n import N_
+from proveout_common.rpc.faults import Fault
+from proveout_common.text.i18n import N_
 from proveout_protos.judge_pb2 import GradeRequest
 from proveout_protos.model_pb2 import (
     FAILURE_SCOPE_EXPERIMENT,

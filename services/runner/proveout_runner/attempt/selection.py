@@ -6,8 +6,8 @@ import stat
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from proveout_common.faults import Fault
-from proveout_common.i18n import N_
+from proveout_common.rpc.faults import Fault
+from proveout_common.text.i18n import N_
 from proveout_protos.model_pb2 import Diff, FileChange
 from proveout_protos.worker_pb2 import FillVerifier
 from proveout_runner.checks.paths import is_at, may_lie_in

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from proveout_common.i18n import N_
-from proveout_common.owners import owner_of
+from proveout_common.results.owners import owner_of
+from proveout_common.text.i18n import N_
 from proveout_protos.model_pb2 import (
     FAILURE_SCOPE_EXPERIMENT,
     OWNER_INFRASTRUCTURE,

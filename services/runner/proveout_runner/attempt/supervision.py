@@ -8,9 +8,9 @@ An experiment's setup is never repeated, so a failure on a worker that did not r
 import asyncio
 import time
 
-from proveout_common.faults import Fault, as_fault
-from proveout_common.i18n import N_
-from proveout_common.owners import owner_of
+from proveout_common.results.owners import owner_of
+from proveout_common.rpc.faults import Fault, as_fault
+from proveout_common.text.i18n import N_
 from proveout_protos.model_pb2 import (
     OWNER_INFRASTRUCTURE,
     VERDICT_ERRORED,
@@ -27,13 +27,13 @@ from proveout_runner.attempt.lifecycle import Lifecycle
 from proveout_runner.attempt.opening import Spare
 from proveout_runner.attempt.recorder import Recorder
 from proveout_runner.attempt.scoring import unjudged
-from proveout_runner.broker_faults import BROKER_LOST, is_being_cancelled
+from proveout_runner.broker.faults import BROKER_LOST, is_being_cancelled
 from proveout_runner.checks.verdict import give_verdict
 from proveout_runner.evidence.cutting import LONGEST_VALUE, cut_long_values
 from proveout_runner.evidence.masking import Masker
+from proveout_runner.model.regrading import note_named_server, replayable
+from proveout_runner.model.scheduling import Ticket
 from proveout_runner.plan.reuse import Target
-from proveout_runner.replay.refusals import note_named_server, replayable
-from proveout_runner.schedule.messages import Ticket
 from proveout_runner.store.attempts import NewAttempt, new_locator
 from proveout_runner.workers.link import WorkerLink
 

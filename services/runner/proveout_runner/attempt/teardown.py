@@ -3,7 +3,7 @@
 import time
 from collections.abc import Awaitable, Callable
 
-from proveout_common.faults import Fault
+from proveout_common.rpc.faults import Fault
 from proveout_protos.model_pb2 import Diagnostic
 from proveout_runner.attempt.deadline import time_limit
 from proveout_runner.workers.link import WorkerLost

@@ -4,9 +4,9 @@ import asyncio
 import math
 from collections.abc import Awaitable, Callable
 
-from proveout_common.backoff import backoff
-from proveout_common.faults import Fault
-from proveout_common.i18n import N_
+from proveout_common.rpc.backoff import backoff
+from proveout_common.rpc.faults import Fault
+from proveout_common.text.i18n import N_
 from proveout_protos.model_pb2 import (
     OWNER_INFRASTRUCTURE,
     TURN_STATUS_COMPLETED,
@@ -18,7 +18,7 @@ from proveout_protos.model_pb2 import (
     Turn,
 )
 from proveout_protos.worker_pb2 import Send
-from proveout_runner.agents.agent import Agent, Recorded
+from proveout_runner.attempt.agent import Agent, Recorded
 from proveout_runner.attempt.deadline import time_limit
 from proveout_runner.attempt.recorder import Recorder
 from proveout_runner.attempt.workspace import Workspace

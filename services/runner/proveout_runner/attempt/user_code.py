@@ -2,7 +2,7 @@
 
 import asyncio
 
-from proveout_common.faults import Fault
+from proveout_common.rpc.faults import Fault
 from proveout_protos.model_pb2 import Error, Reply
 from proveout_protos.worker_pb2 import AttemptStart, Result, RunnerMessage, Send, UserFunction
 from proveout_runner.attempt.recorder import Recorder

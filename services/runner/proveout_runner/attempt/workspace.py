@@ -4,7 +4,7 @@ import asyncio
 import math
 from collections.abc import AsyncIterable, Callable
 
-from proveout_common.faults import Fault
+from proveout_common.rpc.faults import Fault
 from proveout_protos.guest_pb2 import Exec, Output, Snapshot
 from proveout_protos.model_pb2 import Command, SourceLine, Upstream
 from proveout_protos.sandbox_pb2 import Exchange

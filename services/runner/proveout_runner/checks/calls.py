@@ -9,8 +9,8 @@ from typing import Any
 from proveout_common.matching.previews import excerpt, preview
 from proveout_common.matching.texts import find, is_named, normal, normal_keys
 from proveout_common.matching.vocabulary import canonical_tool
-from proveout_common.steps import steps_of
-from proveout_common.truncation import has_gap
+from proveout_common.results.steps import steps_of
+from proveout_common.text.truncation import has_gap
 from proveout_protos.model_pb2 import Event
 from proveout_runner.checks.patterns import Pattern
 from proveout_runner.checks.scope import Scope

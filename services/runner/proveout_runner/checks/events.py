@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from proveout_common.matching.previews import excerpt, preview
 from proveout_common.matching.texts import is_named
 from proveout_common.matching.vocabulary import EVENT_TYPES
-from proveout_common.steps import steps_of
+from proveout_common.results.steps import steps_of
 from proveout_protos.model_pb2 import Event
 from proveout_runner.checks.arguments import Arguments
 from proveout_runner.checks.calls import Call, any_holds, mentions

@@ -2,7 +2,7 @@
 
 from google.protobuf.message import Message
 
-from proveout_common.truncation import gap_marker
+from proveout_common.text.truncation import gap_marker
 from proveout_runner.evidence.rewriting import json_string, rewrite_json, rewrite_text
 
 LONGEST_VALUE = 256 * 1024

@@ -18,7 +18,7 @@ class EventLog:
     def append(self, event: RunEvent) -> None:
         self._recent.append(WatchRunResponse(events=[event]).SerializeToString())
         if len(self._recent) == 2 * _PAGE:
-            from proveout_common import zstd
+            from proveout_common.host import zstd
 
             self._sealed.append(zstd.compress(b"".join(self._recent[:_PAGE]), 1))
             del self._recent[:_PAGE]
@@ -27,7 +27,7 @@ class EventLog:
         """Up to a page of the events that follow the first `cursor`, and the cursor after them."""
         page, skipped = divmod(cursor, _PAGE)
         if page < len(self._sealed):
-            from proveout_common import zstd
+            from proveout_common.host import zstd
 
             response = WatchRunResponse.FromString(zstd.decompress(self._sealed[page]))
             del response.events[:skipped]

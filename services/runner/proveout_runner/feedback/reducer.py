@@ -10,12 +10,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from proveout_common.i18n import N_
+from proveout_common.text.i18n import N_
 from proveout_protos import model_pb2
 from proveout_protos.model_pb2 import Counts, Diagnostic
 from proveout_protos.runner_pb2 import Progress
-from proveout_runner.schedule import messages as m
-from proveout_runner.schedule.messages import Ticket
+from proveout_runner.model import scheduling as m
+from proveout_runner.model.scheduling import Ticket
 
 _MOST_ACTIVE_SHOWN = 50
 _MOST_WARNINGS = 1000

@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from proveout_common.reads import read_name
+from proveout_common.results.reads import read_name
 from proveout_core import fingerprint
 from proveout_protos.model_pb2 import Acceptance, Attempt
 from proveout_runner.plan.fingerprint import (

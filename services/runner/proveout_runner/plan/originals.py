@@ -3,13 +3,13 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from proveout_common.i18n import N_
-from proveout_common.reads import read_name
+from proveout_common.results.reads import read_name
+from proveout_common.text.i18n import N_
 from proveout_protos.model_pb2 import REPLAYABLE_ALL, Attempt, Verdict
+from proveout_runner.model.regrading import DIVERGED
 from proveout_runner.plan.acceptance import is_an_upgrade_or_a_limit
 from proveout_runner.plan.fingerprint import JUDGE_READ, changed_parts
 from proveout_runner.plan.reuse import Limit, Step, Target, changes_in_words, step_after
-from proveout_runner.replay.refusals import DIVERGED
 from proveout_runner.store.attempts import Stored
 
 _IMAGE = "experiment/image"

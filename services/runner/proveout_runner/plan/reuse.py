@@ -10,8 +10,8 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
-from proveout_common.owners import owner_of, reached_the_agent
-from proveout_common.reads import read_name
+from proveout_common.results.owners import owner_of, reached_the_agent
+from proveout_common.results.reads import read_name
 from proveout_protos.model_pb2 import (
     OWNER_AGENT,
     OWNER_EVAL,
@@ -19,13 +19,13 @@ from proveout_protos.model_pb2 import (
     VERDICT_SKIPPED,
     Attempt,
 )
+from proveout_runner.model.regrading import DIVERGED, is_unchecked_regrade
 from proveout_runner.plan.fingerprint import JUDGE_READ, Basis, changed_parts, judge_digest
 from proveout_runner.plan.scope import Conditions, Eval
-from proveout_runner.replay.refusals import DIVERGED, is_unchecked_regrade
 from proveout_runner.store.attempts import NO_RUN, Stored
 
 if TYPE_CHECKING:
-    from proveout_runner.agents.agent import Agent, Posting
+    from proveout_runner.attempt.agent import Agent, Posting
 
 _MOST_NAMED_PARTS = 3
 # After these, the stored turns may not be what the agent would have done.

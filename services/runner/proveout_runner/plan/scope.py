@@ -5,11 +5,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from proveout_common.selection import selects
+from proveout_common.results.selection import selects
 from proveout_protos.model_pb2 import JudgeSettings
 from proveout_protos.runner_pb2 import ProjectSettings, RunOptions
 from proveout_protos.worker_pb2 import Catalog, EvalFunction, ExperimentSpec, SandboxSpec, Selection
-from proveout_runner.faults import invalid, nothing_selected
+from proveout_runner.model.faults import invalid, nothing_selected
 
 MOST_ATTEMPTS = 10_000_000
 _DEFAULT_TIMEOUT = 600.0

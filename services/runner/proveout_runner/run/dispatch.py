@@ -7,14 +7,16 @@ from collections import deque
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from typing import Any
 
-from proveout_common.faults import Fault
-from proveout_common.owners import is_unknown
+from proveout_common.results.owners import is_unknown
+from proveout_common.rpc.faults import Fault
 from proveout_protos import model_pb2 as model
 from proveout_runner.attempt.facilities import Facilities
 from proveout_runner.attempt.opening import Spare
 from proveout_runner.attempt.supervision import SupervisedAttempt
 from proveout_runner.feedback.feed import Feed
 from proveout_runner.feedback.reducer import Spent
+from proveout_runner.model import scheduling as m
+from proveout_runner.model.scheduling import Ticket
 from proveout_runner.plan.planner import Planned
 from proveout_runner.plan.reuse import Target
 from proveout_runner.run.hooks import Hooks
@@ -22,8 +24,6 @@ from proveout_runner.run.lookahead import Lookahead
 from proveout_runner.run.results import Results
 from proveout_runner.run.rivals import Found, Rivals
 from proveout_runner.run.tenure import Tenure
-from proveout_runner.schedule import messages as m
-from proveout_runner.schedule.messages import Ticket
 from proveout_runner.schedule.scheduler import Scheduler
 from proveout_runner.store.attempts import NewAttempt, Stored
 from proveout_runner.store.leases import Answer, Claimed, Write
@@ -254,8 +254,8 @@ class Dispatch:
             supervised = SupervisedAttempt(ticket, target, facilities, self, spare)
             supervised.redraws = planned.redraws.get(key, 0)
             return supervised
-        from proveout_runner.replay.finishing import Finishing
-        from proveout_runner.replay.regrade import Regrade
+        from proveout_runner.modes.regrade.finishing import Finishing
+        from proveout_runner.modes.regrade.regrade import Regrade
 
         kind = Regrade if planned.is_regrade else functools.partial(Finishing, replayed=self._replayed)
         reads = self._hooks.reads.get(ticket.experiment, {})

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 
-from proveout_common.faults import Fault
+from proveout_common.rpc.faults import Fault
 from proveout_protos import worker_pb2 as worker
 from proveout_protos.model_pb2 import Diagnostic, Error
 from proveout_runner.attempt.teardown import tear_down

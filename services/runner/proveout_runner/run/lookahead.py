@@ -13,8 +13,8 @@ from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from proveout_protos.model_pb2 import Diagnostic
 from proveout_runner.attempt.facilities import Facilities
 from proveout_runner.attempt.opening import LONGEST_WAIT, Spare
+from proveout_runner.model.scheduling import Ticket
 from proveout_runner.plan.planner import Planned
-from proveout_runner.schedule.messages import Ticket
 from proveout_runner.schedule.scheduler import Scheduler
 
 _INTERVAL = 0.1

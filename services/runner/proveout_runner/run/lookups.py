@@ -5,16 +5,16 @@ from typing import TYPE_CHECKING
 
 import grpc
 
-from proveout_common.faults import Fault
 from proveout_common.model_apis.upstream import endpoint_digest
-from proveout_common.reads import split_key
+from proveout_common.results.reads import split_key
+from proveout_common.rpc.faults import Fault
 from proveout_protos.judge_pb2 import LocateJudgeRequest
 from proveout_protos.model_pb2 import Upstream
 from proveout_protos.sandbox_pb2 import LocateModelRequest
 from proveout_protos.worker_pb2 import ExperimentSpec
 from proveout_runner.agents.upstreams import upstream_of
+from proveout_runner.broker.services import Broker
 from proveout_runner.evidence.cost import PriceTable
-from proveout_runner.remote import Broker
 
 if TYPE_CHECKING:
     from proveout_protos.judge_pb2_grpc import JudgeAsyncStub

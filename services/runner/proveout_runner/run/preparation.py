@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import grpc
 
-from proveout_common.faults import Fault
-from proveout_common.i18n import N_
+from proveout_common.rpc.faults import Fault
+from proveout_common.text.i18n import N_
 from proveout_protos.judge_pb2 import PrecheckRequest
 from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT, Diagnostic, JudgeSettings, SandboxSettings
 from proveout_protos.runner_pb2 import ProjectSettings, RunOptions
@@ -16,6 +16,7 @@ from proveout_protos.worker_pb2 import AgentSpec
 from proveout_runner.agents.registry import UNATTENDED_KINDS
 from proveout_runner.agents.upstreams import CODING_KINDS
 from proveout_runner.attempt.facilities import Image
+from proveout_runner.broker.services import Broker
 from proveout_runner.evidence.masking import Masker
 from proveout_runner.feedback.feed import Feed
 from proveout_runner.plan.acceptance import Records
@@ -32,7 +33,6 @@ from proveout_runner.plan.planner import (
 from proveout_runner.plan.regrading import keep_ungraded_turns, note_regradable, plan_regrade
 from proveout_runner.plan.reuse import files_to_check
 from proveout_runner.plan.scope import Scope
-from proveout_runner.remote import Broker
 from proveout_runner.run.accepting import rewrite
 from proveout_runner.run.lookups import Lookups
 from proveout_runner.run.regrading import latest_results

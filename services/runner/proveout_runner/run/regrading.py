@@ -4,10 +4,10 @@ import dataclasses
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from proveout_common.i18n import N_
+from proveout_common.text.i18n import N_
 from proveout_protos.model_pb2 import Diagnostic
-from proveout_runner.faults import nothing_selected
 from proveout_runner.feedback.feed import Feed
+from proveout_runner.model.faults import nothing_selected
 from proveout_runner.plan.planner import Planned
 from proveout_runner.plan.scope import Scope
 from proveout_runner.store.database import Database

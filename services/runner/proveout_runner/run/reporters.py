@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 
-from proveout_common.faults import Fault
+from proveout_common.rpc.faults import Fault
 from proveout_protos.model_pb2 import Attempt, Diagnostic, RunResult
 from proveout_protos.worker_pb2 import Report
 from proveout_runner.feedback.feed import Feed

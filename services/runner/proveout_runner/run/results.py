@@ -2,13 +2,13 @@
 
 import time
 
-from proveout_common.i18n import N_
+from proveout_common.text.i18n import N_
 from proveout_protos import model_pb2 as model
 from proveout_protos.runner_pb2 import RunOptions
 from proveout_runner.feedback.feed import Feed
 from proveout_runner.feedback.reducer import Judged, Queued
+from proveout_runner.model.scheduling import Reuse, Ticket
 from proveout_runner.run.reporters import Reporters
-from proveout_runner.schedule.messages import Reuse, Ticket
 from proveout_runner.stats.summary import Tally
 from proveout_runner.store.attempts import Stored
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from proveout_common.faults import Fault
+from proveout_common.rpc.faults import Fault
+from proveout_runner.model.scheduling import PairId, Ticket
 from proveout_runner.plan.planner import Planned
 from proveout_runner.plan.reuse import files_to_check
-from proveout_runner.schedule.messages import PairId, Ticket
 from proveout_runner.store.attempts import Stored, stored_by_others
 from proveout_runner.store.leases import Holder
 from proveout_runner.store.store import Store

@@ -9,26 +9,27 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from proveout_common.faults import Fault, as_fault
-from proveout_common.i18n import N_
-from proveout_common.version import VERSION
+from proveout_common.host.version import VERSION
+from proveout_common.rpc.faults import Fault, as_fault
+from proveout_common.text.i18n import N_
 from proveout_protos.model_pb2 import Diagnostic, RunResult
 from proveout_protos.runner_pb2 import AcceptResponse, RunRecord, StartRunRequest
 from proveout_protos.worker_pb2 import Catalog, Describe
 from proveout_runner.attempt.facilities import Facilities
 from proveout_runner.attempt.host import Host, make_room
+from proveout_runner.broker.services import Broker
 from proveout_runner.evidence.cost import PriceTable
 from proveout_runner.evidence.masking import Masker
 from proveout_runner.evidence.sources import Sources
 from proveout_runner.evidence.traces.router import TraceRouter
 from proveout_runner.feedback.feed import Feed
 from proveout_runner.feedback.reducer import Forecast
+from proveout_runner.model.scheduling import Skip, SkipReason
+from proveout_runner.modes.paired import Contest
 from proveout_runner.plan.acceptance import Records
 from proveout_runner.plan.planner import Planned, describe_plan, reuse_is_off
 from proveout_runner.plan.scope import Scope, find_scopes
-from proveout_runner.remote import Broker
 from proveout_runner.run.accepting import accept_changes, find_question
-from proveout_runner.run.contest import Contest
 from proveout_runner.run.dispatch import Dispatch
 from proveout_runner.run.hooks import Hooks
 from proveout_runner.run.lookups import Lookups
@@ -45,7 +46,6 @@ from proveout_runner.run.regrading import stored_scopes, warn_of_gaps
 from proveout_runner.run.reporters import Reporters
 from proveout_runner.run.results import Results
 from proveout_runner.run.tenure import Tenure
-from proveout_runner.schedule.messages import Skip, SkipReason
 from proveout_runner.store.members import stored_experiments
 from proveout_runner.store.store import Store
 from proveout_runner.workers.crew import Crew
@@ -53,8 +53,8 @@ from proveout_runner.workers.pool import Pool
 
 if TYPE_CHECKING:
     from proveout_protos.judge_pb2_grpc import JudgeAsyncStub
-    from proveout_runner.confinement import Confinement
-    from proveout_runner.probes.probing import Probing
+    from proveout_runner.modes.check.probing import Probing
+    from proveout_runner.run.confinement import Confinement
 
 
 @dataclass(frozen=True, slots=True)
@@ -258,8 +258,8 @@ class Run:
             await self._dispatch.run()
 
     async def _check(self, scopes: Sequence[Scope], catalog: Catalog, crew: Crew) -> None:
-        from proveout_runner.probes import catalogue, subjects
-        from proveout_runner.probes.probing import Probing
+        from proveout_runner.modes.check import catalogue, subjects
+        from proveout_runner.modes.check.probing import Probing
 
         backends, options = self._backends, self.request.options
         probes = catalogue.choose(options.check)

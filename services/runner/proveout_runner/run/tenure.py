@@ -5,13 +5,13 @@ import contextlib
 from collections.abc import Callable, Sequence
 from typing import Self
 
-from proveout_common.faults import Fault, as_fault
-from proveout_common.processes import own_identity
+from proveout_common.host.processes import own_identity
+from proveout_common.rpc.faults import Fault, as_fault
 from proveout_protos.model_pb2 import RunResult
 from proveout_protos.runner_pb2 import RunRecord
+from proveout_runner.model.budget import Spending
+from proveout_runner.model.scheduling import Claim, Spend
 from proveout_runner.plan.planner import Planned
-from proveout_runner.schedule.budget import Spending
-from proveout_runner.schedule.messages import Claim, Spend
 from proveout_runner.store.attempts import insert_bases, insert_reuses
 from proveout_runner.store.database import Database, Locks
 from proveout_runner.store.leases import Answer, Claimed, Holder, Request, Write, Written

@@ -4,8 +4,8 @@ import heapq
 from bisect import insort
 from enum import Enum, auto
 
-from proveout_runner.schedule.budget import Budget, Spending
-from proveout_runner.schedule.messages import SkipReason, Workload
+from proveout_runner.model.budget import Budget, Spending
+from proveout_runner.model.scheduling import SkipReason, Workload
 
 
 class Hooks(Enum):

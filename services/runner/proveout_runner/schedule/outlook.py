@@ -7,8 +7,8 @@ fail-fast, or by spending the budget. For that, each is taken to cost as much as
 from collections import deque
 from collections.abc import Callable, Iterable
 
+from proveout_runner.model.scheduling import Ticket
 from proveout_runner.schedule.lanes import Hooks, Lane, Pair
-from proveout_runner.schedule.messages import Ticket
 
 
 def upcoming(lanes: Iterable[Lane], count: int, rank: Callable[[Lane, Pair, int], float]) -> list[Ticket]:

@@ -17,9 +17,9 @@ from proveout_protos.model_pb2 import (
     VERDICT_SKIPPED,
     VERDICT_UNSPECIFIED,
 )
-from proveout_runner.schedule import messages as m
+from proveout_runner.model import scheduling as m
+from proveout_runner.model.scheduling import SkipReason, Ticket
 from proveout_runner.schedule.lanes import Hooks, Lane, Pair
-from proveout_runner.schedule.messages import SkipReason, Ticket
 from proveout_runner.schedule.scheduler import Scheduler
 from proveout_runner.stats.sequence import UNKNOWN, Referee
 

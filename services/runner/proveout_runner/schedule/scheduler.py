@@ -22,11 +22,11 @@ An attempt goes queued → claimed → running (⇄ paused) → committing → a
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from proveout_runner.schedule import messages as m
+from proveout_runner.model import scheduling as m
+from proveout_runner.model.budget import MOST_UNPRICED, Spending
+from proveout_runner.model.scheduling import SkipReason, Ticket
 from proveout_runner.schedule import outlook
-from proveout_runner.schedule.budget import MOST_UNPRICED, Spending
 from proveout_runner.schedule.lanes import Hooks, Lane, Pair
-from proveout_runner.schedule.messages import SkipReason, Ticket
 
 
 class Scheduler:

@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple, Self
 
-from proveout_common.owners import is_unknown
-from proveout_common.shifts import difference, extremes, lacks_a_graded_side
+from proveout_common.results.owners import is_unknown
+from proveout_common.results.shifts import difference, extremes, lacks_a_graded_side
 from proveout_protos.model_pb2 import (
     VERDICT_ERRORED,
     VERDICT_FAILED,

@@ -4,7 +4,7 @@ import hashlib
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
-from proveout_common.shifts import extremes, tries
+from proveout_common.results.shifts import extremes, tries
 from proveout_protos.model_pb2 import VERDICT_ERRORED, VERDICT_FAILED, VERDICT_PASSED
 from proveout_protos.runner_pb2 import (
     FINDING_BETTER,

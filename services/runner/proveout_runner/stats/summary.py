@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from proveout_common.owners import OWNER_NAMES, is_unknown, owner_of, reached_the_agent
+from proveout_common.results.owners import OWNER_NAMES, is_unknown, owner_of, reached_the_agent
 from proveout_protos.model_pb2 import (
     VERDICT_ERRORED,
     VERDICT_FAILED,
@@ -11,7 +11,7 @@ from proveout_protos.model_pb2 import (
     Attempt,
     ExperimentSummary,
 )
-from proveout_runner.replay.refusals import lost_its_verdict
+from proveout_runner.model.regrading import lost_its_verdict
 from proveout_runner.stats import betting, estimates
 
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import grpc
 
-from proveout_common.faults import Fault
+from proveout_common.rpc.faults import Fault
 from proveout_protos.model_pb2 import Attempt, Evidence
 from proveout_runner.store.blobs import Blobs, blob_digest
 from proveout_runner.store.database import Database, Locks, Row, execute_in, insert

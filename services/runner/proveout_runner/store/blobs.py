@@ -12,8 +12,8 @@ from typing import Protocol
 
 import grpc
 
-from proveout_common.faults import Fault
-from proveout_common.i18n import N_
+from proveout_common.rpc.faults import Fault
+from proveout_common.text.i18n import N_
 from proveout_protos.model_pb2 import Evidence
 from proveout_runner.store.sqlite import disk_full
 
@@ -102,13 +102,13 @@ def checked(digest: str) -> str:
 
 
 def pack(content: bytes) -> bytes:
-    from proveout_common import zstd
+    from proveout_common.host import zstd
 
     return zstd.compress(content)
 
 
 def unpack(digest: str, packed: bytes, where: str) -> bytes:
-    from proveout_common import zstd
+    from proveout_common.host import zstd
 
     with contextlib.suppress(zstd.ZstdError):
         if blob_digest(content := zstd.decompress(packed)) == digest:

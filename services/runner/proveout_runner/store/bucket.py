@@ -12,8 +12,8 @@ import grpc
 from obstore.exceptions import BaseError
 from obstore.store import S3Store
 
-from proveout_common.faults import Fault
-from proveout_common.i18n import N_
+from proveout_common.rpc.faults import Fault
+from proveout_common.text.i18n import N_
 from proveout_runner.store.blobs import DIGEST, checked, not_found, pack, unpack
 
 # obstore reads all of its settings from the process's environment. These may also be in a project's .env.

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from google.protobuf.message import DecodeError
 
-from proveout_common.faults import LOST_BLOB, Fault
+from proveout_common.rpc.faults import LOST_BLOB, Fault
 from proveout_protos.model_pb2 import Attempt, Evidence
 from proveout_protos.runner_pb2 import CleanRequest, CleanResponse, ListAttemptsRequest
 from proveout_runner.store.blobs import Blobs, named_by

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from google.protobuf.message import DecodeError
 
-from proveout_common.faults import LOST_BLOB, Fault
+from proveout_common.rpc.faults import LOST_BLOB, Fault
 from proveout_protos.model_pb2 import Evidence
 from proveout_protos.runner_pb2 import VerifyStoreResponse
 from proveout_runner.store.blobs import damaged, named_by

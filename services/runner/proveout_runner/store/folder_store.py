@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
-from proveout_common.faults import Fault
-from proveout_common.i18n import N_
+from proveout_common.rpc.faults import Fault
+from proveout_common.text.i18n import N_
 from proveout_runner.store.blobs import FolderBlobs, sync, write_failed
 from proveout_runner.store.database import Database
 from proveout_runner.store.schema import migrate

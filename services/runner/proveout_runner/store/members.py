@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
-from proveout_common.selection import selects
+from proveout_common.results.selection import selects
 from proveout_protos.model_pb2 import Attempt
 from proveout_protos.runner_pb2 import ListAttemptsRequest
 from proveout_runner.store.attempts import NO_RUN

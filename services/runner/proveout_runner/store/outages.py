@@ -7,10 +7,10 @@ from typing import TypeVar
 
 import grpc
 
-from proveout_common.backoff import backoff
-from proveout_common.faults import Fault
-from proveout_common.i18n import N_
-from proveout_common.logs import log
+from proveout_common.host.logs import log
+from proveout_common.rpc.backoff import backoff
+from proveout_common.rpc.faults import Fault
+from proveout_common.text.i18n import N_
 
 _Result = TypeVar("_Result")
 

@@ -14,9 +14,9 @@ import grpc
 import psycopg
 from psycopg import errors
 
-from proveout_common.faults import Fault
-from proveout_common.i18n import N_
-from proveout_common.places import DatabasePlace
+from proveout_common.rpc.faults import Fault
+from proveout_common.rpc.places import DatabasePlace
+from proveout_common.text.i18n import N_
 from proveout_runner.store.database import Locks, Row
 from proveout_runner.store.outages import Interruption
 from proveout_runner.store.postgres_dialect import ADAPTERS, TABLES, statement

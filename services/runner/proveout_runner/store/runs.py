@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import grpc
 
-from proveout_common.faults import Fault
-from proveout_common.i18n import N_
+from proveout_common.rpc.faults import Fault
+from proveout_common.text.i18n import N_
 from proveout_protos.runner_pb2 import RunRecord
 from proveout_runner.store.database import Database, execute_in, insert
 

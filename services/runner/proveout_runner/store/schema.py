@@ -5,8 +5,8 @@ A released step never changes: a new format is a new step at the end.
 
 from collections.abc import Sequence
 
-from proveout_common.faults import Fault
-from proveout_common.version import VERSION
+from proveout_common.host.version import VERSION
+from proveout_common.rpc.faults import Fault
 from proveout_runner.store.database import Database
 
 _FORMAT_1 = (

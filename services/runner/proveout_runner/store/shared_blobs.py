@@ -7,9 +7,9 @@ import secrets
 import threading
 from collections.abc import Iterator
 
-from proveout_common.faults import Fault
-from proveout_common.i18n import N_
-from proveout_common.places import DatabasePlace
+from proveout_common.rpc.faults import Fault
+from proveout_common.rpc.places import DatabasePlace
+from proveout_common.text.i18n import N_
 from proveout_runner.store.blobs import Blobs, checked, not_found, pack, unpack
 from proveout_runner.store.database import Database, Locks, Row
 from proveout_runner.store.outages import Persistence

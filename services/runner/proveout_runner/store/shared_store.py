@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-from proveout_common.places import DatabasePlace
+from proveout_common.rpc.places import DatabasePlace
 from proveout_runner.store.database import Database
 from proveout_runner.store.postgres import PostgresDatabase
 from proveout_runner.store.postgres_dialect import STEPS

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import grpc
 
-from proveout_common.faults import Fault
-from proveout_common.i18n import N_
+from proveout_common.rpc.faults import Fault
+from proveout_common.text.i18n import N_
 from proveout_runner.store.database import Database, Locks, Row
 
 _LONGEST_LOCK_WAIT = 120.0

@@ -11,9 +11,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from proveout_common.owners import is_unknown
+from proveout_common.results.owners import is_unknown
 from proveout_protos.model_pb2 import VERDICT_ERRORED, VERDICT_FAILED, VERDICT_PASSED, Attempt
-from proveout_runner.replay.refusals import lost_its_verdict
+from proveout_runner.model.regrading import lost_its_verdict
 from proveout_runner.stats.summary import may_have_spent
 from proveout_runner.store.database import Database, Row, chunks, execute_in, insert, marks
 

@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Concatenate, ParamSpec, Protocol, TypeVar
 
-from proveout_common.faults import Fault
-from proveout_common.i18n import N_
-from proveout_common.places import StorePlace
+from proveout_common.rpc.faults import Fault
+from proveout_common.rpc.places import StorePlace
+from proveout_common.text.i18n import N_
 from proveout_protos.runner_pb2 import CleanRequest, CleanResponse
 from proveout_runner.store.blobs import Blobs
 from proveout_runner.store.cleaning import clean

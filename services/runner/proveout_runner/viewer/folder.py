@@ -14,8 +14,8 @@ from pathlib import Path
 
 import grpc
 
-from proveout_common.faults import Fault
-from proveout_common.i18n import _
+from proveout_common.rpc.faults import Fault
+from proveout_common.text.i18n import _
 
 _SUBFOLDERS = ("assets", "attempts", "compare", "evals", "history", "runs")
 # `git apply` skips whatever comes before a patch's first header.

@@ -5,12 +5,12 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from proveout_common.faults import Fault
-from proveout_common.i18n import _
-from proveout_common.shifts import shift
+from proveout_common.results.shifts import shift
+from proveout_common.rpc.faults import Fault
+from proveout_common.text.i18n import _
 from proveout_protos.model_pb2 import Attempt, Evidence
 from proveout_protos.runner_pb2 import CompareRequest, Side
-from proveout_runner.faults import not_found
+from proveout_runner.model.faults import not_found
 from proveout_runner.store.attempts import read_attempt
 from proveout_runner.store.blobs import Blobs
 from proveout_runner.store.standings import place_of
@@ -135,7 +135,7 @@ def _evidence(blobs: Blobs, attempt: Attempt, evidence: Evidence) -> dict[str, o
 
 
 async def _compare(store: Store, address: Address, served: bool) -> dict[str, object]:
-    from proveout_runner.comparison import compare_stored
+    from proveout_runner.results.comparison import compare_stored
 
     entries = await store.query(read_leaderboard)
     offered = entries if served else entries[:_MOST_COMPARED_IN_A_FOLDER]

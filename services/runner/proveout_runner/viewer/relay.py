@@ -7,9 +7,9 @@ from pathlib import Path
 
 import grpc
 
-from proveout_common.faults import Fault
-from proveout_common.i18n import N_
-from proveout_common.remote.peer import Peer
+from proveout_common.rpc.faults import Fault
+from proveout_common.rpc.peer import Peer
+from proveout_common.text.i18n import N_
 from proveout_protos import viewer_pb2 as rpc
 from proveout_protos.viewer_pb2_grpc import ViewerStub
 from proveout_runner.viewer.folder import Folder

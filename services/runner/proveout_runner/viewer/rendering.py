@@ -11,11 +11,11 @@ import jinja2
 from google.protobuf.message import Message
 from markupsafe import Markup
 
-from proveout_common.i18n import speaking, translations
 from proveout_common.matching.thresholds import shown_scores, threshold_of
-from proveout_common.owners import OWNER_NAMES, owner_of
-from proveout_common.relaying import relayed, relayed_phrase
-from proveout_common.text import money, percent, plain, seconds
+from proveout_common.results.owners import OWNER_NAMES, owner_of
+from proveout_common.text.display import money, percent, plain, seconds
+from proveout_common.text.i18n import speaking, translations
+from proveout_common.text.relaying import relayed, relayed_phrase
 from proveout_runner.viewer import transcript
 from proveout_runner.viewer.addresses import Address
 

@@ -8,9 +8,9 @@ from http import HTTPStatus
 
 import grpc
 
-from proveout_common.faults import as_fault
-from proveout_common.i18n import speaking
-from proveout_common.places import StorePlace
+from proveout_common.rpc.faults import as_fault
+from proveout_common.rpc.places import StorePlace
+from proveout_common.text.i18n import speaking
 from proveout_runner.store.store import Store
 from proveout_runner.viewer.activity import read_pulse
 from proveout_runner.viewer.addresses import Address

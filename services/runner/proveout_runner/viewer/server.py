@@ -15,8 +15,8 @@ from typing import NamedTuple
 
 import h11
 
-from proveout_common.faults import Fault
-from proveout_common.i18n import _
+from proveout_common.rpc.faults import Fault
+from proveout_common.text.i18n import _
 from proveout_runner.viewer.rendering import SERVED_POLICY
 
 _USUAL_PORT = 7683

@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING
 
 import grpc
 
-from proveout_common.allowances import not_allowed
-from proveout_common.faults import sends_faults
-from proveout_common.i18n import ENGLISH, LANGUAGES, N_
-from proveout_common.places import StorePlace
-from proveout_common.remote.peer import Peer
+from proveout_common.rpc.faults import sends_faults
+from proveout_common.rpc.peer import Peer
+from proveout_common.rpc.places import StorePlace
+from proveout_common.serving.allowances import not_allowed
+from proveout_common.text.i18n import ENGLISH, LANGUAGES, N_
 from proveout_protos import viewer_pb2 as rpc
 from proveout_protos import viewer_pb2_grpc
-from proveout_runner.faults import bad_option
+from proveout_runner.model.faults import bad_option
 
 if TYPE_CHECKING:
     from proveout_runner.viewer.relay import RemotePages

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import grpc
 
-from proveout_common.faults import Fault
-from proveout_common.i18n import speaking
-from proveout_common.places import StorePlace
+from proveout_common.rpc.faults import Fault
+from proveout_common.rpc.places import StorePlace
+from proveout_common.text.i18n import speaking
 from proveout_protos.viewer_pb2 import WritePagesResponse
 from proveout_runner.store.store import Store
 from proveout_runner.viewer.activity import read_pulse

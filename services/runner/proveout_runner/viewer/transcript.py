@@ -5,7 +5,7 @@ import re
 import shlex
 from collections.abc import Sequence
 
-from proveout_common.steps import Step, steps_of
+from proveout_common.results.steps import Step, steps_of
 from proveout_protos.model_pb2 import Event, Turn
 
 _LONGEST_GIST = 160

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 
 import grpc
 
-from proveout_common.faults import Fault
+from proveout_common.rpc.faults import Fault
 from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT, Diagnostic
 from proveout_protos.worker_pb2 import Catalog, Describe, Result
 from proveout_runner.workers.link import WorkerLink, WorkerLost

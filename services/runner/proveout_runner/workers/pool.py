@@ -8,8 +8,8 @@ from collections.abc import Callable
 
 import grpc
 
-from proveout_common.faults import Fault
-from proveout_common.i18n import N_
+from proveout_common.rpc.faults import Fault
+from proveout_common.text.i18n import N_
 from proveout_protos.worker_pb2 import SuperviseResponse, WorkerExit
 from proveout_runner.workers.link import WorkerLink
 

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Iterator
 
 import grpc
 
-from proveout_common.faults import Fault, sends_faults
+from proveout_common.rpc.faults import Fault, sends_faults
 from proveout_protos import worker_pb2_grpc
 from proveout_protos.worker_pb2 import AttachRequest, AttachResponse, SuperviseRequest, SuperviseResponse
 from proveout_runner.workers.link import WorkerLink

@@ -124,7 +124,7 @@ def _is_token(value: bytes, token: str) -> bool:
 def _decompress(body: bytes, encoding: str) -> bytes:
     if encoding in ("", "identity"):
         return body
-    from proveout_common import zstd
+    from proveout_common.host import zstd
 
     try:
         if encoding in ("gzip", "deflate"):

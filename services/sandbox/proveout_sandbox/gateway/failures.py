@@ -1,9 +1,9 @@
 """What can go wrong with an exchange, each with its code and its class."""
 
-from proveout_common.faults import Fault
-from proveout_common.i18n import N_
 from proveout_common.model_apis.rejections import Cause, Rejection
 from proveout_common.model_apis.upstream import Destination
+from proveout_common.rpc.faults import Fault
+from proveout_common.text.i18n import N_
 from proveout_protos.model_pb2 import FAILURE_SCOPE_ATTEMPT, OWNER_INFRASTRUCTURE, Error
 from proveout_sandbox import faults
 

@@ -11,7 +11,7 @@ import grpc
 import h11
 import httpx
 
-from proveout_common.logs import log
+from proveout_common.host.logs import log
 from proveout_common.model_apis.upstream import Destination
 from proveout_protos.guest_pb2 import Done, HostFrame
 from proveout_protos.sandbox_pb2 import Exchange, GatewayReady, GatewayResponse

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 import httpx
 
-from proveout_common.i18n import N_
 from proveout_common.model_apis.transport import open_transport
 from proveout_common.model_apis.upstream import Destination
+from proveout_common.text.i18n import N_
 from proveout_sandbox import faults
 
 

@@ -6,8 +6,8 @@ import socket
 from dataclasses import dataclass
 from typing import Protocol, TypeAlias, runtime_checkable
 
-from proveout_common.addresses import Address, is_loopback, parse_address
-from proveout_common.i18n import N_
+from proveout_common.rpc.addresses import Address, is_loopback, parse_address
+from proveout_common.text.i18n import N_
 from proveout_protos.model_pb2 import SandboxSettings
 from proveout_sandbox import faults
 

@@ -9,10 +9,10 @@ import functools
 from collections.abc import Awaitable, Callable, Mapping
 from typing import TypeAlias
 
-from proveout_common.addresses import Address
-from proveout_common.faults import Fault
-from proveout_common.i18n import N_
-from proveout_common.logs import log
+from proveout_common.host.logs import log
+from proveout_common.rpc.addresses import Address
+from proveout_common.rpc.faults import Fault
+from proveout_common.text.i18n import N_
 from proveout_protos.guest_pb2 import HostFrame, Listen
 from proveout_protos.model_pb2 import SandboxSettings, TunnelFrame
 from proveout_sandbox import faults

@@ -12,7 +12,7 @@ from urllib.parse import SplitResult, unquote_to_bytes, urlsplit
 
 import h11
 
-from proveout_common.addresses import Address, parse_address, proxy_for
+from proveout_common.rpc.addresses import Address, parse_address, proxy_for
 from proveout_protos.model_pb2 import SandboxSettings
 from proveout_sandbox.network.policy import closed_networks, named_addresses, resolve
 from proveout_sandbox.network.ports import Connection, Streams

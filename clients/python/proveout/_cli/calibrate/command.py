@@ -5,17 +5,17 @@ from pathlib import Path
 
 from proveout._cli.calibrate.report import report_lines
 from proveout._cli.calibrate.sample import write_sample
+from proveout._cli.output.invocation import Invocation
+from proveout._cli.output.text import one_line
 from proveout._cli.printing import look, print_json, print_lines
-from proveout._connection import Connection
-from proveout._decoding import is_encoding
-from proveout._feedback.invocation import Invocation
-from proveout._json_calibration import calibration_object
-from proveout._labels import read_labels
-from proveout._project import load_project
+from proveout._client.connection import Connection
+from proveout._formats.labels import read_labels
+from proveout._json.calibration import calibration_object
+from proveout._project.decoding import is_encoding
+from proveout._project.root import load_project
 from proveout._sdk.wire import wire_text
-from proveout._text import one_line
-from proveout_common.faults import Fault
-from proveout_common.i18n import _, ngettext
+from proveout_common.rpc.faults import Fault
+from proveout_common.text.i18n import _, ngettext
 from proveout_protos.runner_pb2 import CalibrateRequest, SampleAttemptsRequest
 from proveout_protos.worker_pb2 import Selection
 

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable
 
 from proveout._cli.export.destination import destination
 from proveout._cli.export.spreadsheet import safe_cell
-from proveout_common.faults import Fault
-from proveout_common.i18n import _
+from proveout_common.rpc.faults import Fault
+from proveout_common.text.i18n import _
 from proveout_protos.runner_pb2 import SampleAttemptsResponse
 
 

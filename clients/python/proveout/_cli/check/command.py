@@ -7,12 +7,12 @@ import sys
 
 from proveout._cli.check.renderer import CheckRenderer
 from proveout._cli.interrupts import Interrupts
+from proveout._cli.output.coordinator import Coordinator
+from proveout._cli.output.invocation import Invocation
+from proveout._cli.output.json_lines import JsonRenderer
+from proveout._cli.output.terminal import Descriptor
 from proveout._cli.run import outcome
 from proveout._cli.selecting import valid_text
-from proveout._feedback.coordinator import Coordinator
-from proveout._feedback.invocation import Invocation
-from proveout._feedback.json_lines import JsonRenderer
-from proveout._feedback.terminal import Descriptor
 from proveout_protos.runner_pb2 import CheckOptions, RunOptions
 
 

@@ -3,13 +3,13 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
-from proveout._feedback.cells import wrapped
-from proveout._feedback.invocation import Invocation
-from proveout._feedback.style import Style
-from proveout._feedback.wording import and_more, failure_sentence, labelled
-from proveout._text import one_line
-from proveout_common.i18n import N_, _
-from proveout_common.relaying import relayed
+from proveout._cli.output.cells import wrapped
+from proveout._cli.output.invocation import Invocation
+from proveout._cli.output.style import Style
+from proveout._cli.output.text import one_line
+from proveout._cli.output.wording import and_more, failure_sentence, labelled
+from proveout_common.text.i18n import N_, _
+from proveout_common.text.relaying import relayed
 from proveout_protos import runner_pb2 as rpc
 from proveout_protos.model_pb2 import Attempt
 from proveout_protos.runner_pb2 import CheckedEval, ProbeResult

@@ -3,11 +3,11 @@
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 
-from proveout._feedback.cells import cells, clip, clip_middle, flow, pad
-from proveout._feedback.style import Style
-from proveout._feedback.wording import and_more
-from proveout._text import one_line
-from proveout_common.i18n import N_, _
+from proveout._cli.output.cells import cells, clip, clip_middle, flow, pad
+from proveout._cli.output.style import Style
+from proveout._cli.output.text import one_line
+from proveout._cli.output.wording import and_more
+from proveout_common.text.i18n import N_, _
 from proveout_protos import runner_pb2 as rpc
 from proveout_protos.runner_pb2 import CheckedEval
 

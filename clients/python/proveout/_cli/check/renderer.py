@@ -5,16 +5,16 @@ from collections.abc import Iterator
 
 from proveout._cli.check.findings import findings
 from proveout._cli.check.grid import grid
-from proveout._feedback.agent import AGENT_HEARTBEAT
-from proveout._feedback.cells import ENDLESS, clip, wrapped
-from proveout._feedback.invocation import Invocation
-from proveout._feedback.renderer import Renderer
-from proveout._feedback.style import PLAIN
-from proveout._feedback.terminal import Descriptor
-from proveout._feedback.wording import STOPPING, defused, finished, warning_text
-from proveout._text import money, natural, one_line, whole_seconds
-from proveout_common.i18n import _, ngettext
-from proveout_common.relaying import relayed
+from proveout._cli.output.agent import AGENT_HEARTBEAT
+from proveout._cli.output.cells import ENDLESS, clip, wrapped
+from proveout._cli.output.invocation import Invocation
+from proveout._cli.output.renderer import Renderer
+from proveout._cli.output.style import PLAIN
+from proveout._cli.output.terminal import Descriptor
+from proveout._cli.output.text import money, natural, one_line, whole_seconds
+from proveout._cli.output.wording import STOPPING, defused, finished, warning_text
+from proveout_common.text.i18n import _, ngettext
+from proveout_common.text.relaying import relayed
 from proveout_protos import runner_pb2 as rpc
 from proveout_protos.model_pb2 import COMPLETION_COMPLETE, VERDICT_ERRORED, VERDICT_FAILED, Attempt, RunResult
 

@@ -7,16 +7,16 @@ from proveout._cli.compare.flags import RUNNING_FLAGS
 from proveout._cli.compare.markdown import markdown_lines
 from proveout._cli.compare.report import Report
 from proveout._cli.compare.terminal import terminal_lines
+from proveout._cli.output.invocation import Invocation
 from proveout._cli.printing import look, print_json, print_lines
-from proveout._connection import Connection
-from proveout._feedback.invocation import Invocation
-from proveout._json_comparison import comparison_object
-from proveout._project import Project, load_project
+from proveout._client.connection import Connection
+from proveout._client.sides import side_of
+from proveout._json.comparison import comparison_object
+from proveout._project.root import Project, load_project
 from proveout._sdk.wire import wire_text
-from proveout._sides import side_of
-from proveout_common.faults import Fault
-from proveout_common.i18n import _
-from proveout_common.shifts import has_regressed, is_partly_stale, lacks_a_graded_side, was_cut_short
+from proveout_common.results.shifts import has_regressed, is_partly_stale, lacks_a_graded_side, was_cut_short
+from proveout_common.rpc.faults import Fault
+from proveout_common.text.i18n import _
 from proveout_protos.runner_pb2 import CompareRequest, CompareResponse
 
 

@@ -13,7 +13,7 @@ from proveout._cli.flags import (
     tag_flag,
     yes_flag,
 )
-from proveout_common.i18n import _
+from proveout_common.text.i18n import _
 
 # Those that mean nothing without --run.
 RUNNING_FLAGS = (

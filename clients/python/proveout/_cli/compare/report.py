@@ -5,12 +5,18 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from proveout._cli.compare.stopping import cautions, ending
-from proveout._feedback.reasons import part_words
-from proveout._json import known
-from proveout._json_comparison import cost_is_partial, is_flaky
-from proveout._text import money, natural, percent, seconds
-from proveout_common.i18n import _, ngettext
-from proveout_common.shifts import hangs_on_the_outage, lacks_a_graded_side, shift, tries, was_cut_short
+from proveout._cli.output.reasons import part_words
+from proveout._cli.output.text import money, natural, percent, seconds
+from proveout._json.comparison import cost_is_partial, is_flaky
+from proveout._json.runs import known
+from proveout_common.results.shifts import (
+    hangs_on_the_outage,
+    lacks_a_graded_side,
+    shift,
+    tries,
+    was_cut_short,
+)
+from proveout_common.text.i18n import _, ngettext
 from proveout_protos.runner_pb2 import (
     FINDING_BETTER,
     FINDING_EQUIVALENT,

@@ -8,19 +8,19 @@ from pathlib import Path
 from proveout._cli.asking import can_ask
 from proveout._cli.following import follow
 from proveout._cli.interrupts import INTERRUPTED, Interrupts
-from proveout._connection import Connection
-from proveout._feedback.cells import flow, wrapped
-from proveout._feedback.closing import outcome
-from proveout._feedback.coordinator import Coordinator
-from proveout._feedback.invocation import Invocation
-from proveout._feedback.modes import choose_renderer
-from proveout._feedback.renderer import Renderer
-from proveout._feedback.style import Style
-from proveout._feedback.terminal import Descriptor
-from proveout._project import Project
+from proveout._cli.output.cells import flow, wrapped
+from proveout._cli.output.closing import outcome
+from proveout._cli.output.coordinator import Coordinator
+from proveout._cli.output.invocation import Invocation
+from proveout._cli.output.modes import choose_renderer
+from proveout._cli.output.renderer import Renderer
+from proveout._cli.output.style import Style
+from proveout._cli.output.terminal import Descriptor
+from proveout._client.connection import Connection
+from proveout._client.sides import runnable
+from proveout._project.root import Project
 from proveout._sdk.wire import wire_text
-from proveout._sides import runnable
-from proveout_common.i18n import _
+from proveout_common.text.i18n import _
 from proveout_protos.model_pb2 import COMPLETION_INTERRUPTED, VERDICT_FAILED
 from proveout_protos.runner_pb2 import CompareResponse, PairedOptions, Progress, RunEvent, RunOptions
 from proveout_protos.worker_pb2 import Selection

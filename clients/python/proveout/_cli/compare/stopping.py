@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from proveout._json import known
-from proveout._text import money, percent
-from proveout_common.i18n import _
+from proveout._cli.output.text import money, percent
+from proveout._json.runs import known
+from proveout_common.text.i18n import _
 from proveout_protos.runner_pb2 import CompareResponse, Stopping
 
 

@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Mapping
 
 from proveout._cli.compare.report import Report
-from proveout._feedback.blocks import next_steps, titled_table
-from proveout._feedback.cells import cells, clip_middle, table, wrapped
-from proveout._feedback.invocation import Invocation
-from proveout._feedback.style import Style
-from proveout._feedback.wording import defused
-from proveout._text import one_line
-from proveout_common.i18n import _
+from proveout._cli.output.blocks import next_steps, titled_table
+from proveout._cli.output.cells import cells, clip_middle, table, wrapped
+from proveout._cli.output.invocation import Invocation
+from proveout._cli.output.style import Style
+from proveout._cli.output.text import one_line
+from proveout._cli.output.wording import defused
+from proveout_common.text.i18n import _
 from proveout_protos.runner_pb2 import FINDING_BETTER, FINDING_WORSE
 
 _ROLES: Mapping[int, str] = {FINDING_BETTER: "passed", FINDING_WORSE: "failed"}

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
-from proveout._json import Line, attempt_line, known
-from proveout._json_detail import json_value, status_name
-from proveout_common.steps import Step, steps_of
+from proveout._json.detail import json_value, status_name
+from proveout._json.runs import Line, attempt_line, known
+from proveout_common.results.steps import Step, steps_of
 from proveout_protos.model_pb2 import Attempt, Event, Evidence, Reply, Turn, Usage
 
 # ATIF requires the agent's name and version.

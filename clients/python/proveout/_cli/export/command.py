@@ -13,16 +13,16 @@ from proveout._cli.damage import line_unless_lost
 from proveout._cli.export.destination import destination
 from proveout._cli.export.spreadsheet import write_csv
 from proveout._cli.export.trajectories import is_folder, trajectories, write_files, write_one
-from proveout._connection import Connection
-from proveout._feedback.reasons import part_words
-from proveout._json import Line, attempt_line
-from proveout._json_detail import attempt_detail
-from proveout._project import load_project
+from proveout._cli.output.reasons import part_words
+from proveout._cli.output.text import one_line
+from proveout._client.connection import Connection
+from proveout._json.detail import attempt_detail
+from proveout._json.runs import Line, attempt_line
+from proveout._project.root import load_project
 from proveout._sdk.wire import wire_text
-from proveout._text import one_line
-from proveout_common.faults import Fault
-from proveout_common.i18n import _, ngettext
-from proveout_common.selection import selects
+from proveout_common.results.selection import selects
+from proveout_common.rpc.faults import Fault
+from proveout_common.text.i18n import _, ngettext
 from proveout_protos.model_pb2 import Attempt
 from proveout_protos.runner_pb2 import GetAttemptRequest, ListAttemptsRequest
 from proveout_protos.runner_pb2_grpc import RunnerStub

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TextIO
 
-from proveout_common.faults import Fault
-from proveout_common.i18n import _
+from proveout_common.rpc.faults import Fault
+from proveout_common.text.i18n import _
 
 
 @contextlib.contextmanager

@@ -10,9 +10,9 @@ from typing import TextIO
 from proveout._cli.damage import unless_lost
 from proveout._cli.export.atif import trajectory
 from proveout._cli.export.destination import destination
-from proveout._json import Line
-from proveout_common.faults import Fault
-from proveout_common.i18n import _, ngettext
+from proveout._json.runs import Line
+from proveout_common.rpc.faults import Fault
+from proveout_common.text.i18n import _, ngettext
 from proveout_protos.model_pb2 import Attempt
 from proveout_protos.runner_pb2 import GetAttemptRequest
 from proveout_protos.runner_pb2_grpc import RunnerStub

@@ -3,7 +3,7 @@
 from proveout._cli import arguments
 from proveout._cli.arguments import Parser
 from proveout._cli.flags import json_flag, results_flag
-from proveout_common.i18n import _
+from proveout_common.text.i18n import _
 
 
 def runs_flags(parser: Parser) -> None:

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from proveout_common.steps import Step, steps_of
+from proveout_common.results.steps import Step, steps_of
 from proveout_protos.model_pb2 import Command, Evidence, Turn
 
 

@@ -3,14 +3,14 @@
 from collections import Counter
 from collections.abc import Sequence
 
+from proveout._cli.output.wording import check_name, place
 from proveout._cli.show.page import Page
 from proveout._cli.show.words import tally, turn_name
-from proveout._feedback.wording import check_name, place
-from proveout._json import known
-from proveout._json_detail import outcome_name
-from proveout_common.i18n import _
+from proveout._json.detail import outcome_name
+from proveout._json.runs import known
 from proveout_common.matching.thresholds import shown_scores, threshold_of
-from proveout_common.relaying import relayed
+from proveout_common.text.i18n import _
+from proveout_common.text.relaying import relayed
 from proveout_protos.model_pb2 import CHECK_OUTCOME_FAILED, CHECK_OUTCOME_UNAVAILABLE, Check
 
 _MOST = 12

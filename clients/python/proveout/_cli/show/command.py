@@ -9,6 +9,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from proveout._cli.damage import line_unless_lost
+from proveout._cli.output.invocation import Invocation
+from proveout._cli.output.terminal import Descriptor
+from proveout._cli.output.text import one_line
+from proveout._cli.output.wording import error_text
 from proveout._cli.show.history import history_page
 from proveout._cli.show.listing import MOST_ATTEMPTS, attempts_page
 from proveout._cli.show.overview import evals_page
@@ -20,15 +24,11 @@ from proveout._cli.show.selection import selected_attempts
 from proveout._cli.show.slice_json import subject_object
 from proveout._cli.show.slices import attempt_page, refuse_unknown_card, scope_page
 from proveout._cli.show.subject import Subject, read_subject
-from proveout._connection import Connection
-from proveout._feedback.invocation import Invocation
-from proveout._feedback.terminal import Descriptor
-from proveout._feedback.wording import error_text
-from proveout._json import Line, attempt_line
-from proveout._project import load_project
-from proveout._text import one_line
-from proveout_common.faults import Fault
-from proveout_common.i18n import _
+from proveout._client.connection import Connection
+from proveout._json.runs import Line, attempt_line
+from proveout._project.root import load_project
+from proveout_common.rpc.faults import Fault
+from proveout_common.text.i18n import _
 from proveout_protos.model_pb2 import Attempt, Error
 from proveout_protos.worker_pb2 import Selection
 

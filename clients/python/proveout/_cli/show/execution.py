@@ -3,6 +3,8 @@
 import json
 from collections.abc import Sequence
 
+from proveout._cli.output.cells import cells, clip, pad
+from proveout._cli.output.text import one_line
 from proveout._cli.show.activity import add_turn_heading, command_notes
 from proveout._cli.show.cards import Card, Part
 from proveout._cli.show.grep import Grep
@@ -10,9 +12,7 @@ from proveout._cli.show.page import Page
 from proveout._cli.show.previews import LINES, preview
 from proveout._cli.show.subject import Subject
 from proveout._cli.show.words import word
-from proveout._feedback.cells import cells, clip, pad
-from proveout._text import one_line
-from proveout_common.i18n import N_, _, ngettext
+from proveout_common.text.i18n import N_, _, ngettext
 
 _MOST_CARDS = 300
 _MOST_CARDS_AMONG_MANY = 12

@@ -5,8 +5,8 @@ import re
 import signal
 from typing import NoReturn
 
-from proveout_common.faults import Fault
-from proveout_common.i18n import _
+from proveout_common.rpc.faults import Fault
+from proveout_common.text.i18n import _
 
 _SECONDS = 2
 _MOST_MATCHES = 10_000

@@ -4,13 +4,13 @@ import heapq
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
+from proveout._cli.output.summary import summary_table
 from proveout._cli.show.page import Page
 from proveout._cli.show.request import Request
 from proveout._cli.show.results import Results
 from proveout._cli.show.rows import attempt_rows, evidence_step, failures_first, shared_names
 from proveout._cli.show.words import attempts_counted, tally, verdict_of
-from proveout._feedback.summary import summary_table
-from proveout_common.i18n import _
+from proveout_common.text.i18n import _
 from proveout_protos.model_pb2 import Attempt
 
 MOST_ATTEMPTS = 40

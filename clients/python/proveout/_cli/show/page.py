@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from proveout._feedback.blocks import next_steps
-from proveout._feedback.cells import cells, clip, clip_middle, pad
-from proveout._feedback.invocation import Invocation
-from proveout._feedback.style import Style
-from proveout._feedback.wording import defused
-from proveout._text import one_line, plain
-from proveout_common.i18n import _
+from proveout._cli.output.blocks import next_steps
+from proveout._cli.output.cells import cells, clip, clip_middle, pad
+from proveout._cli.output.invocation import Invocation
+from proveout._cli.output.style import Style
+from proveout._cli.output.text import one_line, plain
+from proveout._cli.output.wording import defused
+from proveout_common.text.i18n import _
 
 # A command's arguments, and why to type it.
 Step = tuple[Sequence[str], str]

@@ -6,9 +6,9 @@ import re
 from dataclasses import dataclass
 
 from proveout._cli.show.grep import Grep
-from proveout_common.faults import Fault
-from proveout_common.i18n import _
-from proveout_common.selection import selects
+from proveout_common.results.selection import selects
+from proveout_common.rpc.faults import Fault
+from proveout_common.text.i18n import _
 
 _SLICES = ("source", "execution", "timing", "diff", "trace")
 _CARDS = re.compile(r"all|cmd[0-9]+|t[0-9]+(\.c[0-9]+)?")

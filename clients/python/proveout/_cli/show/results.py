@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from proveout._feedback.invocation import Invocation
+from proveout._cli.output.invocation import Invocation
 from proveout_protos import runner_pb2
 from proveout_protos.model_pb2 import Attempt, ExperimentSummary
 from proveout_protos.runner_pb2_grpc import RunnerStub

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 from proveout._cli.show.request import Request
 from proveout._cli.show.results import Results
-from proveout_common.faults import Fault
-from proveout_common.i18n import _
-from proveout_common.selection import selects
+from proveout_common.results.selection import selects
+from proveout_common.rpc.faults import Fault
+from proveout_common.text.i18n import _
 from proveout_protos.model_pb2 import Attempt
 from proveout_protos.worker_pb2 import Selection
 

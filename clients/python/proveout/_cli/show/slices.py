@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from proveout._cli.damage import unless_lost
+from proveout._cli.output.text import natural
 from proveout._cli.show.attempt import add_attempt, add_verdict
 from proveout._cli.show.execution import add_execution
 from proveout._cli.show.page import Page, Step
@@ -17,9 +18,8 @@ from proveout._cli.show.steps import attempt_steps
 from proveout._cli.show.subject import Subject, read_subject
 from proveout._cli.show.timing import add_phase_table, add_timing
 from proveout._cli.show.trace import add_trace
-from proveout._text import natural
-from proveout_common.faults import Fault
-from proveout_common.i18n import _, ngettext
+from proveout_common.rpc.faults import Fault
+from proveout_common.text.i18n import _, ngettext
 from proveout_protos.model_pb2 import Attempt
 
 _MOST_SHOWN = 4

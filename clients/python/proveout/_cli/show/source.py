@@ -6,6 +6,8 @@ from collections import defaultdict
 from collections.abc import Container
 from dataclasses import dataclass, field
 
+from proveout._cli.output.text import one_line, seconds
+from proveout._cli.output.wording import check_name
 from proveout._cli.show.activity import command_ending
 from proveout._cli.show.attempt import error_name
 from proveout._cli.show.cards import has_failed
@@ -13,11 +15,9 @@ from proveout._cli.show.checks import add_explanation, check_notes, check_urgenc
 from proveout._cli.show.page import Page
 from proveout._cli.show.subject import Subject
 from proveout._cli.show.words import turn_name, word
-from proveout._feedback.wording import check_name
-from proveout._json_detail import outcome_name, status_name
-from proveout._text import one_line, seconds
-from proveout_common.i18n import _, ngettext
-from proveout_common.relaying import relayed
+from proveout._json.detail import outcome_name, status_name
+from proveout_common.text.i18n import _, ngettext
+from proveout_common.text.relaying import relayed
 from proveout_protos.model_pb2 import Attempt, Check, Command, Error, Evidence, Turn
 
 # A file this short is shown whole.

@@ -3,7 +3,7 @@
 from proveout._cli.show.page import Step
 from proveout._cli.show.rows import is_failure
 from proveout._cli.show.subject import Subject
-from proveout_common.i18n import _
+from proveout_common.text.i18n import _
 
 _MOST_SLICES = 3
 

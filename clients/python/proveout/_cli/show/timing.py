@@ -4,16 +4,16 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
+from proveout._cli.output.cells import table
+from proveout._cli.output.text import one_line, seconds
 from proveout._cli.show.activity import command_ending
 from proveout._cli.show.cards import has_failed, typed
 from proveout._cli.show.page import Page
 from proveout._cli.show.subject import Subject
 from proveout._cli.show.waterfall import Bar, add_waterfall
 from proveout._cli.show.words import attempts_counted, turn_name, word
-from proveout._feedback.cells import table
-from proveout._json_detail import status_name
-from proveout._text import one_line, seconds
-from proveout_common.i18n import _
+from proveout._json.detail import status_name
+from proveout_common.text.i18n import _
 from proveout_protos.model_pb2 import Command, Evidence, Turn
 
 _TURN_PHASE = "agent.run"

@@ -5,11 +5,11 @@ import os
 import sys
 from pathlib import Path
 
+from proveout._cli.output.text import one_line
 from proveout._cli.printing import print_lines
-from proveout._connection import Connection
-from proveout._project import load_project
-from proveout._text import one_line
-from proveout_common.i18n import _, language, ngettext
+from proveout._client.connection import Connection
+from proveout._project.root import load_project
+from proveout_common.text.i18n import _, language, ngettext
 from proveout_protos.viewer_pb2 import ServePagesRequest, WritePagesRequest
 
 

@@ -5,7 +5,7 @@ import argparse
 from proveout._cli import arguments
 from proveout._cli.arguments import Parser
 from proveout._cli.flags import results_flag
-from proveout_common.i18n import _
+from proveout_common.text.i18n import _
 
 _HIGHEST_PORT = 65535
 

@@ -2,12 +2,11 @@
 
 import posixpath
 
-from proveout_common.faults import Fault
-from proveout_common.i18n import N_
+from proveout_common.rpc.faults import Fault
+from proveout_common.text.i18n import N_
 from proveout_protos.model_pb2 import TURN_STATUS_COMPLETED, TURN_STATUS_FAILED, Reply, Upstream
 from proveout_protos.sandbox_pb2 import Exchange
 from proveout_protos.worker_pb2 import Send
-from proveout_runner.agents.agent import Posting
 from proveout_runner.agents.coding.adapter import Launch, Request
 from proveout_runner.agents.coding.execution import Execution
 from proveout_runner.agents.coding.files import file_sizes, rewind, write_file
@@ -15,6 +14,7 @@ from proveout_runner.agents.coding.known import adapter_for
 from proveout_runner.agents.coding.setup import Placement, place
 from proveout_runner.agents.coding.transcript import Transcript
 from proveout_runner.agents.upstreams import upstream_of
+from proveout_runner.attempt.agent import Posting
 from proveout_runner.attempt.gateway import Gateway
 
 

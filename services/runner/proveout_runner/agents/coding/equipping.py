@@ -7,8 +7,8 @@ from collections.abc import Mapping
 
 import grpc
 
-from proveout_common.faults import Fault
-from proveout_common.i18n import N_
+from proveout_common.rpc.faults import Fault
+from proveout_common.text.i18n import N_
 from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT, Mount
 from proveout_protos.worker_pb2 import ExperimentSpec
 from proveout_runner.agents.coding.adapter import Adapter

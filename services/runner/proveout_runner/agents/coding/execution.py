@@ -4,16 +4,16 @@ import asyncio
 import json
 from typing import Any
 
-from proveout_common.faults import Fault
-from proveout_common.i18n import N_
+from proveout_common.rpc.faults import Fault
+from proveout_common.text.i18n import N_
 from proveout_protos.guest_pb2 import Exec, Output
 from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT, Command, Diagnostic, Reply
 from proveout_protos.sandbox_pb2 import Exchange
-from proveout_runner.agents.agent import Posting
 from proveout_runner.agents.coding.adapter import Adapter, Launch
 from proveout_runner.agents.coding.files import file_sizes, read_file, session_files
 from proveout_runner.agents.coding.reading import LONGEST_RECORD, MOST_EVENTS, Reader
 from proveout_runner.agents.coding.transcript import ModelCall, Transcript, parse_arguments
+from proveout_runner.attempt.agent import Posting
 from proveout_runner.attempt.gateway import Gateway
 from proveout_runner.attempt.workspace import last_output
 

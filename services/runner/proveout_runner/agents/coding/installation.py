@@ -12,8 +12,8 @@ from urllib.parse import unquote, urlsplit
 
 import grpc
 
-from proveout_common.faults import Fault
-from proveout_common.i18n import N_
+from proveout_common.rpc.faults import Fault
+from proveout_common.text.i18n import N_
 from proveout_core import digest_paths
 from proveout_protos.model_pb2 import Mount
 from proveout_runner.agents.coding.adapter import Adapter

@@ -7,8 +7,8 @@ from importlib import metadata
 
 import grpc
 
-from proveout_common.faults import Fault
-from proveout_common.i18n import N_
+from proveout_common.rpc.faults import Fault
+from proveout_common.text.i18n import N_
 from proveout_core import digest_paths, fingerprint
 from proveout_protos.worker_pb2 import AgentSpec
 from proveout_runner.agents.coding.adapter import Adapter

@@ -5,8 +5,8 @@ import posixpath
 import re
 from typing import NamedTuple
 
-from proveout_common.faults import Fault
-from proveout_common.i18n import N_
+from proveout_common.rpc.faults import Fault
+from proveout_common.text.i18n import N_
 from proveout_protos.guest_pb2 import Exec, FileRange, ReadFiles
 from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT, Command
 from proveout_protos.worker_pb2 import AgentSpec, ExperimentSpec

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from proveout_common.steps import steps_of
+from proveout_common.results.steps import steps_of
 from proveout_protos.model_pb2 import Phase, Span, Turn
 
 _LONGEST_TEXT = 4000

@@ -5,7 +5,7 @@ import itertools
 import os
 from typing import cast
 
-from proveout_common.faults import Fault
+from proveout_common.rpc.faults import Fault
 from proveout_protos.model_pb2 import TunnelFrame
 from proveout_runner.evidence.traces.receiver import Receiver
 

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Mapping
 
-from proveout_common.faults import Fault
-from proveout_common.i18n import N_
+from proveout_common.rpc.faults import Fault
+from proveout_common.text.i18n import N_
 from proveout_protos.sandbox_pb2 import ProviderStatus
 from proveout_sandbox import faults
 from proveout_sandbox.providers.cloud.offer import Offer

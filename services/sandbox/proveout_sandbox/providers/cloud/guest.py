@@ -6,7 +6,7 @@ import gzip
 import threading
 from collections.abc import Sequence
 
-from proveout_common.i18n import N_
+from proveout_common.text.i18n import N_
 from proveout_sandbox import faults
 from proveout_sandbox.guests import linux_guest
 from proveout_sandbox.providers.cloud.service import Machine, Process

@@ -12,10 +12,10 @@ from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from proveout_common import variables
-from proveout_common.backoff import backoff
-from proveout_common.faults import Fault
-from proveout_common.i18n import N_
+from proveout_common.rpc import variables
+from proveout_common.rpc.backoff import backoff
+from proveout_common.rpc.faults import Fault
+from proveout_common.text.i18n import N_
 from proveout_protos.guest_pb2 import Start
 from proveout_protos.model_pb2 import Mount, SandboxSettings
 from proveout_protos.sandbox_pb2 import PrepareResponse, ProviderStatus, SandboxInfo

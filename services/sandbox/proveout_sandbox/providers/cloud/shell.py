@@ -10,9 +10,9 @@ import termios
 import tty
 from collections.abc import Awaitable, Callable
 
-from proveout_common.faults import Fault
-from proveout_common.i18n import N_
-from proveout_common.relaying import relayed
+from proveout_common.rpc.faults import Fault
+from proveout_common.text.i18n import N_
+from proveout_common.text.relaying import relayed
 from proveout_sandbox.providers import load_provider
 from proveout_sandbox.providers.cloud.provider import CloudProvider
 from proveout_sandbox.providers.cloud.service import Machine

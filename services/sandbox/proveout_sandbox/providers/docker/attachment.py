@@ -8,7 +8,7 @@ import ssl
 import threading
 from typing import Any
 
-from proveout_common.faults import Fault
+from proveout_common.rpc.faults import Fault
 from proveout_sandbox import faults
 from proveout_sandbox.providers.docker.engine import Engine
 from proveout_sandbox.socket_stream import SocketStream

@@ -12,7 +12,7 @@ from docker.context.config import get_current_context_name
 from docker.errors import APIError, DockerException
 from docker.transport import UnixHTTPAdapter
 
-from proveout_common.faults import Fault
+from proveout_common.rpc.faults import Fault
 from proveout_sandbox import faults
 
 # An engine that starts fifty containers at once can take long over each.

@@ -5,8 +5,8 @@ import ipaddress
 import os
 from urllib.parse import urlsplit
 
-from proveout_common.addresses import is_loopback
-from proveout_common.i18n import N_
+from proveout_common.rpc.addresses import is_loopback
+from proveout_common.text.i18n import N_
 from proveout_protos.guest_pb2 import FirewallRule
 from proveout_protos.model_pb2 import SandboxSettings
 from proveout_sandbox import faults

@@ -16,9 +16,9 @@ from typing import IO, Any
 
 from docker.errors import APIError, NotFound
 
-from proveout_common.faults import Fault
-from proveout_common.i18n import N_
-from proveout_common.processes import is_gone, own_identity
+from proveout_common.host.processes import is_gone, own_identity
+from proveout_common.rpc.faults import Fault
+from proveout_common.text.i18n import N_
 from proveout_core import digest_paths, fingerprint
 from proveout_protos.model_pb2 import Mount
 from proveout_sandbox import faults

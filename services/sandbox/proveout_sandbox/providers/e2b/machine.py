@@ -10,7 +10,7 @@ from typing import Any
 
 import e2b
 
-from proveout_common.backoff import backoff
+from proveout_common.rpc.backoff import backoff
 from proveout_sandbox.providers.cloud.service import Process, Terminal
 
 _LONGEST_STDERR = 65536

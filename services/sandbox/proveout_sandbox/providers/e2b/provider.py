@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from proveout_common.i18n import N_
+from proveout_common.text.i18n import N_
 from proveout_sandbox.providers.cloud.offer import Offer
 from proveout_sandbox.providers.cloud.provider import CloudProvider
 

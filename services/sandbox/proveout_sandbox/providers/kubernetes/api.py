@@ -12,9 +12,9 @@ from typing import Any
 import aiohttp
 from kubernetes.aio.client import ApiClient, Configuration
 
-from proveout_common.backoff import backoff
-from proveout_common.faults import Fault
-from proveout_common.i18n import N_
+from proveout_common.rpc.backoff import backoff
+from proveout_common.rpc.faults import Fault
+from proveout_common.text.i18n import N_
 from proveout_sandbox.providers.kubernetes.credentials import Credentials, find_credentials
 from proveout_sandbox.providers.kubernetes.exec_stream import ExecStream
 from proveout_sandbox.providers.kubernetes.refusals import Refusal, may_pass

@@ -5,7 +5,7 @@ import os
 from collections.abc import Sequence
 from typing import IO
 
-from proveout_common.i18n import N_
+from proveout_common.text.i18n import N_
 from proveout_sandbox import faults
 from proveout_sandbox.providers.kubernetes.api import Api
 from proveout_sandbox.providers.kubernetes.exec_stream import ExecStream

@@ -10,7 +10,7 @@ from kubernetes.client import Configuration
 from kubernetes.config import incluster_config, kube_config
 from kubernetes.config.config_exception import ConfigException
 
-from proveout_common.i18n import N_
+from proveout_common.text.i18n import N_
 from proveout_sandbox.providers.kubernetes.settings import ClusterSettings, unavailable
 
 

@@ -4,7 +4,7 @@ import contextlib
 from dataclasses import dataclass
 from typing import Any
 
-from proveout_common.faults import Fault
+from proveout_common.rpc.faults import Fault
 from proveout_protos.guest_pb2 import FileRange, HostFrame, ReadFiles, Start
 from proveout_sandbox.channel import LEASE, Channel
 from proveout_sandbox.provider import GuestStream

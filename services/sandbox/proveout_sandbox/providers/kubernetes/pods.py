@@ -5,9 +5,9 @@ import contextlib
 from collections.abc import Callable, Sequence
 from typing import IO, Any
 
-from proveout_common.backoff import backoff
-from proveout_common.faults import Fault
-from proveout_common.i18n import N_
+from proveout_common.rpc.backoff import backoff
+from proveout_common.rpc.faults import Fault
+from proveout_common.text.i18n import N_
 from proveout_sandbox import faults
 from proveout_sandbox.provider import GuestStream
 from proveout_sandbox.providers.kubernetes import status

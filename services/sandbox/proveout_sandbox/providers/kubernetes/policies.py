@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from proveout_common.i18n import N_
+from proveout_common.text.i18n import N_
 from proveout_sandbox import faults
 
 

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Coroutine, Hashable
 from typing import Any, Generic, TypeVar
 
-from proveout_common.faults import Fault
+from proveout_common.rpc.faults import Fault
 from proveout_sandbox import faults
 
 _Answer = TypeVar("_Answer")

@@ -1,7 +1,7 @@
 """What the API server's refusals mean for an attempt."""
 
-from proveout_common.faults import Fault
-from proveout_common.i18n import N_
+from proveout_common.rpc.faults import Fault
+from proveout_common.text.i18n import N_
 from proveout_sandbox import faults
 from proveout_sandbox.providers.kubernetes.settings import unavailable
 

@@ -5,8 +5,8 @@ import time
 from datetime import datetime
 from typing import Any
 
-from proveout_common.faults import Fault
-from proveout_common.i18n import N_
+from proveout_common.rpc.faults import Fault
+from proveout_common.text.i18n import N_
 from proveout_sandbox import faults
 from proveout_sandbox.providers.kubernetes.manifest import INIT, MAIN, RELAY, STILL_ONLINE
 from proveout_sandbox.providers.kubernetes.settings import unavailable

@@ -1,5 +1,0 @@
-"""Reads datasets of cases."""
-
-from proveout._cases.loading import load_cases
-
-__all__ = ["load_cases"]

@@ -1,0 +1,1 @@
+"""The objects of `--json`, which `Client` and reporters get too."""

@@ -1,0 +1,195 @@
+"""The object of `show @LOCATOR --json`. Unknown is None, and nothing that was stored is shortened."""
+
+import json
+import math
+from collections.abc import Iterable
+
+from proveout._json.runs import Line, attempt_line, known, source_object, warning_line
+from proveout_common.matching.thresholds import threshold_of
+from proveout_protos.model_pb2 import (
+    Attempt,
+    ChangeKind,
+    Check,
+    CheckOutcome,
+    Command,
+    Diff,
+    Event,
+    Evidence,
+    FileChange,
+    Judgement,
+    Span,
+    Turn,
+    TurnStatus,
+    Usage,
+)
+
+
+def attempt_detail(attempt: Attempt, evidence: Evidence) -> Line:
+    detail = attempt_line(attempt)
+    if attempt.HasField("error"):
+        detail["error"]["traceback"] = attempt.error.traceback or None
+    diff = evidence.diff
+    return detail | {
+        "checks": [_check(check) for check in evidence.checks],
+        "turns": [_turn(turn, diff) for turn in evidence.turns],
+        "commands": [command_object(command) for command in evidence.commands],
+        "timing": [{"name": p.name, "start": p.start, "duration": p.duration} for p in evidence.timing],
+        "spans": [_span(span) for span in evidence.spans],
+        "spans_received": evidence.spans_received,
+        "files": _files(diff.files),
+        "files_unavailable": diff.unavailable or None,
+        "log": list(evidence.log),
+        "warnings": [warning_line(warning) for warning in evidence.warnings],
+    }
+
+
+def outcome_name(check: Check) -> str | None:
+    return _word(CheckOutcome.Name(check.outcome))
+
+
+def status_name(turn: Turn) -> str | None:
+    return _word(TurnStatus.Name(turn.reply.status))
+
+
+def change_name(file: FileChange) -> str | None:
+    return _word(ChangeKind.Name(file.change))
+
+
+def _word(constant: str) -> str | None:
+    word = constant.rpartition("_")[2].lower()
+    return None if word == "unspecified" else word
+
+
+def _check(check: Check) -> Line:
+    query = check.evidence
+    return {
+        "name": check.name,
+        "outcome": outcome_name(check),
+        "score": known(check, "score"),
+        "threshold": threshold if math.isfinite(threshold := threshold_of(check)) else None,
+        "expected": check.expected or None,
+        "seen": check.seen or None,
+        "source": source_object(check.source),
+        "groups": list(check.groups),
+        "soft": check.soft,
+        "optional": check.optional,
+        "points": known(check, "points") if check.HasField("points") else 1.0,
+        "measurement": check.measurement,
+        "session": query.session if query.HasField("session") else None,
+        "turn": query.turn if query.HasField("turn") else None,
+        "judge": _judge(check, check.judgement) if check.HasField("judge") else None,
+    }
+
+
+def _judge(check: Check, judgement: Judgement) -> Line:
+    return {
+        "kind": check.judge.kind,
+        "criteria": list(check.judge.criteria),
+        "text": check.judge.text,
+        "model": judgement.model or None,
+        "reasoning": judgement.reasoning or None,
+        "usage": _usage(judgement.usage),
+        "cost": known(judgement, "cost"),
+        "cached": judgement.cached,
+    }
+
+
+def _turn(turn: Turn, diff: Diff) -> Line:
+    reply = turn.reply
+    # A turn that changed very many files has several entries.
+    changes = [changes for changes in diff.turns if changes.turn == turn.index]
+    return {
+        "index": turn.index,
+        "session": turn.session,
+        "message": turn.message,
+        "sent_files": list(turn.files),
+        "responds_to": turn.responds_to if turn.HasField("responds_to") else None,
+        "status": status_name(turn),
+        "text": reply.text,
+        "data": json_value(reply.data_json),
+        "events": [_event(event) for event in reply.events],
+        "reports_events": reply.reports_events,
+        "usage": _usage(reply.usage),
+        "cost": known(reply, "cost"),
+        "cost_is_partial": reply.cost_is_partial,
+        "model": reply.model or None,
+        "files": _files(file for part in changes for file in part.files) if changes else None,
+        "retries": list(turn.retries),
+        "source": source_object(turn.source),
+        "start": turn.start,
+        "duration": turn.duration,
+    }
+
+
+def _event(event: Event) -> Line:
+    names = ("role", "text", "name", "canonical", "call_id", "status")
+    return {
+        "type": event.type,
+        **{name: getattr(event, name) or None for name in names},
+        "input": json_value(event.input_json),
+        "output": json_value(event.output_json),
+    }
+
+
+def command_object(command: Command) -> Line:
+    return {
+        "argv": list(command.argv),
+        "cwd": command.cwd or None,
+        "exit_code": command.exit_code if command.HasField("exit_code") else None,
+        "stdout": command.stdout,
+        "stderr": command.stderr,
+        "timed_out": command.timed_out,
+        "truncated": command.truncated,
+        "phase": command.phase or None,
+        "turn": command.turn if command.HasField("turn") else None,
+        "verifier": command.verifier or None,
+        "source": source_object(command.source),
+        "start": command.start,
+        "duration": command.duration,
+    }
+
+
+def _span(span: Span) -> Line:
+    return {
+        "name": span.name,
+        "kind": span.kind or None,
+        "trace_id": span.trace_id,
+        "span_id": span.span_id,
+        "parent_id": span.parent_id or None,
+        "started_at": span.start_unix_nano / 1e9,
+        "duration": max(span.end_unix_nano - span.start_unix_nano, 0) / 1e9 if span.end_unix_nano else None,
+        "failed": span.failed,
+        "attributes": json_value(span.attributes_json) or {},
+        "call_id": span.call_id or None,
+        "input": span.input or None,
+        "output": span.output or None,
+    }
+
+
+def _files(files: Iterable[FileChange]) -> list[Line]:
+    return [
+        {
+            "path": file.path,
+            "change": change_name(file),
+            "mode": f"{file.mode:06o}" if file.mode else None,
+            "size": file.size if file.sha256 else None,
+            "sha256": file.sha256 or None,
+        }
+        for file in files
+    ]
+
+
+def _usage(usage: Usage) -> Line:
+    return {field.name: known(usage, field.name) for field in usage.DESCRIPTOR.fields}
+
+
+def json_value(text: str) -> object:
+    """Any worker may have written the text, so what is not JSON stays text."""
+    try:
+        return json.loads(text, parse_float=_finite, parse_constant=_finite) if text else None
+    except (ValueError, RecursionError):
+        return text
+
+
+def _finite(text: str) -> float | None:
+    return number if math.isfinite(number := float(text)) else None

@@ -1,0 +1,302 @@
+"""The objects of `--json`. Unknown is None, and no number is NaN or infinite."""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from google.protobuf.message import Message
+
+from proveout_common.results.owners import OWNER_NAMES, owner_of
+from proveout_protos.model_pb2 import (
+    VERDICT_ERRORED,
+    VERDICT_FAILED,
+    VERDICT_PASSED,
+    VERDICT_SKIPPED,
+    Attempt,
+    Check,
+    Completion,
+    Diagnostic,
+    Error,
+    ExperimentSummary,
+    RunResult,
+    SourceLine,
+)
+from proveout_protos.runner_pb2 import (
+    AcceptResponse,
+    Change,
+    CheckedEval,
+    Plan,
+    ProbeOutcome,
+    RunEvent,
+    RunRecord,
+)
+
+Line = dict[str, Any]
+
+VERDICT_NAMES: Mapping[int, str] = {
+    VERDICT_PASSED: "passed",
+    VERDICT_FAILED: "failed",
+    VERDICT_ERRORED: "errored",
+    VERDICT_SKIPPED: "skipped",
+}
+
+# The error of a regraded attempt that could not be replayed.
+DIVERGED = "replay-diverged"
+
+_BUCKETS = ("input", "cache_read", "cache_write", "output", "reasoning")
+_OF_A_CHANGE = ("experiment", "eval", "attempt", "locator", "verdict", "regraded_from", "previous_verdict")
+_COUNTS = ("total", "reused", "running", "elsewhere", "queued", "passed", "failed", "errored", "skipped")
+
+
+def known(message: Message, field: str) -> float | None:
+    """An optional number, or None if it is unset or not finite."""
+    return _finite(getattr(message, field)) if message.HasField(field) else None
+
+
+def attempt_line(attempt: Attempt) -> Line:
+    has = attempt.HasField
+    usage: Line = dict.fromkeys(_BUCKETS)
+    if has("usage"):
+        usage.update((field.name, value) for field, value in attempt.usage.ListFields())
+    scores, cost = attempt.scores, _finite(attempt.cost) if has("cost") else None
+    return {
+        "type": "attempt",
+        "experiment": attempt.experiment,
+        "eval": attempt.eval,
+        "attempt": attempt.number,
+        "locator": attempt.locator,
+        "verdict": VERDICT_NAMES.get(attempt.verdict),
+        "reused": attempt.reused,
+        "duration": _finite(attempt.duration),
+        # A sum over lines must not count the agent's turns twice.
+        "cost": 0.0 if attempt.regraded_from else cost,
+        "cost_is_partial": attempt.cost_is_partial and not attempt.regraded_from,
+        "judge_cost": _finite(attempt.judge_cost) if has("judge_cost") else None,
+        "error": error_object(attempt.error, OWNER_NAMES[owner_of(attempt.error)]) if has("error") else None,
+        "usage": usage,
+        "failed_check": _failed_check(attempt.failed_check) if has("failed_check") else None,
+        "skip_reason": attempt.skip_reason or None,
+        "score": _finite(attempt.score) if has("score") else None,
+        "scores": {name: _finite(scores[name]) for name in sorted(scores)} if scores else {},
+        "model": attempt.model or None,
+        "agent_version": attempt.agent_version or None,
+        "run": attempt.run,
+        "started_at": attempt.started_at,
+        "kept_sandbox": attempt.kept_sandbox or None,
+        "regraded_from": attempt.regraded_from or None,
+        "previous_verdict": VERDICT_NAMES.get(attempt.previous_verdict),
+        "redraws": attempt.redraws,
+        "original_cost": cost if attempt.regraded_from else None,
+        "accepted": [
+            {"change": one.change, "was": one.was or None, "now": one.now or None, "at": one.at}
+            for one in attempt.accepted
+        ],
+        **({"probe": attempt.probe} if attempt.probe else {}),
+    }
+
+
+def has_new_verdict(attempt: Attempt) -> bool:
+    """Whether this run regraded it, and came to another verdict."""
+    is_regraded = bool(attempt.regraded_from) and not attempt.reused and attempt.error.code != DIVERGED
+    return is_regraded and attempt.verdict != attempt.previous_verdict
+
+
+def warning_line(warning: Diagnostic) -> Line:
+    return {
+        "type": "warning",
+        "code": warning.code,
+        "message": warning.message,
+        "key": warning.key or warning.code,
+        "source": source_object(warning.source),
+    }
+
+
+def checked_line(checked: CheckedEval) -> Line:
+    return {
+        "type": "eval",
+        "eval": checked.eval,
+        "experiments": list(checked.experiments),
+        "judge_questions": checked.judge_questions,
+        "probes": {
+            one.probe: {
+                "outcome": _outcome_name(one.outcome),
+                "attempts": one.attempts,
+                "passed": one.passed,
+                "locator": one.locator or None,
+                "about": one.about or None,
+                "remedy": one.remedy or None,
+            }
+            for one in checked.probes
+        },
+    }
+
+
+def _outcome_name(outcome: ProbeOutcome.ValueType) -> str:
+    name = ProbeOutcome.Name(outcome) if outcome and outcome in ProbeOutcome.values() else "UNKNOWN"
+    return name.removeprefix("PROBE_OUTCOME_").lower().replace("_", "-")
+
+
+def result_line(result: RunResult) -> Line:
+    return {
+        "type": "result",
+        "run": result.run or None,
+        "completion": Completion.Name(result.completion).removeprefix("COMPLETION_").lower(),
+        "exit_code": result.exit_code,
+        "unstarted": result.unstarted,
+        "cost": known(result, "cost"),
+        "cost_is_partial": result.cost_is_partial,
+        "judge_cost": known(result, "judge_cost"),
+        "duration": _finite(result.duration),
+        "counts": {name: getattr(result.counts, name) for name in _COUNTS},
+        "experiments": [experiment_object(summary) for summary in result.experiments],
+        "missed_gates": list(result.missed_gates),
+        "warnings": [
+            {"code": each.code, "key": each.key or each.code, "count": max(each.count, 1)}
+            for each in result.warnings
+        ],
+        "error": error_object(result.error) if result.HasField("error") else None,
+    }
+
+
+def run_object(record: RunRecord) -> Line:
+    return {
+        "run": record.id,
+        "started_at": record.started_at,
+        "commit": record.commit or None,
+        "dirty": record.dirty if record.commit else None,
+        "version": record.version,
+        "result": result_line(record.result) if record.HasField("result") else None,
+    }
+
+
+def acceptance_object(response: AcceptResponse) -> Line:
+    return {
+        "accepted": list(map(_change, response.accepted)),
+        "remaining": list(map(_change, response.remaining)),
+        "kept": response.kept,
+    }
+
+
+def _change(change: Change) -> Line:
+    return {
+        "change": change.name,
+        "experiments": list(change.experiments),
+        "attempts": change.attempts,
+        "cost": known(change, "cost"),
+    }
+
+
+def experiment_object(summary: ExperimentSummary) -> Line:
+    return {
+        "id": summary.id,
+        "pass_rate": known(summary, "pass_rate"),
+        "stderr": known(summary, "stderr"),
+        "interval": [_finite(bound) for bound in summary.interval] or None,
+        "pass_at": {str(k): _finite(summary.pass_at[k]) for k in sorted(summary.pass_at)},
+        "pass_all": {str(k): _finite(summary.pass_all[k]) for k in sorted(summary.pass_all)},
+        "cut_short": summary.cut_short,
+        "has_refusals": summary.has_refusals,
+        "evals": summary.evals,
+        "never_passed": summary.never_passed,
+        "flaky": summary.flaky,
+        "accepted": summary.accepted,
+        "accepted_changes": list(summary.accepted_changes),
+        "outdated": summary.outdated,
+        "outdated_parts": list(summary.outdated_parts),
+        "passed": summary.passed,
+        "failed": summary.failed,
+        "errored": summary.errored,
+        "errored_by": {owner: summary.errored_by.get(owner, 0) for owner in OWNER_NAMES.values()},
+        "pass_rate_at_best": known(summary, "pass_rate_at_best"),
+        "redrawn": summary.redrawn,
+        "skipped": summary.skipped,
+        "cost": known(summary, "cost"),
+        "cost_is_partial": summary.cost_is_partial,
+        "mean_duration": known(summary, "mean_duration"),
+    }
+
+
+def error_object(error: Error, owner: str | None = None) -> Line:
+    """Only an attempt's error has an owner."""
+    return {
+        "code": error.code,
+        "owner": owner,
+        "phase": error.phase or None,
+        "message": error.message,
+        "source": source_object(error.source),
+        "causes": list(error.causes),
+        "progress": list(error.progress),
+    }
+
+
+def source_object(source: SourceLine) -> Line | None:
+    return {"file": source.file, "line": source.line or None} if source.file else None
+
+
+class RunLines:
+    """Turns one run's events, in order, into its lines."""
+
+    def __init__(self) -> None:
+        self._forecast: Line | None = None
+        self._regradable: int | None = None
+        # None unless it is a regrade.
+        self._changed: list[Line] | None = None
+
+    def of(self, event: RunEvent) -> Iterator[Line]:
+        match event.WhichOneof("event"):
+            case "attempt":
+                yield (line := attempt_line(event.attempt))
+                if self._changed is not None and has_new_verdict(event.attempt):
+                    self._changed.append({name: line[name] for name in _OF_A_CHANGE})
+            case "warning":
+                yield warning_line(event.warning)
+            case "checked":
+                yield checked_line(event.checked)
+            case "plan":
+                self._forecast = _forecast(event.plan)
+                self._regradable = sum(experiment.regradable for experiment in event.plan.experiments)
+                self._changed = [] if event.plan.is_regrade else None
+                yield from _plan_lines(event.plan)
+            case "result":
+                line = result_line(event.result) | {
+                    "forecast": self._forecast,
+                    "regradable": self._regradable,
+                }
+                yield line if self._changed is None else line | {"changed": self._changed}
+
+
+def _plan_lines(plan: Plan) -> Iterator[Line]:
+    for planned in plan.attempts:
+        yield {
+            "type": "plan",
+            "experiment": planned.experiment,
+            "eval": planned.eval,
+            "attempt": planned.number,
+            "action": planned.action,
+            "reason": planned.reason or None,
+            "locator": planned.locator or None,
+            "regradable": planned.regradable,
+        }
+
+
+def _forecast(plan: Plan) -> Line:
+    return {
+        "cost": known(plan, "forecast_cost"),
+        "duration": known(plan, "forecast_seconds"),
+        "partial": plan.forecast_is_partial,
+    }
+
+
+def _failed_check(check: Check) -> Line:
+    return {
+        "name": check.name,
+        "groups": list(check.groups),
+        "expected": check.expected,
+        "seen": check.seen,
+        "score": known(check, "score"),
+        "source": source_object(check.source),
+    }
+
+
+def _finite(number: float) -> float | None:
+    return number if math.isfinite(number) else None

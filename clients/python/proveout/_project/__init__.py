@@ -1,0 +1,1 @@
+"""A project's root, its settings and its .env."""

@@ -1,1 +1,0 @@
-"""Reaching a service in another process: its addresses, its credentials and its replicas."""

@@ -1,0 +1,1 @@
+"""Calls between services and clients: faults, addresses, channels and replicas."""

@@ -1,0 +1,127 @@
+"""Failures that keep their code and class as they cross gRPC."""
+
+import functools
+import inspect
+from collections.abc import AsyncIterator, Callable
+from typing import Any, NoReturn, TypeVar, cast
+
+import grpc
+
+from proveout_common.host.logs import log
+from proveout_common.text.i18n import N_
+from proveout_protos.model_pb2 import FAILURE_SCOPE_ATTEMPT, Error, FailureClass, FailureScope
+
+ERROR_TRAILER = "proveout-error-bin"
+
+# gRPC drops a call whose trailers pass its limit, and the message is sent twice.
+_LONGEST_TEXT = 6000
+
+_Handler = TypeVar("_Handler", bound=Callable[..., Any])
+# The codes for a blob that the store no longer has as it was written.
+LOST_BLOB = ("blob-not-found", "blob-damaged")
+
+
+class Fault(Exception):
+    """An expected failure, with a stable code and a message for the user."""
+
+    def __init__(
+        self,
+        code: str,
+        message: str,
+        *,
+        status: grpc.StatusCode = grpc.StatusCode.FAILED_PRECONDITION,
+        scope: FailureScope.ValueType | None = None,
+        retryable: bool = False,
+    ) -> None:
+        super().__init__(message)
+        self.status = status
+        self.error = Error(code=code, message=message.encode("utf-8", "replace").decode())
+        if scope is not None or retryable:
+            self.error.failure_class.CopyFrom(
+                FailureClass(scope=scope or FAILURE_SCOPE_ATTEMPT, retryable=retryable, reason=code)
+            )
+
+    @property
+    def code(self) -> str:
+        return self.error.code
+
+    @classmethod
+    def of(cls, error: Error, status: grpc.StatusCode = grpc.StatusCode.FAILED_PRECONDITION) -> "Fault":
+        fault = cls(error.code, error.message, status=status)
+        fault.error.CopyFrom(error)
+        return fault
+
+    @classmethod
+    def from_rpc(cls, failure: grpc.RpcError, service: str) -> "Fault":
+        """The fault that a service sent or, if it sent none, one that says that it did not answer."""
+        call = cast(grpc.Call, failure)
+        for key, value in cast("tuple[tuple[str, bytes], ...]", call.trailing_metadata() or ()):
+            if key == ERROR_TRAILER:
+                return cls.of(Error.FromString(value), call.code())
+        if call.code() == grpc.StatusCode.RESOURCE_EXHAUSTED and "larger than max" in (call.details() or ""):
+            message = N_(
+                "A message was too large for the {service} service ({detail}). "
+                "Send less, or raise that service's PROVEOUT_MAX_MESSAGE_MB."
+            )
+            text = message.format(service=service, detail=call.details())
+            return cls("message-too-large", text, status=call.code())
+        return cls(
+            f"{service}-unavailable",
+            f"The {service} service did not answer: {call.code().name}: {call.details()}",
+            status=call.code(),
+            retryable=call.code() == grpc.StatusCode.UNAVAILABLE,
+        )
+
+
+def as_fault(error: BaseException) -> Fault:
+    """Anything but a Fault is a bug of ours, whose traceback goes to the log."""
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    if isinstance(error, Fault):
+        return error
+    log().error("internal fault", exc_info=error)
+    message = (
+        f"proveout itself failed ({type(error).__name__}: {error}). "
+        "The details are in logs/services.log, in the results folder. Please report this."
+    )
+    return Fault("internal", message, status=grpc.StatusCode.INTERNAL)
+
+
+def sends_faults(handler: _Handler) -> _Handler:
+    """Makes a Fault that an RPC handler raises the status and error trailer of its call."""
+
+    @functools.wraps(handler)
+    async def unary(self: object, request: Any, context: "grpc.aio.ServicerContext[Any, Any]") -> Any:
+        try:
+            return await handler(self, request, context)
+        except Fault as fault:
+            await abort(context, fault)
+
+    @functools.wraps(handler)
+    async def streaming(
+        self: object, request: Any, context: "grpc.aio.ServicerContext[Any, Any]"
+    ) -> AsyncIterator[Any]:
+        responses = handler(self, request, context)
+        try:
+            async for response in responses:
+                yield response
+        except Fault as fault:
+            await abort(context, fault)
+        finally:
+            await responses.aclose()
+
+    return cast(_Handler, streaming if inspect.isasyncgenfunction(handler) else unary)
+
+
+async def abort(context: "grpc.aio.ServicerContext[Any, Any]", fault: Fault) -> NoReturn:
+    error = Error()
+    error.CopyFrom(fault.error)
+    error.message = _shorten(error.message)
+    error.traceback = _shorten(error.traceback)
+    error.causes[:] = [cause[:1000] for cause in error.causes]
+    await context.abort(fault.status, error.message[:1000], ((ERROR_TRAILER, error.SerializeToString()),))
+
+
+def _shorten(text: str) -> str:
+    half = _LONGEST_TEXT // 2
+    return text if len(text) <= _LONGEST_TEXT else f"{text[:half]}\n…\n{text[-half:]}"

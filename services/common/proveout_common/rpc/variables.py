@@ -1,0 +1,109 @@
+"""Reads the services' settings from environment variables. A wrong one is a Fault that names it."""
+
+import math
+import os
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import grpc
+
+from proveout_common.rpc.faults import Fault
+from proveout_common.text.i18n import N_
+
+_LARGEST_FILE = 2**20
+_SHORTEST_TOKEN = 16
+_HOST_AND_PORT = re.compile(r"(?:\[([0-9A-Fa-f:.]+)\]|([\w.-]+)):([0-9]{1,5})", re.ASCII)
+
+
+class HostPort(NamedTuple):
+    host: str
+    port: int
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+def host_and_port(text: str) -> HostPort | None:
+    found = _HOST_AND_PORT.fullmatch(text.strip())
+    return HostPort(found[1] or found[2], int(found[3])) if found and int(found[3]) <= 65535 else None
+
+
+def misconfigured(message: str) -> Fault:
+    return Fault("bad-config", message, status=grpc.StatusCode.INVALID_ARGUMENT)
+
+
+def listed(text: str) -> list[str]:
+    """The entries of a list with commas or line breaks between them."""
+    return [entry for part in re.split(r"[,\r\n]", text) if (entry := part.strip())]
+
+
+def number(environ: Mapping[str, str], name: str, default: float, *, least: float = 0) -> float:
+    if not (text := environ.get(name, "").strip()):
+        return default
+    try:
+        if least <= (value := float(text)) < math.inf:
+            return value
+    except ValueError:
+        pass
+    message = N_("{name} must be a number from {least} up, and it is {value}.")
+    raise misconfigured(message.format(name=name, least=f"{least:g}", value=repr(text[:100])))
+
+
+def switch(environ: Mapping[str, str], name: str) -> bool:
+    text = environ.get(name, "").strip().lower()
+    if text not in ("", "0", "1", "false", "true"):
+        raise misconfigured(N_("Set {name} to 1 or 0.").format(name=name))
+    return text in ("1", "true")
+
+
+def file_content(environ: Mapping[str, str], name: str) -> bytes | None:
+    """What is in the file that a variable names. None if it names none."""
+    if not (path := environ.get(name, "").strip()):
+        return None
+    try:
+        with open(os.path.expanduser(path), "rb") as file:
+            content = file.read(_LARGEST_FILE + 1)
+        reason = "over 1 MiB" if len(content) > _LARGEST_FILE else "" if content.strip() else "empty"
+    except OSError as error:
+        reason = str(error.strerror)
+    if reason:
+        # The value is not shown, since it may be the secret itself and not its path.
+        message = N_("The file that {name} names cannot be used: {reason}.")
+        raise misconfigured(message.format(name=name, reason=reason))
+    return content
+
+
+def text_of(content: bytes) -> str:
+    """Of a small file, which an editor or a shell on Windows may have saved."""
+    wide = content[:2] in (b"\xff\xfe", b"\xfe\xff")
+    return content.decode("utf-16" if wide else "utf-8-sig", "replace")
+
+
+def pem(environ: Mapping[str, str], name: str) -> bytes | None:
+    if (content := file_content(environ, name)) is None:
+        return None
+    if "-----BEGIN " not in (text := text_of(content)):
+        raise misconfigured(N_("The file that {name} names is not in PEM format.").format(name=name))
+    return text.encode()
+
+
+def is_token(text: str) -> bool:
+    return len(text) >= _SHORTEST_TOKEN and bool(re.fullmatch(r"[!-~]+", text))
+
+
+def tokens(environ: Mapping[str, str], service: str) -> list[str]:
+    """A server accepts any of them, and a client sends the first."""
+    for name in (f"PROVEOUT_{service.upper()}_TOKEN", "PROVEOUT_TOKEN"):
+        if not (found := listed(environ.get(name, ""))):
+            name = f"{name}_FILE"
+            found = listed(text_of(file_content(environ, name) or b""))
+        if not all(map(is_token, found)):
+            message = N_(
+                "A token in {name} is too short or has a space: it needs 16 or more ASCII characters. "
+                "`openssl rand -hex 24` makes one."
+            )
+            raise misconfigured(message.format(name=name))
+        if found:
+            return found
+    return []

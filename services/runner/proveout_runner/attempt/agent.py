@@ -1,0 +1,72 @@
+"""What the runner needs of an agent, and what it gives one."""
+
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from proveout_common.rpc.faults import Fault
+from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT, Reply
+from proveout_protos.worker_pb2 import ExperimentSpec, Send
+from proveout_runner.attempt.recorder import Recorder
+from proveout_runner.attempt.teardown import Step
+from proveout_runner.attempt.user_code import UserCode
+from proveout_runner.attempt.workspace import Workspace
+from proveout_runner.evidence.cost import PriceTable
+from proveout_runner.evidence.traces.router import AttemptTraces
+from proveout_runner.model.scheduling import Ticket
+
+
+class Agent(Protocol):
+    """One attempt's agent. It fails by raising a Fault."""
+
+    async def set_up(self) -> None:
+        """Once for each sandbox, before the eval runs. Not called without a sandbox."""
+
+    async def reply(self, send: Send, turn: int) -> Reply: ...
+
+
+class Recorded:
+    """An agent whose turns were taken before. A turn's limit goes by the time that it took then."""
+
+
+@dataclass(slots=True)
+class Posting:
+    """Where and for whom an agent works."""
+
+    ticket: Ticket
+    experiment: ExperimentSpec
+    code: UserCode
+    workspace: Workspace | None
+    # For progress (`note`), the log and warnings.
+    recorder: Recorder
+    traces: AttemptTraces
+    prices: PriceTable
+    # The runner's variables, with the project's .env.
+    environ: Mapping[str, str]
+    # Keeps what the running turn has done and spent, in case it never ends. A turn that has
+    # reported anything has begun, and is not retried.
+    report: Callable[[Reply], None]
+    # Adds a step to the attempt's teardown, under a name such as "Closing the agent's connection".
+    on_teardown: Callable[[str, Step], None]
+    # Moves the attempt's clock on, for a turn that takes less time than the one that it stands for.
+    pass_time: Callable[[float], None] = lambda seconds: None
+    # What the agent says that its version is, by the end of its set-up.
+    agent_version: str = ""
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return dict(json.loads(self.experiment.agent.options_json or "{}"))
+
+    def need_workspace(self) -> Workspace:
+        if self.workspace is None:
+            kind = self.experiment.agent.kind
+            message = f"{kind}(...) runs in a sandbox, and the experiment has none. Add sandbox=local()."
+            raise Fault("no-sandbox", message, scope=FAILURE_SCOPE_EXPERIMENT)
+        return self.workspace
+
+    async def classified(self, fault: Fault) -> Fault:
+        """The experiment's classifier overrules the class that the agent gave a failure."""
+        if self.experiment.has_classifier:
+            await self.code.classify(fault.error)
+        return fault

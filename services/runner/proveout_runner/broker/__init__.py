@@ -1,0 +1,1 @@
+"""The runner's clients of the sandbox broker and the judge."""

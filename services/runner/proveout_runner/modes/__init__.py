@@ -1,0 +1,1 @@
+"""The kinds of run, each a class behind one interface."""

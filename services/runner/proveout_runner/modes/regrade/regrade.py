@@ -1,0 +1,186 @@
+"""One attempt of a regrade: it loads the original, plays it back, and vouches for the verdict or refuses."""
+
+import dataclasses
+from collections.abc import Mapping
+
+from proveout_common.results.owners import owner_of
+from proveout_common.results.reads import split_key
+from proveout_common.rpc.faults import LOST_BLOB, Fault
+from proveout_common.text.i18n import N_
+from proveout_protos.model_pb2 import (
+    OWNER_AGENT,
+    OWNER_INFRASTRUCTURE,
+    VERDICT_ERRORED,
+    Attempt,
+    Error,
+    Evidence,
+)
+from proveout_runner.attempt.agent import Agent, Posting
+from proveout_runner.attempt.facilities import Facilities, Overseer
+from proveout_runner.attempt.journal import is_unrecorded
+from proveout_runner.attempt.recorder import Recorder
+from proveout_runner.attempt.supervision import SupervisedAttempt
+from proveout_runner.checks.verdict import withdraw_verdict
+from proveout_runner.model.regrading import DIVERGED, is_unchecked_regrade
+from proveout_runner.model.scheduling import Ticket
+from proveout_runner.modes.regrade import fidelity
+from proveout_runner.modes.regrade.playback import Playback
+from proveout_runner.plan.acceptance import carried_over
+from proveout_runner.plan.fingerprint import JUDGE_READ
+from proveout_runner.plan.originals import Original, agents_reads
+from proveout_runner.plan.reuse import Step, Target, step_after
+from proveout_runner.store.attempts import NewAttempt, read_attempt
+from proveout_runner.store.store import Store
+
+
+class Regrade(SupervisedAttempt):
+    def __init__(
+        self,
+        ticket: Ticket,
+        target: Target,
+        facilities: Facilities,
+        overseer: Overseer,
+        *,
+        original: Original,
+        store: Store,
+        hook_reads: Mapping[str, str],
+    ) -> None:
+        """`hook_reads` is what the experiment's setup has read in this run."""
+        super().__init__(ticket, dataclasses.replace(target, stand_in=self._play), facilities, overseer)
+        self._original = original
+        self.redraws = original.attempt.redraws
+        self._store = store
+        self._hook_reads = hook_reads
+        self._evidence = Evidence()
+        self._changed_files: set[str] = set()
+        self._playback: Playback | None = None
+        self._lacks_a_record = bool(original.obstacle) and not original.is_of_another_agent
+
+    async def run(self) -> NewAttempt | None:
+        obstacle = self._original.obstacle or await self._load()
+        try:
+            if obstacle:
+                return await self.errored(Error(code=DIVERGED, phase="agent.setup", message=obstacle))
+            return await super().run()
+        finally:
+            self.cost, self.reached_agent = 0.0, False
+
+    async def _load(self) -> str:
+        """Returns what stands in the way."""
+        old = self._original.attempt
+        if _was_an_outage(old) and step_after(old) is Step.RUN:
+            self._lacks_a_record = True
+            message = N_("The original ended in {code}, which was not the agent's fault.")
+            return message.format(code=old.error.code)
+        store, crew, reads = self._store, self._facilities.crew, self._original.stored.reads
+        try:
+            _, self._evidence = await store.query(read_attempt, store.blobs, old.locator)
+        except Fault as fault:
+            if fault.code not in LOST_BLOB:
+                raise
+            self._lacks_a_record = True
+            return N_("The store has lost the original's evidence.")
+        if is_unchecked_regrade(old):
+            self._evidence.provenance.outcomes.clear()
+        await crew.digest(paths := reads.keys() - {JUDGE_READ})
+        self._changed_files = {path for path in paths if crew.digests.get(path) != reads[path]}
+        if paths := self._changed_files & self._hook_reads.keys():
+            return N_("{path} has changed, and the experiment's setup reads it.").format(path=min(paths))
+        return ""
+
+    def _play(self, posting: Posting) -> Agent:
+        stored, error = self._original.stored, self._original.attempt.error
+        posting.agent_version = self._original.attempt.agent_version
+        self._playback = Playback(
+            posting,
+            self._evidence,
+            self._store.blobs,
+            agents_time=stored.duration,
+            same_files=stored.reads.keys() - self._changed_files,
+            same_eval=stored.fingerprint == self._target.fingerprint and not self._changed_files,
+            ending=error if owner_of(error) == OWNER_AGENT else None,
+        )
+        return self._playback
+
+    async def _seal(self, attempt: Attempt, recorder: Recorder) -> NewAttempt:
+        original = self._original
+        attempt.regraded_from = original.attempt.regraded_from or original.attempt.locator
+        attempt.previous_verdict = original.verdict
+        if recorder.evidence.turns:
+            if attempt.verdict != VERDICT_ERRORED and (
+                reason := self._objection(recorder) or await self._old_price(recorder)
+            ):
+                withdraw_verdict(attempt, Error(code=DIVERGED, phase="scoring", message=reason))
+            self._inherit(attempt, recorder)
+        if attempt.error.code == DIVERGED and _was_an_outage(original.attempt):
+            # Or an outage would come to count against the agent.
+            attempt.error.owner = OWNER_INFRASTRUCTURE
+        for limit in original.limits:
+            setattr(attempt, limit.name, limit.old)
+        new = await super()._seal(attempt, recorder)
+        new.is_result = attempt.verdict != VERDICT_ERRORED or self._error_replaces_the_original()
+        return new
+
+    def _error_replaces_the_original(self) -> bool:
+        """Only if it may have come of what the agent did. Old verdicts kept for just those attempts would
+        tilt the results, as when an eval now follows a wrong answer up."""
+        if self._original.reusable:
+            return False
+        return self._lacks_a_record or bool(self._playback and self._playback.got_to_the_agents_work)
+
+    def _objection(self, recorder: Recorder) -> str:
+        """Why the verdict may not be what the agent earned."""
+        workspace = self._playback and self._playback.workspace
+        if workspace and (reason := fidelity.other_outcome(self._evidence, workspace.journal)):
+            return reason
+        written = set(self._original.attempt.agent_use.writes)
+        for path in recorder.reads:
+            if is_unrecorded(path, written) or any(each.startswith(f"{path}/") for each in written):
+                message = N_(
+                    "The eval reads {path}, which the agent wrote in the project and not in a sandbox."
+                )
+                return message.format(path=path)
+        shared = {*self._evidence.provenance.shared_state, *recorder.evidence.provenance.shared_state}
+        if shared:
+            message = N_("The eval and the agent share {name}, and one of them changes it.")
+            return message.format(name=fidelity.quoted(min(shared)))
+        return ""
+
+    async def _old_price(self, recorder: Recorder) -> str:
+        """The turns keep their old costs, on which no verdict may rest once a price has changed."""
+        crew, prices = self._facilities.crew, self._original.attempt.prices if recorder.cost_counts else {}
+        await crew.digest(prices)
+        if changed := sorted(key for key, price in prices.items() if crew.digests[key] != price):
+            message = N_(
+                "The verdict depends on the cost of the turns, and the price of {model} has changed."
+            )
+            return message.format(model=split_key(changed[0])[1])
+        return ""
+
+    def _inherit(self, attempt: Attempt, recorder: Recorder) -> None:
+        """All that the agent left beside its turns, so that the new attempt can stand by itself."""
+        stored, old = self._original.stored, self._original.attempt
+        evidence, original = recorder.evidence, self._evidence
+        attempt.agent_use.CopyFrom(old.agent_use)
+        if old.HasField("agent_use") or self._target.conditions.experiment.agent.kind == "function":
+            attempt.agent_use.reads.update(agents_reads(stored, old))
+        recorder.reads |= attempt.agent_use.reads
+        attempt.accepted.extend(carried_over(old))
+        attempt.prices.update({**old.prices, **attempt.prices})
+        if recorder.cost_counts:
+            recorder.reads |= attempt.prices
+        evidence.provenance.shared_state.extend(
+            set(original.provenance.shared_state).difference(evidence.provenance.shared_state)
+        )
+        dropped = original.turns[len(evidence.turns) :]
+        spans = [
+            span
+            for span in original.spans
+            if not dropped or span.start_unix_nano / 1e9 < old.started_at + dropped[0].start
+        ]
+        evidence.spans.extend(spans)
+        evidence.spans_received += len(spans) if dropped else original.spans_received
+
+
+def _was_an_outage(attempt: Attempt) -> bool:
+    return attempt.verdict == VERDICT_ERRORED and owner_of(attempt.error) == OWNER_INFRASTRUCTURE

@@ -1,0 +1,1 @@
+"""Answers from stored attempts: listings, comparisons, versions and calibration."""

@@ -1,0 +1,78 @@
+"""What a runner that serves other hosts refuses, before a run has read or sent anything.
+
+Its broker and its judge vet what is meant for them.
+"""
+
+import json
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from proveout_common.model_apis.upstream import resolve
+from proveout_common.model_apis.vendors import VENDORS
+from proveout_common.rpc import variables
+from proveout_common.rpc.faults import Fault
+from proveout_common.serving.allowances import Allowances, not_allowed
+from proveout_common.text.i18n import N_
+from proveout_protos.runner_pb2 import ProjectSettings
+from proveout_protos.worker_pb2 import ExperimentSpec
+from proveout_runner.agents.upstreams import CODING_KINDS, upstream_of
+
+# These run in the worker or in a sandbox, and reach a model only through the broker.
+CONTAINED_KINDS = frozenset({"function", "command", "acp", *CODING_KINDS})
+# The runner itself posts their turns.
+POSTED_KINDS = frozenset({"chat", "http"})
+
+_KEY_HEADERS = ("authorization", "x-api-key", "api-key")
+
+
+class Confinement:
+    def __init__(self, environ: Mapping[str, str]) -> None:
+        self._allowances = Allowances("runner", environ)
+        self._headers = variables.listed(environ.get("PROVEOUT_ALLOW_HEADERS", "").lower())
+        self._otlp_addresses = variables.listed(environ.get("PROVEOUT_ALLOW_OTLP_LISTEN", ""))
+        # All that a run gets to see. Masking any other secret would confirm a client's guess at it.
+        seen = self._allowances.key_variables.union(*(vendor.url_variables for vendor in VENDORS.values()))
+        self.environ = {name: value for name, value in environ.items() if name in seen}
+
+    def check_settings(self, settings: ProjectSettings) -> None:
+        if settings.otlp_listen and settings.otlp_listen not in self._otlp_addresses:
+            message = N_(
+                "The runner service may not listen for traces on {address}. "
+                "To allow it, add it to that service's PROVEOUT_ALLOW_OTLP_LISTEN."
+            )
+            raise not_allowed(message.format(address=settings.otlp_listen[:300]))
+
+    def check_experiments(self, experiments: Iterable[ExperimentSpec]) -> None:
+        for spec in experiments:
+            try:
+                self._check_agent(spec)
+            except Fault as fault:
+                fault.error.source.CopyFrom(spec.source)
+                raise
+
+    def _check_agent(self, spec: ExperimentSpec) -> None:
+        agent = spec.agent
+        for path in (*filter(None, [agent.binary]), *agent.skills.values()):
+            self._allowances.check_path(path)
+        if agent.kind in POSTED_KINDS:
+            self._check_post(spec, json.loads(agent.options_json or "{}"))
+        elif agent.kind not in CONTAINED_KINDS:
+            message = N_("The runner service does not run an agent of the kind {kind} for other hosts.")
+            raise not_allowed(message.format(kind=repr(agent.kind[:100])))
+
+    def _check_post(self, spec: ExperimentSpec, options: dict[str, Any]) -> None:
+        if (upstream := upstream_of(spec)) is not None:
+            resolve(upstream, self.environ, self._allowances)
+        else:
+            self._allowances.check_endpoint(options.get("url", ""), options.get("api_key_env") or "")
+        # Host, and the headers that some proxies route by, would take the request elsewhere.
+        names = list(dict(options.get("headers") or {}))
+        if (carrier := options.get("api_key_header")) and carrier.lower() not in _KEY_HEADERS:
+            names.append(carrier)
+        for name in names:
+            if name.lower() not in self._headers:
+                message = N_(
+                    "The runner service may not send the header {name}. "
+                    "To allow it, add it to that service's PROVEOUT_ALLOW_HEADERS."
+                )
+                raise not_allowed(message.format(name=name[:100]))

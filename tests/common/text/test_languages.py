@@ -1,0 +1,87 @@
+"""Which language is spoken, and what stays English whatever it is."""
+
+import re
+import string
+
+import pytest
+
+from proveout_common.text.i18n import CHINESE, ENGLISH, language_of, speaking, translations
+from proveout_common.text.relaying import CONTEXT, relayed, relayed_phrase
+
+HAN = re.compile("[\u4e00-\u9fff]")
+
+
+@pytest.mark.parametrize(
+    ("environ", "language"),
+    [
+        ({}, ENGLISH),
+        ({"LANG": "zh_CN.UTF-8"}, CHINESE),
+        ({"LANG": "zh_SG"}, CHINESE),
+        ({"LANG": "zh_TW.UTF-8"}, ENGLISH),
+        ({"LANG": "de_DE.UTF-8"}, ENGLISH),
+        ({"LANG": "zh_CN.UTF-8", "LC_ALL": "C"}, ENGLISH),
+        ({"LANG": "en_US.UTF-8", "LC_MESSAGES": "zh_CN.GB18030"}, CHINESE),
+        ({"LANG": "en_US.UTF-8", "LANGUAGE": "fr:zh_CN:en"}, CHINESE),
+        ({"LANG": "zh_CN.UTF-8", "LANGUAGE": "en:zh_CN"}, ENGLISH),
+        ({"LANG": "C.UTF-8", "LANGUAGE": "zh_CN"}, ENGLISH),
+        ({"LC_ALL": "C", "PROVEOUT_LANG": "zh-Hans"}, CHINESE),
+        ({"LANG": "zh_CN.UTF-8", "PROVEOUT_LANG": "en"}, ENGLISH),
+    ],
+)
+def test_the_language_follows_the_environment(environ, language):
+    assert language_of(environ) == language
+
+
+def test_each_sentence_of_a_service_finds_its_own_translation():
+    templates = {
+        key.partition("\x04")[2]: chinese
+        for key, chinese in translations(CHINESE)._catalog.items()
+        if str(key).startswith(f"{CONTEXT}\x04")
+    }
+    assert len(templates) > 200
+    wrong = []
+    with speaking(CHINESE):
+        for english, chinese in templates.items():
+            names = [name for _, name, *_ in string.Formatter().parse(english) if name]
+            values = {name: f"<{number}>" for number, name in enumerate(names)}
+            # One that starts with another message is a match only if that message is known.
+            if re.match(r"\{\w*_(message|words)\}", english):
+                continue
+            if relayed_phrase(english.format_map(values)) != chinese.format_map(values):
+                wrong.append(english)
+    assert wrong == []
+
+
+@pytest.mark.parametrize("text", ["", "It is sunny.", "{0} {x} %s", "KeyError: 'a'", "x. " * 50_000], ids=len)
+def test_anyone_elses_words_are_left_as_they_are(text):
+    with speaking(CHINESE):
+        assert relayed(text) == text
+
+
+def test_a_chinese_run_is_shown_in_chinese_and_stored_in_english(project):
+    project.env |= {"LANG": "zh_CN.UTF-8", "PROVEOUT_LANG": "", "PYTHONIOENCODING": "utf-8"}
+    project.write(
+        "experiments/echo.py",
+        "from proveout import Experiment\nexperiment = Experiment(agent=lambda message, ctx: message)",
+    )
+    project.write(
+        "evals/basic.py",
+        """
+        from proveout import evaluation
+
+        @evaluation
+        async def boxed(t):
+            await t.sandbox.run(["true"])
+        """,
+    )
+    ran = project.cli("run", "--output", "human", "--junit", "junit.xml")
+    (line,) = project.cli("show", "--json").lines
+    message = line["error"]["message"]
+    assert line["verdict"] == "errored" and "sandbox" in message and message.isascii()
+    assert not HAN.search((project.root / "junit.xml").read_text("utf-8"))
+
+    start = " ".join(message.split()[:4])
+    for text in (ran.stdout + ran.stderr, project.cli("show", line["locator"]).stdout):
+        assert "沙箱" in text and "下一步" in text and start not in text
+    # A stream that cannot carry Chinese gets English, not escapes.
+    assert start in project.cli("show", line["locator"], env={"PYTHONIOENCODING": "latin-1"}).stdout
