@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -57,8 +58,8 @@ class Work:
     width: int = 0
 
 
-def proveout(folder: Path, work: Work) -> Measured:
-    """A second call with the same folder must reuse every attempt."""
+def proveout(folder: Path, work: Work, program: Sequence[str | Path] = ()) -> Measured:
+    """A second call with the same folder must reuse every attempt. `program` replaces the command."""
     expected = "reused" if (folder / ".proveout").exists() else "passed"
     for name in (f"evals/{work.name}.py", "experiments/bench.py"):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
@@ -66,7 +67,8 @@ def proveout(folder: Path, work: Work) -> Measured:
     settings = {"COUNT": work.count, "SLEEP": work.sleep, "SANDBOX": work.sandbox, "WIDTH": work.width}
     settings |= {"IMAGE": _IMAGE, "HUMANEVAL": DATA}
     environ = _environ(work) | {f"BENCH_{name}": str(value) for name, value in settings.items()}
-    command = [_beside(sys.executable, "proveout"), "run", "--json", f"--max-concurrency={work.concurrency}"]
+    program = program or [_beside(sys.executable, "proveout")]
+    command = [*program, "run", "--json", f"--max-concurrency={work.concurrency}"]
     measured = measure(command, folder, environ, weigh=not work.sandbox)
     counts = json.loads(measured.stdout.splitlines()[-1])["counts"]
     if counts[expected] != work.count:
