@@ -6,11 +6,11 @@ from pathlib import Path
 
 from proveout._cli.output.invocation import Invocation
 from proveout._cli.output.reasons import part_words
-from proveout._cli.output.text import money, one_line
 from proveout._cli.selecting import valid_text
 from proveout._client.connection import Connection
 from proveout._json.runs import acceptance_object, known
 from proveout._project.root import load_project
+from proveout_common.text.display import money, one_line
 from proveout_common.text.i18n import _, ngettext
 from proveout_protos.runner_pb2 import AcceptResponse, Change, RunOptions
 from proveout_protos.worker_pb2 import Selection

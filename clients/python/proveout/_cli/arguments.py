@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import NoReturn
 
-from proveout._cli.output.text import plain
+from proveout_common.text.display import plain
 from proveout_common.text.i18n import N_, _
 
 _LARGEST_COUNT = 1_000_000

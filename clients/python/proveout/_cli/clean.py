@@ -4,10 +4,10 @@ import argparse
 import sys
 from pathlib import Path
 
-from proveout._cli.output.text import one_line
 from proveout._client.connection import Connection
 from proveout._project.root import load_project
 from proveout_common.rpc.faults import Fault
+from proveout_common.text.display import one_line
 from proveout_common.text.i18n import _, ngettext
 from proveout_protos.runner_pb2 import CleanRequest, CleanResponse
 

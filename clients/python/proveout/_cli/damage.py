@@ -6,9 +6,9 @@ from typing import TypeVar
 
 import grpc
 
-from proveout._cli.output.text import one_line
 from proveout._json.runs import Line, attempt_line
 from proveout_common.rpc.faults import LOST_BLOB, Fault
+from proveout_common.text.display import one_line
 from proveout_common.text.i18n import _
 from proveout_common.text.relaying import relayed
 from proveout_protos.model_pb2 import Attempt

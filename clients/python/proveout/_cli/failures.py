@@ -11,9 +11,9 @@ from pathlib import Path
 
 import grpc
 
-from proveout._cli.output.text import one_line
 from proveout._cli.output.wording import error_text
 from proveout_common.rpc.faults import Fault
+from proveout_common.text.display import one_line
 from proveout_protos.model_pb2 import Error
 
 _UNWRITABLE = (errno.EPIPE, errno.ENOSPC, errno.EDQUOT, errno.EBADF)

@@ -5,8 +5,8 @@ import os
 import shlex
 from pathlib import Path
 
-from proveout._cli.output.text import one_line
 from proveout_common.rpc.faults import Fault
+from proveout_common.text.display import one_line
 from proveout_common.text.i18n import _
 
 _STARTER = Path(__file__).parent / "starter"

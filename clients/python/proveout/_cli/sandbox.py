@@ -11,13 +11,13 @@ from pathlib import Path
 import grpc
 
 from proveout._cli.output.blocks import titled_table
-from proveout._cli.output.text import one_line, whole_seconds
 from proveout._cli.output.wording import error_line
 from proveout._cli.printing import look, print_json, print_lines
 from proveout._client.connection import Connection
 from proveout._json.runs import Line, known
 from proveout._project.root import load_project
 from proveout_common.rpc.faults import Fault
+from proveout_common.text.display import one_line, whole_seconds
 from proveout_common.text.i18n import N_, _
 from proveout_common.text.relaying import relayed
 from proveout_protos.sandbox_pb2 import DestroyRequest, ListSandboxesRequest, PruneRequest, SandboxInfo

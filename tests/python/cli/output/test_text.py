@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from proveout._cli.output.cells import cells, clip, clip_middle, flow, folded, table
-from proveout._cli.output.text import money, one_line, percent, plain, seconds
+from proveout_common.text.display import money, one_line, percent, plain, seconds
 
 ANY_TEXT = st.text(st.characters() | st.characters(categories=["Cc", "Cs", "Zl"]))
 MIXED_WIDTHS = st.text("ab/ 世界é\u0301🙂", max_size=40)

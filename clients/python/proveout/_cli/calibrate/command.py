@@ -6,7 +6,6 @@ from pathlib import Path
 from proveout._cli.calibrate.report import report_lines
 from proveout._cli.calibrate.sample import write_sample
 from proveout._cli.output.invocation import Invocation
-from proveout._cli.output.text import one_line
 from proveout._cli.printing import look, print_json, print_lines
 from proveout._client.connection import Connection
 from proveout._formats.labels import read_labels
@@ -15,6 +14,7 @@ from proveout._project.decoding import is_encoding
 from proveout._project.root import load_project
 from proveout._sdk.wire import wire_text
 from proveout_common.rpc.faults import Fault
+from proveout_common.text.display import one_line
 from proveout_common.text.i18n import _, ngettext
 from proveout_protos.runner_pb2 import CalibrateRequest, SampleAttemptsRequest
 from proveout_protos.worker_pb2 import Selection

@@ -6,9 +6,9 @@ from proveout._cli.output.blocks import titled_table
 from proveout._cli.output.cells import wrapped
 from proveout._cli.output.invocation import Invocation
 from proveout._cli.output.style import Style
-from proveout._cli.output.text import one_line, percent
 from proveout._cli.output.wording import defused
 from proveout._json.calibration import label_counts
+from proveout_common.text.display import one_line, percent
 from proveout_common.text.i18n import _, ngettext
 from proveout_common.text.relaying import relayed
 from proveout_protos.runner_pb2 import CalibrateResponse, Calibration, CorrectedRate, Estimate

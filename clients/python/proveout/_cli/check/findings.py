@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from proveout._cli.output.cells import wrapped
 from proveout._cli.output.invocation import Invocation
 from proveout._cli.output.style import Style
-from proveout._cli.output.text import one_line
 from proveout._cli.output.wording import and_more, failure_sentence, labelled
+from proveout_common.text.display import one_line
 from proveout_common.text.i18n import N_, _
 from proveout_common.text.relaying import relayed
 from proveout_protos import runner_pb2 as rpc

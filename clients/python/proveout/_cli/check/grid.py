@@ -5,8 +5,8 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 
 from proveout._cli.output.cells import cells, clip, clip_middle, flow, pad
 from proveout._cli.output.style import Style
-from proveout._cli.output.text import one_line
 from proveout._cli.output.wording import and_more
+from proveout_common.text.display import one_line
 from proveout_common.text.i18n import N_, _
 from proveout_protos import runner_pb2 as rpc
 from proveout_protos.runner_pb2 import CheckedEval

@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from proveout._cli.check.findings import findings
 from proveout._cli.check.grid import grid
 from proveout._cli.output.agent import AGENT_HEARTBEAT
-from proveout._cli.output.cells import ENDLESS, clip, wrapped
+from proveout._cli.output.cells import ENDLESS, clip, natural, wrapped
 from proveout._cli.output.invocation import Invocation
 from proveout._cli.output.renderer import Renderer
 from proveout._cli.output.style import PLAIN
 from proveout._cli.output.terminal import Descriptor
-from proveout._cli.output.text import money, natural, one_line, whole_seconds
 from proveout._cli.output.wording import STOPPING, defused, finished, warning_text
+from proveout_common.text.display import money, one_line, whole_seconds
 from proveout_common.text.i18n import _, ngettext
 from proveout_common.text.relaying import relayed
 from proveout_protos import runner_pb2 as rpc

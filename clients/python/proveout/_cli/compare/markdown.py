@@ -7,7 +7,7 @@ import re
 from collections.abc import Container, Iterator
 
 from proveout._cli.compare.report import Report
-from proveout._cli.output.text import one_line
+from proveout_common.text.display import one_line
 
 # With the limit on rows, this keeps a report well under the 65,536 characters that a comment may have.
 _LONGEST_ID = 200

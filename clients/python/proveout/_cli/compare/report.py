@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from proveout._cli.compare.stopping import cautions, ending
+from proveout._cli.output.cells import natural
 from proveout._cli.output.reasons import part_words
-from proveout._cli.output.text import money, natural, percent, seconds
 from proveout._json.comparison import cost_is_partial, is_flaky
 from proveout._json.runs import known
 from proveout_common.results.shifts import (
@@ -16,6 +16,7 @@ from proveout_common.results.shifts import (
     tries,
     was_cut_short,
 )
+from proveout_common.text.display import money, percent, seconds
 from proveout_common.text.i18n import _, ngettext
 from proveout_protos.runner_pb2 import (
     FINDING_BETTER,

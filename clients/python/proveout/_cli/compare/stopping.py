@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from proveout._cli.output.text import money, percent
 from proveout._json.runs import known
+from proveout_common.text.display import money, percent
 from proveout_common.text.i18n import _
 from proveout_protos.runner_pb2 import CompareResponse, Stopping
 

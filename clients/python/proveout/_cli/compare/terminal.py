@@ -7,8 +7,8 @@ from proveout._cli.output.blocks import next_steps, titled_table
 from proveout._cli.output.cells import cells, clip_middle, table, wrapped
 from proveout._cli.output.invocation import Invocation
 from proveout._cli.output.style import Style
-from proveout._cli.output.text import one_line
 from proveout._cli.output.wording import defused
+from proveout_common.text.display import one_line
 from proveout_common.text.i18n import _
 from proveout_protos.runner_pb2 import FINDING_BETTER, FINDING_WORSE
 

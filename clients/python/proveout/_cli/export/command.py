@@ -14,7 +14,6 @@ from proveout._cli.export.destination import destination
 from proveout._cli.export.spreadsheet import write_csv
 from proveout._cli.export.trajectories import is_folder, trajectories, write_files, write_one
 from proveout._cli.output.reasons import part_words
-from proveout._cli.output.text import one_line
 from proveout._client.connection import Connection
 from proveout._json.detail import attempt_detail
 from proveout._json.runs import Line, attempt_line
@@ -22,6 +21,7 @@ from proveout._project.root import load_project
 from proveout._sdk.wire import wire_text
 from proveout_common.results.selection import selects
 from proveout_common.rpc.faults import Fault
+from proveout_common.text.display import one_line
 from proveout_common.text.i18n import _, ngettext
 from proveout_protos.model_pb2 import Attempt
 from proveout_protos.runner_pb2 import GetAttemptRequest, ListAttemptsRequest

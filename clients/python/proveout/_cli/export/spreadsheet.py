@@ -8,8 +8,8 @@ import tempfile
 from collections.abc import Iterable, Mapping
 from typing import Any, TextIO
 
-from proveout._cli.output.text import plain
 from proveout._json.runs import Line
+from proveout_common.text.display import plain
 
 # Each column, and the way to its value in an attempt line. A column for each score follows.
 _COLUMNS: Mapping[str, tuple[str, ...]] = {

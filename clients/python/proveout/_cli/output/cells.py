@@ -112,3 +112,8 @@ def _start(text: str, width: int) -> str:
         else:
             high = middle - 1
     return text[:low]
+
+
+def natural(name: str) -> str:
+    """A sort key that puts case 2 before case 10."""
+    return re.sub("[0-9]+", lambda number: number[0].zfill(20), name)

@@ -9,9 +9,9 @@ from proveout._cli.output.highlights import Highlights
 from proveout._cli.output.invocation import Invocation
 from proveout._cli.output.style import Style
 from proveout._cli.output.summary import summary_table
-from proveout._cli.output.text import money, one_line, seconds
 from proveout._cli.output.wording import and_more, count_words, nonzero
 from proveout._json.runs import known
+from proveout_common.text.display import money, one_line, seconds
 from proveout_common.text.i18n import N_, _, ngettext
 from proveout_common.text.relaying import relayed
 from proveout_protos.model_pb2 import (

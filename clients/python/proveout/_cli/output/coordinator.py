@@ -11,9 +11,9 @@ from collections.abc import Callable, Iterable, Iterator
 from proveout._cli.output.renderer import Renderer
 from proveout._cli.output.summary import summary_table
 from proveout._cli.output.terminal import Terminal
-from proveout._cli.output.text import one_line
 from proveout._cli.output.wording import defused, error_line, error_text, failure_line, warning_line
 from proveout_common.host.logs import log
+from proveout_common.text.display import one_line
 from proveout_common.text.i18n import _
 from proveout_common.text.relaying import relayed
 from proveout_protos.model_pb2 import VERDICT_ERRORED, VERDICT_FAILED, RunResult

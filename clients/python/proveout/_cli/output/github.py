@@ -10,8 +10,8 @@ from proveout._cli.output.closing import outcome
 from proveout._cli.output.invocation import Invocation
 from proveout._cli.output.style import PLAIN
 from proveout._cli.output.summary import figures
-from proveout._cli.output.text import one_line
 from proveout._cli.output.wording import cause, defused, failure_sentence, verdict_word, warning_line
+from proveout_common.text.display import one_line
 from proveout_common.text.i18n import _, ngettext
 from proveout_common.text.relaying import relayed
 from proveout_protos.model_pb2 import Diagnostic, RunResult, SourceLine

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from proveout._cli.output.cells import cells, flow, pad, wrapped
 from proveout._cli.output.reasons import reason_words
 from proveout._cli.output.style import Style
-from proveout._cli.output.text import money, one_line, seconds
 from proveout._cli.output.wording import and_more, count_words, experiment_count, extent
 from proveout._json.runs import known
+from proveout_common.text.display import money, one_line, seconds
 from proveout_common.text.i18n import _, ngettext, pgettext
 from proveout_protos.runner_pb2 import ExperimentPlan, Plan
 

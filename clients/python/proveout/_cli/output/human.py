@@ -10,7 +10,6 @@ from proveout._cli.output.invocation import Invocation
 from proveout._cli.output.regrading import regrade_hint
 from proveout._cli.output.renderer import Renderer
 from proveout._cli.output.style import Style
-from proveout._cli.output.text import one_line
 from proveout._cli.output.wording import (
     STOPPING,
     cause,
@@ -21,6 +20,7 @@ from proveout._cli.output.wording import (
     warning_text,
 )
 from proveout._json.runs import VERDICT_NAMES
+from proveout_common.text.display import one_line
 from proveout_common.text.i18n import _
 from proveout_protos.model_pb2 import Attempt
 from proveout_protos.runner_pb2 import Progress, RunEvent

@@ -4,8 +4,8 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from proveout._cli.output.text import plain
 from proveout_common.rpc.places import without_password
+from proveout_common.text.display import plain
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,9 @@ from collections import Counter
 from proveout._cli.output.cells import clip, table, wrapped
 from proveout._cli.output.invocation import Invocation
 from proveout._cli.output.style import Style
-from proveout._cli.output.text import one_line
 from proveout._cli.output.wording import and_more, cause, verdict_word
 from proveout._json.runs import DIVERGED, VERDICT_NAMES, has_new_verdict
+from proveout_common.text.display import one_line
 from proveout_common.text.i18n import _, ngettext
 from proveout_protos.model_pb2 import VERDICT_ERRORED, VERDICT_FAILED, Attempt, Verdict
 from proveout_protos.runner_pb2 import Plan

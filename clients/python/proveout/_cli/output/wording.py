@@ -3,8 +3,8 @@
 import re
 
 from proveout._cli.output.style import Style
-from proveout._cli.output.text import money, one_line, plain, whole_seconds
 from proveout._json.runs import VERDICT_NAMES, known
+from proveout_common.text.display import money, one_line, plain, whole_seconds
 from proveout_common.text.i18n import N_, _, ngettext
 from proveout_common.text.relaying import relayed
 from proveout_protos.model_pb2 import Attempt, Check, Counts, Diagnostic, Error, SourceLine, Verdict

@@ -8,11 +8,11 @@ from proveout._cli.output.blocks import titled_table
 from proveout._cli.output.cells import clip
 from proveout._cli.output.invocation import Invocation
 from proveout._cli.output.style import Style
-from proveout._cli.output.text import one_line, percent
 from proveout._cli.printing import look, print_json, print_lines
 from proveout._client.connection import Connection
 from proveout._json.runs import run_object
 from proveout._project.root import load_project
+from proveout_common.text.display import one_line, percent
 from proveout_common.text.i18n import _
 from proveout_protos import model_pb2 as model
 from proveout_protos.runner_pb2 import ListRunsRequest, RunRecord

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 
 from proveout._cli.output.cells import flow, pad
 from proveout._cli.output.reasons import part_words
-from proveout._cli.output.text import money, one_line, seconds
 from proveout._cli.output.wording import place, verdict_word, warning_text
 from proveout._cli.show.activity import add_commands, add_files, add_turns
 from proveout._cli.show.checks import add_checks
@@ -14,6 +13,7 @@ from proveout._cli.show.page import Page
 from proveout._cli.show.words import moment, verdict_of, word
 from proveout._json.runs import known
 from proveout_common.results.owners import OWNER_NAMES, owner_of
+from proveout_common.text.display import money, one_line, seconds
 from proveout_common.text.i18n import N_, _, ngettext
 from proveout_common.text.relaying import relayed
 from proveout_protos.model_pb2 import Acceptance, Attempt, Diagnostic, Error, Evidence

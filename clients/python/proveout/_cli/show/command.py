@@ -11,7 +11,6 @@ from pathlib import Path
 from proveout._cli.damage import line_unless_lost
 from proveout._cli.output.invocation import Invocation
 from proveout._cli.output.terminal import Descriptor
-from proveout._cli.output.text import one_line
 from proveout._cli.output.wording import error_text
 from proveout._cli.show.history import history_page
 from proveout._cli.show.listing import MOST_ATTEMPTS, attempts_page
@@ -28,6 +27,7 @@ from proveout._client.connection import Connection
 from proveout._json.runs import Line, attempt_line
 from proveout._project.root import load_project
 from proveout_common.rpc.faults import Fault
+from proveout_common.text.display import one_line
 from proveout_common.text.i18n import _
 from proveout_protos.model_pb2 import Attempt, Error
 from proveout_protos.worker_pb2 import Selection

@@ -4,7 +4,6 @@ import json
 from collections.abc import Sequence
 
 from proveout._cli.output.cells import cells, clip, pad
-from proveout._cli.output.text import one_line
 from proveout._cli.show.activity import add_turn_heading, command_notes
 from proveout._cli.show.cards import Card, Part
 from proveout._cli.show.grep import Grep
@@ -12,6 +11,7 @@ from proveout._cli.show.page import Page
 from proveout._cli.show.previews import LINES, preview
 from proveout._cli.show.subject import Subject
 from proveout._cli.show.words import word
+from proveout_common.text.display import one_line
 from proveout_common.text.i18n import N_, _, ngettext
 
 _MOST_CARDS = 300

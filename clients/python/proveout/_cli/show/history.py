@@ -5,12 +5,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from proveout._cli.output.cells import flow
-from proveout._cli.output.text import one_line
 from proveout._cli.show.page import Page
 from proveout._cli.show.request import Request
 from proveout._cli.show.results import Results
 from proveout._cli.show.rows import attempt_rows, evidence_step, failures_first, shared_names
 from proveout._cli.show.words import attempts_counted, moment, tally, verdict_of
+from proveout_common.text.display import one_line
 from proveout_common.text.i18n import _, ngettext
 from proveout_protos.model_pb2 import Attempt
 from proveout_protos.runner_pb2 import RunRecord

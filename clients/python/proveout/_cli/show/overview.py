@@ -6,14 +6,14 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from proveout._cli.output.cells import cells, table
+from proveout._cli.output.cells import cells, natural, table
 from proveout._cli.output.summary import summary_table
-from proveout._cli.output.text import natural, one_line
 from proveout._cli.show.page import Page, Step
 from proveout._cli.show.request import Request
 from proveout._cli.show.results import Results
 from proveout._cli.show.rows import cause, evidence_step, is_failure, urgency
 from proveout._cli.show.words import verdict_of, word
+from proveout_common.text.display import one_line
 from proveout_common.text.i18n import _, ngettext
 from proveout_protos.model_pb2 import VERDICT_FAILED, VERDICT_PASSED, VERDICT_SKIPPED, Attempt
 

@@ -5,10 +5,10 @@ import itertools
 import sys
 from collections.abc import Iterable, Iterator
 
-from proveout._cli.output.text import one_line
 from proveout._cli.show.activity import add_files
 from proveout._cli.show.page import Page
 from proveout._cli.show.subject import Subject
+from proveout_common.text.display import one_line
 from proveout_common.text.i18n import _, ngettext
 
 _MOST_LINES_AMONG_MANY = 30

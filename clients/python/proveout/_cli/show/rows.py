@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from proveout._cli.output.cells import table
-from proveout._cli.output.text import money, natural, one_line, seconds
+from proveout._cli.output.cells import natural, table
 from proveout._cli.output.wording import check_name
 from proveout._cli.show.page import Page, Step
 from proveout._cli.show.words import verdict_of
 from proveout._json.runs import known
+from proveout_common.text.display import money, one_line, seconds
 from proveout_common.text.i18n import _
 from proveout_common.text.relaying import relayed
 from proveout_protos.model_pb2 import (

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from proveout._cli.damage import unless_lost
-from proveout._cli.output.text import natural
+from proveout._cli.output.cells import natural
 from proveout._cli.show.attempt import add_attempt, add_verdict
 from proveout._cli.show.execution import add_execution
 from proveout._cli.show.page import Page, Step

@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Container
 from dataclasses import dataclass, field
 
-from proveout._cli.output.text import one_line, seconds
 from proveout._cli.output.wording import check_name
 from proveout._cli.show.activity import command_ending
 from proveout._cli.show.attempt import error_name
@@ -16,6 +15,7 @@ from proveout._cli.show.page import Page
 from proveout._cli.show.subject import Subject
 from proveout._cli.show.words import turn_name, word
 from proveout._json.detail import outcome_name, status_name
+from proveout_common.text.display import one_line, seconds
 from proveout_common.text.i18n import _, ngettext
 from proveout_common.text.relaying import relayed
 from proveout_protos.model_pb2 import Attempt, Check, Command, Error, Evidence, Turn

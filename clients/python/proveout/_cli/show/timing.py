@@ -5,7 +5,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from proveout._cli.output.cells import table
-from proveout._cli.output.text import one_line, seconds
 from proveout._cli.show.activity import command_ending
 from proveout._cli.show.cards import has_failed, typed
 from proveout._cli.show.page import Page
@@ -13,6 +12,7 @@ from proveout._cli.show.subject import Subject
 from proveout._cli.show.waterfall import Bar, add_waterfall
 from proveout._cli.show.words import attempts_counted, turn_name, word
 from proveout._json.detail import status_name
+from proveout_common.text.display import one_line, seconds
 from proveout_common.text.i18n import _
 from proveout_protos.model_pb2 import Command, Evidence, Turn
 

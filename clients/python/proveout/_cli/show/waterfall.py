@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from proveout._cli.output.cells import cells, clip, pad
-from proveout._cli.output.text import seconds
 from proveout._cli.show.page import Page
+from proveout_common.text.display import seconds
 
 _WIDEST = 140
 _PIPE_BAR = 30

@@ -5,10 +5,10 @@ import os
 import sys
 from pathlib import Path
 
-from proveout._cli.output.text import one_line
 from proveout._cli.printing import print_lines
 from proveout._client.connection import Connection
 from proveout._project.root import load_project
+from proveout_common.text.display import one_line
 from proveout_common.text.i18n import _, language, ngettext
 from proveout_protos.viewer_pb2 import ServePagesRequest, WritePagesRequest
 
