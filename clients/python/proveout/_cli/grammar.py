@@ -4,87 +4,9 @@ import argparse
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, NoReturn
 
-from proveout._cli import arguments
+from proveout._cli import flags
 from proveout._cli.arguments import Parser, suggestion
-from proveout._cli.calibrate.flags import calibrate_flags
-from proveout._cli.check.flags import check_flags
-from proveout._cli.compare.flags import compare_flags
-from proveout._cli.export.flags import export_flags
-from proveout._cli.flags import (
-    eval_flag,
-    exp_flag,
-    json_flag,
-    results_flag,
-    strict_flag,
-    tag_flag,
-    timeout_flag,
-)
-from proveout._cli.run_flags import SELECTING, run_flags
-from proveout._cli.runs.flags import runs_flags
-from proveout._cli.show.flags import show_flags
-from proveout._cli.view.flags import view_flags
 from proveout_common.text.i18n import N_, _
-
-
-def _list(parser: Parser) -> None:
-    parser.takes_targets()
-    parser.epilog = _(SELECTING)
-    tag_flag(parser)
-    json_flag(parser)
-    results_flag(parser)
-
-
-def _accept(parser: Parser) -> None:
-    parser.takes_targets()
-    parser.epilog = _(
-        'CHANGE is a name from the plan, such as "package langchain" or proveout.\n'
-        "With none, it lists those that could be accepted, and changes nothing.\n"
-        "Give --timeout and --strict as you give them to run."
-    )
-    for add_flag in (exp_flag, eval_flag, tag_flag, timeout_flag, strict_flag, json_flag, results_flag):
-        add_flag(parser)
-
-
-def _json_and_results(parser: Parser) -> None:
-    json_flag(parser)
-    results_flag(parser)
-
-
-def _clean(parser: Parser) -> None:
-    add = parser.add_argument
-    add("--all", action="store_true", help=_("delete the current results too"))
-    add(
-        "--older-than",
-        type=arguments.age,
-        default=0,
-        metavar="AGE",
-        help=_("spare younger results (12h, 7d)"),
-    )
-    add("--dry-run", action="store_true", help=_("only say what would be deleted"))
-    add("--yes", action="store_true", help=_("do not ask before deleting current results"))
-    results_flag(parser)
-
-
-def _sandbox_enter(parser: Parser) -> None:
-    parser.takes_targets(1)
-    results_flag(parser)
-
-
-def _sandbox_stop(parser: Parser) -> None:
-    parser.takes_targets()
-    parser.add_argument("--all", action="store_true", help=_("every kept sandbox, of any project"))
-    results_flag(parser)
-
-
-def _serve(parser: Parser) -> None:
-    variables = {
-        "PROVEOUT_LISTEN": _("host:port (default: 127.0.0.1, and 7701, 7702 or 7703)"),
-        "PROVEOUT_TOKEN": _("what clients must send (default on loopback: your own)"),
-        "PROVEOUT_TLS_CERT": _("a PEM certificate; PROVEOUT_TLS_KEY names its key"),
-        "PROVEOUT_HTTP_LISTEN": _("host:port for /healthz, /readyz and /metrics"),
-    }
-    lines = [f"  {name:22}{meaning}" for name, meaning in variables.items()]
-    parser.epilog = "\n".join([_("variables (docs/services.md has the rest):"), *lines])
 
 
 class _Command(NamedTuple):
@@ -103,15 +25,15 @@ class _Group(NamedTuple):
 _SANDBOX = _Group(
     N_("List, enter and stop sandboxes."),
     {
-        "list": _Command("sandbox:list_sandboxes", "[flags]", N_("List sandboxes."), _json_and_results),
+        "list": _Command("sandbox:list_sandboxes", "[flags]", N_("List sandboxes."), flags.report_flags),
         "enter": _Command(
-            "sandbox:enter", "ID|@LOCATOR", N_("Open a shell in a kept sandbox."), _sandbox_enter
+            "sandbox:enter", "ID|@LOCATOR", N_("Open a shell in a kept sandbox."), flags.sandbox_enter_flags
         ),
         "stop": _Command(
-            "sandbox:stop", "ID|@LOCATOR... | --all", N_("Destroy kept sandboxes."), _sandbox_stop
+            "sandbox:stop", "ID|@LOCATOR... | --all", N_("Destroy kept sandboxes."), flags.sandbox_stop_flags
         ),
         "prune": _Command(
-            "sandbox:prune", "[flags]", N_("Destroy expired and orphaned sandboxes."), results_flag
+            "sandbox:prune", "[flags]", N_("Destroy expired and orphaned sandboxes."), flags.results_flag
         ),
     },
 )
@@ -119,9 +41,11 @@ _SANDBOX = _Group(
 _SERVE = _Group(
     N_("Run one service for other hosts."),
     {
-        "runner": _Command("serve:runner", "", N_("Plan, run and store attempts."), _serve),
-        "sandbox": _Command("serve:sandbox", "", N_("Create sandboxes, and be their model gateway."), _serve),
-        "judge": _Command("serve:judge", "", N_("Grade text with judge models."), _serve),
+        "runner": _Command("serve:runner", "", N_("Plan, run and store attempts."), flags.serve_flags),
+        "sandbox": _Command(
+            "serve:sandbox", "", N_("Create sandboxes, and be their model gateway."), flags.serve_flags
+        ),
+        "judge": _Command("serve:judge", "", N_("Grade text with judge models."), flags.serve_flags),
     },
 )
 
@@ -135,64 +59,72 @@ _PROVEOUT = _Group(
             "run:run",
             "[EXPERIMENT [EVAL...]] [flags]",
             N_("Run experiments on evals (alias: exp)."),
-            run_flags,
+            flags.run_flags,
         ),
         "regrade": _Command(
             "run:run",
             "[EXPERIMENT [EVAL...]] [flags]",
             N_("Judge stored attempts with the present evals, with no agent."),
-            lambda parser: run_flags(parser, regrade=True),
+            lambda parser: flags.run_flags(parser, regrade=True),
         ),
         "accept": _Command(
-            "accept:accept", "[CHANGE...] [flags]", N_("Keep stored results across a change."), _accept
+            "accept:accept",
+            "[CHANGE...] [flags]",
+            N_("Keep stored results across a change."),
+            flags.accept_flags,
         ),
         "check": _Command(
             "check.command:check",
             "[EXPERIMENT [EVAL...]] [flags]",
             N_("Test the evals themselves, with no agent and for free."),
-            check_flags,
+            flags.check_flags,
         ),
         "show": _Command(
             "show.command:show",
             "[@LOCATOR | EVAL...] [flags]",
             N_("Show results and their evidence."),
-            show_flags,
+            flags.show_flags,
         ),
         "compare": _Command(
             "compare.command:compare",
             "A B [flags]",
             N_("Say whether B is better than A, and how sure that is."),
-            compare_flags,
+            flags.compare_flags,
         ),
         "calibrate": _Command(
             "calibrate.command:calibrate",
             "LABELS [flags]",
             N_("Measure the judge against your labels, and correct pass rates."),
-            calibrate_flags,
+            flags.calibrate_flags,
         ),
-        "view": _Command("view.command:view", "[flags]", N_("Browse results in a web viewer."), view_flags),
+        "view": _Command("view:view", "[flags]", N_("Browse results in a web viewer."), flags.view_flags),
         "export": _Command(
             "export.command:export",
             "[@LOCATOR... | EVAL...] [flags]",
             N_("Write results as CSV or JSON Lines."),
-            export_flags,
+            flags.export_flags,
         ),
         "runs": _Command(
-            "runs.command:list_runs",
+            "runs:list_runs",
             "[flags]",
             N_("List stored runs, with their ids and commits."),
-            runs_flags,
+            flags.runs_flags,
         ),
         "list": _Command(
-            "listing:list_project", "[EXPERIMENT [EVAL...]] [flags]", N_("List experiments and evals."), _list
+            "listing:list_project",
+            "[EXPERIMENT [EVAL...]] [flags]",
+            N_("List experiments and evals."),
+            flags.list_flags,
         ),
         "doctor": _Command(
             "doctor:doctor",
             "[flags]",
             N_("Check the project, store, sandboxes, keys and judges."),
-            _json_and_results,
+            flags.report_flags,
         ),
-        "clean": _Command("clean:clean", "[flags]", N_("Delete results that later runs replaced."), _clean),
+        "clean": _Command(
+            "clean:clean", "[flags]", N_("Delete results that later runs replaced."), flags.clean_flags
+        ),
         "sandbox": _SANDBOX,
         "serve": _SERVE,
     },

@@ -3,10 +3,10 @@
 import argparse
 from pathlib import Path
 
-from proveout._cli.compare.flags import RUNNING_FLAGS
 from proveout._cli.compare.markdown import markdown_lines
 from proveout._cli.compare.report import Report
 from proveout._cli.compare.terminal import terminal_lines
+from proveout._cli.flags import RUNNING_FLAGS
 from proveout._cli.output.invocation import Invocation
 from proveout._cli.printing import look, print_json, print_lines
 from proveout._client.connection import Connection

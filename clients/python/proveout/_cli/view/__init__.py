@@ -1,1 +1,0 @@
-"""`proveout view`: results in a browser."""
