@@ -12,7 +12,7 @@ from proveout_common.results.shifts import has_regressed
 from proveout_protos.model_pb2 import VERDICT_ERRORED, VERDICT_FAILED, VERDICT_PASSED, Attempt, Error
 from proveout_protos.runner_pb2 import ProjectSettings, RunOptions
 from proveout_protos.worker_pb2 import Catalog, EvalFunction, ExperimentSpec, Selection
-from proveout_runner.plan.fingerprint import Basis
+from proveout_runner.model.target import Basis
 from proveout_runner.plan.planner import plan_experiment, targets_of
 from proveout_runner.plan.reuse import ReuseRule
 from proveout_runner.plan.scope import find_scopes

@@ -1,7 +1,7 @@
 """How much other work an attempt's error stops."""
 
 from proveout_protos.model_pb2 import FAILURE_SCOPE_EVAL, FAILURE_SCOPE_EXPERIMENT, Error
-from proveout_runner.plan.scope import Conditions
+from proveout_runner.model.target import Conditions
 
 _IMAGE_FAULTS = ("image-not-found", "image-build-failed")
 

@@ -9,6 +9,7 @@ What follows it, salvage and teardown, cannot.
 
 import asyncio
 import functools
+from collections.abc import Callable
 
 from proveout_common.rpc.faults import Fault, as_fault
 from proveout_protos import worker_pb2 as worker
@@ -25,8 +26,7 @@ from proveout_protos.model_pb2 import (
 )
 from proveout_protos.runner_pb2 import KEEP_SANDBOX_ALL, KEEP_SANDBOX_FAILED
 from proveout_protos.sandbox_pb2 import OpenRequest
-from proveout_runner.agents.registry import make_agent
-from proveout_runner.attempt.agent import Posting
+from proveout_runner.attempt.agent import Agent, Posting
 from proveout_runner.attempt.deadline import Deadline
 from proveout_runner.attempt.facilities import Facilities, Overseer
 from proveout_runner.attempt.halting import narrow_scope
@@ -43,7 +43,7 @@ from proveout_runner.attempt.verifiers import Verifiers
 from proveout_runner.attempt.workspace import Workspace
 from proveout_runner.checks.verdict import give_verdict, withdraw_verdict
 from proveout_runner.model.scheduling import Ticket
-from proveout_runner.plan.reuse import Target
+from proveout_runner.model.target import Target
 from proveout_runner.workers.link import WorkerLink, WorkerLost
 
 
@@ -52,6 +52,7 @@ class Lifecycle:
         self,
         attempt: Attempt,
         target: Target,
+        make_agent: Callable[[Posting], Agent],
         link: WorkerLink,
         facilities: Facilities,
         overseer: Overseer,
@@ -64,7 +65,7 @@ class Lifecycle:
         self._ticket = ticket = Ticket(attempt.experiment, attempt.eval, attempt.number)
         self._conditions = conditions = target.conditions
         self._facilities, self._overseer = facilities, overseer
-        self._make_agent = target.stand_in or make_agent
+        self._make_agent = make_agent
         self.recorder = Recorder(functools.partial(overseer.show, ticket), overseer.warn, facilities.host.now)
         self._began = facilities.host.now()
         self._traces = facilities.traces.open()

@@ -12,7 +12,7 @@ from proveout_runner.attempt.facilities import Facilities
 from proveout_runner.attempt.sandbox import Sandbox
 from proveout_runner.attempt.teardown import tear_down
 from proveout_runner.model.scheduling import Ticket
-from proveout_runner.plan.scope import Conditions
+from proveout_runner.model.target import Conditions
 from proveout_runner.store.attempts import new_locator
 
 # A spare that its attempt has not taken by then is destroyed, since a cloud bills for it.

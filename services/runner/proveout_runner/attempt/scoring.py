@@ -19,8 +19,7 @@ from proveout_runner.attempt.facilities import Facilities
 from proveout_runner.attempt.recorder import Recorder
 from proveout_runner.checks.queries import answer_queries, may_take_long
 from proveout_runner.evidence.cost import add_usage
-from proveout_runner.plan.fingerprint import JUDGE_READ, judge_digest, judge_endpoint_key
-from proveout_runner.plan.scope import Conditions
+from proveout_runner.model.target import JUDGE_READ, Conditions, judge_digest, judge_endpoint_key
 
 
 async def ask_judge(

@@ -18,7 +18,7 @@ from proveout_protos.model_pb2 import (
 from proveout_protos.sandbox_pb2 import Exchange
 from proveout_runner.attempt.recorder import Recorder
 from proveout_runner.evidence.cost import PriceTable, add_usage
-from proveout_runner.plan.fingerprint import price_key
+from proveout_runner.model.target import price_key
 
 
 @dataclass

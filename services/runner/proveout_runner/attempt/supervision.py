@@ -7,6 +7,7 @@ An experiment's setup is never repeated, so a failure on a worker that did not r
 
 import asyncio
 import time
+from collections.abc import Callable
 
 from proveout_common.results.owners import owner_of
 from proveout_common.rpc.faults import Fault, as_fault
@@ -21,6 +22,7 @@ from proveout_protos.model_pb2 import (
     Error,
     Evidence,
 )
+from proveout_runner.attempt.agent import Agent, Posting
 from proveout_runner.attempt.facilities import Facilities, Overseer
 from proveout_runner.attempt.hints import closed_hints
 from proveout_runner.attempt.lifecycle import Lifecycle
@@ -33,7 +35,7 @@ from proveout_runner.evidence.cutting import LONGEST_VALUE, cut_long_values
 from proveout_runner.evidence.masking import Masker
 from proveout_runner.model.regrading import note_named_server, replayable
 from proveout_runner.model.scheduling import Ticket
-from proveout_runner.plan.reuse import Target
+from proveout_runner.model.target import Target
 from proveout_runner.store.attempts import NewAttempt, new_locator
 from proveout_runner.workers.link import WorkerLink
 
@@ -45,6 +47,7 @@ class SupervisedAttempt:
         self,
         ticket: Ticket,
         target: Target,
+        make_agent: Callable[[Posting], Agent],
         facilities: Facilities,
         overseer: Overseer,
         spare: Spare | None = None,
@@ -52,6 +55,7 @@ class SupervisedAttempt:
         """Only the first try may take `spare`. If it does not, discarding that is left to the caller."""
         self._ticket = ticket
         self._target = target
+        self._make_agent = make_agent
         self._facilities = facilities
         self._overseer = overseer
         self._spare = spare
@@ -132,7 +136,7 @@ class SupervisedAttempt:
 
     async def _try_on(self, link: WorkerLink) -> Lifecycle:
         self._lifecycle = lifecycle = Lifecycle(
-            self._blank(), self._target, link, self._facilities, self._overseer, self._spare
+            self._blank(), self._target, self._make_agent, link, self._facilities, self._overseer, self._spare
         )
         self._spare = None
         if self._cancelled:

@@ -17,7 +17,7 @@ from proveout_runner.attempt.sandbox import Sandbox
 from proveout_runner.attempt.selection import select
 from proveout_runner.attempt.teardown import tear_down
 from proveout_runner.attempt.workspace import Workspace
-from proveout_runner.plan.scope import Conditions
+from proveout_runner.model.target import Conditions
 
 MOST_OPEN = 8
 _NAMED_FILES = 10

@@ -13,17 +13,15 @@ from typing import NamedTuple
 from proveout_common.results.reads import read_name
 from proveout_core import fingerprint
 from proveout_protos.model_pb2 import Acceptance, Attempt
+from proveout_runner.model.target import JUDGE_READ, Target, judge_digest, price_key
 from proveout_runner.plan.fingerprint import (
     FIRST_VERSION,
-    JUDGE_READ,
     PROVEOUT,
     attempt_fingerprints,
     completed,
-    judge_digest,
     now_reads,
-    price_key,
 )
-from proveout_runner.plan.reuse import ReuseRule, Step, Target, limits_of, step_after
+from proveout_runner.plan.reuse import ReuseRule, Step, limits_of, step_after
 from proveout_runner.store.attempts import NO_RUN, Stored
 
 # A dependency's key is "case", or one of these and then a part of the basis or a key of the reads.

@@ -10,28 +10,20 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from proveout_common.host.version import VERSION
-from proveout_common.model_apis.upstream import endpoint_digest, judge_upstream
+from proveout_common.model_apis.upstream import endpoint_digest
 from proveout_common.model_apis.vendors import VENDORS
 from proveout_core import fingerprint, fingerprints
-from proveout_protos.model_pb2 import JudgeSettings, Upstream
+from proveout_protos.model_pb2 import Upstream
 from proveout_protos.runner_pb2 import ProjectSettings
 from proveout_protos.worker_pb2 import SandboxSpec
-from proveout_runner.plan.scope import Conditions
+from proveout_runner.model.target import Basis, Conditions, judge_digest
 
-# Among an attempt's reads: it asked a judge, though nothing in its eval's own code showed that it would.
-JUDGE_READ = "(judge settings)"
 # The part that holds the version of proveout.
 PROVEOUT = "experiment/proveout"
 
 # The first version stored no such part, and none of these either.
 FIRST_VERSION = "0.1.0"
 _LATER_PARTS = ("model endpoint", "ledger settings", "tracing settings", "verifier settings")
-
-
-class Basis(NamedTuple):
-    digest: str
-    # "owner/name" → digest. The owner is "eval" or "experiment".
-    parts: Mapping[str, str]
 
 
 class Resolved(NamedTuple):
@@ -79,19 +71,6 @@ def basis_of(
 
 def attempt_fingerprints(bases_and_rows: Iterable[tuple[str, str]]) -> list[str]:
     return fingerprints({"basis": basis, "row": row} for basis, row in bases_and_rows)
-
-
-def judge_digest(judge: JudgeSettings) -> str:
-    return fingerprint([judge.model, judge.base_url.rstrip("/"), judge.api])
-
-
-def judge_endpoint_key(judge: JudgeSettings) -> str:
-    """As one of an attempt's reads. Empty if there is no judge, or its settings hold its URL."""
-    return f"(judge endpoint) {judge_upstream(judge).vendor}" if judge.model and not judge.base_url else ""
-
-
-def price_key(model: str) -> str:
-    return f"(price {model})"
 
 
 def completed(old: Mapping[str, str], new: Mapping[str, str]) -> Mapping[str, str]:

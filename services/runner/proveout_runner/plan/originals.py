@@ -7,9 +7,10 @@ from proveout_common.results.reads import read_name
 from proveout_common.text.i18n import N_
 from proveout_protos.model_pb2 import REPLAYABLE_ALL, Attempt, Verdict
 from proveout_runner.model.regrading import DIVERGED
+from proveout_runner.model.target import JUDGE_READ, Target
 from proveout_runner.plan.acceptance import is_an_upgrade_or_a_limit
-from proveout_runner.plan.fingerprint import JUDGE_READ, changed_parts
-from proveout_runner.plan.reuse import Limit, Step, Target, changes_in_words, step_after
+from proveout_runner.plan.fingerprint import changed_parts
+from proveout_runner.plan.reuse import Limit, Step, changes_in_words, step_after
 from proveout_runner.store.attempts import Stored
 
 _IMAGE = "experiment/image"

@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 from proveout_protos.model_pb2 import VERDICT_FAILED, VERDICT_PASSED
 from proveout_protos.runner_pb2 import ExperimentPlan, Plan, PlannedAttempt, RunOptions
 from proveout_runner.model.scheduling import Workload
-from proveout_runner.plan.fingerprint import Basis, attempt_fingerprints
+from proveout_runner.model.target import Basis, Target
+from proveout_runner.plan.fingerprint import attempt_fingerprints
 from proveout_runner.plan.originals import Original
-from proveout_runner.plan.reuse import ReuseRule, Step, Target
+from proveout_runner.plan.reuse import ReuseRule, Step
 from proveout_runner.plan.scope import Scope
 from proveout_runner.store.attempts import Stored
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from proveout_protos.model_pb2 import REPLAYABLE_NOTHING, VERDICT_ERRORED
 from proveout_protos.runner_pb2 import PlannedAttempt, RunOptions
+from proveout_runner.model.target import Target
 from proveout_runner.plan.originals import (
     Original,
     Shelf,
@@ -12,7 +13,7 @@ from proveout_runner.plan.originals import (
     ungraded_original,
 )
 from proveout_runner.plan.planner import History, Planned, detail, reuse_is_off
-from proveout_runner.plan.reuse import Limit, ReuseRule, Step, Target, limits_of, step_after, upsetting_limits
+from proveout_runner.plan.reuse import Limit, ReuseRule, Step, limits_of, step_after, upsetting_limits
 from proveout_runner.plan.scope import Scope
 from proveout_runner.store.attempts import NO_RUN, Stored
 

@@ -6,9 +6,8 @@ outcome, good or bad, or it discards all that were drawn alike.
 """
 
 import enum
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from proveout_common.results.owners import owner_of, reached_the_agent
 from proveout_common.results.reads import read_name
@@ -20,30 +19,15 @@ from proveout_protos.model_pb2 import (
     Attempt,
 )
 from proveout_runner.model.regrading import DIVERGED, is_unchecked_regrade
-from proveout_runner.plan.fingerprint import JUDGE_READ, Basis, changed_parts, judge_digest
-from proveout_runner.plan.scope import Conditions, Eval
+from proveout_runner.model.target import JUDGE_READ, Conditions, Target, judge_digest
+from proveout_runner.plan.fingerprint import changed_parts
 from proveout_runner.store.attempts import NO_RUN, Stored
-
-if TYPE_CHECKING:
-    from proveout_runner.attempt.agent import Agent, Posting
 
 _MOST_NAMED_PARTS = 3
 # After these, the stored turns may not be what the agent would have done.
 _SPOILS_THE_TURNS = (DIVERGED, "setup-lost", "disk-full", "out-of-descriptors")
 # Grading that ended so would take as long, or do as much harm, each time that it was tried.
 _NOT_WORTH_GRADING_AGAIN = ("timeout", "worker-crashed", "sandbox-out-of-memory")
-
-
-@dataclass(frozen=True, slots=True)
-class Target:
-    """One experiment on one eval, as it stands now."""
-
-    eval: Eval
-    conditions: Conditions
-    basis: Basis
-    fingerprint: str
-    # Makes what takes the turns, where that is not the experiment's agent.
-    stand_in: "Callable[[Posting], Agent] | None" = None
 
 
 class Step(enum.Enum):

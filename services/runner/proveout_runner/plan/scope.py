@@ -3,41 +3,15 @@
 import difflib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from proveout_common.results.selection import selects
 from proveout_protos.model_pb2 import JudgeSettings
 from proveout_protos.runner_pb2 import ProjectSettings, RunOptions
 from proveout_protos.worker_pb2 import Catalog, EvalFunction, ExperimentSpec, SandboxSpec, Selection
 from proveout_runner.model.faults import invalid, nothing_selected
+from proveout_runner.model.target import Conditions, Eval
 
 MOST_ATTEMPTS = 10_000_000
-_DEFAULT_TIMEOUT = 600.0
-
-
-class Eval(NamedTuple):
-    id: str
-    function: EvalFunction
-    # Its position among the function's cases, and the digest of that row.
-    case: int
-    case_digest: str
-
-
-@dataclass(frozen=True, slots=True)
-class Conditions:
-    """What all evals of one function share within one experiment."""
-
-    experiment: ExperimentSpec
-    function: EvalFunction
-    # None if nothing sets one.
-    timeout: float | None
-    strict: bool
-    sandbox: SandboxSpec | None
-    judge: JudgeSettings
-
-    @property
-    def time_allowed(self) -> float:
-        return self.timeout or _DEFAULT_TIMEOUT
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,8 +9,8 @@ from typing import NamedTuple
 from proveout_common.text.i18n import N_
 from proveout_protos.runner_pb2 import AcceptResponse, Change, Question
 from proveout_runner.model.faults import not_found
+from proveout_runner.model.target import price_key
 from proveout_runner.plan.acceptance import Place, Presumed, Records, Stale, is_an_upgrade_or_a_limit
-from proveout_runner.plan.fingerprint import price_key
 from proveout_runner.plan.planner import Planned
 from proveout_runner.store.attempts import Stored, rewrite_attempts
 from proveout_runner.store.store import Store

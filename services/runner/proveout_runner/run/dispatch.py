@@ -10,6 +10,7 @@ from typing import Any
 from proveout_common.results.owners import is_unknown
 from proveout_common.rpc.faults import Fault
 from proveout_protos import model_pb2 as model
+from proveout_runner.agents.registry import make_agent
 from proveout_runner.attempt.facilities import Facilities
 from proveout_runner.attempt.opening import Spare
 from proveout_runner.attempt.supervision import SupervisedAttempt
@@ -17,8 +18,8 @@ from proveout_runner.feedback.feed import Feed
 from proveout_runner.feedback.reducer import Spent
 from proveout_runner.model import scheduling as m
 from proveout_runner.model.scheduling import Ticket
+from proveout_runner.model.target import Target
 from proveout_runner.plan.planner import Planned
-from proveout_runner.plan.reuse import Target
 from proveout_runner.run.hooks import Hooks
 from proveout_runner.run.lookahead import Lookahead
 from proveout_runner.run.results import Results
@@ -251,7 +252,7 @@ class Dispatch:
         target, facilities = self._target(ticket), self._facilities
         planned, key = self._plans[ticket.experiment], (ticket.eval, ticket.number)
         if (original := planned.originals.get(key)) is None:
-            supervised = SupervisedAttempt(ticket, target, facilities, self, spare)
+            supervised = SupervisedAttempt(ticket, target, make_agent, facilities, self, spare)
             supervised.redraws = planned.redraws.get(key, 0)
             return supervised
         from proveout_runner.modes.regrade.finishing import Finishing

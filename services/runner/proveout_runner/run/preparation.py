@@ -19,8 +19,9 @@ from proveout_runner.attempt.facilities import Image
 from proveout_runner.broker.services import Broker
 from proveout_runner.evidence.masking import Masker
 from proveout_runner.feedback.feed import Feed
+from proveout_runner.model.target import Basis, judge_endpoint_key
 from proveout_runner.plan.acceptance import Records
-from proveout_runner.plan.fingerprint import Basis, Resolved, basis_of, judge_endpoint_key
+from proveout_runner.plan.fingerprint import Resolved, basis_of
 from proveout_runner.plan.originals import Shelf, files_of
 from proveout_runner.plan.planner import (
     Planned,

@@ -1,7 +1,6 @@
 """Probes one eval: its reference and an idle agent first, then the cheats, with what those two showed."""
 
 import asyncio
-import dataclasses
 import functools
 import re
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
@@ -9,12 +8,13 @@ from typing import Any, TypeVar
 
 from proveout_protos.model_pb2 import VERDICT_FAILED, Attempt, Evidence
 from proveout_protos.runner_pb2 import CheckedEval, ProbeResult
+from proveout_runner.attempt.agent import Agent, Posting
+from proveout_runner.model.target import Target
 from proveout_runner.modes.check import judging, outcomes
 from proveout_runner.modes.check.catalogue import BLANK_LINE, IDLE, REFERENCE, Probe
 from proveout_runner.modes.check.scene import Clues, Scene
 from proveout_runner.modes.check.stand_ins import StandIn
 from proveout_runner.modes.check.subjects import Subject
-from proveout_runner.plan.reuse import Target
 from proveout_runner.store.attempts import NewAttempt
 
 _T = TypeVar("_T")
@@ -25,7 +25,9 @@ _MOST_PASS_LINES = 500
 _LARGEST_FILE = 1024 * 1024
 
 # Makes an attempt of a probe, under a number. It is stored and returned if the function says that it counts.
-Attempter = Callable[[Target, str, int, Callable[[NewAttempt], bool]], Awaitable[Attempt | None]]
+Attempter = Callable[
+    [Target, Callable[[Posting], Agent], str, int, Callable[[NewAttempt], bool]], Awaitable[Attempt | None]
+]
 
 
 class Examination:
@@ -89,8 +91,9 @@ class Examination:
         stand_in = functools.partial(
             StandIn, probe, target.eval.function.id, self._isolated, self._clues, seen
         )
-        target = dataclasses.replace(target, stand_in=stand_in)
-        attempt = await self._attempt(target, probe.name, number, functools.partial(self._study, probe))
+        attempt = await self._attempt(
+            target, stand_in, probe.name, number, functools.partial(self._study, probe)
+        )
         return [attempt] if attempt else []
 
     def _study(self, probe: Probe, new: NewAttempt) -> bool:

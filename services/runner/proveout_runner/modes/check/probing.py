@@ -11,17 +11,18 @@ from proveout_common.rpc.faults import Fault
 from proveout_protos.model_pb2 import Attempt, Diagnostic, Error, RunResult
 from proveout_protos.runner_pb2 import RunOptions
 from proveout_protos.worker_pb2 import ExperimentSpec
+from proveout_runner.attempt.agent import Agent, Posting
 from proveout_runner.attempt.facilities import Facilities
 from proveout_runner.attempt.supervision import SupervisedAttempt
 from proveout_runner.feedback.feed import Feed
 from proveout_runner.feedback.reducer import Judged, Queued, Spent
 from proveout_runner.model.scheduling import Requeue, Start, Ticket
+from proveout_runner.model.target import Target
 from proveout_runner.modes.check.catalogue import IDLE, REFERENCE, Probe
 from proveout_runner.modes.check.examination import Examination
 from proveout_runner.modes.check.judging import AbsentJudge
 from proveout_runner.modes.check.outcomes import FINDINGS
 from proveout_runner.modes.check.subjects import Subject
-from proveout_runner.plan.reuse import Target
 from proveout_runner.run.hooks import Hooks
 from proveout_runner.store.attempts import NewAttempt
 from proveout_runner.store.probes import insert_probe
@@ -123,7 +124,12 @@ class Probing:
             self._feed.checked(checked)
 
     async def _attempt(
-        self, target: Target, probe: str, number: int, counts: Callable[[NewAttempt], bool]
+        self,
+        target: Target,
+        stand_in: Callable[[Posting], Agent],
+        probe: str,
+        number: int,
+        counts: Callable[[NewAttempt], bool],
     ) -> Attempt | None:
         ticket = Ticket(target.conditions.experiment.id, target.eval.id, number)
         shown = ticket._replace(eval=f"{ticket.eval} ({probe})")
@@ -134,7 +140,9 @@ class Probing:
                 self._expect(*ticket[:2], 1)
             self._expected[ticket[:2]] -= 1
             self._feed.tell(Start(shown))
-            supervised = SupervisedAttempt(ticket, target, self._facilities, _Watch(self._feed, shown))
+            supervised = SupervisedAttempt(
+                ticket, target, stand_in, self._facilities, _Watch(self._feed, shown)
+            )
             try:
                 new = await self._supervise(supervised)
                 if new and counts(new):

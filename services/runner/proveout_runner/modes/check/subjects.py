@@ -5,9 +5,8 @@ import re
 from collections.abc import Hashable, Mapping, Sequence
 
 from proveout_protos.worker_pb2 import AgentSpec
-from proveout_runner.plan.fingerprint import Basis
-from proveout_runner.plan.reuse import Target
-from proveout_runner.plan.scope import Conditions, Scope
+from proveout_runner.model.target import Basis, Conditions, Target
+from proveout_runner.plan.scope import Scope
 
 
 @dataclasses.dataclass(frozen=True, slots=True)

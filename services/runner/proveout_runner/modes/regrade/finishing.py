@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from proveout_common.results.owners import SOME_SERVER_FAILED, owner_of
 from proveout_common.rpc.faults import LOST_BLOB, Fault, as_fault
 from proveout_protos.model_pb2 import OWNER_EVAL, VERDICT_ERRORED, Attempt, Evidence
+from proveout_runner.agents.registry import make_agent
 from proveout_runner.attempt.facilities import Facilities, Overseer
 from proveout_runner.attempt.recorder import Recorder
 from proveout_runner.attempt.scoring import add_up, ask_judge, unjudged
@@ -17,9 +18,10 @@ from proveout_runner.attempt.supervision import SupervisedAttempt
 from proveout_runner.checks.verdict import give_verdict
 from proveout_runner.model.regrading import DIVERGED
 from proveout_runner.model.scheduling import Ticket
+from proveout_runner.model.target import Target
 from proveout_runner.modes.regrade.regrade import Regrade
 from proveout_runner.plan.originals import Original
-from proveout_runner.plan.reuse import Step, Target, step_after
+from proveout_runner.plan.reuse import Step, step_after
 from proveout_runner.store.attempts import NewAttempt, Stored, read_attempt
 from proveout_runner.store.store import Store
 
@@ -38,7 +40,7 @@ class Finishing(SupervisedAttempt):
         replayed: dict[tuple[str, str], bool],
     ) -> None:
         """`replayed` is the run's: by experiment and function, whether the old turns are kept."""
-        super().__init__(ticket, target, facilities, overseer)
+        super().__init__(ticket, target, make_agent, facilities, overseer)
         self._original = original
         self._store = store
         self._replayed = replayed

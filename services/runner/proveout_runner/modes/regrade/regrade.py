@@ -1,6 +1,5 @@
 """One attempt of a regrade: it loads the original, plays it back, and vouches for the verdict or refuses."""
 
-import dataclasses
 from collections.abc import Mapping
 
 from proveout_common.results.owners import owner_of
@@ -23,12 +22,12 @@ from proveout_runner.attempt.supervision import SupervisedAttempt
 from proveout_runner.checks.verdict import withdraw_verdict
 from proveout_runner.model.regrading import DIVERGED, is_unchecked_regrade
 from proveout_runner.model.scheduling import Ticket
+from proveout_runner.model.target import JUDGE_READ, Target
 from proveout_runner.modes.regrade import fidelity
 from proveout_runner.modes.regrade.playback import Playback
 from proveout_runner.plan.acceptance import carried_over
-from proveout_runner.plan.fingerprint import JUDGE_READ
 from proveout_runner.plan.originals import Original, agents_reads
-from proveout_runner.plan.reuse import Step, Target, step_after
+from proveout_runner.plan.reuse import Step, step_after
 from proveout_runner.store.attempts import NewAttempt, read_attempt
 from proveout_runner.store.store import Store
 
@@ -46,7 +45,7 @@ class Regrade(SupervisedAttempt):
         hook_reads: Mapping[str, str],
     ) -> None:
         """`hook_reads` is what the experiment's setup has read in this run."""
-        super().__init__(ticket, dataclasses.replace(target, stand_in=self._play), facilities, overseer)
+        super().__init__(ticket, target, self._play, facilities, overseer)
         self._original = original
         self.redraws = original.attempt.redraws
         self._store = store
