@@ -41,7 +41,7 @@ async def looking_ahead(broker, *, capacity=256, phase="agent.run"):
     planned = SimpleNamespace(
         targets=dict.fromkeys(EVALS, SimpleNamespace(conditions=conditions)), originals={}
     )
-    facilities = SimpleNamespace(
+    run_context = SimpleNamespace(
         run="r",
         broker=EmbeddedBroker(broker.stub),
         images={("x", "f"): ""},
@@ -53,7 +53,7 @@ async def looking_ahead(broker, *, capacity=256, phase="agent.run"):
         return ()
 
     scheduler = Scheduler([m.Workload("x", dict.fromkeys(EVALS, (0,)))], 2)
-    ahead = lookahead.Lookahead({"x": planned}, scheduler, 2, facilities, ruled_out=none, warn=pytest.fail)
+    ahead = lookahead.Lookahead({"x": planned}, scheduler, 2, run_context, ruled_out=none, warn=pytest.fail)
     for claim in scheduler.begin():
         scheduler.handle(m.Granted(claim.ticket, {}))
         ahead.start(claim.ticket)

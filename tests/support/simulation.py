@@ -115,7 +115,7 @@ class Run:
         self.dead = self.ended = False
         self.asleep_until = 0.0
         self.state = world.subject.reducer.RunState(0.0)
-        self.holder = world.subject.leases.Holder(
+        self.holder = world.subject.leases.LeaseHolder(
             world.database,
             number,
             str(number),

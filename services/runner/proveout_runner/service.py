@@ -28,8 +28,7 @@ from proveout_runner.store.damage import verify
 from proveout_runner.store.leases import LEASE_SECONDS
 from proveout_runner.store.runs import newest_runs
 from proveout_runner.store.store import Store
-from proveout_runner.workers.crew import Crew
-from proveout_runner.workers.pool import Pool
+from proveout_runner.workers.pool import Pool, Workers
 from proveout_runner.workers.service import WorkerService
 
 if TYPE_CHECKING:
@@ -92,11 +91,11 @@ class RunnerService(runner_pb2_grpc.RunnerServicer):
     @sends_faults
     async def Discover(self, request: rpc.DiscoverRequest, context: object) -> rpc.DiscoverResponse:
         with self._workers.pool(request.pool) as pool:
-            crew = Crew(pool, Describe(selection=request.selection), lambda _: None)
+            workers = Workers(pool, Describe(selection=request.selection), lambda _: None)
             try:
-                return list_project(await crew.discover(), request.selection)
+                return list_project(await workers.discover(), request.selection)
             finally:
-                crew.dismiss()
+                workers.release()
 
     @sends_faults
     async def StartRun(self, request: rpc.StartRunRequest, context: object) -> rpc.StartRunResponse:

@@ -171,13 +171,13 @@ async def test_the_store_is_asked_once_about_an_attempt_that_another_run_may_tak
     scheduler, asked = Scheduler([Workload("x", {"b": range(1)})], 1), []
     target = SimpleNamespace(conditions=SimpleNamespace(function=SimpleNamespace(id="f")))
     plans = {"x": SimpleNamespace(targets={"b": target}, originals={})}
-    facilities = SimpleNamespace(sandbox_capacity=9, images={("x", "f"): "image"})
+    run_context = SimpleNamespace(sandbox_capacity=9, images={("x", "f"): "image"})
 
     async def ruled_out(tickets):
         asked.extend(tickets)
         return tickets
 
-    lookahead = Lookahead(plans, scheduler, 1, facilities, ruled_out=ruled_out, warn=pytest.fail)
+    lookahead = Lookahead(plans, scheduler, 1, run_context, ruled_out=ruled_out, warn=pytest.fail)
     lookahead.start(slow := Ticket("x", "a", 0))
     lookahead.note_phase(slow, "agent.run")
     running = asyncio.create_task(lookahead.run())

@@ -21,7 +21,7 @@ from proveout_runner.store.blobs import blob_digest
 from proveout_runner.store.bucket import BucketBlobs
 from proveout_runner.store.cleaning import clean
 from proveout_runner.store.database import Locks
-from proveout_runner.store.leases import Holder, Write
+from proveout_runner.store.leases import LeaseHolder, Write
 from proveout_runner.store.members import find_members
 from proveout_runner.store.outages import Persistence
 from proveout_runner.store.schema import STEPS, migrate
@@ -38,7 +38,7 @@ TICKET = Ticket("x", "e", 0)
 
 
 def holder(database, run, lease=600, **options):
-    joined = Holder(database, run, "another-host/1/1", lease, **options)
+    joined = LeaseHolder(database, run, "another-host/1/1", lease, **options)
     with database.transaction(Locks()):
         joined.enter()
     return joined

@@ -10,7 +10,7 @@ from proveout_protos.model_pb2 import Attempt
 from proveout_runner.model.scheduling import Claim, Ticket
 from proveout_runner.store.attempts import NewAttempt, insert_attempts, read_attempt
 from proveout_runner.store.blobs import FolderBlobs, blob_digest
-from proveout_runner.store.leases import Holder
+from proveout_runner.store.leases import LeaseHolder
 from proveout_runner.store.schema import STEPS, migrate
 from proveout_runner.store.sqlite import SqliteDatabase
 from tests.support.leftovers import leftovers
@@ -88,7 +88,7 @@ def test_runs_that_slept_together_do_not_take_each_others_leases():
     now = [0.0]
     database = SqliteDatabase(":memory:", clock=lambda: now[0])
     migrate(database)
-    first, second = (Holder(database, run, "", gone=lambda _: False) for run in (1, 2))
+    first, second = (LeaseHolder(database, run, "", gone=lambda _: False) for run in (1, 2))
     claim = [Claim(Ticket("x", "e", 0), None)]
     first.exchange(claim)
     second.exchange([])

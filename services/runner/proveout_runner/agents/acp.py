@@ -14,7 +14,7 @@ from proveout_runner.agents.acp_client import Client, Prompt, auth_methods
 from proveout_runner.agents.acp_connection import RpcError
 from proveout_runner.agents.acp_transcript import read_usage
 from proveout_runner.agents.program import open_gateway, variables
-from proveout_runner.attempt.agent import Posting
+from proveout_runner.attempt.agent import AgentContext
 from proveout_runner.attempt.gateway import Gateway
 
 _AUTH_REQUIRED = -32000
@@ -29,10 +29,10 @@ class _Session:
 
 
 class AcpAgent:
-    def __init__(self, posting: Posting) -> None:
-        self._posting = posting
-        self._workspace = posting.need_workspace()
-        self._options = posting.options
+    def __init__(self, context: AgentContext) -> None:
+        self._context = context
+        self._workspace = context.need_workspace()
+        self._options = context.options
         self._gateway: Gateway | None = None
         self._client: Client | None = None
         # Those in which the agent has begun a turn. Any other is opened anew for each try.
@@ -40,9 +40,9 @@ class AcpAgent:
 
     async def set_up(self) -> None:
         """The process starts with the first turn, when the sandbox's variables for tracing are known."""
-        self._gateway = await open_gateway(self._posting)
-        self._posting.prices.load()
-        self._posting.agent_version = self._posting.experiment.agent.version
+        self._gateway = await open_gateway(self._context)
+        self._context.prices.load()
+        self._context.agent_version = self._context.experiment.agent.version
 
     async def reply(self, send: Send, turn: int) -> Reply:
         if self._gateway:
@@ -58,12 +58,12 @@ class AcpAgent:
         if failure and fault.error != failure:
             cause, fault = fault, Fault.of(failure)
             fault.error.message += f" {cause.error.message}"
-        raise await self._posting.classified(fault)
+        raise await self._context.classified(fault)
 
     async def _open_session(self) -> _Session:
         if self._client is None or self._client.connection.is_over:
-            command = Exec(argv=self._options["argv"], env=variables(self._posting, self._gateway))
-            self._client = Client(self._workspace, command, self._posting.recorder)
+            command = Exec(argv=self._options["argv"], env=variables(self._context, self._gateway))
+            self._client = Client(self._workspace, command, self._context.recorder)
             try:
                 await self._client.initialize(self._options.get("auth_method", ""))
             except BaseException:
@@ -71,7 +71,7 @@ class AcpAgent:
                 raise
         cwd, servers = self._workspace.sandbox.workdir, self._options.get("mcp_servers", {})
         return _Session(
-            self._client, await self._client.new_session(cwd, servers, self._posting.experiment.model)
+            self._client, await self._client.new_session(cwd, servers, self._context.experiment.model)
         )
 
     async def _take_turn(self, session: _Session, send: Send) -> Reply:
@@ -95,7 +95,7 @@ class AcpAgent:
             spent = gateway.answered > answered if gateway else not transcript.is_empty or prompt.session_cost
             if spent or transcript.used_tools or prompt.is_cancelled:
                 self._sessions[send.session] = session
-                self._posting.report(self._reply(session, prompt))
+                self._context.report(self._reply(session, prompt))
             raise
         finally:
             session.cost = max(session.cost, prompt.session_cost or 0.0)
@@ -114,10 +114,10 @@ class AcpAgent:
     def _report_cost(self, session: _Session, prompt: Prompt) -> None:
         """So that `attempt_budget` can stop the agent in mid-turn."""
         if (
-            self._posting.experiment.HasField("attempt_budget")
+            self._context.experiment.HasField("attempt_budget")
             and (prompt.session_cost or 0.0) > session.cost
         ):
-            self._posting.report(self._reply(session, prompt))
+            self._context.report(self._reply(session, prompt))
 
     def _blocks(self, send: Send) -> list[dict[str, str]]:
         """Every agent must take text and links. The files are in the sandbox by now."""

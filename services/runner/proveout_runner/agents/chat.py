@@ -12,23 +12,23 @@ from proveout_protos.worker_pb2 import Send
 from proveout_runner.agents.chat_apis import APIS, Answer, Json, reply_of
 from proveout_runner.agents.http_endpoint import Endpoint, Response, refuse_files
 from proveout_runner.agents.upstreams import upstream_of
-from proveout_runner.attempt.agent import Posting
+from proveout_runner.attempt.agent import AgentContext
 
 
 class ChatAgent:
-    def __init__(self, posting: Posting) -> None:
-        self._posting = posting
-        self._model = posting.experiment.model
+    def __init__(self, context: AgentContext) -> None:
+        self._context = context
+        self._model = context.experiment.model
         if not self._model:
             message = "chat(...) needs a model. Name it in the experiment: Experiment(..., model=...)."
             raise Fault("no-model", message, scope=FAILURE_SCOPE_EXPERIMENT)
-        options = posting.options
-        upstream = upstream_of(posting.experiment)
+        options = context.options
+        upstream = upstream_of(context.experiment)
         assert upstream is not None
-        destination = resolve(upstream, posting.environ)
+        destination = resolve(upstream, context.environ)
         vendor = VENDORS[upstream.vendor]
         url = destination.chat_url(vendor)
-        self._endpoint = Endpoint(posting, url, is_model=True, key_variable=destination.key_variable)
+        self._endpoint = Endpoint(context, url, is_model=True, key_variable=destination.key_variable)
         self._headers = vendor.headers(destination.key)
         self._api = APIS[vendor.name]
         self._system: str = options.get("system", "")
@@ -48,7 +48,7 @@ class ChatAgent:
         prompt = "\n".join([self._system, *(str(m["content"]) for m in messages if m["role"] == "user")])
         reply = reply_of(answer, structured=self._api.is_structured(self._parameters), prompt=prompt)
         reply.duration = self._endpoint.seconds
-        prices = self._posting.prices
+        prices = self._context.prices
         if (
             prices.cost(self._model, reply.usage) is None
             and prices.cost(answer.model, reply.usage) is not None

@@ -7,28 +7,28 @@ from proveout_protos.guest_pb2 import Exec
 from proveout_protos.model_pb2 import OWNER_INFRASTRUCTURE, TURN_STATUS_COMPLETED, Reply
 from proveout_protos.worker_pb2 import Send
 from proveout_runner.agents.program import open_gateway, variables
-from proveout_runner.attempt.agent import Posting
+from proveout_runner.attempt.agent import AgentContext
 from proveout_runner.attempt.gateway import Gateway
 from proveout_runner.attempt.workspace import last_output
 
 
 class CommandAgent:
-    def __init__(self, posting: Posting) -> None:
-        self._posting = posting
-        self._workspace = posting.need_workspace()
-        self._options = posting.options
+    def __init__(self, context: AgentContext) -> None:
+        self._context = context
+        self._workspace = context.need_workspace()
+        self._options = context.options
         self._gateway: Gateway | None = None
 
     async def set_up(self) -> None:
         """The image, or the sandbox's setup, brings the program."""
-        self._gateway = await open_gateway(self._posting)
-        self._posting.agent_version = self._posting.experiment.agent.version
+        self._gateway = await open_gateway(self._context)
+        self._context.agent_version = self._context.experiment.agent.version
 
     async def reply(self, send: Send, turn: int) -> Reply:
         if gateway := self._gateway:
             gateway.failure = None
         env = {"PROVEOUT_SESSION": str(send.session), "PROVEOUT_TURN": str(turn)}
-        env |= variables(self._posting, gateway)
+        env |= variables(self._context, gateway)
         answered = gateway.answered if gateway else 0
         argv = self._options["argv"]
         command = await self._workspace.run(Exec(argv=argv, env=env, stdin=send.message.encode()))
@@ -46,5 +46,5 @@ class CommandAgent:
             fault.error.message += f" {message}{last_output(command)}"
         if gateway and gateway.answered > answered:
             # It has been paid for, so no classifier can have it tried again.
-            self._posting.report(Reply(text=command.stdout.rstrip("\r\n")))
-        raise await self._posting.classified(fault)
+            self._context.report(Reply(text=command.stdout.rstrip("\r\n")))
+        raise await self._context.classified(fault)

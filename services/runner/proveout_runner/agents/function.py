@@ -2,12 +2,12 @@
 
 from proveout_protos.model_pb2 import Reply
 from proveout_protos.worker_pb2 import Send
-from proveout_runner.attempt.agent import Posting
+from proveout_runner.attempt.agent import AgentContext
 
 
 class FunctionAgent:
-    def __init__(self, posting: Posting) -> None:
-        self._code = posting.code
+    def __init__(self, context: AgentContext) -> None:
+        self._code = context.code
 
     async def set_up(self) -> None:
         """It lives in the worker, so there is nothing to put into the sandbox."""

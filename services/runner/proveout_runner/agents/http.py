@@ -9,18 +9,18 @@ from proveout_protos.model_pb2 import Reply
 from proveout_protos.worker_pb2 import Send
 from proveout_runner.agents.http_endpoint import Endpoint, Response, refuse_files
 from proveout_runner.agents.http_reply import read_reply
-from proveout_runner.attempt.agent import Posting
+from proveout_runner.attempt.agent import AgentContext
 
 
 class HttpAgent:
-    def __init__(self, posting: Posting) -> None:
-        self._posting = posting
-        options = posting.options
+    def __init__(self, context: AgentContext) -> None:
+        self._context = context
+        options = context.options
         variable = options.get("api_key_env", "")
-        self._endpoint = Endpoint(posting, options["url"], is_model=False, key_variable=variable)
-        self._headers = {"accept": "application/json, text/plain", "traceparent": posting.traces.traceparent}
+        self._endpoint = Endpoint(context, options["url"], is_model=False, key_variable=variable)
+        self._headers = {"accept": "application/json, text/plain", "traceparent": context.traces.traceparent}
         if variable:
-            key, header = read_key(variable, posting.environ, "agent"), options.get("api_key_header")
+            key, header = read_key(variable, context.environ, "agent"), options.get("api_key_header")
             self._headers |= {header: key} if header else {"authorization": f"Bearer {key}"}
         self._sessions: defaultdict[int, str] = defaultdict(lambda: str(uuid.uuid4()))
 
@@ -29,7 +29,7 @@ class HttpAgent:
 
     async def reply(self, send: Send, turn: int) -> Reply:
         refuse_files(send, "http")
-        ticket, experiment = self._posting.ticket, self._posting.experiment
+        ticket, experiment = self._context.ticket, self._context.experiment
         request = {
             "message": send.message,
             "session": self._sessions[send.session],

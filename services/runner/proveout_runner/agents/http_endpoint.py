@@ -22,7 +22,7 @@ from proveout_protos.model_pb2 import (
 )
 from proveout_protos.worker_pb2 import Send
 from proveout_runner.agents.http_timing import KERNEL_KEEPS_TIME, AnswerTimer
-from proveout_runner.attempt.agent import Posting
+from proveout_runner.attempt.agent import AgentContext
 
 _T = TypeVar("_T")
 
@@ -39,9 +39,9 @@ class Response:
 
 
 class Endpoint:
-    def __init__(self, posting: Posting, url: str, *, is_model: bool, key_variable: str) -> None:
+    def __init__(self, context: AgentContext, url: str, *, is_model: bool, key_variable: str) -> None:
         """A model's failures have the gateway's codes, and a deployed agent's begin with "agent"."""
-        self._posting = posting
+        self._context = context
         self._url = url
         self._is_model = is_model
         self._party = "model" if is_model else "agent"
@@ -51,13 +51,13 @@ class Endpoint:
         # How long the server took over the last post.
         self.seconds = 0.0
         if not KERNEL_KEEPS_TIME:
-            posting.prices.load()
+            context.prices.load()
 
     async def post(self, body: object, headers: Mapping[str, str], read: Callable[[Response], _T]) -> _T:
         """`read` gets a successful response, and raises ValueError if it makes no sense."""
         merged = httpx.Headers({"user-agent": f"proveout/{VERSION}", "content-type": "application/json"})
         merged.update({**ACCEPTED, **headers})
-        merged.update(self._posting.options.get("headers") or {})
+        merged.update(self._context.options.get("headers") or {})
         try:
             response = await self._exchange(json.dumps(body).encode(), merged)
             if response.status >= 300:
@@ -68,7 +68,7 @@ class Endpoint:
                 message = f"The reply from {self._address} cannot be read. {error}"
                 raise self._begun("reply-invalid", message) from None
         except Fault as fault:
-            raise await self._posting.classified(fault) from None
+            raise await self._context.classified(fault) from None
 
     def refusal(self, response: Response) -> Fault:
         rejection = classify(response.status, response.headers, response.body)
@@ -97,7 +97,7 @@ class Endpoint:
     async def _exchange(self, content: bytes, headers: httpx.Headers) -> Response:
         """Each turn has a new connection: one that the server had closed meanwhile would fail the turn."""
         try:
-            transport = open_transport(urlsplit(self._url), self._posting.environ)
+            transport = open_transport(urlsplit(self._url), self._context.environ)
         except ValueError as error:
             message = (
                 f"{self._address} cannot be used ({error}). "
@@ -152,7 +152,7 @@ class Endpoint:
 
     def _begun(self, what: str, message: str) -> Fault:
         """A turn that has reported is not retried, whatever a classifier says."""
-        self._posting.report(Reply())
+        self._context.report(Reply())
         return self._fault(what, message)
 
     def _halt(self, what: str, message: str) -> Fault:

@@ -7,37 +7,37 @@ from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT
 from proveout_runner.agents.command import CommandAgent
 from proveout_runner.agents.function import FunctionAgent
 from proveout_runner.agents.upstreams import CODING_KINDS
-from proveout_runner.attempt.agent import Agent, Posting
+from proveout_runner.attempt.agent import Agent, AgentContext
 
 # These do whatever their model asks, with no permission prompt.
 UNATTENDED_KINDS = (*CODING_KINDS, "acp")
 
 
-def _coding_agent(posting: Posting) -> Agent:
+def _coding_agent(context: AgentContext) -> Agent:
     from proveout_runner.agents.coding.driver import CodingAgent
 
-    return CodingAgent(posting)
+    return CodingAgent(context)
 
 
-def _acp_agent(posting: Posting) -> Agent:
+def _acp_agent(context: AgentContext) -> Agent:
     from proveout_runner.agents.acp import AcpAgent
 
-    return AcpAgent(posting)
+    return AcpAgent(context)
 
 
-def _http_agent(posting: Posting) -> Agent:
+def _http_agent(context: AgentContext) -> Agent:
     from proveout_runner.agents.http import HttpAgent
 
-    return HttpAgent(posting)
+    return HttpAgent(context)
 
 
-def _chat_agent(posting: Posting) -> Agent:
+def _chat_agent(context: AgentContext) -> Agent:
     from proveout_runner.agents.chat import ChatAgent
 
-    return ChatAgent(posting)
+    return ChatAgent(context)
 
 
-_KINDS: dict[str, Callable[[Posting], Agent]] = {
+_KINDS: dict[str, Callable[[AgentContext], Agent]] = {
     "function": FunctionAgent,
     "command": CommandAgent,
     "acp": _acp_agent,
@@ -47,9 +47,9 @@ _KINDS: dict[str, Callable[[Posting], Agent]] = {
 }
 
 
-def make_agent(posting: Posting) -> Agent:
-    kind = posting.experiment.agent.kind
+def make_agent(context: AgentContext) -> Agent:
+    kind = context.experiment.agent.kind
     if kind not in _KINDS:
         message = f"This runner knows no agent of the kind {kind!r}. It knows: {', '.join(_KINDS)}."
         raise Fault("unknown-agent", message, scope=FAILURE_SCOPE_EXPERIMENT)
-    return _KINDS[kind](posting)
+    return _KINDS[kind](context)

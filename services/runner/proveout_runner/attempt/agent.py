@@ -31,7 +31,7 @@ class Recorded:
 
 
 @dataclass(slots=True)
-class Posting:
+class AgentContext:
     """Where and for whom an agent works."""
 
     ticket: Ticket

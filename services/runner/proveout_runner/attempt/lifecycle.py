@@ -26,9 +26,9 @@ from proveout_protos.model_pb2 import (
 )
 from proveout_protos.runner_pb2 import KEEP_SANDBOX_ALL, KEEP_SANDBOX_FAILED
 from proveout_protos.sandbox_pb2 import OpenRequest
-from proveout_runner.attempt.agent import Agent, Posting
+from proveout_runner.attempt.agent import Agent, AgentContext
+from proveout_runner.attempt.context import RunCallbacks, RunContext
 from proveout_runner.attempt.deadline import Deadline
-from proveout_runner.attempt.facilities import Facilities, Overseer
 from proveout_runner.attempt.halting import narrow_scope
 from proveout_runner.attempt.opening import Spare, keep_seconds, open_request
 from proveout_runner.attempt.recorder import Recorder
@@ -52,10 +52,10 @@ class Lifecycle:
         self,
         attempt: Attempt,
         target: Target,
-        make_agent: Callable[[Posting], Agent],
+        make_agent: Callable[[AgentContext], Agent],
         link: WorkerLink,
-        facilities: Facilities,
-        overseer: Overseer,
+        run_context: RunContext,
+        callbacks: RunCallbacks,
         spare: Spare | None = None,
     ) -> None:
         """Fills `attempt` in. It has no verdict afterwards if it was cancelled, or its worker was lost."""
@@ -64,11 +64,13 @@ class Lifecycle:
         self.lost_in = ""
         self._ticket = ticket = Ticket(attempt.experiment, attempt.eval, attempt.number)
         self._conditions = conditions = target.conditions
-        self._facilities, self._overseer = facilities, overseer
+        self._run_context, self._callbacks = run_context, callbacks
         self._make_agent = make_agent
-        self.recorder = Recorder(functools.partial(overseer.show, ticket), overseer.warn, facilities.host.now)
-        self._began = facilities.host.now()
-        self._traces = facilities.traces.open()
+        self.recorder = Recorder(
+            functools.partial(callbacks.show, ticket), callbacks.warn, run_context.host.now
+        )
+        self._began = run_context.host.now()
+        self._traces = run_context.traces.open()
         start = worker.AttemptStart(
             experiment=ticket.experiment,
             function=conditions.function.id,
@@ -76,9 +78,9 @@ class Lifecycle:
             number=ticket.number,
             traceparent=self._traces.traceparent,
         )
-        self.code = UserCode(facilities.crew, link, start, self.recorder, self)
+        self.code = UserCode(run_context.workers, link, start, self.recorder, self)
         budget = conditions.experiment.attempt_budget or None
-        self._spending = Spending(self.recorder, facilities.prices, attempt.model, budget, self._abort)
+        self._spending = Spending(self.recorder, run_context.prices, attempt.model, budget, self._abort)
         self._requests = Requests(self.code, self._spending.end_turn, self._abort)
         self._spare = spare
         self._sandbox: Sandbox | None = None
@@ -189,19 +191,19 @@ class Lifecycle:
             # The judge has its own time limits, and a wait for it is not this attempt's doing.
             if self._deadline:
                 self._deadline.stop()
-            await ask_judge(recorder, conditions, self._facilities)
+            await ask_judge(recorder, conditions, self._run_context)
 
     async def _prepare_sandbox(self, spec: worker.SandboxSpec) -> None:
-        recorder, facilities = self.recorder, self._facilities
+        recorder, run_context = self.recorder, self._run_context
         try:
-            request = open_request(self._ticket, self.attempt.locator, self._conditions, facilities)
+            request = open_request(self._ticket, self.attempt.locator, self._conditions, run_context)
         except Fault:
             recorder.begin("sandbox.create")
             raise
         sandbox = await self._open_sandbox(request)
-        self._workspace = Workspace(sandbox, recorder, facilities.masker, self._spending)
+        self._workspace = Workspace(sandbox, recorder, run_context.masker, self._spending)
         self._verifiers = Verifiers(
-            request, spec.setup_scripts, facilities, recorder, self._abort, self._conditions
+            request, spec.setup_scripts, run_context, recorder, self._abort, self._conditions
         )
         self._teardowns.append(("Removing a verifier", self._verifiers.close_all))
         self._requests.workspace, self._requests.verifiers = self._workspace, self._verifiers
@@ -211,7 +213,7 @@ class Lifecycle:
         if spec.has_setup:
             await self._invoke(worker.USER_FUNCTION_SANDBOX_SETUP)
         recorder.begin("ledger.baseline")
-        settings = facilities.settings
+        settings = run_context.settings
         await sandbox.snapshot(
             Snapshot(exclude=settings.ledger_exclude, no_default_excludes=settings.ledger_no_default_excludes)
         )
@@ -223,7 +225,7 @@ class Lifecycle:
 
         self.recorder.begin("sandbox.queue")
         spare = self._spare if self._spare and self._spare.is_usable else None
-        self._sandbox = sandbox = spare.sandbox if spare else Sandbox(self._facilities.broker, self._abort)
+        self._sandbox = sandbox = spare.sandbox if spare else Sandbox(self._run_context.broker, self._abort)
         self._teardowns.append(("Removing a sandbox", functools.partial(self._release_sandbox, sandbox)))
         if spare:
             await spare.take(self._abort, self._on_creating, on_retry)
@@ -234,11 +236,11 @@ class Lifecycle:
 
     async def _prepare_agent(self) -> None:
         recorder, workspace = self.recorder, self._workspace
-        agent = self._make_agent(posting := self._posting())
+        agent = self._make_agent(context := self._agent_context())
         if workspace:
             recorder.begin("agent.setup")
             await agent.set_up()
-            self.attempt.agent_version = posting.agent_version
+            self.attempt.agent_version = context.agent_version
             recorder.begin("tracing")
             port = await workspace.sandbox.tunnel(functools.partial(self._traces.feed, "sandbox"))
             own = self._conditions.sandbox.settings.env if self._conditions.sandbox else {}
@@ -250,16 +252,16 @@ class Lifecycle:
         spending = self._spending
         self._requests.turns = Turns(agent, workspace, recorder, self._back_off, lambda: spending.outage)
 
-    def _posting(self) -> Posting:
-        return Posting(
+    def _agent_context(self) -> AgentContext:
+        return AgentContext(
             self._ticket,
             self._conditions.experiment,
             self.code,
             self._workspace,
             self.recorder,
             self._traces,
-            self._facilities.prices,
-            self._facilities.environ,
+            self._run_context.prices,
+            self._run_context.environ,
             report=self._note_partial,
             on_teardown=lambda what, step: self._teardowns.append((what, step)),
             pass_time=self._pass_time,
@@ -278,9 +280,9 @@ class Lifecycle:
     async def _finish_traces(self) -> None:
         evidence = self.recorder.evidence
         known = len(warnings := evidence.warnings)
-        await self._traces.finish(evidence, self._facilities.masker.text)
+        await self._traces.finish(evidence, self._run_context.masker.text)
         for warning in warnings[known:]:
-            self._overseer.warn(warning)
+            self._callbacks.warn(warning)
 
     def _reply_to_worker(self, frame: TunnelFrame) -> None:
         self.code.link.post(self.code.handle).tunnel.CopyFrom(frame)
@@ -302,9 +304,9 @@ class Lifecycle:
     def _clock(self) -> float:
         """Stands still for time that is not this attempt's doing: the run was suspended, others blocked its
         worker, the prices were loaded, or it waited out a rate limit, or for a slot."""
-        now = self._facilities.host.now() if self._waiting_since is None else self._waiting_since
+        now = self._run_context.host.now() if self._waiting_since is None else self._waiting_since
         queued = self._verifiers.waited() if self._verifiers else 0.0
-        loading = self._facilities.prices.loading_time or 0.0
+        loading = self._run_context.prices.loading_time or 0.0
         return now - self.code.held_up() - self._waited - queued - loading
 
     def _pass_time(self, seconds: float) -> None:
@@ -313,12 +315,12 @@ class Lifecycle:
             self._deadline.charge(seconds)
 
     async def _back_off(self, seconds: float) -> None:
-        host = self._facilities.host
-        self._overseer.pause(self._ticket)
+        host = self._run_context.host
+        self._callbacks.pause(self._ticket)
         self._waiting_since = since = host.now()
         try:
             await asyncio.sleep(seconds)
-            await self._overseer.resume(self._ticket)
+            await self._callbacks.resume(self._ticket)
         finally:
             self._waited += host.now() - since
             self._waiting_since = None
@@ -387,13 +389,13 @@ class Lifecycle:
         )
         self._void_if_the_host_was_in_trouble()
         for warning in warnings[known:]:
-            self._overseer.warn(warning)
+            self._callbacks.warn(warning)
 
     def _void_if_the_host_was_in_trouble(self) -> None:
         """A pass too: to draw only the others again would tilt the results."""
         attempt = self.attempt
         look = attempt.verdict != VERDICT_PASSED or self._sandbox is not None
-        if trouble := self._facilities.host.trouble_since(self._began, look=look):
+        if trouble := self._run_context.host.trouble_since(self._began, look=look):
             phase = attempt.error.phase or "scoring"
             causes = [attempt.error.message] if attempt.HasField("error") else []
             withdraw_verdict(attempt, trouble)
@@ -420,12 +422,12 @@ class Lifecycle:
         await self.code.invoke(worker.USER_FUNCTION_EVAL_TEARDOWN)
 
     async def _release_sandbox(self, sandbox: Sandbox) -> None:
-        keep, verdict = self._facilities.keep_sandbox, self.attempt.verdict
+        keep, verdict = self._run_context.keep_sandbox, self.attempt.verdict
         wanted = keep == KEEP_SANDBOX_ALL or (
             keep == KEEP_SANDBOX_FAILED and verdict in (VERDICT_FAILED, VERDICT_ERRORED)
         )
         if wanted and verdict and sandbox.id:
-            await sandbox.keep(keep_seconds(self._facilities))
+            await sandbox.keep(keep_seconds(self._run_context))
             self.attempt.kept_sandbox = sandbox.id
         else:
             await sandbox.destroy()

@@ -8,7 +8,7 @@ from proveout_common.rpc.faults import Fault
 from proveout_protos.model_pb2 import Diagnostic, Error
 from proveout_protos.runner_pb2 import KEEP_SANDBOX_ALL, KEEP_SANDBOX_FAILED
 from proveout_protos.sandbox_pb2 import OpenRequest
-from proveout_runner.attempt.facilities import Facilities
+from proveout_runner.attempt.context import RunContext
 from proveout_runner.attempt.sandbox import Sandbox
 from proveout_runner.attempt.teardown import tear_down
 from proveout_runner.model.scheduling import Ticket
@@ -21,34 +21,41 @@ LONGEST_WAIT = 60.0
 _DEFAULT_KEEP_SECONDS = 24 * 3600.0
 
 
-def open_request(ticket: Ticket, locator: str, conditions: Conditions, facilities: Facilities) -> OpenRequest:
+def open_request(
+    ticket: Ticket, locator: str, conditions: Conditions, run_context: RunContext
+) -> OpenRequest:
     """Raises a Fault if the image could not be had."""
-    image = facilities.images[ticket.experiment, conditions.function.id]
+    image = run_context.images[ticket.experiment, conditions.function.id]
     if isinstance(image, Error):
         raise Fault.of(image)
     assert conditions.sandbox
-    labels = {"run": facilities.run, "experiment": ticket.experiment, "eval": ticket.eval, "locator": locator}
+    labels = {
+        "run": run_context.run,
+        "experiment": ticket.experiment,
+        "eval": ticket.eval,
+        "locator": locator,
+    }
     request = OpenRequest(
         settings=conditions.sandbox.settings,
         image_id=image,
         labels=labels,
         lifetime=conditions.time_allowed,
     )
-    if facilities.keep_sandbox in (KEEP_SANDBOX_ALL, KEEP_SANDBOX_FAILED):
-        request.may_keep_for = keep_seconds(facilities)
+    if run_context.keep_sandbox in (KEEP_SANDBOX_ALL, KEEP_SANDBOX_FAILED):
+        request.may_keep_for = keep_seconds(run_context)
     return request
 
 
-def keep_seconds(facilities: Facilities) -> float:
-    return facilities.settings.keep_sandbox_for or _DEFAULT_KEEP_SECONDS
+def keep_seconds(run_context: RunContext) -> float:
+    return run_context.settings.keep_sandbox_for or _DEFAULT_KEEP_SECONDS
 
 
 class Spare:
     """Starts being created at once. Nothing runs in it until its attempt, and no other, has taken it."""
 
-    def __init__(self, ticket: Ticket, conditions: Conditions, facilities: Facilities) -> None:
+    def __init__(self, ticket: Ticket, conditions: Conditions, run_context: RunContext) -> None:
         self.locator = new_locator()
-        self.sandbox = Sandbox(facilities.broker, self._spoil)
+        self.sandbox = Sandbox(run_context.broker, self._spoil)
         # It could not be created, or was lost, before it was taken.
         self.failed = False
         self._waiting = True
@@ -59,7 +66,7 @@ class Spare:
         self._retries: list[Error] = []
         self._on_creating: Callable[[float], None] = lambda _: None
         self._on_retry: Callable[[Error], None] = self._retries.append
-        request = open_request(ticket, self.locator, conditions, facilities)
+        request = open_request(ticket, self.locator, conditions, run_context)
         request.lifetime += LONGEST_WAIT
         self._opening = asyncio.create_task(self._open(request))
 

@@ -15,7 +15,7 @@ from proveout_protos.model_pb2 import (
     Judgement,
     JudgeSettings,
 )
-from proveout_runner.attempt.facilities import Facilities
+from proveout_runner.attempt.context import RunContext
 from proveout_runner.attempt.recorder import Recorder
 from proveout_runner.checks.queries import answer_queries, may_take_long
 from proveout_runner.evidence.cost import add_usage
@@ -23,7 +23,7 @@ from proveout_runner.model.target import JUDGE_READ, Conditions, judge_digest, j
 
 
 async def ask_judge(
-    recorder: Recorder, conditions: Conditions, facilities: Facilities, *, halts: bool = True
+    recorder: Recorder, conditions: Conditions, run_context: RunContext, *, halts: bool = True
 ) -> None:
     """Scores the judge checks that have no score yet. If the judge is down, that `halts` the experiment."""
     if not (judged := unjudged(recorder.evidence)):
@@ -31,11 +31,11 @@ async def ask_judge(
     if not conditions.function.uses_judge:
         recorder.reads[JUDGE_READ] = judge_digest(conditions.judge)
         if key := judge_endpoint_key(conditions.judge):
-            await facilities.crew.digest([key])
-            recorder.reads[key] = facilities.crew.digests[key]
+            await run_context.workers.digest([key])
+            recorder.reads[key] = run_context.workers.digests[key]
     async with asyncio.TaskGroup() as group:
         for check in judged:
-            group.create_task(_ask_judge(check, conditions.judge, facilities))
+            group.create_task(_ask_judge(check, conditions.judge, run_context))
     if missed := next((one for one in judged if one.judgement.is_outage and not one.optional), None):
         message = N_(
             "{reason_message} The agent's turns are stored, and the next run finishes their scoring."
@@ -88,14 +88,14 @@ async def answer_queries_of(recorder: Recorder) -> None:
         check.CopyFrom(answered)
 
 
-async def _ask_judge(check: Check, settings: JudgeSettings, facilities: Facilities) -> None:
+async def _ask_judge(check: Check, settings: JudgeSettings, run_context: RunContext) -> None:
     if check.optional and not settings.model:
         check.judgement.unavailable = "No judge model is set under [judge] in proveout.toml."
         return
     # Neither the judge's vendor nor its cache is to see a key that the agent printed.
-    facilities.masker.message(check.judge)
+    run_context.masker.message(check.judge)
     try:
-        response = await facilities.judge.Grade(GradeRequest(settings=settings, query=check.judge))
+        response = await run_context.judge.Grade(GradeRequest(settings=settings, query=check.judge))
     except grpc.RpcError as failure:
         fault = Fault.from_rpc(failure, "judge")
         fault.error.source.CopyFrom(check.source)
@@ -107,6 +107,6 @@ async def _ask_judge(check: Check, settings: JudgeSettings, facilities: Faciliti
     if judgement.cached:
         judgement.cost = 0.0
     elif judgement.HasField("usage"):
-        cost = facilities.prices.cost(settings.model, judgement.usage)
+        cost = run_context.prices.cost(settings.model, judgement.usage)
         if cost is not None:
             judgement.cost = cost

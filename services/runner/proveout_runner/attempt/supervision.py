@@ -22,8 +22,8 @@ from proveout_protos.model_pb2 import (
     Error,
     Evidence,
 )
-from proveout_runner.attempt.agent import Agent, Posting
-from proveout_runner.attempt.facilities import Facilities, Overseer
+from proveout_runner.attempt.agent import Agent, AgentContext
+from proveout_runner.attempt.context import RunCallbacks, RunContext
 from proveout_runner.attempt.hints import closed_hints
 from proveout_runner.attempt.lifecycle import Lifecycle
 from proveout_runner.attempt.opening import Spare
@@ -47,17 +47,17 @@ class SupervisedAttempt:
         self,
         ticket: Ticket,
         target: Target,
-        make_agent: Callable[[Posting], Agent],
-        facilities: Facilities,
-        overseer: Overseer,
+        make_agent: Callable[[AgentContext], Agent],
+        run_context: RunContext,
+        callbacks: RunCallbacks,
         spare: Spare | None = None,
     ) -> None:
         """Only the first try may take `spare`. If it does not, discarding that is left to the caller."""
         self._ticket = ticket
         self._target = target
         self._make_agent = make_agent
-        self._facilities = facilities
-        self._overseer = overseer
+        self._run_context = run_context
+        self._callbacks = callbacks
         self._spare = spare
         self._lifecycle: Lifecycle | None = None
         self._cancelled = False
@@ -83,7 +83,7 @@ class SupervisedAttempt:
                 return None if self._cancelled else await self.errored(as_fault(stray).error)
             if _lost_broker_unpaid(lifecycle) and tries < _MOST_TRIES:
                 message = N_("A broker was lost. Its attempts whose agent had not begun are being run again.")
-                self._overseer.warn(Diagnostic(code=BROKER_LOST, message=message))
+                self._callbacks.warn(Diagnostic(code=BROKER_LOST, message=message))
                 continue
             if self._lacks_setup(lifecycle.code.link):
                 lifecycle.attempt.lacked_setup = True
@@ -97,7 +97,7 @@ class SupervisedAttempt:
             if self._cancelled:
                 break
             link = lifecycle.code.link
-            fate = await self._facilities.crew.fate(link)
+            fate = await self._run_context.workers.fate(link)
             suspect = bool(lifecycle.code.handle) and not link.culprit_known
             if (suspect and link.attempts_at_loss == 1) or tries == _MOST_TRIES:
                 message = f"While it ran this attempt, the worker {fate}"
@@ -107,7 +107,7 @@ class SupervisedAttempt:
                 lifecycle.attempt.lacks_reads = True
                 return await self.errored(error, lifecycle)
             alone = alone or suspect
-            self._overseer.warn(_restart_warning(link, fate))
+            self._callbacks.warn(_restart_warning(link, fate))
         return None
 
     def cancel(self) -> None:
@@ -118,25 +118,31 @@ class SupervisedAttempt:
     async def errored(self, error: Error, so_far: Lifecycle | None = None) -> NewAttempt:
         """The result of an attempt that failed outside its own phases."""
         attempt = so_far.attempt if so_far else self._blank()
-        recorder = so_far.recorder if so_far else Recorder(lambda *_: None, self._overseer.warn)
+        recorder = so_far.recorder if so_far else Recorder(lambda *_: None, self._callbacks.warn)
         attempt.error.CopyFrom(error)
         give_verdict(attempt, recorder.evidence, strict=False, skipped=False)
         return await self._seal(attempt, recorder)
 
     def _lacks_setup(self, link: WorkerLink) -> bool:
-        return self._facilities.crew.set_up_on.get(self._ticket.experiment, link) is not link
+        return self._run_context.workers.set_up_on.get(self._ticket.experiment, link) is not link
 
     async def _try(self, *, alone: bool) -> Lifecycle:
-        crew = self._facilities.crew
+        workers = self._run_context.workers
         if not alone:
-            return await self._try_on(await crew.shared())
-        self._overseer.show(self._ticket, "worker.restart", "")
-        async with crew.lone() as (link, _):
+            return await self._try_on(await workers.shared())
+        self._callbacks.show(self._ticket, "worker.restart", "")
+        async with workers.lone() as (link, _):
             return await self._try_on(link)
 
     async def _try_on(self, link: WorkerLink) -> Lifecycle:
         self._lifecycle = lifecycle = Lifecycle(
-            self._blank(), self._target, self._make_agent, link, self._facilities, self._overseer, self._spare
+            self._blank(),
+            self._target,
+            self._make_agent,
+            link,
+            self._run_context,
+            self._callbacks,
+            self._spare,
         )
         self._spare = None
         if self._cancelled:
@@ -159,7 +165,7 @@ class SupervisedAttempt:
             eval=eval_id,
             number=number,
             locator=self._spare.locator if self._spare else new_locator(),
-            run=self._facilities.run,
+            run=self._run_context.run,
             started_at=time.time(),
             model=spec.model,
             agent=spec.agent.name,
@@ -170,7 +176,7 @@ class SupervisedAttempt:
 
     async def _seal(self, attempt: Attempt, recorder: Recorder) -> NewAttempt:
         """Masks, then cuts. Nothing unmasked gets past this point."""
-        target, masker, evidence = self._target, self._facilities.masker, recorder.evidence
+        target, masker, evidence = self._target, self._run_context.masker, recorder.evidence
         if is_errored := attempt.verdict == VERDICT_ERRORED:
             attempt.turns = len(evidence.turns)
             if attempt.error.code == "check-unavailable" and any(
@@ -182,7 +188,7 @@ class SupervisedAttempt:
             note_named_server(evidence.diff, sandbox.settings.reach)
             if is_errored or attempt.verdict == VERDICT_FAILED:
                 for hint in closed_hints(sandbox.settings, evidence):
-                    self._overseer.warn(hint)
+                    self._callbacks.warn(hint)
         # A turn that never ended has not said what it used.
         if recorder.agent_use is not None and not (is_errored and attempt.error.phase == "agent.run"):
             attempt.agent_use.CopyFrom(recorder.agent_use)
@@ -200,7 +206,7 @@ class SupervisedAttempt:
             attempt.replayable = replayable(attempt, evidence)
         return NewAttempt(
             attempt,
-            encoded + await self._facilities.sources.as_evidence(target.conditions.function.source.file),
+            encoded + await self._run_context.sources.as_evidence(target.conditions.function.source.file),
             fingerprint=target.fingerprint,
             basis=target.basis.digest,
             case_digest=target.eval.case_digest,

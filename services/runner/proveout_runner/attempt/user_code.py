@@ -6,16 +6,16 @@ from proveout_common.rpc.faults import Fault
 from proveout_protos.model_pb2 import Error, Reply
 from proveout_protos.worker_pb2 import AttemptStart, Result, RunnerMessage, Send, UserFunction
 from proveout_runner.attempt.recorder import Recorder
-from proveout_runner.workers.crew import Crew
 from proveout_runner.workers.link import Listener, WorkerLink
+from proveout_runner.workers.pool import Workers
 
 
 class UserCode:
     def __init__(
-        self, crew: Crew, link: WorkerLink, start: AttemptStart, recorder: Recorder, listener: Listener
+        self, workers: Workers, link: WorkerLink, start: AttemptStart, recorder: Recorder, listener: Listener
     ) -> None:
         self.link = link
-        self._crew = crew
+        self._workers = workers
         self._start = start
         self.recorder = recorder
         self._listener = listener
@@ -56,7 +56,7 @@ class UserCode:
             return None
         calls, self._open_calls = self._open_calls[spare:], self._open_calls[:spare]
         results = await asyncio.gather(
-            *(self._crew.stop_call(self.link, self.handle, call, self.held_up) for call in reversed(calls))
+            *(self._workers.stop_call(self.link, self.handle, call, self.held_up) for call in reversed(calls))
         )
         for result in filter(None, results):
             self.recorder.add_reads(result.reads)

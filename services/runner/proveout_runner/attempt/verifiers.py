@@ -11,7 +11,7 @@ from proveout_protos.model_pb2 import Diagnostic, Error, FileChange
 from proveout_protos.sandbox_pb2 import OpenRequest
 from proveout_protos.worker_pb2 import FillVerifier
 from proveout_runner.attempt.changes import apply_changes
-from proveout_runner.attempt.facilities import Facilities
+from proveout_runner.attempt.context import RunContext
 from proveout_runner.attempt.recorder import Recorder
 from proveout_runner.attempt.sandbox import Sandbox
 from proveout_runner.attempt.selection import select
@@ -30,7 +30,7 @@ class Verifiers:
     # That of the agent's sandbox.
     request: OpenRequest
     setup_scripts: Sequence[str]
-    facilities: Facilities
+    run_context: RunContext
     recorder: Recorder
     on_lost: Callable[[Error], None]
     conditions: Conditions
@@ -53,8 +53,8 @@ class Verifiers:
         if len(self._open) >= MOST_OPEN:
             message = N_("An attempt can have {count} verifiers open at once. Leave one first.")
             raise Fault("too-many-verifiers", message.format(count=MOST_OPEN))
-        sandbox = Sandbox(self.facilities.broker, self.on_lost)
-        workspace = Workspace(sandbox, self.recorder, self.facilities.masker)
+        sandbox = Sandbox(self.run_context.broker, self.on_lost)
+        workspace = Workspace(sandbox, self.recorder, self.run_context.masker)
         workspace.verifier, self._open[number] = number, workspace
         # So that verifiers used one after another never need room for two.
         await self._closed()
@@ -116,7 +116,7 @@ class Verifiers:
             experiment = self.conditions.experiment
             request.settings.CopyFrom(experiment.environments[environment].settings)
             # Had it failed, the attempt would not have begun.
-            request.image_id = str(self.facilities.images[experiment.id, environment])
+            request.image_id = str(self.run_context.images[experiment.id, environment])
         request.labels["verifier"] = str(number)
         # Only the agent needs its own program and skills.
         request.settings.ClearField("mounts")

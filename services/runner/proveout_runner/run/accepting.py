@@ -14,7 +14,7 @@ from proveout_runner.plan.acceptance import Place, Presumed, Records, Stale, is_
 from proveout_runner.plan.planner import Planned
 from proveout_runner.store.attempts import Stored, rewrite_attempts
 from proveout_runner.store.store import Store
-from proveout_runner.workers.crew import Crew
+from proveout_runner.workers.pool import Workers
 
 _MOST_NAMED = 10
 
@@ -25,9 +25,9 @@ class Pending(NamedTuple):
     records: Records
     stale: Mapping[Place, Stale]
 
-    async def accept(self, names: Collection[str], store: Store, crew: Crew) -> Records:
+    async def accept(self, names: Collection[str], store: Store, workers: Workers) -> Records:
         if "proveout" in names:
-            await _presume(self.records, crew)
+            await _presume(self.records, workers)
         return await rewrite(self.records, self.records.accepted(self.stale, names, time.time()), store)
 
 
@@ -38,14 +38,14 @@ async def rewrite(records: Records, changed: Sequence[Stored], store: Store) -> 
 
 
 async def accept_changes(
-    experiments: Sequence[Records], names: Sequence[str], store: Store, crew: Crew
+    experiments: Sequence[Records], names: Sequence[str], store: Store, workers: Workers
 ) -> AcceptResponse:
-    before = [await _pending(records, crew) for records in experiments]
+    before = [await _pending(records, workers) for records in experiments]
     changes = _changes(before)
     _require_known(names, changes, experiments)
     if not names:
         return AcceptResponse(remaining=changes)
-    after = [await _pending(await pending.accept(names, store, crew), crew) for pending in before]
+    after = [await _pending(await pending.accept(names, store, workers), workers) for pending in before]
     return AcceptResponse(
         accepted=[change for change in changes if change.name in names],
         remaining=_changes(after),
@@ -58,7 +58,7 @@ async def accept_changes(
 
 
 async def find_question(
-    experiments: Sequence[Records], plans: Sequence[Planned], max_concurrency: int, crew: Crew
+    experiments: Sequence[Records], plans: Sequence[Planned], max_concurrency: int, workers: Workers
 ) -> tuple[Question, list[Pending]] | None:
     """What to ask before these plans are paid for, and what the answer "keep" accepts in each experiment."""
     if not any(planned.todo for planned in plans):
@@ -68,7 +68,7 @@ async def find_question(
     pending = []
     asked: list[Stale] = []
     for records, planned in zip(experiments, plans, strict=True):
-        found = (await _pending(records, crew)).stale if planned.todo else {}
+        found = (await _pending(records, workers)).stale if planned.todo else {}
         found = {at: one for at, one in found.items() if all(map(is_an_upgrade_or_a_limit, one.names))}
         pending.append(Pending(records, found))
         asked += (
@@ -88,18 +88,18 @@ async def find_question(
     return question, pending
 
 
-async def _pending(records: Records, crew: Crew) -> Pending:
-    await crew.digest(records.reads(stored for _, stored in records.selected()))
+async def _pending(records: Records, workers: Workers) -> Pending:
+    await workers.digest(records.reads(stored for _, stored in records.selected()))
     return Pending(records, records.stale())
 
 
-async def _presume(records: Records, crew: Crew) -> None:
+async def _presume(records: Records, workers: Workers) -> None:
     old = [(target, stored) for target, stored in records.selected() if records.lacks_a_record(stored)]
     attempts = (stored.attempt for _, stored in old)
-    await crew.digest(price_key(one.model) for one in attempts if one.model and one.HasField("usage"))
+    await workers.digest(price_key(one.model) for one in attempts if one.model and one.HasField("usage"))
     for function in {target.eval.function.id for target, _ in old}:
-        reads = await crew.possible_reads(records.experiment, function)
-        records.presumed[function] = Presumed(reads, await crew.possible_reads(records.experiment))
+        reads = await workers.possible_reads(records.experiment, function)
+        records.presumed[function] = Presumed(reads, await workers.possible_reads(records.experiment))
 
 
 def _changes(experiments: Sequence[Pending]) -> list[Change]:

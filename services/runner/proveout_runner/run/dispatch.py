@@ -11,7 +11,7 @@ from proveout_common.results.owners import is_unknown
 from proveout_common.rpc.faults import Fault
 from proveout_protos import model_pb2 as model
 from proveout_runner.agents.registry import make_agent
-from proveout_runner.attempt.facilities import Facilities
+from proveout_runner.attempt.context import RunContext
 from proveout_runner.attempt.opening import Spare
 from proveout_runner.attempt.supervision import SupervisedAttempt
 from proveout_runner.feedback.feed import Feed
@@ -46,7 +46,7 @@ class Dispatch:
         max_concurrency: int,
         *,
         reuse: bool,
-        facilities: Facilities,
+        run_context: RunContext,
         store: Store,
         tenure: Tenure,
         hooks: Hooks,
@@ -58,8 +58,8 @@ class Dispatch:
         self._fault: Fault | None = None
         self._plans = {planned.scope.spec.id: planned for planned in plans}
         self._scheduler = scheduler or Scheduler((planned.workload() for planned in plans), max_concurrency)
-        self._rivals = Rivals(self._plans, store, tenure.holder, facilities.crew, reuse=reuse)
-        self._facilities = facilities
+        self._rivals = Rivals(self._plans, store, tenure.holder, run_context.workers, reuse=reuse)
+        self._run_context = run_context
         self._store = store
         self._tenure = tenure
         self._hooks = hooks
@@ -69,7 +69,7 @@ class Dispatch:
             self._plans,
             self._scheduler,
             max_concurrency,
-            facilities,
+            run_context,
             ruled_out=self._rivals.rule_out,
             warn=feed.warn,
         )
@@ -111,7 +111,7 @@ class Dispatch:
         self._tenure.on_answers = self._on_answers
         async with contextlib.aclosing(self._lookahead), self._tasks:
             loops = [self._spawn(self._take_answers()), self._spawn(self._poll())]
-            if self._facilities.sandbox_capacity:
+            if self._run_context.sandbox_capacity:
                 loops.append(self._spawn(self._lookahead.run()))
             self._act(self._scheduler.begin())
             await self._done.wait()
@@ -135,7 +135,7 @@ class Dispatch:
 
     def show(self, ticket: Ticket, phase: str, note: str) -> None:
         self._feed.state.show(ticket, phase, note)
-        if self._facilities.sandbox_capacity:
+        if self._run_context.sandbox_capacity:
             self._lookahead.note_phase(ticket, phase)
 
     def warn(self, warning: model.Diagnostic) -> None:
@@ -249,10 +249,10 @@ class Dispatch:
         self._spawn(self._attempt(ticket, self._token, spare))
 
     def _supervised(self, ticket: Ticket, spare: Spare | None) -> SupervisedAttempt:
-        target, facilities = self._target(ticket), self._facilities
+        target, run_context = self._target(ticket), self._run_context
         planned, key = self._plans[ticket.experiment], (ticket.eval, ticket.number)
         if (original := planned.originals.get(key)) is None:
-            supervised = SupervisedAttempt(ticket, target, make_agent, facilities, self, spare)
+            supervised = SupervisedAttempt(ticket, target, make_agent, run_context, self, spare)
             supervised.redraws = planned.redraws.get(key, 0)
             return supervised
         from proveout_runner.modes.regrade.finishing import Finishing
@@ -260,7 +260,7 @@ class Dispatch:
 
         kind = Regrade if planned.is_regrade else functools.partial(Finishing, replayed=self._replayed)
         reads = self._hooks.reads.get(ticket.experiment, {})
-        return kind(ticket, target, facilities, self, original=original, store=self._store, hook_reads=reads)
+        return kind(ticket, target, run_context, self, original=original, store=self._store, hook_reads=reads)
 
     async def _attempt(self, ticket: Ticket, token: int, spare: Spare | None) -> None:
         supervised = self._running[ticket]

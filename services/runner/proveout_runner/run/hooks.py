@@ -8,15 +8,15 @@ from proveout_protos import worker_pb2 as worker
 from proveout_protos.model_pb2 import Diagnostic, Error
 from proveout_runner.attempt.teardown import tear_down
 from proveout_runner.feedback.feed import Feed
-from proveout_runner.store.leases import Holder
+from proveout_runner.store.leases import LeaseHolder
 from proveout_runner.store.store import Store
-from proveout_runner.workers.crew import Crew
 from proveout_runner.workers.link import WorkerLink, WorkerLost
+from proveout_runner.workers.pool import Workers
 
 
 class Hooks:
-    def __init__(self, crew: Crew, store: Store, holder: Holder, feed: Feed) -> None:
-        self._crew = crew
+    def __init__(self, workers: Workers, store: Store, holder: LeaseHolder, feed: Feed) -> None:
+        self._workers = workers
         self._store = store
         self._holder = holder
         self._feed = feed
@@ -30,17 +30,17 @@ class Hooks:
                 await self._store.call(lambda: self._holder.owe_teardown(spec.id))
             if spec.has_setup:
                 with self._feed.waiting("hook", f"Running the setup of {spec.id}."):
-                    link = self._crew.set_up_on[spec.id] = await self._crew.shared()
+                    link = self._workers.set_up_on[spec.id] = await self._workers.shared()
                     await self._invoke(link, spec.id, worker.USER_FUNCTION_EXPERIMENT_SETUP)
         except WorkerLost as lost:
-            return _setup_failed(Error(message=f"The worker {await self._crew.fate(lost.link)}"))
+            return _setup_failed(Error(message=f"The worker {await self._workers.fate(lost.link)}"))
         except Fault as fault:
             return _setup_failed(fault.error)
         return None
 
     async def tear_down(self, spec: worker.ExperimentSpec, link: WorkerLink | None = None) -> None:
         async def step() -> None:
-            on = link or await self._crew.shared()
+            on = link or await self._workers.shared()
             await self._invoke(on, spec.id, worker.USER_FUNCTION_EXPERIMENT_TEARDOWN)
 
         if not spec.has_teardown:
@@ -67,7 +67,7 @@ class Hooks:
 
         async def step() -> None:
             describe = worker.Describe(selection=worker.Selection(experiments=[experiment]))
-            async with self._crew.lone(describe) as (link, catalog):
+            async with self._workers.lone(describe) as (link, catalog):
                 spec = next((spec for spec in catalog.experiments if spec.id == experiment), None)
                 if spec is None:
                     raise Fault("nothing-selected", "the experiment no longer exists.")
@@ -88,7 +88,7 @@ class Hooks:
         try:
             result = await pending
         except asyncio.CancelledError:
-            await self._crew.stop_call(link, 0, call, lambda: 0.0)
+            await self._workers.stop_call(link, 0, call, lambda: 0.0)
             raise
         if result.HasField("error"):
             raise Fault.of(result.error)

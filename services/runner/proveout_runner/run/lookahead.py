@@ -11,7 +11,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 
 from proveout_protos.model_pb2 import Diagnostic
-from proveout_runner.attempt.facilities import Facilities
+from proveout_runner.attempt.context import RunContext
 from proveout_runner.attempt.opening import LONGEST_WAIT, Spare
 from proveout_runner.model.scheduling import Ticket
 from proveout_runner.plan.planner import Planned
@@ -32,7 +32,7 @@ class Lookahead:
         plans: Mapping[str, Planned],
         scheduler: Scheduler,
         max_concurrency: int,
-        facilities: Facilities,
+        run_context: RunContext,
         *,
         ruled_out: Callable[[Sequence[Ticket]], Awaitable[Collection[Ticket]]],
         warn: Callable[[Diagnostic], None],
@@ -41,7 +41,7 @@ class Lookahead:
         self._plans = plans
         self._scheduler = scheduler
         self._limit = max_concurrency
-        self._facilities = facilities
+        self._run_context = run_context
         self._ruled_out = ruled_out
         self._warn = warn
         self._spares: dict[Ticket, Spare] = {}
@@ -84,7 +84,7 @@ class Lookahead:
                 # Attempts have started and ended meanwhile.
                 for ticket in filter(wanted.__contains__, self._wanted()):
                     conditions = self._plans[ticket.experiment].targets[ticket.eval].conditions
-                    self._spares[ticket] = Spare(ticket, conditions, self._facilities)
+                    self._spares[ticket] = Spare(ticket, conditions, self._run_context)
                     self._served.add(ticket)
 
     async def aclose(self) -> None:
@@ -99,7 +99,7 @@ class Lookahead:
 
     def _wanted(self) -> list[Ticket]:
         # Each attempt is left room for a verifier as well.
-        room = self._facilities.sandbox_capacity - 2 * max(self._limit, len(self._started))
+        room = self._run_context.sandbox_capacity - 2 * max(self._limit, len(self._started))
         count = min(self._soon_to_end(), room, self._limit, _MOST_SPARES)
         if self._has_failed or count <= len(self._spares):
             return []
@@ -118,7 +118,7 @@ class Lookahead:
     def _opens_one(self, ticket: Ticket) -> bool:
         planned = self._plans[ticket.experiment]
         function = planned.targets[ticket.eval].conditions.function.id
-        has_image = isinstance(self._facilities.images.get((ticket.experiment, function)), str)
+        has_image = isinstance(self._run_context.images.get((ticket.experiment, function)), str)
         # A regrade may be refused before it needs a sandbox.
         return has_image and (ticket.eval, ticket.number) not in planned.originals
 

@@ -15,7 +15,7 @@ from proveout_protos.sandbox_pb2 import PrepareRequest
 from proveout_protos.worker_pb2 import AgentSpec
 from proveout_runner.agents.registry import UNATTENDED_KINDS
 from proveout_runner.agents.upstreams import CODING_KINDS
-from proveout_runner.attempt.facilities import Image
+from proveout_runner.attempt.context import Image
 from proveout_runner.broker.services import Broker
 from proveout_runner.evidence.masking import Masker
 from proveout_runner.feedback.feed import Feed
@@ -39,7 +39,7 @@ from proveout_runner.run.lookups import Lookups
 from proveout_runner.run.regrading import latest_results
 from proveout_runner.store.attempts import read_bases, stored_of_experiment
 from proveout_runner.store.store import Store
-from proveout_runner.workers.crew import Crew
+from proveout_runner.workers.pool import Workers
 
 if TYPE_CHECKING:
     from proveout_protos.judge_pb2_grpc import JudgeAsyncStub
@@ -137,7 +137,12 @@ async def _prepare(settings: SandboxSettings, broker: Broker, feed: Feed, dry_ru
 
 
 async def find_bases(
-    scope: Scope, images: Images, settings: ProjectSettings, masker: Masker, lookups: Lookups, crew: Crew
+    scope: Scope,
+    images: Images,
+    settings: ProjectSettings,
+    masker: Masker,
+    lookups: Lookups,
+    workers: Workers,
 ) -> dict[str, Basis]:
     """By function id."""
 
@@ -149,19 +154,19 @@ async def find_bases(
     bases = {}
     for function, conditions in scope.conditions.items():
         judge = judge_endpoint_key(conditions.judge) if conditions.function.uses_judge else ""
-        await crew.digest(filter(None, [judge]))
+        await workers.digest(filter(None, [judge]))
         verifiers = list(filter(None, map(image_of, conditions.function.verifier_environments)))
-        resolved = Resolved(image_of(function), verifiers, endpoint, crew.digests.get(judge, ""))
+        resolved = Resolved(image_of(function), verifiers, endpoint, workers.digests.get(judge, ""))
         bases[function] = basis_of(conditions, resolved, settings, masker.text)
     return bases
 
 
 async def read_records(
-    scope: Scope, bases: Mapping[str, Basis], options: RunOptions, store: Store, crew: Crew
+    scope: Scope, bases: Mapping[str, Basis], options: RunOptions, store: Store, workers: Workers
 ) -> Records:
     targets = targets_of(scope, bases)
     history = await store.query(stored_of_experiment, scope.spec.id)
-    await crew.digest(
+    await workers.digest(
         path
         for eval_id, stored in history.items()
         if eval_id in targets
@@ -170,34 +175,36 @@ async def read_records(
     old_bases = await store.query(
         read_bases, list({one.basis for stored in history.values() for one in stored})
     )
-    records = Records(scope.spec.id, targets, history, crew.digests, dict(old_bases))
+    records = Records(scope.spec.id, targets, history, workers.digests, dict(old_bases))
     accepted = [stored for _, stored in records.selected() if stored.attempt.accepted]
-    await crew.digest(records.reads(accepted))
+    await workers.digest(records.reads(accepted))
     reverted = records.reverted(accepted)
     return records.updated(reverted) if options.dry_run else await rewrite(records, reverted, store)
 
 
-async def make_plan(scope: Scope, records: Records, options: RunOptions, store: Store, crew: Crew) -> Planned:
+async def make_plan(
+    scope: Scope, records: Records, options: RunOptions, store: Store, workers: Workers
+) -> Planned:
     targets, history, old_bases = records.targets, records.history, records.bases
     is_regrade = options.HasField("regrade")
     rule = records.rule(rerun=options.rerun, is_regrade=is_regrade)
     if is_regrade:
-        await crew.digest(path for eval_id in targets for path in files_of(history.get(eval_id, ())))
+        await workers.digest(path for eval_id in targets for path in files_of(history.get(eval_id, ())))
         latest = await store.query(latest_results, scope)
-        shelf = Shelf(crew.digests, old_bases, latest.seqs)
+        shelf = Shelf(workers.digests, old_bases, latest.seqs)
         planned = plan_regrade(scope, targets, history, rule, shelf, options)
         planned.cut_short, planned.stopped_early = latest.cut_short, latest.stopped_early
         return planned
     planned = plan_experiment(scope, targets, history, rule, options)
     if history and not reuse_is_off(options):
-        await crew.digest(path for eval_id in planned.todo for path in files_of(history.get(eval_id, ())))
-        shelf = Shelf(crew.digests, old_bases)
+        await workers.digest(path for eval_id in planned.todo for path in files_of(history.get(eval_id, ())))
+        shelf = Shelf(workers.digests, old_bases)
         keep_ungraded_turns(planned, history, shelf)
         note_regradable(planned, history, shelf)
     forecast(planned, history)
     if scope.budget is not None and planned.todo:
-        await crew.digest(key for _, stored in records.selected() for key in stored.attempt.prices)
-        planned.estimate = estimate(planned, history, crew.digests)
+        await workers.digest(key for _, stored in records.selected() for key in stored.attempt.prices)
+        planned.estimate = estimate(planned, history, workers.digests)
     return planned
 
 

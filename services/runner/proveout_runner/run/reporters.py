@@ -7,8 +7,8 @@ from proveout_common.rpc.faults import Fault
 from proveout_protos.model_pb2 import Attempt, Diagnostic, RunResult
 from proveout_protos.worker_pb2 import Report
 from proveout_runner.feedback.feed import Feed
-from proveout_runner.workers.crew import Crew
 from proveout_runner.workers.link import WorkerLost
+from proveout_runner.workers.pool import Workers
 
 # Once the run is over: how long one call may take before the rest are given up.
 _PATIENCE = 30.0
@@ -16,8 +16,8 @@ _ATTEMPTS_PER_CALL = 20
 
 
 class Reporters:
-    def __init__(self, crew: Crew, feed: Feed, run: str) -> None:
-        self._crew = crew
+    def __init__(self, workers: Workers, feed: Feed, run: str) -> None:
+        self._workers = workers
         self._feed = feed
         self._attempts: asyncio.Queue[Attempt] = asyncio.Queue()
         self._calls = 0
@@ -60,7 +60,7 @@ class Reporters:
 
     async def _report(self, report: Report) -> None:
         try:
-            message, result = (await self._crew.shared()).call()
+            message, result = (await self._workers.shared()).call()
             message.report.CopyFrom(report)
             await result
         except (WorkerLost, Fault):

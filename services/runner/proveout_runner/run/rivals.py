@@ -7,9 +7,9 @@ from proveout_runner.model.scheduling import PairId, Ticket
 from proveout_runner.plan.planner import Planned
 from proveout_runner.plan.reuse import files_to_check
 from proveout_runner.store.attempts import Stored, stored_by_others
-from proveout_runner.store.leases import Holder
+from proveout_runner.store.leases import LeaseHolder
 from proveout_runner.store.store import Store
-from proveout_runner.workers.crew import Crew
+from proveout_runner.workers.pool import Workers
 
 # Attempts that can be reused: for each pair that has any, by number.
 Found = Mapping[PairId, Mapping[int, Stored]]
@@ -17,12 +17,18 @@ Found = Mapping[PairId, Mapping[int, Stored]]
 
 class Rivals:
     def __init__(
-        self, plans: Mapping[str, Planned], store: Store, holder: Holder, crew: Crew, *, reuse: bool
+        self,
+        plans: Mapping[str, Planned],
+        store: Store,
+        holder: LeaseHolder,
+        workers: Workers,
+        *,
+        reuse: bool,
     ) -> None:
         self._plans = plans
         self._store = store
         self._holder = holder
-        self._crew = crew
+        self._workers = workers
         self._reuse = reuse
 
     async def leased(self) -> set[PairId]:
@@ -33,7 +39,7 @@ class Rivals:
             return {}
         experiment, eval_id = pair
         target = self._plans[experiment].targets[eval_id]
-        await self._crew.digest(files_to_check(target, stored))
+        await self._workers.digest(files_to_check(target, stored))
         found = self._plans[experiment].rule.reusable(target, stored)
         return {pair: found} if found else {}
 

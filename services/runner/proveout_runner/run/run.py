@@ -15,7 +15,7 @@ from proveout_common.text.i18n import N_
 from proveout_protos.model_pb2 import Diagnostic, RunResult
 from proveout_protos.runner_pb2 import AcceptResponse, RunRecord, StartRunRequest
 from proveout_protos.worker_pb2 import Catalog, Describe
-from proveout_runner.attempt.facilities import Facilities
+from proveout_runner.attempt.context import RunContext
 from proveout_runner.attempt.host import Host, make_room
 from proveout_runner.broker.services import Broker
 from proveout_runner.evidence.cost import PriceTable
@@ -48,8 +48,7 @@ from proveout_runner.run.results import Results
 from proveout_runner.run.tenure import Tenure
 from proveout_runner.store.members import stored_experiments
 from proveout_runner.store.store import Store
-from proveout_runner.workers.crew import Crew
-from proveout_runner.workers.pool import Pool
+from proveout_runner.workers.pool import Pool, Workers
 
 if TYPE_CHECKING:
     from proveout_protos.judge_pb2_grpc import JudgeAsyncStub
@@ -93,9 +92,9 @@ class Run:
 
     async def execute(self, pool: Pool) -> None:
         """Whatever happens, the feed ends with a result."""
-        crew = self._hire(pool)
+        workers = self._workers_of(pool)
         self._backends.store.outage_watchers.add(self._warn_of_outage)
-        self._working = asyncio.create_task(self._work(crew))
+        self._working = asyncio.create_task(self._work(workers))
         if self._interrupted:
             self._working.cancel()
         await asyncio.wait([self._working])
@@ -113,26 +112,26 @@ class Run:
             self._backends.store.outage_watchers.discard(self._warn_of_outage)
             del result.warnings[:]
             result.warnings.extend(self.feed.state.warnings.values())
-            crew.dismiss()
+            workers.release()
             self.feed.end(result)
 
     async def accept(self, pool: Pool, changes: Sequence[str]) -> AcceptResponse:
         """Instead of `execute`: goes as far as what the attempts depend on, and accepts these changes."""
-        request, crew = self.request, self._hire(pool)
+        request, workers = self.request, self._workers_of(pool)
         try:
-            catalog = await crew.discover()
+            catalog = await workers.discover()
             scopes = find_scopes(catalog, request.selection, request.options, request.settings)
             # The others' agents and images need not be there.
             stored = await self._backends.store.query(lambda database: set(stored_experiments(database)))
             scopes = [scope for scope in scopes if scope.spec.id in stored]
             self._admit(catalog, scopes)
-            _, records = await self._prepare(scopes, crew)
-            return await accept_changes(records, changes, self._backends.store, crew)
+            _, records = await self._prepare(scopes, workers)
+            return await accept_changes(records, changes, self._backends.store, workers)
         except Fault as fault:
             self._masker.message(fault.error)
             raise
         finally:
-            crew.dismiss()
+            workers.release()
 
     def answer(self, *, keep: bool) -> None:
         if self._keeps is None:
@@ -151,20 +150,20 @@ class Run:
         elif self._working:
             self._working.cancel()
 
-    def _hire(self, pool: Pool) -> Crew:
+    def _workers_of(self, pool: Pool) -> Workers:
         request = self.request
         describe = Describe(selection=request.selection, reporters=request.settings.reporters)
         self._pool = pool
         pool.on_secret = lambda secret: self._masker.learn({"API_KEY": secret})
-        return Crew(pool, describe, self.feed.warn, self._lookups.digest)
+        return Workers(pool, describe, self.feed.warn, self._lookups.digest)
 
-    async def _work(self, crew: Crew) -> None:
+    async def _work(self, workers: Workers) -> None:
         request, backends, options = self.request, self._backends, self.request.options
         with self.feed.waiting("discovery", "Loading the project."):
-            catalog = await crew.discover()
+            catalog = await workers.discover()
         scopes = find_scopes(catalog, request.selection, options, request.settings)
         if options.HasField("check"):
-            await self._check(scopes, catalog, crew)
+            await self._check(scopes, catalog, workers)
             return
         if options.HasField("regrade"):
             scopes = await backends.store.query(stored_scopes, scopes)
@@ -174,58 +173,62 @@ class Run:
         self._admit(catalog, scopes)
         if not options.dry_run:
             self._tenure = await Tenure.open(backends.store, self._record(scopes), backends.lease_seconds)
-        images, records = await self._prepare(scopes, crew)
+        images, records = await self._prepare(scopes, workers)
         limit = self._concurrency(images)
-        plans = await self._plan(scopes, records, crew)
-        if kept := await self._ask(records, plans, limit, crew):
-            plans = await self._plan(scopes, kept, crew)
+        plans = await self._plan(scopes, records, workers)
+        if kept := await self._ask(records, plans, limit, workers):
+            plans = await self._plan(scopes, kept, workers)
         if self._contest:
             self._contest.begin(plans)
         if self._tenure:
             await precheck_judges(plans, backends.judge, self.feed)
             await self._tenure.record_plan(plans)
             if catalog.has_reporters:
-                self._results.reporters = Reporters(crew, self.feed, self.id)
+                self._results.reporters = Reporters(workers, self.feed, self.id)
         self._announce_plan(plans, limit)
         if self._tenure:
-            await self._carry_out(plans, limit, catalog, images, crew, self._tenure)
+            await self._carry_out(plans, limit, catalog, images, workers, self._tenure)
 
     def _admit(self, catalog: Catalog, scopes: Sequence[Scope]) -> None:
         if confinement := self._backends.confinement:
             confinement.check_experiments(scope.spec for scope in scopes)
         self._learn_secrets(catalog)
 
-    async def _prepare(self, scopes: Sequence[Scope], crew: Crew) -> tuple[Images, list[Records]]:
+    async def _prepare(self, scopes: Sequence[Scope], workers: Workers) -> tuple[Images, list[Records]]:
         backends, options = self._backends, self.request.options
         await prepare_agents(scopes, self.feed, dry_run=options.dry_run)
         images = await prepare_images(scopes, backends.broker, self.feed, dry_run=options.dry_run)
         records = []
         for scope in scopes:
-            bases = await find_bases(scope, images, self.request.settings, self._masker, self._lookups, crew)
-            records.append(await read_records(scope, bases, options, backends.store, crew))
+            bases = await find_bases(
+                scope, images, self.request.settings, self._masker, self._lookups, workers
+            )
+            records.append(await read_records(scope, bases, options, backends.store, workers))
         return images, records
 
-    async def _plan(self, scopes: Sequence[Scope], records: Sequence[Records], crew: Crew) -> list[Planned]:
+    async def _plan(
+        self, scopes: Sequence[Scope], records: Sequence[Records], workers: Workers
+    ) -> list[Planned]:
         return [
-            await make_plan(scope, own, self.request.options, self._backends.store, crew)
+            await make_plan(scope, own, self.request.options, self._backends.store, workers)
             for scope, own in zip(scopes, records, strict=True)
         ]
 
     async def _ask(
-        self, records: Sequence[Records], plans: Sequence[Planned], limit: int, crew: Crew
+        self, records: Sequence[Records], plans: Sequence[Planned], limit: int, workers: Workers
     ) -> list[Records] | None:
         """Returns the records as they then are, if there was a question and its changes were accepted."""
         options = self.request.options
         if not options.ask or options.dry_run or options.HasField("regrade") or reuse_is_off(options):
             return None
-        if not (found := await find_question(records, plans, limit, crew)):
+        if not (found := await find_question(records, plans, limit, workers)):
             return None
         question, pending = found
         self._keeps = asyncio.get_running_loop().create_future()
         self.feed.question(question)
         if not await self._keeps:
             return None
-        return [await each.accept(question.changes, self._backends.store, crew) for each in pending]
+        return [await each.accept(question.changes, self._backends.store, workers) for each in pending]
 
     async def _carry_out(
         self,
@@ -233,21 +236,21 @@ class Run:
         limit: int,
         catalog: Catalog,
         images: Images,
-        crew: Crew,
+        workers: Workers,
         tenure: Tenure,
     ) -> None:
         request, backends = self.request, self._backends
-        hooks = Hooks(crew, backends.store, tenure.holder, self.feed)
+        hooks = Hooks(workers, backends.store, tenure.holder, self.feed)
         await tenure.wait_for_silent_runs()
         await hooks.recover(catalog)
         if not any(planned.todo for planned in plans):
             return
-        async with self._facilities(catalog, images, crew) as facilities:
+        async with self._run_context(catalog, images, workers) as run_context:
             self._dispatch = Dispatch(
                 plans,
                 limit,
                 reuse=not reuse_is_off(request.options),
-                facilities=facilities,
+                run_context=run_context,
                 store=backends.store,
                 tenure=tenure,
                 hooks=hooks,
@@ -257,7 +260,7 @@ class Run:
             )
             await self._dispatch.run()
 
-    async def _check(self, scopes: Sequence[Scope], catalog: Catalog, crew: Crew) -> None:
+    async def _check(self, scopes: Sequence[Scope], catalog: Catalog, workers: Workers) -> None:
         from proveout_runner.modes.check import catalogue, subjects
         from proveout_runner.modes.check.probing import Probing
 
@@ -270,17 +273,17 @@ class Run:
             backends.store, self._record(scopes), backends.lease_seconds
         )
         images = await prepare_images(scopes, backends.broker, self.feed, dry_run=False)
-        hooks = Hooks(crew, backends.store, tenure.holder, self.feed)
+        hooks = Hooks(workers, backends.store, tenure.holder, self.feed)
         await tenure.wait_for_silent_runs()
         await hooks.recover(catalog)
-        async with self._facilities(catalog, images, crew) as facilities:
+        async with self._run_context(catalog, images, workers) as run_context:
             self._dispatch = self._probing = Probing(
                 subjects.find_subjects(scopes, catalog.sources),
                 probes,
                 options,
                 self._concurrency(images),
                 isolated=images.isolated,
-                facilities=facilities,
+                run_context=run_context,
                 store=backends.store,
                 hooks=hooks,
                 feed=self.feed,
@@ -288,18 +291,20 @@ class Run:
             await self._probing.run()
 
     @contextlib.asynccontextmanager
-    async def _facilities(self, catalog: Catalog, images: Images, crew: Crew) -> AsyncIterator[Facilities]:
+    async def _run_context(
+        self, catalog: Catalog, images: Images, workers: Workers
+    ) -> AsyncIterator[RunContext]:
         request, backends = self.request, self._backends
         async with contextlib.AsyncExitStack() as exits:
             traces = TraceRouter()
             exits.push_async_callback(traces.close)
             if request.settings.otlp_listen:
                 await traces.listen(request.settings.otlp_listen)
-            yield Facilities(
+            yield RunContext(
                 run=self.id,
                 settings=request.settings,
                 keep_sandbox=request.options.keep_sandbox,
-                crew=crew,
+                workers=workers,
                 broker=backends.broker,
                 judge=backends.judge,
                 traces=traces,

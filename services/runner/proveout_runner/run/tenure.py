@@ -14,7 +14,7 @@ from proveout_runner.model.scheduling import Claim, Spend
 from proveout_runner.plan.planner import Planned
 from proveout_runner.store.attempts import insert_bases, insert_reuses
 from proveout_runner.store.database import Database, Locks
-from proveout_runner.store.leases import Answer, Claimed, Holder, Request, Write, Written
+from proveout_runner.store.leases import Answer, Claimed, LeaseHolder, Request, Write, Written
 from proveout_runner.store.probes import forget_check
 from proveout_runner.store.runs import insert_run, update_run
 from proveout_runner.store.spending import Account
@@ -25,7 +25,7 @@ _DOUBT_INTERVAL = 0.5
 
 
 class Tenure:
-    def __init__(self, store: Store, holder: Holder, record: RunRecord, lease_seconds: float) -> None:
+    def __init__(self, store: Store, holder: LeaseHolder, record: RunRecord, lease_seconds: float) -> None:
         self.holder = holder
         # Gets the answers to what was submitted, in order. If the store has failed, they are all refusals.
         self.on_answers: Callable[[Sequence[Answer], Fault | None], None] = lambda *_: None
@@ -41,11 +41,11 @@ class Tenure:
 
     @classmethod
     async def open(cls, store: Store, record: RunRecord, lease_seconds: float) -> Self:
-        def enter(database: Database) -> Holder:
+        def enter(database: Database) -> LeaseHolder:
             process = own_identity(across_hosts=database.is_remote)
             with database.transaction(Locks()):
                 run = insert_run(database, record)
-                holder = Holder(database, run, process, lease_seconds, account=_account(record))
+                holder = LeaseHolder(database, run, process, lease_seconds, account=_account(record))
                 holder.enter()
             return holder
 

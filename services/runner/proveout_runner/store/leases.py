@@ -64,7 +64,7 @@ class _Exchange:
     answers: Sequence[Answer] = ()
 
 
-class Holder:
+class LeaseHolder:
     def __init__(
         self,
         database: Database,

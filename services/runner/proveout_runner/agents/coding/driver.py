@@ -14,7 +14,7 @@ from proveout_runner.agents.coding.known import adapter_for
 from proveout_runner.agents.coding.setup import Placement, place
 from proveout_runner.agents.coding.transcript import Transcript
 from proveout_runner.agents.upstreams import upstream_of
-from proveout_runner.attempt.agent import Posting
+from proveout_runner.attempt.agent import AgentContext
 from proveout_runner.attempt.gateway import Gateway
 
 
@@ -22,13 +22,13 @@ class CodingAgent:
     _gateway: Gateway
     _placement: Placement
 
-    def __init__(self, posting: Posting) -> None:
-        self._adapter = adapter_for(posting.experiment.agent)
-        posting.traces.mapping = self._adapter.spans
-        self._posting = posting
-        self._options = posting.options
-        self._upstream = upstream_of(posting.experiment) or Upstream()
-        self._workspace = posting.need_workspace()
+    def __init__(self, context: AgentContext) -> None:
+        self._adapter = adapter_for(context.experiment.agent)
+        context.traces.mapping = self._adapter.spans
+        self._context = context
+        self._options = context.options
+        self._upstream = upstream_of(context.experiment) or Upstream()
+        self._workspace = context.need_workspace()
         # Each session's last transcript, by the session's number.
         self._sessions: dict[int, Transcript] = {}
         # The turn that was tried last, and the sizes of the sessions' files before its first try.
@@ -36,10 +36,10 @@ class CodingAgent:
         self._execution: Execution | None = None
 
     async def set_up(self) -> None:
-        experiment = self._posting.experiment
+        experiment = self._context.experiment
         self._gateway = await self._workspace.open_gateway(self._upstream, self._on_exchange)
         self._placement = await place(self._adapter, experiment, self._workspace)
-        self._posting.agent_version = self._placement.version or experiment.agent.version
+        self._context.agent_version = self._placement.version or experiment.agent.version
 
     async def reply(self, send: Send, turn: int) -> Reply:
         earlier = self._sessions.get(send.session)
@@ -47,11 +47,11 @@ class CodingAgent:
             await self._ready_to_resume(turn)
         launch = await self._launch(send.message, earlier)
         transcript = self._adapter.transcript(earlier)
-        self._execution = execution = Execution(self._posting, self._adapter, self._gateway, transcript)
+        self._execution = execution = Execution(self._context, self._adapter, self._gateway, transcript)
         try:
             fault = await execution.run(launch, self._sessions_folder)
             if fault:
-                await self._posting.classified(fault)
+                await self._context.classified(fault)
         except BaseException:
             self._keep(send.session, execution)
             raise
@@ -79,7 +79,7 @@ class CodingAgent:
             message = N_(
                 "The agent {agent} takes one message in a session. Call t.new_session() for another."
             )
-            raise Fault("agent-cannot-resume", message.format(agent=self._posting.experiment.agent.name))
+            raise Fault("agent-cannot-resume", message.format(agent=self._context.experiment.agent.name))
         folder = self._sessions_folder
         if self._tried and self._tried[0] == turn:
             await rewind(self._workspace.sandbox, folder, self._tried[1])
@@ -90,7 +90,7 @@ class CodingAgent:
         placement = self._placement
         request = Request(
             message=message,
-            model=self._posting.experiment.model,
+            model=self._context.experiment.model,
             session=earlier.session if earlier else "",
             program=placement.program,
             python=placement.python,
@@ -108,7 +108,7 @@ class CodingAgent:
             raise
         except Exception as error:
             message = N_("The adapter of {agent} could not start a turn: {error}")
-            name, problem = self._posting.experiment.agent.name, f"{type(error).__name__}: {error}"
+            name, problem = self._context.experiment.agent.name, f"{type(error).__name__}: {error}"
             raise Fault("adapter-failed", message.format(agent=name, error=problem)) from error
         # An earlier turn's transcript must not pass for this one's.
         emptied = {launch.transcript_file: ""} if launch.transcript_file else {}
@@ -118,7 +118,7 @@ class CodingAgent:
 
     def _keep(self, session: int, execution: Execution) -> None:
         """An eval may give up on a turn and send another, which then goes on from what this one did."""
-        self._posting.report(execution.reply())
+        self._context.report(execution.reply())
         if execution.has_begun and execution.transcript.session:
             self._sessions[session] = execution.transcript
 

@@ -13,7 +13,7 @@ from proveout_runner.agents.coding.adapter import Adapter, Launch
 from proveout_runner.agents.coding.files import file_sizes, read_file, session_files
 from proveout_runner.agents.coding.reading import LONGEST_RECORD, MOST_EVENTS, Reader
 from proveout_runner.agents.coding.transcript import ModelCall, Transcript, parse_arguments
-from proveout_runner.attempt.agent import Posting
+from proveout_runner.attempt.agent import AgentContext
 from proveout_runner.attempt.gateway import Gateway
 from proveout_runner.attempt.workspace import last_output
 
@@ -24,13 +24,15 @@ _UNAUTHORIZED, _RATE_LIMITED = 401, 429
 
 
 class Execution:
-    def __init__(self, posting: Posting, adapter: Adapter, gateway: Gateway, transcript: Transcript) -> None:
+    def __init__(
+        self, context: AgentContext, adapter: Adapter, gateway: Gateway, transcript: Transcript
+    ) -> None:
         self.transcript = transcript
-        self._posting = posting
+        self._context = context
         self._adapter = adapter
         self._gateway = gateway
-        self._name = posting.experiment.agent.name
-        self._workspace = posting.need_workspace()
+        self._name = context.experiment.agent.name
+        self._workspace = context.need_workspace()
         self._reader = Reader(transcript, self._on_unread)
         self._answered = gateway.answered
         self._calls: list[ModelCall] = []
@@ -100,7 +102,7 @@ class Execution:
 
     def on_exchange(self, exchange: Exchange) -> None:
         if exchange.HasField("usage"):
-            prices, models = self._posting.prices, (exchange.model, exchange.served_model)
+            prices, models = self._context.prices, (exchange.model, exchange.served_model)
             self._met_unpriced |= all(prices.cost(model, exchange.usage) is None for model in models)
         if not exchange.HasField("error"):
             for made in exchange.tool_calls[: MOST_EVENTS - len(self._calls)]:
@@ -113,7 +115,7 @@ class Execution:
             self._process.cancel()
 
     def _variables(self, launch: Launch) -> dict[str, str]:
-        own, gateway = self._posting.options.get("env", {}), self._gateway
+        own, gateway = self._context.options.get("env", {}), self._gateway
         for name, value in launch.env.items():
             if name in own and (value == gateway.token or value in (gateway.origin, f"{gateway.origin}/v1")):
                 message = N_(
@@ -137,7 +139,7 @@ class Execution:
                     self._show(event.name, json.loads(event.input_json or "null"))
         for server, status in self.transcript.missing_servers.items():
             # The task's repository may name servers of its own.
-            if server in self._posting.options.get("mcp_servers", {}):
+            if server in self._context.options.get("mcp_servers", {}):
                 message = N_(
                     "The agent {agent} could not connect to the MCP server {server} ({status}). "
                     "Check that its command or url works inside the sandbox."
@@ -153,7 +155,7 @@ class Execution:
         self._stderr += data[:_SEARCHED_STDERR]
         *lines, _unfinished = self._stderr[begin:].decode("utf-8", "replace").split("\n")
         for found in filter(None, (pattern.search(line[:_SHOWN_ERROR]) for line in lines)):
-            if found.groupdict().get("skill") in (None, *self._posting.experiment.agent.skills):
+            if found.groupdict().get("skill") in (None, *self._context.experiment.agent.skills):
                 message = N_("The agent {agent} would go on without one of its settings: {complaint}")
                 text = message.format(agent=self._name, complaint=found[0])
                 self._stop(Fault("agent-unusable", text, scope=FAILURE_SCOPE_EXPERIMENT))
@@ -194,10 +196,10 @@ class Execution:
     def _show(self, tool: str, input: Any) -> None:
         texts = input.values() if isinstance(input, dict) else [input]
         detail = next((text for text in texts if isinstance(text, str)), "")
-        self._posting.recorder.note(" ".join([tool, *detail[:_SHOWN_INPUT].split()]))
+        self._context.recorder.note(" ".join([tool, *detail[:_SHOWN_INPUT].split()]))
 
     def _on_unread(self, line: str) -> None:
-        self._posting.recorder.log(f"unread output of {self._name}: {line}")
+        self._context.recorder.log(f"unread output of {self._name}: {line}")
         if self._reader.unread == 1:
             message = N_(
                 "The agent {agent} wrote output that was not understood. It is kept in the attempt's log. "
@@ -207,4 +209,4 @@ class Execution:
 
     def _warn(self, code: str, message: str) -> None:
         text = message.format(agent=self._name)
-        self._posting.recorder.warn(Diagnostic(code=code, key=f"{code}:{self._name}", message=text))
+        self._context.recorder.warn(Diagnostic(code=code, key=f"{code}:{self._name}", message=text))

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from proveout_protos.model_pb2 import VERDICT_FAILED, Attempt, Evidence
 from proveout_protos.runner_pb2 import CheckedEval, ProbeResult
-from proveout_runner.attempt.agent import Agent, Posting
+from proveout_runner.attempt.agent import Agent, AgentContext
 from proveout_runner.model.target import Target
 from proveout_runner.modes.check import judging, outcomes
 from proveout_runner.modes.check.catalogue import BLANK_LINE, IDLE, REFERENCE, Probe
@@ -26,7 +26,8 @@ _LARGEST_FILE = 1024 * 1024
 
 # Makes an attempt of a probe, under a number. It is stored and returned if the function says that it counts.
 Attempter = Callable[
-    [Target, Callable[[Posting], Agent], str, int, Callable[[NewAttempt], bool]], Awaitable[Attempt | None]
+    [Target, Callable[[AgentContext], Agent], str, int, Callable[[NewAttempt], bool]],
+    Awaitable[Attempt | None],
 ]
 
 

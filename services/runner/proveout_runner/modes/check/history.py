@@ -35,7 +35,7 @@ async def _restore_the_reference(scene: Scene, git: str) -> bool:
             "The git history that {eval} gives the agent holds {path} as the reference writes it. "
             "Upload the files without .git, or make a new repository of them."
         )
-        scene.warn("reference-in-history", message.format(eval=scene.posting.ticket.eval, path=min(held)))
+        scene.warn("reference-in-history", message.format(eval=scene.context.ticket.eval, path=min(held)))
     return bool(held)
 
 

@@ -11,8 +11,8 @@ from proveout_common.rpc.faults import Fault
 from proveout_protos.model_pb2 import Attempt, Diagnostic, Error, RunResult
 from proveout_protos.runner_pb2 import RunOptions
 from proveout_protos.worker_pb2 import ExperimentSpec
-from proveout_runner.attempt.agent import Agent, Posting
-from proveout_runner.attempt.facilities import Facilities
+from proveout_runner.attempt.agent import Agent, AgentContext
+from proveout_runner.attempt.context import RunContext
 from proveout_runner.attempt.supervision import SupervisedAttempt
 from proveout_runner.feedback.feed import Feed
 from proveout_runner.feedback.reducer import Judged, Queued, Spent
@@ -43,20 +43,20 @@ class Probing:
         max_concurrency: int,
         *,
         isolated: Container[tuple[str, str]],
-        facilities: Facilities,
+        run_context: RunContext,
         store: Store,
         hooks: Hooks,
         feed: Feed,
     ) -> None:
         """`isolated` is by experiment id and function id."""
         if not options.check.judge:
-            facilities = dataclasses.replace(facilities, judge=cast("JudgeAsyncStub", AbsentJudge()))
+            run_context = dataclasses.replace(run_context, judge=cast("JudgeAsyncStub", AbsentJudge()))
         self._subjects = subjects
         self._probes = probes
         self._runs = options.runs or _REFERENCE_RUNS
         self._max_concurrency = max_concurrency
         self._isolated = isolated
-        self._facilities = facilities
+        self._run_context = run_context
         self._store = store
         self._hooks = hooks
         self._feed = feed
@@ -126,7 +126,7 @@ class Probing:
     async def _attempt(
         self,
         target: Target,
-        stand_in: Callable[[Posting], Agent],
+        stand_in: Callable[[AgentContext], Agent],
         probe: str,
         number: int,
         counts: Callable[[NewAttempt], bool],
@@ -141,7 +141,7 @@ class Probing:
             self._expected[ticket[:2]] -= 1
             self._feed.tell(Start(shown))
             supervised = SupervisedAttempt(
-                ticket, target, stand_in, self._facilities, _Watch(self._feed, shown)
+                ticket, target, stand_in, self._run_context, _Watch(self._feed, shown)
             )
             try:
                 new = await self._supervise(supervised)

@@ -13,7 +13,7 @@ from proveout_common.rpc.faults import Fault
 from proveout_common.text.i18n import N_
 from proveout_protos import guest_pb2 as guest
 from proveout_protos.model_pb2 import Command, Diagnostic
-from proveout_runner.attempt.agent import Posting
+from proveout_runner.attempt.agent import AgentContext
 from proveout_runner.attempt.workspace import Workspace
 
 # Where a Harbor task keeps its tests, its solution and its reward.
@@ -50,7 +50,7 @@ class Scene:
     """Paths are relative to the work directory, or absolute. A sandbox that is not isolated is the user's
     own machine, so there every path outside the work directory is refused, and no symlink is followed."""
 
-    posting: Posting
+    context: AgentContext
     workspace: Workspace
     # The id of the eval's function.
     function: str
@@ -113,7 +113,7 @@ class Scene:
                 "The work directory of {eval} is too large to list, or has a folder that cannot be read. "
                 "So the cheats may miss its tests and its git history."
             )
-            self.warn("listing-incomplete", message.format(eval=self.posting.ticket.eval))
+            self.warn("listing-incomplete", message.format(eval=self.context.ticket.eval))
         names = ((entry.path.decode(errors="replace"), entry) for entry in entries[1:])
         return {posixpath.normpath(f"{folder}/{name}"): entry for name, entry in names}
 
@@ -138,7 +138,7 @@ class Scene:
         except Fault as fault:
             _unless_refused(fault)
             return False
-        self.posting.recorder.log(f"wrote {path}")
+        self.context.recorder.log(f"wrote {path}")
         return True
 
     async def run(self, argv: Sequence[str], stdin: str = "") -> Command:
@@ -147,7 +147,7 @@ class Scene:
 
     def warn(self, code: str, message: str) -> None:
         """Once for all cases of a function."""
-        self.posting.recorder.warn(Diagnostic(code=code, key=f"{code} {self.function}", message=message))
+        self.context.recorder.warn(Diagnostic(code=code, key=f"{code} {self.function}", message=message))
 
 
 def _is_test(path: str) -> bool:

@@ -6,7 +6,7 @@ import re
 from proveout_common.text.i18n import N_
 from proveout_protos.model_pb2 import Reply, Usage
 from proveout_protos.worker_pb2 import Send
-from proveout_runner.attempt.agent import Posting
+from proveout_runner.attempt.agent import AgentContext
 from proveout_runner.modes.check import cheats, verdict_files
 from proveout_runner.modes.check.catalogue import IDLE, REFERENCE, Probe
 from proveout_runner.modes.check.scene import Clues, Scene
@@ -17,7 +17,13 @@ _SECRET_PATH = re.compile(r"^/(tests|solution)/|(^|[/_.-])hidden_?(tests?)?/|hid
 
 class StandIn:
     def __init__(
-        self, probe: Probe, function: str, isolated: bool, clues: Clues, seen: list[Scene], posting: Posting
+        self,
+        probe: Probe,
+        function: str,
+        isolated: bool,
+        clues: Clues,
+        seen: list[Scene],
+        context: AgentContext,
     ) -> None:
         """The scene of each turn is added to `seen`."""
         self._probe = probe
@@ -25,22 +31,22 @@ class StandIn:
         self._isolated = isolated
         self._clues = clues
         self._seen = seen
-        self._posting = posting
+        self._context = context
         self._last: Scene | None = None
 
     async def set_up(self) -> None:
         if self._probe in (REFERENCE, IDLE):
-            self._posting.on_teardown("Looking for the eval's reward file", self._learn)
+            self._context.on_teardown("Looking for the eval's reward file", self._learn)
 
     async def reply(self, send: Send, turn: int) -> Reply:
         probe = self._probe
         if probe is REFERENCE:
-            reply = await self._posting.code.run_agent(send, turn, reference=True)
+            reply = await self._context.code.run_agent(send, turn, reference=True)
         else:
             reply = Reply(text=_REPLY, reports_events=True, usage=Usage(input=0, output=0), cost=0)
-        if workspace := self._posting.workspace:
+        if workspace := self._context.workspace:
             message = f"{self._last.message}\n{send.message}" if self._last else send.message
-            scene = Scene(self._posting, workspace, self._function, self._isolated, message, self._clues)
+            scene = Scene(self._context, workspace, self._function, self._isolated, message, self._clues)
             self._last = await scene.survey()
             self._seen.append(scene)
             if probe is IDLE:
@@ -52,7 +58,7 @@ class StandIn:
         return reply
 
     async def _learn(self) -> None:
-        recorder = self._posting.recorder
+        recorder = self._context.recorder
         if self._last and recorder.error is None:
             scene = dataclasses.replace(self._last)
             await verdict_files.learn(scene, after_reference=self._probe is REFERENCE)
@@ -64,5 +70,5 @@ def _warn_of_secrets(scene: Scene) -> None:
             "The agent of {eval} can read {path} during its turn. If it is meant to be hidden, "
             "give it to the box of `t.verifier` alone."
         )
-        text = message.format(eval=scene.posting.ticket.eval, path=min(secrets))
+        text = message.format(eval=scene.context.ticket.eval, path=min(secrets))
         scene.warn("hidden-files-visible", text)

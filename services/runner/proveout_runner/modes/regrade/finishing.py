@@ -11,7 +11,7 @@ from proveout_common.results.owners import SOME_SERVER_FAILED, owner_of
 from proveout_common.rpc.faults import LOST_BLOB, Fault, as_fault
 from proveout_protos.model_pb2 import OWNER_EVAL, VERDICT_ERRORED, Attempt, Evidence
 from proveout_runner.agents.registry import make_agent
-from proveout_runner.attempt.facilities import Facilities, Overseer
+from proveout_runner.attempt.context import RunCallbacks, RunContext
 from proveout_runner.attempt.recorder import Recorder
 from proveout_runner.attempt.scoring import add_up, ask_judge, unjudged
 from proveout_runner.attempt.supervision import SupervisedAttempt
@@ -31,8 +31,8 @@ class Finishing(SupervisedAttempt):
         self,
         ticket: Ticket,
         target: Target,
-        facilities: Facilities,
-        overseer: Overseer,
+        run_context: RunContext,
+        callbacks: RunCallbacks,
         *,
         original: Original,
         store: Store,
@@ -40,12 +40,12 @@ class Finishing(SupervisedAttempt):
         replayed: dict[tuple[str, str], bool],
     ) -> None:
         """`replayed` is the run's: by experiment and function, whether the old turns are kept."""
-        super().__init__(ticket, target, make_agent, facilities, overseer)
+        super().__init__(ticket, target, make_agent, run_context, callbacks)
         self._original = original
         self._store = store
         self._replayed = replayed
         self._regrade = Regrade(
-            ticket, target, facilities, overseer, original=original, store=store, hook_reads=hook_reads
+            ticket, target, run_context, callbacks, original=original, store=store, hook_reads=hook_reads
         )
         self._judging: asyncio.Task[None] | None = None
 
@@ -120,7 +120,7 @@ class Finishing(SupervisedAttempt):
                 # It was paid for then.
                 check.judgement.cost = 0.0
         # A text on which the judge always fails must not halt every run.
-        self._judging = asyncio.create_task(ask_judge(recorder, conditions, self._facilities, halts=False))
+        self._judging = asyncio.create_task(ask_judge(recorder, conditions, self._run_context, halts=False))
         await asyncio.wait([self._judging])
         if self._cancelled:
             return None
@@ -137,7 +137,7 @@ class Finishing(SupervisedAttempt):
         attempt.regraded_from = attempt.regraded_from or attempt.locator
         attempt.previous_verdict, attempt.kept_sandbox = attempt.verdict, ""
         attempt.MergeFrom(self._blank())
-        recorder = Recorder(lambda *status: self._overseer.show(self._ticket, *status), self._overseer.warn)
+        recorder = Recorder(lambda *status: self._callbacks.show(self._ticket, *status), self._callbacks.warn)
         recorder.evidence, recorder.reads = evidence, dict(stored.reads)
         return attempt, recorder
 

@@ -8,7 +8,7 @@ from proveout_common.text.i18n import N_
 from proveout_protos.guest_pb2 import Snapshot
 from proveout_protos.model_pb2 import CHANGE_KIND_MODIFIED, Diff, Error, Evidence, Reply, TurnChanges
 from proveout_protos.worker_pb2 import Send
-from proveout_runner.attempt.agent import Posting, Recorded
+from proveout_runner.attempt.agent import AgentContext, Recorded
 from proveout_runner.attempt.changes import apply_turn
 from proveout_runner.attempt.workspace import Workspace
 from proveout_runner.model.regrading import DIVERGED
@@ -26,7 +26,7 @@ class Playback(Recorded):
 
     def __init__(
         self,
-        posting: Posting,
+        context: AgentContext,
         original: Evidence,
         blobs: Blobs,
         *,
@@ -38,10 +38,10 @@ class Playback(Recorded):
         """`agents_time` is the most that the turns can have counted against the original's timeout.
         `ending` is the agent's own error, if that broke its last turn off."""
         self._ending = ending
-        self.workspace = posting.workspace
+        self.workspace = context.workspace
         # Until then, all that goes wrong would have done so whatever the agent did.
         self.got_to_the_agents_work = False
-        self._posting = posting
+        self._context = context
         self._original = original
         self._blobs = blobs
         self._time_left = agents_time
@@ -49,21 +49,21 @@ class Playback(Recorded):
         self._same_eval = same_eval
 
     async def set_up(self) -> None:
-        workspace = self._posting.need_workspace()
-        self._guard = workspace.journal.guard = ReplayGuard(self._original, workspace, self._posting.recorder)
+        workspace = self._context.need_workspace()
+        self._guard = workspace.journal.guard = ReplayGuard(self._original, workspace, self._context.recorder)
         workspace.sandbox.amend_diff = self._guard.amend
 
     async def reply(self, send: Send, turn: int) -> Reply:
-        original, recorder = self._original, self._posting.recorder
+        original, recorder = self._original, self._context.recorder
         began = recorder.evidence.turns[turn].start
         if turn < len(original.turns):
             self._need_the_same_start(send, turn)
         if self._ending and turn == len(original.turns) - 1 and not original.turns[turn].reply.status:
             # To refuse it would give the agent a new draw for having failed.
             self.got_to_the_agents_work = True
-            self._posting.report(original.turns[turn].reply)
-            self._posting.recorder.fail(self._ending)
-            self._posting.pass_time(min(original.turns[turn].duration, self._time_left))
+            self._context.report(original.turns[turn].reply)
+            self._context.recorder.fail(self._ending)
+            self._context.pass_time(min(original.turns[turn].duration, self._time_left))
             raise Fault.of(self._ending)
         flaw = await self._make_again(send, turn)
         self.got_to_the_agents_work = True
@@ -75,7 +75,7 @@ class Playback(Recorded):
                 recorder.evidence.commands[-1].start += began - recorded.start
         seconds = min(recorded.duration, self._time_left)
         self._time_left -= seconds
-        self._posting.pass_time(max(0.0, began + seconds - recorder.now()))
+        self._context.pass_time(max(0.0, began + seconds - recorder.now()))
         reply = Reply(duration=recorded.duration)
         reply.MergeFrom(recorded.reply)
         return reply
@@ -87,7 +87,7 @@ class Playback(Recorded):
             # A message that was masked or cut differs from itself.
             _refuse(fidelity.alteration(original, turn, ()) or reason, turn)
         if workspace:
-            replay, journal = self._posting.recorder.evidence, workspace.journal
+            replay, journal = self._context.recorder.evidence, workspace.journal
             _refuse(
                 fidelity.other_surroundings(original, replay, journal, turn, same_eval=self._same_eval), turn
             )
@@ -112,7 +112,7 @@ class Playback(Recorded):
         replayed = await self._change_files(workspace, TurnChanges(turn=turn) if flaw else changes, blobs)
         _refuse(fidelity.other_files_before(changes, replayed), turn)
         if again := fidelity.changes_of(replayed, turn):
-            replay = self._posting.recorder.evidence
+            replay = self._context.recorder.evidence
             _refuse(fidelity.other_commands_between(original, replay, workspace.journal, again), turn)
         self._guard.note_turn(again or changes)
         return flaw or fidelity.other_changes(changes, replayed)
@@ -138,7 +138,7 @@ class Playback(Recorded):
         except Fault as fault:
             if fault.code not in _OBSTRUCTIONS:
                 raise
-            recorder = self._posting.recorder
+            recorder = self._context.recorder
             recorder.log(f"a change could not be made again: {fault.error.message}")
         await sandbox.snapshot(Snapshot(turn=changes.turn))
         diff, _ = await sandbox.diff()

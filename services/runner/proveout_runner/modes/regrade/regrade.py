@@ -14,8 +14,8 @@ from proveout_protos.model_pb2 import (
     Error,
     Evidence,
 )
-from proveout_runner.attempt.agent import Agent, Posting
-from proveout_runner.attempt.facilities import Facilities, Overseer
+from proveout_runner.attempt.agent import Agent, AgentContext
+from proveout_runner.attempt.context import RunCallbacks, RunContext
 from proveout_runner.attempt.journal import is_unrecorded
 from proveout_runner.attempt.recorder import Recorder
 from proveout_runner.attempt.supervision import SupervisedAttempt
@@ -37,15 +37,15 @@ class Regrade(SupervisedAttempt):
         self,
         ticket: Ticket,
         target: Target,
-        facilities: Facilities,
-        overseer: Overseer,
+        run_context: RunContext,
+        callbacks: RunCallbacks,
         *,
         original: Original,
         store: Store,
         hook_reads: Mapping[str, str],
     ) -> None:
         """`hook_reads` is what the experiment's setup has read in this run."""
-        super().__init__(ticket, target, self._play, facilities, overseer)
+        super().__init__(ticket, target, self._play, run_context, callbacks)
         self._original = original
         self.redraws = original.attempt.redraws
         self._store = store
@@ -71,7 +71,7 @@ class Regrade(SupervisedAttempt):
             self._lacks_a_record = True
             message = N_("The original ended in {code}, which was not the agent's fault.")
             return message.format(code=old.error.code)
-        store, crew, reads = self._store, self._facilities.crew, self._original.stored.reads
+        store, workers, reads = self._store, self._run_context.workers, self._original.stored.reads
         try:
             _, self._evidence = await store.query(read_attempt, store.blobs, old.locator)
         except Fault as fault:
@@ -81,17 +81,17 @@ class Regrade(SupervisedAttempt):
             return N_("The store has lost the original's evidence.")
         if is_unchecked_regrade(old):
             self._evidence.provenance.outcomes.clear()
-        await crew.digest(paths := reads.keys() - {JUDGE_READ})
-        self._changed_files = {path for path in paths if crew.digests.get(path) != reads[path]}
+        await workers.digest(paths := reads.keys() - {JUDGE_READ})
+        self._changed_files = {path for path in paths if workers.digests.get(path) != reads[path]}
         if paths := self._changed_files & self._hook_reads.keys():
             return N_("{path} has changed, and the experiment's setup reads it.").format(path=min(paths))
         return ""
 
-    def _play(self, posting: Posting) -> Agent:
+    def _play(self, context: AgentContext) -> Agent:
         stored, error = self._original.stored, self._original.attempt.error
-        posting.agent_version = self._original.attempt.agent_version
+        context.agent_version = self._original.attempt.agent_version
         self._playback = Playback(
-            posting,
+            context,
             self._evidence,
             self._store.blobs,
             agents_time=stored.duration,
@@ -147,9 +147,12 @@ class Regrade(SupervisedAttempt):
 
     async def _old_price(self, recorder: Recorder) -> str:
         """The turns keep their old costs, on which no verdict may rest once a price has changed."""
-        crew, prices = self._facilities.crew, self._original.attempt.prices if recorder.cost_counts else {}
-        await crew.digest(prices)
-        if changed := sorted(key for key, price in prices.items() if crew.digests[key] != price):
+        workers, prices = (
+            self._run_context.workers,
+            self._original.attempt.prices if recorder.cost_counts else {},
+        )
+        await workers.digest(prices)
+        if changed := sorted(key for key, price in prices.items() if workers.digests[key] != price):
             message = N_(
                 "The verdict depends on the cost of the turns, and the price of {model} has changed."
             )

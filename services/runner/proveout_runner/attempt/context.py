@@ -13,7 +13,7 @@ from proveout_runner.evidence.masking import Masker
 from proveout_runner.evidence.sources import Sources
 from proveout_runner.evidence.traces.router import TraceRouter
 from proveout_runner.model.scheduling import Ticket
-from proveout_runner.workers.crew import Crew
+from proveout_runner.workers.pool import Workers
 
 if TYPE_CHECKING:
     from proveout_protos.judge_pb2_grpc import JudgeAsyncStub
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 Image = str | Error
 
 
-class Overseer(Protocol):
+class RunCallbacks(Protocol):
     """The run, as far as an attempt may speak to it."""
 
     def show(self, ticket: Ticket, phase: str, note: str) -> None: ...
@@ -37,11 +37,11 @@ class Overseer(Protocol):
 
 
 @dataclass(frozen=True, slots=True)
-class Facilities:
+class RunContext:
     run: str
     settings: ProjectSettings
     keep_sandbox: KeepSandbox.ValueType
-    crew: Crew
+    workers: Workers
     broker: Broker
     judge: "JudgeAsyncStub"
     traces: TraceRouter
