@@ -5,7 +5,7 @@ import json
 from pathlib import Path
 
 from proveout._cli.output.invocation import Invocation
-from proveout._cli.output.reasons import part_words
+from proveout._cli.output.wording import part_words
 from proveout._cli.selecting import valid_text
 from proveout._client.connection import Connection
 from proveout._json.runs import acceptance_object, known

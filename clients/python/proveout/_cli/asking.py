@@ -8,10 +8,9 @@ from typing import Literal
 
 from proveout._cli.interrupts import Interrupts
 from proveout._cli.output.cells import wrapped
-from proveout._cli.output.modes import is_in_ci
-from proveout._cli.output.reasons import part_words
+from proveout._cli.output.renderers import is_in_ci
 from proveout._cli.output.terminal import Descriptor
-from proveout._cli.output.wording import and_more
+from proveout._cli.output.wording import and_more, part_words
 from proveout._json.runs import known
 from proveout_common.text.display import money, one_line, seconds
 from proveout_common.text.i18n import _, ngettext

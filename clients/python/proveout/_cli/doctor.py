@@ -9,9 +9,8 @@ from typing import NamedTuple
 import grpc
 
 from proveout._cli.output.cells import cells, pad, wrapped
-from proveout._cli.output.style import Style
+from proveout._cli.output.terminal import Style, look, print_json, print_lines
 from proveout._cli.output.wording import eval_count, experiment_count, located
-from proveout._cli.printing import look, print_json, print_lines
 from proveout._client.connection import Connection
 from proveout._project.root import Project, load_project
 from proveout_common.model_apis.upstream import judge_upstream, locate

@@ -12,7 +12,7 @@ from proveout._cli.interrupts import INTERRUPTED, Interrupts
 from proveout._cli.output.coordinator import Coordinator
 from proveout._cli.output.invocation import Invocation
 from proveout._cli.output.junit import JunitReport
-from proveout._cli.output.modes import choose_renderer
+from proveout._cli.output.renderers import choose_renderer
 from proveout._cli.output.terminal import Descriptor
 from proveout._cli.selecting import selection_of
 from proveout._client.connection import Connection

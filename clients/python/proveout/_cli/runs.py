@@ -4,11 +4,9 @@ import argparse
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from proveout._cli.output.blocks import titled_table
-from proveout._cli.output.cells import clip
+from proveout._cli.output.cells import clip, titled_table
 from proveout._cli.output.invocation import Invocation
-from proveout._cli.output.style import Style
-from proveout._cli.printing import look, print_json, print_lines
+from proveout._cli.output.terminal import Style, look, print_json, print_lines
 from proveout._client.connection import Connection
 from proveout._json.runs import run_object
 from proveout._project.root import load_project

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import grpc
 
-from proveout._cli.output.blocks import titled_table
+from proveout._cli.output.cells import titled_table
+from proveout._cli.output.terminal import look, print_json, print_lines
 from proveout._cli.output.wording import error_line
-from proveout._cli.printing import look, print_json, print_lines
 from proveout._client.connection import Connection
 from proveout._json.runs import Line, known
 from proveout._project.root import load_project

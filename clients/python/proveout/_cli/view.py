@@ -5,7 +5,7 @@ import os
 import sys
 from pathlib import Path
 
-from proveout._cli.printing import print_lines
+from proveout._cli.output.terminal import print_lines
 from proveout._client.connection import Connection
 from proveout._project.root import load_project
 from proveout_common.text.display import one_line

@@ -2,11 +2,9 @@ import json
 
 import pytest
 
-from proveout._cli.output.human import HumanRenderer
 from proveout._cli.output.invocation import Invocation
-from proveout._cli.output.json_lines import JsonRenderer
-from proveout._cli.output.renderer import Renderer
-from proveout._cli.output.style import Style
+from proveout._cli.output.renderers import HumanRenderer, JsonRenderer, Renderer
+from proveout._cli.output.terminal import Style
 from proveout_protos.model_pb2 import COMPLETION_FAULTED, RunResult
 from tests.support.feedback import Stage, attempt, progress, result, warning
 

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from proveout._cli.output.cells import cells
 from proveout._cli.output.dashboard import bar, dashboard
-from proveout._cli.output.style import Style
+from proveout._cli.output.terminal import Style
 from proveout_protos.runner_pb2 import Progress
 from tests.support.feedback import HOSTILE, counts, progress
 

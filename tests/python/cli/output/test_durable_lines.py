@@ -4,12 +4,11 @@ import re
 
 import pytest
 
-from proveout._cli.output.agent import AGENT_HEARTBEAT, CI_HEARTBEAT, AgentRenderer
 from proveout._cli.output.cells import cells
-from proveout._cli.output.human import HumanRenderer
 from proveout._cli.output.invocation import Invocation
-from proveout._cli.output.style import Style
+from proveout._cli.output.renderers import AGENT_HEARTBEAT, CI_HEARTBEAT, AgentRenderer, HumanRenderer
 from proveout._cli.output.summary import summary_table
+from proveout._cli.output.terminal import Style
 from proveout_protos.model_pb2 import COMPLETION_INTERRUPTED
 from proveout_protos.runner_pb2 import RunEvent
 from tests.support.feedback import HOSTILE, Stage, attempt, counts, progress, result, summary, warning

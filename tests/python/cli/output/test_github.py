@@ -2,10 +2,9 @@ import re
 
 import pytest
 
-from proveout._cli.output.github import GithubRenderer
-from proveout._cli.output.human import HumanRenderer
 from proveout._cli.output.invocation import Invocation
-from proveout._cli.output.style import Style
+from proveout._cli.output.renderers import GithubRenderer, HumanRenderer
+from proveout._cli.output.terminal import Style
 from tests.support.feedback import HOSTILE, Stage, attempt, result, summary, warning
 
 

@@ -1,7 +1,7 @@
 import json
 import math
 
-from proveout._cli.output.json_lines import JsonRenderer
+from proveout._cli.output.renderers import JsonRenderer
 from tests.support.feedback import HOSTILE, Stage, attempt, result, summary, warning
 
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from wcwidth import wcswidth
 
 from proveout._cli.output.invocation import Invocation
-from proveout._cli.output.style import Style
+from proveout._cli.output.terminal import Style
 from proveout._cli.show.cards import Part, cards_of
 from proveout._cli.show.page import Page
 from proveout._cli.show.previews import preview

@@ -6,7 +6,7 @@ from pathlib import Path
 from proveout._cli.calibrate.report import report_lines
 from proveout._cli.calibrate.sample import write_sample
 from proveout._cli.output.invocation import Invocation
-from proveout._cli.printing import look, print_json, print_lines
+from proveout._cli.output.terminal import look, print_json, print_lines
 from proveout._client.connection import Connection
 from proveout._formats.labels import read_labels
 from proveout._json.calibration import calibration_object

@@ -2,10 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
-from proveout._cli.output.blocks import titled_table
-from proveout._cli.output.cells import wrapped
+from proveout._cli.output.cells import titled_table, wrapped
 from proveout._cli.output.invocation import Invocation
-from proveout._cli.output.style import Style
+from proveout._cli.output.terminal import Style
 from proveout._cli.output.wording import defused
 from proveout._json.calibration import label_counts
 from proveout_common.text.display import one_line, percent

@@ -5,8 +5,7 @@ import json
 import os
 from collections.abc import Callable, Iterable
 
-from proveout._cli.export.destination import destination
-from proveout._cli.export.spreadsheet import safe_cell
+from proveout._cli.output.files import destination, safe_cell
 from proveout_common.rpc.faults import Fault
 from proveout_common.text.i18n import _
 from proveout_protos.runner_pb2 import SampleAttemptsResponse

@@ -9,7 +9,7 @@ from proveout._cli.check.renderer import CheckRenderer
 from proveout._cli.interrupts import Interrupts
 from proveout._cli.output.coordinator import Coordinator
 from proveout._cli.output.invocation import Invocation
-from proveout._cli.output.json_lines import JsonRenderer
+from proveout._cli.output.renderers import JsonRenderer
 from proveout._cli.output.terminal import Descriptor
 from proveout._cli.run import outcome
 from proveout._cli.selecting import valid_text

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from proveout._cli.output.cells import wrapped
 from proveout._cli.output.invocation import Invocation
-from proveout._cli.output.style import Style
+from proveout._cli.output.terminal import Style
 from proveout._cli.output.wording import and_more, failure_sentence, labelled
 from proveout_common.text.display import one_line
 from proveout_common.text.i18n import N_, _

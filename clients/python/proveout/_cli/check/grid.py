@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 
 from proveout._cli.output.cells import cells, clip, clip_middle, flow, pad
-from proveout._cli.output.style import Style
+from proveout._cli.output.terminal import Style
 from proveout._cli.output.wording import and_more
 from proveout_common.text.display import one_line
 from proveout_common.text.i18n import N_, _

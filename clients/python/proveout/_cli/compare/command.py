@@ -8,7 +8,7 @@ from proveout._cli.compare.report import Report
 from proveout._cli.compare.terminal import terminal_lines
 from proveout._cli.flags import RUNNING_FLAGS
 from proveout._cli.output.invocation import Invocation
-from proveout._cli.printing import look, print_json, print_lines
+from proveout._cli.output.terminal import look, print_json, print_lines
 from proveout._client.connection import Connection
 from proveout._client.sides import side_of
 from proveout._json.comparison import comparison_object

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from proveout._cli.compare.stopping import cautions, ending
 from proveout._cli.output.cells import natural
-from proveout._cli.output.reasons import part_words
+from proveout._cli.output.wording import part_words
 from proveout._json.comparison import cost_is_partial, is_flaky
 from proveout._json.runs import known
 from proveout_common.results.shifts import (

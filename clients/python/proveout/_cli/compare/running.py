@@ -12,10 +12,8 @@ from proveout._cli.output.cells import flow, wrapped
 from proveout._cli.output.closing import outcome
 from proveout._cli.output.coordinator import Coordinator
 from proveout._cli.output.invocation import Invocation
-from proveout._cli.output.modes import choose_renderer
-from proveout._cli.output.renderer import Renderer
-from proveout._cli.output.style import Style
-from proveout._cli.output.terminal import Descriptor
+from proveout._cli.output.renderers import Renderer, choose_renderer
+from proveout._cli.output.terminal import Descriptor, Style
 from proveout._client.connection import Connection
 from proveout._client.sides import runnable
 from proveout._project.root import Project

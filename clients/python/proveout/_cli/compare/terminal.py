@@ -3,10 +3,9 @@
 from collections.abc import Iterator, Mapping
 
 from proveout._cli.compare.report import Report
-from proveout._cli.output.blocks import next_steps, titled_table
-from proveout._cli.output.cells import cells, clip_middle, table, wrapped
+from proveout._cli.output.cells import cells, clip_middle, next_steps, table, titled_table, wrapped
 from proveout._cli.output.invocation import Invocation
-from proveout._cli.output.style import Style
+from proveout._cli.output.terminal import Style
 from proveout._cli.output.wording import defused
 from proveout_common.text.display import one_line
 from proveout_common.text.i18n import _

@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import TextIO
 
 from proveout._cli.damage import line_unless_lost
-from proveout._cli.export.destination import destination
 from proveout._cli.export.spreadsheet import write_csv
 from proveout._cli.export.trajectories import is_folder, trajectories, write_files, write_one
-from proveout._cli.output.reasons import part_words
+from proveout._cli.output.files import destination
+from proveout._cli.output.wording import part_words
 from proveout._client.connection import Connection
 from proveout._json.detail import attempt_detail
 from proveout._json.runs import Line, attempt_line

@@ -3,13 +3,12 @@
 import csv
 import datetime
 import json
-import re
 import tempfile
 from collections.abc import Iterable, Mapping
 from typing import Any, TextIO
 
+from proveout._cli.output.files import safe_cell
 from proveout._json.runs import Line
-from proveout_common.text.display import plain
 
 # Each column, and the way to its value in an attempt line. A column for each score follows.
 _COLUMNS: Mapping[str, tuple[str, ...]] = {
@@ -29,9 +28,6 @@ _COLUMNS: Mapping[str, tuple[str, ...]] = {
     **{name: (name,) for name in ("skip_reason", "model", "agent_version", "run", "reused", "started_at")},
     **{name: (name,) for name in ("regraded_from", "original_cost")},
 }
-
-# What a spreadsheet takes for the start of a formula, in its full-width forms too.
-_FORMULA = re.compile(r"[\t\n]|[\s\ufeff\u200b]*[=+\-@＝＋－＠]")
 
 
 def write_csv(lines: Iterable[Line], out: TextIO) -> None:
@@ -57,12 +53,3 @@ def _value(found: Any, path: tuple[str, ...]) -> object:
     for key in path:
         found = found and found[key]
     return found
-
-
-def safe_cell(value: object) -> object:
-    if isinstance(value, bool):
-        return "true" if value else "false"
-    if not isinstance(value, str):
-        return value
-    text = plain(value)
-    return f"'{text}" if _FORMULA.match(text) else text

@@ -1,7 +1,13 @@
-"""Lays text out by terminal cells. Widths ignore our own colour codes, the only escapes that text holds."""
+"""Lays text out for a terminal: widths, clipping, wrapping, tables and lists of next steps.
+
+Widths are in cells, and ignore our own colour codes, which are the only escapes that text holds.
+"""
 
 import re
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterable, Sequence
+
+from proveout._cli.output.terminal import Style
+from proveout_common.text.i18n import _
 
 # The width of a log: it has no edge, and a line that is whole can be searched for.
 ENDLESS = 10_000
@@ -14,6 +20,7 @@ _ROOM_FOR_BOTH_ENDS = 18
 
 
 def cells(text: str) -> int:
+    """How many columns of a terminal the text takes."""
     if "\x1b" in text:
         text = _COLOUR.sub("", text)
     if text.isascii():
@@ -42,7 +49,7 @@ def clip(text: str, width: int, ellipsis: str = "...") -> str:
 
 
 def clip_middle(text: str, width: int, ellipsis: str = "...") -> str:
-    """The end of uncoloured text, which is where ids differ, and its start too if there is room."""
+    """Uncoloured text cut to that many cells: its end, where ids differ, and its start if there is room."""
     if cells(text) <= width:
         return text
     room = width - len(ellipsis)
@@ -64,6 +71,22 @@ def table(rows: Sequence[Sequence[str]], *, right: Container[int] = (), indent: 
     return [
         (indent + _GAP.join(pad(row[i], widths[i], right=i in right) for i in shown)).rstrip() for row in rows
     ]
+
+
+def titled_table(rows: Sequence[Sequence[str]], style: Style, *, right: Container[int] = ()) -> list[str]:
+    """A table whose first row has the columns' titles."""
+    return table([[style.paint("dim", title) for title in rows[0]], *rows[1:]], right=right)
+
+
+def next_steps(steps: Iterable[tuple[str, str]], style: Style, width: int) -> list[str]:
+    """Commands to type, each with its reason. None is cut: where they do not fit, the reasons go above."""
+    rows = [[style.paint("active", command), style.paint("dim", f"# {why}")] for command, why in steps]
+    if not rows:
+        return []
+    lines = table(rows, indent="  ")
+    if max(map(cells, lines)) > width:
+        lines = [f"  {cell}" for row in rows for cell in reversed(row)]
+    return [_("Next:"), *lines]
 
 
 def flow(parts: Sequence[str], width: int, separator: str, indent: str = "") -> list[str]:

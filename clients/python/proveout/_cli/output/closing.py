@@ -1,16 +1,17 @@
-"""The end of a run in words: its results, what went wrong, and what to type next."""
+"""The end of a run in words: its results, what went wrong, and what to type next.
+
+`Highlights` gathers the few failures and warnings that are listed while the run goes on.
+"""
 
 from collections import Counter
 from collections.abc import Iterator
 
-from proveout._cli.output.blocks import next_steps
-from proveout._cli.output.cells import flow, table, wrapped
-from proveout._cli.output.highlights import Highlights
+from proveout._cli.output.cells import clip, flow, next_steps, table, wrapped
 from proveout._cli.output.invocation import Invocation
-from proveout._cli.output.style import Style
 from proveout._cli.output.summary import summary_table
-from proveout._cli.output.wording import and_more, count_words, nonzero
-from proveout._json.runs import known
+from proveout._cli.output.terminal import Style
+from proveout._cli.output.wording import and_more, cause, count_words, nonzero, verdict_word
+from proveout._json.runs import DIVERGED, VERDICT_NAMES, has_new_verdict, known
 from proveout_common.text.display import money, one_line, seconds
 from proveout_common.text.i18n import N_, _, ngettext
 from proveout_common.text.relaying import relayed
@@ -19,8 +20,19 @@ from proveout_protos.model_pb2 import (
     COMPLETION_FAULTED,
     COMPLETION_INCOMPLETE,
     COMPLETION_INTERRUPTED,
+    VERDICT_ERRORED,
+    VERDICT_FAILED,
+    Attempt,
+    Diagnostic,
     RunResult,
+    Verdict,
 )
+
+_MOST_LISTED = 50
+
+
+_MOST_KEPT = 10
+
 
 _MOST_GATES = 10
 _FEW_EXPERIMENTS = 4
@@ -32,9 +44,122 @@ _ENDINGS = {
 }
 
 
+class Highlights:
+    """Chooses which failures and warnings of a run are listed, and counts the rest.
+
+    Each kind has its own allowance, so that a flood of one cannot hide the first of another.
+    """
+
+    def __init__(self, per_kind: int, in_all: int) -> None:
+        self.failures: list[Attempt] = []
+        # By experiment.
+        self.unlisted_failures: Counter[str] = Counter()
+        self.unlisted_warnings = 0
+        self.kept: list[Attempt] = []
+        self.kept_count = 0
+        self.regraded = Regraded()
+        self._per_kind = per_kind
+        self._in_all = in_all
+        self._failure_kinds: Counter[tuple[str, str, bool]] = Counter()
+        self._warning_codes: Counter[str] = Counter()
+
+    def lists_attempt(self, attempt: Attempt) -> bool:
+        """Takes note of a finished attempt, and says whether it is a failure to list."""
+        self.regraded.add(attempt)
+        if attempt.kept_sandbox and not attempt.reused:
+            self.kept_count += 1
+            if len(self.kept) < _MOST_KEPT:
+                self.kept.append(_copy(attempt))
+        if attempt.verdict not in (VERDICT_FAILED, VERDICT_ERRORED):
+            return False
+        kind = (attempt.experiment, attempt.error.code, attempt.reused)
+        # Reused failures come first, and must leave room for new ones.
+        room = self._in_all // 2 if attempt.reused else self._in_all
+        if self._failure_kinds[kind] >= self._per_kind or len(self.failures) >= room:
+            self.unlisted_failures[attempt.experiment] += 1
+            return False
+        self._failure_kinds[kind] += 1
+        self.failures.append(_copy(attempt))
+        return True
+
+    def lists_warning(self, warning: Diagnostic) -> bool:
+        """Takes note of a warning, and says whether to list it."""
+        self._warning_codes[warning.code] += 1
+        listed = self._warning_codes[warning.code] <= self._per_kind
+        self.unlisted_warnings += not listed
+        return listed
+
+
+class Regraded:
+    """Gathers the attempts that a run regraded, to say which verdicts changed."""
+
+    def __init__(self) -> None:
+        self.refused = 0
+        self._count = 0
+        self._changes: Counter[tuple[Verdict.ValueType, Verdict.ValueType]] = Counter()
+        self._listed: list[Attempt] = []
+
+    def add(self, attempt: Attempt) -> None:
+        if not attempt.regraded_from or attempt.reused:
+            return
+        if attempt.error.code == DIVERGED:
+            self.refused += 1
+            return
+        self._count += 1
+        if has_new_verdict(attempt):
+            self._changes[attempt.previous_verdict, attempt.verdict] += 1
+            if len(self._listed) < _MOST_LISTED:
+                self._listed.append(_copy(attempt))
+
+    def lines(self, style: Style, columns: int) -> list[str]:
+        lines = self._changed(style, columns) if self._count else []
+        if self.refused:
+            text = ngettext(
+                "{count:,} attempt could not be replayed. Its original stays in the store.",
+                "{count:,} attempts could not be replayed. Their originals stay in the store.",
+                self.refused,
+            )
+            lines += wrapped(text.format(count=self.refused), columns)
+        return lines
+
+    def _changed(self, style: Style, columns: int) -> list[str]:
+        changed = self._changes.total()
+        title = _("Verdicts that changed: {changed:,} of {count:,}").format(
+            changed=changed, count=self._count
+        )
+        rows = [
+            [
+                _change(one.previous_verdict, one.verdict, style),
+                one.locator,
+                one_line(f"{one.experiment} {one.eval} #{one.number}", 200),
+                style.paint("dim", cause(one)[0]) if one.verdict in (VERDICT_FAILED, VERDICT_ERRORED) else "",
+            ]
+            for one in sorted(self._listed, key=lambda one: (one.experiment, one.eval, one.number))
+        ]
+        lines = [style.paint("bold", title), *table(rows, indent="  ")]
+        if changed > len(rows):
+            totals = _(", ").join(
+                f"{count:,} {_change(*kind, style)}" for kind, count in self._changes.items()
+            )
+            text = _("{more} (--json has all). In all: {totals}")
+            lines.append("  " + text.format(more=and_more(changed - len(rows)), totals=totals))
+        return [clip(line, columns, style.ellipsis) for line in lines]
+
+
+def _change(old: Verdict.ValueType, new: Verdict.ValueType, style: Style) -> str:
+    arrow = "→" if style.unicode else "->"
+    return f"{verdict_word(old)} {arrow} {style.paint(VERDICT_NAMES[new], verdict_word(new))}"
+
+
+def _copy(attempt: Attempt) -> Attempt:
+    """A copy to keep, since a part of a message holds its whole batch in memory."""
+    return Attempt.FromString(attempt.SerializeToString())
+
+
 def closing(
     result: RunResult, highlights: Highlights, invocation: Invocation, style: Style, columns: int
 ) -> list[str]:
+    """The lines that end a run."""
     has_results = any(s.passed or s.failed or s.errored or s.skipped for s in result.experiments)
     if result.HasField("error") and not has_results:
         return []

@@ -8,7 +8,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 
-from proveout._cli.output.renderer import Renderer
+from proveout._cli.output.renderers import Renderer
 from proveout._cli.output.summary import summary_table
 from proveout._cli.output.terminal import Terminal
 from proveout._cli.output.wording import defused, error_line, error_text, failure_line, warning_line

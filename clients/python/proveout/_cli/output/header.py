@@ -1,12 +1,12 @@
-"""The plan in words: what a run is about to do."""
+"""The start of a run in words: what it is about to do, and what that should cost."""
 
 from collections import defaultdict
 from collections.abc import Iterator
 
 from proveout._cli.output.cells import cells, flow, pad, wrapped
-from proveout._cli.output.reasons import reason_words
-from proveout._cli.output.style import Style
-from proveout._cli.output.wording import and_more, count_words, experiment_count, extent
+from proveout._cli.output.invocation import Invocation
+from proveout._cli.output.terminal import Style
+from proveout._cli.output.wording import and_more, count_words, experiment_count, extent, reason_words
 from proveout._json.runs import known
 from proveout_common.text.display import money, one_line, seconds
 from proveout_common.text.i18n import _, ngettext, pgettext
@@ -17,6 +17,7 @@ _LONGEST_ALIGNED_ID = 24
 
 
 def header(plan: Plan, style: Style, columns: int, *, dry_run: bool) -> list[str]:
+    """The lines that open a run. A dry run also gives the reason for each attempt that would run."""
     reused = sum(experiment.reused for experiment in plan.experiments)
     to_run = sum(experiment.to_run for experiment in plan.experiments)
     limit = plan.max_concurrency
@@ -45,6 +46,24 @@ def header(plan: Plan, style: Style, columns: int, *, dry_run: bool) -> list[str
     if to_run and not plan.is_regrade:
         lines += _forecast(plan, style, columns, dry_run=dry_run)
     return lines
+
+
+def regrade_hint(plan: Plan, invocation: Invocation, style: Style, columns: int) -> list[str]:
+    """Points to `regrade`, if that could save attempts that the plan would pay for again."""
+    count = sum(experiment.regradable for experiment in plan.experiments)
+    if plan.is_regrade or not count:
+        return []
+    text = ngettext(
+        "The same agent has made {count:,} of these attempts before. If only checks changed, or judging "
+        "failed, this gets its verdict without paying for the agent:",
+        "The same agent has made {count:,} of these attempts before. If only checks changed, or judging "
+        "failed, this gets their verdicts without paying for the agent:",
+        count,
+    )
+    return [
+        *wrapped(text.format(count=count), columns),
+        "  " + style.paint("active", invocation.as_a("regrade")),
+    ]
 
 
 def _experiment(
@@ -76,7 +95,7 @@ def _experiment(
 
 
 def _to_run(experiment: ExperimentPlan) -> str:
-    """Says nothing that the title has said."""
+    """How many of the experiment's attempts will run, and why, unless the title has said as much."""
     reasons = list(experiment.reasons)
     if experiment.to_run and len(reasons) == 1 and reasons != ["new"]:
         reason = one_line(reason_words(reasons[0]), 80)

@@ -1,15 +1,74 @@
-"""Standard output or standard error, unbuffered, and what it can show."""
+"""Standard output and standard error: what they can show, and how to write to them."""
 
 import codecs
+import json
 import os
 import select
-from collections.abc import Mapping
+import sys
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from typing import Protocol
 
-from proveout._cli.output.style import Style
+from proveout._cli.output.cells import ENDLESS
+
+_CODES = {
+    "bold": "1",
+    "dim": "2",
+    "passed": "32",
+    "failed": "31",
+    "errored": "35",
+    "warning": "33",
+    "active": "36",
+    "reused": "34",
+    "skipped": "33",
+}
+
+# Each sign, and what stands for it where the encoding has only ASCII.
+_SIGNS = {
+    "passed": ("✓", "+"),
+    "failed": ("✗", "x"),
+    "errored": ("!", "!"),
+    "warning": ("▲", "*"),
+    "waiting": ("◦", "-"),
+    "ellipsis": ("…", "..."),
+    "separator": (" · ", ", "),
+    "times": ("×", "x"),
+    "range": ("–", "-"),
+    "spinner": ("⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏", "|/-\\"),
+}
+
+
+@dataclass(frozen=True)
+class Style:
+    """The colours and signs that an output can show. `role` names one of the colours."""
+
+    colour: bool = False
+    unicode: bool = False
+
+    def paint(self, role: str, text: str) -> str:
+        return f"\x1b[{_CODES[role]}m{text}\x1b[0m" if self.colour and text else text
+
+    def sign(self, name: str) -> str:
+        return _SIGNS[name][not self.unicode]
+
+    def mark(self, role: str) -> str:
+        return self.paint(role, self.sign(role))
+
+    @property
+    def ellipsis(self) -> str:
+        return self.sign("ellipsis")
+
+    @property
+    def separator(self) -> str:
+        return self.paint("dim", self.sign("separator"))
+
+
+PLAIN = Style()
 
 
 class Terminal(Protocol):
+    """What the coordinator needs of an output."""
+
     def write(self, text: str) -> None:
         """Writes all of it, or raises OSError."""
 
@@ -24,7 +83,7 @@ class Terminal(Protocol):
 
 
 class Descriptor:
-    """A Terminal on a file descriptor. Without a buffer, a failed write leaves nothing to fail at exit."""
+    """A Terminal on a file descriptor. It has no buffer, so a failed write leaves nothing to fail at exit."""
 
     def __init__(self, number: int, encoding: str, environ: Mapping[str, str]) -> None:
         self._number = number
@@ -62,3 +121,18 @@ class Descriptor:
             return os.tcgetpgrp(self._number) not in (0, os.getpgrp())
         except OSError:
             return False
+
+
+def look() -> tuple[Style, int]:
+    """The style and the width to lay standard output out for. Only a terminal has an edge."""
+    output = Descriptor(1, sys.stdout.encoding, os.environ)
+    return (output.style, output.size()[0]) if output.is_terminal else (Style(), ENDLESS)
+
+
+def print_lines(lines: Iterable[str]) -> None:
+    sys.stdout.writelines(f"{line}\n" for line in lines)
+    sys.stdout.flush()
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(value, allow_nan=False))

@@ -1,14 +1,32 @@
 """The words for checks, errors and counts that every output mode shares."""
 
 import re
+from collections.abc import Iterable
 
-from proveout._cli.output.style import Style
+from proveout._cli.output.terminal import Style
 from proveout._json.runs import VERDICT_NAMES, known
 from proveout_common.text.display import money, one_line, plain, whole_seconds
-from proveout_common.text.i18n import N_, _, ngettext
-from proveout_common.text.relaying import relayed
+from proveout_common.text.i18n import N_, _, ngettext, pgettext
+from proveout_common.text.relaying import relayed, relayed_phrase
 from proveout_protos.model_pb2 import Attempt, Check, Counts, Diagnostic, Error, SourceLine, Verdict
 from proveout_protos.runner_pb2 import Progress
+
+_CHANGES = re.compile(r"(.+?)(?: and (\d+) more)? changed", re.DOTALL)
+
+
+def reason_words(reason: str) -> str:
+    """A plan's reason is a fixed phrase, or a list of the parts of a fingerprint that changed."""
+    if not (changes := _CHANGES.fullmatch(reason)):
+        return relayed_phrase(reason)
+    text = _("{parts} and {count} more changed") if changes[2] else _("{parts} changed")
+    return text.format(parts=part_words(changes[1].split(", ")), count=changes[2])
+
+
+def part_words(parts: Iterable[str]) -> str:
+    # The runner takes this name out of a longer one, so it has no template.
+    words = (_("judge settings") if part == "judge settings" else relayed_phrase(part) for part in parts)
+    return pgettext("between names", ", ").join(words)
+
 
 STOPPING = N_("Stopping: cancelling attempts and destroying sandboxes. Interrupt again to exit at once.")
 

@@ -5,8 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from proveout._cli.output.cells import flow, pad
-from proveout._cli.output.reasons import part_words
-from proveout._cli.output.wording import place, verdict_word, warning_text
+from proveout._cli.output.wording import part_words, place, verdict_word, warning_text
 from proveout._cli.show.activity import add_commands, add_files, add_turns
 from proveout._cli.show.checks import add_checks
 from proveout._cli.show.page import Page

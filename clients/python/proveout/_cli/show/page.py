@@ -2,10 +2,9 @@
 
 from collections.abc import Sequence
 
-from proveout._cli.output.blocks import next_steps
-from proveout._cli.output.cells import cells, clip, clip_middle, pad
+from proveout._cli.output.cells import cells, clip, clip_middle, next_steps, pad
 from proveout._cli.output.invocation import Invocation
-from proveout._cli.output.style import Style
+from proveout._cli.output.terminal import Style
 from proveout._cli.output.wording import defused
 from proveout_common.text.display import one_line, plain
 from proveout_common.text.i18n import _

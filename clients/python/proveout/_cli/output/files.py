@@ -1,7 +1,8 @@
-"""Where an export goes."""
+"""Writes the files that a command is asked for: whole or not at all, and safe to open in a spreadsheet."""
 
 import contextlib
 import os
+import re
 import shutil
 import sys
 from collections.abc import Iterator
@@ -9,12 +10,19 @@ from pathlib import Path
 from typing import TextIO
 
 from proveout_common.rpc.faults import Fault
+from proveout_common.text.display import plain
 from proveout_common.text.i18n import _
+
+# What a spreadsheet takes for the start of a formula, in its full-width forms too.
+_FORMULA = re.compile(r"[\t\n]|[\s\ufeff\u200b]*[=+\-@＝＋－＠]")
 
 
 @contextlib.contextmanager
 def destination(name: str | None, *, is_csv: bool = False) -> Iterator[TextIO]:
-    """UTF-8, whatever the locale. A file is replaced in one step, and only if the block ends well."""
+    """Opens the named file, or standard output for None and "-", to write UTF-8 whatever the locale.
+
+    A file is replaced in one step, and only if the block ends well.
+    """
     if name is None or name == "-":
         with open(sys.stdout.fileno(), "w", encoding="utf-8", newline="", closefd=False) as out:
             yield out
@@ -47,3 +55,13 @@ def _replacing(name: str) -> Iterator[TextIO]:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def safe_cell(value: object) -> object:
+    """A value as a CSV cell that no spreadsheet takes for a formula."""
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    if not isinstance(value, str):
+        return value
+    text = plain(value)
+    return f"'{text}" if _FORMULA.match(text) else text
