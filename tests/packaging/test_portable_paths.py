@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from proveout_common.host import process_table
+from proveout_common.host import processes
 
 HOLDS_THE_GIL = """
 import ctypes, os, subprocess, sys
@@ -39,15 +39,15 @@ asyncio.run(main())
 
 @pytest.mark.parametrize("has_proc", [True, False])
 def test_processes_are_found_by_parent_and_by_variable(monkeypatch, has_proc):
-    monkeypatch.setattr(process_table, "_HAS_PROC", has_proc)
+    monkeypatch.setattr(processes, "_HAS_PROC", has_proc)
     mark, pipes = secrets.token_hex(8), {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
 
     with subprocess.Popen(["/bin/sh", "-c", "echo; read x"], env={"MARK": mark}, **pipes) as child:
         child.stdout.readline()
 
-        assert child.pid in process_table.children_by_parent()[os.getpid()]
-        assert process_table.with_variable("MARK", mark) == [child.pid]
-        assert process_table.with_variable("MARK", mark[:-1]) == []
+        assert child.pid in processes.children_by_parent()[os.getpid()]
+        assert processes.with_variable("MARK", mark) == [child.pid]
+        assert processes.with_variable("MARK", mark[:-1]) == []
 
 
 def test_a_closed_lifeline_kills_a_worker_that_holds_the_gil_and_its_children():

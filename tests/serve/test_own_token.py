@@ -8,7 +8,7 @@ import pytest
 
 from proveout_common.rpc.faults import Fault
 from proveout_common.rpc.peer import find_peer
-from proveout_common.serving.settings import read_settings
+from proveout_common.serving.process import read_settings
 from tests.support.served import TOKEN, Served
 
 CALLS = {"runner": "Runner/ListRuns", "sandbox": "Sandbox/ListSandboxes", "judge": "Judge/Precheck"}

@@ -7,7 +7,7 @@ from proveout_common.rpc.faults import Fault
 from proveout_common.rpc.peer import find_peer
 from proveout_common.rpc.variables import tokens
 from proveout_common.serving.allowances import Allowances
-from proveout_common.serving.settings import read_settings
+from proveout_common.serving.process import read_settings
 from proveout_protos.model_pb2 import SandboxSettings
 from proveout_runner.agents.registry import _KINDS
 from proveout_runner.run.confinement import CONTAINED_KINDS, POSTED_KINDS

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterable
 
 from proveout._json.runs import Line, attempt_line, known, source_object, warning_line
-from proveout_common.matching.thresholds import threshold_of
+from proveout_common.matching.findings import threshold_of
 from proveout_protos.model_pb2 import (
     Attempt,
     ChangeKind,

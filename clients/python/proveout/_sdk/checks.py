@@ -10,8 +10,8 @@ from proveout._sdk.check_arguments import amount, fraction, some_text
 from proveout._sdk.matchers.matcher import Matcher
 from proveout._sdk.matchers.values import is_number, plain, refuse_awaitable, scored
 from proveout._sdk.wire import wire_text
+from proveout_common.matching.findings import reaches, threshold_of
 from proveout_common.matching.previews import excerpt, preview
-from proveout_common.matching.thresholds import reaches, threshold_of
 from proveout_protos.model_pb2 import Check, SourceLine
 
 # In the context, so that tasks that run side by side each keep their own groups.

@@ -10,7 +10,7 @@ from proveout._sdk.matchers.matcher import text_of_turn
 from proveout._sdk.session import Session
 from proveout._sdk.turn import Turn
 from proveout._sdk.wire import wire_json
-from proveout_common.matching.unfinished import why_unfinished
+from proveout_common.matching.findings import why_unfinished
 from proveout_common.results.steps import Step, steps_of
 
 _HEADING = (

@@ -10,8 +10,8 @@ from proveout._sdk.events import Event, from_proto
 from proveout._sdk.evidence_checks import EvidenceChecks
 from proveout._sdk.matchers.matcher import is_command_result
 from proveout._sdk.reply import BUCKETS, Status, Usage
+from proveout_common.matching.findings import why_unfinished
 from proveout_common.matching.texts import folded
-from proveout_common.matching.unfinished import why_unfinished
 from proveout_protos import model_pb2
 
 _STATUSES: dict[int, Status] = {

@@ -6,7 +6,7 @@ import signal
 import subprocess
 from typing import Any
 
-from proveout_common.host.process_table import children_by_parent
+from proveout_common.host.processes import children_by_parent
 
 
 class Children:

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Mapping, Set
 from typing import Any, NamedTuple
 
 from proveout_common.matching.findings import TRUNCATED, Finding, failed, passed
-from proveout_common.matching.gaps import holds_gap
 from proveout_common.matching.previews import around, counted, preview
 from proveout_common.matching.schemas import read_json
 from proveout_common.matching.texts import normal, normal_keys, normal_value
+from proveout_common.text.truncation import holds_gap
 
 _SHORT = 60
 _SCALARS = frozenset((int, float, bool, type(None)))

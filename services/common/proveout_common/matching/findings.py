@@ -1,6 +1,50 @@
 """What a check found."""
 
+import math
 from typing import NamedTuple
+
+from proveout_common.matching.previews import excerpt
+from proveout_protos.model_pb2 import TURN_STATUS_FAILED, Check, Turn
+
+
+def why_unfinished(turn: Turn) -> str:
+    """Empty unless it failed with an error, or with no word: an agent that explains a failure finished."""
+    reply = turn.reply
+    if reply.status != TURN_STATUS_FAILED:
+        return ""
+    errors = [event.text for event in reply.events if event.type == "error"]
+    if not errors and (reply.text or reply.data_json):
+        return ""
+    cause = excerpt(errors[-1], 0, 200).rstrip(".") if errors else ""
+    return f"turn {turn.index} did not complete, so what it lacks proves nothing" + (cause and f" ({cause})")
+
+
+def has_negation(pattern: str) -> bool:
+    """Whether a regular expression can match because of what a text lacks, as ^(?!.*sorry) does."""
+    return "(?!" in pattern or "(?<!" in pattern
+
+
+def threshold_of(check: Check) -> float:
+    if check.HasField("threshold"):
+        return check.threshold
+    if check.measurement:
+        return 0.0
+    return 0.5 if check.HasField("judge") else 1.0
+
+
+def reaches(score: float, threshold: float) -> bool:
+    """The error of floating-point arithmetic is no miss: 0.1 + 0.7 reaches 0.8."""
+    return score >= threshold or math.isclose(score, threshold, rel_tol=1e-12)
+
+
+def shown_scores(check: Check) -> tuple[str, str]:
+    """Its score and its threshold, with enough digits to tell them apart if it missed."""
+    score, threshold = check.score, threshold_of(check)
+    for digits in range(4, 18):
+        shown = f"{score:.{digits}g}", f"{threshold:.{digits}g}"
+        if shown[0] != shown[1] or reaches(score, threshold):
+            break
+    return shown
 
 
 class Finding(NamedTuple):

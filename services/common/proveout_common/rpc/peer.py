@@ -8,9 +8,8 @@ import grpc
 
 from proveout_common.rpc import variables
 from proveout_common.rpc.faults import ERROR_TRAILER, Fault
-from proveout_common.rpc.own_token import is_loopback, own_token
 from proveout_common.rpc.transport import GRPC_OPTIONS, KEEPALIVE_OPTIONS
-from proveout_common.rpc.variables import HostPort
+from proveout_common.rpc.variables import HostPort, is_loopback, own_token
 from proveout_common.text.i18n import N_
 from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT
 

@@ -1,9 +1,15 @@
 """Reads the services' settings from environment variables. A wrong one is a Fault that names it."""
 
+import contextlib
+import ipaddress
 import math
 import os
 import re
+import secrets
+import socket
+import tempfile
 from collections.abc import Mapping
+from pathlib import Path
 from typing import NamedTuple
 
 import grpc
@@ -107,3 +113,39 @@ def tokens(environ: Mapping[str, str], service: str) -> list[str]:
         if found:
             return found
     return []
+
+
+def own_token(environ: Mapping[str, str]) -> str:
+    """Reads it from its private file, which whoever needs it first makes. Raises Fault if that fails."""
+    home = environ.get("HOME") or os.path.expanduser("~")
+    path = Path(environ.get("XDG_STATE_HOME") or Path(home, ".local", "state"), "proveout", "token")
+    try:
+        if not path.exists():
+            _create(path)
+        with path.open("rb") as file:
+            status, token = os.fstat(file.fileno()), file.read(1024).decode("ascii", "replace").strip()
+    except OSError as error:
+        message = N_("No token can be kept in {path}: {reason}. Set PROVEOUT_TOKEN instead.")
+        raise misconfigured(message.format(path=path, reason=error.strerror)) from None
+    if status.st_uid != os.geteuid() or status.st_mode & 0o077 or not is_token(token):
+        message = N_("{path} is open to other users, or holds no token. Delete it, and a new one is made.")
+        raise misconfigured(message.format(path=path))
+    return token
+
+
+def _create(path: Path) -> None:
+    """A link appears whole and replaces nothing, so processes that start together agree."""
+    path.parent.mkdir(0o700, parents=True, exist_ok=True)
+    with tempfile.NamedTemporaryFile("w", dir=path.parent) as draft, contextlib.suppress(FileExistsError):
+        print(secrets.token_hex(24), file=draft, flush=True)
+        os.link(draft.name, path)
+
+
+def is_loopback(place: HostPort) -> bool:
+    """Any other name could resolve differently when gRPC looks it up."""
+    try:
+        if place.host != "localhost":
+            return ipaddress.ip_address(place.host).is_loopback
+        return all(ipaddress.ip_address(found[4][0]).is_loopback for found in socket.getaddrinfo(*place))
+    except (OSError, ValueError):
+        return False

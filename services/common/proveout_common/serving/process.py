@@ -2,23 +2,88 @@
 
 import asyncio
 import contextlib
+import logging
 import signal
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import grpc
 import uvloop
 
 from proveout_common.host.logs import log, log_to_stdout
 from proveout_common.host.version import VERSION
-from proveout_common.rpc.transport import GRPC_OPTIONS, KEEPALIVE_OPTIONS
-from proveout_common.rpc.variables import HostPort, misconfigured
+from proveout_common.rpc import variables
+from proveout_common.rpc.transport import GRPC_OPTIONS, KEEPALIVE_OPTIONS, LARGEST_MESSAGE
+from proveout_common.rpc.variables import HostPort, is_loopback, misconfigured, own_token
 from proveout_common.serving.gate import Gate
-from proveout_common.serving.metrics import Metrics, Reading
-from proveout_common.serving.probes import answering
+from proveout_common.serving.metrics import Metrics, Reading, answering
 from proveout_common.serving.server import Service, register_all
-from proveout_common.serving.settings import Settings, read_settings
 from proveout_common.text.i18n import N_
+
+_PORTS = {"runner": 7701, "sandbox": 7702, "judge": 7703}
+_MIB = 1024 * 1024
+# A worker sends a command's whole stdin in one message. The runner passes it on in pieces.
+_MESSAGE_LIMITS = {"runner": LARGEST_MESSAGE // _MIB, "sandbox": 16, "judge": 16}
+_LEVELS = ("debug", "info", "warning", "error")
+
+
+@dataclass(frozen=True)
+class Settings:
+    service: str
+    listen: HostPort
+    is_loopback: bool
+    http_listen: HostPort | None
+    tokens: list[str] = field(repr=False)
+    # The private key and the certificate chain.
+    tls: tuple[bytes, bytes] | None = field(repr=False)
+    drain_seconds: float
+    largest_message: int
+    log_level: int
+
+
+def read_settings(service: str, environ: Mapping[str, str]) -> Settings:
+    """Raises Fault for settings that are wrong or unsafe."""
+    listen = _place(environ, "PROVEOUT_LISTEN") or HostPort("127.0.0.1", _PORTS[service])
+    tokens, on_loopback = variables.tokens(environ, service), is_loopback(listen)
+    if not (tokens or on_loopback):
+        message = N_(
+            "Other hosts could reach {address}, and no token is set. Set PROVEOUT_TOKEN, "
+            "or listen on 127.0.0.1. `openssl rand -hex 24` makes a token."
+        )
+        raise misconfigured(message.format(address=listen))
+    level = environ.get("PROVEOUT_LOG_LEVEL", "").strip().lower() or "info"
+    if level not in _LEVELS:
+        raise misconfigured(N_("Set PROVEOUT_LOG_LEVEL to debug, info, warning or error."))
+    megabytes = variables.number(environ, "PROVEOUT_MAX_MESSAGE_MB", _MESSAGE_LIMITS[service], least=1)
+    return Settings(
+        service,
+        listen,
+        on_loopback,
+        _place(environ, "PROVEOUT_HTTP_LISTEN"),
+        tokens or [own_token(environ)],
+        _tls(environ),
+        drain_seconds=variables.number(environ, "PROVEOUT_DRAIN_SECONDS", 25),
+        largest_message=int(min(megabytes * _MIB, LARGEST_MESSAGE)),
+        log_level=logging.getLevelNamesMapping()[level.upper()],
+    )
+
+
+def _place(environ: Mapping[str, str], name: str) -> HostPort | None:
+    text = environ.get(name, "").strip()
+    place = variables.host_and_port(text)
+    if text and place is None:
+        raise misconfigured(N_("Write {name} as host:port, such as 0.0.0.0:7700.").format(name=name))
+    return place
+
+
+def _tls(environ: Mapping[str, str]) -> tuple[bytes, bytes] | None:
+    key, chain = variables.pem(environ, "PROVEOUT_TLS_KEY"), variables.pem(environ, "PROVEOUT_TLS_CERT")
+    if key is None and chain is None:
+        return None
+    if key is None or chain is None:
+        raise misconfigured(N_("TLS needs both PROVEOUT_TLS_CERT and PROVEOUT_TLS_KEY."))
+    return key, chain
+
 
 # For the answers that closing the services has just given, such as a run's result.
 _LAST_ANSWERS = 2.0

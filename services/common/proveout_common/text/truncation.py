@@ -4,6 +4,33 @@ It is part of the text, so a check still sees it after the text was joined, stri
 """
 
 import re
+from collections import deque
+from collections.abc import Mapping, Set, ValuesView
+
+_CONTAINERS = (list, tuple, Mapping, Set, ValuesView, deque)
+
+
+def holds_gap(value: object) -> bool:
+    """Whether any text in a value has a gap."""
+    pending = [value]
+    # Holds each container, so that its id is not given to another.
+    visited: dict[int, object] = {}
+    while pending:
+        item = pending.pop()
+        if isinstance(item, str):
+            if has_gap(item):
+                return True
+        elif type(item) in (int, float):
+            continue
+        elif isinstance(item, bytes | bytearray):
+            pending.append(item.decode("latin-1"))
+        elif isinstance(item, _CONTAINERS) and id(item) not in visited:
+            visited[id(item)] = item
+            pending.extend(item)
+            if isinstance(item, Mapping):
+                pending.extend(item.values())
+    return False
+
 
 _MARKER = re.compile(r"\[proveout dropped \d+ bytes here\]", re.IGNORECASE)
 

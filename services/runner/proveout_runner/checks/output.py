@@ -8,10 +8,10 @@ from typing import Any
 
 from proveout_common.matching.equality import compare, compare_text
 from proveout_common.matching.findings import TRUNCATED, Finding, unavailable
-from proveout_common.matching.gaps import holds_gap
 from proveout_common.matching.previews import preview
 from proveout_common.matching.schemas import read_json, validate, validate_text, validator_class
 from proveout_common.matching.texts import find, normal
+from proveout_common.text.truncation import holds_gap
 from proveout_protos.model_pb2 import Reply
 from proveout_runner.checks.arguments import Arguments
 from proveout_runner.checks.patterns import Allowance, Pattern

@@ -2,9 +2,8 @@
 
 from collections.abc import Callable, Mapping
 
-from proveout_common.matching.findings import unavailable
+from proveout_common.matching.findings import has_negation, unavailable, why_unfinished
 from proveout_common.matching.previews import excerpt, preview
-from proveout_common.matching.unfinished import has_negation, why_unfinished
 from proveout_common.matching.vocabulary import PATTERN_KEY
 from proveout_protos.model_pb2 import TURN_STATUS_COMPLETED, Evidence, EvidenceQuery, Reply, Turn
 from proveout_runner.checks import events, output, sandbox, tools, turns

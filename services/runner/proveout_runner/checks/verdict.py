@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 
-from proveout_common.matching.thresholds import reaches, threshold_of
+from proveout_common.matching.findings import reaches, threshold_of
 from proveout_common.text.i18n import N_
 from proveout_protos.model_pb2 import (
     CHECK_OUTCOME_FAILED,

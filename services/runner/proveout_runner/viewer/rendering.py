@@ -11,7 +11,7 @@ import jinja2
 from google.protobuf.message import Message
 from markupsafe import Markup
 
-from proveout_common.matching.thresholds import shown_scores, threshold_of
+from proveout_common.matching.findings import shown_scores, threshold_of
 from proveout_common.results.owners import OWNER_NAMES, owner_of
 from proveout_common.text.display import money, percent, plain, seconds
 from proveout_common.text.i18n import speaking, translations

@@ -8,7 +8,7 @@ from proveout._cli.show.page import Page
 from proveout._cli.show.words import tally, turn_name
 from proveout._json.detail import outcome_name
 from proveout._json.runs import known
-from proveout_common.matching.thresholds import shown_scores, threshold_of
+from proveout_common.matching.findings import shown_scores, threshold_of
 from proveout_common.text.i18n import _
 from proveout_common.text.relaying import relayed
 from proveout_protos.model_pb2 import CHECK_OUTCOME_FAILED, CHECK_OUTCOME_UNAVAILABLE, Check

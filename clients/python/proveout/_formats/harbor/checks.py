@@ -6,7 +6,7 @@ from proveout._formats.harbor.task import Rewards, Step
 from proveout._sdk.checks import CheckBook
 from proveout._sdk.errors import AttemptError
 from proveout._sdk.wire import wire_text
-from proveout_common.matching.thresholds import reaches
+from proveout_common.matching.findings import reaches
 from proveout_common.text.i18n import N_
 from proveout_protos.model_pb2 import Check, SourceLine
 

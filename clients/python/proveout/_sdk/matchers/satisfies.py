@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from proveout._sdk.matchers.matcher import Matcher, is_command_result, is_turn
 from proveout._sdk.matchers.values import is_number, plain, refuse_awaitable, scored
 from proveout_common.matching.findings import TRUNCATED, Finding, failed, passed, unavailable
-from proveout_common.matching.gaps import holds_gap
 from proveout_common.matching.previews import excerpt, preview
+from proveout_common.text.truncation import holds_gap
 
 _PASSES = ("pass", "passed", "pass_", "success")
 _REASONS = ("reason", "reasoning", "explanation", "comment")

@@ -12,10 +12,10 @@ from proveout._sdk.matchers.dataclass_schema import dataclass_schema
 from proveout._sdk.matchers.matcher import Matcher, is_turn, refuse_command_result
 from proveout._sdk.wire import wire_json
 from proveout_common.matching.findings import TRUNCATED, Finding, failed, passed
-from proveout_common.matching.gaps import holds_gap
 from proveout_common.matching.previews import excerpt, preview
 from proveout_common.matching.schemas import read_json, validate, validate_text, validator_class
 from proveout_common.matching.texts import normal_value
+from proveout_common.text.truncation import holds_gap
 
 
 class Schema(Matcher):

@@ -12,9 +12,9 @@ from proveout._sdk.matchers.junit import LARGEST_REPORT, TestCase, UnreadableRep
 from proveout._sdk.matchers.matcher import Matcher, is_command_result
 from proveout._sdk.matchers.values import refuse_awaitable
 from proveout_common.matching.findings import TRUNCATED, Finding, failed, passed, unavailable
-from proveout_common.matching.gaps import holds_gap
 from proveout_common.matching.previews import excerpt, preview
 from proveout_common.matching.texts import normal
+from proveout_common.text.truncation import holds_gap
 
 _NAMED_TESTS = 8
 _DEEPEST_CLASS = 30

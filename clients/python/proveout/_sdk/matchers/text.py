@@ -8,10 +8,9 @@ from typing import Any
 from proveout._sdk.matchers.matcher import Matcher, searched_text, whole_text
 from proveout_common.matching.equality import is_equal
 from proveout_common.matching.findings import TRUNCATED, Finding, failed, opposite, passed, unavailable
-from proveout_common.matching.gaps import holds_gap
 from proveout_common.matching.previews import preview
 from proveout_common.matching.texts import Expression, find, folded, normal, refuse_match_all, source_of
-from proveout_common.text.truncation import has_gap
+from proveout_common.text.truncation import has_gap, holds_gap
 
 # The product of the two lengths: under a second of work.
 _MOST_COMPARISONS = 10**10

@@ -5,8 +5,7 @@ from typing import Any
 from proveout._sdk.matchers.matcher import Matcher
 from proveout._sdk.matchers.satisfies import Satisfies
 from proveout._sdk.matchers.text import Excludes, Matches
-from proveout_common.matching.findings import Finding, unavailable
-from proveout_common.matching.unfinished import has_negation
+from proveout_common.matching.findings import Finding, has_negation, unavailable
 
 
 class OnUnfinished(Matcher):

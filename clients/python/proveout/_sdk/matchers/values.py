@@ -18,9 +18,8 @@ from proveout._sdk.matchers.matcher import (
 )
 from proveout._sdk.wire import wire_json
 from proveout_common.matching.equality import compare, compare_text
-from proveout_common.matching.findings import Finding, failed, passed, unavailable
+from proveout_common.matching.findings import Finding, failed, passed, reaches, unavailable
 from proveout_common.matching.previews import excerpt, preview
-from proveout_common.matching.thresholds import reaches
 
 
 class Equals(Matcher):

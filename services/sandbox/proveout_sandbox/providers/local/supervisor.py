@@ -15,7 +15,7 @@ import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from proveout_common.host.process_table import with_variable
+from proveout_common.host.processes import with_variable
 from proveout_core import GUEST_BINARY
 
 # Every process of a sandbox has its id in this variable, unless it cleared its environment.
