@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 from proveout._cli.check.findings import findings
 from proveout._cli.check.grid import grid
-from proveout._cli.output.cells import ENDLESS, clip, natural, wrapped
+from proveout._cli.output.cells import clip, natural, wrapped
 from proveout._cli.output.invocation import Invocation
 from proveout._cli.output.renderers import AGENT_HEARTBEAT, Renderer
-from proveout._cli.output.terminal import PLAIN, Descriptor
+from proveout._cli.output.terminal import ENDLESS, PLAIN, Descriptor
 from proveout._cli.output.wording import STOPPING, defused, finished, warning_text
 from proveout_common.text.display import money, one_line, whole_seconds
 from proveout_common.text.i18n import _, ngettext

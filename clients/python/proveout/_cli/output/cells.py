@@ -9,9 +9,6 @@ from collections.abc import Container, Iterable, Sequence
 from proveout._cli.output.terminal import Style
 from proveout_common.text.i18n import _
 
-# The width of a log: it has no edge, and a line that is whole can be searched for.
-ENDLESS = 10_000
-
 _COLOUR = re.compile(r"(\x1b\[[0-9;]*m)")
 # Chinese has no spaces. A line may end after any character, unless that parts it from its punctuation.
 _CHINESE_BREAK = r"(?<=[\u4e00-\u9fff，。、；：？！）”])(?=[\w（“`])|(?<=[A-Za-z0-9`])(?=（)"

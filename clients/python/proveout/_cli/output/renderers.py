@@ -9,13 +9,13 @@ import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from proveout._cli.output.cells import ENDLESS, cells, clip, flow, folded, pad, wrapped
+from proveout._cli.output.cells import cells, clip, flow, folded, pad, wrapped
 from proveout._cli.output.closing import Highlights, closing, outcome
 from proveout._cli.output.dashboard import dashboard
 from proveout._cli.output.header import header, regrade_hint
 from proveout._cli.output.invocation import Invocation
 from proveout._cli.output.summary import figures
-from proveout._cli.output.terminal import PLAIN, Descriptor, Style
+from proveout._cli.output.terminal import ENDLESS, PLAIN, Descriptor, Style
 from proveout._cli.output.wording import (
     STOPPING,
     cause,

@@ -9,8 +9,6 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Protocol
 
-from proveout._cli.output.cells import ENDLESS
-
 _CODES = {
     "bold": "1",
     "dim": "2",
@@ -36,6 +34,9 @@ _SIGNS = {
     "range": ("–", "-"),
     "spinner": ("⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏", "|/-\\"),
 }
+
+# The width of a log: it has no edge, and a line that is whole can be searched for.
+ENDLESS = 10_000
 
 
 @dataclass(frozen=True)
