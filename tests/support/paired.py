@@ -9,11 +9,11 @@ from proveout_protos.runner_pb2 import PairedOptions
 from proveout_runner.model import scheduling as m
 from proveout_runner.schedule.paired import PairedScheduler
 from proveout_runner.stats import betting
-from proveout_runner.stats.sequence import Referee, finding_of
+from proveout_runner.stats.pairing import StoppingRule, finding_of
 
 
 class Ended(NamedTuple):
-    referee: Referee
+    referee: StoppingRule
     finding: int
     started: list
 
@@ -58,7 +58,7 @@ def rivals(random, evals, rates, *, spread=False):
 def run_paired(play, evals, *, runs=1, concurrency=10, budgets=(None, None), **options):
     """`play` gives a ticket's Finished event and its duration. The evals are "0", "1" and so on, in order."""
     order, options = list(map(str, range(evals))), PairedOptions(a="a", b="b", **options)
-    referee = Referee(order, {"a": runs, "b": runs}, options)
+    referee = StoppingRule(order, {"a": runs, "b": runs}, options)
     todo = dict.fromkeys(order, range(runs))
     workloads = [m.Workload(name, todo, budget=budget) for name, budget in zip("ab", budgets, strict=True)]
     scheduler = PairedScheduler(workloads, concurrency, referee)

@@ -2,7 +2,7 @@ import pytest
 
 from proveout_protos.model_pb2 import Attempt
 from proveout_protos.runner_pb2 import RunEvent
-from proveout_runner.feedback.event_log import EventLog
+from proveout_runner.feedback.feed import EventLog
 
 
 @pytest.mark.parametrize("count", [0, 999, 1000, 1001, 2345])

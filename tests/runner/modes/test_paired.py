@@ -5,7 +5,7 @@ import signal
 import pytest
 
 from proveout import Client, ClientError
-from proveout_runner.stats.sequence import seeded_order
+from proveout_runner.stats.pairing import seeded_order
 from tests.support.project import wait_until
 from tests.support.reading import ReadProject
 from tests.support.scripted import write_agent, write_cases

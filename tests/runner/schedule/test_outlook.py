@@ -10,7 +10,7 @@ from proveout_runner.model.budget import Spending
 from proveout_runner.model.scheduling import Ticket
 from proveout_runner.schedule.paired import PairedScheduler
 from proveout_runner.schedule.scheduler import Scheduler
-from proveout_runner.stats.sequence import Referee
+from proveout_runner.stats.pairing import StoppingRule
 
 
 class Driven:
@@ -90,7 +90,7 @@ def test_an_attempt_that_was_dropped_will_not_start(outcome):
 
 
 def paired(workloads, limit):
-    referee = Referee("abcdefgh", {"x": 1, "y": 1}, PairedOptions(a="x", b="y"))
+    referee = StoppingRule("abcdefgh", {"x": 1, "y": 1}, PairedOptions(a="x", b="y"))
     return PairedScheduler(workloads, limit, referee)
 
 

@@ -9,7 +9,7 @@ import pytest
 from proveout_protos.runner_pb2 import FINDING_BETTER, FINDING_EQUIVALENT, FINDING_UNSPECIFIED, FINDING_WORSE
 from proveout_runner.model import scheduling as m
 from proveout_runner.stats import betting
-from proveout_runner.stats.sequence import seeded_order
+from proveout_runner.stats.pairing import seeded_order
 from tests.support.paired import chance_of_refuting, rivals, run_paired
 
 

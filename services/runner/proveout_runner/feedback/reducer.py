@@ -40,6 +40,8 @@ class Queued:
 
 @dataclass(slots=True)
 class Forecast:
+    """How long the plan expects the run to take."""
+
     seconds: float
 
 
@@ -87,6 +89,8 @@ News = (
 
 
 class RunState:
+    """A run's counts, cost, warnings, waits and running attempts."""
+
     def __init__(self, now: float) -> None:
         self.counts: dict[str, Counter[str]] = {}
         self.unstarted = 0
@@ -124,7 +128,7 @@ class RunState:
         self._handlers[type(news)](news)
 
     def show(self, ticket: Ticket, phase: str, note: str) -> None:
-        """Where a running attempt stands. It moves no count."""
+        """Notes a running attempt's phase and last progress line. It moves no count."""
         if active := self._active.get(ticket):
             self._active[ticket] = active[0], phase, note
 

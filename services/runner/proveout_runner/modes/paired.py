@@ -18,7 +18,7 @@ from proveout_runner.plan.scope import Scope
 from proveout_runner.results.comparison import compare_within_run
 from proveout_runner.schedule.paired import PairedScheduler
 from proveout_runner.stats import betting
-from proveout_runner.stats.sequence import Referee, allow_for_stopping, seeded_order
+from proveout_runner.stats.pairing import StoppingRule, allow_for_stopping, seeded_order
 from proveout_runner.store.store import Store
 
 
@@ -50,7 +50,7 @@ class Contest:
             raise nothing_selected(message.format(a=options.a, b=options.b))
         self.scopes = [dataclasses.replace(scope, evals=[of_a[name] for name in order]) for scope in (a, b)]
         self._left_out = LeftOut(only_a=sorted(of_a.keys() - of_b), only_b=sorted(of_b.keys() - of_a))
-        self._referee = Referee(order, {scope.spec.id: scope.runs for scope in (a, b)}, options)
+        self._referee = StoppingRule(order, {scope.spec.id: scope.runs for scope in (a, b)}, options)
         self.has_begun = False
 
     def begin(self, plans: Sequence[Planned]) -> None:

@@ -25,8 +25,7 @@ from proveout_runner.results.versions import (
     read_versions,
     same_eval,
 )
-from proveout_runner.stats.pairing import Results, compare
-from proveout_runner.stats.sequence import allow_for_stopping
+from proveout_runner.stats.pairing import Results, allow_for_stopping, compare
 from proveout_runner.store.database import Database
 from proveout_runner.store.members import (
     Member,

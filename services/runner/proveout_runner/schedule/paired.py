@@ -21,7 +21,7 @@ from proveout_runner.model import scheduling as m
 from proveout_runner.model.scheduling import SkipReason, Ticket
 from proveout_runner.schedule.lanes import Hooks, Lane, Pair
 from proveout_runner.schedule.scheduler import Scheduler
-from proveout_runner.stats.sequence import UNKNOWN, Referee
+from proveout_runner.stats.pairing import UNKNOWN, StoppingRule
 
 # The lead holds this many attempts for each slot, so that one slow attempt does not idle the others.
 _LEAD_PER_SLOT = 2
@@ -35,7 +35,7 @@ class _EvalByEval(Lane):
 
 
 class PairedScheduler(Scheduler):
-    def __init__(self, workloads: Iterable[m.Workload], max_concurrency: int, referee: Referee) -> None:
+    def __init__(self, workloads: Iterable[m.Workload], max_concurrency: int, referee: StoppingRule) -> None:
         """Each workload has its evals in the referee's order. The referee knows of the reused attempts."""
         super().__init__((), max_concurrency)
         self._lanes = {workload.experiment: _EvalByEval(workload) for workload in workloads}

@@ -10,7 +10,7 @@ import math
 from collections import Counter
 from collections.abc import Mapping
 
-from proveout_runner.stats.bisection import last_where
+from proveout_runner.stats.exact import last_where
 from proveout_runner.stats.paired import Differences, mean, mirrored
 
 # 2.5% on each side.
@@ -35,12 +35,13 @@ def is_below(differences: Differences, bound: float) -> bool:
 
 
 def interval(differences: Differences) -> tuple[float, float]:
-    """With a chance of 95%, the intervals after each eval all hold the true mean."""
+    """The interval for the mean difference. With a chance of 95%, those after each eval all hold the true
+    mean."""
     return _lower_bound(differences), 0.0 - _lower_bound(mirrored(differences))
 
 
 def rate_interval(sample: Mapping[tuple[int, int], int]) -> list[float]:
-    """The same for a pass rate. `sample` counts the evals by their passes and tries."""
+    """Such an interval for a pass rate. `sample` counts the evals by their passes and tries."""
     stretched: Counter[float] = Counter()
     for (passes, tries), evals in sample.items():
         stretched[2 * passes / tries - 1] += evals

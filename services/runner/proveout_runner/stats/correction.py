@@ -6,11 +6,11 @@ from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 from proveout_runner.stats import exact
-from proveout_runner.stats.bisection import last_where
+from proveout_runner.stats.exact import last_where
 
 
 class Share(NamedTuple):
-    """With its 95% interval."""
+    """A proportion, with its 95% interval."""
 
     value: float
     low: float
@@ -21,8 +21,8 @@ class Share(NamedTuple):
 
 
 def share_of(trials: Sequence[tuple[Hashable, bool]]) -> Share:
-    """Each trial is its eval, and whether it was a hit. Repeats of an eval are taken to tell no more
-    than one of them does, which is so when they have the same text."""
+    """The share of trials that were hits. Each trial is its eval, and whether it was a hit. Repeats of an
+    eval are taken to tell no more than one of them does, which is so when they have the same text."""
     value = sum(hit for _, hit in trials) / len(trials)
     worth = len(trials) ** 2 / sum(count**2 for count in Counter(name for name, _ in trials).values())
     return Share(value, *exact.interval({1: value * worth, 0: (1 - value) * worth}, 0, 1))

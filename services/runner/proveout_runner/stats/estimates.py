@@ -1,4 +1,4 @@
-"""Estimates from a sample: how many evals had each pair of (passes, tries)."""
+"""Estimates of a pass rate. A sample counts how many evals had each pair of (passes, tries)."""
 
 import math
 from collections import Counter
@@ -10,11 +10,12 @@ Sample = Mapping[tuple[int, int], int]
 
 
 def pass_rate(sample: Sample) -> float:
+    """The mean of the evals' own rates."""
     return math.fsum(evals * passes / tries for (passes, tries), evals in sample.items()) / _size(sample)
 
 
 def standard_error(sample: Sample) -> float | None:
-    """Of the mean of the per-eval means. One eval says nothing about the spread."""
+    """The standard error of the pass rate. None for one eval, which says nothing about the spread."""
     size = _size(sample)
     return math.sqrt(_squared_deviations(sample) / (size - 1) / size) if size > 1 else None
 

@@ -10,9 +10,9 @@ when all values happen to agree.
 import functools
 import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
-from proveout_runner.stats.bisection import last_where
+_STEPS = 40
 
 _TAIL = 0.025
 # By Cantelli's inequality, no quantile at `_TAIL` lies more standard deviations than this below the mean.
@@ -24,7 +24,8 @@ _Counts = tuple[tuple[float, float], ...]
 
 
 def interval(counts: Mapping[float, float], lowest: float, highest: float) -> tuple[float, float]:
-    """`counts` says how often each value came up. `lowest` and `highest` are the most extreme that could."""
+    """The 95% interval for the mean. `counts` says how often each value came up. `lowest` and `highest` are
+    the most extreme that could."""
     seen = sorted((value, count) for value, count in counts.items() if count)
     mirrored = tuple((-value, count) for value, count in reversed(seen))
     return _lower_bound(tuple(seen), lowest), 0.0 - _lower_bound(mirrored, -highest)
@@ -39,6 +40,15 @@ def is_above(counts: Mapping[float, float], bound: float, lowest: float) -> bool
     return bound < mean and (
         bound < mean - _REACH * math.sqrt(variance) or _chance_under(bound, weighted) < _TAIL
     )
+
+
+def last_where(holds: Callable[[float], bool], within: float, beyond: float) -> float:
+    """Bisects for the point where something that holds at `within`, and not at `beyond`, stops holding. The
+    result is never past that point."""
+    for _ in range(_STEPS):
+        middle = (within + beyond) / 2
+        within, beyond = (middle, beyond) if holds(middle) else (within, middle)
+    return within
 
 
 @functools.lru_cache(maxsize=4096)

@@ -1,4 +1,4 @@
-"""Estimates from paired evals: how many had each difference between their two pass rates."""
+"""Estimates of a difference between pass rates, from how many paired evals had each difference."""
 
 import math
 from collections.abc import Mapping
@@ -10,7 +10,7 @@ Differences = Mapping[float, int]
 # The normal quantiles of a two-sided 95% interval, and of a power of 80%.
 _Z_LEVEL = 1.959963984540054
 _Z_POWER = 0.8416212335729143
-# That must all flip one way for the interval to leave out 0.
+# This many evals must all flip one way for the interval to leave out 0.
 _FEWEST_EVALS = 6
 
 
@@ -19,12 +19,12 @@ def mean(differences: Differences) -> float:
 
 
 def mirrored(differences: Differences) -> Differences:
-    """With the two sides swapped."""
+    """The differences with the two sides swapped."""
     return {-value: evals for value, evals in differences.items()}
 
 
 def variance(differences: Differences) -> float | None:
-    """Of one eval's difference. One eval says nothing about the spread."""
+    """The variance of one eval's difference. None for one eval, which says nothing about the spread."""
     size, centre = sum(differences.values()), mean(differences)
     squares = math.fsum(evals * (value - centre) ** 2 for value, evals in differences.items())
     return squares / (size - 1) if size > 1 else None
@@ -41,7 +41,8 @@ def interval(differences: Differences) -> tuple[float, float]:
 
 
 def evals_needed(spread: float, difference: float) -> int:
-    """To see a true difference 4 times in 5, if one eval's difference has that variance."""
+    """How many evals show a true difference 4 times in 5, if one eval's difference has the variance
+    `spread`."""
     # A sample may show less spread than evals that flip would need to make up that difference.
     spread = max(spread, difference * (1 - difference))
     # The second term makes up for the exact interval's one imagined eval.

@@ -1,12 +1,17 @@
-"""Pairs two sets of attempts by eval, and says what their difference comes to."""
+"""Compares two experiments eval by eval.
 
+`compare` takes a fixed set of evals. `StoppingRule` takes them one at a time, in an order fixed beforehand,
+until it has an answer.
+"""
+
+import hashlib
 import math
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple, Self
 
 from proveout_common.results.owners import is_unknown
-from proveout_common.results.shifts import difference, extremes, lacks_a_graded_side
+from proveout_common.results.shifts import difference, extremes, lacks_a_graded_side, tries
 from proveout_protos.model_pb2 import (
     VERDICT_ERRORED,
     VERDICT_FAILED,
@@ -16,19 +21,28 @@ from proveout_protos.model_pb2 import (
 )
 from proveout_protos.runner_pb2 import (
     FINDING_BETTER,
+    FINDING_EQUIVALENT,
+    FINDING_UNSPECIFIED,
     FINDING_WORSE,
     CompareResponse,
     EvalOutcome,
+    Finding,
     LeftOut,
+    PairedOptions,
     SideSummary,
 )
-from proveout_runner.stats import paired
+from proveout_runner.stats import betting, paired
 from proveout_runner.stats.summary import Tally
+
+# In place of a verdict: the attempt errored in a way that says nothing of the agent.
+UNKNOWN = -1
 
 _WORTH_A_LOOK = (VERDICT_FAILED, VERDICT_ERRORED, VERDICT_PASSED)
 
 
 class Results(NamedTuple):
+    """One side of a comparison: an experiment's attempts."""
+
     experiment: str
     by_eval: Mapping[str, Sequence[Attempt]]
     # The evals whose runs were cut short by early exit.
@@ -36,7 +50,8 @@ class Results(NamedTuple):
 
 
 def compare(a: Results, b: Results, changed: Collection[str], detect: float) -> CompareResponse:
-    """`changed` has the evals whose version differs between the two."""
+    """Pairs the evals that both sides have, and estimates how B's pass rate differs from A's. `changed` has
+    the evals whose version differs between the two."""
     evals, left_out = _pair(a.by_eval, b.by_eval, changed)
     response = CompareResponse(a=_side(a, evals), b=_side(b, evals), left_out=left_out, detect=detect)
     outcomes = [(name, _outcome(a.by_eval[name]), _outcome(b.by_eval[name])) for name in evals]
@@ -86,7 +101,7 @@ class Extremes(NamedTuple):
 def set_interval(
     response: CompareResponse, interval: Callable[[paired.Differences], tuple[float, float]]
 ) -> tuple[float, float]:
-    """Gives it the interval that holds however the attempts that say nothing had come out."""
+    """Gives the response an interval that holds however the attempts that say nothing had come out."""
     both = Extremes.of(response)
     worst = best = interval(both.worst)
     if both.best != both.worst:
@@ -94,6 +109,116 @@ def set_interval(
         response.outage.worst[:], response.outage.best[:] = worst, best
     response.interval[:] = bounds = min(worst[0], best[0]), max(worst[1], best[1])
     return bounds
+
+
+class StoppingRule:
+    """Decides when a paired run has its answer.
+
+    It hears of attempts as they end, but counts an eval only after all those before it in the order. In the
+    order of finishing, quick failures would come first and tilt the answer.
+    """
+
+    def __init__(self, order: Sequence[str], runs: Mapping[str, int], options: PairedOptions) -> None:
+        """`runs` has each experiment's attempts of one eval."""
+        self.order = order
+        # How many evals of the order have been taken.
+        self.taken = 0
+        self.decided = False
+        self.extremes = Extremes(Counter(), Counter())
+        # How many UNKNOWN attempts A and B have among those taken.
+        self.unknown = (0, 0)
+        self._graded: set[str] = set()
+        # Taken, but they say nothing: one side skipped itself, or all attempts of both are UNKNOWN.
+        self.skipped: list[str] = []
+        self.errored: list[str] = []
+        self._runs = runs
+        self._options = options
+        self._heard: dict[tuple[str, str], list[int]] = {}
+
+    def hear(self, experiment: str, eval_id: str, verdicts: Iterable[int]) -> None:
+        """Takes verdicts of one experiment on one eval. An attempt that will never be made, because its eval
+        was given up, has VERDICT_UNSPECIFIED."""
+        self._heard.setdefault((experiment, eval_id), []).extend(verdicts)
+        while not self.decided and self.taken < len(self.order) and self._is_whole(self.order[self.taken]):
+            self._take(self.order[self.taken])
+
+    def _is_whole(self, eval_id: str) -> bool:
+        return all(len(self._heard.get((name, eval_id), ())) >= runs for name, runs in self._runs.items())
+
+    def _take(self, eval_id: str) -> None:
+        self.taken += 1
+        a, b = (_counted(self._heard.pop((name, eval_id))) for name in (self._options.a, self._options.b))
+        if not (tries(a) and tries(b)):
+            self.skipped.append(eval_id)
+            return
+        if a.unknown == tries(a) and b.unknown == tries(b):
+            self.errored.append(eval_id)
+        self.unknown = (self.unknown[0] + a.unknown, self.unknown[1] + b.unknown)
+        self._graded.update(name for name, one in (("a", a), ("b", b)) if one.passed or one.failed)
+        self.extremes.add(*extremes(a, b))
+        self.decided = self.has_graded_sides and is_decided(self.extremes, self._options)
+
+    @property
+    def has_graded_sides(self) -> bool:
+        return len(self._graded) == 2
+
+
+def seeded_order(names: Iterable[str], seed: int) -> list[str]:
+    """Shuffles names, the same way on every machine. Adding or removing one leaves the others in their
+    order."""
+    return sorted(names, key=lambda name: hashlib.sha256(f"{seed}:{name}".encode()).digest())
+
+
+def finding_of(both: Extremes, options: PairedOptions) -> Finding.ValueType:
+    """What the evals so far show, whenever one looks: B is better, worse, equivalent, or none of these
+    yet."""
+    if betting.is_above(both.worst, 0):
+        return FINDING_BETTER
+    if betting.is_below(both.best, 0):
+        return FINDING_WORSE
+    return FINDING_EQUIVALENT if _is_within(both, options.margin) else FINDING_UNSPECIFIED
+
+
+def is_decided(both: Extremes, options: PairedOptions) -> bool:
+    """Whether a paired run may stop. That B is worse is no answer while a regression gate could go either
+    way."""
+    finding = finding_of(both, options)
+    if finding != FINDING_WORSE:
+        return finding != FINDING_UNSPECIFIED
+    tolerated = options.regression_margin
+    return (
+        betting.is_below(both.best, -tolerated)
+        or betting.is_above(both.worst, -tolerated)
+        or _is_within(both, options.margin)
+    )
+
+
+def allow_for_stopping(response: CompareResponse, options: PairedOptions) -> None:
+    """Replaces the intervals and the finding, which are for a fixed number of evals, with ones that hold
+    where the results chose that number."""
+    if not response.interval:
+        return
+    response.finding = finding_of(Extremes.of(response), options)
+    set_interval(response, betting.interval)
+    response.a.summary.interval[:] = _rate_interval(pair.a for pair in response.pairs)
+    response.b.summary.interval[:] = _rate_interval(pair.b for pair in response.pairs)
+
+
+def _rate_interval(outcomes: Iterable[EvalOutcome]) -> list[float]:
+    return betting.rate_interval(Counter((outcome.passed, tries(outcome)) for outcome in outcomes))
+
+
+def _is_within(both: Extremes, margin: float) -> bool:
+    return margin > 0 and betting.is_above(both.worst, -margin) and betting.is_below(both.best, margin)
+
+
+def _counted(verdicts: list[int]) -> EvalOutcome:
+    return EvalOutcome(
+        passed=verdicts.count(VERDICT_PASSED),
+        failed=verdicts.count(VERDICT_FAILED),
+        errored=verdicts.count(VERDICT_ERRORED) + verdicts.count(UNKNOWN),
+        unknown=verdicts.count(UNKNOWN),
+    )
 
 
 def _pair(
@@ -146,10 +271,7 @@ def _judged(attempts: Sequence[Attempt]) -> list[Attempt]:
 def _outcome(attempts: Sequence[Attempt]) -> EvalOutcome:
     verdicts = [attempt.verdict for attempt in attempts]
     telling = next(verdict for verdict in _WORTH_A_LOOK if verdict in verdicts)
-    return EvalOutcome(
-        passed=verdicts.count(VERDICT_PASSED),
-        failed=verdicts.count(VERDICT_FAILED),
-        errored=verdicts.count(VERDICT_ERRORED),
-        unknown=sum(map(is_unknown, attempts)),
-        locator=attempts[verdicts.index(telling)].locator,
-    )
+    outcome = _counted(verdicts)
+    outcome.unknown = sum(map(is_unknown, attempts))
+    outcome.locator = attempts[verdicts.index(telling)].locator
+    return outcome

@@ -16,7 +16,8 @@ from proveout_runner.stats import betting, estimates
 
 
 class Tally:
-    """Keeps two numbers for each eval, and nothing for each attempt."""
+    """A running summary of one experiment. It keeps two numbers for each eval, and nothing for each
+    attempt."""
 
     def __init__(self, experiment: str) -> None:
         self._experiment = experiment
@@ -60,8 +61,11 @@ class Tally:
             self._duration += attempt.duration
 
     def summary(self, *, cut_short: bool = False, stopped_early: bool = False) -> ExperimentSummary:
-        """With `cut_short`, sampling stopped at a pass, which would bias every estimate: none is given.
-        With `stopped_early`, a comparison's answer chose the number of evals, so the interval is wider."""
+        """The counts and estimates so far.
+
+        With `cut_short`, sampling stopped at a pass, which would bias every estimate: none is given. With
+        `stopped_early`, a comparison's answer chose the number of evals, so the interval is wider.
+        """
         summary = ExperimentSummary(
             id=self._experiment,
             evals=len(self._passes_and_tries),

@@ -16,7 +16,7 @@ from proveout_runner.model.regrading import DIVERGED
 from proveout_runner.results.calibration.assessment import Labelled, Latest, assess
 from proveout_runner.results.calibration.calls import Call, Graded, graded
 from proveout_runner.results.listing import list_attempts
-from proveout_runner.stats.sequence import seeded_order
+from proveout_runner.stats.pairing import seeded_order
 from proveout_runner.store.attempts import read_attempt
 from proveout_runner.store.blobs import Blobs
 from proveout_runner.store.database import Database, chunks
