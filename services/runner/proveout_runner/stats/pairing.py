@@ -212,7 +212,7 @@ def _is_within(both: Extremes, margin: float) -> bool:
     return margin > 0 and betting.is_above(both.worst, -margin) and betting.is_below(both.best, margin)
 
 
-def _counted(verdicts: list[int]) -> EvalOutcome:
+def _counted(verdicts: Sequence[int]) -> EvalOutcome:
     return EvalOutcome(
         passed=verdicts.count(VERDICT_PASSED),
         failed=verdicts.count(VERDICT_FAILED),
