@@ -2,6 +2,6 @@
 
 from proveout_runner.agents.coding.adapter import Adapter, Launch, Request
 from proveout_runner.agents.coding.transcript import Transcript
-from proveout_runner.evidence.traces.mapping import SpanMapping
+from proveout_runner.evidence.traces.router import SpanMapping
 
 __all__ = ["Adapter", "Launch", "Request", "SpanMapping", "Transcript"]

@@ -4,7 +4,7 @@ import pytest
 
 from proveout_common.text.truncation import has_gap
 from proveout_protos.model_pb2 import Command, Event, Evidence, Reply, Turn
-from proveout_runner.evidence.cutting import cut_long_values
+from proveout_runner.evidence.rewriting import cut_long_values
 
 LIMIT = 256 * 1024
 

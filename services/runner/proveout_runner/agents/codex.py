@@ -8,7 +8,7 @@ from typing import Any
 
 from proveout_runner.agents.codex_transcript import CodexTranscript
 from proveout_runner.agents.coding.adapter import Adapter, Launch, Request
-from proveout_runner.evidence.traces.mapping import SpanMapping
+from proveout_runner.evidence.traces.router import SpanMapping
 
 _FLAGS = ("--json", "--skip-git-repo-check", "--dangerously-bypass-approvals-and-sandbox")
 _TOKEN = "PROVEOUT_GATEWAY_TOKEN"

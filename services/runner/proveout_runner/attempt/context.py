@@ -9,8 +9,7 @@ from proveout_protos.runner_pb2 import KeepSandbox, ProjectSettings
 from proveout_runner.attempt.host import Host
 from proveout_runner.broker.services import Broker
 from proveout_runner.evidence.cost import PriceTable
-from proveout_runner.evidence.masking import Masker
-from proveout_runner.evidence.sources import Sources
+from proveout_runner.evidence.masking import Masker, Sources
 from proveout_runner.evidence.traces.router import TraceRouter
 from proveout_runner.model.scheduling import Ticket
 from proveout_runner.workers.pool import Workers

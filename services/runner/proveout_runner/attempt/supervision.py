@@ -31,8 +31,8 @@ from proveout_runner.attempt.recorder import Recorder
 from proveout_runner.attempt.scoring import unjudged
 from proveout_runner.broker.faults import BROKER_LOST, is_being_cancelled
 from proveout_runner.checks.verdict import give_verdict
-from proveout_runner.evidence.cutting import LONGEST_VALUE, cut_long_values
 from proveout_runner.evidence.masking import Masker
+from proveout_runner.evidence.rewriting import LONGEST_VALUE, cut_long_values
 from proveout_runner.model.regrading import note_named_server, replayable
 from proveout_runner.model.scheduling import Ticket
 from proveout_runner.model.target import Target

@@ -15,8 +15,8 @@ from proveout_runner.attempt.process import Process
 from proveout_runner.attempt.recorder import Recorder
 from proveout_runner.attempt.sandbox import Sandbox
 from proveout_runner.attempt.spending import Spending
-from proveout_runner.evidence.cutting import cut_long_values
 from proveout_runner.evidence.masking import Masker
+from proveout_runner.evidence.rewriting import cut_long_values
 
 _SHOWN_OUTPUT = 2000
 # Of output that somebody reads as it comes, only this much is held as well.

@@ -1,7 +1,7 @@
 """Takes secrets out of everything that is stored or printed."""
 
 import hashlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 
 from google.protobuf.message import Message
 
@@ -52,7 +52,7 @@ class Masker:
         return self._in_text.mask(text)
 
     def message(self, *messages: Message) -> None:
-        """Masks all of their text in place. JSON stays valid; ids and digests stay as they are.
+        """Masks all the text of these messages, in place. JSON stays valid; ids and digests stay as they are.
 
         A key that one of them holds whole is also masked where another holds it cut short or encoded.
         """
@@ -67,7 +67,7 @@ class Masker:
                 masker._rewrite(m)
 
     def may_change(self, encoded: bytes, blobs: Mapping[str, bytes]) -> bool:
-        """False only if neither these serialised messages nor the blobs need masking."""
+        """Whether these serialised messages or the blobs may need masking. False is certain."""
         return bool(blobs) or self._in_bytes.finds(encoded.decode("latin-1"))
 
     def blobs(self, evidence: Evidence, blobs: dict[str, bytes]) -> None:
@@ -124,6 +124,30 @@ class Masker:
         if name in _IDS or not self._in_text.finds(text):
             return text
         return self.text(rewrite_json(text, self.text) if name.endswith("_json") else text)
+
+
+class Sources:
+    """Stores the source of evals, masked with the secrets that are known by the time that an attempt ends."""
+
+    def __init__(
+        self, texts: Mapping[str, str], masker: Masker, put: Callable[[Mapping[str, bytes]], Awaitable[None]]
+    ) -> None:
+        self._texts = texts
+        self._masker = masker
+        self._put = put
+        # By path: how many secrets were known when it was stored, and what names its blob.
+        self._stored: dict[str, tuple[int, bytes]] = {}
+
+    async def as_evidence(self, path: str) -> bytes:
+        """Stores a file's source if need be. Returns bytes that name it, to append to serialised Evidence."""
+        if path not in self._texts:
+            return b""
+        known = self._masker.known
+        if path not in self._stored or self._stored[path][0] != known:
+            content = self._masker.text(self._texts[path]).encode()
+            await self._put({(digest := hashlib.sha256(content).hexdigest()): content})
+            self._stored[path] = known, Evidence(sources={path: digest}).SerializeToString()
+        return self._stored[path][1]
 
 
 def _changes(evidence: Evidence) -> Iterator[FileChange]:

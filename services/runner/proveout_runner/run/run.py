@@ -19,8 +19,7 @@ from proveout_runner.attempt.context import RunContext
 from proveout_runner.attempt.host import Host, make_room
 from proveout_runner.broker.services import Broker
 from proveout_runner.evidence.cost import PriceTable
-from proveout_runner.evidence.masking import Masker
-from proveout_runner.evidence.sources import Sources
+from proveout_runner.evidence.masking import Masker, Sources
 from proveout_runner.evidence.traces.router import TraceRouter
 from proveout_runner.feedback.feed import Feed
 from proveout_runner.feedback.reducer import Forecast

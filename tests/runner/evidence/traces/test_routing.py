@@ -10,8 +10,7 @@ import pytest
 
 from proveout_common.rpc.faults import Fault
 from proveout_protos.model_pb2 import Evidence, TunnelFrame
-from proveout_runner.evidence.traces.mapping import SpanMapping
-from proveout_runner.evidence.traces.router import TraceRouter
+from proveout_runner.evidence.traces.router import SpanMapping, TraceRouter
 from tests.support.otlp import connect, head, payload, post, span, whole_request
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from proveout_runner.agents.coding.transcript import Transcript
-from proveout_runner.evidence.traces.mapping import CONVENTIONAL, SpanMapping
+from proveout_runner.evidence.traces.router import CONVENTIONAL, SpanMapping
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -8,7 +8,8 @@ import asyncio
 import functools
 import random
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import Literal, NamedTuple
 
 from proveout_core import SpanBatch, SpanPool, decode_spans
 from proveout_protos.model_pb2 import Evidence, TunnelFrame
@@ -16,17 +17,14 @@ from proveout_runner.evidence.traces import refusals
 from proveout_runner.evidence.traces.calls import attach_calls
 from proveout_runner.evidence.traces.intake import Export, Intake
 from proveout_runner.evidence.traces.listener import Listener
-from proveout_runner.evidence.traces.mapping import CONVENTIONAL, SpanMapping
 from proveout_runner.evidence.traces.receiver import Receiver
 from proveout_runner.evidence.traces.refusals import Refusal
 
 _QUIET = 0.25
 _LONGEST_WAIT = 1.5
 _ROOM_PER_ATTEMPT = 128 * 1024 * 1024
-
 # To decode less than this takes less time than a hand-over to a thread.
 _SMALL_PAYLOAD = 64 * 1024
-
 _CUT_OFF = (
     f"Spans were still arriving {_LONGEST_WAIT} s after the eval ended, so later ones are missing. "
     "Flush the exporter before the agent replies."
@@ -37,8 +35,22 @@ _UNCLAIMED = (
 )
 
 
+class SpanMapping(NamedTuple):
+    """How an agent's spans depart from OpenTelemetry's GenAI conventions."""
+
+    # The kind of every span with this name, whatever its attributes say.
+    names: Mapping[str, Literal["turn", "model", "tool", "other"]] = {}
+    # A span is a tool call if its name is the value of this attribute.
+    tool_name_attribute: str | None = None
+    # Holds a tool span's call id where gen_ai.tool.call.id is absent.
+    call_id_attribute: str | None = None
+
+
+CONVENTIONAL = SpanMapping()
+
+
 class TraceRouter:
-    """One for each run."""
+    """Receives the spans of one run, and hands each to its attempt."""
 
     def __init__(self) -> None:
         self._random = random.Random()
@@ -51,7 +63,7 @@ class TraceRouter:
         self._unclaimed_at = 0.0
 
     def open(self, mapping: SpanMapping = CONVENTIONAL) -> "AttemptTraces":
-        """Call it when the attempt begins: the times of its turns count from here."""
+        """Starts an attempt's trace. Call it when the attempt begins: the times of its turns count from here."""
         trace_id = (self._prefix + self._random.randbytes(10)).hex()
         attempt = self._attempts[trace_id] = AttemptTraces(self, trace_id, mapping)
         return attempt
@@ -68,7 +80,7 @@ class TraceRouter:
             await self._listener.close()
 
     async def _route(self, export: Export, port_of: str | None = None) -> None:
-        """`port_of` is the trace id of the attempt whose port the export came by."""
+        """Hands an export's spans to their attempts. `port_of` is the trace whose port it came by."""
         fits = True
         for trace_id, batch in (await self._decode(export)).items():
             owner = trace_id or port_of
@@ -96,14 +108,14 @@ class TraceRouter:
             raise refusals.too_large(str(error)) from None
 
     def _warn_all(self, refusal: Refusal) -> None:
-        """Nobody knows whose spans a refused export on the shared port held."""
+        """Warns every attempt that traces, since nobody knows whose spans a refused export held."""
         for attempt in self._attempts.values():
             if attempt.in_use:
                 attempt._warn(refusal)
 
 
 class AttemptTraces:
-    """It makes nothing until tracing is used, since most attempts never use it."""
+    """Collects one attempt's spans. It makes nothing until tracing is used, which most attempts never do."""
 
     def __init__(self, router: TraceRouter, trace_id: str, mapping: SpanMapping) -> None:
         self.traceparent = f"00-{trace_id}-{trace_id[16:]}-01"
@@ -120,7 +132,7 @@ class AttemptTraces:
         self._closed = False
 
     def expect(self) -> None:
-        """The agent has asked where to send traces, so `finish` waits for them."""
+        """Notes that the agent has asked where to send traces, so that `finish` waits for them."""
         self.in_use = True
 
     def feed(self, origin: str, frame: TunnelFrame, reply: Callable[[TunnelFrame], None]) -> None:
