@@ -15,7 +15,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
 )
 from opentelemetry.proto.trace.v1.trace_pb2 import Status
 
-from proveout._json.runs import attempt_line
+from proveout._json.attempts import attempt_line
 from proveout._otlp.exporter import ExportError
 from proveout._otlp.settings import read_settings
 from proveout.reporters import otlp

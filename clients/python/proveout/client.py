@@ -8,8 +8,9 @@ from typing import Any, Literal, Self
 
 from proveout._client.connection import Connection
 from proveout._client.sides import side_of
+from proveout._json.attempts import attempt_line
 from proveout._json.comparison import comparison_object
-from proveout._json.runs import RunLines, acceptance_object, attempt_line, experiment_object, run_object
+from proveout._json.runs import RunLines, acceptance_object, experiment_object, run_object
 from proveout._project.root import load_project
 from proveout_common.rpc.faults import Fault
 from proveout_protos import runner_pb2
@@ -232,7 +233,7 @@ class Client:
 
     def attempt(self, locator: str) -> dict[str, Any]:
         """One attempt with its evidence, as `proveout show @LOCATOR --json` writes it."""
-        from proveout._json.detail import attempt_detail
+        from proveout._json.attempts import attempt_detail
 
         with _client_errors():
             found = self._connection.runner.GetAttempt(runner_pb2.GetAttemptRequest(locator=locator))

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from proveout._json.runs import VERDICT_NAMES
+from proveout._json.attempts import VERDICT_NAMES
 from proveout_protos.model_pb2 import Attempt, Check, Error, Evidence, EvidenceQuery, Judgement, JudgeQuery
 from proveout_runner.checks.verdict import give_verdict
 from tests.support.checks import HERE, outcome

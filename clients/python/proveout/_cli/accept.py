@@ -8,7 +8,8 @@ from proveout._cli.output.invocation import Invocation
 from proveout._cli.output.wording import part_words
 from proveout._cli.selecting import valid_text
 from proveout._client.connection import Connection
-from proveout._json.runs import acceptance_object, known
+from proveout._json.runs import acceptance_object
+from proveout._json.values import known
 from proveout._project.root import load_project
 from proveout_common.text.display import money, one_line
 from proveout_common.text.i18n import _, ngettext

@@ -11,7 +11,7 @@ from proveout._cli.output.cells import wrapped
 from proveout._cli.output.renderers import is_in_ci
 from proveout._cli.output.terminal import Descriptor
 from proveout._cli.output.wording import and_more, part_words
-from proveout._json.runs import known
+from proveout._json.values import known
 from proveout_common.text.display import money, one_line, seconds
 from proveout_common.text.i18n import _, ngettext
 from proveout_protos.runner_pb2 import Question

@@ -6,7 +6,8 @@ from typing import TypeVar
 
 import grpc
 
-from proveout._json.runs import Line, attempt_line
+from proveout._json.attempts import attempt_line
+from proveout._json.values import Line
 from proveout_common.rpc.faults import LOST_BLOB, Fault
 from proveout_common.text.display import one_line
 from proveout_common.text.i18n import _

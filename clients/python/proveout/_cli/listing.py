@@ -10,7 +10,7 @@ from proveout._cli.output.terminal import Style, look, print_json, print_lines
 from proveout._cli.output.wording import eval_count, experiment_count, extent, place
 from proveout._cli.selecting import selection_of
 from proveout._client.connection import Connection
-from proveout._json.runs import Line, source_object
+from proveout._json.values import Line, source_object
 from proveout._project.root import load_project
 from proveout_common.text.display import one_line
 from proveout_common.text.i18n import _

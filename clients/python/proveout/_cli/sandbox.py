@@ -14,7 +14,7 @@ from proveout._cli.output.cells import titled_table
 from proveout._cli.output.terminal import look, print_json, print_lines
 from proveout._cli.output.wording import error_line
 from proveout._client.connection import Connection
-from proveout._json.runs import Line, known
+from proveout._json.values import Line, known
 from proveout._project.root import load_project
 from proveout_common.rpc.faults import Fault
 from proveout_common.text.display import one_line, whole_seconds

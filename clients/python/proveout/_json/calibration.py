@@ -1,6 +1,6 @@
 """The object of `calibrate --json`."""
 
-from proveout._json.runs import Line
+from proveout._json.values import Line
 from proveout_protos.runner_pb2 import CalibrateResponse, Calibration, CorrectedRate, Estimate
 
 

@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping
 
-from proveout._json.runs import Line, experiment_object, known
+from proveout._json.runs import experiment_object
+from proveout._json.values import Line, known
 from proveout_common.results.shifts import hangs_on_the_outage, shift, tries
 from proveout_protos.runner_pb2 import (
     FINDING_BETTER,

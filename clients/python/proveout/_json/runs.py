@@ -1,25 +1,15 @@
-"""The objects of `--json`. Unknown is None, and no number is NaN or infinite."""
+"""A run as JSON: its plan, its lines as they come, its result and each experiment's statistics."""
 
-import math
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
 
-from google.protobuf.message import Message
-
-from proveout_common.results.owners import OWNER_NAMES, owner_of
+from proveout._json.attempts import attempt_line, warning_line
+from proveout._json.values import Line, error_object, finite, known
+from proveout_common.results.owners import OWNER_NAMES
 from proveout_protos.model_pb2 import (
-    VERDICT_ERRORED,
-    VERDICT_FAILED,
-    VERDICT_PASSED,
-    VERDICT_SKIPPED,
     Attempt,
-    Check,
     Completion,
-    Diagnostic,
-    Error,
     ExperimentSummary,
     RunResult,
-    SourceLine,
 )
 from proveout_protos.runner_pb2 import (
     AcceptResponse,
@@ -31,84 +21,17 @@ from proveout_protos.runner_pb2 import (
     RunRecord,
 )
 
-Line = dict[str, Any]
-
-VERDICT_NAMES: Mapping[int, str] = {
-    VERDICT_PASSED: "passed",
-    VERDICT_FAILED: "failed",
-    VERDICT_ERRORED: "errored",
-    VERDICT_SKIPPED: "skipped",
-}
-
 # The error of a regraded attempt that could not be replayed.
 DIVERGED = "replay-diverged"
 
-_BUCKETS = ("input", "cache_read", "cache_write", "output", "reasoning")
 _OF_A_CHANGE = ("experiment", "eval", "attempt", "locator", "verdict", "regraded_from", "previous_verdict")
 _COUNTS = ("total", "reused", "running", "elsewhere", "queued", "passed", "failed", "errored", "skipped")
-
-
-def known(message: Message, field: str) -> float | None:
-    """An optional number, or None if it is unset or not finite."""
-    return _finite(getattr(message, field)) if message.HasField(field) else None
-
-
-def attempt_line(attempt: Attempt) -> Line:
-    has = attempt.HasField
-    usage: Line = dict.fromkeys(_BUCKETS)
-    if has("usage"):
-        usage.update((field.name, value) for field, value in attempt.usage.ListFields())
-    scores, cost = attempt.scores, _finite(attempt.cost) if has("cost") else None
-    return {
-        "type": "attempt",
-        "experiment": attempt.experiment,
-        "eval": attempt.eval,
-        "attempt": attempt.number,
-        "locator": attempt.locator,
-        "verdict": VERDICT_NAMES.get(attempt.verdict),
-        "reused": attempt.reused,
-        "duration": _finite(attempt.duration),
-        # A sum over lines must not count the agent's turns twice.
-        "cost": 0.0 if attempt.regraded_from else cost,
-        "cost_is_partial": attempt.cost_is_partial and not attempt.regraded_from,
-        "judge_cost": _finite(attempt.judge_cost) if has("judge_cost") else None,
-        "error": error_object(attempt.error, OWNER_NAMES[owner_of(attempt.error)]) if has("error") else None,
-        "usage": usage,
-        "failed_check": _failed_check(attempt.failed_check) if has("failed_check") else None,
-        "skip_reason": attempt.skip_reason or None,
-        "score": _finite(attempt.score) if has("score") else None,
-        "scores": {name: _finite(scores[name]) for name in sorted(scores)} if scores else {},
-        "model": attempt.model or None,
-        "agent_version": attempt.agent_version or None,
-        "run": attempt.run,
-        "started_at": attempt.started_at,
-        "kept_sandbox": attempt.kept_sandbox or None,
-        "regraded_from": attempt.regraded_from or None,
-        "previous_verdict": VERDICT_NAMES.get(attempt.previous_verdict),
-        "redraws": attempt.redraws,
-        "original_cost": cost if attempt.regraded_from else None,
-        "accepted": [
-            {"change": one.change, "was": one.was or None, "now": one.now or None, "at": one.at}
-            for one in attempt.accepted
-        ],
-        **({"probe": attempt.probe} if attempt.probe else {}),
-    }
 
 
 def has_new_verdict(attempt: Attempt) -> bool:
     """Whether this run regraded it, and came to another verdict."""
     is_regraded = bool(attempt.regraded_from) and not attempt.reused and attempt.error.code != DIVERGED
     return is_regraded and attempt.verdict != attempt.previous_verdict
-
-
-def warning_line(warning: Diagnostic) -> Line:
-    return {
-        "type": "warning",
-        "code": warning.code,
-        "message": warning.message,
-        "key": warning.key or warning.code,
-        "source": source_object(warning.source),
-    }
 
 
 def checked_line(checked: CheckedEval) -> Line:
@@ -146,7 +69,7 @@ def result_line(result: RunResult) -> Line:
         "cost": known(result, "cost"),
         "cost_is_partial": result.cost_is_partial,
         "judge_cost": known(result, "judge_cost"),
-        "duration": _finite(result.duration),
+        "duration": finite(result.duration),
         "counts": {name: getattr(result.counts, name) for name in _COUNTS},
         "experiments": [experiment_object(summary) for summary in result.experiments],
         "missed_gates": list(result.missed_gates),
@@ -191,9 +114,9 @@ def experiment_object(summary: ExperimentSummary) -> Line:
         "id": summary.id,
         "pass_rate": known(summary, "pass_rate"),
         "stderr": known(summary, "stderr"),
-        "interval": [_finite(bound) for bound in summary.interval] or None,
-        "pass_at": {str(k): _finite(summary.pass_at[k]) for k in sorted(summary.pass_at)},
-        "pass_all": {str(k): _finite(summary.pass_all[k]) for k in sorted(summary.pass_all)},
+        "interval": [finite(bound) for bound in summary.interval] or None,
+        "pass_at": {str(k): finite(summary.pass_at[k]) for k in sorted(summary.pass_at)},
+        "pass_all": {str(k): finite(summary.pass_all[k]) for k in sorted(summary.pass_all)},
         "cut_short": summary.cut_short,
         "has_refusals": summary.has_refusals,
         "evals": summary.evals,
@@ -214,23 +137,6 @@ def experiment_object(summary: ExperimentSummary) -> Line:
         "cost_is_partial": summary.cost_is_partial,
         "mean_duration": known(summary, "mean_duration"),
     }
-
-
-def error_object(error: Error, owner: str | None = None) -> Line:
-    """Only an attempt's error has an owner."""
-    return {
-        "code": error.code,
-        "owner": owner,
-        "phase": error.phase or None,
-        "message": error.message,
-        "source": source_object(error.source),
-        "causes": list(error.causes),
-        "progress": list(error.progress),
-    }
-
-
-def source_object(source: SourceLine) -> Line | None:
-    return {"file": source.file, "line": source.line or None} if source.file else None
 
 
 class RunLines:
@@ -285,18 +191,3 @@ def _forecast(plan: Plan) -> Line:
         "duration": known(plan, "forecast_seconds"),
         "partial": plan.forecast_is_partial,
     }
-
-
-def _failed_check(check: Check) -> Line:
-    return {
-        "name": check.name,
-        "groups": list(check.groups),
-        "expected": check.expected,
-        "seen": check.seen,
-        "score": known(check, "score"),
-        "source": source_object(check.source),
-    }
-
-
-def _finite(number: float) -> float | None:
-    return number if math.isfinite(number) else None

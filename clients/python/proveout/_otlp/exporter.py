@@ -6,7 +6,7 @@ from collections import deque
 
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
-from proveout._json.runs import Line
+from proveout._json.values import Line
 from proveout._otlp.settings import Settings
 from proveout._otlp.spans import export_request, span_of
 from proveout._otlp.transport import Undelivered, open_transport

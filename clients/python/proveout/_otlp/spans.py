@@ -7,7 +7,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
-from proveout._json.runs import Line
+from proveout._json.values import Line
 from proveout._sdk.wire import wire_text
 from proveout_common.host.version import VERSION
 

@@ -65,7 +65,8 @@ class Reporters:
         self._thread = ThreadPoolExecutor(1, "proveout-reporters")
 
     async def report(self, call: Call, report: Report) -> Result:
-        from proveout._json.runs import attempt_line, result_line
+        from proveout._json.attempts import attempt_line
+        from proveout._json.runs import result_line
 
         news = report.WhichOneof("news")
         async with self._turn:

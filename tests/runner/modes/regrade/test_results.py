@@ -6,7 +6,7 @@ import pytest
 
 from proveout import Client
 from proveout._client.connection import Connection
-from proveout._json.runs import known
+from proveout._json.values import known
 from proveout._project.root import load_project
 from proveout_protos import model_pb2 as model
 from proveout_protos.runner_pb2 import ListAttemptsRequest

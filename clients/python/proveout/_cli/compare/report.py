@@ -8,7 +8,7 @@ from proveout._cli.compare.stopping import cautions, ending
 from proveout._cli.output.cells import natural
 from proveout._cli.output.wording import part_words
 from proveout._json.comparison import cost_is_partial, is_flaky
-from proveout._json.runs import known
+from proveout._json.values import known
 from proveout_common.results.shifts import (
     hangs_on_the_outage,
     lacks_a_graded_side,

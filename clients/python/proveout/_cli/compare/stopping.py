@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from proveout._json.runs import known
+from proveout._json.values import known
 from proveout_common.text.display import money, percent
 from proveout_common.text.i18n import _
 from proveout_protos.runner_pb2 import CompareResponse, Stopping

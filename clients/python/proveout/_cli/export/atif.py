@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
-from proveout._json.detail import json_value, status_name
-from proveout._json.runs import Line, attempt_line, known
+from proveout._json.attempts import attempt_line, status_name
+from proveout._json.values import Line, json_value, known
 from proveout_common.results.steps import Step, steps_of
 from proveout_protos.model_pb2 import Attempt, Event, Evidence, Reply, Turn, Usage
 

@@ -15,8 +15,8 @@ from proveout._cli.export.trajectories import is_folder, trajectories, write_fil
 from proveout._cli.output.files import destination
 from proveout._cli.output.wording import part_words
 from proveout._client.connection import Connection
-from proveout._json.detail import attempt_detail
-from proveout._json.runs import Line, attempt_line
+from proveout._json.attempts import attempt_detail, attempt_line
+from proveout._json.values import Line
 from proveout._project.root import load_project
 from proveout._sdk.wire import wire_text
 from proveout_common.results.selection import selects

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, TextIO
 
 from proveout._cli.output.files import safe_cell
-from proveout._json.runs import Line
+from proveout._json.values import Line
 
 # Each column, and the way to its value in an attempt line. A column for each score follows.
 _COLUMNS: Mapping[str, tuple[str, ...]] = {

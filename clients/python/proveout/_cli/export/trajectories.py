@@ -10,7 +10,7 @@ from typing import TextIO
 from proveout._cli.damage import unless_lost
 from proveout._cli.export.atif import trajectory
 from proveout._cli.output.files import destination
-from proveout._json.runs import Line
+from proveout._json.values import Line
 from proveout_common.rpc.faults import Fault
 from proveout_common.text.i18n import _, ngettext
 from proveout_protos.model_pb2 import Attempt

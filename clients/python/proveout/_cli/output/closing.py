@@ -11,7 +11,9 @@ from proveout._cli.output.invocation import Invocation
 from proveout._cli.output.summary import summary_table
 from proveout._cli.output.terminal import Style
 from proveout._cli.output.wording import and_more, cause, count_words, nonzero, verdict_word
-from proveout._json.runs import DIVERGED, VERDICT_NAMES, has_new_verdict, known
+from proveout._json.attempts import VERDICT_NAMES
+from proveout._json.runs import DIVERGED, has_new_verdict
+from proveout._json.values import known
 from proveout_common.text.display import money, one_line, seconds
 from proveout_common.text.i18n import N_, _, ngettext
 from proveout_common.text.relaying import relayed

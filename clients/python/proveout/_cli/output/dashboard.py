@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from proveout._cli.output.cells import cells, clip, clip_middle, flow, pad, table
 from proveout._cli.output.terminal import Style
 from proveout._cli.output.wording import and_more, finished, nonzero, time_left
-from proveout._json.runs import known
+from proveout._json.values import known
 from proveout_common.text.display import money, one_line, whole_seconds
 from proveout_common.text.i18n import _
 from proveout_common.text.relaying import relayed

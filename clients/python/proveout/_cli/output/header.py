@@ -7,7 +7,7 @@ from proveout._cli.output.cells import cells, flow, pad, wrapped
 from proveout._cli.output.invocation import Invocation
 from proveout._cli.output.terminal import Style
 from proveout._cli.output.wording import and_more, count_words, experiment_count, extent, reason_words
-from proveout._json.runs import known
+from proveout._json.values import known
 from proveout_common.text.display import money, one_line, seconds
 from proveout_common.text.i18n import _, ngettext, pgettext
 from proveout_protos.runner_pb2 import ExperimentPlan, Plan

@@ -29,7 +29,8 @@ from proveout._cli.output.wording import (
     warning_line,
     warning_text,
 )
-from proveout._json.runs import VERDICT_NAMES, RunLines
+from proveout._json.attempts import VERDICT_NAMES
+from proveout._json.runs import RunLines
 from proveout_common.text.display import one_line
 from proveout_common.text.i18n import _, ngettext
 from proveout_common.text.relaying import relayed

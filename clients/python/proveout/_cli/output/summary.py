@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from proveout._cli.output.cells import cells, clip_middle, flow, table, wrapped
 from proveout._cli.output.terminal import PLAIN, Style
 from proveout._cli.output.wording import part_words
-from proveout._json.runs import known
+from proveout._json.values import known
 from proveout_common.text.display import money, one_line, percent, seconds
 from proveout_common.text.i18n import N_, _, ngettext
 from proveout_protos.model_pb2 import ExperimentSummary

@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterable
 
 from proveout._cli.output.terminal import Style
-from proveout._json.runs import VERDICT_NAMES, known
+from proveout._json.attempts import VERDICT_NAMES
+from proveout._json.values import known
 from proveout_common.text.display import money, one_line, plain, whole_seconds
 from proveout_common.text.i18n import N_, _, ngettext, pgettext
 from proveout_common.text.relaying import relayed, relayed_phrase

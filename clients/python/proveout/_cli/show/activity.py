@@ -8,8 +8,8 @@ from proveout._cli.output.wording import place
 from proveout._cli.show.cards import has_failed, typed
 from proveout._cli.show.page import Page
 from proveout._cli.show.words import tally, turn_name, word
-from proveout._json.detail import change_name, status_name
-from proveout._json.runs import known
+from proveout._json.attempts import change_name, status_name
+from proveout._json.values import known
 from proveout_common.text.display import money, one_line, seconds
 from proveout_common.text.i18n import _
 from proveout_common.text.relaying import relayed

@@ -10,7 +10,7 @@ from proveout._cli.show.activity import add_commands, add_files, add_turns
 from proveout._cli.show.checks import add_checks
 from proveout._cli.show.page import Page
 from proveout._cli.show.words import moment, verdict_of, word
-from proveout._json.runs import known
+from proveout._json.values import known
 from proveout_common.results.owners import OWNER_NAMES, owner_of
 from proveout_common.text.display import money, one_line, seconds
 from proveout_common.text.i18n import N_, _, ngettext

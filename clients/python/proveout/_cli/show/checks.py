@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from proveout._cli.output.wording import check_name, place
 from proveout._cli.show.page import Page
 from proveout._cli.show.words import tally, turn_name
-from proveout._json.detail import outcome_name
-from proveout._json.runs import known
+from proveout._json.attempts import outcome_name
+from proveout._json.values import known
 from proveout_common.matching.findings import shown_scores, threshold_of
 from proveout_common.text.i18n import _
 from proveout_common.text.relaying import relayed

@@ -24,7 +24,8 @@ from proveout._cli.show.slice_json import subject_object
 from proveout._cli.show.slices import attempt_page, refuse_unknown_card, scope_page
 from proveout._cli.show.subject import Subject, read_subject
 from proveout._client.connection import Connection
-from proveout._json.runs import Line, attempt_line
+from proveout._json.attempts import attempt_line
+from proveout._json.values import Line
 from proveout._project.root import load_project
 from proveout_common.rpc.faults import Fault
 from proveout_common.text.display import one_line

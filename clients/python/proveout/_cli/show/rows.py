@@ -6,7 +6,7 @@ from proveout._cli.output.cells import natural, table
 from proveout._cli.output.wording import check_name
 from proveout._cli.show.page import Page, Step
 from proveout._cli.show.words import verdict_of
-from proveout._json.runs import known
+from proveout._json.values import known
 from proveout_common.text.display import money, one_line, seconds
 from proveout_common.text.i18n import _
 from proveout_common.text.relaying import relayed

@@ -7,8 +7,8 @@ from proveout._cli.show.cards import Card
 from proveout._cli.show.source import marks_of, source_text
 from proveout._cli.show.subject import Subject
 from proveout._cli.show.timing import Timed, phases_of
-from proveout._json.detail import attempt_detail, command_object, json_value
-from proveout._json.runs import Line, attempt_line
+from proveout._json.attempts import attempt_detail, attempt_line, command_object
+from proveout._json.values import Line, json_value
 
 
 def subject_object(subject: Subject) -> Line:

@@ -14,7 +14,7 @@ from proveout._cli.show.checks import add_explanation, check_notes, check_urgenc
 from proveout._cli.show.page import Page
 from proveout._cli.show.subject import Subject
 from proveout._cli.show.words import turn_name, word
-from proveout._json.detail import outcome_name, status_name
+from proveout._json.attempts import outcome_name, status_name
 from proveout_common.text.display import one_line, seconds
 from proveout_common.text.i18n import _, ngettext
 from proveout_common.text.relaying import relayed

@@ -11,7 +11,7 @@ from proveout._cli.show.page import Page
 from proveout._cli.show.subject import Subject
 from proveout._cli.show.waterfall import Bar, add_waterfall
 from proveout._cli.show.words import attempts_counted, turn_name, word
-from proveout._json.detail import status_name
+from proveout._json.attempts import status_name
 from proveout_common.text.display import one_line, seconds
 from proveout_common.text.i18n import _
 from proveout_protos.model_pb2 import Command, Evidence, Turn

@@ -6,7 +6,7 @@ from proveout._cli.show.attempt import spans_kept
 from proveout._cli.show.page import Page
 from proveout._cli.show.subject import Subject
 from proveout._cli.show.waterfall import Bar, add_waterfall
-from proveout._json.detail import json_value
+from proveout._json.values import json_value
 from proveout_common.text.display import one_line
 from proveout_common.text.i18n import _
 from proveout_protos.model_pb2 import Span

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Mapping
 
-from proveout._json.runs import VERDICT_NAMES
+from proveout._json.attempts import VERDICT_NAMES
 from proveout_common.text.i18n import N_, _, ngettext
 from proveout_protos.model_pb2 import Attempt
 

@@ -63,7 +63,7 @@ class TraceRouter:
         self._unclaimed_at = 0.0
 
     def open(self, mapping: SpanMapping = CONVENTIONAL) -> "AttemptTraces":
-        """Starts an attempt's trace. Call it when the attempt begins: the times of its turns count from here."""
+        """Starts a trace. Call it when the attempt begins: the times of its turns count from here."""
         trace_id = (self._prefix + self._random.randbytes(10)).hex()
         attempt = self._attempts[trace_id] = AttemptTraces(self, trace_id, mapping)
         return attempt

@@ -1,17 +1,25 @@
-"""The object of `show @LOCATOR --json`. Unknown is None, and nothing that was stored is shortened."""
+"""An attempt as JSON. To add a field, add it here.
 
-import json
-import math
-from collections.abc import Iterable
+`attempt_line` is what `run --json`, `show --json`, exports, reporters and `Client` all give for an attempt.
+`attempt_detail` adds its evidence. Nothing that was stored is shortened.
+"""
 
-from proveout._json.runs import Line, attempt_line, known, source_object, warning_line
+from collections.abc import Iterable, Mapping
+
+from proveout._json.values import Line, error_object, finite, json_value, known, source_object
 from proveout_common.matching.findings import threshold_of
+from proveout_common.results.owners import OWNER_NAMES, owner_of
 from proveout_protos.model_pb2 import (
+    VERDICT_ERRORED,
+    VERDICT_FAILED,
+    VERDICT_PASSED,
+    VERDICT_SKIPPED,
     Attempt,
     ChangeKind,
     Check,
     CheckOutcome,
     Command,
+    Diagnostic,
     Diff,
     Event,
     Evidence,
@@ -23,8 +31,61 @@ from proveout_protos.model_pb2 import (
     Usage,
 )
 
+VERDICT_NAMES: Mapping[int, str] = {
+    VERDICT_PASSED: "passed",
+    VERDICT_FAILED: "failed",
+    VERDICT_ERRORED: "errored",
+    VERDICT_SKIPPED: "skipped",
+}
+
+_BUCKETS = ("input", "cache_read", "cache_write", "output", "reasoning")
+
+
+def attempt_line(attempt: Attempt) -> Line:
+    """An attempt without its evidence. A run makes one for every attempt, so this has to be quick."""
+    has = attempt.HasField
+    usage: Line = dict.fromkeys(_BUCKETS)
+    if has("usage"):
+        usage.update((field.name, value) for field, value in attempt.usage.ListFields())
+    scores, cost = attempt.scores, finite(attempt.cost) if has("cost") else None
+    return {
+        "type": "attempt",
+        "experiment": attempt.experiment,
+        "eval": attempt.eval,
+        "attempt": attempt.number,
+        "locator": attempt.locator,
+        "verdict": VERDICT_NAMES.get(attempt.verdict),
+        "reused": attempt.reused,
+        "duration": finite(attempt.duration),
+        # A sum over lines must not count the agent's turns twice.
+        "cost": 0.0 if attempt.regraded_from else cost,
+        "cost_is_partial": attempt.cost_is_partial and not attempt.regraded_from,
+        "judge_cost": finite(attempt.judge_cost) if has("judge_cost") else None,
+        "error": error_object(attempt.error, OWNER_NAMES[owner_of(attempt.error)]) if has("error") else None,
+        "usage": usage,
+        "failed_check": _failed_check(attempt.failed_check) if has("failed_check") else None,
+        "skip_reason": attempt.skip_reason or None,
+        "score": finite(attempt.score) if has("score") else None,
+        "scores": {name: finite(scores[name]) for name in sorted(scores)} if scores else {},
+        "model": attempt.model or None,
+        "agent_version": attempt.agent_version or None,
+        "run": attempt.run,
+        "started_at": attempt.started_at,
+        "kept_sandbox": attempt.kept_sandbox or None,
+        "regraded_from": attempt.regraded_from or None,
+        "previous_verdict": VERDICT_NAMES.get(attempt.previous_verdict),
+        "redraws": attempt.redraws,
+        "original_cost": cost if attempt.regraded_from else None,
+        "accepted": [
+            {"change": one.change, "was": one.was or None, "now": one.now or None, "at": one.at}
+            for one in attempt.accepted
+        ],
+        **({"probe": attempt.probe} if attempt.probe else {}),
+    }
+
 
 def attempt_detail(attempt: Attempt, evidence: Evidence) -> Line:
+    """An attempt with its evidence, as `show @LOCATOR --json` writes it."""
     detail = attempt_line(attempt)
     if attempt.HasField("error"):
         detail["error"]["traceback"] = attempt.error.traceback or None
@@ -40,6 +101,16 @@ def attempt_detail(attempt: Attempt, evidence: Evidence) -> Line:
         "files_unavailable": diff.unavailable or None,
         "log": list(evidence.log),
         "warnings": [warning_line(warning) for warning in evidence.warnings],
+    }
+
+
+def warning_line(warning: Diagnostic) -> Line:
+    return {
+        "type": "warning",
+        "code": warning.code,
+        "message": warning.message,
+        "key": warning.key or warning.code,
+        "source": source_object(warning.source),
     }
 
 
@@ -60,13 +131,24 @@ def _word(constant: str) -> str | None:
     return None if word == "unspecified" else word
 
 
+def _failed_check(check: Check) -> Line:
+    return {
+        "name": check.name,
+        "groups": list(check.groups),
+        "expected": check.expected,
+        "seen": check.seen,
+        "score": known(check, "score"),
+        "source": source_object(check.source),
+    }
+
+
 def _check(check: Check) -> Line:
     query = check.evidence
     return {
         "name": check.name,
         "outcome": outcome_name(check),
         "score": known(check, "score"),
-        "threshold": threshold if math.isfinite(threshold := threshold_of(check)) else None,
+        "threshold": finite(threshold_of(check)),
         "expected": check.expected or None,
         "seen": check.seen or None,
         "source": source_object(check.source),
@@ -181,15 +263,3 @@ def _files(files: Iterable[FileChange]) -> list[Line]:
 
 def _usage(usage: Usage) -> Line:
     return {field.name: known(usage, field.name) for field in usage.DESCRIPTOR.fields}
-
-
-def json_value(text: str) -> object:
-    """Any worker may have written the text, so what is not JSON stays text."""
-    try:
-        return json.loads(text, parse_float=_finite, parse_constant=_finite) if text else None
-    except (ValueError, RecursionError):
-        return text
-
-
-def _finite(text: str) -> float | None:
-    return number if math.isfinite(number := float(text)) else None
