@@ -24,9 +24,8 @@ from proveout_runner.agents import acp_transcript, http_reply
 from proveout_runner.agents.codex_transcript import CodexTranscript
 from proveout_runner.agents.coding.reading import Reader
 from proveout_runner.agents.coding.transcript import ModelCall
-from proveout_sandbox.gateway.answers import ANSWERS
-from proveout_sandbox.gateway.meter import EventMeter
-from proveout_sandbox.providers.cloud.lines import LineReader, LineWriter
+from proveout_sandbox.gateway.answers import ANSWERS, EventMeter
+from proveout_sandbox.providers.cloud.text_stream import LineReader, LineWriter
 
 # Linear is 10, and quadratic 100. Caches and the garbage collector account for some of the gap.
 MOST_GROWTH = 20

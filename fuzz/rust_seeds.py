@@ -7,7 +7,7 @@ from google.protobuf import json_format
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from proveout_protos.guest_pb2 import Done, Exec, HostFrame
-from proveout_sandbox.providers.cloud.lines import LineWriter
+from proveout_sandbox.providers.cloud.text_stream import LineWriter
 
 
 def otlp_protobuf() -> list[bytes]:

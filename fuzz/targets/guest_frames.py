@@ -8,9 +8,9 @@ from fuzz.inputs import pieces
 from proveout_common.rpc.faults import Fault
 from proveout_protos.guest_pb2 import Done, GuestFrame, HostFrame
 from proveout_sandbox.channel import Channel
-from proveout_sandbox.providers.cloud.lines import Garbled, LineReader, LineWriter
+from proveout_sandbox.providers.cloud.text_stream import Garbled, LineReader, LineWriter
 
-PARSERS = ["proveout_sandbox.channel", "proveout_sandbox.providers.cloud.lines"]
+PARSERS = ["proveout_sandbox.channel", "proveout_sandbox.providers.cloud.text_stream"]
 
 
 class _Stream:

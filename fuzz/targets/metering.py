@@ -5,9 +5,8 @@ from collections.abc import Iterable
 
 from fuzz.inputs import pieces
 from proveout_common.model_apis.rejections import classify
-from proveout_sandbox.gateway.answers import ANSWERS, Answer
-from proveout_sandbox.gateway.meter import BodyMeter, EventMeter
-from proveout_sandbox.gateway.scrubbing import Scrubber
+from proveout_sandbox.gateway.answers import ANSWERS, Answer, BodyMeter, EventMeter
+from proveout_sandbox.gateway.forwarding import Scrubber
 
 PARSERS = [
     *(kind.__module__ for kind in (Answer, BodyMeter, Scrubber, classify)),

@@ -28,7 +28,7 @@ from proveout_runner.agents.codex_transcript import CodexTranscript
 from proveout_runner.agents.coding.reading import Reader
 from proveout_runner.agents.coding.transcript import ModelCall
 from proveout_sandbox.gateway.admission import Route, read_payload
-from proveout_sandbox.providers.cloud.lines import LineReader
+from proveout_sandbox.providers.cloud.text_stream import LineReader
 from tests.support.gateways import raw_upstream
 
 MIB = 2**20

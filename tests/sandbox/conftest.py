@@ -1,7 +1,7 @@
 import pytest
 
 from proveout_protos.model_pb2 import SandboxSettings
-from proveout_sandbox.providers.docker.mount_volumes import seal_name
+from proveout_sandbox.providers.docker.volumes import seal_name
 from tests.support.brokers import Target, broker_environ, running_broker
 from tests.support.bubblewrap import WITHOUT_BUBBLEWRAP, WITHOUT_ISOLATION, need_bubblewrap
 from tests.support.clouds.targets import CLOUDS, REAL_CLOUDS, cloud_target

@@ -10,9 +10,9 @@ import pytest
 
 from proveout_protos import sandbox_pb2 as pb
 from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT
-from proveout_sandbox.providers.cloud.lines import Garbled, LineReader, LineWriter
-from proveout_sandbox.providers.cloud.record import Record
-from proveout_sandbox.providers.vercel.tags import record_in, tags_of
+from proveout_sandbox.providers.cloud.service import Record
+from proveout_sandbox.providers.cloud.text_stream import Garbled, LineReader, LineWriter
+from proveout_sandbox.providers.cloud.vercel import record_in, tags_of
 from tests.support.brokers import broker_process, eventually, fault_of, finish, running_broker
 from tests.support.clouds.targets import CLOUDS, REAL_CLOUDS
 

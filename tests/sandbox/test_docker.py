@@ -278,7 +278,7 @@ async def test_foreign_containers_are_untouched_even_with_a_dead_runs_labels(bro
 
 async def test_the_guest_is_put_back_if_its_volume_is_pruned(target, monkeypatch):
     volume = f"proveout-guest-{unique()}"
-    monkeypatch.setattr("proveout_sandbox.providers.docker.guest_volume._volume_name", lambda _: volume)
+    monkeypatch.setattr("proveout_sandbox.providers.docker.volumes._volume_name", lambda _: volume)
 
     async def greeting():
         async with broker.sandbox(docker(image=busybox_image())) as sandbox:

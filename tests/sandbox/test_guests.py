@@ -9,7 +9,7 @@ from proveout_common.rpc.faults import Fault
 from proveout_core import GUEST_BINARY
 from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT
 from proveout_sandbox import guests
-from proveout_sandbox.providers.cloud import guest as cloud_guest
+from proveout_sandbox.providers.cloud import setup as cloud_guest
 from tests.support.brokers import fault_of, running_broker
 
 remote = pytest.mark.parametrize(

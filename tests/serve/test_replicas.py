@@ -257,7 +257,7 @@ async def test_a_broker_builds_an_allowed_dockerfile_and_clears_what_a_dead_repl
 
 @pytest.mark.docker
 async def test_a_replica_that_a_run_did_not_prepare_still_mounts_the_files_as_they_are_now(tmp_path):
-    from proveout_sandbox.providers.docker.mount_volumes import seal_name
+    from proveout_sandbox.providers.docker.volumes import seal_name
 
     (skill := tmp_path / "skill").mkdir()
     settings = SandboxSettings(provider="docker", image=busybox_image())

@@ -13,7 +13,7 @@ from pathlib import Path
 from proveout_core import GUEST_BINARY
 from proveout_protos import guest_pb2 as pb
 from proveout_protos import model_pb2
-from proveout_sandbox.providers.cloud.lines import LineReader, LineWriter
+from proveout_sandbox.providers.cloud.text_stream import LineReader, LineWriter
 
 PATIENCE = 60
 WINDOW = 1 << 20

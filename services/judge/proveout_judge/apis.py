@@ -1,15 +1,18 @@
-"""The two wire formats: OpenAI's chat completions and Anthropic's messages."""
+"""The two wire formats, OpenAI's chat completions and Anthropic's messages, and what to drop if refused."""
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, replace
 from typing import Any, Literal, Protocol
 
 from proveout_common.model_apis.bodies import dig
 from proveout_common.model_apis.endings import INTERRUPTED, abnormal
+from proveout_common.model_apis.rejections import OUTPUT_WORDS, Rejection
 from proveout_common.model_apis.usage import chat_usage, messages_usage
 from proveout_common.model_apis.vendors import ANTHROPIC, OPENAI, Vendor
 from proveout_judge.prompts import ANSWER_SCHEMA, Prompt
 from proveout_protos.model_pb2 import Usage
 
+_SYSTEM_WORDS = re.compile(r"system (?:role|message|prompt)|'system'|developer instruction")
 _PROBE_TOKENS = 16
 
 
@@ -105,3 +108,17 @@ def _text(content: Any) -> str:
         texts = (dig(block, "text") for block in content if dig(block, "type") == "text")
         return "".join(text for text in texts if isinstance(text, str))
     return content if isinstance(content, str) else ""
+
+
+def plainer(features: Features, rejection: Rejection) -> Features:
+    """Drops what the server complained of or, if it named nothing, all that is optional."""
+    words = rejection.detail[:2000].lower()
+    if features.temperature and "temperature" in words:
+        return replace(features, temperature=False)
+    if features.max_tokens and "max_tokens" in words:
+        return replace(features, max_tokens=False)
+    if features.output != "text" and OUTPUT_WORDS.search(words):
+        return replace(features, output="json" if features.output == "schema" else "text")
+    if features.system_role and _SYSTEM_WORDS.search(words):
+        return replace(features, system_role=False)
+    return replace(features, output="text", temperature=False)

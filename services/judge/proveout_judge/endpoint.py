@@ -2,7 +2,10 @@
 
 import asyncio
 import json
-from collections.abc import Mapping
+import math
+import time
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
@@ -13,9 +16,7 @@ from proveout_common.model_apis.rejections import Cause, Rejection, classify
 from proveout_common.model_apis.transport import open_transport
 from proveout_common.model_apis.unpacking import ACCEPTED, unpacked
 from proveout_common.rpc.backoff import backoff
-from proveout_judge.apis import Completion, Features
-from proveout_judge.fallback import plainer
-from proveout_judge.limiter import Limiter
+from proveout_judge.apis import Completion, Features, plainer
 from proveout_judge.prompts import Prompt
 from proveout_judge.target import Target
 
@@ -27,6 +28,38 @@ _CONNECT_TIMEOUT = 5.0
 _PROBE_TIMEOUT = 30.0
 _LONGEST_WAIT = 120.0
 _LARGEST_RESPONSE = 8 * 1024 * 1024
+
+
+class Limiter:
+    """Admits requests in the order in which they came."""
+
+    def __init__(self) -> None:
+        self._queue = asyncio.Lock()
+        self._freed = asyncio.Event()
+        self._in_flight = 0
+        self._last_start = -math.inf
+        self._paused_until = -math.inf
+
+    @asynccontextmanager
+    async def slot(self, max_concurrency: int, requests_per_minute: float) -> AsyncIterator[None]:
+        """The limits are the caller's, and count everybody's requests."""
+        async with self._queue:
+            while self._in_flight >= max_concurrency:
+                self._freed.clear()
+                await self._freed.wait()
+            spaced = self._last_start + 60 / requests_per_minute
+            while (wait := max(spaced, self._paused_until) - time.monotonic()) > 0:
+                await asyncio.sleep(wait)
+            self._last_start = time.monotonic()
+            self._in_flight += 1
+        try:
+            yield
+        finally:
+            self._in_flight -= 1
+            self._freed.set()
+
+    def pause(self, seconds: float) -> None:
+        self._paused_until = max(self._paused_until, time.monotonic() + seconds)
 
 
 @dataclass

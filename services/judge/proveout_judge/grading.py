@@ -1,14 +1,18 @@
 """Answers a query: from the cache, from the same query in flight, or from the model."""
 
 import asyncio
+import contextlib
 import hashlib
 import json
+import os
+import uuid
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 import grpc
 
+from proveout_common.host.logs import log
 from proveout_common.model_apis.endings import LENGTH, REFUSAL
 from proveout_common.model_apis.rejections import Cause, Rejection
 from proveout_common.rpc.faults import Fault
@@ -18,7 +22,6 @@ from proveout_common.text.secrets import secrets_in
 from proveout_judge import context_window as window
 from proveout_judge.answers import Answer, Unusable, read_answer
 from proveout_judge.apis import Completion
-from proveout_judge.cache import AnswerCache
 from proveout_judge.endpoint import Endpoint
 from proveout_judge.prompts import PROBE, Prompt, prompt_for, with_reminder
 from proveout_judge.target import Target, resolve
@@ -27,6 +30,37 @@ from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT, Judgement, Judge
 _LARGEST_QUERY = 4 * 1024 * 1024
 # Characters that fit in any context window.
 _ALWAYS_READ = 2000
+
+
+class AnswerCache:
+    """Any number of processes may share the folder: a file appears whole or not at all."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def get(self, digest: str) -> Answer | None:
+        try:
+            stored = json.loads(self._path(digest).read_bytes())
+            score, reasoning = stored["score"], stored["reasoning"]
+        except (OSError, ValueError, LookupError, TypeError):
+            return None
+        is_sound = isinstance(score, float) and 0 <= score <= 1 and isinstance(reasoning, str)
+        return Answer(score, reasoning) if is_sound else None
+
+    def put(self, digest: str, answer: Answer) -> None:
+        path = self._path(digest)
+        draft = path.with_suffix(f".{uuid.uuid4().hex}.part")
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            draft.write_text(json.dumps({"score": answer.score, "reasoning": answer.reasoning}), "ascii")
+            os.replace(draft, path)
+        except OSError as error:
+            log().warning("judge-cache-unwritable", error=str(error))
+            with contextlib.suppress(OSError):
+                draft.unlink()
+
+    def _path(self, digest: str) -> Path:
+        return self._folder / digest[:2] / f"{digest[2:]}.json"
 
 
 @dataclass

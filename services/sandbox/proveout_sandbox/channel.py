@@ -15,12 +15,12 @@ from proveout_protos.guest_pb2 import Done, GuestFrame, HostFrame
 from proveout_sandbox import faults
 from proveout_sandbox.provider import GuestStream
 
+_READ_SIZE = 256 * 1024
 LEASE = 45.0
 # On one host a dead broker's stream always ends, so silence only means that it is suspended.
 NEARBY_LEASE = 24 * 3600.0
 LARGEST_FRAME = 8 * 1024 * 1024
 WINDOW = 1024 * 1024
-
 _PING_INTERVAL = 10.0
 _CREDIT_STEP = WINDOW // 4
 # Credit counts only data, so this bounds frames that hold little or none. A window of 1-byte frames fits.
@@ -253,3 +253,31 @@ class Channel:
         # Credit, or a tunnel's last bytes, may cross with the end of their call.
         elif not 0 < frame.id <= self._last_id:
             raise _Breach("it answered a call that was never made")
+
+
+class SocketStream:
+    """All of a GuestStream but the cause of its end."""
+
+    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        self._reader = reader
+        self._writer = writer
+
+    async def read(self) -> bytes:
+        try:
+            return await self._reader.read(_READ_SIZE)
+        except OSError:
+            return b""
+
+    def write(self, data: bytes) -> None:
+        if not self._writer.is_closing():
+            self._writer.write(data)
+
+    async def drain(self) -> None:
+        with contextlib.suppress(OSError):
+            await self._writer.drain()
+
+    def close(self) -> None:
+        if self._writer.transport.get_write_buffer_size():
+            self._writer.transport.abort()
+        else:
+            self._writer.close()

@@ -178,7 +178,6 @@ class _Handlers:
 
 def _make_gateway(sandbox_id: str, destination: Destination, environ: Mapping[str, str]) -> "Gateway":
     """Blocks the first time, to import the HTTP libraries."""
-    from proveout_sandbox.gateway.gateway import Gateway
-    from proveout_sandbox.gateway.transport import make_transport
+    from proveout_sandbox.gateway.gateway import Gateway, make_transport
 
     return Gateway(sandbox_id, destination, make_transport(destination, environ))

@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 from proveout_common.rpc.faults import Fault
 from proveout_protos.model_pb2 import SandboxSettings
 from proveout_sandbox.gateway.admission import LARGEST_REQUEST
-from proveout_sandbox.gateway.scrubbing import Scrubber
+from proveout_sandbox.gateway.forwarding import Scrubber
 from tests.support.brokers import broker_environ, eventually, running_broker
 from tests.support.bubblewrap import WITHOUT_ISOLATION
 from tests.support.gateways import KEY, KEY_VARIABLE, open_gateway, raw_upstream

@@ -15,8 +15,7 @@ from hypothesis import strategies as st
 
 from proveout.testing import HttpError, ModelServer, Say, Tokens, ToolCall
 from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT
-from proveout_sandbox.gateway.answers import ANSWERS
-from proveout_sandbox.gateway.meter import BodyMeter, EventMeter
+from proveout_sandbox.gateway.answers import ANSWERS, BodyMeter, EventMeter
 from tests.support.brokers import eventually
 from tests.support.gateways import KEY, buckets, event, open_gateway, raw_upstream
 

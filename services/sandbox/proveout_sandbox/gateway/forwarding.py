@@ -1,25 +1,36 @@
-"""One request's way to the upstream, and its response's way back."""
+"""Forwards one request to the model API, and its response back with the key taken out."""
 
 import asyncio
 import contextlib
 import json
+import re
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
+from urllib.parse import quote
 
 import httpx
 
-from proveout_common.model_apis.rejections import classify
+from proveout_common.model_apis.rejections import Cause, Rejection, classify
 from proveout_common.model_apis.unpacking import unpacked
 from proveout_common.model_apis.upstream import Destination
-from proveout_protos.model_pb2 import Error
+from proveout_common.rpc.faults import Fault
+from proveout_common.text.i18n import N_
+from proveout_protos.model_pb2 import FAILURE_SCOPE_ATTEMPT, OWNER_INFRASTRUCTURE, Error
 from proveout_protos.sandbox_pb2 import Exchange
-from proveout_sandbox.gateway import failures
+from proveout_sandbox import faults
 from proveout_sandbox.gateway.admission import Payload, Route
-from proveout_sandbox.gateway.answers import ANSWERS, Answer
+from proveout_sandbox.gateway.answers import ANSWERS, Answer, BodyMeter, EventMeter
 from proveout_sandbox.gateway.connection import Connection
-from proveout_sandbox.gateway.meter import BodyMeter, EventMeter
-from proveout_sandbox.gateway.scrubbing import Scrubber
 
+_MASK = b"[masked]"
+# A shorter key is a placeholder, such as "ollama", and may be a word of the model's own.
+_SHORTEST_IN_ERRORS = 8
+_SHORTEST_IN_ANSWERS = 16
+_DROPPED_HEADERS = re.compile(
+    rb"connection|keep-alive|transfer-encoding|trailer|upgrade|proxy-.*|content-(?:length|encoding|location)"
+    rb"|set-cookie|location|alt-svc|authorization|(?:x-)?api-key"
+)
+_LONGEST_DETAIL = 1000
 _LARGEST_ERROR = 1024 * 1024
 # A model may think for as long as the attempt's timeout lets it.
 _TIMEOUTS = httpx.Timeout(None, connect=15.0).as_dict()
@@ -63,7 +74,7 @@ class Forwarding:
                 await asyncio.wait([passing], timeout=_USAGE_WAIT)
         finally:
             passing.cancel()
-            receipt = self._conclude(None if self._answer.stopped else failures.abandoned())
+            receipt = self._conclude(None if self._answer.stopped else abandoned())
             await asyncio.wait([passing])
         if not passing.cancelled():
             passing.result()
@@ -87,7 +98,7 @@ class Forwarding:
         except (httpx.HTTPError, httpx.InvalidURL, OSError) as error:
             detail = self._scrubber.whole(f"{type(error).__name__}: {error}".encode()).decode().rstrip(": .")
             self._is_free |= isinstance(error, _NOT_SENT)
-            failure = (failures.unreachable if self._is_free else failures.broken)(self._destination, detail)
+            failure = (unreachable if self._is_free else broken)(self._destination, detail)
             await self._conclude(failure)
             # A response that has begun is left without its end, which is how HTTP says that it broke.
             await self._connection.send_error(502, "The connection to the model API failed.")
@@ -115,7 +126,7 @@ class Forwarding:
             await connection.send_body(data)
         data = meter.feed(scrubber.end()) + meter.end() if meter else scrubber.end()
         is_whole = self._answer.ended or self._answer.stopped
-        await self._conclude(None if is_whole else failures.broken(self._destination, "no last event"))
+        await self._conclude(None if is_whole else broken(self._destination, "no last event"))
         await connection.send_body(data)
         await connection.send_end()
 
@@ -142,11 +153,11 @@ class Forwarding:
 
     async def _pass_error(self, response: httpx.Response, body: bytes) -> None:
         if self._status < 400:
-            await self._conclude(failures.redirected(self._destination, self._status))
+            await self._conclude(redirected(self._destination, self._status))
             await self._connection.send_error(502, "The model API answered with a redirect.")
             return
         rejection = classify(self._status, response.headers, body)
-        await self._conclude(failures.rejected(rejection, self._destination, begun=False))
+        await self._conclude(rejected(rejection, self._destination, begun=False))
         await self._connection.send_whole(self._status, self._scrubber.headers(response.headers.raw), body)
 
     def _conclude(self, error: Error | None) -> Awaitable[None]:
@@ -161,7 +172,7 @@ class Forwarding:
         if answer.error is not None:
             rejection = classify(200, {}, self._scrubber.whole(json.dumps(answer.error).encode()))
             self._is_free = not (answer.begun or has_usage)
-            error = failures.rejected(rejection, self._destination, begun=not self._is_free)
+            error = rejected(rejection, self._destination, begun=not self._is_free)
         return Exchange(
             api=self._route.api,
             status=self._status,
@@ -183,3 +194,106 @@ def _nothing() -> Awaitable[None]:
     done: asyncio.Future[None] = asyncio.get_running_loop().create_future()
     done.set_result(None)
     return done
+
+
+class Scrubber:
+    """Replaces the key in a stream of bytes, wherever the stream is split."""
+
+    def __init__(self, key: str, *, is_answer: bool = False) -> None:
+        in_json = json.dumps(key)[1:-1]
+        spellings = {key, in_json, in_json.replace("/", "\\/"), quote(key, safe="")}
+        is_secret = len(key) >= (_SHORTEST_IN_ANSWERS if is_answer else _SHORTEST_IN_ERRORS)
+        self._spellings = sorted(map(str.encode, spellings), key=len, reverse=True) if is_secret else []
+        self._held = b""
+
+    def whole(self, data: bytes) -> bytes:
+        for spelling in self._spellings:
+            data = data.replace(spelling, _MASK)
+        return data
+
+    def feed(self, data: bytes) -> bytes:
+        """Holds back only an end that the key begins with."""
+        data = self.whole(self._held + data)
+        cut = min((_start_of_prefix(data, spelling) for spelling in self._spellings), default=len(data))
+        self._held = data[cut:]
+        return data[:cut]
+
+    def end(self) -> bytes:
+        held, self._held = self._held, b""
+        return held
+
+    def headers(self, headers: Iterable[tuple[bytes, bytes]]) -> list[tuple[bytes, bytes]]:
+        """Those that a sandbox may see, for a body that is sent decoded and framed anew."""
+        return [
+            (name, self.whole(value))
+            for name, value in headers
+            if not _DROPPED_HEADERS.fullmatch(name.lower())
+            and not any(spelling.lower() in name.lower() for spelling in self._spellings)
+        ]
+
+
+def _start_of_prefix(data: bytes, spelling: bytes) -> int:
+    at = data.find(spelling[0], max(0, len(data) - len(spelling) + 1))
+    while at >= 0 and not spelling.startswith(data[at:]):
+        at = data.find(spelling[0], at + 1)
+    return at if at >= 0 else len(data)
+
+
+def rejected(rejection: Rejection, destination: Destination, *, begun: bool) -> Error:
+    cause = rejection.cause
+    words = {
+        "address": destination.address,
+        "variable": destination.key_variable,
+        "detail": rejection.detail[:_LONGEST_DETAIL],
+    }
+    if cause is Cause.KEY:
+        if destination.key:
+            message = N_(
+                "The model API at {address} rejected the key in {variable} ({detail}). Check that key."
+            )
+        else:
+            message = N_(
+                "The model API at {address} wants a key ({detail}). Name its variable in api_key_env."
+            )
+        return faults.halting("model-key-rejected", message.format(**words)).error
+    if cause is Cause.QUOTA:
+        message = N_("The quota at {address} is used up ({detail}). Add credit, then run again.")
+        return faults.halting("model-quota-exhausted", message.format(**words)).error
+    message = N_("The model API at {address} answered with an error ({detail}).").format(**words)
+    code = "model-rate-limited" if cause is Cause.RATE_LIMIT else "model-error"
+    error = _error(code, message, retryable=cause in (Cause.RATE_LIMIT, Cause.TRANSIENT) and not begun)
+    if cause is Cause.TRANSIENT:
+        error.owner = OWNER_INFRASTRUCTURE
+    if rejection.retry_after is not None:
+        error.failure_class.retry_after = rejection.retry_after
+    return error
+
+
+def redirected(destination: Destination, status: int) -> Error:
+    message = N_(
+        "The model API at {address} answered with a redirect (HTTP {status}), which is never followed. "
+        "Set base_url to the address that it redirects to."
+    )
+    error = _error("model-error", message.format(address=destination.address, status=status))
+    error.owner = OWNER_INFRASTRUCTURE
+    return error
+
+
+def unreachable(destination: Destination, detail: str) -> Error:
+    message = N_("The model API at {address} cannot be reached ({detail}). Check base_url and the network.")
+    words = message.format(address=destination.address, detail=detail[:_LONGEST_DETAIL])
+    return _error("model-unreachable", words, retryable=True)
+
+
+def broken(destination: Destination, detail: str) -> Error:
+    message = N_("The answer from {address} broke off midway ({detail}).")
+    words = message.format(address=destination.address, detail=detail[:_LONGEST_DETAIL])
+    return _error("model-stream-broken", words)
+
+
+def abandoned() -> Error:
+    return _error("model-request-abandoned", N_("The request was given up before its answer had ended."))
+
+
+def _error(code: str, message: str, *, retryable: bool = False) -> Error:
+    return Fault(code, message, scope=FAILURE_SCOPE_ATTEMPT, retryable=retryable).error

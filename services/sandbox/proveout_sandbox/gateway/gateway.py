@@ -4,7 +4,7 @@ import asyncio
 import dataclasses
 import secrets
 from collections import deque
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Mapping
 
 import anyio
 import grpc
@@ -12,7 +12,9 @@ import h11
 import httpx
 
 from proveout_common.host.logs import log
+from proveout_common.model_apis.transport import open_transport
 from proveout_common.model_apis.upstream import Destination
+from proveout_common.text.i18n import N_
 from proveout_protos.guest_pb2 import Done, HostFrame
 from proveout_protos.sandbox_pb2 import Exchange, GatewayReady, GatewayResponse
 from proveout_sandbox import faults
@@ -147,6 +149,18 @@ class Gateway:
                 f"{request.method[:20].decode()} {request.target[:200].decode()}" if request else "a request"
             )
             self._reports.put_nowait(GatewayResponse(refused=f"The gateway refused {what}. {refusal}"))
+
+
+def make_transport(destination: Destination, environ: Mapping[str, str]) -> httpx.AsyncHTTPTransport:
+    """Blocks, to read certificates and to import."""
+    try:
+        return open_transport(destination.base, environ)
+    except ValueError as error:
+        message = N_(
+            "The model API at {address} cannot be used ({error}). "
+            "Check base_url, the proxy variables and SSL_CERT_FILE."
+        ).format(address=destination.address, error=error)
+        raise faults.halting("invalid-upstream", message) from None
 
 
 async def _cancel(*tasks: "asyncio.Task[None]") -> None:

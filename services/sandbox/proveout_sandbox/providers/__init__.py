@@ -10,8 +10,8 @@ _BUILT_IN = {
     "local": "proveout_sandbox.providers.local.provider:LocalProvider",
     "docker": "proveout_sandbox.providers.docker.provider:DockerProvider",
     "kubernetes": "proveout_sandbox.providers.kubernetes.provider:KubernetesProvider",
-    "e2b": "proveout_sandbox.providers.e2b.provider:e2b_provider",
-    "vercel": "proveout_sandbox.providers.vercel.provider:vercel_provider",
+    "e2b": "proveout_sandbox.providers.cloud.vendors:e2b_provider",
+    "vercel": "proveout_sandbox.providers.cloud.vendors:vercel_provider",
 }
 _ENTRY_POINT_GROUP = "proveout.sandbox_providers"
 

@@ -1,13 +1,96 @@
-"""What a cloud's SDK is asked to do. Each call raises whatever that SDK raises, and `explain` reads it."""
+"""The interface between CloudProvider and one cloud's SDK, and the record that is stored with a machine.
 
+Each call raises whatever that SDK raises, and `Service.explain` reads it.
+"""
+
+import json
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Protocol
 
+from proveout_common.text.i18n import N_
 from proveout_protos.model_pb2 import SandboxSettings
-from proveout_sandbox.providers.cloud.record import Record
+from proveout_sandbox import faults
+
+MIB = 1024 * 1024
+
+
+@dataclass(frozen=True)
+class Record:
+    id: str
+    owner: str
+    workdir: str
+    user: str
+    labels: dict[str, str]
+    created_at: float
+    # How many seconds ahead its broker sets its end.
+    term: float
+
+    def text(self, room: int) -> str:
+        """As JSON, with the labels cut as far as it takes to fit in so many bytes."""
+        for longest in (200, 100, 50, 25):
+            labels = {name: value[:longest] for name, value in self.labels.items()}
+            if len((text := _json(replace(self, labels=labels))).encode()) <= room:
+                return text
+        # A shell then opens in "/".
+        return _json(replace(self, labels={}, workdir="", user=self.user[:32]))
+
+
+def read_record(text: str | bytes) -> Record | None:
+    """None for what somebody else stored."""
+    try:
+        fields = json.loads(text)
+        return Record(
+            id=str(fields["id"]),
+            owner=str(fields["owner"]),
+            workdir=str(fields["workdir"]),
+            user=str(fields["user"]),
+            labels={name: str(value) for name, value in fields["labels"].items()},
+            created_at=float(fields["created_at"]),
+            term=float(fields["term"]),
+        )
+    except (AttributeError, KeyError, TypeError, ValueError):
+        return None
+
+
+def _json(record: Record) -> str:
+    return json.dumps(asdict(record), ensure_ascii=False, separators=(",", ":"))
+
+
+@dataclass(frozen=True)
+class Offer:
+    # Of the provider, and of its extra.
+    name: str
+    title: str
+    # The module of its SDK, and the class of the Service that uses that.
+    package: str
+    service: str
+    # Any one group of variables is enough. The first of each holds the secret.
+    keys: tuple[tuple[str, ...], ...]
+    key_remedy: str
+    concurrency: int
+    memory_step_mib: int
+
+    def has_key(self, environ: Mapping[str, str]) -> bool:
+        return any(all(environ.get(name, "").strip() for name in group) for group in self.keys)
+
+    def secrets(self, environ: Mapping[str, str]) -> list[str]:
+        return [secret for group in self.keys if (secret := environ.get(group[0], "").strip())]
+
+    def check(self, settings: SandboxSettings) -> None:
+        """Refuses what the cloud cannot honour on any plan."""
+        name = "dockerfile" if settings.dockerfile else min(settings.options, default="")[:100]
+        if name or settings.options:
+            message = N_("A sandbox on {cloud} has no setting `{name}`. Leave it out.")
+        elif not settings.cpus.is_integer():
+            message = N_("On {cloud}, `cpus` must be a whole number.")
+        elif settings.memory_bytes % (self.memory_step_mib * MIB):
+            message = N_("On {cloud}, `memory` must be a multiple of {step} MiB.")
+        else:
+            return
+        raise faults.bad_setting(message.format(cloud=self.title, name=name, step=self.memory_step_mib))
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,8 @@ from typing import Any
 
 from proveout_common.rpc.faults import Fault
 from proveout_sandbox import faults
+from proveout_sandbox.channel import SocketStream
 from proveout_sandbox.providers.docker.engine import Engine
-from proveout_sandbox.socket_stream import SocketStream
 from proveout_sandbox.threads import in_daemon_thread
 
 _STDOUT = 1

@@ -2,31 +2,41 @@
 
 import asyncio
 import contextlib
+import functools
+import ipaddress
+import os
 import socket
 import threading
 import time
 from collections.abc import Mapping, Sequence
 from typing import Any
+from urllib.parse import urlsplit
 
 from docker.errors import APIError, NotFound
 
+from proveout_common.rpc.addresses import is_loopback
 from proveout_common.rpc.faults import Fault
 from proveout_common.text.i18n import N_
-from proveout_protos.guest_pb2 import Start
+from proveout_protos.guest_pb2 import FirewallRule, Start
 from proveout_protos.model_pb2 import Mount, SandboxSettings
 from proveout_protos.sandbox_pb2 import PrepareResponse, ProviderStatus, SandboxInfo
 from proveout_sandbox import faults
 from proveout_sandbox.janitor import Janitor
 from proveout_sandbox.mounts import mount_path
-from proveout_sandbox.network.policy import is_online
+from proveout_sandbox.network.policy import (
+    PRIVATE,
+    Network,
+    closed_networks,
+    is_online,
+    named_addresses,
+    resolve,
+)
 from proveout_sandbox.provider import GuestStream, Listed, NewSandbox, Route
 from proveout_sandbox.providers.docker import names
 from proveout_sandbox.providers.docker.attachment import Attachment, attach
 from proveout_sandbox.providers.docker.engine import Engine, Unreachable, explanation
-from proveout_sandbox.providers.docker.firewall import Firewall
-from proveout_sandbox.providers.docker.guest_volume import GUEST, GuestVolume
 from proveout_sandbox.providers.docker.images import Image, Images
-from proveout_sandbox.providers.docker.mount_volumes import MountVolumes
+from proveout_sandbox.providers.docker.volumes import GUEST, GuestVolume, MountVolumes
 from proveout_sandbox.threads import in_daemon_thread, in_thread
 
 _DEFAULT_IMAGE = "python:3.12-slim"
@@ -330,3 +340,46 @@ def _start_failed(error: APIError) -> Fault:
 
 def _removal_failed(error: APIError) -> Fault:
     return faults.destroy_failed(f"The Docker engine could not remove it: {explanation(error)}")
+
+
+class Firewall:
+    """Its methods block."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+
+    def rules(self, settings: SandboxSettings) -> list[FirewallRule]:
+        rules = []
+        for named in named_addresses(settings):
+            if is_loopback(named.host):
+                continue
+            if not (addresses := resolve(named.host)):
+                message = N_(
+                    "The name in {address} was not found. Correct `network`: this machine is localhost there."
+                )
+                raise faults.bad_setting(message.format(address=named))
+            rules += [_rule(ipaddress.ip_network(address), named.port) for address in addresses]
+        return rules + [_rule(block) for block in dict.fromkeys([*closed_networks(), *self._engines_own])]
+
+    @functools.cached_property
+    def _engines_own(self) -> list[Network]:
+        """The bridge and, if the engine's host is not this one, wherever that host could be."""
+        api = self._engine.api
+        with self._engine.failing_as(self._engine.refused):
+            ranges = api.inspect_network("bridge")["IPAM"]["Config"] or ()
+            kernel = api.version().get("KernelVersion")
+        bridge = [ipaddress.ip_network(one["Subnet"], strict=False) for one in ranges]
+        is_here = self._engine.is_on_a_unix_socket and kernel == os.uname().release
+        # A broker in a container, or beside a rootless engine, does not see the bridge.
+        if is_here and bridge and bridge[0] in closed_networks():
+            return bridge
+        is_tcp = not api.base_url.startswith("http+docker:")
+        host = urlsplit(api.base_url if is_tcp else self._engine.environ.get("DOCKER_HOST", "")).hostname
+        addresses = resolve(host) if host else []
+        return [*bridge, *PRIVATE, *map(ipaddress.ip_network, addresses)]
+
+
+def _rule(block: Network, open_port: int = 0) -> FirewallRule:
+    return FirewallRule(
+        address=block.network_address.packed, prefix_length=block.prefixlen, open_port=open_port
+    )

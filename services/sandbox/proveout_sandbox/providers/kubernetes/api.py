@@ -6,23 +6,29 @@ Objects stay JSON: the SDK's models take seconds to import, and turn away fields
 import asyncio
 import contextlib
 import json
+import os
 from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import aiohttp
 from kubernetes.aio.client import ApiClient, Configuration
+from kubernetes.client import Configuration as SyncConfiguration
+from kubernetes.config import incluster_config, kube_config
+from kubernetes.config.config_exception import ConfigException
 
 from proveout_common.rpc.backoff import backoff
 from proveout_common.rpc.faults import Fault
 from proveout_common.text.i18n import N_
-from proveout_sandbox.providers.kubernetes.credentials import Credentials, find_credentials
-from proveout_sandbox.providers.kubernetes.exec_stream import ExecStream
-from proveout_sandbox.providers.kubernetes.refusals import Refusal, may_pass
 from proveout_sandbox.providers.kubernetes.settings import ClusterSettings, unavailable
+from proveout_sandbox.providers.kubernetes.status import Refusal, may_pass
 from proveout_sandbox.threads import in_thread
 
+_STDIN, _STDOUT = b"\x00", b"\x01"
+_PIECE = 256 * 1024
+_GOODBYE_SECONDS = 2.0
 PAGE_SIZE = 250
-
 _RIGHTS = (
     *(("", "pods", "", verb) for verb in ("create", "list", "watch", "patch", "delete")),
     ("", "pods", "exec", "get"),
@@ -40,6 +46,106 @@ _CONNECTION_FIELDS = (
     "tls_server_name",
     "proxy",
 )
+
+
+class ExecStream:
+    """All of a GuestStream but the cause of its end."""
+
+    def __init__(self, socket: aiohttp.ClientWebSocketResponse) -> None:
+        self._socket = socket
+        self._unsent = bytearray()
+        self._queued, self._drained = asyncio.Event(), asyncio.Event()
+        self._drained.set()
+        self._sending = asyncio.create_task(self._send())
+        # Never cancelled. It ends when the connection has.
+        self.closed = asyncio.create_task(self._hang_up_in_the_end())
+
+    async def read(self) -> bytes:
+        while (message := await self._socket.receive()).type is aiohttp.WSMsgType.BINARY:
+            if message.data[:1] == _STDOUT and len(message.data) > 1:
+                return bytes(message.data[1:])
+        self.close()
+        return b""
+
+    def write(self, data: bytes) -> None:
+        if not self._sending.done():
+            self._unsent += data
+            self._queued.set()
+            if len(self._unsent) > _PIECE:
+                self._drained.clear()
+
+    async def drain(self) -> None:
+        await self._drained.wait()
+
+    def close(self) -> None:
+        self._sending.cancel()
+
+    async def _send(self) -> None:
+        with contextlib.suppress(aiohttp.ClientError, OSError):
+            while await self._queued.wait():
+                self._queued.clear()
+                while piece := self._unsent[:_PIECE]:
+                    del self._unsent[:_PIECE]
+                    await self._socket.send_bytes(_STDIN + piece)
+                    if len(self._unsent) <= _PIECE:
+                        self._drained.set()
+
+    async def _hang_up_in_the_end(self) -> None:
+        await asyncio.wait([self._sending])
+        self._unsent.clear()
+        self._drained.set()
+        # Cancelled, it drops the connection.
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_GOODBYE_SECONDS):
+                await self._socket.close()
+
+
+@dataclass(frozen=True)
+class Credentials:
+    configuration: Any
+    namespace: str
+    # How kubectl is told of the same cluster.
+    kubectl: tuple[str, ...]
+
+    def authorization(self) -> str | None:
+        """Renews a token that is due, which may run the kubeconfig's plug-in."""
+        bearer = self.configuration.auth_settings().get("BearerToken")
+        return bearer["value"] if bearer else None
+
+
+def find_credentials(environ: Mapping[str, str], settings: ClusterSettings) -> Credentials:
+    files = environ.get("KUBECONFIG", "")
+    try:
+        if not files and environ.get("KUBERNETES_SERVICE_HOST"):
+            return _of_service_account(environ, settings)
+        return _of_kubeconfig(files or os.path.join(environ.get("HOME", "~"), ".kube", "config"), settings)
+    except Exception as error:
+        # A parser's message quotes the file, which holds keys.
+        reason = str(error) if isinstance(error, ConfigException | OSError) else type(error).__name__
+        message = N_("No Kubernetes cluster is configured ({reason}). Set KUBECONFIG to its kubeconfig.")
+        raise unavailable(message.format(reason=reason)) from None
+
+
+def _of_service_account(environ: Mapping[str, str], settings: ClusterSettings) -> Credentials:
+    configuration, token = SyncConfiguration(), incluster_config.SERVICE_TOKEN_FILENAME
+    loader: Any = incluster_config.InClusterConfigLoader
+    loader(token, incluster_config.SERVICE_CERT_FILENAME, environ=environ).load_and_set(configuration)
+    namespace = settings.namespace or Path(token).with_name("namespace").read_text().strip()
+    return Credentials(configuration, namespace, ("kubectl", f"--namespace={namespace}"))
+
+
+def _of_kubeconfig(files: str, settings: ClusterSettings) -> Credentials:
+    configuration = SyncConfiguration()
+    sdk: Any = kube_config
+    merged = sdk.KubeConfigMerger(files).config
+    if merged is None:
+        raise FileNotFoundError(f"{files}: no such file")
+    loader = sdk.KubeConfigLoader(merged, settings.context or None, config_base_path=None)
+    loader.load_and_set(configuration)
+    context = loader.current_context
+    namespace = settings.namespace or context["context"].get("namespace") or "default"
+    kubectl = (f"KUBECONFIG={files}", "kubectl", f"--context={context['name']}", f"--namespace={namespace}")
+    return Credentials(configuration, namespace, kubectl)
 
 
 class Api:

@@ -15,28 +15,31 @@ from proveout_protos.model_pb2 import Mount, SandboxSettings
 from proveout_protos.sandbox_pb2 import PrepareResponse, ProviderStatus, SandboxInfo
 from proveout_sandbox import faults
 from proveout_sandbox.janitor import Janitor
-from proveout_sandbox.mount_archive import Archives
-from proveout_sandbox.mounts import mount_path
+from proveout_sandbox.mounts import Archives, mount_path
 from proveout_sandbox.network.policy import is_online
 from proveout_sandbox.provider import GuestStream, Listed, NewSandbox
 from proveout_sandbox.providers.kubernetes import manifest, status
 from proveout_sandbox.providers.kubernetes.images import Image, survey
-from proveout_sandbox.providers.kubernetes.listing import recognise
 from proveout_sandbox.providers.kubernetes.policies import check_closed
-from proveout_sandbox.providers.kubernetes.recent import Recent
-from proveout_sandbox.providers.kubernetes.refusals import may_pass
 from proveout_sandbox.providers.kubernetes.settings import (
     GUEST_IMAGE,
     ClusterSettings,
     read_settings,
     unavailable,
 )
+from proveout_sandbox.providers.kubernetes.status import may_pass, recognise
 from proveout_sandbox.sandbox import new_id
 from proveout_sandbox.threads import in_thread
 
 if TYPE_CHECKING:
     from proveout_sandbox.providers.kubernetes.pods import Pods
 
+import time
+from collections.abc import Callable, Coroutine, Hashable
+from typing import Generic, TypeVar
+
+_Answer = TypeVar("_Answer")
+_GOOD_FOR = 60.0
 _LEAST_MEMORY = 16 * 1024 * 1024
 # Of a sandbox's lifetime. Giving up before the attempt does lets it know the cause.
 _SHARE_FOR_STARTING = 0.8
@@ -245,3 +248,33 @@ def _image_changed(name: str) -> Fault:
         "The image {image} is not the one that the run began with. Name it by its digest, or run again."
     )
     return faults.halting("image-not-found", message.format(image=name))
+
+
+class Recent(Generic[_Answer]):
+    def __init__(self) -> None:
+        self._asked: dict[Hashable, asyncio.Task[_Answer]] = {}
+        self._answers: dict[Hashable, tuple[float, _Answer]] = {}
+
+    async def get(self, key: Hashable, ask: Callable[[], Coroutine[Any, Any, _Answer]]) -> _Answer:
+        if key in self._answers and time.monotonic() < self._answers[key][0]:
+            return self._answers[key][1]
+        if key not in self._asked:
+            self._asked[key] = asyncio.create_task(ask())
+            self._asked[key].add_done_callback(lambda _: self._settle(key))
+        try:
+            return await asyncio.shield(self._asked[key])
+        except Fault as fault:
+            raise faults.again(fault) from None
+
+    def forget(self, key: Hashable) -> None:
+        self._answers.pop(key, None)
+
+    async def close(self) -> None:
+        for task in self._asked.values():
+            task.cancel()
+        await asyncio.gather(*self._asked.values(), return_exceptions=True)
+
+    def _settle(self, key: Hashable) -> None:
+        task = self._asked.pop(key)
+        if not task.cancelled() and not task.exception():
+            self._answers[key] = time.monotonic() + _GOOD_FOR, task.result()

@@ -1,22 +1,93 @@
-"""Reads a Pod's status: whether it has started, what holds it up, and why it ended."""
+"""Reads what Kubernetes reports: whether a Pod has started, why it is late or ended, and refusals."""
 
+import json
 import re
 import time
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
 from proveout_common.rpc.faults import Fault
 from proveout_common.text.i18n import N_
+from proveout_protos.sandbox_pb2 import SandboxInfo
 from proveout_sandbox import faults
+from proveout_sandbox.provider import Listed
+from proveout_sandbox.providers.kubernetes import manifest
 from proveout_sandbox.providers.kubernetes.manifest import INIT, MAIN, RELAY, STILL_ONLINE
 from proveout_sandbox.providers.kubernetes.settings import unavailable
 
+_SHELL = 'cd "$0"; if command -v bash >/dev/null; then exec bash; else exec sh; fi'
 _PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
 _LASTING_PULL_FAILURE = re.compile(
     r"not found|manifest unknown|denied|authoriz|no such host|no match for platform|invalid reference", re.I
 )
 # Time for its owner to learn why it ended, or to give up on it.
 _OWNERS_TURN = 60.0
+
+
+class Refusal(Fault):
+    """An answer other than success, as the Fault that it is when nothing better is known."""
+
+    def __init__(self, http_status: int, said: str, retry_after: float = 0) -> None:
+        fault = _classified(http_status, said, retry_after)
+        super().__init__(fault.code, str(fault), status=fault.status)
+        self.error.CopyFrom(fault.error)
+        self.http_status = http_status
+        self.said = said
+
+    @property
+    def is_quota(self) -> bool:
+        return self.http_status == 403 and "exceeded quota" in self.said
+
+
+def may_pass(fault: Fault) -> bool:
+    return fault.error.failure_class.retryable
+
+
+def _classified(status: int, said: str, retry_after: float) -> Fault:
+    if status == 401:
+        return unavailable(N_("The cluster does not accept these credentials. Log in to it again."))
+    # A new namespace gets its service account a moment later.
+    is_early = status == 403 and "error looking up service account" in said
+    if status in (408, 409, 410, 429) or status >= 500 or is_early:
+        message = N_("The cluster could not do that now ({status}): {said}").format(status=status, said=said)
+        fault = faults.create_failed(message)
+        fault.error.failure_class.retry_after = retry_after
+        return fault
+    if status in (400, 413, 422):
+        return faults.bad_setting(N_("The cluster refused the sandbox's settings: {said}").format(said=said))
+    return unavailable(N_("The cluster refused ({status}): {said}").format(status=status, said=said))
+
+
+def recognise(pod: Any, kubectl: Sequence[str]) -> Listed | None:
+    """None for a Pod that only has the label, such as a copy that somebody made."""
+    try:
+        metadata = pod["metadata"]
+        sandbox_id, annotations = metadata["labels"][manifest.SANDBOX_LABEL], metadata["annotations"]
+        details = json.loads(annotations[manifest.DETAILS])
+        if metadata["name"] != manifest.pod_name(sandbox_id):
+            return None
+        info = SandboxInfo(
+            id=sandbox_id,
+            workdir=details["workdir"],
+            labels=details["labels"],
+            created_at=details["created_at"],
+        )
+        abandoned = is_abandoned(pod, info.created_at + details["start_seconds"])
+        if manifest.EXPIRY in annotations and not abandoned:
+            deadline = info.created_at + pod["spec"]["activeDeadlineSeconds"]
+            info.expires_at = min(float(annotations[manifest.EXPIRY]), deadline)
+            info.enter_argv.extend(_enter(kubectl, metadata["name"], info.workdir))
+        return Listed(info, str(details["owner"]), abandoned)
+    except (KeyError, TypeError, ValueError):
+        return None
+
+
+def _enter(kubectl: Sequence[str], name: str, workdir: str) -> list[str]:
+    """kubectl complains when it is asked for a terminal and its input is not one."""
+    script = "name=$1 shell=$2 workdir=$3; shift 3; if [ -t 0 ]; then tty=--tty; fi; "
+    script += 'exec env "$@" exec --stdin $tty "$name" -- sh -c "$shell" "$workdir"'
+    return ["/bin/sh", "-c", script, "enter", name, _SHELL, workdir, *kubectl]
 
 
 def container(pod: Any, name: str) -> Any:

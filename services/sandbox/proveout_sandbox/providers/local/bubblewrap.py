@@ -12,7 +12,8 @@ from proveout_core import GUEST_BINARY
 from proveout_protos.model_pb2 import SandboxSettings
 from proveout_sandbox.mounts import mount_path
 from proveout_sandbox.network.policy import is_online
-from proveout_sandbox.providers.local import isolation, python
+from proveout_sandbox.providers.local import isolation
+from proveout_sandbox.providers.local import isolation as python
 from proveout_sandbox.providers.local.isolation import Unusable
 
 GUEST = "/.proveout/guest"

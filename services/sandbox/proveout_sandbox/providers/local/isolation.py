@@ -1,7 +1,9 @@
 """What every way of isolating a local sandbox has in common: how much of the host it shows."""
 
 import contextlib
+import functools
 import os
+import site
 import subprocess
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -10,8 +12,8 @@ from typing import Protocol
 
 from proveout_protos.model_pb2 import SandboxSettings
 from proveout_sandbox.mounts import private_folders
-from proveout_sandbox.providers.local import python
 
+_NAMES = ("python", "python3")
 # In a sandbox's folder: its work directory, its home and its temporary files.
 OWN_FOLDERS = ("work", "home", "tmp")
 SYSTEM = ("usr", "bin", "sbin", "lib", "lib32", "lib64", "nix/store")
@@ -28,7 +30,6 @@ PYTHON_TRIAL = (
     *(sys.executable, "-I", "-S", "-c"),
     "import os\ntry: os.chmod('/usr/no/such/file', 0)\nexcept FileNotFoundError: pass",
 )
-
 _PREFIX_PARTS = ("bin", "lib", "lib64", "pyvenv.cfg")
 _PROJECT_MARKS = ("proveout.toml", "evals", "experiments", ".env")
 
@@ -86,8 +87,8 @@ def python_folders(hidden: set[Path]) -> set[Path]:
     def holds_more(folder: Path) -> bool:
         return any(holds(folder, secret) for secret in hidden) or _is_project(folder)
 
-    folders = {folder for folder in python.package_folders() if not holds_more(folder)}
-    for prefix in python.prefixes() - {Path("/"), Path("/usr")}:
+    folders = {folder for folder in package_folders() if not holds_more(folder)}
+    for prefix in prefixes() - {Path("/"), Path("/usr")}:
         shared = holds_more(prefix) or prefix.name == ".local"
         folders.update((prefix / part for part in _PREFIX_PARTS) if shared else [prefix])
     return {folder for folder in folders if folder.exists()}
@@ -113,3 +114,44 @@ def holds(folder: Path, path: Path) -> bool:
 
 def _is_project(folder: Path) -> bool:
     return any(os.path.exists(folder / mark) for mark in _PROJECT_MARKS)
+
+
+@functools.cache
+def missing_names() -> list[str]:
+    """Which of its usual names this Python does not have in its own folder. A venv has both."""
+    executable = Path(sys.executable)
+    return [name for name in _NAMES if executable.with_name(name).resolve() != executable.resolve()]
+
+
+def environment() -> dict[str, str]:
+    return {"PYTHONUSERBASE": site.getuserbase()} if _user_site() else {}
+
+
+def prefixes() -> set[Path]:
+    """Its venv and its installation, also by each name that the executable's symlinks use."""
+    found = {Path(sys.prefix), Path(sys.base_prefix), Path(sys.base_exec_prefix)}
+    return found | {hop.parent.parent for hop in _hops(Path(sys.executable)) if hop.parent.name == "bin"}
+
+
+def package_folders() -> set[Path]:
+    """Where packages live beyond the prefixes: the user's site and editable installs."""
+    found = set(_user_site())
+    for folder in (*map(Path, site.getsitepackages()), *_user_site()):
+        for listing in folder.glob("*.pth"):
+            with contextlib.suppress(OSError, UnicodeError):
+                found.update(Path(line) for line in listing.read_text().splitlines() if line.startswith("/"))
+    for name, module in list(sys.modules.items()):
+        if name.startswith("__editable__"):
+            found.update(map(Path, getattr(module, "MAPPING", {}).values()))
+    return {Path(os.path.normpath(folder)) for folder in found}
+
+
+def _user_site() -> list[Path]:
+    folder = site.getusersitepackages()
+    return [Path(folder)] if site.ENABLE_USER_SITE and folder in sys.path else []
+
+
+def _hops(path: Path) -> Iterator[Path]:
+    yield path
+    if path.is_symlink():
+        yield from _hops(Path(os.path.normpath(path.parent / path.readlink())))

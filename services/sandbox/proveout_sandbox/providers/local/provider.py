@@ -2,14 +2,16 @@
 
 import asyncio
 import contextlib
+import json
 import os
 import shlex
+import stat
 import sys
 import tempfile
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
 from proveout_common.rpc.faults import Fault
@@ -19,14 +21,15 @@ from proveout_protos.guest_pb2 import Start
 from proveout_protos.model_pb2 import Mount, SandboxSettings
 from proveout_protos.sandbox_pb2 import PrepareResponse, ProviderStatus, SandboxInfo
 from proveout_sandbox import faults
+from proveout_sandbox.channel import SocketStream
 from proveout_sandbox.mounts import mount_path
 from proveout_sandbox.network.policy import is_online
 from proveout_sandbox.provider import GuestStream, Listed, NewSandbox, Route
-from proveout_sandbox.providers.local import bubblewrap, python
+from proveout_sandbox.providers.local import bubblewrap
+from proveout_sandbox.providers.local import isolation as python
 from proveout_sandbox.providers.local.bubblewrap import Bubblewrap
 from proveout_sandbox.providers.local.isolation import OWN_FOLDERS, Isolation, Unusable
 from proveout_sandbox.providers.local.landlock import Landlock
-from proveout_sandbox.providers.local.records import FOLDER_PREFIX, Record, read_record, write_record
 from proveout_sandbox.providers.local.sandbox_exec import SandboxExec
 from proveout_sandbox.providers.local.supervisor import (
     MARK,
@@ -35,9 +38,9 @@ from proveout_sandbox.providers.local.supervisor import (
     is_supervising,
     stop_detached,
 )
-from proveout_sandbox.socket_stream import SocketStream
 from proveout_sandbox.threads import in_thread
 
+FOLDER_PREFIX = "proveout-sandbox-"
 # Each holds two of the broker's file descriptors, of which many systems allow 1,024.
 _CAPACITY = 256
 _IS_MAC = sys.platform == "darwin"
@@ -52,6 +55,45 @@ _REMEDY = (
     "On Linux, install the bubblewrap package and allow unprivileged user namespaces. "
     "On any system, docker() isolates."
 )
+
+
+@dataclass
+class Record:
+    id: str
+    owner: str
+    supervisor: int
+    workdir: str
+    labels: dict[str, str]
+    created_at: float
+    expires_at: float | None = None
+    enter_argv: list[str] = field(default_factory=list)
+
+    def info(self) -> SandboxInfo:
+        return SandboxInfo(
+            id=self.id,
+            workdir=self.workdir,
+            labels=self.labels,
+            created_at=self.created_at,
+            expires_at=self.expires_at,
+            enter_argv=self.enter_argv,
+        )
+
+
+def write_record(folder: Path, record: Record) -> None:
+    (folder / "record.new").write_text(json.dumps(vars(record)))
+    (folder / "record.new").replace(folder / "record")
+
+
+def read_record(folder: Path) -> Record | None:
+    """None unless the folder is this user's own: anybody can make one in the temporary directory."""
+    try:
+        status = folder.lstat()
+        if not stat.S_ISDIR(status.st_mode) or status.st_uid != os.geteuid():
+            return None
+        record = Record(**json.loads((folder / "record").read_text()))
+    except (OSError, ValueError, TypeError):
+        return None
+    return record if folder.name == FOLDER_PREFIX + record.id else None
 
 
 @dataclass(frozen=True)

@@ -1,17 +1,23 @@
-"""Puts the guest into a machine."""
+"""Sets a cloud's machine up: installs and starts the guest, and unpacks the mounts."""
 
 import asyncio
 import functools
 import gzip
+import os
+import shlex
 import threading
 from collections.abc import Sequence
 
 from proveout_common.text.i18n import N_
+from proveout_protos.model_pb2 import Mount
 from proveout_sandbox import faults
 from proveout_sandbox.guests import linux_guest
+from proveout_sandbox.mounts import Archives, mount_folder
 from proveout_sandbox.providers.cloud.service import Machine, Process
 from proveout_sandbox.threads import in_thread
 
+# An SDK holds an upload in memory, and gives its request a minute.
+_PIECE = 8 * 1024 * 1024
 # Vercel takes uploads only where the image's user may write.
 _PACKED = "/tmp/.proveout-guest.gz"
 _PATH = "/.proveout/guest"
@@ -25,8 +31,27 @@ _SERVE = (
     f"exec {_PATH} serve --text --watch-machine",
 )
 _LONGEST_INSTALL = 120.0
-
 _packing = threading.Lock()
+
+
+class Copies(Archives):
+    async def upload(self, machine: Machine, mounts: Sequence[Mount]) -> list[str]:
+        """Returns the shell commands with which root puts them in place."""
+        commands = []
+        for mount in mounts:
+            archive, stem = await self.archive(mount.source), f"/tmp/.proveout-mount-{mount.name}"
+            for number, offset in enumerate(range(0, os.fstat(archive.fileno()).st_size, _PIECE)):
+                piece = await in_thread(os.pread, archive.fileno(), _PIECE, offset)
+                await machine.upload(f"{stem}.{number:06}", piece)
+            copy, folder = f"/.mounts/.copies/{mount.name}", shlex.quote(mount_folder(mount))
+            commands += [
+                f"mkdir -p {copy} {folder}",
+                f"cat {stem}.* | tar -xzf - -C {copy}",
+                f"rm {stem}.*",
+                # Where nothing can be mounted, the copy is still root's alone.
+                f"{{ mount --bind -o ro {copy} {folder} || {{ rmdir {folder} && mv {copy} {folder}; }}; }}",
+            ]
+        return commands
 
 
 async def install_guest(machine: Machine) -> str:

@@ -1,17 +1,24 @@
-"""The volumes that hold copies of mounts: one for each content, on each engine.
+"""The read-only volumes that bring the guest and copies of mounts into containers.
 
-A copy is made in a volume with a name of its own, and nobody else uses it until it is sealed. The seal is
-an empty volume, named for the content, whose label names the copy. An engine keeps the first volume
-of a name, so of several brokers that copy at once one wins, and a killed one leaves only an unsealed copy.
+Each is filled once for each engine. A bind mount would not reach a remote engine, and a copy into each
+container would slow every start. The guest is built for the engine's processor and is static, so it runs
+natively even in an image that is emulated.
+
+A mount is copied into a volume with a name of its own, and nobody else uses it until it is sealed. The seal
+is an empty volume, named for the content, whose label names the copy. An engine keeps the first volume of
+a name, so of several brokers that copy at once one wins, and a killed one leaves only an unsealed copy.
 """
 
 import contextlib
+import functools
+import hashlib
+import io
 import os
 import secrets
 import tarfile
 import tempfile
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from typing import IO, Any
 
 from docker.errors import APIError, NotFound
@@ -22,17 +29,100 @@ from proveout_common.text.i18n import N_
 from proveout_core import digest_paths, fingerprint
 from proveout_protos.model_pb2 import Mount
 from proveout_sandbox import faults
-from proveout_sandbox.mount_archive import add_source
-from proveout_sandbox.mounts import mount_folder
+from proveout_sandbox.guests import linux_guest
+from proveout_sandbox.mounts import add_source, mount_folder
 from proveout_sandbox.providers.docker.engine import Engine
-from proveout_sandbox.providers.docker.filler import filler
+from proveout_sandbox.providers.docker.names import container_labels, container_name
+from proveout_sandbox.sandbox import new_id
 
+_FOLDER = "/.proveout"
+GUEST = f"{_FOLDER}/guest"
 # On every volume here. Its value is "copy", "seal", or "empty" for one that the engine made up.
 LABEL = "proveout.mount"
-
 _COPY = "proveout.copy"
 _SEAL = "proveout.seal"
 _OWNER = "proveout.owner"
+
+
+@contextlib.contextmanager
+def filler(engine: Engine, image: str, owner: str, mount: Mapping[str, Any]) -> Iterator[str]:
+    """Blocks. Yields its name. It is labelled as a sandbox, so that one which is left behind is pruned."""
+    api, sandbox_id = engine.api, new_id()
+    name = container_name(sandbox_id)
+    config = {
+        "Image": image,
+        "Entrypoint": ["/never-started"],
+        "User": "0:0",
+        "Labels": container_labels(sandbox_id, owner, user="", workdir="", labels={}),
+        "HostConfig": {"Mounts": [{**mount, "ReadOnly": False}], "NetworkMode": "none"},
+    }
+    try:
+        api.create_container_from_config(config, name)
+        yield name
+    finally:
+        with contextlib.suppress(NotFound):
+            api.remove_container(name, v=True, force=True)
+
+
+class GuestVolume:
+    """Its methods block."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._filling = threading.Lock()
+        self._filled = False
+
+    def mount(self) -> dict[str, Any]:
+        return {
+            "Type": "volume",
+            "Source": _volume_name(self._program),
+            "Target": _FOLDER,
+            "ReadOnly": True,
+            "VolumeOptions": {"NoCopy": True, "Labels": {"proveout.guest": ""}},
+        }
+
+    def ensure(self, container: str, image: str, owner: str) -> None:
+        """Makes sure that a container which mounts the volume will find the guest in it."""
+        with self._filling:
+            if not self._filled:
+                try:
+                    for _ in self._engine.api.get_archive(container, GUEST)[0]:
+                        pass
+                except NotFound:
+                    self._fill(image, owner)
+                self._filled = True
+
+    def doubt(self) -> None:
+        """Has the next container look again, since `docker volume prune` can run at any time."""
+        self._filled = False
+
+    @functools.cached_property
+    def _program(self) -> bytes:
+        with self._engine.failing_as(self._engine.refused):
+            processor = self._engine.api.version()["Arch"]
+        return linux_guest(processor).read_bytes()
+
+    def _fill(self, image: str, owner: str) -> None:
+        with filler(self._engine, image, owner, self.mount()) as container:
+            self._engine.api.put_archive(container, _FOLDER, _guest_archive(self._program))
+
+
+@functools.cache
+def _volume_name(program: bytes) -> str:
+    return f"proveout-guest-{hashlib.sha256(program).hexdigest()[:16]}"
+
+
+def _guest_archive(program: bytes) -> bytes:
+    """The guest is a symlink that comes last, so no broker ever finds a half-written one."""
+    file = tarfile.TarInfo(f"guest-{secrets.token_hex(4)}")
+    file.size, file.mode = len(program), 0o755
+    link = tarfile.TarInfo("guest")
+    link.type, link.linkname = tarfile.SYMTYPE, file.name
+    archive = io.BytesIO()
+    with tarfile.open(fileobj=archive, mode="w") as tar:
+        tar.addfile(file, io.BytesIO(program))
+        tar.addfile(link)
+    return archive.getvalue()
 
 
 class MountVolumes:
