@@ -8,10 +8,9 @@ from proveout_common.rpc.faults import Fault
 from proveout_protos.guest_pb2 import Exec
 from proveout_protos.model_pb2 import SandboxSettings
 from proveout_protos.sandbox_pb2 import OpenRequest
-from proveout_runner.attempt.output import OUTPUT_LIMIT
 from proveout_runner.attempt.recorder import Recorder
 from proveout_runner.attempt.sandbox import Sandbox
-from proveout_runner.attempt.workspace import Workspace
+from proveout_runner.attempt.workspace import OUTPUT_LIMIT, Workspace
 from proveout_runner.broker.services import EmbeddedBroker
 from proveout_runner.evidence.masking import Masker
 
@@ -54,7 +53,7 @@ async def test_a_process_answers_each_write_and_ends_with_its_stdin(workspace):
 
 
 async def test_ending_the_agent_lets_a_process_leave_by_itself(workspace, monkeypatch):
-    monkeypatch.setattr("proveout_runner.attempt.process._LEAVING_TIME", 60)
+    monkeypatch.setattr("proveout_runner.attempt.workspace._LEAVING_TIME", 60)
     process = workspace.start(Exec(argv=["sh", "-c", "cat; echo flushed"]), ignore)
     await workspace.end_agent()
     command = await process.wait()

@@ -8,8 +8,8 @@ from typing import Any, Protocol
 from proveout_common.rpc.faults import Fault
 from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT, Reply
 from proveout_protos.worker_pb2 import ExperimentSpec, Send
+from proveout_runner.attempt.deadline import Step
 from proveout_runner.attempt.recorder import Recorder
-from proveout_runner.attempt.teardown import Step
 from proveout_runner.attempt.user_code import UserCode
 from proveout_runner.attempt.workspace import Workspace
 from proveout_runner.evidence.cost import PriceTable

@@ -15,6 +15,8 @@ from proveout_common.rpc.faults import Fault, as_fault
 from proveout_protos import worker_pb2 as worker
 from proveout_protos.guest_pb2 import Snapshot
 from proveout_protos.model_pb2 import (
+    FAILURE_SCOPE_EVAL,
+    FAILURE_SCOPE_EXPERIMENT,
     OWNER_INFRASTRUCTURE,
     VERDICT_ERRORED,
     VERDICT_FAILED,
@@ -28,23 +30,23 @@ from proveout_protos.runner_pb2 import KEEP_SANDBOX_ALL, KEEP_SANDBOX_FAILED
 from proveout_protos.sandbox_pb2 import OpenRequest
 from proveout_runner.attempt.agent import Agent, AgentContext
 from proveout_runner.attempt.context import RunCallbacks, RunContext
-from proveout_runner.attempt.deadline import Deadline
-from proveout_runner.attempt.halting import narrow_scope
+from proveout_runner.attempt.deadline import Deadline, Step, tear_down
 from proveout_runner.attempt.opening import Spare, keep_seconds, open_request
 from proveout_runner.attempt.recorder import Recorder
 from proveout_runner.attempt.requests import CALLS, Requests
 from proveout_runner.attempt.sandbox import Sandbox
 from proveout_runner.attempt.scoring import add_up, answer_queries_of, ask_judge
 from proveout_runner.attempt.spending import Spending
-from proveout_runner.attempt.teardown import Step, tear_down
 from proveout_runner.attempt.turns import Turns
 from proveout_runner.attempt.user_code import UserCode
 from proveout_runner.attempt.verifiers import Verifiers
 from proveout_runner.attempt.workspace import Workspace
 from proveout_runner.checks.verdict import give_verdict, withdraw_verdict
 from proveout_runner.model.scheduling import Ticket
-from proveout_runner.model.target import Target
+from proveout_runner.model.target import Conditions, Target
 from proveout_runner.workers.link import WorkerLink, WorkerLost
+
+_IMAGE_FAULTS = ("image-not-found", "image-build-failed")
 
 
 class Lifecycle:
@@ -431,3 +433,13 @@ class Lifecycle:
             self.attempt.kept_sandbox = sandbox.id
         else:
             await sandbox.destroy()
+
+
+def narrow_scope(error: Error, conditions: Conditions) -> None:
+    """An image that only some evals ask for says nothing about the others."""
+    if (
+        error.code in _IMAGE_FAULTS
+        and error.failure_class.scope == FAILURE_SCOPE_EXPERIMENT
+        and conditions.function.environment in conditions.experiment.environments
+    ):
+        error.failure_class.scope = FAILURE_SCOPE_EVAL

@@ -6,8 +6,9 @@ An experiment's setup is never repeated, so a failure on a worker that did not r
 """
 
 import asyncio
+import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from proveout_common.results.owners import owner_of
 from proveout_common.rpc.faults import Fault, as_fault
@@ -21,10 +22,10 @@ from proveout_protos.model_pb2 import (
     Diagnostic,
     Error,
     Evidence,
+    SandboxSettings,
 )
 from proveout_runner.attempt.agent import Agent, AgentContext
 from proveout_runner.attempt.context import RunCallbacks, RunContext
-from proveout_runner.attempt.hints import closed_hints
 from proveout_runner.attempt.lifecycle import Lifecycle
 from proveout_runner.attempt.opening import Spare
 from proveout_runner.attempt.recorder import Recorder
@@ -38,6 +39,10 @@ from proveout_runner.model.scheduling import Ticket
 from proveout_runner.model.target import Target
 from proveout_runner.store.attempts import NewAttempt, new_locator
 from proveout_runner.workers.link import WorkerLink
+
+_REFUSED = re.compile(r"Connection refused|ECONNREFUSED|Failed to connect to|\[Errno 99\]")
+_NO_TMP = re.compile(r"\s.?/tmp/\S{0,200}: Permission denied|Permission denied: '/tmp/|denied, \w+ '/tmp/")
+_SEARCHED = 10_000
 
 _MOST_TRIES = 4
 
@@ -213,6 +218,23 @@ class SupervisedAttempt:
             reads=recorder.reads,
             blobs=recorder.blobs,
         )
+
+
+def closed_hints(sandbox: SandboxSettings, evidence: Evidence) -> Iterator[Diagnostic]:
+    """For an attempt that did not pass."""
+    said = "\n".join(text[-_SEARCHED:] for one in evidence.commands for text in (one.stdout, one.stderr))
+    if not sandbox.reach and _REFUSED.search(said):
+        message = N_(
+            "A program in the sandbox could not connect. A server on your machine is closed to it, "
+            'unless the sandbox names that, as in network=["*", "localhost:8000"].'
+        )
+        yield Diagnostic(code="sandbox-connection-refused", message=message)
+    if sandbox.provider == "local" and _NO_TMP.search(said):
+        message = N_(
+            "A program in the sandbox was refused /tmp, which is closed without bubblewrap. "
+            "Have it use $TMPDIR, install bubblewrap, or use docker()."
+        )
+        yield Diagnostic(code="sandbox-tmp-closed", message=message)
 
 
 async def _mask_and_cut(attempt: Attempt, recorder: Recorder, masker: Masker) -> None:

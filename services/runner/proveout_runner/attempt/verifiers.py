@@ -10,12 +10,11 @@ from proveout_common.text.i18n import N_
 from proveout_protos.model_pb2 import Diagnostic, Error, FileChange
 from proveout_protos.sandbox_pb2 import OpenRequest
 from proveout_protos.worker_pb2 import FillVerifier
-from proveout_runner.attempt.changes import apply_changes
+from proveout_runner.attempt.changes import apply_changes, select
 from proveout_runner.attempt.context import RunContext
+from proveout_runner.attempt.deadline import tear_down
 from proveout_runner.attempt.recorder import Recorder
 from proveout_runner.attempt.sandbox import Sandbox
-from proveout_runner.attempt.selection import select
-from proveout_runner.attempt.teardown import tear_down
 from proveout_runner.attempt.workspace import Workspace
 from proveout_runner.model.target import Conditions
 

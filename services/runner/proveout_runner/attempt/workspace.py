@@ -1,26 +1,93 @@
 """What an attempt does in its sandbox, recorded: commands, and the ledger around each turn."""
 
 import asyncio
+import contextlib
 import math
-from collections.abc import AsyncIterable, Callable
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Coroutine
+from typing import Any
 
 from proveout_common.rpc.faults import Fault
+from proveout_common.text.truncation import gap_marker
 from proveout_protos.guest_pb2 import Exec, Output, Snapshot
 from proveout_protos.model_pb2 import Command, SourceLine, Upstream
 from proveout_protos.sandbox_pb2 import Exchange
 from proveout_runner.attempt.gateway import Gateway
 from proveout_runner.attempt.journal import Journal
-from proveout_runner.attempt.output import OUTPUT_LIMIT, Stream
-from proveout_runner.attempt.process import Process
 from proveout_runner.attempt.recorder import Recorder
 from proveout_runner.attempt.sandbox import Sandbox
 from proveout_runner.attempt.spending import Spending
 from proveout_runner.evidence.masking import Masker
 from proveout_runner.evidence.rewriting import cut_long_values
 
+_QUEUED_WRITES = 16
+_LEAVING_TIME = 2.0
+
+OUTPUT_LIMIT = 16 * 1024 * 1024
+
+_CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
+
 _SHOWN_OUTPUT = 2000
 # Of output that somebody reads as it comes, only this much is held as well.
 _STREAMED_RECORD = 1024 * 1024
+
+
+class Process:
+    def __init__(self, run: Callable[[AsyncIterator[bytes]], Coroutine[Any, Any, Command]]) -> None:
+        # None ends stdin.
+        self._stdin: asyncio.Queue[bytes | None] = asyncio.Queue(_QUEUED_WRITES)
+        self.task = asyncio.create_task(run(self._writes()))
+        self.task.add_done_callback(self._on_end)
+
+    async def write(self, data: bytes) -> None:
+        """Waits while the command is far behind with reading. What is written after its end is dropped."""
+        await self._put(data)
+
+    async def close_stdin(self) -> None:
+        await self._put(None)
+
+    async def wait(self) -> Command:
+        """Raises Fault if it was killed or the sandbox was lost. Cancelling this leaves it running."""
+        await asyncio.wait([self.task])
+        if self.task.cancelled():
+            raise Fault("agent-exited", "The agent's process was ended before it had answered.")
+        return self.task.result()
+
+    async def end(self) -> None:
+        """Closes its stdin, and kills it unless it soon leaves by itself, having flushed what it holds."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_LEAVING_TIME):
+                await self.close_stdin()
+                await asyncio.wait([self.task])
+        await self.kill()
+
+    async def kill(self) -> None:
+        """Ends its whole tree, and returns when it is recorded."""
+        self.task.cancel()
+        await asyncio.wait([self.task])
+
+    async def _put(self, data: bytes | None) -> None:
+        if not self.task.done():
+            await self._stdin.put(data)
+        if self.task.done():
+            self._discard_writes()
+
+    async def _writes(self) -> AsyncIterator[bytes]:
+        while not self.task.done() and (data := await self._stdin.get()) is not None:
+            yield data
+
+    def _on_end(self, task: "asyncio.Task[Command]") -> None:
+        if not task.cancelled():
+            # Marks a failure as seen, since nobody need be waiting.
+            task.exception()
+        if self._stdin.empty():
+            self._stdin.put_nowait(None)
+        else:
+            self._discard_writes()
+
+    def _discard_writes(self) -> None:
+        """Lets writers that wait for room go on."""
+        while not self._stdin.empty():
+            self._stdin.get_nowait()
 
 
 class Workspace:
@@ -165,3 +232,36 @@ class Workspace:
 def last_output(command: Command) -> str:
     output = (command.stderr.strip() or command.stdout.strip())[-_SHOWN_OUTPUT:]
     return f" Its last output:\n{output}" if output else ""
+
+
+class Stream:
+    """Keeps the two ends of any amount of output.
+
+    It decodes only at the end, so a character that was split between reads comes out whole.
+    """
+
+    def __init__(self, limit: int = OUTPUT_LIMIT) -> None:
+        self._half = limit // 2
+        self._head = bytearray()
+        self._tail = bytearray()
+        self.dropped = 0
+
+    def add(self, output: Output) -> None:
+        if output.dropped:
+            self.dropped += output.dropped + len(self._tail)
+            self._tail.clear()
+        data = output.data
+        room = 0 if self.dropped else self._half - len(self._head)
+        self._head += data[:room]
+        self._tail += data[room:]
+        if (excess := len(self._tail) - self._half) > 0:
+            del self._tail[:excess]
+            self.dropped += excess
+
+    def text(self) -> str:
+        if not self.dropped:
+            return (self._head + self._tail).decode("utf-8", "replace")
+        # The cut may have gone through a character at either edge.
+        head = self._head.decode("utf-8", "replace").removesuffix("\ufffd")
+        tail = self._tail[:3].lstrip(_CONTINUATION_BYTES) + self._tail[3:]
+        return head + gap_marker(self.dropped) + tail.decode("utf-8", "replace")

@@ -6,7 +6,7 @@ import contextlib
 from proveout_common.rpc.faults import Fault
 from proveout_protos import worker_pb2 as worker
 from proveout_protos.model_pb2 import Diagnostic, Error
-from proveout_runner.attempt.teardown import tear_down
+from proveout_runner.attempt.deadline import tear_down
 from proveout_runner.feedback.feed import Feed
 from proveout_runner.store.leases import LeaseHolder
 from proveout_runner.store.store import Store

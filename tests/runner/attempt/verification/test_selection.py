@@ -8,8 +8,7 @@ import pytest
 from proveout_common.rpc.faults import Fault
 from proveout_protos.model_pb2 import CHANGE_KIND_ADDED, Diff, FileChange
 from proveout_protos.worker_pb2 import FillVerifier
-from proveout_runner.attempt.changes import apply_changes
-from proveout_runner.attempt.selection import select
+from proveout_runner.attempt.changes import apply_changes, select
 
 
 @pytest.mark.parametrize(
