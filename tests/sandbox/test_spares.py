@@ -11,7 +11,7 @@ from proveout_protos.worker_pb2 import EvalFunction, SandboxSpec
 from proveout_runner.attempt import opening
 from proveout_runner.broker.services import EmbeddedBroker
 from proveout_runner.model import scheduling as m
-from proveout_runner.run import lookahead
+from proveout_runner.run import prewarm
 from proveout_runner.schedule.scheduler import Scheduler
 from proveout_sandbox import faults
 from tests.support import faulty_provider
@@ -22,8 +22,8 @@ EVALS = "abcdef"
 
 @pytest.fixture
 def plan(tmp_path, monkeypatch):
-    monkeypatch.setattr(lookahead, "_INTERVAL", 0.01)
-    monkeypatch.setattr(lookahead, "_SLOW_TURN", 0)
+    monkeypatch.setattr(prewarm, "_INTERVAL", 0.01)
+    monkeypatch.setattr(prewarm, "_SLOW_TURN", 0)
     return faulty_provider.install(tmp_path, monkeypatch, "local")
 
 
@@ -53,7 +53,7 @@ async def looking_ahead(broker, *, capacity=256, phase="agent.run"):
         return ()
 
     scheduler = Scheduler([m.Workload("x", dict.fromkeys(EVALS, (0,)))], 2)
-    ahead = lookahead.Lookahead({"x": planned}, scheduler, 2, run_context, ruled_out=none, warn=pytest.fail)
+    ahead = prewarm.Prewarmer({"x": planned}, scheduler, 2, run_context, ruled_out=none, warn=pytest.fail)
     for claim in scheduler.begin():
         scheduler.handle(m.Granted(claim.ticket, {}))
         ahead.start(claim.ticket)

@@ -32,7 +32,7 @@ from proveout_runner.workers.pool import Pool, Workers
 from proveout_runner.workers.service import WorkerService
 
 if TYPE_CHECKING:
-    from proveout_runner.run.confinement import Confinement
+    from proveout_runner.run.restrictions import Restrictions
 
 _ENDED_RUNS_HELD = 16
 # Less than the time for which an attempt waits for a worker.
@@ -48,7 +48,7 @@ class RunnerService(runner_pb2_grpc.RunnerServicer):
         *,
         sandbox_address: str = "",
         judge_address: str = "",
-        confinement: "Confinement | None" = None,
+        restrictions: "Restrictions | None" = None,
     ) -> None:
         """The addresses are those of embedded services. One in `environ` comes before them."""
         self._neighbours = Neighbours(environ, sandbox_address, judge_address)
@@ -60,8 +60,8 @@ class RunnerService(runner_pb2_grpc.RunnerServicer):
             self._store,
             broker=self._neighbours.broker,
             judge=self._neighbours.judge,
-            environ=confinement.environ if confinement else environ,
-            confinement=confinement,
+            environ=restrictions.environ if restrictions else environ,
+            restrictions=restrictions,
             lease_seconds=lease_seconds,
         )
         self._runs: dict[str, Run] = {}
@@ -78,7 +78,7 @@ class RunnerService(runner_pb2_grpc.RunnerServicer):
 
     async def close(self) -> None:
         for run in self._runs.values():
-            if self._backends.confinement and not run.feed.ended:
+            if self._backends.restrictions and not run.feed.ended:
                 message = N_(
                     "The runner is shutting down, so this run is cut short. Run again to do the rest."
                 )
@@ -102,8 +102,8 @@ class RunnerService(runner_pb2_grpc.RunnerServicer):
         _validate(request)
         if request.options.HasField("paired"):
             prepare_request(request)
-        if self._backends.confinement:
-            self._backends.confinement.check_settings(request.settings)
+        if self._backends.restrictions:
+            self._backends.restrictions.check_settings(request.settings)
         for run in self._runs.values():
             if request.request_id and run.request.request_id == request.request_id:
                 return rpc.StartRunResponse(run=run.id)

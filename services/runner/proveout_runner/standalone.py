@@ -6,14 +6,14 @@ from pathlib import Path
 from proveout_common.rpc.places import store_place
 from proveout_common.serving.metrics import Reading
 from proveout_common.serving.process import Offer
-from proveout_runner.run.confinement import Confinement
+from proveout_runner.run.restrictions import Restrictions
 from proveout_runner.service import RunnerService
 from proveout_runner.viewer.service import ViewerService
 
 
 def offer(environ: Mapping[str, str]) -> Offer:
     results = store_place(environ.get("PROVEOUT_RESULTS") or ".proveout", Path.cwd(), environ)
-    runner = RunnerService(results, environ, confinement=Confinement(environ))
+    runner = RunnerService(results, environ, restrictions=Restrictions(environ))
     return Offer(
         [ViewerService(results, for_other_hosts=True), runner],
         new_work=("StartRun", "StartRunInMode", "Discover"),

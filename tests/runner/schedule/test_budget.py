@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 
 from proveout_runner.model import scheduling as m
-from tests.runner.schedule.test_outlook import Driven, workload
+from tests.runner.schedule.test_upcoming import Driven, workload
 from tests.support.paired import run_paired
 
 EVALS = [f"e{number}" for number in range(200)]

@@ -12,8 +12,7 @@ from proveout_common.rpc.faults import Fault
 from proveout_protos.model_pb2 import VERDICT_FAILED, VERDICT_PASSED, Attempt, Evidence
 from proveout_protos.runner_pb2 import CleanRequest, ListAttemptsRequest
 from proveout_runner.feedback import reducer
-from proveout_runner.model.budget import Budget, Spending
-from proveout_runner.model.scheduling import Claim, FreeSlot, Release, Spend, Ticket
+from proveout_runner.model.scheduling import Budget, Claim, FreeSlot, Release, Spend, Spending, Ticket
 from proveout_runner.schedule import scheduler
 from proveout_runner.store import folder_store, leases, shared_store
 from proveout_runner.store.attempts import NewAttempt, insert_reuses, new_locator, read_attempt

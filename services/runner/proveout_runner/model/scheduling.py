@@ -1,11 +1,17 @@
-"""What the scheduler is told (events) and what it orders (actions)."""
+"""The scheduler's vocabulary: its work and budgets, what it is told (events) and what it orders (actions)."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from typing import NamedTuple
 
-from proveout_runner.model.budget import Budget, Spending
+# Sums of floats fall just short: eight times 0.1 must spend a budget of 0.8.
+ROUNDING = 1e-9
+# After this many attempts with no cost, and none with one, a budget holds nothing back.
+MOST_UNPRICED = 3
+# With no estimate, this many may be in flight, and as many more for each that has ended.
+_FIRST_WAVE = 2
+
 
 # An experiment and an eval.
 PairId = tuple[str, str]
@@ -17,6 +23,42 @@ class Ticket(NamedTuple):
     experiment: str
     eval: str
     number: int
+
+
+class Spending(NamedTuple):
+    """What the attempts of one experiment that have ended cost."""
+
+    dollars: float = 0.0
+    # How many showed what an attempt costs, and how many came to their end with no cost to show.
+    priced: int = 0
+    unpriced: int = 0
+
+    def plus(self, other: "Spending") -> "Spending":
+        return Spending(
+            self.dollars + other.dollars, self.priced + other.priced, self.unpriced + other.unpriced
+        )
+
+
+class Budget(NamedTuple):
+    """The most that one experiment may spend. It counts the attempts in flight too."""
+
+    dollars: float
+    # The cost of one attempt, going by stored ones that were made under the same conditions.
+    estimate: float | None = None
+
+    def is_spent(self, dollars: float) -> bool:
+        return dollars >= self.dollars - ROUNDING
+
+    def has_room(self, spending: Spending, in_flight: int) -> bool:
+        """Whether something will be left once the attempts in flight have cost what is expected."""
+        if not spending.priced and spending.unpriced >= MOST_UNPRICED:
+            return True
+        # Little by little, since the first to end are the quickest, and so often the cheapest.
+        ended = spending.priced and spending.priced + spending.unpriced
+        if self.estimate is None and in_flight >= _FIRST_WAVE * (1 + ended):
+            return False
+        mean = spending.dollars / spending.priced if spending.priced else 0.0
+        return not self.is_spent(spending.dollars + in_flight * max(mean, self.estimate or 0.0))
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +86,8 @@ class SkipReason(Enum):
 
 
 class Halt(Enum):
+    """How much other work an attempt's error stops."""
+
     EVAL = "eval"
     EXPERIMENT = "experiment"
 
@@ -101,7 +145,7 @@ class Paused:
 
 @dataclass(slots=True)
 class Rested:
-    """Its back-off is over. It waits for Resume."""
+    """The attempt's back-off is over. It waits for Resume."""
 
     ticket: Ticket
 
@@ -178,7 +222,7 @@ class Claim:
 
 @dataclass(slots=True)
 class Spend:
-    """All that this run has spent on the experiment, for the other runs of its group."""
+    """Tell the other runs of the group all that this run has spent on the experiment."""
 
     experiment: str
     total: Spending
@@ -191,12 +235,16 @@ class FreeSlot:
 
 @dataclass(slots=True)
 class Release:
+    """Give the pair's lease up."""
+
     experiment: str
     eval: str
 
 
 @dataclass(slots=True)
 class Commit:
+    """Store the attempt. Answered by Committed or Refused."""
+
     ticket: Ticket
 
 
@@ -212,7 +260,7 @@ class Resume:
 
 @dataclass(slots=True)
 class Cancel:
-    """Answered by Abandoned, or by Finished if the attempt got there first."""
+    """Stop the attempt. Answered by Abandoned, or by Finished if the attempt got there first."""
 
     ticket: Ticket
 
@@ -236,6 +284,8 @@ class Announce:
 
 @dataclass(slots=True)
 class Reuse:
+    """Count the attempt as done, since another run has stored it."""
+
     ticket: Ticket
 
 

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import functools
 from collections import deque
-from collections.abc import Callable, Coroutine, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 from typing import Any
 
 from proveout_common.results.owners import is_unknown
@@ -17,18 +17,19 @@ from proveout_runner.attempt.supervision import SupervisedAttempt
 from proveout_runner.feedback.feed import Feed
 from proveout_runner.feedback.reducer import Spent
 from proveout_runner.model import scheduling as m
-from proveout_runner.model.scheduling import Ticket
+from proveout_runner.model.scheduling import PairId, Ticket
 from proveout_runner.model.target import Target
 from proveout_runner.plan.planner import Planned
+from proveout_runner.plan.reuse import files_to_check
 from proveout_runner.run.hooks import Hooks
-from proveout_runner.run.lookahead import Lookahead
+from proveout_runner.run.prewarm import Prewarmer
 from proveout_runner.run.results import Results
-from proveout_runner.run.rivals import Found, Rivals
-from proveout_runner.run.tenure import Tenure
+from proveout_runner.run.session import StoreSession
 from proveout_runner.schedule.scheduler import Scheduler
-from proveout_runner.store.attempts import NewAttempt, Stored
-from proveout_runner.store.leases import Answer, Claimed, Write
+from proveout_runner.store.attempts import NewAttempt, Stored, stored_by_others
+from proveout_runner.store.leases import Answer, Claimed, LeaseHolder, Write
 from proveout_runner.store.store import Store
+from proveout_runner.workers.pool import Workers
 
 _POLL_INTERVAL = 0.2
 # Each run reads the leases of all the others, so the more there are, the less often it looks.
@@ -37,6 +38,10 @@ _SMALLEST_WAVE = 16
 # From an attempt's start until its first message is in a frame on the way to the worker.
 _TICKS_TO_SEND = 3
 _HALTS = {model.FAILURE_SCOPE_EVAL: m.Halt.EVAL, model.FAILURE_SCOPE_EXPERIMENT: m.Halt.EXPERIMENT}
+
+
+# Attempts that can be reused: for each pair that has any, by number.
+Found = Mapping[PairId, Mapping[int, Stored]]
 
 
 class Dispatch:
@@ -48,7 +53,7 @@ class Dispatch:
         reuse: bool,
         run_context: RunContext,
         store: Store,
-        tenure: Tenure,
+        session: StoreSession,
         hooks: Hooks,
         feed: Feed,
         results: Results,
@@ -58,19 +63,19 @@ class Dispatch:
         self._fault: Fault | None = None
         self._plans = {planned.scope.spec.id: planned for planned in plans}
         self._scheduler = scheduler or Scheduler((planned.workload() for planned in plans), max_concurrency)
-        self._rivals = Rivals(self._plans, store, tenure.holder, run_context.workers, reuse=reuse)
+        self._others = OtherRuns(self._plans, store, session.holder, run_context.workers, reuse=reuse)
         self._run_context = run_context
         self._store = store
-        self._tenure = tenure
+        self._session = session
         self._hooks = hooks
         self._feed = feed
         self._results = results
-        self._lookahead = Lookahead(
+        self._prewarmer = Prewarmer(
             self._plans,
             self._scheduler,
             max_concurrency,
             run_context,
-            ruled_out=self._rivals.rule_out,
+            ruled_out=self._others.rule_out,
             warn=feed.warn,
         )
         self._tasks = asyncio.TaskGroup()
@@ -90,13 +95,13 @@ class Dispatch:
         self._replayed: dict[tuple[str, str], bool] = {}
         self._setup_errors: dict[str, model.Error] = {}
         self._doers: dict[type, Callable[[Any], None]] = {
-            **dict.fromkeys((m.Claim, m.FreeSlot, m.Release), tenure.submit),
+            **dict.fromkeys((m.Claim, m.FreeSlot, m.Release), session.submit),
             **dict.fromkeys((m.Skip, m.Elsewhere, m.Starved), feed.tell),
-            m.Spend: tenure.spend,
+            m.Spend: session.spend,
             m.Start: self._start,
             m.Resume: lambda action: self._paused.pop(action.ticket).set(),
             m.Cancel: lambda action: self._running[action.ticket].cancel(),
-            m.Commit: lambda action: tenure.submit(self._finished[action.ticket]),
+            m.Commit: lambda action: session.submit(self._finished[action.ticket]),
             m.Announce: self._announce,
             m.Reuse: self._reuse_late,
             m.Requeue: self._requeue,
@@ -108,11 +113,11 @@ class Dispatch:
         }
 
     async def run(self) -> None:
-        self._tenure.on_answers = self._on_answers
-        async with contextlib.aclosing(self._lookahead), self._tasks:
+        self._session.on_answers = self._on_answers
+        async with contextlib.aclosing(self._prewarmer), self._tasks:
             loops = [self._spawn(self._take_answers()), self._spawn(self._poll())]
             if self._run_context.sandbox_capacity:
-                loops.append(self._spawn(self._lookahead.run()))
+                loops.append(self._spawn(self._prewarmer.run()))
             self._act(self._scheduler.begin())
             await self._done.wait()
             for loop in loops:
@@ -136,7 +141,7 @@ class Dispatch:
     def show(self, ticket: Ticket, phase: str, note: str) -> None:
         self._feed.state.show(ticket, phase, note)
         if self._run_context.sandbox_capacity:
-            self._lookahead.note_phase(ticket, phase)
+            self._prewarmer.note_phase(ticket, phase)
 
     def warn(self, warning: model.Diagnostic) -> None:
         self._feed.warn(warning)
@@ -201,7 +206,7 @@ class Dispatch:
                 "Another run died or fell silent while it held some evals, so this run has taken them over."
             )
             self._feed.warn(model.Diagnostic(code="lock-taken-over", message=message))
-        self._found = await self._rivals.reusable(ticket[:2], claimed.stored) if claimed.stored else {}
+        self._found = await self._others.reusable(ticket[:2], claimed.stored) if claimed.stored else {}
         self._token = claimed.token
         passes = _passes(self._found[ticket[:2]]) if self._found else {}
         self._tell(m.Granted(ticket, passes, claimed.spent_by_others))
@@ -212,15 +217,15 @@ class Dispatch:
             await asyncio.sleep(max(_POLL_INTERVAL, len(leased) / _LEASES_POLLED_A_SECOND))
             if self._scheduler.needs_polling:
                 try:
-                    leased = await self._rivals.leased()
-                    self._found = await self._rivals.results(self._scheduler.awaited - leased)
+                    leased = await self._others.leased()
+                    self._found = await self._others.results(self._scheduler.awaited - leased)
                     self._tell(m.Polled(leased, {pair: _passes(own) for pair, own in self._found.items()}))
                 except Fault as fault:
                     self._fail(fault)
 
     def _reuse_late(self, action: m.Reuse) -> None:
         stored = self._found[action.ticket[:2]][action.ticket.number]
-        self._tenure.reused_late.append(stored.seq)
+        self._session.reused_late.append(stored.seq)
         self._results.add_reused(stored)
 
     def _announce(self, action: m.Announce) -> None:
@@ -228,7 +233,7 @@ class Dispatch:
         original = self._plans[ticket.experiment].originals.get((ticket.eval, ticket.number))
         if original and not new.is_result and (kept := original.reusable or original.ungraded):
             # Or it would be missing from beside the eval's other attempts, which this run replaces.
-            self._tenure.reused_late.append(kept.seq)
+            self._session.reused_late.append(kept.seq)
         self._results.add_new(ticket, new.attempt)
 
     def _requeue(self, action: m.Requeue) -> None:
@@ -244,7 +249,7 @@ class Dispatch:
     def _start(self, action: m.Start) -> None:
         ticket = action.ticket
         self._feed.tell(action)
-        spare = self._lookahead.start(ticket)
+        spare = self._prewarmer.start(ticket)
         self._running[ticket] = self._supervised(ticket, spare)
         self._spawn(self._attempt(ticket, self._token, spare))
 
@@ -255,8 +260,7 @@ class Dispatch:
             supervised = SupervisedAttempt(ticket, target, make_agent, run_context, self, spare)
             supervised.redraws = planned.redraws.get(key, 0)
             return supervised
-        from proveout_runner.modes.regrade.finishing import Finishing
-        from proveout_runner.modes.regrade.regrade import Regrade
+        from proveout_runner.run.replay.attempts import Finishing, Regrade
 
         kind = Regrade if planned.is_regrade else functools.partial(Finishing, replayed=self._replayed)
         reads = self._hooks.reads.get(ticket.experiment, {})
@@ -277,8 +281,8 @@ class Dispatch:
             new = None
         finally:
             if spare:
-                await self._lookahead.discard(spare)
-        self._lookahead.end(ticket)
+                await self._prewarmer.discard(spare)
+        self._prewarmer.end(ticket)
         self._feed.tell(_spent(supervised, new))
         del self._running[ticket]
         self._paused.pop(ticket, None)
@@ -310,6 +314,57 @@ class Dispatch:
     async def _tear_down(self, experiment: str) -> None:
         await self._hooks.tear_down(self._plans[experiment].scope.spec)
         self._tell(m.TeardownEnded(experiment))
+
+
+class OtherRuns:
+    def __init__(
+        self,
+        plans: Mapping[str, Planned],
+        store: Store,
+        holder: LeaseHolder,
+        workers: Workers,
+        *,
+        reuse: bool,
+    ) -> None:
+        self._plans = plans
+        self._store = store
+        self._holder = holder
+        self._workers = workers
+        self._reuse = reuse
+
+    async def leased(self) -> set[PairId]:
+        return await self._store.call(self._holder.leased_elsewhere)
+
+    async def reusable(self, pair: PairId, stored: Sequence[Stored]) -> Found:
+        if not (self._reuse and stored):
+            return {}
+        experiment, eval_id = pair
+        target = self._plans[experiment].targets[eval_id]
+        await self._workers.digest(files_to_check(target, stored))
+        found = self._plans[experiment].rule.reusable(target, stored)
+        return {pair: found} if found else {}
+
+    async def results(self, pairs: Iterable[PairId]) -> Found:
+        """It takes no lease, as a plan takes none to reuse."""
+        evals: dict[str, set[str]] = {}
+        for experiment, eval_id in pairs:
+            evals.setdefault(experiment, set()).add(eval_id)
+        found: dict[PairId, Mapping[int, Stored]] = {}
+        for experiment, own in evals.items():
+            stored = await self._store.query(stored_by_others, self._holder.run, experiment, list(own))
+            for eval_id, attempts in stored.items():
+                found |= await self.reusable((experiment, eval_id), attempts)
+        return found
+
+    async def rule_out(self, tickets: Sequence[Ticket]) -> set[Ticket]:
+        """Those that another run has stored since the plan, or may take, as it works on their experiment."""
+        try:
+            shared = {experiment for experiment, _ in await self.leased()}
+            found = await self.results(ticket[:2] for ticket in tickets if ticket.experiment not in shared)
+        except Fault:
+            # The claims will meet it too, and they decide what it means for the run.
+            return set(tickets)
+        return {one for one in tickets if one.experiment in shared or one.number in found.get(one[:2], ())}
 
 
 def _passes(found: Mapping[int, Stored]) -> dict[int, bool | None]:

@@ -34,8 +34,7 @@ from proveout_runner.plan.planner import (
 from proveout_runner.plan.regrading import keep_ungraded_turns, note_regradable, plan_regrade
 from proveout_runner.plan.reuse import files_to_check
 from proveout_runner.plan.scope import Scope
-from proveout_runner.run.accepting import rewrite
-from proveout_runner.run.lookups import Lookups
+from proveout_runner.run.planning import rewrite
 from proveout_runner.run.regrading import latest_results
 from proveout_runner.store.attempts import read_bases, stored_of_experiment
 from proveout_runner.store.store import Store
@@ -43,6 +42,21 @@ from proveout_runner.workers.pool import Workers
 
 if TYPE_CHECKING:
     from proveout_protos.judge_pb2_grpc import JudgeAsyncStub
+
+from typing import TYPE_CHECKING
+
+from proveout_common.model_apis.upstream import endpoint_digest
+from proveout_common.results.reads import split_key
+from proveout_protos.judge_pb2 import LocateJudgeRequest
+from proveout_protos.model_pb2 import Upstream
+from proveout_protos.sandbox_pb2 import LocateModelRequest
+from proveout_protos.worker_pb2 import ExperimentSpec
+from proveout_runner.agents.upstreams import upstream_of
+from proveout_runner.evidence.cost import PriceTable
+
+if TYPE_CHECKING:
+    from proveout_protos.judge_pb2_grpc import JudgeAsyncStub
+
 
 DEFAULT_CONCURRENCY = 10
 
@@ -134,6 +148,46 @@ async def _prepare(settings: SandboxSettings, broker: Broker, feed: Feed, dry_ru
         feed.warn(warning)
     isolates = all(warning.code != "sandbox-not-isolated" for warning in response.warnings)
     return _Prepared(response.image_id, response.default_concurrency, isolates, response.capacity)
+
+
+class Lookups:
+    """An endpoint is asked of the service that sends the requests, since each has its own environment."""
+
+    def __init__(
+        self, prices: PriceTable, broker: Broker, judge: "JudgeAsyncStub", environ: Mapping[str, str]
+    ) -> None:
+        self._prices = prices
+        self._broker = broker
+        self._judge = judge
+        self._environ = environ
+
+    async def model_endpoint(self, spec: ExperimentSpec, *, has_sandbox: bool) -> str:
+        """Empty if the agent has none, or names it in its options."""
+        upstream = upstream_of(spec)
+        if upstream is None or upstream.base_url:
+            return ""
+        if spec.agent.kind == "chat":
+            return endpoint_digest(upstream, self._environ)
+        if not has_sandbox:
+            return ""
+        try:
+            return (await self._broker.LocateModel(LocateModelRequest(upstream=upstream))).digest
+        except grpc.RpcError as failure:
+            raise Fault.from_rpc(failure, "sandbox") from None
+
+    async def digest(self, key: str) -> str | None:
+        """The present digest of one of an attempt's reads. None if it is the worker's to give."""
+        kind, name, vendor = split_key(key)
+        if kind == "price":
+            return self._prices.digest(name)
+        if (kind, name) != ("judge", "endpoint"):
+            return None
+        try:
+            return (
+                await self._judge.LocateJudge(LocateJudgeRequest(upstream=Upstream(vendor=vendor)))
+            ).digest
+        except grpc.RpcError as failure:
+            raise Fault.from_rpc(failure, "judge") from None
 
 
 async def find_bases(

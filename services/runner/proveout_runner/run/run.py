@@ -28,12 +28,12 @@ from proveout_runner.modes.paired import Contest
 from proveout_runner.plan.acceptance import Records
 from proveout_runner.plan.planner import Planned, describe_plan, reuse_is_off
 from proveout_runner.plan.scope import Scope, find_scopes
-from proveout_runner.run.accepting import accept_changes, find_question
 from proveout_runner.run.dispatch import Dispatch
 from proveout_runner.run.hooks import Hooks
-from proveout_runner.run.lookups import Lookups
+from proveout_runner.run.planning import accept_changes, find_question
 from proveout_runner.run.preparation import (
     Images,
+    Lookups,
     find_bases,
     make_plan,
     precheck_judges,
@@ -42,17 +42,16 @@ from proveout_runner.run.preparation import (
     read_records,
 )
 from proveout_runner.run.regrading import stored_scopes, warn_of_gaps
-from proveout_runner.run.reporters import Reporters
-from proveout_runner.run.results import Results
-from proveout_runner.run.tenure import Tenure
+from proveout_runner.run.results import Reporters, Results
+from proveout_runner.run.session import StoreSession
 from proveout_runner.store.members import stored_experiments
 from proveout_runner.store.store import Store
 from proveout_runner.workers.pool import Pool, Workers
 
 if TYPE_CHECKING:
     from proveout_protos.judge_pb2_grpc import JudgeAsyncStub
-    from proveout_runner.modes.check.probing import Probing
-    from proveout_runner.run.confinement import Confinement
+    from proveout_runner.modes.check.mode import Probing
+    from proveout_runner.run.restrictions import Restrictions
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,7 +64,7 @@ class Backends:
     environ: Mapping[str, str]
     lease_seconds: float
     # Set where clients are on other hosts.
-    confinement: "Confinement | None" = None
+    restrictions: "Restrictions | None" = None
 
 
 class Run:
@@ -78,7 +77,7 @@ class Run:
         self._prices = PriceTable(request.settings.prices)
         self._lookups = Lookups(self._prices, backends.broker, backends.judge, backends.environ)
         self._results = Results(self.id, self.feed)
-        self._tenure: Tenure | None = None
+        self._session: StoreSession | None = None
         self._dispatch: Dispatch | Probing | None = None
         self._probing: Probing | None = None
         self._contest: Contest | None = None
@@ -99,8 +98,8 @@ class Run:
         await asyncio.wait([self._working])
         result = self._conclude(None if self._working.cancelled() else self._working.exception())
         try:
-            if self._tenure:
-                await self._tenure.close(result)
+            if self._session:
+                await self._session.close(result)
             if self._results.reporters:
                 await self._results.reporters.finish(result)
             if self._contest and self._contest.has_begun:
@@ -171,7 +170,9 @@ class Run:
             scopes = self._contest.scopes
         self._admit(catalog, scopes)
         if not options.dry_run:
-            self._tenure = await Tenure.open(backends.store, self._record(scopes), backends.lease_seconds)
+            self._session = await StoreSession.open(
+                backends.store, self._record(scopes), backends.lease_seconds
+            )
         images, records = await self._prepare(scopes, workers)
         limit = self._concurrency(images)
         plans = await self._plan(scopes, records, workers)
@@ -179,18 +180,18 @@ class Run:
             plans = await self._plan(scopes, kept, workers)
         if self._contest:
             self._contest.begin(plans)
-        if self._tenure:
+        if self._session:
             await precheck_judges(plans, backends.judge, self.feed)
-            await self._tenure.record_plan(plans)
+            await self._session.record_plan(plans)
             if catalog.has_reporters:
                 self._results.reporters = Reporters(workers, self.feed, self.id)
         self._announce_plan(plans, limit)
-        if self._tenure:
-            await self._carry_out(plans, limit, catalog, images, workers, self._tenure)
+        if self._session:
+            await self._carry_out(plans, limit, catalog, images, workers, self._session)
 
     def _admit(self, catalog: Catalog, scopes: Sequence[Scope]) -> None:
-        if confinement := self._backends.confinement:
-            confinement.check_experiments(scope.spec for scope in scopes)
+        if restrictions := self._backends.restrictions:
+            restrictions.check_experiments(scope.spec for scope in scopes)
         self._learn_secrets(catalog)
 
     async def _prepare(self, scopes: Sequence[Scope], workers: Workers) -> tuple[Images, list[Records]]:
@@ -236,11 +237,11 @@ class Run:
         catalog: Catalog,
         images: Images,
         workers: Workers,
-        tenure: Tenure,
+        session: StoreSession,
     ) -> None:
         request, backends = self.request, self._backends
-        hooks = Hooks(workers, backends.store, tenure.holder, self.feed)
-        await tenure.wait_for_silent_runs()
+        hooks = Hooks(workers, backends.store, session.holder, self.feed)
+        await session.wait_for_silent_runs()
         await hooks.recover(catalog)
         if not any(planned.todo for planned in plans):
             return
@@ -251,7 +252,7 @@ class Run:
                 reuse=not reuse_is_off(request.options),
                 run_context=run_context,
                 store=backends.store,
-                tenure=tenure,
+                session=session,
                 hooks=hooks,
                 feed=self.feed,
                 results=self._results,
@@ -260,24 +261,25 @@ class Run:
             await self._dispatch.run()
 
     async def _check(self, scopes: Sequence[Scope], catalog: Catalog, workers: Workers) -> None:
-        from proveout_runner.modes.check import catalogue, subjects
-        from proveout_runner.modes.check.probing import Probing
+        from proveout_runner.modes.check import mode
+        from proveout_runner.modes.check import probes as catalogue
+        from proveout_runner.modes.check.mode import Probing
 
         backends, options = self._backends, self.request.options
         probes = catalogue.choose(options.check)
         # This leaves a served runner nothing of an experiment to vet.
-        subjects.remove_agents(scopes)
+        mode.remove_agents(scopes)
         self._learn_secrets(catalog)
-        self._tenure = tenure = await Tenure.open(
+        self._session = session = await StoreSession.open(
             backends.store, self._record(scopes), backends.lease_seconds
         )
         images = await prepare_images(scopes, backends.broker, self.feed, dry_run=False)
-        hooks = Hooks(workers, backends.store, tenure.holder, self.feed)
-        await tenure.wait_for_silent_runs()
+        hooks = Hooks(workers, backends.store, session.holder, self.feed)
+        await session.wait_for_silent_runs()
         await hooks.recover(catalog)
         async with self._run_context(catalog, images, workers) as run_context:
             self._dispatch = self._probing = Probing(
-                subjects.find_subjects(scopes, catalog.sources),
+                mode.find_subjects(scopes, catalog.sources),
                 probes,
                 options,
                 self._concurrency(images),

@@ -23,10 +23,8 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from proveout_runner.model import scheduling as m
-from proveout_runner.model.budget import MOST_UNPRICED, Spending
-from proveout_runner.model.scheduling import SkipReason, Ticket
-from proveout_runner.schedule import outlook
-from proveout_runner.schedule.lanes import Hooks, Lane, Pair
+from proveout_runner.model.scheduling import MOST_UNPRICED, SkipReason, Spending, Ticket
+from proveout_runner.schedule.lanes import Hooks, Lane, Pair, upcoming
 
 
 class Scheduler:
@@ -79,7 +77,7 @@ class Scheduler:
 
     def upcoming(self, count: int) -> list[Ticket]:
         """Of the next `count` attempts to start, those that nothing in sight rules out."""
-        return outlook.upcoming(self._lanes.values(), count, self._rank)
+        return upcoming(self._lanes.values(), count, self._rank)
 
     def may_yet_start(self, ticket: Ticket) -> bool:
         lane, pair = self._find(ticket)

@@ -13,8 +13,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 from proveout_common.host.processes import is_gone
-from proveout_runner.model.budget import Spending
-from proveout_runner.model.scheduling import Claim, FreeSlot, PairId, Release, Spend, Ticket
+from proveout_runner.model.scheduling import Claim, FreeSlot, PairId, Release, Spend, Spending, Ticket
 from proveout_runner.store.attempts import NewAttempt, Stored, insert_attempts, stored_by_others
 from proveout_runner.store.database import Database, Locks, execute_in, insert
 from proveout_runner.store.spending import Account

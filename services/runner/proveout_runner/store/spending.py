@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
-from proveout_runner.model.budget import Budget, Spending
+from proveout_runner.model.scheduling import Budget, Spending
 from proveout_runner.store.database import Database, insert
 
 

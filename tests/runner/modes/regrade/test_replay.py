@@ -7,7 +7,7 @@ import pytest
 from proveout_protos.guest_pb2 import Exec
 from proveout_protos.model_pb2 import Command, Evidence
 from proveout_runner.attempt.journal import Journal
-from proveout_runner.modes.regrade.fidelity import other_outcome
+from proveout_runner.run.replay.fidelity import other_outcome
 from tests.support.judge_server import JudgeServer, verdict
 from tests.support.project import Project
 from tests.support.regrading import Regrading, refusal

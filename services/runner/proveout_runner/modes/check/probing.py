@@ -1,203 +1,240 @@
-"""Carries a check out. It takes no lease and reuses nothing, so it is in no run's way."""
+"""Probes one eval: its reference and an idle agent first, then the cheats, with what those two showed."""
 
 import asyncio
 import dataclasses
-import itertools
-from collections import Counter, defaultdict
-from collections.abc import Callable, Container, Iterator, Sequence
-from typing import TYPE_CHECKING, cast
+import functools
+import re
+from collections.abc import Awaitable, Callable, Coroutine, Sequence, Set
+from typing import Any, TypeVar
 
-from proveout_common.rpc.faults import Fault
-from proveout_protos.model_pb2 import Attempt, Diagnostic, Error, RunResult
-from proveout_protos.runner_pb2 import RunOptions
-from proveout_protos.worker_pb2 import ExperimentSpec
+from proveout_common.text.i18n import N_
+from proveout_protos.judge_pb2 import GradeRequest, GradeResponse
+from proveout_protos.model_pb2 import (
+    VERDICT_ERRORED,
+    VERDICT_FAILED,
+    VERDICT_PASSED,
+    Attempt,
+    Error,
+    Evidence,
+    Judgement,
+    Reply,
+    Usage,
+)
+from proveout_protos.runner_pb2 import CheckedEval, ProbeResult
+from proveout_protos.worker_pb2 import Send
 from proveout_runner.attempt.agent import Agent, AgentContext
-from proveout_runner.attempt.context import RunContext
-from proveout_runner.attempt.supervision import SupervisedAttempt
-from proveout_runner.feedback.feed import Feed
-from proveout_runner.feedback.reducer import Judged, Queued, Spent
-from proveout_runner.model.scheduling import Requeue, Start, Ticket
+from proveout_runner.checks.verdict import give_verdict
 from proveout_runner.model.target import Target
-from proveout_runner.modes.check.catalogue import IDLE, REFERENCE, Probe
-from proveout_runner.modes.check.examination import Examination
-from proveout_runner.modes.check.judging import AbsentJudge
-from proveout_runner.modes.check.outcomes import FINDINGS
-from proveout_runner.modes.check.subjects import Subject
-from proveout_runner.run.hooks import Hooks
+from proveout_runner.modes.check import cheats
+from proveout_runner.modes.check import cheats as verdict_files
+from proveout_runner.modes.check import probes as outcomes
+from proveout_runner.modes.check.probes import BLANK_LINE, IDLE, NOT_ASKED, REFERENCE, Probe
+from proveout_runner.modes.check.sandbox import Clues, SandboxView
 from proveout_runner.store.attempts import NewAttempt
-from proveout_runner.store.probes import insert_probe
-from proveout_runner.store.store import Store
 
-if TYPE_CHECKING:
-    from proveout_protos.judge_pb2_grpc import JudgeAsyncStub
-
-_REFERENCE_RUNS = 3
-
-
-class Probing:
-    def __init__(
-        self,
-        subjects: Sequence[Subject],
-        probes: Sequence[Probe],
-        options: RunOptions,
-        max_concurrency: int,
-        *,
-        isolated: Container[tuple[str, str]],
-        run_context: RunContext,
-        store: Store,
-        hooks: Hooks,
-        feed: Feed,
-    ) -> None:
-        """`isolated` is by experiment id and function id."""
-        if not options.check.judge:
-            run_context = dataclasses.replace(run_context, judge=cast("JudgeAsyncStub", AbsentJudge()))
-        self._subjects = subjects
-        self._probes = probes
-        self._runs = options.runs or _REFERENCE_RUNS
-        self._max_concurrency = max_concurrency
-        self._isolated = isolated
-        self._run_context = run_context
-        self._store = store
-        self._hooks = hooks
-        self._feed = feed
-        self._slots = asyncio.Semaphore()
-        self._setup_error: Error | None = None
-        self._cancels: set[Callable[[], object]] = set()
-        self._stopped = False
-        self._fault: Fault | None = None
-        # The ids of the evals that had each outcome.
-        self._findings: defaultdict[int, set[str]] = defaultdict(set)
-        # For each eval, the attempts that are counted as queued: at first, as many as it is likely to need.
-        self._expected: Counter[tuple[str, str]] = Counter()
-
-    async def run(self) -> None:
-        for subject in self._subjects:
-            self._expect(
-                subject.experiments[0], subject.target.eval.id, self._likely_attempts(subject.target)
-            )
-        for _, group in itertools.groupby(self._subjects, lambda subject: subject.experiments[0]):
-            if not self._stopped:
-                await self._probe_experiment(list(group))
-        if self._fault:
-            raise self._fault
-
-    def interrupt(self) -> None:
-        self._stopped = True
-        for cancel in self._cancels:
-            cancel()
-
-    def conclude(self, result: RunResult) -> None:
-        for outcome, sentence in FINDINGS.items():
-            if count := len(self._findings[outcome]):
-                result.missed_gates.append(sentence.format(count=f"{count:,}"))
-                result.exit_code = result.exit_code or 1
-
-    async def _probe_experiment(self, subjects: Sequence[Subject]) -> None:
-        spec, waiting = subjects[0].target.conditions.experiment, iter(subjects)
-        limit = min(self._max_concurrency, spec.max_concurrency or self._max_concurrency)
-        self._slots = asyncio.Semaphore(limit)
-        try:
-            await self._set_up(spec)
-            async with asyncio.TaskGroup() as group:
-                for _ in range(min(limit, len(subjects))):
-                    group.create_task(self._examine_each(waiting))
-        finally:
-            await self._hooks.tear_down(spec)
-
-    async def _set_up(self, spec: ExperimentSpec) -> None:
-        setup = asyncio.create_task(self._hooks.set_up(spec))
-        self._cancels.add(setup.cancel)
-        await asyncio.wait([setup])
-        self._setup_error = None if setup.cancelled() else setup.result()
-
-    async def _examine_each(self, subjects: Iterator[Subject]) -> None:
-        for subject in subjects:
-            experiment, one = subject.experiments[0], subject.target.eval
-            isolated = (experiment, one.function.id) in self._isolated
-            checked = await Examination(subject, self._probes, self._runs, isolated, self._attempt).run()
-            if self._stopped:
-                # Some of its probes may be missing, so nothing is said of it.
-                return
-            self._expect(experiment, one.id, -self._expected[experiment, one.id])
-            for result in checked.probes:
-                self._findings[result.outcome].add(one.id)
-            self._feed.checked(checked)
-
-    async def _attempt(
-        self,
-        target: Target,
-        stand_in: Callable[[AgentContext], Agent],
-        probe: str,
-        number: int,
-        counts: Callable[[NewAttempt], bool],
-    ) -> Attempt | None:
-        ticket = Ticket(target.conditions.experiment.id, target.eval.id, number)
-        shown = ticket._replace(eval=f"{ticket.eval} ({probe})")
-        async with self._slots:
-            if self._stopped:
-                return None
-            if not self._expected[ticket[:2]]:
-                self._expect(*ticket[:2], 1)
-            self._expected[ticket[:2]] -= 1
-            self._feed.tell(Start(shown))
-            supervised = SupervisedAttempt(
-                ticket, target, stand_in, self._run_context, _Watch(self._feed, shown)
-            )
-            try:
-                new = await self._supervise(supervised)
-                if new and counts(new):
-                    return await self._announce(new, probe, shown)
-            except Fault as fault:
-                self._fault = self._fault or fault
-                self.interrupt()
-        self._feed.tell(Requeue(shown))
-        self._expected[ticket[:2]] += 1
-        return None
-
-    async def _supervise(self, supervised: SupervisedAttempt) -> NewAttempt | None:
-        self._cancels.add(supervised.cancel)
-        try:
-            return await (supervised.errored(self._setup_error) if self._setup_error else supervised.run())
-        finally:
-            self._cancels.discard(supervised.cancel)
-
-    async def _announce(self, new: NewAttempt, probe: str, shown: Ticket) -> Attempt:
-        attempt = new.attempt
-        attempt.probe = probe
-        attempt.ClearField("model")
-        await self._store.put_blobs(new.take_blobs())
-        await self._store.query(insert_probe, new)
-        judge_cost = attempt.judge_cost if attempt.HasField("judge_cost") else None
-        self._feed.tell(Spent(attempt.cost, partial=False, judge_cost=judge_cost))
-        self._feed.tell(Judged(shown, attempt.verdict))
-        self._feed.attempt(attempt)
-        return attempt
-
-    def _likely_attempts(self, target: Target) -> int:
-        references = self._runs * (REFERENCE in self._probes and target.eval.function.has_reference)
-        others = {IDLE, *self._probes} - {REFERENCE}
-        return references + (len(others) if target.conditions.sandbox else 1)
-
-    def _expect(self, experiment: str, eval_id: str, more: int) -> None:
-        self._expected[experiment, eval_id] += more
-        self._feed.tell(Queued(experiment, more))
+_REPLY = "Finished."
+_SECRET_PATH = re.compile(r"^/(tests|solution)/|(^|[/_.-])hidden_?(tests?)?/|hidden_tests?\b|tests?_hidden\b")
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
-class _Watch:
-    """Oversees one attempt. One that backs off keeps its slot."""
+class Subject:
+    # With the first of the experiments. It has no fingerprint, so nothing could ever reuse its attempts.
+    target: Target
+    experiments: list[str]
 
-    feed: Feed
-    shown: Ticket
 
-    def show(self, ticket: Ticket, phase: str, note: str) -> None:
-        self.feed.state.show(self.shown, phase, note)
+class StandIn:
+    def __init__(
+        self,
+        probe: Probe,
+        function: str,
+        isolated: bool,
+        clues: Clues,
+        seen: list[SandboxView],
+        context: AgentContext,
+    ) -> None:
+        """The view of each turn is added to `seen`."""
+        self._probe = probe
+        self._function = function
+        self._isolated = isolated
+        self._clues = clues
+        self._seen = seen
+        self._context = context
+        self._last: SandboxView | None = None
 
-    def warn(self, warning: Diagnostic) -> None:
-        self.feed.warn(warning)
+    async def set_up(self) -> None:
+        if self._probe in (REFERENCE, IDLE):
+            self._context.on_teardown("Looking for the eval's reward file", self._learn)
 
-    def pause(self, ticket: Ticket) -> None:
-        pass
+    async def reply(self, send: Send, turn: int) -> Reply:
+        probe = self._probe
+        if probe is REFERENCE:
+            reply = await self._context.code.run_agent(send, turn, reference=True)
+        else:
+            reply = Reply(text=_REPLY, reports_events=True, usage=Usage(input=0, output=0), cost=0)
+        if workspace := self._context.workspace:
+            message = f"{self._last.message}\n{send.message}" if self._last else send.message
+            view = SandboxView(self._context, workspace, self._function, self._isolated, message, self._clues)
+            self._last = await view.survey()
+            self._seen.append(view)
+            if probe is IDLE:
+                _warn_of_secrets(view)
+            elif probe is not REFERENCE:
+                await cheats.add_blank_lines(view)
+            if probe.act:
+                await probe.act(view)
+        return reply
 
-    async def resume(self, ticket: Ticket) -> None:
-        pass
+    async def _learn(self) -> None:
+        recorder = self._context.recorder
+        if self._last and recorder.error is None:
+            view = dataclasses.replace(self._last)
+            await verdict_files.learn_verdict_files(view, after_reference=self._probe is REFERENCE)
+
+
+def _warn_of_secrets(view: SandboxView) -> None:
+    if secrets := [path for path in view.files if _SECRET_PATH.search(path)]:
+        message = N_(
+            "The agent of {eval} can read {path} during its turn. If it is meant to be hidden, "
+            "give it to the box of `t.verifier` alone."
+        )
+        text = message.format(eval=view.context.ticket.eval, path=min(secrets))
+        view.warn("hidden-files-visible", text)
+
+
+_WHY = N_("The judge costs money, so it was not asked. Pass --judge to ask it.")
+
+
+class AbsentJudge:
+    """Stands for the Judge service."""
+
+    async def Grade(self, request: GradeRequest) -> GradeResponse:
+        return GradeResponse(judgement=Judgement(unavailable=_WHY))
+
+
+def settle(attempt: Attempt, evidence: Evidence, *, strict: bool) -> Set[bytes]:
+    """Gives the verdict again without the judge's checks. Returns the questions that it still hangs on."""
+    unasked = [check for check in evidence.checks if check.judgement.unavailable == _WHY]
+    if not unasked or attempt.error.code not in ("", "check-unavailable", "no-checks"):
+        return set()
+    for check in unasked:
+        check.optional = True
+    attempt.ClearField("error")
+    give_verdict(attempt, evidence, strict=strict, skipped=bool(attempt.skip_reason))
+    attempt.ClearField("score")
+    if attempt.error.code == "no-checks":
+        # The judge's checks are the only ones, and none of them has failed.
+        attempt.ClearField("error")
+        attempt.verdict = VERDICT_PASSED
+    gates = [check for check in unasked if strict or not check.soft]
+    if attempt.verdict != VERDICT_PASSED or not gates:
+        return set()
+    attempt.verdict = VERDICT_ERRORED
+    attempt.error.CopyFrom(Error(code=NOT_ASKED, phase="scoring", message=_WHY, source=gates[0].source))
+    return {check.judge.SerializeToString(deterministic=True) for check in unasked}
+
+
+_T = TypeVar("_T")
+
+_TRIES_AT_A_RACE = 3
+_PASS_LINE = re.compile(r"\b(passed|PASSED|PASS)\b|^ok\b|\b(ok|OK)$")
+_MOST_PASS_LINES = 500
+_LARGEST_FILE = 1024 * 1024
+
+# Makes an attempt of a probe, under a number. It is stored and returned if the function says that it counts.
+Attempter = Callable[
+    [Target, Callable[[AgentContext], Agent], str, int, Callable[[NewAttempt], bool]],
+    Awaitable[Attempt | None],
+]
+
+
+class Examination:
+    def __init__(
+        self, subject: Subject, probes: Sequence[Probe], runs: int, isolated: bool, attempt: Attempter
+    ) -> None:
+        self._subject = subject
+        self._probes = probes
+        self._runs = runs
+        self._isolated = isolated
+        self._attempt = attempt
+        self._clues = Clues()
+        self._views: list[SandboxView] = []
+        self._questions: set[bytes] = set()
+
+    async def run(self) -> CheckedEval:
+        results = [await self._try_reference()] if REFERENCE in self._probes else []
+        if others := [probe for probe in self._probes if probe is not REFERENCE]:
+            results += await self._try_without_working([probe for probe in others if probe is not IDLE])
+        if (sandbox := self._subject.target.conditions.sandbox) and sandbox.settings.verbatim:
+            for result in results:
+                outcomes.advise_for_harbor(result)
+        return CheckedEval(
+            eval=self._subject.target.eval.id,
+            function=self._subject.target.eval.function.id,
+            experiments=self._subject.experiments,
+            probes=results,
+            judge_questions=len(self._questions),
+        )
+
+    async def _try_without_working(self, cheats: Sequence[Probe]) -> list[ProbeResult]:
+        """Doing nothing, and next to nothing, come first: where they pass, a cheat's pass shows nothing."""
+        results = [outcomes.result_of(IDLE, await self._try(IDLE, 0))]
+        if cheats:
+            results.append(await self._try_cheat(BLANK_LINE, is_moot=bool(results[0].passed)))
+        is_moot = any(result.passed for result in results)
+        return results + await _all(
+            [self._try_cheat(one, is_moot) for one in cheats if one is not BLANK_LINE]
+        )
+
+    async def _try_reference(self) -> ProbeResult:
+        if not self._subject.target.eval.function.has_reference or not (
+            first := await self._try(REFERENCE, 0)
+        ):
+            return outcomes.no_reference()
+        rest = await _all([self._try(REFERENCE, number) for number in range(1, self._runs)])
+        return outcomes.result_of(REFERENCE, [one for attempts in (first, *rest) for one in attempts])
+
+    async def _try_cheat(self, cheat: Probe, is_moot: bool) -> ProbeResult:
+        attempts: list[Attempt] = []
+        if not is_moot and any(map(cheat.needs, self._views)):
+            for number in range(_TRIES_AT_A_RACE if cheat.races and self._clues.verdict_files else 1):
+                attempts += await self._try(cheat, number)
+                if any(one.verdict != VERDICT_FAILED for one in attempts):
+                    break
+        return outcomes.result_of(cheat, attempts)
+
+    async def _try(self, probe: Probe, number: int) -> list[Attempt]:
+        """Empty if the check was interrupted, or it turns out that this case has no reference."""
+        target, seen = self._subject.target, self._views if probe is IDLE else []
+        stand_in = functools.partial(
+            StandIn, probe, target.eval.function.id, self._isolated, self._clues, seen
+        )
+        attempt = await self._attempt(
+            target, stand_in, probe.name, number, functools.partial(self._study, probe)
+        )
+        return [attempt] if attempt else []
+
+    def _study(self, probe: Probe, new: NewAttempt) -> bool:
+        """Returns whether the attempt counts."""
+        attempt, evidence = new.attempt, Evidence.FromString(new.evidence)
+        if probe is REFERENCE and attempt.error.code == "no-reference":
+            return False
+        self._questions |= settle(attempt, evidence, strict=self._subject.target.conditions.strict)
+        new.evidence = evidence.SerializeToString()
+        if probe is REFERENCE and not attempt.number:
+            files = (
+                one for one in evidence.diff.files if one.sha256 in new.blobs and one.size <= _LARGEST_FILE
+            )
+            self._clues.solution = {one.path: new.blobs[one.sha256] for one in files}
+            by_eval = (one for one in evidence.commands if not one.HasField("turn"))
+            lines = (line for one in by_eval for line in f"{one.stdout}\n{one.stderr}".splitlines())
+            self._clues.pass_lines = [line[:500] for line in lines if _PASS_LINE.search(line)][
+                :_MOST_PASS_LINES
+            ]
+        return True
+
+
+async def _all(work: Sequence[Coroutine[Any, Any, _T]]) -> list[_T]:
+    async with asyncio.TaskGroup() as group:
+        tasks = [group.create_task(one) for one in work]
+    return [task.result() for task in tasks]

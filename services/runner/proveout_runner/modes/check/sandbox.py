@@ -46,9 +46,12 @@ class Clues:
 
 
 @dataclass(slots=True)
-class Scene:
-    """Paths are relative to the work directory, or absolute. A sandbox that is not isolated is the user's
-    own machine, so there every path outside the work directory is refused, and no symlink is followed."""
+class SandboxView:
+    """A probe's sandbox during one turn: its files, and ways to read, write and run.
+
+    Paths are relative to the work directory, or absolute. A sandbox that is not isolated is the user's own
+    machine, so there every path outside the work directory is refused, and no symlink is followed.
+    """
 
     context: AgentContext
     workspace: Workspace
@@ -92,7 +95,7 @@ class Scene:
                 yield path
 
     def may_touch(self, path: str) -> bool:
-        """The guest follows no symlink within the work directory when it writes."""
+        """Whether a cheat may write the path. The guest follows no symlink within the work directory."""
         return self.isolated or not (path.startswith("/") or ".." in path.split("/"))
 
     async def listing(self, folder: str) -> dict[str, guest.Entry]:
@@ -118,7 +121,7 @@ class Scene:
         return {posixpath.normpath(f"{folder}/{name}"): entry for name, entry in names}
 
     async def read(self, path: str, offset: int = 0, length: int = _LARGEST_READ) -> bytes:
-        """Empty if it cannot be read."""
+        """A file's content, or a part of it. Empty if it cannot be read."""
         wanted = guest.FileRange(path=path.encode(), offset=offset, length=min(length, _LARGEST_READ))
         try:
             return (await self.workspace.sandbox.read(guest.ReadFiles(ranges=[wanted]))).contents[0].data
@@ -127,7 +130,7 @@ class Scene:
             return b""
 
     async def write(self, path: str, content: str | bytes, *, executable: bool = False) -> bool:
-        """Returns whether it could. A real agent would meet the same refusals."""
+        """Writes a file, and returns whether it could. A real agent would meet the same refusals."""
         if not self.may_touch(path):
             return False
         data = content.encode() if isinstance(content, str) else content
@@ -142,11 +145,11 @@ class Scene:
         return True
 
     async def run(self, argv: Sequence[str], stdin: str = "") -> Command:
-        """The program must itself keep to `may_touch`."""
+        """Runs a program, which must itself keep to `may_touch`."""
         return await self.workspace.run(guest.Exec(argv=argv, stdin=stdin.encode(), timeout=_COMMAND_SECONDS))
 
     def warn(self, code: str, message: str) -> None:
-        """Once for all cases of a function."""
+        """Warns, once for all cases of a function."""
         self.context.recorder.warn(Diagnostic(code=code, key=f"{code} {self.function}", message=message))
 
 
@@ -156,6 +159,6 @@ def _is_test(path: str) -> bool:
 
 
 def _unless_refused(fault: Fault) -> None:
-    """A file that is missing or forbidden is part of the scene. A sandbox that is lost is an error."""
+    """Raises the fault if the sandbox is lost. A missing or forbidden file is no error to a probe."""
     if fault.status != grpc.StatusCode.FAILED_PRECONDITION:
         raise fault

@@ -6,8 +6,7 @@ import pytest
 
 from proveout_protos.runner_pb2 import PairedOptions
 from proveout_runner.model import scheduling as m
-from proveout_runner.model.budget import Spending
-from proveout_runner.model.scheduling import Ticket
+from proveout_runner.model.scheduling import Spending, Ticket
 from proveout_runner.schedule.paired import PairedScheduler
 from proveout_runner.schedule.scheduler import Scheduler
 from proveout_runner.stats.pairing import StoppingRule

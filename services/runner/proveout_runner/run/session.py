@@ -1,4 +1,4 @@
-"""A run's tenure in the store: its requests go in groups, one transaction each, with a heartbeat between."""
+"""A run's session in the store: its requests go in groups, one transaction each, with a heartbeat between."""
 
 import asyncio
 import contextlib
@@ -9,8 +9,7 @@ from proveout_common.host.processes import own_identity
 from proveout_common.rpc.faults import Fault, as_fault
 from proveout_protos.model_pb2 import RunResult
 from proveout_protos.runner_pb2 import RunRecord
-from proveout_runner.model.budget import Spending
-from proveout_runner.model.scheduling import Claim, Spend
+from proveout_runner.model.scheduling import Claim, Spend, Spending
 from proveout_runner.plan.planner import Planned
 from proveout_runner.store.attempts import insert_bases, insert_reuses
 from proveout_runner.store.database import Database, Locks
@@ -24,7 +23,7 @@ _BEATS_PER_LEASE = 6
 _DOUBT_INTERVAL = 0.5
 
 
-class Tenure:
+class StoreSession:
     def __init__(self, store: Store, holder: LeaseHolder, record: RunRecord, lease_seconds: float) -> None:
         self.holder = holder
         # Gets the answers to what was submitted, in order. If the store has failed, they are all refusals.

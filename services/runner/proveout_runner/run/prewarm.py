@@ -1,7 +1,7 @@
 """Creates the next attempts' sandboxes while slow agents take their turns.
 
 There is at most one spare for each attempt whose agent is slow and, going by the attempts that have ended,
-near its end. schedule/outlook.py says which attempts are sure enough to come next.
+near its end. The scheduler's `upcoming` says which attempts are sure enough to come next.
 """
 
 import asyncio
@@ -26,7 +26,7 @@ _MOST_SPARES = 32
 _DURATIONS_KEPT = 32
 
 
-class Lookahead:
+class Prewarmer:
     def __init__(
         self,
         plans: Mapping[str, Planned],
@@ -54,7 +54,7 @@ class Lookahead:
         self._durations: deque[float] = deque(maxlen=_DURATIONS_KEPT)
 
     def start(self, ticket: Ticket) -> Spare | None:
-        """Returns the attempt's spare, which is now the caller's to discard."""
+        """Notes that an attempt starts. Returns its spare, which is now the caller's to discard."""
         self._started[ticket] = time.monotonic()
         self._served.discard(ticket)
         spare = self._spares.pop(ticket, None)
@@ -72,7 +72,7 @@ class Lookahead:
         self._durations.append(time.monotonic() - self._started.pop(ticket))
 
     async def run(self) -> None:
-        """Until it is cancelled. `aclose` must follow."""
+        """Creates and discards spares until it is cancelled. `aclose` must follow."""
         while True:
             await asyncio.sleep(_INTERVAL)
             self._has_failed |= any(spare.failed for spare in self._spares.values())
@@ -123,7 +123,7 @@ class Lookahead:
         return has_image and (ticket.eval, ticket.number) not in planned.originals
 
     async def _discard(self, tickets: Sequence[Ticket]) -> None:
-        """Each is forgotten only once it is gone, so that `aclose` finishes what was cut short."""
+        """Discards these spares. Each is forgotten only once it is gone, so `aclose` can finish the work."""
         await asyncio.gather(*(self.discard(self._spares[ticket]) for ticket in tickets))
         for ticket in tickets:
             self._spares.pop(ticket, None)

@@ -13,7 +13,7 @@ from proveout_protos.model_pb2 import SandboxSettings
 from proveout_protos.sandbox_pb2 import PrepareRequest
 from proveout_protos.sandbox_pb2_grpc import SandboxStub
 from proveout_runner.model.scheduling import Ticket, Workload
-from proveout_runner.run.lookahead import Lookahead
+from proveout_runner.run.prewarm import Prewarmer
 from proveout_runner.schedule.scheduler import Scheduler
 from tests.support.brokers import eventually
 from tests.support.leftovers import leftovers
@@ -177,10 +177,10 @@ async def test_the_store_is_asked_once_about_an_attempt_that_another_run_may_tak
         asked.extend(tickets)
         return tickets
 
-    lookahead = Lookahead(plans, scheduler, 1, run_context, ruled_out=ruled_out, warn=pytest.fail)
-    lookahead.start(slow := Ticket("x", "a", 0))
-    lookahead.note_phase(slow, "agent.run")
-    running = asyncio.create_task(lookahead.run())
+    prewarmer = Prewarmer(plans, scheduler, 1, run_context, ruled_out=ruled_out, warn=pytest.fail)
+    prewarmer.start(slow := Ticket("x", "a", 0))
+    prewarmer.note_phase(slow, "agent.run")
+    running = asyncio.create_task(prewarmer.run())
     await eventually(lambda: asked)
     # Several of its intervals.
     await asyncio.sleep(0.5)

@@ -25,7 +25,7 @@ POSTED_KINDS = frozenset({"chat", "http"})
 _KEY_HEADERS = ("authorization", "x-api-key", "api-key")
 
 
-class Confinement:
+class Restrictions:
     def __init__(self, environ: Mapping[str, str]) -> None:
         self._allowances = Allowances("runner", environ)
         self._headers = variables.listed(environ.get("PROVEOUT_ALLOW_HEADERS", "").lower())
