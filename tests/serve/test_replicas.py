@@ -16,7 +16,7 @@ from proveout_protos.judge_pb2_grpc import JudgeStub
 from proveout_protos.model_pb2 import JudgeQuery, JudgeSettings, Mount, SandboxSettings
 from proveout_protos.sandbox_pb2 import ListSandboxesRequest, OpenRequest, PrepareRequest, PruneRequest
 from proveout_protos.sandbox_pb2_grpc import SandboxStub
-from proveout_runner.attempt.sandbox import Sandbox
+from proveout_runner.broker.sandbox import Sandbox
 from proveout_runner.broker.services import Brokers, Judges
 from tests.support.brokers import eventually
 from tests.support.docker_images import busybox_image, engine

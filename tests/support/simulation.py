@@ -12,8 +12,8 @@ from dataclasses import dataclass, replace
 from proveout_protos.model_pb2 import VERDICT_ERRORED, VERDICT_FAILED, VERDICT_PASSED, Attempt
 from proveout_runner.model import scheduling as m
 from proveout_runner.store.attempts import NewAttempt, stored_by_others
+from proveout_runner.store.leases import Account
 from proveout_runner.store.schema import migrate
-from proveout_runner.store.spending import Account
 from proveout_runner.store.sqlite import SqliteDatabase
 
 LEASE = 30.0

@@ -19,15 +19,14 @@ from proveout_protos.worker_pb2 import Describe
 from proveout_runner.broker.services import Neighbours
 from proveout_runner.model.faults import check_options, not_found
 from proveout_runner.modes.paired import prepare_request
-from proveout_runner.results.calibration.stored import calibrate, sample
+from proveout_runner.results.calibration import calibrate, sample
 from proveout_runner.results.comparison import compare_stored
 from proveout_runner.results.listing import list_attempts, list_project
 from proveout_runner.run.run import Backends, Run
 from proveout_runner.store.attempts import read_attempt
-from proveout_runner.store.damage import verify
 from proveout_runner.store.leases import LEASE_SECONDS
 from proveout_runner.store.runs import newest_runs
-from proveout_runner.store.store import Store
+from proveout_runner.store.store import Store, verify
 from proveout_runner.workers.pool import Pool, Workers
 from proveout_runner.workers.service import WorkerService
 

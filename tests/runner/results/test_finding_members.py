@@ -7,8 +7,7 @@ from proveout_common.results.selection import selects
 from proveout_protos.model_pb2 import VERDICT_PASSED, Attempt
 from proveout_protos.runner_pb2 import ListAttemptsRequest, RunRecord
 from proveout_runner.store.attempts import NewAttempt, insert_attempts, insert_reuses, new_locator
-from proveout_runner.store.members import Member, find_members, latest_members
-from proveout_runner.store.runs import insert_run
+from proveout_runner.store.runs import Member, find_members, insert_run, latest_members
 from proveout_runner.store.schema import migrate
 from proveout_runner.store.sqlite import SqliteDatabase
 

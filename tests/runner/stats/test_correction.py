@@ -15,8 +15,7 @@ from proveout_protos.model_pb2 import (
     Check,
     Judgement,
 )
-from proveout_runner.results.calibration.assessment import Labelled, Latest, assess
-from proveout_runner.results.calibration.calls import Graded
+from proveout_runner.results.calibration import Graded, Labelled, Latest, assess
 from proveout_runner.stats.correction import beats_chance, corrected, share_of
 
 pytestmark = pytest.mark.slow

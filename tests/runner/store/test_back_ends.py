@@ -19,12 +19,10 @@ from proveout_runner.store.attempts import NewAttempt, insert_reuses, new_locato
 from proveout_runner.store.blobs import blob_digest
 from proveout_runner.store.bucket import BucketBlobs
 from proveout_runner.store.cleaning import clean
-from proveout_runner.store.database import Locks
-from proveout_runner.store.leases import LeaseHolder, Write
-from proveout_runner.store.members import find_members
-from proveout_runner.store.outages import Persistence
+from proveout_runner.store.database import Locks, Persistence
+from proveout_runner.store.leases import Account, LeaseHolder, Write
+from proveout_runner.store.runs import find_members
 from proveout_runner.store.schema import STEPS, migrate
-from proveout_runner.store.spending import Account
 from proveout_runner.viewer.grid import Filter, read_grid
 from tests.runner.viewer.test_standings import add, assert_as_recomputed
 from tests.support import simulation

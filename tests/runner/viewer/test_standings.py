@@ -19,7 +19,7 @@ from proveout_runner.stats.summary import Tally
 from proveout_runner.store.attempts import NewAttempt, insert_attempts, insert_reuses, new_locator
 from proveout_runner.store.blobs import FolderBlobs
 from proveout_runner.store.cleaning import clean
-from proveout_runner.store.members import find_members, read_attempts
+from proveout_runner.store.runs import find_members, read_attempts
 from proveout_runner.store.schema import migrate
 from proveout_runner.store.sqlite import SqliteDatabase
 from proveout_runner.store.standings import place_of

@@ -6,8 +6,7 @@ import pytest
 
 from proveout_protos.model_pb2 import SandboxSettings, Upstream
 from proveout_protos.sandbox_pb2 import OpenRequest
-from proveout_runner.attempt.gateway import Gateway
-from proveout_runner.attempt.sandbox import Sandbox
+from proveout_runner.broker.sandbox import Gateway, Sandbox
 from proveout_runner.broker.services import EmbeddedBroker
 from tests.support.gateways import KEY_VARIABLE
 

@@ -9,8 +9,8 @@ from proveout_protos.guest_pb2 import Exec
 from proveout_protos.model_pb2 import SandboxSettings
 from proveout_protos.sandbox_pb2 import OpenRequest
 from proveout_runner.attempt.recorder import Recorder
-from proveout_runner.attempt.sandbox import Sandbox
 from proveout_runner.attempt.workspace import OUTPUT_LIMIT, Workspace
+from proveout_runner.broker.sandbox import Sandbox
 from proveout_runner.broker.services import EmbeddedBroker
 from proveout_runner.evidence.masking import Masker
 

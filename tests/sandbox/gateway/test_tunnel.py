@@ -5,7 +5,7 @@ import asyncio
 from proveout_protos.guest_pb2 import Exec
 from proveout_protos.model_pb2 import SandboxSettings, TunnelFrame
 from proveout_protos.sandbox_pb2 import OpenRequest
-from proveout_runner.attempt.sandbox import Sandbox
+from proveout_runner.broker.sandbox import Sandbox
 from proveout_runner.broker.services import EmbeddedBroker
 
 # Together far more than the sockets, the guest and gRPC hold.

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import resource
 import socket
 import sys
 from collections import defaultdict
@@ -11,6 +12,16 @@ from pathlib import Path
 from typing import Any
 
 _HAS_PROC = sys.platform == "linux"
+
+
+def allow_open_files(wanted: int) -> int:
+    """Raises this process's limit on open files to `wanted`, if it may. Returns how many of them it has."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if not 0 <= soft < wanted:
+        return wanted
+    with contextlib.suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard if 0 <= hard < wanted else wanted, hard))
+    return resource.getrlimit(resource.RLIMIT_NOFILE)[0]
 
 
 def children_by_parent() -> dict[int, list[int]]:

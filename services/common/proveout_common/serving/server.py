@@ -1,14 +1,14 @@
 """Starts a gRPC server for some services, with health and reflection."""
 
-import resource
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from typing import Protocol
 
 import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
+from proveout_common.host.processes import allow_open_files
 from proveout_common.rpc.transport import GRPC_OPTIONS
 
 # What Linux allows a process, and the providers' capacities count on. macOS starts with 256.
@@ -25,7 +25,7 @@ class Service(Protocol):
 
 async def register_all(server: grpc.aio.Server, services: Sequence[Service]) -> health.aio.HealthServicer:
     """Adds the services, health and reflection. Returns what answers health checks."""
-    _allow_open_files()
+    allow_open_files(_OPEN_FILES)
     names = [name for service in services for name in service.register(server)]
     status = health.aio.HealthServicer()
     health_pb2_grpc.add_HealthServicer_to_server(status, server)
@@ -33,13 +33,6 @@ async def register_all(server: grpc.aio.Server, services: Sequence[Service]) -> 
         await status.set(name, health_pb2.HealthCheckResponse.SERVING)
     reflection.enable_server_reflection([*names, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
     return status
-
-
-def _allow_open_files() -> None:
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if 0 <= soft < _OPEN_FILES:
-        with suppress(ValueError, OSError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (_OPEN_FILES, hard))
 
 
 @asynccontextmanager

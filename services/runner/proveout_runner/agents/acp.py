@@ -15,7 +15,7 @@ from proveout_runner.agents.acp_connection import RpcError
 from proveout_runner.agents.acp_transcript import read_usage
 from proveout_runner.agents.program import open_gateway, variables
 from proveout_runner.attempt.agent import AgentContext
-from proveout_runner.attempt.gateway import Gateway
+from proveout_runner.broker.sandbox import Gateway
 
 _AUTH_REQUIRED = -32000
 

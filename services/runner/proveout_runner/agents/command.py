@@ -8,8 +8,8 @@ from proveout_protos.model_pb2 import OWNER_INFRASTRUCTURE, TURN_STATUS_COMPLETE
 from proveout_protos.worker_pb2 import Send
 from proveout_runner.agents.program import open_gateway, variables
 from proveout_runner.attempt.agent import AgentContext
-from proveout_runner.attempt.gateway import Gateway
 from proveout_runner.attempt.workspace import last_output
+from proveout_runner.broker.sandbox import Gateway
 
 
 class CommandAgent:

@@ -2,7 +2,7 @@
 
 from proveout_runner.agents.upstreams import upstream_of
 from proveout_runner.attempt.agent import AgentContext
-from proveout_runner.attempt.gateway import Gateway
+from proveout_runner.broker.sandbox import Gateway
 
 
 async def open_gateway(context: AgentContext) -> Gateway | None:

@@ -17,7 +17,7 @@ from proveout_protos.guest_pb2 import (
 )
 from proveout_protos.model_pb2 import CHANGE_KIND_DELETED, CHANGE_KIND_MODIFIED, Diff, FileChange, TurnChanges
 from proveout_protos.worker_pb2 import FillVerifier
-from proveout_runner.attempt.sandbox import Sandbox
+from proveout_runner.broker.sandbox import Sandbox
 from proveout_runner.checks.paths import is_at, may_lie_in
 
 # What tools make by themselves, and no test can need the agent's version of.

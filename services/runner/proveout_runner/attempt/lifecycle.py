@@ -34,13 +34,13 @@ from proveout_runner.attempt.deadline import Deadline, Step, tear_down
 from proveout_runner.attempt.opening import Spare, keep_seconds, open_request
 from proveout_runner.attempt.recorder import Recorder
 from proveout_runner.attempt.requests import CALLS, Requests
-from proveout_runner.attempt.sandbox import Sandbox
 from proveout_runner.attempt.scoring import add_up, answer_queries_of, ask_judge
 from proveout_runner.attempt.spending import Spending
 from proveout_runner.attempt.turns import Turns
 from proveout_runner.attempt.user_code import UserCode
 from proveout_runner.attempt.verifiers import Verifiers
 from proveout_runner.attempt.workspace import Workspace
+from proveout_runner.broker.sandbox import Sandbox
 from proveout_runner.checks.verdict import give_verdict, withdraw_verdict
 from proveout_runner.model.scheduling import Ticket
 from proveout_runner.model.target import Conditions, Target

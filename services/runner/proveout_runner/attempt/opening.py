@@ -10,7 +10,7 @@ from proveout_protos.runner_pb2 import KEEP_SANDBOX_ALL, KEEP_SANDBOX_FAILED
 from proveout_protos.sandbox_pb2 import OpenRequest
 from proveout_runner.attempt.context import RunContext
 from proveout_runner.attempt.deadline import tear_down
-from proveout_runner.attempt.sandbox import Sandbox
+from proveout_runner.broker.sandbox import Sandbox
 from proveout_runner.model.scheduling import Ticket
 from proveout_runner.model.target import Conditions
 from proveout_runner.store.attempts import new_locator

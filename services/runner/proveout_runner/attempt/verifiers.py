@@ -14,8 +14,8 @@ from proveout_runner.attempt.changes import apply_changes, select
 from proveout_runner.attempt.context import RunContext
 from proveout_runner.attempt.deadline import tear_down
 from proveout_runner.attempt.recorder import Recorder
-from proveout_runner.attempt.sandbox import Sandbox
 from proveout_runner.attempt.workspace import Workspace
+from proveout_runner.broker.sandbox import Sandbox
 from proveout_runner.model.target import Conditions
 
 MOST_OPEN = 8

@@ -11,11 +11,10 @@ from proveout_common.text.truncation import gap_marker
 from proveout_protos.guest_pb2 import Exec, Output, Snapshot
 from proveout_protos.model_pb2 import Command, SourceLine, Upstream
 from proveout_protos.sandbox_pb2 import Exchange
-from proveout_runner.attempt.gateway import Gateway
 from proveout_runner.attempt.journal import Journal
 from proveout_runner.attempt.recorder import Recorder
-from proveout_runner.attempt.sandbox import Sandbox
 from proveout_runner.attempt.spending import Spending
+from proveout_runner.broker.sandbox import Gateway, Sandbox
 from proveout_runner.evidence.masking import Masker
 from proveout_runner.evidence.rewriting import cut_long_values
 

@@ -27,14 +27,18 @@ from proveout_runner.results.versions import (
 )
 from proveout_runner.stats.pairing import Results, allow_for_stopping, compare
 from proveout_runner.store.database import Database
-from proveout_runner.store.members import (
+from proveout_runner.store.runs import (
     Member,
     latest_members,
     read_attempts,
+    read_runs,
+    run_number,
+    runs_at_commit,
     runs_with,
     stored_experiments,
+    was_cut_short,
+    was_stopped_early,
 )
-from proveout_runner.store.runs import read_runs, run_number, runs_at_commit, was_cut_short, was_stopped_early
 from proveout_runner.store.store import Store
 
 _USUAL_DETECT = 0.03

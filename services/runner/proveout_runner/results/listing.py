@@ -13,8 +13,13 @@ from proveout_runner.plan.scope import Scope, scope_of, select_evals, select_exp
 from proveout_runner.results.versions import note_outdated
 from proveout_runner.stats.summary import Tally
 from proveout_runner.store.database import chunks
-from proveout_runner.store.members import find_members, read_attempts
-from proveout_runner.store.runs import read_runs, was_cut_short, was_stopped_early
+from proveout_runner.store.runs import (
+    find_members,
+    read_attempts,
+    read_runs,
+    was_cut_short,
+    was_stopped_early,
+)
 from proveout_runner.store.store import Store
 
 

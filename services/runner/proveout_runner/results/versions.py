@@ -9,7 +9,7 @@ from proveout_common.results.reads import read_name, split_key
 from proveout_protos.model_pb2 import ExperimentSummary
 from proveout_runner.store.attempts import read_bases
 from proveout_runner.store.database import Database
-from proveout_runner.store.members import Member, read_origins
+from proveout_runner.store.runs import Member, read_origins
 
 _Parts = frozenset[tuple[str, str]]
 

@@ -11,8 +11,7 @@ from proveout_runner.model.faults import nothing_selected
 from proveout_runner.plan.planner import Planned
 from proveout_runner.plan.scope import Scope
 from proveout_runner.store.database import Database
-from proveout_runner.store.members import latest_members
-from proveout_runner.store.runs import read_runs, was_cut_short, was_stopped_early
+from proveout_runner.store.runs import latest_members, read_runs, was_cut_short, was_stopped_early
 
 
 class Latest(NamedTuple):

@@ -15,8 +15,7 @@ from proveout_common.text.i18n import N_
 from proveout_protos.model_pb2 import Diagnostic, RunResult
 from proveout_protos.runner_pb2 import AcceptResponse, RunRecord, StartRunRequest
 from proveout_protos.worker_pb2 import Catalog, Describe
-from proveout_runner.attempt.context import RunContext
-from proveout_runner.attempt.host import Host, make_room
+from proveout_runner.attempt.context import Host, RunContext, make_room
 from proveout_runner.broker.services import Broker
 from proveout_runner.evidence.cost import PriceTable
 from proveout_runner.evidence.masking import Masker, Sources
@@ -44,7 +43,7 @@ from proveout_runner.run.preparation import (
 from proveout_runner.run.regrading import stored_scopes, warn_of_gaps
 from proveout_runner.run.results import Reporters, Results
 from proveout_runner.run.session import StoreSession
-from proveout_runner.store.members import stored_experiments
+from proveout_runner.store.runs import stored_experiments
 from proveout_runner.store.store import Store
 from proveout_runner.workers.pool import Pool, Workers
 

@@ -11,12 +11,10 @@ from proveout_protos.model_pb2 import RunResult
 from proveout_protos.runner_pb2 import RunRecord
 from proveout_runner.model.scheduling import Claim, Spend, Spending
 from proveout_runner.plan.planner import Planned
-from proveout_runner.store.attempts import insert_bases, insert_reuses
+from proveout_runner.store.attempts import forget_check, insert_bases, insert_reuses
 from proveout_runner.store.database import Database, Locks
-from proveout_runner.store.leases import Answer, Claimed, LeaseHolder, Request, Write, Written
-from proveout_runner.store.probes import forget_check
+from proveout_runner.store.leases import Account, Answer, Claimed, LeaseHolder, Request, Write, Written
 from proveout_runner.store.runs import insert_run, update_run
-from proveout_runner.store.spending import Account
 from proveout_runner.store.store import Store
 
 _BEATS_PER_LEASE = 6

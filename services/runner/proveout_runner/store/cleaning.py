@@ -11,7 +11,7 @@ from proveout_protos.runner_pb2 import CleanRequest, CleanResponse, ListAttempts
 from proveout_runner.store.blobs import Blobs, named_by
 from proveout_runner.store.database import Database, chunks, execute_in
 from proveout_runner.store.leases import LEASE_SECONDS, live_runs
-from proveout_runner.store.members import find_members
+from proveout_runner.store.runs import find_members
 from proveout_runner.store.standings import recount
 
 # Longer than a lease: a run that merely stalled still needs the blobs that it wrote.

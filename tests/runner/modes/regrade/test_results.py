@@ -10,8 +10,7 @@ from proveout._json.values import known
 from proveout._project.root import load_project
 from proveout_protos import model_pb2 as model
 from proveout_protos.runner_pb2 import ListAttemptsRequest
-from proveout_runner.results.calibration.assessment import Labelled, Latest, assess
-from proveout_runner.results.calibration.calls import Graded
+from proveout_runner.results.calibration import Graded, Labelled, Latest, assess
 from tests.support.reading import ReadProject
 from tests.support.regrading import refusal
 from tests.support.scripted import write_agent, write_cases

@@ -15,7 +15,7 @@ from proveout_runner.agents.coding.setup import Placement, place
 from proveout_runner.agents.coding.transcript import Transcript
 from proveout_runner.agents.upstreams import upstream_of
 from proveout_runner.attempt.agent import AgentContext
-from proveout_runner.attempt.gateway import Gateway
+from proveout_runner.broker.sandbox import Gateway
 
 
 class CodingAgent:

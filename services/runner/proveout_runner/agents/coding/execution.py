@@ -14,8 +14,8 @@ from proveout_runner.agents.coding.files import file_sizes, read_file, session_f
 from proveout_runner.agents.coding.reading import LONGEST_RECORD, MOST_EVENTS, Reader
 from proveout_runner.agents.coding.transcript import ModelCall, Transcript, parse_arguments
 from proveout_runner.attempt.agent import AgentContext
-from proveout_runner.attempt.gateway import Gateway
 from proveout_runner.attempt.workspace import last_output
+from proveout_runner.broker.sandbox import Gateway
 
 _SHOWN_INPUT = 200
 _SHOWN_ERROR = 2000

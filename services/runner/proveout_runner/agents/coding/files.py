@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from itertools import islice
 
 from proveout_protos.guest_pb2 import ENTRY_KIND_FILE, Entry, FileRange, ListFiles, ReadFiles, WriteFiles
-from proveout_runner.attempt.sandbox import Sandbox
+from proveout_runner.broker.sandbox import Sandbox
 
 _PIECE = 2 * 1024 * 1024
 _MOST_FILES, _MOST_READ = 4, 32 * 1024 * 1024

@@ -21,8 +21,7 @@ from proveout_runner.model.target import Target
 from proveout_runner.modes.check.probes import FINDINGS, IDLE, REFERENCE, Probe
 from proveout_runner.modes.check.probing import AbsentJudge, Examination, Subject
 from proveout_runner.run.hooks import Hooks
-from proveout_runner.store.attempts import NewAttempt
-from proveout_runner.store.probes import insert_probe
+from proveout_runner.store.attempts import NewAttempt, insert_probe
 from proveout_runner.store.store import Store
 
 if TYPE_CHECKING:

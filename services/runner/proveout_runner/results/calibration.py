@@ -4,23 +4,190 @@ import asyncio
 import itertools
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Sequence
+from typing import NamedTuple
 
 from proveout_common.results.selection import selects
 from proveout_common.rpc.faults import LOST_BLOB, Fault
 from proveout_common.text.i18n import N_
 from proveout_protos import runner_pb2 as rpc
-from proveout_protos.model_pb2 import Attempt
+from proveout_protos.model_pb2 import (
+    CHECK_OUTCOME_FAILED,
+    CHECK_OUTCOME_PASSED,
+    VERDICT_ERRORED,
+    VERDICT_FAILED,
+    VERDICT_SKIPPED,
+    Attempt,
+    Check,
+    Error,
+    Evidence,
+    JudgeQuery,
+)
+from proveout_protos.runner_pb2 import Calibration, CorrectedRate, Estimate
 from proveout_protos.worker_pb2 import Selection
 from proveout_runner.model.faults import bad_option, invalid, not_found
-from proveout_runner.model.regrading import DIVERGED
-from proveout_runner.results.calibration.assessment import Labelled, Latest, assess
-from proveout_runner.results.calibration.calls import Call, Graded, graded
+from proveout_runner.model.regrading import DIVERGED, lost_its_verdict
 from proveout_runner.results.listing import list_attempts
+from proveout_runner.stats import estimates
+from proveout_runner.stats.correction import Share, beats_chance, corrected, share_of
 from proveout_runner.stats.pairing import seeded_order
 from proveout_runner.store.attempts import read_attempt
 from proveout_runner.store.blobs import Blobs
 from proveout_runner.store.database import Database, chunks
 from proveout_runner.store.store import Store
+
+
+class Call(NamedTuple):
+    model: str
+    passed: bool
+
+
+class Graded(NamedTuple):
+    attempt: Attempt
+    # Its judge checks.
+    checks: Sequence[Check]
+
+    def selected(self, name: str) -> list[Check]:
+        """The checks that a label's `check` is about. Empty if one that is required has no score."""
+        if name:
+            checks = [check for check in self.checks if name in _names(check)]
+        else:
+            checks = [check for check in self.checks if not check.soft] or list(self.checks)
+        scored = [check for check in checks if _is_scored(check)]
+        return scored if all(check.optional or _is_scored(check) for check in checks) else []
+
+    def call(self, name: str) -> Call | None:
+        if not (checks := self.selected(name)):
+            return None
+        model = ", ".join(sorted({check.judgement.model for check in checks}))
+        return Call(model, all(check.outcome == CHECK_OUTCOME_PASSED for check in checks))
+
+    def has_check(self, name: str) -> bool:
+        return any(name in _names(check) for check in self.checks)
+
+
+def graded(attempt: Attempt, evidence: Evidence, *, texts: bool) -> Graded:
+    """With copies, since a part of a message keeps the whole of it in memory."""
+    checks = [check for check in evidence.checks if check.HasField("judge")]
+    for check in () if texts else checks:
+        check.judge.CopyFrom(JudgeQuery(kind=check.judge.kind))
+        check.judgement.ClearField("reasoning")
+    return Graded(attempt, [Check.FromString(check.SerializeToString()) for check in checks])
+
+
+def _is_scored(check: Check) -> bool:
+    return check.outcome in (CHECK_OUTCOME_PASSED, CHECK_OUTCOME_FAILED)
+
+
+def _names(check: Check) -> tuple[str, ...]:
+    return check.name, "/".join([*check.groups, check.name]), check.judge.kind, f"judge.{check.judge.kind}"
+
+
+class Labelled(NamedTuple):
+    attempt: Attempt
+    label: bool
+    call: bool
+
+
+class Latest(NamedTuple):
+    """One experiment's results."""
+
+    experiment: str
+    attempts: Sequence[Graded]
+    cut_short: bool
+
+
+def assess(model: str, check: str, labelled: Sequence[Labelled], results: Sequence[Latest]) -> Calibration:
+    sensitivity, specificity = (
+        _agreement([one for one in labelled if one.label is label]) for label in (True, False)
+    )
+    calibration = Calibration(
+        model=model,
+        check=check,
+        true_passes=sum(one.call and one.label for one in labelled),
+        true_fails=sum(not (one.call or one.label) for one in labelled),
+        false_passes=[one.attempt.locator for one in labelled if one.call and not one.label],
+        false_fails=[one.attempt.locator for one in labelled if one.label and not one.call],
+        agreement=_estimate(_agreement(labelled)),
+        sensitivity=_estimate(sensitivity),
+        specificity=_estimate(specificity),
+        refusal=_refusal(sensitivity, specificity),
+    )
+    is_sound = not calibration.HasField("refusal")
+    errors = (sensitivity, specificity) if sensitivity and specificity and is_sound else None
+    for latest in results:
+        if rate := _rate(latest, model, check, errors):
+            own = {one.attempt.locator for one in latest.attempts}
+            rate.labelled = sum(one.attempt.locator in own for one in labelled)
+            calibration.experiments.append(rate)
+    if errors and not calibration.experiments:
+        message = N_("This judge scored none of the latest results, so there is no rate to correct.")
+        calibration.refusal.CopyFrom(Error(code="nothing-selected", message=message))
+    return calibration
+
+
+def _agreement(labelled: Sequence[Labelled]) -> Share | None:
+    trials = [((one.attempt.experiment, one.attempt.eval), one.call == one.label) for one in labelled]
+    return share_of(trials) if trials else None
+
+
+def _refusal(sensitivity: Share | None, specificity: Share | None) -> Error | None:
+    code = "judge-at-chance" if sensitivity and specificity else "one-sided-labels"
+    if sensitivity is None:
+        message = N_("No attempt is labelled as a pass, so no rate can be corrected. Label more attempts.")
+    elif specificity is None:
+        message = N_("No attempt is labelled as a fail, so no rate can be corrected. Label more attempts.")
+    elif sensitivity.value + specificity.value <= 1:
+        message = N_(
+            "The judge is no better than chance on these labels, so no rate can be corrected. "
+            "Read where it disagrees, and change its question or its model."
+        )
+    elif not beats_chance(sensitivity, specificity):
+        message = N_(
+            "These labels do not show that the judge is better than chance, so no rate can be corrected. "
+            "Label more attempts."
+        )
+    else:
+        return None
+    return Error(code=code, message=message)
+
+
+def _rate(latest: Latest, model: str, check: str, errors: tuple[Share, Share] | None) -> CorrectedRate | None:
+    rate = CorrectedRate(experiment=latest.experiment)
+    calls: defaultdict[str, list[bool]] = defaultdict(list)
+    for one in latest.attempts:
+        if (call := one.call(check)) and call.model == model:
+            calls[one.attempt.eval].append(call.passed)
+            rate.overruled += call.passed and one.attempt.verdict in (VERDICT_FAILED, VERDICT_ERRORED)
+        else:
+            rate.unscored += one.attempt.verdict != VERDICT_SKIPPED
+    if not calls:
+        return None
+    rate.evals, rate.attempts = len(calls), sum(map(len, calls.values()))
+    if latest.cut_short:
+        message = N_("Early exit cut sampling short, so there is no estimate.")
+        rate.refusal.CopyFrom(Error(code="no-estimate", message=message))
+        return rate
+    if any(lost_its_verdict(one.attempt) for one in latest.attempts):
+        message = N_("A regrade refused attempts, so there is no estimate until they are run again.")
+        rate.refusal.CopyFrom(Error(code="no-estimate", message=message))
+        return rate
+    sample = Counter((sum(passes), len(passes)) for passes in calls.values())
+    observed = Share(estimates.pass_rate(sample), *estimates.interval(sample))
+    rate.MergeFrom(CorrectedRate(observed=_estimate(observed)))
+    if errors:
+        if share := corrected(observed, *errors):
+            rate.MergeFrom(CorrectedRate(corrected=_estimate(share)))
+        else:
+            message = N_(
+                "No true pass rate would make a judge with these error rates pass that share. "
+                "Label a random sample of this experiment's own attempts."
+            )
+            rate.refusal.CopyFrom(Error(code="labels-do-not-fit", message=message))
+    return rate
+
+
+def _estimate(share: Share | None) -> Estimate | None:
+    return None if share is None else Estimate(value=share.value, interval=(share.low, share.high))
 
 
 async def calibrate(store: Store, request: rpc.CalibrateRequest) -> rpc.CalibrateResponse:

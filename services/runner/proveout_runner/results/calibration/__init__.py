@@ -1,1 +1,0 @@
-"""Measures a judge against labels, and draws the attempts to label."""
