@@ -8,12 +8,13 @@ from typing import Any, NoReturn, TypeVar, cast
 import grpc
 
 from proveout_common.host.logs import log
-from proveout_common.text.i18n import N_
+from proveout_common.text.i18n import N_, rewritten
+from proveout_common.text.templates import message_of, new_error, set_message
 from proveout_protos.model_pb2 import FAILURE_SCOPE_ATTEMPT, Error, FailureClass, FailureScope
 
 ERROR_TRAILER = "proveout-error-bin"
 
-# gRPC drops a call whose trailers pass its limit, and the message is sent twice.
+# gRPC drops a call whose trailers pass its limit, and the message is also in the status and the template.
 _LONGEST_TEXT = 6000
 
 _Handler = TypeVar("_Handler", bound=Callable[..., Any])
@@ -35,7 +36,7 @@ class Fault(Exception):
     ) -> None:
         super().__init__(message)
         self.status = status
-        self.error = Error(code=code, message=message.encode("utf-8", "replace").decode())
+        self.error = new_error(code, message)
         if scope is not None or retryable:
             self.error.failure_class.CopyFrom(
                 FailureClass(scope=scope or FAILURE_SCOPE_ATTEMPT, retryable=retryable, reason=code)
@@ -47,7 +48,7 @@ class Fault(Exception):
 
     @classmethod
     def of(cls, error: Error, status: grpc.StatusCode = grpc.StatusCode.FAILED_PRECONDITION) -> "Fault":
-        fault = cls(error.code, error.message, status=status)
+        fault = cls(error.code, message_of(error), status=status)
         fault.error.CopyFrom(error)
         return fault
 
@@ -116,9 +117,9 @@ def sends_faults(handler: _Handler) -> _Handler:
 async def abort(context: "grpc.aio.ServicerContext[Any, Any]", fault: Fault) -> NoReturn:
     error = Error()
     error.CopyFrom(fault.error)
-    error.message = _shorten(error.message)
     error.traceback = _shorten(error.traceback)
     error.causes[:] = [cause[:1000] for cause in error.causes]
+    set_message(error, rewritten(message_of(error), _shorten))
     await context.abort(fault.status, error.message[:1000], ((ERROR_TRAILER, error.SerializeToString()),))
 
 

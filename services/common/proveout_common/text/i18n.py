@@ -1,19 +1,24 @@
 """Messages in the reader's language. Codes, JSON and whatever is stored are never translated.
 
-Write `_("Stored {count} attempts.").format(count=...)`: whole sentences, with named placeholders.
-Only code that shows text calls `_`. A service speaks English, and `relaying` translates it for a reader.
+Write whole sentences, with named placeholders. Code that shows text writes `_("Stored {count} attempts.")`.
+A service or the SDK writes `N_("The store has no run {run}.").format(run=run)`, which is English that keeps
+its template. `templates.py` carries that to the reader, who calls `translated`.
 """
 
 import contextlib
 import functools
+import itertools
 import os
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextvars import ContextVar
 from gettext import NullTranslations, translation
 
 ENGLISH = "en"
 CHINESE = "zh_Hans"
 LANGUAGES = (ENGLISH, CHINESE)
+
+PLACEHOLDER = re.compile(r"\{(\w+)\}")
 
 _FOLDER = os.path.join(os.path.dirname(__file__), "locale")
 _TRADITIONAL = {"hant", "tw", "hk", "mo"}
@@ -35,9 +40,99 @@ def pgettext(context: str, message: str) -> str:
     return translations(language()).pgettext(context, message)
 
 
+class Templated(str):
+    """English text that keeps its template and arguments, each of which may be such a text in turn.
+
+    `format`, `+`, `str` and `joined` keep them. An f-string, a slice and any other method give bare English.
+    """
+
+    template: str
+    arguments: dict[str, str]
+
+    def __new__(cls, template: str, arguments: Mapping[str, str] | None = None) -> "Templated":
+        self = super().__new__(cls, _filled(template, arguments) if arguments else template)
+        self.template = template
+        # An argument that the text does not show would escape masking.
+        shown = PLACEHOLDER.findall(template) if arguments else ()
+        self.arguments = {name: value for name, value in (arguments or {}).items() if name in shown}
+        return self
+
+    def format(self, *args: object, **values: object) -> str:
+        names = PLACEHOLDER.findall(self.template)
+        if self.arguments or self.count("{") != len(names):
+            return super().format(*args, **values)
+        return Templated(self.template, {name: format(values[name]) for name in names})
+
+    def __add__(self, other: str) -> str:
+        return joined("", (self, other)) if isinstance(other, str) else NotImplemented
+
+    def __radd__(self, other: str) -> str:
+        return joined("", (other, self)) if isinstance(other, str) else NotImplemented
+
+    def __str__(self) -> str:
+        """So that an exception's text keeps its template."""
+        return self
+
+
 def N_(message: str) -> str:
-    """Marks a message that is defined here and translated later."""
-    return message
+    """Marks a message that is written here and translated later."""
+    return Templated(message)
+
+
+def joined(separator: str, texts: Iterable[str]) -> str:
+    """Like `separator.join`, but it keeps the templates and leaves out empty texts."""
+    parts = [part for text in texts if text for part in (separator, text)][1:]
+    parts = [part for part in parts if part]
+    if len(parts) == 1 or not any(isinstance(part, Templated) for part in parts):
+        return parts[0] if len(parts) == 1 else "".join(parts)
+    arguments = {str(number): part for number, part in enumerate(parts)}
+    return Templated("".join(f"{{{name}}}" for name in arguments), arguments)
+
+
+def translated(text: str) -> str:
+    """A `Templated` in the reader's language. Any other text is someone else's words, and stays as it is."""
+    if not isinstance(text, Templated) or not text.template or language() == ENGLISH:
+        return text
+    arguments = {name: translated(value) for name, value in text.arguments.items()}
+    # Chinese sentences have no space between them.
+    for before, name in itertools.pairwise(arguments):
+        if arguments[before].endswith(("。", "？")):
+            arguments[name] = arguments[name].removeprefix(" ")
+    return _filled(pgettext("relayed", text.template), arguments)
+
+
+def rewritten(text: str, rewrite: Callable[[str], str]) -> str:
+    """`rewrite(text)`, as for masking or cutting. The template stays if only its arguments need to change."""
+    whole = rewrite(text)
+    if not isinstance(text, Templated):
+        return whole
+    if whole == text:
+        return text
+    by_argument = {name: rewritten(value, rewrite) for name, value in text.arguments.items()}
+    # The first finds several changes, and the second one that shows only in the whole text.
+    for start in (Templated(text.template, by_argument), text):
+        if isinstance(changed := _changed_to(start, whole), Templated):
+            return changed
+    return whole
+
+
+def _changed_to(text: str, wanted: str) -> str:
+    """`wanted`, with the template of `text` if the two differ within one argument at most."""
+    if text == wanted or not isinstance(text, Templated):
+        return text if text == wanted else wanted
+    for found in PLACEHOLDER.finditer(text.template):
+        before = _filled(text.template[: found.start()], text.arguments)
+        after = _filled(text.template[found.end() :], text.arguments)
+        if found[1] in text.arguments and wanted.startswith(before) and wanted.endswith(after):
+            value = _changed_to(text.arguments[found[1]], wanted[len(before) : len(wanted) - len(after)])
+            if (changed := Templated(text.template, text.arguments | {found[1]: value})) == wanted:
+                return changed
+    return wanted
+
+
+def _filled(template: str, arguments: Mapping[str, str]) -> str:
+    """Not `str.format`, with which a template from the wire could reach attributes and items."""
+    return PLACEHOLDER.sub(lambda found: arguments.get(found[1], found[0]), template)
 
 
 def language() -> str:

@@ -7,7 +7,9 @@ from typing import Any
 
 from google.protobuf.message import Message
 
+from proveout_common.text.templates import rewrite_template
 from proveout_common.text.truncation import gap_marker
+from proveout_protos.model_pb2 import Template
 
 LONGEST_VALUE = 256 * 1024
 
@@ -24,6 +26,9 @@ _JSON_TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"|[-+.\w]++')
 def rewrite_text(message: Message, rewrite: Rewrite, concerns: Callable[[Message], bool]) -> None:
     """Rewrites every string in place, leaving out each message of which `concerns` says no."""
     if not concerns(message):
+        return
+    if isinstance(message, Template):
+        rewrite_template(message, lambda text: rewrite("message", text))
         return
     for field, value in message.ListFields():
         inner: Any = field.message_type
