@@ -8,6 +8,8 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Answer:
+    """The judge's score, from 0 to 1, and its reasoning."""
+
     score: float
     reasoning: str
 
@@ -87,13 +89,13 @@ def _verdicts(reply: str) -> list[tuple[dict[str, Any], str]]:
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """An object that gives two different scores gives none."""
+    """Builds a JSON object. One that gives two different scores gets none."""
     scores = [value for key, value in pairs if key == "score"]
     return dict(pairs) | ({"score": None} if any(score != scores[0] for score in scores) else {})
 
 
 def _is_quoted(verdict: dict[str, Any], planted: set[float], letters: str) -> bool:
-    """Spacing, escapes and the order of keys may have changed on the way."""
+    """Whether a verdict is from the graded text, whatever became of its spacing, escapes and order."""
     return _number(verdict["score"]) in planted and all(
         _letters(key + value) in letters
         for key, value in verdict.items()

@@ -29,6 +29,8 @@ class Features:
 
 @dataclass(frozen=True)
 class Completion:
+    """What a model answered."""
+
     text: str
     usage: Usage
     # Why it stopped, unless that was a normal end.
@@ -36,12 +38,14 @@ class Completion:
 
 
 class Api(Protocol):
+    """One vendor's wire format."""
+
     vendor: Vendor
 
     def request(self, model: str, prompt: Prompt, features: Features) -> dict[str, Any]: ...
 
     def completion(self, body: Any) -> Completion | None:
-        """None if the body is not of this API."""
+        """Reads a response. None if the body is not of this API."""
 
 
 class _OpenAi:

@@ -43,7 +43,7 @@ def tokens_read(usage: Usage) -> int:
 
 
 def how_much_was_read(size: Size, usage: Usage) -> Literal["all", "part", "unsure"]:
-    """A server that counts nothing gives no cause for doubt."""
+    """Compares a server's count with the prompt's size. No count gives no cause for doubt."""
     read = tokens_read(usage)
     if size.likely < _SHORT or not read:
         return "all"

@@ -42,7 +42,7 @@ class Limiter:
 
     @asynccontextmanager
     async def slot(self, max_concurrency: int, requests_per_minute: float) -> AsyncIterator[None]:
-        """The limits are the caller's, and count everybody's requests."""
+        """Waits for a turn. The limits are the caller's, and count everybody's requests."""
         async with self._queue:
             while self._in_flight >= max_concurrency:
                 self._freed.clear()
@@ -78,6 +78,8 @@ class _Throttling:
 
 
 class Endpoint:
+    """One model URL, with the connections and limits that all calls to it share."""
+
     def __init__(self, url: str, environ: Mapping[str, str]) -> None:
         self._url = url
         self._environ = environ
@@ -92,7 +94,7 @@ class Endpoint:
             await self._client.aclose()
 
     async def complete(self, target: Target, prompt: Prompt) -> Completion | Rejection:
-        """A rejection is the last one, when no further try is worth making."""
+        """Asks, with retries. Returns the last rejection when no further try is worth making."""
         features = self._features.get(target.model, Features())
         began, failures = self._throttling.rounds, 0
         while True:

@@ -33,7 +33,10 @@ _ALWAYS_READ = 2000
 
 
 class AnswerCache:
-    """Any number of processes may share the folder: a file appears whole or not at all."""
+    """Usable answers on disk, one file each, which any number of processes may share.
+
+    A file appears whole or not at all. A fault of the disk costs a call, never a verdict.
+    """
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -72,6 +75,8 @@ class _Flight:
 
 
 class Grader:
+    """Grades queries, and pays for each distinct one once."""
+
     def __init__(
         self, environ: Mapping[str, str], cache_dir: Path | None, allowances: Allowances | None = None
     ) -> None:
@@ -92,7 +97,7 @@ class Grader:
             await endpoint.close()
 
     async def precheck(self, settings: JudgeSettings) -> None:
-        """Asks for a few tokens. A list of models would be free, but proves neither the key nor the quota."""
+        """Tries the judge with a few tokens. A list of models proves neither the key nor the quota."""
         target = resolve(settings, self._environ, self._allowances)
         outcome = await self._complete(target, PROBE)
         if isinstance(outcome, Rejection) and outcome.cause is not Cause.OUTPUT_LIMIT:
@@ -124,7 +129,7 @@ class Grader:
         return await self._join(name)
 
     async def _join(self, name: tuple[str, str]) -> Judgement:
-        """A flight goes on for as long as any caller waits for it."""
+        """Waits for a query in flight, which goes on for as long as any caller waits for it."""
         flight = self._flights[name]
         flight.callers += 1
         try:
@@ -150,7 +155,7 @@ class Grader:
         return judgement
 
     async def _ask(self, target: Target, prompt: Prompt, graded: str) -> Judgement:
-        """An answer that cannot be read is asked for once more."""
+        """Asks the model, and once more if its answer cannot be read."""
         judgement = Judgement(model=target.model)
         for wording in (prompt, with_reminder(prompt)):
             outcome = await self._complete(target, wording)
@@ -176,7 +181,10 @@ class Grader:
     async def _was_read_whole(
         self, target: Target, prompt: Prompt, first: Completion, judgement: Judgement
     ) -> bool:
-        """If not, `judgement` says so. Where the count leaves it open, a longer prompt settles it."""
+        """Whether the server read all of the prompt. If not, `judgement` says so.
+
+        Where the count leaves it open, a longer prompt settles it.
+        """
         size = await asyncio.to_thread(window.size_of, prompt)
         extent, usage = window.how_much_was_read(size, first.usage), first.usage
         if extent == "unsure":
@@ -201,7 +209,7 @@ class Grader:
         judgement.is_outage = rejection.cause in (Cause.TRANSIENT, Cause.TIMEOUT, Cause.RATE_LIMIT)
 
     async def _complete(self, target: Target, prompt: Prompt) -> Completion | Rejection:
-        """Raises Fault when no later call can succeed either."""
+        """Sends a prompt. Raises Fault when no later call can succeed either."""
         name = (target.url, target.key_variable)
         if name not in self._endpoints:
             self._endpoints[name] = Endpoint(target.url, self._environ)
@@ -223,7 +231,7 @@ class Grader:
         return f"{reason} It wrote: {_excerpt(self._clean(target, reply))}" if reply.strip() else reason
 
     def _clean(self, target: Target, text: str) -> str:
-        """A server may echo a key, and what it says reaches the cache before the runner can mask it."""
+        """Masks keys in what a server said, which reaches the cache before the runner can mask it."""
         if target.key not in self._finders:
             self._finders[target.key] = finder = Finder()
             for name, value in self._environ.items():

@@ -21,6 +21,8 @@ ANSWER_SCHEMA = {
 
 @dataclass(frozen=True)
 class Prompt:
+    """The system and user messages of one request."""
+
     system: str
     user: str
     # A probe's answer is not read, so a few tokens of it are enough.
@@ -76,7 +78,7 @@ _CONTROL_TOKEN = re.compile(r"<(?=[|｜][^\s<>]{1,40}[|｜]>|(?:start|end)_of_tu
 
 
 def prompt_for(query: JudgeQuery) -> Prompt:
-    """The same query always gives the same prompt. Raises Fault if the query is malformed."""
+    """Words a query, always in the same way. Raises Fault if it is malformed."""
     _check(query)
     tag, instruction = _KINDS[query.kind]
     parts = [("task", query.task)] if query.task else []
@@ -89,7 +91,7 @@ def prompt_for(query: JudgeQuery) -> Prompt:
 
 
 def with_reminder(prompt: Prompt) -> Prompt:
-    """For a second try, which at temperature 0 would otherwise get the same answer."""
+    """The prompt for a second try, which at temperature 0 would otherwise get the same answer."""
     reminder = "An earlier answer could not be read. Write only the JSON object, in your own words."
     return replace(prompt, user=f"{prompt.user}\n{reminder}")
 

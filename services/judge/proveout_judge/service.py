@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 class JudgeService(judge_pb2_grpc.JudgeServicer):
-    """Reads keys from `environ`, and keeps usable answers in `cache_dir`, if there is one."""
+    """The judge behind gRPC. It reads keys from `environ`, and caches answers in `cache_dir`."""
 
     def __init__(
         self, environ: Mapping[str, str], cache_dir: Path | None, allowances: "Allowances | None" = None

@@ -15,6 +15,8 @@ from proveout_protos.model_pb2 import JudgeSettings
 
 @dataclass(frozen=True)
 class Target:
+    """Where a judge's request goes, with its key and limits."""
+
     api: Api
     url: str
     model: str
@@ -33,7 +35,7 @@ class Target:
 def resolve(
     settings: JudgeSettings, environ: Mapping[str, str], allowances: Allowances | None = None
 ) -> Target:
-    """Raises Fault if no call could succeed with these settings."""
+    """Makes the Target for some settings. Raises Fault if no call could succeed with them."""
     if not settings.model:
         raise _not_configured("No judge model is set. Give `model` under [judge] in proveout.toml.")
     for name in ("max_concurrency", "requests_per_minute", "timeout"):

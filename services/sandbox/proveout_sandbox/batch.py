@@ -54,8 +54,10 @@ class _CarriedContext:
 
 
 class Batch:
+    """One Batch call on the broker's side, and the calls that it carries."""
+
     def __init__(self, handlers: object, *, may_open: bool) -> None:
-        """A served broker takes Open only by itself, where its guards see it and a drain can refuse it."""
+        """With `may_open` it carries Open too. A served broker must guard and drain that call by itself."""
         self._handlers = handlers
         self._methods = _REQUESTS.keys() - (set() if may_open else {"Open"})
         self._outbox = Outbox(pb.BatchResponse)

@@ -32,6 +32,8 @@ class _Loaded:
 
 
 class Broker:
+    """Creates, finds, keeps and destroys sandboxes, on providers that it loads on first use."""
+
     def __init__(self, environ: Mapping[str, str]) -> None:
         self._environ = environ
         self._owner = own_identity()
@@ -96,7 +98,7 @@ class Broker:
         return await self.find(sandbox_id).keep(seconds)
 
     async def destroy(self, sandbox_id: str) -> bool:
-        """Returns whether the sandbox existed."""
+        """Destroys any broker's sandbox. Returns whether it existed."""
         if sandbox := self._open.get(sandbox_id):
             sandbox.release()
             if failure := await asyncio.shield(sandbox.life):
@@ -115,7 +117,7 @@ class Broker:
         return False
 
     async def sandboxes(self) -> list[SandboxInfo]:
-        """Those of every provider that can be reached, oldest first."""
+        """Lists the sandboxes of every provider that can be reached, oldest first."""
         names = await in_thread(provider_names)
         found = await asyncio.gather(*map(self._list, names))
         return sorted((info for infos in found for info in infos), key=lambda info: info.created_at)

@@ -155,6 +155,8 @@ class Call:
 
 
 class Channel:
+    """The connection to one guest, shared by all the calls on its sandbox."""
+
     def __init__(self, stream: GuestStream) -> None:
         self.fault: Fault | None = None
         self._stream = stream
@@ -256,7 +258,7 @@ class Channel:
 
 
 class SocketStream:
-    """All of a GuestStream but the cause of its end."""
+    """A GuestStream over a socket. A subclass adds `cause_of_end`."""
 
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._reader = reader

@@ -26,6 +26,8 @@ _MOST_RUNS_KNOWN = 4096
 
 
 class ConfinedBroker(Broker):
+    """A broker that checks each request's settings against its operator's allowances."""
+
     def __init__(self, environ: Mapping[str, str], allowances: Allowances) -> None:
         super().__init__(environ)
         # Replicas on two machines may share a provider, a host name and even their process numbers.
@@ -134,7 +136,10 @@ class ConfinedBroker(Broker):
         return provider in self._isolating
 
     async def _own_image(self, settings: SandboxSettings, claimed: str) -> str:
-        """An id from another replica may name nothing here, and one from a client may name anything."""
+        """Finds this replica's id for the image.
+
+        An id from another replica may name nothing here, and one from a client may name anything.
+        """
         if known := self._image_ids.get(_image_key(settings, claimed)):
             return known
         own = (await self.prepare(settings, dry_run=False)).image_id
@@ -149,7 +154,10 @@ class ConfinedBroker(Broker):
         return own
 
     async def _renew_mounts(self, settings: SandboxSettings, run: str) -> None:
-        """A provider copies a mount again only as it prepares, and a run asks only one replica for that."""
+        """Prepares again, to copy mounts that changed.
+
+        A provider copies a mount again only as it prepares, and a run asks only one replica for that.
+        """
         key = run, settings.provider, *(mount.source for mount in settings.mounts)
         if key not in self._read_mounts:
             async with self._reading_mounts:

@@ -11,7 +11,10 @@ _ELF_MACHINES = {"x86_64": 62, "amd64": 62, "aarch64": 183, "arm64": 183}
 
 
 def linux_guest(processor: str) -> Path:
-    """Raises a Fault if this installation has none. A wheel has both, and a source build only its own."""
+    """Finds the guest binary for a processor.
+
+    Raises a Fault if this installation has none. A wheel has both, and a source build only its own.
+    """
     if processor not in _ELF_MACHINES:
         message = N_("The sandbox's processor is {theirs}, and proveout needs x86_64 or aarch64.")
         raise faults.halting("provider-unavailable", message.format(theirs=processor[:32]))
@@ -27,7 +30,7 @@ def linux_guest(processor: str) -> Path:
 
 
 def _elf_machine(program: Path) -> int | None:
-    """None for a program of another system."""
+    """The processor that a Linux program is for. None for a program of another system."""
     with program.open("rb") as file:
         header = file.read(20)
     return int.from_bytes(header[18:], "little") if header.startswith(b"\x7fELF") else None

@@ -17,7 +17,10 @@ _SETTLING_TIME = 3.0
 
 
 class Janitor:
-    """Only a waiting shell, until this process ends without dismissing it. Both methods block."""
+    """Prunes a provider's sandboxes if this process ends without dismissing it.
+
+    Until then it is only a waiting shell. Both methods block.
+    """
 
     def __init__(self, provider: str, environ: Mapping[str, str]) -> None:
         self._process = subprocess.Popen(

@@ -36,13 +36,13 @@ def mount_folder(mount: Mount) -> str:
 
 
 def mount_path(mount: Mount) -> str:
-    """A file keeps its name, by which some programs tell what to be."""
+    """Where a mount appears in a sandbox. A file keeps its name, by which some programs tell what to be."""
     folder = mount_folder(mount)
     return folder if os.path.isdir(mount.source) else f"{folder}/{os.path.basename(mount.source)}"
 
 
 def private_folders(environ: Mapping[str, str]) -> list[Path]:
-    """Those of the host that no sandbox may see."""
+    """The host's folders that no sandbox may see."""
     named = [*environ.get("PROVEOUT_HIDE", "").split(os.pathsep), environ.get("HOME", "")]
     return [Path(name) for name in (*named, os.path.expanduser("~")) if name]
 

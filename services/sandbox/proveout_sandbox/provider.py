@@ -78,6 +78,8 @@ class GuestStream(Protocol):
 
 
 class Provider(Protocol):
+    """Creates, connects, destroys and lists the sandboxes of one back end."""
+
     # How many sandboxes the broker creates at once.
     max_creating: int
 
@@ -108,11 +110,15 @@ class Provider(Protocol):
 
 @runtime_checkable
 class SlowToStart(Protocol):
+    """A provider whose sandboxes may take minutes to start."""
+
     async def wait_until_started(self, sandbox_id: str) -> None:
         """Comes between create and connect, and fails as they do. Unlike them, it may be cancelled."""
 
 
 @runtime_checkable
 class Nearby(Protocol):
+    """A provider whose guests may run on the broker's own host."""
+
     def is_nearby(self) -> bool:
         """Whether a guest's stream stays on the broker's host. Its sandboxes then sit out a suspended run."""

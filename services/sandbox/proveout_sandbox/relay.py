@@ -24,7 +24,7 @@ _LINGER = 0.005
 
 
 async def file_operation(channel: Channel, opening: HostFrame, answer: str) -> GuestFrame:
-    """Asks, and asks again after a fault that may pass."""
+    """Asks the guest for a file operation, and asks again after a fault that may pass."""
     for retry in range(_FILE_TRIES - 1):
         try:
             return await channel.ask(opening, answer)

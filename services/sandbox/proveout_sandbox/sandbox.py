@@ -33,7 +33,7 @@ def new_id() -> str:
 
 
 class Sandbox:
-    """Starts being created at once, and lives until it is released, kept or lost."""
+    """One sandbox of the broker's. Creation starts at once, and it lives until released, kept or lost."""
 
     def __init__(
         self, new: NewSandbox, provider: Provider, turns: asyncio.Semaphore, environ: Mapping[str, str]

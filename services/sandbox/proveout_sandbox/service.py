@@ -53,7 +53,10 @@ class SandboxService:
 
 
 class _Handlers:
-    """Streams go through the context and not through generators, whose clean-up a cancellation can delay."""
+    """The service's RPCs.
+
+    Streams go through the context and not through generators, whose clean-up a cancellation can delay.
+    """
 
     def __init__(self, broker: Broker, environ: Mapping[str, str], allowances: Allowances | None) -> None:
         self._allowances = allowances
@@ -177,7 +180,7 @@ class _Handlers:
 
 
 def _make_gateway(sandbox_id: str, destination: Destination, environ: Mapping[str, str]) -> "Gateway":
-    """Blocks the first time, to import the HTTP libraries."""
+    """Makes a sandbox's gateway. Blocks the first time, to import the HTTP libraries."""
     from proveout_sandbox.gateway.gateway import Gateway, make_transport
 
     return Gateway(sandbox_id, destination, make_transport(destination, environ))

@@ -21,7 +21,7 @@ def offer(environ: Mapping[str, str]) -> Offer:
 
 
 class _ServedBroker(SandboxService):
-    """It outlives many runs and other replicas, so it keeps clearing away what they leave."""
+    """The service with a periodic sweep, since it outlives many runs and other replicas."""
 
     def __init__(self, environ: Mapping[str, str]) -> None:
         allowances = Allowances("sandbox", environ)

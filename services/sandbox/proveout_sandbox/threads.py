@@ -18,7 +18,7 @@ async def in_thread(function: Callable[[*_Arguments], _Result], *arguments: *_Ar
 
 
 async def in_daemon_thread(function: Callable[[*_Arguments], _Result], *arguments: *_Arguments) -> _Result:
-    """For a call that may take minutes, and that the process must not wait for when it exits."""
+    """Runs a call that may take minutes, in a thread that the process does not wait for at exit."""
     outcome: Future[_Result] = Future()
 
     def run() -> None:

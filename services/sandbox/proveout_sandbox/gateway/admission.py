@@ -48,6 +48,8 @@ class Refusal(Exception):
 
 @dataclass(frozen=True)
 class Route:
+    """The upstream path and API of a request that may pass."""
+
     method: str
     url: str
     headers: Headers
@@ -57,6 +59,8 @@ class Route:
 
 @dataclass(frozen=True)
 class Payload:
+    """A request's body, as it is forwarded and metered."""
+
     body: bytes
     model: str = ""
     streamed: bool = False
@@ -67,7 +71,7 @@ class Payload:
 def admit(
     method: str, target: str, headers: Iterable[tuple[bytes, bytes]], token: str, destination: Destination
 ) -> Route:
-    """`headers` have names in lower case."""
+    """Routes a request, or raises Refusal. `headers` have names in lower case."""
     path, _, query = target.partition("?")
     endpoint = path.removeprefix("/v1")
     if not (endpoint in _POSTS if method == "POST" else method == "GET" and _GETS.fullmatch(endpoint)):

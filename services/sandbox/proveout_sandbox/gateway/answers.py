@@ -17,6 +17,8 @@ _LONGEST_ARGUMENTS = 4000
 
 
 class Answer:
+    """What one response has said so far. Each API has a subclass."""
+
     def __init__(self) -> None:
         self.model = ""
         self.usage = Usage()
@@ -162,7 +164,7 @@ def _text(value: Any, longest: int) -> str:
 
 
 class BodyMeter:
-    """For a response that is one JSON document."""
+    """Reads a response that is one JSON document into an Answer."""
 
     def __init__(self, answer: Answer) -> None:
         self._answer = answer
@@ -185,7 +187,7 @@ class BodyMeter:
 
 
 class EventMeter:
-    """For server-sent events."""
+    """Reads a response of server-sent events into an Answer."""
 
     def __init__(self, answer: Answer, *, hide_usage: bool) -> None:
         """`hide_usage` leaves out the event of usage alone, whose lack of choices breaks unwary clients."""

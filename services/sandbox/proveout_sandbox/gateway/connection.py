@@ -26,6 +26,8 @@ class Allowance:
 
 
 class Connection:
+    """Reads an agent's HTTP requests from one tunnel connection, and writes their responses."""
+
     def __init__(self, call: Call, number: int, allowance: Allowance) -> None:
         # The agent will send no more. Clients do that only when they no longer want the answer.
         self.hung_up: asyncio.Future[None] = asyncio.get_running_loop().create_future()

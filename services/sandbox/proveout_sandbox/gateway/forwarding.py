@@ -42,6 +42,8 @@ _NOT_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError, httpx.I
 
 
 class Forwarding:
+    """One request to the model API, from its sending to its report."""
+
     def __init__(
         self,
         route: Route,

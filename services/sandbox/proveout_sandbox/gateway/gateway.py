@@ -31,6 +31,8 @@ _REPORTED_REFUSALS = 20
 
 
 class Gateway:
+    """Serves one sandbox's model requests, and reports each to the runner."""
+
     def __init__(
         self, sandbox_id: str, destination: Destination, transport: httpx.AsyncHTTPTransport
     ) -> None:
@@ -49,7 +51,7 @@ class Gateway:
         self._receipts: deque[asyncio.Future[None]] = deque()
 
     async def run(self, channel: Channel, context: Context) -> None:
-        """Returns when the caller's requests have ended, and raises if the sandbox is lost before that."""
+        """Serves until the caller's requests have ended. Raises if the sandbox is lost before that."""
         # This imports the back end that httpx uses, which the agent's first request would wait for.
         await anyio.sleep(0)
         async with self._transport:
@@ -152,7 +154,7 @@ class Gateway:
 
 
 def make_transport(destination: Destination, environ: Mapping[str, str]) -> httpx.AsyncHTTPTransport:
-    """Blocks, to read certificates and to import."""
+    """Makes the connection pool to a model API. Blocks, to read certificates and to import."""
     try:
         return open_transport(destination.base, environ)
     except ValueError as error:

@@ -44,7 +44,7 @@ class Routing(Protocol):
     """A provider that honours all of SandboxSettings.reach. For any other, only loopback can be named."""
 
     def route(self) -> Route:
-        """That of a sandbox which has been created."""
+        """The route that this provider's sandboxes need, once one has been created."""
 
 
 def is_online(settings: SandboxSettings) -> bool:
@@ -56,7 +56,7 @@ def named_addresses(settings: SandboxSettings) -> list[Address]:
 
 
 def named_loopback(settings: SandboxSettings) -> dict[int, Address]:
-    """By port."""
+    """The host's loopback addresses that the settings open, by port."""
     return {address.port: address for address in named_addresses(settings) if is_loopback(address.host)}
 
 
@@ -76,7 +76,7 @@ def check_named(settings: SandboxSettings, provider: object) -> None:
 
 
 def closed_networks() -> list[Network]:
-    """This host by each address that it has now, its containers, and metadata services. Blocks."""
+    """What no sandbox may reach: this host's addresses, its containers and metadata services. Blocks."""
     import psutil
 
     closed = list(_ALWAYS_CLOSED)
@@ -103,6 +103,6 @@ def resolve(host: str) -> list[IpAddress]:
 
 
 def ip_address(text: str) -> IpAddress:
-    """An IPv4 address that is written as IPv6 becomes what it is."""
+    """Parses an address. An IPv4 address that is written as IPv6 comes back as IPv4."""
     address = ipaddress.ip_address(text.partition("%")[0])
     return getattr(address, "ipv4_mapped", None) or address

@@ -30,7 +30,7 @@ Streams: TypeAlias = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
 
 class Connection:
-    """One that a program in the sandbox made."""
+    """A TCP connection that a program in the sandbox made to one of these ports."""
 
     def __init__(self, call: Call, number: int) -> None:
         self._call = call
@@ -42,7 +42,7 @@ class Connection:
         self._credited = asyncio.Event()
 
     def deliver(self, frame: TunnelFrame) -> bool:
-        """Returns whether the sandbox kept to its credit."""
+        """Takes a frame from the sandbox. Returns whether it kept to its credit."""
         self._inbox += frame.data
         self._credit = min(_WINDOW, self._credit + frame.credit)
         self._has_ended |= frame.end
@@ -52,7 +52,7 @@ class Connection:
         return len(self._inbox) <= 2 * _WINDOW
 
     async def read(self) -> bytes:
-        """Empty at the end."""
+        """The next bytes from the program. Empty at the end."""
         while not (self._inbox or self._has_ended):
             self._arrived.clear()
             await self._arrived.wait()
@@ -63,7 +63,7 @@ class Connection:
         return data
 
     async def write(self, data: bytes) -> None:
-        """Waits while the program is far behind with reading."""
+        """Sends bytes to the program, and waits while it is far behind with reading."""
         while self._credit <= 0 and not self._is_closed:
             self._credited.clear()
             await self._credited.wait()
@@ -105,7 +105,7 @@ _Server: TypeAlias = Callable[[Connection], Awaitable[None]]
 
 
 class Ports:
-    """Those of one sandbox. They close when its channel ends."""
+    """The ports that the broker serves in one sandbox. They close when its channel ends."""
 
     def __init__(self, channel: Channel, environ: Mapping[str, str]) -> None:
         self._channel = channel
@@ -113,7 +113,7 @@ class Ports:
         self._listening: list[asyncio.Task[None]] = []
 
     async def open(self, settings: SandboxSettings, route: Route) -> dict[str, str]:
-        """Opens those that the settings ask for. Returns the variables by which programs find the proxy."""
+        """Opens the ports that the settings ask for. Returns the variables that name the proxy."""
         for address in named_loopback(settings).values() if route.has_own_loopback else ():
             try:
                 await self._listen(address.port, functools.partial(_forward, address))

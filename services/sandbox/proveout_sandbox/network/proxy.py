@@ -86,7 +86,7 @@ class Proxy:
         return event
 
     async def _send_request(self, request: h11.Request, writer: asyncio.StreamWriter) -> None:
-        """Sends this one and no more, since the next could be for another server."""
+        """Forwards one request and no more, since the next could be for another server."""
         http = h11.Connection(h11.CLIENT)
         event: object = request
         with contextlib.suppress(_Refusal):
@@ -102,7 +102,7 @@ class Proxy:
         writer.close()
 
     async def _onward_proxy(self, url: SplitResult) -> SplitResult | None:
-        """The one that the sandbox's own variables name, or else the host's."""
+        """The next proxy: the one that the sandbox's own variables name, or else the host's."""
         own, hosts = proxy_for(url, self._settings.env), proxy_for(url, self._environ)
         if not (named := own or hosts):
             return None
@@ -152,7 +152,10 @@ def _destination(request: h11.Request) -> tuple[SplitResult, Address]:
 
 
 def _address_of(url: SplitResult) -> Address:
-    """Raises ValueError or KeyError. What passes means the same to any other proxy."""
+    """The host and port that a request asks for. Raises ValueError or KeyError.
+
+    What passes means the same to any other proxy.
+    """
     usual_port = _PORTS[url.scheme]
     address = parse_address(str(Address((url.hostname or "").removesuffix("."), url.port or usual_port)))
     if not address:

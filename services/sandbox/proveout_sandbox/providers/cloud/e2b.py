@@ -47,6 +47,8 @@ _STATUSES = (
 
 
 class E2BMachine:
+    """One E2B sandbox."""
+
     def __init__(self, sandbox: e2b.AsyncSandbox) -> None:
         self._sandbox = sandbox
 
@@ -89,7 +91,7 @@ class _Output:
         self.failure: Exception | None = None
 
     async def follow(self, handle: "e2b.AsyncCommandHandle[Any]") -> None:
-        """Adds None after the last piece."""
+        """Queues a command's output, and then None."""
         self.failure = None
         try:
             await handle.wait()
@@ -156,7 +158,7 @@ class _Command:
         self._stderr = (self._stderr + text)[-_LONGEST_STDERR:]
 
     async def _reattach(self, failure: Exception) -> None:
-        """What the command printed meanwhile is not sent again."""
+        """Follows the command again after a cut. What it printed meanwhile is not sent again."""
         while not isinstance(failure, e2b.SandboxNotRunningException) and self._reattached < _REATTACH_TRIES:
             if self._reattached:
                 await asyncio.sleep(backoff(self._reattached - 1))
@@ -203,6 +205,8 @@ def _pty_size(size: os.terminal_size) -> e2b.PtySize:
 
 
 class E2BService:
+    """Creates, finds and destroys E2B's sandboxes."""
+
     def __init__(self, environ: Mapping[str, str]) -> None:
         self._api = ApiParams(
             api_key=environ["E2B_API_KEY"].strip(),
@@ -218,7 +222,10 @@ class E2BService:
         await e2b.AsyncSandbox.list(e2b.SandboxQuery(metadata=_MARK), limit=1, **self._api).next_items()
 
     async def image_id(self, image: str) -> str:
-        """E2B shows the builds of a team's own templates. Whether another exists shows on creation."""
+        """Names a template by its latest build.
+
+        E2B shows the builds of a team's own templates. Whether another exists shows on creation.
+        """
         image = image or e2b.AsyncSandbox.default_template
         name, _, tag = image.partition(":")
         try:
@@ -270,7 +277,7 @@ class E2BService:
         return Trouble(status, str(error) or type(error).__name__)
 
     async def close(self) -> None:
-        """The SDK's connections belong to the process."""
+        """Does nothing: the SDK's connections belong to the process."""
 
     async def _find(self, metadata: dict[str, str]) -> Sequence[e2b.SandboxInfo]:
         pages = e2b.AsyncSandbox.list(e2b.SandboxQuery(metadata=_MARK | metadata), limit=_PAGE, **self._api)

@@ -39,6 +39,8 @@ _Result = TypeVar("_Result")
 
 
 class Renewal:
+    """Keeps a machine's end a short term ahead, so that it is billed only while its broker holds it."""
+
     def __init__(self, machine: Machine, term: float, explain: Callable[[Exception], Trouble]) -> None:
         # Why the last renewal failed, if it did while the machine still ran.
         self.failure: Trouble | None = None
@@ -47,7 +49,7 @@ class Renewal:
         self._task = asyncio.create_task(self._renew(machine, term))
 
     async def stop(self) -> None:
-        """Lets a request finish, since one that arrived late would undo a longer lifetime."""
+        """Stops renewing. A request in flight is awaited, or it could undo a longer lifetime."""
         self._stopping.set()
         await asyncio.wait([self._task])
 
@@ -84,6 +86,8 @@ class _Held:
 
 
 class CloudProvider:
+    """A Provider on top of one cloud's Service."""
+
     max_creating = 10
 
     def __init__(self, offer: Offer, environ: Mapping[str, str]) -> None:
@@ -175,7 +179,7 @@ class CloudProvider:
         return mount_path(mount)
 
     async def prune_mounts(self, *, everything: bool) -> None:
-        """A copy ends with its machine."""
+        """Does nothing: a copy ends with its machine."""
 
     async def close(self) -> None:
         self._copies.close()
@@ -218,7 +222,10 @@ class CloudProvider:
         return min(variables.number(self._environ, _TERM_VARIABLE, _TERM, least=2), _LONGEST_TERM)
 
     async def _keep_for_most_of(self, held: _Held, seconds: float) -> float:
-        """A plan limits a machine's life, and neither cloud says to what."""
+        """Keeps a machine for as much of the time as its plan allows.
+
+        A plan limits a machine's life, and neither cloud says to what.
+        """
         service = await self.service()
 
         async def ask() -> float:
@@ -233,7 +240,7 @@ class CloudProvider:
             seconds *= 0.75
 
     async def _persist(self, call: Callable[[], Awaitable[_Result]]) -> _Result:
-        """For a call that is safe to repeat, and that the broker does not repeat."""
+        """Retries a call that is safe to repeat, and that the broker does not repeat."""
         service = await self.service()
         for retry in itertools.count():
             try:
@@ -271,6 +278,8 @@ class CloudProvider:
 
 
 class Failures:
+    """Turns a cloud's errors into Faults: which halt an experiment, and which are worth another try."""
+
     def __init__(self, offer: Offer, environ: Mapping[str, str]) -> None:
         self._offer = offer
         self._secrets = offer.secrets(environ)
@@ -308,7 +317,7 @@ class Failures:
         return fault
 
     def of_stream(self, trouble: Trouble, renewal: Trouble | None) -> Fault:
-        """`renewal` is why the sandbox's life was last not extended."""
+        """The Fault for a broken stream. `renewal` is why the sandbox's life was last not extended."""
         if renewal:
             message = N_("The sandbox ended because {cloud} did not extend its life ({reason}).")
             return faults.lost(self._say(message, renewal))

@@ -19,6 +19,8 @@ MIB = 1024 * 1024
 
 @dataclass(frozen=True)
 class Record:
+    """What is stored with a machine, so that any broker can tell whose sandbox it is."""
+
     id: str
     owner: str
     workdir: str
@@ -39,7 +41,7 @@ class Record:
 
 
 def read_record(text: str | bytes) -> Record | None:
-    """None for what somebody else stored."""
+    """Parses a stored Record. None for what somebody else stored."""
     try:
         fields = json.loads(text)
         return Record(
@@ -61,6 +63,8 @@ def _json(record: Record) -> str:
 
 @dataclass(frozen=True)
 class Offer:
+    """What is known of a cloud without its SDK: its keys, its limits and its Service."""
+
     # Of the provider, and of its extra.
     name: str
     title: str
@@ -149,10 +153,12 @@ class Terminal(Protocol):
 
 
 class Machine(Protocol):
+    """One running virtual machine."""
+
     async def upload(self, path: str, data: bytes) -> None: ...
 
     async def start(self, script: str, *, root: bool) -> Process:
-        """Runs it as root, or else as the image's user."""
+        """Starts a shell script, as root or else as the image's user."""
 
     def terminal(
         self, workdir: str, size: os.terminal_size, *, root: bool
@@ -165,10 +171,12 @@ class Machine(Protocol):
         """Makes the cloud hold it, and list it as kept. Returns the expiry that it got."""
 
     async def destroy(self) -> None:
-        """It is no error if it is gone."""
+        """Destroys it. It is no error if it is gone."""
 
 
 class Service(Protocol):
+    """Creates, finds and destroys one cloud's machines."""
+
     async def greet(self) -> None:
         """A cheap call that needs the key."""
 

@@ -35,8 +35,10 @@ _packing = threading.Lock()
 
 
 class Copies(Archives):
+    """Copies mounts to machines. Each source is packed once."""
+
     async def upload(self, machine: Machine, mounts: Sequence[Mount]) -> list[str]:
-        """Returns the shell commands with which root puts them in place."""
+        """Uploads the mounts' archives. Returns the shell commands with which root unpacks them."""
         commands = []
         for mount in mounts:
             archive, stem = await self.archive(mount.source), f"/tmp/.proveout-mount-{mount.name}"
@@ -55,7 +57,7 @@ class Copies(Archives):
 
 
 async def install_guest(machine: Machine) -> str:
-    """Returns the uid of the image's user."""
+    """Uploads the guest for the machine's processor. Returns the uid of the image's user."""
     async with asyncio.timeout(_LONGEST_INSTALL):
         processor, uid = await _look_around(machine)
         await machine.upload(_PACKED, await in_thread(_compressed, processor))

@@ -27,11 +27,13 @@ class Garbled(Exception):
 
 
 class LineWriter:
+    """Encodes bytes as numbered lines."""
+
     def __init__(self) -> None:
         self._sent = 0
 
     def encode(self, data: bytes) -> bytes:
-        """With no data, a line that asks the guest how much it has sent."""
+        """The lines for some bytes. With no data, a line that asks the guest how much it has sent."""
         lines = []
         for offset in range(0, len(data) or 1, _BYTES_PER_LINE):
             piece = data[offset : offset + _BYTES_PER_LINE]
@@ -41,6 +43,8 @@ class LineWriter:
 
 
 class LineReader:
+    """Decodes numbered lines, skipping those that it has had."""
+
     def __init__(self) -> None:
         self._received = 0
         self._rest = ""
@@ -69,7 +73,7 @@ class LineReader:
 
 
 class TextStream:
-    """`broken` says what an error of the SDK means for this sandbox."""
+    """A GuestStream over a cloud's command. `broken` says what an SDK error means for the sandbox."""
 
     def __init__(self, process: Process, broken: Callable[[Exception], Fault]) -> None:
         self._process = process
@@ -99,7 +103,7 @@ class TextStream:
         await self._drained.wait()
 
     def close(self) -> None:
-        """The guest is not told: its machine is about to be destroyed, or it was kept."""
+        """Stops listening. The guest is not told: its machine is about to be destroyed, or is kept."""
         self._end(faults.lost(N_("The sandbox was closed during this call.")))
 
     async def cause_of_end(self) -> Fault:
@@ -151,7 +155,10 @@ class TextStream:
             self._end(self._broken(error))
 
     async def _deliver(self, text: bytes) -> None:
-        """The guest skips lines that it has had. If it has exited, the waits let its own words come first."""
+        """Sends lines, with retries: the guest skips those that it has had.
+
+        If it has exited, the waits let its own words come first.
+        """
         for retry in range(_SEND_TRIES - 1):
             try:
                 return await self._process.send(text)

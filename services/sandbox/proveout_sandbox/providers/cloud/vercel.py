@@ -78,7 +78,7 @@ def unless_gone() -> Iterator[None]:
 
 
 class VercelMachine:
-    """`asked_at` is the monotonic time at which it was asked for, which is no later than its start."""
+    """One Vercel sandbox. `asked_at` is the monotonic time of its request, no later than its start."""
 
     def __init__(self, sandbox: sdk.Sandbox, asked_at: float | None = None) -> None:
         self._sandbox = sandbox
@@ -101,7 +101,7 @@ class VercelMachine:
             yield _Terminal(session)
 
     async def live_for(self, seconds: float) -> None:
-        """Vercel only adds to a limit, which counts from the start."""
+        """Extends its life. Vercel only adds to a limit, which counts from the start."""
         limit = self._session.execution_time_limit
         lacking = time.monotonic() - self._started + seconds - (limit.total_seconds() if limit else 0)
         if lacking > 0:
@@ -122,14 +122,14 @@ class VercelMachine:
 
     @property
     def _session(self) -> sdk.SandboxRuntimeSession:
-        """A call on the sandbox itself would start a stopped one again, without a word."""
+        """Its current session. A call on the sandbox itself would silently start a stopped one."""
         if self._sandbox.current_session is None:
             raise sdk.SandboxResponseError("The sandbox has no session")
         return self._sandbox.current_session
 
 
 class _Command:
-    """After a cut, the SDK reads the output again and skips what it has had."""
+    """A running command. After a cut, the SDK reads the output again and skips what it has had."""
 
     def __init__(self, process: sdk.Process) -> None:
         assert process.stdin and process.stdout and process.stderr
@@ -171,6 +171,8 @@ class _Terminal:
 
 
 class VercelService:
+    """Creates, finds and destroys Vercel's sandboxes."""
+
     def __init__(self, environ: Mapping[str, str]) -> None:
         self._environ = environ
         options = sdk.SandboxServiceOptions(
@@ -187,7 +189,7 @@ class VercelService:
         await anext(self._client.query_sandboxes(query=_OURS, page_size=1), None)
 
     async def image_id(self, image: str) -> str:
-        """Vercel resolves a tag only as it creates a sandbox."""
+        """The name as given: Vercel resolves a tag only as it creates a sandbox."""
         return image or _DEFAULT_IMAGE
 
     async def create(self, record: Record, settings: SandboxSettings) -> Machine:

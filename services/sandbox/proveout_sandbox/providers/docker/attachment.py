@@ -23,6 +23,8 @@ _OOM_RECENCY_NS = 3 * 10**9
 
 
 class Attachment(SocketStream):
+    """The GuestStream of a container."""
+
     def __init__(
         self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, engine: Engine, container: str
     ) -> None:
@@ -34,7 +36,10 @@ class Attachment(SocketStream):
         self._left = 0
 
     async def read(self) -> bytes:
-        """The engine puts 8 bytes before each piece of output: its stream, padding and its length."""
+        """The guest's next output.
+
+        The engine puts 8 bytes before each piece of output: its stream, padding and its length.
+        """
         with contextlib.suppress(OSError, asyncio.IncompleteReadError):
             while True:
                 while not self._left:
@@ -64,7 +69,7 @@ class Attachment(SocketStream):
         return faults.guest_exited(status, self._stderr.decode(errors="replace"))
 
     def _last_events(self) -> dict[str, Any]:
-        """From the engine's history, because a container that removes itself cannot be inspected."""
+        """How the container ended, from the engine's history: a removed one cannot be inspected."""
         wanted = {"container": self._container, "event": ["oom", "kill", "die", "destroy"]}
         stream = self._engine.api.events(since=1, filters=wanted, decode=True)
         deadline = threading.Timer(_DEATH_WAIT, _close_quietly, [stream])
@@ -83,13 +88,13 @@ class Attachment(SocketStream):
 
 
 def _may_yet_be_oom(events: dict[str, Any]) -> bool:
-    """The engine sometimes reports a death by SIGKILL before the lack of memory that caused it."""
+    """Whether to look again: the engine may report a SIGKILL before the lack of memory behind it."""
     was_killed = events["die"]["Actor"]["Attributes"].get("exitCode") == "137"
     return was_killed and not events.keys() & {"oom", "kill", "destroy"}
 
 
 def attach(engine: Engine, container: str) -> socket.socket:
-    """Blocks. Returns a plain socket, whatever carries the connection to the engine."""
+    """Attaches to a container. Returns a plain socket, however the engine is reached. Blocks."""
     streams = {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1}
     attached = engine.api.attach_socket(container, params=streams)
     if isinstance(attached, socket.SocketIO):
@@ -132,7 +137,7 @@ def _copy(source: Any, target: Any, pending: bytes) -> tuple[bytes, bool]:
 
 
 def _close_attached(attached: Any) -> None:
-    """The client ties the socket to its HTTP response, and the connection stays open while either does."""
+    """Closes the socket and its HTTP response: the connection stays open while either does."""
     if (response := getattr(attached, "_response", None)) is not None:
         _close_quietly(response)
     _close_quietly(attached)

@@ -42,6 +42,8 @@ class _Client(docker.DockerClient):
 
 
 class Engine:
+    """The Docker engine that the environment names."""
+
     def __init__(self, environ: Mapping[str, str]) -> None:
         self.environ = environ
         self._connecting = threading.Lock()
@@ -121,6 +123,8 @@ class Engine:
 
 
 class Unreachable(Fault):
+    """The engine gave no answer."""
+
     def __init__(self, detail: str, remedy: str, *, retryable: bool) -> None:
         super().__init__("provider-unavailable", f"{detail} {remedy}")
         self.error = faults.halting(self.code, str(self), retryable=retryable).error

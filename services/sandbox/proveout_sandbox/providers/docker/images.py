@@ -38,6 +38,8 @@ _START_CONFIG = ("User", "WorkingDir", "Entrypoint", "Healthcheck")
 
 @dataclass(frozen=True)
 class Image:
+    """What a sandbox needs to know of an image."""
+
     id: str
     user: str
     workdir: str
@@ -46,6 +48,8 @@ class Image:
 
 
 class Images:
+    """The images of one engine."""
+
     def __init__(self, engine: Engine, timeout: float | None = None) -> None:
         """A build that is silent for `timeout` is hung up on, which ends it."""
         self.abandoned = threading.Event()
@@ -106,7 +110,7 @@ class Images:
         raise _build_failed(path, "The build ended without an image.", "")
 
     def _pull(self, reference: str) -> str:
-        """Returns what went wrong, if anything did."""
+        """Pulls an image. Returns what went wrong, if anything did."""
         api = self._engine.api
         repository, tag = parse_repository_tag(reference)
         try:
@@ -162,7 +166,7 @@ def _context_files(dockerfile: Path, verbatim: bool) -> list[str]:
 
 
 def _digest(dockerfile: Path, files: list[str]) -> str:
-    """Of all that a build can depend on in the folder, and not of times or of where the folder is."""
+    """Digests all that a build can depend on in the folder, but not times or the folder's place."""
     digest = hashlib.sha256(os.fsencode(dockerfile.name))
     for name in files:
         path = dockerfile.parent / name

@@ -16,6 +16,8 @@ _DETAILS_LABEL = "proveout.details"
 
 @dataclass(frozen=True)
 class Container:
+    """A sandbox's container, as the engine lists it."""
+
     id: str
     sandbox_id: str
     owner: str
@@ -39,7 +41,7 @@ def container_labels(
 
 
 def recognise(listed: Mapping[str, Any]) -> Container | None:
-    """None for a foreign container, which has our labels if its image was committed from a sandbox."""
+    """Reads a listed container. None for a foreign one, which may have inherited our labels."""
     try:
         labels = listed["Labels"]
         sandbox_id, details = labels[SANDBOX_LABEL], json.loads(labels[_DETAILS_LABEL])

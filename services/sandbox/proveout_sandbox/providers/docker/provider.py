@@ -59,6 +59,8 @@ _SHELL = ("sh", "-c", "if command -v bash >/dev/null; then exec bash; else exec 
 
 
 class DockerProvider:
+    """Makes each sandbox a container, whose first process is the guest."""
+
     # An engine starts containers no faster for being asked for more.
     max_creating = 16
 
@@ -286,7 +288,10 @@ class DockerProvider:
 
 
 def _is_abandoned(container: names.Container) -> bool:
-    """One that has started ends with its broker. An owner that is only slow will create another."""
+    """Whether a container was made long ago and never started.
+
+    One that has started ends with its broker. An owner that is only slow will create another.
+    """
     return not container.has_started and time.time() - container.created_at > _LONGEST_START
 
 
@@ -343,7 +348,10 @@ def _removal_failed(error: APIError) -> Fault:
 
 
 class Firewall:
-    """Its methods block."""
+    """Makes the rules that keep a container from its host and from other containers.
+
+    The container's guest sets them. These methods block.
+    """
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine

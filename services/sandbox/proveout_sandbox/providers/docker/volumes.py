@@ -46,7 +46,10 @@ _OWNER = "proveout.owner"
 
 @contextlib.contextmanager
 def filler(engine: Engine, image: str, owner: str, mount: Mapping[str, Any]) -> Iterator[str]:
-    """Blocks. Yields its name. It is labelled as a sandbox, so that one which is left behind is pruned."""
+    """Yields the name of a container that is never started, through which files reach a volume.
+
+    It is labelled as a sandbox, so that one which is left behind is pruned. Blocks.
+    """
     api, sandbox_id = engine.api, new_id()
     name = container_name(sandbox_id)
     config = {
@@ -65,7 +68,7 @@ def filler(engine: Engine, image: str, owner: str, mount: Mapping[str, Any]) -> 
 
 
 class GuestVolume:
-    """Its methods block."""
+    """The volume that holds the guest. Its methods block."""
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
@@ -113,7 +116,7 @@ def _volume_name(program: bytes) -> str:
 
 
 def _guest_archive(program: bytes) -> bytes:
-    """The guest is a symlink that comes last, so no broker ever finds a half-written one."""
+    """Packs the guest. Its name is a symlink that comes last, so nobody finds it half written."""
     file = tarfile.TarInfo(f"guest-{secrets.token_hex(4)}")
     file.size, file.mode = len(program), 0o755
     link = tarfile.TarInfo("guest")
@@ -126,7 +129,7 @@ def _guest_archive(program: bytes) -> bytes:
 
 
 class MountVolumes:
-    """Its methods block, and raise the Docker client's errors."""
+    """The volumes that hold copies of mounts. Its methods block, and raise the client's errors."""
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
@@ -137,11 +140,11 @@ class MountVolumes:
     def mounts(
         self, mounts: Iterable[Mount], image: str, *, look_again: bool = False
     ) -> list[dict[str, Any]]:
-        """For a container's HostConfig. Copies what the engine does not have."""
+        """The mounts for a container's HostConfig. Copies what the engine does not have."""
         return [_mount(self._copy_of(m.source, image, look_again), mount_folder(m)) for m in mounts]
 
     def confirm(self, mounts: Iterable[dict[str, Any]]) -> None:
-        """For a new container, which keeps its volumes from being removed. Before that, one may have been."""
+        """Checks a new container's volumes. They could have been removed until it held them."""
         for name in (mount["Source"] for mount in mounts):
             if self._labels(name).get(LABEL) != "copy":
                 self._copies = {source: copy for source, copy in self._copies.items() if copy != name}
@@ -204,7 +207,7 @@ class MountVolumes:
             return {}
 
     def _remove(self, name: str) -> bool:
-        """The engine refuses while a container has the volume."""
+        """Tries to remove a volume. The engine refuses while a container has it."""
         try:
             self._engine.api.remove_volume(name)
         except APIError as error:
@@ -232,7 +235,7 @@ def _unreadable(source: str, error: OSError) -> Fault:
 
 
 def _archive(source: str) -> IO[bytes]:
-    """A temporary file, so that memory does not grow with the source."""
+    """Packs a source into a temporary file, so that memory does not grow with it."""
     with contextlib.ExitStack() as undo:
         try:
             archive = undo.enter_context(tempfile.TemporaryFile())

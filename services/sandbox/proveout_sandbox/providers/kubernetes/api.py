@@ -49,7 +49,10 @@ _CONNECTION_FIELDS = (
 
 
 class ExecStream:
-    """All of a GuestStream but the cause of its end."""
+    """A GuestStream over an exec session, but for `cause_of_end`.
+
+    The first byte of each WebSocket message names its stream.
+    """
 
     def __init__(self, socket: aiohttp.ClientWebSocketResponse) -> None:
         self._socket = socket
@@ -102,6 +105,8 @@ class ExecStream:
 
 @dataclass(frozen=True)
 class Credentials:
+    """Where the cluster is and how to log in, found as kubectl finds them. Its methods block."""
+
     configuration: Any
     namespace: str
     # How kubectl is told of the same cluster.
@@ -149,8 +154,9 @@ def _of_kubeconfig(files: str, settings: ClusterSettings) -> Credentials:
 
 
 class Api:
+    """The calls on one namespace's Pods and policies. Its constructor blocks."""
+
     def __init__(self, environ: Mapping[str, str], settings: ClusterSettings) -> None:
-        """Blocks."""
         self.credentials: Credentials = find_credentials(environ, settings)
         self.namespace = self.credentials.namespace
         self.pods = f"/api/v1/namespaces/{self.namespace}/pods"

@@ -14,6 +14,8 @@ from proveout_sandbox.providers.kubernetes.manifest import MAIN
 
 @dataclass(frozen=True)
 class Image:
+    """An image's id, user and work directory."""
+
     id: str
     # By digest, unless the image came to the node by another way than a pull.
     reference: str
@@ -25,7 +27,7 @@ class Image:
 
 
 async def survey(name: str, pod: Any, stream: GuestStream) -> Image:
-    """`pod` runs as the image's user and in its work directory."""
+    """Learns what an image is from `pod`, which runs as its user and in its work directory."""
     channel = Channel(stream)
     try:
         start = Start(workdir="/proc/self/cwd", lease=LEASE)

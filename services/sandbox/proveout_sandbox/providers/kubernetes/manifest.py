@@ -60,7 +60,7 @@ def pod_labels(sandbox_id: str, settings: SandboxSettings, cluster: ClusterSetti
 def manifest(
     sandbox: NewSandbox, cluster: ClusterSettings, *, image: str, workdir: str, as_root: bool = True
 ) -> dict[str, Any]:
-    """The guest is root so that it can be any user. Otherwise it is the image's."""
+    """The Pod for a sandbox. The guest is root so that it can be any user. Otherwise it is the image's."""
     details = {
         "owner": sandbox.owner,
         "workdir": workdir,
@@ -119,13 +119,19 @@ def manifest(
 
 
 def _deadline(sandbox: NewSandbox, cluster: ClusterSettings) -> int:
-    """It cannot be put off later, and an attempt's clock stops while others hold it up: hence twice."""
+    """The Pod's longest life, which allows twice the attempt's time.
+
+    It cannot be put off later, and an attempt's clock stops while others hold it up.
+    """
     working = 2 * (sandbox.lifetime or _UNKNOWN_LIFETIME) + _TEARDOWN_SECONDS
     return math.ceil(cluster.start_seconds + working + sandbox.may_keep_for)
 
 
 def _resources(settings: SandboxSettings, cluster: ClusterSettings) -> dict[str, Any]:
-    """What an experiment asks for is reserved, so that its verdicts do not depend on its neighbours."""
+    """The container's requests and limits.
+
+    What an experiment asks for is reserved, so that its verdicts do not depend on its neighbours.
+    """
     asked = {}
     if settings.HasField("cpus"):
         asked["cpu"] = f"{round(settings.cpus * 1000)}m"

@@ -39,6 +39,8 @@ _DELETE_SECONDS = 60.0
 
 
 class Pods:
+    """Starts, reaches and deletes the Pods of one namespace."""
+
     def __init__(self, api: Api) -> None:
         self.api = api
         # By sandbox id, the last request for each Pod that this process has yet to destroy or hand over.
@@ -97,7 +99,7 @@ class Pods:
         await self.api.close()
 
     async def _request(self, sandbox_id: str, manifest: object) -> str:
-        """Returns the namespace's words if its quota is used up."""
+        """Asks for a Pod. Returns the namespace's words if its quota is used up."""
         request = self.requested[sandbox_id] = asyncio.create_task(
             self.api.call("POST", self.api.pods, manifest, fieldValidation="Strict")
         )
@@ -126,7 +128,7 @@ class Pods:
         )
 
     async def _until(self, name: str, condition: Callable[[Any], bool], seconds: float) -> list[Any]:
-        """The Pod as it was last seen, if the cluster answered at all."""
+        """Waits for a Pod's state. Returns it as last seen, if the cluster answered at all."""
         seen = []
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(seconds), contextlib.aclosing(self.api.follow(name)) as changes:

@@ -10,7 +10,10 @@ from proveout_sandbox import faults
 def check_closed(
     policies: Sequence[Any], labels: Mapping[str, str], namespace: str, *, may_go_out: bool = False
 ) -> None:
-    """Nothing may come in. What may go out is the operator's to say, but a policy must say it."""
+    """Refuses a Pod that the policies leave open.
+
+    Nothing may come in. What may go out is the operator's to say, but a policy must say it.
+    """
     applying = [one for one in policies if _selects(one["spec"].get("podSelector", {}), labels)]
     for direction in ("Egress", "Ingress"):
         ruling = [one for one in applying if direction in one["spec"].get("policyTypes", [])]

@@ -48,6 +48,8 @@ _SURVEY_SECONDS = 60.0
 
 
 class KubernetesProvider:
+    """Makes each sandbox a Pod, whose first process is the guest."""
+
     # Most of a Pod's start is waiting, and a cluster has many nodes to do it on.
     max_creating = 128
 
@@ -139,7 +141,7 @@ class KubernetesProvider:
         return mount_path(mount)
 
     async def prune_mounts(self, *, everything: bool) -> None:
-        """A copy ends with its Pod."""
+        """Does nothing: a copy ends with its Pod."""
 
     async def close(self) -> None:
         self._archives.close()
@@ -185,7 +187,7 @@ class KubernetesProvider:
         return image
 
     async def _survey(self, settings: SandboxSettings) -> Image:
-        """One Pod with these settings, so that what would stop every attempt stops the experiment."""
+        """Tries one Pod, so that what would stop every attempt stops the experiment."""
         retry = 0
         while True:
             try:
@@ -216,7 +218,7 @@ class KubernetesProvider:
 
 
 def _open(environ: Mapping[str, str]) -> "tuple[ClusterSettings, Pods]":
-    """Blocks. The SDK takes a second to import, so only a broker that uses Pods pays for it."""
+    """Connects to the cluster. Blocks. The SDK takes a second to import, so it is imported here."""
     cluster = read_settings(environ)
     try:
         from proveout_sandbox.providers.kubernetes.api import Api
@@ -251,6 +253,8 @@ def _image_changed(name: str) -> Fault:
 
 
 class Recent(Generic[_Answer]):
+    """Answers that are asked for once, however many wait for them, and that stay good for a minute."""
+
     def __init__(self) -> None:
         self._asked: dict[Hashable, asyncio.Task[_Answer]] = {}
         self._answers: dict[Hashable, tuple[float, _Answer]] = {}

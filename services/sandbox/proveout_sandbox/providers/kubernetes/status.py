@@ -60,7 +60,7 @@ def _classified(status: int, said: str, retry_after: float) -> Fault:
 
 
 def recognise(pod: Any, kubectl: Sequence[str]) -> Listed | None:
-    """None for a Pod that only has the label, such as a copy that somebody made."""
+    """A Pod as `sandbox list` shows it. None for one that only has the label, such as a copy."""
     try:
         metadata = pod["metadata"]
         sandbox_id, annotations = metadata["labels"][manifest.SANDBOX_LABEL], metadata["annotations"]
@@ -84,7 +84,7 @@ def recognise(pod: Any, kubectl: Sequence[str]) -> Listed | None:
 
 
 def _enter(kubectl: Sequence[str], name: str, workdir: str) -> list[str]:
-    """kubectl complains when it is asked for a terminal and its input is not one."""
+    """The command that enters a Pod. kubectl complains if asked for a terminal that is not there."""
     script = "name=$1 shell=$2 workdir=$3; shift 3; if [ -t 0 ]; then tty=--tty; fi; "
     script += 'exec env "$@" exec --stdin $tty "$name" -- sh -c "$shell" "$workdir"'
     return ["/bin/sh", "-c", script, "enter", name, _SHELL, workdir, *kubectl]
@@ -109,7 +109,7 @@ def has_ended(pod: Any) -> bool:
 
 
 def is_abandoned(pod: Any, start_by: float) -> bool:
-    """A Pod whose guest runs ends with its broker."""
+    """Whether a Pod has long had no guest. One whose guest runs ends with its broker."""
     state = container(pod, MAIN)["state"]
     if finished_at := state.get("terminated", {}).get("finishedAt"):
         return time.time() > datetime.fromisoformat(finished_at).timestamp() + _OWNERS_TURN
@@ -117,7 +117,7 @@ def is_abandoned(pod: Any, start_by: float) -> bool:
 
 
 def failure_to_start(pod: Any) -> Fault | None:
-    """Why waiting for it is of no use, if it is not."""
+    """Why a Pod will never start, or None if it still may."""
     if pod and (pull := _failed_pull(pod)) and _LASTING_PULL_FAILURE.search(pull[1]):
         return _not_pulled(pod, *pull)
     if pod and (ended := _termination(pod, INIT)) and ended["exitCode"] and not _removal(pod):
@@ -185,7 +185,7 @@ def _condition(pod: Any, kind: str, value: str) -> Any:
 
 
 def _removal(pod: Any) -> str:
-    """An eviction, a preemption, its deadline or a node that turned it away."""
+    """Why the cluster removed a Pod: eviction, preemption, its deadline or a node's refusal."""
     for said in (pod.get("status", {}), _condition(pod, "DisruptionTarget", "True") or {}):
         if said.get("reason"):
             return f"{said['reason']}: {said.get('message', '')}"

@@ -34,6 +34,8 @@ sys.exit(os.waitstatus_to_exitcode(pty.spawn(sized + sys.argv[1:])))
 
 
 class Bubblewrap:
+    """Isolation by Linux namespaces."""
+
     name = "bubblewrap"
 
     def __init__(self, environ: Mapping[str, str]) -> None:
@@ -62,7 +64,7 @@ class Bubblewrap:
         return [*self._sandbox(folder, settings, copies), *guest], [*copies.values()]
 
     def shell_command(self, folder: Path, settings: SandboxSettings) -> list[str]:
-        """Joining the first sandbox would take capabilities."""
+        """A second sandbox on the same files, since joining the first would take capabilities."""
         sandbox = self._sandbox(folder, settings, {})
         return [*sandbox, sys.executable, "-I", "-S", "-c", _WITH_OWN_TERMINAL]
 
@@ -94,7 +96,7 @@ def workdir(settings: SandboxSettings) -> str:
 
 
 def _open_if_small(path: str, closing: contextlib.ExitStack) -> int | None:
-    """None for a folder, a large file, or one that cannot be read."""
+    """Opens a small file. None for a folder, a large file, or one that cannot be read."""
     with contextlib.suppress(OSError):
         status = os.stat(path)
         if stat.S_ISREG(status.st_mode) and status.st_size <= _LARGEST_COPY:

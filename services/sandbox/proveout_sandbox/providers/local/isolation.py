@@ -39,7 +39,7 @@ class Unusable(Exception):
 
 
 class Isolation(Protocol):
-    """It is made from the broker's environment, which tries it, blocks, and may raise Unusable."""
+    """One way of isolating. Making it from the environment tries it, blocks, and may raise Unusable."""
 
     name: str
 

@@ -22,6 +22,8 @@ _SHARED_MEMORY = Path("/dev/shm")
 
 
 class Landlock:
+    """Isolation by Linux's Landlock, where bubblewrap cannot run."""
+
     name = "Landlock"
 
     def __init__(self, environ: Mapping[str, str]) -> None:

@@ -59,6 +59,8 @@ _REMEDY = (
 
 @dataclass
 class Record:
+    """The file in a sandbox's folder by which any broker of the same user finds it."""
+
     id: str
     owner: str
     supervisor: int
@@ -85,7 +87,7 @@ def write_record(folder: Path, record: Record) -> None:
 
 
 def read_record(folder: Path) -> Record | None:
-    """None unless the folder is this user's own: anybody can make one in the temporary directory."""
+    """Reads a folder's Record. None unless the folder is this user's: anybody can make one there."""
     try:
         status = folder.lstat()
         if not stat.S_ISDIR(status.st_mode) or status.st_uid != os.geteuid():
@@ -114,6 +116,8 @@ class _Stream(SocketStream):
 
 
 class LocalProvider:
+    """Makes each sandbox a folder and a guest process on this host."""
+
     def __init__(self, environ: Mapping[str, str]) -> None:
         self.max_creating = max(8, 2 * (os.cpu_count() or 1))
         named = environ.get("TMPDIR", "")
@@ -175,11 +179,11 @@ class LocalProvider:
         return Route(needs_proxy=is_isolated, has_own_loopback=isinstance(self._probed, Bubblewrap))
 
     def mount_path(self, mount: Mount) -> str:
-        """Without bubblewrap, a sandbox sees the host's files where they are."""
+        """Where a mount appears. Without bubblewrap, that is its place on the host."""
         return mount_path(mount) if isinstance(self._probed, Bubblewrap) else mount.source
 
     async def prune_mounts(self, *, everything: bool) -> None:
-        """Nothing is copied."""
+        """Does nothing, since nothing is copied."""
 
     async def check(self) -> ProviderStatus:
         isolation = await in_thread(self._isolation)
@@ -191,7 +195,7 @@ class LocalProvider:
         return ProviderStatus(usable=True, isolates=True, detail=f"Isolated by {isolation.name}.")
 
     async def close(self) -> None:
-        """Nothing is held but the sandboxes."""
+        """Does nothing, since nothing is held but the sandboxes."""
 
     def _folder(self, sandbox_id: str) -> Path:
         return self._temporary / (FOLDER_PREFIX + sandbox_id)

@@ -39,6 +39,8 @@ _PROFILE = """
 
 
 class SandboxExec:
+    """Isolation by macOS's sandbox-exec."""
+
     name = "sandbox-exec"
 
     def __init__(self, environ: Mapping[str, str]) -> None:
@@ -64,7 +66,7 @@ class SandboxExec:
         return self._command(folder, settings, [])
 
     def _command(self, folder: Path, settings: SandboxSettings, ports: Sequence[int]) -> list[str]:
-        """Paths are parameters, so that none needs quoting."""
+        """The sandbox-exec command. Paths are parameters, so that none needs quoting."""
         mounts = isolation.readable((mount.source for mount in settings.mounts), self._hidden)
         rights = dict.fromkeys([*self._readable, *mounts, f"{folder}/bin"], "file-read* file-map-executable")
         own = "file-read* file-map-executable file-write* network-bind network-inbound network-outbound"

@@ -22,13 +22,11 @@ from proveout_core import GUEST_BINARY
 MARK = "PROVEOUT_SANDBOX"
 
 _REMOVE = 'rm -rf "$0" || { chmod -R u+rwx "$0"; rm -rf "$0"; }'
-# One of these is in a supervisor's command line. A sandbox kept by an earlier release has a shell for one.
-_SIGNS = (b"supervise", b"read -r go")
 _GRACE = 5.0
 
 
 class Supervisor:
-    """Its constructor and `stop` block."""
+    """The process that runs one guest and then removes its folder. Its constructor and `stop` block."""
 
     def __init__(
         self, folder: Path, command: Sequence[str], env: Mapping[str, str], inherited: Sequence[int]
@@ -106,7 +104,7 @@ def is_supervising(pid: int, folder: Path) -> bool:
             return False
     else:
         command = subprocess.run(["ps", "-ww", "-o", "command=", "-p", str(pid)], capture_output=True).stdout
-    return os.fsencode(folder) in command and any(sign in command for sign in _SIGNS)
+    return os.fsencode(folder) in command and b"supervise" in command
 
 
 def stop_detached(pid: int, folder: Path) -> None:
