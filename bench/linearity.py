@@ -16,7 +16,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from proveout import load_cases
 from proveout._project.root import load_project
-from proveout._sdk.matchers.junit import read_report
+from proveout._sdk.junit import read_report
 from proveout_common.model_apis.bodies import decode
 from proveout_core import SpanPool, decode_spans
 from proveout_judge.answers import read_answer

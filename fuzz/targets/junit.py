@@ -3,9 +3,9 @@
 import contextlib
 
 from proveout._project.decoding import DecodingError
-from proveout._sdk.matchers.junit import UnreadableReport, read_report
+from proveout._sdk.junit import UnreadableReport, read_report
 
-PARSERS = ["proveout._sdk.matchers.junit"]
+PARSERS = ["proveout._sdk.junit"]
 
 _REPORT = """<?xml version="1.0" encoding="utf-8"?>
 <testsuites><testsuite><testcase classname="a" name="b" status="run"/>

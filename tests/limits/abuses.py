@@ -18,7 +18,7 @@ from proveout import load_cases
 from proveout._formats.harbor.reading import read_task
 from proveout._formats.harbor.rewards import parse_rewards
 from proveout._project.root import load_project
-from proveout._sdk.matchers.junit import read_report
+from proveout._sdk.junit import read_report
 from proveout_common.host import zstd
 from proveout_common.model_apis.unpacking import unpacked
 from proveout_core import decode_spans

@@ -12,7 +12,7 @@ from proveout_common.host import processes
 
 HOLDS_THE_GIL = """
 import ctypes, os, subprocess, sys
-from proveout._worker.lifetime import hold_lifeline
+from proveout._worker.running.lifetime import hold_lifeline
 
 sys.platform = "darwin"
 hold_lifeline(int(sys.argv[1]))

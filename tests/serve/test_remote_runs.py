@@ -9,7 +9,7 @@ import httpx
 import pytest
 
 from proveout import Client, ClientError
-from proveout._worker.own_secrets import OwnSecrets
+from proveout._worker.running.stream import OwnSecrets
 from proveout.testing import ModelServer
 from proveout_protos.worker_pb2 import AttachRequest, WorkerMessage
 from tests.support.judge_server import JudgeServer

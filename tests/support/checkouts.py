@@ -11,8 +11,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from proveout._formats.cases.loading import set_root
-from proveout._worker.discovery import discover
-from proveout._worker.reads import ReadTracker
+from proveout._worker.loading.discovery import discover
+from proveout._worker.reuse.reads import ReadTracker
 from proveout_common.rpc.faults import Fault
 from proveout_protos.worker_pb2 import Describe, Selection
 

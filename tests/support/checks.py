@@ -3,8 +3,8 @@
 import json
 
 from proveout._sdk.checks import CheckBook
-from proveout._sdk.events import to_proto
 from proveout._sdk.evidence_checks import EvidenceChecks, SandboxChecks
+from proveout._sdk.reply import to_proto
 from proveout_protos import model_pb2
 from proveout_protos.model_pb2 import Attempt, Check, Evidence, SourceLine
 from proveout_runner.checks.queries import answer_queries

@@ -18,14 +18,10 @@ if TYPE_CHECKING:
         RetryableError,
     )
     from proveout._sdk.evaluation import Case, evaluation
-    from proveout._sdk.events import Event
-    from proveout._sdk.experiment import Experiment
-    from proveout._sdk.messages import events_from_messages
-    from proveout._sdk.reply import Reply, Usage
-    from proveout._sdk.reporter import Reporter
+    from proveout._sdk.experiment import Experiment, Reporter
+    from proveout._sdk.reply import Event, Reply, Usage, events_from_messages
     from proveout._sdk.sandbox import CommandResult, Sandbox
-    from proveout._sdk.session import Session
-    from proveout._sdk.turn import Turn
+    from proveout._sdk.session import Session, Turn
     from proveout.client import Client, ClientError
 
 __all__ = [
@@ -66,20 +62,20 @@ _HOMES = {
     "CommandResult": "_sdk.sandbox",
     "Context": "_sdk.context",
     "EvalFatalError": "_sdk.errors",
-    "Event": "_sdk.events",
+    "Event": "_sdk.reply",
     "Experiment": "_sdk.experiment",
     "ExperimentFatalError": "_sdk.errors",
     "FailureClass": "_sdk.errors",
     "Reply": "_sdk.reply",
-    "Reporter": "_sdk.reporter",
+    "Reporter": "_sdk.experiment",
     "RetryableError": "_sdk.errors",
     "Sandbox": "_sdk.sandbox",
     "Session": "_sdk.session",
-    "Turn": "_sdk.turn",
+    "Turn": "_sdk.session",
     "Usage": "_sdk.reply",
     "agent": "_sdk.agent",
     "evaluation": "_sdk.evaluation",
-    "events_from_messages": "_sdk.messages",
+    "events_from_messages": "_sdk.reply",
     "harbor_tasks": "_formats.harbor.declaring",
     "load_cases": "_formats.cases",
 }

@@ -10,10 +10,16 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from proveout._sdk.check_arguments import fraction
-from proveout._sdk.matchers.matcher import Matcher
-from proveout._sdk.matchers.satisfies import Satisfies
-from proveout._sdk.matchers.text import Excludes, Includes, Matches, Similarity
-from proveout._sdk.matchers.values import CommandSucceeded, Equals
+from proveout._sdk.matchers import (
+    CommandSucceeded,
+    Equals,
+    Excludes,
+    Includes,
+    Matcher,
+    Matches,
+    Satisfies,
+    Similarity,
+)
 
 __all__ = [
     "Matcher",
@@ -60,7 +66,7 @@ def schema(shape: Mapping[str, Any] | type) -> Matcher:
 
     Text is read as JSON, unless the schema asks for a string. A turn stands for its data, or else its text.
     """
-    from proveout._sdk.matchers.schema import Schema
+    from proveout._sdk.schemas import Schema
 
     return Schema(shape)
 
@@ -96,7 +102,7 @@ def tests_passed(report: str | bytes, expected: Iterable[str]) -> Matcher:
         expected: Tests' names, each alone, after any ending of its class's name, as a pytest id, or as
             unittest prints it. The list may be JSON text, as SWE-bench stores it.
     """
-    from proveout._sdk.matchers.tests import TestsPassed
+    from proveout._sdk.junit import TestsPassed
 
     return TestsPassed(report, expected)
 

@@ -5,8 +5,8 @@ from types import SimpleNamespace
 import pytest
 
 from proveout import AttemptError
-from proveout._sdk.sandbox_caller import Caller
-from proveout._sdk.sandbox_download import download
+from proveout._sdk.runtime import Caller
+from proveout._sdk.transfers import download
 from proveout_protos.guest_pb2 import (
     ENTRY_KIND_DIRECTORY,
     ENTRY_KIND_FILE,

@@ -4,7 +4,7 @@ import math
 import pytest
 
 from proveout._sdk.judge import JudgeChecks
-from proveout._sdk.turn import Turn
+from proveout._sdk.session import Turn
 from proveout.expect import excludes, includes, similarity
 from proveout_common.text.truncation import gap_marker
 from tests.support.checks import HERE, Checker, outcome, turn

@@ -9,7 +9,7 @@ from typing import Annotated
 import pydantic
 import pytest
 
-from proveout._sdk.turn import Turn
+from proveout._sdk.session import Turn
 from proveout.expect import equals, schema
 from tests.support.checks import asked, checked, outcome, turn
 

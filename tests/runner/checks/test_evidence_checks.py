@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from proveout._sdk.events import Event, from_proto, to_proto
+from proveout._sdk.reply import Event, from_proto, to_proto
 from proveout.expect import includes
 from proveout_common.text.truncation import gap_marker
 from proveout_protos.model_pb2 import Check, EvidenceQuery, Usage

@@ -7,8 +7,7 @@ from contextvars import ContextVar
 from typing import Self
 
 from proveout._sdk.check_arguments import amount, fraction, some_text
-from proveout._sdk.matchers.matcher import Matcher
-from proveout._sdk.matchers.values import is_number, plain, refuse_awaitable, scored
+from proveout._sdk.matchers import Matcher, is_number, plain, refuse_awaitable, scored
 from proveout._sdk.wire import wire_text
 from proveout_common.matching.findings import reaches, threshold_of
 from proveout_common.matching.previews import excerpt, preview

@@ -9,16 +9,14 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from proveout._sdk.checks import CheckBook, CheckHandle
 from proveout._sdk.evidence_checks import SandboxChecks
 from proveout._sdk.judge import JudgeChecks
-from proveout._sdk.matchers.matcher import Matcher
-from proveout._sdk.sandbox import Sandbox
-from proveout._sdk.session import Session
-from proveout._sdk.turn import doubt_about, doubt_about_derived, is_derived
-from proveout._sdk.verifier import Paths, Verifier
+from proveout._sdk.matchers import Matcher
+from proveout._sdk.sandbox import Paths, Sandbox, Verifier
+from proveout._sdk.session import Session, doubt_about, doubt_about_derived, is_derived
 from proveout._sdk.wire import wire_text
 from proveout_protos.model_pb2 import SourceLine
 
 if TYPE_CHECKING:
-    from proveout._worker.attempt import LiveAttempt
+    from proveout._worker.running.attempt import LiveAttempt
 
 # Where a failed assertion keeps the context that it was raised in, which knows its groups.
 RAISED_IN = "_proveout_context"
@@ -127,7 +125,7 @@ class Context(Session):
 
     def _check(self, value: object, matcher: Matcher) -> CheckHandle:
         if (doubt := doubt_about(value, self._turns)) and isinstance(matcher, Matcher):
-            from proveout._sdk.matchers.unfinished import OnUnfinished
+            from proveout._sdk.matchers import OnUnfinished
 
             is_opaque = bool(doubt_about_derived(self._turns)) and is_derived(value, self._turns)
             matcher = OnUnfinished(matcher, doubt, is_opaque=is_opaque)

@@ -13,7 +13,10 @@ from proveout._project.judge_settings import judge_settings
 
 if TYPE_CHECKING:
     from proveout._sdk.context import Context
-    from proveout._sdk.package import Package
+
+
+Settings = Mapping[str, Any]
+
 
 Case: TypeAlias = Mapping[str, Any]
 """One row of an eval function's cases."""
@@ -22,6 +25,32 @@ EvalBody: TypeAlias = "Callable[[Context], object] | Callable[[Context, Any], ob
 
 # Where a module's globals list the evals that its top level made, even those whose name was bound again.
 DECLARED = "__proveout_evals__"
+
+
+@dataclass(frozen=True)
+class Package:
+    # Laid over the experiment's sandbox settings.
+    sandbox: Settings
+    # Those of each verifier that is unlike the agent's sandbox.
+    verifiers: Sequence[Settings]
+    # Gives the digests that stand for it in a fingerprint, by name.
+    parts: Callable[[], dict[str, str]]
+
+    def environments(self, function_id: str, base: Settings) -> dict[str, Settings]:
+        """Its sandboxes in an experiment. The experiment's variables and setup are for the agent alone."""
+        kept = {key: value for key, value in base.items() if key not in ("image", "dockerfile", "workdir")}
+        if self.sandbox.get("network") is False:
+            kept.pop("reach", None)
+        env = {**base.get("env", {}), **self.sandbox["env"]}
+        offline = {"network": False} if base.get("network") is False else {}
+        return {environment_name(function_id): {**kept, **self.sandbox, "env": env}} | {
+            environment_name(function_id, number): {**settings, **offline}
+            for number, settings in enumerate(self.verifiers)
+        }
+
+
+def environment_name(function_id: str, verifier: int | None = None) -> str:
+    return f"(task) {function_id}" if verifier is None else f"(verifier {verifier}) {function_id}"
 
 
 @dataclass(frozen=True, eq=False)

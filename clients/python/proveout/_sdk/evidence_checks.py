@@ -9,8 +9,7 @@ from typing import Any, TypeAlias
 
 from proveout._sdk.check_arguments import amount, one_of, some_text, whole_number
 from proveout._sdk.checks import CheckBook, CheckHandle
-from proveout._sdk.matchers.matcher import Matcher
-from proveout._sdk.matchers.values import refuse_awaitable
+from proveout._sdk.matchers import Matcher, refuse_awaitable
 from proveout._sdk.wire import wire_json, wire_text
 from proveout_common.matching.previews import preview
 from proveout_common.matching.texts import refuse_match_all, source_of
@@ -108,7 +107,7 @@ class EvidenceChecks:
 
     def output_matches(self, shape: Text | Mapping[str, Any] | type) -> CheckHandle:
         """The last turn's data, or else its text, fits a schema or matches a regular expression."""
-        from proveout._sdk.matchers.schema import json_schema, refuse_own_validators
+        from proveout._sdk.schemas import json_schema, refuse_own_validators
 
         if not isinstance(shape, str | re.Pattern):
             described = json_schema(shape)

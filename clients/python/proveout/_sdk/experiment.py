@@ -1,9 +1,9 @@
 """`Experiment`: one configuration under test."""
 
 import json
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 from proveout._project import arguments
 from proveout._project.arguments import DeclarationError, optional
@@ -148,3 +148,22 @@ def _evals(name: str, value: object) -> tuple[str, ...] | Callable[[EvalId], obj
     if not (prefixes := arguments.texts(name, value)):
         raise DeclarationError("evals is empty, so nothing would run. Leave it out to take every eval.", name)
     return prefixes
+
+
+class Reporter(Protocol):
+    """Hears of a run as it goes. Define any of the methods, async or plain; subclassing is optional.
+
+    Calls never overlap. One that raises becomes the warning `reporter-failed`, and stops nothing.
+    """
+
+    def on_start(self, run_id: str) -> Awaitable[None] | None:
+        """The run has started."""
+        return None
+
+    def on_attempt(self, attempt: dict[str, Any]) -> Awaitable[None] | None:
+        """An attempt, new or reused, has its verdict. The object is the `attempt` line of `--json`."""
+        return None
+
+    def on_result(self, result: dict[str, Any]) -> Awaitable[None] | None:
+        """The run has ended. The object is the `result` line of `--json`."""
+        return None

@@ -1,19 +1,30 @@
 """Checks that a judge model scores."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import dataclasses
+import json
+import string
+from collections.abc import Iterable, Mapping, Sequence, Set
+from typing import Any
 
 from proveout._sdk.check_arguments import some_text
 from proveout._sdk.checks import CheckBook, CheckHandle
-from proveout._sdk.matchers.matcher import text_of_turn
-from proveout._sdk.matchers.values import is_number, refuse_awaitable
-from proveout._sdk.session import Session
-from proveout._sdk.transcripts import task_of, text_of_data
-from proveout._sdk.turn import Turn, doubt_about
-from proveout._sdk.wire import wire_text
-from proveout_common.matching.findings import TRUNCATED
+from proveout._sdk.matchers import is_number, refuse_awaitable, text_of_turn
+from proveout._sdk.session import Session, Turn, doubt_about
+from proveout._sdk.wire import wire_json, wire_text
+from proveout_common.matching.findings import TRUNCATED, why_unfinished
 from proveout_common.matching.previews import preview
+from proveout_common.results.steps import Step, steps_of
 from proveout_common.text.truncation import has_gap
 from proveout_protos.model_pb2 import Check, JudgeQuery
+
+_HEADING = (
+    "The conversation so far, with the agent's tool calls. The submission is its reply in the last turn."
+)
+# Characters that the tools' inputs and outputs share, where they are only the background to a reply.
+_ROOM_FOR_TOOLS = 60_000
+_LEAST_SHARE = 200
+_IN_KEYS = string.ascii_letters + string.digits + "_-+/=.%"
+_DEEPEST = 100
 
 
 class JudgeChecks:
@@ -96,3 +107,105 @@ class JudgeChecks:
         text, held = text_of_data(on, turns)
         doubts = [doubt_about(turn, turns) for turn in held] or [doubt_about(on, turns)]
         return "", text, next(filter(None, doubts), "")
+
+
+def task_of(turn: Turn, turns: Sequence[Turn]) -> str:
+    """All that led to a turn's reply in its session. For a first turn with no steps, that is its message."""
+    session, index = turn._turn.session, turn._turn.index
+    records = _records([*(t for t in turns if t._turn.session == session and t._turn.index < index), turn])
+    if len(records) == 1 and not isinstance(records[0].get("steps"), list):
+        return turn.message
+    del records[-1]["agent"]
+    _shorten([step for record in records if isinstance(steps := record.get("steps"), list) for step in steps])
+    return f"{_HEADING}\n{_as_text(records)}"
+
+
+def text_of_data(value: object, turns: Sequence[Turn]) -> tuple[str, list[Turn]]:
+    """JSON of any value, with each turn and session in it written out; and the turns that it holds."""
+    records = dict(zip(turns, _records(turns), strict=True))
+    held: list[Turn] = []
+
+    def written(item: Any, enclosing: tuple[int, ...]) -> object:
+        if isinstance(item, Turn):
+            held.append(item)
+            return records.get(item) or _records([item])[0]
+        if id(item) in enclosing or len(enclosing) > _DEEPEST:
+            return "…"
+        enclosing = (*enclosing, id(item))
+        if isinstance(item, Session):
+            own = [turn for turn in turns if item._scope.get("session") in (None, turn._turn.session)]
+            if not own:
+                raise ValueError("on= was given a session with no turn yet. Await its send(...) first.")
+            return written(own, enclosing)
+        if dataclasses.is_dataclass(item) and not isinstance(item, type):
+            item = {field.name: getattr(item, field.name) for field in dataclasses.fields(item)}
+        if isinstance(item, Mapping):
+            return {key: written(each, enclosing) for key, each in item.items()}
+        if isinstance(item, Set):
+            return sorted((written(each, enclosing) for each in item), key=wire_json)
+        return [written(each, enclosing) for each in item] if isinstance(item, list | tuple) else item
+
+    return _as_text(written(value, ())), held
+
+
+def _records(turns: Sequence[Turn]) -> list[dict[str, Any]]:
+    stored = [turn._turn for turn in turns]
+    is_one_session = len({each.session for each in stored}) == 1
+    records = []
+    for turn, steps in zip(turns, steps_of(stored), strict=True):
+        record: dict[str, Any] = {} if is_one_session else {"session": turn._turn.session}
+        record["user"] = turn.message
+        if turn._turn.files:
+            record["files"] = list(turn._turn.files)
+        if told := [entry for step in steps if (entry := _entry(step, turn.text))]:
+            record["steps"] = told
+        elif not turn._reply.reports_events:
+            record["steps"] = "not reported"
+        record["agent"] = text_of_turn(turn)
+        if turn.text and turn.data is not None:
+            record["data"] = turn.data
+        if turn.status != "completed":
+            record["status"] = "cut short" if why_unfinished(turn._turn) else turn.status
+        records.append(record)
+    return records
+
+
+def _entry(step: Step, reply: str) -> dict[str, Any]:
+    """Empty for thinking, which the user never saw, and for what the record gives elsewhere."""
+    event = step.event
+    if step.is_call or (step.is_result and not step.call):
+        result = step.result or event
+        fields = {
+            "tool" if event.type.startswith("action.") else "subagent": event.name,
+            "input": json.loads(event.input_json or "null"),
+            "output": json.loads(result.output_json) if result.output_json else result.text or None,
+            "status": step.status or ("no result" if step.is_call else None),
+        }
+        return {name: value for name, value in fields.items() if value is not None}
+    if event.type == "message" and event.role != "user" and event.text.strip() not in reply:
+        return {"agent": event.text}
+    if event.type in ("input.requested", "skill.loaded", "error"):
+        return {event.type: event.text or event.name}
+    return {}
+
+
+def _shorten(steps: list[dict[str, Any]]) -> None:
+    """Cuts the middle out of the longest inputs and outputs until all of them fit."""
+    parts = [
+        (step[name] if isinstance(step[name], str) else wire_json(step[name]), step, name)
+        for step in steps
+        for name in ("input", "output")
+        if name in step
+    ]
+    room = _ROOM_FOR_TOOLS
+    for done, (text, step, name) in enumerate(sorted(parts, key=lambda part: len(part[0]))):
+        share = max(room // (len(parts) - done), _LEAST_SHARE)
+        if len(text) > share:
+            # Between words, since half of a key would get past masking.
+            head, tail = text[: share // 2].rstrip(_IN_KEYS), text[-share // 2 :].lstrip(_IN_KEYS)
+            step[name] = f"{head} [{len(text) - len(head) - len(tail):,} characters are left out] {tail}"
+        room -= min(len(text), share)
+
+
+def _as_text(value: object) -> str:
+    return json.dumps(json.loads(wire_json(value)), ensure_ascii=False, indent=2)

@@ -1,13 +1,20 @@
 """What an agent gives back for one message."""
 
+import dataclasses
+import json
 import math
 import operator
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any, Literal
 
-if TYPE_CHECKING:
-    from proveout._sdk.events import Event
+from proveout._sdk.check_arguments import one_of
+from proveout._sdk.matchers import refuse_awaitable
+from proveout._sdk.wire import wire_json, wire_text
+from proveout_common.matching.previews import preview
+from proveout_common.matching.vocabulary import EVENT_TYPES
+from proveout_common.results.events import complete_event
+from proveout_protos import model_pb2
 
 Status = Literal["completed", "failed", "waiting"]
 
@@ -102,3 +109,107 @@ def _dollars(cost: Any) -> float:
             f"cost is a number of US dollars, 0 or more, not {cost!r}. Use None if it is unknown."
         )
     return float(cost)
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Event:
+    """Something that happened in a turn, as in `Event("action.called", name="search", input={"q": "x"})`."""
+
+    type: str
+    """message, thinking, action.called, action.result, skill.loaded, subagent.called, subagent.completed,
+    input.requested, context.injected, compaction or error."""
+    _: dataclasses.KW_ONLY
+    text: str = ""
+    role: str = ""
+    """For a message: "assistant", which is the default, or "user"."""
+    name: str = ""
+    """The tool's, skill's or subagent's own name."""
+    call_id: str = ""
+    """Joins a result to its call, or an answer to its request. Without it, they are joined in order."""
+    input: Any = None
+    output: Any = None
+    status: str = ""
+    """For a result: "completed", which is the default, "failed", "rejected" or "unknown".
+    A call whose result is not an event of its own may have one too."""
+    canonical: str = ""
+    """What kind of tool was called, such as "shell". By default it is told from the name."""
+
+
+_FIELDS = tuple(field.name for field in dataclasses.fields(Event))
+_TEXT_FIELDS = ("text", "role", "name", "call_id", "status", "canonical")
+
+
+def to_proto(event: Event | Mapping[str, Any]) -> model_pb2.Event:
+    """Validates an event, and fills in its defaults."""
+    if not isinstance(event, Event):
+        event = _from_mapping(event)
+    message = model_pb2.Event(type=one_of(event.type, EVENT_TYPES, "An event's type"))
+    for field in _TEXT_FIELDS:
+        value = getattr(event, field)
+        if not isinstance(value, str | None):
+            raise TypeError(f"An event's {field} must be text, not {preview(value)}.")
+        if value:
+            setattr(message, field, wire_text(value))
+    if event.input is not None:
+        message.input_json = wire_json(event.input)
+    if event.output is not None:
+        message.output_json = wire_json(event.output)
+    complete_event(message)
+    return message
+
+
+def from_proto(message: model_pb2.Event) -> Event:
+    return Event(
+        message.type,
+        input=json.loads(message.input_json) if message.input_json else None,
+        output=json.loads(message.output_json) if message.output_json else None,
+        **{field: getattr(message, field) for field in _TEXT_FIELDS},
+    )
+
+
+def _from_mapping(fields: object) -> Event:
+    if not isinstance(fields, Mapping):
+        raise TypeError(f"An event is a proveout.Event or a mapping, not {preview(fields)}.")
+    for key in fields:
+        one_of(key, _FIELDS, "A field of an event")
+    if "type" not in fields:
+        raise ValueError(f"The event {preview(fields)} has no type.")
+    return Event(**fields)
+
+
+def events_from_messages(
+    messages: Iterable[object], *, failed: Callable[[str], object] | None = None
+) -> list[Event]:
+    """Turns a list of messages into events, for `Reply(events=...)`.
+
+    A message or a part of one that is not understood raises ValueError, since it could be a tool call.
+
+    Args:
+        messages: Messages of OpenAI, Anthropic, Gemini, Bedrock, LangChain, Pydantic AI or the OpenAI Agents
+            SDK, as mappings or as the libraries' objects. Arguments that are not valid JSON stay text.
+        failed: Says from a tool's result, as text, whether the call failed:
+            `failed=lambda result: result.startswith("Error")`. Without it, a result that does not say so
+            itself has the status "unknown".
+    """
+    from proveout_common.results.message_lists import read_messages
+
+    one = isinstance(messages, str | bytes | Mapping) or hasattr(messages, "model_dump")
+    if one or not isinstance(messages, Iterable):
+        raise TypeError(f"events_from_messages() takes a list of messages, not {preview(messages)}.")
+    events = [Event(**fields) for fields in read_messages(messages)]
+    if failed is None:
+        return events
+    return [_decided(event, failed) if event.type == "action.result" else event for event in events]
+
+
+def _decided(result: Event, failed: Callable[[str], object]) -> Event:
+    if result.status not in ("completed", "unknown"):
+        return result
+    refuse_awaitable(has_failed := failed(_text(result)), "What failed= returned")
+    return replace(result, status="failed" if has_failed else "completed")
+
+
+def _text(result: Event) -> str:
+    if result.output is None:
+        return ""
+    return result.output if isinstance(result.output, str) else wire_json(result.output)

@@ -7,13 +7,26 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from proveout._sdk.errors import AttemptError
-from proveout._sdk.sandbox_caller import Caller
+from proveout._sdk.runtime import Caller
 from proveout._sdk.wire import wire_text
 from proveout_protos.guest_pb2 import Exec, ListFiles
 from proveout_protos.worker_pb2 import WorkerMessage
 
 if TYPE_CHECKING:
-    from proveout._worker.attempt import LiveAttempt
+    from proveout._worker.running.attempt import LiveAttempt
+
+import asyncio
+import posixpath
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, cast
+
+from proveout_protos.guest_pb2 import Done
+from proveout_protos.model_pb2 import SourceLine
+from proveout_protos.worker_pb2 import FillVerifier
+
+if TYPE_CHECKING:
+    from proveout._worker.running.attempt import LiveAttempt
+
 
 _T = TypeVar("_T")
 
@@ -22,6 +35,9 @@ SandboxPath = str | os.PathLike[str]
 
 _LARGEST_STDIN = 256 * 1024 * 1024
 _LARGEST_COMMAND = 2 * 1024 * 1024
+
+
+Paths = SandboxPath | Iterable[SandboxPath]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -98,7 +114,7 @@ class Sandbox:
 
     def write(self, path: SandboxPath, content: str | bytes) -> Coroutine[Any, Any, None]:
         """Writes a file, text as UTF-8, with any missing folders. A symlink is replaced, not followed."""
-        from proveout._sdk.sandbox_upload import write
+        from proveout._sdk.transfers import write
 
         return self._change("sandbox.write", write, _path(path), _bytes(content, "A file's content"))
 
@@ -117,7 +133,7 @@ class Sandbox:
 
         A file keeps its name if `to` is a folder or ends in "/". Otherwise `to` is its new path.
         """
-        from proveout._sdk.sandbox_upload import host_file, upload
+        from proveout._sdk.transfers import host_file, upload
 
         target = os.fsdecode(_path(to))
         return self._change("sandbox.upload", upload, host_file(self._attempt, host_path), target)
@@ -127,7 +143,7 @@ class Sandbox:
 
         A file keeps its name if `to` is a folder or ends in "/". Otherwise `to` is its new path.
         """
-        from proveout._sdk.sandbox_download import download
+        from proveout._sdk.transfers import download
 
         return self._operation("sandbox.download", download, _path(path), os.fspath(to))
 
@@ -167,7 +183,7 @@ class Sandbox:
         )
 
     async def _read(self, caller: Caller, path: bytes) -> bytes:
-        from proveout._sdk.sandbox_download import read
+        from proveout._sdk.transfers import read
 
         return await read(caller, path)
 
@@ -243,3 +259,66 @@ def _bytes(content: object, what: str) -> bytes:
     if isinstance(content, bytes | bytearray | memoryview):
         return bytes(content)
     raise TypeError(f"{what} must be a str or bytes, not {type(content).__name__}.")
+
+
+class Verifier:
+    """Enter it with `async with` or, in a plain `def`, with `with`."""
+
+    def __init__(self, attempt: "LiveAttempt", paths: Paths, exclude: Paths, setup: bool) -> None:
+        self._attempt = attempt
+        self._wanted = FillVerifier(paths=_patterns(paths, "paths"), exclude=_patterns(exclude, "exclude"))
+        self._setup = setup
+        self._number = 0
+
+    async def __aenter__(self) -> Sandbox:
+        return await self._attempt.operation("t.verifier", self._enter)
+
+    async def __aexit__(self, *_: object) -> None:
+        self.__exit__()
+
+    def __enter__(self) -> Sandbox:
+        if asyncio._get_running_loop() is not None:
+            raise TypeError("In an async function, write `async with t.verifier(...) as box:`.")
+        return cast(Sandbox, self._attempt.operation("t.verifier", self._enter))
+
+    def __exit__(self, *_: object) -> None:
+        self._close()
+
+    async def _enter(self, source: SourceLine) -> Sandbox:
+        if self._number:
+            raise RuntimeError("This verifier has been entered before. Call t.verifier(...) for each block.")
+        attempt = self._attempt
+        number = self._number = attempt.verifiers = attempt.verifiers + 1
+        box = Sandbox(attempt, verifier=number)
+        caller = Caller(attempt, source, verifier=number)
+        try:
+            await caller.request(WorkerMessage(open_verifier=Done()))
+            await attempt.set_up.repeat(attempt, number, with_evals=self._setup)
+            if self._wanted.paths:
+                await caller.request(WorkerMessage(fill_verifier=self._wanted))
+        except BaseException:
+            self._close()
+            raise
+        return box
+
+    def _close(self) -> None:
+        self._attempt.notify(WorkerMessage(verifier=self._number, close_verifier=Done()))
+
+
+def _patterns(given: Paths, name: str) -> list[str]:
+    several = [given] if isinstance(given, str | os.PathLike) else given
+    if not isinstance(several, Iterable) or isinstance(several, bytes):
+        raise TypeError(f'{name} is a list of paths, such as ["src"], not {given!r:.80}.')
+    patterns = []
+    for one in several:
+        path = os.fspath(one) if isinstance(one, os.PathLike) else one
+        if not isinstance(path, str) or not path:
+            raise TypeError(f"Each of {name} must be a path, not {one!r:.80}.")
+        pattern = posixpath.normpath(path)
+        if pattern.partition("/")[0] in ("", ".."):
+            raise ValueError(
+                f"{name} must be relative paths within the work directory, and {path!r:.80} is not. "
+                "Copy other files with t.sandbox.read_bytes and the verifier's write."
+            )
+        patterns.append(os.fsencode(pattern).decode("utf-8", "backslashreplace"))
+    return patterns

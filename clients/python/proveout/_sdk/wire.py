@@ -20,6 +20,15 @@ def wire_text(text: str) -> str:
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
+def shorten(text: str, longest: int) -> str:
+    """Cuts between words where it can, since half of a secret would get past masking."""
+    if len(text) <= longest:
+        return text
+    space = text.rfind(" ", longest - 512, longest)
+    kept = text[: space if space > 0 else longest]
+    return f"{kept} [proveout dropped {len(text) - len(kept)} characters here]"
+
+
 def wire_json(value: object) -> str:
     """Valid JSON for any value. NaN and the infinities become null, and what JSON lacks becomes text."""
     try:

@@ -5,7 +5,7 @@ import gc
 import signal
 import sys
 
-from proveout._worker.lifetime import hold_lifeline
+from proveout._worker.running.lifetime import hold_lifeline
 
 
 def main() -> None:
@@ -18,7 +18,7 @@ def main() -> None:
 
     # What is loaded here lives as long as the process, so collecting it is wasted time.
     gc.disable()
-    from proveout._worker.dispatch import Worker
+    from proveout._worker.running.worker import Worker
 
     gc.freeze()
     gc.set_threshold(5000)

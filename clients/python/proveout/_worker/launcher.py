@@ -12,6 +12,8 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import TYPE_CHECKING
 
+import proveout
+
 if TYPE_CHECKING:
     import grpc
 
@@ -23,7 +25,7 @@ _GRACE = 1.0
 _RECONNECT_PAUSE = 0.5
 # In the stack that a crash prints, these would crowd the user's own lines out.
 _NOISE = (
-    f'  File "{Path(__file__).parent.parent}{os.sep}',
+    f'  File "{proveout.__path__[0]}{os.sep}',
     f'  File "{Path(os.__file__).with_name("asyncio")}{os.sep}',
     '  File "<frozen ',
     "Extension modules: ",
@@ -118,7 +120,7 @@ class Launcher:
             with self._lock:
                 del self._workers[name]
             if not self._address.startswith("unix:"):
-                from proveout._worker.own_secrets import OwnSecrets
+                from proveout._worker.running.stream import OwnSecrets
 
                 output = OwnSecrets(self._environ).mask(output)
             self._exits.put((name, code, output))

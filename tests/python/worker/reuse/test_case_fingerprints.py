@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from proveout._worker.fingerprint.rows import RowDigests
+from proveout._worker.reuse.fingerprints import RowDigests
 
 FILE = "evals/a.py"
 DATA = '{"id": "x", "q": "first"}\n{"id": "y", "q": "second"}\n'

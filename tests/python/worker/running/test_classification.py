@@ -14,7 +14,7 @@ import pytest
 import requests
 
 from proveout import FailureClass
-from proveout._worker.http_failures import classify_outage
+from proveout._worker.running.failures import classify_outage
 from tests.support.suites import suite_of
 
 

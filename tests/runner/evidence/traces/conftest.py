@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from proveout._worker.otlp_port import OtlpPort
+from proveout._worker.running.otlp_port import OtlpPort
 from proveout_protos.model_pb2 import Evidence
 from proveout_runner.evidence.traces.router import TraceRouter
 from tests.support.store_servers import free_ports

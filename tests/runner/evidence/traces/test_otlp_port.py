@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from proveout._worker.otlp_port import OtlpPort
+from proveout._worker.running.otlp_port import OtlpPort
 from proveout_core import MAX_OTLP_PAYLOAD
 from proveout_protos.model_pb2 import TunnelFrame
 from tests.support.project import wait_until

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from proveout._formats.harbor.container import AGENT, STAGE, Container
 from proveout._formats.harbor.task import Artifact
-from proveout._sdk.sandbox_download import download
+from proveout._sdk.transfers import download
 
 
 async def carry(artifacts: Sequence[Artifact], agents: Container, verifier: Container) -> None:

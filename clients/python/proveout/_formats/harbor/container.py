@@ -10,9 +10,9 @@ from typing import Any
 
 from proveout._formats.harbor.task import Environment, Healthcheck
 from proveout._sdk.errors import AttemptError
+from proveout._sdk.runtime import Caller
 from proveout._sdk.sandbox import CommandResult, Sandbox
-from proveout._sdk.sandbox_caller import Caller
-from proveout._sdk.sandbox_upload import upload
+from proveout._sdk.transfers import upload
 from proveout_common.text.i18n import N_
 from proveout_protos.guest_pb2 import Exec
 from proveout_protos.worker_pb2 import WorkerMessage

@@ -14,8 +14,7 @@ from proveout._formats.harbor.task import Healthcheck, Rewards, Task, TaskError
 from proveout._formats.harbor.variables import withheld_message
 from proveout._project import arguments
 from proveout._project.arguments import DeclarationError
-from proveout._sdk.evaluation import Evaluation, declare
-from proveout._sdk.package import Package
+from proveout._sdk.evaluation import Evaluation, Package, declare
 from proveout_common.text.i18n import N_
 from proveout_common.text.secrets import without_secrets
 

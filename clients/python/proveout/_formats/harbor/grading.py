@@ -6,7 +6,7 @@ from proveout._formats.harbor.files import ignored_in
 from proveout._formats.harbor.rewards import LARGEST_FILE, parse_rewards
 from proveout._formats.harbor.task import Grading, Rewards, Step, Task
 from proveout._sdk.errors import AttemptError
-from proveout._sdk.package import environment_name
+from proveout._sdk.evaluation import environment_name
 from proveout_common.text.i18n import N_
 from proveout_protos.guest_pb2 import Done
 from proveout_protos.worker_pb2 import WorkerMessage

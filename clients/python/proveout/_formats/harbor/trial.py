@@ -12,10 +12,10 @@ from proveout._formats.harbor.variables import HostVariables, withheld_message
 from proveout._sdk.agent_context import AgentContext
 from proveout._sdk.context import Context
 from proveout._sdk.errors import AttemptError
-from proveout._sdk.sandbox_caller import Caller
+from proveout._sdk.runtime import Caller
 from proveout._sdk.session import Session
 from proveout._sdk.wire import wire_text
-from proveout._worker.attempt import LiveAttempt
+from proveout._worker.running.attempt import LiveAttempt
 from proveout_common.text.i18n import N_
 from proveout_protos.model_pb2 import Diagnostic, SourceLine
 from proveout_protos.worker_pb2 import Send, WorkerMessage

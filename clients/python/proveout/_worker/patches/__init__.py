@@ -1,0 +1,1 @@
+"""All that changes how the interpreter behaves."""

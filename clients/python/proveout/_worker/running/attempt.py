@@ -1,0 +1,331 @@
+"""What the worker holds for a running attempt: its link to the runner, which `t` and `ctx` speak through."""
+
+import asyncio
+import concurrent.futures
+import contextvars
+import copy
+import itertools
+import threading
+from collections.abc import Callable, Coroutine, Mapping
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, cast
+
+from proveout._sdk.checks import CheckBook
+from proveout._sdk.context import Context
+from proveout._sdk.errors import AttemptError, exception_for
+from proveout._sdk.runtime import SetUp
+from proveout._sdk.wire import shorten
+from proveout._worker.running.calls import CURRENT_CALL, Call, Interrupted, Operation, Stop
+from proveout._worker.running.stream import Stream
+from proveout._worker.running.user_code import UserCode
+from proveout_protos.guest_pb2 import Done
+from proveout_protos.model_pb2 import Check
+from proveout_protos.worker_pb2 import Answer, AttemptStart, WorkerMessage
+
+if TYPE_CHECKING:
+    from proveout._sdk.agent_context import AgentContext
+    from proveout._worker.loading.discovery import LoadedProject
+    from proveout._worker.reuse.reads import ReadTracker
+    from proveout._worker.running.otlp_port import OtlpPort
+
+import time
+from collections import deque
+
+from proveout._sdk.wire import wire_text
+
+_T = TypeVar("_T")
+
+_MOST_CHECKS = 100_000
+_SCALARS = frozenset({str, int, float, bool, bytes, type(None)})
+
+_call_numbers = itertools.count(1)
+_port_lock = threading.Lock()
+
+
+_HEAD_LINES = 5000
+_HEAD_CHARACTERS = 1024 * 1024
+_TAIL_LINES = 100
+_LAST_PROGRESS = 20
+_LONGEST_LINE = 64 * 1024
+_LONGEST_TAIL_LINE = 4096
+
+
+class AttemptLog:
+    def __init__(self, notify: Callable[[WorkerMessage], None]) -> None:
+        self._notify = notify
+        self._progress_lines = 0
+        self._progressed_at = 0.0
+        self._held_progress: deque[str] = deque(maxlen=_LAST_PROGRESS)
+        self._lines = 0
+        self._characters = 0
+        self._tail: deque[str] = deque(maxlen=_TAIL_LINES)
+        self._held_back = 0
+        # By thread, since print writes its text and its newline separately.
+        self._unfinished: dict[int, bytes] = {}
+
+    def add(self, line: str) -> None:
+        if self._lines < _HEAD_LINES and self._characters < _HEAD_CHARACTERS:
+            line = shorten(line, _LONGEST_LINE)
+            self._lines += 1
+            self._characters += len(line)
+            self._send(line)
+        else:
+            self._held_back += 1
+            self._tail.append(shorten(line, _LONGEST_TAIL_LINE))
+
+    def write(self, printed: bytes) -> None:
+        thread = threading.get_ident()
+        *lines, rest = (self._unfinished.pop(thread, b"") + printed).split(b"\n")
+        if len(rest) > _LONGEST_LINE:
+            lines.append(rest)
+        elif rest:
+            self._unfinished[thread] = rest
+        for line in lines:
+            self.add(line.decode("utf-8", "replace").removesuffix("\r"))
+
+    def progress(self, line: str) -> None:
+        """A flood is thinned to two lines a second, and its last lines follow at the flush."""
+        line = wire_text(shorten(line, _LONGEST_TAIL_LINE))
+        self._progress_lines += 1
+        now = time.monotonic()
+        if self._progress_lines <= _HEAD_LINES or now - self._progressed_at >= 0.5:
+            self._progressed_at = now
+            self._held_progress.clear()
+            self._notify(WorkerMessage(progress=line))
+        else:
+            self._held_progress.append(line)
+
+    def flush(self, *, tail: bool) -> None:
+        while self._held_progress:
+            self._notify(WorkerMessage(progress=self._held_progress.popleft()))
+        while self._unfinished:
+            self.add(self._unfinished.popitem()[1].decode("utf-8", "replace"))
+        if tail and self._held_back:
+            last, self._tail = self._tail, deque(maxlen=_TAIL_LINES)
+            if dropped := self._held_back - len(last):
+                self._send(f"[proveout dropped {dropped} lines of the log here]")
+            self._held_back = 0
+            for line in last.copy():
+                self._send(line)
+
+    def _send(self, line: str) -> None:
+        self._notify(WorkerMessage(log=wire_text(line)))
+
+
+class LiveAttempt:
+    ended = False
+    # Set when the eval's setup has skipped or stopped the eval.
+    stop: Stop | None = None
+    # A file was uploaded or sent, so digesting the attempt's reads may take a while.
+    has_uploads = False
+    otlp_port: "OtlpPort | None" = None
+    # The running turn of a function agent.
+    answering: "AgentContext | None" = None
+    # How many verifiers it has opened.
+    verifiers = 0
+    _tracing = False
+    _log: AttemptLog | None = None
+    _flags: dict[str, Any] | None = None
+    _case: Mapping[str, Any] | None = None
+
+    def __init__(
+        self, id: int, start: AttemptStart, loop: asyncio.AbstractEventLoop, stream: Stream, code: UserCode
+    ) -> None:
+        self.id = id
+        self.start = start
+        self.loop = loop
+        self.stream = stream
+        self.user_code = code
+        self.calls: set[Call] = set()
+        self.set_up = SetUp()
+        # Each session's ctx.state.
+        self.states: dict[int, dict[str, Any]] = {}
+        # Each session's events, as its last Reply gave them.
+        self.reported: dict[int, list[Any]] = {}
+        self._requests: dict[int, asyncio.Future[Answer]] = {}
+
+    def open(self, project: "LoadedProject", tracker: "ReadTracker", base: contextvars.Context) -> None:
+        self.project = project
+        self.experiment = project.experiments[self.start.experiment]
+        self.function = project.functions[self.start.function]
+        self.context = base.copy()
+        self.reads = self.context.run(tracker.begin, self.start.experiment, self.start.function)
+        self.t = Context(self, CheckBook(self._send_check, self.user_code.locate))
+
+    def close(self) -> None:
+        # These refer back to the attempt. Without them it is freed now, and not by a later collection.
+        del self.t
+        self._log = None
+        self.states.clear()
+        self.set_up.forget()
+        for future in self._requests.values():
+            future.cancel()
+        if self.otlp_port is not None:
+            self.otlp_port.close()
+
+    @property
+    def eval_id(self) -> str:
+        if self.function.cases is None:
+            return self.start.function
+        return f"{self.start.function}/{self.function.keys[self.start.case]}"
+
+    @property
+    def flags(self) -> dict[str, Any]:
+        if self._flags is None:
+            self._flags = _own_copy(dict(self.experiment.flags or {}))
+        return self._flags
+
+    @property
+    def case(self) -> Mapping[str, Any] | None:
+        if self._case is None and self.function.cases is not None:
+            self._case = _own_copy(self.function.cases[self.start.case])
+        return self._case
+
+    @property
+    def log(self) -> AttemptLog:
+        if self._log is None:
+            self._log = AttemptLog(self.notify)
+        return self._log
+
+    def flush_log(self, *, tail: bool) -> None:
+        if self._log is not None:
+            self._log.flush(tail=tail)
+
+    def notify(self, message: WorkerMessage) -> None:
+        if not self.ended:
+            message.attempt = self.id
+            self.stream.send(message)
+
+    def _send_check(self, check: Check) -> None:
+        if check.index >= _MOST_CHECKS:
+            raise AttemptError(
+                "too-many-checks",
+                f"An attempt can make {_MOST_CHECKS:,} checks. Split the eval into cases, or check a total.",
+            )
+        call = CURRENT_CALL.get()
+        left_behind = call is not None and call.eval_is_over
+        if not self.ended and not left_behind:
+            self.stream.send_draft(self.id, check)
+
+    def expect_traces(self) -> None:
+        if not self._tracing:
+            self._tracing = True
+            self.notify(WorkerMessage(tracing=Done()))
+
+    def otlp_endpoint(self) -> str:
+        from proveout._worker.running.otlp_port import OtlpPort
+
+        self.expect_traces()
+        with _port_lock:
+            if self.otlp_port is None:
+                self._refuse_if_ended()
+                self.otlp_port = OtlpPort(lambda frame: self.notify(WorkerMessage(tunnel=frame)))
+        return self.otlp_port.url
+
+    def current_call(self) -> Call | None:
+        call = CURRENT_CALL.get()
+        return call if call is not None and call.attempt is self else None
+
+    def operation(
+        self,
+        name: str,
+        begin: Callable[..., Coroutine[Any, Any, _T]],
+        *arguments: object,
+        must_finish: bool = False,
+    ) -> Coroutine[Any, Any, _T]:
+        """Prepares `begin(source, *arguments)` for the user's code to await, and notices if it never does.
+
+        In a thread that has no loop to await on, this blocks and returns the value itself.
+        """
+        source = self.user_code.locate()
+        running = asyncio._get_running_loop()
+        if running is None:
+            return cast("Coroutine[Any, Any, _T]", self._blocking(begin(source, *arguments)))
+
+        def start() -> Coroutine[Any, Any, _T]:
+            coroutine = begin(source, *arguments)
+            return coroutine if running is self.loop else self._from_another_loop(coroutine)
+
+        call = self.current_call()
+        if call is None or call.answered:
+            return start()
+        return call.track(Operation(name, source, start, must_finish=must_finish))
+
+    def _blocking(self, coroutine: Coroutine[Any, Any, _T]) -> _T:
+        try:
+            return asyncio.run_coroutine_threadsafe(coroutine, self.loop).result()
+        except concurrent.futures.CancelledError:
+            raise Interrupted from None
+
+    async def _from_another_loop(self, coroutine: Coroutine[Any, Any, _T]) -> _T:
+        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(coroutine, self.loop))
+
+    async def request(self, message: WorkerMessage) -> Answer:
+        """Calls the runner. An error in its answer is raised."""
+        call = self.current_call()
+        if call is not None and call.cancelled_at is not None:
+            raise Interrupted
+        self._refuse_if_ended()
+        number = message.call = next(_call_numbers)
+        message.attempt = self.id
+        future = self._requests[number] = self.loop.create_future()
+        if call is not None:
+            call.waiting.add(future)
+        self.stream.send(message)
+        try:
+            answer: Answer = await future
+        finally:
+            if call is not None:
+                call.waiting.discard(future)
+            if self._requests.pop(number, None) is not None:
+                self.notify(WorkerMessage(call=number, cancel=Done()))
+        if answer.HasField("error"):
+            if not answer.error.source.file:
+                answer.error.source.CopyFrom(message.source)
+            raise exception_for(answer.error)
+        return answer
+
+    def hear(self, number: int, answer: Answer) -> None:
+        future = self._requests.pop(number, None)
+        if future is not None and not future.done():
+            future.set_result(answer)
+
+    async def until_cancelled(self) -> NoReturn:
+        call = self.current_call()
+        if not self.ended and (call is None or call.cancelled_at is None):
+            future = self._requests[next(_call_numbers)] = self.loop.create_future()
+            await future
+        raise Interrupted
+
+    def stop_eval(self, *, skipped: str | None = None) -> NoReturn:
+        stop = Stop(skipped=skipped)
+        if (call := self.current_call()) is not None:
+            call.stop = call.stop or stop
+        raise stop
+
+    def refuse_if_stopped(self) -> None:
+        """An eval that swallowed its stop is sent no further turn to pay for."""
+        if (call := self.current_call()) is not None and call.stop is not None:
+            raise call.stop
+
+    def _refuse_if_ended(self) -> None:
+        if self.ended:
+            raise AttemptError(
+                "attempt-ended",
+                f"This `t`, `ctx` or sandbox belongs to an attempt of {self.eval_id} that has ended. "
+                "Use the one that the running attempt was given.",
+            )
+
+
+def _own_copy(value: Any) -> Any:
+    """A deep copy, quick for what JSON can hold. What cannot be copied, such as a client, is shared."""
+    kind = type(value)
+    if kind in _SCALARS:
+        return value
+    try:
+        if kind is dict:
+            return {key: _own_copy(item) for key, item in value.items()}
+        if kind is list:
+            return [_own_copy(item) for item in value]
+        return copy.deepcopy(value)
+    except Exception:
+        return _own_copy(dict(value)) if kind is not dict and isinstance(value, Mapping) else value

@@ -1,0 +1,312 @@
+"""One call of the runner's, with the tasks and the thread that run the user's code for it."""
+
+import asyncio
+import contextvars
+import inspect
+import subprocess
+import threading
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from types import FrameType
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from proveout._worker.running.failures import leaves
+from proveout._worker.running.user_code import Position, frame_of, stack_from, stack_of_coroutine
+from proveout_protos.model_pb2 import Error, SourceLine
+
+if TYPE_CHECKING:
+    from proveout._worker.running.attempt import LiveAttempt
+    from proveout._worker.running.side_work import SideWork
+
+import contextlib
+import functools
+import os
+import signal
+import sys
+from time import monotonic
+from types import ModuleType
+
+from proveout_common.host.processes import children_by_parent
+from proveout_protos.worker_pb2 import Answer
+
+_T = TypeVar("_T")
+
+CURRENT_CALL: contextvars.ContextVar["Call | None"] = contextvars.ContextVar("proveout_call", default=None)
+
+
+class Stop(BaseException):
+    """Ends the user's function early. It is no Exception, so that `except Exception` lets it pass."""
+
+    def __init__(self, *, skipped: str | None = None, error: Error | None = None) -> None:
+        super().__init__()
+        self.skipped = skipped
+        self.error = error
+
+
+class Interrupted(asyncio.CancelledError):
+    """Raised into a cancelled call's code where it does not wait on the loop."""
+
+
+class Operation(Generic[_T]):
+    """Something that the user's code has asked for, and has to await."""
+
+    started = False
+
+    def __init__(
+        self, name: str, source: SourceLine, begin: Callable[[], Awaitable[_T]], *, must_finish: bool
+    ) -> None:
+        self.name = name
+        self.source = source
+        # Leaving it running in a task counts as not awaiting it.
+        self.must_finish = must_finish
+        self._begin = begin
+
+    async def run(self, unfinished: "dict[Operation[Any], Coroutine[Any, Any, Any]]") -> _T:
+        self.started = True
+        try:
+            return await self._begin()
+        finally:
+            unfinished.pop(self, None)
+
+
+class Children:
+    def __init__(self) -> None:
+        self._started: list[subprocess.Popen[Any]] = []
+        self._marked: set[int] = set()
+
+    def add(self, process: "subprocess.Popen[Any]") -> None:
+        """It need not have been initialised yet."""
+        self._started.append(process)
+        for ended in [one for one in self._started if getattr(one, "returncode", None) is not None]:
+            with contextlib.suppress(ValueError):
+                self._started.remove(ended)
+
+    def mark(self) -> None:
+        """Notes who is alive, before the code's own clean-up can leave grandchildren without a parent."""
+        found = [pid for process in self._started.copy() if (pid := _running_with_us(process))]
+        if found:
+            by_parent = children_by_parent()
+            for pid in found:
+                found += by_parent.pop(pid, ())
+            self._marked.update(found)
+
+    def kill(self) -> None:
+        self.mark()
+        for pid in self._marked.copy():
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.kill(pid, signal.SIGKILL)
+
+
+def _running_with_us(process: "subprocess.Popen[Any]") -> int | None:
+    """Its id, unless it has ended or was given a session of its own in order to live on."""
+    pid: int | None = getattr(process, "pid", None)
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        if pid and getattr(process, "returncode", None) is None and os.getsid(pid) == os.getsid(0):
+            return pid
+    return None
+
+
+class Stopwatch:
+    # How long the function ran, and how much of that its requests to the sandbox were on their way.
+    ran = 0.0
+    _on_the_wire = 0.0
+    # Of the requests that overlap now: their number, when the first was sent, and when their commands would
+    # have ended with no wire.
+    _under_way = 0
+    _first_sent = _commands_ended = 0.0
+
+    @property
+    def seconds(self) -> float:
+        return max(0.0, self.ran - self._on_the_wire)
+
+    async def without_the_wire(self, request: Awaitable[Answer]) -> Answer:
+        """Of a request to the sandbox, only the time that a command runs there counts."""
+        sent = monotonic()
+        if not self._under_way:
+            self._first_sent = self._commands_ended = sent
+        self._under_way += 1
+        worked: float | None = None
+        try:
+            answer = await request
+            worked = answer.command.duration
+            return answer
+        finally:
+            now = monotonic()
+            # A command that the agent gave up on ran until then.
+            self._commands_ended = max(self._commands_ended, now if worked is None else sent + worked)
+            self._under_way -= 1
+            if not self._under_way:
+                self._on_the_wire += max(0.0, now - self._commands_ended)
+
+
+class Call:
+    # What its code's context starts from, free of the user's own variables.
+    base_context: contextvars.Context
+    # Set once it has begun.
+    task: "asyncio.Task[None] | None" = None
+    thread: threading.Thread | None = None
+    # Set for an eval only: the tasks of hooks and agents may be serving other attempts too.
+    children: "set[asyncio.Task[Any]] | None" = None
+    # Set while an eval runs.
+    side_work: "SideWork | None" = None
+    # Set once its code has started one.
+    processes: Children | None = None
+    cancelled_at: float | None = None
+    # Its stack when it was cancelled.
+    stood: Sequence[Position] = ()
+    answered = False
+    # The eval has ended, so whatever it left running no longer counts.
+    eval_is_over = False
+    # Kept here, so that it holds even if the user's code swallows it.
+    stop: Stop | None = None
+    # The first thing found to have been left without await.
+    forgotten: tuple[str, SourceLine] | None = None
+
+    def __init__(self, number: int, kind: str, attempt: "LiveAttempt | None") -> None:
+        self.kind = kind
+        self.number = number
+        self.attempt = attempt
+        self.attempt_id = attempt.id if attempt else 0
+        self.stopwatch = Stopwatch()
+        self.waiting: set[asyncio.Future[Any]] = set()
+        self._unfinished: dict[Operation[Any], Coroutine[Any, Any, Any]] = {}
+
+    def new_context(self) -> contextvars.Context:
+        context = self.base_context.copy()
+        context.run(CURRENT_CALL.set, self)
+        return context
+
+    def track(self, operation: Operation[_T]) -> Coroutine[Any, Any, _T]:
+        coroutine = self._unfinished[operation] = operation.run(self._unfinished)
+        return coroutine
+
+    def not_awaited(self, *, returned: bool) -> tuple[str, SourceLine] | None:
+        """What was never awaited and where, now that the user's function has ended."""
+        found = self.forgotten
+        if (
+            returned
+            and not found
+            and self.side_work is not None
+            and (self.children or self.side_work.has_any)
+        ):
+            found = self._never_begun() or self.side_work.never_awaited(self.children or ())
+        if not self._unfinished:
+            return found
+        in_tasks: dict[object, asyncio.Task[Any]] = {
+            frame: task for task in self.children or () for frame, _ in stack_of_coroutine(task.get_coro())
+        }
+        for operation, coroutine in list(self._unfinished.items()):
+            if (task := in_tasks.get(getattr(coroutine, "cr_frame", None))) is not None:
+                # An eval that is cut short, or cancels the task, has not forgotten it.
+                forgot = (
+                    returned and not task.cancelling() and (operation.must_finish or not operation.started)
+                )
+            elif not operation.started:
+                coroutine.close()
+                forgot = True
+            else:
+                forgot = returned and operation.must_finish
+            if forgot:
+                found = found or (operation.name, operation.source)
+        self._unfinished.clear()
+        return found
+
+    def _never_begun(self) -> tuple[str, SourceLine] | None:
+        """A helper that was given `t` and made a task of, but got no turn before the eval returned."""
+        for task in self.children or ():
+            coroutine = task.get_coro()
+            if (
+                inspect.iscoroutine(coroutine)
+                and inspect.getcoroutinestate(coroutine) == inspect.CORO_CREATED
+                and not task.cancelling()
+                and (frame := coroutine.cr_frame) is not None
+                and self.is_held_by(frame)
+            ):
+                assert self.attempt is not None
+                return frame.f_code.co_name, self.attempt.user_code.definition(frame)
+        return None
+
+    def is_held_by(self, frame: FrameType) -> bool:
+        """Whether the frame has this attempt's `t`, or something else of the SDK that belongs to it."""
+        return self.attempt is not None and any(
+            type(value).__module__.startswith("proveout._sdk.")
+            and getattr(value, "_attempt", None) is self.attempt
+            for value in frame.f_locals.values()
+        )
+
+    def adopt(self, task: "asyncio.Task[Any]") -> None:
+        """Notes a task that its code has started."""
+        if self.children is not None:
+            if self.eval_is_over:
+                task.cancel()
+            self.children.add(task)
+        task.add_done_callback(self._child_ended)
+
+    def adopt_process(self, process: "subprocess.Popen[Any]") -> None:
+        # In one step, since its threads may start their first processes together.
+        vars(self).setdefault("processes", Children()).add(process)
+
+    def _child_ended(self, task: "asyncio.Task[Any]") -> None:
+        # Task.exception() would mark the exception as retrieved.
+        exception = getattr(task, "_exception", None)
+        if exception is None and self.children is not None:
+            self.children.discard(task)
+        if isinstance(exception, Exception) and self.side_work is not None and _is_unretrieved(task):
+            self.side_work.note_task(exception)
+        if task.cancelled():
+            # Cancelled before its first step, an operation cannot cross itself off.
+            for operation, coroutine in list(self._unfinished.items()):
+                if coroutine is task.get_coro():
+                    self._unfinished.pop(operation, None)
+        if isinstance(exception, Stop) and self.task is not None:
+            self.task.cancel()
+
+    def unheard_exceptions(self) -> list[BaseException]:
+        """What the eval's tasks, threads and pools raised that nobody was waiting to hear."""
+        if self.side_work is None or not (self.children or self.side_work.has_any):
+            return []
+        in_tasks = (task.exception() for task in self.children or () if _is_unretrieved(task))
+        raised = [leaf for exception in in_tasks if exception is not None for leaf in leaves(exception)]
+        return list({id(one): one for one in (*raised, *self.side_work.unheard())}.values())
+
+    def end_eval(self) -> None:
+        self.eval_is_over, self.side_work = True, None
+        if self.children:
+            for task in self.children:
+                task.cancel()
+            self.children.clear()
+
+    def cancel(self) -> None:
+        if self.task is not None:
+            self.task.cancel()
+        for future in self.waiting:
+            future.cancel()
+
+    def stack(self) -> list[Position]:
+        """Where its code stands, innermost first."""
+        if (thread := self.thread) is not None:
+            return list(stack_from(frame_of(thread)))
+        task = self.task
+        return stack_of_coroutine(task.get_coro()) if task else []
+
+
+def _is_unretrieved(task: "asyncio.Task[Any]") -> bool:
+    return getattr(task, "_log_traceback", False)
+
+
+@functools.cache
+def load_matchers() -> None:
+    """Imports what `schema()` would import at its first call, if the project has taken that matcher.
+
+    An async agent shares the evals' loop, so that import would hold up each turn that is under way.
+    """
+    if expect := sys.modules.get("proveout.expect"):
+        modules = (
+            module for name, module in list(sys.modules.items()) if name.partition(".")[0] != "proveout"
+        )
+        names = (
+            object.__getattribute__(module, "__dict__")
+            for module in modules
+            if isinstance(module, ModuleType)
+        )
+        if any(one.get("schema") is expect.schema or one.get("expect") is expect for one in names):
+            expect.schema({})

@@ -1,0 +1,399 @@
+"""Runs the eval, hook or agent that a call of the runner's names."""
+
+import asyncio
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from proveout._formats.cases.columns import explained
+from proveout._sdk.agent import FunctionAgent
+from proveout._sdk.agent_context import AgentContext
+from proveout._sdk.checks import CheckHandle
+from proveout._sdk.errors import exception_for
+from proveout._sdk.sandbox import Sandbox
+from proveout._worker.patches.containment import watch_processes
+from proveout._worker.running.calls import Call, load_matchers
+from proveout._worker.running.failures import ask
+from proveout._worker.running.side_work import SideWork
+from proveout_common.matching.previews import preview
+from proveout_common.text.i18n import N_
+from proveout_protos import worker_pb2
+from proveout_protos.model_pb2 import Error
+from proveout_protos.worker_pb2 import Invoke, Result, RunAgent
+
+if TYPE_CHECKING:
+    from proveout._sdk.experiment import Experiment
+    from proveout._worker.loading.discovery import LoadedProject
+    from proveout._worker.running.attempt import LiveAttempt
+
+import inspect
+import re
+from typing import TYPE_CHECKING, Literal
+
+from proveout._sdk.errors import carried_error
+from proveout._sdk.wire import wire_text
+from proveout._worker.running.assertions import record_failed_assertions, record_held_assertions
+from proveout._worker.running.calls import Stop
+from proveout._worker.running.failures import (
+    classify_evals_outage,
+    classify_outage,
+    declared_class,
+    describe,
+    headline,
+    leaves,
+    not_awaited_error,
+    not_joined_error,
+    to_proto,
+)
+from proveout._worker.running.stream import Stream
+from proveout._worker.running.user_code import UserCode, stack_of_traceback
+from proveout_protos.model_pb2 import Diagnostic, FailureClass
+from proveout_protos.worker_pb2 import WorkerMessage
+
+if TYPE_CHECKING:
+    from proveout._sdk.experiment import Experiment
+
+import contextvars
+import threading
+from time import monotonic
+from typing import NamedTuple
+
+from proveout._worker.running.calls import Interrupted
+
+Role = Literal["eval", "agent", "hook"]
+
+_NOT_SENT_AGAIN = (
+    "(The turn was not sent again, since the agent may have acted. Raise its client's max_retries or, "
+    "if it is safe to start over, raise RetryableError.)"
+)
+
+
+class Invocations:
+    def __init__(self, project: "LoadedProject", outcomes: "Outcomes") -> None:
+        self._project = project
+        self._outcomes = outcomes
+
+    async def invoke(self, call: Call, invoke: Invoke) -> Result:
+        attempt, which = call.attempt, invoke.function
+        if attempt is None or which >= worker_pb2.USER_FUNCTION_EXPERIMENT_SETUP:
+            experiment = self._project.experiments[invoke.experiment]
+            hook = (
+                experiment.setup
+                if which == worker_pb2.USER_FUNCTION_EXPERIMENT_SETUP
+                else experiment.teardown
+            )
+            return await self._run(call, "hook", experiment, hook)
+        if which == worker_pb2.USER_FUNCTION_SANDBOX_SETUP:
+            setup = self._project.sandbox_setup(attempt.start.experiment, attempt.start.function)
+            result = await self._run(call, "hook", attempt.experiment, setup, Sandbox(attempt))
+        else:
+            result = await self._run_with_t(call, attempt, which)
+        if call.cancelled_at is None:
+            reads = (
+                await asyncio.to_thread(attempt.reads.drain) if attempt.has_uploads else attempt.reads.drain()
+            )
+            if reads:
+                result.reads.update(reads)
+            if attempt.t._book.saw_cost:
+                result.saw_cost = True
+            if which == worker_pb2.USER_FUNCTION_EVAL and (shared := _shared_state(attempt)):
+                result.shared_state.extend(shared)
+        return result
+
+    async def _run_with_t(self, call: Call, attempt: "LiveAttempt", which: int) -> Result:
+        evaluation = attempt.function.evaluation
+        arguments = (attempt.t, attempt.case)
+        if which == worker_pb2.USER_FUNCTION_EVAL_SETUP:
+            result = await self._run(call, "hook", attempt.experiment, evaluation.setup, *arguments)
+            attempt.stop = call.stop
+            return result
+        if which == worker_pb2.USER_FUNCTION_EVAL_TEARDOWN:
+            return await self._run(call, "hook", attempt.experiment, evaluation.teardown, *arguments)
+        if attempt.stop is not None:
+            return Result() if attempt.stop.skipped is None else Result(skipped=attempt.stop.skipped)
+        watch_processes()
+        call.children, call.side_work = set(), SideWork(call, attempt.user_code)
+        try:
+            return await self._run(call, "eval", attempt.experiment, evaluation.function, *arguments)
+        finally:
+            call.end_eval()
+
+    async def _run(
+        self,
+        call: Call,
+        role: Role,
+        experiment: "Experiment",
+        function: Callable[..., Any] | None,
+        *arguments: object,
+    ) -> Result:
+        if function is None:
+            return Result()
+        value = raised = None
+        try:
+            value = await user_function(function).run(call, *arguments)
+            if call.side_work is not None:
+                await call.side_work.wait()
+        except BaseException as exception:
+            raised = exception
+        if result := await self._outcomes.unless_returned(call, role, experiment, raised):
+            if result.HasField("error") and (attempt := call.attempt):
+                result.error.message = explained(
+                    result.error.message, raised, lambda row: row is attempt.case
+                )
+            return result
+        if role == "eval" and not isinstance(value, CheckHandle | None):
+            message = N_(
+                "The eval returned {value}, but only checks decide a verdict. Return nothing, and write "
+                "t.score(name, value) for a number, or assert or t.check(...) for a condition."
+            ).format(value=preview(value))
+            return self._outcomes.misuse("eval-returned", message, function)
+        if role == "eval":
+            return self._outcomes.eval_returned(call)
+        return Result()
+
+    async def run_agent(self, call: Call, order: RunAgent) -> Result:
+        attempt = call.attempt
+        assert attempt is not None
+        function: Any = attempt.function.evaluation.reference if order.reference else attempt.experiment.agent
+        function = function.function if isinstance(function, FunctionAgent) else function
+        if not order.reference and user_function(function).is_async:
+            load_matchers()
+        context = attempt.answering = AgentContext(attempt, order)
+        reads = attempt.reads
+        reads.in_turn = True
+        value = raised = None
+        try:
+            if order.reference:
+                value = await _take_reference_turn(call, attempt, order, context)
+            else:
+                value = await user_function(function).run(call, order.send.message, context)
+        except BaseException as exception:
+            raised = exception
+        if attempt.answering is context:
+            attempt.answering, reads.in_turn = None, False
+        result = await self._outcomes.unless_returned(call, "agent", attempt.experiment, raised)
+        if result is not None:
+            if not result.HasField("error"):
+                return self._outcomes.misuse("bad-reply", "The agent stopped without a reply.", function)
+            return result
+        try:
+            reply = context._reply(value)
+        except (TypeError, ValueError) as exception:
+            return self._outcomes.misuse("bad-reply", str(exception), function)
+        reply.duration = call.stopwatch.seconds
+        use = (
+            await asyncio.to_thread(reads.agent_use) if reads.agent_has_unread_uploads else reads.agent_use()
+        )
+        return Result(reply=reply, agent_use=use)
+
+    async def classify(self, call: Call, error: Error) -> Result:
+        classifier = call.attempt.experiment.classify_failure if call.attempt else None
+        failure = await ask([classifier], exception_for(error), self._outcomes.classifier_failed)
+        return Result(failure_class=failure)
+
+
+def _shared_state(attempt: "LiveAttempt") -> list[str]:
+    if not isinstance(attempt.experiment.agent, FunctionAgent):
+        return []
+    # `t.flags` and `ctx.flags` are one dict.
+    has_new_flags = attempt._flags is not None and attempt._flags != dict(attempt.experiment.flags or {})
+    return attempt.reads.shared_state() + ["flags"] * has_new_flags
+
+
+async def _take_reference_turn(
+    call: Call, attempt: "LiveAttempt", order: RunAgent, context: AgentContext
+) -> object:
+    from proveout._sdk.agent_context import ReferenceTurn
+
+    def run(function: Callable[..., Any], *arguments: object) -> Any:
+        return user_function(function).run(call, *arguments)
+
+    turn = ReferenceTurn(order.send.message, context, attempt.case, order.turn, run)
+    return await turn.take(attempt.function.evaluation.reference)
+
+
+class Outcomes:
+    def __init__(self, stream: Stream, user_code: UserCode) -> None:
+        self._stream = stream
+        self._user_code = user_code
+
+    async def unless_returned(
+        self, call: Call, role: Role, experiment: "Experiment", raised: BaseException | None
+    ) -> Result | None:
+        """The result of a function that was cancelled, raised, stopped or forgot an await. Else None."""
+        if call.cancelled_at is not None:
+            call.not_awaited(returned=False)
+            return cancelled(call, self._user_code)
+        forgotten = call.not_awaited(returned=raised is None and call.stop is None)
+        exceptions = leaves(raised) if raised is not None else call.unheard_exceptions()
+        if isinstance(raised, Stop) and raised.skipped is not None:
+            # A skip hides no failure.
+            exceptions += [one for one in call.unheard_exceptions() if isinstance(one, AssertionError)]
+        if not (exceptions or forgotten or call.stop):
+            return None
+        if call.stop is not None and call.stop.error is not None:
+            return Result(error=call.stop.error)
+        errors = self._errors(exceptions, call, role)
+        # Using a coroutine as its value raises, but the missing await is what to mend.
+        if forgotten and (not errors or re.search("coroutine|await", headline(errors[0]))):
+            return Result(error=not_awaited_error(*forgotten))
+        if errors:
+            return Result(error=await self._error(errors, call, role, experiment))
+        if call.stop is not None and call.stop.skipped is not None:
+            return Result(skipped=call.stop.skipped)
+        return Result()
+
+    def eval_returned(self, call: Call) -> Result:
+        assert call.attempt is not None and call.side_work is not None
+        if left := call.side_work.never_joined():
+            return Result(error=not_joined_error(*left))
+        record_held_assertions(call.side_work.held.copy(), call.attempt.t, self._user_code)
+        return Result()
+
+    def _errors(self, exceptions: list[BaseException], call: Call, role: Role) -> list[BaseException]:
+        """Records an eval's failed assertions as checks, which are no errors. Nor is a stop."""
+        errors = []
+        for exception in exceptions:
+            if isinstance(exception, Stop):
+                call.stop = call.stop or exception
+            elif not (isinstance(exception, asyncio.CancelledError) and call.stop is not None):
+                errors.append(exception)
+        if role == "eval" and call.attempt is not None:
+            return record_failed_assertions(errors, call.attempt.t._book, self._user_code)
+        return errors
+
+    async def _error(
+        self, exceptions: list[BaseException], call: Call, role: Role, experiment: "Experiment"
+    ) -> Error:
+        # Of several, the one that reaches furthest is reported.
+        exception = max(exceptions, key=lambda one: (declared_class(one) or FailureClass()).scope)
+        if (carried := carried_error(exception)) is not None:
+            if role == "agent" and carried.failure_class.retryable:
+                # That is said of the sandbox call, not of the turn that made it.
+                carried.failure_class.retryable = False
+            return carried
+        error = describe(exception, f"{role}-raised", self._user_code)
+        failure = declared_class(exception)
+        if failure is None:
+            agents = getattr(experiment.agent, "classify_failure", None) if role == "agent" else None
+            failure = await ask((experiment.classify_failure, agents), exception, self.classifier_failed)
+        built_in = classify_outage if role == "agent" else classify_evals_outage
+        if failure is None and (outage := built_in(exception)):
+            failure = to_proto(outage, exception)
+            if role == "agent" and outage.reason in ("rate limit", "no connection"):
+                error.message += f" {_NOT_SENT_AGAIN}"
+        if failure is not None:
+            error.failure_class.CopyFrom(failure)
+        return error
+
+    def misuse(self, code: str, message: str, function: Callable[..., object]) -> Result:
+        """An error in what a function returned. Its frame is gone, so the line is that of its definition."""
+        error = Error(code=code, message=wire_text(message))
+        defined = getattr(inspect.unwrap(function), "__code__", None)
+        if defined is not None and (path := self._user_code.path_of(defined.co_filename)):
+            error.source.file, error.source.line = path, defined.co_firstlineno
+        return Result(error=error)
+
+    def classifier_failed(self, exception: BaseException) -> None:
+        warning = Diagnostic(
+            code="classifier-failed",
+            message=f"classify_failure raised, so it has no answer. {headline(exception)}",
+            source=self._user_code.first_line(stack_of_traceback(exception.__traceback__)),
+        )
+        self._stream.send(WorkerMessage(warning=warning))
+
+
+def cancelled(call: Call, user_code: UserCode) -> Result:
+    source, traceback = user_code.first_line(call.stood), user_code.traceback(call.stood)
+    return Result(
+        error=Error(code="cancelled", message="The call was cancelled.", source=source, traceback=traceback)
+    )
+
+
+class UserFunction(NamedTuple):
+    function: Callable[..., Any]
+    is_async: bool
+    # How many positional arguments it takes. None for any number.
+    arity: int | None
+
+    async def run(self, call: Call, *arguments: object) -> Any:
+        """Calls it with as many of the arguments as it takes."""
+        if self.is_async:
+            value = self.function(*arguments[: self.arity])
+        else:
+            value = await _in_thread(call, self.function, arguments[: self.arity])
+            if not inspect.isawaitable(value):
+                return value
+        began = monotonic()
+        value = await value
+        call.stopwatch.ran += monotonic() - began
+        return value
+
+
+# By id, since a callable need not be hashable. Each entry keeps its function alive.
+_known: dict[int, UserFunction] = {}
+
+
+def user_function(function: Callable[..., Any]) -> UserFunction:
+    if (known := _known.get(id(function))) is None:
+        known = _known[id(function)] = UserFunction(function, is_async(function), _arity(function))
+    return known
+
+
+def is_async(function: Callable[..., Any]) -> bool:
+    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
+
+
+def _arity(function: Callable[..., Any]) -> int | None:
+    try:
+        # A decorator may take other arguments than what it wraps, unless it passes everything on.
+        for follow_wrapped in (False, True):
+            signature = inspect.signature(function, follow_wrapped=follow_wrapped)
+            kinds = [parameter.kind for parameter in signature.parameters.values()]
+            if inspect.Parameter.VAR_POSITIONAL not in kinds:
+                return sum(kind <= inspect.Parameter.POSITIONAL_OR_KEYWORD for kind in kinds)
+    except (TypeError, ValueError):
+        pass
+    return None
+
+
+async def _in_thread(call: Call, function: Callable[..., Any], arguments: tuple[object, ...]) -> Any:
+    loop = asyncio.get_running_loop()
+    # The exception travels as a value, since a future refuses to hold StopIteration.
+    outcome: asyncio.Future[tuple[Any, BaseException | None]] = loop.create_future()
+
+    def deliver(value: object, exception: BaseException | None) -> None:
+        if not outcome.done():
+            outcome.set_result((value, exception))
+
+    def run() -> None:
+        try:
+            began = monotonic()
+            value = function(*arguments)
+            call.stopwatch.ran += monotonic() - began
+        except BaseException as exception:
+            loop.call_soon_threadsafe(deliver, None, exception)
+        else:
+            loop.call_soon_threadsafe(deliver, value, None)
+
+    thread = call.thread = threading.Thread(target=contextvars.copy_context().run, args=(run,), daemon=True)
+    thread.start()
+    try:
+        value, exception = await outcome
+    except asyncio.CancelledError:
+        _interrupt(thread)
+        raise
+    finally:
+        call.thread = None
+    if exception is not None:
+        raise exception
+    return value
+
+
+def _interrupt(thread: threading.Thread) -> None:
+    """It takes effect when the thread next runs Python code, so a call that blocks ends first."""
+    import ctypes
+
+    if thread.is_alive() and thread.ident is not None:
+        ctypes.pythonapi.PyThreadState_SetAsyncExc(
+            ctypes.c_ulong(thread.ident), ctypes.py_object(Interrupted)
+        )

@@ -1,0 +1,136 @@
+"""Tells the user's frames from those of proveout and of libraries."""
+
+import gc
+import linecache
+import os
+import sys
+import threading
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from types import FrameType, TracebackType
+
+import proveout
+import proveout_common
+import proveout_protos
+from proveout._sdk.wire import wire_text
+from proveout._worker.patches.audit import is_installed
+from proveout_protos.model_pb2 import SourceLine
+
+_MOST_FRAMES = 30
+_OURS = tuple(package.__path__[0] + os.sep for package in (proveout, proveout_common, proveout_protos))
+_STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
+
+# The lines of the assert statements in each file that was compiled with marks.
+ASSERT_LINES: dict[str, set[int]] = {}
+
+_looking = threading.Lock()
+
+# A frame, and the line that it stood on.
+Position = tuple[FrameType, int]
+
+
+def is_ours(frame: FrameType) -> bool:
+    return frame.f_code.co_filename.startswith(_OURS)
+
+
+def is_foreign(frame: FrameType) -> bool:
+    """Whether it belongs to the user or to an installed library: neither to proveout nor to Python."""
+    file = frame.f_code.co_filename
+    if file.startswith(_OURS):
+        return False
+    return is_installed(file) or not file.startswith((_STANDARD_LIBRARY, "<frozen "))
+
+
+def frame_of(thread: threading.Thread) -> FrameType | None:
+    """Where another thread stands."""
+    with _looking:
+        # On Python 3.11, a collection inside _current_frames can deadlock with a thread that starts or ends.
+        collecting = gc.isenabled()
+        gc.disable()
+        try:
+            return sys._current_frames().get(thread.ident or 0)
+        finally:
+            if collecting:
+                gc.enable()
+
+
+def stack_from(frame: FrameType | None) -> Iterator[Position]:
+    """A running stack, innermost first."""
+    while frame is not None:
+        yield frame, frame.f_lineno or 0
+        frame = frame.f_back
+
+
+def stack_of_traceback(traceback: TracebackType | None) -> list[Position]:
+    """Innermost first."""
+    stack = []
+    while traceback is not None:
+        stack.append((traceback.tb_frame, traceback.tb_lineno or 0))
+        traceback = traceback.tb_next
+    return stack[::-1]
+
+
+def stack_of_coroutine(coroutine: object) -> list[Position]:
+    """Where a suspended coroutine waits, innermost first."""
+    stack = []
+    while not getattr(coroutine, "cr_running", True) and (frame := getattr(coroutine, "cr_frame", None)):
+        stack.append((frame, frame.f_lineno or 0))
+        coroutine = getattr(coroutine, "cr_await", None)
+    return stack[::-1]
+
+
+class UserCode:
+    """The Python files of one project."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self._prefix = os.path.join(root, "")
+        self._paths: dict[str, str | None] = {}
+
+    def path_of(self, file: str) -> str | None:
+        """Its path from the root, if it is the user's."""
+        try:
+            return self._paths[file]
+        except KeyError:
+            full = os.path.normpath(file)
+            inside = full.startswith(self._prefix) and not full.startswith((*_OURS, _STANDARD_LIBRARY))
+            path = full[len(self._prefix) :]
+            self._paths[file] = wire_text(path) if inside and not is_installed(f"/{path}") else None
+            return self._paths[file]
+
+    def helper_path(self, file: str) -> str:
+        """Its path from the root, if its asserts count: it is the project's, or plain source beside it."""
+        return self.path_of(file) or (
+            wire_text(os.path.relpath(file, self.root)) if file in ASSERT_LINES else ""
+        )
+
+    def locate(self) -> SourceLine:
+        """The line of the user's code that led to this call. Empty if there is none."""
+        frame: FrameType | None = sys._getframe(1)
+        while frame is not None:
+            if path := self.path_of(frame.f_code.co_filename):
+                return SourceLine(file=path, line=frame.f_lineno)
+            frame = frame.f_back
+        return SourceLine()
+
+    def definition(self, frame: FrameType) -> SourceLine:
+        code = frame.f_code
+        return SourceLine(file=self.path_of(code.co_filename) or "", line=code.co_firstlineno)
+
+    def first_line(self, stack: Iterable[Position]) -> SourceLine | None:
+        for frame, line in stack:
+            if path := self.path_of(frame.f_code.co_filename):
+                return SourceLine(file=path, line=line)
+        return None
+
+    def traceback(self, stack: Iterable[Position]) -> str:
+        """The user's frames as Python prints them, innermost last."""
+        entries = []
+        for frame, line in stack:
+            file = frame.f_code.co_filename
+            if path := self.path_of(file):
+                text = linecache.getline(file, line).strip()
+                entries.append(f'  File "{path}", line {line}, in {frame.f_code.co_name}\n    {text}\n')
+                if len(entries) == _MOST_FRAMES:
+                    break
+        return wire_text("".join(reversed(entries)))

@@ -1,0 +1,258 @@
+"""The worker: hands each of the runner's messages to what serves it, and gives each call one result."""
+
+import asyncio
+import contextlib
+import contextvars
+import os
+import signal
+import threading
+import time
+import traceback
+from collections.abc import Awaitable, Callable, Iterable
+from pathlib import Path
+from queue import SimpleQueue
+from typing import Any
+
+from proveout._sdk.wire import wire_text
+from proveout._worker.loading.discovery import discover
+from proveout._worker.loading.layout import put_on_path
+from proveout._worker.patches.containment import contain
+from proveout._worker.reuse.reads import ReadTracker
+from proveout._worker.running.attempt import LiveAttempt
+from proveout._worker.running.calls import Call, Interrupted
+from proveout._worker.running.failures import describe
+from proveout._worker.running.invocations import Invocations, Outcomes, cancelled
+from proveout._worker.running.lifetime import end_on_sigterm, exit_now, give_up
+from proveout._worker.running.reporters import Reporters
+from proveout._worker.running.stream import Stream
+from proveout._worker.running.user_code import UserCode
+from proveout._worker.running.watchdog import Watchdog
+from proveout_common.rpc.faults import Fault
+from proveout_protos.guest_pb2 import Done
+from proveout_protos.model_pb2 import Error
+from proveout_protos.worker_pb2 import (
+    Describe,
+    DigestFiles,
+    FileDigests,
+    Hello,
+    Result,
+    RunnerMessage,
+    WorkerMessage,
+)
+
+_PROTOCOL = 1
+_CALLS = frozenset({"invoke", "run_agent", "classify", "report", "digest_files", "describe"})
+_SECONDS_TO_END = 5.0
+
+_Handler = Callable[[Call, Any], Awaitable[Result]]
+# A message, with its kind and the attempt and call that it is about.
+_Order = tuple[str | None, RunnerMessage, LiveAttempt | None, Call | None]
+
+
+class Worker:
+    """Messages are sorted in the stream's thread, so that pings and cancellations get past a blocked loop."""
+
+    def __init__(self, address: str, pool: str, name: str) -> None:
+        self._address = address
+        self._hello = Hello(pool=pool, worker=name, protocol=_PROTOCOL)
+        self._root = Path.cwd()
+        self._user_code = UserCode(self._root)
+        self._loop = asyncio.SelectorEventLoop()
+        self._stream = Stream(self._loop)
+        self._watchdog = Watchdog(self._stream, self._user_code, self._abandon)
+        self._attempts: dict[int, LiveAttempt] = {}
+        self._calls: dict[int, Call] = {}
+        self._tasks: dict[Call, asyncio.Task[None]] = {}
+        self._first_call: SimpleQueue[tuple[Call, Describe]] | None = SimpleQueue()
+        self._inbox: SimpleQueue[list[_Order]] = SimpleQueue()
+        self._serving = False
+
+    def serve(self) -> None:
+        """Never returns: the process ends with the stream."""
+        end_on_sigterm()
+        first_call = self._first_call
+        assert first_call is not None
+        self._stream.open(self._address, self._hello, self._sort, _end_process)
+        contain(self._loop, self._user_code)
+        put_on_path(self._root)
+        # No loop runs yet, so a module may call asyncio.run as it is imported.
+        asyncio.set_event_loop(self._loop)
+        call, request = first_call.get()
+        self._answer(call, self._load(request))
+        # Loading the project may have changed both.
+        asyncio.set_event_loop(self._loop)
+        end_on_sigterm()
+        self._base_context = contextvars.copy_context()
+        self._watchdog.start()
+        self._serving = True
+        self._loop.call_soon(self._obey)
+        while True:
+            # asyncio lets the first two out of the loop, after giving them to whoever awaits the task.
+            with contextlib.suppress(SystemExit, KeyboardInterrupt, Interrupted):
+                self._loop.run_forever()
+
+    def _load(self, request: Describe) -> Result:
+        self._handlers: dict[str, _Handler] = {}
+        try:
+            self._tracker = ReadTracker(self._root)
+            self._project = discover(self._root, request, self._tracker)
+        except Fault as fault:
+            return Result(error=fault.error)
+        except BaseException as exception:
+            return Result(error=describe(exception, "load-failed", self._user_code))
+        invocations = Invocations(self._project, Outcomes(self._stream, self._user_code))
+        self._handlers = {
+            "invoke": invocations.invoke,
+            "run_agent": invocations.run_agent,
+            "classify": invocations.classify,
+            "report": Reporters(self._project, self._stream, self._user_code).report,
+            "digest_files": self._digest_files,
+            "describe": self._describe_again,
+        }
+        return Result(catalog=self._project.catalog)
+
+    async def _describe_again(self, call: Call, request: Describe) -> Result:
+        return Result(catalog=self._project.catalog)
+
+    async def _digest_files(self, call: Call, request: DigestFiles) -> Result:
+        if request.experiment:
+            digests = await asyncio.to_thread(self._tracker.possible, request.experiment, request.function)
+        else:
+            digests = await asyncio.to_thread(self._tracker.digests, list(request.paths))
+        return Result(digests=FileDigests(digests=digests))
+
+    # In the stream's thread.
+
+    def _sort(self, messages: Iterable[RunnerMessage]) -> None:
+        orders: list[_Order] = []
+        for message in messages:
+            kind, call = message.WhichOneof("body"), None
+            attempt = self._attempts.get(message.attempt)
+            if attempt is None and message.HasField("start"):
+                attempt = LiveAttempt(
+                    message.attempt, message.start, self._loop, self._stream, self._user_code
+                )
+                self._attempts[attempt.id] = attempt
+                orders.append(("start", message, attempt, None))
+            if kind in _CALLS:
+                call = self._calls[message.call] = Call(message.call, kind, attempt)
+                if kind == "describe" and self._first_call is not None:
+                    self._first_call.put((call, message.describe))
+                    self._first_call = None
+                    continue
+            elif kind == "cancel":
+                if (call := self._calls.get(message.call)) is None:
+                    continue
+                self._doom(call)
+            elif kind == "end" and attempt is not None:
+                attempt.ended = True
+                del self._attempts[attempt.id]
+                for unfinished in attempt.calls.copy():
+                    self._doom(unfinished)
+            elif kind != "answer":
+                self._serve_at_once(kind, message, attempt)
+                continue
+            orders.append((kind, message, attempt, call))
+        if orders:
+            self._inbox.put(orders)
+            if self._serving:
+                self._loop.call_soon_threadsafe(self._obey)
+
+    def _serve_at_once(self, kind: str | None, message: RunnerMessage, attempt: LiveAttempt | None) -> None:
+        if kind == "ping":
+            self._stream.send(WorkerMessage(call=message.call, pong=Done()))
+        elif kind == "tunnel" and attempt is not None and attempt.otlp_port is not None:
+            attempt.otlp_port.feed(message.tunnel)
+
+    def _doom(self, call: Call) -> None:
+        if call.cancelled_at is None:
+            call.stood = call.stack()
+            if call.processes:
+                call.processes.mark()
+            call.cancelled_at = time.monotonic()
+            self._watchdog.see_to(call)
+
+    # In any thread.
+
+    def _answer(self, call: Call, result: Result) -> None:
+        if self._calls.pop(call.number, None) is None:
+            return
+        call.answered = True
+        if call.processes and call.cancelled_at is not None:
+            call.processes.kill()
+        if call.attempt is not None:
+            call.attempt.calls.discard(call)
+            call.attempt.flush_log(tail=call.kind == "invoke")
+            if call.cancelled_at is not None and hasattr(call.attempt, "reads"):
+                # A timeout is an outcome, and is kept for as long as these stay the same.
+                result.reads.update(call.attempt.reads.drain())
+        self._stream.send(WorkerMessage(attempt=call.attempt_id, call=call.number, result=result))
+
+    def _abandon(self, call: Call) -> None:
+        self._answer(call, cancelled(call, self._user_code))
+
+    # On the loop.
+
+    def _obey(self) -> None:
+        try:
+            while not self._inbox.empty():
+                for order in self._inbox.get():
+                    self._obey_one(*order)
+        except Exception:
+            give_up(traceback.format_exc())
+
+    def _obey_one(
+        self, kind: str | None, message: RunnerMessage, attempt: LiveAttempt | None, call: Call | None
+    ) -> None:
+        if call is not None:
+            if kind == "cancel":
+                call.cancel()
+            else:
+                assert kind is not None
+                self._begin(call, self._handlers[kind], getattr(message, kind))
+        elif attempt is None:
+            return
+        elif kind == "answer":
+            attempt.hear(message.call, message.answer)
+        elif kind == "start":
+            attempt.open(self._project, self._tracker, self._base_context)
+        else:
+            for unfinished in attempt.calls.copy():
+                self._doom(unfinished)
+                unfinished.cancel()
+            attempt.close()
+
+    def _begin(self, call: Call, handler: _Handler, request: object) -> None:
+        if call.attempt is None:
+            call.base_context = self._base_context
+        else:
+            call.base_context = call.attempt.context
+            call.attempt.calls.add(call)
+        serving = self._serve_call(call, handler, request)
+        self._tasks[call] = asyncio.Task(serving, loop=self._loop, context=call.new_context())
+
+    async def _serve_call(self, call: Call, handler: _Handler, request: object) -> None:
+        try:
+            call.task = self._tasks[call]
+            result = (
+                cancelled(call, self._user_code)
+                if call.cancelled_at is not None
+                else await handler(call, request)
+            )
+        except BaseException:
+            message = wire_text(f"The worker failed:\n{traceback.format_exc()}")
+            result = (
+                cancelled(call, self._user_code)
+                if call.cancelled_at
+                else Result(error=Error(code="internal", message=message))
+            )
+        call.task = None
+        del self._tasks[call]
+        self._answer(call, result)
+
+
+def _end_process() -> None:
+    """The main thread ends the process. If the user's code keeps it from that, this thread does."""
+    signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
+    time.sleep(_SECONDS_TO_END)
+    exit_now(os.EX_OK)
