@@ -9,7 +9,7 @@ RELEASED_PROTOS := proto/released.binpb
 PROTO_SOURCES := $(wildcard proto/proveout/v1/*.proto)
 rust_sources = core-rs/Cargo.lock $(shell find $(1) -name '*.rs' -o -name Cargo.toml)
 
-EXTRAS := e2b kubernetes postgres serve vercel
+EXTRAS := e2b kubernetes otlp postgres serve vercel
 
 DEMO := examples/humaneval
 # Many tests wait on other processes, so this is more than a small machine's cores.
@@ -55,6 +55,7 @@ LOWEST_TESTS := \
 	python/formats/cases \
 	python/formats/harbor/test_folders.py \
 	python/sdk/test_matchers.py \
+	python/test_otlp_reporter.py \
 	python/worker/loading/test_settings.py \
 	runner/checks/test_patterns.py \
 	runner/evidence/test_cost.py \

@@ -1,6 +1,7 @@
 import base64
 import gzip
 import json
+import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -16,8 +17,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
 from opentelemetry.proto.trace.v1.trace_pb2 import Status
 
 from proveout._json.attempts import attempt_line
-from proveout._otlp.exporter import ExportError
-from proveout._otlp.settings import read_settings
+from proveout._otlp import ExportError, read_settings
 from proveout.reporters import otlp
 from proveout_protos.model_pb2 import VERDICT_PASSED, Attempt
 
@@ -67,6 +67,7 @@ def collector(monkeypatch):
             self.send_response(status)
             self.send_header("content-length", str(len(body)))
             self.send_header("location", "/moved")
+            self.send_header("retry-after", "0")
             self.end_headers()
             self.wfile.write(body)
 
@@ -254,6 +255,73 @@ def test_reused_attempts_can_be_left_out_and_the_reporter_switched_off(collector
     monkeypatch.setenv("OTEL_SDK_DISABLED", "true")
     report(otlp(collector.url), 1)
     assert collector.heads == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("protocol", "reason"), [("http/protobuf", "ConnectionError"), ("grpc", "gRPC UNAVAILABLE")]
+)
+def test_a_collector_that_is_down_is_counted_and_no_log_shows_a_secret(monkeypatch, caplog, protocol, reason):
+    variables = {"OTEL_EXPORTER_OTLP_TIMEOUT": "1500", "OTEL_EXPORTER_OTLP_HEADERS": "cookie=a=1;b=hunter2"}
+    monkeypatch.setattr("os.environ", {"no_proxy": "127.0.0.1", **variables})
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        endpoint = f"http://127.0.0.1:{deaf.getsockname()[1]}?token=hunter3"
+        with pytest.raises(ExportError, match=rf": 2 \({reason}\)") as failure:
+            report(otlp(endpoint, protocol=protocol), 2)
+    assert "hunter" not in caplog.text + str(failure.value)
+
+
+def test_the_users_own_tracer_provider_is_left_alone(project, collector):
+    project.write(
+        "tracing.py",
+        """
+        from opentelemetry import trace
+        from opentelemetry.sdk.trace import TracerProvider
+        from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+        from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+
+
+        class Late:
+            def on_attempt(self, attempt):
+                self.provider, self.spans = TracerProvider(), InMemorySpanExporter()
+                self.provider.add_span_processor(SimpleSpanProcessor(self.spans))
+                trace.set_tracer_provider(self.provider)
+
+            def on_result(self, result):
+                assert trace.get_tracer_provider() is self.provider
+                trace.get_tracer("mine").start_span("mine").end()
+                with open("spans.txt", "w") as file:
+                    print(*(span.name for span in self.spans.get_finished_spans()), file=file)
+        """,
+    )
+    write_project(project)
+    project.write("proveout.toml", 'reporters = ["proveout.reporters:otlp", "tracing:Late"]')
+
+    done = project.run("x", "e/good", env={"OTEL_EXPORTER_OTLP_ENDPOINT": collector.url})
+
+    assert (done.warnings, [span.name for span in collector.spans]) == ([], ["e/good"])
+    assert (project.root / "spans.txt").read_text() == "mine\n"
+
+
+def test_the_sampler_and_limits_that_are_set_for_the_users_traces_drop_nothing(collector, monkeypatch):
+    monkeypatch.setenv("OTEL_TRACES_SAMPLER", "always_off")
+    monkeypatch.setenv("OTEL_ATTRIBUTE_COUNT_LIMIT", "1")
+    report(otlp(collector.url), 1)
+    assert values(collector.spans[0].attributes).keys() >= {"proveout.eval", "proveout.verdict"}
+
+
+@pytest.mark.parametrize("place", ["experiment", "settings"])
+def test_without_the_extra_nothing_runs_and_the_message_says_how_to_install_it(project, place):
+    write_project(project, of_experiment="otlp()" if place == "experiment" else "")
+    if place == "settings":
+        project.write("proveout.toml", 'reporters = ["proveout.reporters:otlp"]')
+    project.write("site/sitecustomize.py", "import sys\nsys.modules['opentelemetry.exporter'] = None")
+
+    done = project.run(env={"PYTHONPATH": str(project.root / "site")})
+
+    assert (done.code, done.attempts) == (2, [])
+    assert "pip install 'proveout[otlp]'" in done.result["error"]["message"]
 
 
 def settings(endpoint=None, headers=None, **variables):

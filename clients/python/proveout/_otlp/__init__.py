@@ -1,1 +1,0 @@
-"""What the OTLP reporter is made of."""
