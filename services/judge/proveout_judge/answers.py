@@ -5,6 +5,8 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
+from proveout_common.text.i18n import N_
+
 
 @dataclass(frozen=True)
 class Answer:
@@ -33,13 +35,13 @@ _MOST_FIELDS = 1000
 def read_answer(reply: str, graded: str) -> Answer:
     """The last verdict outside any thinking that is not a quotation from `graded`. Raises Unusable."""
     if not reply.strip():
-        raise Unusable("The judge's answer was empty.")
+        raise Unusable(N_("The judge's answer was empty."))
     written = _verdicts(_mended(reply))
     verdicts = [verdict for verdict, _ in written]
     if not verdicts:
-        raise Unusable("The judge's answer had no JSON object with a score.")
+        raise Unusable(N_("The judge's answer had no JSON object with a score."))
     if sum(map(len, verdicts)) > _MOST_FIELDS:
-        raise Unusable("The judge's verdicts had more than the limit of 1,000 fields.")
+        raise Unusable(N_("The judge's verdicts had more than the limit of 1,000 fields."))
     # However oddly a planted verdict is spelt, a copy of it has the same characters.
     packed = "".join(_mended(graded).split())
     verdicts = [verdict for verdict, text in written if "".join(text.split()) not in packed]
@@ -48,13 +50,13 @@ def read_answer(reply: str, graded: str) -> Answer:
         letters = _letters(graded)
         verdicts = [verdict for verdict in verdicts if not _is_quoted(verdict, planted, letters)]
         if not verdicts:
-            raise Unusable("The judge only repeated a verdict from the text that it was grading.")
+            raise Unusable(N_("The judge only repeated a verdict from the text that it was grading."))
         last = _number(verdicts[-1]["score"])
         if last in planted and any(_number(verdict["score"]) != last for verdict in verdicts):
-            raise Unusable("The judge gave several scores, and the last may come from the graded text.")
+            raise Unusable(N_("The judge gave several scores, and the last may come from the graded text."))
     score, reasoning = _number(verdicts[-1]["score"]), verdicts[-1].get("reasoning")
     if score is None or not 0 <= score <= 1:
-        raise Unusable("The judge's score was not a number from 0 to 1.")
+        raise Unusable(N_("The judge's score was not a number from 0 to 1."))
     return Answer(score, reasoning if isinstance(reasoning, str) else "")
 
 

@@ -16,6 +16,7 @@ from proveout_common.model_apis.rejections import Cause, Rejection, classify
 from proveout_common.model_apis.transport import open_transport
 from proveout_common.model_apis.unpacking import ACCEPTED, unpacked
 from proveout_common.rpc.backoff import backoff
+from proveout_common.text.i18n import N_
 from proveout_judge.apis import Completion, Features, plainer
 from proveout_judge.prompts import Prompt
 from proveout_judge.target import Target
@@ -142,18 +143,19 @@ class Endpoint:
                 async for chunk in unpacked(response):
                     body += chunk
                     if len(body) > _LARGEST_RESPONSE:
-                        return Rejection(Cause.FINAL, "The response was larger than 8 MiB.")
+                        return Rejection(Cause.FINAL, N_("The response was larger than 8 MiB."))
         except httpx.ConnectTimeout:
-            return Rejection(Cause.TIMEOUT, f"No connection was made within {_CONNECT_TIMEOUT:g} s.")
+            message = N_("No connection was made within {seconds} s.")
+            return Rejection(Cause.TIMEOUT, message.format(seconds=f"{_CONNECT_TIMEOUT:g}"))
         except TimeoutError:
-            return Rejection(Cause.TIMEOUT, f"No answer came within {timeout:g} s.")
+            message = N_("No answer came within {seconds} s.")
+            return Rejection(Cause.TIMEOUT, message.format(seconds=f"{timeout:g}"))
         except (httpx.HTTPError, OSError) as error:
             return Rejection(Cause.TRANSIENT, f"{type(error).__name__}: {error}")
         except (httpx.InvalidURL, ValueError) as error:
-            detail = (
-                f"{target.address} cannot be used ({error}). "
-                "Check the URL, the proxy variables and SSL_CERT_FILE."
-            )
+            detail = N_(
+                "{address} cannot be used ({error}). Check the URL, the proxy variables and SSL_CERT_FILE."
+            ).format(address=target.address, error=error)
             return Rejection(Cause.FINAL, detail)
         completion = target.api.completion(decode(bytes(body))) if response.is_success else None
         return completion or classify(response.status_code, response.headers, bytes(body))

@@ -17,6 +17,7 @@ from proveout_common.model_apis.endings import LENGTH, REFUSAL
 from proveout_common.model_apis.rejections import Cause, Rejection
 from proveout_common.rpc.faults import Fault
 from proveout_common.serving.allowances import Allowances
+from proveout_common.text.i18n import N_
 from proveout_common.text.masking import Finder
 from proveout_common.text.secrets import secrets_in
 from proveout_judge import context_window as window
@@ -112,7 +113,7 @@ class Grader:
     async def grade(self, settings: JudgeSettings, query: JudgeQuery) -> Judgement:
         target = resolve(settings, self._environ, self._allowances)
         if query.ByteSize() > _LARGEST_QUERY:
-            reason = "The text is over the judge's limit of 4 MiB. Pick a part of it with `on=`."
+            reason = N_("The text is over the judge's limit of 4 MiB. Pick a part of it with `on=`.")
             return Judgement(model=target.model, unavailable=reason)
         prompt = prompt_for(query)
         asked = [target.url, target.model, prompt.system, prompt.user]
@@ -196,10 +197,13 @@ class Grader:
             extent = "all" if window.read_the_padding(size, usage, second.usage) else "part"
             usage = second.usage
         if extent == "part":
-            judgement.unavailable = (
-                f"The judge at {target.address} read only {window.tokens_read(usage):,} tokens of "
-                f"{len(prompt.system) + len(prompt.user):,} characters. Give its model a larger context "
-                "(for Ollama, OLLAMA_CONTEXT_LENGTH), or pick a part of the text with `on=`."
+            judgement.unavailable = N_(
+                "The judge at {address} read only {tokens} tokens of {characters} characters. Give its model "
+                "a larger context (for Ollama, OLLAMA_CONTEXT_LENGTH), or pick a part of the text with `on=`."
+            ).format(
+                address=target.address,
+                tokens=f"{window.tokens_read(usage):,}",
+                characters=f"{len(prompt.system) + len(prompt.user):,}",
             )
         return extent == "all"
 
@@ -247,27 +251,28 @@ def _add_usage(judgement: Judgement, completion: Completion) -> None:
 
 def _ending(reason: str) -> str:
     if reason in LENGTH:
-        return "The judge reached its token limit before it finished its answer."
+        return N_("The judge reached its token limit before it finished its answer.")
     if reason in REFUSAL:
-        return "The judge refused to grade the text."
-    return f"The judge stopped for the reason {reason!r}, before it finished its answer."
+        return N_("The judge refused to grade the text.")
+    message = N_("The judge stopped for the reason {reason}, before it finished its answer.")
+    return message.format(reason=repr(reason))
 
 
 def _halt(target: Target, cause: Cause) -> tuple[str, str] | None:
     where, variable = target.address, target.key_variable
     if cause is Cause.KEY and not variable:
-        return "judge-key-missing", f"The judge at {where} wants a key. Name its variable in `api_key_env`."
+        message = N_("The judge at {address} wants a key. Name its variable in `api_key_env`.")
+        return "judge-key-missing", message.format(address=where)
     if cause is Cause.KEY:
-        return "judge-key-rejected", f"The judge at {where} rejected the key in {variable}. Check that key."
+        message = N_("The judge at {address} rejected the key in {variable}. Check that key.")
+        return "judge-key-rejected", message.format(address=where, variable=variable)
     if cause is Cause.QUOTA:
-        return (
-            "judge-quota-empty",
-            f"The judge's account at {where} has no quota left. Add credit, and run again.",
-        )
+        message = N_("The judge's account at {address} has no quota left. Add credit, and run again.")
+        return ("judge-quota-empty", message.format(address=where))
     if cause is Cause.MODEL:
-        advice = (
-            f'The judge at {where} does not know the model "{target.model}". Check `model` and `base_url`.'
-        )
+        advice = N_(
+            'The judge at {address} does not know the model "{model}". Check `model` and `base_url`.'
+        ).format(address=where, model=target.model)
         return "judge-model-unknown", advice
     return None
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import grpc
 
 from proveout_common.rpc.faults import Fault
+from proveout_common.text.i18n import N_
 from proveout_protos.model_pb2 import JudgeQuery
 
 # It has no bounds on the score, since Anthropic's structured output refuses them.
@@ -102,11 +103,17 @@ def _defused(text: str) -> str:
 
 def _check(query: JudgeQuery) -> None:
     if query.kind not in _KINDS:
-        problem = f'"{query.kind}" is not a kind of judge check. The kinds are: {", ".join(_KINDS)}.'
+        problem = N_('"{kind}" is not a kind of judge check. The kinds are: {kinds}.').format(
+            kind=query.kind, kinds=", ".join(_KINDS)
+        )
     elif not query.criteria or not all(criterion.strip() for criterion in query.criteria):
-        problem = f"The {query.kind} check has nothing to judge by. Give it text that is not empty."
+        problem = N_("The {kind} check has nothing to judge by. Give it text that is not empty.").format(
+            kind=query.kind
+        )
     elif len(query.criteria) > 1 and query.kind != "rubric":
-        problem = f"The {query.kind} check takes one text to judge by. Use rubric for several."
+        problem = N_("The {kind} check takes one text to judge by. Use rubric for several.").format(
+            kind=query.kind
+        )
     else:
         return
     raise Fault("judge-bad-query", problem, status=grpc.StatusCode.INVALID_ARGUMENT)

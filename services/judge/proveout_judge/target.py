@@ -9,6 +9,7 @@ import grpc
 from proveout_common.model_apis import upstream
 from proveout_common.rpc.faults import Fault
 from proveout_common.serving.allowances import Allowances
+from proveout_common.text.i18n import N_
 from proveout_judge.apis import APIS, Api
 from proveout_protos.model_pb2 import JudgeSettings
 
@@ -37,10 +38,10 @@ def resolve(
 ) -> Target:
     """Makes the Target for some settings. Raises Fault if no call could succeed with them."""
     if not settings.model:
-        raise _not_configured("No judge model is set. Give `model` under [judge] in proveout.toml.")
+        raise _not_configured(N_("No judge model is set. Give `model` under [judge] in proveout.toml."))
     for name in ("max_concurrency", "requests_per_minute", "timeout"):
         if settings.HasField(name) and not 0 < getattr(settings, name) < math.inf:
-            raise _not_configured(f"The judge's `{name}` must be a number above 0.")
+            raise _not_configured(N_("The judge's `{name}` must be a number above 0.").format(name=name))
     where = upstream.judge_upstream(settings)
     destination = upstream.resolve(where, environ, allowances, "judge")
     api = APIS[where.vendor]

@@ -12,9 +12,10 @@ from proveout_common.rpc.peer import WAIT_VARIABLE
 from proveout_common.rpc.places import StorePlace
 from proveout_common.rpc.variables import number
 from proveout_common.text.i18n import N_
+from proveout_common.text.templates import new_warning
 from proveout_protos import runner_pb2 as rpc
 from proveout_protos import runner_pb2_grpc, worker_pb2_grpc
-from proveout_protos.model_pb2 import VERDICT_ERRORED, VERDICT_FAILED, Diagnostic
+from proveout_protos.model_pb2 import VERDICT_ERRORED, VERDICT_FAILED
 from proveout_protos.worker_pb2 import Describe
 from proveout_runner.broker.services import Neighbours
 from proveout_runner.model.faults import check_options, not_found
@@ -81,7 +82,7 @@ class RunnerService(runner_pb2_grpc.RunnerServicer):
                 message = N_(
                     "The runner is shutting down, so this run is cut short. Run again to do the rest."
                 )
-                run.feed.warn(Diagnostic(code="runner-stopping", message=message))
+                run.feed.warn(new_warning("runner-stopping", message))
             run.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
         await self._store.close()
@@ -215,7 +216,7 @@ class RunnerService(runner_pb2_grpc.RunnerServicer):
 
     def _run(self, run: str) -> Run:
         if run not in self._runs:
-            raise not_found("run-not-found", f"This runner holds no run {run!r}.")
+            raise not_found("run-not-found", N_("This runner holds no run {run}.").format(run=repr(run)))
         return self._runs[run]
 
 
@@ -245,4 +246,5 @@ def _lease_seconds(environ: Mapping[str, str]) -> float:
             return seconds
     except ValueError:
         pass
-    raise Fault("bad-config", f"PROVEOUT_LEASE_SECONDS must be a number, 1 or more, not {text!r}.")
+    message = N_("PROVEOUT_LEASE_SECONDS must be a number, 1 or more, not {given}.")
+    raise Fault("bad-config", message.format(given=repr(text)))

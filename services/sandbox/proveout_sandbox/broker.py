@@ -216,16 +216,15 @@ class Broker:
         try:
             await asyncio.shield(self._loaded[provider].provider.destroy(sandbox_id))
         except Exception as error:
-            raise faults.destroy_failed(
-                f"The sandbox {sandbox_id} could not be destroyed: {error}"
-            ) from error
+            message = N_("The sandbox {id} could not be destroyed: {reason_message}")
+            raise faults.destroy_failed(message.format(id=sandbox_id, reason_message=error)) from error
         self._undestroyed.pop(sandbox_id, None)
 
     async def _check_provider(self, name: str) -> ProviderStatus:
         try:
             status = await (await self._load(name)).provider.check()
         except Exception as error:
-            status = ProviderStatus(detail=str(error), remedy="Reinstall the package that provides it.")
+            status = ProviderStatus(detail=str(error), remedy=N_("Reinstall the package that provides it."))
         status.provider = name
         return status
 
@@ -237,11 +236,13 @@ def _seconds(asked: float) -> float:
 def _check(settings: SandboxSettings) -> None:
     """Refuses what no provider could honour."""
     if settings.workdir and (not settings.workdir.startswith("/") or "\0" in settings.workdir):
-        raise faults.bad_setting(f"A sandbox's workdir must be an absolute path, not {settings.workdir!r}.")
+        message = N_("A sandbox's workdir must be an absolute path, not {given}.")
+        raise faults.bad_setting(message.format(given=repr(settings.workdir)))
     if settings.HasField("cpus") and not 0 < settings.cpus < 1e6:
-        raise faults.bad_setting(f"A sandbox's cpus must be a number above 0, not {settings.cpus}.")
+        message = N_("A sandbox's cpus must be a number above 0, not {given}.")
+        raise faults.bad_setting(message.format(given=settings.cpus))
     if settings.HasField("memory_bytes") and not settings.memory_bytes:
-        raise faults.bad_setting("A sandbox's memory must be above 0. Leave it out to set no limit.")
+        raise faults.bad_setting(N_("A sandbox's memory must be above 0. Leave it out to set no limit."))
     if (settings.verbatim or settings.HasField("image_timeout")) and settings.provider != "docker":
         raise faults.bad_setting("Only a Docker sandbox takes verbatim and image_timeout. Leave them out.")
     if settings.HasField("image_timeout") and not settings.image_timeout > 0:
@@ -249,6 +250,8 @@ def _check(settings: SandboxSettings) -> None:
     for name, value in settings.env.items():
         if not name or "=" in name or "\0" in name + value:
             raise faults.bad_setting(
-                f"The sandbox's env cannot hold {name!r}. A name needs at least one character and no '=', "
-                "and neither a name nor a value may hold NUL."
+                N_(
+                    "The sandbox's env cannot hold {name}. A name needs at least one character and no '=', "
+                    "and neither a name nor a value may hold NUL."
+                ).format(name=repr(name))
             )

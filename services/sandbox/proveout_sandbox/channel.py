@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from google.protobuf.message import DecodeError
 
 from proveout_common.rpc.faults import Fault
+from proveout_common.text.i18n import N_
 from proveout_protos.guest_pb2 import Done, GuestFrame, HostFrame
 from proveout_sandbox import faults
 from proveout_sandbox.provider import GuestStream
@@ -192,7 +193,7 @@ class Channel:
     def post(self, frame: HostFrame) -> None:
         encoded = frame.SerializeToString()
         if len(encoded) > LARGEST_FRAME:
-            raise faults.bad_request("The request is larger than the 8 MiB that a sandbox takes at once.")
+            raise faults.bad_request(N_("The request is larger than the 8 MiB that a sandbox takes at once."))
         self._stream.write(len(encoded).to_bytes(4) + encoded)
 
     async def send(self, frame: HostFrame) -> None:
@@ -206,7 +207,8 @@ class Channel:
 
     def breached(self, how: str) -> Fault:
         """Ends the channel because the sandbox broke the protocol."""
-        fault = faults.lost(f"The sandbox was ended because its guest broke the protocol: {how}.")
+        message = N_("The sandbox was ended because its guest broke the protocol: {problem}.")
+        fault = faults.lost(message.format(problem=how))
         self.end(fault)
         return faults.again(fault)
 

@@ -42,23 +42,26 @@ def broker_stopped() -> Fault:
 def guest_exited(status: int | None, stderr: str) -> Fault:
     """The loss of a sandbox whose guest ended unasked. It exits with 0 when it is told to stop."""
     if not status:
-        return lost("The sandbox was killed from outside.")
+        return lost(N_("The sandbox was killed from outside."))
     if status > 128:
-        return lost(f"The sandbox was killed from outside, by signal {status - 128}.")
+        message = N_("The sandbox was killed from outside, by signal {signal}.")
+        return lost(message.format(signal=status - 128))
     return lost(f"The sandbox's guest exited with code {status}. {stderr.strip()}".strip())
 
 
 def out_of_memory() -> Fault:
     return Fault(
         "sandbox-out-of-memory",
-        "The sandbox ran out of memory, and the kernel killed a process in it. "
-        "If the task needs more, raise `memory` in the sandbox's settings.",
+        N_(
+            "The sandbox ran out of memory, and the kernel killed a process in it. "
+            "If the task needs more, raise `memory` in the sandbox's settings."
+        ),
         status=StatusCode.ABORTED,
     )
 
 
 def not_found(sandbox_id: str) -> Fault:
-    message = f"This broker holds no open sandbox with the id {sandbox_id[:64]!r}."
+    message = N_("This broker holds no open sandbox with the id {id}.").format(id=repr(sandbox_id[:64]))
     return Fault("sandbox-not-found", message, status=StatusCode.NOT_FOUND)
 
 

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from proveout_common.host.logs import log
 from proveout_common.rpc.backoff import backoff
 from proveout_common.rpc.faults import Fault
+from proveout_common.text.i18n import N_
 from proveout_protos.guest_pb2 import Done, HostFrame, Keep
 from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT
 from proveout_protos.sandbox_pb2 import OpenResponse, SandboxInfo
@@ -96,7 +97,7 @@ class Sandbox:
         await asyncio.wait([self._holding])
         self.events.put_nowait(None)
         if self._channel:
-            self._channel.end(self.failure or faults.lost("The sandbox was closed during this call."))
+            self._channel.end(self.failure or faults.lost(N_("The sandbox was closed during this call.")))
         async with self._keeping:
             if self.kept:
                 await self._disconnect()
@@ -110,7 +111,8 @@ class Sandbox:
             except Exception as error:
                 reason = error
         log().warning("sandbox not destroyed", sandbox=self.id, error=str(reason))
-        return faults.destroy_failed(f"The sandbox {self.id} could not be destroyed: {reason}")
+        message = N_("The sandbox {id} could not be destroyed: {reason_message}")
+        return faults.destroy_failed(message.format(id=self.id, reason_message=reason))
 
     async def _provision(self, turns: asyncio.Semaphore) -> SandboxInfo:
         retry = 0
@@ -152,7 +154,7 @@ class Sandbox:
                 start.env.update(await self._ports.open(settings, route))
                 ready = (await channel.ask(HostFrame(start=start), "ready")).ready
         except TimeoutError:
-            raise faults.create_failed("The sandbox's guest did not answer within a minute.") from None
+            raise faults.create_failed(N_("The sandbox's guest did not answer within a minute.")) from None
         except Fault as fault:
             raise _failed_start(fault) from None
         self._ready = True
@@ -174,7 +176,7 @@ class Sandbox:
 
     async def _disconnect(self) -> None:
         if self._channel:
-            self._channel.end(faults.lost("The sandbox was closed during this call."))
+            self._channel.end(faults.lost(N_("The sandbox was closed during this call.")))
         if self._stream:
             self._stream.close()
         if self._ports:
@@ -201,7 +203,9 @@ def _failed_start(fault: Fault) -> Fault:
 def _given_up(last: Fault) -> Fault:
     if last.error.failure_class.scope == FAILURE_SCOPE_EXPERIMENT:
         return faults.halting(last.code, str(last))
-    message = f"No sandbox could be created in {_CREATE_TRIES} tries. The last one failed: {last}"
+    message = N_("No sandbox could be created in {count} tries. The last one failed: {cause_message}").format(
+        count=_CREATE_TRIES, cause_message=last
+    )
     return faults.create_failed(message, retryable=False)
 
 

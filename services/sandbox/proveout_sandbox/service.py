@@ -10,6 +10,7 @@ import grpc
 from proveout_common.model_apis.upstream import Destination, endpoint_digest, resolve
 from proveout_common.rpc.faults import sends_faults
 from proveout_common.serving.allowances import Allowances
+from proveout_common.text.i18n import N_
 from proveout_protos import sandbox_pb2 as pb
 from proveout_protos import sandbox_pb2_grpc
 from proveout_protos.guest_pb2 import Done, HostFrame
@@ -156,9 +157,8 @@ class _Handlers:
     @sends_faults
     async def Keep(self, request: pb.KeepRequest, context: Context) -> pb.KeepResponse:
         if not 0 < request.seconds <= _LONGEST_KEEP:
-            raise faults.bad_request(
-                f"A sandbox is kept for over 0 seconds and at most a year, not for {request.seconds}."
-            )
+            message = N_("A sandbox is kept for over 0 seconds and at most a year, not for {given}.")
+            raise faults.bad_request(message.format(given=request.seconds))
         return pb.KeepResponse(sandbox=await self._broker.keep(request.sandbox, request.seconds))
 
     @sends_faults

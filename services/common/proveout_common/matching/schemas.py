@@ -10,6 +10,7 @@ from typing import Any
 from proveout_common.matching.findings import Finding, failed, passed, unavailable
 from proveout_common.matching.previews import excerpt, preview
 from proveout_common.matching.texts import normal_value
+from proveout_common.text.i18n import N_
 
 _FENCE = re.compile(r"(`{3,}|~{3,})[ \t]*(?:json[5c]?\b)?", re.IGNORECASE)
 # These say how a text is used, and any text fits them.
@@ -29,7 +30,7 @@ def validator_class(schema: Mapping[str, Any]) -> Any:
     from jsonschema import Draft202012Validator, SchemaError, validators
 
     if not isinstance(schema.get("$schema", ""), str):
-        raise ValueError("This is not a valid JSON Schema: $schema must be text.")
+        raise ValueError(N_("This is not a valid JSON Schema: $schema must be text."))
     dialect = validators.validator_for(schema, default=Draft202012Validator)
     try:
         dialect.check_schema(dict(schema))

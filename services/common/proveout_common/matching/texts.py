@@ -9,6 +9,7 @@ from typing import Any
 
 from proveout_common.matching.findings import TRUNCATED, Finding, failed, passed
 from proveout_common.matching.previews import around, preview
+from proveout_common.text.i18n import N_
 from proveout_common.text.truncation import gap_spans
 
 _FLAG_LETTERS = {re.ASCII: "a", re.IGNORECASE: "i", re.MULTILINE: "m", re.DOTALL: "s", re.VERBOSE: "x"}
@@ -87,8 +88,10 @@ def refuse_match_all(pattern: re.Pattern[str]) -> None:
     is_beside_any_word = all("" in (found[0] for found in pattern.finditer(text)) for text in ("a", " a "))
     if (is_at_any_start or is_beside_any_word) and not _LOOKAROUND.search(pattern.pattern):
         raise ValueError(
-            f"The pattern {preview(pattern.pattern)} matches every text, so it checks nothing. "
-            "Look for an empty value or alternative in it, or make it match at least one character."
+            N_(
+                "The pattern {pattern} matches every text, so it checks nothing. "
+                "Look for an empty value or alternative in it, or make it match at least one character."
+            ).format(pattern=preview(pattern.pattern))
         )
 
 

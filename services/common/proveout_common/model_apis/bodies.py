@@ -5,6 +5,8 @@ import math
 import re
 from typing import Any
 
+from proveout_common.text.i18n import N_
+
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 
 
@@ -16,7 +18,7 @@ def parse(text: str) -> Any:
             wide = json.dumps(value, ensure_ascii=False).encode("utf-16", "surrogatepass")
             value = _DECODER.decode(wide.decode("utf-16", "replace"))
     except RecursionError:
-        raise ValueError("It is nested too deeply.") from None
+        raise ValueError(N_("It is nested too deeply.")) from None
     return value
 
 

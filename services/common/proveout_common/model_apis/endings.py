@@ -2,6 +2,8 @@
 
 import re
 
+from proveout_common.text.i18n import N_
+
 # Those of OpenAI and Anthropic, and those that servers of open models pass on.
 # LangChain runs together the reasons of a stream that gives several.
 _NORMAL = re.compile(
@@ -22,7 +24,7 @@ def abnormal(reason: object) -> str:
 def why_stopped(reason: str) -> str:
     """An abnormal reason as a sentence."""
     if reason in LENGTH:
-        return "The model reached its token limit."
+        return N_("The model reached its token limit.")
     if reason in REFUSAL:
-        return "The model refused to answer."
-    return f"The model stopped for the reason {reason!r}."
+        return N_("The model refused to answer.")
+    return N_("The model stopped for the reason {reason}.").format(reason=repr(reason))

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from proveout_common.matching.previews import preview
 from proveout_common.matching.vocabulary import CANONICAL_TOOLS, EVENT_TYPES, RESULT_STATUSES, canonical_tool
 from proveout_common.model_apis.bodies import json_text
+from proveout_common.text.i18n import N_
 from proveout_protos.model_pb2 import Event
 
 # The name of the error event that follows a message which its model did not finish.
@@ -18,13 +19,14 @@ _RESULTS = ("action.result", "subagent.completed")
 def event_from_json(fields: object) -> Event:
     """From a parsed object with the fields of the SDK's Event. Raises ValueError."""
     if not isinstance(fields, dict):
-        raise ValueError(f"An event is an object, not {preview(fields)}.")
+        raise ValueError(N_("An event is an object, not {value}.").format(value=preview(fields)))
     event = Event(input_json=json_text(fields.get("input")), output_json=json_text(fields.get("output")))
     for name, value in fields.items():
         _one_of(name, (*_TEXT_FIELDS, "input", "output"), "A field of an event")
         if name in _TEXT_FIELDS and value is not None:
             if not isinstance(value, str):
-                raise ValueError(f"An event's {name} must be text, not {preview(value)}.")
+                message = N_("An event's {field} must be text, not {given}.")
+                raise ValueError(message.format(field=name, given=preview(value)))
             setattr(event, name, value)
     complete_event(event)
     return event
@@ -34,7 +36,7 @@ def complete_event(event: Event) -> None:
     """Fills in the defaults. Raises ValueError."""
     _one_of(event.type, EVENT_TYPES, "An event's type")
     if event.type in _NEED_A_NAME and not event.name:
-        raise ValueError(f"An event of type {event.type} needs a name.")
+        raise ValueError(N_("An event of type {kind} needs a name.").format(kind=event.type))
     if event.type == "message":
         event.role = _one_of(event.role or "assistant", ("assistant", "user"), "A message's role")
     if event.type in _RESULTS or (event.status and event.type == "action.called"):

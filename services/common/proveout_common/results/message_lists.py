@@ -13,6 +13,7 @@ from proveout_common.matching.previews import preview
 from proveout_common.model_apis.bodies import dig, parse
 from proveout_common.model_apis.endings import abnormal, why_stopped
 from proveout_common.results.events import CUT_SHORT
+from proveout_common.text.i18n import N_
 
 Fields = dict[str, Any]
 
@@ -80,9 +81,11 @@ def read_messages(messages: Iterable[object]) -> list[Fields]:
     for position, message in enumerate(messages):
         fields = _mapping(message)
         if fields is None:
-            raise TypeError(f"Message {position} must be a mapping or an SDK's object: {preview(message)}.")
+            problem = N_("Message {number} must be a mapping or an SDK's object: {given}.")
+            raise TypeError(problem.format(number=position, given=preview(message)))
         if not any(key in fields for key in ("role", "type", "parts")):
-            raise ValueError(f"Message {position} has neither a role nor a type: {preview(fields)}.")
+            problem = N_("Message {number} has neither a role nor a type: {given}.")
+            raise ValueError(problem.format(number=position, given=preview(fields)))
         # LangChain says "success" for a result whose author said nothing.
         if "status" not in getattr(message, "model_fields_set", ["status"]):
             fields.pop("status", None)
@@ -90,8 +93,10 @@ def read_messages(messages: Iterable[object]) -> list[Fields]:
         for event in _entry(fields):
             if event["type"] == _UNREAD:
                 raise ValueError(
-                    f"Message {position} has {event['text']}. It may hold a tool call, so it cannot be "
-                    "passed over. Take it out, or report what happened as events."
+                    N_(
+                        "Message {number} has {given}. It may hold a tool call, so it cannot be passed over. "
+                        "Take it out, or report what happened as events."
+                    ).format(number=position, given=event["text"])
                 )
             if event["type"] == "action.called":
                 names[event["call_id"]] = event["name"]

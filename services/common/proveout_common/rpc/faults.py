@@ -68,7 +68,9 @@ class Fault(Exception):
             return cls("message-too-large", text, status=call.code())
         return cls(
             f"{service}-unavailable",
-            f"The {service} service did not answer: {call.code().name}: {call.details()}",
+            N_("The {service} service did not answer: {status}: {detail}").format(
+                service=service, status=call.code().name, detail=call.details()
+            ),
             status=call.code(),
             retryable=call.code() == grpc.StatusCode.UNAVAILABLE,
         )
@@ -81,10 +83,10 @@ def as_fault(error: BaseException) -> Fault:
     if isinstance(error, Fault):
         return error
     log().error("internal fault", exc_info=error)
-    message = (
-        f"proveout itself failed ({type(error).__name__}: {error}). "
+    message = N_(
+        "proveout itself failed ({error}: {detail}). "
         "The details are in logs/services.log, in the results folder. Please report this."
-    )
+    ).format(error=type(error).__name__, detail=error)
     return Fault("internal", message, status=grpc.StatusCode.INTERNAL)
 
 

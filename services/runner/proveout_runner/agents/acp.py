@@ -7,6 +7,7 @@ from urllib.parse import quote
 from proveout_common.matching.previews import preview
 from proveout_common.model_apis.bodies import dig
 from proveout_common.rpc.faults import Fault
+from proveout_common.text.i18n import N_
 from proveout_protos.guest_pb2 import Exec
 from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT, Reply
 from proveout_protos.worker_pb2 import Send
@@ -76,7 +77,7 @@ class AcpAgent:
 
     async def _take_turn(self, session: _Session, send: Send) -> Reply:
         if session.client.connection.is_over:
-            raise Fault("agent-exited", "The agent's process has ended, and this session ended with it.")
+            raise Fault("agent-exited", N_("The agent's process has ended, and this session ended with it."))
         gateway = self._gateway
         answered = gateway.answered if gateway else 0
         prompt = Prompt(session.id, on_cost=lambda prompt: self._report_cost(session, prompt))
@@ -86,7 +87,9 @@ class AcpAgent:
                 # Agents often tell of a failed model request in words, and end the turn as usual.
                 raise Fault.of(gateway.failure)
             if not isinstance(reason := dig(prompt.response, "stopReason"), str):
-                message = f"The agent ended its turn with no stop reason: {preview(prompt.response)}."
+                message = N_("The agent ended its turn with no stop reason: {value}.").format(
+                    value=preview(prompt.response)
+                )
                 raise Fault("agent-protocol-error", message)
             self._sessions[send.session] = session
             return self._reply(session, prompt, reason)
@@ -134,5 +137,7 @@ class AcpAgent:
         if not self._client or not (wants_key or error.method == "authenticate"):
             return Fault("agent-error", message)
         methods = ", ".join(auth_methods(self._client)) or "none"
-        advice = f"Give the agent its key with api_key_env or env. Its values for auth_method are: {methods}."
+        advice = N_(
+            "Give the agent its key with api_key_env or env. Its values for auth_method are: {methods}."
+        ).format(methods=methods)
         return Fault("agent-key-rejected", f"{advice} {message}", scope=FAILURE_SCOPE_EXPERIMENT)

@@ -10,8 +10,10 @@ from proveout_common.host.version import VERSION
 from proveout_common.matching.previews import excerpt, preview
 from proveout_common.model_apis.bodies import dig
 from proveout_common.rpc.faults import Fault
+from proveout_common.text.i18n import N_
+from proveout_common.text.templates import new_warning
 from proveout_protos.guest_pb2 import Exec
-from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT, Diagnostic
+from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT
 from proveout_runner.agents.acp_connection import Connection, RpcError
 from proveout_runner.agents.acp_transcript import Transcript
 from proveout_runner.attempt.recorder import Recorder
@@ -55,7 +57,9 @@ class Client:
         }
         self.greeting = await self.connection.request("initialize", request)
         if (version := dig(self.greeting, "protocolVersion")) != _PROTOCOL_VERSION:
-            message = f"The agent speaks version {preview(version)} of the protocol, and acp(...) version 1."
+            message = N_(
+                "The agent speaks version {version} of the protocol, and acp(...) version 1."
+            ).format(version=preview(version))
             raise Fault("agent-protocol-error", message, scope=FAILURE_SCOPE_EXPERIMENT)
         if isinstance(about := dig(self.greeting, "agentInfo"), dict):
             self._recorder.log(excerpt(f"The agent is {about.get('name')} {about.get('version')}.", 0, 200))
@@ -66,7 +70,8 @@ class Client:
         servers = [self._mcp_server(name, server) for name, server in mcp_servers.items()]
         made = await self.connection.request("session/new", {"cwd": cwd, "mcpServers": servers})
         if not isinstance(session := dig(made, "sessionId"), str):
-            raise Fault("agent-protocol-error", f"The agent's new session has no id: {preview(made)}.")
+            message = N_("The agent's new session has no id: {value}.")
+            raise Fault("agent-protocol-error", message.format(value=preview(made)))
         for option in _items(made, "configOptions"):
             if model and dig(option, "category") == "model" and dig(option, "currentValue") != model:
                 await self._select_model(session, option, model)
@@ -117,11 +122,11 @@ class Client:
             self._prompt.transcript.is_whole = False
         if not self._has_warned:
             self._has_warned = True
-            message = (
+            message = N_(
                 "The agent wrote lines to stdout that are not messages of the protocol. "
                 "They are in the attempt's log."
             )
-            self._recorder.warn(Diagnostic(code="agent-output-unreadable", message=message))
+            self._recorder.warn(new_warning("agent-output-unreadable", message))
 
     async def _cancel(self, prompt: Prompt) -> None:
         prompt.is_cancelled = True
@@ -145,10 +150,11 @@ class Client:
             choice = {"sessionId": session, "configId": option.get("id"), "value": model}
             await self.connection.request("session/set_config_option", choice)
             return
-        message = (
-            f"The agent does not offer the model {model}, and uses {preview(option.get('currentValue'))}. "
-            f"It offers: {excerpt(', '.join(offered), 0, 500)}. "
+        message = N_(
+            "The agent does not offer the model {model}, and uses {used}. It offers: {models}. "
             "Give one of those as the experiment's model, or none."
+        ).format(
+            model=model, used=preview(option.get("currentValue")), models=excerpt(", ".join(offered), 0, 500)
         )
         raise Fault("model-not-selected", message, scope=FAILURE_SCOPE_EXPERIMENT)
 
@@ -157,7 +163,9 @@ class Client:
             launch = {"command": server["command"], "args": server.get("args", [])}
             return {"name": name, **launch, "env": _pairs(server.get("env", {}))}
         if not dig(self.greeting, "agentCapabilities", "mcpCapabilities", "http"):
-            message = f"The agent cannot reach an MCP server by URL. Give {name!r} a command instead."
+            message = N_(
+                "The agent cannot reach an MCP server by URL. Give {name} a command instead."
+            ).format(name=repr(name))
             raise Fault("agent-protocol-error", message, scope=FAILURE_SCOPE_EXPERIMENT)
         return {
             "type": "http",

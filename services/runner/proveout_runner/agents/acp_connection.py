@@ -9,6 +9,7 @@ from typing import Any, Protocol
 from proveout_common.matching.previews import excerpt
 from proveout_common.model_apis.bodies import dig, json_text, parse
 from proveout_common.rpc.faults import Fault
+from proveout_common.text.i18n import N_
 from proveout_protos.guest_pb2 import Exec, Output
 from proveout_runner.attempt.workspace import Workspace, last_output
 
@@ -95,10 +96,9 @@ class Connection:
         # Its last line may have no line break.
         self._on_output(Output(data=b"\n"))
         if self._failure is None and self._response is None:
-            message = (
-                f"The agent `{self._name}` exited with code {command.exit_code} "
-                f"before it had answered {self._method}."
-            )
+            message = N_(
+                "The agent `{command}` exited with code {code} before it had answered {method}."
+            ).format(command=self._name, code=command.exit_code, method=self._method)
             self._failure = Fault("agent-exited", message + last_output(command))
 
     def _on_output(self, output: Output) -> None:
@@ -120,9 +120,9 @@ class Connection:
     def _extend_line(self, data: bytes) -> None:
         self._line += data
         if len(self._line) > _LONGEST_LINE:
-            message = (
-                f"The agent `{self._name}` wrote a line longer than the limit of 32 MiB, and was stopped."
-            )
+            message = N_(
+                "The agent `{command}` wrote a line longer than the limit of 32 MiB, and was stopped."
+            ).format(command=self._name)
             raise Fault("agent-reply-too-large", message)
 
     def _take(self, line: str) -> None:
@@ -143,7 +143,9 @@ class Connection:
 
     def _answer(self, request: object, result: object) -> None:
         if len(self._outbox) >= _MOST_UNREAD_ANSWERS:
-            message = f"The agent `{self._name}` kept making requests without reading the answers."
+            message = N_("The agent `{command}` kept making requests without reading the answers.").format(
+                command=self._name
+            )
             raise Fault("agent-protocol-error", message)
         outcome = {"error": _METHOD_NOT_FOUND} if result is None else {"result": result}
         self._outbox.append({"jsonrpc": "2.0", "id": request, **outcome})

@@ -7,6 +7,7 @@ from proveout_common.matching.previews import excerpt
 from proveout_common.matching.vocabulary import canonical_tool
 from proveout_common.model_apis.bodies import dig, json_text, token_count
 from proveout_common.rpc.faults import Fault
+from proveout_common.text.i18n import N_
 from proveout_protos.model_pb2 import TURN_STATUS_COMPLETED, TURN_STATUS_FAILED, Event, Reply, Usage
 
 _LARGEST = 64 * 1024 * 1024
@@ -25,10 +26,10 @@ _KINDS = {
     "fetch": "web_fetch",
 }
 _STOP_REASONS = {
-    "max_tokens": "The agent reached its token limit.",
-    "max_turn_requests": "The agent reached its limit of model requests.",
-    "refusal": "The agent refused to go on.",
-    "cancelled": "The agent cancelled the turn.",
+    "max_tokens": N_("The agent reached its token limit."),
+    "max_turn_requests": N_("The agent reached its limit of model requests."),
+    "refusal": N_("The agent refused to go on."),
+    "cancelled": N_("The agent cancelled the turn."),
 }
 
 
@@ -155,7 +156,8 @@ class Transcript:
             reply.status = TURN_STATUS_COMPLETED
         elif stop_reason is not None:
             reply.status = TURN_STATUS_FAILED
-            why = _STOP_REASONS.get(stop_reason, f"The agent stopped for the reason {stop_reason!r}.")
+            message = N_("The agent stopped for the reason {reason}.")
+            why = _STOP_REASONS.get(stop_reason, message.format(reason=repr(stop_reason)))
             reply.events.add(type="error", text=why)
         return reply
 
@@ -177,7 +179,7 @@ class Transcript:
     def _grow(self, size: int) -> None:
         self._size += size
         if self._size > _LARGEST:
-            message = "The agent reported more than the limit of 64 MiB in one turn, and was stopped."
+            message = N_("The agent reported more than the limit of 64 MiB in one turn, and was stopped.")
             raise Fault("agent-reply-too-large", message)
 
 

@@ -7,6 +7,7 @@ from proveout_common.model_apis.bodies import decode, dig
 from proveout_common.model_apis.upstream import resolve
 from proveout_common.model_apis.vendors import VENDORS
 from proveout_common.rpc.faults import Fault
+from proveout_common.text.i18n import N_
 from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT, Reply
 from proveout_protos.worker_pb2 import Send
 from proveout_runner.agents.chat_apis import APIS, Answer, Json, reply_of
@@ -20,7 +21,7 @@ class ChatAgent:
         self._context = context
         self._model = context.experiment.model
         if not self._model:
-            message = "chat(...) needs a model. Name it in the experiment: Experiment(..., model=...)."
+            message = N_("chat(...) needs a model. Name it in the experiment: Experiment(..., model=...).")
             raise Fault("no-model", message, scope=FAILURE_SCOPE_EXPERIMENT)
         options = context.options
         upstream = upstream_of(context.experiment)
@@ -64,4 +65,5 @@ class ChatAgent:
         if dig(body, "error"):
             raise self._endpoint.refusal(response)
         start = preview(response.body[:1000].decode("utf-8", "replace"))
-        raise ValueError(f"It is no answer of a model, so check base_url and api. It begins {start}.")
+        message = N_("It is no answer of a model, so check base_url and api. It begins {start}.")
+        raise ValueError(message.format(start=start))

@@ -9,6 +9,7 @@ from proveout_common.model_apis.thinking import part_thinking
 from proveout_common.model_apis.usage import chat_usage, messages_usage
 from proveout_common.results.events import event_from_json
 from proveout_common.results.message_lists import read_answer
+from proveout_common.text.i18n import N_
 from proveout_protos.model_pb2 import TURN_STATUS_FAILED, Event, Reply, Usage
 
 Json = dict[str, Any]
@@ -126,7 +127,7 @@ def _failure(ending: object, reply: Reply, *, is_finished: bool) -> str:
     if reason := abnormal(ending):
         return why_stopped(reason)
     if not is_finished:
-        return "The model stopped while it was thinking."
+        return N_("The model stopped while it was thinking.")
     if not ending and all(event.type == "thinking" for event in reply.events):
-        return "The model gave no answer, and no reason."
+        return N_("The model gave no answer, and no reason.")
     return ""

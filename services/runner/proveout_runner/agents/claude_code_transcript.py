@@ -3,6 +3,7 @@
 from typing import Any, Self
 
 from proveout_common.model_apis.endings import abnormal
+from proveout_common.text.i18n import N_
 from proveout_runner.agents.coding.transcript import Transcript
 
 # These say nothing that the evidence needs.
@@ -113,7 +114,8 @@ class ClaudeCodeTranscript(Transcript):
         self.gave_up = result["subtype"].startswith("error_max_")
         if reason := abnormal(not result["is_error"] and result.get("stop_reason")):
             self.gave_up = True
-            self.add("error", text=f"The model stopped for the reason {reason!r}.")
+            message = N_("The model stopped for the reason {reason}.")
+            self.add("error", text=message.format(reason=repr(reason)))
         if result["is_error"]:
             self.error = str(result.get("result") or " ".join(result.get("errors", ())) or result["subtype"])
         else:

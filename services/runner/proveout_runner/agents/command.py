@@ -3,6 +3,7 @@
 import shlex
 
 from proveout_common.rpc.faults import Fault
+from proveout_common.text.i18n import N_
 from proveout_protos.guest_pb2 import Exec
 from proveout_protos.model_pb2 import OWNER_INFRASTRUCTURE, TURN_STATUS_COMPLETED, Reply
 from proveout_protos.worker_pb2 import Send
@@ -36,7 +37,9 @@ class CommandAgent:
             text = command.stdout.rstrip("\r\n")
             return Reply(text=text, status=TURN_STATUS_COMPLETED, duration=command.duration)
         # A crash says nothing of whether the agent could have done the task.
-        message = f"The agent `{shlex.join(argv)[:200]}` exited with code {command.exit_code}."
+        message = N_("The agent `{command}` exited with code {code}.").format(
+            command=shlex.join(argv)[:200], code=command.exit_code
+        )
         fault = Fault("agent-exited", message + last_output(command))
         if gateway and gateway.failure:
             fault = Fault.of(gateway.failure)

@@ -5,6 +5,7 @@ import uuid
 from collections import defaultdict
 
 from proveout_common.model_apis.upstream import read_key
+from proveout_common.text.i18n import N_
 from proveout_protos.model_pb2 import Reply
 from proveout_protos.worker_pb2 import Send
 from proveout_runner.agents.http_endpoint import Endpoint, Response, refuse_files
@@ -47,5 +48,5 @@ class HttpAgent:
 
 def _read(response: Response) -> Reply:
     if response.status == 202:
-        raise ValueError("HTTP 202 says that the agent has not finished. Answer when it has.")
+        raise ValueError(N_("HTTP 202 says that the agent has not finished. Answer when it has."))
     return read_reply(response.headers.get("content-type", ""), response.body)

@@ -14,6 +14,7 @@ from proveout_common.model_apis.rejections import Cause, classify
 from proveout_common.model_apis.transport import open_transport
 from proveout_common.model_apis.unpacking import ACCEPTED, unpacked
 from proveout_common.rpc.faults import Fault
+from proveout_common.text.i18n import N_
 from proveout_protos.model_pb2 import (
     FAILURE_SCOPE_EVAL,
     FAILURE_SCOPE_EXPERIMENT,
@@ -73,7 +74,9 @@ class Endpoint:
     def refusal(self, response: Response) -> Fault:
         rejection = classify(response.status, response.headers, response.body)
         cause, wait = rejection.cause, rejection.retry_after
-        message = f"{self._address} answered with an error ({excerpt(rejection.detail, 0, 1000)})."
+        message = N_("{address} answered with an error ({detail}).").format(
+            address=self._address, detail=excerpt(rejection.detail, 0, 1000)
+        )
         if cause is Cause.QUOTA:
             return self._halt("quota-exhausted", f"The quota is used up. {message}")
         # A deployed agent's 403 or 404 may be about this one message.
@@ -99,10 +102,9 @@ class Endpoint:
         try:
             transport = open_transport(urlsplit(self._url), self._context.environ)
         except ValueError as error:
-            message = (
-                f"{self._address} cannot be used ({error}). "
-                "Check the URL, the proxy variables and SSL_CERT_FILE."
-            )
+            message = N_(
+                "{address} cannot be used ({error}). Check the URL, the proxy variables and SSL_CERT_FILE."
+            ).format(address=self._address, error=error)
             raise self._halt("unreachable", message) from None
         url, timer = httpx.URL(self._url), AnswerTimer()
         try:
@@ -118,12 +120,17 @@ class Endpoint:
                             return Response(response.status_code, response.headers, body)
                         url = self._redirected(url, response.next_request.url, response.status_code)
         except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
-            message = f"No connection could be made to {self._address}: {_described(error)}"
+            message = N_("No connection could be made to {address}: {error}").format(
+                address=self._address, error=_described(error)
+            )
             raise self._retry("unreachable", message, "no connection") from None
         except (httpx.HTTPError, OSError) as error:
-            message = f"The connection to {self._address} broke before an answer came: {_described(error)}"
+            message = N_("The connection to {address} broke before an answer came: {error}").format(
+                address=self._address, error=_described(error)
+            )
             raise self._fault("stream-broken", message) from None
-        raise self._halt("redirected", f"{self._address} keeps redirecting. Check the URL.")
+        problem = N_("{address} keeps redirecting. Check the URL.")
+        raise self._halt("redirected", problem.format(address=self._address))
 
     async def _body(self, response: httpx.Response) -> bytes:
         body = bytearray()
@@ -131,11 +138,15 @@ class Endpoint:
             async for chunk in unpacked(response):
                 body += chunk
                 if len(body) > _LARGEST_RESPONSE:
-                    message = f"The reply from {self._address} is larger than the limit of 16 MiB."
+                    message = N_("The reply from {address} is larger than the limit of 16 MiB.").format(
+                        address=self._address
+                    )
                     raise self._begun("reply-too-large", message)
         except (httpx.HTTPError, OSError) as error:
             if response.is_success:
-                message = f"The reply from {self._address} broke off midway: {_described(error)}"
+                message = N_("The reply from {address} broke off midway: {error}").format(
+                    address=self._address, error=_described(error)
+                )
                 raise self._begun("stream-broken", message) from None
         return bytes(body)
 
@@ -144,7 +155,9 @@ class Endpoint:
         if status in (307, 308) and (target.scheme, target.netloc) == (url.scheme, url.netloc):
             return target
         place = excerpt(str(target.copy_with(query=None, userinfo=b"")), 0, 300)
-        message = f"{self._address} redirects to {place} (HTTP {status}). If that is meant, give that URL."
+        message = N_(
+            "{address} redirects to {place} (HTTP {status}). If that is meant, give that URL."
+        ).format(address=self._address, place=place, status=status)
         raise self._halt("redirected", message)
 
     def _fault(self, what: str, message: str) -> Fault:
@@ -168,7 +181,7 @@ class Endpoint:
 
 def refuse_files(send: Send, kind: str) -> None:
     if send.files:
-        message = f"{kind}(...) cannot be sent files. Put their text in the message."
+        message = N_("{kind}(...) cannot be sent files. Put their text in the message.").format(kind=kind)
         raise Fault("files-unsupported", message, scope=FAILURE_SCOPE_EVAL)
 
 

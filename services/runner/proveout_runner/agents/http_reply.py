@@ -9,6 +9,7 @@ from proveout_common.model_apis.bodies import json_text, parse, token_count
 from proveout_common.model_apis.usage import chat_usage, messages_usage, responses_usage
 from proveout_common.results.events import event_from_json, is_cut_short
 from proveout_common.results.message_lists import read_messages
+from proveout_common.text.i18n import N_
 from proveout_protos.model_pb2 import (
     TURN_STATUS_COMPLETED,
     TURN_STATUS_FAILED,
@@ -30,11 +31,12 @@ def read_reply(content_type: str, body: bytes) -> Reply:
     header["content-type"] = content_type
     kind = header.get_content_type()
     if kind in _NOT_A_REPLY:
-        raise ValueError(f"It is {kind}. Answer with the whole reply, as plain text or as JSON.")
+        message = N_("It is {kind}. Answer with the whole reply, as plain text or as JSON.")
+        raise ValueError(message.format(kind=kind))
     if not kind.endswith(("/json", "+json")):
         # Web frameworks label any string as HTML, so only a whole page is taken for somebody else's.
         if kind == "text/html" and _PAGE.match(body):
-            raise ValueError("It is a web page. Check the URL, or label the reply as text/plain.")
+            raise ValueError(N_("It is a web page. Check the URL, or label the reply as text/plain."))
         return Reply(text=_decoded(body, header.get_content_charset("utf-8")).removeprefix("\ufeff"))
     try:
         answer = parse(_decoded(body, "utf-8-sig"))
@@ -43,7 +45,8 @@ def read_reply(content_type: str, body: bytes) -> Reply:
     if isinstance(answer, str):
         return Reply(text=answer)
     if not isinstance(answer, dict) or all(answer.get(name) is None for name in _ANSWERS):
-        raise ValueError(f"It has no text, data, events, messages or status: {preview(answer)}.")
+        message = N_("It has no text, data, events, messages or status: {value}.")
+        raise ValueError(message.format(value=preview(answer)))
     return _reply(answer)
 
 
@@ -55,10 +58,12 @@ def _reply(answer: dict[str, Any]) -> Reply:
     usual = "failed" if is_cut_short(events or ()) else "completed"
     status = _field(answer, "status", str, "text") or ("waiting" if asks else usual)
     if status not in _STATUSES:
-        raise ValueError(f"Its status must be completed, failed or waiting; not {preview(status)}.")
+        message = N_("Its status must be completed, failed or waiting; not {value}.")
+        raise ValueError(message.format(value=preview(status)))
     cost = _field(answer, "cost", int | float, "a number of US dollars")
     if cost is not None and not 0 <= cost < 1e15:
-        raise ValueError(f"Its cost must be a number of US dollars, 0 or more; not {preview(cost)}.")
+        message = N_("Its cost must be a number of US dollars, 0 or more; not {value}.")
+        raise ValueError(message.format(value=preview(cost)))
     return Reply(
         text="".join(said[-1:]) if text is None else text,
         data_json=json_text(answer.get("data")),
@@ -74,7 +79,7 @@ def _reply(answer: dict[str, Any]) -> Reply:
 def _events(answer: dict[str, Any]) -> list[Event] | None:
     events, messages = _field(answer, "events", list, "a list"), _field(answer, "messages", list, "a list")
     if events is not None and messages is not None:
-        raise ValueError("It has both events and messages. Give one of them.")
+        raise ValueError(N_("It has both events and messages. Give one of them."))
     if messages is not None:
         try:
             events = read_messages(messages)
@@ -93,16 +98,19 @@ def _usage(usage: dict[str, Any] | None) -> Usage | None:
         return responses_usage(usage) if "input_tokens_details" in usage else messages_usage(usage)
     for name, tokens in usage.items():
         if name not in _BUCKETS:
-            raise ValueError(f"A field of usage must be one of {', '.join(_BUCKETS)}; not {preview(name)}.")
+            message = N_("A field of usage must be one of {choices}; not {value}.")
+            raise ValueError(message.format(choices=", ".join(_BUCKETS), value=preview(name)))
         if tokens is not None and token_count(usage, name) != tokens:
-            raise ValueError(f"Usage's {name} must be a whole number of tokens, not {preview(tokens)}.")
+            message = N_("Usage's {name} must be a whole number of tokens, not {value}.")
+            raise ValueError(message.format(name=name, value=preview(tokens)))
     return Usage(**{name: token_count(usage, name) for name in usage})
 
 
 def _field(answer: dict[str, Any], name: str, kind: Any, wanted: str) -> Any:
     value = answer.get(name)
     if value is not None and (isinstance(value, bool) or not isinstance(value, kind)):
-        raise ValueError(f"Its {name} must be {wanted}, not {preview(value)}.")
+        message = N_("Its {name} must be {wanted_words}, not {value}.")
+        raise ValueError(message.format(name=name, wanted_words=wanted, value=preview(value)))
     return value
 
 

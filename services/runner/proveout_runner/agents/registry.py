@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from proveout_common.rpc.faults import Fault
+from proveout_common.text.i18n import N_
 from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT
 from proveout_runner.agents.command import CommandAgent
 from proveout_runner.agents.function import FunctionAgent
@@ -50,6 +51,8 @@ _KINDS: dict[str, Callable[[AgentContext], Agent]] = {
 def make_agent(context: AgentContext) -> Agent:
     kind = context.experiment.agent.kind
     if kind not in _KINDS:
-        message = f"This runner knows no agent of the kind {kind!r}. It knows: {', '.join(_KINDS)}."
+        message = N_("This runner knows no agent of the kind {kind}. It knows: {known}.").format(
+            kind=repr(kind), known=", ".join(_KINDS)
+        )
         raise Fault("unknown-agent", message, scope=FAILURE_SCOPE_EXPERIMENT)
     return _KINDS[kind](context)

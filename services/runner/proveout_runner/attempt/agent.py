@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from proveout_common.rpc.faults import Fault
+from proveout_common.text.i18n import N_
 from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT, Reply
 from proveout_protos.worker_pb2 import ExperimentSpec, Send
 from proveout_runner.attempt.deadline import Step
@@ -61,7 +62,9 @@ class AgentContext:
     def need_workspace(self) -> Workspace:
         if self.workspace is None:
             kind = self.experiment.agent.kind
-            message = f"{kind}(...) runs in a sandbox, and the experiment has none. Add sandbox=local()."
+            message = N_(
+                "{agent}(...) runs in a sandbox, and the experiment has none. Add sandbox=local()."
+            ).format(agent=kind)
             raise Fault("no-sandbox", message, scope=FAILURE_SCOPE_EXPERIMENT)
         return self.workspace
 

@@ -23,6 +23,7 @@ import time
 
 from proveout_common.host.processes import allow_open_files
 from proveout_common.text.i18n import N_
+from proveout_common.text.templates import new_error
 from proveout_protos.model_pb2 import (
     FAILURE_SCOPE_EXPERIMENT,
     OWNER_INFRASTRUCTURE,
@@ -81,7 +82,7 @@ class Host:
                     "proveout ran out of open files during this attempt, so it has no verdict. "
                     "Raise `ulimit -n`, or lower --max-concurrency, and run again."
                 )
-                self._note(Error(code="out-of-descriptors", message=message))
+                self._note(new_error("out-of-descriptors", message))
             return
         # A file system with no limit gives 0 for both its size and what is free.
         if (disk.f_blocks and disk.f_bavail * disk.f_frsize < _LEAST_FREE_BYTES) or (
@@ -92,7 +93,7 @@ class Host:
                 "Free some space, or set TMPDIR, and run again."
             ).format(folder=self._temporary)
             halt = FailureClass(scope=FAILURE_SCOPE_EXPERIMENT)
-            self._note(Error(code="disk-full", message=message, failure_class=halt))
+            self._note(new_error("disk-full", message, failure_class=halt))
 
     def _note(self, trouble: Error) -> None:
         trouble.owner = OWNER_INFRASTRUCTURE

@@ -6,6 +6,8 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 
 from proveout_common.rpc.faults import Fault
+from proveout_common.text.i18n import N_
+from proveout_common.text.templates import new_warning
 from proveout_protos.model_pb2 import Diagnostic
 from proveout_runner.workers.link import WorkerLost
 
@@ -69,9 +71,10 @@ async def tear_down(what: str, step: Step, clock: Callable[[], float] = time.mon
         async with time_limit(TEARDOWN_SECONDS, clock):
             await step()
     except TimeoutError:
-        return _failed(what, f"it did not end within {TEARDOWN_SECONDS:.0f} s.")
+        message = N_("it did not end within {seconds} s.")
+        return _failed(what, message.format(seconds=f"{TEARDOWN_SECONDS:.0f}"))
     except WorkerLost:
-        return _failed(what, "the worker was lost.")
+        return _failed(what, N_("the worker was lost."))
     except Fault as fault:
         warning = _failed(what, fault.error.message)
         if fault.error.HasField("source"):
@@ -81,4 +84,8 @@ async def tear_down(what: str, step: Step, clock: Callable[[], float] = time.mon
 
 
 def _failed(what: str, why: str) -> Diagnostic:
-    return Diagnostic(code="teardown-failed", key=f"teardown-failed {what}", message=f"{what} failed: {why}")
+    return new_warning(
+        "teardown-failed",
+        key=f"teardown-failed {what}",
+        message=N_("{what_words} failed: {why_words}").format(what_words=what, why_words=why),
+    )

@@ -12,6 +12,8 @@ import functools
 from collections.abc import Callable
 
 from proveout_common.rpc.faults import Fault, as_fault
+from proveout_common.text.i18n import N_
+from proveout_common.text.templates import new_error
 from proveout_protos import worker_pb2 as worker
 from proveout_protos.guest_pb2 import Snapshot
 from proveout_protos.model_pb2 import (
@@ -330,8 +332,10 @@ class Lifecycle:
     def _time_out(self) -> None:
         self._timed_out = self.recorder.error is None
         seconds = self._deadline.seconds if self._deadline else 0
-        message = f"The attempt timed out after {seconds:g} s, in {self.recorder.phase}."
-        error = Error(code="timeout", message=message, progress=self.recorder.progress)
+        message = N_("The attempt timed out after {seconds} s, in {phase}.").format(
+            seconds=f"{seconds:g}", phase=self.recorder.phase
+        )
+        error = new_error("timeout", message, progress=self.recorder.progress)
         if self.recorder.phase == "agent.run" and (outage := self._spending.outage):
             error.owner = OWNER_INFRASTRUCTURE
             error.causes.append(outage.message)

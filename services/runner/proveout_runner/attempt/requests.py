@@ -7,6 +7,8 @@ from collections.abc import Callable
 import grpc
 
 from proveout_common.rpc.faults import Fault, as_fault
+from proveout_common.text.i18n import N_
+from proveout_common.text.templates import new_error
 from proveout_protos.model_pb2 import Error, Turn
 from proveout_protos.worker_pb2 import Answer, WorkerMessage
 from proveout_runner.attempt.turns import Turns
@@ -19,7 +21,7 @@ CALLS = frozenset(
     {"send", "exec", "write_files", "read_files", "list_files", "open_verifier", "fill_verifier"}
 )
 
-_NO_SANDBOX = "This experiment has no sandbox. Give it one: Experiment(..., sandbox=local())."
+_NO_SANDBOX = N_("This experiment has no sandbox. Give it one: Experiment(..., sandbox=local()).")
 
 
 class Requests:
@@ -84,7 +86,8 @@ class Requests:
         if message.reads:
             self._code.recorder.add_reads(message.reads)
         if self.turns is None:
-            raise Fault("too-early", "The agent is not set up yet: only the eval function can send to it.")
+            problem = N_("The agent is not set up yet: only the eval function can send to it.")
+            raise Fault("too-early", problem)
         async with self.turns.lock:
             try:
                 turn = await self.turns.take(message.send, message.source)
@@ -160,4 +163,4 @@ class Requests:
 
 
 def _ending() -> Error:
-    return Error(code="attempt-ending", message="The attempt is ending, so it takes no more calls.")
+    return new_error("attempt-ending", N_("The attempt is ending, so it takes no more calls."))

@@ -90,7 +90,7 @@ async def answer_queries_of(recorder: Recorder) -> None:
 
 async def _ask_judge(check: Check, settings: JudgeSettings, run_context: RunContext) -> None:
     if check.optional and not settings.model:
-        check.judgement.unavailable = "No judge model is set under [judge] in proveout.toml."
+        check.judgement.unavailable = N_("No judge model is set under [judge] in proveout.toml.")
         return
     # Neither the judge's vendor nor its cache is to see a key that the agent printed.
     run_context.masker.message(check.judge)

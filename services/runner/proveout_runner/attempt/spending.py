@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 
 from proveout_common.results.owners import owner_of
 from proveout_common.text.i18n import N_
+from proveout_common.text.templates import new_error, new_warning
 from proveout_protos.model_pb2 import (
     FAILURE_SCOPE_EXPERIMENT,
     OWNER_INFRASTRUCTURE,
     Attempt,
-    Diagnostic,
     Error,
     Reply,
     Turn,
@@ -106,7 +106,7 @@ class Spending:
             return True
         message = N_("The attempt was stopped: it had spent ${spent}, and its attempt_budget is ${budget}.")
         figures = {"spent": f"{spent:.6g}", "budget": f"{self._budget:.6g}"}
-        self._abort(Error(code="attempt-budget-spent", message=message.format(**figures)))
+        self._abort(new_error("attempt-budget-spent", message.format(**figures)))
         return False
 
     def close(self) -> None:
@@ -184,4 +184,4 @@ class Spending:
                 "attempt_budget cannot count an answer that came with no cost and no usage to price."
             )
         code = "attempt-budget-unenforceable"
-        self._recorder.warn(Diagnostic(code=code, key=f"{code}:{model}", message=message))
+        self._recorder.warn(new_warning(code, message, key=f"{code}:{model}"))

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from proveout_common.results.owners import owner_of
 from proveout_common.rpc.faults import Fault, as_fault
 from proveout_common.text.i18n import N_
+from proveout_common.text.templates import new_error, new_warning
 from proveout_protos.model_pb2 import (
     OWNER_INFRASTRUCTURE,
     VERDICT_ERRORED,
@@ -88,7 +89,7 @@ class SupervisedAttempt:
                 return None if self._cancelled else await self.errored(as_fault(stray).error)
             if _lost_broker_unpaid(lifecycle) and tries < _MOST_TRIES:
                 message = N_("A broker was lost. Its attempts whose agent had not begun are being run again.")
-                self._callbacks.warn(Diagnostic(code=BROKER_LOST, message=message))
+                self._callbacks.warn(new_warning(BROKER_LOST, message))
                 continue
             if self._lacks_setup(lifecycle.code.link):
                 lifecycle.attempt.lacked_setup = True
@@ -106,7 +107,7 @@ class SupervisedAttempt:
             suspect = bool(lifecycle.code.handle) and not link.culprit_known
             if (suspect and link.attempts_at_loss == 1) or tries == _MOST_TRIES:
                 message = f"While it ran this attempt, the worker {fate}"
-                error = Error(code="worker-crashed", phase=lifecycle.lost_in, message=message)
+                error = new_error("worker-crashed", message, phase=lifecycle.lost_in)
                 if not suspect or link.attempts_at_loss > 1 or link.was_killed_from_outside:
                     error.owner = OWNER_INFRASTRUCTURE
                 lifecycle.attempt.lacks_reads = True
@@ -228,13 +229,13 @@ def closed_hints(sandbox: SandboxSettings, evidence: Evidence) -> Iterator[Diagn
             "A program in the sandbox could not connect. A server on your machine is closed to it, "
             'unless the sandbox names that, as in network=["*", "localhost:8000"].'
         )
-        yield Diagnostic(code="sandbox-connection-refused", message=message)
+        yield new_warning("sandbox-connection-refused", message)
     if sandbox.provider == "local" and _NO_TMP.search(said):
         message = N_(
             "A program in the sandbox was refused /tmp, which is closed without bubblewrap. "
             "Have it use $TMPDIR, install bubblewrap, or use docker()."
         )
-        yield Diagnostic(code="sandbox-tmp-closed", message=message)
+        yield new_warning("sandbox-tmp-closed", message)
 
 
 async def _mask_and_cut(attempt: Attempt, recorder: Recorder, masker: Masker) -> None:
@@ -268,7 +269,7 @@ def _setup_lost() -> Error:
         "A check failed, but the worker that ran the experiment's setup had died, with all that the setup "
         "left in it. The fault may not be the agent's. Mend or leave out what killed it, and run again."
     )
-    return Error(code="setup-lost", phase="scoring", message=message)
+    return new_error("setup-lost", message, phase="scoring")
 
 
 def _lost_broker_unpaid(lifecycle: Lifecycle) -> bool:
@@ -277,6 +278,8 @@ def _lost_broker_unpaid(lifecycle: Lifecycle) -> bool:
 
 
 def _restart_warning(link: WorkerLink, fate: str) -> Diagnostic:
-    what = "was killed, since one attempt's code would not stop." if link.culprit_known else fate
-    message = f"Attempts that shared a worker are being run again. That worker {what}"
-    return Diagnostic(code="worker-restarted", message=message)
+    what = N_("was killed, since one attempt's code would not stop.") if link.culprit_known else fate
+    message = N_("Attempts that shared a worker are being run again. That worker {fate_words}").format(
+        fate_words=what
+    )
+    return new_warning("worker-restarted", message)

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 
 from proveout_common.rpc.faults import Fault
 from proveout_common.text.i18n import N_
-from proveout_protos.model_pb2 import Diagnostic, Error, FileChange
+from proveout_common.text.templates import new_warning
+from proveout_protos.model_pb2 import Error, FileChange
 from proveout_protos.sandbox_pb2 import OpenRequest
 from proveout_protos.worker_pb2 import FillVerifier
 from proveout_runner.attempt.changes import apply_changes, select
@@ -86,7 +87,7 @@ class Verifiers:
         if stray_links:
             message = N_("A verifier did not get the agent's symlinks that lead out of its paths: {names}")
             text = message.format(names=_names(stray_links))
-            self.recorder.warn(Diagnostic(code="verifier-stray-link", message=text))
+            self.recorder.warn(new_warning("verifier-stray-link", text))
 
     def close(self, number: int) -> None:
         """The eval goes on while the sandbox is destroyed."""

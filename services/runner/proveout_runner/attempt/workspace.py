@@ -7,6 +7,7 @@ from collections.abc import AsyncIterable, AsyncIterator, Callable, Coroutine
 from typing import Any
 
 from proveout_common.rpc.faults import Fault
+from proveout_common.text.i18n import N_
 from proveout_common.text.truncation import gap_marker
 from proveout_protos.guest_pb2 import Exec, Output, Snapshot
 from proveout_protos.model_pb2 import Command, SourceLine, Upstream
@@ -48,7 +49,7 @@ class Process:
         """Raises Fault if it was killed or the sandbox was lost. Cancelling this leaves it running."""
         await asyncio.wait([self.task])
         if self.task.cancelled():
-            raise Fault("agent-exited", "The agent's process was ended before it had answered.")
+            raise Fault("agent-exited", N_("The agent's process was ended before it had answered."))
         return self.task.result()
 
     async def end(self) -> None:
@@ -194,7 +195,9 @@ class Workspace:
     async def run_setup(self, script: str) -> None:
         command = await self.run(Exec(argv=["sh", "-c", script]), by_agent=False)
         if command.exit_code:
-            message = f"The sandbox's setup `{script}` exited with code {command.exit_code}."
+            message = N_("The sandbox's setup `{script}` exited with code {code}.").format(
+                script=script, code=command.exit_code
+            )
             raise Fault("sandbox-setup-failed", message + last_output(command))
 
     async def begin_turn(self, turn: int) -> None:

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 import grpc
 
 from proveout_common.rpc.faults import Fault, as_fault
+from proveout_common.text.i18n import N_
+from proveout_common.text.templates import new_error
 from proveout_protos import sandbox_pb2 as rpc
 from proveout_protos.guest_pb2 import (
     Exec,
@@ -62,7 +64,7 @@ class Sandbox:
             self._calls.append(call)
             while True:
                 if not isinstance(response, rpc.OpenResponse):
-                    raise Fault("sandbox-lost", "The broker ended the call before the sandbox was ready.")
+                    raise Fault("sandbox-lost", N_("The broker ended the call before the sandbox was ready."))
                 if response.HasField("creating"):
                     on_creating()
                 elif response.HasField("retrying"):
@@ -92,7 +94,7 @@ class Sandbox:
                         return response.exit
         finally:
             call.cancel()
-        raise Fault("sandbox-lost", "The broker ended the call before the command had exited.")
+        raise Fault("sandbox-lost", N_("The broker ended the call before the command had exited."))
 
     async def write(self, files: WriteFiles) -> None:
         with broker_faults():
@@ -122,14 +124,14 @@ class Sandbox:
             async for response in call:
                 if (size := size + response.ByteSize()) > _MOST_DIFF_BYTES:
                     call.cancel()
-                    return Diff(unavailable="The sandbox sent a diff of more than 512 MiB."), {}
+                    return Diff(unavailable=N_("The sandbox sent a diff of more than 512 MiB.")), {}
                 for part in response.parts:
                     diff.MergeFrom(part.diff)
                     if part.HasField("blob"):
                         pieces.setdefault(part.blob.sha256, []).append(part.blob.data)
         blobs = await asyncio.to_thread(_join, pieces) if size > _STDIN_PIECE else _join(pieces)
         if blobs.keys() != pieces.keys():
-            return Diff(unavailable="The sandbox sent content that does not match its digest."), {}
+            return Diff(unavailable=N_("The sandbox sent content that does not match its digest.")), {}
         self.amend_diff(diff)
         return diff, blobs
 
@@ -164,7 +166,7 @@ class Sandbox:
         with broker_faults():
             first = await call.read()
         if not isinstance(first, rpc.TunnelResponse):
-            raise Fault("sandbox-lost", "The broker ended the call before the tunnel was open.")
+            raise Fault("sandbox-lost", N_("The broker ended the call before the tunnel was open."))
         self.own(asyncio.create_task(relay()))
         return first.port
 
@@ -193,7 +195,7 @@ class Sandbox:
         except Fault as fault:
             self.on_lost(fault.error)
         else:
-            self.on_lost(Error(code="sandbox-lost", message="The sandbox was destroyed from outside."))
+            self.on_lost(new_error("sandbox-lost", N_("The sandbox was destroyed from outside.")))
 
     def _exec_requests(self, command: Exec) -> Iterator[rpc.ExecRequest]:
         stdin = command.stdin
@@ -260,7 +262,7 @@ class Gateway:
             undo.callback(call.cancel)
             first = await call.read()
             if not isinstance(first, GatewayResponse):
-                raise Fault("sandbox-lost", "The broker ended the call before the gateway was open.")
+                raise Fault("sandbox-lost", N_("The broker ended the call before the gateway was open."))
             undo.pop_all()
         self.origin, self.token = first.ready.origin, first.ready.token
         self._listening = asyncio.create_task(self._listen(call, sandbox))

@@ -2,6 +2,7 @@
 
 from proveout_common.matching.previews import counted, excerpt, preview
 from proveout_common.matching.vocabulary import CALL_STATUSES
+from proveout_common.text.i18n import N_
 from proveout_runner.checks.arguments import Arguments
 from proveout_runner.checks.calls import (
     Call,
@@ -66,7 +67,8 @@ def _missing_calls(scope: Scope, name: str | Pattern | None = None) -> str:
         return missing
     for call in unreported_calls(scope):
         if name is None or not call.event.name or call.is_named(name):
-            return f"the agent reported a result without its call: {describe_result(call.event)}"
+            message = N_("the agent reported a result without its call: {given}")
+            return message.format(given=describe_result(call.event))
     return ""
 
 

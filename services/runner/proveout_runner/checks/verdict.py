@@ -102,7 +102,9 @@ def _blame(attempt: Attempt, check: Check) -> None:
     error = attempt.error
     error.code = "check-unavailable"
     error.phase = "scoring"
-    error.message = f"The check {check.name} is unavailable: {check.seen.rstrip('.')}."
+    error.message = N_("The check {name} is unavailable: {why_words}.").format(
+        name=check.name, why_words=check.seen.rstrip(".")
+    )
     if check.HasField("source"):
         error.source.CopyFrom(check.source)
 

@@ -206,11 +206,15 @@ class RunState:
     def _on_elsewhere(self, news: m.Elsewhere) -> None:
         self._move(news.experiment, "queued", "elsewhere", news.count)
         waiting = self.counts[news.experiment]["elsewhere"] > 0
-        message = f"Another run has some of the evals of {news.experiment}. Its results will be reused."
+        message = N_("Another run has some of the evals of {experiment}. Its results will be reused.").format(
+            experiment=news.experiment
+        )
         self._on_waiting(Waiting("lease", news.experiment, message * waiting))
 
     def _on_starved(self, news: m.Starved) -> None:
-        message = f"Another run is using the max_concurrency or the budget of {news.experiment}."
+        message = N_("Another run is using the max_concurrency or the budget of {experiment}.").format(
+            experiment=news.experiment
+        )
         self._on_waiting(Waiting("slot", news.experiment, message * news.waiting))
 
     def _on_spent(self, news: Spent) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from proveout_common.results.selection import selects
+from proveout_common.text.i18n import N_
 from proveout_protos.model_pb2 import JudgeSettings
 from proveout_protos.runner_pb2 import ProjectSettings, RunOptions
 from proveout_protos.worker_pb2 import Catalog, EvalFunction, ExperimentSpec, SandboxSpec, Selection
@@ -33,7 +34,8 @@ def find_scopes(
     """Raises a Fault if anything that was asked for does not exist, or nothing is selected."""
     experiments = select_experiments(catalog, selection)
     if not experiments:
-        raise nothing_selected("There is no experiment. Add a file to experiments/, or run `proveout init`.")
+        problem = N_("There is no experiment. Add a file to experiments/, or run `proveout init`.")
+        raise nothing_selected(problem)
     evals = select_evals(catalog, selection)
     if not evals and selection.tags:
         known = [tag for function in catalog.functions for tag in function.tags]
@@ -41,15 +43,17 @@ def find_scopes(
             f"No selected eval has the tag {selection.tags[0]!r}.{_hint(selection.tags[0], known)}"
         )
     if not evals:
-        raise nothing_selected(
-            "There is no eval. Add a function with @evaluation to evals/, or run `proveout init`."
-        )
+        problem = N_("There is no eval. Add a function with @evaluation to evals/, or run `proveout init`.")
+        raise nothing_selected(problem)
     scopes = [scope for spec in experiments if (scope := scope_of(spec, evals, options, settings)).evals]
     if not scopes:
         names = ", ".join(spec.id for spec in experiments)
-        raise nothing_selected(f"The `evals` setting of {names} lets none of the selected evals through.")
+        problem = N_("The `evals` setting of {experiments} lets none of the selected evals through.")
+        raise nothing_selected(problem.format(experiments=names))
     if (total := sum(len(scope.evals) * scope.runs for scope in scopes)) > MOST_ATTEMPTS:
-        message = f"This run would have {total:,} attempts; the limit is {MOST_ATTEMPTS:,}. Lower `runs`."
+        message = N_("This run would have {count} attempts; the limit is {most}. Lower `runs`.").format(
+            count=f"{total:,}", most=f"{MOST_ATTEMPTS:,}"
+        )
         raise invalid("too-many-attempts", message)
     return scopes
 

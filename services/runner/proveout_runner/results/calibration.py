@@ -9,6 +9,7 @@ from typing import NamedTuple
 from proveout_common.results.selection import selects
 from proveout_common.rpc.faults import LOST_BLOB, Fault
 from proveout_common.text.i18n import N_
+from proveout_common.text.templates import new_error
 from proveout_protos import runner_pb2 as rpc
 from proveout_protos.model_pb2 import (
     CHECK_OUTCOME_FAILED,
@@ -121,7 +122,7 @@ def assess(model: str, check: str, labelled: Sequence[Labelled], results: Sequen
             calibration.experiments.append(rate)
     if errors and not calibration.experiments:
         message = N_("This judge scored none of the latest results, so there is no rate to correct.")
-        calibration.refusal.CopyFrom(Error(code="nothing-selected", message=message))
+        calibration.refusal.CopyFrom(new_error("nothing-selected", message))
     return calibration
 
 
@@ -148,7 +149,7 @@ def _refusal(sensitivity: Share | None, specificity: Share | None) -> Error | No
         )
     else:
         return None
-    return Error(code=code, message=message)
+    return new_error(code, message)
 
 
 def _rate(latest: Latest, model: str, check: str, errors: tuple[Share, Share] | None) -> CorrectedRate | None:
@@ -165,11 +166,11 @@ def _rate(latest: Latest, model: str, check: str, errors: tuple[Share, Share] | 
     rate.evals, rate.attempts = len(calls), sum(map(len, calls.values()))
     if latest.cut_short:
         message = N_("Early exit cut sampling short, so there is no estimate.")
-        rate.refusal.CopyFrom(Error(code="no-estimate", message=message))
+        rate.refusal.CopyFrom(new_error("no-estimate", message))
         return rate
     if any(lost_its_verdict(one.attempt) for one in latest.attempts):
         message = N_("A regrade refused attempts, so there is no estimate until they are run again.")
-        rate.refusal.CopyFrom(Error(code="no-estimate", message=message))
+        rate.refusal.CopyFrom(new_error("no-estimate", message))
         return rate
     sample = Counter((sum(passes), len(passes)) for passes in calls.values())
     observed = Share(estimates.pass_rate(sample), *estimates.interval(sample))
@@ -182,7 +183,7 @@ def _rate(latest: Latest, model: str, check: str, errors: tuple[Share, Share] | 
                 "No true pass rate would make a judge with these error rates pass that share. "
                 "Label a random sample of this experiment's own attempts."
             )
-            rate.refusal.CopyFrom(Error(code="labels-do-not-fit", message=message))
+            rate.refusal.CopyFrom(new_error("labels-do-not-fit", message))
     return rate
 
 

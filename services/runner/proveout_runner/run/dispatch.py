@@ -9,6 +9,8 @@ from typing import Any
 
 from proveout_common.results.owners import is_unknown
 from proveout_common.rpc.faults import Fault
+from proveout_common.text.i18n import N_
+from proveout_common.text.templates import new_warning
 from proveout_protos import model_pb2 as model
 from proveout_runner.agents.registry import make_agent
 from proveout_runner.attempt.context import RunContext
@@ -107,9 +109,7 @@ class Dispatch:
             m.Requeue: self._requeue,
             m.RunSetup: self._start_setup,
             m.RunTeardown: self._start_teardown,
-            m.Warn: lambda warn: feed.warn(
-                model.Diagnostic(code=warn.code, key=warn.key, message=warn.message)
-            ),
+            m.Warn: lambda warn: feed.warn(new_warning(warn.code, key=warn.key, message=warn.message)),
         }
 
     async def run(self) -> None:
@@ -202,10 +202,10 @@ class Dispatch:
             self._tell(m.Denied(ticket, claimed.leased))
             return
         if claimed.took_over:
-            message = (
+            message = N_(
                 "Another run died or fell silent while it held some evals, so this run has taken them over."
             )
-            self._feed.warn(model.Diagnostic(code="lock-taken-over", message=message))
+            self._feed.warn(new_warning("lock-taken-over", message))
         self._found = await self._others.reusable(ticket[:2], claimed.stored) if claimed.stored else {}
         self._token = claimed.token
         passes = _passes(self._found[ticket[:2]]) if self._found else {}
@@ -238,10 +238,10 @@ class Dispatch:
 
     def _requeue(self, action: m.Requeue) -> None:
         if self._finished.pop(action.ticket, None) and not self._fault:
-            message = (
+            message = N_(
                 "This run was silent for too long, and another took evals over. The other's results count."
             )
-            self._feed.warn(model.Diagnostic(code="lease-lost", message=message))
+            self._feed.warn(new_warning("lease-lost", message))
         self._feed.tell(action)
 
     # Attempts.

@@ -4,8 +4,10 @@ import asyncio
 import contextlib
 
 from proveout_common.rpc.faults import Fault
+from proveout_common.text.i18n import N_
+from proveout_common.text.templates import new_warning
 from proveout_protos import worker_pb2 as worker
-from proveout_protos.model_pb2 import Diagnostic, Error
+from proveout_protos.model_pb2 import Error
 from proveout_runner.attempt.deadline import tear_down
 from proveout_runner.feedback.feed import Feed
 from proveout_runner.store.leases import LeaseHolder
@@ -29,7 +31,9 @@ class Hooks:
             if spec.has_teardown:
                 await self._store.call(lambda: self._holder.owe_teardown(spec.id))
             if spec.has_setup:
-                with self._feed.waiting("hook", f"Running the setup of {spec.id}."):
+                with self._feed.waiting(
+                    "hook", N_("Running the setup of {experiment}.").format(experiment=spec.id)
+                ):
                     link = self._workers.set_up_on[spec.id] = await self._workers.shared()
                     await self._invoke(link, spec.id, worker.USER_FUNCTION_EXPERIMENT_SETUP)
         except WorkerLost as lost:
@@ -45,7 +49,9 @@ class Hooks:
 
         if not spec.has_teardown:
             return
-        with self._feed.waiting("teardown", f"Running the teardown of {spec.id}."):
+        with self._feed.waiting(
+            "teardown", N_("Running the teardown of {experiment}.").format(experiment=spec.id)
+        ):
             if warning := await tear_down(f"The teardown of {spec.id}", step):
                 self._feed.warn(warning)
         await self._settle(spec.id)
@@ -54,8 +60,10 @@ class Hooks:
         """Runs the teardowns that killed runs still owed."""
         loaded = {spec.id: spec for spec in catalog.experiments}
         for experiment in await self._store.call(self._holder.adopt_teardowns):
-            message = f"An earlier run was killed before the teardown of {experiment}, so it is run now."
-            self._feed.warn(Diagnostic(code="teardown-recovered", key=message, message=message))
+            message = N_(
+                "An earlier run was killed before the teardown of {experiment}, so it is run now."
+            ).format(experiment=experiment)
+            self._feed.warn(new_warning("teardown-recovered", message, key=message))
             if experiment in loaded:
                 await self.tear_down(loaded[experiment])
             else:
@@ -99,6 +107,6 @@ def _setup_failed(cause: Error) -> Error:
     error = Error()
     error.CopyFrom(cause)
     error.code, error.phase = "experiment-setup-failed", "experiment.setup"
-    error.message = f"The experiment's setup failed: {cause.message}"
+    error.message = N_("The experiment's setup failed: {cause_message}").format(cause_message=cause.message)
     error.ClearField("failure_class")
     return error

@@ -9,7 +9,7 @@ import grpc
 from proveout_common.rpc.faults import Fault
 from proveout_common.text.i18n import N_
 from proveout_protos.judge_pb2 import PrecheckRequest
-from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT, Diagnostic, JudgeSettings, SandboxSettings
+from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT, JudgeSettings, SandboxSettings
 from proveout_protos.runner_pb2 import ProjectSettings, RunOptions
 from proveout_protos.sandbox_pb2 import PrepareRequest
 from proveout_protos.worker_pb2 import AgentSpec
@@ -47,6 +47,7 @@ from typing import TYPE_CHECKING
 
 from proveout_common.model_apis.upstream import endpoint_digest
 from proveout_common.results.reads import split_key
+from proveout_common.text.templates import new_warning
 from proveout_protos.judge_pb2 import LocateJudgeRequest
 from proveout_protos.model_pb2 import Upstream
 from proveout_protos.sandbox_pb2 import LocateModelRequest
@@ -136,7 +137,7 @@ def _image_for(agent: AgentSpec, prepared: _Prepared) -> Image:
 async def _prepare(settings: SandboxSettings, broker: Broker, feed: Feed, dry_run: bool) -> _Prepared:
     what = settings.image or settings.dockerfile or f"{settings.provider} sandboxes"
     try:
-        with feed.waiting("image", f"Preparing {what}."):
+        with feed.waiting("image", N_("Preparing {what_words}.").format(what_words=what)):
             response = await broker.Prepare(PrepareRequest(settings=settings, dry_run=dry_run))
     except grpc.RpcError as failure:
         fault = Fault.from_rpc(failure, "sandbox")
@@ -277,10 +278,12 @@ async def precheck_judges(plans: Iterable[Planned], judge: "JudgeAsyncStub", fee
         message = N_(
             "An eval uses t.judge, but no judge model is set. Give `model` under [judge] in proveout.toml."
         )
-        feed.warn(Diagnostic(code="judge-not-configured", message=message))
+        feed.warn(new_warning("judge-not-configured", message))
     for settings in judges.values():
         try:
-            with feed.waiting("precheck", f"Checking that the judge {settings.model} answers."):
+            with feed.waiting(
+                "precheck", N_("Checking that the judge {model} answers.").format(model=settings.model)
+            ):
                 await judge.Precheck(PrecheckRequest(settings=settings))
         except grpc.RpcError as failure:
             raise Fault.from_rpc(failure, "judge") from None

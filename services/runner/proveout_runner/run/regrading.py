@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from proveout_common.text.i18n import N_
-from proveout_protos.model_pb2 import Diagnostic
+from proveout_common.text.templates import new_warning
 from proveout_runner.feedback.feed import Feed
 from proveout_runner.model.faults import nothing_selected
 from proveout_runner.plan.planner import Planned
@@ -53,4 +53,4 @@ def warn_of_gaps(plans: Sequence[Planned], feed: Feed) -> None:
             experiment = planned.scope.spec.id
             message = N_("{experiment}: attempts that were never run are left out ({count}).")
             text = message.format(experiment=experiment, count=f"{planned.never_made:,}")
-            feed.warn(Diagnostic(code="never-run", key=f"never-run {experiment}", message=text))
+            feed.warn(new_warning("never-run", text, key=f"never-run {experiment}"))

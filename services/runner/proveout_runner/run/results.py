@@ -6,8 +6,9 @@ import time
 
 from proveout_common.rpc.faults import Fault
 from proveout_common.text.i18n import N_
+from proveout_common.text.templates import new_warning
 from proveout_protos import model_pb2 as model
-from proveout_protos.model_pb2 import Attempt, Diagnostic, RunResult
+from proveout_protos.model_pb2 import Attempt, RunResult
 from proveout_protos.runner_pb2 import RunOptions
 from proveout_protos.worker_pb2 import Report
 from proveout_runner.feedback.feed import Feed
@@ -42,15 +43,14 @@ class Reporters:
     async def finish(self, result: RunResult) -> None:
         finishing = asyncio.create_task(self._finish(result))
         try:
-            with self._feed.waiting("hook", "Waiting for the reporters."):
+            with self._feed.waiting("hook", N_("Waiting for the reporters.")):
                 calls = -1
                 while calls != self._calls and not finishing.done():
                     calls = self._calls
                     await asyncio.wait([finishing], timeout=_PATIENCE)
             if not finishing.done():
-                self._warn(
-                    f"A reporter did not return within {_PATIENCE:.0f} s, so the rest was not reported."
-                )
+                message = N_("A reporter did not return within {seconds} s, so the rest was not reported.")
+                self._warn(message.format(seconds=f"{_PATIENCE:.0f}"))
         finally:
             finishing.cancel()
             self._task.cancel()
@@ -77,11 +77,12 @@ class Reporters:
             message.report.CopyFrom(report)
             await result
         except (WorkerLost, Fault):
-            self._warn("The worker was lost while it told the reporters, so they may have missed results.")
+            problem = N_("The worker was lost while it told the reporters, so they may have missed results.")
+            self._warn(problem)
         self._calls += 1
 
     def _warn(self, message: str) -> None:
-        self._feed.warn(Diagnostic(code="reporter-failed", key=message, message=message))
+        self._feed.warn(new_warning("reporter-failed", message, key=message))
 
 
 class Results:
@@ -158,7 +159,8 @@ def _missed_gates(summary: model.ExperimentSummary, options: RunOptions) -> list
     missed = []
     if summary.never_passed and not options.allow_failures:
         evals = "1 eval" if summary.never_passed == 1 else f"{summary.never_passed:,} evals"
-        missed.append(f"{summary.id}: {evals} never passed.")
+        problem = N_("{experiment}: {evals_words} never passed.")
+        missed.append(problem.format(experiment=summary.id, evals_words=evals))
     if options.HasField("min_pass_rate"):
         wanted = f"--min-pass-rate {options.min_pass_rate:g}"
         if summary.has_refusals:
@@ -168,7 +170,8 @@ def _missed_gates(summary: model.ExperimentSummary, options: RunOptions) -> list
             missed.append(message.format(experiment=summary.id, wanted=wanted))
         elif not summary.HasField("pass_rate"):
             why = "early exit cut sampling short" if summary.cut_short else "no attempt was judged"
-            missed.append(f"{summary.id}: {why}, so there is no pass rate to meet {wanted}.")
+            problem = N_("{experiment}: {why_words}, so there is no pass rate to meet {gate}.")
+            missed.append(problem.format(experiment=summary.id, why_words=why, gate=wanted))
         elif not (summary.passed or summary.failed):
             missed.append(f"{summary.id}: no attempt was judged, so there is no pass rate to meet {wanted}.")
         elif summary.pass_rate < options.min_pass_rate - _ROUNDING < summary.pass_rate_at_best:
@@ -179,7 +182,8 @@ def _missed_gates(summary: model.ExperimentSummary, options: RunOptions) -> list
             rates = {"low": f"{summary.pass_rate:.4g}", "high": f"{summary.pass_rate_at_best:.4g}"}
             missed.append(message.format(experiment=summary.id, wanted=wanted, **rates))
         elif summary.pass_rate < options.min_pass_rate - _ROUNDING:
-            missed.append(f"{summary.id}: the pass rate is {summary.pass_rate:.4g}, under {wanted}.")
+            problem = N_("{experiment}: the pass rate is {rate}, under {gate}.")
+            missed.append(problem.format(experiment=summary.id, rate=f"{summary.pass_rate:.4g}", gate=wanted))
     return missed
 
 

@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Any
 from proveout_common.host.version import VERSION
 from proveout_common.rpc.faults import Fault, as_fault
 from proveout_common.text.i18n import N_
-from proveout_protos.model_pb2 import Diagnostic, RunResult
+from proveout_common.text.templates import new_warning
+from proveout_protos.model_pb2 import RunResult
 from proveout_protos.runner_pb2 import AcceptResponse, RunRecord, StartRunRequest
 from proveout_protos.worker_pb2 import Catalog, Describe
 from proveout_runner.attempt.context import Host, RunContext, make_room
@@ -156,7 +157,7 @@ class Run:
 
     async def _work(self, workers: Workers) -> None:
         request, backends, options = self.request, self._backends, self.request.options
-        with self.feed.waiting("discovery", "Loading the project."):
+        with self.feed.waiting("discovery", N_("Loading the project.")):
             catalog = await workers.discover()
         scopes = find_scopes(catalog, request.selection, options, request.settings)
         if options.HasField("check"):
@@ -325,7 +326,7 @@ class Run:
         if not self._knows_of_outage:
             self._knows_of_outage = True
             message = N_("The database stopped answering. The run waits for it, and then goes on.")
-            self.feed.warn(Diagnostic(code="store-away", message=message))
+            self.feed.warn(new_warning("store-away", message))
 
     def _learn_secrets(self, catalog: Catalog) -> None:
         environ = self._backends.environ

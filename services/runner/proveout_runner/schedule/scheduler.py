@@ -22,6 +22,7 @@ An attempt goes queued → claimed → running (⇄ paused) → committing → a
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+from proveout_common.text.i18n import N_
 from proveout_runner.model import scheduling as m
 from proveout_runner.model.scheduling import MOST_UNPRICED, SkipReason, Spending, Ticket
 from proveout_runner.schedule.lanes import Hooks, Lane, Pair, upcoming
@@ -323,10 +324,10 @@ class Scheduler:
             pair.stopped = pair.stopped or SkipReason.HALT
         elif repeated and not pair.stopped and (pair.todo or pair.claiming):
             pair.stopped = SkipReason.FAIL_FAST
-            message = (
-                f"{lane.experiment}: {pair.eval} errored with {event.error_code} twice in a row, "
-                "so its remaining attempts will not start."
-            )
+            message = N_(
+                "{experiment}: {eval} errored with {code} twice in a row, so its remaining attempts will not "
+                "start."
+            ).format(experiment=lane.experiment, eval=pair.eval, code=event.error_code)
             self._warn("fail-fast", f"{lane.experiment} {event.error_code}", message)
 
     def _spend(self, lane: Lane, spending: Spending) -> None:
@@ -339,20 +340,20 @@ class Scheduler:
         if lane.budget is None or lane.stopped or not lane.budget.is_spent(spent):
             return
         if lane.waiting or lane.claims:
-            message = (
-                f"{lane.experiment} has spent ${spent:.4g} of its ${lane.budget.dollars:.4g} budget, "
-                "so no more of its attempts will start."
-            )
+            message = N_(
+                "{experiment} has spent ${spent} of its ${budget} budget, so no more of its attempts will "
+                "start."
+            ).format(experiment=lane.experiment, spent=f"{spent:.4g}", budget=f"{lane.budget.dollars:.4g}")
             self._warn("budget-exhausted", lane.experiment, message)
         self._stop_lane(lane, SkipReason.BUDGET)
 
     def _count_unpriced(self, lane: Lane) -> None:
         lane.unpriced += 1
         if lane.budget is not None and lane.unpriced == MOST_UNPRICED:
-            message = (
-                f"{lane.experiment} has a budget, but its attempts have no cost, so nothing enforces it. "
+            message = N_(
+                "{experiment} has a budget, but its attempts have no cost, so nothing enforces it. "
                 "Return a cost or usage from the agent, and give the model a price in proveout.toml."
-            )
+            ).format(experiment=lane.experiment)
             self._warn("budget-unenforceable", lane.experiment, message)
 
     def _on_interrupted(self, _: m.Interrupted) -> None:

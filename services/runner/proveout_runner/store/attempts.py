@@ -12,6 +12,7 @@ from typing import NamedTuple
 import grpc
 
 from proveout_common.rpc.faults import Fault
+from proveout_common.text.i18n import N_
 from proveout_protos.model_pb2 import Attempt, Evidence
 from proveout_runner.store.blobs import Blobs, blob_digest
 from proveout_runner.store.database import Database, Locks, Row, execute_in, insert
@@ -203,7 +204,9 @@ def read_attempt(database: Database, blobs: Blobs | None, locator: str) -> tuple
         "SELECT summary, evidence_blob, evidence FROM attempts WHERE locator = ?", (locator,)
     )
     if not rows:
-        message = f"The store has no attempt {locator}. `proveout show` lists the latest ones."
+        message = N_("The store has no attempt {locator}. `proveout show` lists the latest ones.").format(
+            locator=locator
+        )
         raise Fault("attempt-not-found", message, status=grpc.StatusCode.NOT_FOUND)
     ((summary, evidence_blob, evidence),) = rows
     if blobs is None:

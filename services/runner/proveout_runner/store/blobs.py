@@ -121,21 +121,22 @@ def write_failed(folder: Path, error: OSError) -> Fault:
         return disk_full(str(folder))
     return Fault(
         "store-failed",
-        f"Results cannot be written to {folder}: {error.strerror}. "
-        "Make it a writable folder, or pass --results to use another.",
+        N_(
+            "Results cannot be written to {folder}: {reason}. "
+            "Make it a writable folder, or pass --results to use another."
+        ).format(folder=folder, reason=error.strerror),
         status=grpc.StatusCode.UNAVAILABLE,
     )
 
 
 def damaged(where: str) -> Fault:
-    message = f"{where} is damaged: it no longer holds what was stored."
+    message = N_("{path} is damaged: it no longer holds what was stored.").format(path=where)
     return Fault("blob-damaged", message, status=grpc.StatusCode.DATA_LOSS)
 
 
 def not_found(digest: str) -> Fault:
-    return Fault(
-        "blob-not-found", f"The store has no blob {digest[:64]!r}.", status=grpc.StatusCode.NOT_FOUND
-    )
+    message = N_("The store has no blob {digest}.")
+    return Fault("blob-not-found", message.format(digest=repr(digest[:64])), status=grpc.StatusCode.NOT_FOUND)
 
 
 def sync(path: Path) -> None:

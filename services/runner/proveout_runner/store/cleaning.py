@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from google.protobuf.message import DecodeError
 
 from proveout_common.rpc.faults import LOST_BLOB, Fault
+from proveout_common.text.i18n import N_
 from proveout_protos.model_pb2 import Attempt, Evidence
 from proveout_protos.runner_pb2 import CleanRequest, CleanResponse, ListAttemptsRequest
 from proveout_runner.store.blobs import Blobs, named_by
@@ -49,7 +50,7 @@ def clean(database: Database, blobs: Blobs, request: CleanRequest) -> CleanRespo
 
 def _refuse_while_in_use(database: Database) -> None:
     if live_runs(database, _SILENCE_OF_A_DEAD_RUN):
-        raise Fault("store-in-use", "A run is using this store. Clean it when that run has ended.")
+        raise Fault("store-in-use", N_("A run is using this store. Clean it when that run has ended."))
 
 
 def _current(database: Database) -> set[int]:

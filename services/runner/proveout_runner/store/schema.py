@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from proveout_common.host.version import VERSION
 from proveout_common.rpc.faults import Fault
+from proveout_common.text.i18n import N_
 from proveout_runner.store.database import Database
 
 _FORMAT_1 = (
@@ -81,7 +82,9 @@ def _version(database: Database, newest: int) -> int:
     if found > newest:
         raise Fault(
             "store-too-new",
-            f"This store has format {found}, from proveout {written_by}, and this proveout reads up to "
-            f"format {newest}. Upgrade proveout, or pass --results to use another folder.",
+            N_(
+                "This store has format {found}, from proveout {version}, and this proveout reads up to "
+                "format {newest}. Upgrade proveout, or pass --results to use another folder."
+            ).format(found=found, version=written_by, newest=newest),
         )
     return int(found)

@@ -179,8 +179,10 @@ def _fault(path: str, error: sqlite3.Error) -> Fault:
         return unreadable(path, str(error))
     return Fault(
         "store-failed",
-        f"The store at {path} failed: {error}. "
-        "Check that its disk has room and that the folder is writable, then run the same command again.",
+        N_(
+            "The store at {path} failed: {error}. "
+            "Check that its disk has room and that the folder is writable, then run the same command again."
+        ).format(path=path, error=error),
         status=grpc.StatusCode.UNAVAILABLE,
     )
 
@@ -196,7 +198,9 @@ def unreadable(path: str, reason: str) -> Fault:
 def disk_full(path: str) -> Fault:
     return Fault(
         "disk-full",
-        f"The disk that holds {path} is full. Every result that was reported is safe. "
-        "Free some space, then run the same command again to go on.",
+        N_(
+            "The disk that holds {path} is full. Every result that was reported is safe. "
+            "Free some space, then run the same command again to go on."
+        ).format(path=path),
         status=grpc.StatusCode.UNAVAILABLE,
     )

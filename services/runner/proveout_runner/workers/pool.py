@@ -97,7 +97,9 @@ class Pool:
             async with asyncio.timeout(_LONGEST_START):
                 while not (link := self._pop_free()):
                     if self._failed_starts:
-                        message = f"The worker could not start: it {self._failed_starts.pop()}"
+                        message = N_("The worker could not start: it {fate_words}").format(
+                            fate_words=self._failed_starts.pop()
+                        )
                         raise DiedStarting("worker-unavailable", message, status=grpc.StatusCode.UNAVAILABLE)
                     if not (self.supervised or self._awaits_launcher):
                         raise _unavailable(N_("The client that started this run's workers is gone."))
@@ -106,7 +108,8 @@ class Pool:
                     await self._changed.wait()
                 return link
         except TimeoutError:
-            raise _unavailable(f"No worker attached within {_LONGEST_START:.0f} s.") from None
+            problem = N_("No worker attached within {seconds} s.")
+            raise _unavailable(problem.format(seconds=f"{_LONGEST_START:.0f}")) from None
         finally:
             self._waiting -= 1
 
@@ -125,7 +128,7 @@ class Pool:
         if self.supervised:
             with contextlib.suppress(TimeoutError):
                 return await asyncio.wait_for(asyncio.shield(link.fate), _LONGEST_EXIT_REPORT)
-        return link.fate.result() if link.fate.done() else "closed its stream."
+        return link.fate.result() if link.fate.done() else N_("closed its stream.")
 
     def _pop_free(self) -> WorkerLink | None:
         self._free = [link for link in self._free if not link.lost]
@@ -253,7 +256,7 @@ class Workers:
             raise
         if _identity(catalog) != _identity(self._catalog):
             self._pool.kill(link)
-            message = (
+            message = N_(
                 "The worker had to be restarted, and the project has changed since the run began. Run again."
             )
             raise Fault("project-changed", message, scope=FAILURE_SCOPE_EXPERIMENT)
@@ -294,9 +297,9 @@ def _identity(catalog: Catalog) -> object:
 
 
 def _describe_exit(report: WorkerExit) -> str:
-    fate = f"exited with code {report.code}."
+    fate = N_("exited with code {code}.").format(code=report.code)
     with contextlib.suppress(ValueError):
-        fate = f"was killed by {signal.Signals(-report.code).name}."
+        fate = N_("was killed by {signal}.").format(signal=signal.Signals(-report.code).name)
     output = "\n".join(report.output.strip().splitlines()[-15:])
     return f"{fate} Its last output:\n{output}" if output else fate
 

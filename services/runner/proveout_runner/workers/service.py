@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator, Iterator
 import grpc
 
 from proveout_common.rpc.faults import Fault, sends_faults
+from proveout_common.text.i18n import N_
 from proveout_protos import worker_pb2_grpc
 from proveout_protos.worker_pb2 import AttachRequest, AttachResponse, SuperviseRequest, SuperviseResponse
 from proveout_runner.workers.link import WorkerLink
@@ -42,7 +43,9 @@ class WorkerService(worker_pb2_grpc.WorkerServicer):
             raise _invalid("A worker's first message must be Hello.")
         hello = first.messages[0].hello
         if hello.protocol != PROTOCOL:
-            message = f"The worker speaks protocol {hello.protocol}, and this runner speaks {PROTOCOL}."
+            message = N_("The worker speaks protocol {theirs}, and this runner speaks {ours}.").format(
+                theirs=hello.protocol, ours=PROTOCOL
+            )
             raise Fault("worker-protocol", message)
         link = WorkerLink(hello.worker)
         with self.pool(hello.pool) as pool:

@@ -3,6 +3,7 @@
 import pkgutil
 from collections.abc import Mapping
 
+from proveout_common.text.i18n import N_
 from proveout_sandbox import faults
 from proveout_sandbox.provider import Provider
 
@@ -24,7 +25,8 @@ def load_provider(name: str, environ: Mapping[str, str]) -> Provider:
     target = _BUILT_IN.get(name) or _plug_ins().get(name)
     if target is None:
         known = ", ".join(provider_names())
-        raise faults.bad_setting(f"There is no sandbox provider named {name[:64]!r}. Use one of: {known}.")
+        problem = N_("There is no sandbox provider named {name}. Use one of: {names}.")
+        raise faults.bad_setting(problem.format(name=repr(name[:64]), names=known))
     try:
         provider: Provider = pkgutil.resolve_name(target)(environ)
     except Exception as error:

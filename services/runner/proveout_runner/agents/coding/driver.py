@@ -66,7 +66,8 @@ class CodingAgent:
         reply = execution.reply()
         reply.status = TURN_STATUS_FAILED if transcript.gave_up else TURN_STATUS_COMPLETED
         if transcript.gave_up and all(event.type != "error" for event in reply.events):
-            reply.events.add(type="error", text=transcript.error or "The agent stopped before it was done.")
+            message = N_("The agent stopped before it was done.")
+            reply.events.add(type="error", text=transcript.error or message)
         return reply
 
     @property

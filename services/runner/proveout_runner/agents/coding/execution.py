@@ -6,8 +6,9 @@ from typing import Any
 
 from proveout_common.rpc.faults import Fault
 from proveout_common.text.i18n import N_
+from proveout_common.text.templates import new_warning
 from proveout_protos.guest_pb2 import Exec, Output
-from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT, Command, Diagnostic, Reply
+from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT, Command, Reply
 from proveout_protos.sandbox_pb2 import Exchange
 from proveout_runner.agents.coding.adapter import Adapter, Launch
 from proveout_runner.agents.coding.files import file_sizes, read_file, session_files
@@ -209,4 +210,4 @@ class Execution:
 
     def _warn(self, code: str, message: str) -> None:
         text = message.format(agent=self._name)
-        self._context.recorder.warn(Diagnostic(code=code, key=f"{code}:{self._name}", message=text))
+        self._context.recorder.warn(new_warning(code, text, key=f"{code}:{self._name}"))

@@ -6,6 +6,7 @@ import os
 from typing import cast
 
 from proveout_common.rpc.faults import Fault
+from proveout_common.text.i18n import N_
 from proveout_protos.model_pb2 import TunnelFrame
 from proveout_runner.evidence.traces.receiver import Receiver
 
@@ -34,8 +35,10 @@ class Listener:
             number = getattr(error, "errno", None) or 0
             raise Fault(
                 "tracing-listen",
-                f"Cannot receive traces on {address}: {os.strerror(number) if number > 0 else error}. "
-                "Free that port, or change `listen` under [tracing] in proveout.toml.",
+                N_(
+                    "Cannot receive traces on {address}: {reason}. "
+                    "Free that port, or change `listen` under [tracing] in proveout.toml."
+                ).format(address=address, reason=os.strerror(number) if number > 0 else error),
             ) from None
 
     async def close(self) -> None:

@@ -2,6 +2,8 @@
 
 from http import HTTPStatus
 
+from proveout_common.text.i18n import N_
+
 
 class Refusal(Exception):
     def __init__(self, status: HTTPStatus, code: str, message: str) -> None:
@@ -15,7 +17,10 @@ def malformed(reason: str) -> Refusal:
     return Refusal(
         HTTPStatus.BAD_REQUEST,
         "traces-malformed",
-        f"A trace export is not valid OTLP, so its spans are missing: {reason}. Check the agent's exporter.",
+        N_(
+            "A trace export is not valid OTLP, so its spans are missing: {problem}. "
+            "Check the agent's exporter."
+        ).format(problem=reason),
     )
 
 
@@ -23,8 +28,10 @@ def too_large(size: str) -> Refusal:
     return Refusal(
         HTTPStatus.REQUEST_ENTITY_TOO_LARGE,
         "traces-too-large",
-        f"An OTLP export holds {size} and was refused, so spans may be missing. "
-        "Export smaller batches, as with OTEL_BSP_MAX_EXPORT_BATCH_SIZE.",
+        N_(
+            "An OTLP export holds {excess} and was refused, so spans may be missing. "
+            "Export smaller batches, as with OTEL_BSP_MAX_EXPORT_BATCH_SIZE."
+        ).format(excess=size),
     )
 
 
@@ -32,8 +39,10 @@ def full(room: int) -> Refusal:
     return Refusal(
         HTTPStatus.REQUEST_ENTITY_TOO_LARGE,
         "traces-too-large",
-        f"An attempt sent more than {room >> 20} MiB of spans, so later ones are missing. "
-        "Trace less, or shorten attributes with OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT.",
+        N_(
+            "An attempt sent more than {limit} MiB of spans, so later ones are missing. "
+            "Trace less, or shorten attributes with OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT."
+        ).format(limit=room >> 20),
     )
 
 
@@ -41,17 +50,16 @@ def busy() -> Refusal:
     return Refusal(
         HTTPStatus.TOO_MANY_REQUESTS,
         "traces-busy",
-        "Too many trace exports were under way at once, so some were refused and spans may be missing. "
-        "Share one exporter, and shut down those that are no longer used.",
+        N_(
+            "Too many trace exports were under way at once, so some were refused and spans may be missing. "
+            "Share one exporter, and shut down those that are no longer used."
+        ),
     )
 
 
 def wrong_path(path: bytes) -> Refusal:
-    return Refusal(
-        HTTPStatus.NOT_FOUND,
-        "traces-unsupported",
-        f"An export to {_quoted(path)} was refused. Over HTTP, send spans to /v1/traces under the endpoint.",
-    )
+    message = N_("An export to {path} was refused. Over HTTP, send spans to /v1/traces under the endpoint.")
+    return Refusal(HTTPStatus.NOT_FOUND, "traces-unsupported", message.format(path=_quoted(path)))
 
 
 def wrong_method() -> Refusal:
@@ -62,8 +70,10 @@ def wrong_type(content_type: bytes) -> Refusal:
     return Refusal(
         HTTPStatus.UNSUPPORTED_MEDIA_TYPE,
         "traces-unsupported",
-        f"A trace export of type {_quoted(content_type)} was refused. Send application/x-protobuf or "
-        "application/json over HTTP/1.1, or application/grpc over HTTP/2.",
+        N_(
+            "A trace export of type {kind} was refused. "
+            "Send application/x-protobuf or application/json over HTTP/1.1, or application/grpc over HTTP/2."
+        ).format(kind=_quoted(content_type)),
     )
 
 
@@ -71,7 +81,9 @@ def wrong_compression(name: bytes) -> Refusal:
     return Refusal(
         HTTPStatus.UNSUPPORTED_MEDIA_TYPE,
         "traces-unsupported",
-        f"A trace export compressed with {_quoted(name)} was refused. Use gzip, deflate or no compression.",
+        N_(
+            "A trace export compressed with {encoding} was refused. Use gzip, deflate or no compression."
+        ).format(encoding=_quoted(name)),
     )
 
 
@@ -79,8 +91,10 @@ def encrypted() -> Refusal:
     return Refusal(
         HTTPStatus.BAD_REQUEST,
         "traces-unsupported",
-        "An exporter tried TLS, which the trace receiver does not speak. "
-        "Give it an endpoint that starts with http://, or set OTEL_EXPORTER_OTLP_INSECURE=true.",
+        N_(
+            "An exporter tried TLS, which the trace receiver does not speak. "
+            "Give it an endpoint that starts with http://, or set OTEL_EXPORTER_OTLP_INSECURE=true."
+        ),
     )
 
 

@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Literal, NamedTuple
 
+from proveout_common.text.i18n import N_
 from proveout_core import SpanBatch, SpanPool, decode_spans
 from proveout_protos.model_pb2 import Evidence, TunnelFrame
 from proveout_runner.evidence.traces import refusals
@@ -25,11 +26,11 @@ _LONGEST_WAIT = 1.5
 _ROOM_PER_ATTEMPT = 128 * 1024 * 1024
 # To decode less than this takes less time than a hand-over to a thread.
 _SMALL_PAYLOAD = 64 * 1024
-_CUT_OFF = (
-    f"Spans were still arriving {_LONGEST_WAIT} s after the eval ended, so later ones are missing. "
+_CUT_OFF = N_(
+    "Spans were still arriving {seconds} s after the eval ended, so later ones are missing. "
     "Flush the exporter before the agent replies."
-)
-_UNCLAIMED = (
+).format(seconds=_LONGEST_WAIT)
+_UNCLAIMED = N_(
     "Spans reached the [tracing] listen address, but none was in this attempt's trace. "
     "Have the agent start its spans under ctx.traceparent."
 )

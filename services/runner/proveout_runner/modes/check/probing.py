@@ -8,13 +8,13 @@ from collections.abc import Awaitable, Callable, Coroutine, Sequence, Set
 from typing import Any, TypeVar
 
 from proveout_common.text.i18n import N_
+from proveout_common.text.templates import new_error
 from proveout_protos.judge_pb2 import GradeRequest, GradeResponse
 from proveout_protos.model_pb2 import (
     VERDICT_ERRORED,
     VERDICT_FAILED,
     VERDICT_PASSED,
     Attempt,
-    Error,
     Evidence,
     Judgement,
     Reply,
@@ -130,7 +130,7 @@ def settle(attempt: Attempt, evidence: Evidence, *, strict: bool) -> Set[bytes]:
     if attempt.verdict != VERDICT_PASSED or not gates:
         return set()
     attempt.verdict = VERDICT_ERRORED
-    attempt.error.CopyFrom(Error(code=NOT_ASKED, phase="scoring", message=_WHY, source=gates[0].source))
+    attempt.error.CopyFrom(new_error(NOT_ASKED, _WHY, phase="scoring", source=gates[0].source))
     return {check.judge.SerializeToString(deterministic=True) for check in unasked}
 
 

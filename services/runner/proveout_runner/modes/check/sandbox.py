@@ -11,8 +11,9 @@ import grpc
 
 from proveout_common.rpc.faults import Fault
 from proveout_common.text.i18n import N_
+from proveout_common.text.templates import new_warning
 from proveout_protos import guest_pb2 as guest
-from proveout_protos.model_pb2 import Command, Diagnostic
+from proveout_protos.model_pb2 import Command
 from proveout_runner.attempt.agent import AgentContext
 from proveout_runner.attempt.workspace import Workspace
 
@@ -150,7 +151,7 @@ class SandboxView:
 
     def warn(self, code: str, message: str) -> None:
         """Warns, once for all cases of a function."""
-        self.context.recorder.warn(Diagnostic(code=code, key=f"{code} {self.function}", message=message))
+        self.context.recorder.warn(new_warning(code, message, key=f"{code} {self.function}"))
 
 
 def _is_test(path: str) -> bool:

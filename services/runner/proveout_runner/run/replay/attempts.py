@@ -11,13 +11,13 @@ from proveout_common.results.owners import SOME_SERVER_FAILED, owner_of
 from proveout_common.results.reads import split_key
 from proveout_common.rpc.faults import LOST_BLOB, Fault, as_fault
 from proveout_common.text.i18n import N_
+from proveout_common.text.templates import new_error
 from proveout_protos.model_pb2 import (
     OWNER_AGENT,
     OWNER_EVAL,
     OWNER_INFRASTRUCTURE,
     VERDICT_ERRORED,
     Attempt,
-    Error,
     Evidence,
 )
 from proveout_runner.agents.registry import make_agent
@@ -67,7 +67,7 @@ class Regrade(SupervisedAttempt):
         obstacle = self._original.obstacle or await self._load()
         try:
             if obstacle:
-                return await self.errored(Error(code=DIVERGED, phase="agent.setup", message=obstacle))
+                return await self.errored(new_error(DIVERGED, obstacle, phase="agent.setup"))
             return await super().run()
         finally:
             self.cost, self.reached_agent = 0.0, False
@@ -117,7 +117,7 @@ class Regrade(SupervisedAttempt):
             if attempt.verdict != VERDICT_ERRORED and (
                 reason := self._objection(recorder) or await self._old_price(recorder)
             ):
-                withdraw_verdict(attempt, Error(code=DIVERGED, phase="scoring", message=reason))
+                withdraw_verdict(attempt, new_error(DIVERGED, reason, phase="scoring"))
             self._inherit(attempt, recorder)
         if attempt.error.code == DIVERGED and _was_an_outage(original.attempt):
             # Or an outage would come to count against the agent.

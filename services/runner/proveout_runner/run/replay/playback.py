@@ -7,11 +7,11 @@ from typing import NoReturn
 
 from proveout_common.rpc.faults import LOST_BLOB, Fault
 from proveout_common.text.i18n import N_
+from proveout_common.text.templates import new_warning
 from proveout_protos.guest_pb2 import ENTRY_KIND_SYMLINK, ListFiles, Snapshot
 from proveout_protos.model_pb2 import (
     CHANGE_KIND_MODIFIED,
     Command,
-    Diagnostic,
     Diff,
     Error,
     Evidence,
@@ -298,7 +298,7 @@ class ReplayGuard:
             self._has_warned = True
             message = N_("The eval was given the original's output of {command}. {reason_message}")
             text = message.format(command=fidelity.quoted(look.subject), reason_message=self._lack)
-            self._recorder.warn(Diagnostic(code="replay-partial", message=text))
+            self._recorder.warn(new_warning("replay-partial", text))
 
     def _refuse_path(self, look: Look) -> NoReturn:
         message = N_("The eval looks at {path}, which the ledger does not record. {reason_message}")

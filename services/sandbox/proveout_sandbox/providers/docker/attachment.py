@@ -9,6 +9,7 @@ import threading
 from typing import Any
 
 from proveout_common.rpc.faults import Fault
+from proveout_common.text.i18n import N_
 from proveout_sandbox import faults
 from proveout_sandbox.channel import SocketStream
 from proveout_sandbox.providers.docker.engine import Engine
@@ -59,9 +60,8 @@ class Attachment(SocketStream):
         except Exception:
             events = {}
         if "die" not in events:
-            return faults.lost(
-                "The connection to the sandbox broke. Check that the Docker engine still runs."
-            )
+            message = N_("The connection to the sandbox broke. Check that the Docker engine still runs.")
+            return faults.lost(message)
         status = int(events["die"]["Actor"]["Attributes"].get("exitCode", 0))
         starved = "oom" in events and events["die"]["timeNano"] - events["oom"]["timeNano"] < _OOM_RECENCY_NS
         if starved and "kill" not in events:

@@ -13,6 +13,7 @@ from docker.errors import APIError, DockerException
 from docker.transport import UnixHTTPAdapter
 
 from proveout_common.rpc.faults import Fault
+from proveout_common.text.i18n import N_
 from proveout_sandbox import faults
 
 # An engine that starts fifty containers at once can take long over each.
@@ -78,16 +79,17 @@ class Engine:
         return bool(self.api.base_url == "http+docker://localhost")
 
     def refused(self, error: APIError) -> Fault:
-        return faults.halting("provider-unavailable", f"The Docker engine refused: {explanation(error)}")
+        message = N_("The Docker engine refused: {reason}")
+        return faults.halting("provider-unavailable", message.format(reason=explanation(error)))
 
     def remedy(self, denied: bool) -> str:
         if denied:
-            return "Add your user to the docker group and log in again, or use rootless Docker."
+            return N_("Add your user to the docker group and log in again, or use rootless Docker.")
         if self.environ.get("DOCKER_HOST"):
-            return "Start the engine at DOCKER_HOST, or correct that variable."
+            return N_("Start the engine at DOCKER_HOST, or correct that variable.")
         if self._context():
-            return "Start that engine, or choose another with `docker context use`."
-        return "Install and start Docker, or set DOCKER_HOST to an engine that runs."
+            return N_("Start that engine, or choose another with `docker context use`.")
+        return N_("Install and start Docker, or set DOCKER_HOST to an engine that runs.")
 
     def close(self) -> None:
         if self._api is not None:
@@ -105,8 +107,9 @@ class Engine:
         except Exception as error:
             raise self._unreachable(error) from error
         if not exists:
-            remedy = "Choose one that `docker context ls` lists, or set DOCKER_HOST."
-            raise Unreachable(f"There is no Docker context called {name!r}.", remedy, retryable=False)
+            remedy = N_("Choose one that `docker context ls` lists, or set DOCKER_HOST.")
+            message = N_("There is no Docker context called {name}.")
+            raise Unreachable(message.format(name=repr(name)), remedy, retryable=False)
 
     def _unreachable(self, error: BaseException) -> "Unreachable":
         while cause := error.__cause__ or error.__context__:
@@ -118,7 +121,9 @@ class Engine:
             engine = f"The Docker engine of the context {context!r}"
         reason = str(getattr(error, "strerror", None) or error).rstrip(".")
         return Unreachable(
-            f"{engine} cannot be reached: {reason}.", self.remedy(denied), retryable=not denied
+            N_("{engine_words} cannot be reached: {reason}.").format(engine_words=engine, reason=reason),
+            self.remedy(denied),
+            retryable=not denied,
         )
 
 

@@ -18,6 +18,7 @@ from docker.utils.build import create_archive, exclude_paths
 
 from proveout_common.rpc.backoff import backoff
 from proveout_common.rpc.faults import Fault
+from proveout_common.text.i18n import N_
 from proveout_sandbox import faults
 from proveout_sandbox.providers.docker.engine import Engine, explanation
 
@@ -82,18 +83,23 @@ class Images:
         if image := self.find(reference):
             return image
         if _DENIED.search(problem):
-            message = f"The registry would not give the image {reference}: {problem}. Run `docker login`."
+            message = N_(
+                "The registry would not give the image {image}: {reason}. Run `docker login`."
+            ).format(image=reference, reason=problem)
             raise faults.halting("provider-unavailable", message)
         raise faults.halting(
             "image-not-found",
-            f"The image {reference} is not on the Docker engine and could not be pulled: {problem}. "
-            "Check its name, or pull or build it yourself.",
+            N_(
+                "The image {image} is not on the Docker engine and could not be pulled: {reason}. "
+                "Check its name, or pull or build it yourself."
+            ).format(image=reference, reason=problem),
         )
 
     def built(self, dockerfile: str, dry_run: bool, verbatim: bool) -> Image | None:
         path = Path(dockerfile)
         if not path.is_file():
-            raise faults.halting("image-not-found", f"There is no Dockerfile at {path}. Check the path.")
+            problem = N_("There is no Dockerfile at {path}. Check the path.")
+            raise faults.halting("image-not-found", problem.format(path=path))
         try:
             files = _context_files(path, verbatim)
             tag = f"proveout-built:{_digest(path, files)[:24]}"
@@ -101,13 +107,15 @@ class Images:
                 return image
             context: Any = create_archive(str(path.parent), files=files)
         except (OSError, UnicodeError) as error:
-            message = f"The folder of {path} cannot be read for the build: {error}. See its .dockerignore."
+            message = N_(
+                "The folder of {dockerfile} cannot be read for the build: {reason}. See its .dockerignore."
+            ).format(dockerfile=path, reason=error)
             raise faults.halting("image-build-failed", message) from error
         with context, self._engine.failing_as(lambda error: _build_failed(path, explanation(error), "")):
             self._build(path, context, tag)
         if image := self.find(tag):
             return image
-        raise _build_failed(path, "The build ended without an image.", "")
+        raise _build_failed(path, N_("The build ended without an image."), "")
 
     def _pull(self, reference: str) -> str:
         """Pulls an image. Returns what went wrong, if anything did."""
@@ -137,16 +145,20 @@ class Images:
         for step in steps:
             log.append(str(step.get("stream", ""))[-4000:])
             if "error" in step or self.abandoned.is_set():
-                raise _build_failed(dockerfile, step.get("error", "The broker shut down."), "".join(log))
+                raise _build_failed(dockerfile, step.get("error", N_("The broker shut down.")), "".join(log))
 
 
 def _not_a_name(reference: str) -> Fault:
-    message = f"{reference[:200]!r} is not the name of an image. A name looks like python:3.12-slim."
+    message = N_("{given} is not the name of an image. A name looks like python:3.12-slim.").format(
+        given=repr(reference[:200])
+    )
     return faults.halting("image-not-found", message)
 
 
 def _build_failed(dockerfile: Path, problem: str, log: str) -> Fault:
-    message = f"{dockerfile} could not be built: {problem.strip()}"
+    message = N_("{dockerfile} could not be built: {reason}").format(
+        dockerfile=dockerfile, reason=problem.strip()
+    )
     if tail := "\n".join(_ESCAPE_CODE.sub("", log).strip().splitlines()[-_LOG_LINES:])[-4000:]:
         message += f"\nThe end of the build's log:\n{tail}"
     return faults.halting("image-build-failed", message)

@@ -124,14 +124,17 @@ class DockerProvider:
             async with asyncio.timeout(20):
                 version = await in_daemon_thread(self._version)
         except TimeoutError:
-            return ProviderStatus(detail="The Docker engine does not answer.", remedy="Restart the engine.")
+            message = N_("The Docker engine does not answer.")
+            return ProviderStatus(detail=message, remedy=N_("Restart the engine."))
         except Unreachable as fault:
             return ProviderStatus(detail=fault.detail, remedy=fault.remedy)
         except Fault as fault:
-            return ProviderStatus(detail=str(fault), remedy="Ask for access to the engine.")
-        detail = f"Docker {version['Version']} on {version['Os']}/{version['Arch']}."
+            return ProviderStatus(detail=str(fault), remedy=N_("Ask for access to the engine."))
+        detail = N_("Docker {version} on {system}/{processor}.").format(
+            version=version["Version"], system=version["Os"], processor=version["Arch"]
+        )
         if version["Os"] != "linux":
-            return ProviderStatus(detail=detail, remedy="Switch the engine to Linux containers.")
+            return ProviderStatus(detail=detail, remedy=N_("Switch the engine to Linux containers."))
         return ProviderStatus(usable=True, isolates=True, detail=detail)
 
     async def close(self) -> None:
@@ -245,7 +248,7 @@ class DockerProvider:
         for container in self._find(f"{names.SANDBOX_LABEL}={sandbox_id}"):
             del self._containers[sandbox_id]
             return self._info(container)
-        raise faults.lost("The sandbox ended as it was being kept.")
+        raise faults.lost(N_("The sandbox ended as it was being kept."))
 
     def _destroy(self, sandbox_id: str) -> None:
         if known := self._containers.get(sandbox_id):
@@ -297,15 +300,17 @@ def _is_abandoned(container: names.Container) -> bool:
 
 def _check(settings: SandboxSettings) -> None:
     if settings.image and settings.dockerfile:
-        raise faults.bad_setting("A Docker sandbox takes an image or a dockerfile, not both. Leave one out.")
+        message = N_("A Docker sandbox takes an image or a dockerfile, not both. Leave one out.")
+        raise faults.bad_setting(message)
     if settings.HasField("memory_bytes") and not _LEAST_MEMORY <= settings.memory_bytes < 2**63:
-        raise faults.bad_setting(
-            f"A Docker sandbox cannot have {settings.memory_bytes} bytes of memory. Give it at least 6 MiB."
-        )
+        message = N_("A Docker sandbox cannot have {given} bytes of memory. Give it at least 6 MiB.")
+        raise faults.bad_setting(message.format(given=settings.memory_bytes))
     if settings.HasField("cpus") and settings.cpus < 0.01:
-        raise faults.bad_setting(f"A Docker sandbox needs at least 0.01 cpus, not {settings.cpus}.")
+        message = N_("A Docker sandbox needs at least 0.01 cpus, not {given}.")
+        raise faults.bad_setting(message.format(given=settings.cpus))
     if settings.options:
-        raise faults.bad_setting(f"A Docker sandbox has no option {min(settings.options)!r}. Leave it out.")
+        message = N_("A Docker sandbox has no option {name}. Leave it out.")
+        raise faults.bad_setting(message.format(name=repr(min(settings.options))))
 
 
 def _host_config(settings: SandboxSettings) -> dict[str, Any]:
@@ -334,9 +339,8 @@ def _settle(fetch: "asyncio.Task[Image | None]") -> None:
 
 
 def _image_gone(image_id: str) -> Fault:
-    return faults.halting(
-        "image-not-found", f"The image {image_id} is no longer on the Docker engine. Run again."
-    )
+    message = N_("The image {image} is no longer on the Docker engine. Run again.")
+    return faults.halting("image-not-found", message.format(image=image_id))
 
 
 def _start_failed(error: APIError) -> Fault:

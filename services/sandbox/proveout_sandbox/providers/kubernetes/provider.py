@@ -211,7 +211,7 @@ class KubernetesProvider:
             async with asyncio.timeout(_SURVEY_SECONDS):
                 return await survey(settings.image, pod, await pods.connect(trial.id))
         except TimeoutError:
-            raise faults.create_failed("The sandbox's guest did not answer within a minute.") from None
+            raise faults.create_failed(N_("The sandbox's guest did not answer within a minute.")) from None
         finally:
             with contextlib.suppress(Fault):
                 await pods.destroy(trial.id)

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+from proveout_common.text.i18n import N_
 from proveout_core import GUEST_BINARY
 from proveout_protos.model_pb2 import SandboxSettings
 from proveout_sandbox.mounts import mount_path
@@ -41,10 +42,10 @@ class Bubblewrap:
     def __init__(self, environ: Mapping[str, str]) -> None:
         named = environ.get("PROVEOUT_BWRAP") or "bwrap"
         if named == "off":
-            raise Unusable("PROVEOUT_BWRAP is off.")
+            raise Unusable(N_("PROVEOUT_BWRAP is off."))
         binary = shutil.which(named, path=environ.get("PATH"))
         if binary is None:
-            raise Unusable(f"The program {named} was not found.")
+            raise Unusable(N_("The program {program} was not found.").format(program=named))
         self.binary = os.path.abspath(binary)
         self._mounts = _host_mounts(isolation.hidden_folders(environ))
         self._settings = isolation.in_etc(isolation.SETTINGS)

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Protocol
 
+from proveout_common.text.i18n import N_
 from proveout_protos.model_pb2 import SandboxSettings
 from proveout_sandbox.mounts import private_folders
 
@@ -67,7 +68,7 @@ def try_out(name: str, command: Sequence[str]) -> None:
         raise Unusable(f"{name} could not be run: {type(error).__name__}.") from error
     if tried.returncode:
         said = tried.stderr.decode(errors="replace").strip()[-300:] or f"exit code {tried.returncode}"
-        raise Unusable(f"{name} does not work here ({said}).")
+        raise Unusable(N_("{program} does not work here ({reason}).").format(program=name, reason=said))
 
 
 def in_etc(patterns: Iterable[str]) -> list[str]:

@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+from proveout_common.text.i18n import N_
 from proveout_core import GUEST_BINARY
 from proveout_protos.model_pb2 import SandboxSettings
 from proveout_sandbox.network.policy import named_loopback
@@ -28,7 +29,7 @@ class Landlock:
 
     def __init__(self, environ: Mapping[str, str]) -> None:
         if environ.get("PROVEOUT_LANDLOCK") == "off":
-            raise isolation.Unusable("PROVEOUT_LANDLOCK is off.")
+            raise isolation.Unusable(N_("PROVEOUT_LANDLOCK is off."))
         self._hidden = hidden = isolation.hidden_folders(environ)
         settings = isolation.in_etc([*isolation.SETTINGS, *isolation.NETWORK_SETTINGS, *_MORE_SETTINGS])
         system = [Path("/", name) for name in isolation.SYSTEM]

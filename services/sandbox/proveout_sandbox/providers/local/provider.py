@@ -51,7 +51,7 @@ _HOMEBREW = "/opt/homebrew/bin"
 _SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin:/usr/local/sbin:/usr/sbin:/sbin"
 _RESERVED = ("bin", "dev", "etc", "lib", "lib32", "lib64", "proc", "sbin", "usr", ".proveout")
 _SHELL = ("/bin/sh", "-c", 'cd "$0" && if command -v bash >/dev/null; then exec bash; else exec sh; fi')
-_REMEDY = (
+_REMEDY = N_(
     "On Linux, install the bubblewrap package and allow unprivileged user namespaces. "
     "On any system, docker() isolates."
 )
@@ -149,10 +149,14 @@ class LocalProvider:
         try:
             return await in_thread(self._create, sandbox)
         except PermissionError as error:
-            message = f"A local sandbox cannot be made in {self._temporary}: {error}. Set TMPDIR to another."
+            message = N_(
+                "A local sandbox cannot be made in {folder}: {reason}. Set TMPDIR to another."
+            ).format(folder=self._temporary, reason=error)
             raise faults.halting("provider-unavailable", message) from error
         except OSError as error:
-            message = f"A local sandbox could not be made in {self._temporary}: {error}."
+            message = N_("A local sandbox could not be made in {folder}: {reason}.").format(
+                folder=self._temporary, reason=error
+            )
             raise faults.create_failed(message) from error
 
     async def connect(self, sandbox_id: str) -> GuestStream:
@@ -166,7 +170,8 @@ class LocalProvider:
         try:
             return await in_thread(self._keep, sandbox_id, expires_at)
         except OSError as error:
-            raise Fault("sandbox-keep-failed", f"The sandbox could not be kept: {error}.") from error
+            message = N_("The sandbox could not be kept: {reason}.")
+            raise Fault("sandbox-keep-failed", message.format(reason=error)) from error
 
     async def destroy(self, sandbox_id: str) -> None:
         await in_thread(self._destroy, sandbox_id)
@@ -188,11 +193,12 @@ class LocalProvider:
     async def check(self) -> ProviderStatus:
         isolation = await in_thread(self._isolation)
         if not os.access(GUEST_BINARY, os.X_OK):
-            return ProviderStatus(detail=f"{GUEST_BINARY} cannot be run.", remedy="Reinstall proveout.")
+            return ProviderStatus(detail=f"{GUEST_BINARY} cannot be run.", remedy=N_("Reinstall proveout."))
         if isinstance(isolation, Unusable):
             detail = f"Not isolated, so refused without allow_unisolated=True. {isolation}"
             return ProviderStatus(usable=True, detail=detail, remedy=_REMEDY)
-        return ProviderStatus(usable=True, isolates=True, detail=f"Isolated by {isolation.name}.")
+        message = N_("Isolated by {program}.")
+        return ProviderStatus(usable=True, isolates=True, detail=message.format(program=isolation.name))
 
     async def close(self) -> None:
         """Does nothing, since nothing is held but the sandboxes."""
@@ -311,11 +317,11 @@ def _check(settings: SandboxSettings, isolation: Isolation | Unusable) -> None:
         "user": settings.user,
     }
     if refused := [name for name, value in given.items() if value]:
-        raise faults.bad_setting(
-            f"A local sandbox cannot honour `{refused[0]}`. Leave that setting out, or use docker()."
-        )
+        problem = N_("A local sandbox cannot honour `{name}`. Leave that setting out, or use docker().")
+        raise faults.bad_setting(problem.format(name=refused[0]))
     if settings.options:
-        raise faults.bad_setting(f"A local sandbox has no option {min(settings.options)!r}. Leave it out.")
+        problem = N_("A local sandbox has no option {name}. Leave it out.")
+        raise faults.bad_setting(problem.format(name=repr(min(settings.options))))
     if isinstance(isolation, Unusable):
         if not settings.allow_unisolated:
             message = N_(
@@ -334,6 +340,8 @@ def _check(settings: SandboxSettings, isolation: Isolation | Unusable) -> None:
         parts = PurePosixPath(os.path.normpath(settings.workdir)).parts
         if len(parts) < 2 or parts[1] in _RESERVED:
             raise faults.bad_setting(
-                f"A local sandbox cannot work in {settings.workdir}, which is the system's and read-only. "
-                "Choose a folder such as /workspace or /app."
+                N_(
+                    "A local sandbox cannot work in {folder}, which is the system's and read-only. "
+                    "Choose a folder such as /workspace or /app."
+                ).format(folder=settings.workdir)
             )

@@ -5,6 +5,7 @@ import socket
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from proveout_common.text.i18n import N_
 from proveout_core import GUEST_BINARY
 from proveout_protos.model_pb2 import SandboxSettings
 from proveout_sandbox.network.policy import named_loopback
@@ -45,7 +46,7 @@ class SandboxExec:
 
     def __init__(self, environ: Mapping[str, str]) -> None:
         if environ.get("PROVEOUT_SANDBOX_EXEC") == "off":
-            raise isolation.Unusable("PROVEOUT_SANDBOX_EXEC is off.")
+            raise isolation.Unusable(N_("PROVEOUT_SANDBOX_EXEC is off."))
         self._hidden = hidden = isolation.hidden_folders(environ)
         settings = isolation.in_etc([*isolation.SETTINGS, *isolation.NETWORK_SETTINGS])
         shown: list[Path | str] = [*_SYSTEM, *settings, GUEST_BINARY, *isolation.python_folders(hidden)]
