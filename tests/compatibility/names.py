@@ -1,17 +1,21 @@
-"""Lists what programs may be written against, one line each: Python names, flags and JSON fields."""
+"""Lists what the manual lets programs be written against, one line each: Python names, flags, JSON fields."""
 
 import importlib
 import inspect
+import re
 from pathlib import Path
 
 from proveout._cli import grammar
 from proveout._cli.arguments import Parser
 from tests.compatibility import sample
+from tests.support import manual
 from tests.support.judge_server import JudgeServer
 
 RELEASED = Path(__file__).with_name("released.txt")
 
 MODULES = ("", ".agents", ".client", ".core", ".expect", ".reporters", ".sandboxes", ".testing")
+# What adapters and providers are written with. Of these, only what the manual shows is promised.
+_EXTENSION_MODULES = ("proveout_runner.adapters", "proveout_sandbox.guests", "proveout_sandbox.provider")
 _PROJECT_COMMANDS = ("list --json", "run --dry-run --json", "run --json")
 _LATER_COMMANDS = (
     "check boxed --probe idle --json",
@@ -25,6 +29,30 @@ def python_names():
     for module in (importlib.import_module(f"proveout{name}") for name in MODULES):
         for name in module.__all__:
             yield from _described(f"{module.__name__}.{name}", getattr(module, name))
+
+
+def extension_names():
+    """Those names, members and parameters that the code of a page shows, if it names their module."""
+    for module in map(importlib.import_module, _EXTENSION_MODULES):
+        pages = [page for page in manual.PAGES if module.__name__ in manual.text_of(page)]
+        code = [text for page in pages for text in _code_of(page)]
+        shown = set(re.findall(r"\w+", " ".join(code)))
+        for name in module.__all__:
+            value, path = getattr(module, name), f"{module.__name__}.{name}"
+            for line in (*_described(path, value), *(f"python {path}.{one}" for one in _attributes(value))):
+                # The manual shows a provider's optional methods without the protocols that hold them.
+                inner = line.split()[1].removeprefix(path) or name
+                if shown.issuperset(re.findall(r"\w+", inner)):
+                    yield line
+
+
+def _attributes(value):
+    """The public attributes that a class sets on its instances."""
+    return re.findall(r"self\.([a-z]\w*)(?:: .*)? = ", inspect.getsource(value))
+
+
+def _code_of(page):
+    return [*manual.code_spans(page), *(block.text for block in manual.blocks(page, "python"))]
 
 
 def _described(name, value):
@@ -42,6 +70,16 @@ def _described(name, value):
 
 def _is_made_by_users(kind):
     given = ("AgentContext", "CheckHandle", "CommandResult", "Context", "Sandbox", "Session", "Turn")
+    given += (
+        "GuestStream",
+        "Mounting",
+        "Nearby",
+        "NewSandbox",
+        "Provider",
+        "Request",
+        "Routing",
+        "SlowToStart",
+    )
     return kind.__name__ not in given and inspect.isfunction(kind.__init__)
 
 
@@ -99,4 +137,4 @@ def _paths(value, path=""):
 
 
 def listing(project):
-    return {*python_names(), *flags(), *json_fields(project)}
+    return {*python_names(), *extension_names(), *flags(), *json_fields(project)}

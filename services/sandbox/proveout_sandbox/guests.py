@@ -6,6 +6,8 @@ from proveout_common.text.i18n import N_
 from proveout_core import GUEST_BINARY
 from proveout_sandbox import faults
 
+__all__ = ["linux_guest"]
+
 # As uname and Docker name them, each with its number in an ELF header.
 _ELF_MACHINES = {"x86_64": 62, "amd64": 62, "aarch64": 183, "arm64": 183}
 

@@ -26,6 +26,7 @@ __all__ = [
     "GuestStream",
     "Listed",
     "Mounting",
+    "Nearby",
     "NewSandbox",
     "Provider",
     "Route",
