@@ -43,6 +43,7 @@ from opentelemetry.trace import SpanContext, Status, StatusCode
 from proveout._json.values import Line
 from proveout._sdk.wire import wire_text
 from proveout_common.host.version import VERSION
+from proveout_common.text.i18n import N_
 
 _BATCH = 256
 _MOST_WAITING = 32 * _BATCH
@@ -111,7 +112,9 @@ class Sender:
             self._exporter.shutdown()
         if lost := self._lost + len(self._waiting):
             raise ExportError(
-                f"Attempts that did not reach {self._settings.place}: {lost:,} ({self._reason})."
+                N_("Attempts that did not reach {address}: {count} ({reason}).").format(
+                    address=self._settings.place, count=f"{lost:,}", reason=self._reason
+                )
             )
 
     def _send_waiting(self) -> None:
@@ -316,7 +319,8 @@ def read_settings(
         )
     compression = variable("COMPRESSION").lower() or "none"
     if compression not in ("gzip", "none"):
-        raise ValueError(f"OTEL_EXPORTER_OTLP_COMPRESSION must be gzip or none, not {compression!r}.")
+        message = N_("OTEL_EXPORTER_OTLP_COMPRESSION must be gzip or none, not {given}.")
+        raise ValueError(message.format(given=repr(compression)))
     if protocol == "grpc":
         url = endpoint or variable("ENDPOINT") or "http://localhost:4317"
         if "://" not in url:
@@ -339,7 +343,7 @@ def _checked_url(url: str) -> str:
         parts = urlsplit(url)
         if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
             return url
-    raise ValueError("The OTLP endpoint must be a URL such as https://collector.example:4318.")
+    raise ValueError(N_("The OTLP endpoint must be a URL such as https://collector.example:4318."))
 
 
 def _headers(variable: str, given: Mapping[str, str]) -> dict[str, str]:
@@ -349,15 +353,17 @@ def _headers(variable: str, given: Mapping[str, str]) -> dict[str, str]:
     pairs = [*((unquote(name.strip()), unquote(value)) for name, _, value in entries), *given.items()]
     for name, value in pairs:
         if not _HEADER_NAME.fullmatch(name):
-            raise ValueError("The name of an OTLP header has a character that HTTP does not allow.")
+            raise ValueError(N_("The name of an OTLP header has a character that HTTP does not allow."))
         if not _HEADER_VALUE.fullmatch(value.strip()):
-            raise ValueError(f"The value of the OTLP header {name} must be printable ASCII on one line.")
+            message = N_("The value of the OTLP header {name} must be printable ASCII on one line.")
+            raise ValueError(message.format(name=name))
     return {name.lower(): value.strip() for name, value in pairs}
 
 
 def _timeout(milliseconds: str) -> float:
     if not re.fullmatch(r"[0-9]{1,12}", milliseconds):
-        raise ValueError(f"OTEL_EXPORTER_OTLP_TIMEOUT must be whole milliseconds, not {milliseconds!r}.")
+        message = N_("OTEL_EXPORTER_OTLP_TIMEOUT must be whole milliseconds, not {given}.")
+        raise ValueError(message.format(given=repr(milliseconds)))
     return min(int(milliseconds) / 1000, _LONGEST_TIMEOUT) or _LONGEST_TIMEOUT
 
 

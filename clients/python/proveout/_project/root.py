@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from proveout._project.settings import CONFIG_FILE, config_fault, read_config, read_text
+from proveout_common.text.i18n import N_
 from proveout_protos.runner_pb2 import ProjectSettings
 
 # Linux starts no process with a larger one.
@@ -61,15 +62,16 @@ def _read_dotenv(root: Path) -> dict[str, str]:
         line = binding.original.line + written[: len(written) - len(written.lstrip())].count("\n")
         if binding.error or "\0" in written or "=" in (binding.key or ""):
             # The line is not quoted, since it may hold a key.
-            raise config_fault(".env", line, "This line is not NAME=value. Check its quotes and spaces.")
+            raise config_fault(".env", line, N_("This line is not NAME=value. Check its quotes and spaces."))
         if binding.key is None:
             continue
         pieces = [atom.resolve(known) for atom in parse_variables(binding.value or "")]
         room -= sum(map(len, pieces))
         if room < 0:
-            raise config_fault(".env", line, "The values come to more than 1 MiB, which is the limit.")
+            raise config_fault(".env", line, N_("The values come to more than 1 MiB, which is the limit."))
         value = "".join(pieces)
         if len(f"{binding.key}={value}".encode(errors="replace")) >= _LARGEST_VARIABLE:
-            raise config_fault(".env", line, "A variable must be smaller than 128 KiB. Put this in a file.")
+            message = N_("A variable must be smaller than 128 KiB. Put this in a file.")
+            raise config_fault(".env", line, message)
         values[binding.key] = None if binding.value is None else value
     return {name: value for name, value in values.items() if value is not None}

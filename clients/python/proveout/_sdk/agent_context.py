@@ -136,7 +136,8 @@ class AgentContext:
             value = Reply(value)
         if not isinstance(value, Reply):
             kind = "None" if value is None else f"a value of type {type(value).__name__}"
-            raise TypeError(f"The agent returned {kind}. Return a str, or a Reply(text, data=...).")
+            message = N_("The agent returned {value}. Return a str, or a Reply(text, data=...).")
+            raise TypeError(message.format(value=kind))
         # Its fields may have been set since it was made.
         value.__post_init__()
         reply = model_pb2.Reply()

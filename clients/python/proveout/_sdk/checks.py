@@ -11,6 +11,7 @@ from proveout._sdk.matchers import Matcher, is_number, plain, refuse_awaitable, 
 from proveout._sdk.wire import wire_text
 from proveout_common.matching.findings import reaches, threshold_of
 from proveout_common.matching.previews import excerpt, preview
+from proveout_common.text.i18n import N_
 from proveout_protos.model_pb2 import Check, SourceLine
 
 # In the context, so that tasks that run side by side each keep their own groups.
@@ -57,8 +58,10 @@ class CheckHandle:
         check = self._check
         if check.HasField("query"):
             raise TypeError(
-                f"{check.name} is judged after the eval ends, so it is neither true nor false yet. "
-                "Make the check on a line of its own, without `assert` or `if`."
+                N_(
+                    "{check} is judged after the eval ends, so it is neither true nor false yet. "
+                    "Make the check on a line of its own, without `assert` or `if`."
+                ).format(check=check.name)
             )
         return check.HasField("score") and reaches(check.score, threshold_of(check))
 
@@ -99,7 +102,8 @@ class CheckBook:
         if type(value) is not str:
             refuse_awaitable(value, "The value to check")
             if isinstance(value, Matcher):
-                raise TypeError(f"The value comes first, then the matcher: t.check(value, {value}).")
+                message = N_("The value comes first, then the matcher: t.check(value, {matcher}).")
+                raise TypeError(message.format(matcher=value))
         if not isinstance(matcher, Matcher):
             raise TypeError(_not_a_matcher(matcher))
         (score, seen), threshold = matcher._judge(value)
@@ -118,7 +122,8 @@ class CheckBook:
         refuse_awaitable(value, "The score")
         name = wire_text(some_text(name, "A score's name"))
         if not is_number(value := plain(value)):
-            raise TypeError(f"The score {name!r} must be a number from 0 to 1, not {preview(value)}.")
+            message = N_("The score {name} must be a number from 0 to 1, not {given}.")
+            raise TypeError(message.format(name=repr(name), given=preview(value)))
         score, seen = scored(value, preview(value))
         if score and doubt:
             score, seen = None, doubt
@@ -157,7 +162,9 @@ class CheckBook:
 
 def _not_a_matcher(matcher: object) -> str:
     if getattr(matcher, "__module__", None) == "proveout.expect" and hasattr(matcher, "__name__"):
-        return f"The matcher {matcher.__name__} was not called. Write {matcher.__name__}(...)."
+        message = N_("The matcher {name} was not called. Write {again}(...).")
+        return message.format(name=matcher.__name__, again=matcher.__name__)
     if callable(matcher):
-        return "A function is not a matcher. Wrap it: satisfies(function), from proveout.expect."
-    return f"{preview(matcher)} is not a matcher. Use one from proveout.expect, such as equals(...)."
+        return N_("A function is not a matcher. Wrap it: satisfies(function), from proveout.expect.")
+    message = N_("{given} is not a matcher. Use one from proveout.expect, such as equals(...).")
+    return message.format(given=preview(matcher))

@@ -9,6 +9,7 @@ from proveout._project import arguments
 from proveout._project.arguments import DeclarationError
 from proveout._sdk.agent import BuiltinAgent
 from proveout._sdk.upstream import upstream, web_address
+from proveout_common.text.i18n import N_
 
 HostPath: TypeAlias = str | os.PathLike[str]
 McpServers: TypeAlias = Mapping[str, Mapping[str, Any]]
@@ -123,10 +124,13 @@ def _skills(name: str, value: object) -> dict[str, str]:
     for folder in (_path(name, one) for one in value):
         skill = os.path.basename(os.path.normpath(folder))
         if not _NAME.fullmatch(skill):
-            problem = f"A skill is named after its folder, with letters, digits, - and _. {folder!r} is not."
+            problem = N_(
+                "A skill is named after its folder, with letters, digits, - and _. {given} is not."
+            ).format(given=repr(folder))
             raise DeclarationError(problem, name)
         if skills.setdefault(skill, folder) != folder:
-            raise DeclarationError(f"Two skills have the name {skill!r}. Rename one's folder.", name)
+            message = N_("Two skills have the name {name}. Rename one's folder.")
+            raise DeclarationError(message.format(name=repr(skill)), name)
     return skills
 
 
@@ -136,9 +140,8 @@ def mcp_server_table(name: str, value: object) -> dict[str, dict[str, object]]:
         raise DeclarationError(f"{name} must be a mapping of names to servers.", name)
     for server in value:
         if not isinstance(server, str) or not _NAME.fullmatch(server):
-            raise DeclarationError(
-                f"An MCP server's name has letters, digits, - and _, not {server!r}.", name
-            )
+            message = N_("An MCP server's name has letters, digits, - and _, not {given}.")
+            raise DeclarationError(message.format(given=repr(server)), name)
     try:
         return {server: _mcp_server(f"{name}[{server!r}]", settings) for server, settings in value.items()}
     except DeclarationError as error:

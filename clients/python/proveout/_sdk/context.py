@@ -13,6 +13,7 @@ from proveout._sdk.matchers import Matcher
 from proveout._sdk.sandbox import Paths, Sandbox, Verifier
 from proveout._sdk.session import Session, doubt_about, doubt_about_derived, is_derived
 from proveout._sdk.wire import wire_text
+from proveout_common.text.i18n import N_
 from proveout_protos.model_pb2 import SourceLine
 
 if TYPE_CHECKING:
@@ -112,7 +113,7 @@ class Context(Session):
 
     def skip(self, reason: str = "") -> NoReturn:
         """Stops the eval. It is skipped, unless a check has failed already."""
-        self._attempt.stop_eval(skipped=wire_text(str(reason)) or "No reason was given.")
+        self._attempt.stop_eval(skipped=wire_text(str(reason)) or N_("No reason was given."))
 
     def log(self, text: object) -> None:
         """Adds a line to the attempt's log, as print does."""

@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
+from proveout_common.text.i18n import N_
+
 if TYPE_CHECKING:
     from proveout_protos.model_pb2 import Error
 
@@ -31,7 +33,8 @@ class FailureClass:
         if self.owner not in (None, "agent", "eval", "infrastructure"):
             raise ValueError(f'An owner is "agent", "eval" or "infrastructure", not {self.owner!r}.')
         if self.scope not in ("attempt", "eval", "experiment"):
-            raise ValueError(f'A scope is "attempt", "eval" or "experiment", not {self.scope!r}.')
+            message = N_('A scope is "attempt", "eval" or "experiment", not {given}.')
+            raise ValueError(message.format(given=repr(self.scope)))
         wait = self.retry_after
         if wait is not None and not (isinstance(wait, int | float) and 0 <= wait < math.inf):
             raise ValueError(f"retry_after is a number of seconds, 0 or more, not {wait!r}.")

@@ -14,6 +14,7 @@ from proveout._sdk.wire import wire_json, wire_text
 from proveout_common.matching.previews import preview
 from proveout_common.matching.texts import refuse_match_all, source_of
 from proveout_common.matching.vocabulary import CALL_STATUSES, EVENT_TYPES, PATTERN_KEY
+from proveout_common.text.i18n import N_
 from proveout_protos.model_pb2 import Check, EvidenceQuery
 
 Text: TypeAlias = str | re.Pattern[str]
@@ -187,8 +188,10 @@ def _data(value: object, *, patterns: bool) -> object:
         return _text(value, "A pattern")
     if isinstance(value, Matcher | re.Pattern) or callable(value):
         raise TypeError(
-            f"{preview(value)} cannot be part of an expected value here. "
-            "Use t.check with satisfies(...) on turn.data or turn.events."
+            N_(
+                "{given} cannot be part of an expected value here. "
+                "Use t.check with satisfies(...) on turn.data or turn.events."
+            ).format(given=preview(value))
         )
     if isinstance(value, Mapping):
         return {str(key): _data(item, patterns=patterns) for key, item in value.items()}
@@ -222,7 +225,7 @@ def _count(count: object) -> dict[str, int]:
 def _listed(items: Sequence[Any]) -> Sequence[object]:
     listed = items[0] if len(items) == 1 and isinstance(items[0], list | tuple) else items
     if not listed:
-        raise ValueError("An order needs at least one item.")
+        raise ValueError(N_("An order needs at least one item."))
     return listed
 
 
@@ -232,7 +235,6 @@ def _path(path: object) -> Text:
         return given
     normal = posixpath.normpath(given)
     if normal.startswith("/") or normal.split("/")[0] == "..":
-        raise ValueError(
-            f"Only changes inside the work directory are recorded. Make {given!r} relative to it."
-        )
+        message = N_("Only changes inside the work directory are recorded. Make {path} relative to it.")
+        raise ValueError(message.format(path=repr(given)))
     return os.fsencode(normal).decode("utf-8", "backslashreplace")

@@ -10,6 +10,7 @@ from proveout._project.arguments import DeclarationError, optional
 from proveout._sdk.agent import AgentBody, BuiltinAgent, Classifier, FunctionAgent
 from proveout._sdk.agent import agent as function_agent
 from proveout._sdk.provider import SandboxChoice
+from proveout_common.text.i18n import N_
 
 
 class EvalId(str):
@@ -116,7 +117,8 @@ def _agent(value: Any) -> FunctionAgent | BuiltinAgent:
     if isinstance(value, FunctionAgent | BuiltinAgent):
         return value
     if getattr(value, "__module__", "") == "proveout.agents":
-        raise DeclarationError(f"A built-in agent has to be called: agent={value.__name__}(...).", "agent")
+        message = N_("A built-in agent has to be called: agent={name}(...).")
+        raise DeclarationError(message.format(name=value.__name__), "agent")
     if not callable(value):
         raise arguments.wrong("agent", "a function or an agent from proveout.agents", value)
     return function_agent(value)
@@ -124,7 +126,8 @@ def _agent(value: Any) -> FunctionAgent | BuiltinAgent:
 
 def _sandbox(name: str, value: Any) -> SandboxChoice:
     if getattr(value, "__module__", "") == "proveout.sandboxes":
-        raise DeclarationError(f"A sandbox provider has to be called: sandbox={value.__name__}(...).", name)
+        message = N_("A sandbox provider has to be called: sandbox={name}(...).")
+        raise DeclarationError(message.format(name=value.__name__), name)
     if not isinstance(value, SandboxChoice):
         raise arguments.wrong(name, "from proveout.sandboxes, such as local()", value)
     return value
@@ -146,7 +149,8 @@ def _evals(name: str, value: object) -> tuple[str, ...] | Callable[[EvalId], obj
     if callable(value):
         return value
     if not (prefixes := arguments.texts(name, value)):
-        raise DeclarationError("evals is empty, so nothing would run. Leave it out to take every eval.", name)
+        message = N_("evals is empty, so nothing would run. Leave it out to take every eval.")
+        raise DeclarationError(message, name)
     return prefixes
 
 

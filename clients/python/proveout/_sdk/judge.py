@@ -14,6 +14,7 @@ from proveout._sdk.wire import wire_json, wire_text
 from proveout_common.matching.findings import TRUNCATED, why_unfinished
 from proveout_common.matching.previews import preview
 from proveout_common.results.steps import Step, steps_of
+from proveout_common.text.i18n import N_
 from proveout_common.text.truncation import has_gap
 from proveout_protos.model_pb2 import Check, JudgeQuery
 
@@ -57,11 +58,12 @@ class JudgeChecks:
     def rubric(self, criteria: str | Iterable[str], *, on: object = ...) -> CheckHandle:
         """The text meets a criterion, or each of several."""
         if isinstance(criteria, Mapping) or not isinstance(criteria, Iterable):
-            raise TypeError(f"A rubric is text or a list of texts, not {preview(criteria)}.")
+            message = N_("A rubric is text or a list of texts, not {given}.")
+            raise TypeError(message.format(given=preview(criteria)))
         given = [criteria] if isinstance(criteria, str) else criteria
         listed = [some_text(criterion, "A criterion") for criterion in given]
         if not listed:
-            raise ValueError("A rubric needs at least one criterion.")
+            raise ValueError(N_("A rubric needs at least one criterion."))
         if isinstance(criteria, set | frozenset):
             listed.sort()
         return self._ask("rubric", listed, "text that meets", on)
@@ -91,7 +93,9 @@ class JudgeChecks:
         if on is ...:
             if not turns:
                 raise ValueError(
-                    f"t.judge.{kind}() has no reply to grade yet. Await t.send(...) first, or pass on=."
+                    N_(
+                        "t.judge.{method}() has no reply to grade yet. Await t.send(...) first, or pass on=."
+                    ).format(method=kind)
                 )
             on = turns[-1]
         refuse_awaitable(on, "The value of on=")

@@ -25,6 +25,7 @@ from proveout_common.matching.findings import (
 )
 from proveout_common.matching.previews import excerpt, preview
 from proveout_common.matching.texts import Expression, find, folded, normal, refuse_match_all, source_of
+from proveout_common.text.i18n import N_
 from proveout_common.text.truncation import has_gap, holds_gap
 
 # The product of the two lengths: under a second of work.
@@ -56,7 +57,8 @@ class Matcher:
         return self._name
 
     def __bool__(self) -> bool:
-        raise TypeError(f"{self._name} is neither true nor false. Write t.check(value, {self._name}).")
+        message = N_("{matcher} is neither true nor false. Write t.check(value, {again}).")
+        raise TypeError(message.format(matcher=self._name, again=self._name))
 
 
 def is_turn(value: object) -> bool:
@@ -92,7 +94,8 @@ def whole_text(value: Any, matcher: Matcher) -> str:
 
 def refuse_command_result(value: object, matcher: Matcher) -> None:
     if is_command_result(value):
-        raise TypeError(f"{matcher} was given a command's result. Pass its .stdout, .stderr or .exit_code.")
+        message = N_("{matcher} was given a command's result. Pass its .stdout, .stderr or .exit_code.")
+        raise TypeError(message.format(matcher=matcher))
 
 
 class Equals(Matcher):
@@ -101,7 +104,8 @@ class Equals(Matcher):
     def __init__(self, wanted: object) -> None:
         refuse_awaitable(wanted, "The value given to equals()")
         if isinstance(wanted, Matcher):
-            raise TypeError(f"equals() needs a value, not a matcher. Write t.check(value, {wanted}).")
+            message = N_("equals() needs a value, not a matcher. Write t.check(value, {matcher}).")
+            raise TypeError(message.format(matcher=wanted))
         self._wanted = wanted
         self._name = f"equals({preview(wanted, 80)})"
         self._expected = preview(wanted)
@@ -168,7 +172,8 @@ def refuse_awaitable(value: object, subject: str) -> None:
         if inspect.iscoroutine(value):
             # This error says it all; Python's own warning would come later, in another attempt's log.
             value.close()
-        raise TypeError(f"{subject} was never awaited. Put `await` before the call that made it.")
+        message = N_("{value} was never awaited. Put `await` before the call that made it.")
+        raise TypeError(message.format(value=subject))
 
 
 def _last_output(result: Any) -> str:
@@ -207,7 +212,8 @@ class Includes(Matcher):
             value = searched_text(value, self)
         wanted = self._wanted
         if not isinstance(wanted, str | Expression):
-            raise TypeError(f"{self} cannot look for {type(wanted).__name__} in text. Give it a str.")
+            message = N_("{matcher} cannot look for {given} in text. Give it a str.")
+            raise TypeError(message.format(matcher=self, given=type(wanted).__name__))
         return find(value, wanted, ignore_case=self._ignore_case)
 
     def _find_member(self, collection: Any) -> Finding:
@@ -231,13 +237,17 @@ class Includes(Matcher):
         for item in () if texts else collection:
             if hasattr(item, "call_id"):
                 raise TypeError(
-                    f"{self} cannot look for text among events. "
-                    "Use t.event(type, text=...), t.not_event(...) or t.called_tool(...)."
+                    N_(
+                        "{matcher} cannot look for text among events. "
+                        "Use t.event(type, text=...), t.not_event(...) or t.called_tool(...)."
+                    ).format(matcher=self)
                 )
             if not isinstance(item, numbers.Number | None):
                 raise TypeError(
-                    f"{self} looks for an item, and none of these is text: {preview(collection)}. "
-                    "Pass the text that it should look in."
+                    N_(
+                        "{matcher} looks for an item, and none of these is text: {given}. "
+                        "Pass the text that it should look in."
+                    ).format(matcher=self, given=preview(collection))
                 )
         return texts
 
@@ -310,9 +320,10 @@ class Satisfies(Matcher):
         if not callable(predicate):
             raise TypeError(f"satisfies() needs a function, not {preview(predicate)}.")
         if inspect.iscoroutinefunction(predicate):
-            raise TypeError("satisfies() cannot await an async function. Await it, and check its result.")
+            raise TypeError(N_("satisfies() cannot await an async function. Await it, and check its result."))
         if not isinstance(label, str | None):
-            raise TypeError(f"The label of satisfies() must be text, not {preview(label)}.")
+            message = N_("The label of satisfies() must be text, not {given}.")
+            raise TypeError(message.format(given=preview(label)))
         self._predicate = predicate
         self._threshold = threshold
         function = getattr(predicate, "__name__", type(predicate).__name__)
@@ -370,8 +381,10 @@ def _read_verdict(answer: object) -> _Verdict:
     if (verdict := _from_fields(_fields(answer))) is not None:
         return verdict
     raise TypeError(
-        f"The predicate returned {preview(answer)}, which is no verdict. It must return a bool or a score, "
-        'or an object with only "pass", "score" and "reason". Return the field that decides, or bool(...).'
+        N_(
+            "The predicate returned {given}, which is no verdict. It must return a bool or a score, or an "
+            'object with only "pass", "score" and "reason". Return the field that decides, or bool(...).'
+        ).format(given=preview(answer))
     )
 
 

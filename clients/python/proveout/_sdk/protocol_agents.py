@@ -12,6 +12,7 @@ from proveout._project.arguments import DeclarationError
 from proveout._sdk.agent import BuiltinAgent
 from proveout._sdk.coding_agents import McpServers, mcp_server_table
 from proveout._sdk.upstream import upstream, web_address
+from proveout_common.text.i18n import N_
 
 _HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 _FRAMING_HEADERS = ("content-length", "transfer-encoding")
@@ -74,9 +75,10 @@ def http(
         version: Change it with each deployment, so that old results are not reused.
     """
     if "@" in urlsplit(web_address("url", url)).netloc:
-        raise DeclarationError("url holds a password. Name the key's variable in api_key_env instead.", "url")
+        message = N_("url holds a password. Name the key's variable in api_key_env instead.")
+        raise DeclarationError(message, "url")
     if api_key_header is not None and api_key_env is None:
-        raise DeclarationError("api_key_header needs api_key_env, which names the key.", "api_key_header")
+        raise DeclarationError(N_("api_key_header needs api_key_env, which names the key."), "api_key_header")
     options = _given(
         url=url.strip(),
         api_key_header=arguments.optional(_header_name, "api_key_header", api_key_header),
@@ -126,18 +128,20 @@ def _given(**options: object) -> dict[str, object]:
 def _header_name(name: str, value: object) -> str:
     is_name = isinstance(value, str) and _HEADER_NAME.fullmatch(value)
     if not is_name or str(value).lower() in _FRAMING_HEADERS:
-        raise DeclarationError(f"{name} names a header that cannot be sent.", name)
+        raise DeclarationError(N_("{name} names a header that cannot be sent.").format(name=name), name)
     return str(value)
 
 
 def _headers(name: str, value: object) -> dict[str, str]:
     """No message shows a value, since it may be a secret."""
     if not isinstance(value, Mapping):
-        raise DeclarationError(f"{name} must be a mapping of header names to strings.", name)
+        message = N_("{name} must be a mapping of header names to strings.")
+        raise DeclarationError(message.format(name=name), name)
     for header, content in value.items():
         _header_name(name, header)
         if not (isinstance(content, str) and content.isascii() and content.strip().isprintable()):
-            raise DeclarationError(f"{name}[{header!r}] must be one line of ASCII text.", name)
+            message = N_("{name}[{header}] must be one line of ASCII text.")
+            raise DeclarationError(message.format(name=name, header=repr(header)), name)
     return {header: content.strip() for header, content in value.items()}
 
 
@@ -146,8 +150,10 @@ def _parameters(name: str, value: object) -> dict[str, Any]:
         raise arguments.wrong(name, 'a mapping, such as {"temperature": 0}', value)
     for field in _OWN_PARAMETERS:
         if field in value:
-            raise DeclarationError(f"{name} cannot have {field!r}, which chat() decides itself.", name)
+            message = N_("{name} cannot have {field}, which chat() decides itself.")
+            raise DeclarationError(message.format(name=name, field=repr(field)), name)
     try:
         return dict(json.loads(json.dumps(dict(value), allow_nan=False, ensure_ascii=False).encode()))
     except (TypeError, ValueError, RecursionError) as error:
-        raise DeclarationError(f"{name} must hold only JSON values: {error}", name) from None
+        message = N_("{name} must hold only JSON values: {error}")
+        raise DeclarationError(message.format(name=name, error=error), name) from None

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 from proveout._project import arguments
 from proveout._project.arguments import DeclarationError
 from proveout_common.rpc.addresses import is_loopback, parse_address
+from proveout_common.text.i18n import N_
 
 SandboxSetup: TypeAlias = str | Sequence[str] | Callable[..., object]
 Network: TypeAlias = bool | Sequence[str]
@@ -52,7 +53,7 @@ def _checked(settings: Mapping[str, object]) -> dict[str, Any]:
         key: _CHECKS[key](key, value) for key, value in settings.items() if value is not None
     }
     if "image" in checked and "dockerfile" in checked:
-        raise DeclarationError("Give either image or dockerfile, not both.", "dockerfile")
+        raise DeclarationError(N_("Give either image or dockerfile, not both."), "dockerfile")
     if "template" in checked:
         checked["image"] = checked.pop("template")
     if "network" in checked:
@@ -86,7 +87,9 @@ def _network(name: str, value: object) -> tuple[bool, tuple[str, ...]]:
                 name, 'a list of "*" and of hosts with ports, as in "localhost:8000"', entry
             )
         if not (_INTERNET in entries or is_loopback(address.host)):
-            problem = f'A sandbox can reach {entry!r} only with the internet. Add "*" to `network`.'
+            problem = N_(
+                'A sandbox can reach {address} only with the internet. Add "*" to `network`.'
+            ).format(address=repr(entry))
             raise DeclarationError(problem, name)
         named.add(str(address))
     return _INTERNET in entries, tuple(sorted(named))

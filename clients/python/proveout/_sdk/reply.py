@@ -14,6 +14,7 @@ from proveout._sdk.wire import wire_json, wire_text
 from proveout_common.matching.previews import preview
 from proveout_common.matching.vocabulary import EVENT_TYPES
 from proveout_common.results.events import complete_event
+from proveout_common.text.i18n import N_
 from proveout_protos import model_pb2
 
 Status = Literal["completed", "failed", "waiting"]
@@ -74,13 +75,14 @@ class Reply:
 
     def __post_init__(self) -> None:
         if not isinstance(self.text, str):
-            raise TypeError(
-                f"A Reply's text is a str, not {type(self.text).__name__}. Pass other values as data=."
-            )
+            message = N_("A Reply's text is a str, not {given}. Pass other values as data=.")
+            raise TypeError(message.format(given=type(self.text).__name__))
         if self.status not in (None, "completed", "failed", "waiting"):
-            raise ValueError(f'A Reply\'s status is "completed", "failed" or "waiting", not {self.status!r}.')
+            message = N_('A Reply\'s status is "completed", "failed" or "waiting", not {given}.')
+            raise ValueError(message.format(given=repr(self.status)))
         if not isinstance(self.model, str | None):
-            raise TypeError(f"A Reply's model is a str, not {type(self.model).__name__}.")
+            message = N_("A Reply's model is a str, not {given}.")
+            raise TypeError(message.format(given=type(self.model).__name__))
         if self.events is not None:
             if isinstance(self.events, str | Mapping) or not isinstance(self.events, Iterable):
                 raise TypeError(f"events is a list of events, not {type(self.events).__name__}.")
@@ -95,9 +97,11 @@ def _count(bucket: str, tokens: Any) -> int:
     try:
         count = int(tokens) if isinstance(tokens, float) and tokens.is_integer() else operator.index(tokens)
     except TypeError:
-        raise TypeError(f"Usage's {bucket} is a whole number of tokens, not {tokens!r:.80}.") from None
+        message = N_("Usage's {field} is a whole number of tokens, not {given}.")
+        raise TypeError(message.format(field=bucket, given=f"{tokens!r:.80}")) from None
     if not 0 <= count <= _MOST_TOKENS:
-        raise ValueError(f"Usage's {bucket} is from 0 to {_MOST_TOKENS:,} tokens, not {count}.")
+        message = N_("Usage's {field} is from 0 to {limit} tokens, not {given}.")
+        raise ValueError(message.format(field=bucket, limit=f"{_MOST_TOKENS:,}", given=count))
     return count
 
 
@@ -105,9 +109,8 @@ def _dollars(cost: Any) -> float:
     if isinstance(cost, bool) or not hasattr(cost, "__float__"):
         raise TypeError(f"cost is a number of US dollars, not {cost!r:.80}.")
     if not 0 <= float(cost) < math.inf:
-        raise ValueError(
-            f"cost is a number of US dollars, 0 or more, not {cost!r}. Use None if it is unknown."
-        )
+        message = N_("cost is a number of US dollars, 0 or more, not {given}. Use None if it is unknown.")
+        raise ValueError(message.format(given=repr(cost)))
     return float(cost)
 
 
@@ -147,7 +150,8 @@ def to_proto(event: Event | Mapping[str, Any]) -> model_pb2.Event:
     for field in _TEXT_FIELDS:
         value = getattr(event, field)
         if not isinstance(value, str | None):
-            raise TypeError(f"An event's {field} must be text, not {preview(value)}.")
+            problem = N_("An event's {field} must be text, not {given}.")
+            raise TypeError(problem.format(field=field, given=preview(value)))
         if value:
             setattr(message, field, wire_text(value))
     if event.input is not None:
@@ -169,11 +173,12 @@ def from_proto(message: model_pb2.Event) -> Event:
 
 def _from_mapping(fields: object) -> Event:
     if not isinstance(fields, Mapping):
-        raise TypeError(f"An event is a proveout.Event or a mapping, not {preview(fields)}.")
+        message = N_("An event is a proveout.Event or a mapping, not {given}.")
+        raise TypeError(message.format(given=preview(fields)))
     for key in fields:
         one_of(key, _FIELDS, "A field of an event")
     if "type" not in fields:
-        raise ValueError(f"The event {preview(fields)} has no type.")
+        raise ValueError(N_("The event {event} has no type.").format(event=preview(fields)))
     return Event(**fields)
 
 

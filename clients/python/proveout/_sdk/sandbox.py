@@ -20,6 +20,7 @@ import posixpath
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, cast
 
+from proveout_common.text.i18n import N_
 from proveout_protos.guest_pb2 import Done
 from proveout_protos.model_pb2 import SourceLine
 from proveout_protos.worker_pb2 import FillVerifier
@@ -71,8 +72,10 @@ class Sandbox:
         if attempt.experiment.sandbox is None:
             raise AttemptError(
                 "no-sandbox",
-                f"The experiment {attempt.start.experiment} has no sandbox. "
-                "Give it one, as in Experiment(sandbox=local()), with local from proveout.sandboxes.",
+                N_(
+                    "The experiment {experiment} has no sandbox. "
+                    "Give it one, as in Experiment(sandbox=local()), with local from proveout.sandboxes."
+                ).format(experiment=attempt.start.experiment),
             )
         self._attempt = attempt
         self._by_agent = by_agent
@@ -91,7 +94,10 @@ class Sandbox:
         """Runs a program, with no shell. A non-zero exit or its own timeout is a result, not an exception."""
         if isinstance(argv, str | bytes):
             raise TypeError(
-                'run() takes a list of arguments, as in run(["ls", "-l"]). For a command line, use shell().'
+                N_(
+                    'run() takes a list of arguments, as in run(["ls", "-l"]). '
+                    "For a command line, use shell()."
+                )
             )
         command = _command(argv, cwd, env, stdin, timeout, root)
         return self._change("sandbox.run", self._exec, command)
@@ -108,7 +114,7 @@ class Sandbox:
     ) -> Coroutine[Any, Any, CommandResult]:
         """Runs a script with `sh -c`."""
         if not isinstance(script, str):
-            raise TypeError("shell() takes a script as one str. For a list of arguments, use run().")
+            raise TypeError(N_("shell() takes a script as one str. For a list of arguments, use run()."))
         command = _command(["sh", "-c", script], cwd, env, stdin, timeout, root)
         return self._change("sandbox.shell", self._exec, command)
 
@@ -212,7 +218,8 @@ def _command(
     root: bool,
 ) -> WorkerMessage:
     if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
-        raise ValueError(f"A command's timeout is a number of seconds above 0, not {timeout!r}.")
+        problem = N_("A command's timeout is a number of seconds above 0, not {given}.")
+        raise ValueError(problem.format(given=repr(timeout)))
     command = Exec(
         argv=[_text(argument, "An argument") for argument in argv],
         cwd="" if cwd is None else _text(cwd, "cwd"),
@@ -226,14 +233,14 @@ def _command(
     if not command.argv:
         raise ValueError("run() needs a program to run, but the list is empty.")
     if command.ByteSize() > _LARGEST_COMMAND:
-        raise ValueError("A command's arguments and env can take 2 MiB. Pass more as stdin= or in a file.")
+        problem = N_("A command's arguments and env can take 2 MiB. Pass more as stdin= or in a file.")
+        raise ValueError(problem)
     message = WorkerMessage(exec=command)
     if stdin is not None:
         data = _bytes(stdin, "stdin")
         if len(data) > _LARGEST_STDIN:
-            raise ValueError(
-                "A command's stdin can take 256 MiB. Upload more as a file, and redirect from it."
-            )
+            problem = N_("A command's stdin can take 256 MiB. Upload more as a file, and redirect from it.")
+            raise ValueError(problem)
         message.exec.stdin = data
     return message
 
@@ -249,7 +256,7 @@ def _text(value: object, what: str) -> str:
 
 def _path(path: SandboxPath) -> bytes:
     if not _text(path, "A path"):
-        raise ValueError('A path cannot be empty. The work directory is ".".')
+        raise ValueError(N_('A path cannot be empty. The work directory is ".".'))
     return os.fsencode(path)
 
 

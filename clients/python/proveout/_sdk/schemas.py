@@ -17,6 +17,7 @@ from proveout_common.matching.findings import TRUNCATED, Finding, failed, passed
 from proveout_common.matching.previews import excerpt, preview
 from proveout_common.matching.schemas import read_json, validate, validate_text, validator_class
 from proveout_common.matching.texts import normal_value
+from proveout_common.text.i18n import N_
 from proveout_common.text.truncation import holds_gap
 
 _SCALARS = {str: "string", bool: "boolean", int: "integer", float: "number", types.NoneType: "null"}
@@ -70,11 +71,12 @@ def json_schema(shape: object) -> dict[str, Any]:
     elif isinstance(shape, type) and dataclasses.is_dataclass(shape):
         shape = dataclass_schema(shape)
     if not isinstance(shape, Mapping):
-        raise TypeError(f"A schema is a JSON Schema, a pydantic model or a dataclass, not {preview(shape)}.")
+        message = N_("A schema is a JSON Schema, a pydantic model or a dataclass, not {given}.")
+        raise TypeError(message.format(given=preview(shape)))
     try:
         text = json.dumps(dict(shape), allow_nan=False)
     except (TypeError, ValueError) as error:
-        raise ValueError(f"This is not a valid JSON Schema: {error}.") from None
+        raise ValueError(N_("This is not a valid JSON Schema: {problem}.").format(problem=error)) from None
     schema: dict[str, Any] = json.loads(text)
     if schema and "$schema" not in schema and schema.keys().isdisjoint(_dialect(text).VALIDATORS):
         raise ValueError(
@@ -95,8 +97,10 @@ def refuse_own_validators(shape: object) -> None:
             module = getattr(part.get("function"), "__module__", None) or "pydantic"
             if module.partition(".")[0] not in ("pydantic", "pydantic_core", *sys.stdlib_module_names):
                 raise TypeError(
-                    "output_matches() has only the model's JSON Schema, and cannot run its validators. "
-                    "Write t.check(turn, schema(Model)), which runs them."
+                    N_(
+                        "output_matches() has only the model's JSON Schema, and cannot run its validators. "
+                        "Write t.check(turn, schema(Model)), which runs them."
+                    )
                 )
             pending += (value for key, value in part.items() if key != "serialization")
 
@@ -127,8 +131,9 @@ def _describe(annotation: Any, definitions: dict[type, dict[str, Any]]) -> dict[
     if isinstance(origin, type) and (schema := _describe_class(origin, arguments, definitions)):
         return schema
     raise TypeError(
-        f"A field of type {annotation!r} cannot be checked in a dataclass. "
-        "Use a pydantic model or a JSON Schema."
+        N_(
+            "A field of type {kind} cannot be checked in a dataclass. Use a pydantic model or a JSON Schema."
+        ).format(kind=repr(annotation))
     )
 
 

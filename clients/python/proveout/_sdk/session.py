@@ -26,6 +26,7 @@ from proveout._sdk.matchers import is_command_result
 from proveout._sdk.reply import BUCKETS, Status, Usage, from_proto
 from proveout_common.matching.findings import why_unfinished
 from proveout_common.matching.texts import folded
+from proveout_common.text.i18n import N_
 from proveout_protos import model_pb2
 
 _STATUSES: dict[int, Status] = {
@@ -169,7 +170,9 @@ class Session(EvidenceChecks):
         if (wanted is None and len(requests) > 1) or (wanted is not None and wanted not in requests):
             raise AttemptError(
                 "nothing-to-answer",
-                f"Pass respond() one of the last turn's requests for input, as to=. They are {requests}.",
+                N_(
+                    "Pass respond() one of the last turn's requests for input, as to=. They are {requests}."
+                ).format(requests=requests),
             )
         send.responds_to = wanted or next(iter(requests), "")
         return await self._take_turn(source, send, [])
@@ -204,5 +207,6 @@ class Session(EvidenceChecks):
 
 def _message(text: str) -> str:
     if not isinstance(text, str):
-        raise TypeError(f"A message is a str, not {type(text).__name__}. Pass str(...) or json.dumps(...).")
+        message = N_("A message is a str, not {given}. Pass str(...) or json.dumps(...).")
+        raise TypeError(message.format(given=type(text).__name__))
     return wire_text(text)

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, BinaryIO
 from proveout._sdk.errors import AttemptError
 from proveout._sdk.runtime import Caller
 from proveout._sdk.sandbox import HostPath
+from proveout_common.text.i18n import N_
 from proveout_protos.guest_pb2 import (
     ENTRY_KIND_DIRECTORY,
     ENTRY_KIND_FILE,
@@ -50,7 +51,7 @@ _AS_FOLDER = os.O_RDONLY | os.O_DIRECTORY
 def host_file(attempt: "LiveAttempt", given: HostPath) -> Path:
     """Where it is. It counts as read by the attempt, so that a change to it ends reuse."""
     if not os.fspath(given):
-        raise ValueError('A path cannot be empty. The project\'s root is ".".')
+        raise ValueError(N_('A path cannot be empty. The project\'s root is ".".'))
     path = attempt.user_code.root / given
     attempt.reads.note(path)
     attempt.has_uploads = True
@@ -271,10 +272,8 @@ async def _download_file(remote: "_Remote", path: bytes, entry: Entry, destinati
 async def _download_entries(remote: "_Remote", top: bytes, entries: Sequence[Entry], target: Target) -> None:
     for entry in entries:
         if b"\0" in entry.path or any(part in (b"", b".", b"..") for part in entry.path.split(b"/")):
-            raise AttemptError(
-                "unsafe-download",
-                f"The sandbox listed {os.fsdecode(entry.path)!r}, which lies outside what was asked for.",
-            )
+            message = N_("The sandbox listed {path}, which lies outside what was asked for.")
+            raise AttemptError("unsafe-download", message.format(path=repr(os.fsdecode(entry.path))))
     layout = []
     for entry in entries:
         if entry.kind == ENTRY_KIND_DIRECTORY or (entry.kind == ENTRY_KIND_SYMLINK and stays_inside(entry)):

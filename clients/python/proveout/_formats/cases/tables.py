@@ -60,7 +60,9 @@ def _records(text: str, dialect: _Dialect) -> Iterator[_Record]:
             line = reader.line_num + 1
     except csv.Error:
         raise CasesError(
-            'A quoted cell in this row does not end at its closing quote. Write a quote inside one as "".',
+            N_(
+                'A quoted cell in this row does not end at its closing quote. Write a quote inside one as "".'
+            ),
             line,
         ) from None
 
@@ -85,9 +87,8 @@ def _delimiter(text: str, usual: str, columns: int) -> str:
             fits[delimiter] = sum(len(cells) == len(table[0][1]) for _, cells in table)
     best = [delimiter for delimiter, fit in fits.items() if fit == max(fits.values())]
     if len(best) > 1 and "\t" not in best:
-        raise CasesError(
-            f"Both {best[0]!r} and {best[1]!r} could separate the cells. Choose one with delimiter=.", 1
-        )
+        message = N_("Both {first} and {second} could separate the cells. Choose one with delimiter=.")
+        raise CasesError(message.format(first=repr(best[0]), second=repr(best[1])), 1)
     return "\t" if "\t" in best else next(iter(best), usual)
 
 
@@ -158,27 +159,30 @@ def _rows(text: str, dialect: _Dialect) -> Iterator[Numbered]:
     needed = max(index for index, name in enumerate(names) if name) + 1
     if len(body) > 1 and _is_units(body[0], body[1:]):
         line = sample[-len(body)][0]
-        raise CasesError("This looks like a row of units, not a case. Remove it, or fill it in.", line)
+        raise CasesError(N_("This looks like a row of units, not a case. Remove it, or fill it in."), line)
     line, cells = first
     for line, cells in records:
         if not needed <= len(cells) <= len(names):
             raise _ragged(len(cells), needed, line, header_line, is_first=cells == body[0] if body else False)
         if cells == header:
-            raise CasesError(f"This row repeats the header from line {header_line}. Remove it.", line)
+            message = N_("This row repeats the header from line {line}. Remove it.")
+            raise CasesError(message.format(line=header_line), line)
         row = dict(zip(names, cells, strict=False))
         for index in unnamed:
             if index >= len(cells):
                 break
             if cells[index].strip():
                 raise CasesError(
-                    f"Column {index + 1} has a value here, but no name in the header on line {header_line}. "
-                    "Name the column or, if that line is a title, remove the line.",
+                    N_(
+                        "Column {column} has a value here, but no name in the header on line {line}. "
+                        "Name the column or, if that line is a title, remove the line."
+                    ).format(column=index + 1, line=header_line),
                     line,
                 )
             row.pop("", None)
         yield line, row
     if len(body) > 1 and _is_total(cells, body[:-1]):
-        raise CasesError("This looks like a row of totals, not a case. Remove it, or fill it in.", line)
+        raise CasesError(N_("This looks like a row of totals, not a case. Remove it, or fill it in."), line)
 
 
 def _is_units(cells: list[str], others: list[list[str]]) -> bool:
@@ -204,10 +208,12 @@ def _refuse_repeats(names: list[str], line: int) -> None:
 
 
 def _ragged(cells: int, columns: int, line: int, header_line: int, *, is_first: bool) -> CasesError:
-    problem = f"The header on line {header_line} has {_count(columns, 'column')}, but this row has {cells}."
+    problem = N_("The header on line {line} has {columns}, but this row has {cells}.").format(
+        line=header_line, columns=_count(columns, "column"), cells=cells
+    )
     if cells < columns:
         return CasesError(f"{problem} Add the missing cells, or remove the row.", line)
-    advice = "Put quotes around a cell that holds the delimiter."
+    advice = N_("Put quotes around a cell that holds the delimiter.")
     if is_first:
         advice += f" If line {header_line} is a title above the header, remove it."
     return CasesError(f"{problem} {advice}", line)

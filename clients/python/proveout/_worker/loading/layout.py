@@ -10,6 +10,7 @@ from pathlib import Path
 from types import ModuleType
 
 from proveout._worker.loading.faults import load_fault
+from proveout_common.text.i18n import N_
 
 # Packages that the worker imports only when it needs them.
 _NEEDED_LATER = ("attr", "attrs", "idna", "jsonschema", "polyleven", "referencing", "regex", "rpds", "yaml")
@@ -30,7 +31,7 @@ def python_files(root: str, folder: str) -> dict[str, str]:
     for name in sorted(_walk(os.path.join(root, folder), "", frozenset())):
         path = f"{folder}/{name}.py"
         if os.fsencode(path).decode("utf-8", "replace") != path:
-            raise load_fault("load-failed", "The name of this file is not UTF-8. Rename it.", path)
+            raise load_fault("load-failed", N_("The name of this file is not UTF-8. Rename it."), path)
         found[name] = path
     return found
 

@@ -31,6 +31,7 @@ import time
 from collections import deque
 
 from proveout._sdk.wire import wire_text
+from proveout_common.text.i18n import N_
 
 _T = TypeVar("_T")
 
@@ -197,10 +198,8 @@ class LiveAttempt:
 
     def _send_check(self, check: Check) -> None:
         if check.index >= _MOST_CHECKS:
-            raise AttemptError(
-                "too-many-checks",
-                f"An attempt can make {_MOST_CHECKS:,} checks. Split the eval into cases, or check a total.",
-            )
+            message = N_("An attempt can make {limit} checks. Split the eval into cases, or check a total.")
+            raise AttemptError("too-many-checks", message.format(limit=f"{_MOST_CHECKS:,}"))
         call = CURRENT_CALL.get()
         left_behind = call is not None and call.eval_is_over
         if not self.ended and not left_behind:
@@ -311,8 +310,10 @@ class LiveAttempt:
         if self.ended:
             raise AttemptError(
                 "attempt-ended",
-                f"This `t`, `ctx` or sandbox belongs to an attempt of {self.eval_id} that has ended. "
-                "Use the one that the running attempt was given.",
+                N_(
+                    "This `t`, `ctx` or sandbox belongs to an attempt of {eval} that has ended. "
+                    "Use the one that the running attempt was given."
+                ).format(eval=self.eval_id),
             )
 
 

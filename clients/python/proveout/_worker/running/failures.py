@@ -21,6 +21,7 @@ from proveout_common.model_apis.bodies import dig
 from proveout_common.model_apis.rejections import Cause, classify
 from proveout_common.results.owners import SOME_SERVER_FAILED
 from proveout_common.text.i18n import N_
+from proveout_common.text.templates import new_error
 from proveout_protos import model_pb2
 from proveout_protos.model_pb2 import Error, SourceLine
 
@@ -95,9 +96,9 @@ def describe(exception: BaseException, code: str, user_code: UserCode) -> Error:
             code = "eval-fatal" if isinstance(cause, EvalFatalError) else "experiment-fatal"
             message = text_of(cause) or headline(cause)
             break
-    return Error(
-        code=wire_text(code),
-        message=shorten(message, _LONGEST_MESSAGE),
+    return new_error(
+        wire_text(code),
+        shorten(message, _LONGEST_MESSAGE),
         source=source,
         causes=_causes(exception),
         traceback=user_code.traceback(stack),
@@ -105,19 +106,13 @@ def describe(exception: BaseException, code: str, user_code: UserCode) -> Error:
 
 
 def exit_error(what: str, source: SourceLine | None) -> Error:
-    return Error(
-        code="exit-called",
-        message=wire_text(f"The code called {what}, which ends only this attempt. Return or raise instead."),
-        source=source,
-    )
+    message = N_("The code called {call}, which ends only this attempt. Return or raise instead.")
+    return new_error("exit-called", wire_text(message.format(call=what)), source=source)
 
 
 def not_awaited_error(name: str, source: SourceLine) -> Error:
-    return Error(
-        code="not-awaited",
-        message=wire_text(f"{name}(...) was called but never awaited. Write `await {name}(...)`."),
-        source=source,
-    )
+    message = N_("{name}(...) was called but never awaited. Write `await {call}(...)`.")
+    return new_error("not-awaited", wire_text(message.format(name=name, call=name)), source=source)
 
 
 def not_joined_error(name: str, source: SourceLine) -> Error:
@@ -125,7 +120,7 @@ def not_joined_error(name: str, source: SourceLine) -> Error:
         "The eval returned before {name}(...), in a thread or a pool, got to this assert. "
         "Wait for it with join() or result()."
     )
-    return Error(code="not-awaited", message=wire_text(message.format(name=name)), source=source)
+    return new_error("not-awaited", wire_text(message.format(name=name)), source=source)
 
 
 def headline(exception: BaseException) -> str:

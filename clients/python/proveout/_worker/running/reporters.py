@@ -12,7 +12,8 @@ from proveout._worker.running.failures import headline
 from proveout._worker.running.invocations import is_async
 from proveout._worker.running.stream import Stream
 from proveout._worker.running.user_code import UserCode, stack_of_traceback
-from proveout_protos.model_pb2 import Attempt, Counts, Diagnostic, RunResult, Verdict
+from proveout_common.text.templates import new_warning
+from proveout_protos.model_pb2 import Attempt, Counts, RunResult, Verdict
 from proveout_protos.worker_pb2 import Report, Result, WorkerMessage
 
 if TYPE_CHECKING:
@@ -96,8 +97,8 @@ class Reporters:
             if call.cancelled_at is not None:
                 raise
             who = f"{getattr(reporter, '__name__', type(reporter).__name__)}.{name}"
-            warning = Diagnostic(
-                code="reporter-failed",
+            warning = new_warning(
+                "reporter-failed",
                 key=f"reporter-failed:{who}",
                 message=f"The reporter {who} raised, and the run goes on. {headline(exception)}",
                 source=self._user_code.first_line(stack_of_traceback(exception.__traceback__)),

@@ -14,7 +14,9 @@ from proveout._worker.running.calls import CURRENT_CALL, Call, Interrupted
 from proveout._worker.running.lifetime import give_up
 from proveout._worker.running.stream import Stream
 from proveout._worker.running.user_code import Position, UserCode, frame_of, is_foreign, is_ours, stack_from
-from proveout_protos.model_pb2 import Diagnostic, SourceLine
+from proveout_common.text.i18n import N_
+from proveout_common.text.templates import new_warning
+from proveout_protos.model_pb2 import SourceLine
 from proveout_protos.worker_pb2 import WorkerMessage
 
 _INTERVAL = 0.05
@@ -106,7 +108,7 @@ class Watchdog:
         if (call.cancelled_at is None and not is_stray) or now - hold.interrupted_at < _BETWEEN_INTERRUPTS:
             return
         if hold.interrupts == _MOST_INTERRUPTS:
-            give_up("Code that was cancelled holds the worker's loop, and cannot be interrupted.")
+            give_up(N_("Code that was cancelled holds the worker's loop, and cannot be interrupted."))
         hold.interrupts += 1
         hold.interrupted_at = now
         self._culprit = hold
@@ -150,13 +152,15 @@ class Watchdog:
             return
         self._warned.add(code)
         path = self._user_code.path_of(code.co_filename) or wire_text(code.co_filename)
-        warning = Diagnostic(
-            code="blocking-call",
+        warning = new_warning(
+            "blocking-call",
             key=f"blocking-call:{path}:{code.co_firstlineno}",
             message=(
-                f"{path}:{line} blocks inside async code, which holds up every other attempt. "
-                "Await an async client, wrap the call in `await asyncio.to_thread(...)`, "
-                "or make the agent a plain `def`, which runs in a thread."
+                N_(
+                    "{path}:{line} blocks inside async code, which holds up every other attempt. Await an async "
+                    "client, wrap the call in `await asyncio.to_thread(...)`, or make the agent a plain `def`, "
+                    "which runs in a thread."
+                ).format(path=path, line=line)
             ),
             source=SourceLine(file=path, line=line),
         )

@@ -28,8 +28,8 @@ from proveout._worker.running.stream import Stream
 from proveout._worker.running.user_code import UserCode
 from proveout._worker.running.watchdog import Watchdog
 from proveout_common.rpc.faults import Fault
+from proveout_common.text.templates import new_error
 from proveout_protos.guest_pb2 import Done
-from proveout_protos.model_pb2 import Error
 from proveout_protos.worker_pb2 import (
     Describe,
     DigestFiles,
@@ -244,7 +244,7 @@ class Worker:
             result = (
                 cancelled(call, self._user_code)
                 if call.cancelled_at
-                else Result(error=Error(code="internal", message=message))
+                else Result(error=new_error("internal", message))
             )
         call.task = None
         del self._tasks[call]
