@@ -10,7 +10,7 @@ from proveout_sandbox.gateway.forwarding import Scrubber
 
 PARSERS = [
     *(kind.__module__ for kind in (Answer, BodyMeter, Scrubber, classify)),
-    "proveout_common.model_apis.usage",
+    "proveout_common.model_apis.responses",
 ]
 _KEY = "sk-sk-0123/456789ab"
 

@@ -20,7 +20,7 @@ from proveout._formats.harbor.rewards import parse_rewards
 from proveout._project.root import load_project
 from proveout._sdk.junit import read_report
 from proveout_common.host import zstd
-from proveout_common.model_apis.unpacking import unpacked
+from proveout_common.model_apis.transport import unpacked
 from proveout_core import decode_spans
 from proveout_judge.answers import read_answer
 from proveout_runner.agents import http_reply

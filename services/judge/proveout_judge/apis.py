@@ -5,10 +5,9 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal, Protocol
 
 from proveout_common.model_apis.bodies import dig
-from proveout_common.model_apis.endings import INTERRUPTED, abnormal
 from proveout_common.model_apis.rejections import OUTPUT_WORDS, Rejection
-from proveout_common.model_apis.usage import chat_usage, messages_usage
-from proveout_common.model_apis.vendors import ANTHROPIC, OPENAI, Vendor
+from proveout_common.model_apis.responses import INTERRUPTED, abnormal, chat_usage, messages_usage
+from proveout_common.model_apis.upstream import ANTHROPIC, OPENAI, Vendor
 from proveout_judge.prompts import ANSWER_SCHEMA, Prompt
 from proveout_protos.model_pb2 import Usage
 

@@ -13,13 +13,12 @@ from pathlib import Path
 import grpc
 
 from proveout_common.host.logs import log
-from proveout_common.model_apis.endings import LENGTH, REFUSAL
 from proveout_common.model_apis.rejections import Cause, Rejection
+from proveout_common.model_apis.responses import LENGTH, REFUSAL
 from proveout_common.rpc.faults import Fault
 from proveout_common.serving.allowances import Allowances
 from proveout_common.text.i18n import N_
-from proveout_common.text.masking import Finder
-from proveout_common.text.secrets import secrets_in
+from proveout_common.text.secrets import Finder, secrets_in
 from proveout_judge import context_window as window
 from proveout_judge.answers import Answer, Unusable, read_answer
 from proveout_judge.apis import Completion

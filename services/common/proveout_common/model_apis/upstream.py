@@ -4,19 +4,53 @@ import hashlib
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from typing import Protocol
 from urllib.parse import SplitResult
 
-from proveout_common.model_apis.vendors import ANTHROPIC, OPENAI, VENDORS, Vendor
 from proveout_common.rpc.addresses import split_web_url
 from proveout_common.rpc.faults import Fault
-from proveout_common.serving.allowances import Allowances
 from proveout_common.text.i18n import N_
 from proveout_common.text.secrets import without_secrets
 from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT, JudgeSettings, Upstream
 
 
 @dataclass(frozen=True)
+class Vendor:
+    """A vendor's API. Its base URL is written as that vendor's SDK takes it."""
+
+    name: str
+    base_url: str
+    key_variable: str
+    # Where a conversation is posted, under the API's version.
+    endpoint: str
+
+    @property
+    def url_variables(self) -> tuple[str, str]:
+        """The first is that of the vendor's SDK. The second is LangChain's and LiteLLM's."""
+        return f"{self.name.upper()}_BASE_URL", f"{self.name.upper()}_API_BASE"
+
+    def home(self, environ: Mapping[str, str]) -> tuple[str, str]:
+        """The URL that the key in `key_variable` is meant for, and the variable that gives it, if any."""
+        for variable in self.url_variables:
+            if url := environ.get(variable, "").strip():
+                return url, variable
+        return self.base_url, ""
+
+    def headers(self, key: str) -> dict[str, str]:
+        if self is ANTHROPIC:
+            return {"anthropic-version": "2023-06-01"} | ({"x-api-key": key} if key else {})
+        return {"authorization": f"Bearer {key}"} if key else {}
+
+
+OPENAI = Vendor("openai", "https://api.openai.com/v1", "OPENAI_API_KEY", "/chat/completions")
+ANTHROPIC = Vendor("anthropic", "https://api.anthropic.com", "ANTHROPIC_API_KEY", "/messages")
+VENDORS = {vendor.name: vendor for vendor in (OPENAI, ANTHROPIC)}
+
+
+@dataclass(frozen=True)
 class Destination:
+    """The server that gets a request, and the key that goes with it."""
+
     base: SplitResult = field(repr=False)
     # Both are empty for a server that takes no key.
     key_variable: str
@@ -40,6 +74,13 @@ class Destination:
         if self.base.path.endswith(vendor.endpoint):
             return self.base.geturl()
         return self.url(vendor.endpoint, "", anthropic=vendor is ANTHROPIC)
+
+
+class AllowedEndpoints(Protocol):
+    """Where a service's operator lets it send requests and keys."""
+
+    def check_endpoint(self, url: str, key_variable: str) -> None:
+        """Raises Fault unless that is allowed."""
 
 
 def upstream_for(model: str, base_url: str = "", api_key_env: str = "", api: str = "") -> Upstream:
@@ -90,7 +131,10 @@ def locate(upstream: Upstream, environ: Mapping[str, str], party: str = "model")
 
 
 def resolve(
-    upstream: Upstream, environ: Mapping[str, str], allowances: Allowances | None = None, party: str = "model"
+    upstream: Upstream,
+    environ: Mapping[str, str],
+    allowances: AllowedEndpoints | None = None,
+    party: str = "model",
 ) -> Destination:
     """What `locate` finds, with its key. Raises Fault if no request could succeed with these settings."""
     destination = locate(upstream, environ, party)

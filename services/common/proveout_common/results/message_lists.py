@@ -11,7 +11,7 @@ from typing import Any
 
 from proveout_common.matching.previews import preview
 from proveout_common.model_apis.bodies import dig, parse
-from proveout_common.model_apis.endings import abnormal, why_stopped
+from proveout_common.model_apis.responses import abnormal, why_stopped
 from proveout_common.results.events import CUT_SHORT
 from proveout_common.text.i18n import N_
 

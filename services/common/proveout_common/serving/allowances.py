@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 import grpc
 
-from proveout_common.model_apis.vendors import VENDORS
+from proveout_common.model_apis.upstream import VENDORS
 from proveout_common.rpc import variables
 from proveout_common.rpc.faults import Fault
 from proveout_common.text.i18n import N_

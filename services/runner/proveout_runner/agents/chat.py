@@ -4,8 +4,7 @@ from collections import defaultdict
 
 from proveout_common.matching.previews import preview
 from proveout_common.model_apis.bodies import decode, dig
-from proveout_common.model_apis.upstream import resolve
-from proveout_common.model_apis.vendors import VENDORS
+from proveout_common.model_apis.upstream import VENDORS, resolve
 from proveout_common.rpc.faults import Fault
 from proveout_common.text.i18n import N_
 from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT, Reply

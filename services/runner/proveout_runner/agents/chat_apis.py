@@ -4,9 +4,13 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from proveout_common.model_apis.bodies import decode, dig, json_text
-from proveout_common.model_apis.endings import abnormal, why_stopped
-from proveout_common.model_apis.thinking import part_thinking
-from proveout_common.model_apis.usage import chat_usage, messages_usage
+from proveout_common.model_apis.responses import (
+    abnormal,
+    chat_usage,
+    messages_usage,
+    part_thinking,
+    why_stopped,
+)
 from proveout_common.results.events import event_from_json
 from proveout_common.results.message_lists import read_answer
 from proveout_common.text.i18n import N_

@@ -2,7 +2,7 @@
 
 from typing import Any, Self
 
-from proveout_common.model_apis.endings import abnormal
+from proveout_common.model_apis.responses import abnormal
 from proveout_common.text.i18n import N_
 from proveout_runner.agents.coding.transcript import Transcript
 

@@ -11,8 +11,7 @@ import httpx
 from proveout_common.host.version import VERSION
 from proveout_common.matching.previews import excerpt
 from proveout_common.model_apis.rejections import Cause, classify
-from proveout_common.model_apis.transport import open_transport
-from proveout_common.model_apis.unpacking import ACCEPTED, unpacked
+from proveout_common.model_apis.transport import ACCEPTED, open_transport, unpacked
 from proveout_common.rpc.faults import Fault
 from proveout_common.text.i18n import N_
 from proveout_protos.model_pb2 import (

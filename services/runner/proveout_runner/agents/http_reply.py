@@ -6,7 +6,7 @@ from typing import Any
 
 from proveout_common.matching.previews import preview
 from proveout_common.model_apis.bodies import json_text, parse, token_count
-from proveout_common.model_apis.usage import chat_usage, messages_usage, responses_usage
+from proveout_common.model_apis.responses import chat_usage, messages_usage, responses_usage
 from proveout_common.results.events import event_from_json, is_cut_short
 from proveout_common.results.message_lists import read_messages
 from proveout_common.text.i18n import N_

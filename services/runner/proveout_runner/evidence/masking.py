@@ -5,9 +5,7 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 
 from google.protobuf.message import Message
 
-from proveout_common.text.key_shapes import vendors_keys_in
-from proveout_common.text.masking import ELLIPSIS, Finder
-from proveout_common.text.secrets import secrets_in, spellings
+from proveout_common.text.secrets import ELLIPSIS, Finder, secrets_in, spellings, vendors_keys_in
 from proveout_protos.model_pb2 import Evidence, FileChange
 from proveout_runner.evidence.patch_masking import mask_patch
 from proveout_runner.evidence.rewriting import rewrite_json, rewrite_text

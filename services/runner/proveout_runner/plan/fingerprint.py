@@ -10,8 +10,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from proveout_common.host.version import VERSION
-from proveout_common.model_apis.upstream import endpoint_digest
-from proveout_common.model_apis.vendors import VENDORS
+from proveout_common.model_apis.upstream import VENDORS, endpoint_digest
 from proveout_core import fingerprint, fingerprints
 from proveout_protos.model_pb2 import Upstream
 from proveout_protos.runner_pb2 import ProjectSettings

@@ -7,8 +7,7 @@ import json
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from proveout_common.model_apis.upstream import resolve
-from proveout_common.model_apis.vendors import VENDORS
+from proveout_common.model_apis.upstream import VENDORS, resolve
 from proveout_common.rpc import variables
 from proveout_common.rpc.faults import Fault
 from proveout_common.serving.allowances import Allowances, not_allowed

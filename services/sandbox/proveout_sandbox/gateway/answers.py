@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from proveout_common.model_apis.bodies import decode, dig
-from proveout_common.model_apis.usage import chat_usage, messages_usage, responses_usage
+from proveout_common.model_apis.responses import chat_usage, messages_usage, responses_usage
 from proveout_protos.model_pb2 import Usage
 from proveout_protos.sandbox_pb2 import ModelToolCall
 

@@ -11,7 +11,7 @@ from urllib.parse import quote
 import httpx
 
 from proveout_common.model_apis.rejections import Cause, Rejection, classify
-from proveout_common.model_apis.unpacking import unpacked
+from proveout_common.model_apis.transport import unpacked
 from proveout_common.model_apis.upstream import Destination
 from proveout_common.rpc.faults import Fault
 from proveout_common.text.i18n import N_

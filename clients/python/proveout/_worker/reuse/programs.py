@@ -21,7 +21,7 @@ from proveout._worker.patches import audit
 from proveout._worker.reuse.inputs import MISSING, SCRIPTS, ProjectFiles, Variables, files_under, is_dotenv
 from proveout._worker.reuse.libraries import Libraries, Package
 from proveout._worker.reuse.modules import Piece
-from proveout_common.model_apis.vendors import VENDORS
+from proveout_common.model_apis.upstream import VENDORS
 from proveout_common.results.reads import read_key, split_key
 
 # Ends the key for all source code under a folder that is not Python.

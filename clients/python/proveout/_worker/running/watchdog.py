@@ -157,9 +157,9 @@ class Watchdog:
             key=f"blocking-call:{path}:{code.co_firstlineno}",
             message=(
                 N_(
-                    "{path}:{line} blocks inside async code, which holds up every other attempt. Await an async "
-                    "client, wrap the call in `await asyncio.to_thread(...)`, or make the agent a plain `def`, "
-                    "which runs in a thread."
+                    "{path}:{line} blocks inside async code, which holds up every other attempt. "
+                    "Await an async client, wrap the call in `await asyncio.to_thread(...)`, "
+                    "or make the agent a plain `def`, which runs in a thread."
                 ).format(path=path, line=line)
             ),
             source=SourceLine(file=path, line=line),

@@ -6,7 +6,7 @@ import httpx
 import pytest
 
 from proveout_common.host import zstd
-from proveout_common.model_apis.unpacking import unpacked
+from proveout_common.model_apis.transport import unpacked
 
 BODY = random.Random(0).randbytes(3000) + bytes(2**20)
 PACKED = {

@@ -1,0 +1,122 @@
+"""Reads a model's response: its usage in buckets that do not overlap, why it stopped, and its thinking."""
+
+import re
+from typing import Any, NamedTuple
+
+from proveout_common.model_apis.bodies import token_count
+from proveout_common.text.i18n import N_
+from proveout_protos.model_pb2 import Usage
+
+
+def chat_usage(usage: Any) -> Usage:
+    return _openai_usage(usage, "prompt_tokens", "completion_tokens")
+
+
+def responses_usage(usage: Any) -> Usage:
+    return _openai_usage(usage, "input_tokens", "output_tokens")
+
+
+def messages_usage(usage: Any) -> Usage:
+    return Usage(
+        input=token_count(usage, "input_tokens"),
+        cache_read=token_count(usage, "cache_read_input_tokens"),
+        cache_write=token_count(usage, "cache_creation_input_tokens"),
+        output=token_count(usage, "output_tokens"),
+        reasoning=token_count(usage, "output_tokens_details", "thinking_tokens"),
+    )
+
+
+def _openai_usage(usage: Any, taken: str, given: str) -> Usage:
+    prompt, output = token_count(usage, taken), token_count(usage, given)
+    read = token_count(usage, f"{taken}_details", "cached_tokens")
+    if read is None:
+        read = token_count(usage, "prompt_cache_hit_tokens")
+    written = token_count(usage, f"{taken}_details", "cache_write_tokens")
+    reasoning = token_count(usage, f"{given}_details", "reasoning_tokens")
+    # Some servers count reasoning beside the completion, not within it. Their total gives them away.
+    if prompt and output and reasoning and token_count(usage, "total_tokens") == prompt + output + reasoning:
+        output += reasoning
+    return Usage(
+        input=None if prompt is None else max(0, prompt - (read or 0) - (written or 0)),
+        cache_read=read,
+        cache_write=written,
+        output=output,
+        reasoning=reasoning,
+    )
+
+
+# A model's own marks. Its template may have written the first, so that the text holds only the second.
+_NATIVE = {
+    "<think>": "</think>",
+    "<seed:think>": "</seed:think>",
+    "[THINK]": "[/THINK]",
+    "◁think▷": "◁/think▷",
+    "<|channel|>analysis<|message|>": "<|end|><|start|>assistant<|channel|>final<|message|>",
+}
+# These also occur in XML, so they count only at the start.
+_MARKS = _NATIVE | {f"<{name}>": f"</{name}>" for name in ("thinking", "thought", "reasoning")}
+
+
+class Parted(NamedTuple):
+    thoughts: list[str]
+    answer: str
+    # False if the text ends within a thought.
+    is_finished: bool = True
+
+
+def part_thinking(text: str, *, may_be_open: bool, prompt: str) -> Parted:
+    """Thinking comes first, so a mark within the answer is only text.
+
+    `may_be_open` says that the text may begin within a thought. An XML tag that the `prompt` names is
+    a part of the answer that it asks for.
+    """
+    marks = {start: end for start, end in _MARKS.items() if start in _NATIVE or start not in prompt}
+    thoughts, rest = [], text.lstrip()
+    if may_be_open and not rest.startswith(tuple(marks)):
+        for opening, closing in _NATIVE.items():
+            thought, found, after = _partition(rest, closing)
+            if found and opening not in thought:
+                thoughts, rest = [thought], after.lstrip()
+                break
+    while len(thoughts) < 100 and (opening := next(filter(rest.startswith, marks), "")):
+        thought, found, rest = _partition(rest.removeprefix(opening), marks[opening])
+        thoughts.append(thought)
+        if not found:
+            return Parted(thoughts, "", is_finished=False)
+        rest = rest.lstrip()
+    return Parted(thoughts, rest if thoughts else text)
+
+
+def _partition(text: str, mark: str) -> tuple[str, str, str]:
+    """At the first mark that does not stand in quotes."""
+    for found in re.finditer(re.escape(mark), text):
+        before, after = text[found.start() - 1 : found.start()], text[found.end() : found.end() + 1]
+        if before != after or before not in ("`", "'", '"'):
+            return text[: found.start()], mark, text[found.end() :]
+    return text, "", ""
+
+
+# Those of OpenAI and Anthropic, and those that servers of open models pass on.
+# LangChain runs together the reasons of a stream that gives several.
+_NORMAL = re.compile(
+    r"(?:stop|tool_calls?|function_call|end_turn|stop_sequence|tool_use|eos|eos_token|complete)+"
+)
+LENGTH = frozenset({"length", "max_tokens", "model_length", "model_context_window_exceeded"})
+REFUSAL = frozenset({"refusal", "content_filter"})
+# The server gave up, and may not the next time.
+INTERRUPTED = frozenset({"error", "abort", "aborted", "insufficient_system_resource"})
+
+
+def abnormal(reason: object) -> str:
+    """The reason in lower case, or "" if it is a normal end or the server gave none."""
+    word = str(reason or "").lower()[:100]
+    return "" if _NORMAL.fullmatch(word) else word
+
+
+def why_stopped(reason: str) -> str:
+    """An abnormal reason as a sentence."""
+    if reason in LENGTH:
+        return N_("The model reached its token limit.")
+    if reason in REFUSAL:
+        return N_("The model refused to answer.")
+    return N_("The model stopped for the reason {reason}.").format(reason=repr(reason))
