@@ -1,4 +1,4 @@
-"""What the runner needs of an agent, and what it gives one."""
+"""The protocol that every kind of agent implements, and what an attempt gives its agent."""
 
 import json
 from collections.abc import Callable, Mapping
@@ -22,18 +22,19 @@ class Agent(Protocol):
     """One attempt's agent. It fails by raising a Fault."""
 
     async def set_up(self) -> None:
-        """Once for each sandbox, before the eval runs. Not called without a sandbox."""
+        """Prepares the sandbox, once, before the eval runs. Not called without a sandbox."""
 
-    async def reply(self, send: Send, turn: int) -> Reply: ...
+    async def reply(self, send: Send, turn: int) -> Reply:
+        """Takes one turn. `turn` counts from 0, and is the same for a retry."""
 
 
 class Recorded:
-    """An agent whose turns were taken before. A turn's limit goes by the time that it took then."""
+    """Marks an agent that plays stored turns. A turn's limit goes by the time that it took then."""
 
 
 @dataclass(slots=True)
 class AgentContext:
-    """Where and for whom an agent works."""
+    """What an agent is made from: its experiment, and the parts of its attempt that it may use."""
 
     ticket: Ticket
     experiment: ExperimentSpec
@@ -60,6 +61,7 @@ class AgentContext:
         return dict(json.loads(self.experiment.agent.options_json or "{}"))
 
     def need_workspace(self) -> Workspace:
+        """The workspace, for an agent that cannot do without a sandbox."""
         if self.workspace is None:
             kind = self.experiment.agent.kind
             message = N_(
@@ -69,7 +71,7 @@ class AgentContext:
         return self.workspace
 
     async def classified(self, fault: Fault) -> Fault:
-        """The experiment's classifier overrules the class that the agent gave a failure."""
+        """Lets the experiment's classifier overrule the class that the agent gave a failure."""
         if self.experiment.has_classifier:
             await self.code.classify(fault.error)
         return fault

@@ -1,4 +1,4 @@
-"""Makes the file changes that a ledger recorded again, in another sandbox."""
+"""Carries the file changes that a ledger recorded to another sandbox: a verifier's, or a replay's."""
 
 import posixpath
 import re
@@ -33,6 +33,8 @@ _PIECE = _LARGEST_WRITE - 64 * 1024
 
 
 class Selection(NamedTuple):
+    """The agent's changes, split by whether a verifier gets them."""
+
     taken: list[FileChange]
     left: list[FileChange]
     # Symlinks by which a hidden file, such as the expected output, would pass for the agent's work.
@@ -40,6 +42,7 @@ class Selection(NamedTuple):
 
 
 def select(diff: Diff, blobs: Mapping[str, bytes], wanted: FillVerifier, workdir: str) -> Selection:
+    """Picks the changes that a verifier asked for. Raises a Fault if the record may lack some of them."""
     _require_whole(diff, wanted)
     selection = Selection([], [], [])
     for file in diff.files:
@@ -53,9 +56,9 @@ def select(diff: Diff, blobs: Mapping[str, bytes], wanted: FillVerifier, workdir
 
 
 async def apply_changes(sandbox: Sandbox, files: Iterable[FileChange], blobs: Mapping[str, bytes]) -> None:
-    """`blobs` has the content by digest. No symlink is followed, and an unsound record writes nothing.
+    """Makes these changes in a sandbox. `blobs` has the content by digest.
 
-    A folder goes with its last file, as in git.
+    No symlink is followed, and an unsound record writes nothing. A folder goes with its last file, as in git.
     """
     files = list(files)
     for file in files:
@@ -76,7 +79,7 @@ async def apply_changes(sandbox: Sandbox, files: Iterable[FileChange], blobs: Ma
 
 
 async def apply_turn(sandbox: Sandbox, changes: TurnChanges, blobs: Mapping[str, bytes]) -> None:
-    """Its files and their times, and what it did to empty folders."""
+    """Makes one turn's changes in a sandbox: to files, their times, and empty folders."""
     removed, left_empty = changes.folders.removed, changes.folders.left_empty
     for path in (*removed, *left_empty, *(time.path for time in changes.times)):
         _need_plain(FileChange(path=path))
@@ -99,6 +102,7 @@ def _is_excluded(path: str, wanted: FillVerifier) -> bool:
 
 
 def _stays_in(link: FileChange, content: bytes, wanted: FillVerifier, workdir: str) -> bool:
+    """Whether a symlink leads to a path that the verifier gets from the agent anyway."""
     target = content.decode("utf-8", "backslashreplace")
     # After a name, which may be a link too, the text does not say where ".." leads.
     if target.split("/").count("..") != posixpath.normpath(target).split("/").count(".."):
@@ -109,7 +113,7 @@ def _stays_in(link: FileChange, content: bytes, wanted: FillVerifier, workdir: s
 
 
 def _require_whole(diff: Diff, wanted: FillVerifier) -> None:
-    """A verifier that lacked some of the agent's work would fail an agent that did the task."""
+    """Refuses an incomplete record: a verifier without all the work would fail an agent that did it."""
     if diff.unavailable:
         message = N_("The verifier cannot get the agent's changes, since their record is not whole.")
         raise Fault("verifier-incomplete", f"{message} {diff.unavailable}")
@@ -129,6 +133,7 @@ def _require_whole(diff: Diff, wanted: FillVerifier) -> None:
 
 
 def _needs(pattern: str, left_out: str) -> bool:
+    """Whether a path that the ledger left out may hold something that the pattern asks for."""
     if may_lie_in(left_out, pattern):
         return True
     if _DISPOSABLE.fullmatch(posixpath.basename(left_out)):
@@ -166,7 +171,7 @@ def _pieces(file: FileChange, content: bytes) -> Iterator[Entry]:
 
 
 def _need_plain(file: FileChange) -> None:
-    """The record comes from a sandbox that the agent had the run of."""
+    """Refuses a path that could lead elsewhere: the record comes from a sandbox that the agent controlled."""
     path = _path(file)
     is_normal = b"\0" not in path and not {b"", b".", b".."} & set(path.split(b"/"))
     if not is_normal or path.decode("utf-8", "backslashreplace") != file.path:

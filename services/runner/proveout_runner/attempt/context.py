@@ -1,4 +1,4 @@
-"""What a run gives each of its attempts to work with."""
+"""What a run gives each of its attempts: its settings and services, and a watch on the host."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -39,8 +39,30 @@ _OWN_DESCRIPTORS = 32
 # For a sandbox, one made ahead, and a connection to a model.
 _DESCRIPTORS_OF_AN_ATTEMPT = 4
 
+# An image's id, or why it cannot be had.
+Image = str | Error
+
+
+class RunCallbacks(Protocol):
+    """What an attempt may tell the run that it belongs to."""
+
+    def show(self, ticket: Ticket, phase: str, note: str) -> None:
+        """Reports the attempt's phase and last progress line."""
+
+    def warn(self, warning: Diagnostic) -> None:
+        """Passes a warning on to the run's watchers."""
+
+    def pause(self, ticket: Ticket) -> None:
+        """Gives the attempt's slot up while it backs off."""
+
+    async def resume(self, ticket: Ticket) -> None:
+        """Returns when it has a slot again."""
+
 
 class Host:
+    """Watches the runner's machine for sleep, a full disk and a lack of open files, so that none of them
+    becomes a verdict."""
+
     def __init__(self, environ: Mapping[str, str]) -> None:
         self._temporary = environ.get("TMPDIR") or "/tmp"
         self._ticked_at = time.monotonic()
@@ -61,7 +83,7 @@ class Host:
         return now - self._suspended
 
     def trouble_since(self, time: float, *, look: bool) -> Error | None:
-        """What the host has lacked since then. With `look`, also since the last tick."""
+        """The error for what the host has lacked since that time, if anything. `look` checks afresh first."""
         if look:
             self._look()
         return self._trouble if self._troubled_at >= time else None
@@ -100,26 +122,10 @@ class Host:
         self._trouble, self._troubled_at = trouble, self.now()
 
 
-# An image's id, or why it cannot be had.
-Image = str | Error
-
-
-class RunCallbacks(Protocol):
-    """The run, as far as an attempt may speak to it."""
-
-    def show(self, ticket: Ticket, phase: str, note: str) -> None: ...
-
-    def warn(self, warning: Diagnostic) -> None: ...
-
-    def pause(self, ticket: Ticket) -> None:
-        """The attempt backs off, and gives its slot up."""
-
-    async def resume(self, ticket: Ticket) -> None:
-        """Returns when it has a slot again."""
-
-
 @dataclass(frozen=True, slots=True)
 class RunContext:
+    """The settings and services that all of a run's attempts share."""
+
     run: str
     settings: ProjectSettings
     keep_sandbox: KeepSandbox.ValueType

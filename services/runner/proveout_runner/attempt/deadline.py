@@ -1,4 +1,4 @@
-"""A time limit that does not count the time for which others held the work up."""
+"""Time limits that do not count the time for which others held the work up."""
 
 import asyncio
 import contextlib
@@ -17,6 +17,8 @@ Step = Callable[[], Awaitable[object]]
 
 
 class Deadline:
+    """Calls `on_expiry` once a clock has moved on by `seconds`, unless it is stopped before."""
+
     def __init__(self, seconds: float, clock: Callable[[], float], on_expiry: Callable[[], None]) -> None:
         """`clock` stands still for the time that is not to count."""
         self.seconds = seconds
@@ -34,14 +36,14 @@ class Deadline:
         return max(0.0, self._clock() - self._began)
 
     def charge(self, seconds: float) -> None:
-        """Counts time that did not pass."""
+        """Counts time that did not pass here, such as that of a replayed turn."""
         self._began -= seconds
         if not self._timer.cancelled():
             self._timer.cancel()
             self._check()
 
     def stop(self) -> None:
-        """No more time counts."""
+        """Cancels it, and freezes `used`."""
         if self._used is None:
             self._used = max(0.0, self._clock() - self._began)
             self._timer.cancel()
@@ -55,7 +57,7 @@ class Deadline:
 
 @contextlib.asynccontextmanager
 async def time_limit(seconds: float, clock: Callable[[], float]) -> AsyncIterator[asyncio.Timeout]:
-    """Like asyncio.timeout, by that clock."""
+    """Like `asyncio.timeout`, but by the given clock."""
     loop = asyncio.get_running_loop()
     async with asyncio.timeout(None) as limit:
         deadline = Deadline(seconds, clock, lambda: limit.reschedule(loop.time()))
@@ -66,7 +68,7 @@ async def time_limit(seconds: float, clock: Callable[[], float]) -> AsyncIterato
 
 
 async def tear_down(what: str, step: Step, clock: Callable[[], float] = time.monotonic) -> Diagnostic | None:
-    """Gives one step its time. Returns a warning if it failed."""
+    """Runs one step of a teardown within a time limit. A failure is only a warning, which it returns."""
     try:
         async with time_limit(TEARDOWN_SECONDS, clock):
             await step()

@@ -21,7 +21,7 @@ _BYTECODE = "__pycache__"
 
 
 class Look(NamedTuple):
-    """The eval ran a command or looked at a path, after a turn."""
+    """One command that the eval ran, or one path that it read or listed, after a turn."""
 
     # A digest of this look, and of all that the eval and the agent had done before it.
     key: str
@@ -35,7 +35,7 @@ class Look(NamedTuple):
 
 
 class Guard(Protocol):
-    """In a replay, has a say in each look. Each method may refuse it with a Fault."""
+    """Checks each look of a replay against the original. Each method may refuse it with a Fault."""
 
     async def admit(self, look: Look) -> None: ...
 
@@ -45,6 +45,8 @@ class Guard(Protocol):
 
 
 class Journal:
+    """The eval's writes and looks in one sandbox, in order, as digests."""
+
     def __init__(self, workdir: str, mask: Callable[[str], str]) -> None:
         """`mask` takes secrets out of a text, so that a rotated key changes nothing."""
         self.looks: list[Look] = []
@@ -66,7 +68,7 @@ class Journal:
         self._is_first_hand = True
 
     def write(self, files: WriteFiles) -> None:
-        """The eval writes them."""
+        """Notes files that the eval writes."""
         for entry in files.entries:
             if not entry.more:
                 path = self.plain(entry.path)
@@ -75,7 +77,7 @@ class Journal:
                 self._past.update(f"{path}\0{content}\0".encode())
 
     def command(self, request: Exec) -> Look | None:
-        """Before a command of the eval's runs."""
+        """Notes a command of the eval's, before it runs. Before the first turn it is set-up, and no look."""
         env = sorted((name, self._mask(value)) for name, value in request.env.items())
         argv = [self._mask(word) for word in request.argv]
         given = repr([argv, request.cwd, env, request.root, _digest(request.stdin)])
@@ -90,7 +92,7 @@ class Journal:
     def paths(
         self, verb: str, paths: Iterable[tuple[bytes, int]], *, is_recursive: bool = False
     ) -> list[Look]:
-        """Before the eval reads or lists them, each from an offset. They are missing until `found`."""
+        """Notes paths that the eval will read or list, each from an offset, as missing until `found`."""
         plain = [(self.plain(path), offset) for path, offset in paths] if self._turns else []
         looks = [
             self._look(f"{verb} {offset} {path}", path, is_command=False, is_recursive=is_recursive)
@@ -101,7 +103,7 @@ class Journal:
 
     @contextlib.asynccontextmanager
     async def looking(self, looks: Sequence[Look]) -> AsyncIterator[None]:
-        """Around the reading of paths, which raises a Fault for one that is missing."""
+        """Lets the guard check a read, before and after. The block raises a Fault for a missing path."""
         if (guard := self.guard) is None:
             yield
             return
@@ -126,12 +128,13 @@ class Journal:
             self.outcomes[look.key] = f"found {_digest(content)}"
 
     def plain(self, path: bytes) -> str:
-        """Relative if it is within the work directory, which may be elsewhere in another sandbox."""
+        """Normalises a path. One in the work directory, which differs by sandbox, becomes relative."""
         full = posixpath.normpath(posixpath.join(self._workdir, path.decode("utf-8", "backslashreplace")))
         return "." if full == self._workdir else full.removeprefix(self._workdir.rstrip("/") + "/")
 
     @property
     def set_up(self) -> str:
+        """A digest of the commands that the eval ran before the first turn."""
         return self._set_up.hexdigest()[:16]
 
     def unrecorded_writes(self, turn: int, left_out: Collection[str]) -> str:
@@ -144,6 +147,7 @@ class Journal:
         return _digest(repr(sorted(files.items())).encode()) if files else ""
 
     def fill_in(self, provenance: Provenance, left_out: Collection[str]) -> None:
+        """Writes what a later regrade needs into the evidence."""
         provenance.set_up, provenance.workdir = self.set_up, self._workdir
         for turn in range(len(self._turns)):
             if digest := self.unrecorded_writes(turn, left_out):
@@ -165,6 +169,7 @@ def outcome_of(command: Command) -> str:
 
 
 def is_unrecorded(path: str, left_out: Collection[str]) -> bool:
+    """Whether a path is hidden from the ledger: outside the work directory, or in what is left out."""
     if path.startswith("/"):
         return True
     while left_out and path and path not in left_out:

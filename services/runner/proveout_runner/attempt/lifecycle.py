@@ -25,8 +25,6 @@ from proveout_protos.model_pb2 import (
     VERDICT_PASSED,
     Attempt,
     Error,
-    Reply,
-    TunnelFrame,
 )
 from proveout_protos.runner_pb2 import KEEP_SANDBOX_ALL, KEEP_SANDBOX_FAILED
 from proveout_protos.sandbox_pb2 import OpenRequest
@@ -35,7 +33,7 @@ from proveout_runner.attempt.context import RunCallbacks, RunContext
 from proveout_runner.attempt.deadline import Deadline, Step, tear_down
 from proveout_runner.attempt.opening import Spare, keep_seconds, open_request
 from proveout_runner.attempt.recorder import Recorder
-from proveout_runner.attempt.requests import CALLS, Requests
+from proveout_runner.attempt.requests import Requests
 from proveout_runner.attempt.scoring import add_up, answer_queries_of, ask_judge
 from proveout_runner.attempt.spending import Spending
 from proveout_runner.attempt.turns import Turns
@@ -52,13 +50,15 @@ _IMAGE_FAULTS = ("image-not-found", "image-build-failed")
 
 
 class Lifecycle:
+    """One try at an attempt, on one worker."""
+
     def __init__(
         self,
         attempt: Attempt,
         target: Target,
         make_agent: Callable[[AgentContext], Agent],
         link: WorkerLink,
-        run_context: RunContext,
+        context: RunContext,
         callbacks: RunCallbacks,
         spare: Spare | None = None,
     ) -> None:
@@ -68,13 +68,10 @@ class Lifecycle:
         self.lost_in = ""
         self._ticket = ticket = Ticket(attempt.experiment, attempt.eval, attempt.number)
         self._conditions = conditions = target.conditions
-        self._run_context, self._callbacks = run_context, callbacks
+        self._context, self._callbacks = context, callbacks
         self._make_agent = make_agent
-        self.recorder = Recorder(
-            functools.partial(callbacks.show, ticket), callbacks.warn, run_context.host.now
-        )
-        self._began = run_context.host.now()
-        self._traces = run_context.traces.open()
+        self.recorder = Recorder(functools.partial(callbacks.show, ticket), callbacks.warn, context.host.now)
+        self._traces = context.traces.open()
         start = worker.AttemptStart(
             experiment=ticket.experiment,
             function=conditions.function.id,
@@ -82,10 +79,10 @@ class Lifecycle:
             number=ticket.number,
             traceparent=self._traces.traceparent,
         )
-        self.code = UserCode(run_context.workers, link, start, self.recorder, self)
+        self.code = UserCode(context.workers, link, start, self.recorder)
         budget = conditions.experiment.attempt_budget or None
-        self._spending = Spending(self.recorder, run_context.prices, attempt.model, budget, self._abort)
-        self._requests = Requests(self.code, self._spending.end_turn, self._abort)
+        self._spending = Spending(self.recorder, context.prices, attempt.model, budget, self._abort)
+        self._requests = self.code.listener = Requests(self.code, self._traces, self._abort)
         self._spare = spare
         self._sandbox: Sandbox | None = None
         self._workspace: Workspace | None = None
@@ -104,11 +101,12 @@ class Lifecycle:
         try:
             if not self._cancelled and not await self._try_work():
                 await self._salvage()
-            self._judge()
+            self._conclude()
         finally:
             await self._tear_down()
             self.recorder.close()
             # These refer back to it. Without them it is freed now, and not by a later collection.
+            self._requests.turns = None
             del self._requests, self._spending, self._deadline, self._teardowns, self._workspace, self._spare
 
     def cancel(self) -> None:
@@ -117,35 +115,10 @@ class Lifecycle:
             self._cancelled = True
             self._cut_short()
 
-    def on_message(self, kind: str, message: worker.WorkerMessage) -> None:
-        recorder = self.recorder
-        if kind in CALLS:
-            self._requests.serve(kind, message)
-        elif kind == "check":
-            recorder.check(message.check)
-        elif kind == "log":
-            recorder.log(message.log)
-        elif kind == "progress":
-            recorder.note(message.progress)
-        elif kind == "partial_reply":
-            self._note_partial(message.partial_reply)
-        elif kind == "warning":
-            recorder.warn(message.warning)
-        elif kind == "blocked":
-            self.code.blocked += message.blocked
-        elif kind == "cancel":
-            self._requests.withdraw(message.call)
-        elif kind == "tunnel":
-            self._traces.feed("worker", message.tunnel, self._reply_to_worker)
-        elif kind == "tracing":
-            self._traces.expect()
-        elif kind == "close_verifier" and self._verifiers:
-            self._verifiers.close(message.verifier)
-
     # The work.
 
     async def _try_work(self) -> bool:
-        """Returns whether it got to its end."""
+        """Runs the phases up to scoring, and records what stops them. Returns whether they all ran."""
         self._working = task = asyncio.current_task()
         try:
             await self._work()
@@ -195,19 +168,19 @@ class Lifecycle:
             # The judge has its own time limits, and a wait for it is not this attempt's doing.
             if self._deadline:
                 self._deadline.stop()
-            await ask_judge(recorder, conditions, self._run_context)
+            await ask_judge(recorder, conditions, self._context)
 
     async def _prepare_sandbox(self, spec: worker.SandboxSpec) -> None:
-        recorder, run_context = self.recorder, self._run_context
+        recorder, context = self.recorder, self._context
         try:
-            request = open_request(self._ticket, self.attempt.locator, self._conditions, run_context)
+            request = open_request(self._ticket, self.attempt.locator, self._conditions, context)
         except Fault:
             recorder.begin("sandbox.create")
             raise
         sandbox = await self._open_sandbox(request)
-        self._workspace = Workspace(sandbox, recorder, run_context.masker, self._spending)
+        self._workspace = Workspace(sandbox, recorder, context.masker, self._spending)
         self._verifiers = Verifiers(
-            request, spec.setup_scripts, run_context, recorder, self._abort, self._conditions
+            request, self._conditions, context.images, context.broker, context.masker, recorder, self._abort
         )
         self._teardowns.append(("Removing a verifier", self._verifiers.close_all))
         self._requests.workspace, self._requests.verifiers = self._workspace, self._verifiers
@@ -217,7 +190,7 @@ class Lifecycle:
         if spec.has_setup:
             await self._invoke(worker.USER_FUNCTION_SANDBOX_SETUP)
         recorder.begin("ledger.baseline")
-        settings = run_context.settings
+        settings = context.settings
         await sandbox.snapshot(
             Snapshot(exclude=settings.ledger_exclude, no_default_excludes=settings.ledger_no_default_excludes)
         )
@@ -229,7 +202,7 @@ class Lifecycle:
 
         self.recorder.begin("sandbox.queue")
         spare = self._spare if self._spare and self._spare.is_usable else None
-        self._sandbox = sandbox = spare.sandbox if spare else Sandbox(self._run_context.broker, self._abort)
+        self._sandbox = sandbox = spare.sandbox if spare else Sandbox(self._context.broker, self._abort)
         self._teardowns.append(("Removing a sandbox", functools.partial(self._release_sandbox, sandbox)))
         if spare:
             await spare.take(self._abort, self._on_creating, on_retry)
@@ -240,11 +213,11 @@ class Lifecycle:
 
     async def _prepare_agent(self) -> None:
         recorder, workspace = self.recorder, self._workspace
-        agent = self._make_agent(context := self._agent_context())
+        agent = self._make_agent(agent_context := self._agent_context())
         if workspace:
             recorder.begin("agent.setup")
             await agent.set_up()
-            self.attempt.agent_version = context.agent_version
+            self.attempt.agent_version = agent_context.agent_version
             recorder.begin("tracing")
             port = await workspace.sandbox.tunnel(functools.partial(self._traces.feed, "sandbox"))
             own = self._conditions.sandbox.settings.env if self._conditions.sandbox else {}
@@ -253,8 +226,7 @@ class Lifecycle:
                 "TRACEPARENT": self._traces.traceparent,
             }
             workspace.env |= {name: value for name, value in tracing.items() if name not in own}
-        spending = self._spending
-        self._requests.turns = Turns(agent, workspace, recorder, self._back_off, lambda: spending.outage)
+        self._requests.turns = Turns(agent, workspace, recorder, self._spending, self._back_off)
 
     def _agent_context(self) -> AgentContext:
         return AgentContext(
@@ -264,17 +236,12 @@ class Lifecycle:
             self._workspace,
             self.recorder,
             self._traces,
-            self._run_context.prices,
-            self._run_context.environ,
-            report=self._note_partial,
+            self._context.prices,
+            self._context.environ,
+            report=self._requests.note_partial,
             on_teardown=lambda what, step: self._teardowns.append((what, step)),
             pass_time=self._pass_time,
         )
-
-    def _note_partial(self, reply: Reply) -> None:
-        if self._requests.turns:
-            self._requests.turns.note_partial(reply)
-            self._spending.check()
 
     async def _invoke(self, function: worker.UserFunction.ValueType) -> None:
         result = await self.code.invoke(function)
@@ -284,17 +251,15 @@ class Lifecycle:
     async def _finish_traces(self) -> None:
         evidence = self.recorder.evidence
         known = len(warnings := evidence.warnings)
-        await self._traces.finish(evidence, self._run_context.masker.text)
+        await self._traces.finish(evidence, self._context.masker.text)
         for warning in warnings[known:]:
             self._callbacks.warn(warning)
-
-    def _reply_to_worker(self, frame: TunnelFrame) -> None:
-        self.code.link.post(self.code.handle).tunnel.CopyFrom(frame)
 
     # Time.
 
     def _on_creating(self, already: float = 0.0) -> None:
-        """What creating a spare has taken counts, so that an attempt gets as long with one as without."""
+        """Starts the clock when the sandbox's creation does. What a spare has `already` taken counts, so that
+        an attempt gets as long with one as without."""
         if self._deadline is None:
             self.recorder.begin("sandbox.create")
             deadline = self._start_clock()
@@ -306,11 +271,11 @@ class Lifecycle:
         return self._deadline
 
     def _clock(self) -> float:
-        """Stands still for time that is not this attempt's doing: the run was suspended, others blocked its
-        worker, the prices were loaded, or it waited out a rate limit, or for a slot."""
-        now = self._run_context.host.now() if self._waiting_since is None else self._waiting_since
+        """The attempt's own time. It stands still while the run is suspended, others block its worker, the
+        prices load, or it waits out a rate limit or for a slot."""
+        now = self._context.host.now() if self._waiting_since is None else self._waiting_since
         queued = self._verifiers.waited() if self._verifiers else 0.0
-        loading = self._run_context.prices.loading_time or 0.0
+        loading = self._context.prices.loading_time or 0.0
         return now - self.code.held_up() - self._waited - queued - loading
 
     def _pass_time(self, seconds: float) -> None:
@@ -319,7 +284,7 @@ class Lifecycle:
             self._deadline.charge(seconds)
 
     async def _back_off(self, seconds: float) -> None:
-        host = self._run_context.host
+        host = self._context.host
         self._callbacks.pause(self._ticket)
         self._waiting_since = since = host.now()
         try:
@@ -344,6 +309,7 @@ class Lifecycle:
     # Ending.
 
     def _abort(self, error: Error) -> None:
+        """Cuts the work short with this error, unless it is over."""
         if self._working:
             self.recorder.fail(error)
             self._cut_short()
@@ -377,7 +343,8 @@ class Lifecycle:
         if not recorder.evidence.spans_received:
             await self._finish_traces()
 
-    def _judge(self) -> None:
+    def _conclude(self) -> None:
+        """Adds up usage and cost, and gives the verdict if there is to be one."""
         attempt, recorder = self.attempt, self.recorder
         recorder.judged = True
         self._spending.close()
@@ -387,7 +354,7 @@ class Lifecycle:
             return
         if recorder.error:
             attempt.error.CopyFrom(recorder.error)
-            narrow_scope(attempt.error, self._conditions)
+            _narrow_scope(attempt.error, self._conditions)
         attempt.skip_reason = self._skip or ""
         known = len(warnings := recorder.evidence.warnings)
         give_verdict(
@@ -398,10 +365,10 @@ class Lifecycle:
             self._callbacks.warn(warning)
 
     def _void_if_the_host_was_in_trouble(self) -> None:
-        """A pass too: to draw only the others again would tilt the results."""
+        """Withdraws the verdict, even a pass: to draw only the others again would tilt the results."""
         attempt = self.attempt
         look = attempt.verdict != VERDICT_PASSED or self._sandbox is not None
-        if trouble := self._run_context.host.trouble_since(self._began, look=look):
+        if trouble := self._context.host.trouble_since(self.recorder.began, look=look):
             phase = attempt.error.phase or "scoring"
             causes = [attempt.error.message] if attempt.HasField("error") else []
             withdraw_verdict(attempt, trouble)
@@ -428,19 +395,19 @@ class Lifecycle:
         await self.code.invoke(worker.USER_FUNCTION_EVAL_TEARDOWN)
 
     async def _release_sandbox(self, sandbox: Sandbox) -> None:
-        keep, verdict = self._run_context.keep_sandbox, self.attempt.verdict
+        keep, verdict = self._context.keep_sandbox, self.attempt.verdict
         wanted = keep == KEEP_SANDBOX_ALL or (
             keep == KEEP_SANDBOX_FAILED and verdict in (VERDICT_FAILED, VERDICT_ERRORED)
         )
         if wanted and verdict and sandbox.id:
-            await sandbox.keep(keep_seconds(self._run_context))
+            await sandbox.keep(keep_seconds(self._context))
             self.attempt.kept_sandbox = sandbox.id
         else:
             await sandbox.destroy()
 
 
-def narrow_scope(error: Error, conditions: Conditions) -> None:
-    """An image that only some evals ask for says nothing about the others."""
+def _narrow_scope(error: Error, conditions: Conditions) -> None:
+    """Keeps a missing image from halting the experiment, if only some of its evals ask for that image."""
     if (
         error.code in _IMAGE_FAULTS
         and error.failure_class.scope == FAILURE_SCOPE_EXPERIMENT

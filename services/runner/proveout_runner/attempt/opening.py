@@ -21,16 +21,14 @@ LONGEST_WAIT = 60.0
 _DEFAULT_KEEP_SECONDS = 24 * 3600.0
 
 
-def open_request(
-    ticket: Ticket, locator: str, conditions: Conditions, run_context: RunContext
-) -> OpenRequest:
-    """Raises a Fault if the image could not be had."""
-    image = run_context.images[ticket.experiment, conditions.function.id]
+def open_request(ticket: Ticket, locator: str, conditions: Conditions, context: RunContext) -> OpenRequest:
+    """What to ask the broker for. Raises a Fault if the image could not be had."""
+    image = context.images[ticket.experiment, conditions.function.id]
     if isinstance(image, Error):
         raise Fault.of(image)
     assert conditions.sandbox
     labels = {
-        "run": run_context.run,
+        "run": context.run,
         "experiment": ticket.experiment,
         "eval": ticket.eval,
         "locator": locator,
@@ -41,21 +39,22 @@ def open_request(
         labels=labels,
         lifetime=conditions.time_allowed,
     )
-    if run_context.keep_sandbox in (KEEP_SANDBOX_ALL, KEEP_SANDBOX_FAILED):
-        request.may_keep_for = keep_seconds(run_context)
+    if context.keep_sandbox in (KEEP_SANDBOX_ALL, KEEP_SANDBOX_FAILED):
+        request.may_keep_for = keep_seconds(context)
     return request
 
 
-def keep_seconds(run_context: RunContext) -> float:
-    return run_context.settings.keep_sandbox_for or _DEFAULT_KEEP_SECONDS
+def keep_seconds(context: RunContext) -> float:
+    """How long a sandbox that is kept stays."""
+    return context.settings.keep_sandbox_for or _DEFAULT_KEEP_SECONDS
 
 
 class Spare:
-    """Starts being created at once. Nothing runs in it until its attempt, and no other, has taken it."""
+    """A sandbox that is created ahead of its attempt. Nothing runs in it until that attempt takes it."""
 
-    def __init__(self, ticket: Ticket, conditions: Conditions, run_context: RunContext) -> None:
+    def __init__(self, ticket: Ticket, conditions: Conditions, context: RunContext) -> None:
         self.locator = new_locator()
-        self.sandbox = Sandbox(run_context.broker, self._spoil)
+        self.sandbox = Sandbox(context.broker, self._spoil)
         # It could not be created, or was lost, before it was taken.
         self.failed = False
         self._waiting = True
@@ -66,7 +65,7 @@ class Spare:
         self._retries: list[Error] = []
         self._on_creating: Callable[[float], None] = lambda _: None
         self._on_retry: Callable[[Error], None] = self._retries.append
-        request = open_request(ticket, self.locator, conditions, run_context)
+        request = open_request(ticket, self.locator, conditions, context)
         request.lifetime += LONGEST_WAIT
         self._opening = asyncio.create_task(self._open(request))
 
@@ -94,7 +93,7 @@ class Spare:
             raise fault
 
     async def discard(self) -> Diagnostic | None:
-        """Does nothing to one that was taken. Returns a warning if it could not be destroyed."""
+        """Destroys it, unless it was taken. Returns a warning if that failed."""
         if self._taken:
             return None
         self._waiting = False

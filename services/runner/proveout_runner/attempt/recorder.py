@@ -13,6 +13,8 @@ _MOST_WARNINGS = 50
 
 
 class Recorder:
+    """An attempt's evidence so far, with its phase, its first error and what it has read."""
+
     def __init__(
         self,
         on_status: Callable[[str, str], None],
@@ -35,36 +37,41 @@ class Recorder:
         self._on_status = on_status
         self._on_warning = on_warning
         self.clock = clock
-        self._began = clock()
+        # When it began, by the clock, and the time from which evidence counts, which `skip` moves back.
+        self.began = self._zero = clock()
         self._open: Phase | None = None
         self._log_tail: deque[str] = deque(maxlen=_LOG_LINES)
         self._log_lines = 0
 
     def now(self) -> float:
-        return self.clock() - self._began
+        """Seconds since the attempt began."""
+        return self.clock() - self._zero
 
     def skip(self, seconds: float) -> None:
-        self._began -= seconds
+        """Moves `now` on, for time that did not pass."""
+        self._zero -= seconds
 
     def begin(self, phase: str) -> None:
-        """Ends the phase before it."""
+        """Starts a phase, and ends the one before it."""
         now = self.now()
         self._end_phase(now)
         self._open = self.evidence.timing.add(name=phase, start=now)
         self.show(phase)
 
     def show(self, phase: str) -> None:
-        """For a phase inside another."""
+        """Reports a phase without timing it, as for one inside another."""
         self.phase = phase
         self._on_status(phase, self.progress[-1] if self.progress else "")
 
     def fail(self, error: Error) -> None:
+        """Keeps the error, if it is the first."""
         if self.error is None and not self.judged:
             self.error = Error()
             self.error.CopyFrom(error)
             self.error.phase = error.phase or self.phase
 
     def check(self, check: Check) -> None:
+        """Adds a check, or replaces the one that has its index."""
         checks = self.evidence.checks
         if self.judged:
             return
@@ -84,6 +91,7 @@ class Recorder:
         (self.evidence.log if self._log_lines <= _LOG_LINES else self._log_tail).append(line)
 
     def note(self, line: str) -> None:
+        """Logs a line, and shows it as the attempt's progress."""
         self.progress.append(line[:1000])
         self.log(line)
         self.show(self.phase)
@@ -94,6 +102,7 @@ class Recorder:
         self._on_warning(warning)
 
     def add_reads(self, reads: Mapping[str, str]) -> None:
+        """Notes what the attempt depends on, with digests. An empty digest takes an entry back."""
         for path in reads:
             if digest := reads[path]:
                 self.reads[path] = digest

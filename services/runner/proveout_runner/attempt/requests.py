@@ -1,4 +1,4 @@
-"""Serves what the user's code asks of the runner during one attempt: turns, commands and files."""
+"""Handles what the worker sends about one attempt: turns, commands, files, checks and notices."""
 
 import asyncio
 import contextlib
@@ -8,49 +8,73 @@ import grpc
 
 from proveout_common.rpc.faults import Fault, as_fault
 from proveout_common.text.i18n import N_
-from proveout_common.text.templates import new_error
-from proveout_protos.model_pb2 import Error, Turn
+from proveout_protos.model_pb2 import Error, Reply, TunnelFrame, Turn
 from proveout_protos.worker_pb2 import Answer, WorkerMessage
 from proveout_runner.attempt.turns import Turns
 from proveout_runner.attempt.user_code import UserCode
 from proveout_runner.attempt.verifiers import Verifiers
 from proveout_runner.attempt.workspace import Workspace
+from proveout_runner.evidence.traces.router import AttemptTraces
 from proveout_runner.workers.link import WorkerLost
 
-CALLS = frozenset(
+# The messages that the worker wants an answer to.
+_CALLS = frozenset(
     {"send", "exec", "write_files", "read_files", "list_files", "open_verifier", "fill_verifier"}
 )
-
 _NO_SANDBOX = N_("This experiment has no sandbox. Give it one: Experiment(..., sandbox=local()).")
 
 
 class Requests:
-    def __init__(
-        self, code: UserCode, price: Callable[[Turn], None], on_fatal: Callable[[Error], None]
-    ) -> None:
+    """Records each notice at once, and serves each call in a task of its own."""
+
+    def __init__(self, code: UserCode, traces: AttemptTraces, on_fatal: Callable[[Error], None]) -> None:
         """`on_fatal` hears of a failure after which the attempt cannot go on."""
+        # The lifecycle sets these as its phases make them.
         self.turns: Turns | None = None
         self.workspace: Workspace | None = None
         self.verifiers: Verifiers | None = None
         self.open = True
         self._code = code
-        self._price = price
+        self._traces = traces
         self._on_fatal = on_fatal
         self._tasks: dict[int, asyncio.Task[None]] = {}
         self._withdrawn: set[asyncio.Task[None]] = set()
 
-    def serve(self, kind: str, message: WorkerMessage) -> None:
-        if self.open:
-            self._tasks[message.call] = asyncio.create_task(self._serve(kind, message))
-        else:
-            self._answer(message.call).error.CopyFrom(_ending())
+    def on_message(self, kind: str, message: WorkerMessage) -> None:
+        recorder = self._code.recorder
+        if kind in _CALLS:
+            if self.open:
+                self._tasks[message.call] = asyncio.create_task(self._serve(kind, message))
+            else:
+                error = Error(
+                    code="attempt-ending", message="The attempt is ending, so it takes no more calls."
+                )
+                self._answer(message.call).error.CopyFrom(error)
+        elif kind == "check":
+            recorder.check(message.check)
+        elif kind == "log":
+            recorder.log(message.log)
+        elif kind == "progress":
+            recorder.note(message.progress)
+        elif kind == "partial_reply":
+            self.note_partial(message.partial_reply)
+        elif kind == "warning":
+            recorder.warn(message.warning)
+        elif kind == "blocked":
+            self._code.blocked += message.blocked
+        elif kind == "cancel":
+            self._withdraw(message.call)
+        elif kind == "tunnel":
+            self._traces.feed("worker", message.tunnel, self._reply_in_tunnel)
+        elif kind == "tracing":
+            self._traces.expect()
+        elif kind == "close_verifier" and self.verifiers:
+            self.verifiers.close(message.verifier)
 
-    def withdraw(self, call: int) -> None:
-        """The user's code no longer waits for this call."""
-        if (task := self._tasks.get(call)) and not task.cancelling():
-            task.cancel()
-            self._withdrawn.add(task)
-            task.add_done_callback(self._withdrawn.discard)
+    def note_partial(self, reply: Reply) -> None:
+        """Takes what the running turn has done so far, from the worker or from an agent in the runner."""
+        if self.turns:
+            self.turns.note_partial(reply)
 
     async def shut(self) -> None:
         """Ends the calls in flight, and refuses new ones until it is opened again."""
@@ -90,7 +114,7 @@ class Requests:
             raise Fault("too-early", problem)
         async with self.turns.lock:
             try:
-                turn = await self.turns.take(message.send, message.source)
+                return await self.turns.take(message.send, message.source)
             except (asyncio.CancelledError, Fault):
                 # The eval goes on, so what it does next must not be put down to the agent.
                 if self.open:
@@ -98,8 +122,6 @@ class Requests:
                     if self.workspace:
                         await self.workspace.end_turn()
                 raise
-        self._price(turn)
-        return turn
 
     async def _use_sandbox(self, kind: str, message: WorkerMessage) -> Answer:
         workspace, verifiers = self.workspace, self.verifiers
@@ -156,11 +178,17 @@ class Requests:
         await workspace.sandbox.write(message.write_files)
         return Answer()
 
+    def _withdraw(self, call: int) -> None:
+        """Cancels a call that the user's code no longer waits for."""
+        if (task := self._tasks.get(call)) and not task.cancelling():
+            task.cancel()
+            self._withdrawn.add(task)
+            task.add_done_callback(self._withdrawn.discard)
+
+    def _reply_in_tunnel(self, frame: TunnelFrame) -> None:
+        self._code.link.post(self._code.handle).tunnel.CopyFrom(frame)
+
     def _answer(self, call: int, size: int = 0) -> Answer:
         answer = self._code.link.post(self._code.handle, call, size).answer
         answer.SetInParent()
         return answer
-
-
-def _ending() -> Error:
-    return new_error("attempt-ending", N_("The attempt is ending, so it takes no more calls."))

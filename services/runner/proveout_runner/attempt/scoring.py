@@ -23,7 +23,7 @@ from proveout_runner.model.target import JUDGE_READ, Conditions, judge_digest, j
 
 
 async def ask_judge(
-    recorder: Recorder, conditions: Conditions, run_context: RunContext, *, halts: bool = True
+    recorder: Recorder, conditions: Conditions, context: RunContext, *, halts: bool = True
 ) -> None:
     """Scores the judge checks that have no score yet. If the judge is down, that `halts` the experiment."""
     if not (judged := unjudged(recorder.evidence)):
@@ -31,11 +31,11 @@ async def ask_judge(
     if not conditions.function.uses_judge:
         recorder.reads[JUDGE_READ] = judge_digest(conditions.judge)
         if key := judge_endpoint_key(conditions.judge):
-            await run_context.workers.digest([key])
-            recorder.reads[key] = run_context.workers.digests[key]
+            await context.workers.digest([key])
+            recorder.reads[key] = context.workers.digests[key]
     async with asyncio.TaskGroup() as group:
         for check in judged:
-            group.create_task(_ask_judge(check, conditions.judge, run_context))
+            group.create_task(_ask_judge(check, conditions.judge, context))
     if missed := next((one for one in judged if one.judgement.is_outage and not one.optional), None):
         message = N_(
             "{reason_message} The agent's turns are stored, and the next run finishes their scoring."
@@ -46,11 +46,12 @@ async def ask_judge(
 
 
 def unjudged(evidence: Evidence) -> list[Check]:
+    """The judge checks that have no score yet."""
     return [check for check in evidence.checks if check.HasField("judge") and not check.HasField("score")]
 
 
 def add_up(attempt: Attempt, evidence: Evidence) -> None:
-    """Usage and cost over all turns, those that were cut short included. The judge's cost stays apart."""
+    """Gives the attempt the usage and cost of all turns, even those cut short. The judge's stays apart."""
     costs = []
     for turn in evidence.turns:
         reply = turn.reply
@@ -88,14 +89,14 @@ async def answer_queries_of(recorder: Recorder) -> None:
         check.CopyFrom(answered)
 
 
-async def _ask_judge(check: Check, settings: JudgeSettings, run_context: RunContext) -> None:
+async def _ask_judge(check: Check, settings: JudgeSettings, context: RunContext) -> None:
     if check.optional and not settings.model:
         check.judgement.unavailable = N_("No judge model is set under [judge] in proveout.toml.")
         return
     # Neither the judge's vendor nor its cache is to see a key that the agent printed.
-    run_context.masker.message(check.judge)
+    context.masker.message(check.judge)
     try:
-        response = await run_context.judge.Grade(GradeRequest(settings=settings, query=check.judge))
+        response = await context.judge.Grade(GradeRequest(settings=settings, query=check.judge))
     except grpc.RpcError as failure:
         fault = Fault.from_rpc(failure, "judge")
         fault.error.source.CopyFrom(check.source)
@@ -107,6 +108,6 @@ async def _ask_judge(check: Check, settings: JudgeSettings, run_context: RunCont
     if judgement.cached:
         judgement.cost = 0.0
     elif judgement.HasField("usage"):
-        cost = run_context.prices.cost(settings.model, judgement.usage)
+        cost = context.prices.cost(settings.model, judgement.usage)
         if cost is not None:
             judgement.cost = cost

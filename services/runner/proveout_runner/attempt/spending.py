@@ -23,7 +23,7 @@ from proveout_runner.model.target import price_key
 
 @dataclass
 class _Metered:
-    """What one turn's exchanges add up to."""
+    """What one turn's exchanges, its model requests through the gateway, add up to."""
 
     usage: Usage = field(default_factory=Usage)
     cost: float | None = None
@@ -48,6 +48,8 @@ class _Metered:
 
 
 class Spending:
+    """Prices an attempt's turns, from the gateway's exchanges or the agent's own figures."""
+
     def __init__(
         self,
         recorder: Recorder,
@@ -65,12 +67,14 @@ class Spending:
         self._metered: dict[int, _Metered] = {}
         # The models whose prices were looked up.
         self._looked_up: set[str] = set()
+        # The turns that ended, and were priced then. Only a late exchange changes such a one.
+        self._ended: set[int] = set()
         self._warned = False
         # Why the latest exchange failed, if the infrastructure was at fault.
         self.outage: Error | None = None
 
     def expect_exchanges(self) -> None:
-        """Pricing the first must not keep the agent waiting."""
+        """Loads the prices now, so that pricing the first exchange does not keep the agent waiting."""
         self._prices.load()
 
     def count(self, exchange: Exchange) -> bool:
@@ -90,7 +94,10 @@ class Spending:
     def end_turn(self, turn: Turn) -> None:
         """Gives a turn its usage and cost, and holds the attempt to its budget."""
         self._price(turn)
-        if self._budget is not None and not turn.reply.HasField("cost"):
+        self._ended.add(turn.index)
+        if self._budget is None:
+            return
+        if not turn.reply.HasField("cost"):
             self._warn_of_no_cost((turn.reply.model or self._model) if turn.reply.HasField("usage") else "")
         self.check()
 
@@ -112,7 +119,8 @@ class Spending:
     def close(self) -> None:
         """Gives every turn its last figures, those that were cut short too."""
         for turn in self._recorder.evidence.turns:
-            self._price(turn)
+            if self._metered or turn.index not in self._ended:
+                self._price(turn)
 
     def note_prices(self, attempt: Attempt) -> None:
         """Records the prices that the cost rests on. They are among its reads if its verdict may, too."""

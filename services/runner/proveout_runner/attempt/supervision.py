@@ -49,6 +49,8 @@ _MOST_TRIES = 4
 
 
 class SupervisedAttempt:
+    """An attempt as a run sees it: started once, with at most one result, however many tries that takes."""
+
     def __init__(
         self,
         ticket: Ticket,
@@ -74,12 +76,12 @@ class SupervisedAttempt:
         self.redraws = 0
 
     async def run(self) -> NewAttempt | None:
-        """None if it was cancelled. Raises a Fault only if the store fails."""
-        alone, tries = False, 0
+        """Returns the result to store, or None if cancelled. Raises a Fault only if the store fails."""
+        workers, alone, tries = self._run_context.workers, False, 0
         while not self._cancelled:
             tries += 1
             try:
-                lifecycle = await self._try(alone=alone)
+                lifecycle = await (self._try_alone() if alone else self._try_on(await workers.shared()))
             except Fault as fault:
                 return None if self._cancelled else await self.errored(fault.error)
             except asyncio.CancelledError as stray:
@@ -87,30 +89,30 @@ class SupervisedAttempt:
                 if is_being_cancelled():
                     raise
                 return None if self._cancelled else await self.errored(as_fault(stray).error)
-            if _lost_broker_unpaid(lifecycle) and tries < _MOST_TRIES:
+            attempt, link = lifecycle.attempt, lifecycle.code.link
+            if attempt.error.code == BROKER_LOST and tries < _MOST_TRIES and _is_unpaid(lifecycle):
                 message = N_("A broker was lost. Its attempts whose agent had not begun are being run again.")
                 self._callbacks.warn(new_warning(BROKER_LOST, message))
                 continue
-            if self._lacks_setup(lifecycle.code.link):
-                lifecycle.attempt.lacked_setup = True
-            if lifecycle.attempt.verdict == VERDICT_FAILED and lifecycle.attempt.lacked_setup:
-                lifecycle.attempt.ClearField("score")
+            if workers.set_up_on.get(self._ticket.experiment, link) is not link:
+                attempt.lacked_setup = True
+            if attempt.verdict == VERDICT_FAILED and attempt.lacked_setup:
+                attempt.ClearField("score")
                 return await self.errored(_setup_lost(), lifecycle)
-            if lifecycle.attempt.verdict:
-                if lifecycle.code.link.lost:
-                    lifecycle.attempt.lacks_reads = True
-                return await self._seal(lifecycle.attempt, lifecycle.recorder)
+            if attempt.verdict:
+                if link.lost:
+                    attempt.lacks_reads = True
+                return await self._seal(attempt, lifecycle.recorder)
             if self._cancelled:
                 break
-            link = lifecycle.code.link
-            fate = await self._run_context.workers.fate(link)
+            fate = await workers.fate(link)
             suspect = bool(lifecycle.code.handle) and not link.culprit_known
             if (suspect and link.attempts_at_loss == 1) or tries == _MOST_TRIES:
                 message = f"While it ran this attempt, the worker {fate}"
                 error = new_error("worker-crashed", message, phase=lifecycle.lost_in)
                 if not suspect or link.attempts_at_loss > 1 or link.was_killed_from_outside:
                     error.owner = OWNER_INFRASTRUCTURE
-                lifecycle.attempt.lacks_reads = True
+                attempt.lacks_reads = True
                 return await self.errored(error, lifecycle)
             alone = alone or suspect
             self._callbacks.warn(_restart_warning(link, fate))
@@ -129,15 +131,9 @@ class SupervisedAttempt:
         give_verdict(attempt, recorder.evidence, strict=False, skipped=False)
         return await self._seal(attempt, recorder)
 
-    def _lacks_setup(self, link: WorkerLink) -> bool:
-        return self._run_context.workers.set_up_on.get(self._ticket.experiment, link) is not link
-
-    async def _try(self, *, alone: bool) -> Lifecycle:
-        workers = self._run_context.workers
-        if not alone:
-            return await self._try_on(await workers.shared())
+    async def _try_alone(self) -> Lifecycle:
         self._callbacks.show(self._ticket, "worker.restart", "")
-        async with workers.lone() as (link, _):
+        async with self._run_context.workers.lone() as (link, _):
             return await self._try_on(link)
 
     async def _try_on(self, link: WorkerLink) -> Lifecycle:
@@ -181,7 +177,7 @@ class SupervisedAttempt:
         )
 
     async def _seal(self, attempt: Attempt, recorder: Recorder) -> NewAttempt:
-        """Masks, then cuts. Nothing unmasked gets past this point."""
+        """Masks the result, then cuts it to size for the store. Nothing unmasked gets past this point."""
         target, masker, evidence = self._target, self._run_context.masker, recorder.evidence
         if is_errored := attempt.verdict == VERDICT_ERRORED:
             attempt.turns = len(evidence.turns)
@@ -193,7 +189,7 @@ class SupervisedAttempt:
         if sandbox := target.conditions.sandbox:
             note_named_server(evidence.diff, sandbox.settings.reach)
             if is_errored or attempt.verdict == VERDICT_FAILED:
-                for hint in closed_hints(sandbox.settings, evidence):
+                for hint in _closed_hints(sandbox.settings, evidence):
                     self._callbacks.warn(hint)
         # A turn that never ended has not said what it used.
         if recorder.agent_use is not None and not (is_errored and attempt.error.phase == "agent.run"):
@@ -221,8 +217,11 @@ class SupervisedAttempt:
         )
 
 
-def closed_hints(sandbox: SandboxSettings, evidence: Evidence) -> Iterator[Diagnostic]:
-    """For an attempt that did not pass."""
+def _closed_hints(sandbox: SandboxSettings, evidence: Evidence) -> Iterator[Diagnostic]:
+    """Names the remedy where an attempt may have failed at something that is closed to its sandbox.
+
+    The program that was refused cannot say that. No verdict rests on these matches.
+    """
     said = "\n".join(text[-_SEARCHED:] for one in evidence.commands for text in (one.stdout, one.stderr))
     if not sandbox.reach and _REFUSED.search(said):
         message = N_(
@@ -272,14 +271,13 @@ def _setup_lost() -> Error:
     return new_error("setup-lost", message, phase="scoring")
 
 
-def _lost_broker_unpaid(lifecycle: Lifecycle) -> bool:
-    attempt = lifecycle.attempt
-    return attempt.error.code == BROKER_LOST and not (lifecycle.recorder.evidence.turns or attempt.cost)
-
-
 def _restart_warning(link: WorkerLink, fate: str) -> Diagnostic:
     what = N_("was killed, since one attempt's code would not stop.") if link.culprit_known else fate
     message = N_("Attempts that shared a worker are being run again. That worker {fate_words}").format(
         fate_words=what
     )
     return new_warning("worker-restarted", message)
+
+
+def _is_unpaid(lifecycle: Lifecycle) -> bool:
+    return not (lifecycle.recorder.evidence.turns or lifecycle.attempt.cost)

@@ -11,7 +11,6 @@ from proveout_protos.model_pb2 import (
     OWNER_INFRASTRUCTURE,
     TURN_STATUS_COMPLETED,
     TURN_STATUS_UNSPECIFIED,
-    Error,
     FailureClass,
     Reply,
     SourceLine,
@@ -21,6 +20,7 @@ from proveout_protos.worker_pb2 import Send
 from proveout_runner.attempt.agent import Agent, Recorded
 from proveout_runner.attempt.deadline import time_limit
 from proveout_runner.attempt.recorder import Recorder
+from proveout_runner.attempt.spending import Spending
 from proveout_runner.attempt.workspace import Workspace
 
 TRIES_PER_TURN = 4
@@ -31,32 +31,37 @@ TURN_TIMEOUT = "turn-timeout"
 
 
 class Turns:
+    """Sends an eval's messages to its agent."""
+
     def __init__(
         self,
         agent: Agent,
         workspace: Workspace | None,
         recorder: Recorder,
+        spending: Spending,
         back_off: Callable[[float], Awaitable[None]],
-        outage: Callable[[], Error | None],
     ) -> None:
-        """`outage` gives what the infrastructure did to the agent's latest model request, if anything."""
-        self._outage = outage
+        """`back_off` waits for that many seconds, off the attempt's clock and without its slot."""
         self.lock = asyncio.Lock()
         self._agent = agent
         self._workspace = workspace
         self._recorder = recorder
+        self._spending = spending
         self._back_off = back_off
         self._retries = 0
         self._try_began = 0.0
 
     async def take(self, send: Send, source: SourceLine) -> Turn:
-        """The caller holds the lock. A turn that fails or is cut short keeps what it had reported."""
+        """Takes one turn, records it and prices it. The caller holds the lock.
+
+        A turn that fails or is cut short keeps what it had reported.
+        """
         recorder = self._recorder
         turns = recorder.evidence.turns
         index = len(turns)
         if self._workspace:
             await self._workspace.begin_turn(index)
-        start = recorder.now()
+        start = self._try_began = recorder.now()
         turn = turns.add(index=index, session=send.session, message=send.message, source=source, start=start)
         timing = recorder.evidence.timing.add(name="agent.run", start=start)
         if send.files:
@@ -86,19 +91,21 @@ class Turns:
                 recorder.show(outer)
         if self._workspace:
             await self._workspace.end_turn()
+        self._spending.end_turn(turn)
         return turn
 
     def note_partial(self, reply: Reply) -> None:
-        """It may come just after its turn was cut short."""
+        """Keeps what the running turn has done so far. It may come just after that turn was cut short."""
         turns = self._recorder.evidence.turns
         if turns and turns[-1].reply.status == TURN_STATUS_UNSPECIFIED:
             turns[-1].reply.CopyFrom(reply)
             turns[-1].reply.status = TURN_STATUS_UNSPECIFIED
             turns[-1].reply.ClearField("duration")
+        self._spending.check()
 
     async def _reply(self, send: Send, turn: Turn) -> Reply:
+        """Asks the agent, and again after a failure that is safe to retry."""
         while True:
-            self._try_began = self._recorder.now()
             try:
                 if send.timeout and not isinstance(self._agent, Recorded):
                     return await self._reply_in_time(send, turn)
@@ -115,16 +122,17 @@ class Turns:
             self._retries += 1
             self._recorder.note(f"{reason}: trying again in {wait:.1f} s")
             await self._back_off(wait)
+            self._try_began = self._recorder.now()
 
     async def _reply_in_time(self, send: Send, turn: Turn) -> Reply:
-        """Each try has the whole time, so that waiting out a rate limit takes none of the agent's."""
+        """One try, with the turn's whole timeout: waiting out a rate limit takes none of the agent's."""
         try:
             async with time_limit(send.timeout, self._recorder.clock) as limit:
                 return await self._agent.reply(send, turn.index)
         except TimeoutError:
             if not limit.expired():
                 raise
-        if outage := self._outage():
+        if outage := self._spending.outage:
             # Its work so far would be graded, as if it had had its time.
             fault = Fault(outage.code, outage.message)
             fault.error.owner = OWNER_INFRASTRUCTURE

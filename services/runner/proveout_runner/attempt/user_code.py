@@ -11,14 +11,16 @@ from proveout_runner.workers.pool import Workers
 
 
 class UserCode:
-    def __init__(
-        self, workers: Workers, link: WorkerLink, start: AttemptStart, recorder: Recorder, listener: Listener
-    ) -> None:
+    """Calls one attempt's eval, hooks and function agent. What they raise comes back as a Fault."""
+
+    # Gets what the worker sends about this attempt. It is set before the first call.
+    listener: Listener
+
+    def __init__(self, workers: Workers, link: WorkerLink, start: AttemptStart, recorder: Recorder) -> None:
         self.link = link
         self._workers = workers
         self._start = start
         self.recorder = recorder
-        self._listener = listener
         # 0 until the worker has heard of the attempt.
         self.handle = 0
         # The time for which this attempt's own code has blocked the worker.
@@ -26,15 +28,17 @@ class UserCode:
         self._open_calls: list[int] = []
 
     def held_up(self) -> float:
-        """Grows with the time for which other attempts' code blocks the worker."""
+        """A total that grows with the time for which other attempts' code blocks the worker."""
         return self.link.blocked - self.blocked
 
     async def invoke(self, function: UserFunction.ValueType) -> Result:
+        """Runs the eval, or one of its hooks."""
         message, result = self._call()
         message.invoke.function = function
         return await self._finish(message.call, result)
 
     async def run_agent(self, send: Send, turn: int, *, reference: bool = False) -> Reply:
+        """Has the function agent, or the eval's reference solution, take a turn."""
         message, result = self._call()
         order = message.run_agent
         order.send.CopyFrom(send)
@@ -65,18 +69,19 @@ class UserCode:
     def close(self) -> None:
         if self.handle:
             self.link.forget(self.handle)
-        del self._listener
+        del self.listener
 
     def _call(self) -> tuple[RunnerMessage, asyncio.Future[Result]]:
+        """Starts a call. The first one also tells the worker of the attempt."""
         if self.handle:
             return self.link.call(self.handle)
         message, result = self.link.call()
-        message.attempt = self.handle = self.link.listen(self._listener)
+        message.attempt = self.handle = self.link.listen(self.listener)
         message.start.CopyFrom(self._start)
         return message, result
 
     async def _finish(self, call: int, pending: asyncio.Future[Result]) -> Result:
-        """If this is cancelled, the call stays open for stop."""
+        """Awaits a result, and records what came with it. If cancelled, the call stays open for `stop`."""
         self._open_calls.append(call)
         result = await pending
         if call in self._open_calls:

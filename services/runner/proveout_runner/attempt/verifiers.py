@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from proveout_common.rpc.faults import Fault
@@ -12,11 +12,13 @@ from proveout_protos.model_pb2 import Error, FileChange
 from proveout_protos.sandbox_pb2 import OpenRequest
 from proveout_protos.worker_pb2 import FillVerifier
 from proveout_runner.attempt.changes import apply_changes, select
-from proveout_runner.attempt.context import RunContext
+from proveout_runner.attempt.context import Image
 from proveout_runner.attempt.deadline import tear_down
 from proveout_runner.attempt.recorder import Recorder
 from proveout_runner.attempt.workspace import Workspace
 from proveout_runner.broker.sandbox import Sandbox
+from proveout_runner.broker.services import Broker
+from proveout_runner.evidence.masking import Masker
 from proveout_runner.model.target import Conditions
 
 MOST_OPEN = 8
@@ -25,15 +27,19 @@ _NAMED_FILES = 10
 
 @dataclass
 class Verifiers:
-    """They run within their attempt's slot and wait for no other, so attempts cannot block each other."""
+    """The open verifiers of one attempt, by number.
 
-    # That of the agent's sandbox.
+    They run within its slot and wait for no other, so attempts cannot block each other.
+    """
+
+    # The request for the agent's sandbox, of which a verifier's is a variant.
     request: OpenRequest
-    setup_scripts: Sequence[str]
-    run_context: RunContext
+    conditions: Conditions
+    images: Mapping[tuple[str, str], Image]
+    broker: Broker
+    masker: Masker
     recorder: Recorder
     on_lost: Callable[[Error], None]
-    conditions: Conditions
     _open: dict[int, Workspace] = field(default_factory=dict)
     _closing: dict[asyncio.Task[None], Sandbox] = field(default_factory=dict)
     # Those that wait for their provider's turn to create, and since when any has.
@@ -53,8 +59,8 @@ class Verifiers:
         if len(self._open) >= MOST_OPEN:
             message = N_("An attempt can have {count} verifiers open at once. Leave one first.")
             raise Fault("too-many-verifiers", message.format(count=MOST_OPEN))
-        sandbox = Sandbox(self.run_context.broker, self.on_lost)
-        workspace = Workspace(sandbox, self.recorder, self.run_context.masker)
+        sandbox = Sandbox(self.broker, self.on_lost)
+        workspace = Workspace(sandbox, self.recorder, self.masker)
         workspace.verifier, self._open[number] = number, workspace
         # So that verifiers used one after another never need room for two.
         await self._closed()
@@ -67,8 +73,9 @@ class Verifiers:
             )
         finally:
             self._set_queued(self._queued - {number})
-        for script in () if environment else self.setup_scripts:
-            await workspace.run_setup(script)
+        if self.conditions.sandbox and not environment:
+            for script in self.conditions.sandbox.setup_scripts:
+                await workspace.run_setup(script)
 
     def workspace(self, number: int) -> Workspace:
         if number not in self._open:
@@ -77,7 +84,7 @@ class Verifiers:
         return self._open[number]
 
     async def fill(self, number: int, wanted: FillVerifier, agents: Sandbox) -> None:
-        """No turn may be running."""
+        """Copies the agent's changes from its sandbox into a verifier. No turn may be running."""
         diff, blobs = await agents.diff()
         taken, left, stray_links = select(diff, blobs, wanted, agents.workdir)
         await apply_changes(self.workspace(number).sandbox, taken, blobs)
@@ -90,7 +97,7 @@ class Verifiers:
             self.recorder.warn(new_warning("verifier-stray-link", text))
 
     def close(self, number: int) -> None:
-        """The eval goes on while the sandbox is destroyed."""
+        """Starts to destroy a verifier. The eval goes on meanwhile."""
         if workspace := self._open.pop(number, None):
             workspace.sandbox.on_lost = lambda error: None
             task = asyncio.create_task(self._destroy(workspace.sandbox))
@@ -103,7 +110,7 @@ class Verifiers:
         await self._closed()
 
     def hang_up(self) -> None:
-        """The broker destroys whatever is left."""
+        """Ends all calls, upon which the broker destroys whatever is left."""
         for task in self._closing:
             task.cancel()
         for sandbox in (*self._closing.values(), *(one.sandbox for one in self._open.values())):
@@ -116,7 +123,7 @@ class Verifiers:
             experiment = self.conditions.experiment
             request.settings.CopyFrom(experiment.environments[environment].settings)
             # Had it failed, the attempt would not have begun.
-            request.image_id = str(self.run_context.images[experiment.id, environment])
+            request.image_id = str(self.images[experiment.id, environment])
         request.labels["verifier"] = str(number)
         # Only the agent needs its own program and skills.
         request.settings.ClearField("mounts")

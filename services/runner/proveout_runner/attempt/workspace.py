@@ -32,6 +32,8 @@ _STREAMED_RECORD = 1024 * 1024
 
 
 class Process:
+    """A command in the sandbox that is spoken to while it runs."""
+
     def __init__(self, run: Callable[[AsyncIterator[bytes]], Coroutine[Any, Any, Command]]) -> None:
         # None ends stdin.
         self._stdin: asyncio.Queue[bytes | None] = asyncio.Queue(_QUEUED_WRITES)
@@ -39,14 +41,18 @@ class Process:
         self.task.add_done_callback(self._on_end)
 
     async def write(self, data: bytes) -> None:
-        """Waits while the command is far behind with reading. What is written after its end is dropped."""
+        """Writes to its stdin. Waits while the command is far behind with reading. What is written after its
+        end is dropped."""
         await self._put(data)
 
     async def close_stdin(self) -> None:
         await self._put(None)
 
     async def wait(self) -> Command:
-        """Raises Fault if it was killed or the sandbox was lost. Cancelling this leaves it running."""
+        """Waits for its end.
+
+        Raises a Fault if it was killed or the sandbox was lost. Cancelling this leaves it running.
+        """
         await asyncio.wait([self.task])
         if self.task.cancelled():
             raise Fault("agent-exited", N_("The agent's process was ended before it had answered."))
@@ -91,6 +97,8 @@ class Process:
 
 
 class Workspace:
+    """A sandbox as an attempt uses it: what runs here goes into the evidence."""
+
     def __init__(
         self, sandbox: Sandbox, recorder: Recorder, masker: Masker, spending: Spending | None = None
     ) -> None:
@@ -120,7 +128,8 @@ class Workspace:
         on_output: Callable[[Output], None] | None = None,
         stdin: AsyncIterable[bytes] | None = None,
     ) -> Command:
-        """Returns the whole output. What is recorded, also of a command that is cut short, is cut to size.
+        """Runs a command, and returns it with its whole output. The record, kept even if the command is cut
+        short, is cut to size.
 
         `on_output` gets every byte as it comes, however many. Only the two ends are returned then.
         """
@@ -173,7 +182,10 @@ class Workspace:
     async def open_gateway(
         self, upstream: Upstream, on_exchange: Callable[[Exchange], None] | None = None
     ) -> Gateway:
-        """Each exchange is counted, and `on_exchange` has returned, before the agent sees it end."""
+        """Opens a model gateway in the sandbox.
+
+        Each exchange is counted, and `on_exchange` has returned, before the agent sees it end.
+        """
 
         def count(exchange: Exchange) -> bool:
             if on_exchange:
@@ -201,6 +213,7 @@ class Workspace:
             raise Fault("sandbox-setup-failed", message + last_output(command))
 
     async def begin_turn(self, turn: int) -> None:
+        """Takes a snapshot, so that the ledger can tell the turn's changes from the eval's."""
         await self.end_turn()
         await self.sandbox.snapshot(Snapshot())
         self.turn, self._had_turn = turn, True
@@ -212,6 +225,7 @@ class Workspace:
             self.turn = None
 
     async def take_diff(self) -> None:
+        """Ends the agent, and records what its turns changed."""
         await self.end_agent()
         await self.end_turn()
         self._recorder.evidence.diff.SetInParent()
@@ -222,8 +236,8 @@ class Workspace:
             self.journal.fill_in(self._recorder.evidence.provenance, set(diff.left_out))
 
     def _for_the_record(self, command: Command) -> Command:
-        """Masked before it is cut, or the cut could leave half a secret. A copy, so that the evidence
-        never holds the long text: a message gives no memory back."""
+        """A copy that is masked and then cut: the other way round could leave half a secret. The evidence
+        must never hold the long text, since a message gives no memory back."""
         copy = Command()
         copy.CopyFrom(command)
         self._masker.message(copy)
@@ -232,12 +246,13 @@ class Workspace:
 
 
 def last_output(command: Command) -> str:
+    """A sentence for an error message, with the end of what a command printed."""
     output = (command.stderr.strip() or command.stdout.strip())[-_SHOWN_OUTPUT:]
     return f" Its last output:\n{output}" if output else ""
 
 
 class Stream:
-    """Keeps the two ends of any amount of output.
+    """A command's output as text. Of any amount, it keeps the two ends.
 
     It decodes only at the end, so a character that was split between reads comes out whole.
     """
