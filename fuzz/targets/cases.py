@@ -11,7 +11,7 @@ from proveout import load_cases
 from proveout._formats.cases.rows import CasesError
 
 PARSERS = [
-    "proveout._project.decoding",
+    "proveout._project.text",
     *(f"proveout._formats.cases.{name}" for name in ("loading", "rows", "json_rows", "tables", "yaml_rows")),
 ]
 _SUFFIXES = ("jsonl", "json", "csv", "tsv", "yaml")

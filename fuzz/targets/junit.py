@@ -2,7 +2,7 @@
 
 import contextlib
 
-from proveout._project.decoding import DecodingError
+from proveout._project.text import DecodingError
 from proveout._sdk.junit import UnreadableReport, read_report
 
 PARSERS = ["proveout._sdk.junit"]

@@ -8,7 +8,7 @@ PARSERS = [
     "proveout._project.settings",
     "proveout._project.root",
     "proveout._project.arguments",
-    "proveout._project.judge_settings",
+    "proveout._project.arguments",
 ]
 
 _TOML = """\

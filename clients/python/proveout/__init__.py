@@ -4,7 +4,7 @@
 TYPE_CHECKING = False
 
 if TYPE_CHECKING:
-    from proveout._formats.cases import load_cases
+    from proveout._formats.cases.loading import load_cases
     from proveout._formats.harbor.declaring import harbor_tasks
     from proveout._sdk.agent import agent
     from proveout._sdk.agent_context import AgentContext
@@ -77,7 +77,7 @@ _HOMES = {
     "evaluation": "_sdk.evaluation",
     "events_from_messages": "_sdk.reply",
     "harbor_tasks": "_formats.harbor.declaring",
-    "load_cases": "_formats.cases",
+    "load_cases": "_formats.cases.loading",
 }
 _PUBLIC_MODULES = ("agents", "core", "expect", "sandboxes")
 

@@ -5,9 +5,8 @@ import unicodedata
 from collections.abc import Mapping
 from pathlib import Path
 
-from proveout._formats.cases.loading import or_name_the_encoding, read_rows
+from proveout._formats.cases.loading import read_rows
 from proveout._formats.cases.rows import NO_CASES, CasesError
-from proveout._project.decoding import DecodingError
 from proveout._sdk.wire import wire_text
 from proveout_common.matching.previews import preview
 from proveout_common.rpc.faults import Fault
@@ -24,20 +23,21 @@ _NONE_YET = N_("{file} has no labels yet. Write pass or fail as the label of eac
 def read_labels(
     path: str | os.PathLike[str], check: str = "", encoding: str | None = None
 ) -> tuple[list[Label], int]:
-    """And how many rows have no label yet. With `check`, the rows for it, and those that name none."""
+    """The labels in a file, and how many of its rows have none yet.
+
+    With `check`, only the rows for that check are read, and those that name none.
+    """
     name = os.fspath(path)
     if not os.path.exists(name):
         message = N_("There is no file {file}. `proveout calibrate FILE --sample N` writes one to fill in.")
         raise Fault("bad-labels", message.format(file=name))
     try:
-        rows = [(line, _columns(row)) for line, row in read_rows(Path(name).absolute(), encoding=encoding)]
-    except DecodingError as error:
-        problem = or_name_the_encoding(error, "--encoding cp1252")
-        raise Fault("bad-labels", str(CasesError(problem, error.line, name))) from None
+        found = read_rows(Path(name).absolute(), name, "--encoding cp1252", encoding)
     except CasesError as error:
         if error.problem == NO_CASES:
             raise Fault("no-labels", _NONE_YET.format(file=name)) from None
-        raise Fault("bad-labels", str(CasesError(error.problem, error.line, name))) from None
+        raise Fault("bad-labels", str(error)) from None
+    rows = [(line, _columns(row)) for line, row in found]
     for column in ("locator", "label"):
         if not any(column in row for _, row in rows):
             message = N_("{file} has no column called {column}. Its columns are: {columns}.")
@@ -68,6 +68,6 @@ def _label(row: Mapping[str, object], origin: str, check: str) -> Label:
 
 
 def _text(row: Mapping[str, object], column: str) -> str:
-    """Less the apostrophe that keeps a spreadsheet from taking "@1k2m9qrs" for a formula."""
+    """A cell as text, less the apostrophe that keeps a spreadsheet from taking "@1k2m9qrs" for a formula."""
     value = row.get(column)
     return "" if value is None else wire_text(str(value)).strip().removeprefix("'")

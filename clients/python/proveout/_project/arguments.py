@@ -1,8 +1,12 @@
-"""Checks the arguments of declarations, so that a mistake shows before anything runs."""
+"""Checks the arguments of declarations and the values of settings, so that a mistake shows early.
+
+Each check takes the name and the value, and returns the value or raises DeclarationError.
+"""
 
 import functools
 import math
 import os
+import re
 import reprlib
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, ParamSpec, TypeVar
@@ -14,7 +18,7 @@ LARGEST_COUNT = 1_000_000
 
 
 class DeclarationError(TypeError, ValueError):
-    """A wrong argument. Its name lets discovery point at its line."""
+    """A wrong argument. `argument` is its name, by which the error can point at its line."""
 
     def __init__(self, message: str, argument: str = "") -> None:
         super().__init__(message)
@@ -32,7 +36,7 @@ def unknown_name(problem: str, name: object, known: Iterable[str]) -> str:
 
 
 def spellchecked(label: str) -> Callable[[Callable[_P, _T]], Callable[_P, _T]]:
-    """Answers an unknown keyword with the nearest one, and keeps the signature exact for type checkers."""
+    """A decorator that answers an unknown keyword with the nearest one. It keeps the exact signature."""
 
     def decorate(function: Callable[_P, _T]) -> Callable[_P, _T]:
         code = function.__code__
@@ -64,7 +68,7 @@ def text(name: str, value: object) -> str:
 
 
 def texts(name: str, value: object) -> tuple[str, ...]:
-    """A lone string is a list of one, and never a list of its characters."""
+    """A list of strings. A lone string is a list of one, and never a list of its characters."""
     if isinstance(value, str):
         return (text(name, value),)
     if not isinstance(value, Iterable) or isinstance(value, Mapping | bytes):
@@ -143,8 +147,54 @@ def optional(check: Callable[[str, Any], _T], name: str, value: object) -> _T | 
     return None if value is None else check(name, value)
 
 
+def _url(name: str, value: object) -> str:
+    url = text(name, value)
+    if not re.fullmatch(r"https?://[^\s/]\S*", url, re.IGNORECASE):
+        raise wrong(name, "a URL that starts with http:// or https://", value)
+    return url
+
+
+def _variable(name: str, value: object) -> str:
+    if not isinstance(value, str) or not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", value):
+        # The value is not shown: the usual mistake is to put the key itself here.
+        raise DeclarationError(
+            f"{name} must be the name of the variable that holds the key, such as OPENAI_API_KEY.", name
+        )
+    return value
+
+
+def _api(name: str, value: object) -> str:
+    if value not in ("openai", "anthropic"):
+        raise wrong(name, '"openai" or "anthropic"', value)
+    return str(value)
+
+
+# The keys that choose a judge, in [judge] and in an eval's `judge` argument.
+JUDGE_KEYS: dict[str, Callable[[str, object], Any]] = {
+    "model": text,
+    "base_url": _url,
+    "api_key_env": _variable,
+    "api": _api,
+    "max_concurrency": count,
+    "requests_per_minute": positive,
+    "timeout": positive,
+}
+
+
+def judge_settings(name: str, value: object) -> dict[str, Any]:
+    """The fields of a JudgeSettings, from a model's name or a mapping."""
+    if isinstance(value, str):
+        return {"model": text(name, value)}
+    if not isinstance(value, Mapping):
+        raise wrong(name, "a model's name or a mapping of [judge] keys", value)
+    for key in value:
+        if key not in JUDGE_KEYS:
+            raise DeclarationError(unknown_name(f"{name} has no key {key!r}.", key, JUDGE_KEYS), name)
+    return {key: JUDGE_KEYS[key](f"{name}[{key!r}]", item) for key, item in value.items()}
+
+
 def _number(value: object) -> float:
-    """NaN, which is in no range, for all that is not a finite number."""
+    """The value as a float or, if it is not a finite number, NaN, which is in no range."""
     if isinstance(value, bool) or not isinstance(value, int | float) or not abs(value) < 1e15:
         return math.nan
     return float(value)

@@ -18,6 +18,8 @@ _LARGEST_VARIABLES = 2**20
 
 @dataclass(frozen=True)
 class Project:
+    """Where a project is, and what its files set."""
+
     root: Path
     settings: ProjectSettings
     # The process's variables, over those of .env, over the services' addresses in proveout.toml.
@@ -37,6 +39,7 @@ def load_project(start: Path) -> Project:
 
 
 def find_root(start: Path) -> Path:
+    """The nearest folder with a proveout.toml, or else with evals/ or experiments/, or else `start`."""
     start = start.resolve()
     folders = (start, *start.parents)
     for folder in folders:

@@ -7,11 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from proveout._project import arguments
-from proveout._project.arguments import DeclarationError
-from proveout._project.decoding import DecodingError, decode
-from proveout._project.judge_settings import JUDGE_KEYS
-from proveout._project.pasting import pasted_mistake
-from proveout._project.toml import parse_toml
+from proveout._project.arguments import JUDGE_KEYS, DeclarationError
+from proveout._project.text import DecodingError, decode, parse_toml, pasted_mistake
 from proveout_common.rpc.places import is_url
 from proveout_protos.runner_pb2 import ProjectSettings
 
@@ -69,7 +66,7 @@ class _WrongKey(Exception):
 
 
 def read_config(root: Path) -> tuple[ProjectSettings, str | None, str, dict[str, str]]:
-    """The settings, the places of the store and its blobs if they are named, and the services' addresses."""
+    """Reads proveout.toml into the settings, the store, its blobs and the addresses of services."""
     if not os.path.isfile(root / CONFIG_FILE):
         return ProjectSettings(), None, "", {}
     text = read_text(root, CONFIG_FILE)
@@ -106,6 +103,7 @@ def read_text(root: Path, name: str) -> str:
 
 
 def config_fault(file: str, line: int, message: str) -> Exception:
+    """The Fault for a mistake in proveout.toml or .env."""
     # Fault brings in gRPC, which a sound project does not need yet.
     import grpc
 
@@ -163,7 +161,10 @@ def _dotted(keys: _Keys) -> str:
 
 
 def _line_of(keys: _Keys, text: str) -> int:
-    """tomllib keeps no positions. So rename the key on each line that has it, and see where it goes away."""
+    """The line on which a key is set, or 0.
+
+    tomllib keeps no positions. So this renames the key at each place that spells it, until the table changes.
+    """
     import tomllib
 
     written = re.compile(rf"(?<![\w-]){re.escape(keys[-1])}(?=[\"']?\s*[=.\]])")

@@ -8,8 +8,7 @@ from types import FrameType
 from typing import TYPE_CHECKING, Any, TypeAlias, overload
 
 from proveout._project import arguments
-from proveout._project.arguments import DeclarationError
-from proveout._project.judge_settings import judge_settings
+from proveout._project.arguments import DeclarationError, judge_settings
 
 if TYPE_CHECKING:
     from proveout._sdk.context import Context

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, NoReturn
 from xml.parsers import expat
 
-from proveout._project.decoding import decode, is_encoding
+from proveout._project.text import decode, is_encoding
 from proveout._sdk.matchers import Matcher, is_command_result, refuse_awaitable
 from proveout_common.matching.findings import TRUNCATED, Finding, failed, passed, unavailable
 from proveout_common.matching.previews import excerpt, preview

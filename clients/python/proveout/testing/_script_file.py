@@ -5,7 +5,7 @@ import runpy
 from pathlib import Path
 from typing import Any
 
-from proveout._project.decoding import DecodingError, decode
+from proveout._project.text import DecodingError, decode
 from proveout.testing._steps import HttpError, Say, Step, Tokens, ToolCall
 
 

@@ -10,8 +10,8 @@ from proveout._cli.output.terminal import look, print_json, print_lines
 from proveout._client.connection import Connection
 from proveout._formats.labels import read_labels
 from proveout._json.calibration import calibration_object
-from proveout._project.decoding import is_encoding
 from proveout._project.root import load_project
+from proveout._project.text import is_encoding
 from proveout._sdk.wire import wire_text
 from proveout_common.rpc.faults import Fault
 from proveout_common.text.display import one_line

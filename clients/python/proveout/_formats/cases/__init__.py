@@ -1,5 +1,1 @@
-"""Reads datasets of cases."""
-
-from proveout._formats.cases.loading import load_cases
-
-__all__ = ["load_cases"]
+"""Datasets of cases: `load_cases`, and a reader for each format."""

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from proveout._formats.cases.rows import DEEPEST, TOO_DEEP, CasesError, Numbered, list_name
-from proveout._project.pasting import pasted_mistake
+from proveout._project.text import pasted_mistake
 
 _SPACE = re.compile(r"[ \t\n\r]*")
 # Joining files leaves their byte order marks between the rows.
@@ -15,7 +15,7 @@ _LAST_COMMA = re.compile(r",\s*[\]}]\Z")
 
 
 def read_json(text: str, *, lines: bool) -> Iterator[Numbered]:
-    """Takes a list of objects, one object after another, or an object that holds the list."""
+    """The rows of a list of objects, of one object after another, or of an object that holds the list."""
     cursor = _Cursor(text if "\n" in text else text.replace("\r", "\n"), lines)
     if cursor.peek() == "[":
         cursor.lines = False
@@ -48,7 +48,7 @@ _DECODER = json.JSONDecoder(object_pairs_hook=_object)
 
 
 class _Cursor:
-    """Walks the outer structure itself, to learn each row's line, and leaves the rows to the json module."""
+    """A place in the text. The json module reads each row, and this steps between them to count lines."""
 
     def __init__(self, text: str, lines: bool, position: int = 0) -> None:
         self.text, self.lines, self.position = text, lines, position
@@ -93,7 +93,7 @@ class _Cursor:
         self.position += 1
 
     def items_under(self, name: str) -> Iterator[Numbered]:
-        """For an object that is known to be valid, and to have a list under that name."""
+        """The items of the list under `name`, in an object that is known to be valid and to have one."""
         while True:
             self.position += 1
             key = self.value()

@@ -5,10 +5,9 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from proveout._formats.cases import origins
-from proveout._formats.cases.rows import LARGEST_FILE, MOST_CASES, NO_CASES, CasesError, Numbered
+from proveout._formats.cases.rows import LARGEST_FILE, MOST_CASES, NO_CASES, CasesError, Numbered, remember
 from proveout._project import arguments
-from proveout._project.decoding import DecodingError, decode, is_encoding
+from proveout._project.text import IN_CODE_FENCE, DecodingError, decode, is_encoding
 from proveout_common.text.i18n import N_
 
 _TABLES = (".csv", ".tsv")
@@ -56,22 +55,13 @@ def load_cases(
     root = project_root()
     file = Path(os.path.normpath(root / os.path.expanduser(path)))
     name = (file.relative_to(root) if file.is_relative_to(root) else file).as_posix()
-    try:
-        rows = read_rows(file, delimiter, encoding, names)
-    except DecodingError as error:
-        raise CasesError(or_name_the_encoding(error, 'encoding="cp1252"'), error.line, name) from None
-    except CasesError as error:
-        raise CasesError(error.problem, error.line, name) from None
-    origins.remember(name, rows)
+    rows = read_rows(file, name, 'encoding="cp1252"', encoding, delimiter, names)
+    remember(name, rows)
     return [row for _, row in rows]
 
 
-def or_name_the_encoding(error: DecodingError, example: str) -> str:
-    message = N_("Or name the encoding that it was saved in, as in {example}.")
-    return f"{error} {message.format(example=example)}"
-
-
 def project_root() -> Path:
+    """The folder that the paths of datasets and tasks are relative to."""
     if _root:
         return _root
     from proveout._project.root import find_root
@@ -80,13 +70,29 @@ def project_root() -> Path:
 
 
 def read_rows(
-    file: Path, delimiter: str | None = None, encoding: str | None = None, columns: Sequence[str] = ()
+    file: Path,
+    name: str,
+    example: str,
+    encoding: str | None,
+    delimiter: str | None = None,
+    columns: Sequence[str] = (),
 ) -> list[Numbered]:
-    """Raises a CasesError or a DecodingError, with the line and without the file's name."""
-    suffix = _suffix(file)
-    if columns and suffix not in _TABLES:
-        raise CasesError(N_("Only CSV and TSV take columns=. In this format, each case names its own."))
-    return _checked(_parse(decode(_read(file), encoding).removesuffix("\x1a"), suffix, delimiter, columns))
+    """Reads the rows of a file in any of the formats, or raises CasesError.
+
+    `name` is what a message calls the file, and `example` is how this caller's user names an encoding.
+    """
+    try:
+        suffix = _suffix(file)
+        if columns and suffix not in _TABLES:
+            raise CasesError(N_("Only CSV and TSV take columns=. In this format, each case names its own."))
+        # Old Windows programs end a file with Ctrl+Z, which would become a row.
+        text = decode(_read(file), encoding).removesuffix("\x1a")
+        return _checked(_parse(text, suffix, delimiter, columns))
+    except DecodingError as error:
+        advice = N_("Or name the encoding that it was saved in, as in {example}.").format(example=example)
+        raise CasesError(str(error) + " " + advice, error.line, name) from None
+    except CasesError as error:
+        raise CasesError(error.problem, error.line, name) from None
 
 
 def _suffix(file: Path) -> str:
@@ -138,7 +144,7 @@ def _not_found(file: Path) -> str:
 
 def _parse(text: str, suffix: str, delimiter: str | None, columns: Sequence[str]) -> Iterable[Numbered]:
     if text.startswith("```"):
-        raise CasesError("The data is inside a Markdown code fence. Remove the lines of backticks.", 1)
+        raise CasesError(IN_CODE_FENCE, 1)
     if suffix in _TABLES:
         from proveout._formats.cases.tables import read_table
 

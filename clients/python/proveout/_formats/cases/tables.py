@@ -1,4 +1,7 @@
-"""Rows from CSV and TSV, as spreadsheets and people save them."""
+"""Rows from CSV and TSV, as spreadsheets and people save them.
+
+The csv module splits the cells. This finds the delimiter and the header, and refuses rows that are no cases.
+"""
 
 import csv
 import itertools
@@ -8,6 +11,7 @@ from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 from proveout._formats.cases.rows import LARGEST_FILE, CasesError, Numbered
+from proveout_common.matching.previews import counted
 from proveout_common.text.i18n import N_
 
 _DELIMITERS = ",;\t|"
@@ -32,7 +36,7 @@ class _Dialect:
 def read_table(
     text: str, usual: str, delimiter: str | None, columns: Sequence[str] = ()
 ) -> Iterator[Numbered]:
-    """With `columns`, the text has no header and no title."""
+    """The rows of a table. `usual` is the delimiter if none fits. With `columns`, it has no header."""
     if hint := re.match(r'"?sep=(.)"?[,;\t]*(?=[\r\n])', text, re.IGNORECASE):
         text, delimiter = text[hint.end() :], delimiter or hint[1]
     earlier_limit = csv.field_size_limit(LARGEST_FILE)
@@ -78,7 +82,7 @@ def _sample(text: str, dialect: _Dialect) -> list[_Record]:
 
 
 def _delimiter(text: str, usual: str, columns: int) -> str:
-    """The one that splits the header, and the most rows into as many cells, or into so many `columns`."""
+    """The delimiter that splits the header, and the most rows into as many cells, or into `columns`."""
     fits = {}
     for delimiter in _DELIMITERS:
         sample = _sample(text, _dialect(text, delimiter))
@@ -190,7 +194,7 @@ def _is_units(cells: list[str], others: list[list[str]]) -> bool:
 
 
 def _is_total(cells: list[str], others: list[list[str]]) -> bool:
-    """Named so, with numbers only, and a gap in a column that the other rows fill."""
+    """Whether a row is named "total", has only numbers, and has a gap in a column that the others fill."""
     if not _TOTAL.fullmatch(cells[0]) or any(re.search(r"[^\W\d]", cell) for cell in cells[1:]):
         return False
     return any(not cell and all(column) for cell, *column in zip(cells, *others, strict=False))
@@ -209,7 +213,7 @@ def _refuse_repeats(names: list[str], line: int) -> None:
 
 def _ragged(cells: int, columns: int, line: int, header_line: int, *, is_first: bool) -> CasesError:
     problem = N_("The header on line {line} has {columns}, but this row has {cells}.").format(
-        line=header_line, columns=_count(columns, "column"), cells=cells
+        line=header_line, columns=counted(columns, "column"), cells=cells
     )
     if cells < columns:
         return CasesError(f"{problem} Add the missing cells, or remove the row.", line)
@@ -217,7 +221,3 @@ def _ragged(cells: int, columns: int, line: int, header_line: int, *, is_first: 
     if is_first:
         advice += f" If line {header_line} is a title above the header, remove it."
     return CasesError(f"{problem} {advice}", line)
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"

@@ -13,7 +13,7 @@ from typing import Any
 import yaml
 
 from proveout._formats.cases.rows import DEEPEST, LARGEST_FILE, TOO_DEEP, CasesError, Numbered, list_name
-from proveout._project.pasting import pasted_mistake
+from proveout._project.text import pasted_mistake
 
 # A value weighs this much plus its text, so aliases can expand to about four million values.
 _VALUE_WEIGHT = 64
@@ -48,7 +48,7 @@ class _Node:
 
 
 def read_yaml(text: str) -> Iterator[Numbered]:
-    """Takes a list of mappings, one document for each, or a mapping that holds the list."""
+    """The rows of a list of mappings, of one document for each, or of a mapping that holds the list."""
     try:
         events = yaml.parse(text, Loader=getattr(yaml, "CSafeLoader", yaml.SafeLoader))
         documents = [node for node in _Builder(iter(events)).documents() if node.value is not None]

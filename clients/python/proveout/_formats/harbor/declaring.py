@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING, Any
 from proveout._formats.cases.loading import project_root
 from proveout._formats.harbor import files
 from proveout._formats.harbor.reading import read_task
-from proveout._formats.harbor.task import Healthcheck, Rewards, Task, TaskError
-from proveout._formats.harbor.variables import withheld_message
+from proveout._formats.harbor.task import Healthcheck, Rewards, Task, TaskError, withheld_message
 from proveout._project import arguments
 from proveout._project.arguments import DeclarationError
 from proveout._sdk.evaluation import Evaluation, Package, declare
@@ -77,7 +76,7 @@ def _least(given: object) -> Rewards | None:
 
 
 def _find(path: str | os.PathLike[str]) -> dict[str, Path]:
-    """By their paths below it. A task is not searched for further tasks."""
+    """The task folders in and below `path`, by their relative paths. A task is not searched for others."""
     top = Path(os.path.normpath(project_root() / os.path.expanduser(path)))
     found: dict[str, Path] = {}
     seen: set[Path] = set()
@@ -172,7 +171,7 @@ def _solver(task: Task, solution: Path) -> Callable[..., object]:
 
 
 def _timeout(task: Task) -> float | None:
-    """Long enough that only the task's own limits end anything. None if the agent has no limit."""
+    """An attempt's timeout: so long that only the task's own limits end anything, or None if it has none."""
     total = _longest(task.environment.healthcheck)
     for step in task.steps:
         if step.agent_timeout is None:
@@ -201,5 +200,5 @@ def _parts(task: Task, least: Rewards | None, resume: bool) -> dict[str, str]:
 
 
 def _without_secrets(env: Mapping[str, str]) -> dict[str, str]:
-    """A rotated key changes nothing."""
+    """The variables with their secrets masked, so that a rotated key changes no fingerprint."""
     return {name: without_secrets(name, value) for name, value in env.items()}

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from proveout._formats.harbor.task import TaskError
-from proveout._project.decoding import DecodingError, decode
+from proveout._project.text import DecodingError, decode
 from proveout_common.text.i18n import N_
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ def lacking(name: str) -> TaskError:
 
 
 def check_script(task: Path, script: Path) -> None:
-    """One that cannot start would be found out only once the agent had been paid."""
+    """Refuses a script that cannot start, which would otherwise show only once the agent had been paid."""
     name = script.relative_to(task).as_posix()
     if not script.is_file():
         raise lacking(name)
@@ -54,7 +54,7 @@ def check_script(task: Path, script: Path) -> None:
 
 
 def check_links(task: Path) -> None:
-    """What a link out of the task leads to would not be in its fingerprint. A build follows no link."""
+    """Refuses a link out of the task, whose target would not be in its fingerprint. A build follows none."""
     is_ignored = ignored_in(task)
     for folder, folders, files in os.walk(task):
         for path in (Path(folder, name) for name in folders + files):
@@ -69,7 +69,7 @@ def check_links(task: Path) -> None:
 
 
 def ignored_in(top: Path) -> Callable[[Path], bool]:
-    """By the .harborignore files in `top` and below it, of which the nearest with an opinion decides."""
+    """A test of whether the .harborignore files in and below `top` leave a path out. The nearest decides."""
     parsed = functools.cache(functools.partial(_rules, top))
 
     def is_ignored(path: Path) -> bool:
@@ -96,7 +96,7 @@ def _rules(top: Path, file: Path) -> "GitIgnoreSpec":
 
 
 def digests(task: Path) -> dict[str, str]:
-    """One for each thing at the top of the folder, so that a dry run can say which changed."""
+    """A digest of each thing at the top of the folder, so that a dry run can say which changed."""
     import proveout_core
 
     names = sorted(name for name in os.listdir(task) if name not in _NOT_DIGESTED)

@@ -1,9 +1,16 @@
-"""A task as it is run: with every default filled in, and every fallback from step to task followed."""
+"""A Harbor task as it is run, with every default filled in, and the host's variables that it may have."""
 
-from collections.abc import Collection, Mapping
+import os
+import re
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+
+from proveout_common.text.i18n import N_
+
+_TEMPLATE = re.compile(r"\$\{([^}:]+)(?::-(.*))?\}")
+
 
 Rewards = Mapping[str, float]
 
@@ -96,3 +103,38 @@ class Task:
             if step.grading.separate and step.grading.separate not in distinct:
                 distinct.append(step.grading.separate)
         return distinct
+
+
+class HostVariables:
+    """Fills one task's variables from those of the host. `pass_env` is None while the user has not said."""
+
+    def __init__(self, pass_env: Collection[str] | None) -> None:
+        self.pass_env = pass_env
+        # Those that it asked for and did not get. It must not run while there are any.
+        self.withheld: set[str] = set()
+
+    def filled(self, env: Mapping[str, str]) -> dict[str, str]:
+        """The variables, with each value that is wholly ${NAME} or ${NAME:-fallback} replaced."""
+        return {name: self._filled(value) for name, value in env.items()}
+
+    def _filled(self, value: str) -> str:
+        if not (template := _TEMPLATE.fullmatch(value)):
+            return value
+        name, fallback = template.groups()
+        if name in (self.pass_env or ()):
+            if (found := os.environ.get(name, fallback)) is None:
+                message = N_("task.toml needs the variable {name}. Set it, or put it in .env.")
+                raise TaskError(message.format(name=name))
+            return found
+        # Harbor would give it the host's value, so only the user may choose the fallback over that.
+        if fallback is None or (self.pass_env is None and name in os.environ):
+            self.withheld.add(name)
+        return fallback or ""
+
+
+def withheld_message(names: Iterable[str]) -> str:
+    message = N_(
+        "Harbor tasks ask for these variables of yours: {names}. A task can send away what it gets. "
+        "Name those that it may have in harbor_tasks(pass_env=[...]), or exclude it."
+    )
+    return message.format(names=sorted(names))

@@ -7,8 +7,7 @@ from proveout._formats.harbor.container import AGENT, Container
 from proveout._formats.harbor.files import ignored_in
 from proveout._formats.harbor.grading import clear_tests, grade
 from proveout._formats.harbor.rewards import falls_short, mean_rewards
-from proveout._formats.harbor.task import Rewards, Step, Task, TaskError
-from proveout._formats.harbor.variables import HostVariables, withheld_message
+from proveout._formats.harbor.task import HostVariables, Rewards, Step, Task, TaskError, withheld_message
 from proveout._sdk.agent_context import AgentContext
 from proveout._sdk.context import Context
 from proveout._sdk.errors import AttemptError

@@ -8,8 +8,7 @@ from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
-from proveout._formats.cases.columns import with_columns
-from proveout._formats.cases.origins import origin
+from proveout._formats.cases.rows import origin, with_columns
 from proveout._project.arguments import DeclarationError, unknown_name
 from proveout._sdk.agent import BuiltinAgent, name_of
 from proveout._sdk.evaluation import DECLARED, Case, Evaluation

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from proveout._formats.cases import origins
 from proveout._formats.cases.loading import set_root
+from proveout._formats.cases.rows import remembering
 from proveout._project.arguments import unknown_name
 from proveout._sdk.agent import BuiltinAgent, FunctionAgent
 from proveout._sdk.evaluation import environment_name
@@ -67,7 +67,7 @@ def discover(root: Path, describe: Describe, tracker: ReadTracker) -> LoadedProj
         sys.path.insert(0, files.root)
     set_root(Path(files.root))
     described = Catalog()
-    with tracker.loading(), origins.remembering():
+    with tracker.loading(), remembering():
         for package in ("evals", "experiments"):
             with users_code(files, f"{package}/__init__.py"):
                 layout.claim_package(files.root, package)

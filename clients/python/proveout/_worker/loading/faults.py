@@ -8,9 +8,7 @@ from contextlib import contextmanager
 
 import grpc
 
-from proveout._formats.cases.columns import explained
-from proveout._formats.cases.origins import origin
-from proveout._formats.cases.rows import CasesError
+from proveout._formats.cases.rows import CasesError, explained, origin
 from proveout._project.arguments import DeclarationError
 from proveout._sdk.wire import wire_text
 from proveout._worker.reuse.inputs import ProjectFiles

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from proveout._formats.cases.columns import explained
+from proveout._formats.cases.rows import explained
 from proveout._sdk.agent import FunctionAgent
 from proveout._sdk.agent_context import AgentContext
 from proveout._sdk.checks import CheckHandle
