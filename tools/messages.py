@@ -34,10 +34,15 @@ AREAS = {
     "runner": (_SDK, "services/"),
 }
 # The messages of this area are said in English and translated afterwards: see proveout_common.text.relaying.
-_RELAYED_AREA, _RELAYED = "runner", "relayed"
+_SERVICE_AREA, _RELAYED = "runner", "relayed"
 
 # How many of each function's arguments are literal text.
 _KEYWORDS = {"_": 1, "gettext": 1, "N_": 1, "ngettext": 2, "pgettext": 2}
+_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+# The functions that return a message with its template, and the methods that return it without.
+_MAKERS = ("N_", "joined", "message_of", "rewritten", "with_template")
+_EDITS = ("strip", "rstrip", "lstrip", "removeprefix", "removesuffix", "replace", "lower", "capitalize")
+_HAVE_MESSAGES = ("error", "failure", "warning", "cause", "outage")
 _PLACEHOLDER = re.compile(r"\{\w*\}")
 _PERCENT = re.compile(r"%(?:\(\w+\))?[sr]\b")
 _SENTENCE = re.compile(r"(?![A-Z]{3,} )[A-Z`].* .*[.?]", re.DOTALL)
@@ -118,10 +123,82 @@ def unlisted(root: Path = ROOT) -> list[str]:
     )
 
 
+def dropped(root: Path = ROOT) -> list[str]:
+    """The places where a service's message loses its template, and would so be shown in English."""
+    return [
+        f"{path.relative_to(root)}:{line}: {mistake}"
+        for path in _sources(_SERVICE_AREA, root)
+        if path.suffix == ".py" and path.name not in ("i18n.py", "templates.py")
+        for line, mistake in sorted(set(_Flow(ast.parse(path.read_text("utf-8"))).mistakes()))
+    ]
+
+
+class _Flow:
+    """Follows messages through one module: into variables, out of functions and into their parameters."""
+
+    def __init__(self, module: ast.Module) -> None:
+        functions = [node for node in ast.walk(module) if isinstance(node, _FUNCTIONS)]
+        self._functions = {function.name: function for function in functions}
+        # The function that each node is in, or "" for the module's own level.
+        self._scopes = dict.fromkeys(ast.walk(module), "")
+        self._scopes |= {node: function.name for function in functions for node in ast.walk(function)}
+        # Each variable that holds a message, with its scope. "return" is a function's result.
+        self._holders: set[tuple[str, str]] = set()
+        while found := {each for node in self._scopes for each in self._receivers(node)} - self._holders:
+            self._holders |= found
+
+    def mistakes(self) -> Iterator[tuple[int, str]]:
+        for node in self._scopes:
+            match node:
+                case ast.FormattedValue(value) if self._is_message(value):
+                    yield node.lineno, "an f-string drops a template: use + or joined()"
+                case ast.Subscript(value, ast.Slice()) if self._is_message(value):
+                    yield node.lineno, "a slice drops a template: use rewritten()"
+                case ast.Call(ast.Attribute(value, method)) if method in _EDITS and self._is_message(value):
+                    yield node.lineno, f"{method}() drops a template: use rewritten()"
+                case ast.Call(ast.Attribute(ast.Constant(), "join"), [texts]) if self._is_message(texts):
+                    yield node.lineno, "join() drops a template: use joined()"
+                case ast.Call(function, _, given) if _name(function) in ("Error", "Diagnostic"):
+                    if any(each.arg == "message" for each in given):
+                        yield node.lineno, "this drops a template: use new_error() or new_warning()"
+                case ast.Attribute(value, "message") if _name(value).endswith(_HAVE_MESSAGES):
+                    yield node.lineno, "this leaves the template out: use message_of() or set_message()"
+
+    def _receivers(self, node: ast.AST) -> Iterator[tuple[str, str]]:
+        match node:
+            case ast.Assign([target], value) | ast.AugAssign(target, _, value) | ast.NamedExpr(target, value):
+                if isinstance(target, ast.Name) and self._is_message(value):
+                    yield self._scopes[node], target.id
+            case ast.Return(value) if self._is_message(value):
+                yield self._scopes[node], "return"
+            case ast.Call(called, given) if function := self._functions.get(_name(called)):
+                names = [each.arg for each in function.args.args if each.arg not in ("self", "cls")]
+                pairs = zip(names, given, strict=False)
+                yield from ((function.name, name) for name, value in pairs if self._is_message(value))
+
+    def _is_message(self, node: ast.AST | None) -> bool:
+        match node:
+            case ast.Name(name):
+                return not self._holders.isdisjoint({(self._scopes[node], name), ("", name)})
+            case ast.Call(ast.Attribute(value, "format")) | ast.Await(value):
+                return self._is_message(value)
+            case ast.Call(called):
+                return _name(called) in _MAKERS or (_name(called), "return") in self._holders
+            case ast.BinOp(one, _, other) | ast.IfExp(_, one, other):
+                return self._is_message(one) or self._is_message(other)
+            case ast.BoolOp(_, parts) | ast.List(parts) | ast.Tuple(parts):
+                return any(map(self._is_message, parts))
+        return False
+
+
+def _name(node: ast.AST) -> str:
+    return getattr(node, "id", None) or getattr(node, "attr", "")
+
+
 def _extract(area: str, root: Path) -> tuple[Catalog, list[str]]:
     """The messages that an area's source has, in order, and what is wrong with how it marks them."""
     catalogue, mistakes = Catalog(locale=LANGUAGE), []
-    relays = area == _RELAYED_AREA
+    relays = area == _SERVICE_AREA
     for path in _sources(area, root):
         for line, keyword, texts in _marked(path):
             place = f"{path.relative_to(root)}:{line}"
