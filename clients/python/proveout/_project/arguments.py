@@ -11,6 +11,8 @@ import reprlib
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, ParamSpec, TypeVar
 
+from proveout_common.text.i18n import N_
+
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
 
@@ -46,7 +48,7 @@ def spellchecked(label: str) -> Callable[[Callable[_P, _T]], Callable[_P, _T]]:
         def checked(*args: _P.args, **kwargs: _P.kwargs) -> _T:
             for name in kwargs:
                 if name not in known:
-                    problem = f"{label} has no argument {name!r}."
+                    problem = N_("{callable} has no argument {name}.").format(callable=label, name=repr(name))
                     raise DeclarationError(unknown_name(problem, name, sorted({*known} - {"self"})), name)
             return function(*args, **kwargs)
 
@@ -56,7 +58,8 @@ def spellchecked(label: str) -> Callable[[Callable[_P, _T]], Callable[_P, _T]]:
 
 
 def wrong(name: str, wanted: str, value: object) -> DeclarationError:
-    return DeclarationError(f"{name} must be {wanted}, but it is {reprlib.repr(value)}.", name)
+    message = N_("{name} must be {wanted_words}, but it is {value}.")
+    return DeclarationError(message.format(name=name, wanted_words=wanted, value=reprlib.repr(value)), name)
 
 
 def text(name: str, value: object) -> str:

@@ -10,6 +10,7 @@ from proveout._project import arguments
 from proveout._project.arguments import JUDGE_KEYS, DeclarationError
 from proveout._project.text import DecodingError, decode, parse_toml, pasted_mistake
 from proveout_common.rpc.places import is_url
+from proveout_common.text.i18n import N_
 from proveout_protos.runner_pb2 import ProjectSettings
 
 CONFIG_FILE = "proveout.toml"
@@ -94,10 +95,11 @@ def read_text(root: Path, name: str) -> str:
         with open(root / name, "rb") as file:
             data = file.read(_LARGEST_FILE + 1)
         if len(data) > _LARGEST_FILE:
-            raise config_fault(name, 0, "The file is larger than 1 MiB, which is the limit.")
+            raise config_fault(name, 0, N_("The file is larger than 1 MiB, which is the limit."))
         return re.sub(r"\r+\n?", "\n", decode(data)).removesuffix("\x1a")
     except OSError as error:
-        raise config_fault(name, 0, f"The file cannot be read: {error.strerror}.") from None
+        message = N_("The file cannot be read: {reason}.")
+        raise config_fault(name, 0, message.format(reason=error.strerror)) from None
     except DecodingError as error:
         raise config_fault(name, error.line, str(error)) from None
 
@@ -121,14 +123,15 @@ def _parse(text: str) -> dict[str, Any]:
         place = re.search(r" \(at (?:line (\d+), column \d+|end of document)\)$", str(error))
         line = int(place[1]) if place and place[1] else text.rstrip().count("\n") + 1
         reason = str(error)[: place.start()] if place else "A value is too long or too deeply nested"
-        problem = pasted_mistake(text, line) or f"This is not valid TOML. {reason}."
+        problem = pasted_mistake(text, line) or N_("This is not valid TOML. {reason}.").format(reason=reason)
         raise config_fault(CONFIG_FILE, line, problem) from None
 
 
 def _checked(table: object, schema: Mapping[str, Any], keys: _Keys) -> dict[str, Any]:
     if not isinstance(table, dict):
         name = _dotted(keys)
-        raise _WrongKey(keys, f"{name} must be a table. Put its keys under a line [{name}].")
+        message = N_("{name} must be a table. Put its keys under a line [{table}].")
+        raise _WrongKey(keys, message.format(name=name, table=name))
     checked = {}
     for key, value in table.items():
         here = (*keys, key)
@@ -145,7 +148,7 @@ def _checked(table: object, schema: Mapping[str, Any], keys: _Keys) -> dict[str,
 
 
 def _unknown_key(keys: _Keys, value: object, schema: Mapping[str, Any]) -> str:
-    problem = f"There is no setting {_dotted(keys)}."
+    problem = N_("There is no setting {name}.").format(name=_dotted(keys))
     if keys[0] == "prices" and isinstance(value, dict):
         return f'{problem} A model name with a dot needs quotes: [prices."{".".join(keys[1:])}"].'
     if len(keys) > 1 and callable(_SCHEMA.get(keys[-1])):

@@ -80,7 +80,7 @@ def pasted_mistake(text: str, line: int, *, quotes: bool = True) -> str:
     if written.startswith("```"):
         return IN_CODE_FENCE
     if re.search(r"(?:^|[:=,-]) *[\xa0\u3000]|[\xa0\u3000] *[:=]", written):
-        return "This line has a no-break or wide space where a plain space is needed. Type it again."
+        return N_("This line has a no-break or wide space where a plain space is needed. Type it again.")
     if quotes and re.search(r"(?:^|[:=,\[{]) *[“”‘’]", written):
-        return 'This line has curly quotes. Use straight ones, as in "text".'
+        return N_('This line has curly quotes. Use straight ones, as in "text".')
     return ""

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, overload
 
 from proveout._project import arguments
 from proveout._project.arguments import DeclarationError, judge_settings
+from proveout_common.text.i18n import N_
 
 if TYPE_CHECKING:
     from proveout._sdk.context import Context
@@ -126,7 +127,7 @@ def evaluation(
         reporters: Reporters that hear of this function's attempts only.
     """
     if key is not None and cases is None:
-        raise DeclarationError("key names each of the cases, but there are none. Pass cases too.", "key")
+        raise DeclarationError(N_("key names each of the cases, but there are none. Pass cases too."), "key")
     if not (key is None or isinstance(key, str) or callable(key)):
         raise arguments.wrong("key", "a column's name or a function of the row", key)
     settings: dict[str, Any] = {
@@ -144,7 +145,7 @@ def evaluation(
 
     def decorate(body: EvalBody) -> Evaluation:
         if isinstance(body, Evaluation):
-            raise DeclarationError("This function is an eval already. Use @evaluation once.")
+            raise DeclarationError(N_("This function is an eval already. Use @evaluation once."))
         if not callable(body):
             raise DeclarationError("@evaluation takes its settings by name, as in @evaluation(cases=rows).")
         return declare(Evaluation(body, **settings))
@@ -154,19 +155,17 @@ def evaluation(
 
 def list_cases(name: str, cases: object) -> list[Case]:
     if isinstance(cases, str | os.PathLike):
-        raise DeclarationError(
-            f"cases must be rows, not a path. Write cases=load_cases({os.fspath(cases)!r}).", name
-        )
+        message = N_("cases must be rows, not a path. Write cases=load_cases({path}).")
+        raise DeclarationError(message.format(path=repr(os.fspath(cases))), name)
     if not isinstance(cases, Iterable) or isinstance(cases, Mapping | bytes):
         raise arguments.wrong(name, "an iterable of mappings", cases)
     rows = list(cases)
     for number, row in enumerate(rows):
         if not isinstance(row, dict | Mapping):
-            raise DeclarationError(
-                f"Each case must be a mapping, but case {number} is of type {type(row).__name__}.", name
-            )
+            message = N_("Each case must be a mapping, but case {number} is of type {kind}.")
+            raise DeclarationError(message.format(number=number, kind=type(row).__name__), name)
     if not rows:
-        raise DeclarationError("cases is empty, so this eval would never run. Give it a row.", name)
+        raise DeclarationError(N_("cases is empty, so this eval would never run. Give it a row."), name)
     return rows
 
 

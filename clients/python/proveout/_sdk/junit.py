@@ -14,6 +14,7 @@ from proveout._sdk.matchers import Matcher, is_command_result, refuse_awaitable
 from proveout_common.matching.findings import TRUNCATED, Finding, failed, passed, unavailable
 from proveout_common.matching.previews import excerpt, preview
 from proveout_common.matching.texts import normal
+from proveout_common.text.i18n import N_
 from proveout_common.text.truncation import holds_gap
 
 _NAMED_TESTS = 8
@@ -126,8 +127,10 @@ def _unpacked(text: str) -> list[str]:
             if is_whole and all(isinstance(name, str) and name.strip() for name in names):
                 return list(names)
     raise ValueError(
-        f"tests_passed() cannot read {preview(text)} as a list of names. "
-        "To give it two stored lists, put them in a list, without joining them."
+        N_(
+            "tests_passed() cannot read {given} as a list of names. "
+            "To give it two stored lists, put them in a list, without joining them."
+        ).format(given=preview(text))
     )
 
 

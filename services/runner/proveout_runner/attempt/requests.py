@@ -8,6 +8,7 @@ import grpc
 
 from proveout_common.rpc.faults import Fault, as_fault
 from proveout_common.text.i18n import N_
+from proveout_common.text.templates import new_error
 from proveout_protos.model_pb2 import Error, Reply, TunnelFrame, Turn
 from proveout_protos.worker_pb2 import Answer, WorkerMessage
 from proveout_runner.attempt.turns import Turns
@@ -46,9 +47,8 @@ class Requests:
             if self.open:
                 self._tasks[message.call] = asyncio.create_task(self._serve(kind, message))
             else:
-                error = Error(
-                    code="attempt-ending", message="The attempt is ending, so it takes no more calls."
-                )
+                problem = N_("The attempt is ending, so it takes no more calls.")
+                error = new_error("attempt-ending", problem)
                 self._answer(message.call).error.CopyFrom(error)
         elif kind == "check":
             recorder.check(message.check)

@@ -7,6 +7,7 @@ from typing import Any
 
 from proveout._formats.cases.rows import DEEPEST, TOO_DEEP, CasesError, Numbered, list_name
 from proveout._project.text import pasted_mistake
+from proveout_common.text.i18n import N_
 
 _SPACE = re.compile(r"[ \t\n\r]*")
 # Joining files leaves their byte order marks between the rows.
@@ -21,7 +22,8 @@ def read_json(text: str, *, lines: bool) -> Iterator[Numbered]:
         cursor.lines = False
         yield from cursor.items()
         if cursor.peek():
-            raise CasesError("More follows the list of cases. Each case must be an object.", cursor.line())
+            message = N_("More follows the list of cases. Each case must be an object.")
+            raise CasesError(message, cursor.line())
         return
     start, first = cursor.position, True
     while cursor.peek(_BETWEEN_ROWS):
@@ -39,7 +41,8 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         seen: set[str] = set()
         for name, _ in pairs:
             if name in seen:
-                raise CasesError(f"An object has the key {name[:80]!r} twice. Remove or rename one.")
+                message = N_("An object has the key {key} twice. Remove or rename one.")
+                raise CasesError(message.format(key=repr(name[:80])))
             seen.add(name)
     return members
 
@@ -76,7 +79,7 @@ class _Cursor:
         except RecursionError:
             raise CasesError(TOO_DEEP, self.line()) from None
         except ValueError:
-            raise CasesError("A number has too many digits. Put it in quotes.", self.line()) from None
+            raise CasesError(N_("A number has too many digits. Put it in quotes."), self.line()) from None
         if end - start > 2 * DEEPEST and _is_too_deep(value):
             raise CasesError(TOO_DEEP, self.line())
         self.position = end
@@ -89,7 +92,8 @@ class _Cursor:
             if self.peek() == ",":
                 self.position += 1
             elif self.peek() != "]":
-                raise CasesError("This is not valid JSON: a comma or a closing ] is missing.", self.line())
+                message = N_("This is not valid JSON: a comma or a closing ] is missing.")
+                raise CasesError(message, self.line())
         self.position += 1
 
     def items_under(self, name: str) -> Iterator[Numbered]:
@@ -109,13 +113,15 @@ class _Cursor:
         reason = error.msg.removesuffix(" at").removesuffix(" starting")
         if self.lines and error.lineno != self.line():
             # The decoder only notices on a later line that this one was cut short.
-            return CasesError("This is not valid JSON: the object on this line never ends.", self.line())
+            return CasesError(N_("This is not valid JSON: the object on this line never ends."), self.line())
         if self.text.startswith(("//", "/*", "#"), error.pos):
-            return CasesError("JSON has no comments. Remove this one.", error.lineno)
+            return CasesError(N_("JSON has no comments. Remove this one."), error.lineno)
         near = self.text[max(0, error.pos - 200) : error.pos + 1]
         if _LAST_COMMA.search(near) or "trailing comma" in reason:
-            return CasesError("JSON allows no comma before a closing bracket. Remove it.", error.lineno)
-        problem = f"This is not valid JSON. {reason} at column {error.colno}."
+            return CasesError(N_("JSON allows no comma before a closing bracket. Remove it."), error.lineno)
+        problem = N_("This is not valid JSON. {problem} at column {column}.").format(
+            problem=reason, column=error.colno
+        )
         return CasesError(pasted_mistake(self.text, error.lineno) or problem, error.lineno)
 
 

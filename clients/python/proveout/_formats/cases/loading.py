@@ -98,7 +98,8 @@ def read_rows(
 def _suffix(file: Path) -> str:
     suffix = os.path.splitext(file.name.lower().removesuffix(".gz"))[1]
     if suffix not in _SUFFIXES:
-        raise CasesError(f"The name does not give a format. It must end in one of: {', '.join(_SUFFIXES)}.")
+        message = N_("The name does not give a format. It must end in one of: {endings}.")
+        raise CasesError(message.format(endings=", ".join(_SUFFIXES)))
     return suffix
 
 
@@ -115,28 +116,27 @@ def _read(file: Path) -> bytes:
             while chunk := stream.read(2**20):
                 size += len(chunk)
                 if size > LARGEST_FILE:
-                    raise CasesError(
-                        f"The file holds more than {LARGEST_FILE >> 20} MiB, which is the limit."
-                    )
+                    message = N_("The file holds more than {limit} MiB, which is the limit.")
+                    raise CasesError(message.format(limit=LARGEST_FILE >> 20))
                 chunks.append(chunk)
     except FileNotFoundError:
         raise CasesError(_not_found(file)) from None
     except (gzip.BadGzipFile, EOFError, zlib.error):
-        raise CasesError("The gzip data is damaged or cut short. Get the file again.") from None
+        raise CasesError(N_("The gzip data is damaged or cut short. Get the file again.")) from None
     except OSError as error:
-        raise CasesError(f"The file cannot be read: {error.strerror}.") from None
+        raise CasesError(N_("The file cannot be read: {reason}.").format(reason=error.strerror)) from None
     data = b"".join(chunks)
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        raise CasesError("This is a workbook or a zip archive, not text. Export it as CSV.")
+        raise CasesError(N_("This is a workbook or a zip archive, not text. Export it as CSV."))
     if data.startswith(b"version https://git-lfs"):
-        raise CasesError("This is a Git LFS pointer, not the data. Run `git lfs pull`.")
+        raise CasesError(N_("This is a Git LFS pointer, not the data. Run `git lfs pull`."))
     return data
 
 
 def _not_found(file: Path) -> str:
     import difflib
 
-    problem = "There is no such file. A relative path starts at the project's root."
+    problem = N_("There is no such file. A relative path starts at the project's root.")
     beside = os.listdir(file.parent) if file.parent.is_dir() else []
     near = difflib.get_close_matches(file.name, beside, n=1)
     return f"{problem} Did you mean {near[0]!r}?" if near else problem
@@ -163,9 +163,11 @@ def _checked(found: Iterable[Numbered]) -> list[Numbered]:
     for line, row in found:
         if not isinstance(row, dict):
             kind = "null" if row is None else f"of type {type(row).__name__}"
-            raise CasesError(f"A case must be a mapping of names to values, but this one is {kind}.", line)
+            message = N_("A case must be a mapping of names to values, but this one is {kind}.")
+            raise CasesError(message.format(kind=kind), line)
         if len(rows) == MOST_CASES:
-            raise CasesError(f"The file holds more than {MOST_CASES:,} cases, which is the limit.", line)
+            message = N_("The file holds more than {limit} cases, which is the limit.")
+            raise CasesError(message.format(limit=f"{MOST_CASES:,}"), line)
         rows.append((line, row))
     if not rows:
         raise CasesError(NO_CASES)

@@ -16,8 +16,8 @@ LARGEST_FILE = 256 * 2**20
 MOST_CASES = 1_000_000
 DEEPEST = 100
 
-TOO_DEEP = f"Values are nested more than {DEEPEST} deep, which is the limit."
-NO_CASES = "The file holds no cases."
+TOO_DEEP = N_("Values are nested more than {limit} deep, which is the limit.").format(limit=DEEPEST)
+NO_CASES = N_("The file holds no cases.")
 
 _LIST_NAMES = ("cases", "data", "rows", "examples", "tests", "items", "records")
 
@@ -50,7 +50,9 @@ def list_name(document: dict[str, Any], line: int) -> str:
     ]
     if len(names) != 1:
         raise CasesError(
-            'The file holds one mapping. Make it a list of cases, or put that list under the key "cases".',
+            N_(
+                'The file holds one mapping. Make it a list of cases, or put that list under the key "cases".'
+            ),
             line,
         )
     return names[0]

@@ -14,6 +14,7 @@ import yaml
 
 from proveout._formats.cases.rows import DEEPEST, LARGEST_FILE, TOO_DEEP, CasesError, Numbered, list_name
 from proveout._project.text import pasted_mistake
+from proveout_common.text.i18n import N_
 
 # A value weighs this much plus its text, so aliases can expand to about four million values.
 _VALUE_WEIGHT = 64
@@ -62,7 +63,7 @@ def read_yaml(text: str) -> Iterator[Numbered]:
         for at in (line, line - 1):
             if pasted := pasted_mistake(text, at, quotes=False):
                 raise CasesError(pasted, at) from None
-        raise CasesError(f"This is not valid YAML: {problem}.", line) from None
+        raise CasesError(N_("This is not valid YAML: {problem}.").format(problem=problem), line) from None
     except yaml.YAMLError:
         control = re.search(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ufffe\uffff]", text)
         line = text.count("\n", 0, control.start()) + 1 if control else 0
@@ -113,12 +114,12 @@ class _Builder:
 
     def _alias(self, anchor: str, line: int) -> _Node:
         if (node := self._anchors.get(anchor)) is None:
-            raise CasesError(f"No finished value has the anchor &{anchor}. If this is text, quote it.", line)
+            message = N_("No finished value has the anchor &{anchor}. If this is text, quote it.")
+            raise CasesError(message.format(anchor=anchor), line)
         self._expanded += node.weight
         if self._expanded > LARGEST_FILE:
-            raise CasesError(
-                f"Aliases expand to more than {LARGEST_FILE >> 20} MiB, which is the limit.", line
-            )
+            message = N_("Aliases expand to more than {limit} MiB, which is the limit.")
+            raise CasesError(message.format(limit=LARGEST_FILE >> 20), line)
         return _Node(node.value, line, node.weight, node.depth, node.children)
 
     def _sequence(self, line: int, level: int) -> _Node:
@@ -137,14 +138,15 @@ class _Builder:
             key = event.value
             node.weight += self._node(event, level).weight
             if key in node.value:
-                raise CasesError(f"A mapping has the key {key[:80]!r} twice. Remove or rename one.", here)
+                message = N_("A mapping has the key {key} twice. Remove or rename one.")
+                raise CasesError(message.format(key=repr(key[:80])), here)
             value = self._child(node, key, next(self._events), level)
             if key != "<<" or event.style:
                 node.value[key] = value
                 continue
             for source in value if isinstance(value, list) else [value]:
                 if not isinstance(source, dict):
-                    raise CasesError("Only mappings can be merged with <<.", here)
+                    raise CasesError(N_("Only mappings can be merged with <<."), here)
                 sources.append(source)
         if merged := {key: value for source in reversed(sources) for key, value in source.items()}:
             node.children = {key: _Node(value, line) for key, value in merged.items()} | node.children
@@ -168,7 +170,8 @@ def _scalar(event: Any, line: int) -> object:
         try:
             return _TAGS[event.tag](text)
         except (ValueError, KeyError):
-            raise CasesError(f"The value {text[:80]!r} does not fit its tag.", line) from None
+            message = N_("The value {value} does not fit its tag.")
+            raise CasesError(message.format(value=repr(text[:80])), line) from None
     if event.style:
         return text
     if match := _NUMBER.fullmatch(text):
@@ -179,4 +182,5 @@ def _scalar(event: Any, line: int) -> object:
 
 
 def _unknown_tag(tag: str, line: int) -> CasesError:
-    return CasesError(f"The tag {tag.replace(_STANDARD, '!!')} is not read. If this is text, quote it.", line)
+    message = N_("The tag {tag} is not read. If this is text, quote it.")
+    return CasesError(message.format(tag=tag.replace(_STANDARD, "!!")), line)

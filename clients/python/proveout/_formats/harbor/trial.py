@@ -16,7 +16,8 @@ from proveout._sdk.session import Session
 from proveout._sdk.wire import wire_text
 from proveout._worker.running.attempt import LiveAttempt
 from proveout_common.text.i18n import N_
-from proveout_protos.model_pb2 import Diagnostic, SourceLine
+from proveout_common.text.templates import new_warning
+from proveout_protos.model_pb2 import SourceLine
 from proveout_protos.worker_pb2 import Send, WorkerMessage
 
 _SOLVE = "(/solution/solve.sh) > /logs/agent/oracle.txt 2>&1; code=$?; cat /logs/agent/oracle.txt; exit $code"
@@ -90,5 +91,5 @@ async def _work(session: Session, step: Step, container: Container) -> None:
 
 
 def _warn(container: Container, code: str, message: str) -> None:
-    warning = Diagnostic(code=code, key=message, message=message, source=container.caller.source)
+    warning = new_warning(code, message, key=message, source=container.caller.source)
     container.caller.attempt.notify(WorkerMessage(warning=warning))

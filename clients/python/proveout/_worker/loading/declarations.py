@@ -58,14 +58,11 @@ def declared_in(module: ModuleType, file_id: str, path: str) -> Iterator[LoadedF
         name = own if own in names or not names or _was_renamed(evaluation.function) else names[0]
         function = LoadedFunction(wire_text(f"{file_id}/{name}"), evaluation, path, line)
         if name in lines:
-            raise function.fault(
-                "duplicate-id",
-                f"The eval {function.id} is declared twice, first on line {lines[name]}. Rename one of them.",
-            )
+            message = N_("The eval {eval} is declared twice, first on line {line}. Rename one of them.")
+            raise function.fault("duplicate-id", message.format(eval=function.id, line=lines[name]))
         if not names and inspect.getattr_static(vars(module).get(own), "__wrapped__", None) is evaluation:
-            raise function.fault(
-                "declaration-invalid", f"Put @evaluation above the other decorators of {own}."
-            )
+            message = N_("Put @evaluation above the other decorators of {function}.")
+            raise function.fault("declaration-invalid", message.format(function=own))
         lines[name] = line
         yield function
 
@@ -110,7 +107,8 @@ def _keys(function: LoadedFunction, cases: Sequence[Case], files: ProjectFiles) 
         if fault.code == "load-failed":
             place = origin(cases[number])
             where = f"{place[0]}:{place[1]}" if place else f"case {number}"
-            fault.error.message = wire_text(f"The key function raised on {where}. {fault.error.message}")
+            message = N_("The key function raised on {case}. {error}")
+            fault.error.message = wire_text(message.format(case=where, error=fault.error.message))
             raise Fault.of(fault.error, fault.status) from None
         raise
     return list(numbers)
@@ -144,8 +142,8 @@ def _case(function: LoadedFunction, number: int) -> str:
 def _duplicate(function: LoadedFunction, key: str, cases: Sequence[Case], first: int, second: int) -> Fault:
     place = origin(cases[first])
     earlier = f"the case at {place[0]}:{place[1]}" if place else f"case {first}"
-    message = (
-        f"{_case(function, second)} has the duplicate key {key!r}, as {earlier} does. Give each its own."
+    message = N_("{case} has the duplicate key {key}, as {other} does. Give each its own.").format(
+        case=_case(function, second), key=repr(key), other=earlier
     )
     return _row_fault(function, cases[second], message, "duplicate-id")
 
@@ -183,13 +181,15 @@ def defined_in(module: ModuleType, name: str, path: str, codebase: Codebase) -> 
     if not isinstance(experiment, Experiment):
         others = [key for key, value in vars(module).items() if isinstance(value, Experiment)]
         if "experiment" in vars(module):
-            message = (
-                f"`experiment` must be an Experiment(...), but it is of type {type(experiment).__name__}."
+            message = N_("`experiment` must be an Experiment(...), but it is of type {type}.").format(
+                type=type(experiment).__name__
             )
         elif others:
-            message = f"The file defines no `experiment`. Rename {others[-1]} to experiment."
+            message = N_("The file defines no `experiment`. Rename {name} to experiment.").format(
+                name=others[-1]
+            )
         else:
-            message = (
+            message = N_(
                 "The file defines no `experiment`. Add one or, if it is a helper, start its name with _."
             )
         raise load_fault("declaration-invalid", message, path, line)
@@ -206,8 +206,10 @@ def _check(loaded: LoadedExperiment, files: ProjectFiles) -> None:
         check_signature("classify_failure", agent.classify_failure, ("error",), least=1)
     elif agent.needs_sandbox and experiment.sandbox is None:
         raise DeclarationError(
-            f"The agent {agent.name}() runs in a sandbox, and this experiment has none. "
-            "Add sandbox=local() or sandbox=docker(...), from proveout.sandboxes.",
+            N_(
+                "The agent {agent}() runs in a sandbox, and this experiment has none. "
+                "Add sandbox=local() or sandbox=docker(...), from proveout.sandboxes."
+            ).format(agent=agent.name),
             "agent",
         )
     else:
@@ -221,18 +223,15 @@ def _check(loaded: LoadedExperiment, files: ProjectFiles) -> None:
         if (dockerfile := settings.get("dockerfile")) and not os.path.isfile(
             os.path.join(files.root, dockerfile)
         ):
-            raise DeclarationError(
-                f"There is no Dockerfile at {dockerfile}. A relative path starts at the project's root.",
-                "sandbox",
-            )
+            message = N_("There is no Dockerfile at {path}. A relative path starts at the project's root.")
+            raise DeclarationError(message.format(path=dockerfile), "sandbox")
 
 
 def _check_skills(agent: BuiltinAgent, files: ProjectFiles) -> None:
     for folder in agent.skills.values():
         if not os.path.isfile(os.path.join(files.root, folder, "SKILL.md")):
-            raise DeclarationError(
-                f"There is no SKILL.md in {folder}. A relative path starts at the project's root.", "agent"
-            )
+            message = N_("There is no SKILL.md in {folder}. A relative path starts at the project's root.")
+            raise DeclarationError(message.format(folder=folder), "agent")
 
 
 def eval_filter(
@@ -284,13 +283,15 @@ def _check_environment(loaded: LoadedExperiment, function: LoadedFunction) -> No
                 "declaration-invalid", problem.format(eval=function.id), loaded.file, loaded.line
             )
         if _lacks_an_image(loaded):
-            problem = (
-                f"The eval {function.id} names no environment, and {loaded.id} has no image without one."
-            )
+            problem = N_(
+                "The eval {eval} names no environment, and {provider} has no image without one."
+            ).format(eval=function.id, provider=loaded.id)
             raise function.fault("environment-unknown", problem)
     elif wanted not in known:
-        problem = f"The experiment {loaded.id} has no environment {wanted!r}, which {function.id} wants."
-        advice = "Add it to the sandbox's environments, or leave the eval out with evals=."
+        problem = N_("The experiment {experiment} has no environment {name}, which {eval} wants.").format(
+            experiment=loaded.id, name=repr(wanted), eval=function.id
+        )
+        advice = N_("Add it to the sandbox's environments, or leave the eval out with evals=.")
         message = unknown_name(problem, wanted, known) if known else f"{problem} {advice}"
         raise function.fault("environment-unknown", message)
 
@@ -303,9 +304,8 @@ def check_signature(
         return
     name = name_of(function)
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
-        raise DeclarationError(
-            f"The {role} {name} holds a `yield`, so its code would never run. Remove it.", role
-        )
+        problem = N_("The {kind} {name} holds a `yield`, so its code would never run. Remove it.")
+        raise DeclarationError(problem.format(kind=role, name=name), role)
     try:
         signature = inspect.signature(function, follow_wrapped=False)
     except (TypeError, ValueError):
@@ -317,7 +317,9 @@ def check_signature(
             continue
         return
     has = ", ".join(signature.parameters)
-    message = f"The {role} {name} is called with ({', '.join(given)}), but it takes ({has})."
+    message = N_("The {kind} {name} is called with ({given}), but it takes ({taken}).").format(
+        kind=role, name=name, given=", ".join(given), taken=has
+    )
     if role == "eval" and len(given) == 1 and len(signature.parameters) == 2:
         message += " To give it rows, write @evaluation(cases=...)."
     raise DeclarationError(message, role)

@@ -30,6 +30,7 @@ from proveout._worker.loading.faults import load_fault, users_code
 from proveout._worker.reuse.fingerprints import Footprint, Footprints, RowDigests
 from proveout._worker.reuse.reads import ReadTracker
 from proveout_common.results.selection import selects
+from proveout_common.text.i18n import N_
 from proveout_protos.model_pb2 import JudgeSettings, SandboxSettings, SourceLine
 from proveout_protos.worker_pb2 import (
     AgentSpec,
@@ -140,7 +141,9 @@ def _check_ids(functions: Iterable[LoadedFunction]) -> None:
             if (owner := owners.setdefault(name, function)) is not function:
                 raise function.fault(
                     "duplicate-id",
-                    f"The id {name} is also that of an eval at {owner.file}:{owner.line}. Rename one.",
+                    N_("The id {id} is also that of an eval at {file}:{line}. Rename one.").format(
+                        id=name, file=owner.file, line=owner.line
+                    ),
                 )
 
 
@@ -151,7 +154,8 @@ def _load_reporter(name: str, tracker: ReadTracker) -> object:
         for attribute in attributes.split("."):
             if not hasattr(found, attribute):
                 public = (known for known in dir(found) if not known.startswith("_"))
-                message = unknown_name(f"The reporter {name} does not exist.", attribute, public)
+                problem = N_("The reporter {name} does not exist.")
+                message = unknown_name(problem.format(name=name), attribute, public)
                 raise load_fault("config-invalid", message, "proveout.toml")
             found = getattr(found, attribute)
         return found() if isinstance(found, type) else found

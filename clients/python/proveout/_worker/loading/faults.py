@@ -13,6 +13,7 @@ from proveout._project.arguments import DeclarationError
 from proveout._sdk.wire import wire_text
 from proveout._worker.reuse.inputs import ProjectFiles
 from proveout_common.rpc.faults import Fault
+from proveout_common.text.i18n import N_
 
 
 def load_fault(code: str, message: str, file: str = "", line: int = 0) -> Fault:
@@ -61,15 +62,16 @@ def _explain(error: BaseException, files: ProjectFiles, file: str, line: int) ->
 
 def _headline(error: BaseException, files: ProjectFiles, file: str) -> str:
     if isinstance(error, SystemExit):
-        return (
-            f"The file exits while it is imported, with {error.code!r}. "
+        return N_(
+            "The file exits while it is imported, with {code}. "
             'Put what it does as a script under `if __name__ == "__main__":`.'
-        )
+        ).format(code=repr(error.code))
     text = explained(_exception_text(error), error, origin)
     if isinstance(error, ModuleNotFoundError) and error.name:
         beside = os.path.join(os.path.dirname(file), error.name)
         if os.path.isfile(files.absolute(f"{beside}.py")) or os.path.isdir(files.absolute(beside)):
-            return f"{text}. Imports start at the project's root, so write `from .{error.name} import ...`."
+            message = N_("{error}. Imports start at the project's root, so write `from .{name} import ...`.")
+            return message.format(error=text, name=error.name)
     if isinstance(error, ImportError) and error.name and "cannot import name" in text:
         return _with_nearest_export(text, error.name)
     return text

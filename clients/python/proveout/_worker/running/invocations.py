@@ -46,7 +46,7 @@ from proveout._worker.running.failures import (
 )
 from proveout._worker.running.stream import Stream
 from proveout._worker.running.user_code import UserCode, stack_of_traceback
-from proveout_protos.model_pb2 import Diagnostic, FailureClass
+from proveout_protos.model_pb2 import FailureClass
 from proveout_protos.worker_pb2 import WorkerMessage
 
 if TYPE_CHECKING:
@@ -58,6 +58,7 @@ from time import monotonic
 from typing import NamedTuple
 
 from proveout._worker.running.calls import Interrupted
+from proveout_common.text.templates import new_error, new_warning
 
 Role = Literal["eval", "agent", "hook"]
 
@@ -173,7 +174,7 @@ class Invocations:
         result = await self._outcomes.unless_returned(call, "agent", attempt.experiment, raised)
         if result is not None:
             if not result.HasField("error"):
-                return self._outcomes.misuse("bad-reply", "The agent stopped without a reply.", function)
+                return self._outcomes.misuse("bad-reply", N_("The agent stopped without a reply."), function)
             return result
         try:
             reply = context._reply(value)
@@ -287,16 +288,16 @@ class Outcomes:
 
     def misuse(self, code: str, message: str, function: Callable[..., object]) -> Result:
         """An error in what a function returned. Its frame is gone, so the line is that of its definition."""
-        error = Error(code=code, message=wire_text(message))
+        error = new_error(code, wire_text(message))
         defined = getattr(inspect.unwrap(function), "__code__", None)
         if defined is not None and (path := self._user_code.path_of(defined.co_filename)):
             error.source.file, error.source.line = path, defined.co_firstlineno
         return Result(error=error)
 
     def classifier_failed(self, exception: BaseException) -> None:
-        warning = Diagnostic(
-            code="classifier-failed",
-            message=f"classify_failure raised, so it has no answer. {headline(exception)}",
+        warning = new_warning(
+            "classifier-failed",
+            f"classify_failure raised, so it has no answer. {headline(exception)}",
             source=self._user_code.first_line(stack_of_traceback(exception.__traceback__)),
         )
         self._stream.send(WorkerMessage(warning=warning))
@@ -304,9 +305,8 @@ class Outcomes:
 
 def cancelled(call: Call, user_code: UserCode) -> Result:
     source, traceback = user_code.first_line(call.stood), user_code.traceback(call.stood)
-    return Result(
-        error=Error(code="cancelled", message="The call was cancelled.", source=source, traceback=traceback)
-    )
+    message = N_("The call was cancelled.")
+    return Result(error=new_error("cancelled", message, source=source, traceback=traceback))
 
 
 class UserFunction(NamedTuple):
