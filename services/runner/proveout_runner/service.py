@@ -18,7 +18,8 @@ from proveout_protos import runner_pb2_grpc, worker_pb2_grpc
 from proveout_protos.model_pb2 import VERDICT_ERRORED, VERDICT_FAILED
 from proveout_protos.worker_pb2 import Describe
 from proveout_runner.broker.services import Neighbours
-from proveout_runner.model.faults import check_options, not_found
+from proveout_runner.evidence.views import views_of
+from proveout_runner.model.faults import bad_option, check_options, not_found
 from proveout_runner.modes.paired import prepare_request
 from proveout_runner.results.calibration import calibrate, sample
 from proveout_runner.results.comparison import compare_stored
@@ -166,9 +167,14 @@ class RunnerService(runner_pb2_grpc.RunnerServicer):
 
     @sends_faults
     async def GetAttempt(self, request: rpc.GetAttemptRequest, context: object) -> rpc.GetAttemptResponse:
+        if request.without_evidence and request.HasField("views"):
+            raise bad_option("views point into the evidence, so they cannot go with without_evidence.")
         blobs = None if request.without_evidence else self._store.blobs
         attempt, evidence = await self._store.query(read_attempt, blobs, request.locator)
-        return rpc.GetAttemptResponse(attempt=attempt, evidence=evidence)
+        views = None
+        if request.HasField("views"):
+            views = await asyncio.to_thread(views_of, attempt, evidence, request.views, self._store.blobs.get)
+        return rpc.GetAttemptResponse(attempt=attempt, evidence=evidence, views=views)
 
     @sends_faults
     async def ReadBlob(

@@ -1,10 +1,17 @@
 """What a check found."""
 
 import math
+from enum import IntEnum
 from typing import NamedTuple
 
 from proveout_common.matching.previews import excerpt
-from proveout_protos.model_pb2 import TURN_STATUS_FAILED, Check, Turn
+from proveout_protos.model_pb2 import (
+    CHECK_OUTCOME_FAILED,
+    CHECK_OUTCOME_UNAVAILABLE,
+    TURN_STATUS_FAILED,
+    Check,
+    Turn,
+)
 
 
 def why_unfinished(turn: Turn) -> str:
@@ -30,6 +37,24 @@ def threshold_of(check: Check) -> float:
     if check.measurement:
         return 0.0
     return 0.5 if check.HasField("judge") else 1.0
+
+
+class Urgency(IntEnum):
+    """How much attention a check needs, the most first."""
+
+    UNAVAILABLE = 0
+    MISSED_GATE = 1
+    # It is soft or optional, so it cannot change the verdict.
+    MINOR = 2
+    NONE = 3
+
+
+def check_urgency(check: Check) -> Urgency:
+    if check.outcome == CHECK_OUTCOME_UNAVAILABLE:
+        return Urgency.MINOR if check.optional else Urgency.UNAVAILABLE
+    if check.outcome == CHECK_OUTCOME_FAILED:
+        return Urgency.MINOR if check.soft else Urgency.MISSED_GATE
+    return Urgency.NONE
 
 
 def reaches(score: float, threshold: float) -> bool:

@@ -40,7 +40,7 @@ class Step:
 
 
 def steps_of(turns: Iterable[Turn]) -> list[list[Step]]:
-    """For each turn, a step for each of its events. To show results once, skip those with a `call`."""
+    """For each turn, a step for each of its events. A result that has found its call has a `call`."""
     joined: list[list[Step]] = []
     earlier: defaultdict[int, _OpenCalls] = defaultdict(_OpenCalls)
     pending: dict[int, list[Step]] = {}

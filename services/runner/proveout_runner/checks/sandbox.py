@@ -16,10 +16,10 @@ from proveout_protos.model_pb2 import (
 from proveout_runner.checks.arguments import Arguments
 from proveout_runner.checks.calls import calls_in, how_to_say
 from proveout_runner.checks.counting import count_between, listing
-from proveout_runner.checks.patch import additions
 from proveout_runner.checks.paths import is_at, may_lie_in
 from proveout_runner.checks.patterns import Pattern
 from proveout_runner.checks.scope import Answer, Scope, has_ended, never_ended
+from proveout_runner.evidence.patch import additions
 
 _CHANGES = {CHANGE_KIND_ADDED: "added", CHANGE_KIND_MODIFIED: "modified", CHANGE_KIND_DELETED: "deleted"}
 

@@ -7,7 +7,7 @@ from google.protobuf.message import Message
 
 from proveout_common.text.secrets import ELLIPSIS, Finder, secrets_in, spellings, vendors_keys_in
 from proveout_protos.model_pb2 import Evidence, FileChange
-from proveout_runner.evidence.patch_masking import mask_patch
+from proveout_runner.evidence.patch import mask_patch
 from proveout_runner.evidence.rewriting import rewrite_json, rewrite_text
 
 # Other records point at these, so they stay as they are.

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from proveout_protos.model_pb2 import Diff, FileChange
-from proveout_runner.checks.patch import additions
+from proveout_runner.evidence.patch import additions
 
 # A page stays quick to open. The whole patch is a link away.
 _MOST_FILES = 300

@@ -2,11 +2,12 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from proveout_common.results.steps import steps_of
 from proveout_protos.model_pb2 import Phase, Span, Turn
+from proveout_runner.evidence.timeline import turn_lengths
 
 _LONGEST_TEXT = 4000
 
@@ -27,8 +28,9 @@ def attach_calls(
     mask: Callable[[str], str],
     phases: Iterable[Phase] = (),
 ) -> None:
-    """`spans` are in start order, and `began` is the Unix time from which the turns' times count.
+    """Sets the input and output of each span that has a call id.
 
+    `spans` are in start order, and `began` is the Unix time from which the turns' times count.
     Text is masked before it is cut, since half a secret would not be recognised afterwards.
     """
     by_id: defaultdict[str, list[Span]] = defaultdict(list)
@@ -37,18 +39,18 @@ def attach_calls(
             by_id[span.call_id].append(span)
     if not by_id:
         return
-    calls = _calls_by_id(turns, {one.start: one.duration for one in phases if one.name == "agent.run"})
+    calls = _calls_by_id(turns, turn_lengths(turns, phases))
     for call_id, claimants in by_id.items():
         for span, call in _pairs(claimants, calls[call_id], began):
             span.input = mask(_text(call.input))[:_LONGEST_TEXT]
             span.output = mask(_text(call.output))[:_LONGEST_TEXT]
 
 
-def _calls_by_id(turns: Sequence[Turn], lengths: Mapping[float, float]) -> defaultdict[str, list[_Call]]:
+def _calls_by_id(turns: Sequence[Turn], lengths: Sequence[float]) -> defaultdict[str, list[_Call]]:
     calls: defaultdict[str, list[_Call]] = defaultdict(list)
-    for turn, steps in zip(turns, steps_of(turns), strict=True):
+    for turn, steps, length in zip(turns, steps_of(turns), lengths, strict=True):
         in_turn: dict[str, _Call] = {}
-        end = turn.start + lengths.get(turn.start, turn.duration)
+        end = turn.start + length
         for step in steps:
             if step.is_call or (step.is_result and not step.call):
                 result = step.event if step.is_result else step.result
@@ -61,7 +63,7 @@ def _calls_by_id(turns: Sequence[Turn], lengths: Mapping[float, float]) -> defau
 
 
 def _pairs(spans: Sequence[Span], calls: Sequence[_Call], began: float) -> Iterable[tuple[Span, _Call]]:
-    """Several turns may use one call id. A span that cannot be placed gets nothing rather than a guess."""
+    """Pairs spans with the calls that share their id. One that cannot be placed gets nothing, not a guess."""
     if len(calls) == 1:
         return ((span, calls[0]) for span in spans)
     # Order is trusted before time, since a remote agent's clock may differ from this one.
