@@ -19,7 +19,7 @@ from proveout_runner.store.attempts import NewAttempt, insert_reuses, new_locato
 from proveout_runner.store.blobs import blob_digest
 from proveout_runner.store.bucket import BucketBlobs
 from proveout_runner.store.cleaning import clean
-from proveout_runner.store.database import Locks, Persistence
+from proveout_runner.store.database import Locks, Retrier
 from proveout_runner.store.leases import Account, LeaseHolder, Write
 from proveout_runner.store.runs import find_members
 from proveout_runner.store.schema import STEPS, migrate
@@ -296,7 +296,7 @@ class TestPostgres:
             stalled.execute("INSERT INTO leases VALUES ('x', 'e', 1, 1)")
             # This raises if it has to wait.
             other = own.exchange([Claim(Ticket("x", "other", 0), 5)])
-            waited = Persistence(60).call(lambda: own.exchange(claim))
+            waited = Retrier(60).call(lambda: own.exchange(claim))
 
         assert other[0].token and waited[0].token and not waited[0].took_over
 
@@ -320,7 +320,7 @@ class TestPostgres:
             def exchange(*requests):
                 fates = iter([lost, lost])
                 relay.on_commit = lambda: next(fates, None)
-                answers = Persistence(60).call(lambda: own.exchange(requests))
+                answers = Retrier(60).call(lambda: own.exchange(requests))
                 assert list(fates) == []
                 return answers
 
@@ -353,7 +353,7 @@ class TestPostgres:
         with Relay(postgres) as relay:
             own = holder(open_store(relay.url(results)).open(create=True), 1)
             relay.on_commit = lambda: "request"
-            persistence, tries = Persistence(1), []
+            persistence, tries = Retrier(1), []
 
             for _ in range(2):
                 tries.clear()

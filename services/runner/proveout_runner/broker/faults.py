@@ -1,4 +1,4 @@
-"""What the failure of a call on a sandbox means. It ends with its broker, so trying again is of no use."""
+"""Turns a failed call on a sandbox into a Fault. A sandbox ends with its broker, so none is retried."""
 
 import asyncio
 import contextlib
@@ -15,7 +15,8 @@ BROKER_LOST = "broker-lost"
 
 
 def is_being_cancelled() -> bool:
-    """If not, a CancelledError came from what the task awaited, as from a gRPC call whose channel closed."""
+    """Whether this task was cancelled. If not, a CancelledError came from what it awaited, such as a gRPC
+    call whose channel closed."""
     task = asyncio.current_task()
     return task is None or task.cancelling() > 0
 

@@ -1,4 +1,4 @@
-"""An attempt's model gateway, as the broker offers it."""
+"""A sandbox and its model gateway, as the broker offers them. Every failure is a Fault."""
 
 import asyncio
 import contextlib
@@ -32,12 +32,18 @@ from proveout_runner.broker.services import Broker
 if TYPE_CHECKING:
     from proveout_protos.sandbox_pb2_grpc import SandboxAsyncStub
 
+
 _STDIN_PIECE = 1024 * 1024
 _MOST_UNSENT_REPLIES = 64
 _MOST_DIFF_BYTES = 512 * 1024 * 1024
 
+_CLOSING_TIME = 10.0
+_NOT_FOUND = 404
+
 
 class Sandbox:
+    """One sandbox of the broker's. It lasts for as long as its Open call does."""
+
     # Of the replica that has the sandbox, once it is open.
     stub: "SandboxAsyncStub"
 
@@ -59,6 +65,7 @@ class Sandbox:
     async def open(
         self, request: rpc.OpenRequest, on_creating: Callable[[], None], on_retry: Callable[[Error], None]
     ) -> None:
+        """Has it created, and returns once it is ready. From then on, `on_lost` hears if it goes away."""
         with broker_faults():
             self.stub, call, response = await self._broker.place(request, self._holds)
             self._calls.append(call)
@@ -77,13 +84,13 @@ class Sandbox:
         self.own(asyncio.create_task(self._watch(call)))
 
     def own(self, task: "asyncio.Task[Any]") -> None:
-        """The task is cancelled on hanging up."""
+        """Has the task cancelled on hanging up."""
         self._tasks.append(task)
 
     async def run(
         self, command: Exec, on_output: Callable[[Output], None], stdin: AsyncIterable[bytes] | None = None
     ) -> Exit:
-        """`stdin` follows the command's own, and stays open until it ends."""
+        """Runs a command to its end. `stdin` follows the command's own, and stays open until it ends."""
         call = self.stub.Exec(self._fed_requests(command, stdin) if stdin else self._exec_requests(command))
         try:
             with broker_faults():
@@ -218,15 +225,9 @@ class Sandbox:
                 yield rpc.ExecRequest(stdin=Stdin(data=data[at : at + _STDIN_PIECE]))
 
 
-def _join(pieces: Mapping[str, list[bytes]]) -> dict[str, bytes]:
-    return {hashlib.sha256(content).hexdigest(): content for content in map(b"".join, pieces.values())}
-
-
-_CLOSING_TIME = 10.0
-_NOT_FOUND = 404
-
-
 class Gateway:
+    """The endpoint in a sandbox through which an agent reaches its model, with a token for a key."""
+
     def __init__(self, count: Callable[[Exchange], bool], log: Callable[[str], None]) -> None:
         """`count` says whether further requests may pass."""
         # The base URL for Anthropic's clients. OpenAI's take it with /v1.
@@ -270,7 +271,7 @@ class Gateway:
         sandbox.own(self._listening)
 
     async def close(self) -> None:
-        """Returns when the token is dead and every exchange has been counted."""
+        """Closes it, and returns when the token is dead and every exchange has been counted."""
         if self._listening and not self._listening.done():
             self._requests.put_nowait(None)
             await asyncio.wait([self._listening], timeout=_CLOSING_TIME)
@@ -305,3 +306,7 @@ class Gateway:
                 self.failure.failure_class.scope = FAILURE_SCOPE_EXPERIMENT
             self._log(exchange.error.message)
         return self._count(exchange)
+
+
+def _join(pieces: Mapping[str, list[bytes]]) -> dict[str, bytes]:
+    return {hashlib.sha256(content).hexdigest(): content for content in map(b"".join, pieces.values())}

@@ -41,6 +41,8 @@ _Placed: TypeAlias = "tuple[SandboxAsyncStub, Any, object]"
 
 
 class Broker(Protocol):
+    """The calls on the broker that name no sandbox yet."""
+
     async def Prepare(self, request: PrepareRequest) -> PrepareResponse: ...
 
     async def LocateModel(self, request: LocateModelRequest) -> LocateModelResponse: ...
@@ -50,7 +52,10 @@ class Broker(Protocol):
 
 
 class Neighbours:
-    """A service with an address in `environ` is remote. Any other is embedded, or absent."""
+    """The runner's clients of the broker and the judge.
+
+    A service with an address in `environ` is remote. Any other is embedded, or absent.
+    """
 
     def __init__(self, environ: Mapping[str, str], sandbox_address: str, judge_address: str) -> None:
         self._environ = environ
@@ -78,7 +83,11 @@ class Neighbours:
 
 
 class EmbeddedBroker:
-    """It shares the runner's one thread, so what gRPC costs for each call would bound the whole run."""
+    """The broker in the runner's own process.
+
+    It shares the runner's one thread, so what gRPC costs for each call would bound the whole run. Calls on
+    sandboxes therefore share one stream.
+    """
 
     def __init__(self, stub: Any) -> None:
         self._stub: SandboxAsyncStub = stub
@@ -95,6 +104,8 @@ class EmbeddedBroker:
 
 
 class Brokers:
+    """A broker that is served elsewhere, by one replica or several."""
+
     def __init__(self, replicas: "Replicas[SandboxAsyncStub]") -> None:
         self._replicas = replicas
 
@@ -108,7 +119,7 @@ class Brokers:
         return await self._replicas.call(lambda replica: replica.stub.LocateModel(request), b"locate")
 
     async def place(self, request: OpenRequest, holds: ExitStack) -> _Placed:
-        """The replica is held until `holds` closes, since Destroy is answered only after Open has ended."""
+        """Picks a replica, and holds it until `holds` closes: Destroy is answered only after Open ends."""
 
         async def ask(replica: "Replica[SandboxAsyncStub]") -> _Placed:
             call, first = await _begin_open(replica.stub, request)
@@ -119,6 +130,8 @@ class Brokers:
 
 
 class Judges:
+    """A judge that is served elsewhere, by one replica or several."""
+
     def __init__(self, replicas: "Replicas[JudgeAsyncStub]") -> None:
         self._replicas = replicas
 
@@ -135,6 +148,8 @@ class Judges:
 
 
 class _Absent:
+    """Stands for a service that this runner lacks. Every call fails, and names the setting."""
+
     def __init__(self, service: str) -> None:
         self._service = service
 

@@ -1,4 +1,4 @@
-"""Finds the stored attempts that labels name, the results that they correct, and a sample to label."""
+"""Measures a judge against labels, corrects pass rates for its errors, and draws the attempts to label."""
 
 import asyncio
 import itertools
@@ -38,11 +38,15 @@ from proveout_runner.store.store import Store
 
 
 class Call(NamedTuple):
+    """What a judge said of an attempt, as one yes or no."""
+
     model: str
     passed: bool
 
 
 class Graded(NamedTuple):
+    """A stored attempt with its judge checks."""
+
     attempt: Attempt
     # Its judge checks.
     checks: Sequence[Check]
@@ -57,6 +61,7 @@ class Graded(NamedTuple):
         return scored if all(check.optional or _is_scored(check) for check in checks) else []
 
     def call(self, name: str) -> Call | None:
+        """What the judge said in the checks of that name. None if it gave no score."""
         if not (checks := self.selected(name)):
             return None
         model = ", ".join(sorted({check.judgement.model for check in checks}))
@@ -66,24 +71,9 @@ class Graded(NamedTuple):
         return any(name in _names(check) for check in self.checks)
 
 
-def graded(attempt: Attempt, evidence: Evidence, *, texts: bool) -> Graded:
-    """With copies, since a part of a message keeps the whole of it in memory."""
-    checks = [check for check in evidence.checks if check.HasField("judge")]
-    for check in () if texts else checks:
-        check.judge.CopyFrom(JudgeQuery(kind=check.judge.kind))
-        check.judgement.ClearField("reasoning")
-    return Graded(attempt, [Check.FromString(check.SerializeToString()) for check in checks])
-
-
-def _is_scored(check: Check) -> bool:
-    return check.outcome in (CHECK_OUTCOME_PASSED, CHECK_OUTCOME_FAILED)
-
-
-def _names(check: Check) -> tuple[str, ...]:
-    return check.name, "/".join([*check.groups, check.name]), check.judge.kind, f"judge.{check.judge.kind}"
-
-
 class Labelled(NamedTuple):
+    """An attempt, its label, and whether the judge passed it."""
+
     attempt: Attempt
     label: bool
     call: bool
@@ -97,7 +87,65 @@ class Latest(NamedTuple):
     cut_short: bool
 
 
+async def calibrate(store: Store, request: rpc.CalibrateRequest) -> rpc.CalibrateResponse:
+    """Answers `Calibrate`: finds the labelled attempts and the latest results, and assesses each judge."""
+    if not request.labels:
+        raise invalid("no-labels", N_("There are no labels."))
+    found = [await _labelled(store, label) for label in request.labels]
+    _refuse_repeats(request.labels, found)
+    named = {one.attempt.experiment for one in found}
+    current, _ = await _latest(store, Selection(experiments=named), Selection())
+    regrades = {
+        one.regraded_from: one.locator for one in current if one.regraded_from and one.error.code != DIVERGED
+    }
+    judges: defaultdict[tuple[str, str], list[Labelled]] = defaultdict(list)
+    for label, one in zip(request.labels, found, strict=True):
+        # A label is about the agent's work, so it also measures a judge that has graded that work since.
+        if regrade := regrades.get(_work(one.attempt)):
+            (again,) = await _without_texts(store, [regrade])
+            one = again if again.call(label.check) else one
+        call = _call(one, label)
+        judges[call.model, label.check].append(Labelled(one.attempt, label.passed, call.passed))
+    selection = Selection(experiments=request.selection.experiments or named, evals=request.selection.evals)
+    attempts, cut_short = await _latest(store, selection, request.selection)
+    results = [
+        Latest(experiment, await _without_texts(store, [one.locator for one in own]), experiment in cut_short)
+        for experiment, own in itertools.groupby(attempts, lambda attempt: attempt.experiment)
+        if request.selection.experiments or experiment in named
+    ]
+    assessed = (assess(*judge, judges[judge], results) for judge in sorted(judges))
+    return rpc.CalibrateResponse(judges=await asyncio.to_thread(list, assessed))
+
+
+async def sample(
+    store: Store, request: rpc.SampleAttemptsRequest
+) -> AsyncIterator[rpc.SampleAttemptsResponse]:
+    """Answers `SampleAttempts`: draws judged attempts from the latest results, without their scores."""
+    if not request.size:
+        raise bad_option(N_("A sample must have 1 attempt or more."))
+    attempts, _ = await _latest(store, request.selection, request.selection)
+    drawn = 0
+    for attempt in _shuffled(attempts, request.seed):
+        (one,) = await store.query(_read, store.blobs, [attempt.locator])
+        if checks := one.selected(request.check):
+            queries = [check.judge for check in checks]
+            yield rpc.SampleAttemptsResponse(
+                locator=attempt.locator, experiment=attempt.experiment, eval=attempt.eval, queries=queries
+            )
+            if (drawn := drawn + 1) == request.size:
+                return
+    if not drawn and request.check:
+        message = N_("None of the latest results has a score from the judge check {check}.")
+        raise not_found("nothing-selected", message.format(check=request.check))
+    if not drawn:
+        raise not_found(
+            "nothing-selected",
+            N_("None of the latest results was scored by a judge, so there is nothing to label."),
+        )
+
+
 def assess(model: str, check: str, labelled: Sequence[Labelled], results: Sequence[Latest]) -> Calibration:
+    """Works out one judge's error rates from the labels, and the pass rates that they correct."""
     sensitivity, specificity = (
         _agreement([one for one in labelled if one.label is label]) for label in (True, False)
     )
@@ -124,6 +172,23 @@ def assess(model: str, check: str, labelled: Sequence[Labelled], results: Sequen
         message = N_("This judge scored none of the latest results, so there is no rate to correct.")
         calibration.refusal.CopyFrom(new_error("nothing-selected", message))
     return calibration
+
+
+def graded(attempt: Attempt, evidence: Evidence, *, texts: bool) -> Graded:
+    """Picks the judge checks out of evidence, as copies: a part of a message keeps all of it in memory."""
+    checks = [check for check in evidence.checks if check.HasField("judge")]
+    for check in () if texts else checks:
+        check.judge.CopyFrom(JudgeQuery(kind=check.judge.kind))
+        check.judgement.ClearField("reasoning")
+    return Graded(attempt, [Check.FromString(check.SerializeToString()) for check in checks])
+
+
+def _is_scored(check: Check) -> bool:
+    return check.outcome in (CHECK_OUTCOME_PASSED, CHECK_OUTCOME_FAILED)
+
+
+def _names(check: Check) -> tuple[str, ...]:
+    return check.name, "/".join([*check.groups, check.name]), check.judge.kind, f"judge.{check.judge.kind}"
 
 
 def _agreement(labelled: Sequence[Labelled]) -> Share | None:
@@ -191,63 +256,8 @@ def _estimate(share: Share | None) -> Estimate | None:
     return None if share is None else Estimate(value=share.value, interval=(share.low, share.high))
 
 
-async def calibrate(store: Store, request: rpc.CalibrateRequest) -> rpc.CalibrateResponse:
-    if not request.labels:
-        raise invalid("no-labels", N_("There are no labels."))
-    found = [await _labelled(store, label) for label in request.labels]
-    _refuse_repeats(request.labels, found)
-    named = {one.attempt.experiment for one in found}
-    current, _ = await _latest(store, Selection(experiments=named), Selection())
-    regrades = {
-        one.regraded_from: one.locator for one in current if one.regraded_from and one.error.code != DIVERGED
-    }
-    judges: defaultdict[tuple[str, str], list[Labelled]] = defaultdict(list)
-    for label, one in zip(request.labels, found, strict=True):
-        # A label is about the agent's work, so it also measures a judge that has graded that work since.
-        if regrade := regrades.get(_work(one.attempt)):
-            (again,) = await _without_texts(store, [regrade])
-            one = again if again.call(label.check) else one
-        call = _call(one, label)
-        judges[call.model, label.check].append(Labelled(one.attempt, label.passed, call.passed))
-    selection = Selection(experiments=request.selection.experiments or named, evals=request.selection.evals)
-    attempts, cut_short = await _latest(store, selection, request.selection)
-    results = [
-        Latest(experiment, await _without_texts(store, [one.locator for one in own]), experiment in cut_short)
-        for experiment, own in itertools.groupby(attempts, lambda attempt: attempt.experiment)
-        if request.selection.experiments or experiment in named
-    ]
-    assessed = (assess(*judge, judges[judge], results) for judge in sorted(judges))
-    return rpc.CalibrateResponse(judges=await asyncio.to_thread(list, assessed))
-
-
-async def sample(
-    store: Store, request: rpc.SampleAttemptsRequest
-) -> AsyncIterator[rpc.SampleAttemptsResponse]:
-    if not request.size:
-        raise bad_option(N_("A sample must have 1 attempt or more."))
-    attempts, _ = await _latest(store, request.selection, request.selection)
-    drawn = 0
-    for attempt in _shuffled(attempts, request.seed):
-        (one,) = await store.query(_read, store.blobs, [attempt.locator])
-        if checks := one.selected(request.check):
-            queries = [check.judge for check in checks]
-            yield rpc.SampleAttemptsResponse(
-                locator=attempt.locator, experiment=attempt.experiment, eval=attempt.eval, queries=queries
-            )
-            if (drawn := drawn + 1) == request.size:
-                return
-    if not drawn and request.check:
-        message = N_("None of the latest results has a score from the judge check {check}.")
-        raise not_found("nothing-selected", message.format(check=request.check))
-    if not drawn:
-        raise not_found(
-            "nothing-selected",
-            N_("None of the latest results was scored by a judge, so there is nothing to label."),
-        )
-
-
 def _shuffled(attempts: Sequence[Attempt], seed: int) -> list[Attempt]:
-    """No eval comes twice before each has come once: a label for a repeat tells less."""
+    """A random order in which no eval comes twice before all came once: a repeat's label tells less."""
     by_name = {f"{one.experiment} {one.eval} {one.number}": one for one in attempts}
     seen: Counter[tuple[str, str]] = Counter()
 
@@ -309,7 +319,7 @@ def _call(one: Graded, label: rpc.Label) -> Call:
 
 
 async def _latest(store: Store, selection: Selection, asked: Selection) -> tuple[list[Attempt], set[str]]:
-    """And the experiments that early exit cut short. Each name that was asked for must select something."""
+    """The latest attempts, and the experiments cut short by early exit. Each name in `asked` must match."""
     attempts: list[Attempt] = []
     cut_short: set[str] = set()
     async for response in list_attempts(store, rpc.ListAttemptsRequest(selection=selection)):
@@ -326,7 +336,7 @@ async def _latest(store: Store, selection: Selection, asked: Selection) -> tuple
 
 
 async def _without_texts(store: Store, locators: Sequence[str]) -> list[Graded]:
-    """A whole experiment's texts and reasonings might not fit in memory."""
+    """Reads attempts without the judge's texts: a whole experiment's might not fit in memory."""
     found = []
     for chunk in chunks(locators):
         found += await store.query(_read, store.blobs, chunk, False)
@@ -334,7 +344,7 @@ async def _without_texts(store: Store, locators: Sequence[str]) -> list[Graded]:
 
 
 def _read(database: Database, blobs: Blobs, locators: Sequence[str], texts: bool = True) -> list[Graded]:
-    """An attempt whose evidence is lost has no checks, and so counts as one that the judge did not score."""
+    """Reads attempts. One whose evidence is lost has no checks, and so counts as not scored."""
     found = []
     for locator in locators:
         try:

@@ -53,6 +53,7 @@ class _Found(NamedTuple):
 
 
 async def compare_stored(store: Store, request: CompareRequest) -> CompareResponse:
+    """Answers `Compare`: finds each side's results, and pairs the evals that have the same version."""
     detect = request.detect if request.HasField("detect") else _USUAL_DETECT
     if not _SMALLEST_DETECT <= detect <= 1:
         message = N_("The difference to detect must be from {least} to 1.").format(least=_SMALLEST_DETECT)
@@ -67,7 +68,7 @@ async def compare_stored(store: Store, request: CompareRequest) -> CompareRespon
 
 
 async def compare_within_run(store: Store, run: str, a: str, b: str, evals: Set[str]) -> CompareResponse:
-    """Two experiments' attempts in one run, on just these evals."""
+    """Compares two experiments' attempts in one run, on just these evals."""
     sides = [await store.query(_find_within_run, run, experiment, evals) for experiment in (a, b)]
     return await asyncio.to_thread(_compare, sides[0], sides[1], _USUAL_DETECT)
 
@@ -160,7 +161,7 @@ def _refuse_unless_stored(database: Database, experiment: str) -> None:
 
 
 def _refuse_unmatched(prefixes: Sequence[str], evals: Sequence[str]) -> None:
-    """A gate must not hold because a misspelt name left out the evals that got worse."""
+    """Refuses a name that selects no eval: a gate must not hold because a typo left out what got worse."""
     for prefix in prefixes:
         if not any(selects([prefix], name) for name in evals):
             message = N_("Neither side has results for the eval {eval}.")

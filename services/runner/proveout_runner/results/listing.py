@@ -24,6 +24,7 @@ from proveout_runner.store.store import Store
 
 
 def list_project(catalog: Catalog, selection: Selection) -> rpc.DiscoverResponse:
+    """Answers `Discover`: the selected evals and experiments."""
     evals = select_evals(catalog, selection)
     response = rpc.DiscoverResponse()
     for one in evals:
@@ -37,6 +38,7 @@ def list_project(catalog: Catalog, selection: Selection) -> rpc.DiscoverResponse
 async def list_attempts(
     store: Store, request: rpc.ListAttemptsRequest
 ) -> AsyncIterator[rpc.ListAttemptsResponse]:
+    """Answers `ListAttempts`: the attempts by pages, then, but for a history, each experiment's summary."""
     members = await store.query(find_members, request)
     runs = await store.query(read_runs, list({member.run for member in members}))
     tallies = {experiment: Tally(experiment) for experiment, *_ in members}

@@ -15,7 +15,7 @@ _Parts = frozenset[tuple[str, str]]
 
 
 class Version(NamedTuple):
-    """Of one experiment on one eval. Each part is a name, such as "model", and a digest."""
+    """What an experiment's results on one eval rest on. A part is a name, such as "model", and a digest."""
 
     eval: _Parts
     case: str
@@ -25,7 +25,7 @@ class Version(NamedTuple):
 
 
 def read_versions(database: Database, members: Sequence[Member]) -> dict[str, Version]:
-    """By eval. The members are one experiment's, and those of each eval belong to one run."""
+    """Each eval's version. The members are one experiment's, and those of each eval belong to one run."""
     origins = read_origins(database, members)
     bases = read_bases(database, list({origin.basis for _, origin in origins}))
     owned = {
@@ -45,11 +45,13 @@ def read_versions(database: Database, members: Sequence[Member]) -> dict[str, Ve
 
 
 def same_eval(one: Version, other: Version) -> bool:
+    """Whether both had the same eval, case and judge, so that they can be paired."""
     has_another_judge = any(map(_is_the_judges, _reread(one, [other.reads])))
     return one.eval == other.eval and one.case == other.case and not has_another_judge
 
 
 def experiment_changes(one: Version, other: Version) -> set[str]:
+    """The names of the experiment's parts, and of the files read, that differ between the two."""
     return {name for name, _ in one.experiment ^ other.experiment} | _files(_reread(one, [other.reads]))
 
 
@@ -62,6 +64,7 @@ def note_outdated(database: Database, members: Sequence[Member], summary: Experi
 def mark_outdated(
     members: Sequence[Member], versions: Mapping[str, Version], summary: ExperimentSummary
 ) -> None:
+    """Like `note_outdated`, for versions that have been read."""
     last = max((member.run for member in members), default=0)
     newest = {member.eval for member in members if member.run == last} & versions.keys()
     # One run has several where evals pick their own environments.

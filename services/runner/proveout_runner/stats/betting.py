@@ -35,8 +35,7 @@ def is_below(differences: Differences, bound: float) -> bool:
 
 
 def interval(differences: Differences) -> tuple[float, float]:
-    """The interval for the mean difference. With a chance of 95%, those after each eval all hold the true
-    mean."""
+    """The interval for the mean difference. With a chance of 95%, the true mean is in it after every eval."""
     return _lower_bound(differences), 0.0 - _lower_bound(mirrored(differences))
 
 

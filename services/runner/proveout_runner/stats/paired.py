@@ -41,8 +41,7 @@ def interval(differences: Differences) -> tuple[float, float]:
 
 
 def evals_needed(spread: float, difference: float) -> int:
-    """How many evals show a true difference 4 times in 5, if one eval's difference has the variance
-    `spread`."""
+    """How many evals show a true difference 4 times in 5. `spread` is the variance of one's difference."""
     # A sample may show less spread than evals that flip would need to make up that difference.
     spread = max(spread, difference * (1 - difference))
     # The second term makes up for the exact interval's one imagined eval.

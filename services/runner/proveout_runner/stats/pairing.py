@@ -164,14 +164,12 @@ class StoppingRule:
 
 
 def seeded_order(names: Iterable[str], seed: int) -> list[str]:
-    """Shuffles names, the same way on every machine. Adding or removing one leaves the others in their
-    order."""
+    """Shuffles names, alike on every machine. Adding or removing one leaves the others in their order."""
     return sorted(names, key=lambda name: hashlib.sha256(f"{seed}:{name}".encode()).digest())
 
 
 def finding_of(both: Extremes, options: PairedOptions) -> Finding.ValueType:
-    """What the evals so far show, whenever one looks: B is better, worse, equivalent, or none of these
-    yet."""
+    """What the evals so far show, whenever one looks: that B is better, worse, equivalent, or nothing."""
     if betting.is_above(both.worst, 0):
         return FINDING_BETTER
     if betting.is_below(both.best, 0):
@@ -180,8 +178,7 @@ def finding_of(both: Extremes, options: PairedOptions) -> Finding.ValueType:
 
 
 def is_decided(both: Extremes, options: PairedOptions) -> bool:
-    """Whether a paired run may stop. That B is worse is no answer while a regression gate could go either
-    way."""
+    """Whether a paired run may stop. A worse B is no answer while a regression gate could go either way."""
     finding = finding_of(both, options)
     if finding != FINDING_WORSE:
         return finding != FINDING_UNSPECIFIED

@@ -16,8 +16,7 @@ from proveout_runner.stats import betting, estimates
 
 
 class Tally:
-    """A running summary of one experiment. It keeps two numbers for each eval, and nothing for each
-    attempt."""
+    """A running summary of one experiment. It keeps two numbers an eval, and nothing for each attempt."""
 
     def __init__(self, experiment: str) -> None:
         self._experiment = experiment

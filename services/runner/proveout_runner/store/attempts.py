@@ -14,7 +14,7 @@ import grpc
 from proveout_common.rpc.faults import Fault
 from proveout_common.text.i18n import N_
 from proveout_protos.model_pb2 import Attempt, Evidence
-from proveout_runner.store.blobs import Blobs, blob_digest
+from proveout_runner.store.blobs import Blobs, blob_digest, read_evidence
 from proveout_runner.store.database import Database, Locks, Row, execute_in, insert
 from proveout_runner.store.standings import count_attempts, count_reuses
 
@@ -57,6 +57,8 @@ class Stored(NamedTuple):
 
 @dataclass(slots=True)
 class NewAttempt:
+    """A finished attempt, ready to be stored."""
+
     attempt: Attempt
     evidence: bytes
     fingerprint: str
@@ -71,7 +73,7 @@ class NewAttempt:
     is_result: bool = True
 
     def take_blobs(self) -> dict[str, bytes]:
-        """What must be in the blob store before the attempt is inserted, large evidence included."""
+        """Hands over what must be in the blob store before the attempt is inserted, large evidence too."""
         blobs, self.blobs = self.blobs, {}
         if len(self.evidence) > _LARGEST_INLINE_EVIDENCE:
             self.evidence_blob = blob_digest(self.evidence)
@@ -95,7 +97,7 @@ def new_locator() -> str:
 
 
 def insert_attempts(database: Database, run: int, attempts: Sequence[NewAttempt]) -> None:
-    """Gives a new locator to an attempt whose own is taken."""
+    """Stores attempts as a run's, and counts them in the standings. A locator that is taken is replaced."""
     wanted = [new.attempt.locator for new in attempts]
     taken = {
         row[0] for row in execute_in(database, "SELECT locator FROM attempts WHERE locator IN", (), wanted)
@@ -135,6 +137,7 @@ def _row(run: int, new: NewAttempt) -> Row:
 
 
 def insert_probe(database: Database, new: NewAttempt) -> None:
+    """Stores an attempt of `proveout check` where only its locator finds it: under no experiment or run."""
     attempt = new.attempt
     columns = (
         "attempts (locator, verdict, started_at, duration, summary, evidence_blob, evidence, "
@@ -147,18 +150,19 @@ def insert_probe(database: Database, new: NewAttempt) -> None:
 
 
 def forget_check(database: Database, run: int) -> None:
-    """A check is a run only for as long as it lasts, or owes a teardown. Within the caller's transaction."""
+    """Deletes a check's run, unless it owes a teardown. Within the caller's transaction."""
     database.execute("DELETE FROM runs WHERE seq = ? AND seq NOT IN (SELECT run FROM teardowns)", (run,))
 
 
 def stored_of_experiment(database: Database, experiment: str) -> dict[str, list[Stored]]:
-    """By eval, newest first."""
+    """All of an experiment's attempts: by eval, newest first."""
     return _by_eval(database.execute(f"SELECT {_STORED} FROM attempts WHERE experiment = ?", (experiment,)))
 
 
 def stored_by_others(
     database: Database, run: int, experiment: str, evals: Sequence[str]
 ) -> dict[str, list[Stored]]:
+    """The attempts that other runs made of these evals: by eval, newest first."""
     query = f"SELECT {_STORED} FROM attempts WHERE run != ? AND experiment = ? AND eval IN"
     return _by_eval(execute_in(database, query, (run, experiment), evals))
 
@@ -171,11 +175,13 @@ def _by_eval(rows: list[Row]) -> dict[str, list[Stored]]:
 
 
 def insert_reuses(database: Database, run: int, attempts: Sequence[int]) -> None:
+    """Records that a run reused these attempts."""
     count_reuses(database, run, attempts)
     insert(database, "reuses", [(run, seq) for seq in attempts], "ON CONFLICT DO NOTHING")
 
 
 def insert_bases(database: Database, bases: Mapping[str, Mapping[str, str]]) -> None:
+    """Stores, by digest, the named parts of a fingerprint that all cases of an eval function share."""
     rows = [(digest, json.dumps(parts, sort_keys=True)) for digest, parts in sorted(bases.items())]
     insert(database, "bases", rows, "ON CONFLICT DO NOTHING")
 
@@ -198,7 +204,7 @@ def read_bases(database: Database, digests: Sequence[str]) -> dict[str, dict[str
 
 
 def read_attempt(database: Database, blobs: Blobs | None, locator: str) -> tuple[Attempt, Evidence]:
-    """Without `blobs`, the evidence is left empty."""
+    """The attempt that has this locator, and its evidence, which is left empty without `blobs`."""
     locator = "@" + locator.removeprefix("@").lower()
     rows = database.execute(
         "SELECT summary, evidence_blob, evidence FROM attempts WHERE locator = ?", (locator,)
@@ -208,9 +214,6 @@ def read_attempt(database: Database, blobs: Blobs | None, locator: str) -> tuple
             locator=locator
         )
         raise Fault("attempt-not-found", message, status=grpc.StatusCode.NOT_FOUND)
-    ((summary, evidence_blob, evidence),) = rows
-    if blobs is None:
-        return Attempt.FromString(summary), Evidence()
-    return Attempt.FromString(summary), Evidence.FromString(
-        blobs.get(evidence_blob) if evidence_blob else evidence
-    )
+    ((summary, evidence_blob, inline),) = rows
+    evidence = Evidence() if blobs is None else read_evidence(blobs, evidence_blob, inline)
+    return Attempt.FromString(summary), evidence

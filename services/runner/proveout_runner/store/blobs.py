@@ -15,7 +15,7 @@ import grpc
 from proveout_common.rpc.faults import Fault
 from proveout_common.text.i18n import N_
 from proveout_protos.model_pb2 import Evidence
-from proveout_runner.store.sqlite import disk_full
+from proveout_runner.store.database import disk_full
 
 DIGEST = re.compile(r"[0-9a-f]{64}")
 
@@ -25,17 +25,17 @@ def blob_digest(content: bytes) -> str:
 
 
 def named_by(evidence: Evidence) -> set[str]:
-    """The digests of the blobs that belong to it."""
+    """The digests of the blobs that belong to this evidence."""
     diff = evidence.diff
     files = [*diff.files, *(file for turn in diff.turns for file in turn.files)]
     return {*evidence.sources.values(), diff.patch_sha256, *(file.sha256 for file in files)} - {""}
 
 
 class Blobs(Protocol):
-    """Its failures are Faults."""
+    """Where a store keeps its blobs. Its failures are Faults."""
 
     def put(self, digest: str, content: bytes) -> None:
-        """Durable once it returns. It replaces a damaged blob of that digest."""
+        """Stores a blob durably. It replaces a damaged one of that digest."""
 
     def get(self, digest: str) -> bytes: ...
 
@@ -45,7 +45,14 @@ class Blobs(Protocol):
     def delete(self, digest: str) -> None: ...
 
 
+def read_evidence(blobs: Blobs, evidence_blob: str | None, inline: bytes) -> Evidence:
+    """An attempt's evidence, from the two columns of its row that may hold it."""
+    return Evidence.FromString(blobs.get(evidence_blob) if evidence_blob else inline)
+
+
 class FolderBlobs:
+    """Blobs as files, in sub-folders named for the first two digits of their digests."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
@@ -95,7 +102,7 @@ class FolderBlobs:
 
 
 def checked(digest: str) -> str:
-    """A digest becomes part of a path, and may have come from a client."""
+    """Refuses what is no digest: it becomes part of a path, and may have come from a client."""
     if not DIGEST.fullmatch(digest):
         raise not_found(digest)
     return digest
@@ -140,6 +147,7 @@ def not_found(digest: str) -> Fault:
 
 
 def sync(path: Path) -> None:
+    """Flushes a file or a folder to its disk."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)

@@ -7,9 +7,9 @@ from google.protobuf.message import DecodeError
 
 from proveout_common.rpc.faults import LOST_BLOB, Fault
 from proveout_common.text.i18n import N_
-from proveout_protos.model_pb2 import Attempt, Evidence
+from proveout_protos.model_pb2 import Attempt
 from proveout_protos.runner_pb2 import CleanRequest, CleanResponse, ListAttemptsRequest
-from proveout_runner.store.blobs import Blobs, named_by
+from proveout_runner.store.blobs import Blobs, named_by, read_evidence
 from proveout_runner.store.database import Database, chunks, execute_in
 from proveout_runner.store.leases import LEASE_SECONDS, live_runs
 from proveout_runner.store.runs import find_members
@@ -20,6 +20,7 @@ _SILENCE_OF_A_DEAD_RUN = 20 * LEASE_SECONDS
 
 
 def clean(database: Database, blobs: Blobs, request: CleanRequest) -> CleanResponse:
+    """Carries out `proveout clean`, or with `dry_run` only counts. Refuses while a run uses the store."""
     # A run registers before it writes a blob or reuses an attempt, and cannot while this transaction lasts.
     with contextlib.nullcontext() if request.dry_run else database.transaction():
         _refuse_while_in_use(database)
@@ -70,7 +71,7 @@ def _current(database: Database) -> set[int]:
 
 
 def _originals(database: Database, attempts: Sequence[int]) -> set[int]:
-    """What the regraded ones among these point to. For one that could not be replayed, it is all there is."""
+    """The attempts that these were regraded from. Of one that was not replayed, that is all there is."""
     rows = execute_in(database, "SELECT summary FROM attempts WHERE seq IN", (), attempts)
     locators = {Attempt.FromString(summary).regraded_from for (summary,) in rows} - {""}
     return {
@@ -92,16 +93,14 @@ def _delete_attempts(database: Database, doomed: Sequence[int]) -> None:
 
 
 def _named_blobs(database: Database, blobs: Blobs, attempts: Sequence[int]) -> Iterator[str]:
-    """Lost evidence names nothing, and nothing else leads to the blobs that it named."""
+    """The blobs that these attempts need. Nothing leads to those that lost evidence named."""
     query = "SELECT evidence_blob, evidence FROM attempts WHERE seq IN"
     for chunk in chunks(attempts):
         for evidence_blob, inline in execute_in(database, query, (), chunk):
             yield evidence_blob
             try:
                 with contextlib.suppress(DecodeError):
-                    yield from named_by(
-                        Evidence.FromString(blobs.get(evidence_blob) if evidence_blob else inline)
-                    )
+                    yield from named_by(read_evidence(blobs, evidence_blob, inline))
             except Fault as fault:
                 if fault.code not in LOST_BLOB:
                     raise

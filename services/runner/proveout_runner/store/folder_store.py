@@ -34,7 +34,7 @@ class FolderStore:
         self._database: SqliteDatabase | None = None
 
     def open(self, *, create: bool) -> Database | None:
-        """Without `create`, a store that cannot be written to is opened for reading."""
+        """Opens the database. Without `create`, one that cannot be written to is opened for reading."""
         if create:
             self._make_folder()
         if isinstance(self._database, ReadOnlyDatabase) and (create or self._database.is_outdated()):
@@ -99,7 +99,7 @@ class FolderStore:
         return unreadable(str(self._path), N_("it is empty, though results were stored here"))
 
     def _shrink_elsewhere(self, delete: Callable[[Database], _Result]) -> _Result:
-        """SQLite needs room even to delete. So a copy on another disk is cleaned, and takes its place."""
+        """Cleans a copy on another disk, and puts it in place: SQLite needs room even to delete."""
         self.close()
         path = self._path.resolve()
         with self._locked():
@@ -157,7 +157,10 @@ def _spare_folder(size: int, store: Path) -> Path:
 
 
 def _move_back(copy: Path, path: Path) -> None:
-    """With no room for both, a link to the copy stands in between. So the store is whole at each step."""
+    """Replaces the database with its cleaned copy.
+
+    With no room for both, a link to the copy stands in between. So the store is whole at each step.
+    """
     draft = path.with_name(f"{path.name}.new")
     before = path.stat()
     sync(copy)

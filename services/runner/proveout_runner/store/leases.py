@@ -18,9 +18,13 @@ from proveout_runner.model.scheduling import Budget, Claim, FreeSlot, PairId, Re
 from proveout_runner.store.attempts import NewAttempt, Stored, insert_attempts, stored_by_others
 from proveout_runner.store.database import Database, Locks, execute_in, insert
 
+LEASE_SECONDS = 30.0
+
+_Lease = tuple[int, int]
+
 
 class Account(NamedTuple):
-    """One run's part in a group. Each run writes only its own rows."""
+    """One run's share of a budget that a group of runs has in common. Each run writes only its own rows."""
 
     group: str
     # Its id, which outlasts a cleaning as its number does not.
@@ -56,14 +60,9 @@ class Account(NamedTuple):
         return Spending() if sums[0] is None else Spending(*sums)
 
 
-LEASE_SECONDS = 30.0
-
-_Lease = tuple[int, int]
-
-
 @dataclass(slots=True)
 class Write:
-    """Commit this attempt, if the lease still has this token."""
+    """A request to commit this attempt, if the lease still has this token."""
 
     ticket: Ticket
     token: int
@@ -72,12 +71,16 @@ class Write:
 
 @dataclass(slots=True)
 class Written:
+    """The answer to a Write."""
+
     ticket: Ticket
     accepted: bool
 
 
 @dataclass(slots=True)
 class Claimed:
+    """The answer to a Claim."""
+
     ticket: Ticket
     # None if the claim was denied.
     token: int | None
@@ -102,6 +105,8 @@ class _Exchange:
 
 
 class LeaseHolder:
+    """Takes and gives up one run's leases and slots, and commits its attempts, on the store's thread."""
+
     def __init__(
         self,
         database: Database,
@@ -142,6 +147,7 @@ class LeaseHolder:
         return set(execute_in(self._database, "SELECT experiment, eval FROM leases WHERE run IN", (), others))
 
     def owe_teardown(self, experiment: str) -> None:
+        """Records that a setup is to run, so that another run can tear it down if this one dies."""
         with self._database.transaction(Locks()):
             insert(self._database, "teardowns", [(experiment, self.run)], "ON CONFLICT DO NOTHING")
 
@@ -152,7 +158,7 @@ class LeaseHolder:
             )
 
     def doubts_a_teardown(self) -> bool:
-        """Whether a run that owes one is silent, but has not yet had its time to speak."""
+        """Whether a run that owes a teardown is silent, but has not yet had its time to speak."""
         owing = {run for (run,) in self._database.execute("SELECT run FROM teardowns")}
         beating = live_runs(self._database, self._lease_seconds, self._gone, owing)
         return bool(self._live_runs(owing) - beating - {self.run})
@@ -182,7 +188,7 @@ class LeaseHolder:
         self._database.execute("DELETE FROM leases WHERE run = ?", (self.run,))
 
     def enter(self) -> None:
-        """The first beat, within the caller's transaction."""
+        """Registers the run with its first heartbeat, within the caller's transaction."""
         self._last_beat = now = self._database.now()
         self._beat(now)
         # For all that a newcomer knows, the database has only just come back.
@@ -216,7 +222,7 @@ class LeaseHolder:
         self._last_beat = now
 
     def _held_by_others(self, pairs: Sequence[PairId]) -> set[PairId]:
-        """Read without locks. If one is let go meanwhile, the next poll finds it free."""
+        """The pairs that live runs hold, read without locks. The next poll finds one let go meanwhile."""
         owners = {pair: run for pair, (run, _) in self._read_leases(pairs).items() if run != self.run}
         live = self._live_runs(set(owners.values())) if owners else set()
         return {pair for pair, run in owners.items() if run in live}
@@ -257,8 +263,11 @@ class LeaseHolder:
         return answers
 
     def _receipt(self) -> int | None:
-        """The beat waits for a commit that is still under way, since that wrote the same row.
-        It needs no lock, so a run that is kept waiting for one does not fall silent."""
+        """The number of the last exchange that was committed.
+
+        Its beat waits for a commit that is still under way, since that wrote the same row. It needs no lock,
+        so a run that is kept waiting for one does not fall silent.
+        """
         with self._database.transaction(Locks()):
             self._beat(now := self._now())
             ((receipt,),) = self._database.execute("SELECT receipt FROM holders WHERE run = ?", (self.run,))

@@ -1,4 +1,7 @@
-"""Writes and reads runs."""
+"""Writes and reads runs, and finds the attempts that belong to them: those that a run made or reused.
+
+Finding them reads only indexes, and of those only the ranges that a selection names.
+"""
 
 import itertools
 from collections.abc import Collection, Iterator, Sequence
@@ -23,7 +26,54 @@ _REUSED = """
     WHERE attempt = seq AND experiment = ?"""
 
 
+def insert_run(database: Database, record: RunRecord) -> int:
+    """Stores a run, unless it is there. Returns its number."""
+    insert(database, "runs (id, record)", [(record.id, record.SerializeToString())], "ON CONFLICT DO NOTHING")
+    return int(database.execute("SELECT seq FROM runs WHERE id = ?", (record.id,))[0][0])
+
+
+def update_run(database: Database, record: RunRecord) -> None:
+    database.execute("UPDATE runs SET record = ? WHERE id = ?", (record.SerializeToString(), record.id))
+
+
+def newest_runs(database: Database, limit: int) -> list[RunRecord]:
+    rows = database.execute("SELECT record FROM runs ORDER BY seq DESC LIMIT ?", (limit,))
+    return [RunRecord.FromString(record) for (record,) in rows]
+
+
+def read_runs(database: Database, runs: Sequence[int]) -> dict[int, RunRecord]:
+    rows = execute_in(database, "SELECT seq, record FROM runs WHERE seq IN", (), runs)
+    return {seq: RunRecord.FromString(record) for seq, record in rows}
+
+
+def run_number(database: Database, run: str) -> int:
+    for (seq,) in database.execute("SELECT seq FROM runs WHERE id = ?", (run,)):
+        return int(seq)
+    message = N_("The store has no run {run}. `proveout runs` lists them.").format(run=run)
+    raise Fault("run-not-found", message, status=grpc.StatusCode.NOT_FOUND)
+
+
+def runs_at_commit(database: Database, start: str) -> dict[int, RunRecord]:
+    """The runs whose commit's hash has this prefix, by number."""
+    rows = database.execute("SELECT seq, record FROM runs")
+    records = ((seq, RunRecord.FromString(record)) for seq, record in rows)
+    return {seq: record for seq, record in records if record.commit.startswith(start)}
+
+
+def was_stopped_early(run: RunRecord, experiment: str) -> bool:
+    """Whether a paired run's answer stopped the experiment: in this run, or in one that it regraded."""
+    return bool(run.result.saved) or experiment in run.stopped_early
+
+
+def was_cut_short(run: RunRecord, experiment: str) -> bool:
+    """Whether early exit dropped attempts. A killed run left no summary to say, and is taken to have."""
+    summaries = (summary.cut_short for summary in run.result.experiments if summary.id == experiment)
+    return experiment in run.early_exit and next(summaries, True)
+
+
 class Member(NamedTuple):
+    """An attempt, as one that a run made or reused. `seq` is its row, and `run` that run's number."""
+
     experiment: str
     eval: str
     number: int
@@ -40,7 +90,7 @@ class Origin(NamedTuple):
 
 
 def find_members(database: Database, request: ListAttemptsRequest) -> list[Member]:
-    """In the order of experiment, eval, number and age."""
+    """The attempts that a listing selects, in the order of experiment, eval, number and age."""
     evals = list(request.selection.evals)
     runs = [seq for (seq,) in database.execute("SELECT seq FROM runs WHERE id = ?", (request.run,))]
     members: list[Member] = []
@@ -87,8 +137,10 @@ def runs_with(database: Database, experiment: str, runs: Sequence[int]) -> list[
 
 
 def stored_experiments(database: Database) -> Iterator[str]:
-    """In order. Each takes one step along the index, where DISTINCT would read all of it.
-    The attempts of checks have the empty name, and are passed over."""
+    """The names of the experiments that have attempts, in order. Those of checks have none.
+
+    Each takes one step along the index, where DISTINCT would read all of it.
+    """
     ((name,),) = database.execute("SELECT min(experiment) FROM attempts WHERE experiment > ?", ("",))
     while name is not None:
         yield name
@@ -96,7 +148,7 @@ def stored_experiments(database: Database) -> Iterator[str]:
 
 
 def read_attempts(database: Database, members: Sequence[Member]) -> list[tuple[Member, Attempt]]:
-    """Leaves out those that have been deleted since they were found."""
+    """Each member with its attempt, but for those that have been deleted since they were found."""
     query = "SELECT seq, summary FROM attempts WHERE seq IN"
     found: dict[int, bytes] = dict(execute_in(database, query, (), [member.seq for member in members]))
     return [(member, Attempt.FromString(found[member.seq])) for member in members if member.seq in found]
@@ -110,7 +162,7 @@ def read_origins(database: Database, members: Sequence[Member]) -> list[tuple[Me
 
 
 def _rows(database: Database, query: str, experiment: str, evals: Sequence[str]) -> Iterator[Row]:
-    """A row comes twice if two of the prefixes select it."""
+    """Runs a query for the evals that the prefixes select. A row that two of them select comes twice."""
     for condition, bounds in _ranges(evals):
         yield from database.execute(f"{query} {condition}", (experiment, *bounds))
 
@@ -123,47 +175,3 @@ def _ranges(prefixes: Sequence[str]) -> Iterator[tuple[str, Row]]:
         stem = prefix.removesuffix("/")
         yield "AND eval = ?", (prefix,)
         yield "AND eval >= ? AND eval < ?", (f"{stem}/", f"{stem}0")
-
-
-def insert_run(database: Database, record: RunRecord) -> int:
-    insert(database, "runs (id, record)", [(record.id, record.SerializeToString())], "ON CONFLICT DO NOTHING")
-    return int(database.execute("SELECT seq FROM runs WHERE id = ?", (record.id,))[0][0])
-
-
-def update_run(database: Database, record: RunRecord) -> None:
-    database.execute("UPDATE runs SET record = ? WHERE id = ?", (record.SerializeToString(), record.id))
-
-
-def newest_runs(database: Database, limit: int) -> list[RunRecord]:
-    rows = database.execute("SELECT record FROM runs ORDER BY seq DESC LIMIT ?", (limit,))
-    return [RunRecord.FromString(record) for (record,) in rows]
-
-
-def read_runs(database: Database, runs: Sequence[int]) -> dict[int, RunRecord]:
-    rows = execute_in(database, "SELECT seq, record FROM runs WHERE seq IN", (), runs)
-    return {seq: RunRecord.FromString(record) for seq, record in rows}
-
-
-def run_number(database: Database, run: str) -> int:
-    for (seq,) in database.execute("SELECT seq FROM runs WHERE id = ?", (run,)):
-        return int(seq)
-    message = N_("The store has no run {run}. `proveout runs` lists them.").format(run=run)
-    raise Fault("run-not-found", message, status=grpc.StatusCode.NOT_FOUND)
-
-
-def runs_at_commit(database: Database, start: str) -> dict[int, RunRecord]:
-    """The runs whose commit's hash starts so."""
-    rows = database.execute("SELECT seq, record FROM runs")
-    records = ((seq, RunRecord.FromString(record)) for seq, record in rows)
-    return {seq: record for seq, record in records if record.commit.startswith(start)}
-
-
-def was_stopped_early(run: RunRecord, experiment: str) -> bool:
-    """By a paired run's answer: its own, or that of the run whose results it regraded."""
-    return bool(run.result.saved) or experiment in run.stopped_early
-
-
-def was_cut_short(run: RunRecord, experiment: str) -> bool:
-    """By early exit. A run that was killed left no summary to say so, and is taken to have been."""
-    summaries = (summary.cut_short for summary in run.result.experiments if summary.id == experiment)
-    return experiment in run.early_exit and next(summaries, True)

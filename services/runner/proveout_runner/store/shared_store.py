@@ -9,16 +9,48 @@ from proveout_common.rpc.faults import Fault
 from proveout_common.rpc.places import DatabasePlace
 from proveout_common.text.i18n import N_
 from proveout_runner.store.blobs import Blobs, checked, not_found, pack, unpack
-from proveout_runner.store.database import Database, Locks, Persistence, Row
+from proveout_runner.store.database import Database, Locks, Retrier, Row
 from proveout_runner.store.postgres import STEPS, PostgresDatabase
 from proveout_runner.store.schema import migrate
 
 # A large blob takes its time to send.
 _LONGEST_STALL = 120.0
 
+_Result = TypeVar("_Result")
+
+
+class SharedStore:
+    def __init__(self, place: DatabasePlace, longest_stall: float) -> None:
+        self.blobs = SharedBlobs(place)
+        self._database = PostgresDatabase(place, longest_stall)
+        self._is_current = False
+
+    def open(self, *, create: bool) -> Database | None:
+        if not self._is_current:
+            if not (create or self._database.has_table("format")):
+                return None
+            migrate(self._database, STEPS)
+            self._is_current = True
+        if create:
+            self.blobs.settle(self._database)
+        return self._database
+
+    def shrink(self, delete: Callable[[Database], _Result]) -> _Result:
+        result = delete(self._database)
+        self._database.compact()
+        return result
+
+    def close(self) -> None:
+        self._database.close()
+        self.blobs.close()
+
 
 class SharedBlobs:
-    """Has a connection of its own, so that a large blob does not hold up the heartbeat."""
+    """The blobs of a store on PostgreSQL: in a bucket if its first run named one, or else in the database.
+
+    The store records which, so that no two runs can put them in different places. They have a connection of
+    their own, so that a large blob does not hold up the heartbeat.
+    """
 
     def __init__(self, place: DatabasePlace) -> None:
         self._place = place
@@ -68,7 +100,7 @@ class SharedBlobs:
         self._table.close()
 
     def _find(self) -> Blobs | None:
-        """None until the first run."""
+        """Where the blobs are. None until the first run has decided that."""
         if self._home is None and self._table.execute("SELECT to_regclass('blob_home')") != [(None,)]:
             for bucket, store in self._table.execute("SELECT bucket, store FROM blob_home"):
                 self._home = self._open(bucket, store, check=False)
@@ -88,7 +120,7 @@ class SharedBlobs:
 class _TableBlobs:
     def __init__(self, place: DatabasePlace) -> None:
         self._database = PostgresDatabase(place, _LONGEST_STALL, known_good=True)
-        self._persistence = Persistence(place.outage_seconds)
+        self._retrier = Retrier(place.outage_seconds)
         self._turn = threading.Lock()
 
     def put(self, digest: str, content: bytes) -> None:
@@ -103,7 +135,7 @@ class _TableBlobs:
                 )
 
         with self._turn:
-            self._persistence.call(insert)
+            self._retrier.call(insert)
 
     def get(self, digest: str) -> bytes:
         for (packed,) in self.execute("SELECT content FROM blobs WHERE digest = ?", checked(digest)):
@@ -118,37 +150,8 @@ class _TableBlobs:
 
     def execute(self, sql: str, *parameters: object) -> list[Row]:
         with self._turn:
-            return self._persistence.call(lambda: self._database.execute(sql, parameters))
+            return self._retrier.call(lambda: self._database.execute(sql, parameters))
 
     def close(self) -> None:
         with self._turn:
             self._database.close()
-
-
-_Result = TypeVar("_Result")
-
-
-class SharedStore:
-    def __init__(self, place: DatabasePlace, longest_stall: float) -> None:
-        self.blobs = SharedBlobs(place)
-        self._database = PostgresDatabase(place, longest_stall)
-        self._is_current = False
-
-    def open(self, *, create: bool) -> Database | None:
-        if not self._is_current:
-            if not (create or self._database.has_table("format")):
-                return None
-            migrate(self._database, STEPS)
-            self._is_current = True
-        if create:
-            self.blobs.settle(self._database)
-        return self._database
-
-    def shrink(self, delete: Callable[[Database], _Result]) -> _Result:
-        result = delete(self._database)
-        self._database.compact()
-        return result
-
-    def close(self) -> None:
-        self._database.close()
-        self.blobs.close()

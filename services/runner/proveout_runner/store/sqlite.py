@@ -11,7 +11,7 @@ import grpc
 
 from proveout_common.rpc.faults import Fault
 from proveout_common.text.i18n import N_
-from proveout_runner.store.database import Database, Locks, Row
+from proveout_runner.store.database import Database, Locks, Row, disk_full
 
 _LONGEST_LOCK_WAIT = 120.0
 # The size of the index that SQLite keeps beside a log that is in use.
@@ -75,7 +75,7 @@ class SqliteDatabase:
             self._connection.close()
 
     def _use_wal(self) -> None:
-        """SQLite does not wait for this lock itself, and two first runs may want it at once."""
+        """Turns WAL on. SQLite does not wait for that lock itself, and two first runs may want it at once."""
         deadline = time.monotonic() + _LONGEST_LOCK_WAIT
         while True:
             try:
@@ -119,7 +119,7 @@ class ReadOnlyDatabase(SqliteDatabase):
             yield
 
     def upgrade(self, migrate: Callable[[Database], None]) -> None:
-        """One of an older format is read through a temporary copy."""
+        """Migrates a temporary copy, if the database has an older format, and reads that from then on."""
         try:
             migrate(self)
             return
@@ -164,7 +164,7 @@ def copy_unused(path: Path, copy: Path) -> None:
 
 
 def size_of(path: str | Path) -> int:
-    """0 if there is no such file."""
+    """A file's size, or 0 if there is no such file."""
     try:
         return os.stat(path).st_size
     except OSError:
@@ -193,14 +193,3 @@ def unreadable(path: str, reason: str) -> Fault:
         "Restore it from a backup, move it away to start afresh, or pass --results to use another folder."
     )
     return Fault("store-unreadable", message.format(path=path, reason_words=reason))
-
-
-def disk_full(path: str) -> Fault:
-    return Fault(
-        "disk-full",
-        N_(
-            "The disk that holds {path} is full. Every result that was reported is safe. "
-            "Free some space, then run the same command again to go on."
-        ).format(path=path),
-        status=grpc.StatusCode.UNAVAILABLE,
-    )

@@ -15,7 +15,7 @@ from proveout_common.results.owners import is_unknown
 from proveout_protos.model_pb2 import VERDICT_ERRORED, VERDICT_FAILED, VERDICT_PASSED, Attempt
 from proveout_runner.model.regrading import lost_its_verdict
 from proveout_runner.stats.summary import may_have_spent
-from proveout_runner.store.database import Database, Row, chunks, execute_in, insert, marks
+from proveout_runner.store.database import Database, Row, chunks, execute_in, insert
 
 # The bits of `pricing`: some attempt had a cost, spent an unknown sum, lost its verdict in a regrade,
 # or errored in a way that says nothing of the agent.
@@ -25,6 +25,8 @@ _NUMBER = re.compile(r"[0-9]{1,99}")
 
 
 class Cell(NamedTuple):
+    """The sum of one experiment's latest attempts on one eval."""
+
     run: int
     passed: int = 0
     failed: int = 0
@@ -67,7 +69,7 @@ def count_attempts(database: Database, run: int, attempts: Iterable[Attempt]) ->
 
 
 def count_reuses(database: Database, run: int, attempts: Sequence[int]) -> None:
-    """Before they are inserted, so that those which the run has reused already can be told."""
+    """Counts attempts that the run reuses. Call it before inserting them, so that repeats can be told."""
     query = (
         "SELECT summary FROM attempts "
         "WHERE NOT EXISTS (SELECT 1 FROM reuses WHERE reuses.run = ? AND attempt = seq) AND seq IN"
@@ -86,7 +88,7 @@ def recount(database: Database, latest: Iterable[tuple[int, int]]) -> None:
         by_run[run].append(attempt)
     for run, attempts in by_run.items():
         for chunk in chunks(attempts):
-            rows = database.execute(f"SELECT summary FROM attempts WHERE seq IN ({marks(chunk)})", chunk)
+            rows = execute_in(database, "SELECT summary FROM attempts WHERE seq IN", (), chunk)
             count_attempts(database, run, (Attempt.FromString(summary) for (summary,) in rows))
 
 
@@ -131,6 +133,7 @@ def _with(cell: Cell, attempt: Attempt) -> Cell:
 
 
 def _move(database: Database, experiment: str, leaving: Sequence[Cell], entering: Iterable[Cell]) -> None:
+    """Takes cells out of their standings, and puts others in."""
     changes: dict[Row, tuple[int, float, float]] = {}
     for sign, cells in ((-1, leaving), (1, entering)):
         for cell in cells:

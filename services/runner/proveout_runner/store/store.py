@@ -12,11 +12,10 @@ from google.protobuf.message import DecodeError
 from proveout_common.rpc.faults import LOST_BLOB, Fault
 from proveout_common.rpc.places import StorePlace
 from proveout_common.text.i18n import N_
-from proveout_protos.model_pb2 import Evidence
 from proveout_protos.runner_pb2 import CleanRequest, CleanResponse, VerifyStoreResponse
-from proveout_runner.store.blobs import Blobs, damaged, named_by
+from proveout_runner.store.blobs import Blobs, damaged, named_by, read_evidence
 from proveout_runner.store.cleaning import clean
-from proveout_runner.store.database import Database, Persistence, Row
+from proveout_runner.store.database import Database, Retrier, Row
 from proveout_runner.store.folder_store import FolderStore
 from proveout_runner.store.leases import LEASE_SECONDS
 from proveout_runner.store.schema import migrate
@@ -32,6 +31,8 @@ _Result = TypeVar("_Result")
 
 
 class _Backend(Protocol):
+    """Where a store lives: in a folder, or on a database server."""
+
     @property
     def blobs(self) -> Blobs: ...
 
@@ -45,9 +46,10 @@ class _Backend(Protocol):
 
 
 class Store:
-    """Until something is written there is no folder or table, and reading finds nothing.
+    """Runs functions on the database's thread, one at a time.
 
-    A function given to it is called again if the database was interrupted, so it must be safe to repeat.
+    A function is called again if the database was interrupted, so it must be safe to repeat. Until something
+    is written there is no folder or table, and reading finds nothing.
     """
 
     def __init__(self, place: StorePlace, lease_seconds: float = LEASE_SECONDS) -> None:
@@ -55,9 +57,7 @@ class Store:
         self.outage_watchers: set[Callable[[], object]] = set()
         self._backend = _backend(place, lease_seconds)
         self.blobs = self._backend.blobs
-        self._persistence = Persistence(
-            0 if isinstance(place, Path) else place.outage_seconds, self._on_outage
-        )
+        self._retrier = Retrier(0 if isinstance(place, Path) else place.outage_seconds, self._on_outage)
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="proveout-store")
 
     async def create(self) -> None:
@@ -75,7 +75,7 @@ class Store:
     def call(self, function: Callable[[], _Result]) -> asyncio.Future[_Result]:
         """Calls a function on the database's thread. Calls run in the order in which they were made."""
         self._loop = asyncio.get_running_loop()
-        return self._loop.run_in_executor(self._thread, self._persistence.call, function)
+        return self._loop.run_in_executor(self._thread, self._retrier.call, function)
 
     async def clean(self, request: CleanRequest) -> CleanResponse:
         def delete(database: Database) -> CleanResponse:
@@ -88,7 +88,7 @@ class Store:
         )
 
     async def put_blobs(self, blobs: Mapping[str, bytes]) -> None:
-        """Not on the database's thread, where a large one would hold up the heartbeat."""
+        """Stores blobs, off the database's thread, where a large one would hold up the heartbeat."""
 
         def put_all() -> None:
             for digest, content in blobs.items():
@@ -123,14 +123,17 @@ def _backend(place: StorePlace, lease_seconds: float) -> _Backend:
 
 
 async def verify(store: Store) -> VerifyStoreResponse:
-    """A page at a time, and the blobs on other threads, so that a run on this store is not held up."""
+    """Finds the attempts whose blobs are missing or damaged.
+
+    It reads a page at a time, and the blobs on other threads, so that a run on this store is not held up.
+    """
     await store.query(_verify_pages)
     sound: set[str] = set()
 
     def fault_of(row: Row) -> Fault | None:
         _, locator, evidence_blob, inline = row
         try:
-            evidence = Evidence.FromString(store.blobs.get(evidence_blob) if evidence_blob else inline)
+            evidence = read_evidence(store.blobs, evidence_blob, inline)
             for digest in named_by(evidence) - sound:
                 store.blobs.get(digest)
                 sound.add(digest)
@@ -161,7 +164,7 @@ async def verify(store: Store) -> VerifyStoreResponse:
 
 
 def _verify_pages(database: Database) -> None:
-    """A server looks after its own files."""
+    """Checks SQLite's file. A server looks after its own."""
     if isinstance(database, SqliteDatabase):
         database.verify()
 

@@ -21,11 +21,15 @@ class WorkerLost(Exception):
 
 
 class Listener(Protocol):
+    """Gets the messages about one attempt."""
+
     def on_message(self, kind: str, message: WorkerMessage) -> None:
-        """A call or notice about the listener's attempt."""
+        """Takes a call or a notice. `kind` is the name of the message's body."""
 
 
 class WorkerLink:
+    """The runner's end of a worker's stream. Results go to their calls, other messages to their attempts."""
+
     def __init__(self, worker: str) -> None:
         self.worker = worker
         self.lost = False
@@ -51,21 +55,22 @@ class WorkerLink:
 
     @property
     def is_shared_and_silent(self) -> bool:
-        """It was lost with several attempts on it, and without a word on whose fault that was."""
+        """Whether it was lost with several attempts on it, and without a word on whose fault that was."""
         return self.lost and not self.culprit_known and self.attempts_at_loss > 1
 
     def listen(self, listener: Listener) -> int:
-        """Returns the number by which messages name the listener's attempt."""
+        """Registers an attempt. Returns the number by which messages name it."""
         attempt = next(self._numbers)
         self._listeners[attempt] = listener
         return attempt
 
     def forget(self, attempt: int) -> None:
+        """Tells the worker that the attempt is over."""
         del self._listeners[attempt]
         self.post(attempt).end.SetInParent()
 
     def post(self, attempt: int = 0, call: int = 0, size: int = 0) -> RunnerMessage:
-        """A message in the next frame, for the caller to fill in before it next awaits."""
+        """Adds a message to the next frame, for the caller to fill in before it next awaits."""
         self._frame_bytes += size
         if not self._outbox or self._frame_bytes > _FRAME_BYTES:
             self._outbox.append(frame := AttachResponse())
@@ -117,6 +122,7 @@ class WorkerLink:
                 self.on_warning(message.warning)
 
     def lose(self) -> None:
+        """Marks the worker as gone, and fails every open call with WorkerLost."""
         if self.lost:
             return
         self.lost = True

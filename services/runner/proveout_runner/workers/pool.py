@@ -1,4 +1,4 @@
-"""A project's workers, and the launcher that starts and kills them if there is one."""
+"""The workers that have attached for a project, and those that one run takes from them."""
 
 import asyncio
 import contextlib
@@ -27,6 +27,8 @@ class DiedStarting(Fault):
 
 
 class Pool:
+    """A project's workers, and the launcher that starts and kills them if there is one."""
+
     def __init__(self) -> None:
         self.supervised = False
         self.orders: asyncio.Queue[SuperviseResponse] = asyncio.Queue()
@@ -114,7 +116,7 @@ class Pool:
             self._waiting -= 1
 
     def give_back(self, link: WorkerLink) -> None:
-        """A launched worker is ended by its launcher. Any other may serve another run."""
+        """Frees a worker for another run. One that has a launcher is ended by that instead."""
         if not self.supervised and not link.lost:
             self.attach(link)
 
@@ -142,6 +144,9 @@ class Pool:
 
 
 class Workers:
+    """One run's workers: a shared one, replaced if lost, and lone ones for attempts that may have killed
+    it."""
+
     def __init__(
         self,
         pool: Pool,
@@ -164,6 +169,7 @@ class Workers:
         self.set_up_on: dict[str, WorkerLink] = {}
 
     async def discover(self) -> Catalog:
+        """Starts the shared worker, and has it load and describe the project."""
         self._shared, self._catalog = await self._load(self._describe)
         return self._catalog
 
@@ -188,7 +194,7 @@ class Workers:
                 self._pool.kill(link)
 
     async def digest(self, paths: Iterable[str]) -> None:
-        """Adds these to `digests`. If the worker is lost meanwhile, its replacement is asked."""
+        """Adds these reads' present digests to `digests`. If the worker is lost, its replacement is asked."""
         wanted = set(paths) - self.digests.keys()
         for key in wanted:
             if self._own_digest and (digest := await self._own_digest(key)) is not None:
@@ -202,7 +208,7 @@ class Workers:
                 self.digests |= dict.fromkeys(unknown, "") | dict((await result).digests.digests)
 
     async def possible_reads(self, experiment: str, function: str = "") -> dict[str, str]:
-        """What an attempt may depend on, as far as is known before it runs: or else, its agent alone."""
+        """What an attempt is known to depend on before it runs. Without `function`, its agent alone."""
         link = await self.shared()
         message, result = link.call()
         message.digest_files.experiment, message.digest_files.function = experiment, function
@@ -244,11 +250,12 @@ class Workers:
         return await self._pool.fate(link)
 
     def release(self) -> None:
+        """Gives the shared worker back to the pool."""
         if self._shared:
             self._pool.give_back(self._shared)
 
     async def _replica(self) -> WorkerLink:
-        """A new worker reads the project afresh, and must not run other code under the old fingerprints."""
+        """Starts a further worker. It reads the project afresh, and is refused if that has changed."""
         try:
             link, catalog = await self._load_again()
         except Fault as fault:
@@ -263,7 +270,7 @@ class Workers:
         return link
 
     async def _load_again(self) -> tuple[WorkerLink, Catalog]:
-        """The project has loaded once, so a death is more likely the machine's doing than its own."""
+        """Tries a few times: the project has loaded once, so a death is more likely the machine's doing."""
         for _ in range(_MOST_STARTS - 1):
             with contextlib.suppress(DiedStarting):
                 return await self._load(self._describe)

@@ -23,7 +23,7 @@ class WorkerService(worker_pb2_grpc.WorkerServicer):
 
     @contextlib.contextmanager
     def pool(self, name: str) -> Iterator[Pool]:
-        """A pool exists for as long as a worker, a launcher or a run uses it, whichever comes first."""
+        """Holds the pool of that name, which exists for as long as a worker, a launcher or a run uses it."""
         pool = self._pools[name]
         pool.users += 1
         try:
