@@ -6,11 +6,11 @@ from pathlib import Path
 
 from proveout._cli.output.invocation import Invocation
 from proveout._cli.output.wording import part_words
-from proveout._cli.selecting import valid_text
 from proveout._client.connection import Connection
 from proveout._json.runs import acceptance_object
 from proveout._json.values import known
 from proveout._project.root import load_project
+from proveout._sdk.wire import wire_text
 from proveout_common.text.display import money, one_line
 from proveout_common.text.i18n import _, ngettext
 from proveout_protos.runner_pb2 import AcceptResponse, Change, RunOptions
@@ -21,13 +21,13 @@ _MOST_NAMED_EXPERIMENTS = 3
 
 def accept(args: argparse.Namespace) -> int:
     selection = Selection(
-        experiments=map(valid_text, args.exp),
-        evals=map(valid_text, args.eval),
-        tags=map(valid_text, args.tag),
+        experiments=map(wire_text, args.exp),
+        evals=map(wire_text, args.eval),
+        tags=map(wire_text, args.tag),
     )
     options = RunOptions(timeout=args.timeout, strict=args.strict)
     with Connection(load_project(Path.cwd()), args.results) as connection:
-        response = connection.accept(list(map(valid_text, args.targets)), selection, options)
+        response = connection.accept(list(map(wire_text, args.targets)), selection, options)
     print(json.dumps(acceptance_object(response)) if args.json else "\n".join(_report(response, args)))
     return 0
 

@@ -74,7 +74,7 @@ _PROVEOUT = _Group(
             flags.accept_flags,
         ),
         "check": _Command(
-            "check.command:check",
+            "check:check",
             "[EXPERIMENT [EVAL...]] [flags]",
             N_("Test the evals themselves, with no agent and for free."),
             flags.check_flags,
@@ -92,7 +92,7 @@ _PROVEOUT = _Group(
             flags.compare_flags,
         ),
         "calibrate": _Command(
-            "calibrate.command:calibrate",
+            "calibrate:calibrate",
             "LABELS [flags]",
             N_("Measure the judge against your labels, and correct pass rates."),
             flags.calibrate_flags,

@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
+from proveout._cli.following import selection_of
 from proveout._cli.output.cells import clip, table
 from proveout._cli.output.terminal import Style, look, print_json, print_lines
 from proveout._cli.output.wording import eval_count, experiment_count, extent, place
-from proveout._cli.selecting import selection_of
 from proveout._client.connection import Connection
 from proveout._json.values import Line, source_object
 from proveout._project.root import load_project

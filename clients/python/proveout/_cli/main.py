@@ -52,7 +52,7 @@ def _dispatch(args: argparse.Namespace) -> int:
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
     # Signals are taken before the slow imports, so that an early one is handled like any other.
     runs_pairs = args.handler == "compare.command:compare" and args.run
-    if runs_pairs or args.handler in ("run:run", "check.command:check"):
+    if runs_pairs or args.handler in ("run:run", "check:check"):
         args.interrupts = Interrupts()
     else:
         for number in stopping_signals():

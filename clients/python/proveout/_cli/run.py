@@ -1,49 +1,46 @@
-"""`proveout run` and `regrade`: starts a run, and hands its events to the coordinator and to JUnit."""
+"""`proveout run` and `regrade`: starts a run, shows it, and writes its JUnit report."""
 
 import argparse
 import contextlib
 import os
-import sys
 from pathlib import Path
 
-from proveout._cli.asking import can_ask
-from proveout._cli.following import follow
-from proveout._cli.interrupts import INTERRUPTED, Interrupts
-from proveout._cli.output.coordinator import Coordinator
+from proveout._cli.following import can_ask, coordinator_for, faulted, start_and_follow
+from proveout._cli.interrupts import Interrupts
 from proveout._cli.output.invocation import Invocation
 from proveout._cli.output.junit import JunitReport
 from proveout._cli.output.renderers import choose_renderer
-from proveout._cli.output.terminal import Descriptor
-from proveout._cli.selecting import selection_of
-from proveout._client.connection import Connection
-from proveout._project.root import find_root, load_project
+from proveout._cli.output.terminal import standard_output
+from proveout._project.root import find_root
 from proveout_common.text.i18n import _
-from proveout_protos.model_pb2 import COMPLETION_FAULTED, COMPLETION_INTERRUPTED, Error, RunResult, Verdict
+from proveout_protos.model_pb2 import Error, Verdict
 from proveout_protos.runner_pb2 import KeepSandbox, RegradeOptions, RunEvent, RunOptions
 
 
 def run(args: argparse.Namespace) -> int:
     interrupts: Interrupts = args.interrupts
-    output = Descriptor(1, sys.stdout.encoding, os.environ)
-    errors = Descriptor(2, sys.stderr.encoding, os.environ)
+    output = standard_output()
     verb = "regrade" if args.regrade else "run"
     invocation = Invocation(args.words, args.results, args.dry_run, verb, _scope_words(args))
     mode = "json" if args.json else args.output
     renderer = choose_renderer(mode, invocation, output, os.environ, find_root(Path.cwd()))
-    coordinator = Coordinator(renderer, output, errors, interrupts.stop)
-    interrupts.terminal_aside = coordinator.set_aside
+    coordinator = coordinator_for(renderer, output, interrupts)
+    junit: JunitReport | None = None
+
+    def note(event: RunEvent) -> None:
+        if junit is not None and event.HasField("attempt"):
+            junit.add(event.attempt)
 
     # The summary comes before the services close, so nobody waits for that to read it.
     with coordinator.ticking(), contextlib.ExitStack() as services:
-        junit = None
         try:
             junit = JunitReport(Path(args.junit)) if args.junit and not args.dry_run else None
         except OSError as error:
             message = _("The JUnit report {path!r} cannot be written: {reason}. Nothing was run.")
             message = message.format(path=args.junit, reason=error.strerror)
-            result = _faulted(Error(code="junit-unwritable", message=message), 1)
+            result = faulted(Error(code="junit-unwritable", message=message), 1)
         else:
-            result = outcome(args, _options(args), services, coordinator, junit)
+            result = start_and_follow(args, _options(args), services, coordinator, note)
         problems = []
         if junit is not None:
             try:
@@ -57,32 +54,6 @@ def run(args: argparse.Namespace) -> int:
     if coordinator.failure is not None and not interrupts.signalled:
         return 2 if result.exit_code == 2 else 1
     return result.exit_code
-
-
-def outcome(
-    args: argparse.Namespace,
-    options: RunOptions,
-    services: contextlib.ExitStack,
-    coordinator: Coordinator,
-    junit: JunitReport | None = None,
-) -> RunResult:
-    def note(event: RunEvent) -> None:
-        if junit is not None and event.HasField("attempt"):
-            junit.add(event.attempt)
-
-    interrupts: Interrupts = args.interrupts
-    try:
-        project = load_project(Path.cwd())
-        if not interrupts.stopping:
-            connection = services.enter_context(Connection(project, args.results))
-        if interrupts.stopping:
-            return RunResult(completion=COMPLETION_INTERRUPTED, exit_code=INTERRUPTED)
-        run_id = connection.start_run(selection_of(args), options)
-        return follow(connection, run_id, coordinator, interrupts, note)
-    except Exception as failure:
-        from proveout._cli.failures import explained
-
-        return _faulted(*explained(failure, args.results))
 
 
 def _options(args: argparse.Namespace) -> RunOptions:
@@ -106,11 +77,8 @@ def _options(args: argparse.Namespace) -> RunOptions:
 
 
 def _scope_words(args: argparse.Namespace) -> list[str]:
+    """The arguments that say which attempts are meant, for a suggested command to repeat."""
     words = [*args.targets, *(word for tag in args.tag for word in ("--tag", tag))]
     words += ["--runs", str(args.runs)] if args.runs else []
     words += ["--timeout", f"{args.timeout:g}"] if args.timeout else []
     return [*words, "--strict"] if args.strict else words
-
-
-def _faulted(error: Error, exit_code: int) -> RunResult:
-    return RunResult(completion=COMPLETION_FAULTED, error=error, exit_code=exit_code)

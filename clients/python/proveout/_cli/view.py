@@ -1,4 +1,4 @@
-"""Asks the runner to serve the pages, or to write them to a folder."""
+"""`proveout view`: has the viewer serve its pages, or write them to a folder."""
 
 import argparse
 import os

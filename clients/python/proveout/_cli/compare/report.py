@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from proveout._cli.compare.stopping import cautions, ending
 from proveout._cli.output.cells import natural
 from proveout._cli.output.wording import part_words
 from proveout._json.comparison import cost_is_partial, is_flaky
@@ -26,17 +25,21 @@ from proveout_protos.runner_pb2 import (
     EvalOutcome,
     PairedEval,
     SideSummary,
+    Stopping,
 )
-
-# Makes a user's text, such as an id, safe to put among ours.
-Quote = Callable[[str], str]
 
 _MOST_ROWS = 15
 _MOST_NAMES = 3
 _MOST_PARTS = 8
 
 
+# Makes a user's text, such as an id, safe to put among ours.
+Quote = Callable[[str], str]
+
+
 class Section(NamedTuple):
+    """A table of evals under a title."""
+
     title: str
     # The first has the columns' titles.
     rows: list[list[str]]
@@ -46,6 +49,8 @@ class Section(NamedTuple):
 
 @dataclass(frozen=True)
 class Report:
+    """A comparison in words. `quote` makes a user's text safe in the layout that asks for them."""
+
     comparison: CompareResponse
     # A and B, as they were typed.
     names: Sequence[str]
@@ -115,7 +120,7 @@ class Report:
         """How the evals came to be that many, where it bears on the estimate."""
         comparison = self.comparison
         if comparison.HasField("stopping"):
-            return [*_outage(comparison), *ending(comparison.stopping)]
+            return [*_outage(comparison), *_ending(comparison.stopping)]
         if not (comparison.interval and self._stopped_early):
             return list(_outage(comparison))
         return [
@@ -180,7 +185,7 @@ class Report:
         comparison = self.comparison
         yield from self._left_out(quote)
         if comparison.HasField("stopping"):
-            yield from cautions(comparison)
+            yield from _stopping_cautions(comparison)
         for name, side in zip(self.names, (comparison.a, comparison.b), strict=True):
             yield from _cautions(quote(name), side, quote)
         if comparison.changed:
@@ -211,6 +216,44 @@ class Report:
         ):
             if evals:
                 yield text.format(count=f"{len(evals):,}", evals=_some(evals, quote, _MOST_NAMES))
+
+
+def _ending(stopping: Stopping) -> Iterator[str]:
+    """Where a paired run stopped, and what that saved."""
+    figures = {"taken": f"{stopping.taken:,}", "evals": f"{stopping.evals:,}", "seed": stopping.options.seed}
+    if stopping.decided:
+        yield _("The answer came after {taken} of {evals} evals, in the order of seed {seed}.").format(
+            **figures
+        )
+        yield _saving(stopping)
+    elif stopping.taken < stopping.evals:
+        yield _(
+            "The run was cut short after {taken} of {evals} evals, in the order of seed {seed}. "
+            "The same command goes on from there."
+        ).format(**figures)
+    else:
+        yield _("The evals ran out before there was an answer, so nothing was saved.")
+
+
+def _stopping_cautions(comparison: CompareResponse) -> Iterator[str]:
+    low, high = comparison.interval or (0, 0)
+    if comparison.stopping.decided and low * high > 0:
+        yield _("A run that stops at its answer tends to overstate the difference. Go by the interval.")
+
+
+def _saving(stopping: Stopping) -> str:
+    if not stopping.saved:
+        return _("Nothing was saved: the other attempts were stored or under way already.")
+    if (dollars := known(stopping, "saved_cost")) is None:
+        text = _("That saved {saved} of {attempts} attempts ({share}), whose cost is unknown.")
+    else:
+        text = _("That saved {saved} of {attempts} attempts ({share}), or about {amount}.")
+    return text.format(
+        saved=f"{stopping.saved:,}",
+        attempts=f"{stopping.attempts:,}",
+        share=percent(stopping.saved / stopping.attempts),
+        amount=money(dollars, stopping.cost_is_partial),
+    )
 
 
 def _outage(comparison: CompareResponse) -> Iterator[str]:
@@ -290,7 +333,7 @@ def _span(bounds: Sequence[str]) -> str:
 
 
 def _points(difference: float) -> str:
-    """Percentage points. A bound near 0 keeps its sign, which is what decides the verdict."""
+    """A difference in percentage points. A bound near 0 keeps its sign, which decides the verdict."""
     return _signed(
         difference * 100, lambda size: f"{size:.1f}" if size >= 0.05 or not size else f"{size:.1g}"
     )

@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 import shutil
+import stat
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -19,19 +20,14 @@ _FORMULA = re.compile(r"[\t\n]|[\s\ufeff\u200b]*[=+\-@＝＋－＠]")
 
 @contextlib.contextmanager
 def destination(name: str | None, *, is_csv: bool = False) -> Iterator[TextIO]:
-    """Opens the named file, or standard output for None and "-", to write UTF-8 whatever the locale.
-
-    A file is replaced in one step, and only if the block ends well.
-    """
+    """Opens the named file, or standard output for None and "-", for UTF-8. Raises Fault."""
     if name is None or name == "-":
         with open(sys.stdout.fileno(), "w", encoding="utf-8", newline="", closefd=False) as out:
             yield out
         return
     try:
-        # A device or a pipe must be written to, not replaced.
-        in_place = name.endswith("/") or (os.path.exists(name) and not os.path.isfile(name))
-        with open(name, "w", encoding="utf-8", newline="") if in_place else _replacing(name) as out:
-            if is_csv and not in_place:
+        with writing(name) as out:
+            if is_csv and not _is_special(name):
                 # Without the mark, Excel takes UTF-8 for the locale's encoding.
                 out.write("\ufeff")
             yield out
@@ -41,10 +37,14 @@ def destination(name: str | None, *, is_csv: bool = False) -> Iterator[TextIO]:
 
 
 @contextlib.contextmanager
-def _replacing(name: str) -> Iterator[TextIO]:
+def writing(name: str) -> Iterator[TextIO]:
+    """Opens a file that replaces the named one in one step, if the block ends well. Raises OSError."""
+    if _is_special(name):
+        with open(name, "w", encoding="utf-8", newline="") as out:
+            yield out
+        return
     path = Path(os.path.realpath(name))
-    draft = path.with_name(f".proveout-{os.urandom(6).hex()}.tmp")
-    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = _draft_beside(path)
     try:
         with open(draft, "x", encoding="utf-8", newline="") as out:
             with contextlib.suppress(FileNotFoundError):
@@ -55,6 +55,29 @@ def _replacing(name: str) -> Iterator[TextIO]:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def check_writable(name: str) -> None:
+    """Raises OSError if `writing` could not start, and changes no file."""
+    if not _is_special(name):
+        draft = _draft_beside(Path(os.path.realpath(name)))
+        draft.touch()
+        draft.unlink()
+    elif not Path(name).is_fifo():
+        open(name, "wb").close()
+
+
+def _is_special(name: str) -> bool:
+    """Whether it is a device, a pipe or a folder, which is never replaced. A bad path raises OSError."""
+    try:
+        return name.endswith("/") or not stat.S_ISREG(os.stat(name).st_mode)
+    except FileNotFoundError:
+        return False
+
+
+def _draft_beside(path: Path) -> Path:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path.with_name(f".proveout-{os.urandom(6).hex()}.tmp")
 
 
 def safe_cell(value: object) -> object:

@@ -1,12 +1,11 @@
 """The report of `--junit`: a suite for each experiment, and a case for each attempt."""
 
-import contextlib
-import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
+from proveout._cli.output.files import check_writable, writing
 from proveout._cli.output.wording import cause, failure_sentence, particulars, place
 from proveout._json.attempts import VERDICT_NAMES
 from proveout_common.text.display import written_out
@@ -35,19 +34,13 @@ class _Suite:
 
 
 class JunitReport:
+    """Gathers attempts while a run goes on, and writes them at its end."""
+
     def __init__(self, path: Path) -> None:
         """Raises OSError if the path cannot be written, so that this is known before anything is paid for."""
         self._suites: defaultdict[str, _Suite] = defaultdict(_Suite)
-        # A device or a pipe must be written to, not replaced.
-        in_place = path.exists() and not path.is_file()
-        self._path = path.absolute() if in_place else Path(os.path.realpath(path))
-        self._draft = None if in_place else self._path.with_name(f".proveout-{os.urandom(6).hex()}.tmp")
-        if self._draft is not None:
-            self._path.parent.mkdir(parents=True, exist_ok=True)
-            self._draft.touch()
-            self._draft.unlink()
-        elif not path.is_fifo():
-            path.open("wb").close()
+        self._path = str(path.absolute())
+        check_writable(self._path)
 
     def add(self, attempt: Attempt) -> None:
         with speaking(ENGLISH):
@@ -59,15 +52,8 @@ class JunitReport:
 
     def write(self, result: RunResult) -> None:
         """Replaces the file in one step, or raises OSError and leaves it as it was."""
-        try:
-            with open(self._draft or self._path, "w", encoding="utf-8") as file:
-                file.writelines(self._document(result))
-            if self._draft is not None:
-                self._draft.replace(self._path)
-        finally:
-            if self._draft is not None:
-                with contextlib.suppress(OSError):
-                    self._draft.unlink()
+        with writing(self._path) as file:
+            file.writelines(self._document(result))
 
     def _document(self, result: RunResult) -> Iterator[str]:
         suites = sorted(self._suites.items())

@@ -124,9 +124,17 @@ class Descriptor:
             return False
 
 
+def standard_output() -> Descriptor:
+    return Descriptor(1, sys.stdout.encoding, os.environ)
+
+
+def standard_error() -> Descriptor:
+    return Descriptor(2, sys.stderr.encoding, os.environ)
+
+
 def look() -> tuple[Style, int]:
     """The style and the width to lay standard output out for. Only a terminal has an edge."""
-    output = Descriptor(1, sys.stdout.encoding, os.environ)
+    output = standard_output()
     return (output.style, output.size()[0]) if output.is_terminal else (Style(), ENDLESS)
 
 

@@ -1,6 +1,7 @@
-"""A comparison as lines for a terminal or a log."""
+"""Lays a comparison's report out for a terminal or a log, or as GitHub's Markdown for a pull request."""
 
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Container, Iterator, Mapping
 
 from proveout._cli.compare.report import Report
 from proveout._cli.output.cells import cells, clip_middle, next_steps, table, titled_table, wrapped
@@ -13,6 +14,10 @@ from proveout_protos.runner_pb2 import FINDING_BETTER, FINDING_WORSE
 
 _ROLES: Mapping[int, str] = {FINDING_BETTER: "passed", FINDING_WORSE: "failed"}
 _SHORTEST_ID = 16
+
+
+# With the limit on rows, this keeps a report well under the 65,536 characters that a comment may have.
+_LONGEST_ID = 200
 
 
 def terminal_lines(report: Report, invocation: Invocation, style: Style, width: int) -> Iterator[str]:
@@ -50,7 +55,7 @@ def _quote(text: str) -> str:
 
 
 def _sides(rows: list[list[str]], style: Style, width: int) -> list[str]:
-    """Where a row for each side does not fit, each side gets a column, and then the differences go."""
+    """The table of both sides. Where rows do not fit, each side gets a column, and then B-A goes."""
     lines = titled_table(rows, style, right=range(2, len(rows[0])))
     if max(map(cells, lines)) <= width:
         return lines
@@ -63,7 +68,7 @@ def _sides(rows: list[list[str]], style: Style, width: int) -> list[str]:
 
 
 def _evals(rows: list[list[str]], style: Style, width: int) -> list[str]:
-    """To fit, ids lose their middle, and then the locators go, A's first."""
+    """A table of evals. To fit, ids lose their middle, and then the locators go, A's first."""
     for kept in ((1, 2, 3, 4), (1, 2, 4), (1, 2)):
         room = width - 2 - max(map(cells, table([[row[at] for at in kept] for row in rows], indent="  ")))
         if room >= min(_SHORTEST_ID, max(cells(row[0]) for row in rows)):
@@ -71,3 +76,38 @@ def _evals(rows: list[list[str]], style: Style, width: int) -> list[str]:
     rows = [[row[at] for at in (0, *kept)] for row in rows]
     clipped = [[clip_middle(name, max(room, _SHORTEST_ID), style.ellipsis), *rest] for name, *rest in rows]
     return [f"  {line}" for line in titled_table(clipped, style, right=range(1, 3))]
+
+
+def markdown_lines(report: Report) -> Iterator[str]:
+    """The report as Markdown. A user's text goes only in code spans, where it cannot be a link or HTML."""
+    yield from (f"### {report.headline(_code)}", "", report.estimate())
+    if sampling := report.sampling():
+        yield from ("", *sampling)
+    if gate := report.gate():
+        yield from ("", f"**{gate}**")
+    if sides := report.sides(_code_in_cell):
+        yield from ("", *_table(sides, right=range(2, len(sides[0]))))
+    for section in report.sections(_code_in_cell):
+        yield from ("", f"#### {section.title}", "", *_table(section.rows, right=(1, 2)))
+        if section.rest:
+            yield from ("", section.rest)
+    if notes := list(report.notes(_code)):
+        yield from ("", *(f"- {note}" for note in notes))
+
+
+def _table(rows: list[list[str]], right: Container[int]) -> Iterator[str]:
+    rule = ["--:" if index in right else "---" for index in range(len(rows[0]))]
+    return (f"| {' | '.join(row)} |" for row in (rows[0], rule, *rows[1:]))
+
+
+def _code(text: str) -> str:
+    text = one_line(text, _LONGEST_ID)
+    if "`" not in text:
+        return f"`{text or ' '}`"
+    fence = "`" * (max(map(len, re.findall("`+", text))) + 1)
+    return f"{fence} {text} {fence}"
+
+
+def _code_in_cell(text: str) -> str:
+    """A code span for a cell, which a bar would end. Renderers disagree on one after a backslash."""
+    return _code(text.replace("\\|", "\\x5c|")).replace("|", "\\|")
