@@ -53,9 +53,8 @@ def validate(value: object, schema: Mapping[str, Any], dialect: Any) -> Finding:
     except RecursionError:
         return unavailable("the schema refers to itself without end, or the value is nested too deeply")
     if error is None and formats.unknown:
-        return unavailable(
-            f"the schema's format {preview(formats.unknown)} cannot be checked; use a pattern in its place"
-        )
+        reason = N_("the schema's format {format} cannot be checked; use a pattern in its place")
+        return unavailable(reason.format(format=preview(formats.unknown)))
     if error is None:
         return passed(preview(value))
     message = excerpt(error.message.replace(repr(error.instance), preview(error.instance, 120), 1), 0, 400)

@@ -18,7 +18,7 @@ from proveout_common.rpc.variables import HostPort, is_loopback, misconfigured, 
 from proveout_common.serving.gate import Gate
 from proveout_common.serving.metrics import Metrics, Reading, answering
 from proveout_common.serving.server import Service, register_all
-from proveout_common.text.i18n import N_
+from proveout_common.text.i18n import N_, sentences
 
 _PORTS = {"runner": 7701, "sandbox": 7702, "judge": 7703}
 _MIB = 1024 * 1024
@@ -171,4 +171,4 @@ def _cannot_listen(place: HostPort, name: str, *, tls: bool = False) -> Exceptio
     """gRPC does not say why."""
     message = N_("Nothing can listen on {address}: it is taken, or not this host's. Change {name}.")
     keys = N_("Or else PROVEOUT_TLS_KEY has a password, or is not the key of PROVEOUT_TLS_CERT.")
-    return misconfigured(f"{message.format(address=place, name=name)} {keys if tls else ''}".strip())
+    return misconfigured(sentences(message.format(address=place, name=name), keys if tls else ""))

@@ -43,7 +43,8 @@ def pgettext(context: str, message: str) -> str:
 class Templated(str):
     """English text that keeps its template and arguments, each of which may be such a text in turn.
 
-    `format`, `+`, `str` and `joined` keep them. An f-string, a slice and any other method give bare English.
+    `format`, `+`, `str`, `joined` and `sentences` keep them. An f-string, a slice and any other method
+    give bare English, and `tools/messages.py check` lists where that happens.
     """
 
     template: str
@@ -81,12 +82,16 @@ def N_(message: str) -> str:
 
 def joined(separator: str, texts: Iterable[str]) -> str:
     """Like `separator.join`, but it keeps the templates and leaves out empty texts."""
-    parts = [part for text in texts if text for part in (separator, text)][1:]
-    parts = [part for part in parts if part]
-    if len(parts) == 1 or not any(isinstance(part, Templated) for part in parts):
-        return parts[0] if len(parts) == 1 else "".join(parts)
-    arguments = {str(number): part for number, part in enumerate(parts)}
+    parts = [part for text in filter(None, texts) for part in (separator, text)][1:]
+    if not any(isinstance(part, Templated) for part in parts):
+        return "".join(parts)
+    arguments = {str(number): part for number, part in enumerate(parts) if part}
     return Templated("".join(f"{{{name}}}" for name in arguments), arguments)
+
+
+def sentences(*texts: str) -> str:
+    """One message of several, with a space between them."""
+    return joined(" ", texts)
 
 
 def translated(text: str) -> str:

@@ -5,24 +5,27 @@ text that it fills in to. So one that no longer fits is never shown, and a text 
 """
 
 from collections.abc import Callable, Iterable
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from google.protobuf.message import Message
 
 from proveout_common.text.i18n import PLACEHOLDER, Templated, rewritten, translated
 from proveout_protos.model_pb2 import Diagnostic, Error, Template
+
+if TYPE_CHECKING:
+    from proveout_protos.runner_pb2 import Wait
 
 _DEEPEST = 16
 _MOST_PLACEHOLDERS = 100
 # A template may name an argument several times, so nested ones could fill in to a text of any size.
 _MOST_GROWTH = 8
 
+_Proto = TypeVar("_Proto", bound=Message)
 
-class HasMessage(Protocol):
-    """An Error, a Diagnostic or a Wait."""
 
-    message: str
-
-    @property
-    def templates(self) -> Any: ...
+def with_templates(kind: type[_Proto], **fields: Any) -> _Proto:
+    """Makes a proto that has these fields, and the templates of those that are `Templated`."""
+    return kind(**fields, templates=templates_of(*fields.values()))
 
 
 def new_error(code: str, message: str, **fields: Any) -> Error:
@@ -37,22 +40,30 @@ def new_warning(code: str, message: str, **fields: Any) -> Diagnostic:
     return warning
 
 
-def message_of(holder: HasMessage) -> str:
+def message_of(holder: "Error | Diagnostic | Wait") -> str:
     """Its message, with the template. Use this to pass a message on, or to put it into another."""
     return with_template(holder.message, holder.templates)
 
 
-def translated_message(holder: HasMessage) -> str:
+def translated_message(holder: "Error | Diagnostic | Wait") -> str:
     return translated(message_of(holder))
 
 
-def set_message(holder: HasMessage, message: str) -> None:
-    """Replaces its message and that message's template. The templates of an error's causes stay."""
-    message = rewritten(message, _encodable)
-    causes = [with_template(cause, holder.templates) for cause in getattr(holder, "causes", ())]
-    holder.message = message
-    del holder.templates[:]
-    holder.templates.extend(templates_of(message, *causes))
+def set_message(holder: Error | Diagnostic, message: str) -> None:
+    set_text(holder, "message", message)
+
+
+def set_text(holder: Any, field: str, text: str) -> None:
+    """Sets a text of a proto that has `templates`. Those of texts that it no longer holds are dropped."""
+    text = rewritten(text, _encodable)
+    setattr(holder, field, text)
+    if holder.templates:
+        held = [value for _, value in holder.ListFields() if isinstance(value, str)]
+        held += getattr(holder, "causes", ())
+        kept = [old for old in map(_from_wire, holder.templates) if old in held and old != text]
+        del holder.templates[:]
+        holder.templates.extend(templates_of(*kept))
+    holder.templates.extend(templates_of(text))
 
 
 def add_cause(error: Error, cause: str) -> None:
@@ -60,7 +71,7 @@ def add_cause(error: Error, cause: str) -> None:
     error.templates.extend(templates_of(cause))
 
 
-def templates_of(*texts: str) -> list[Template]:
+def templates_of(*texts: object) -> list[Template]:
     """For the field `templates` of a proto that holds these texts."""
     return [_to_wire(text, _DEEPEST) for text in texts if isinstance(text, Templated)]
 
