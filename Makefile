@@ -15,7 +15,7 @@ DEMO := examples/humaneval
 # Many tests wait on other processes, so this is more than a small machine's cores.
 TEST_PROCESSES ?= 4
 
-.PHONY: agents demo setup protos test test-cluster test-fast test-llama test-lowest test-portable bench soak fuzz lint lock messages release release-protos rust
+.PHONY: agents demo docs setup protos test test-cluster test-fast test-llama test-lowest test-portable bench soak fuzz lint lock messages release release-protos rust
 
 demo: setup
 	@echo "HumanEval's 164 tasks, with two scripts for agents: one should pass them all, and one none."
@@ -102,11 +102,25 @@ lint: setup
 	$(BIN)/buf breaking proto --against $(RELEASED_PROTOS)
 	cd core-rs && cargo fmt --check && cargo clippy --locked --all-targets --quiet -- -D warnings
 
+# The manual as a site. It fails on a broken link or anchor, and so on a link that leaves docs/.
+# It is built from a copy, since Zensical takes the .cache beside its settings for its own.
+docs: .cache/docs/installed
+	rm -rf .cache/manual && mkdir .cache/manual && cp -R docs tools/site.yml .cache/manual/
+	.cache/docs/bin/zensical build --strict --config-file .cache/manual/site.yml
+	@echo "To read it: python3 -m http.server --bind 127.0.0.1 --directory .cache/manual/site"
+
+.cache/docs/installed: requirements-docs.lock | $(UV)
+	@$(UV) venv --quiet --allow-existing --python '>=3.11' .cache/docs
+	@$(UV) pip sync --quiet --python .cache/docs/bin/python requirements-docs.lock
+	@touch $@
+
 # Pins every Python dependency again, after a change to pyproject.toml.
 lock: | $(UV)
 	$(UV) pip compile --quiet --universal --python-version 3.11 --group dev --no-annotate \
 		$(addprefix --extra ,$(EXTRAS)) \
 		--custom-compile-command "make lock" --output-file requirements.lock pyproject.toml
+	$(UV) pip compile --quiet --universal --python-version 3.11 --group docs --no-annotate \
+		--custom-compile-command "make lock" --output-file requirements-docs.lock
 
 # Records the public names, the protos and, for a new format, a store: what later versions must keep.
 release: release-protos

@@ -1,4 +1,4 @@
-# proveout on one Docker host: runs that share PostgreSQL, S3, a broker and a judge. See docs/compose.md.
+# proveout on one Docker host: runs that share PostgreSQL, S3, a broker and a judge. See docs/operations/services.md.
 
 x-proveout: &proveout
   image: ${PROVEOUT_IMAGE:-proveout}

@@ -1,4 +1,4 @@
-# A database to try the chart with. Its results end with its Pod. See docs/kubernetes.md.
+# A database to try the chart with. Its results end with its Pod. See docs/operations/kubernetes.md.
 apiVersion: v1
 kind: Service
 metadata: {name: postgres}

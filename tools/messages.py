@@ -1,4 +1,4 @@
-"""Keeps the translations in step with the source. docs/languages.md describes the work.
+"""Keeps the translations in step with the source. CONTRIBUTING.md describes the work.
 
 update [AREA...]   rewrite the catalogues from the source, then check and compile them
 check [AREA...]    list each message that is missing, fuzzy, stale or has other placeholders

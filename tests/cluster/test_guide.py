@@ -1,4 +1,4 @@
-"""Follows docs/kubernetes.md, command by command, to HumanEval's results."""
+"""Follows docs/operations/kubernetes.md, command by command, to HumanEval's results."""
 
 import gzip
 import json
@@ -34,7 +34,7 @@ docker() {
 
 
 def commands_of_the_guide():
-    guide = (CHECKOUT / "docs/kubernetes.md").read_text().split("\n## ")[1]
+    guide = (CHECKOUT / "docs/operations/kubernetes.md").read_text().split("\n## ")[1]
     return "".join(re.findall(r"```sh\n(.*?)```", guide, re.DOTALL))
 
 

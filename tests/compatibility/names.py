@@ -32,10 +32,9 @@ def python_names():
 
 
 def extension_names():
-    """Those names, members and parameters that the code of a page shows, if it names their module."""
+    """Those names, members and parameters that the manual shows in a section that names their module."""
     for module in map(importlib.import_module, _EXTENSION_MODULES):
-        pages = [page for page in manual.PAGES if module.__name__ in manual.text_of(page)]
-        code = [text for page in pages for text in _code_of(page)]
+        code = manual.code_of_sections(mentioning=module.__name__)
         shown = set(re.findall(r"\w+", " ".join(code)))
         for name in module.__all__:
             value, path = getattr(module, name), f"{module.__name__}.{name}"
@@ -49,10 +48,6 @@ def extension_names():
 def _attributes(value):
     """The public attributes that a class sets on its instances."""
     return re.findall(r"self\.([a-z]\w*)(?:: .*)? = ", inspect.getsource(value))
-
-
-def _code_of(page):
-    return [*manual.code_spans(page), *(block.text for block in manual.blocks(page, "python"))]
 
 
 def _described(name, value):

@@ -31,7 +31,7 @@ def test_each_json_field_is_in_the_reference(present):
     ]
     fields = {line.rpartition(".")[2] for line in fixed if line.startswith("json ")}
 
-    assert sorted(fields - set(code_spans("docs/json.md"))) == []
+    assert sorted(fields - set(code_spans("docs/reference/json.md"))) == []
 
 
 def test_adapters_and_providers_are_recorded_as_far_as_the_manual_shows_them(present):

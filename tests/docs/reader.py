@@ -22,7 +22,7 @@ class Reader:
         """A `text` block holds lines that the commands before it print, in that order."""
         for block in blocks:
             if block.path:
-                (self.folder / block.path).parent.mkdir(exist_ok=True)
+                (self.folder / block.path).parent.mkdir(parents=True, exist_ok=True)
                 (self.folder / block.path).write_text(block.text, "utf-8")
             elif block.language == "sh":
                 self.printed = ""

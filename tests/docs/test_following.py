@@ -1,4 +1,4 @@
-"""The README and the tutorial, followed as they are written."""
+"""The README and the guide, followed as they are written."""
 
 import re
 import subprocess
@@ -10,7 +10,7 @@ from proveout.testing import ModelServer, Say
 from tests.docs.reader import Reader
 from tests.support.bubblewrap import need_bubblewrap
 from tests.support.coding_agents import AGENTS
-from tests.support.manual import blocks
+from tests.support.manual import PAGES, blocks
 
 
 def readme_parts():
@@ -27,9 +27,9 @@ def test_the_readme_gets_to_a_first_result_which_the_client_reads(project):
 
     assert "4 passed" in reader.printed
 
-    own_report = [sys.executable, "-c", blocks("docs/client.md", "python")[1].text]
+    own_report = [sys.executable, "-c", blocks("docs/guide/results.md", "python")[-1].text]
     printed = subprocess.check_output(own_report, cwd=reader.folder, env=project.env, text=True)
-    assert printed.startswith("scripted 1.0 [0.397")
+    assert re.fullmatch(r"scripted \[0\.397\d*, 1\.0\] 1\.0", printed.splitlines()[-1])
 
 
 @pytest.mark.agents
@@ -48,10 +48,35 @@ def test_the_readmes_eval_has_no_hole_and_codex_passes_it(project):
     assert (project.root / "report/index.html").exists()
 
 
+def answer(request):
+    """Plays the guide's agent and its judge."""
+    return "It is Lima." if "Peru" in request.prompt else '{"reasoning": "It does.", "score": 1}'
+
+
+# By page, something that its last commands print. The tutorial has tests of its own.
+GUIDE = {
+    "docs/guide/agents.md": "3 passed",
+    "docs/guide/evals.md": "3 passed",
+    "docs/guide/judge.md": "labels.csv",
+    "docs/guide/results.md": "basics/add",
+    "docs/guide/sandboxes.md": "The probes found no hole.",
+}
+
+
+@pytest.mark.timeout(600)
+@pytest.mark.parametrize("page", [page for page in PAGES if "/guide/" in page and "tutorial" not in page])
+def test_each_page_of_the_guide_runs_in_an_empty_folder(page, project):
+    with ModelServer(answer, api_key="a-key-for-the-guide") as model:
+        reader = Reader(project, OPENAI_BASE_URL=model.base_url, OPENAI_API_KEY="a-key-for-the-guide")
+        reader.follow(blocks(page))
+
+    assert GUIDE[page] in reader.printed
+
+
 @pytest.mark.timeout(600)
 def test_the_tutorial_ends_in_a_gate_that_refuses_harm(project):
     reader = Reader(project)
-    reader.follow(blocks("docs/tutorial.md"))
+    reader.follow(blocks("docs/guide/tutorial.md"))
 
     assert "The regression gate is missed" in reader.printed
     assert 'failures="7"' in (reader.folder / "junit.xml").read_text()
@@ -59,8 +84,8 @@ def test_the_tutorial_ends_in_a_gate_that_refuses_harm(project):
 
 @pytest.mark.timeout(600)
 def test_the_tutorials_gate_refuses_harm_done_in_a_package_beside_the_project(project):
-    saved = {block.path: block.text for block in blocks("docs/tutorial.md") if block.path}
-    beliefs = [block.text for block in blocks("docs/tutorial.md") if block.path == "belief.py"]
+    saved = {block.path: block.text for block in blocks("docs/guide/tutorial.md") if block.path}
+    beliefs = [block.text for block in blocks("docs/guide/tutorial.md") if block.path == "belief.py"]
     project.write("src/belief/__init__.py", beliefs[-2])
     for path in ("evals/quiz.py", "experiments/assistant.py", "gate.sh"):
         project.write(f"leap/{path}", saved[path])

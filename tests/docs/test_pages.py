@@ -21,8 +21,9 @@ from proveout._cli import grammar
 from proveout._project.settings import read_config
 from proveout._sdk.context import CheckedSandbox
 from proveout._sdk.judge import JudgeChecks
-from tests.support.manual import CHECKOUT, PAGES, anchors, blocks, code_spans, links
+from tests.support.manual import CHECKOUT, PAGES, anchors, blocks, code_spans, links, text_of
 
+MANUAL = [page for page in PAGES if page.startswith("docs/")]
 each_page = pytest.mark.parametrize("page", PAGES)
 
 
@@ -45,7 +46,32 @@ def test_links_lead_to_a_file_and_a_heading(page):
 
 def test_the_readme_links_every_page():
     linked = {urlsplit(link).path for link in links("README.md")}
-    assert [page for page in PAGES if page.startswith("docs/") and page not in linked] == []
+    assert [page for page in MANUAL if page not in linked] == []
+
+
+def test_the_sites_menu_has_every_page():
+    menu = re.findall(r"\S+\.md$", text_of("tools/site.yml"), re.M)
+    assert sorted(f"docs/{page}" for page in menu) == sorted(MANUAL)
+
+
+def test_each_page_that_any_file_names_exists():
+    search = ["git", "grep", "-Io", "--untracked", "-E", r"(^|[^[:alnum:]])docs/[[:alnum:]_/-]+\.md"]
+    found = subprocess.check_output(search, cwd=CHECKOUT, text=True).splitlines()
+    assert [line for line in found if line[line.rindex("docs/") :] not in MANUAL] == []
+
+
+@pytest.mark.parametrize("page", MANUAL)
+def test_each_path_into_the_repository_exists(page):
+    folders = "bench|deploy|examples|proto|services|tools"
+    paths = [span.split()[0] for span in code_spans(page) if re.match(rf"({folders})/", span)]
+    # The user makes that one.
+    assert [path for path in paths if path != "deploy/.env" and not (CHECKOUT / path).exists()] == []
+
+
+def test_each_page_of_the_guide_opens_with_an_example():
+    for page in MANUAL:
+        if page.startswith("docs/guide/"):
+            assert "```sh" in text_of(page).partition("\n## ")[0], page
 
 
 def shell_lines(page):
@@ -156,18 +182,16 @@ def is_whole(block):
     starts = re.search(
         r"^(@evaluation|@agent|experiment =|evals =|class |\w+\(|with Model)", block.text, re.M
     )
-    return starts and not block.place.startswith(("README.md", "docs/tutorial.md"))
+    return starts and not block.place.startswith(("README.md", "docs/guide/"))
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if any(map(is_whole, blocks(page, "python")))])
 def test_whole_python_blocks_run(page, project, monkeypatch):
     """A page's blocks share their names, as they do for its reader."""
-    project.write("data/capitals.csv", "country,capital\nPeru,Lima\n")
     project.write("tasks/fix-git/task.toml", '[environment]\ndocker_image = "debian"\n')
     project.write("tasks/fix-git/instruction.md", "Fix it.\n")
     project.write("tasks/fix-git/tests/test.sh", "#!/bin/sh\n")
     monkeypatch.chdir(project.root)
-    monkeypatch.setenv("COLLECTOR_TOKEN", "secret")
-    names = PUBLIC | {"__name__": "page", "mine": proveout.agent(lambda message: message)}
+    names = PUBLIC | {"__name__": "page"}
     for block in filter(is_whole, blocks(page, "python")):
         exec(compile(block.text, block.place, "exec"), names)

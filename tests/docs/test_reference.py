@@ -38,9 +38,9 @@ def has_word(text, word):
 
 
 def python_rows():
-    """By module and name, the rows of docs/python.md whose first cell has that name."""
+    """By module and name, the rows of docs/reference/python.md whose first cell has that name."""
     found = defaultdict(str)
-    for section in text_of("docs/python.md").split("\n## `")[1:]:
+    for section in text_of("docs/reference/python.md").split("\n## `")[1:]:
         for first, rest in re.findall(r"^\|(.*?)\|(.*)", section, re.M):
             for name in re.findall(r"`(\w+)", first):
                 found[section.partition("`")[0], name] += first + rest
@@ -58,7 +58,7 @@ def test_each_python_name_member_and_parameter_is_in_its_row():
         name, *members = path.removeprefix(f"{module}.").split(".")
         row = documented.get((module, name), "")
         if members and name == "Client":
-            row += text_of("docs/client.md")
+            row += "".join(text for (owner, _), text in documented.items() if owner == "proveout.client")
         elif members and name == "otlp":
             row += documented["proveout", "Reporter"]
         if not all(has_word(row, word) for word in (name, *members, parameter) if word):
@@ -68,8 +68,11 @@ def test_each_python_name_member_and_parameter_is_in_its_row():
 
 def test_each_documented_signature_is_the_real_one():
     for (module, name), row in python_rows().items():
-        if written := re.match(rf" `{name}\((.*?)\)`", row):
-            real = inspect.signature(getattr(importlib.import_module(module), name)).parameters.values()
+        if written := re.search(rf"`{name}\((.*?)\)`", row):
+            owner = importlib.import_module(module)
+            if module == "proveout.client" and not hasattr(owner, name):
+                owner = object.__new__(owner.Client)
+            real = inspect.signature(getattr(owner, name)).parameters.values()
             expected = [one.name + "=" * (one.default is not one.empty) for one in real]
             assert re.findall(r"\w+=?", written[1]) == expected, name
 
@@ -80,21 +83,21 @@ def test_each_command_has_a_row_with_just_its_flags():
         command, _, flag = line.removeprefix("command proveout ").partition(" -")
         if flag and "=" not in flag:
             real[command] |= {f"-{flag}"} - {"-h", "--help", "--results"}
-    table = text_of("docs/cli.md").partition("\n## ")[0]
+    table = text_of("docs/reference/cli.md").partition("\n## ")[0]
     found = re.findall(r"^\| \[?`([a-z]+(?: [a-z]+)?).*\|(.*)\|$", table, re.M)
     assert {command: set(re.findall(r"--[\w-]+", flags)) for command, flags in found} == real
 
 
 def test_each_key_of_the_settings_has_a_row():
     for key, inner in settings._SCHEMA.items():
-        (row,) = (row for row in rows("docs/configuration.md") if re.match(rf"\| `\[?{key}\b", row))
+        (row,) = (row for row in rows("docs/reference/configuration.md") if re.match(rf"\| `\[?{key}\b", row))
         inner_keys = inner.get("*", inner) if isinstance(inner, dict) else ()
         assert [one for one in inner_keys if not has_word(row, one)] == []
 
 
 def test_each_variable_is_listed():
     used = {name for source in sources() for name in re.findall(r"\bPROVEOUT_[A-Z_]*[A-Z]\b", source)}
-    listed = set(code_spans("docs/configuration.md"))
+    listed = set(code_spans("docs/reference/configuration.md"))
     assert sorted(used - listed - {f"{name}_FILE" for name in listed if name.endswith("_TOKEN")}) == []
 
 
@@ -110,7 +113,7 @@ def codes_given_in(source):
 def test_each_code_is_listed_and_each_listed_one_exists():
     coded = [source for source in sources() if re.search(f'"{_CODE.pattern}"', source)]
     used = {code for source in coded for code in codes_given_in(source) if _CODE.fullmatch(str(code))}
-    listed = {span for span in code_spans("docs/errors.md") if _CODE.fullmatch(span)}
+    listed = {span for span in code_spans("docs/reference/errors.md") if _CODE.fullmatch(span)}
     assert sorted(used - listed) == []
     # Some are put together from a subject and an ending.
     guest = [path.read_text("utf-8") for path in (CHECKOUT / "core-rs/guest/src").rglob("*.rs")]

@@ -1,4 +1,4 @@
-"""A client and a worker in Go, and the grpcurl lines of docs/grpc.md, against a served runner."""
+"""A client and a worker in Go, and the grpcurl lines of docs/reference/grpc.md, against a served runner."""
 
 import contextlib
 import json
@@ -87,7 +87,7 @@ def test_a_go_client_runs_the_eval_of_a_go_worker_over_tls(tmp_path):
 
 def test_the_grpcurl_lines_of_the_docs_work_with_no_token_set_up(tmp_path):
     need("grpcurl", "jq")
-    script = "".join(re.findall(r"```sh\n(.*?)```", (CHECKOUT / "docs/grpc.md").read_text(), re.DOTALL))
+    script = "".join(re.findall(r"```sh\n(.*?)```", (CHECKOUT / "docs/reference/grpc.md").read_text(), re.DOTALL))
 
     with runner_and_worker(tmp_path, token="") as run:
         done = run("bash", "-euo", "pipefail", "-c", script)
@@ -106,6 +106,6 @@ def test_the_grpcurl_lines_of_the_docs_work_with_no_token_set_up(tmp_path):
 
 
 def test_the_docs_name_every_call():
-    named = set(re.findall(r"`(\w+)`", (CHECKOUT / "docs/grpc.md").read_text()))
+    named = set(re.findall(r"`(\w+)`", (CHECKOUT / "docs/reference/grpc.md").read_text()))
     protos = "".join(file.read_text() for file in (CHECKOUT / "proto/proveout/v1").glob("*.proto"))
     assert set(re.findall(r"^ +rpc (\w+)", protos, re.MULTILINE)) - named == set()

@@ -76,5 +76,5 @@ def events_of(shown, type):
 
 
 def documented_adapter():
-    """The Python and the TOML of docs/adapters.md."""
-    return [block.text for block in blocks("docs/adapters.md", "python", "toml")]
+    """The Python and the TOML of the adapter with which docs/reference/agents.md ends."""
+    return [block.text for block in blocks("docs/reference/agents.md", "python", "toml")[-2:]]

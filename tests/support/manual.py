@@ -11,9 +11,10 @@ from markdown_it import MarkdownIt
 CHECKOUT = Path(__file__).resolve().parents[2]
 PAGES = [
     str(path.relative_to(CHECKOUT))
-    for pattern in ("README.md", "docs/*.md", "examples/*/README.md")
+    for pattern in ("README.md", "docs/**/*.md", "examples/*/README.md")
     for path in sorted(CHECKOUT.glob(pattern))
 ]
+_MARKDOWN = MarkdownIt("commonmark").enable("table")
 
 
 class Block(NamedTuple):
@@ -35,7 +36,7 @@ def text_of(page):
 
 @functools.cache
 def _tokens(page):
-    return MarkdownIt("commonmark").enable("table").parse(text_of(page))
+    return _MARKDOWN.parse(text_of(page))
 
 
 def _inline(page, *types):
@@ -50,6 +51,14 @@ def blocks(page, *languages):
 
 def code_spans(page):
     return [token.content for token in _inline(page, "code_inline")]
+
+
+def code_of_sections(mentioning):
+    """The code spans and Python blocks of each section of any page that has this text."""
+    parts = [part for page in PAGES for part in text_of(page).split("\n## ") if mentioning in part]
+    tokens = [token for part in parts for token in _MARKDOWN.parse(part)]
+    spans = [child for token in tokens for child in token.children or () if child.type == "code_inline"]
+    return [token.content for token in (*spans, *(one for one in tokens if one.info == "python"))]
 
 
 def links(page):

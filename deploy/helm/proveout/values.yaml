@@ -1,4 +1,4 @@
-# See docs/kubernetes.md.
+# See docs/operations/kubernetes.md.
 
 # Built from deploy/Dockerfile. Required.
 image: ""

@@ -1,12 +1,11 @@
-import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 from proveout import Client
 from proveout.client import ClientError
+from tests.support.manual import blocks
 from tests.support.project import wait_until
 
 
@@ -28,9 +27,8 @@ def test_its_data_are_the_json_lines(echo):
 
 
 def test_the_example_in_the_manual_runs(project):
-    manual = (Path(__file__).parents[3] / "docs" / "client.md").read_text()
     project.cli("init")
-    example = [sys.executable, "-c", re.search(r"```python\n(.*?)```", manual, re.S)[1]]
+    example = [sys.executable, "-c", blocks("docs/guide/results.md", "python")[-1].text]
     done = subprocess.run(example, cwd=project.root, capture_output=True, text=True, check=True)
     assert (done.stdout.count(" passed @"), done.stdout.split()[-1], done.stderr) == (6, "1.0", "")
 

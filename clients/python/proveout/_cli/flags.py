@@ -98,7 +98,7 @@ def check_flags(parser: Parser) -> None:
     parser.takes_targets()
     parser.epilog = _(
         "The reference must pass, and an idle agent and each cheat must fail. No agent is called.\n"
-        "It exits with 1 if that is not so, or is not known. docs/check.md lists the probes."
+        "It exits with 1 if that is not so, or is not known. docs/reference/cli.md lists the probes."
     )
     add = parser.add_argument
     _tag_flag(parser)
@@ -281,7 +281,7 @@ def serve_flags(parser: Parser) -> None:
         "PROVEOUT_HTTP_LISTEN": _("host:port for /healthz, /readyz and /metrics"),
     }
     lines = [f"  {name:22}{meaning}" for name, meaning in variables.items()]
-    parser.epilog = "\n".join([_("variables (docs/services.md has the rest):"), *lines])
+    parser.epilog = "\n".join([_("variables (docs/operations/services.md has the rest):"), *lines])
 
 
 def _json_flag(parser: Parser) -> None:

@@ -1,4 +1,4 @@
-"""A deployed agent: each turn is one POST. docs/protocols.md has the contract."""
+"""A deployed agent: each turn is one POST. docs/reference/agents.md has the contract."""
 
 import json
 import uuid

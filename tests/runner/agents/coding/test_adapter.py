@@ -1,4 +1,4 @@
-"""The adapter that docs/adapters.md shows, installed as it says, drives the real mini-swe-agent."""
+"""The adapter that docs/reference/agents.md shows, installed as it says, drives the real mini-swe-agent."""
 
 import tomllib
 
