@@ -87,7 +87,9 @@ def test_a_go_client_runs_the_eval_of_a_go_worker_over_tls(tmp_path):
 
 def test_the_grpcurl_lines_of_the_docs_work_with_no_token_set_up(tmp_path):
     need("grpcurl", "jq")
-    script = "".join(re.findall(r"```sh\n(.*?)```", (CHECKOUT / "docs/reference/grpc.md").read_text(), re.DOTALL))
+    script = "".join(
+        re.findall(r"```sh\n(.*?)```", (CHECKOUT / "docs/reference/grpc.md").read_text(), re.DOTALL)
+    )
 
     with runner_and_worker(tmp_path, token="") as run:
         done = run("bash", "-euo", "pipefail", "-c", script)
