@@ -12,7 +12,7 @@ import openai
 import pytest
 
 from proveout.testing import HttpError, ModelServer, Say, Tokens, ToolCall
-from proveout.testing._script_file import read_script
+from proveout.testing.__main__ import read_script
 
 USAGE = Tokens(input=100, cache_read=900, cache_write=50, output=200, reasoning=30)
 SCRIPT = [

@@ -27,12 +27,12 @@ _ARGPARSE_MESSAGES = (
 
 
 def translate_argparse() -> None:
-    """For the whole process: argparse takes its words from a global, and has no other way in."""
+    """Has argparse speak the user's language, in the whole process: it takes its words from a global."""
     vars(argparse)["_"] = lambda message: _(message) if message in _ARGPARSE_MESSAGES else message
 
 
 class Parser(argparse.ArgumentParser):
-    """Takes flags between positionals, and no abbreviations. All positionals go to `targets`."""
+    """A parser that takes flags between positionals, and no abbreviations. Positionals go to `targets`."""
 
     def __init__(self, prog: str, usage: str, description: str, epilog: str | None = None) -> None:
         super().__init__(
@@ -45,7 +45,7 @@ class Parser(argparse.ArgumentParser):
         self._most_targets = most
 
     def add_attached(self, flag: str, choices: Sequence[str], help: str) -> None:
-        """A flag whose value, if it has one, follows an "=". Bare, it means the first choice."""
+        """Adds a flag whose value, if it has one, follows an "=". Bare, it means the first choice."""
         self.set_bare_value(flag, choices[0])
         self.add_argument(flag, choices=choices, metavar=f"[={'|'.join(choices)}]", help=help)
 
@@ -80,7 +80,7 @@ class Parser(argparse.ArgumentParser):
         self.exit(2, f"{problem}\n{self.format_usage()}{advice}\n")
 
     def format_help(self) -> str:
-        """With the language's own colon after argparse's heading."""
+        """The help, with the language's own colon after argparse's heading."""
         return super().format_help().replace(f"\n{_('options')}:\n", f"\n{_('options:')}\n")
 
 

@@ -69,7 +69,7 @@ def _examine(results: str | None) -> Iterator[Finding]:
 def _beyond_the_store(
     connection: Connection, project: Project, experiments: Sequence[ExperimentListing]
 ) -> Iterator[Finding]:
-    """A remote service has its own keys, and a remote runner its own broker and judge."""
+    """Tries sandboxes, keys and judges. A remote service has its own keys, which are not tried here."""
     remote = connection.remote
     unseen = {"sandbox", "judge"}.difference(remote) if "runner" in remote else set()
     for service in sorted(unseen):
@@ -147,7 +147,7 @@ def _providers(connection: Connection, experiments: Sequence[ExperimentListing])
 def _keys(
     project: Project, experiments: Sequence[ExperimentListing], judges: Sequence[tuple[JudgeSettings, bool]]
 ) -> Iterator[Finding]:
-    """Each key that the project would send, and where to."""
+    """Whether each key that the project would send is set, and where it would go."""
     upstreams = [(each.upstream, "model", True) for each in experiments if each.HasField("upstream")]
     upstreams += [(judge_upstream(judge), "judge", used) for judge, used in judges if judge.model]
     needed = {each.api_key_env for each in experiments if not each.HasField("upstream")}

@@ -31,7 +31,7 @@ def report(failure: Exception, results: str | None) -> int:
 
 
 def explained(failure: Exception, results: str | None) -> tuple[Error, int]:
-    """The error, in English like the runner's since it may go into a report, and the exit code."""
+    """An exception as an Error and an exit code. It is in English, since it may go into a report."""
     if isinstance(failure, grpc.RpcError):
         failure = Fault.from_rpc(failure, "proveout")
     if isinstance(failure, Fault):
@@ -73,7 +73,7 @@ def _save_traceback(failure: Exception, results: str | None) -> Path | None:
 
 
 def _logs_folder(results: str | None) -> Path:
-    """Beside the store that exists. A fault is no reason to make one."""
+    """The folder of logs in the store that exists. A fault is no reason to make a store."""
     here = Path.cwd()
     stores = [Path(results)] if results else [folder / ".proveout" for folder in (here, *here.parents)]
     logs = next((store for store in stores if store.is_dir()), stores[0]) / "logs"

@@ -1,4 +1,4 @@
-"""Every command and its flags. This imports nothing heavy, so that `--help` is quick."""
+"""The table of commands, and the parsing that picks one. It imports nothing heavy, so `--help` is quick."""
 
 import argparse
 from collections.abc import Callable, Mapping, Sequence

@@ -1,1 +1,1 @@
-"""The connection to the services, embedded or remote."""
+"""How the command line and `Client` reach the services, embedded or remote."""

@@ -1,4 +1,4 @@
-"""A project's link to the services: their stubs, and a pool of workers for each run."""
+"""A project's connection to the services, for the command line and for `Client`."""
 
 import contextlib
 import os
@@ -37,6 +37,11 @@ _Result = TypeVar("_Result")
 
 
 class Connection:
+    """Gives a stub of each service, and starts the workers that a run needs.
+
+    A service that has an address is remote, and the others run in this process. `results` is `--results`.
+    """
+
     def __init__(self, project: Project, results: str | None = None) -> None:
         self._project = project
         self.results = _store_place(project, results)
@@ -71,7 +76,7 @@ class Connection:
 
     @property
     def has_no_store(self) -> bool:
-        """As far as can be told without the services."""
+        """Whether the store is known not to exist, without starting the services."""
         return "runner" not in self.remote and isinstance(self.results, Path) and not self.results.exists()
 
     @property
@@ -88,7 +93,7 @@ class Connection:
 
     @property
     def brokers(self) -> list[SandboxStub]:
-        """One for each replica that answers."""
+        """A stub for each replica of the sandbox broker that answers."""
         return [SandboxStub(channel) for channel in self._channels("sandbox")]
 
     @property
@@ -116,6 +121,7 @@ class Connection:
             return self.runner.Accept(request)
 
     def start_run(self, selection: Selection, options: runner_pb2.RunOptions) -> str:
+        """Starts a run and its workers, and returns the run's id."""
         launcher = self._launch()
         group = self._project.environ.get("PROVEOUT_GROUP", "")
         options.group = options.group or os.fsencode(group).decode(errors="replace")
@@ -133,14 +139,15 @@ class Connection:
             request_id=launcher.pool,
         )
         with _runner_faults():
-            run = self._insisting(lambda: self._start(request))
+            run = self._retrying(lambda: self._start(request))
         self._launchers[run] = launcher
         return run
 
     def watch(self, run: str) -> Iterator[runner_pb2.WatchRunResponse]:
+        """A run's events until its result. A remote runner's go on after a broken link."""
         with _runner_faults():
             if peer := self.remote.get("runner"):
-                yield from remote.resuming(peer, self.runner, run)
+                yield from remote.watch_run(peer, self.runner, run)
             else:
                 call = self.runner.WatchRun(runner_pb2.WatchRunRequest(run=run))
                 try:
@@ -152,11 +159,12 @@ class Connection:
 
     def cancel(self, run: str) -> None:
         with _runner_faults():
-            self._insisting(lambda: self.runner.CancelRun(runner_pb2.CancelRunRequest(run=run)))
+            self._retrying(lambda: self.runner.CancelRun(runner_pb2.CancelRunRequest(run=run)))
 
     def answer(self, run: str, *, keep: bool) -> None:
+        """Answers the run's question: whether to keep stored attempts that would run again."""
         with _runner_faults():
-            self._insisting(lambda: self.runner.AnswerRun(runner_pb2.AnswerRunRequest(run=run, keep=keep)))
+            self._retrying(lambda: self.runner.AnswerRun(runner_pb2.AnswerRunRequest(run=run, keep=keep)))
 
     def _launch(self) -> Launcher:
         environ = self._project.environ
@@ -186,8 +194,8 @@ class Connection:
             )
             raise Fault("runner-too-old", message) from None
 
-    def _insisting(self, call: Callable[[], _Result]) -> _Result:
-        return remote.insisting(self.remote["runner"], call) if "runner" in self.remote else call()
+    def _retrying(self, call: Callable[[], _Result]) -> _Result:
+        return remote.retrying(self.remote["runner"], call) if "runner" in self.remote else call()
 
     def _end_remote_runs(self) -> None:
         """If the runner cannot be told, it cancels them itself once it misses their launchers."""
@@ -227,7 +235,7 @@ def _runner_faults() -> Iterator[None]:
 
 
 def _store_place(project: Project, flag: str | None) -> StorePlace:
-    """A flag is relative to where it was typed, and a setting to the project's root."""
+    """Where the store is. A flag is relative to where it was typed, and a setting to the project's root."""
     place = flag or project.environ.get("PROVEOUT_RESULTS") or project.results or _DEFAULT_FOLDER
     return store_place(place, Path.cwd() if flag else project.root, project.environ, project.blobs)
 

@@ -73,8 +73,10 @@ def _socket_folder() -> Path:
 
 @functools.cache
 def _service_loop() -> asyncio.AbstractEventLoop:
-    """One loop for the whole process, as grpc.aio wants. It has a thread of its own, so that a caller
-    who blocks, on a full pipe for instance, cannot stall a heartbeat."""
+    """The services' event loop: one for the whole process, as grpc.aio wants.
+
+    It has a thread of its own, so that a caller who blocks, as on a full pipe, cannot stall a heartbeat.
+    """
     import uvloop
 
     loop = uvloop.new_event_loop()
@@ -86,7 +88,7 @@ def _service_loop() -> asyncio.AbstractEventLoop:
 
 
 def _remove_dead_sockets(parent: Path) -> None:
-    """A process that is killed leaves its socket behind."""
+    """Removes the sockets that killed processes left behind."""
     for path in parent.glob(f"{_FOLDER_PREFIX}*/grpc"):
         with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX) as probe:
             status = path.parent.lstat()

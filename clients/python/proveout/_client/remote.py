@@ -1,4 +1,4 @@
-"""Services on other hosts, as a client reaches them: it waits for them, and resumes what a break cut."""
+"""Reaches services on other hosts: waits for them to answer, and goes on after a broken link."""
 
 import contextlib
 import socket
@@ -46,7 +46,7 @@ def connect(peer: Peer, exits: contextlib.ExitStack) -> list[grpc.Channel]:
 
 
 def _ips(peer: Peer, address: Address) -> list[str]:
-    """The runner is reached by its name, as its workers reach it."""
+    """The IP address of each replica. The runner has none: it is reached by its name, as its workers do."""
     if peer.service == "runner":
         return [""]
     try:
@@ -56,24 +56,24 @@ def _ips(peer: Peer, address: Address) -> list[str]:
     return list(dict.fromkeys(str(entry[4][0]) for entry in found))
 
 
-def insisting(peer: Peer, call: Callable[[], _Result]) -> _Result:
+def retrying(peer: Peer, call: Callable[[], _Result]) -> _Result:
     """Makes a call that is safe to repeat until the runner answers it."""
-    patience = _Patience(peer)
+    outage = _Outage(peer)
     while True:
         try:
             return call()
         except grpc.RpcError as failure:
-            patience.bear(failure)
+            outage.wait(failure)
 
 
-def resuming(peer: Peer, runner: RunnerStub, run: str) -> Iterator[WatchRunResponse]:
+def watch_run(peer: Peer, runner: RunnerStub, run: str) -> Iterator[WatchRunResponse]:
     """A run's events, each once, over as many connections as it takes."""
-    patience, cursor, has_begun = _Patience(peer), 0, False
+    outage, cursor, has_begun = _Outage(peer), 0, False
     while True:
         call = runner.WatchRun(WatchRunRequest(run=run, cursor=cursor))
         try:
             for response in call:
-                patience.renew()
+                outage.end()
                 cursor, has_begun = response.cursor, True
                 yield response
             return
@@ -84,21 +84,23 @@ def resuming(peer: Peer, runner: RunnerStub, run: str) -> Iterator[WatchRunRespo
                     "Finished attempts are stored: run again to do the rest."
                 )
                 raise Fault("runner-restarted", message) from None
-            patience.bear(failure)
+            outage.wait(failure)
         finally:
             call.cancel()
 
 
-class _Patience:
+class _Outage:
+    """Times how long a service has been out of reach."""
+
     def __init__(self, peer: Peer) -> None:
         self._peer = peer
         self._since: float | None = None
 
-    def renew(self) -> None:
+    def end(self) -> None:
         self._since = None
 
-    def bear(self, failure: grpc.RpcError) -> None:
-        """Pauses, or raises if trying again is of no use."""
+    def wait(self, failure: grpc.RpcError) -> None:
+        """Pauses before the next try, or raises if trying again is of no use."""
         if not is_broken_link(failure):
             raise failure
         self._since = self._since or time.monotonic()

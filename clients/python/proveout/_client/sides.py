@@ -18,6 +18,7 @@ _GIT_PATIENCE = 30
 
 
 def side_of(text: str, root: Path) -> Side:
+    """The side that a text names. Raises Fault if it names none."""
     experiment, at = _split(text, root)
     if not experiment:
         message = N_("{side} names no experiment. Write a side as in codex, codex@HEAD~1 or codex@RUN.")
@@ -44,7 +45,7 @@ def runnable(text: str, root: Path) -> str:
 
 
 def _split(text: str, root: Path) -> tuple[str, str | None]:
-    """At the first "@", unless an experiment's file has one in its name. A revision may hold more."""
+    """The experiment and what follows its "@" (the first, unless its file's name has one)."""
     ends = [index for index, character in enumerate(text) if character == "@"] + [len(text)]
     named = (end for end in reversed(ends) if os.path.isfile(f"{root}/experiments/{text[:end]}.py"))
     end = next(named, ends[0])

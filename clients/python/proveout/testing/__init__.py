@@ -6,8 +6,7 @@
 It speaks Anthropic's Messages, and OpenAI's Responses and Chat Completions, streamed or not.
 """
 
-from proveout.testing._requests import ModelRequest
+from proveout.testing._script import HttpError, ModelRequest, Say, Step, Tokens, ToolCall
 from proveout.testing._server import ModelServer
-from proveout.testing._steps import HttpError, Say, Step, Tokens, ToolCall
 
 __all__ = ["HttpError", "ModelRequest", "ModelServer", "Say", "Step", "Tokens", "ToolCall"]

@@ -1,13 +1,26 @@
-"""The scripted model server."""
+"""The scripted model server, and its HTTP."""
 
+import contextlib
+import gzip
+import json
+import secrets
+import socket
+import socketserver
 import threading
-from collections.abc import Callable, Sequence
-from typing import Self
+import zlib
+from collections.abc import Callable, Mapping, Sequence
+from http.server import BaseHTTPRequestHandler
+from typing import Any, Literal, Self
 
-from proveout.testing._http import Listener
-from proveout.testing._requests import ModelRequest
-from proveout.testing._script import Script
-from proveout.testing._steps import HttpError, Say, Step, Tokens, ToolCall
+from proveout.testing._script import HttpError, ModelRequest, Say, Script, Step, Tokens, ToolCall
+from proveout.testing._wire import FORMATS, error_body
+
+_APIS: dict[str, Literal["messages", "responses", "chat"]] = {
+    "/messages": "messages",
+    "/responses": "responses",
+    "/chat/completions": "chat",
+}
+_LARGEST_BODY = 256 * 1024 * 1024
 
 
 class ModelServer:
@@ -33,13 +46,13 @@ class ModelServer:
         self._port = port
         self._on_request = on_request
         self._requests: list[ModelRequest] = []
-        self._listener: Listener | None = None
+        self._listener: _Listener | None = None
         self._failure: BaseException | None = None
 
     def __enter__(self) -> Self:
         if self._listener and not self._listener.closing.is_set():
             raise RuntimeError("This ModelServer is already running.")
-        self._listener = Listener(self._port, self._answer)
+        self._listener = _Listener(self._port, self._answer)
         threading.Thread(target=self._listener.serve_forever, args=(0.02,), daemon=True).start()
         return self
 
@@ -52,7 +65,7 @@ class ModelServer:
 
     @property
     def origin(self) -> str:
-        """Such as "http://127.0.0.1:40123": the base URL for Anthropic's SDK."""
+        """The scheme, host and port, such as "http://127.0.0.1:40123": the base URL for Anthropic's SDK."""
         if self._listener is None:
             raise RuntimeError("A ModelServer has no address until its `with` block has begun.")
         return f"http://127.0.0.1:{self._listener.server_address[1]}"
@@ -69,12 +82,12 @@ class ModelServer:
 
     @property
     def usage(self) -> Tokens:
-        """The sum over all answers that were not dropped."""
+        """The tokens of all answers that were not dropped, summed."""
         return sum((say.usage for say in self._said()), Tokens())
 
     @property
     def tool_calls(self) -> list[ToolCall]:
-        """Those of all answers that were not dropped, with their ids."""
+        """The tool calls of all answers that were not dropped, with their ids."""
         return [call for say in self._said() for call in say.tool_calls]
 
     def _said(self) -> list[Say]:
@@ -100,3 +113,128 @@ class ModelServer:
             return None
         code = "" if request.api == "messages" else "invalid_api_key"
         return HttpError(401, "Invalid API key for the scripted model.", code=code)
+
+
+class _Listener(socketserver.ThreadingTCPServer):
+    """Serves HTTP on loopback. `answer` gets each request, and the id that its response will have."""
+
+    allow_reuse_address = True
+    daemon_threads = True
+    request_queue_size = 1024
+
+    def __init__(self, port: int, answer: Callable[[ModelRequest, str], Say | HttpError]) -> None:
+        super().__init__(("127.0.0.1", port), _Handler)
+        self.answer = answer
+        self.closing = threading.Event()
+        self.connections: set[socket.socket] = set()
+
+    def stop(self) -> None:
+        self.closing.set()
+        self.shutdown()
+        self.server_close()
+        for connection in list(self.connections):
+            with contextlib.suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+    server: _Listener
+
+    def handle(self) -> None:
+        self.server.connections.add(self.connection)
+        try:
+            with contextlib.suppress(OSError):
+                super().handle()
+        finally:
+            self.server.connections.discard(self.connection)
+
+    def log_message(self, format: str, *args: Any) -> None:
+        """Requests are recorded, not printed."""
+
+    def do_GET(self) -> None:
+        if self._endpoint() == "/models":
+            self._send_json(200, {"object": "list", "data": [], "has_more": False})
+        else:
+            self._refuse(HttpError(404, f"The scripted model has nothing at {self.path}."))
+
+    def do_POST(self) -> None:
+        endpoint = self._endpoint()
+        if (body := self._read_json()) is None:
+            self.close_connection = True
+            self._refuse(HttpError(400, "The request's body is not a JSON object of at most 256 MiB."))
+        elif endpoint in ("/messages/count_tokens", "/responses/input_tokens"):
+            self._send_json(200, {"input_tokens": len(json.dumps(body)) // 4})
+        elif endpoint in _APIS:
+            headers = {name.lower(): value for name, value in self.headers.items()}
+            self._serve(ModelRequest(api=_APIS[endpoint], path=self.path, headers=headers, body=body))
+        else:
+            self._refuse(HttpError(404, f"The scripted model has nothing at {self.path}."))
+
+    def _endpoint(self) -> str:
+        return self.path.partition("?")[0].removeprefix("/v1")
+
+    def _read_json(self) -> dict[str, Any] | None:
+        try:
+            if "chunked" in self.headers.get("transfer-encoding", ""):
+                data = bytearray()
+                while size := int(self.rfile.readline().partition(b";")[0], 16):
+                    data += self._read(size, len(data))
+                    self.rfile.readline()
+                self.rfile.readline()
+            else:
+                data = bytearray(self._read(int(self.headers.get("content-length", 0)), 0))
+            body = json.loads(gzip.decompress(data) if self.headers["content-encoding"] == "gzip" else data)
+        except (ValueError, gzip.BadGzipFile, zlib.error, EOFError, RecursionError):
+            return None
+        return body if isinstance(body, dict) else None
+
+    def _read(self, size: int, so_far: int) -> bytes:
+        if not 0 <= size <= _LARGEST_BODY - so_far:
+            raise ValueError(size)
+        return self.rfile.read(size)
+
+    def _serve(self, request: ModelRequest) -> None:
+        form = FORMATS[request.api]
+        answer_id = form.id_prefix + secrets.token_hex(12)
+        answer = self.server.answer(request, answer_id)
+        if self.server.closing.wait(answer.delay):
+            self.close_connection = True
+        elif isinstance(answer, HttpError):
+            self._refuse(answer)
+        elif request.streamed:
+            self._send_events(list(form.events(answer, request, answer_id)), drop=answer.drop)
+        else:
+            self._send_json(200, form.whole(answer, request, answer_id), drop=answer.drop)
+
+    def _refuse(self, error: HttpError) -> None:
+        body = error_body(error, anthropic=self._endpoint().startswith("/messages"))
+        self._send_json(error.status, body, error.headers)
+
+    def _send_json(
+        self, status: int, body: object, headers: Mapping[str, str] | None = None, *, drop: bool = False
+    ) -> None:
+        data = json.dumps(body).encode()
+        self._send_head(
+            status, {"content-type": "application/json", "content-length": len(data), **(headers or {})}
+        )
+        self.wfile.write(data[: len(data) // 2] if drop else data)
+        self.close_connection |= drop
+
+    def _send_events(self, events: list[bytes], *, drop: bool) -> None:
+        self._send_head(200, {"content-type": "text/event-stream", "transfer-encoding": "chunked"})
+        if drop:
+            # Each API takes two events to open its answer and the first part of it, and ends with two.
+            events = events[: max(1, min(len(events) - 3, 2))]
+        for event in events:
+            self.wfile.write(b"%x\r\n%b\r\n" % (len(event), event))
+        if not drop:
+            self.wfile.write(b"0\r\n\r\n")
+        self.close_connection |= drop
+
+    def _send_head(self, status: int, headers: Mapping[str, object]) -> None:
+        self.send_response_only(status)
+        for name, value in headers.items():
+            self.send_header(name, str(value))
+        self.end_headers()

@@ -6,8 +6,7 @@ from collections.abc import Callable, Iterator
 from http import HTTPStatus
 from typing import Any, NamedTuple
 
-from proveout.testing._requests import ModelRequest
-from proveout.testing._steps import HttpError, Say, Tokens, ToolCall, arguments_text
+from proveout.testing._script import HttpError, ModelRequest, Say, Tokens, ToolCall, arguments_text
 
 Json = dict[str, Any]
 

@@ -1,1 +1,1 @@
-"""What a run looks like from outside: the terminal, JSON lines and JUnit."""
+"""What the commands' output shares: the terminal, layout and wording, and the renderers of a run."""

@@ -1,4 +1,4 @@
-"""The one owner of the terminal during a run."""
+"""The one owner of the terminal during a run: it writes the lines and the dashboard that a renderer makes."""
 
 import contextlib
 import errno
@@ -31,7 +31,7 @@ _NO_WRAP, _WRAP = "\x1b[?7l", "\x1b[?7h"
 
 
 class Coordinator:
-    """Each update is one write: clear the frame, append durable lines, draw the frame.
+    """Writes what a renderer makes of a run. Each update is one write: clear, add lines, draw the frame.
 
     When the output cannot be written, or a required renderer raises, `failure` says why
     and `on_failure` is called, once.
@@ -72,6 +72,7 @@ class Coordinator:
                 self._update(lines)
 
     def tick(self) -> None:
+        """Redraws the frame and adds a heartbeat, where either is due."""
         with self._lock:
             if self._ended:
                 return
@@ -99,8 +100,11 @@ class Coordinator:
 
     @contextlib.contextmanager
     def set_aside(self) -> Iterator[None]:
-        """Gives the terminal back for the length of the block. A signal handler may call it,
-        so it waits only briefly for a write that is under way, or for a terminal that takes no output."""
+        """Takes the frame off the terminal for the length of the block.
+
+        A signal handler may call it, so it waits only briefly for a write that is under way, or for a
+        terminal that takes no output.
+        """
         was_aside, self._aside = self._aside, True
         if self._frame:
             eraser = threading.Thread(target=self._erase, daemon=True)

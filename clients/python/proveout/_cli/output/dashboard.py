@@ -1,4 +1,4 @@
-"""The live frame: progress in, rows out. No row is wider than the terminal, and all of them fit on it."""
+"""The live dashboard of a run, as rows that all fit on the terminal."""
 
 from collections.abc import Sequence
 
@@ -32,6 +32,7 @@ _ASCII_SHAPES = dict(zip((*_FINISHED, "rest"), "~=x!-.", strict=True))
 def dashboard(
     progress: Progress, age: float, size: tuple[int, int], style: Style, *, stopping: bool = False
 ) -> list[str]:
+    """The rows for progress that is `age` seconds old, on a terminal of `size` columns and rows."""
     # The last column is left empty, since some terminals wrap as soon as it is written.
     width, height = min(size[0] - 1, _WIDEST), size[1] - 2
     spinner = style.sign("spinner")
@@ -55,7 +56,7 @@ def dashboard(
 
 
 def bar(counts: Counts, width: int, style: Style) -> str:
-    """Each verdict that has occurred gets at least a cell, and so does the work that is left."""
+    """A progress bar. Each verdict that has occurred gets at least a cell, and so does the work left."""
     sizes = {name: getattr(counts, name) for name in _FINISHED} | {"rest": counts.total - finished(counts)}
     widths = {name: max(size * width // counts.total, 1) for name, size in sizes.items() if size > 0}
     if not widths:

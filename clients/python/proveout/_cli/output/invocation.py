@@ -10,6 +10,8 @@ from proveout_common.text.display import plain
 
 @dataclass(frozen=True)
 class Invocation:
+    """The command that is running, from which the commands to suggest next are made."""
+
     # The arguments after the verb.
     words: Sequence[str] = ()
     results: str | None = None
@@ -27,6 +29,7 @@ class Invocation:
         return self.command(verb, *self.scope)
 
     def for_real(self) -> str:
+        """The same run, without --dry-run."""
         return self._without("--dry-run")
 
     def resumed(self) -> str:
@@ -47,7 +50,7 @@ def _typed(words: Sequence[str]) -> str:
 
 
 def _quoted(word: str) -> str:
-    """A word that a terminal cannot show as it is takes the $'...' quotes of bash and zsh."""
+    """A word as a shell takes it. One that a terminal cannot show gets the $'...' quotes of bash and zsh."""
     if plain(word) == word and "\t" not in word and "\n" not in word:
         return shlex.quote(word)
     escaped = (

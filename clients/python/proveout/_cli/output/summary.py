@@ -54,7 +54,7 @@ def summary_table(summaries: Sequence[ExperimentSummary], width: int, style: Sty
 
 
 def figures(summary: ExperimentSummary, style: Style) -> dict[str, str]:
-    """By the English title of each column."""
+    """An experiment's cells in the table, by the English title of each column."""
     rate = known(summary, "pass_rate")
     duration = known(summary, "mean_duration")
     interval = style.sign("range").join(map(percent, summary.interval)).replace("%", "", 1)

@@ -15,20 +15,6 @@ from proveout_protos.runner_pb2 import Progress
 _CHANGES = re.compile(r"(.+?)(?: and (\d+) more)? changed", re.DOTALL)
 
 
-def reason_words(reason: str) -> str:
-    """A plan's reason is a fixed phrase, or a list of the parts of a fingerprint that changed."""
-    if not (changes := _CHANGES.fullmatch(reason)):
-        return relayed_phrase(reason)
-    text = _("{parts} and {count} more changed") if changes[2] else _("{parts} changed")
-    return text.format(parts=part_words(changes[1].split(", ")), count=changes[2])
-
-
-def part_words(parts: Iterable[str]) -> str:
-    # The runner takes this name out of a longer one, so it has no template.
-    words = (_("judge settings") if part == "judge settings" else relayed_phrase(part) for part in parts)
-    return pgettext("between names", ", ").join(words)
-
-
 STOPPING = N_("Stopping: cancelling attempts and destroying sandboxes. Interrupt again to exit at once.")
 
 _COUNTS = {
@@ -188,3 +174,17 @@ def finished(counts: Counts) -> int:
 def nonzero(counts: Counts, *names: str) -> dict[str, str]:
     """The words for each count that is not 0, by its name."""
     return {name: count_words(name, number) for name in names if (number := getattr(counts, name))}
+
+
+def reason_words(reason: str) -> str:
+    """A plan's reason is a fixed phrase, or a list of the parts of a fingerprint that changed."""
+    if not (changes := _CHANGES.fullmatch(reason)):
+        return relayed_phrase(reason)
+    text = _("{parts} and {count} more changed") if changes[2] else _("{parts} changed")
+    return text.format(parts=part_words(changes[1].split(", ")), count=changes[2])
+
+
+def part_words(parts: Iterable[str]) -> str:
+    # The runner takes this name out of a longer one, so it has no template.
+    words = (_("judge settings") if part == "judge settings" else relayed_phrase(part) for part in parts)
+    return pgettext("between names", ", ").join(words)
