@@ -17,8 +17,9 @@ from proveout_common.model_apis.rejections import Cause, Rejection
 from proveout_common.model_apis.responses import LENGTH, REFUSAL
 from proveout_common.rpc.faults import Fault
 from proveout_common.serving.allowances import Allowances
-from proveout_common.text.i18n import N_
+from proveout_common.text.i18n import N_, rewritten, sentences
 from proveout_common.text.secrets import Finder, secrets_in
+from proveout_common.text.templates import set_text, with_templates
 from proveout_judge import context_window as window
 from proveout_judge.answers import Answer, Unusable, read_answer
 from proveout_judge.apis import Completion
@@ -103,8 +104,11 @@ class Grader:
         if isinstance(outcome, Rejection) and outcome.cause is not Cause.OUTPUT_LIMIT:
             raise Fault(
                 "judge-unreachable",
-                f"The judge at {target.address} gave no completion. "
-                f"Check `base_url` under [judge], and that the server is up. {self._detail(target, outcome)}",
+                sentences(
+                    N_("The judge at {address} gave no completion.").format(address=target.address),
+                    N_("Check `base_url` under [judge], and that the server is up."),
+                    self._detail(target, outcome),
+                ),
                 status=grpc.StatusCode.UNAVAILABLE,
                 retryable=True,
             )
@@ -113,7 +117,7 @@ class Grader:
         target = resolve(settings, self._environ, self._allowances)
         if query.ByteSize() > _LARGEST_QUERY:
             reason = N_("The text is over the judge's limit of 4 MiB. Pick a part of it with `on=`.")
-            return Judgement(model=target.model, unavailable=reason)
+            return with_templates(Judgement, model=target.model, unavailable=reason)
         prompt = prompt_for(query)
         asked = [target.url, target.model, prompt.system, prompt.user]
         if len(prompt.user) > _ALWAYS_READ:
@@ -164,16 +168,18 @@ class Grader:
                 break
             _add_usage(judgement, outcome)
             if outcome.ending:
-                judgement.unavailable = self._quoting(target, _ending(outcome.ending), outcome.text)
+                set_text(
+                    judgement, "unavailable", self._quoting(target, _ending(outcome.ending), outcome.text)
+                )
                 break
             if wording is prompt and not await self._was_read_whole(target, prompt, outcome, judgement):
                 break
             try:
                 answer = read_answer(outcome.text, graded)
             except Unusable as unusable:
-                judgement.unavailable = self._quoting(target, str(unusable), outcome.text)
+                set_text(judgement, "unavailable", self._quoting(target, str(unusable), outcome.text))
             else:
-                judgement.unavailable = ""
+                set_text(judgement, "unavailable", "")
                 judgement.score, judgement.reasoning = answer.score, self._clean(target, answer.reasoning)
                 break
         return judgement
@@ -196,7 +202,7 @@ class Grader:
             extent = "all" if window.read_the_padding(size, usage, second.usage) else "part"
             usage = second.usage
         if extent == "part":
-            judgement.unavailable = N_(
+            reason = N_(
                 "The judge at {address} read only {tokens} tokens of {characters} characters. Give its model "
                 "a larger context (for Ollama, OLLAMA_CONTEXT_LENGTH), or pick a part of the text with `on=`."
             ).format(
@@ -204,11 +210,12 @@ class Grader:
                 tokens=f"{window.tokens_read(usage):,}",
                 characters=f"{len(prompt.system) + len(prompt.user):,}",
             )
+            set_text(judgement, "unavailable", reason)
         return extent == "all"
 
     def _note_rejection(self, target: Target, rejection: Rejection, judgement: Judgement) -> None:
-        detail = self._detail(target, rejection)
-        judgement.unavailable = f"The judge at {target.address} gave no answer. {detail}"
+        reason = N_("The judge at {address} gave no answer.").format(address=target.address)
+        set_text(judgement, "unavailable", sentences(reason, self._detail(target, rejection)))
         judgement.is_outage = rejection.cause in (Cause.TRANSIENT, Cause.TIMEOUT, Cause.RATE_LIMIT)
 
     async def _complete(self, target: Target, prompt: Prompt) -> Completion | Rejection:
@@ -219,19 +226,18 @@ class Grader:
         outcome = await self._endpoints[name].complete(target, prompt)
         if isinstance(outcome, Rejection) and (halt := _halt(target, outcome.cause)):
             code, advice = halt
-            raise Fault(code, f"{advice} {self._detail(target, outcome)}", scope=FAILURE_SCOPE_EXPERIMENT)
+            raise Fault(
+                code, sentences(advice, self._detail(target, outcome)), scope=FAILURE_SCOPE_EXPERIMENT
+            )
         return outcome
 
     def _detail(self, target: Target, rejection: Rejection) -> str:
-        detail = _excerpt(self._clean(target, rejection.detail))
-        return (
-            f"{detail} (It asked for a wait of {rejection.retry_after:g} s.)"
-            if rejection.retry_after
-            else detail
-        )
+        detail = rewritten(rejection.detail, lambda text: _excerpt(self._clean(target, text)))
+        wait = rejection.retry_after
+        return detail + f" (It asked for a wait of {wait:g} s.)" if wait else detail
 
     def _quoting(self, target: Target, reason: str, reply: str) -> str:
-        return f"{reason} It wrote: {_excerpt(self._clean(target, reply))}" if reply.strip() else reason
+        return reason + f" It wrote: {_excerpt(self._clean(target, reply))}" if reply.strip() else reason
 
     def _clean(self, target: Target, text: str) -> str:
         """Masks keys in what a server said, which reaches the cache before the runner can mask it."""

@@ -9,6 +9,7 @@ from proveout_common.host.logs import log
 from proveout_common.host.processes import is_gone, own_identity
 from proveout_common.rpc.faults import Fault
 from proveout_common.text.i18n import N_
+from proveout_common.text.templates import with_templates
 from proveout_protos.model_pb2 import SandboxSettings
 from proveout_protos.sandbox_pb2 import OpenRequest, PrepareResponse, ProviderStatus, SandboxInfo
 from proveout_sandbox import faults
@@ -224,7 +225,9 @@ class Broker:
         try:
             status = await (await self._load(name)).provider.check()
         except Exception as error:
-            status = ProviderStatus(detail=str(error), remedy=N_("Reinstall the package that provides it."))
+            status = with_templates(
+                ProviderStatus, detail=str(error), remedy=N_("Reinstall the package that provides it.")
+            )
         status.provider = name
         return status
 

@@ -10,6 +10,7 @@ from proveout_common.host.processes import own_identity
 from proveout_common.rpc import variables
 from proveout_common.serving.allowances import Allowances, not_allowed
 from proveout_common.text.i18n import N_
+from proveout_common.text.templates import set_text
 from proveout_protos.model_pb2 import SandboxSettings
 from proveout_protos.sandbox_pb2 import OpenRequest, PrepareResponse, ProviderStatus
 from proveout_sandbox import faults
@@ -64,7 +65,8 @@ class ConfinedBroker(Broker):
         statuses = await super().check_providers()
         for status in statuses:
             if refusal := self._refusal(status.provider, unisolated=status.usable and not status.isolates):
-                status.usable, status.remedy = False, refusal
+                status.usable = False
+                set_text(status, "remedy", refusal)
         return statuses
 
     async def sweep(self) -> None:
@@ -130,7 +132,7 @@ class ConfinedBroker(Broker):
         if provider not in self._isolating:
             status = await (await self._load(provider)).provider.check()
             if not status.usable:
-                raise faults.halting("provider-unavailable", f"{status.detail} {status.remedy}".strip())
+                raise faults.unusable(status)
             if status.isolates:
                 self._isolating.add(provider)
         return provider in self._isolating

@@ -3,8 +3,10 @@
 from grpc import StatusCode
 
 from proveout_common.rpc.faults import Fault
-from proveout_common.text.i18n import N_
+from proveout_common.text.i18n import N_, sentences
+from proveout_common.text.templates import with_template
 from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT
+from proveout_protos.sandbox_pb2 import ProviderStatus
 
 
 def bad_request(message: str) -> Fault:
@@ -46,7 +48,14 @@ def guest_exited(status: int | None, stderr: str) -> Fault:
     if status > 128:
         message = N_("The sandbox was killed from outside, by signal {signal}.")
         return lost(message.format(signal=status - 128))
-    return lost(f"The sandbox's guest exited with code {status}. {stderr.strip()}".strip())
+    message = N_("The sandbox's guest exited with code {code}.")
+    return lost(sentences(message.format(code=status), stderr.strip()))
+
+
+def unusable(status: ProviderStatus, *, retryable: bool = False) -> Fault:
+    """For a provider whose check found something missing."""
+    texts = (with_template(text, status.templates) for text in (status.detail, status.remedy))
+    return halting("provider-unavailable", sentences(*texts), retryable=retryable)
 
 
 def out_of_memory() -> Fault:

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from proveout_common.host.logs import log
 from proveout_common.rpc.backoff import backoff
 from proveout_common.rpc.faults import Fault
-from proveout_common.text.i18n import N_
+from proveout_common.text.i18n import N_, sentences
 from proveout_protos.guest_pb2 import Done, HostFrame, Keep
 from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT
 from proveout_protos.sandbox_pb2 import OpenResponse, SandboxInfo
@@ -196,8 +196,10 @@ class Sandbox:
 
 def _failed_start(fault: Fault) -> Fault:
     if fault.code in ("sandbox-lost", "io-error"):
-        return faults.create_failed(f"The sandbox's guest did not start. {fault}")
-    return faults.halting(fault.code, f"The sandbox cannot start with these settings. {fault}")
+        return faults.create_failed(sentences(N_("The sandbox's guest did not start."), str(fault)))
+    return faults.halting(
+        fault.code, sentences(N_("The sandbox cannot start with these settings."), str(fault))
+    )
 
 
 def _given_up(last: Fault) -> Fault:

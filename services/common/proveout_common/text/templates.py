@@ -23,7 +23,7 @@ _MOST_GROWTH = 8
 _Proto = TypeVar("_Proto", bound=Message)
 
 
-def with_templates(kind: type[_Proto], **fields: Any) -> _Proto:
+def with_templates(kind: Callable[..., _Proto], **fields: Any) -> _Proto:
     """Makes a proto that has these fields, and the templates of those that are `Templated`."""
     return kind(**fields, templates=templates_of(*fields.values()))
 
@@ -66,9 +66,10 @@ def set_text(holder: Any, field: str, text: str) -> None:
     holder.templates.extend(templates_of(text))
 
 
-def add_cause(error: Error, cause: str) -> None:
-    error.causes.append(cause)
-    error.templates.extend(templates_of(cause))
+def add_text(holder: Any, field: str, *texts: str) -> None:
+    """Adds to a repeated field of a proto that has `templates`."""
+    getattr(holder, field).extend(texts)
+    holder.templates.extend(templates_of(*texts))
 
 
 def templates_of(*texts: object) -> list[Template]:

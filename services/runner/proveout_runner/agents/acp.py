@@ -7,7 +7,8 @@ from urllib.parse import quote
 from proveout_common.matching.previews import preview
 from proveout_common.model_apis.bodies import dig
 from proveout_common.rpc.faults import Fault
-from proveout_common.text.i18n import N_
+from proveout_common.text.i18n import N_, sentences
+from proveout_common.text.templates import message_of, set_message
 from proveout_protos.guest_pb2 import Exec
 from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT, Reply
 from proveout_protos.worker_pb2 import Send
@@ -58,7 +59,7 @@ class AcpAgent:
         failure = self._gateway and self._gateway.failure
         if failure and fault.error != failure:
             cause, fault = fault, Fault.of(failure)
-            fault.error.message += f" {cause.error.message}"
+            set_message(fault.error, sentences(message_of(failure), message_of(cause.error)))
         raise await self._context.classified(fault)
 
     async def _open_session(self) -> _Session:
@@ -140,4 +141,4 @@ class AcpAgent:
         advice = N_(
             "Give the agent its key with api_key_env or env. Its values for auth_method are: {methods}."
         ).format(methods=methods)
-        return Fault("agent-key-rejected", f"{advice} {message}", scope=FAILURE_SCOPE_EXPERIMENT)
+        return Fault("agent-key-rejected", sentences(advice, message), scope=FAILURE_SCOPE_EXPERIMENT)

@@ -3,7 +3,8 @@
 import shlex
 
 from proveout_common.rpc.faults import Fault
-from proveout_common.text.i18n import N_
+from proveout_common.text.i18n import N_, sentences
+from proveout_common.text.templates import message_of, set_message
 from proveout_protos.guest_pb2 import Exec
 from proveout_protos.model_pb2 import OWNER_INFRASTRUCTURE, TURN_STATUS_COMPLETED, Reply
 from proveout_protos.worker_pb2 import Send
@@ -46,7 +47,7 @@ class CommandAgent:
             if fault.error.failure_class.retryable:
                 # Nothing shows what the program did before it asked, so only a classifier may repeat it.
                 fault.error.failure_class.retryable, fault.error.owner = False, OWNER_INFRASTRUCTURE
-            fault.error.message += f" {message}{last_output(command)}"
+            set_message(fault.error, sentences(message_of(fault.error), message + last_output(command)))
         if gateway and gateway.answered > answered:
             # It has been paid for, so no classifier can have it tried again.
             self._context.report(Reply(text=command.stdout.rstrip("\r\n")))

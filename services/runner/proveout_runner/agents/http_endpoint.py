@@ -13,7 +13,7 @@ from proveout_common.matching.previews import excerpt
 from proveout_common.model_apis.rejections import Cause, classify
 from proveout_common.model_apis.transport import ACCEPTED, open_transport, unpacked
 from proveout_common.rpc.faults import Fault
-from proveout_common.text.i18n import N_
+from proveout_common.text.i18n import N_, sentences
 from proveout_protos.model_pb2 import (
     FAILURE_SCOPE_EVAL,
     FAILURE_SCOPE_EXPERIMENT,
@@ -65,8 +65,8 @@ class Endpoint:
             try:
                 return read(response)
             except ValueError as error:
-                message = f"The reply from {self._address} cannot be read. {error}"
-                raise self._begun("reply-invalid", message) from None
+                message = N_("The reply from {address} cannot be read.").format(address=self._address)
+                raise self._begun("reply-invalid", sentences(message, str(error))) from None
         except Fault as fault:
             raise await self._context.classified(fault) from None
 
@@ -77,14 +77,16 @@ class Endpoint:
             address=self._address, detail=excerpt(rejection.detail, 0, 1000)
         )
         if cause is Cause.QUOTA:
-            return self._halt("quota-exhausted", f"The quota is used up. {message}")
+            return self._halt("quota-exhausted", sentences(N_("The quota is used up."), message))
         # A deployed agent's 403 or 404 may be about this one message.
         if response.status == 401 or (self._is_model and cause is Cause.KEY):
             if not self._key_variable:
-                return self._halt("key-rejected", f"Name the key's variable in api_key_env. {message}")
-            return self._halt("key-rejected", f"The key in {self._key_variable} was refused. {message}")
+                advice = N_("Name the key's variable in api_key_env.")
+            else:
+                advice = N_("The key in {variable} was refused.").format(variable=self._key_variable)
+            return self._halt("key-rejected", sentences(advice, message))
         if self._is_model and cause is Cause.MODEL:
-            return self._halt("unknown", f"Check the experiment's model and base_url. {message}")
+            return self._halt("unknown", sentences(N_("Check the experiment's model and base_url."), message))
         if cause is Cause.RATE_LIMIT:
             return self._retry("rate-limited", message, "rate limit", wait)
         # A model's error is not billed, but a deployed agent's may have come after the work was done.

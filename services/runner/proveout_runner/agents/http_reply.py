@@ -60,7 +60,7 @@ def _reply(answer: dict[str, Any]) -> Reply:
     if status not in _STATUSES:
         message = N_("Its status must be completed, failed or waiting; not {value}.")
         raise ValueError(message.format(value=preview(status)))
-    cost = _field(answer, "cost", int | float, "a number of US dollars")
+    cost = _field(answer, "cost", int | float, N_("a number of US dollars"))
     if cost is not None and not 0 <= cost < 1e15:
         message = N_("Its cost must be a number of US dollars, 0 or more; not {value}.")
         raise ValueError(message.format(value=preview(cost)))
@@ -69,7 +69,7 @@ def _reply(answer: dict[str, Any]) -> Reply:
         data_json=json_text(answer.get("data")),
         events=events,
         reports_events=events is not None,
-        usage=_usage(_field(answer, "usage", dict, "an object")),
+        usage=_usage(_field(answer, "usage", dict, N_("an object"))),
         cost=cost,
         status=_STATUSES[status],
         model=_field(answer, "model", str, "text"),
@@ -77,7 +77,10 @@ def _reply(answer: dict[str, Any]) -> Reply:
 
 
 def _events(answer: dict[str, Any]) -> list[Event] | None:
-    events, messages = _field(answer, "events", list, "a list"), _field(answer, "messages", list, "a list")
+    events, messages = (
+        _field(answer, "events", list, N_("a list")),
+        _field(answer, "messages", list, N_("a list")),
+    )
     if events is not None and messages is not None:
         raise ValueError(N_("It has both events and messages. Give one of them."))
     if messages is not None:

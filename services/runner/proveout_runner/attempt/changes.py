@@ -7,7 +7,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from proveout_common.rpc.faults import Fault
-from proveout_common.text.i18n import N_
+from proveout_common.text.i18n import N_, sentences
+from proveout_common.text.templates import with_template
 from proveout_protos.guest_pb2 import (
     ENTRY_KIND_DIRECTORY,
     ENTRY_KIND_FILE,
@@ -116,7 +117,9 @@ def _require_whole(diff: Diff, wanted: FillVerifier) -> None:
     """Refuses an incomplete record: a verifier without all the work would fail an agent that did it."""
     if diff.unavailable:
         message = N_("The verifier cannot get the agent's changes, since their record is not whole.")
-        raise Fault("verifier-incomplete", f"{message} {diff.unavailable}")
+        raise Fault(
+            "verifier-incomplete", sentences(message, with_template(diff.unavailable, diff.templates))
+        )
     if sum(len(path.encode()) for path in diff.left_out) > _FULL_LIST:
         message = N_(
             "The ledger left out more paths than it can list, so the verifier may lack some of the agent's "

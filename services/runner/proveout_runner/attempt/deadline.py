@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 
 from proveout_common.rpc.faults import Fault
 from proveout_common.text.i18n import N_
-from proveout_common.text.templates import new_warning
+from proveout_common.text.templates import message_of, new_warning
 from proveout_protos.model_pb2 import Diagnostic
 from proveout_runner.workers.link import WorkerLost
 
@@ -78,7 +78,7 @@ async def tear_down(what: str, step: Step, clock: Callable[[], float] = time.mon
     except WorkerLost:
         return _failed(what, N_("the worker was lost."))
     except Fault as fault:
-        warning = _failed(what, fault.error.message)
+        warning = _failed(what, message_of(fault.error))
         if fault.error.HasField("source"):
             warning.source.CopyFrom(fault.error.source)
         return warning

@@ -13,7 +13,7 @@ from collections.abc import Callable
 
 from proveout_common.rpc.faults import Fault, as_fault
 from proveout_common.text.i18n import N_
-from proveout_common.text.templates import new_error
+from proveout_common.text.templates import add_text, message_of, new_error, set_text
 from proveout_protos import worker_pb2 as worker
 from proveout_protos.guest_pb2 import Snapshot
 from proveout_protos.model_pb2 import (
@@ -145,7 +145,7 @@ class Lifecycle:
         else:
             self._start_clock()
         if conditions.function.has_teardown:
-            self._teardowns.append(("The eval's teardown", self._run_eval_teardown))
+            self._teardowns.append((N_("The eval's teardown"), self._run_eval_teardown))
         if conditions.function.has_setup:
             recorder.begin("eval.setup")
             await self._invoke(worker.USER_FUNCTION_EVAL_SETUP)
@@ -203,7 +203,7 @@ class Lifecycle:
         self.recorder.begin("sandbox.queue")
         spare = self._spare if self._spare and self._spare.is_usable else None
         self._sandbox = sandbox = spare.sandbox if spare else Sandbox(self._context.broker, self._abort)
-        self._teardowns.append(("Removing a sandbox", functools.partial(self._release_sandbox, sandbox)))
+        self._teardowns.append((N_("Removing a sandbox"), functools.partial(self._release_sandbox, sandbox)))
         if spare:
             await spare.take(self._abort, self._on_creating, on_retry)
         else:
@@ -303,7 +303,7 @@ class Lifecycle:
         error = new_error("timeout", message, progress=self.recorder.progress)
         if self.recorder.phase == "agent.run" and (outage := self._spending.outage):
             error.owner = OWNER_INFRASTRUCTURE
-            error.causes.append(outage.message)
+            add_text(error, "causes", message_of(outage))
         self._abort(error)
 
     # Ending.
@@ -326,7 +326,9 @@ class Lifecycle:
         await self._requests.shut()
         if workspace:
             await workspace.end_agent()
-        sandbox_failure = workspace and await tear_down("Ending its processes", workspace.sandbox.kill_all)
+        sandbox_failure = workspace and await tear_down(
+            N_("Ending its processes"), workspace.sandbox.kill_all
+        )
         stood = await stopping
         if self._timed_out and self.code.link.is_shared_and_silent:
             # Nothing shows whose code held the worker, so the time may not have been this attempt's.
@@ -338,8 +340,8 @@ class Lifecycle:
             return
         if workspace and self._has_baseline and not recorder.evidence.HasField("diff"):
             recorder.begin("diff")
-            if failure := sandbox_failure or await tear_down("Taking the diff", workspace.take_diff):
-                recorder.evidence.diff.unavailable = failure.message
+            if failure := sandbox_failure or await tear_down(N_("Taking the diff"), workspace.take_diff):
+                set_text(recorder.evidence.diff, "unavailable", message_of(failure))
         if not recorder.evidence.spans_received:
             await self._finish_traces()
 
@@ -370,9 +372,10 @@ class Lifecycle:
         look = attempt.verdict != VERDICT_PASSED or self._sandbox is not None
         if trouble := self._context.host.trouble_since(self.recorder.began, look=look):
             phase = attempt.error.phase or "scoring"
-            causes = [attempt.error.message] if attempt.HasField("error") else []
+            causes = [message_of(attempt.error)] if attempt.HasField("error") else []
             withdraw_verdict(attempt, trouble)
-            attempt.error.MergeFrom(Error(phase=phase, causes=causes))
+            attempt.error.phase = phase
+            add_text(attempt.error, "causes", *causes)
 
     async def _tear_down(self) -> None:
         self.recorder.begin("teardown")

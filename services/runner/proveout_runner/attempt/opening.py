@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 
 from proveout_common.rpc.faults import Fault
+from proveout_common.text.i18n import N_
 from proveout_protos.model_pb2 import Diagnostic, Error
 from proveout_protos.runner_pb2 import KEEP_SANDBOX_ALL, KEEP_SANDBOX_FAILED
 from proveout_protos.sandbox_pb2 import OpenRequest
@@ -99,7 +100,7 @@ class Spare:
         self._waiting = False
         self._opening.cancel()
         try:
-            return None if self.failed else await tear_down("Removing a sandbox", self.sandbox.destroy)
+            return None if self.failed else await tear_down(N_("Removing a sandbox"), self.sandbox.destroy)
         finally:
             self.sandbox.hang_up()
 

@@ -6,6 +6,7 @@ import grpc
 
 from proveout_common.rpc.faults import Fault
 from proveout_common.text.i18n import N_
+from proveout_common.text.templates import set_text, with_template
 from proveout_protos.judge_pb2 import GradeRequest
 from proveout_protos.model_pb2 import (
     FAILURE_SCOPE_EXPERIMENT,
@@ -39,7 +40,7 @@ async def ask_judge(
     if missed := next((one for one in judged if one.judgement.is_outage and not one.optional), None):
         message = N_(
             "{reason_message} The agent's turns are stored, and the next run finishes their scoring."
-        ).format(reason_message=missed.judgement.unavailable)
+        ).format(reason_message=with_template(missed.judgement.unavailable, missed.judgement.templates))
         fault = Fault("judge-unreachable", message, scope=FAILURE_SCOPE_EXPERIMENT if halts else None)
         fault.error.source.CopyFrom(missed.source)
         raise fault
@@ -91,7 +92,7 @@ async def answer_queries_of(recorder: Recorder) -> None:
 
 async def _ask_judge(check: Check, settings: JudgeSettings, context: RunContext) -> None:
     if check.optional and not settings.model:
-        check.judgement.unavailable = N_("No judge model is set under [judge] in proveout.toml.")
+        set_text(check.judgement, "unavailable", N_("No judge model is set under [judge] in proveout.toml."))
         return
     # Neither the judge's vendor nor its cache is to see a key that the agent printed.
     context.masker.message(check.judge)

@@ -108,7 +108,7 @@ class SupervisedAttempt:
             fate = await workers.fate(link)
             suspect = bool(lifecycle.code.handle) and not link.culprit_known
             if (suspect and link.attempts_at_loss == 1) or tries == _MOST_TRIES:
-                message = f"While it ran this attempt, the worker {fate}"
+                message = N_("While it ran this attempt, the worker {fate_words}").format(fate_words=fate)
                 error = new_error("worker-crashed", message, phase=lifecycle.lost_in)
                 if not suspect or link.attempts_at_loss > 1 or link.was_killed_from_outside:
                     error.owner = OWNER_INFRASTRUCTURE

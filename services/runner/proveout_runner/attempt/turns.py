@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable
 from proveout_common.rpc.backoff import backoff
 from proveout_common.rpc.faults import Fault
 from proveout_common.text.i18n import N_
+from proveout_common.text.templates import message_of, set_message
 from proveout_protos.model_pb2 import (
     OWNER_INFRASTRUCTURE,
     TURN_STATUS_COMPLETED,
@@ -114,7 +115,8 @@ class Turns:
                 failure = fault.error.failure_class
                 if not self._may_retry(failure, turn):
                     if turn.retries:
-                        fault.error.message += f" (after {len(turn.retries) + 1} tries)"
+                        tries = f" (after {len(turn.retries) + 1} tries)"
+                        set_message(fault.error, message_of(fault.error) + tries)
                     raise
                 wait = failure.retry_after if failure.HasField("retry_after") else backoff(len(turn.retries))
                 reason = failure.reason or fault.error.message[:200] or fault.code
@@ -134,7 +136,7 @@ class Turns:
                 raise
         if outage := self._spending.outage:
             # Its work so far would be graded, as if it had had its time.
-            fault = Fault(outage.code, outage.message)
+            fault = Fault(outage.code, message_of(outage))
             fault.error.owner = OWNER_INFRASTRUCTURE
             raise fault
         message = N_("The agent was stopped after {seconds} s.").format(seconds=f"{send.timeout:g}")

@@ -248,7 +248,7 @@ class Workspace:
 def last_output(command: Command) -> str:
     """A sentence for an error message, with the end of what a command printed."""
     output = (command.stderr.strip() or command.stdout.strip())[-_SHOWN_OUTPUT:]
-    return f" Its last output:\n{output}" if output else ""
+    return " " + N_("Its last output:\n{output}").format(output=output) if output else ""
 
 
 class Stream:

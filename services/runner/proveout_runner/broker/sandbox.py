@@ -10,7 +10,7 @@ import grpc
 
 from proveout_common.rpc.faults import Fault, as_fault
 from proveout_common.text.i18n import N_
-from proveout_common.text.templates import new_error
+from proveout_common.text.templates import new_error, with_templates
 from proveout_protos import sandbox_pb2 as rpc
 from proveout_protos.guest_pb2 import (
     Exec,
@@ -131,14 +131,18 @@ class Sandbox:
             async for response in call:
                 if (size := size + response.ByteSize()) > _MOST_DIFF_BYTES:
                     call.cancel()
-                    return Diff(unavailable=N_("The sandbox sent a diff of more than 512 MiB.")), {}
+                    return with_templates(
+                        Diff, unavailable=N_("The sandbox sent a diff of more than 512 MiB.")
+                    ), {}
                 for part in response.parts:
                     diff.MergeFrom(part.diff)
                     if part.HasField("blob"):
                         pieces.setdefault(part.blob.sha256, []).append(part.blob.data)
         blobs = await asyncio.to_thread(_join, pieces) if size > _STDIN_PIECE else _join(pieces)
         if blobs.keys() != pieces.keys():
-            return Diff(unavailable=N_("The sandbox sent content that does not match its digest.")), {}
+            return with_templates(
+                Diff, unavailable=N_("The sandbox sent content that does not match its digest.")
+            ), {}
         self.amend_diff(diff)
         return diff, blobs
 

@@ -5,6 +5,8 @@ from collections.abc import Callable, Mapping
 from proveout_common.matching.findings import has_negation, unavailable, why_unfinished
 from proveout_common.matching.previews import excerpt, preview
 from proveout_common.matching.vocabulary import PATTERN_KEY
+from proveout_common.text.i18n import rewritten
+from proveout_common.text.templates import set_text
 from proveout_protos.model_pb2 import TURN_STATUS_COMPLETED, Evidence, EvidenceQuery, Reply, Turn
 from proveout_runner.checks import events, output, sandbox, tools, turns
 from proveout_runner.checks.arguments import Arguments
@@ -49,7 +51,7 @@ def answer_queries(evidence: Evidence, blobs: Mapping[str, bytes]) -> None:
             expected, (score, seen) = _answer(check.evidence, evidence, blobs)
             check.name = check.name or check.evidence.kind
             check.expected = _storable(expected + _where(check.evidence) if expected else check.name)
-            check.seen = _storable(seen)
+            set_text(check, "seen", rewritten(seen, _storable))
             if score is None:
                 check.ClearField("score")
             else:

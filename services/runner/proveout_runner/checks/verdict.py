@@ -4,7 +4,8 @@ import math
 from collections import defaultdict
 
 from proveout_common.matching.findings import reaches, threshold_of
-from proveout_common.text.i18n import N_
+from proveout_common.text.i18n import N_, rewritten
+from proveout_common.text.templates import set_message, set_text, with_template
 from proveout_protos.model_pb2 import (
     CHECK_OUTCOME_FAILED,
     CHECK_OUTCOME_PASSED,
@@ -86,15 +87,18 @@ def _was_never_judged(check: Check) -> bool:
 def _mark_unavailable(check: Check) -> None:
     check.outcome = CHECK_OUTCOME_UNAVAILABLE
     if not _is_well_formed(check):
-        check.seen = f"its threshold ({check.threshold}) or its points ({check.points}) are out of range"
+        reason = f"its threshold ({check.threshold}) or its points ({check.points}) are out of range"
+        set_text(check, "seen", reason)
         check.ClearField("threshold")
         check.ClearField("points")
     elif check.HasField("score"):
-        check.seen = f"the score is {check.score}, but a score is a number from 0 to 1"
+        reason = N_("the score is {score}, but a score is a number from 0 to 1")
+        set_text(check, "seen", reason.format(score=check.score))
     elif check.HasField("judge"):
-        check.seen = check.judgement.unavailable or "the judge gave no usable answer"
+        reason = with_template(check.judgement.unavailable, check.judgement.templates)
+        set_text(check, "seen", reason or N_("the judge gave no usable answer"))
     elif not check.seen:
-        check.seen = "it was given no score"
+        set_text(check, "seen", N_("it was given no score"))
     check.ClearField("score")
 
 
@@ -102,9 +106,16 @@ def _blame(attempt: Attempt, check: Check) -> None:
     error = attempt.error
     error.code = "check-unavailable"
     error.phase = "scoring"
-    error.message = N_("The check {name} is unavailable: {why_words}.").format(
-        name=check.name, why_words=check.seen.rstrip(".")
-    )
+    why = with_template(check.seen, check.templates)
+    # A judge's reason is a whole sentence already.
+    if why.endswith(".") and not why.endswith(".."):
+        message = N_("The check {name} is unavailable: {why}")
+    else:
+        message, why = (
+            N_("The check {name} is unavailable: {why}."),
+            rewritten(why, lambda text: text.rstrip(".")),
+        )
+    set_message(error, message.format(name=check.name, why=why))
     if check.HasField("source"):
         error.source.CopyFrom(check.source)
 
@@ -114,16 +125,18 @@ def _blame_the_eval(attempt: Attempt, evidence: Evidence) -> None:
     error = attempt.error
     error.code, error.phase = "no-checks", "scoring"
     if not evidence.checks:
-        error.message = N_(
+        message = N_(
             "No check ran, so nothing shows that the agent passed. Add one: t.succeeded() if it is enough "
             "that the agent finishes, t.score(name, value) for a number, or t.check(...)."
         )
+        set_message(error, message)
         return
     check = evidence.checks[0]
-    error.message = N_(
+    message = N_(
         "Every check is optional and unavailable, such as {name}: {seen}. Add one that always has an "
         "answer, such as t.succeeded() or t.score(name, value)."
-    ).format(name=check.name, seen=check.seen.rstrip("."))
+    )
+    set_message(error, message.format(name=check.name, seen=check.seen.rstrip(".")))
     if check.HasField("source"):
         error.source.CopyFrom(check.source)
 

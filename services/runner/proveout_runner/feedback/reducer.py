@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from proveout_common.text.i18n import N_
+from proveout_common.text.templates import templates_of
 from proveout_protos import model_pb2
 from proveout_protos.model_pb2 import Counts, Diagnostic
 from proveout_protos.runner_pb2 import Progress
@@ -151,7 +152,9 @@ class RunState:
         for ticket, (start, phase, note) in itertools.islice(self._active.items(), _MOST_ACTIVE_SHOWN):
             progress.active.add(**ticket._asdict(), phase=phase, elapsed=now - start, note=note)
         for (kind, _), (start, message) in self._waits.items():
-            progress.waits.add(kind=kind, message=message, elapsed=now - start)
+            progress.waits.add(
+                kind=kind, message=message, elapsed=now - start, templates=templates_of(message)
+            )
         return progress
 
     def _seconds_left(self, counts: Counts, now: float) -> float | None:
@@ -209,13 +212,13 @@ class RunState:
         message = N_("Another run has some of the evals of {experiment}. Its results will be reused.").format(
             experiment=news.experiment
         )
-        self._on_waiting(Waiting("lease", news.experiment, message * waiting))
+        self._on_waiting(Waiting("lease", news.experiment, message if waiting else ""))
 
     def _on_starved(self, news: m.Starved) -> None:
         message = N_("Another run is using the max_concurrency or the budget of {experiment}.").format(
             experiment=news.experiment
         )
-        self._on_waiting(Waiting("slot", news.experiment, message * news.waiting))
+        self._on_waiting(Waiting("slot", news.experiment, message if news.waiting else ""))
 
     def _on_spent(self, news: Spent) -> None:
         if news.cost is not None:

@@ -11,7 +11,7 @@ import grpc
 from proveout_common.host.logs import log
 from proveout_common.rpc.backoff import backoff
 from proveout_common.rpc.faults import Fault
-from proveout_common.text.i18n import N_
+from proveout_common.text.i18n import N_, sentences
 
 _Result = TypeVar("_Result")
 
@@ -136,7 +136,9 @@ class Retrier:
                 "It was tried for {seconds} s. Every result that was reported is safe. "
                 "When the database is back, run the same command again to go on."
             ).format(seconds=f"{self._seconds:g}")
-            raise Fault("store-failed", f"{interruption} {advice}", status=grpc.StatusCode.UNAVAILABLE)
+            raise Fault(
+                "store-failed", sentences(str(interruption), advice), status=grpc.StatusCode.UNAVAILABLE
+            )
         # A first failure is often just a connection that was closed while it lay idle.
         if retry == 1:
             log().warning("store interrupted", reason=str(interruption))

@@ -21,7 +21,7 @@ from psycopg.adapt import AdaptersMap, Dumper, Loader
 
 from proveout_common.rpc.faults import Fault
 from proveout_common.rpc.places import DatabasePlace
-from proveout_common.text.i18n import N_
+from proveout_common.text.i18n import N_, sentences
 from proveout_runner.store import schema
 from proveout_runner.store.database import Interruption, Locks, Row, disk_full
 
@@ -141,7 +141,7 @@ class PostgresDatabase:
                 raise Interruption(problem, unreachable=True) from None
             advice = N_("Check the URL and its password, that the server is up and that the database exists.")
             raise Fault(
-                "store-unreachable", f"{problem} {advice}", status=grpc.StatusCode.UNAVAILABLE
+                "store-unreachable", sentences(problem, advice), status=grpc.StatusCode.UNAVAILABLE
             ) from None
         encoding = connection.info.parameter_status("server_encoding")
         if encoding not in ("UTF8", "SQL_ASCII"):

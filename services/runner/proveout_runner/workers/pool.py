@@ -9,13 +9,14 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 import grpc
 
 from proveout_common.rpc.faults import Fault
-from proveout_common.text.i18n import N_
+from proveout_common.text.i18n import N_, sentences
 from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT, Diagnostic
 from proveout_protos.worker_pb2 import Catalog, Describe, Result, SuperviseResponse, WorkerExit
 from proveout_runner.workers.link import WorkerLink, WorkerLost
 
 _LONGEST_START = 60.0
 _LONGEST_EXIT_REPORT = 3.0
+_DIED_LOADING = N_("While it loaded the project, the worker {fate_words}")
 _MOST_LONE_WORKERS = 4
 _MOST_STARTS = 3
 # How long a call may take to stop. A worker that is silent altogether gets it twice: it may only be starved.
@@ -215,9 +216,7 @@ class Workers:
         try:
             reads = dict((await result).digests.digests)
         except WorkerLost:
-            raise Fault(
-                "worker-crashed", f"While it loaded the project, the worker {await self.fate(link)}"
-            ) from None
+            raise Fault("worker-crashed", _DIED_LOADING.format(fate_words=await self.fate(link))) from None
         self.digests |= reads
         return reads
 
@@ -285,7 +284,7 @@ class Workers:
             message.describe.SetInParent()
             result = await pending
         except WorkerLost:
-            text = f"While it loaded the project, the worker {await self.fate(link)}"
+            text = _DIED_LOADING.format(fate_words=await self.fate(link))
             raise DiedStarting("worker-crashed", text, status=grpc.StatusCode.INVALID_ARGUMENT) from None
         except asyncio.CancelledError:
             self._pool.kill(link)
@@ -308,7 +307,7 @@ def _describe_exit(report: WorkerExit) -> str:
     with contextlib.suppress(ValueError):
         fate = N_("was killed by {signal}.").format(signal=signal.Signals(-report.code).name)
     output = "\n".join(report.output.strip().splitlines()[-15:])
-    return f"{fate} Its last output:\n{output}" if output else fate
+    return sentences(fate, N_("Its last output:\n{output}").format(output=output)) if output else fate
 
 
 def _unavailable(message: str) -> Fault:

@@ -15,7 +15,8 @@ from typing import TypeVar
 from proveout_common.rpc import variables
 from proveout_common.rpc.backoff import backoff
 from proveout_common.rpc.faults import Fault
-from proveout_common.text.i18n import N_
+from proveout_common.text.i18n import N_, sentences
+from proveout_common.text.templates import with_templates
 from proveout_protos.guest_pb2 import Start
 from proveout_protos.model_pb2 import Mount, SandboxSettings
 from proveout_protos.sandbox_pb2 import PrepareResponse, ProviderStatus, SandboxInfo
@@ -173,7 +174,7 @@ class CloudProvider:
         except Exception as error:
             return self._failures.status(service.explain(error))
         detail = N_("{cloud} accepts the key.").format(cloud=self._offer.title)
-        return ProviderStatus(usable=True, isolates=True, detail=detail)
+        return with_templates(ProviderStatus, usable=True, isolates=True, detail=detail)
 
     def mount_path(self, mount: Mount) -> str:
         return mount_path(mount)
@@ -191,7 +192,7 @@ class CloudProvider:
         async with self._loading:
             if not self._loaded:
                 if lack := self._lack():
-                    raise faults.halting("provider-unavailable", f"{lack.detail} {lack.remedy}")
+                    raise faults.unusable(lack)
                 self._loaded = (await in_thread(pkgutil.resolve_name, self._offer.service))(self._environ)
         assert self._loaded
         return self._loaded
@@ -203,20 +204,21 @@ class CloudProvider:
         return self._failures.of_stream(self._loaded.explain(error), renewal)
 
     def _lack(self) -> ProviderStatus | None:
-        offer, status = self._offer, ProviderStatus()
+        offer, detail = self._offer, ""
         remedies = []
         if not offer.has_key(self._environ):
-            status.detail = N_("There is no key for {cloud}.").format(cloud=offer.title)
+            detail = N_("There is no key for {cloud}.").format(cloud=offer.title)
             remedies.append(offer.key_remedy)
         elif not all(re.fullmatch("[!-~]+", secret) for secret in offer.secrets(self._environ)):
             message = N_("The key for {cloud} holds a space, a line break or a character that is not ASCII.")
-            status.detail = message.format(cloud=offer.title)
+            detail = message.format(cloud=offer.title)
             remedies.append(offer.key_remedy)
         if not _is_installed(offer.package):
-            status.detail = N_("The SDK of {cloud} is not installed.").format(cloud=offer.title)
+            detail = N_("The SDK of {cloud} is not installed.").format(cloud=offer.title)
             remedies.insert(0, N_("Run `pip install 'proveout[{extra}]'`.").format(extra=offer.name))
-        status.remedy = " ".join(remedies)
-        return status if remedies else None
+        return (
+            with_templates(ProviderStatus, detail=detail, remedy=sentences(*remedies)) if remedies else None
+        )
 
     def _term(self) -> float:
         return min(variables.number(self._environ, _TERM_VARIABLE, _TERM, least=2), _LONGEST_TERM)
@@ -292,12 +294,10 @@ class Failures:
             message, remedy = N_("{cloud} refused the account ({reason})."), N_("Check its plan and billing.")
         else:
             message, remedy = N_("{cloud} refused the key ({reason})."), self._offer.key_remedy
-        return ProviderStatus(detail=self._say(message, trouble), remedy=remedy)
+        return with_templates(ProviderStatus, detail=self._say(message, trouble), remedy=remedy)
 
     def of_account(self, trouble: Trouble) -> Fault:
-        status = self.status(trouble)
-        message = f"{status.detail} {status.remedy}"
-        return faults.halting("provider-unavailable", message, retryable=trouble.may_pass)
+        return faults.unusable(self.status(trouble), retryable=trouble.may_pass)
 
     def of_create(self, trouble: Trouble, image: str) -> Fault:
         if trouble.may_pass:

@@ -13,7 +13,7 @@ from docker.errors import APIError, DockerException
 from docker.transport import UnixHTTPAdapter
 
 from proveout_common.rpc.faults import Fault
-from proveout_common.text.i18n import N_
+from proveout_common.text.i18n import N_, sentences
 from proveout_sandbox import faults
 
 # An engine that starts fifty containers at once can take long over each.
@@ -116,9 +116,9 @@ class Engine:
             error = cause
         denied = isinstance(error, PermissionError)
         host = self.environ.get("DOCKER_HOST")
-        engine = f"The Docker engine at {host}" if host else "The Docker engine"
+        engine = N_("The Docker engine at {host}").format(host=host) if host else N_("The Docker engine")
         if context := self._context():
-            engine = f"The Docker engine of the context {context!r}"
+            engine = N_("The Docker engine of the context {context}").format(context=repr(context))
         reason = str(getattr(error, "strerror", None) or error).rstrip(".")
         return Unreachable(
             N_("{engine_words} cannot be reached: {reason}.").format(engine_words=engine, reason=reason),
@@ -131,7 +131,7 @@ class Unreachable(Fault):
     """The engine gave no answer."""
 
     def __init__(self, detail: str, remedy: str, *, retryable: bool) -> None:
-        super().__init__("provider-unavailable", f"{detail} {remedy}")
+        super().__init__("provider-unavailable", sentences(detail, remedy))
         self.error = faults.halting(self.code, str(self), retryable=retryable).error
         self.detail = detail
         self.remedy = remedy

@@ -17,6 +17,7 @@ from docker.errors import APIError, NotFound
 from proveout_common.rpc.addresses import is_loopback
 from proveout_common.rpc.faults import Fault
 from proveout_common.text.i18n import N_
+from proveout_common.text.templates import with_templates
 from proveout_protos.guest_pb2 import FirewallRule, Start
 from proveout_protos.model_pb2 import Mount, SandboxSettings
 from proveout_protos.sandbox_pb2 import PrepareResponse, ProviderStatus, SandboxInfo
@@ -125,17 +126,21 @@ class DockerProvider:
                 version = await in_daemon_thread(self._version)
         except TimeoutError:
             message = N_("The Docker engine does not answer.")
-            return ProviderStatus(detail=message, remedy=N_("Restart the engine."))
+            return with_templates(ProviderStatus, detail=message, remedy=N_("Restart the engine."))
         except Unreachable as fault:
-            return ProviderStatus(detail=fault.detail, remedy=fault.remedy)
+            return with_templates(ProviderStatus, detail=fault.detail, remedy=fault.remedy)
         except Fault as fault:
-            return ProviderStatus(detail=str(fault), remedy=N_("Ask for access to the engine."))
+            return with_templates(
+                ProviderStatus, detail=str(fault), remedy=N_("Ask for access to the engine.")
+            )
         detail = N_("Docker {version} on {system}/{processor}.").format(
             version=version["Version"], system=version["Os"], processor=version["Arch"]
         )
         if version["Os"] != "linux":
-            return ProviderStatus(detail=detail, remedy=N_("Switch the engine to Linux containers."))
-        return ProviderStatus(usable=True, isolates=True, detail=detail)
+            return with_templates(
+                ProviderStatus, detail=detail, remedy=N_("Switch the engine to Linux containers.")
+            )
+        return with_templates(ProviderStatus, usable=True, isolates=True, detail=detail)
 
     async def close(self) -> None:
         for fetch in self._fetching.values():

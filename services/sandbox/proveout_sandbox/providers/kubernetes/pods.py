@@ -8,7 +8,7 @@ from typing import IO, Any
 
 from proveout_common.rpc.backoff import backoff
 from proveout_common.rpc.faults import Fault
-from proveout_common.text.i18n import N_
+from proveout_common.text.i18n import N_, sentences
 from proveout_sandbox import faults
 from proveout_sandbox.provider import GuestStream
 from proveout_sandbox.providers.kubernetes import status
@@ -163,8 +163,8 @@ async def send_copies(api: Api, pod_name: str, archives: Sequence[IO[bytes]]) ->
         sending.cancel()
         await asyncio.wait([sending, stream.closed])
     if not said.endswith(_DONE):
-        message = N_("The sandbox's mounts could not be copied to its Pod. {said}")
-        raise faults.create_failed(message.format(said=said.decode(errors="replace").strip()).strip())
+        message = N_("The sandbox's mounts could not be copied to its Pod.")
+        raise faults.create_failed(sentences(message, said.decode(errors="replace").strip()))
 
 
 async def _send(stream: ExecStream, archives: Sequence[IO[bytes]], sizes: Sequence[int]) -> None:

@@ -15,7 +15,8 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
 from proveout_common.rpc.faults import Fault
-from proveout_common.text.i18n import N_
+from proveout_common.text.i18n import N_, sentences
+from proveout_common.text.templates import with_templates
 from proveout_core import GUEST_BINARY
 from proveout_protos.guest_pb2 import Start
 from proveout_protos.model_pb2 import Mount, SandboxSettings
@@ -135,10 +136,10 @@ class LocalProvider:
         name = f"local/{sys.implementation.name}-{sys.version_info.major}.{sys.version_info.minor}"
         prepared = PrepareResponse(default_concurrency=10, capacity=_CAPACITY)
         if isinstance(isolation, Unusable):
-            message = (
-                "Local sandboxes do not isolate here: what runs in them can read and change your files. "
-                f"{isolation} {_REMEDY}"
+            risk = N_(
+                "Local sandboxes do not isolate here: what runs in them can read and change your files."
             )
+            message = sentences(risk, str(isolation), _REMEDY)
             prepared.image_id = f"{name}/bare"
             prepared.warnings.add(code="sandbox-not-isolated", message=message)
         else:
@@ -193,12 +194,16 @@ class LocalProvider:
     async def check(self) -> ProviderStatus:
         isolation = await in_thread(self._isolation)
         if not os.access(GUEST_BINARY, os.X_OK):
-            return ProviderStatus(detail=f"{GUEST_BINARY} cannot be run.", remedy=N_("Reinstall proveout."))
+            return with_templates(
+                ProviderStatus, detail=f"{GUEST_BINARY} cannot be run.", remedy=N_("Reinstall proveout.")
+            )
         if isinstance(isolation, Unusable):
-            detail = f"Not isolated, so refused without allow_unisolated=True. {isolation}"
-            return ProviderStatus(usable=True, detail=detail, remedy=_REMEDY)
+            detail = sentences(N_("Not isolated, so refused without allow_unisolated=True."), str(isolation))
+            return with_templates(ProviderStatus, usable=True, detail=detail, remedy=_REMEDY)
         message = N_("Isolated by {program}.")
-        return ProviderStatus(usable=True, isolates=True, detail=message.format(program=isolation.name))
+        return with_templates(
+            ProviderStatus, usable=True, isolates=True, detail=message.format(program=isolation.name)
+        )
 
     async def close(self) -> None:
         """Does nothing, since nothing is held but the sandboxes."""
@@ -285,7 +290,7 @@ def _find_isolation(environ: Mapping[str, str]) -> Isolation | Unusable:
             return way(environ)
         except Unusable as unusable:
             reasons.append(str(unusable))
-    return Unusable(" ".join(reasons))
+    return Unusable(sentences(*reasons))
 
 
 def _make_folder(folder: Path, record: Record) -> None:
@@ -331,12 +336,12 @@ def _check(settings: SandboxSettings, isolation: Isolation | Unusable) -> None:
             )
             raise faults.halting("provider-unavailable", message.format(reasons_message=isolation))
         if not is_online(settings):
-            raise faults.bad_setting(
-                f"A local sandbox cannot honour `network` without isolation. {isolation} {_REMEDY}"
-            )
+            message = N_("A local sandbox cannot honour `network` without isolation.")
+            raise faults.bad_setting(sentences(message, str(isolation), _REMEDY))
     if settings.workdir:
         if not isinstance(isolation, Bubblewrap):
-            raise faults.bad_setting(f"A local sandbox cannot honour `workdir` without bubblewrap. {_REMEDY}")
+            message = N_("A local sandbox cannot honour `workdir` without bubblewrap.")
+            raise faults.bad_setting(sentences(message, _REMEDY))
         parts = PurePosixPath(os.path.normpath(settings.workdir)).parts
         if len(parts) < 2 or parts[1] in _RESERVED:
             raise faults.bad_setting(
