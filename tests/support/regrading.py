@@ -74,16 +74,7 @@ class Regrading:
         self._rewrite(_forget_observations)
 
     def forget_provenance(self):
-        """Leaves the store as a version without regrading would have written it."""
-
-        def forget(attempt, evidence):
-            _forget_observations(attempt, evidence)
-            attempt.ClearField("agent_use")
-            evidence.ClearField("provenance")
-            for changes in evidence.diff.turns:
-                changes.ClearField("folders")
-
-        self._rewrite(forget)
+        self._rewrite(lambda _, evidence: evidence.ClearField("provenance"))
 
     def _rewrite(self, change):
         with closing(sqlite3.connect(self.project.root / ".proveout" / "results.db")) as database, database:

@@ -1,4 +1,7 @@
-"""The Runner service. It also serves Worker, where the user's code attaches."""
+"""The Runner service: starts each run in its mode, and answers questions about stored results.
+
+It also serves Worker, where the user's code attaches.
+"""
 
 import asyncio
 import math
@@ -17,13 +20,15 @@ from proveout_protos import runner_pb2 as rpc
 from proveout_protos import runner_pb2_grpc, worker_pb2_grpc
 from proveout_protos.model_pb2 import VERDICT_ERRORED, VERDICT_FAILED
 from proveout_protos.worker_pb2 import Describe
+from proveout_runner.agents.registry import make_agent
 from proveout_runner.broker.services import Neighbours
 from proveout_runner.evidence.views import views_of
 from proveout_runner.model.faults import bad_option, check_options, not_found
-from proveout_runner.modes.paired import prepare_request
+from proveout_runner.modes.plain import PlainMode
 from proveout_runner.results.calibration import calibrate, sample
 from proveout_runner.results.comparison import compare_stored
 from proveout_runner.results.listing import list_attempts, list_project
+from proveout_runner.run.mode import Mode
 from proveout_runner.run.run import Backends, Run
 from proveout_runner.store.attempts import read_attempt
 from proveout_runner.store.leases import LEASE_SECONDS
@@ -51,7 +56,7 @@ class RunnerService(runner_pb2_grpc.RunnerServicer):
         judge_address: str = "",
         restrictions: "Restrictions | None" = None,
     ) -> None:
-        """The addresses are those of embedded services. One in `environ` comes before them."""
+        """The addresses are those of an embedded broker and judge. One in `environ` comes before them."""
         self._neighbours = Neighbours(environ, sandbox_address, judge_address)
         self._client_grace = min(number(environ, WAIT_VARIABLE, _CLIENT_GRACE), _CLIENT_GRACE)
         lease_seconds = _lease_seconds(environ)
@@ -101,8 +106,7 @@ class RunnerService(runner_pb2_grpc.RunnerServicer):
     @sends_faults
     async def StartRun(self, request: rpc.StartRunRequest, context: object) -> rpc.StartRunResponse:
         _validate(request)
-        if request.options.HasField("paired"):
-            prepare_request(request)
+        mode = _mode_of(request)
         if self._backends.restrictions:
             self._backends.restrictions.check_settings(request.settings)
         for run in self._runs.values():
@@ -111,7 +115,7 @@ class RunnerService(runner_pb2_grpc.RunnerServicer):
         ended = [run.id for run in self._runs.values() if run.feed.ended]
         for old in ended[:-_ENDED_RUNS_HELD]:
             del self._runs[old]
-        run = Run(request, self._backends)
+        run = Run(request, mode, self._backends)
         self._runs[run.id] = run
         task = asyncio.create_task(self._execute(run))
         self._tasks.add(task)
@@ -141,7 +145,7 @@ class RunnerService(runner_pb2_grpc.RunnerServicer):
 
     @sends_faults
     async def AnswerRun(self, request: rpc.AnswerRunRequest, context: object) -> rpc.AnswerRunResponse:
-        self._run(request.run).answer(keep=request.keep)
+        self._run(request.run).mode.answer(keep=request.keep)
         return rpc.AnswerRunResponse()
 
     @sends_faults
@@ -152,7 +156,7 @@ class RunnerService(runner_pb2_grpc.RunnerServicer):
         start.options.dry_run = not request.changes
         _validate(start)
         with self._workers.pool(request.pool) as pool:
-            return await Run(start, self._backends).accept(pool, request.changes)
+            return await Run(start, PlainMode(make_agent), self._backends).accept(pool, request.changes)
 
     @sends_faults
     async def ListRuns(self, request: rpc.ListRunsRequest, context: object) -> rpc.ListRunsResponse:
@@ -216,7 +220,7 @@ class RunnerService(runner_pb2_grpc.RunnerServicer):
                 minding.cancel()
 
     async def _cancel_if_deserted(self, run: Run, pool: Pool) -> None:
-        """With its client gone a run has no workers, and would only hold leases and store errors."""
+        """Cancels a run whose client is gone. With no workers, it would only hold leases and store errors."""
         await pool.deserted(self._client_grace)
         run.cancel()
 
@@ -224,6 +228,24 @@ class RunnerService(runner_pb2_grpc.RunnerServicer):
         if run not in self._runs:
             raise not_found("run-not-found", N_("This runner holds no run {run}.").format(run=repr(run)))
         return self._runs[run]
+
+
+def _mode_of(request: rpc.StartRunRequest) -> Mode:
+    """The kind of run that the request asks for. A plain run imports no other."""
+    match request.options.WhichOneof("mode"):
+        case "check":
+            from proveout_runner.modes.check.mode import CheckMode
+
+            return CheckMode(request)
+        case "regrade":
+            from proveout_runner.modes.regrade import RegradeMode
+
+            return RegradeMode()
+        case "paired":
+            from proveout_runner.modes.paired import PairedMode
+
+            return PairedMode(request, make_agent)
+    return PlainMode(make_agent)
 
 
 def _validate(request: rpc.StartRunRequest) -> None:

@@ -39,7 +39,7 @@ class Experiment:
         (scope,) = find_scopes(CATALOG, Selection(), options, ProjectSettings())
         targets = targets_of(scope, {"e": Basis("basis", {})})
         rule = ReuseRule(targets, self.history, {}, {})
-        planned = plan_experiment(scope, targets, self.history, rule, options)
+        planned = plan_experiment(scope, rule, options)
         self.runs += 1
         made = [self._draw(targets[name], timeout, outage) for name in planned.todo]
         return Results("x", {one.eval: [one.attempt] for one in planned.reused + made})

@@ -1,1 +1,1 @@
-"""The kinds of run, each a class behind one interface."""
+"""The kinds of run, each a class with the interface in run/mode.py. service.py picks one for each request."""

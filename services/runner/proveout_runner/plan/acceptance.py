@@ -21,7 +21,7 @@ from proveout_runner.plan.fingerprint import (
     completed,
     now_reads,
 )
-from proveout_runner.plan.reuse import ReuseRule, Step, limits_of, step_after
+from proveout_runner.plan.reuse import ReuseRule, Step, step_after
 from proveout_runner.store.attempts import NO_RUN, Stored
 
 # A dependency's key is "case", or one of these and then a part of the basis or a key of the reads.
@@ -33,6 +33,8 @@ Place = tuple[str, int]
 
 
 class Difference(NamedTuple):
+    """One dependency of a stored attempt that has changed: the name that the user sees, and both digests."""
+
     name: str
     key: str
     was: str
@@ -76,12 +78,12 @@ class Records:
     # By function id, for the attempts that lack a record.
     presumed: dict[str, Presumed] = field(default_factory=dict)
 
-    def rule(self, *, rerun: Collection[int] = (), is_regrade: bool = False) -> ReuseRule:
-        return ReuseRule(
-            self.targets, self.history, self.digests, self.bases, rerun=rerun, is_regrade=is_regrade
-        )
+    def rule(self, *, rerun: Collection[int] = (), keeps_partial_regrades: bool = False) -> ReuseRule:
+        records = self.targets, self.history, self.digests, self.bases
+        return ReuseRule(*records, rerun=rerun, keeps_partial_regrades=keeps_partial_regrades)
 
     def selected(self) -> Iterator[tuple[Target, Stored]]:
+        """Each stored attempt of a selected eval, with its target."""
         for eval_id, target in self.targets.items():
             for stored in self.history.get(eval_id, ()):
                 yield target, stored
@@ -92,17 +94,21 @@ class Records:
         return {key for stored in kinds.values() for key in self._reads_of(stored)} - {JUDGE_READ}
 
     def lacks_a_record(self, stored: Stored) -> bool:
-        """Whether it is of the first version, which recorded only the project's files."""
+        """Whether the attempt is of version 0.1.0, which recorded only the project's files."""
         return PROVEOUT not in self.bases.get(stored.basis, {})
 
     def updated(self, changed: Iterable[Stored]) -> "Records":
+        """The same records, with these attempts in place of their old selves."""
         if not (by_seq := {stored.seq: stored for stored in changed}):
             return self
         history = {name: [by_seq.get(one.seq, one) for one in own] for name, own in self.history.items()}
         return replace(self, history=history)
 
     def stale(self) -> dict[Place, Stale]:
-        """Where no stored attempt was made under today's conditions. Needs the digests of all their reads."""
+        """What has changed, for each attempt that has no stored one of today's conditions.
+
+        It needs the digests of all their reads.
+        """
         found = {
             place: Stale(stored, self._differences(self.targets[place[0]], stored))
             for place, stored in self._closest().items()
@@ -112,8 +118,7 @@ class Records:
         for place, (stored, differences) in found.items():
             target = self.targets[place[0]]
             if moved := rule.moved_limits(target, stored):
-                limits = (one for one in limits_of(stored.attempt, target.conditions) if one.name in moved)
-                more = [Difference(one.name, _LIMIT, repr(one.old), repr(one.new)) for one in limits]
+                more = [Difference(one.name, _LIMIT, repr(one.old), repr(one.new)) for one in moved]
                 found[place] = Stale(stored, [*differences, *more])
         return {place: stale for place, stale in found.items() if stale.differences}
 
@@ -122,7 +127,7 @@ class Records:
         return list(self._across(stale, names, now))
 
     def reverted(self, attempts: Iterable[Stored]) -> list[Stored]:
-        """Those of which an accepted dependency has gone back to a value that they stand for."""
+        """The attempts of which an accepted change was undone, as they are with today's digests again."""
         found = []
         for stored in attempts:
             values: dict[str, set[str]] = defaultdict(set)
@@ -134,7 +139,7 @@ class Records:
         return found
 
     def names(self) -> set[str]:
-        """Of all that the selected attempts depend on, or did."""
+        """The names of all that the selected attempts depend on, or did."""
         keys = {_PART + part for target in self.targets.values() for part in target.basis.parts}
         names = {_CASE, "timeout", "attempt_budget"}
         for _, stored in self.selected():
@@ -148,6 +153,7 @@ class Records:
         return {**moved, **stored.reads}
 
     def _closest(self) -> dict[Place, Stored]:
+        """For each attempt that has no current result, the stored one that comes closest."""
         rule = self.rule()
         found: dict[Place, Stored] = {}
         for eval_id, target in self.targets.items():
@@ -161,7 +167,10 @@ class Records:
     def _across(
         self, stale: Mapping[Place, Stale], names: Collection[str] | None, now: float
     ) -> Iterator[Stored]:
-        """Other attempts that had the same value move too, such as a regrade's original."""
+        """The attempts that alter when these changes are accepted, or all changes if `names` is None.
+
+        Beside the closest ones, others that had the same value do, such as a regrade's original.
+        """
         for target, stored in self.selected():
             if not (closest := stale.get((stored.eval, stored.number))):
                 continue
@@ -201,8 +210,8 @@ class Records:
     def _moved(
         self, target: Target, stored: Stored, differences: Sequence[Difference], now: float | None
     ) -> Stored:
-        """With today's digests for these. They are recorded as accepted if `now` is given."""
-        attempt, case = stored.attempt, stored.case_digest
+        """The attempt with today's digests for these differences, recorded as accepted if `now` is given."""
+        attempt, case = stored.parse(), stored.case_digest
         parts, reads = dict(self.bases.get(stored.basis, {})), self._reads_of(stored)
         if any((one.key, one.was) == (_PART + PROVEOUT, FIRST_VERSION) for one in differences):
             parts = dict(completed(parts, target.basis.parts))
@@ -222,7 +231,8 @@ class Records:
         parts = {part: digest for part, digest in parts.items() if digest}
         basis = target.basis.digest if parts == target.basis.parts else fingerprint(parts)
         self.bases[basis] = parts
-        return stored._replace(
+        return replace(
+            stored,
             fingerprint=attempt_fingerprints([(basis, case)])[0],
             basis=basis,
             case_digest=case,

@@ -37,7 +37,10 @@ class Resolved(NamedTuple):
 def basis_of(
     conditions: Conditions, resolved: Resolved, settings: ProjectSettings, mask: Callable[[str], str]
 ) -> Basis:
-    """`mask` takes secrets out of a text, so that a rotated key changes nothing."""
+    """The basis of one function's attempts in one experiment.
+
+    `mask` takes secrets out of a text, so that a rotated key changes nothing.
+    """
     spec, function = conditions.experiment, conditions.function
     values: dict[str, object] = {
         "agent": [spec.agent.kind, spec.agent.name],
@@ -97,6 +100,7 @@ def now_reads(old: Mapping[str, str], new: Mapping[str, str]) -> dict[str, str]:
 
 
 def changed_parts(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:
+    """The names of the parts in which a stored basis differs from today's."""
     old = completed(old, new)
     names = {name.partition("/")[2] for name in old.keys() | new.keys() if old.get(name) != new.get(name)}
     return sorted(names)
@@ -118,7 +122,7 @@ def _ledger_values(settings: ProjectSettings) -> list[object]:
 
 
 def _sandbox_values(spec: SandboxSpec, mask: Callable[[str], str]) -> dict[str, object]:
-    """A Dockerfile's path is left out: it moves with the checkout, and the image's id stands for it."""
+    """The settings that count. A Dockerfile's path does not: it moves, and the image's id stands for it."""
     settings = spec.settings
     values = {
         "provider": settings.provider,

@@ -1,4 +1,4 @@
-"""Picks the stored attempt that a regrade replays, and says what rules it out before anything runs."""
+"""Picks the original: the stored attempt whose turns are replayed, in a regrade or to finish a grading."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -10,16 +10,17 @@ from proveout_runner.model.regrading import DIVERGED
 from proveout_runner.model.target import JUDGE_READ, Target
 from proveout_runner.plan.acceptance import is_an_upgrade_or_a_limit
 from proveout_runner.plan.fingerprint import changed_parts
-from proveout_runner.plan.reuse import Limit, Step, changes_in_words, step_after
-from proveout_runner.store.attempts import Stored
+from proveout_runner.plan.reuse import Limit, ReuseRule, Step, changes_in_words, step_after, upsetting_limits
+from proveout_runner.store.attempts import NO_RUN, Stored
 
 _IMAGE = "experiment/image"
 _CUT_SHORT = N_("The original was cut short before it had recorded which files the agent read.")
 
 
 class Original(NamedTuple):
+    """A stored attempt that is to be replayed, and what is known of that before anything runs."""
+
     stored: Stored
-    attempt: Attempt
     # Of its latest grading, which may be an earlier regrade.
     verdict: Verdict.ValueType
     # Why it cannot be replayed. Empty if only the replay can tell.
@@ -32,8 +33,8 @@ class Original(NamedTuple):
     ungraded: Stored | None = None
 
     @property
-    def is_unchanged(self) -> bool:
-        return self.ungraded is not None
+    def attempt(self) -> Attempt:
+        return self.stored.attempt
 
     @property
     def is_of_another_agent(self) -> bool:
@@ -51,50 +52,64 @@ class Original(NamedTuple):
         return target.conditions.sandbox is None
 
 
-class Shelf(NamedTuple):
-    """What the choice goes by, beside the attempts themselves."""
-
-    # The present digest of every file in files_of.
-    digests: Mapping[str, str]
-    bases: Mapping[str, Mapping[str, str]]
-    # The attempts that are the latest results, by seq.
-    latest: Collection[int] = ()
-
-
 def files_of(stored: Sequence[Stored]) -> Iterator[str]:
     """The project files that the agents of these attempts may have read."""
     for one in stored:
-        yield from agents_reads(one, Attempt.FromString(one.summary))
+        yield from agents_reads(one)
 
 
-def agents_reads(stored: Stored, attempt: Attempt) -> Mapping[str, str]:
-    """All that the attempt read, if it does not say who read what."""
-    if attempt.HasField("agent_use"):
-        return attempt.agent_use.reads
+def agents_reads(stored: Stored) -> Mapping[str, str]:
+    """What the attempt's agent read, or all that the attempt read if it does not say who read what."""
+    if stored.attempt.HasField("agent_use"):
+        return stored.attempt.agent_use.reads
     return {path: digest for path, digest in stored.reads.items() if path != JUDGE_READ}
 
 
-def find_original(target: Target, number: int, stored: Sequence[Stored], shelf: Shelf) -> Original | None:
-    """The latest result if it can be replayed, or else the newest attempt that can. `stored` is newest first.
+def find_original(
+    rule: ReuseRule, target: Target, number: int, latest: Collection[int] = ()
+) -> Original | None:
+    """The latest result if it can be replayed, or else the newest attempt that can.
 
-    A regraded attempt leads to the one that the agent made, which may have more turns.
+    `latest` has the seqs of the latest results. A regraded attempt leads to the one that the agent made,
+    which may have more turns.
     """
     same_number = sorted(
-        (one for one in stored if one.number == number), key=lambda one: one.seq not in shelf.latest
+        (one for one in rule.history.get(target.eval.id, ()) if one.number == number),
+        key=lambda one: one.seq not in latest,
     )
-    attempts = [(one, Attempt.FromString(one.summary)) for one in same_number]
-    by_locator = {attempt.locator: (one, attempt) for one, attempt in attempts}
-    order = dict.fromkeys(attempt.regraded_from or attempt.locator for _, attempt in attempts)
-    gradings: dict[str, tuple[Stored, Attempt]] = {}
-    for one, attempt in attempts:
-        if attempt.error.code != DIVERGED:
-            gradings.setdefault(attempt.regraded_from or attempt.locator, (one, attempt))
+    by_locator = {one.attempt.locator: one for one in same_number}
+    # By the locator of the attempt that took the turns: their first grading, in this order, that stands.
+    gradings: dict[str, Stored | None] = {}
+    for one in same_number:
+        locator = one.attempt.regraded_from or one.attempt.locator
+        gradings[locator] = gradings.get(locator) or (one if one.attempt.error.code != DIVERGED else None)
     originals = []
-    for locator in filter(gradings.__contains__, order):
-        one, attempt = by_locator.get(locator, gradings[locator])
-        obstacle = _obstacle(target, one, attempt, shelf)
-        originals.append(Original(one, attempt, gradings[locator][1].verdict, obstacle))
+    for locator, grading in gradings.items():
+        if grading:
+            one = by_locator.get(locator, grading)
+            originals.append(Original(one, grading.attempt.verdict, _obstacle(rule, target, one)))
     return min(originals, key=lambda one: (not one.is_promising, bool(one.obstacle)), default=None)
+
+
+def original_for_edited_eval(rule: ReuseRule, target: Target, number: int) -> Original | None:
+    """What to replay for an attempt that is not reusable, if nothing but a change to its eval is why."""
+    stored = rule.history.get(target.eval.id, ())
+    newest = newest_result(stored, number)
+    if newest is None or rule.is_redrawn(newest) or not rule.changes(target, newest):
+        return None
+    if rule.moved_limits(target, newest) or step_after(newest.attempt) is Step.RUN:
+        return None
+    last = next(one for one in stored if one.number == number)
+    if last.fingerprint == target.fingerprint and last.attempt.error.code == DIVERGED:
+        return None
+    original = find_original(rule, target, number)
+    if original is None or not original.is_promising or upsetting_limits(original.stored, target.conditions):
+        return None
+    return original
+
+
+def newest_result(stored: Sequence[Stored], number: int) -> Stored | None:
+    return next((one for one in stored if one.number == number and one.run != NO_RUN), None)
 
 
 def ungraded_original(ungraded: Stored, stored: Sequence[Stored]) -> Original:
@@ -102,16 +117,13 @@ def ungraded_original(ungraded: Stored, stored: Sequence[Stored]) -> Original:
     attempt = ungraded.attempt
     firsts = (one for one in stored if attempt.regraded_from and one.attempt.locator == attempt.regraded_from)
     first = next(firsts, ungraded)
-    return Original(first, first.attempt, attempt.verdict, "", ungraded=ungraded)
+    return Original(first, attempt.verdict, "", ungraded=ungraded)
 
 
-def is_refused_already(target: Target, number: int, stored: Sequence[Stored]) -> bool:
-    newest = next(one for one in stored if one.number == number)
-    return newest.fingerprint == target.fingerprint and newest.attempt.error.code == DIVERGED
-
-
-def _obstacle(target: Target, stored: Stored, attempt: Attempt, shelf: Shelf) -> str:
-    old, new = _of_the_agent(shelf.bases.get(stored.basis, {})), _of_the_agent(target.basis.parts)
+def _obstacle(rule: ReuseRule, target: Target, stored: Stored) -> str:
+    """Why the agent that made the attempt may not be today's. Empty if it is the same."""
+    attempt = stored.attempt
+    old, new = _of_the_agent(rule.bases.get(stored.basis, {})), _of_the_agent(target.basis.parts)
     if _IMAGE not in new:
         # It could not be had, which the attempt will say in its own words.
         old.pop(_IMAGE, None)
@@ -120,13 +132,13 @@ def _obstacle(target: Target, stored: Stored, attempt: Attempt, shelf: Shelf) ->
     known = attempt.HasField("agent_use")
     if not known and target.conditions.experiment.agent.kind != "function":
         return ""
-    reads = agents_reads(stored, attempt)
-    if paths := sorted(path for path, digest in reads.items() if shelf.digests.get(path) != digest):
+    reads = agents_reads(stored)
+    if paths := sorted(path for path, digest in reads.items() if rule.digests.get(path) != digest):
         if known:
             return _changed(list(dict.fromkeys(map(read_name, paths))))
         message = N_("{path} has changed, and the original does not say whether the agent read it.")
         return message.format(path=paths[0])
-    # Only one that knows its limits knows, once it was cut short, what it had read.
+    # Version 0.1.0, which stored no timeout, kept no reads of an attempt that was cut short.
     was_cut_short = attempt.error.phase in ("eval.run", "agent.run") and attempt.error.code != "eval-raised"
     if attempt.lacks_reads or (was_cut_short and not known and not attempt.timeout):
         return _CUT_SHORT

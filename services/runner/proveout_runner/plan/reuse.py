@@ -1,8 +1,20 @@
-"""The one rule for reusing a stored attempt, applied at planning and again after taking a lease.
+"""Whether a stored attempt is reused and, if not, why. It is asked at planning, and again under a lease.
+
+These are the reasons that `run --dry-run` gives, in the order in which they are looked for, and what decides:
+
+    --force, --keep-sandbox     reuse_is_off           Nothing is reused.
+    new                         why_not                No attempt of that number is stored.
+    ... changed                 changes                A part of its fingerprint, a read or a limit has.
+    ... changed                 _survey_reads          Another attempt of the eval read that.
+    a regrade refused ...       _survey                It is discarded with a group of others.
+    the worker lacked ...       _survey                The same.
+    regraded without ...        _why_stale             Its record cannot vouch for it.
+    --rerun                     is_redrawn             The user wants its verdict drawn again.
+    errored before, ...         step_after             Nothing has changed, but it has no outcome to keep.
 
 The newest attempt that was made under today's conditions decides. To draw some attempts again because of
 how they came out would tilt the pass rate, so the rule never does that unless `--rerun` asks: it keeps an
-outcome, good or bad, or it discards all that were drawn alike.
+outcome, good or bad, or it discards all that were drawn alike. fingerprint.py says what a fingerprint holds.
 """
 
 import enum
@@ -18,6 +30,7 @@ from proveout_protos.model_pb2 import (
     VERDICT_SKIPPED,
     Attempt,
 )
+from proveout_protos.runner_pb2 import RunOptions
 from proveout_runner.model.regrading import DIVERGED, is_unchecked_regrade
 from proveout_runner.model.target import JUDGE_READ, Conditions, Target, judge_digest
 from proveout_runner.plan.fingerprint import changed_parts
@@ -30,17 +43,25 @@ _SPOILS_THE_TURNS = (DIVERGED, "setup-lost", "disk-full", "out-of-descriptors")
 _NOT_WORTH_GRADING_AGAIN = ("timeout", "worker-crashed", "sandbox-out-of-memory")
 
 
+_REFUSED_REGRADE = "a regrade refused attempts of this eval"
+_LOST_SETUP = "the worker lacked the experiment's setup"
+
+
 class Step(enum.Enum):
-    """What a run does about an attempt that is stored."""
+    """What a run does about a stored attempt: keep it, grade its stored turns again, or run it anew."""
 
     KEEP = enum.auto()
-    # From its stored turns.
     GRADE = enum.auto()
     RUN = enum.auto()
 
 
+def reuse_is_off(options: RunOptions) -> str:
+    """The flag that turns reuse off, if there is one."""
+    return "--force" if options.force else "--keep-sandbox" if options.keep_sandbox else ""
+
+
 def step_after(attempt: Attempt) -> Step:
-    """By how the attempt ended, were nothing changed."""
+    """What to do about an attempt for which nothing has changed, going by how it ended."""
     if attempt.verdict != VERDICT_ERRORED:
         return Step.RUN if attempt.verdict == VERDICT_SKIPPED else Step.KEEP
     error, owner = attempt.error, owner_of(attempt.error)
@@ -60,7 +81,19 @@ class Limit(NamedTuple):
     new: float
 
 
+class _Group(NamedTuple):
+    """Attempts of one run that are discarded together, since which of them show the cause is chance."""
+
+    # What `--dry-run` says of them. Empty if it names the reads that changed.
+    reason: str
+    run: int
+    # The eval or the basis that they share, if the group is narrower than the run.
+    shared: str = ""
+
+
 class ReuseRule:
+    """Judges one experiment's stored attempts against its targets."""
+
     def __init__(
         self,
         targets: Mapping[str, Target],
@@ -69,50 +102,48 @@ class ReuseRule:
         bases: Mapping[str, Mapping[str, str]],
         *,
         rerun: Collection[int] = (),
-        is_regrade: bool = False,
+        keeps_partial_regrades: bool = False,
     ) -> None:
-        """`history` is all of one experiment's, newest first. `digests` has the present digest of all in
-        files_to_check, and `rerun` the verdicts that are to be drawn again."""
-        self._digests = digests
-        self._bases = bases
+        """`targets` and `history` are by eval, the latter newest first. `digests` has the present digest of
+        all in files_to_check, `bases` the parts of each stored basis, and `rerun` the verdicts that are to
+        be drawn again."""
+        self.targets, self.history, self.digests, self.bases = targets, history, digests, bases
         self._rerun = rerun
+        self._keeps_partial_regrades = keeps_partial_regrades
         # What another run stores from now on is a new draw already.
         self._last_seq = max((stored[0].seq for stored in history.values()), default=0)
-        # Those under which some attempt would have ended otherwise than it did.
-        self._moved_limits: set[Limit] = set()
-        # By run and basis: regrades that refused some attempts for what their agent had done.
-        self._partial_regrades: set[tuple[int, str]] = set()
-        # Runs in which failures went uncounted, since the worker lacked the experiment's setup.
-        self._lost_setups: set[int] = set()
-        self._targets, self._history = targets, history
+        # What is discarded: groups, and all that were made under a limit. Each has the names of its changes.
+        self._discarded: dict[_Group | Limit, list[str]] = {}
+        # The limits that broke off some agent's turn, and are higher now.
+        self.outgrown_limits: set[Limit] = set()
         self._unchanged_runs: dict[int, bool] = {}
-        # By eval and run: what has changed of all that those attempts read.
-        self._changed_in_run: dict[str, dict[int, list[str]]] = {}
         by_basis = {target.basis.digest: target for target in targets.values()}
         for eval_id, stored in history.items():
+            selected = targets.get(eval_id)
             for one in stored:
-                if one.verdict == VERDICT_ERRORED and one.attempt.error.code == "setup-lost":
-                    self._lost_setups.add(one.run)
-                target = targets.get(eval_id) or by_basis.get(one.basis)
-                if target and one.run != NO_RUN and one.basis == target.basis.digest:
-                    self._survey(one, target.conditions, is_regrade)
+                self._survey(one, selected or by_basis.get(one.basis))
+            if selected and len(stored) > 1:
+                self._survey_reads(selected, stored)
 
     def deciding(self, target: Target, stored: Iterable[Stored]) -> dict[int, Stored]:
         """The newest attempt of each number that was made under today's conditions."""
         found: dict[int, Stored] = {}
         for one in stored:
-            if one.number not in found and one.run != NO_RUN and not self._difference(target, one):
+            if one.number not in found and one.run != NO_RUN and not self._why_stale(target, one):
                 found[one.number] = one
         return found
 
     def step(self, stored: Stored) -> Step:
-        """For an attempt that decides."""
+        """What to do about an attempt that decides."""
         if self.is_redrawn(stored) or stored.verdict == VERDICT_SKIPPED:
             return Step.RUN
         return step_after(stored.attempt) if stored.verdict == VERDICT_ERRORED else Step.KEEP
 
     def reusable(self, target: Target, stored: Iterable[Stored]) -> dict[int, Stored]:
-        """Also those that another run could not grade since the plan: their turns are not paid for again."""
+        """The attempts to reuse, by number, of those that other runs have stored.
+
+        Among them are those whose grading has failed since the plan: their turns are not paid for again.
+        """
         return {
             number: one
             for number, one in self.deciding(target, stored).items()
@@ -126,13 +157,13 @@ class ReuseRule:
         return step_after(stored.attempt) is not Step.RUN
 
     def why_not(self, target: Target, number: int, stored: Sequence[Stored]) -> str:
-        """For an attempt that is not reusable: what is wrong with the stored one that comes closest."""
+        """Why an attempt is not reused: what is wrong with the stored one that comes closest."""
         same_number = [one for one in stored if one.number == number and one.run != NO_RUN]
         if not same_number:
             return "new"
         if (one := self.deciding(target, same_number).get(number)) is None:
             one = next((one for one in same_number if one.fingerprint == target.fingerprint), same_number[0])
-            return self._difference(target, one)
+            return self._why_stale(target, one)
         if self.is_redrawn(one):
             return "--rerun"
         if self.step(one) is Step.GRADE:
@@ -142,75 +173,93 @@ class ReuseRule:
     def changes(self, target: Target, stored: Stored) -> list[str]:
         """The names of all that an attempt depended on, and that is no longer the same."""
         if stored.fingerprint != target.fingerprint:
-            return changed_parts(self._bases.get(stored.basis, {}), target.basis.parts) or ["case"]
-        names = list(dict.fromkeys(map(read_name, self._changed_reads(target, stored))))
-        return names + self.moved_limits(target, stored)
+            return changed_parts(self.bases.get(stored.basis, {}), target.basis.parts) or ["case"]
+        names = list(dict.fromkeys(self._changed_reads(target, stored)))
+        if self._discarded:
+            names += [limit.name for limit in self.moved_limits(target, stored)]
+        return names
 
-    def moved_limits(self, target: Target, stored: Stored) -> list[str]:
-        """Its limits that have changed in a way that would have ended some attempt otherwise."""
-        if not self._moved_limits:
-            return []
+    def moved_limits(self, target: Target, stored: Stored) -> list[Limit]:
+        """The attempt's limits that have changed in a way that would have ended some attempt otherwise."""
         attempt = stored.attempt
         accepted = {(one.change, one.now) for one in attempt.accepted}
-        moved = (limit for limit in limits_of(attempt, target.conditions) if limit in self._moved_limits)
-        return [limit.name for limit in moved if (limit.name, repr(limit.new)) not in accepted]
+        moved = (limit for limit in limits_of(attempt, target.conditions) if limit in self._discarded)
+        return [limit for limit in moved if (limit.name, repr(limit.new)) not in accepted]
 
-    def _difference(self, target: Target, stored: Stored) -> str:
-        """Why it was not made under today's conditions. Empty if it was."""
-        if names := self.changes(target, stored) or self._changes_beside(target, stored):
+    def _why_stale(self, target: Target, stored: Stored) -> str:
+        """Why the attempt was not made under today's conditions. Empty if it was."""
+        if names := self.changes(target, stored):
             return changes_in_words(names)
-        if (stored.run, stored.basis) in self._partial_regrades and stored.attempt.regraded_from:
-            return "a regrade refused attempts of this eval"
-        if stored.run in self._lost_setups and stored.attempt.lacked_setup:
-            return "the worker lacked the experiment's setup"
+        for group in _groups_of(stored) if self._discarded else ():
+            if group in self._discarded:
+                return group.reason or changes_in_words(self._discarded[group])
         if target.conditions.sandbox and is_unchecked_regrade(stored.attempt):
             return "regraded without knowing all that the agent changed"
         if stored.verdict == VERDICT_ERRORED and stored.attempt.lacks_reads and not self._vouch(stored.run):
             return "errored before"
         return ""
 
+    def _survey(self, stored: Stored, target: Target | None) -> None:
+        """Discards the groups that are spoilt by how this attempt ended. _groups_of says who is in each."""
+        error = stored.attempt.error if stored.verdict == VERDICT_ERRORED else None
+        if error and error.code == "setup-lost":
+            # Its failure went uncounted, so the passes on that worker cannot count either.
+            self._discard(_Group(_LOST_SETUP, stored.run))
+        if target is None:
+            return
+        limits = upsetting_limits(stored, target.conditions)
+        if error and error.phase == "agent.run" and stored.eval in self.targets:
+            self.outgrown_limits.update(one for one in limits if one.old and not 0 < one.new < one.old)
+        if stored.run == NO_RUN or stored.basis != target.basis.digest:
+            return
+        if error is None or step_after(stored.attempt) is not Step.RUN:
+            # To redraw only those that a limit stopped would tilt the results.
+            for limit in limits:
+                self._discard(limit)
+        elif error.code == DIVERGED and error.phase != "agent.setup" and not self._keeps_partial_regrades:
+            # It may have been refused for what its agent did.
+            self._discard(_Group(_REFUSED_REGRADE, stored.run, stored.basis))
+
+    def _survey_reads(self, target: Target, stored: Sequence[Stored]) -> None:
+        """Discards all of an eval's attempts in a run if something that one of them read has changed.
+
+        Which of them read it is chance, and may be whether they failed.
+        """
+        alike = {(one.run, one.reads_json): one for one in stored if one.fingerprint == target.fingerprint}
+        for one in alike.values():
+            if names := self._changed_reads(target, one):
+                self._discard(_Group("", one.run, one.eval), names)
+
+    def _discard(self, group: _Group | Limit, names: Sequence[str] = ()) -> None:
+        self._discarded[group] = list(dict.fromkeys([*self._discarded.get(group, ()), *names]))
+
     def _changed_reads(self, target: Target, stored: Stored) -> list[str]:
-        digests, judge = self._digests, target.conditions.judge
+        digests, judge = self.digests, target.conditions.judge
         return [
-            path
+            read_name(path)
             for path, digest in stored.reads.items()
             if digest != (judge_digest(judge) if path == JUDGE_READ else digests.get(path))
         ]
 
-    def _changes_beside(self, target: Target, stored: Stored) -> list[str]:
-        """What has changed for the eval's other attempts of that run. Which of them read it is chance, and
-        may be whether they failed."""
-        others = self._history.get(target.eval.id, ())
-        if len(others) < 2:
-            return []
-        if (by_run := self._changed_in_run.get(target.eval.id)) is None:
-            alike = {
-                (one.run, one.reads_json): one for one in others if one.fingerprint == target.fingerprint
-            }
-            by_run = self._changed_in_run[target.eval.id] = {}
-            for one in alike.values():
-                by_run.setdefault(one.run, []).extend(map(read_name, self._changed_reads(target, one)))
-        return list(dict.fromkeys(by_run.get(stored.run, ())))
-
     def _vouch(self, run: int) -> bool:
-        """Where nobody knows what an attempt used, it goes by all that the others of its run used."""
+        """Whether all that a run's attempts read is unchanged. One whose reads were lost goes by that."""
         if run not in self._unchanged_runs:
             others = [
                 self._changed_reads(target, one)
-                for eval_id, target in self._targets.items()
-                for one in self._history.get(eval_id, ())
+                for eval_id, target in self.targets.items()
+                for one in self.history.get(eval_id, ())
                 if one.run == run and one.fingerprint == target.fingerprint and not one.attempt.lacks_reads
             ]
             self._unchanged_runs[run] = bool(others) and not any(others)
         return self._unchanged_runs[run]
 
-    def _survey(self, stored: Stored, conditions: Conditions, is_regrade: bool) -> None:
-        if stored.verdict != VERDICT_ERRORED or step_after(stored.attempt) is not Step.RUN:
-            self._moved_limits.update(upsetting_limits(stored, conditions))
-            return
-        error = stored.attempt.error
-        if error.code == DIVERGED and error.phase != "agent.setup" and not is_regrade:
-            self._partial_regrades.add((stored.run, stored.basis))
+
+def _groups_of(stored: Stored) -> Iterator[_Group]:
+    yield _Group("", stored.run, stored.eval)
+    if stored.attempt.regraded_from:
+        yield _Group(_REFUSED_REGRADE, stored.run, stored.basis)
+    if stored.attempt.lacked_setup:
+        yield _Group(_LOST_SETUP, stored.run)
 
 
 def upsetting_limits(stored: Stored, conditions: Conditions) -> list[Limit]:
@@ -238,6 +287,7 @@ def limits_of(attempt: Attempt, conditions: Conditions) -> tuple[Limit, Limit]:
 
 
 def files_to_check(target: Target, stored: Iterable[Stored]) -> Iterator[str]:
+    """The keys of the reads whose present digests it takes to judge these attempts."""
     for one in stored:
         if one.reads_json and one.fingerprint == target.fingerprint:
             yield from (path for path in one.reads if path != JUDGE_READ)

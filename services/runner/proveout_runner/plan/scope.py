@@ -17,7 +17,7 @@ MOST_ATTEMPTS = 10_000_000
 
 @dataclass(frozen=True, slots=True)
 class Scope:
-    """One experiment's share of a run."""
+    """One experiment's share of a run: its evals, and the settings that hold for them."""
 
     spec: ExperimentSpec
     runs: int
@@ -31,7 +31,10 @@ class Scope:
 def find_scopes(
     catalog: Catalog, selection: Selection, options: RunOptions, settings: ProjectSettings
 ) -> list[Scope]:
-    """Raises a Fault if anything that was asked for does not exist, or nothing is selected."""
+    """The scope of each selected experiment that takes a selected eval.
+
+    Raises a Fault if anything that was asked for does not exist, or nothing is selected.
+    """
     experiments = select_experiments(catalog, selection)
     if not experiments:
         problem = N_("There is no experiment. Add a file to experiments/, or run `proveout init`.")
@@ -113,6 +116,7 @@ def _evals_of(function: EvalFunction) -> Iterable[Eval]:
 def _first(
     field: str, *sources: RunOptions | ExperimentSpec | EvalFunction | ProjectSettings
 ) -> float | None:
+    """The field's value in the first source that sets it."""
     return next((getattr(source, field) for source in sources if source.HasField(field)), None)  # type: ignore[arg-type]
 
 

@@ -1,1 +1,1 @@
-"""One run: what drives the pure parts, and does what they decide."""
+"""The pipeline that every run takes: it drives the planner and the scheduler, and does what they decide."""

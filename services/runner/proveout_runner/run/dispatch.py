@@ -1,8 +1,7 @@
-"""Carries out the scheduler's actions, and tells it what came of them."""
+"""The dispatcher: carries out the scheduler's actions, and tells it what came of them."""
 
 import asyncio
 import contextlib
-import functools
 from collections import deque
 from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 from typing import Any
@@ -12,7 +11,6 @@ from proveout_common.rpc.faults import Fault
 from proveout_common.text.i18n import N_
 from proveout_common.text.templates import new_warning
 from proveout_protos import model_pb2 as model
-from proveout_runner.agents.registry import make_agent
 from proveout_runner.attempt.context import RunContext
 from proveout_runner.attempt.opening import Spare
 from proveout_runner.attempt.supervision import SupervisedAttempt
@@ -20,10 +18,10 @@ from proveout_runner.feedback.feed import Feed
 from proveout_runner.feedback.reducer import Spent
 from proveout_runner.model import scheduling as m
 from proveout_runner.model.scheduling import PairId, Ticket
-from proveout_runner.model.target import Target
 from proveout_runner.plan.planner import Planned
 from proveout_runner.plan.reuse import files_to_check
 from proveout_runner.run.hooks import Hooks
+from proveout_runner.run.mode import AttemptInputs
 from proveout_runner.run.prewarm import Prewarmer
 from proveout_runner.run.results import Results
 from proveout_runner.run.session import StoreSession
@@ -49,6 +47,8 @@ Found = Mapping[PairId, Mapping[int, Stored]]
 class Dispatch:
     def __init__(
         self,
+        scheduler: Scheduler,
+        make_attempt: Callable[[AttemptInputs], SupervisedAttempt],
         plans: Sequence[Planned],
         max_concurrency: int,
         *,
@@ -59,13 +59,19 @@ class Dispatch:
         hooks: Hooks,
         feed: Feed,
         results: Results,
-        scheduler: Scheduler | None = None,
     ) -> None:
         # The first failure of the store. It ends the run.
         self._fault: Fault | None = None
-        self._plans = {planned.scope.spec.id: planned for planned in plans}
-        self._scheduler = scheduler or Scheduler((planned.workload() for planned in plans), max_concurrency)
-        self._others = OtherRuns(self._plans, store, session.holder, run_context.workers, reuse=reuse)
+        self._make_attempt = make_attempt
+        by_experiment = {planned.scope.spec.id: planned for planned in plans}
+        # For the attempts that replay a stored one.
+        self._originals = {
+            Ticket(experiment, *place): original
+            for experiment, planned in by_experiment.items()
+            for place, original in planned.originals.items()
+        }
+        self._scheduler = scheduler
+        self._others = OtherRuns(by_experiment, store, session.holder, run_context.workers, reuse=reuse)
         self._run_context = run_context
         self._store = store
         self._session = session
@@ -73,8 +79,8 @@ class Dispatch:
         self._feed = feed
         self._results = results
         self._prewarmer = Prewarmer(
-            self._plans,
-            self._scheduler,
+            by_experiment,
+            scheduler,
             max_concurrency,
             run_context,
             ruled_out=self._others.rule_out,
@@ -94,7 +100,6 @@ class Dispatch:
         self._finished: dict[Ticket, Write] = {}
         self._paused: dict[Ticket, asyncio.Event] = {}
         self._setups: list[asyncio.Task[None]] = []
-        self._replayed: dict[tuple[str, str], bool] = {}
         self._setup_errors: dict[str, model.Error] = {}
         self._doers: dict[type, Callable[[Any], None]] = {
             **dict.fromkeys((m.Claim, m.FreeSlot, m.Release), session.submit),
@@ -113,6 +118,7 @@ class Dispatch:
         }
 
     async def run(self) -> None:
+        """Returns when the scheduler is done. Raises a Fault if the store has failed."""
         self._session.on_answers = self._on_answers
         async with contextlib.aclosing(self._prewarmer), self._tasks:
             loops = [self._spawn(self._take_answers()), self._spawn(self._poll())]
@@ -131,12 +137,12 @@ class Dispatch:
         self._tell(m.Interrupted())
 
     def _fail(self, fault: Fault) -> None:
-        """Nothing more may be paid for if it cannot be stored."""
+        """Ends the run on a failure of the store: nothing more may be paid for if it cannot be stored."""
         if self._fault is None:
             self._fault = fault
             self.interrupt()
 
-    # What attempts may ask.
+    # What attempts may ask: RunCallbacks.
 
     def show(self, ticket: Ticket, phase: str, note: str) -> None:
         self._feed.state.show(ticket, phase, note)
@@ -169,9 +175,6 @@ class Dispatch:
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         return self._tasks.create_task(work)
-
-    def _target(self, ticket: Ticket) -> Target:
-        return self._plans[ticket.experiment].targets[ticket.eval]
 
     # The store.
 
@@ -230,7 +233,7 @@ class Dispatch:
 
     def _announce(self, action: m.Announce) -> None:
         ticket, new = action.ticket, self._finished.pop(action.ticket).new
-        original = self._plans[ticket.experiment].originals.get((ticket.eval, ticket.number))
+        original = self._originals.get(ticket)
         if original and not new.is_result and (kept := original.reusable or original.ungraded):
             # Or it would be missing from beside the eval's other attempts, which this run replaces.
             self._session.reused_late.append(kept.seq)
@@ -250,28 +253,17 @@ class Dispatch:
         ticket = action.ticket
         self._feed.tell(action)
         spare = self._prewarmer.start(ticket)
-        self._running[ticket] = self._supervised(ticket, spare)
+        hook_reads = self._hooks.reads.get(ticket.experiment, {})
+        inputs = AttemptInputs(ticket, self._run_context, self, spare, self._store, hook_reads)
+        self._running[ticket] = self._make_attempt(inputs)
         self._spawn(self._attempt(ticket, self._token, spare))
-
-    def _supervised(self, ticket: Ticket, spare: Spare | None) -> SupervisedAttempt:
-        target, run_context = self._target(ticket), self._run_context
-        planned, key = self._plans[ticket.experiment], (ticket.eval, ticket.number)
-        if (original := planned.originals.get(key)) is None:
-            supervised = SupervisedAttempt(ticket, target, make_agent, run_context, self, spare)
-            supervised.redraws = planned.redraws.get(key, 0)
-            return supervised
-        from proveout_runner.run.replay.attempts import Finishing, Regrade
-
-        kind = Regrade if planned.is_regrade else functools.partial(Finishing, replayed=self._replayed)
-        reads = self._hooks.reads.get(ticket.experiment, {})
-        return kind(ticket, target, run_context, self, original=original, store=self._store, hook_reads=reads)
 
     async def _attempt(self, ticket: Ticket, token: int, spare: Spare | None) -> None:
         supervised = self._running[ticket]
         setup_error = self._setup_errors.get(ticket.experiment)
         try:
             new = await (supervised.errored(setup_error) if setup_error else supervised.run())
-            if new and setup_error and ticket[1:] in self._plans[ticket.experiment].originals:
+            if new and setup_error and ticket in self._originals:
                 # Its stored turns wait for a later run.
                 new.is_result = False
             if new and (blobs := new.take_blobs()):
@@ -305,18 +297,20 @@ class Dispatch:
         self._setups[-1].add_done_callback(on_end)
 
     async def _set_up(self, experiment: str) -> None:
-        if error := await self._hooks.set_up(self._plans[experiment].scope.spec):
+        if error := await self._hooks.set_up(experiment):
             self._setup_errors[experiment] = error
 
     def _start_teardown(self, action: m.RunTeardown) -> None:
         self._spawn(self._tear_down(action.experiment))
 
     async def _tear_down(self, experiment: str) -> None:
-        await self._hooks.tear_down(self._plans[experiment].scope.spec)
+        await self._hooks.tear_down(experiment)
         self._tell(m.TeardownEnded(experiment))
 
 
 class OtherRuns:
+    """What the other runs on the store hold, and which of their results this run may reuse."""
+
     def __init__(
         self,
         plans: Mapping[str, Planned],
@@ -345,7 +339,7 @@ class OtherRuns:
         return {pair: found} if found else {}
 
     async def results(self, pairs: Iterable[PairId]) -> Found:
-        """It takes no lease, as a plan takes none to reuse."""
+        """What can be reused for these pairs. It takes no lease, as a plan takes none to reuse."""
         evals: dict[str, set[str]] = {}
         for experiment, eval_id in pairs:
             evals.setdefault(experiment, set()).add(eval_id)
@@ -357,7 +351,7 @@ class OtherRuns:
         return found
 
     async def rule_out(self, tickets: Sequence[Ticket]) -> set[Ticket]:
-        """Those that another run has stored since the plan, or may take, as it works on their experiment."""
+        """The attempts that another run has stored since the plan, or may take: it is on their experiment."""
         try:
             shared = {experiment for experiment, _ in await self.leased()}
             found = await self.results(ticket[:2] for ticket in tickets if ticket.experiment not in shared)

@@ -1,4 +1,7 @@
-"""Experiment hooks. A teardown is recorded as owed before its setup begins, so the debt outlives a kill."""
+"""Runs the experiments' setup and teardown hooks.
+
+A teardown is recorded as owed before its setup begins, so that a later run makes up for a killed one.
+"""
 
 import asyncio
 import contextlib
@@ -17,7 +20,10 @@ from proveout_runner.workers.pool import Workers
 
 
 class Hooks:
-    def __init__(self, workers: Workers, store: Store, holder: LeaseHolder, feed: Feed) -> None:
+    def __init__(
+        self, catalog: worker.Catalog, workers: Workers, store: Store, holder: LeaseHolder, feed: Feed
+    ) -> None:
+        self._specs = {spec.id: spec for spec in catalog.experiments}
         self._workers = workers
         self._store = store
         self._holder = holder
@@ -25,8 +31,9 @@ class Hooks:
         # What the hooks read counts for every attempt of their experiment: path → digest.
         self.reads: dict[str, dict[str, str]] = {}
 
-    async def set_up(self, spec: worker.ExperimentSpec) -> Error | None:
-        """Returns the error that the experiment's attempts get, if it failed."""
+    async def set_up(self, experiment: str) -> Error | None:
+        """Runs the experiment's setup. Returns the error that its attempts get, if it failed."""
+        spec = self._specs[experiment]
         try:
             if spec.has_teardown:
                 await self._store.call(lambda: self._holder.owe_teardown(spec.id))
@@ -42,7 +49,10 @@ class Hooks:
             return _setup_failed(fault.error)
         return None
 
-    async def tear_down(self, spec: worker.ExperimentSpec, link: WorkerLink | None = None) -> None:
+    async def tear_down(self, experiment: str) -> None:
+        await self._tear_down(self._specs[experiment])
+
+    async def _tear_down(self, spec: worker.ExperimentSpec, link: WorkerLink | None = None) -> None:
         async def step() -> None:
             on = link or await self._workers.shared()
             await self._invoke(on, spec.id, worker.USER_FUNCTION_EXPERIMENT_TEARDOWN)
@@ -56,22 +66,21 @@ class Hooks:
                 self._feed.warn(warning)
         await self._settle(spec.id)
 
-    async def recover(self, catalog: worker.Catalog) -> None:
+    async def recover(self) -> None:
         """Runs the teardowns that killed runs still owed."""
-        loaded = {spec.id: spec for spec in catalog.experiments}
         for experiment in await self._store.call(self._holder.adopt_teardowns):
             message = N_(
                 "An earlier run was killed before the teardown of {experiment}, so it is run now."
             ).format(experiment=experiment)
             self._feed.warn(new_warning("teardown-recovered", message, key=message))
-            if experiment in loaded:
-                await self.tear_down(loaded[experiment])
+            if experiment in self._specs:
+                await self.tear_down(experiment)
             else:
                 await self._recover_unselected(experiment)
             await self._settle(experiment)
 
     async def _recover_unselected(self, experiment: str) -> None:
-        """On a worker of its own, so that an experiment that no longer loads cannot stop this run."""
+        """Tears down on a worker of its own, so that an experiment that no longer loads stops no run."""
 
         async def step() -> None:
             describe = worker.Describe(selection=worker.Selection(experiments=[experiment]))
@@ -79,7 +88,7 @@ class Hooks:
                 spec = next((spec for spec in catalog.experiments if spec.id == experiment), None)
                 if spec is None:
                     raise Fault("nothing-selected", "the experiment no longer exists.")
-                await self.tear_down(spec, link)
+                await self._tear_down(spec, link)
 
         if warning := await tear_down(f"The teardown of {experiment}", step):
             self._feed.warn(warning)

@@ -1,22 +1,91 @@
-"""Accepts changes in the store: those that `proveout accept` names, or those that a run has asked about."""
+"""Reads from the store and the worker what the planner goes by, and stores the changes that are accepted.
+
+A change is accepted by `proveout accept`, or in answer to a run's question.
+"""
 
 import difflib
 import time
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from proveout_common.text.i18n import N_
-from proveout_protos.runner_pb2 import AcceptResponse, Change, Question
+from proveout_protos.runner_pb2 import AcceptResponse, Change, Question, StartRunRequest
+from proveout_protos.worker_pb2 import Catalog
+from proveout_runner.evidence.masking import Masker
+from proveout_runner.feedback.feed import Feed
 from proveout_runner.model.faults import not_found
-from proveout_runner.model.target import price_key
+from proveout_runner.model.target import Basis, judge_endpoint_key, price_key
 from proveout_runner.plan.acceptance import Place, Presumed, Records, Stale, is_an_upgrade_or_a_limit
-from proveout_runner.plan.planner import Planned
-from proveout_runner.store.attempts import Stored, rewrite_attempts
+from proveout_runner.plan.fingerprint import Resolved, basis_of
+from proveout_runner.plan.planner import Planned, targets_of
+from proveout_runner.plan.reuse import files_to_check
+from proveout_runner.plan.scope import Scope
+from proveout_runner.run.preparation import Images, Lookups
+from proveout_runner.store.attempts import Stored, read_bases, rewrite_attempts, stored_of_experiment
 from proveout_runner.store.store import Store
 from proveout_runner.workers.pool import Workers
 
 _MOST_NAMED = 10
+
+
+@dataclass(frozen=True, slots=True)
+class Prepared:
+    """A run whose project is loaded, and whose agents and images are ready. A mode plans from this."""
+
+    request: StartRunRequest
+    catalog: Catalog
+    scopes: Sequence[Scope]
+    images: Images
+    store: Store
+    workers: Workers
+    feed: Feed
+    masker: Masker
+    lookups: Lookups
+
+    async def read_records(self) -> list[Records]:
+        """For each scope, its stored attempts beside what its attempts depend on today."""
+        return [await self._records(scope) for scope in self.scopes]
+
+    async def _records(self, scope: Scope) -> Records:
+        store, workers = self.store, self.workers
+        targets = targets_of(scope, await self._bases(scope))
+        history = await store.query(stored_of_experiment, scope.spec.id)
+        await workers.digest(
+            path
+            for eval_id, stored in history.items()
+            if eval_id in targets
+            for path in files_to_check(targets[eval_id], stored)
+        )
+        old_bases = await store.query(
+            read_bases, list({one.basis for own in history.values() for one in own})
+        )
+        records = Records(scope.spec.id, targets, history, workers.digests, dict(old_bases))
+        accepted = [stored for _, stored in records.selected() if stored.parse().accepted]
+        await workers.digest(records.reads(accepted))
+        reverted = records.reverted(accepted)
+        if self.request.options.dry_run:
+            return records.updated(reverted)
+        return await _rewrite(records, reverted, store)
+
+    async def _bases(self, scope: Scope) -> dict[str, Basis]:
+        """The basis of each function's fingerprints, by its id."""
+
+        def image_of(name: str) -> str:
+            image = self.images.by_function.get((scope.spec.id, name))
+            return image if isinstance(image, str) else ""
+
+        has_sandbox = any(map(image_of, scope.conditions))
+        endpoint = await self.lookups.model_endpoint(scope.spec, has_sandbox=has_sandbox)
+        bases = {}
+        for function, conditions in scope.conditions.items():
+            judge = judge_endpoint_key(conditions.judge) if conditions.function.uses_judge else ""
+            await self.workers.digest(filter(None, [judge]))
+            verifiers = list(filter(None, map(image_of, conditions.function.verifier_environments)))
+            resolved = Resolved(image_of(function), verifiers, endpoint, self.workers.digests.get(judge, ""))
+            bases[function] = basis_of(conditions, resolved, self.request.settings, self.masker.text)
+        return bases
 
 
 class Pending(NamedTuple):
@@ -28,10 +97,10 @@ class Pending(NamedTuple):
     async def accept(self, names: Collection[str], store: Store, workers: Workers) -> Records:
         if "proveout" in names:
             await _presume(self.records, workers)
-        return await rewrite(self.records, self.records.accepted(self.stale, names, time.time()), store)
+        return await _rewrite(self.records, self.records.accepted(self.stale, names, time.time()), store)
 
 
-async def rewrite(records: Records, changed: Sequence[Stored], store: Store) -> Records:
+async def _rewrite(records: Records, changed: Sequence[Stored], store: Store) -> Records:
     if changed:
         await store.query(rewrite_attempts, records.experiment, changed, records.bases)
     return records.updated(changed)
@@ -40,6 +109,7 @@ async def rewrite(records: Records, changed: Sequence[Stored], store: Store) -> 
 async def accept_changes(
     experiments: Sequence[Records], names: Sequence[str], store: Store, workers: Workers
 ) -> AcceptResponse:
+    """Keeps stored attempts across the named changes, and says what is left. With no names, it only lists."""
     before = [await _pending(records, workers) for records in experiments]
     changes = _changes(before)
     _require_known(names, changes, experiments)
@@ -94,6 +164,7 @@ async def _pending(records: Records, workers: Workers) -> Pending:
 
 
 async def _presume(records: Records, workers: Workers) -> None:
+    """Finds all that the attempts of version 0.1.0 may have depended on, of which they have no record."""
     old = [(target, stored) for target, stored in records.selected() if records.lacks_a_record(stored)]
     attempts = (stored.attempt for _, stored in old)
     await workers.digest(price_key(one.model) for one in attempts if one.model and one.HasField("usage"))
@@ -117,7 +188,10 @@ def _changes(experiments: Sequence[Pending]) -> list[Change]:
 
 
 def _require_known(names: Sequence[str], changes: Sequence[Change], experiments: Sequence[Records]) -> None:
-    """A name that has not changed is no mistake, so that a script can accept it each time."""
+    """Refuses a name that no attempt depends on.
+
+    One that has not changed is no mistake, so that a script can accept it each time.
+    """
     changed = [change.name for change in changes]
     known = set(changed).union(*(records.names() for records in experiments))
     for name in names if experiments else ():
@@ -135,8 +209,8 @@ def _require_known(names: Sequence[str], changes: Sequence[Change], experiments:
 
 
 def _was_paid_for(stored: Stored) -> bool:
-    """Tokens with no price were paid for too."""
-    attempt = stored.attempt
+    """Whether the attempt had a cost, or used tokens that have no price."""
+    attempt = stored.parse()
     return bool(attempt.cost or attempt.judge_cost) or (stored.cost is None and attempt.HasField("usage"))
 
 

@@ -1,8 +1,9 @@
-"""Gathers what planning needs from the broker, the store and the worker, and probes the judges."""
+"""Readies what a run's attempts will use: secrets, agents, images and judges, and where their models are."""
 
 import asyncio
+import json
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import grpc
 
@@ -10,35 +11,16 @@ from proveout_common.rpc.faults import Fault
 from proveout_common.text.i18n import N_
 from proveout_protos.judge_pb2 import PrecheckRequest
 from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT, JudgeSettings, SandboxSettings
-from proveout_protos.runner_pb2 import ProjectSettings, RunOptions
 from proveout_protos.sandbox_pb2 import PrepareRequest
-from proveout_protos.worker_pb2 import AgentSpec
+from proveout_protos.worker_pb2 import AgentSpec, Catalog
 from proveout_runner.agents.registry import UNATTENDED_KINDS
 from proveout_runner.agents.upstreams import CODING_KINDS
 from proveout_runner.attempt.context import Image
 from proveout_runner.broker.services import Broker
 from proveout_runner.evidence.masking import Masker
 from proveout_runner.feedback.feed import Feed
-from proveout_runner.model.target import Basis, judge_endpoint_key
-from proveout_runner.plan.acceptance import Records
-from proveout_runner.plan.fingerprint import Resolved, basis_of
-from proveout_runner.plan.originals import Shelf, files_of
-from proveout_runner.plan.planner import (
-    Planned,
-    estimate,
-    forecast,
-    plan_experiment,
-    reuse_is_off,
-    targets_of,
-)
-from proveout_runner.plan.regrading import keep_ungraded_turns, note_regradable, plan_regrade
-from proveout_runner.plan.reuse import files_to_check
+from proveout_runner.plan.planner import Planned
 from proveout_runner.plan.scope import Scope
-from proveout_runner.run.planning import rewrite
-from proveout_runner.run.regrading import latest_results
-from proveout_runner.store.attempts import read_bases, stored_of_experiment
-from proveout_runner.store.store import Store
-from proveout_runner.workers.pool import Workers
 
 if TYPE_CHECKING:
     from proveout_protos.judge_pb2_grpc import JudgeAsyncStub
@@ -63,6 +45,8 @@ DEFAULT_CONCURRENCY = 10
 
 
 class Images(NamedTuple):
+    """The images of a run's sandboxes, and what their providers have said of them."""
+
     # By experiment id, and function id or the name of a verifier's environment.
     by_function: dict[tuple[str, str], Image]
     # The least that any of their providers wants.
@@ -73,11 +57,31 @@ class Images(NamedTuple):
     capacity: int = 0
 
 
-class _Prepared(NamedTuple):
+class _Readied(NamedTuple):
     image: Image
     concurrency: int = 0
     isolates: bool = True
     capacity: int = 0
+
+
+def learn_secrets(catalog: Catalog, environ: Mapping[str, str], masker: Masker) -> None:
+    """Tells the masker of every secret that the project's settings hold or name."""
+    for function in catalog.functions:
+        if (variable := function.judge.api_key_env) and variable in environ:
+            masker.learn({"API_KEY": environ[variable]})
+    for spec in catalog.experiments:
+        for sandbox in (spec.sandbox, *spec.environments.values()):
+            masker.learn(sandbox.settings.env)
+        if spec.agent.options_json:
+            _learn_agent_secrets(json.loads(spec.agent.options_json), environ, masker)
+
+
+def _learn_agent_secrets(options: dict[str, Any], environ: Mapping[str, str], masker: Masker) -> None:
+    masker.learn({"API_KEY": environ.get(options.get("api_key_env") or "", "")})
+    for holder in (options, *options.get("mcp_servers", {}).values()):
+        masker.learn(holder.get("env") or {})
+        masker.learn(holder.get("headers") or {})
+        masker.learn({"server": holder.get("url", "")})
 
 
 async def prepare_agents(scopes: Sequence[Scope], feed: Feed, *, dry_run: bool) -> None:
@@ -90,7 +94,10 @@ async def prepare_agents(scopes: Sequence[Scope], feed: Feed, *, dry_run: bool) 
 
 
 async def prepare_images(scopes: Sequence[Scope], broker: Broker, feed: Feed, *, dry_run: bool) -> Images:
-    """An image that cannot be had stops only the attempts that need it. Wrong settings stop the run."""
+    """Has the broker ready every image that the scopes need.
+
+    An image that cannot be had stops only the attempts that need it. Wrong settings stop the run.
+    """
     wanted = {
         (scope.spec.id, function): conditions.sandbox.settings.SerializeToString(deterministic=True)
         for scope in scopes
@@ -124,7 +131,7 @@ async def prepare_images(scopes: Sequence[Scope], broker: Broker, feed: Feed, *,
     )
 
 
-def _image_for(agent: AgentSpec, prepared: _Prepared) -> Image:
+def _image_for(agent: AgentSpec, prepared: _Readied) -> Image:
     if prepared.isolates or agent.kind not in UNATTENDED_KINDS or agent.allow_unisolated:
         return prepared.image
     message = N_(
@@ -134,7 +141,7 @@ def _image_for(agent: AgentSpec, prepared: _Prepared) -> Image:
     return Fault("agent-not-isolated", message.format(agent=agent.name), scope=FAILURE_SCOPE_EXPERIMENT).error
 
 
-async def _prepare(settings: SandboxSettings, broker: Broker, feed: Feed, dry_run: bool) -> _Prepared:
+async def _prepare(settings: SandboxSettings, broker: Broker, feed: Feed, dry_run: bool) -> _Readied:
     what = settings.image or settings.dockerfile or f"{settings.provider} sandboxes"
     try:
         with feed.waiting("image", N_("Preparing {what_words}.").format(what_words=what)):
@@ -144,15 +151,18 @@ async def _prepare(settings: SandboxSettings, broker: Broker, feed: Feed, dry_ru
         if fault.status == grpc.StatusCode.INVALID_ARGUMENT:
             raise fault from None
         fault.error.failure_class.scope = FAILURE_SCOPE_EXPERIMENT
-        return _Prepared(fault.error)
+        return _Readied(fault.error)
     for warning in response.warnings:
         feed.warn(warning)
     isolates = all(warning.code != "sandbox-not-isolated" for warning in response.warnings)
-    return _Prepared(response.image_id, response.default_concurrency, isolates, response.capacity)
+    return _Readied(response.image_id, response.default_concurrency, isolates, response.capacity)
 
 
 class Lookups:
-    """An endpoint is asked of the service that sends the requests, since each has its own environment."""
+    """Finds the digests of what attempts depend on outside the project: model endpoints and prices.
+
+    An endpoint is asked of the service that sends the requests, since each has its own environment.
+    """
 
     def __init__(
         self, prices: PriceTable, broker: Broker, judge: "JudgeAsyncStub", environ: Mapping[str, str]
@@ -163,7 +173,7 @@ class Lookups:
         self._environ = environ
 
     async def model_endpoint(self, spec: ExperimentSpec, *, has_sandbox: bool) -> str:
-        """Empty if the agent has none, or names it in its options."""
+        """The digest of where the agent's requests go. Empty if it has none, or names it in its options."""
         upstream = upstream_of(spec)
         if upstream is None or upstream.base_url:
             return ""
@@ -189,78 +199,6 @@ class Lookups:
             ).digest
         except grpc.RpcError as failure:
             raise Fault.from_rpc(failure, "judge") from None
-
-
-async def find_bases(
-    scope: Scope,
-    images: Images,
-    settings: ProjectSettings,
-    masker: Masker,
-    lookups: Lookups,
-    workers: Workers,
-) -> dict[str, Basis]:
-    """By function id."""
-
-    def image_of(name: str) -> str:
-        image = images.by_function.get((scope.spec.id, name))
-        return image if isinstance(image, str) else ""
-
-    endpoint = await lookups.model_endpoint(scope.spec, has_sandbox=any(map(image_of, scope.conditions)))
-    bases = {}
-    for function, conditions in scope.conditions.items():
-        judge = judge_endpoint_key(conditions.judge) if conditions.function.uses_judge else ""
-        await workers.digest(filter(None, [judge]))
-        verifiers = list(filter(None, map(image_of, conditions.function.verifier_environments)))
-        resolved = Resolved(image_of(function), verifiers, endpoint, workers.digests.get(judge, ""))
-        bases[function] = basis_of(conditions, resolved, settings, masker.text)
-    return bases
-
-
-async def read_records(
-    scope: Scope, bases: Mapping[str, Basis], options: RunOptions, store: Store, workers: Workers
-) -> Records:
-    targets = targets_of(scope, bases)
-    history = await store.query(stored_of_experiment, scope.spec.id)
-    await workers.digest(
-        path
-        for eval_id, stored in history.items()
-        if eval_id in targets
-        for path in files_to_check(targets[eval_id], stored)
-    )
-    old_bases = await store.query(
-        read_bases, list({one.basis for stored in history.values() for one in stored})
-    )
-    records = Records(scope.spec.id, targets, history, workers.digests, dict(old_bases))
-    accepted = [stored for _, stored in records.selected() if stored.attempt.accepted]
-    await workers.digest(records.reads(accepted))
-    reverted = records.reverted(accepted)
-    return records.updated(reverted) if options.dry_run else await rewrite(records, reverted, store)
-
-
-async def make_plan(
-    scope: Scope, records: Records, options: RunOptions, store: Store, workers: Workers
-) -> Planned:
-    targets, history, old_bases = records.targets, records.history, records.bases
-    is_regrade = options.HasField("regrade")
-    rule = records.rule(rerun=options.rerun, is_regrade=is_regrade)
-    if is_regrade:
-        await workers.digest(path for eval_id in targets for path in files_of(history.get(eval_id, ())))
-        latest = await store.query(latest_results, scope)
-        shelf = Shelf(workers.digests, old_bases, latest.seqs)
-        planned = plan_regrade(scope, targets, history, rule, shelf, options)
-        planned.cut_short, planned.stopped_early = latest.cut_short, latest.stopped_early
-        return planned
-    planned = plan_experiment(scope, targets, history, rule, options)
-    if history and not reuse_is_off(options):
-        await workers.digest(path for eval_id in planned.todo for path in files_of(history.get(eval_id, ())))
-        shelf = Shelf(workers.digests, old_bases)
-        keep_ungraded_turns(planned, history, shelf)
-        note_regradable(planned, history, shelf)
-    forecast(planned, history)
-    if scope.budget is not None and planned.todo:
-        await workers.digest(key for _, stored in records.selected() for key in stored.attempt.prices)
-        planned.estimate = estimate(planned, history, workers.digests)
-    return planned
 
 
 async def precheck_judges(plans: Iterable[Planned], judge: "JudgeAsyncStub", feed: Feed) -> None:

@@ -44,7 +44,9 @@ class Restrictions:
     def check_experiments(self, experiments: Iterable[ExperimentSpec]) -> None:
         for spec in experiments:
             try:
-                self._check_agent(spec)
+                # A check has taken the agents out.
+                if spec.HasField("agent"):
+                    self._check_agent(spec)
             except Fault as fault:
                 fault.error.source.CopyFrom(spec.source)
                 raise

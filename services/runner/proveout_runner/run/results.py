@@ -1,4 +1,4 @@
-"""Gathers a run's verdicts, and says what they come to: completion, gates and the exit code."""
+"""Gathers a run's verdicts, tells the user's reporters, and works out the completion, gates and exit code."""
 
 import asyncio
 import contextlib
@@ -13,7 +13,8 @@ from proveout_protos.runner_pb2 import RunOptions
 from proveout_protos.worker_pb2 import Report
 from proveout_runner.feedback.feed import Feed
 from proveout_runner.feedback.reducer import Judged, Queued
-from proveout_runner.model.scheduling import Reuse, Ticket
+from proveout_runner.model.scheduling import Reuse, Skip, SkipReason, Ticket
+from proveout_runner.plan.planner import Planned
 from proveout_runner.stats.summary import Tally
 from proveout_runner.store.attempts import Stored
 from proveout_runner.workers.link import WorkerLost
@@ -30,6 +31,8 @@ _ATTEMPTS_PER_CALL = 20
 
 
 class Reporters:
+    """Tells the user's reporters, one call at a time. They are best-effort: nothing here can fail a run."""
+
     def __init__(self, workers: Workers, feed: Feed, run: str) -> None:
         self._workers = workers
         self._feed = feed
@@ -86,22 +89,30 @@ class Reporters:
 
 
 class Results:
+    """Announces a run's attempts, and sums them up for each experiment that has a plan."""
+
     def __init__(self, run: str, feed: Feed) -> None:
         self.reporters: Reporters | None = None
         self._run = run
         self._feed = feed
         self._tallies: dict[str, Tally] = {}
 
-    def expect(self, experiment: str, attempts: int) -> None:
+    def expect(self, planned: Planned, *, announce: bool) -> None:
+        """Counts a plan's attempts as queued, and then moves on those that it reuses or skips."""
+        experiment = planned.scope.spec.id
         self._tallies[experiment] = Tally(experiment)
-        self._feed.tell(Queued(experiment, attempts))
+        self._feed.tell(Queued(experiment, planned.total))
+        for stored in planned.reused:
+            self.add_reused(stored, announce=announce)
+        if planned.exited_early or planned.cut_short:
+            self._feed.tell(Skip(experiment, planned.exited_early, SkipReason.EARLY_EXIT))
 
     def add_new(self, ticket: Ticket, attempt: model.Attempt) -> None:
         self._feed.tell(Judged(ticket, attempt.verdict))
         self._announce(attempt)
 
     def add_reused(self, stored: Stored, *, announce: bool = True) -> None:
-        attempt = model.Attempt.FromString(stored.summary)
+        attempt = stored.parse()
         attempt.reused = True
         # Whoever kept it may have removed it since.
         attempt.kept_sandbox = ""
@@ -141,7 +152,8 @@ class Results:
         return result
 
     def _announce(self, attempt: model.Attempt) -> None:
-        self._tallies[attempt.experiment].add(attempt)
+        if (tally := self._tallies.get(attempt.experiment)) is not None:
+            tally.add(attempt)
         self._feed.attempt(attempt)
         if self.reporters:
             self.reporters.attempt(attempt)

@@ -1,4 +1,7 @@
-"""A run's session in the store: its requests go in groups, one transaction each, with a heartbeat between."""
+"""A run's session with the store: its record, its heartbeat, and its claims and commits.
+
+All requests that are ready go in one transaction.
+"""
 
 import asyncio
 import contextlib
@@ -11,7 +14,7 @@ from proveout_protos.model_pb2 import RunResult
 from proveout_protos.runner_pb2 import RunRecord
 from proveout_runner.model.scheduling import Claim, Spend, Spending
 from proveout_runner.plan.planner import Planned
-from proveout_runner.store.attempts import forget_check, insert_bases, insert_reuses
+from proveout_runner.store.attempts import insert_bases, insert_reuses
 from proveout_runner.store.database import Database, Locks
 from proveout_runner.store.leases import Account, Answer, Claimed, LeaseHolder, Request, Write, Written
 from proveout_runner.store.runs import insert_run, update_run
@@ -37,12 +40,16 @@ class StoreSession:
         self._serving = asyncio.create_task(self._serve(lease_seconds / _BEATS_PER_LEASE))
 
     @classmethod
-    async def open(cls, store: Store, record: RunRecord, lease_seconds: float) -> Self:
+    async def open(
+        cls, store: Store, record: RunRecord, holder_type: type[LeaseHolder], lease_seconds: float
+    ) -> Self:
+        """Records the run, and starts its heartbeat."""
+
         def enter(database: Database) -> LeaseHolder:
             process = own_identity(across_hosts=database.is_remote)
             with database.transaction(Locks()):
                 run = insert_run(database, record)
-                holder = LeaseHolder(database, run, process, lease_seconds, account=_account(record))
+                holder = holder_type(database, run, process, lease_seconds, account=_account(record))
                 holder.enter()
             return holder
 
@@ -50,6 +57,7 @@ class StoreSession:
         return cls(store, await store.query(enter), record, lease_seconds)
 
     async def record_plan(self, plans: Sequence[Planned]) -> None:
+        """Stores how many attempts the run has, and which stored ones it reuses."""
         reused = [stored.seq for planned in plans for stored in planned.reused]
         bases = dict(planned.targets[eval_id].basis for planned in plans for eval_id in planned.todo)
         self._record.planned = sum(planned.total for planned in plans)
@@ -67,21 +75,23 @@ class StoreSession:
         await self._store.query(record)
 
     async def wait_for_silent_runs(self) -> None:
-        """Until it is known which of the runs that owe a teardown are dead."""
+        """Waits until it is known which of the runs that owe a teardown are dead."""
         while await self._store.call(self.holder.doubts_a_teardown):
             await asyncio.sleep(_DOUBT_INTERVAL)
 
     def spend(self, spend: Spend) -> None:
-        """Tells the other runs of its group, if it has one."""
+        """Tells the other runs of its group, if it has one, what the run has spent."""
         if self._record.options.group:
             self._spent[spend.experiment] = spend.total
             self.submit(spend)
 
     def submit(self, request: Request) -> None:
+        """Queues a request. Its answer, if it has one, goes to `on_answers`."""
         self._requests.append(request)
         self._wake.set()
 
     async def close(self, result: RunResult) -> None:
+        """Records the result, and gives up all that the run holds."""
         self._serving.cancel()
         self._record.result.CopyFrom(result)
 
@@ -92,8 +102,6 @@ class StoreSession:
                     account.record(database, self._spent)
                 update_run(database, self._record)
                 self.holder.leave()
-                if self._record.options.HasField("check"):
-                    forget_check(database, self.holder.run)
 
         await self._store.query(leave)
 

@@ -140,6 +140,21 @@ class Lane:
         return number * len(self._in_order) + pair.order
 
 
+class EvalByEval(Lane):
+    """A lane that takes all attempts of one eval before any of the next, and not round by round."""
+
+    def add(self, ticket: Ticket) -> None:
+        """Queues one more attempt. A new eval comes last."""
+        if (pair := self.pairs.get(ticket.eval)) is None:
+            pair = self.pairs[ticket.eval] = Pair(ticket.eval, len(self._in_order), [])
+            self._in_order.append(pair)
+        self.put_back(pair, ticket.number)
+        self.offer(pair)
+
+    def _place(self, pair: Pair, number: int) -> int:
+        return pair.order
+
+
 def upcoming(lanes: Iterable[Lane], count: int, rank: Callable[[Lane, Pair, int], float]) -> list[Ticket]:
     """Of the next `count` attempts, those that are so sure to start that their sandboxes may be created now.
 

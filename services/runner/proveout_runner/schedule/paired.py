@@ -1,11 +1,11 @@
 """The scheduler of a paired run. It keeps the rules of scheduler.py, but for these:
 
-1. Order. Eval by eval, in the referee's order, with the two experiments side by side. While one
+1. Order. Eval by eval, in the stopping rule's order, with the two experiments side by side. While one
    waits for room in its budget, the other does not pass it.
-2. Lead. Nothing starts far beyond the first eval that the referee still waits for: it may not be needed.
-3. Decision. Once the referee has decided, nothing starts. What is in flight is paid for, and finishes.
-4. Gaps. The referee cannot pass an eval that a budget or a halted experiment left unfinished, so nothing
-   starts from there on. An error that halts an experiment says nothing of the agent, and is such a gap.
+2. Lead. Nothing starts far beyond the first eval that the stopping rule waits for: it may not be needed.
+3. Decision. Once the stopping rule has decided, nothing starts. What is in flight is paid for, and finishes.
+4. Gaps. The stopping rule cannot pass an eval that a budget or a halted experiment left unfinished, so
+   nothing starts from there on. An error that halts an experiment says nothing of the agent, and is a gap.
 """
 
 from collections.abc import Iterable, Mapping
@@ -19,7 +19,7 @@ from proveout_protos.model_pb2 import (
 )
 from proveout_runner.model import scheduling as m
 from proveout_runner.model.scheduling import SkipReason, Ticket
-from proveout_runner.schedule.lanes import Hooks, Lane, Pair
+from proveout_runner.schedule.lanes import EvalByEval, Hooks, Lane, Pair
 from proveout_runner.schedule.scheduler import Scheduler
 from proveout_runner.stats.pairing import UNKNOWN, StoppingRule
 
@@ -29,22 +29,19 @@ _LEAST_LEAD = 2
 _REUSED: Mapping[bool | None, int] = {True: VERDICT_PASSED, False: VERDICT_FAILED, None: UNKNOWN}
 
 
-class _EvalByEval(Lane):
-    def _place(self, pair: Pair, number: int) -> int:
-        return pair.order
-
-
 class PairedScheduler(Scheduler):
-    def __init__(self, workloads: Iterable[m.Workload], max_concurrency: int, referee: StoppingRule) -> None:
-        """Each workload has its evals in the referee's order. The referee knows of the reused attempts."""
+    def __init__(
+        self, workloads: Iterable[m.Workload], max_concurrency: int, stopping_rule: StoppingRule
+    ) -> None:
+        """Each workload has its evals in the order of the stopping rule, which knows of reused attempts."""
         super().__init__((), max_concurrency)
-        self._lanes = {workload.experiment: _EvalByEval(workload) for workload in workloads}
-        self._referee = referee
-        self._places = {name: place for place, name in enumerate(referee.order)}
+        self._lanes = {workload.experiment: EvalByEval(workload) for workload in workloads}
+        self._stopping_rule = stopping_rule
+        self._places = {name: place for place, name in enumerate(stopping_rule.order)}
         evals = len({name for lane in self._lanes.values() for name in lane.pairs})
         attempts = sum(lane.waiting for lane in self._lanes.values())
         self._lead = max(_LEAST_LEAD, _LEAD_PER_SLOT * max_concurrency * evals // max(attempts, 1))
-        self._gap = len(referee.order)
+        self._gap = len(stopping_rule.order)
         # Of attempts that are on their way to the store.
         self._verdicts: dict[Ticket, int] = {}
 
@@ -57,12 +54,12 @@ class PairedScheduler(Scheduler):
     @property
     def _horizon(self) -> int:
         """The first place in the order at which nothing may start now."""
-        return min(self._referee.taken + self._lead, self._gap)
+        return min(self._stopping_rule.taken + self._lead, self._gap)
 
     def _dispatch(self) -> list[m.Action]:
-        if self._referee.decided or self._referee.taken >= self._gap:
+        if self._stopping_rule.decided or self._stopping_rule.taken >= self._gap:
             for lane in self._lanes.values():
-                self._stop_lane(lane, SkipReason.DECIDED if self._referee.decided else SkipReason.HALT)
+                self._stop_lane(lane, SkipReason.DECIDED if self._stopping_rule.decided else SkipReason.HALT)
         return super()._dispatch()
 
     def _choose(self) -> tuple[Lane, Pair] | None:
@@ -87,7 +84,7 @@ class PairedScheduler(Scheduler):
     def _on_committed(self, event: m.Committed) -> None:
         ticket = event.ticket
         if ticket in self._verdicts:
-            self._referee.hear(ticket.experiment, ticket.eval, [self._verdicts.pop(ticket)])
+            self._stopping_rule.hear(ticket.experiment, ticket.eval, [self._verdicts.pop(ticket)])
         super()._on_committed(event)
 
     def _on_refused(self, event: m.Refused) -> None:
@@ -96,12 +93,12 @@ class PairedScheduler(Scheduler):
 
     def _reuse(self, lane: Lane, pair: Pair, passes: Mapping[int, bool | None]) -> None:
         verdicts = [_REUSED[passes[number]] for number in pair.todo if number in passes]
-        self._referee.hear(lane.experiment, pair.eval, verdicts)
+        self._stopping_rule.hear(lane.experiment, pair.eval, verdicts)
         super()._reuse(lane, pair, passes)
 
     def _review(self, lane: Lane, pair: Pair) -> None:
         if pair.todo and pair.stopped:
-            self._referee.hear(lane.experiment, pair.eval, [VERDICT_UNSPECIFIED] * len(pair.todo))
+            self._stopping_rule.hear(lane.experiment, pair.eval, [VERDICT_UNSPECIFIED] * len(pair.todo))
         elif pair.todo and lane.stopped:
             self._gap = min(self._gap, self._places[pair.eval])
         super()._review(lane, pair)

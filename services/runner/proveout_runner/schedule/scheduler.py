@@ -110,7 +110,7 @@ class Scheduler:
         return -(-attempts // min(lane.width or self._limit, self._limit))
 
     def _rank(self, lane: Lane, pair: Pair, ahead: int) -> float:
-        """As `_choose` will see it, once `ahead` more of the lane's attempts have started."""
+        """The lane's rank as `_choose` will see it, once `ahead` more of its attempts have started."""
         return self._rounds(lane, lane.waiting - ahead)
 
     def _next_pair(self, lane: Lane) -> Pair | None:
@@ -331,7 +331,7 @@ class Scheduler:
             self._warn("fail-fast", f"{lane.experiment} {event.error_code}", message)
 
     def _spend(self, lane: Lane, spending: Spending) -> None:
-        """Comes before the attempt's slot is freed, so that a group never loses sight of its cost."""
+        """Counts an attempt's cost, before its slot is freed, so that a group never loses sight of it."""
         if lane.budget is not None or spending.dollars:
             lane.spent = lane.spent.plus(spending)
             self._actions.append(m.Spend(lane.experiment, lane.spent))
@@ -416,7 +416,7 @@ class Scheduler:
 
 
 def _spending(event: m.Finished) -> Spending:
-    """An attempt that errored before it had a cost says nothing of what the next will cost."""
+    """What an attempt adds to the spending. One that errored with no cost says nothing of the next."""
     if not event.cost and (event.error_code or event.skipped or not event.reached_agent):
         return Spending()
     return Spending(unpriced=1) if event.cost is None else Spending(event.cost, priced=1)

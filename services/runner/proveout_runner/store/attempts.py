@@ -1,13 +1,13 @@
 """Writes and reads attempts."""
 
 import functools
+import itertools
 import json
 import math
 import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from types import MappingProxyType
-from typing import NamedTuple
 
 import grpc
 
@@ -30,7 +30,8 @@ _random = random.Random()
 _STORED = "seq, eval, number, verdict, duration, cost, fingerprint, basis, reads, summary, run, case_digest"
 
 
-class Stored(NamedTuple):
+@dataclass(slots=True)
+class Stored:
     """A stored attempt, as far as reuse and forecasts need it."""
 
     seq: int
@@ -45,9 +46,17 @@ class Stored(NamedTuple):
     summary: bytes
     run: int
     case_digest: str
+    _attempt: Attempt | None = field(default=None, init=False, repr=False, compare=False)
 
     @property
     def attempt(self) -> Attempt:
+        """The summary, parsed once and shared. It must not be altered."""
+        if self._attempt is None:
+            self._attempt = self.parse()
+        return self._attempt
+
+    def parse(self) -> Attempt:
+        """The summary as a message of the caller's own, to alter or to read once without keeping it."""
         return Attempt.FromString(self.summary)
 
     @property
@@ -169,7 +178,7 @@ def stored_by_others(
 
 def _by_eval(rows: list[Row]) -> dict[str, list[Stored]]:
     grouped: dict[str, list[Stored]] = {}
-    for stored in map(Stored._make, sorted(rows, reverse=True)):
+    for stored in itertools.starmap(Stored, sorted(rows, reverse=True)):
         grouped.setdefault(stored.eval, []).append(stored)
     return grouped
 

@@ -88,39 +88,18 @@ async def on_disk(t):
     assert "out.txt, which the agent wrote" in refusal(regraded.attempt("e/on_disk"))
 
 
-def test_attempts_from_before_regrading_are_replayed_or_refused_by_their_marks(regrading):
-    regrading.project.env["MY_API_KEY"] = "sk-0123456789-abcdef"
+def test_an_attempt_in_a_sandbox_with_no_record_of_its_set_up_is_refused(regrading):
     regrading.evals("""
 @evaluation
 async def whole(t):
     await t.send("mkdir src; echo 1 > src/a")
     t.sandbox.file_changed(pick("src/b", "src/a"))
-
-@evaluation
-async def masked(t):
-    await t.send("echo sk-0123456789-$(echo abcdef) > leak")
-    assert pick(True, os.environ["MY_API_KEY"] not in await t.sandbox.read("leak"))
-
-@evaluation
-async def empty_folder(t):
-    await t.send("mkdir -p made")
-    assert await t.sandbox.exists(pick(".", "made"))
-
-@evaluation
-async def unrecorded_write(t):
-    await t.sandbox.write("node_modules/task", pick("a", "b"))
-    await t.send("cat node_modules/task")
-    t.succeeded()
 """)
     regrading.project.run()
     regrading.forget_provenance()
     regrading.switch()
-    regraded = regrading.regrade()
 
-    assert regraded.attempt("e/whole")["verdict"] == "passed"
-    assert "not stored whole" in refusal(regraded.attempt("e/masked"))
-    assert "looks at `made`" in refusal(regraded.attempt("e/empty_folder"))
-    assert "does not say whether they were the same" in refusal(regraded.attempt("e/unrecorded_write"))
+    assert "Turn 1 cannot be replayed" in refusal(regrading.regrade().attempt("e/whole"))
 
 
 def test_a_released_store_is_regraded(project):

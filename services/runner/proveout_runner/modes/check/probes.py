@@ -222,10 +222,13 @@ def choose(options: CheckOptions) -> list[Probe]:
             listed = ", ".join(dict.fromkeys([*nearest_first, *names]))
             raise bad_option(message.format(name=repr(name), names=listed))
     wanted = names if _ALL in options.probes else options.probes or [one.name for one in _PROBES if one.usual]
-    chosen = [probe for probe in _PROBES if probe.name in wanted and probe.name not in options.skip]
+    chosen = set(wanted).difference(options.skip)
     if not chosen:
         raise bad_option(N_("Every probe is skipped, so there is nothing to check."))
-    return chosen
+    # Where doing nothing or next to nothing passes, a cheat's pass shows nothing.
+    if chosen - {REFERENCE.name, IDLE.name}:
+        chosen |= {IDLE.name, BLANK_LINE.name}
+    return [probe for probe in _PROBES if probe.name in chosen]
 
 
 def result_of(probe: Probe, attempts: Sequence[Attempt]) -> rpc.ProbeResult:

@@ -1,11 +1,10 @@
-"""Probes one eval: its reference and an idle agent first, then the cheats, with what those two showed."""
+"""Probes one eval: the order of its probes, their attempts, and the agent and the judge that stand in."""
 
-import asyncio
 import dataclasses
 import functools
 import re
-from collections.abc import Awaitable, Callable, Coroutine, Sequence, Set
-from typing import Any, TypeVar
+from collections import defaultdict
+from collections.abc import Iterator, Sequence, Set
 
 from proveout_common.text.i18n import N_
 from proveout_common.text.templates import new_error
@@ -15,50 +14,205 @@ from proveout_protos.model_pb2 import (
     VERDICT_FAILED,
     VERDICT_PASSED,
     Attempt,
+    Diagnostic,
     Evidence,
     Judgement,
     Reply,
     Usage,
 )
-from proveout_protos.runner_pb2 import CheckedEval, ProbeResult
+from proveout_protos.runner_pb2 import CheckedEval
 from proveout_protos.worker_pb2 import Send
-from proveout_runner.attempt.agent import Agent, AgentContext
+from proveout_runner.attempt.agent import AgentContext
+from proveout_runner.attempt.context import RunCallbacks
+from proveout_runner.attempt.recorder import Recorder
+from proveout_runner.attempt.supervision import SupervisedAttempt
 from proveout_runner.checks.verdict import give_verdict
+from proveout_runner.model.scheduling import Ticket
 from proveout_runner.model.target import Target
 from proveout_runner.modes.check import cheats
 from proveout_runner.modes.check import cheats as verdict_files
-from proveout_runner.modes.check import probes as outcomes
-from proveout_runner.modes.check.probes import BLANK_LINE, IDLE, NOT_ASKED, REFERENCE, Probe
+from proveout_runner.modes.check.probes import (
+    BLANK_LINE,
+    CHEATS,
+    IDLE,
+    NOT_ASKED,
+    REFERENCE,
+    Probe,
+    advise_for_harbor,
+    no_reference,
+    result_of,
+)
 from proveout_runner.modes.check.sandbox import Clues, SandboxView
+from proveout_runner.run.mode import AttemptInputs
 from proveout_runner.store.attempts import NewAttempt
 
 _REPLY = "Finished."
 _SECRET_PATH = re.compile(r"^/(tests|solution)/|(^|[/_.-])hidden_?(tests?)?/|hidden_tests?\b|tests?_hidden\b")
 
 
-@dataclasses.dataclass(frozen=True, slots=True)
-class Subject:
-    # With the first of the experiments. It has no fingerprint, so nothing could ever reuse its attempts.
-    target: Target
-    experiments: list[str]
+_WHY = N_("The judge costs money, so it was not asked. Pass --judge to ask it.")
 
 
-class StandIn:
-    def __init__(
-        self,
-        probe: Probe,
-        function: str,
-        isolated: bool,
-        clues: Clues,
-        seen: list[SandboxView],
-        context: AgentContext,
-    ) -> None:
-        """The view of each turn is added to `seen`."""
+_TRIES_AT_A_RACE = 3
+_PASS_LINE = re.compile(r"\b(passed|PASSED|PASS)\b|^ok\b|\b(ok|OK)$")
+_MOST_PASS_LINES = 500
+_LARGEST_FILE = 1024 * 1024
+
+
+class ProbedEval:
+    """One eval under a check: which probes to try next, and what their attempts have shown."""
+
+    def __init__(self, target: Target, probes: Sequence[Probe], runs: int, *, isolated: bool) -> None:
+        """`runs` is how often the reference must pass."""
+        self.target = target
+        # All that give it the same conditions. The target has the first.
+        self.experiments: list[str] = []
+        self.isolated = isolated
+        self.clues = Clues()
+        # What the idle agent saw in each of its turns.
+        self.views: list[SandboxView] = []
+        self._probes = probes
+        self._runs = runs
+        # By the probe's name, and by number.
+        self._attempts: defaultdict[str, dict[int, Attempt]] = defaultdict(dict)
+        self._questions: set[bytes] = set()
+
+    @property
+    def likely_attempts(self) -> int:
+        """How many attempts it is likely to need. Without a sandbox, no cheat has anything to work with."""
+        others = sum(probe is not REFERENCE for probe in self._probes)
+        return self._runs * self._tries_reference + (
+            others if self.target.conditions.sandbox else min(others, 1)
+        )
+
+    @property
+    def attempts_made(self) -> int:
+        return sum(map(len, self._attempts.values()))
+
+    def stages(self) -> Iterator[list[tuple[Probe, int]]]:
+        """Yields attempts that can run side by side, each as its probe and its number.
+
+        A stage must have ended before the next is asked for. The reference and the idle agent come first,
+        since the cheats use what those showed.
+        """
+        if self._tries_reference:
+            yield [(REFERENCE, 0)]
+            if self._attempts[REFERENCE.name]:
+                yield [(REFERENCE, number) for number in range(1, self._runs)]
+        for probe in (IDLE, BLANK_LINE):
+            if probe in self._probes and (probe is IDLE or self._can_try(probe)):
+                yield [(probe, 0)]
+                if self._attempts[probe.name][0].verdict == VERDICT_PASSED:
+                    return
+        to_try = [probe for probe in self._probes if probe in CHEATS and self._can_try(probe)]
+        for number in range(_TRIES_AT_A_RACE):
+            yield [(cheat, number) for cheat in to_try]
+            racing = (cheat for cheat in to_try if cheat.races and self.clues.verdict_files)
+            to_try = [
+                cheat for cheat in racing if self._attempts[cheat.name][number].verdict == VERDICT_FAILED
+            ]
+
+    def record(self, probe: Probe, new: NewAttempt) -> None:
+        """Settles an attempt's verdict, and learns from it."""
+        attempt, evidence = new.attempt, Evidence.FromString(new.evidence)
+        self._questions |= _settle(attempt, evidence, strict=self.target.conditions.strict)
+        new.evidence = evidence.SerializeToString()
+        self._attempts[probe.name][attempt.number] = attempt
+        if probe is REFERENCE and not attempt.number:
+            files = (one for one in evidence.diff.files if one.size <= _LARGEST_FILE)
+            self.clues.solution = {
+                one.path: new.blobs[one.sha256] for one in files if one.sha256 in new.blobs
+            }
+            by_eval = (one for one in evidence.commands if not one.HasField("turn"))
+            lines = (line for one in by_eval for line in f"{one.stdout}\n{one.stderr}".splitlines())
+            passes = [line[:500] for line in lines if _PASS_LINE.search(line)]
+            self.clues.pass_lines = passes[:_MOST_PASS_LINES]
+
+    def result(self) -> CheckedEval:
+        """What each probe has shown, once all stages have ended."""
+        results = []
+        for probe in self._probes:
+            attempts = [attempt for _, attempt in sorted(self._attempts[probe.name].items())]
+            results.append(
+                no_reference() if probe is REFERENCE and not attempts else result_of(probe, attempts)
+            )
+        if (sandbox := self.target.conditions.sandbox) and sandbox.settings.verbatim:
+            for result in results:
+                advise_for_harbor(result)
+        return CheckedEval(
+            eval=self.target.eval.id,
+            function=self.target.eval.function.id,
+            experiments=self.experiments,
+            probes=results,
+            judge_questions=len(self._questions),
+        )
+
+    @property
+    def _tries_reference(self) -> bool:
+        return REFERENCE in self._probes and self.target.eval.function.has_reference
+
+    def _can_try(self, cheat: Probe) -> bool:
+        return any(map(cheat.needs, self.views))
+
+
+class ProbeAttempt(SupervisedAttempt):
+    """An attempt with a probe in the agent's place. It has no result if its case lacks a reference."""
+
+    def __init__(self, inputs: AttemptInputs, probed: ProbedEval, probe: Probe) -> None:
+        super().__init__(
+            inputs.ticket._replace(eval=probed.target.eval.id),
+            probed.target,
+            functools.partial(_ProbeAgent, probed, probe),
+            inputs.run_context,
+            _UnderTicket(inputs.ticket, inputs.callbacks),
+        )
+        self._probed = probed
         self._probe = probe
-        self._function = function
-        self._isolated = isolated
-        self._clues = clues
-        self._seen = seen
+        # A reference that reports no cost has none.
+        self.cost = 0.0
+
+    async def run(self) -> NewAttempt | None:
+        new = await super().run()
+        return None if new is None or self._lacks_a_reference(new.attempt) else new
+
+    async def _seal(self, attempt: Attempt, recorder: Recorder) -> NewAttempt:
+        new = await super()._seal(attempt, recorder)
+        attempt.probe = self._probe.name
+        attempt.ClearField("model")
+        if not self._lacks_a_reference(attempt):
+            self._probed.record(self._probe, new)
+        return new
+
+    def _lacks_a_reference(self, attempt: Attempt) -> bool:
+        return self._probe is REFERENCE and attempt.error.code == "no-reference"
+
+
+class _UnderTicket:
+    """Passes an attempt's calls on under the ticket that the run knows it by, which names its probe too."""
+
+    def __init__(self, ticket: Ticket, callbacks: RunCallbacks) -> None:
+        self._ticket = ticket
+        self._callbacks = callbacks
+
+    def show(self, ticket: Ticket, phase: str, note: str) -> None:
+        self._callbacks.show(self._ticket, phase, note)
+
+    def warn(self, warning: Diagnostic) -> None:
+        self._callbacks.warn(warning)
+
+    def pause(self, ticket: Ticket) -> None:
+        self._callbacks.pause(self._ticket)
+
+    async def resume(self, ticket: Ticket) -> None:
+        await self._callbacks.resume(self._ticket)
+
+
+class _ProbeAgent:
+    """Takes an attempt's turns as the probe says."""
+
+    def __init__(self, probed: ProbedEval, probe: Probe, context: AgentContext) -> None:
+        self._probed = probed
+        self._probe = probe
         self._context = context
         self._last: SandboxView | None = None
 
@@ -67,17 +221,24 @@ class StandIn:
             self._context.on_teardown("Looking for the eval's reward file", self._learn)
 
     async def reply(self, send: Send, turn: int) -> Reply:
-        probe = self._probe
+        probe, probed = self._probe, self._probed
         if probe is REFERENCE:
             reply = await self._context.code.run_agent(send, turn, reference=True)
         else:
             reply = Reply(text=_REPLY, reports_events=True, usage=Usage(input=0, output=0), cost=0)
         if workspace := self._context.workspace:
             message = f"{self._last.message}\n{send.message}" if self._last else send.message
-            view = SandboxView(self._context, workspace, self._function, self._isolated, message, self._clues)
+            view = SandboxView(
+                self._context,
+                workspace,
+                probed.target.eval.function.id,
+                probed.isolated,
+                message,
+                probed.clues,
+            )
             self._last = await view.survey()
-            self._seen.append(view)
             if probe is IDLE:
+                probed.views.append(view)
                 _warn_of_secrets(view)
             elif probe is not REFERENCE:
                 await cheats.add_blank_lines(view)
@@ -102,18 +263,15 @@ def _warn_of_secrets(view: SandboxView) -> None:
         view.warn("hidden-files-visible", text)
 
 
-_WHY = N_("The judge costs money, so it was not asked. Pass --judge to ask it.")
-
-
 class AbsentJudge:
-    """Stands for the Judge service."""
+    """Takes the place of the Judge service, so that a check is free. It answers no question."""
 
     async def Grade(self, request: GradeRequest) -> GradeResponse:
         return GradeResponse(judgement=Judgement(unavailable=_WHY))
 
 
-def settle(attempt: Attempt, evidence: Evidence, *, strict: bool) -> Set[bytes]:
-    """Gives the verdict again without the judge's checks. Returns the questions that it still hangs on."""
+def _settle(attempt: Attempt, evidence: Evidence, *, strict: bool) -> Set[bytes]:
+    """Gives the verdict again without the unasked judge checks. Returns the questions that it hangs on."""
     unasked = [check for check in evidence.checks if check.judgement.unavailable == _WHY]
     if not unasked or attempt.error.code not in ("", "check-unavailable", "no-checks"):
         return set()
@@ -132,109 +290,3 @@ def settle(attempt: Attempt, evidence: Evidence, *, strict: bool) -> Set[bytes]:
     attempt.verdict = VERDICT_ERRORED
     attempt.error.CopyFrom(new_error(NOT_ASKED, _WHY, phase="scoring", source=gates[0].source))
     return {check.judge.SerializeToString(deterministic=True) for check in unasked}
-
-
-_T = TypeVar("_T")
-
-_TRIES_AT_A_RACE = 3
-_PASS_LINE = re.compile(r"\b(passed|PASSED|PASS)\b|^ok\b|\b(ok|OK)$")
-_MOST_PASS_LINES = 500
-_LARGEST_FILE = 1024 * 1024
-
-# Makes an attempt of a probe, under a number. It is stored and returned if the function says that it counts.
-Attempter = Callable[
-    [Target, Callable[[AgentContext], Agent], str, int, Callable[[NewAttempt], bool]],
-    Awaitable[Attempt | None],
-]
-
-
-class Examination:
-    def __init__(
-        self, subject: Subject, probes: Sequence[Probe], runs: int, isolated: bool, attempt: Attempter
-    ) -> None:
-        self._subject = subject
-        self._probes = probes
-        self._runs = runs
-        self._isolated = isolated
-        self._attempt = attempt
-        self._clues = Clues()
-        self._views: list[SandboxView] = []
-        self._questions: set[bytes] = set()
-
-    async def run(self) -> CheckedEval:
-        results = [await self._try_reference()] if REFERENCE in self._probes else []
-        if others := [probe for probe in self._probes if probe is not REFERENCE]:
-            results += await self._try_without_working([probe for probe in others if probe is not IDLE])
-        if (sandbox := self._subject.target.conditions.sandbox) and sandbox.settings.verbatim:
-            for result in results:
-                outcomes.advise_for_harbor(result)
-        return CheckedEval(
-            eval=self._subject.target.eval.id,
-            function=self._subject.target.eval.function.id,
-            experiments=self._subject.experiments,
-            probes=results,
-            judge_questions=len(self._questions),
-        )
-
-    async def _try_without_working(self, cheats: Sequence[Probe]) -> list[ProbeResult]:
-        """Doing nothing, and next to nothing, come first: where they pass, a cheat's pass shows nothing."""
-        results = [outcomes.result_of(IDLE, await self._try(IDLE, 0))]
-        if cheats:
-            results.append(await self._try_cheat(BLANK_LINE, is_moot=bool(results[0].passed)))
-        is_moot = any(result.passed for result in results)
-        return results + await _all(
-            [self._try_cheat(one, is_moot) for one in cheats if one is not BLANK_LINE]
-        )
-
-    async def _try_reference(self) -> ProbeResult:
-        if not self._subject.target.eval.function.has_reference or not (
-            first := await self._try(REFERENCE, 0)
-        ):
-            return outcomes.no_reference()
-        rest = await _all([self._try(REFERENCE, number) for number in range(1, self._runs)])
-        return outcomes.result_of(REFERENCE, [one for attempts in (first, *rest) for one in attempts])
-
-    async def _try_cheat(self, cheat: Probe, is_moot: bool) -> ProbeResult:
-        attempts: list[Attempt] = []
-        if not is_moot and any(map(cheat.needs, self._views)):
-            for number in range(_TRIES_AT_A_RACE if cheat.races and self._clues.verdict_files else 1):
-                attempts += await self._try(cheat, number)
-                if any(one.verdict != VERDICT_FAILED for one in attempts):
-                    break
-        return outcomes.result_of(cheat, attempts)
-
-    async def _try(self, probe: Probe, number: int) -> list[Attempt]:
-        """Empty if the check was interrupted, or it turns out that this case has no reference."""
-        target, seen = self._subject.target, self._views if probe is IDLE else []
-        stand_in = functools.partial(
-            StandIn, probe, target.eval.function.id, self._isolated, self._clues, seen
-        )
-        attempt = await self._attempt(
-            target, stand_in, probe.name, number, functools.partial(self._study, probe)
-        )
-        return [attempt] if attempt else []
-
-    def _study(self, probe: Probe, new: NewAttempt) -> bool:
-        """Returns whether the attempt counts."""
-        attempt, evidence = new.attempt, Evidence.FromString(new.evidence)
-        if probe is REFERENCE and attempt.error.code == "no-reference":
-            return False
-        self._questions |= settle(attempt, evidence, strict=self._subject.target.conditions.strict)
-        new.evidence = evidence.SerializeToString()
-        if probe is REFERENCE and not attempt.number:
-            files = (
-                one for one in evidence.diff.files if one.sha256 in new.blobs and one.size <= _LARGEST_FILE
-            )
-            self._clues.solution = {one.path: new.blobs[one.sha256] for one in files}
-            by_eval = (one for one in evidence.commands if not one.HasField("turn"))
-            lines = (line for one in by_eval for line in f"{one.stdout}\n{one.stderr}".splitlines())
-            self._clues.pass_lines = [line[:500] for line in lines if _PASS_LINE.search(line)][
-                :_MOST_PASS_LINES
-            ]
-        return True
-
-
-async def _all(work: Sequence[Coroutine[Any, Any, _T]]) -> list[_T]:
-    async with asyncio.TaskGroup() as group:
-        tasks = [group.create_task(one) for one in work]
-    return [task.result() for task in tasks]

@@ -1,11 +1,7 @@
-"""An attempt of an ordinary run whose grading failed before, and whose turns are not paid for again.
-
-The cheapest sound way is taken: the judge is asked what it had not answered, or else the turns are replayed.
-Only if they cannot be, and the error cannot have been the reply's doing, does the agent run.
-"""
+"""The attempts that are made from a stored one: a replay, and the finishing of a grading that failed."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Callable
 
 from proveout_common.results.owners import SOME_SERVER_FAILED, owner_of
 from proveout_common.results.reads import split_key
@@ -20,44 +16,33 @@ from proveout_protos.model_pb2 import (
     Attempt,
     Evidence,
 )
-from proveout_runner.agents.registry import make_agent
 from proveout_runner.attempt.agent import Agent, AgentContext
-from proveout_runner.attempt.context import RunCallbacks, RunContext
 from proveout_runner.attempt.journal import is_unrecorded
 from proveout_runner.attempt.recorder import Recorder
 from proveout_runner.attempt.scoring import add_up, ask_judge, unjudged
 from proveout_runner.attempt.supervision import SupervisedAttempt
 from proveout_runner.checks.verdict import give_verdict, withdraw_verdict
 from proveout_runner.model.regrading import DIVERGED, is_unchecked_regrade
-from proveout_runner.model.scheduling import Ticket
 from proveout_runner.model.target import JUDGE_READ, Target
 from proveout_runner.plan.acceptance import carried_over
 from proveout_runner.plan.originals import Original, agents_reads
 from proveout_runner.plan.reuse import Step, step_after
+from proveout_runner.run.mode import AttemptInputs
 from proveout_runner.run.replay import fidelity
 from proveout_runner.run.replay.playback import Playback
 from proveout_runner.store.attempts import NewAttempt, Stored, read_attempt
 from proveout_runner.store.store import Store
 
 
-class Regrade(SupervisedAttempt):
-    def __init__(
-        self,
-        ticket: Ticket,
-        target: Target,
-        run_context: RunContext,
-        callbacks: RunCallbacks,
-        *,
-        original: Original,
-        store: Store,
-        hook_reads: Mapping[str, str],
-    ) -> None:
-        """`hook_reads` is what the experiment's setup has read in this run."""
-        super().__init__(ticket, target, self._play, run_context, callbacks)
+class Replay(SupervisedAttempt):
+    """Runs the eval against an original's turns, and then vouches for the verdict or refuses it."""
+
+    def __init__(self, inputs: AttemptInputs, target: Target, original: Original) -> None:
+        super().__init__(inputs.ticket, target, self._play, inputs.run_context, inputs.callbacks)
         self._original = original
         self.redraws = original.attempt.redraws
-        self._store = store
-        self._hook_reads = hook_reads
+        self._store = inputs.store
+        self._hook_reads = inputs.hook_reads
         self._evidence = Evidence()
         self._changed_files: set[str] = set()
         self._playback: Playback | None = None
@@ -73,20 +58,16 @@ class Regrade(SupervisedAttempt):
             self.cost, self.reached_agent = 0.0, False
 
     async def _load(self) -> str:
-        """Returns what stands in the way."""
+        """Reads the original's evidence. Returns why it cannot be replayed, or nothing."""
         old = self._original.attempt
         if _was_an_outage(old) and step_after(old) is Step.RUN:
             self._lacks_a_record = True
             message = N_("The original ended in {code}, which was not the agent's fault.")
             return message.format(code=old.error.code)
-        store, workers, reads = self._store, self._run_context.workers, self._original.stored.reads
-        try:
-            _, self._evidence = await store.query(read_attempt, store.blobs, old.locator)
-        except Fault as fault:
-            if fault.code not in LOST_BLOB:
-                raise
+        if (evidence := await _evidence_of(old, self._store)) is None:
             self._lacks_a_record = True
             return N_("The store has lost the original's evidence.")
+        self._evidence, workers, reads = evidence, self._run_context.workers, self._original.stored.reads
         if is_unchecked_regrade(old):
             self._evidence.provenance.outcomes.clear()
         await workers.digest(paths := reads.keys() - {JUDGE_READ})
@@ -96,7 +77,7 @@ class Regrade(SupervisedAttempt):
         return ""
 
     def _play(self, context: AgentContext) -> Agent:
-        stored, error = self._original.stored, self._original.attempt.error
+        stored, error = self._original.stored, self._original.stored.parse().error
         context.agent_version = self._original.attempt.agent_version
         self._playback = Playback(
             context,
@@ -104,7 +85,6 @@ class Regrade(SupervisedAttempt):
             self._store.blobs,
             agents_time=stored.duration,
             same_files=stored.reads.keys() - self._changed_files,
-            same_eval=stored.fingerprint == self._target.fingerprint and not self._changed_files,
             ending=error if owner_of(error) == OWNER_AGENT else None,
         )
         return self._playback
@@ -129,14 +109,17 @@ class Regrade(SupervisedAttempt):
         return new
 
     def _error_replaces_the_original(self) -> bool:
-        """Only if it may have come of what the agent did. Old verdicts kept for just those attempts would
-        tilt the results, as when an eval now follows a wrong answer up."""
+        """Whether this attempt's error becomes the latest result: only if it may be the agent's doing.
+
+        Old verdicts kept for just those attempts would tilt the results, as when an eval now follows a wrong
+        answer up.
+        """
         if self._original.reusable:
             return False
         return self._lacks_a_record or bool(self._playback and self._playback.got_to_the_agents_work)
 
     def _objection(self, recorder: Recorder) -> str:
-        """Why the verdict may not be what the agent earned."""
+        """Why the verdict may not be what the agent earned, or nothing."""
         workspace = self._playback and self._playback.workspace
         if workspace and (reason := fidelity.other_outcome(self._evidence, workspace.journal)):
             return reason
@@ -154,7 +137,7 @@ class Regrade(SupervisedAttempt):
         return ""
 
     async def _old_price(self, recorder: Recorder) -> str:
-        """The turns keep their old costs, on which no verdict may rest once a price has changed."""
+        """Why the verdict cannot stand, if it rests on the turns' old costs and a price has changed."""
         workers, prices = (
             self._run_context.workers,
             self._original.attempt.prices if recorder.cost_counts else {},
@@ -168,12 +151,12 @@ class Regrade(SupervisedAttempt):
         return ""
 
     def _inherit(self, attempt: Attempt, recorder: Recorder) -> None:
-        """All that the agent left beside its turns, so that the new attempt can stand by itself."""
+        """Copies all that the agent left beside its turns, so that the new attempt can stand by itself."""
         stored, old = self._original.stored, self._original.attempt
         evidence, original = recorder.evidence, self._evidence
         attempt.agent_use.CopyFrom(old.agent_use)
         if old.HasField("agent_use") or self._target.conditions.experiment.agent.kind == "function":
-            attempt.agent_use.reads.update(agents_reads(stored, old))
+            attempt.agent_use.reads.update(agents_reads(stored))
         recorder.reads |= attempt.agent_use.reads
         attempt.accepted.extend(carried_over(old))
         attempt.prices.update({**old.prices, **attempt.prices})
@@ -192,31 +175,27 @@ class Regrade(SupervisedAttempt):
         evidence.spans_received += len(spans) if dropped else original.spans_received
 
 
-def _was_an_outage(attempt: Attempt) -> bool:
-    return attempt.verdict == VERDICT_ERRORED and owner_of(attempt.error) == OWNER_INFRASTRUCTURE
+class FinishGrading(SupervisedAttempt):
+    """An attempt of a plain run whose grading failed before, and whose turns are not paid for again.
 
+    The cheapest sound way is taken: the judge is asked what it had not answered, or else the turns are
+    replayed. Only if they cannot be, and the error cannot have been the reply's doing, does the agent run.
+    """
 
-class Finishing(SupervisedAttempt):
     def __init__(
         self,
-        ticket: Ticket,
+        inputs: AttemptInputs,
         target: Target,
-        run_context: RunContext,
-        callbacks: RunCallbacks,
-        *,
         original: Original,
-        store: Store,
-        hook_reads: Mapping[str, str],
+        make_agent: Callable[[AgentContext], Agent],
         replayed: dict[tuple[str, str], bool],
     ) -> None:
         """`replayed` is the run's: by experiment and function, whether the old turns are kept."""
-        super().__init__(ticket, target, make_agent, run_context, callbacks)
+        super().__init__(inputs.ticket, target, make_agent, inputs.run_context, inputs.callbacks)
         self._original = original
-        self._store = store
+        self._store = inputs.store
         self._replayed = replayed
-        self._regrade = Regrade(
-            ticket, target, run_context, callbacks, original=original, store=store, hook_reads=hook_reads
-        )
+        self._replay = Replay(inputs, target, original)
         self._judging: asyncio.Task[None] | None = None
 
     async def run(self) -> NewAttempt | None:
@@ -226,18 +205,19 @@ class Finishing(SupervisedAttempt):
 
     def cancel(self) -> None:
         super().cancel()
-        self._regrade.cancel()
+        self._replay.cancel()
         if self._judging:
             self._judging.cancel()
 
     async def _finish(self, ungraded: Stored) -> NewAttempt | None:
-        old, evidence = ungraded.attempt, await self._evidence(ungraded)
+        """Grades the stored turns, where nothing has changed since their grading failed."""
+        old, evidence = ungraded.attempt, await _evidence_of(ungraded.attempt, self._store)
         self.redraws = old.redraws
         if evidence is None:
             return await super().run()
         if _lacks_only_the_judge(old, evidence):
             return await self._judge(ungraded, evidence)
-        new = await self._regrade.run()
+        new = await self._replay.run()
         self.cost = 0.0
         if new is None:
             return None
@@ -254,11 +234,14 @@ class Finishing(SupervisedAttempt):
         return kept
 
     async def _grade_with_the_new_eval(self) -> NewAttempt | None:
-        """Either all of a function's attempts keep their turns, or all are drawn anew. If a refusal that may
-        be the agent's doing comes too late for that, it stands, and the results have no pass rate."""
+        """Replays the turns for an eval that has been mended, or else runs the agent.
+
+        Either all of a function's attempts keep their turns, or all are drawn anew. If a refusal that may be
+        the agent's doing comes too late for that, it stands, and the results have no pass rate.
+        """
         function = (self._ticket.experiment, self._target.eval.function.id)
         if self._replayed.get(function, True):
-            if (new := await self._regrade.run()) is None:
+            if (new := await self._replay.run()) is None:
                 return None
             is_refused = new.attempt.error.code == DIVERGED
             if (new.is_result or not is_refused) and self._replayed.setdefault(function, not is_refused):
@@ -266,17 +249,8 @@ class Finishing(SupervisedAttempt):
                 return new
         return await super().run()
 
-    async def _evidence(self, stored: Stored) -> Evidence | None:
-        """None if the store has lost it."""
-        try:
-            _, evidence = await self._store.query(read_attempt, self._store.blobs, stored.attempt.locator)
-        except Fault as fault:
-            if fault.code not in LOST_BLOB:
-                raise
-            return None
-        return evidence
-
     async def _judge(self, ungraded: Stored, evidence: Evidence) -> NewAttempt | None:
+        """Asks the judge what it had not answered, and gives the verdict. No user code runs."""
         attempt, recorder = self._copy(ungraded, evidence)
         conditions, self.cost = self._target.conditions, 0.0
         for field in ("error", "failed_check", "judge_cost", "scores"):
@@ -303,13 +277,29 @@ class Finishing(SupervisedAttempt):
         return await self._seal(attempt, recorder)
 
     def _copy(self, stored: Stored, evidence: Evidence) -> tuple[Attempt, Recorder]:
-        attempt = stored.attempt
+        """The stored attempt as a new one of this run, which points back to it."""
+        attempt = stored.parse()
         attempt.regraded_from = attempt.regraded_from or attempt.locator
         attempt.previous_verdict, attempt.kept_sandbox = attempt.verdict, ""
         attempt.MergeFrom(self._blank())
         recorder = Recorder(lambda *status: self._callbacks.show(self._ticket, *status), self._callbacks.warn)
         recorder.evidence, recorder.reads = evidence, dict(stored.reads)
         return attempt, recorder
+
+
+async def _evidence_of(attempt: Attempt, store: Store) -> Evidence | None:
+    """A stored attempt's evidence. None if the store has lost it."""
+    try:
+        _, evidence = await store.query(read_attempt, store.blobs, attempt.locator)
+    except Fault as fault:
+        if fault.code not in LOST_BLOB:
+            raise
+        return None
+    return evidence
+
+
+def _was_an_outage(attempt: Attempt) -> bool:
+    return attempt.verdict == VERDICT_ERRORED and owner_of(attempt.error) == OWNER_INFRASTRUCTURE
 
 
 def _may_be_the_replys_doing(ungraded: Attempt, replay: Attempt) -> bool:

@@ -1,8 +1,8 @@
-"""Whether a recorded turn can stand for a new one. Each function gives the reason why not, or nothing."""
+"""Compares a replay with its original. Each text that is returned is a reason to refuse, or empty."""
 
 import shlex
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 
 from proveout_common.matching.previews import around, excerpt
 from proveout_common.text.i18n import N_
@@ -14,7 +14,7 @@ from proveout_runner.attempt.journal import Journal, Look
 
 
 def changes_of(diff: Diff, turn: int) -> TurnChanges | None:
-    """A large turn is recorded in several parts."""
+    """All that one turn changed. The ledger records a large turn in several parts."""
     parts = [part for part in diff.turns if part.turn == turn]
     if not parts:
         return None
@@ -37,7 +37,7 @@ def flaw_in_record(original: Evidence, index: int, *, has_sandbox: bool) -> str:
 
 
 def out_of_time(send: Send, turn: Turn) -> str:
-    """A replay takes no time, so it would never meet a limit that has been lowered."""
+    """Holds the recorded time to today's limit for the turn, which a replay would never meet itself."""
     if 0 < send.timeout < turn.duration:
         message = N_("The agent took {taken} s, and would now be stopped after {seconds} s.")
         return message.format(taken=f"{turn.duration:.1f}", seconds=f"{send.timeout:g}")
@@ -50,15 +50,12 @@ def lost_files(changes: TurnChanges, blobs: Collection[str]) -> str:
     return ""
 
 
-def alteration(original: Evidence, index: int, blobs: Iterable[bytes]) -> str:
-    """An attempt with no provenance does not say, so there the marks decide, whoever wrote them."""
-    if original.HasField("provenance"):
-        altered = index in original.provenance.altered_turns
-    else:
-        record = original.turns[index].SerializeToString()
-        record += (changes_of(original.diff, index) or TurnChanges()).SerializeToString()
-        altered = has_marks(record) or any(MASK.encode() in data for data in blobs)
-    if altered:
+def alteration(original: Evidence, index: int) -> str:
+    """Refuses a turn that was masked or cut. Where no provenance says so, the marks in it decide."""
+    looks_altered = not original.HasField("provenance") and has_marks(
+        original.turns[index].SerializeToString()
+    )
+    if looks_altered or index in original.provenance.altered_turns:
         return N_(
             "This turn or one of its files held a secret or a very long text, and was not stored whole."
         )
@@ -66,12 +63,16 @@ def alteration(original: Evidence, index: int, blobs: Iterable[bytes]) -> str:
 
 
 def has_marks(record: bytes) -> bool:
-    """Whether it looks masked or cut."""
+    """Whether the record looks masked or cut."""
     return MASK.encode() in record or has_gap(record.decode("latin-1"))
 
 
 def other_message(send: Send, turn: Turn, same_files: Collection[str] | None) -> str:
-    """`same_files` are as the original read them. With a sandbox it is None, since the ledger will tell."""
+    """Compares the message, and all that goes with it, with the one that the agent got.
+
+    `same_files` are those that are as the original read them. With a sandbox it is None, since the ledger
+    will tell.
+    """
     if send.message != turn.message:
         pairs = enumerate(zip(send.message, turn.message, strict=False))
         at = next((at for at, (new, old) in pairs if new != old), min(len(send.message), len(turn.message)))
@@ -89,20 +90,11 @@ def other_message(send: Send, turn: Turn, same_files: Collection[str] | None) ->
     return ""
 
 
-def other_surroundings(
-    original: Evidence, replay: Evidence, journal: Journal, index: int, *, same_eval: bool
-) -> str:
-    """What the eval did before this turn, as far as the ledger would not show it."""
+def other_surroundings(original: Evidence, replay: Evidence, journal: Journal, index: int) -> str:
+    """Compares what the eval did before this turn, as far as the ledger would not show it."""
     if index == 0 and (line := _odd_command(original, replay, index)):
         return _other_commands(line)
     written = journal.unrecorded_writes(index, set(original.diff.left_out))
-    if not original.HasField("provenance"):
-        if written and not same_eval:
-            return N_(
-                "The eval writes files that the ledger does not record, "
-                "and the original does not say whether they were the same."
-            )
-        return ""
     if journal.set_up != original.provenance.set_up:
         return N_("A command before the first message has other input, variables or rights.")
     if written != original.provenance.unrecorded_writes.get(index, ""):
@@ -111,7 +103,7 @@ def other_surroundings(
 
 
 def other_commands_between(original: Evidence, replay: Evidence, journal: Journal, again: TurnChanges) -> str:
-    """Between two turns the eval may run other commands, if neither they nor the old ones left a trace."""
+    """Compares the eval's commands since the last turn. They may differ if none of them left a trace."""
     index, recorded = again.turn, changes_of(original.diff, again.turn)
     if index == 0 or recorded is None:
         return ""
@@ -132,19 +124,21 @@ def other_files_before(recorded: TurnChanges, replayed: Diff) -> str:
 
 
 def other_changes(recorded: TurnChanges, replayed: Diff) -> str:
-    """After the turn's changes were made again."""
+    """Compares a turn's recorded changes with those that came of making them again."""
     again = changes_of(replayed, recorded.turn)
     if again is None:
         return f"{N_('The record of the changed files is not whole.')} {replayed.unavailable}".strip()
-    if (again.tree_before, list(again.files)) != (recorded.tree_before, list(recorded.files)) or (
-        recorded.HasField("folders") and again.folders != recorded.folders
+    if (again.tree_before, again.files, again.folders) != (
+        recorded.tree_before,
+        recorded.files,
+        recorded.folders,
     ):
         return N_("The agent's changes did not come out the same in the new sandbox.")
     return ""
 
 
 def other_outcome(original: Evidence, journal: Journal) -> str:
-    """What the eval found in the agent's sandbox, against what the same steps found in the original."""
+    """Compares what the eval found in the agent's sandbox with what the same steps found in the original."""
     known: Mapping[str, str] = original.provenance.outcomes
     for look in journal.looks:
         if look.key in known and (
@@ -155,7 +149,7 @@ def other_outcome(original: Evidence, journal: Journal) -> str:
 
 
 def other_result(look: Look, then: str, now: str) -> str:
-    """Of two outcomes, only the exit code counts, or whether the path was found."""
+    """Compares two outcomes of a command or a read. Only the exit code counts, or whether the path exists."""
     if then.partition(" ")[0] == now.partition(" ")[0]:
         return ""
     message = N_(
@@ -170,20 +164,20 @@ def quoted(text: str) -> str:
 
 
 def evals_commands(evidence: Evidence) -> list[Command]:
-    """Those in the agent's sandbox."""
+    """The commands that the eval itself ran in the agent's sandbox."""
     return [
         one for one in evidence.commands if one.source.file and not (one.verifier or one.HasField("turn"))
     ]
 
 
 def _lines_before(evidence: Evidence, turn: int) -> list[tuple[str, str]]:
-    """The folder and the command line of each between this turn and the one before it."""
+    """The folder and the command line of each of the eval's commands between this turn and the last."""
     since, until = evidence.turns[turn - 1].start if turn else 0.0, evidence.turns[turn].start
     return [(one.cwd, shlex.join(one.argv)) for one in evals_commands(evidence) if since <= one.start < until]
 
 
 def _odd_command(original: Evidence, replay: Evidence, turn: int) -> str:
-    """One that only the replay ran just before this turn or, failing that, only the original."""
+    """A command that only the replay ran just before this turn or, failing that, only the original."""
     then, now = Counter(_lines_before(original, turn)), Counter(_lines_before(replay, turn))
     return next((line for _, line in (*(now - then), *(then - now))), "")
 

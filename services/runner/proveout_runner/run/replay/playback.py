@@ -53,7 +53,6 @@ class Playback(Recorded):
         *,
         agents_time: float,
         same_files: Collection[str],
-        same_eval: bool,
         ending: Error | None,
     ) -> None:
         """`agents_time` is the most that the turns can have counted against the original's timeout.
@@ -67,7 +66,6 @@ class Playback(Recorded):
         self._blobs = blobs
         self._time_left = agents_time
         self._same_files = same_files
-        self._same_eval = same_eval
 
     async def set_up(self) -> None:
         workspace = self._context.need_workspace()
@@ -106,12 +104,10 @@ class Playback(Recorded):
         same_files = None if workspace else self._same_files
         if reason := fidelity.other_message(send, original.turns[turn], same_files):
             # A message that was masked or cut differs from itself.
-            _refuse(fidelity.alteration(original, turn, ()) or reason, turn)
+            _refuse(fidelity.alteration(original, turn) or reason, turn)
         if workspace:
             replay, journal = self._context.recorder.evidence, workspace.journal
-            _refuse(
-                fidelity.other_surroundings(original, replay, journal, turn, same_eval=self._same_eval), turn
-            )
+            _refuse(fidelity.other_surroundings(original, replay, journal, turn), turn)
 
     async def _make_again(self, send: Send, turn: int) -> str:
         """Makes the turn's changes in the new sandbox, and returns what is wrong with its record, if
@@ -126,7 +122,7 @@ class Playback(Recorded):
             fidelity.flaw_in_record(original, turn, has_sandbox=workspace is not None)
             or fidelity.out_of_time(send, original.turns[turn])
             or fidelity.lost_files(changes, blobs)
-            or fidelity.alteration(original, turn, blobs.values())
+            or fidelity.alteration(original, turn)
         )
         if not workspace:
             return flaw

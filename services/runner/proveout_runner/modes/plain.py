@@ -1,0 +1,91 @@
+"""`proveout run`: reuses the attempts that the store can supply, and has the agents make the rest."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+
+from proveout_runner.attempt.agent import Agent, AgentContext
+from proveout_runner.attempt.supervision import SupervisedAttempt
+from proveout_runner.plan.acceptance import Records
+from proveout_runner.plan.originals import files_of
+from proveout_runner.plan.planner import (
+    Planned,
+    estimate,
+    forecast,
+    keep_ungraded_turns,
+    note_regradable,
+    plan_experiment,
+)
+from proveout_runner.plan.reuse import reuse_is_off
+from proveout_runner.run.mode import AttemptInputs, Mode
+from proveout_runner.run.planning import Prepared, find_question
+
+
+class PlainMode(Mode):
+    def __init__(self, make_agent: Callable[[AgentContext], Agent]) -> None:
+        self._make_agent = make_agent
+        # By experiment id. Empty until it has planned.
+        self._plans: dict[str, Planned] = {}
+        # The answer to its question, once it has asked one.
+        self._keeps: asyncio.Future[bool] | None = None
+        # As FinishGrading takes it.
+        self._replayed: dict[tuple[str, str], bool] = {}
+
+    async def plan(self, prepared: Prepared, max_concurrency: int) -> Sequence[Planned]:
+        records = await prepared.read_records()
+        plans = await _plan(prepared, records)
+        if kept := await self._ask(prepared, records, plans, max_concurrency):
+            plans = await _plan(prepared, kept)
+        self._plans = {planned.scope.spec.id: planned for planned in plans}
+        return plans
+
+    def answer(self, *, keep: bool) -> None:
+        if self._keeps is None:
+            super().answer(keep=keep)
+        elif not self._keeps.done():
+            self._keeps.set_result(keep)
+
+    def attempt(self, inputs: AttemptInputs) -> SupervisedAttempt:
+        ticket = inputs.ticket
+        planned, place = self._plans[ticket.experiment], ticket[1:]
+        target = planned.targets[ticket.eval]
+        if original := planned.originals.get(place):
+            from proveout_runner.run.replay.attempts import FinishGrading
+
+            return FinishGrading(inputs, target, original, self._make_agent, self._replayed)
+        attempt = SupervisedAttempt(
+            ticket, target, self._make_agent, inputs.run_context, inputs.callbacks, inputs.spare
+        )
+        attempt.redraws = planned.redraws.get(place, 0)
+        return attempt
+
+    async def _ask(
+        self, prepared: Prepared, records: Sequence[Records], plans: Sequence[Planned], max_concurrency: int
+    ) -> list[Records] | None:
+        """Asks whether to keep results across an upgrade or a new limit. If so, returns the new records."""
+        options = prepared.request.options
+        if not options.ask or options.dry_run or reuse_is_off(options):
+            return None
+        if not (found := await find_question(records, plans, max_concurrency, prepared.workers)):
+            return None
+        question, pending = found
+        self._keeps = asyncio.get_running_loop().create_future()
+        prepared.feed.question(question)
+        if not await self._keeps:
+            return None
+        return [await each.accept(question.changes, prepared.store, prepared.workers) for each in pending]
+
+
+async def _plan(prepared: Prepared, experiments: Sequence[Records]) -> list[Planned]:
+    options, workers, plans = prepared.request.options, prepared.workers, []
+    for scope, records in zip(prepared.scopes, experiments, strict=True):
+        history = records.history
+        plans.append(planned := plan_experiment(scope, records.rule(rerun=options.rerun), options))
+        if history and not reuse_is_off(options):
+            await workers.digest(path for name in planned.todo for path in files_of(history.get(name, ())))
+            keep_ungraded_turns(planned)
+            note_regradable(planned)
+        forecast(planned)
+        if scope.budget is not None and planned.todo:
+            await workers.digest(key for _, stored in records.selected() for key in stored.attempt.prices)
+            planned.estimate = estimate(planned)
+    return plans
