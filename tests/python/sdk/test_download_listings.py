@@ -29,8 +29,8 @@ async def download_listing(root, entries):
         contents = [FileContent(data=b"x", end=True) for _ in message.read_files.ranges]
         return Answer(file_contents=FileContents(contents=contents))
 
-    attempt = SimpleNamespace(request=request, user_code=SimpleNamespace(root=root), log=set())
-    await download(Caller(attempt, SourceLine()), b"tree", "target")
+    runtime = SimpleNamespace(request=request, root=root, log=[].append)
+    await download(Caller(runtime, SourceLine()), b"tree", "target")
 
 
 @pytest.mark.parametrize("path", ["../x", "a/../../x", "{root}/x", "..", "", "a\0b"])

@@ -1,29 +1,24 @@
 """What a function agent is given beside its message."""
 
-import threading
-from collections.abc import Mapping, Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
-
-from proveout._sdk.reply import BUCKETS, Event, Reply, Usage, to_proto
-from proveout._sdk.sandbox import Sandbox
-from proveout._sdk.wire import wire_json, wire_text
-from proveout_common.results.events import is_cut_short
-from proveout_protos import model_pb2
-from proveout_protos.worker_pb2 import RunAgent
-
-if TYPE_CHECKING:
-    from proveout._worker.running.attempt import LiveAttempt
-
 import dataclasses
 import inspect
 import os
 import reprlib
-from collections.abc import Awaitable, Callable
+import threading
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
 
 from proveout._sdk.agent import FunctionAgent, name_of
 from proveout._sdk.errors import AttemptError
+from proveout._sdk.reply import BUCKETS, Event, Reply, Usage, to_proto
+from proveout._sdk.runtime import Runtime
+from proveout._sdk.sandbox import Sandbox
+from proveout._sdk.wire import wire_json, wire_text
+from proveout_common.results.events import is_cut_short
 from proveout_common.text.i18n import N_
+from proveout_protos import model_pb2
+from proveout_protos.worker_pb2 import RunAgent
 
 _STATUSES = {
     "completed": model_pb2.TURN_STATUS_COMPLETED,
@@ -34,48 +29,44 @@ _STATUSES = {
 # An agent may report from several threads.
 _reporting = threading.Lock()
 
-
-# Calls a function of the user's, plain or async, with as many of the arguments as it takes.
-Caller = Callable[..., Awaitable[Any]]
-
 _SILENT_REPLY = "Done."
 
 
 class AgentContext:
     """One turn's `ctx`. proveout makes it."""
 
-    def __init__(self, attempt: "LiveAttempt", order: RunAgent) -> None:
-        self._attempt = attempt
+    def __init__(self, runtime: Runtime, order: RunAgent) -> None:
+        self._runtime = runtime
         self._order = order
-        self._so_far: model_pb2.Reply | None = None
+        self._so_far = model_pb2.Reply()
 
     @property
     def sandbox(self) -> Sandbox:
         """The attempt's sandbox. In a plain `def` agent its methods block, and need no await."""
-        return Sandbox(self._attempt, by_agent=True)
+        return Sandbox(self._runtime, by_agent=True)
 
     @property
     def model(self) -> str | None:
-        return self._attempt.experiment.model or None
+        return self._runtime.model
 
     @property
     def flags(self) -> dict[str, Any]:
         """This attempt's own copy of the experiment's flags."""
-        return self._attempt.flags
+        return self._runtime.flags
 
     @property
     def eval_id(self) -> str:
-        return self._attempt.eval_id
+        return self._runtime.eval_id
 
     @property
     def attempt(self) -> int:
         """The attempt's number, from 0."""
-        return self._attempt.start.number
+        return self._runtime.start.number
 
     @property
     def state(self) -> dict[str, Any]:
         """Lasts for the session: the place for its history."""
-        return self._attempt.states.setdefault(self._order.send.session, {})
+        return self._runtime.state.sessions.setdefault(self._order.send.session, {})
 
     @property
     def files(self) -> list[Path]:
@@ -91,17 +82,17 @@ class AgentContext:
     @property
     def otlp_endpoint(self) -> str:
         """The base URL of this attempt's OTLP receiver. Traces go to /v1/traces under it."""
-        return self._attempt.otlp_endpoint()
+        return self._runtime.otlp_endpoint()
 
     @property
     def traceparent(self) -> str:
         """The attempt's W3C trace context, to pass to a remote agent."""
-        self._attempt.expect_traces()
-        return self._attempt.start.traceparent
+        self._runtime.expect_traces()
+        return self._runtime.start.traceparent
 
     def progress(self, text: str) -> None:
         """Says what the agent is doing now. The dashboard shows it, and a timeout keeps the last 20."""
-        self._attempt.log.progress(str(text))
+        self._runtime.progress(str(text))
 
     def report(
         self,
@@ -117,20 +108,19 @@ class AgentContext:
         more = Reply(usage=usage, cost=cost, events=events)
         converted = [to_proto(event) for event in more.events or ()]
         # A client that lasts for the session may still hold the `ctx` of its first turn.
-        turn = self._attempt.answering
-        if turn is None or not (converted or usage is not None or cost is not None):
+        so_far = self._runtime.state.reply_so_far
+        if so_far is None or not (converted or usage is not None or cost is not None):
             return
         with _reporting:
-            so_far = turn._so_far = turn._so_far or model_pb2.Reply()
             so_far.events.extend(converted)
             if more.cost is not None:
                 so_far.cost += more.cost
             if usage is not None:
                 _add_usage(so_far.usage, usage)
-        self._attempt.stream.send_draft(self._attempt.id, so_far)
+        self._runtime.report(so_far)
 
     def _reply(self, value: object) -> model_pb2.Reply:
-        if type(value) is str and self._so_far is None:
+        if type(value) is str and not self._so_far.ByteSize():
             return model_pb2.Reply(text=wire_text(value), status=model_pb2.TURN_STATUS_COMPLETED)
         if isinstance(value, str):
             value = Reply(value)
@@ -141,8 +131,7 @@ class AgentContext:
         # Its fields may have been set since it was made.
         value.__post_init__()
         reply = model_pb2.Reply()
-        if self._so_far is not None:
-            reply.CopyFrom(self._so_far)
+        reply.CopyFrom(self._so_far)
         reply.text, reply.model = wire_text(value.text), wire_text(value.model or "")
         if value.data is not None:
             reply.data_json = wire_json(value.data)
@@ -165,8 +154,8 @@ class AgentContext:
     def _of_this_turn(self, events: list[model_pb2.Event]) -> list[model_pb2.Event]:
         """Frameworks often give a session's whole history: the last Reply's events, then the new message."""
         session = self._order.send.session
-        earlier = self._attempt.reported.get(session, [])
-        self._attempt.reported[session] = events[:-1] if is_cut_short(events) else events
+        earlier = self._runtime.state.reported.get(session, [])
+        self._runtime.state.reported[session] = events[:-1] if is_cut_short(events) else events
         new = events[len(earlier) :]
         return new if new and new[0].role == "user" and events[: len(earlier)] == earlier else events
 
@@ -186,7 +175,8 @@ class ReferenceTurn:
     case: Mapping[str, Any] | None
     # From 0, over all sessions.
     number: int
-    call: Caller
+    # Calls a function of the user's, plain or async, with as many of the arguments as it takes.
+    call: Callable[..., Awaitable[Any]]
 
     async def take(self, reference: object) -> Reply:
         if self.case is not None and _parameters(reference) == 1:
@@ -226,7 +216,7 @@ class ReferenceTurn:
 
     def _free(self, reply: Reply) -> Reply:
         """What it does not mention, it did not use. So checks on tools and spending have an answer."""
-        if self.ctx._so_far is not None:
+        if self.ctx._so_far.ByteSize():
             return reply
         return dataclasses.replace(
             reply,

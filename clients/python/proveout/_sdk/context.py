@@ -4,20 +4,18 @@ import contextlib
 import contextvars
 from collections.abc import Coroutine, Iterator
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 from proveout._sdk.checks import CheckBook, CheckHandle
 from proveout._sdk.evidence_checks import SandboxChecks
 from proveout._sdk.judge import JudgeChecks
-from proveout._sdk.matchers import Matcher
+from proveout._sdk.matchers import Matcher, OnUnfinished
+from proveout._sdk.runtime import Runtime
 from proveout._sdk.sandbox import Paths, Sandbox, Verifier
 from proveout._sdk.session import Session, doubt_about, doubt_about_derived, is_derived
 from proveout._sdk.wire import wire_text
 from proveout_common.text.i18n import N_
 from proveout_protos.model_pb2 import SourceLine
-
-if TYPE_CHECKING:
-    from proveout._worker.running.attempt import LiveAttempt
 
 # Where a failed assertion keeps the context that it was raised in, which knows its groups.
 RAISED_IN = "_proveout_context"
@@ -28,8 +26,8 @@ class CheckedSandbox(Sandbox, SandboxChecks):
 
     _by_eval = True
 
-    def __init__(self, attempt: "LiveAttempt", book: CheckBook) -> None:
-        super().__init__(attempt)
+    def __init__(self, runtime: Runtime, book: CheckBook) -> None:
+        super().__init__(runtime)
         self._book = book
 
 
@@ -38,33 +36,33 @@ class Context(Session):
 
     _name = "t"
 
-    def __init__(self, attempt: "LiveAttempt", book: CheckBook) -> None:
-        super().__init__(attempt, book, 0, [])
+    def __init__(self, runtime: Runtime, book: CheckBook) -> None:
+        super().__init__(runtime, book, 0, [])
         self._scope = {}
         self._sessions = 1
 
     @property
     def eval_id(self) -> str:
-        return self._attempt.eval_id
+        return self._runtime.eval_id
 
     @property
     def attempt(self) -> int:
         """The attempt's number, from 0."""
-        return self._attempt.start.number
+        return self._runtime.start.number
 
     @property
     def model(self) -> str | None:
-        return self._attempt.experiment.model or None
+        return self._runtime.model
 
     @property
     def flags(self) -> dict[str, Any]:
         """This attempt's own copy of the experiment's flags."""
-        return self._attempt.flags
+        return self._runtime.flags
 
     @cached_property
     def sandbox(self) -> CheckedSandbox:
         """Raises AttemptError "no-sandbox" if the experiment has none."""
-        return CheckedSandbox(self._attempt, self._book)
+        return CheckedSandbox(self._runtime, self._book)
 
     @cached_property
     def judge(self) -> JudgeChecks:
@@ -74,7 +72,7 @@ class Context(Session):
     def new_session(self) -> Session:
         """Starts another conversation, with no history, in the same sandbox."""
         self._sessions += 1
-        return Session(self._attempt, self._book, self._sessions - 1, self._turns)
+        return Session(self._runtime, self._book, self._sessions - 1, self._turns)
 
     def verifier(self, paths: Paths, *, exclude: Paths = (), setup: bool = True) -> Verifier:
         """`async with t.verifier(paths=["src"]) as box:` gives a fresh sandbox, destroyed after the block.
@@ -86,7 +84,7 @@ class Context(Session):
             exclude: What among them is to stay as it was set up.
             setup: False leaves out what the eval wrote and ran. The sandbox's own setup still runs.
         """
-        return Verifier(self._attempt, paths, exclude, setup)
+        return Verifier(self._runtime, paths, exclude, setup)
 
     def check(self, value: object, matcher: Matcher) -> CheckHandle:
         """Checks a value. The eval goes on whatever the outcome."""
@@ -95,7 +93,7 @@ class Context(Session):
     def require(self, value: object, matcher: Matcher) -> Coroutine[Any, Any, CheckHandle]:
         """Checks a value, and stops the eval unless the check passes."""
         handle = self._check(value, matcher)
-        return self._attempt.operation("t.require", self._gate, handle, must_finish=True)
+        return self._runtime.operation("t.require", self._gate, handle, must_finish=True)
 
     def score(self, name: str, value: float) -> CheckHandle:
         """Records a measurement from 0 to 1."""
@@ -113,21 +111,19 @@ class Context(Session):
 
     def skip(self, reason: str = "") -> NoReturn:
         """Stops the eval. It is skipped, unless a check has failed already."""
-        self._attempt.stop_eval(skipped=wire_text(str(reason)) or N_("No reason was given."))
+        self._runtime.stop_eval(skipped=wire_text(str(reason)) or N_("No reason was given."))
 
     def log(self, text: object) -> None:
         """Adds a line to the attempt's log, as print does."""
-        self._attempt.log.add(str(text))
+        self._runtime.log(str(text))
 
     async def _gate(self, source: SourceLine, handle: CheckHandle) -> CheckHandle:
         if not handle.passed:
-            self._attempt.stop_eval()
+            self._runtime.stop_eval()
         return handle
 
     def _check(self, value: object, matcher: Matcher) -> CheckHandle:
         if (doubt := doubt_about(value, self._turns)) and isinstance(matcher, Matcher):
-            from proveout._sdk.matchers import OnUnfinished
-
             is_opaque = bool(doubt_about_derived(self._turns)) and is_derived(value, self._turns)
             matcher = OnUnfinished(matcher, doubt, is_opaque=is_opaque)
         return self._book.value(value, matcher)

@@ -14,9 +14,7 @@ from proveout_common.text.i18n import N_
 if TYPE_CHECKING:
     from proveout._sdk.context import Context
 
-
 Settings = Mapping[str, Any]
-
 
 Case: TypeAlias = Mapping[str, Any]
 """One row of an eval function's cases."""

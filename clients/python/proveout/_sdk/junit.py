@@ -23,7 +23,6 @@ _STORED_LIST = re.compile(r"""\[\s*["'\]]""")
 # As unittest prints a test: `test_b (tests.a.Case)`, and since Python 3.11 `test_b (tests.a.Case.test_b)`.
 _UNITTEST = re.compile(r"(\w+) \(([\w.]+?)(?:\.\1)?\)")
 
-
 LARGEST_REPORT = 64 * 1024 * 1024
 
 _OUTCOMES = {"failure": "failed", "error": "errored", "skipped": "skipped"}

@@ -31,7 +31,6 @@ from proveout_common.text.truncation import has_gap, holds_gap
 # The product of the two lengths: under a second of work.
 _MOST_COMPARISONS = 10**10
 
-
 _PASSES = ("pass", "passed", "pass_", "success")
 _REASONS = ("reason", "reasoning", "explanation", "comment")
 _LABELS = ("name", "key", "metadata")

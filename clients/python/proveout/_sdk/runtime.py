@@ -1,28 +1,95 @@
-"""Who asks something of a sandbox, and from which line."""
+"""The `Runtime`: all that `t`, `ctx` and the sandbox need from whoever runs an attempt.
 
-from typing import TYPE_CHECKING, NamedTuple
+The worker implements it, in `_worker/running/attempt.py`. The SDK knows nothing else of the worker.
+"""
 
-from proveout_protos.model_pb2 import SourceLine
-from proveout_protos.worker_pb2 import Answer, WorkerMessage
-
-if TYPE_CHECKING:
-    from proveout._worker.running.attempt import LiveAttempt
-
-from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, TypeVar
+from collections.abc import Awaitable, Callable, Coroutine
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple, NoReturn, Protocol, TypeVar
 
 from proveout._sdk.errors import AttemptError
 from proveout_common.text.i18n import N_
-
-if TYPE_CHECKING:
-    from proveout._worker.running.attempt import LiveAttempt
-
+from proveout_protos.model_pb2 import Event, Reply, SourceLine
+from proveout_protos.worker_pb2 import Answer, AttemptStart, WorkerMessage
 
 _T = TypeVar("_T")
 
 
+class Runtime(Protocol):
+    """One running attempt. Any thread may use it, but `request` is awaited only inside an `operation`."""
+
+    # Which experiment, function and case it is, and its number.
+    start: AttemptStart
+    # The project's root, where the user's relative paths start.
+    root: Path
+    model: str | None
+    has_sandbox: bool
+    state: "AttemptState"
+
+    @property
+    def eval_id(self) -> str: ...
+
+    @property
+    def declared_at(self) -> SourceLine:
+        """The statement that declared the eval."""
+
+    @property
+    def flags(self) -> dict[str, Any]:
+        """A copy of the experiment's flags: the same one each time, and no other attempt's."""
+
+    def operation(
+        self,
+        name: str,
+        begin: Callable[..., Coroutine[Any, Any, _T]],
+        *arguments: object,
+        must_finish: bool = False,
+    ) -> Coroutine[Any, Any, _T]:
+        """Gives the user's code `begin(source, *arguments)` to await, where `source` is the user's line.
+
+        It runs on the attempt's loop, whichever loop awaits it. In a thread with no loop, this blocks and
+        returns the value itself. If it is never awaited, or `must_finish` and is left running, the attempt
+        ends in the error `not-awaited`, which calls it `name`.
+        """
+
+    async def request(self, message: WorkerMessage) -> Answer:
+        """Asks the runner, and returns its answer or raises its error. Cancelling this withdraws the request.
+
+        A command's answer always has an exit code. Once the attempt has ended, it raises `attempt-ended`.
+        """
+
+    def notify(self, message: WorkerMessage) -> None:
+        """Tells the runner, in order with all else, without waiting. Dropped once the attempt has ended."""
+
+    def report(self, so_far: Reply) -> None:
+        """Tells the runner what the turn has done so far, which it keeps even if the turn never ends."""
+
+    def log(self, line: str) -> None:
+        """Adds to the attempt's log, which drops lines from its middle when it grows too long."""
+
+    def progress(self, line: str) -> None:
+        """Says what the agent is doing. A flood is thinned, but its last lines arrive."""
+
+    def count_upload(self, path: Path) -> None:
+        """Makes a change to this file or folder end the attempt's reuse."""
+
+    def expect_traces(self) -> None:
+        """Makes the runner wait for the attempt's spans before it grades."""
+
+    def otlp_endpoint(self) -> str:
+        """The URL of a loopback port that takes the attempt's spans. Implies `expect_traces`."""
+
+    def stop_eval(self, *, skipped: str | None = None) -> NoReturn:
+        """Ends the user's function by raising. The stop holds even if their code catches it."""
+
+    def refuse_if_stopped(self) -> None:
+        """Raises the stop again if the user's code has caught one, so that no further turn is paid for."""
+
+
 class Caller(NamedTuple):
-    attempt: "LiveAttempt"
+    """Who asks something of a sandbox, of which sandbox, and from which line."""
+
+    runtime: Runtime
     source: SourceLine
     by_agent: bool = False
     # 0 for the agent's sandbox.
@@ -31,9 +98,7 @@ class Caller(NamedTuple):
     async def request(self, message: WorkerMessage) -> Answer:
         message.source.CopyFrom(self.source)
         message.by_agent, message.verifier = self.by_agent, self.verifier
-        if self.by_agent and (call := self.attempt.current_call()):
-            return await call.stopwatch.without_the_wire(self.attempt.request(message))
-        return await self.attempt.request(message)
+        return await self.runtime.request(message)
 
 
 class _Step(NamedTuple):
@@ -46,7 +111,10 @@ class _Step(NamedTuple):
 
 
 class SetUp:
-    """The calls are repeated and not the hooks that made them, whose effects on the host must happen once."""
+    """What was done to the agent's sandbox before its first turn, so that a verifier can start the same.
+
+    The calls are repeated and not the hooks that made them, whose effects on the host must happen once.
+    """
 
     def __init__(self) -> None:
         # Set when the first message goes to the agent.
@@ -59,9 +127,9 @@ class SetUp:
             self._steps.append(_Step(act, caller.source, by_eval, bool(result)))
         return result
 
-    async def repeat(self, attempt: "LiveAttempt", verifier: int, *, with_evals: bool) -> None:
+    async def repeat(self, runtime: Runtime, verifier: int, *, with_evals: bool) -> None:
         for step in [step for step in self._steps if with_evals or not step.by_eval]:
-            result = await step.act(Caller(attempt, step.source, verifier=verifier))
+            result = await step.act(Caller(runtime, step.source, verifier=verifier))
             if step.succeeded and not result:
                 message = N_(
                     "The command at {file}:{line} succeeded in the agent's sandbox and failed in the "
@@ -72,3 +140,26 @@ class SetUp:
 
     def forget(self) -> None:
         self._steps.clear()
+
+
+@dataclass(slots=True)
+class AttemptState:
+    """What the SDK's objects share for one attempt. The runtime only holds it."""
+
+    set_up: SetUp = field(default_factory=SetUp)
+    # How many verifiers have been opened.
+    verifiers: int = 0
+    # By session: its `ctx.state`, and its events as its last Reply gave them.
+    sessions: dict[int, dict[str, Any]] = field(default_factory=dict)
+    reported: dict[int, list[Event]] = field(default_factory=dict)
+    # What a function agent has reported of the turn that it is taking. None between turns.
+    reply_so_far: Reply | None = None
+
+    def new_verifier(self) -> int:
+        self.verifiers += 1
+        return self.verifiers
+
+    def forget(self) -> None:
+        """Drops what may refer back to the attempt, so that it is freed without waiting for a collection."""
+        self.sessions.clear()
+        self.set_up.forget()

@@ -1,42 +1,29 @@
 """Commands and files in an attempt's sandbox."""
 
+import asyncio
 import math
 import os
-from collections.abc import Callable, Coroutine, Mapping, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeVar
-
-from proveout._sdk.errors import AttemptError
-from proveout._sdk.runtime import Caller
-from proveout._sdk.wire import wire_text
-from proveout_protos.guest_pb2 import Exec, ListFiles
-from proveout_protos.worker_pb2 import WorkerMessage
-
-if TYPE_CHECKING:
-    from proveout._worker.running.attempt import LiveAttempt
-
-import asyncio
 import posixpath
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, cast
+from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar, cast
 
+from proveout._sdk import transfers
+from proveout._sdk.errors import AttemptError
+from proveout._sdk.runtime import Caller, Runtime
+from proveout._sdk.transfers import HostPath
+from proveout._sdk.wire import wire_text
 from proveout_common.text.i18n import N_
-from proveout_protos.guest_pb2 import Done
+from proveout_protos.guest_pb2 import Done, Exec, ListFiles
 from proveout_protos.model_pb2 import SourceLine
-from proveout_protos.worker_pb2 import FillVerifier
-
-if TYPE_CHECKING:
-    from proveout._worker.running.attempt import LiveAttempt
-
+from proveout_protos.worker_pb2 import FillVerifier, WorkerMessage
 
 _T = TypeVar("_T")
 
-HostPath = str | os.PathLike[str]
 SandboxPath = str | os.PathLike[str]
 
 _LARGEST_STDIN = 256 * 1024 * 1024
 _LARGEST_COMMAND = 2 * 1024 * 1024
-
 
 Paths = SandboxPath | Iterable[SandboxPath]
 
@@ -68,16 +55,16 @@ class Sandbox:
 
     _by_eval = False
 
-    def __init__(self, attempt: "LiveAttempt", *, by_agent: bool = False, verifier: int = 0) -> None:
-        if attempt.experiment.sandbox is None:
+    def __init__(self, runtime: Runtime, *, by_agent: bool = False, verifier: int = 0) -> None:
+        if not runtime.has_sandbox:
             raise AttemptError(
                 "no-sandbox",
                 N_(
                     "The experiment {experiment} has no sandbox. "
                     "Give it one, as in Experiment(sandbox=local()), with local from proveout.sandboxes."
-                ).format(experiment=attempt.start.experiment),
+                ).format(experiment=runtime.start.experiment),
             )
-        self._attempt = attempt
+        self._runtime = runtime
         self._by_agent = by_agent
         self._verifier = verifier
 
@@ -120,16 +107,16 @@ class Sandbox:
 
     def write(self, path: SandboxPath, content: str | bytes) -> Coroutine[Any, Any, None]:
         """Writes a file, text as UTF-8, with any missing folders. A symlink is replaced, not followed."""
-        from proveout._sdk.transfers import write
-
-        return self._change("sandbox.write", write, _path(path), _bytes(content, "A file's content"))
+        return self._change(
+            "sandbox.write", transfers.write, _path(path), _bytes(content, "A file's content")
+        )
 
     def read(self, path: SandboxPath, *, default: str | None = None) -> Coroutine[Any, Any, str]:
         """A file's text, or `default` if no file is there. Bytes that are not UTF-8 become U+FFFD."""
         return self._operation("sandbox.read", self._read_text, _path(path), default)
 
     def read_bytes(self, path: SandboxPath) -> Coroutine[Any, Any, bytes]:
-        return self._operation("sandbox.read_bytes", self._read, _path(path))
+        return self._operation("sandbox.read_bytes", transfers.read, _path(path))
 
     def exists(self, path: SandboxPath) -> Coroutine[Any, Any, bool]:
         return self._operation("sandbox.exists", self._exists, _path(path))
@@ -139,26 +126,24 @@ class Sandbox:
 
         A file keeps its name if `to` is a folder or ends in "/". Otherwise `to` is its new path.
         """
-        from proveout._sdk.transfers import host_file, upload
-
         target = os.fsdecode(_path(to))
-        return self._change("sandbox.upload", upload, host_file(self._attempt, host_path), target)
+        return self._change(
+            "sandbox.upload", transfers.upload, transfers.host_file(self._runtime, host_path), target
+        )
 
     def download(self, path: SandboxPath, to: HostPath) -> Coroutine[Any, Any, None]:
         """Copies a file, or all that a folder holds, to the host. Nothing is written outside `to`.
 
         A file keeps its name if `to` is a folder or ends in "/". Otherwise `to` is its new path.
         """
-        from proveout._sdk.transfers import download
-
-        return self._operation("sandbox.download", download, _path(path), os.fspath(to))
+        return self._operation("sandbox.download", transfers.download, _path(path), os.fspath(to))
 
     def _operation(
         self, name: str, begin: Callable[..., Coroutine[Any, Any, _T]], *arguments: object
     ) -> Coroutine[Any, Any, _T]:
-        attempt = self._attempt
-        return attempt.operation(
-            name, lambda source: begin(Caller(attempt, source, self._by_agent, self._verifier), *arguments)
+        runtime = self._runtime
+        return runtime.operation(
+            name, lambda source: begin(Caller(runtime, source, self._by_agent, self._verifier), *arguments)
         )
 
     def _change(
@@ -167,7 +152,9 @@ class Sandbox:
         """An operation that verifiers repeat, if it comes before the first turn."""
 
         def take(caller: Caller) -> Coroutine[Any, Any, _T]:
-            return self._attempt.set_up.take(lambda by: begin(by, *arguments), caller, by_eval=self._by_eval)
+            return self._runtime.state.set_up.take(
+                lambda by: begin(by, *arguments), caller, by_eval=self._by_eval
+            )
 
         return self._operation(name, take)
 
@@ -176,9 +163,6 @@ class Sandbox:
             # Sending changes a message, and several verifiers may be repeating this one.
             message = WorkerMessage(exec=message.exec)
         command = (await caller.request(message)).command
-        if not command.HasField("exit_code"):
-            # The attempt is ending, and its code is about to be cancelled. No check may rest on this.
-            await self._attempt.until_cancelled()
         return CommandResult(
             exit_code=command.exit_code,
             stdout=command.stdout,
@@ -188,14 +172,9 @@ class Sandbox:
             duration=command.duration,
         )
 
-    async def _read(self, caller: Caller, path: bytes) -> bytes:
-        from proveout._sdk.transfers import read
-
-        return await read(caller, path)
-
     async def _read_text(self, caller: Caller, path: bytes, default: str | None) -> str:
         try:
-            return (await self._read(caller, path)).decode("utf-8", "replace")
+            return (await transfers.read(caller, path)).decode("utf-8", "replace")
         except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
             if default is None:
                 raise
@@ -271,14 +250,14 @@ def _bytes(content: object, what: str) -> bytes:
 class Verifier:
     """Enter it with `async with` or, in a plain `def`, with `with`."""
 
-    def __init__(self, attempt: "LiveAttempt", paths: Paths, exclude: Paths, setup: bool) -> None:
-        self._attempt = attempt
+    def __init__(self, runtime: Runtime, paths: Paths, exclude: Paths, setup: bool) -> None:
+        self._runtime = runtime
         self._wanted = FillVerifier(paths=_patterns(paths, "paths"), exclude=_patterns(exclude, "exclude"))
         self._setup = setup
         self._number = 0
 
     async def __aenter__(self) -> Sandbox:
-        return await self._attempt.operation("t.verifier", self._enter)
+        return await self._runtime.operation("t.verifier", self._enter)
 
     async def __aexit__(self, *_: object) -> None:
         self.__exit__()
@@ -286,30 +265,27 @@ class Verifier:
     def __enter__(self) -> Sandbox:
         if asyncio._get_running_loop() is not None:
             raise TypeError("In an async function, write `async with t.verifier(...) as box:`.")
-        return cast(Sandbox, self._attempt.operation("t.verifier", self._enter))
+        return cast(Sandbox, self._runtime.operation("t.verifier", self._enter))
 
     def __exit__(self, *_: object) -> None:
-        self._close()
+        self._runtime.notify(WorkerMessage(verifier=self._number, close_verifier=Done()))
 
     async def _enter(self, source: SourceLine) -> Sandbox:
         if self._number:
             raise RuntimeError("This verifier has been entered before. Call t.verifier(...) for each block.")
-        attempt = self._attempt
-        number = self._number = attempt.verifiers = attempt.verifiers + 1
-        box = Sandbox(attempt, verifier=number)
-        caller = Caller(attempt, source, verifier=number)
+        runtime = self._runtime
+        number = self._number = runtime.state.new_verifier()
+        box = Sandbox(runtime, verifier=number)
+        caller = Caller(runtime, source, verifier=number)
         try:
             await caller.request(WorkerMessage(open_verifier=Done()))
-            await attempt.set_up.repeat(attempt, number, with_evals=self._setup)
+            await runtime.state.set_up.repeat(runtime, number, with_evals=self._setup)
             if self._wanted.paths:
                 await caller.request(WorkerMessage(fill_verifier=self._wanted))
         except BaseException:
-            self._close()
+            self.__exit__()
             raise
         return box
-
-    def _close(self) -> None:
-        self._attempt.notify(WorkerMessage(verifier=self._number, close_verifier=Done()))
 
 
 def _patterns(given: Paths, name: str) -> list[str]:

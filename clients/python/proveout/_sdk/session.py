@@ -1,33 +1,26 @@
 """A conversation with the agent."""
 
+import json
 import os
-from collections.abc import Coroutine, Iterable
+from collections.abc import Coroutine, Iterable, Sequence
+from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from proveout._sdk.checks import CheckBook
 from proveout._sdk.errors import AttemptError
 from proveout._sdk.evidence_checks import EvidenceChecks
-from proveout._sdk.reply import Event
-from proveout._sdk.runtime import Caller
-from proveout._sdk.sandbox import HostPath
-from proveout._sdk.wire import wire_text
-from proveout_protos.model_pb2 import SourceLine
-from proveout_protos.worker_pb2 import Send, WorkerMessage
-
-if TYPE_CHECKING:
-    from proveout._worker.running.attempt import LiveAttempt
-
-import json
-from collections.abc import Sequence
-from functools import cached_property
-
 from proveout._sdk.matchers import is_command_result
-from proveout._sdk.reply import BUCKETS, Status, Usage, from_proto
+from proveout._sdk.reply import BUCKETS, Event, Status, Usage, from_proto
+from proveout._sdk.runtime import Caller, Runtime
+from proveout._sdk.transfers import HostPath, host_file, upload
+from proveout._sdk.wire import wire_text
 from proveout_common.matching.findings import why_unfinished
 from proveout_common.matching.texts import folded
 from proveout_common.text.i18n import N_
 from proveout_protos import model_pb2
+from proveout_protos.model_pb2 import SourceLine
+from proveout_protos.worker_pb2 import Send, WorkerMessage
 
 _STATUSES: dict[int, Status] = {
     model_pb2.TURN_STATUS_COMPLETED: "completed",
@@ -127,8 +120,8 @@ class Session(EvidenceChecks):
     # How the user's code spells it, for messages.
     _name = "session"
 
-    def __init__(self, attempt: "LiveAttempt", book: CheckBook, number: int, turns: list[Turn]) -> None:
-        self._attempt = attempt
+    def __init__(self, runtime: Runtime, book: CheckBook, number: int, turns: list[Turn]) -> None:
+        self._runtime = runtime
         self._book = book
         self._number = number
         self._scope = {"session": number}
@@ -145,7 +138,7 @@ class Session(EvidenceChecks):
         """
         send = Send(message=_message(text), session=self._number)
         paths = [files] if isinstance(files, str | os.PathLike) else list(files)
-        return self._attempt.operation(f"{self._name}.send", self._take_turn, send, paths, must_finish=True)
+        return self._runtime.operation(f"{self._name}.send", self._take_turn, send, paths, must_finish=True)
 
     def respond(self, text: str, *, to: Event | str | None = None) -> Coroutine[Any, Any, Turn]:
         """Answers the agent's request for input, and waits for the turn that follows.
@@ -154,7 +147,7 @@ class Session(EvidenceChecks):
             to: The request or its call id, where the last turn made several.
         """
         send = Send(message=_message(text), session=self._number)
-        return self._attempt.operation(f"{self._name}.respond", self._answer, send, to, must_finish=True)
+        return self._runtime.operation(f"{self._name}.respond", self._answer, send, to, must_finish=True)
 
     async def _answer(self, source: SourceLine, send: Send, to: Event | str | None) -> Turn:
         last = self._last
@@ -165,7 +158,7 @@ class Session(EvidenceChecks):
             # The eval expected a question and the agent asked none, which is the agent's failure.
             seen = f"the turn was {last.status}: {last.text[:200]!r}"
             self._book.failed_assertion("the agent asks for input", source, seen)
-            self._attempt.stop_eval()
+            self._runtime.stop_eval()
         wanted = to.call_id if isinstance(to, Event) else to
         if (wanted is None and len(requests) > 1) or (wanted is not None and wanted not in requests):
             raise AttemptError(
@@ -178,30 +171,26 @@ class Session(EvidenceChecks):
         return await self._take_turn(source, send, [])
 
     async def _take_turn(self, source: SourceLine, send: Send, files: list[HostPath]) -> Turn:
-        attempt = self._attempt
-        attempt.refuse_if_stopped()
+        runtime = self._runtime
+        runtime.refuse_if_stopped()
         for file in files:
             send.files.append(await self._attach(source, file))
-        attempt.set_up.is_over = True
-        # Digesting an upload may take a while, and so waits for the end.
-        reads = attempt.reads.drain(with_uploads=False)
-        answer = await attempt.request(WorkerMessage(source=source, send=send, reads=reads or None))
+        runtime.state.set_up.is_over = True
+        answer = await runtime.request(WorkerMessage(source=source, send=send))
         self._last = Turn(answer.turn, self._book)
         self._turns.append(self._last)
         return self._last
 
     async def _attach(self, source: SourceLine, file: HostPath) -> str:
-        from proveout._sdk.transfers import host_file, upload
-
-        root = self._attempt.user_code.root
-        path = host_file(self._attempt, file)
+        root = self._runtime.root
+        path = host_file(self._runtime, file)
         normal = Path(os.path.normpath(path))
         inside = normal.is_relative_to(root)
         name = normal.relative_to(root).as_posix() if inside else normal.name
-        if self._attempt.experiment.sandbox is None:
+        if not self._runtime.has_sandbox:
             return wire_text(name if inside else str(normal))
-        caller = Caller(self._attempt, source)
-        await self._attempt.set_up.take(lambda by: upload(by, path, name), caller, by_eval=True)
+        caller = Caller(self._runtime, source)
+        await self._runtime.state.set_up.take(lambda by: upload(by, path, name), caller, by_eval=True)
         return wire_text(name)
 
 

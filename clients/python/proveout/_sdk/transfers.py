@@ -11,11 +11,10 @@ import posixpath
 import stat
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO
+from typing import BinaryIO
 
 from proveout._sdk.errors import AttemptError
-from proveout._sdk.runtime import Caller
-from proveout._sdk.sandbox import HostPath
+from proveout._sdk.runtime import Caller, Runtime
 from proveout_common.text.i18n import N_
 from proveout_protos.guest_pb2 import (
     ENTRY_KIND_DIRECTORY,
@@ -30,31 +29,26 @@ from proveout_protos.guest_pb2 import (
 )
 from proveout_protos.worker_pb2 import WorkerMessage
 
-if TYPE_CHECKING:
-    from proveout._worker.running.attempt import LiveAttempt
-
+HostPath = str | os.PathLike[str]
 
 _LARGEST_WRITE = 4 * 1024 * 1024
 # Leaves room for the path and the checksum.
 _PIECE = _LARGEST_WRITE - 64 * 1024
-
 
 _LARGEST_READ = 4 * 1024 * 1024
 _FILES_PER_READ = 500
 # What read() holds in memory. download() has no such limit.
 _LARGEST_IN_MEMORY = 1024 * 1024 * 1024
 
-
 _AS_FOLDER = os.O_RDONLY | os.O_DIRECTORY
 
 
-def host_file(attempt: "LiveAttempt", given: HostPath) -> Path:
+def host_file(runtime: Runtime, given: HostPath) -> Path:
     """Where it is. It counts as read by the attempt, so that a change to it ends reuse."""
     if not os.fspath(given):
         raise ValueError(N_('A path cannot be empty. The project\'s root is ".".'))
-    path = attempt.user_code.root / given
-    attempt.reads.note(path)
-    attempt.has_uploads = True
+    path = runtime.root / given
+    runtime.count_upload(path)
     if not path.exists():
         raise FileNotFoundError(errno.ENOENT, "No such file, from the project's root", os.fspath(given))
     return path
@@ -75,7 +69,7 @@ async def upload(
 ) -> None:
     target = os.fsencode(to)
     if path.is_dir():
-        await _send(caller, _tree(os.fsencode(path), target, caller.attempt.user_code.root, leave_out))
+        await _send(caller, _tree(os.fsencode(path), target, caller.runtime.root, leave_out))
         return
     inside = posixpath.join(target, os.fsencode(path.name))
     if posixpath.basename(to) in ("", ".", ".."):
@@ -243,7 +237,7 @@ async def read(caller: Caller, path: bytes) -> bytes:
 
 async def download(caller: Caller, path: bytes, to: str) -> None:
     remote = _Remote(caller)
-    destination = os.path.join(os.fsencode(caller.attempt.user_code.root), os.fsencode(to))
+    destination = os.path.join(os.fsencode(caller.runtime.root), os.fsencode(to))
     target = None
     async for entries in remote.listing(path):
         if target is None:
@@ -279,7 +273,7 @@ async def _download_entries(remote: "_Remote", top: bytes, entries: Sequence[Ent
         if entry.kind == ENTRY_KIND_DIRECTORY or (entry.kind == ENTRY_KIND_SYMLINK and stays_inside(entry)):
             layout.append(entry)
         elif entry.kind != ENTRY_KIND_FILE:
-            remote.caller.attempt.log.add(
+            remote.caller.runtime.log(
                 f"download left out {os.fsdecode(entry.path)!r}: a special file or an outward link."
             )
     await asyncio.to_thread(target.lay_out, layout)

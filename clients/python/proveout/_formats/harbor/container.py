@@ -37,7 +37,7 @@ class Container:
         self, script: str, user: str, *, env: Mapping[str, str] | None = None, timeout: float | None = None
     ) -> CommandResult:
         command = Exec(argv=["bash", "-c", script], user=user, env=env, timeout=timeout)
-        return await Sandbox(self.caller.attempt)._exec(self.caller, WorkerMessage(exec=command))
+        return await Sandbox(self.caller.runtime)._exec(self.caller, WorkerMessage(exec=command))
 
     async def arrange(self, script: str, user: str = ROOT) -> str:
         """Runs what must succeed, and returns its output."""

@@ -28,17 +28,17 @@ async def grade(task: Task, step: Step, agents: Container) -> Rewards:
         if step.name:
             await clear_tests(agents)
         return await _test(grading, agents)
-    attempt = agents.caller.attempt
-    number = attempt.verifiers = attempt.verifiers + 1
+    runtime = agents.caller.runtime
+    number = runtime.state.new_verifier()
     verifier = Container(agents.caller._replace(verifier=number))
-    environment = environment_name(attempt.function.id, task.verifiers.index(grading.separate))
+    environment = environment_name(runtime.start.function, task.verifiers.index(grading.separate))
     try:
         await verifier.caller.request(WorkerMessage(open_verifier=Done(), verifier_environment=environment))
         await verifier.start(grading.separate)
         await carry(grading.artifacts, agents, verifier)
         return await _test(grading, verifier)
     finally:
-        attempt.notify(WorkerMessage(verifier=number, close_verifier=Done()))
+        runtime.notify(WorkerMessage(verifier=number, close_verifier=Done()))
 
 
 async def clear_tests(container: Container) -> None:

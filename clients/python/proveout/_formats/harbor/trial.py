@@ -14,17 +14,15 @@ from proveout._sdk.errors import AttemptError
 from proveout._sdk.runtime import Caller
 from proveout._sdk.session import Session
 from proveout._sdk.wire import wire_text
-from proveout._worker.running.attempt import LiveAttempt
 from proveout_common.text.i18n import N_
 from proveout_common.text.templates import new_warning
-from proveout_protos.model_pb2 import SourceLine
 from proveout_protos.worker_pb2 import Send, WorkerMessage
 
 _SOLVE = "(/solution/solve.sh) > /logs/agent/oracle.txt 2>&1; code=$?; cat /logs/agent/oracle.txt; exit $code"
 
 
 async def run_trial(t: Context, task: Task, least: Rewards | None, resume: bool) -> None:
-    container = _container(t._attempt)
+    container = Container(Caller(t._runtime, t._runtime.declared_at))
     checks = RewardChecks(t._book, container.caller.source)
     for key in task.unused:
         message = N_("{key} in a task.toml has no effect here.").format(key=wire_text(key))
@@ -54,15 +52,10 @@ async def solve(ctx: AgentContext, task: Task, solution: Path) -> None:
         raise AttemptError("task-setup-failed", str(error)) from None
     if host.withheld:
         raise AttemptError("task-setup-failed", withheld_message(host.withheld))
-    container = _container(ctx.sandbox._attempt, by_agent=True)
+    container = Container(Caller(ctx._runtime, ctx._runtime.declared_at, by_agent=True))
     await container.put(solution, "/solution", ignored_in(solution))
     await container.arrange("chmod +x /solution/solve.sh")
     await container.run(_SOLVE, AGENT, env=env)
-
-
-def _container(attempt: LiveAttempt, *, by_agent: bool = False) -> Container:
-    source = SourceLine(file=attempt.function.file, line=attempt.function.line)
-    return Container(Caller(attempt, source, by_agent))
 
 
 async def _prepare(container: Container, step: Step, before: Step | None) -> None:
@@ -92,4 +85,4 @@ async def _work(session: Session, step: Step, container: Container) -> None:
 
 def _warn(container: Container, code: str, message: str) -> None:
     warning = new_warning(code, message, key=message, source=container.caller.source)
-    container.caller.attempt.notify(WorkerMessage(warning=warning))
+    container.caller.runtime.notify(WorkerMessage(warning=warning))

@@ -12,17 +12,16 @@ import ast
 import re
 import sys
 from collections.abc import Callable, Iterator
-from types import CodeType, CoroutineType, FrameType
-from typing import TYPE_CHECKING, Any, TypeVar
+from types import CodeType, CoroutineType
+from typing import Any, TypeVar
 
-from proveout._worker.running.calls import CURRENT_CALL
-from proveout._worker.running.user_code import ASSERT_LINES
+from proveout._worker.patches.containment import CURRENT_CALL, SideWork
 from proveout_common.text.i18n import N_
 
-if TYPE_CHECKING:
-    from proveout._worker.running.side_work import SideWork
-
 _T = TypeVar("_T")
+
+# The lines of the assert statements in each file that was compiled with marks.
+ASSERT_LINES: dict[str, set[int]] = {}
 
 _MARKS = "@marks"
 _HAS_SOMETHING_TO_MARK = re.compile(rb"assert|async\s+def|except\s*\*")
@@ -127,7 +126,7 @@ def __getattr__(name: str) -> None:
     if (work := _side_work()) is None:
         return
     if name == "held":
-        _count(sys._getframe(1))
+        work.note_held(sys._getframe(1))
     elif name == "caught":
         work.note_caught(sys.exception())
     else:
@@ -143,8 +142,8 @@ def checking(function: Callable[..., object]) -> Callable[..., object]:
         return function
 
     def assert_and_count(*arguments: object, **options: object) -> None:
-        if function(*arguments, **options) is None:
-            _count(sys._getframe(1))
+        if function(*arguments, **options) is None and (work := _side_work()) is not None:
+            work.note_held(sys._getframe(1))
 
     return assert_and_count
 
@@ -161,12 +160,7 @@ def keeping(value: _T) -> _T:
     return value
 
 
-def _count(frame: FrameType) -> None:
-    if (work := _side_work()) is not None:
-        work.held.add((frame.f_code.co_filename, frame.f_lineno))
-
-
-def _side_work() -> "SideWork | None":
+def _side_work() -> SideWork | None:
     """None unless it is an eval that runs the code, and not an agent or a hook."""
     call = CURRENT_CALL.get()
     return call.side_work if call is not None else None

@@ -35,7 +35,8 @@ _BOOKKEEPING = (
     ),
     "<frozen zipimport",
 )  # fmt: skip
-_HOOKS = [__file__, os.path.join(os.path.dirname(os.path.dirname(__file__)), "reuse/programs.py")]
+# The files whose frames count as Python's own on the way to the code behind an access. Each adds itself.
+HOOK_FILES = {__file__}
 _RESOLVERS = frozenset({"_fill_cache", "get_code", "get_source", "realpath", "resolve", "get_exec_path"})
 
 
@@ -264,7 +265,7 @@ def _is_bookkeeping(frame: FrameType | None, path: str) -> bool:
 
 def _standard_frames(frame: FrameType | None) -> Iterator[FrameType]:
     """Those between an access and the code that asked for it."""
-    while frame is not None and (is_standard(file := frame.f_code.co_filename) or file in _HOOKS):
+    while frame is not None and (is_standard(file := frame.f_code.co_filename) or file in HOOK_FILES):
         yield frame
         frame = frame.f_back
 

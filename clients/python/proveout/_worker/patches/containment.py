@@ -1,4 +1,8 @@
-"""Confines what the user's code does to the whole process (prints, exits, tasks, threads) to its own call."""
+"""Confines what the user's code does to the whole process (prints, exits, tasks, threads) to its own call.
+
+Many attempts share a worker. Each patch here looks up `CURRENT_CALL`, and tells it what happened. What that
+means for a verdict is decided in `running/`, which implements these protocols.
+"""
 
 import asyncio
 import functools
@@ -12,32 +16,102 @@ import threading
 import warnings
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future, ThreadPoolExecutor
-from types import FrameType
-from typing import Any, NoReturn
-
-from proveout._worker.running.calls import CURRENT_CALL, Call, Stop
-from proveout._worker.running.failures import exit_error
-from proveout._worker.running.lifetime import exit_now
-from proveout._worker.running.user_code import UserCode
+from contextlib import AbstractContextManager
+from contextvars import Context, ContextVar
+from types import CoroutineType, FrameType
+from typing import Any, NoReturn, Protocol
 
 # asyncio.to_thread is the advice for blocking calls, so its pool must not be what limits concurrency.
 _MOST_POOL_THREADS = 4096
 
 _worker_pid = os.getpid()
+_stock_exit = os._exit
 
 
-def contain(loop: asyncio.AbstractEventLoop, user_code: UserCode) -> None:
+class Job(AbstractContextManager[None], Protocol):
+    """A function that is to run in another thread, which enters this around it."""
+
+    def forget(self) -> None:
+        """It has run, or never will."""
+
+
+class SideWork(Protocol):
+    """Hears of all that an eval runs beside its own function, and of its asserts. Any thread may call it.
+
+    An exception `is_held` if it may have been dealt with as a value, as when a future holds it.
+    """
+
+    def expect(self, function: object, *, is_held: bool) -> Job:
+        """A function has been given to a thread or a thread pool."""
+
+    def watch(self, future: "Future[Any]", function: object) -> None:
+        """A function has been given to a process pool."""
+
+    def note_process(self, process: object, function: object) -> None:
+        """A `multiprocessing.Process` has started."""
+
+    def forget_process(self, process: object) -> None:
+        """The eval has read a process's exit code, and so has seen that it failed."""
+
+    def note_escape(self, exception: BaseException, *, is_held: bool) -> None:
+        """An exception has ended a callback or a server's handler."""
+
+    def note_held(self, frame: FrameType) -> None:
+        """The assert on this frame's line has held."""
+
+    def note_caught(self, exception: BaseException | None) -> None:
+        """The user's code has entered an `except` block."""
+
+    def note_coroutine(self, coroutine: "CoroutineType[Any, Any, Any]", caller: FrameType) -> None:
+        """The user's code has made a coroutine, and keeps it for later."""
+
+
+class Call(Protocol):
+    """The run of an eval, a hook or an agent's turn on whose behalf some code runs."""
+
+    @property
+    def thread(self) -> threading.Thread | None:
+        """The one that runs its function, if that is a plain `def`."""
+
+    @property
+    def side_work(self) -> SideWork | None:
+        """None unless it is an eval that is still running."""
+
+    def new_context(self) -> Context:
+        """A context in which this is the current call."""
+
+    def take_output(self, printed: bytes) -> bool:
+        """Its code has printed. False leaves that to the real file."""
+
+    def exit(self, status: int) -> NoReturn:
+        """Its code has called `os._exit`."""
+
+    def adopt(self, task: "asyncio.Task[Any]") -> None:
+        """Its code has started a task."""
+
+    def adopt_process(self, process: "subprocess.Popen[Any]") -> None:
+        """Its code is about to start a process."""
+
+    def note_dropped(self, frame: FrameType, *, by_collector: bool) -> None:
+        """The coroutine with this frame is being freed, and was never awaited."""
+
+
+CURRENT_CALL: ContextVar[Call | None] = ContextVar("proveout_call", default=None)
+
+
+def contain(loop: asyncio.AbstractEventLoop) -> None:
+    """Puts the patches in place, for good. A worker calls it once, before it loads the project."""
     sys.stdout, sys.stderr = _printed_to(1), _printed_to(2)
     loop.set_task_factory(_make_task)
     loop.set_default_executor(ThreadPoolExecutor(_MOST_POOL_THREADS))
-    _catch_exits(user_code)
+    os._exit = _exit
     _follow_into_threads()
     _watch_process_pools()
     _hear_loops()
     _hear_servers()
     gc.callbacks.append(_Collector.note)
     _note_processes()
-    _catch_forgotten_coroutines(user_code)
+    _catch_forgotten_coroutines()
 
 
 class _Printed(io.BufferedIOBase):
@@ -50,10 +124,8 @@ class _Printed(io.BufferedIOBase):
     def write(self, data: Any) -> int:
         data = bytes(data)
         call = CURRENT_CALL.get()
-        if call is None or call.attempt is None or os.getpid() != _worker_pid:
+        if call is None or os.getpid() != _worker_pid or not call.take_output(data):
             os.write(self._descriptor, data)
-        elif not call.attempt.ended:
-            call.attempt.log.write(data)
         return len(data)
 
     def writable(self) -> bool:
@@ -77,25 +149,22 @@ def _make_task(loop: asyncio.AbstractEventLoop, coroutine: Any, /, **options: An
     return task
 
 
-def _catch_exits(user_code: UserCode) -> None:
-    def _exit(status: int) -> NoReturn:
-        if os.getpid() != _worker_pid:
-            exit_now(status)
-        call = CURRENT_CALL.get()
-        if call is None:
-            raise SystemExit(status)
-        stop = call.stop = Stop(error=exit_error(f"os._exit({status!r})", user_code.locate()))
-        task = call.task
-        if task is not None:
-            # It may have been called in a thread that nobody waits for.
-            task.get_loop().call_soon_threadsafe(task.cancel)
-        raise stop
+def _exit(status: int) -> NoReturn:
+    """Ends only the call. A forked child does exit."""
+    if os.getpid() != _worker_pid:
+        _stock_exit(status)
+    if (call := CURRENT_CALL.get()) is None:
+        raise SystemExit(status)
+    call.exit(status)
 
-    os._exit = _exit
+
+def _run_job(job: Job, function: Callable[[], Any]) -> Any:
+    with job:
+        return function()
 
 
 def _follow_into_threads() -> None:
-    """A new thread starts with an empty context, so its prints, reads and asserts would be no attempt's."""
+    """Carries the call into threads and thread pools. Python starts them with an empty context."""
     start, submit = threading.Thread.start, ThreadPoolExecutor.submit
 
     def start_in_call(self: threading.Thread) -> None:
@@ -107,7 +176,7 @@ def _follow_into_threads() -> None:
         run, context, work = self.run, call.new_context(), call.side_work
         if work is not None:
             target = getattr(self, "_target", None) or getattr(self, "function", run)
-            run = functools.partial(work.run, work.expect(target), run, is_held=False)
+            run = functools.partial(_run_job, work.expect(target, is_held=False), run)
         self.run = lambda: context.run(run)  # type: ignore[method-assign]
         start(self)
 
@@ -119,9 +188,9 @@ def _follow_into_threads() -> None:
         run = functools.partial(function, *arguments, **options)
         if (work := call.side_work) is None:
             return submit(self, call.new_context().run, run)
-        job = work.expect(function)
-        future = submit(self, call.new_context().run, work.run, job, run, is_held=True)
-        future.add_done_callback(lambda _: work.forget(job))
+        job = work.expect(function, is_held=True)
+        future = submit(self, call.new_context().run, _run_job, job, run)
+        future.add_done_callback(lambda _: job.forget())
         return future
 
     threading.Thread.start = start_in_call  # type: ignore[method-assign]
@@ -130,7 +199,7 @@ def _follow_into_threads() -> None:
 
 @functools.cache
 def _follow_into_thread_pools() -> None:
-    """Its module is slow to import, so this waits until such a pool starts its first thread."""
+    """The same for `multiprocessing`'s ThreadPool. It is slow to import, so this waits until one starts."""
     from multiprocessing.pool import ThreadPool
 
     def following(method: Callable[..., Any]) -> Callable[..., Any]:
@@ -147,19 +216,19 @@ def _follow_into_thread_pools() -> None:
 
 
 def _as_jobs(call: Call, function: Callable[..., Any], *, is_one: bool) -> Callable[..., Any]:
-    queued = call.side_work.expect(function) if is_one and call.side_work else None
+    queued = call.side_work.expect(function, is_held=True) if is_one and call.side_work else None
 
     def run_job(*arguments: Any, **options: Any) -> Any:
         run, context = functools.partial(function, *arguments, **options), call.new_context()
         if (work := call.side_work) is None:
             return context.run(run)
-        return context.run(work.run, queued or work.expect(function), run, is_held=True)
+        return context.run(_run_job, queued or work.expect(function, is_held=True), run)
 
     return run_job
 
 
 def _watch_process_pools() -> None:
-    """A process pool is met where it makes a Future, since its module is slow to import."""
+    """Hears of a process pool's jobs where it makes their Futures, since its module is slow to import."""
     init = Future.__init__
 
     def init_in_call(self: "Future[Any]") -> None:
@@ -172,7 +241,10 @@ def _watch_process_pools() -> None:
 
 
 def watch_processes() -> None:
-    """Before each eval. The module is never imported here, since reuse takes that as a sign of children."""
+    """Hears of each `multiprocessing.Process`, if that module is loaded by now. Called before each eval.
+
+    The module is never imported here, since reuse takes its import as a sign of child processes.
+    """
     if "multiprocessing.context" in sys.modules:
         _hear_exit_codes()
 
@@ -193,7 +265,7 @@ def _hear_exit_codes() -> None:
     def read_exit_code(self: BaseProcess) -> int | None:
         code: int | None = exit_code(self)
         if code and (call := CURRENT_CALL.get()) and call.side_work:
-            call.side_work.processes.pop(self, None)
+            call.side_work.forget_process(self)
         return code
 
     BaseProcess.start = start_in_call  # type: ignore[method-assign]
@@ -201,7 +273,7 @@ def _hear_exit_codes() -> None:
 
 
 def _hear_loops() -> None:
-    """A loop only logs what its callbacks raise, and what a future held when it was dropped."""
+    """Hears what a loop's callback raises, and what a dropped future held. The loop only logs them."""
     report = asyncio.BaseEventLoop.call_exception_handler
 
     def report_to_call(self: asyncio.BaseEventLoop, context: dict[str, Any]) -> None:
@@ -220,7 +292,7 @@ def _hear_loops() -> None:
 
 
 def _hear_servers() -> None:
-    """One that the eval has started, to stand in for a service, only prints what its handler raises."""
+    """Hears what the handler of a server that the eval started raises. The server only prints it."""
     report = socketserver.BaseServer.handle_error
 
     def report_to_call(self: socketserver.BaseServer, request: Any, client_address: Any) -> None:
@@ -233,7 +305,7 @@ def _hear_servers() -> None:
 
 
 class _Collector:
-    """While the garbage collector runs, what is finalised may be any attempt's."""
+    """Knows whether the garbage collector is running. What it finalises may be any attempt's."""
 
     is_running = False
 
@@ -243,7 +315,7 @@ class _Collector:
 
 
 def _note_processes() -> None:
-    """asyncio starts its processes through Popen too. __new__ leaves no frame of ours on their stacks."""
+    """Hears of each Popen, asyncio's too. Patching __new__ leaves no frame of ours on their stacks."""
 
     def new(cls: "type[subprocess.Popen[Any]]", /, *_: object, **__: object) -> "subprocess.Popen[Any]":
         process = object.__new__(cls)
@@ -254,24 +326,13 @@ def _note_processes() -> None:
     subprocess.Popen.__new__ = staticmethod(new)  # type: ignore[method-assign, assignment]
 
 
-def _catch_forgotten_coroutines(user_code: UserCode) -> None:
-    """An eval that calls its own async helper without await has skipped that helper's checks."""
-    warn = getattr(warnings, "_warn_unawaited_coroutine", None)
-
-    def is_of(call: Call, frame: FrameType) -> bool:
-        """Holding this attempt's own `t` proves that it is not another attempt's garbage."""
-        is_dropped_here = call.side_work is not None and not _Collector.is_running
-        return bool(is_dropped_here and user_code.helper_path(frame.f_code.co_filename)) or call.is_held_by(
-            frame
-        )
+def _catch_forgotten_coroutines() -> None:
+    """Hears of coroutines that were never awaited. An eval that forgets one has skipped the checks in it."""
+    warn = vars(warnings)["_warn_unawaited_coroutine"]
 
     def never_awaited(coroutine: Coroutine[Any, Any, Any]) -> None:
-        call = CURRENT_CALL.get()
-        frame = getattr(coroutine, "cr_frame", None)
-        if call is not None and call.forgotten is None and frame is not None and is_of(call, frame):
-            source = user_code.locate()
-            call.forgotten = (frame.f_code.co_name, source if source.file else user_code.definition(frame))
-        if warn is not None:
-            warn(coroutine)
+        if (call := CURRENT_CALL.get()) is not None and (frame := getattr(coroutine, "cr_frame", None)):
+            call.note_dropped(frame, by_collector=_Collector.is_running)
+        warn(coroutine)
 
     warnings._warn_unawaited_coroutine = never_awaited  # type: ignore[attr-defined]

@@ -1,8 +1,11 @@
 """Tells from a stack which code is behind a read, and where what is read may be kept for later attempts."""
 
+import gc
 import inspect
 import itertools
 import os
+import sys
+import threading
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from types import CodeType, FrameType
@@ -22,12 +25,11 @@ from proveout._worker.reuse.reach import Reach
 # A piece of the project's code, or a unit of a library. What it holds counts for all who can reach it.
 Holder = Piece | str
 
-# Our own frames that act for the user, or merely listen. A read that passes any other of ours is ours.
+# Our own code that acts for the user, or merely listens. A read that any other of ours makes is no input.
+# These come from the imports, so that moving one of them cannot leave this behind.
 _TRANSPARENT = (
     *(os.path.join(folder, "") for folder in (*patches.__path__, *cases.__path__)),
     spellchecked.__code__.co_filename,
-    *(os.path.join(os.path.dirname(__file__), name) for name in ("libraries.py", "programs.py")),
-    os.path.join(os.path.dirname(os.path.dirname(__file__)), "running/side_work.py"),
 )
 # The modules of the standard library that keep what they read where no object of the user's shows it.
 _STANDARD_CACHES = tuple(STANDARD + name for name in ("gettext.py", "linecache.py", "zoneinfo/"))
@@ -35,6 +37,8 @@ _LOOKUPS = ("os", "posixpath", "collections", "collections.abc", "_collections_a
 _EVENT_LOOP = f"{STANDARD}asyncio/events.py"
 # In the place of a holder: every attempt can reach it.
 EVERYONE = "*"
+
+_looking = threading.Lock()
 
 
 @dataclass
@@ -177,6 +181,19 @@ class Stacks:
             piece = self._piece(frame)
             self._spots[key] = _Spot(piece, site_at(piece.node, _position(frame))) if piece else None
         return self._spots[key]
+
+
+def frame_of(thread: threading.Thread) -> FrameType | None:
+    """Where another thread stands."""
+    with _looking:
+        # On Python 3.11, a collection inside _current_frames can deadlock with a thread that starts or ends.
+        collecting = gc.isenabled()
+        gc.disable()
+        try:
+            return sys._current_frames().get(thread.ident or 0)
+        finally:
+            if collecting:
+                gc.enable()
 
 
 def asker(frame: FrameType | None) -> FrameType | None:

@@ -48,7 +48,6 @@ _ABSOLUTE_PATH = re.compile(rb"""["'](/[^/"'\n{]+/[^"'\n{]+)""")
 # A file that was changed this recently may be changed again with no sign in its times.
 _SETTLED_NS = 2_000_000_000
 
-
 # These say where to look. What is found there counts.
 _PLACES = frozenset({
     "_", "CONDA_PREFIX", "HOME", "LD_LIBRARY_PATH", "OLDPWD", "PATH", "PWD", "PYTHONPATH", "TEMP", "TMP",

@@ -6,32 +6,24 @@ itself, named by its absolute path. All that is installed under one top-level na
 
 import ast
 import base64
-import builtins
 import csv
 import functools
 import hashlib
-import importlib
-import importlib.util
 import os
 import re
 import sys
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from importlib.machinery import ModuleSpec, PathFinder
 from types import FrameType
-from typing import Any
 
-from proveout._worker.patches.audit import is_installed, is_standard, muted
+from proveout._worker.patches.audit import is_installed, is_standard
 from proveout._worker.reuse.inputs import MISSING, OURS, ProjectFiles
 from proveout._worker.reuse.syntax import canonical
 from proveout_common.results.reads import read_key
 
-# Is given the importer, the module's name, and the names that are taken from it.
-_OnImport = Callable[[FrameType, str, Sequence[str]], None]
-_on_import: _OnImport | None = None
-_NOT_LIBRARIES = sys.stdlib_module_names | {"__main__", *(folder.split("/")[-2] for folder in OURS)}
-
+NOT_LIBRARIES = sys.stdlib_module_names | {"__main__", *(folder.split("/")[-2] for folder in OURS)}
 
 _REQUIREMENT = re.compile(r"([\w.-]+)\s*(?:\[([^\]]*)\])?")
 _EXTRA = re.compile(r"""extra\s*==\s*["']([^"']+)""")
@@ -209,7 +201,7 @@ class Libraries:
 
     def outside(self, name: str) -> list[str]:
         """The units of a loaded module, unless it is the project's, Python's or proveout's."""
-        if name not in sys.modules or name.partition(".")[0] in _NOT_LIBRARIES:
+        if name not in sys.modules or name.partition(".")[0] in NOT_LIBRARIES:
             return []
         return [unit for unit in self.units(name, ()) if self._files.relative(unit) is None]
 
@@ -314,55 +306,3 @@ def _file_of(name: str) -> str:
     except AttributeError:
         return ""
     return os.path.abspath(file) if isinstance(file, str) else ""
-
-
-def follow_imports(listener: _OnImport | None) -> None:
-    """Tells of each import, also of a module that is loaded already, which no audit event does."""
-    global _on_import
-    _on_import = listener
-    if builtins.__import__ is _stock_import:
-        builtins.__import__ = _import
-        # What import_module calls, by whichever name that was taken.
-        _bootstrap._gcd_import = _import_by_name
-        importlib.util.find_spec = _find_spec
-
-
-_bootstrap: Any = vars(importlib)["_bootstrap"]
-_stock_import, _stock_by_name, _stock_find = (
-    builtins.__import__,
-    _bootstrap._gcd_import,
-    importlib.util.find_spec,
-)
-
-
-def _import(name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0) -> Any:
-    try:
-        return _stock_import(name, globals, locals, fromlist, level)
-    finally:
-        _tell(
-            name, globals.get("__package__") if level and isinstance(globals, dict) else None, level, fromlist
-        )
-
-
-def _import_by_name(name: str, package: str | None = None, level: int = 0) -> Any:
-    try:
-        return _stock_by_name(name, package, level)
-    finally:
-        _tell(name, package, level, ())
-
-
-def _find_spec(name: str, package: str | None = None) -> ModuleSpec | None:
-    try:
-        return _stock_find(name, package)
-    finally:
-        _tell(name.lstrip("."), package, len(name) - len(name.lstrip(".")), ())
-
-
-def _tell(name: object, package: object, level: int, taken: object) -> None:
-    if (listener := _on_import) is None or not isinstance(name, str):
-        return
-    if level > 0:
-        name = f"{str(package).rsplit('.', level - 1)[0]}.{name}".rstrip(".")
-    is_of_interest = name and name.partition(".")[0] not in _NOT_LIBRARIES and not muted.depth
-    if is_of_interest and (importer := sys._getframe(1).f_back):
-        listener(importer, name, taken if isinstance(taken, list | tuple) else ())

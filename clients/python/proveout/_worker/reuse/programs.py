@@ -4,20 +4,16 @@ It is for stored attempts that have no record of that. It errs towards too much.
 """
 
 import ast
-import functools
 import glob
 import hashlib
 import itertools
 import os
 import re
 import shutil
-import subprocess
 import sys
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
 
-from proveout._worker.patches import audit
 from proveout._worker.reuse.inputs import MISSING, SCRIPTS, ProjectFiles, Variables, files_under, is_dotenv
 from proveout._worker.reuse.libraries import Libraries, Package
 from proveout._worker.reuse.modules import Piece
@@ -29,7 +25,6 @@ OTHER_CODE = " (code)"
 # And that for the names in a folder.
 LISTING = " (listing)"
 
-_CHILD = os.path.join(os.path.dirname(audit.__file__), "child")
 _PYTHON = re.compile(r"(?:python|pypy)[\d.]*")
 # With one of these, Python does not load the file that would report.
 _UNHEARD = re.compile(r"-[A-Za-z]*[EIS][A-Za-z]*")
@@ -58,66 +53,7 @@ _LARGEST_SCRIPT = 2**20
 _SYSTEM = ("/bin/", "/sbin/", "/usr/bin/", "/usr/sbin/")
 _SYSTEM_PATH = "/opt/homebrew/bin:/usr/local/bin:/usr/bin:/bin:/usr/local/sbin:/usr/sbin:/sbin"
 
-
 _QUOTED_NAME = re.compile(r"""["']([A-Z][A-Z0-9_]+)["']""")
-
-
-class ChildLog:
-    """The file that Python subprocesses report to, at any depth. Launch "0" is any that is not told apart."""
-
-    def __init__(self) -> None:
-        if sys.platform == "linux":
-            self._descriptor = os.memfd_create("proveout-reads")
-            self._path = f"/proc/{os.getpid()}/fd/{self._descriptor}"
-        else:
-            import tempfile
-
-            self._descriptor, self._path = tempfile.mkstemp(prefix="proveout-reads-")
-        self._offset = 0
-        self._launches = itertools.count(1)
-        stock = subprocess.Popen.__init__
-
-        @functools.wraps(stock)
-        def init(process: Any, *arguments: Any, **options: Any) -> None:
-            if audit.current is not None and len(arguments) <= 10:
-                options["env"] = self._environment(options.get("env"), next(self._launches))
-            stock(process, *arguments, **options)
-
-        subprocess.Popen.__init__ = init  # type: ignore[method-assign, assignment]
-        os.register_at_fork(after_in_child=self._report_from_fork)
-
-    def reach_all(self) -> None:
-        """For the processes that start without Popen. os.environ does not show it."""
-        for name, value in self._additions(os.environ.get("PYTHONPATH", ""), 0).items():
-            os.putenv(name, value)
-
-    def news(self) -> Iterator[tuple[Any, ...]]:
-        """The records since the last call, as audit.Log wrote them."""
-        while data := os.pread(self._descriptor, 2**24, self._offset).rpartition(b"\n")[0]:
-            self._offset += len(data) + 1
-            yield from map(ast.literal_eval, data.decode().split("\n"))
-
-    def _environment(self, given: Mapping[Any, Any] | None, launch: int) -> dict[str, Any]:
-        with audit.muted:
-            env = {
-                os.fsdecode(name): value for name, value in (os.environ if given is None else given).items()
-            }
-        return env | self._additions(os.fsdecode(env.get("PYTHONPATH", "")), launch)
-
-    def _additions(self, path: str, launch: int) -> dict[str, str]:
-        return {
-            "PYTHONPATH": f"{_CHILD}:{path}" if path else _CHILD,
-            audit.LOG_VARIABLE: f"{self._path}:{launch}",
-        }
-
-    def _report_from_fork(self) -> None:
-        if audit.current is not None and not isinstance(audit.current, audit.Log):
-            audit.listen(audit.Log(f"{self._path}:0"))
-
-
-@functools.cache
-def child_log() -> ChildLog:
-    return ChildLog()
 
 
 class Programs:

@@ -20,14 +20,15 @@ from typing import Any
 from proveout._worker.patches import audit
 from proveout._worker.patches.asserts import compile_with_marks
 from proveout._worker.patches.audit import Access
-from proveout._worker.reuse.callers import EVERYONE, Callers, Holder, Stacks, asker, is_incidental
+from proveout._worker.patches.imports import follow_imports
+from proveout._worker.patches.subprocesses import child_log
+from proveout._worker.reuse.callers import EVERYONE, Callers, Holder, Stacks, asker, frame_of, is_incidental
 from proveout._worker.reuse.fingerprints import Footprint
 from proveout._worker.reuse.inputs import ProjectFiles, Variables, is_dotenv
-from proveout._worker.reuse.libraries import Libraries, follow_imports
+from proveout._worker.reuse.libraries import NOT_LIBRARIES, Libraries
 from proveout._worker.reuse.modules import Module, Piece
-from proveout._worker.reuse.programs import LISTING, OTHER_CODE, Programs, child_log
+from proveout._worker.reuse.programs import LISTING, OTHER_CODE, Programs, presumed_keys
 from proveout._worker.reuse.reach import Codebase, Reach, shared_objects
-from proveout._worker.running.user_code import frame_of
 from proveout_common.results.reads import read_key, read_name, split_key
 from proveout_protos.model_pb2 import AgentUse
 
@@ -194,7 +195,7 @@ class ReadTracker(audit.Listener):
         self._launches = {"0": _Audience({EVERYONE})}
         self._has_children = False
         audit.listen(self)
-        follow_imports(self._imported)
+        follow_imports(self._imported, NOT_LIBRARIES)
 
     def close(self) -> None:
         audit.listen(None)
@@ -228,8 +229,6 @@ class ReadTracker(audit.Listener):
 
     def possible(self, experiment: str, function: str) -> dict[str, str]:
         """What an attempt may depend on, as far as is known before it runs. With no function: its agent."""
-        from proveout._worker.reuse.programs import presumed_keys
-
         footprints = tuple(filter(None, (self.experiments.get(experiment), self.functions.get(function))))
         reads = self._inherited(_Pairing(footprints))
         with self._lock, audit.muted:

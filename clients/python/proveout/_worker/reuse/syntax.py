@@ -9,7 +9,6 @@ _UNUSED_FIELDS = frozenset({"ctx", "kind", "type_comment", "simple"})
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 
-
 _DISPLAYS = ast.List | ast.Dict | ast.Set | ast.ListComp | ast.DictComp | ast.SetComp
 
 

@@ -1,4 +1,4 @@
-"""What the worker holds for a running attempt: its link to the runner, which `t` and `ctx` speak through."""
+"""A running attempt: the worker's `Runtime`, through which `t` and `ctx` reach the runner, and its log."""
 
 import asyncio
 import concurrent.futures
@@ -6,32 +6,30 @@ import contextvars
 import copy
 import itertools
 import threading
+import time
+from collections import deque
 from collections.abc import Callable, Coroutine, Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, cast
 
 from proveout._sdk.checks import CheckBook
 from proveout._sdk.context import Context
 from proveout._sdk.errors import AttemptError, exception_for
-from proveout._sdk.runtime import SetUp
-from proveout._sdk.wire import shorten
-from proveout._worker.running.calls import CURRENT_CALL, Call, Interrupted, Operation, Stop
+from proveout._sdk.runtime import AttemptState
+from proveout._sdk.wire import shorten, wire_text
+from proveout._worker.loading.discovery import LoadedProject
+from proveout._worker.patches.interrupts import Interrupted
+from proveout._worker.reuse.reads import ReadTracker
+from proveout._worker.running.calls import CURRENT_CALL, Call, Operation, Stop
 from proveout._worker.running.stream import Stream
 from proveout._worker.running.user_code import UserCode
+from proveout_common.text.i18n import N_
 from proveout_protos.guest_pb2 import Done
-from proveout_protos.model_pb2 import Check
+from proveout_protos.model_pb2 import Check, Reply, SourceLine
 from proveout_protos.worker_pb2 import Answer, AttemptStart, WorkerMessage
 
 if TYPE_CHECKING:
-    from proveout._sdk.agent_context import AgentContext
-    from proveout._worker.loading.discovery import LoadedProject
-    from proveout._worker.reuse.reads import ReadTracker
     from proveout._worker.running.otlp_port import OtlpPort
-
-import time
-from collections import deque
-
-from proveout._sdk.wire import wire_text
-from proveout_common.text.i18n import N_
 
 _T = TypeVar("_T")
 
@@ -40,7 +38,6 @@ _SCALARS = frozenset({str, int, float, bool, bytes, type(None)})
 
 _call_numbers = itertools.count(1)
 _port_lock = threading.Lock()
-
 
 _HEAD_LINES = 5000
 _HEAD_CHARACTERS = 1024 * 1024
@@ -51,6 +48,8 @@ _LONGEST_TAIL_LINE = 4096
 
 
 class AttemptLog:
+    """An attempt's log and progress lines. Past a bound, only the first lines and the last are sent."""
+
     def __init__(self, notify: Callable[[WorkerMessage], None]) -> None:
         self._notify = notify
         self._progress_lines = 0
@@ -113,16 +112,17 @@ class AttemptLog:
 
 
 class LiveAttempt:
+    """Implements `Runtime`, whose methods say what each guarantees.
+
+    The stream's thread makes it, and the loop opens it before any of the user's code runs for it.
+    """
+
     ended = False
     # Set when the eval's setup has skipped or stopped the eval.
     stop: Stop | None = None
     # A file was uploaded or sent, so digesting the attempt's reads may take a while.
     has_uploads = False
     otlp_port: "OtlpPort | None" = None
-    # The running turn of a function agent.
-    answering: "AgentContext | None" = None
-    # How many verifiers it has opened.
-    verifiers = 0
     _tracing = False
     _log: AttemptLog | None = None
     _flags: dict[str, Any] | None = None
@@ -137,16 +137,14 @@ class LiveAttempt:
         self.stream = stream
         self.user_code = code
         self.calls: set[Call] = set()
-        self.set_up = SetUp()
-        # Each session's ctx.state.
-        self.states: dict[int, dict[str, Any]] = {}
-        # Each session's events, as its last Reply gave them.
-        self.reported: dict[int, list[Any]] = {}
+        self.root = code.root
+        self.state = AttemptState()
         self._requests: dict[int, asyncio.Future[Answer]] = {}
 
-    def open(self, project: "LoadedProject", tracker: "ReadTracker", base: contextvars.Context) -> None:
-        self.project = project
+    def open(self, project: LoadedProject, tracker: ReadTracker, base: contextvars.Context) -> None:
         self.experiment = project.experiments[self.start.experiment]
+        self.model = self.experiment.model or None
+        self.has_sandbox = self.experiment.sandbox is not None
         self.function = project.functions[self.start.function]
         self.context = base.copy()
         self.reads = self.context.run(tracker.begin, self.start.experiment, self.start.function)
@@ -156,8 +154,7 @@ class LiveAttempt:
         # These refer back to the attempt. Without them it is freed now, and not by a later collection.
         del self.t
         self._log = None
-        self.states.clear()
-        self.set_up.forget()
+        self.state.forget()
         for future in self._requests.values():
             future.cancel()
         if self.otlp_port is not None:
@@ -168,6 +165,14 @@ class LiveAttempt:
         if self.function.cases is None:
             return self.start.function
         return f"{self.start.function}/{self.function.keys[self.start.case]}"
+
+    @property
+    def declared_at(self) -> SourceLine:
+        return SourceLine(file=self.function.file, line=self.function.line)
+
+    @property
+    def has_changed_flags(self) -> bool:
+        return self._flags is not None and self._flags != dict(self.experiment.flags or {})
 
     @property
     def flags(self) -> dict[str, Any]:
@@ -181,48 +186,7 @@ class LiveAttempt:
             self._case = _own_copy(self.function.cases[self.start.case])
         return self._case
 
-    @property
-    def log(self) -> AttemptLog:
-        if self._log is None:
-            self._log = AttemptLog(self.notify)
-        return self._log
-
-    def flush_log(self, *, tail: bool) -> None:
-        if self._log is not None:
-            self._log.flush(tail=tail)
-
-    def notify(self, message: WorkerMessage) -> None:
-        if not self.ended:
-            message.attempt = self.id
-            self.stream.send(message)
-
-    def _send_check(self, check: Check) -> None:
-        if check.index >= _MOST_CHECKS:
-            message = N_("An attempt can make {limit} checks. Split the eval into cases, or check a total.")
-            raise AttemptError("too-many-checks", message.format(limit=f"{_MOST_CHECKS:,}"))
-        call = CURRENT_CALL.get()
-        left_behind = call is not None and call.eval_is_over
-        if not self.ended and not left_behind:
-            self.stream.send_draft(self.id, check)
-
-    def expect_traces(self) -> None:
-        if not self._tracing:
-            self._tracing = True
-            self.notify(WorkerMessage(tracing=Done()))
-
-    def otlp_endpoint(self) -> str:
-        from proveout._worker.running.otlp_port import OtlpPort
-
-        self.expect_traces()
-        with _port_lock:
-            if self.otlp_port is None:
-                self._refuse_if_ended()
-                self.otlp_port = OtlpPort(lambda frame: self.notify(WorkerMessage(tunnel=frame)))
-        return self.otlp_port.url
-
-    def current_call(self) -> Call | None:
-        call = CURRENT_CALL.get()
-        return call if call is not None and call.attempt is self else None
+    # Asking the runner.
 
     def operation(
         self,
@@ -231,10 +195,6 @@ class LiveAttempt:
         *arguments: object,
         must_finish: bool = False,
     ) -> Coroutine[Any, Any, _T]:
-        """Prepares `begin(source, *arguments)` for the user's code to await, and notices if it never does.
-
-        In a thread that has no loop to await on, this blocks and returns the value itself.
-        """
         source = self.user_code.locate()
         running = asyncio._get_running_loop()
         if running is None:
@@ -244,7 +204,7 @@ class LiveAttempt:
             coroutine = begin(source, *arguments)
             return coroutine if running is self.loop else self._from_another_loop(coroutine)
 
-        call = self.current_call()
+        call = self._current_call()
         if call is None or call.answered:
             return start()
         return call.track(Operation(name, source, start, must_finish=must_finish))
@@ -259,11 +219,21 @@ class LiveAttempt:
         return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(coroutine, self.loop))
 
     async def request(self, message: WorkerMessage) -> Answer:
-        """Calls the runner. An error in its answer is raised."""
-        call = self.current_call()
+        call = self._current_call()
         if call is not None and call.cancelled_at is not None:
             raise Interrupted
         self._refuse_if_ended()
+        # Digesting an upload may take a while, and so waits for the end.
+        if message.HasField("send") and (reads := self.reads.drain(with_uploads=False)):
+            message.reads.update(reads)
+        asking = self._ask(message, call)
+        answer = await (call.stopwatch.without_the_wire(asking) if message.by_agent and call else asking)
+        if message.HasField("exec") and not answer.command.HasField("exit_code"):
+            # The attempt is ending, and its code is about to be cancelled. No check may rest on this.
+            await self._until_cancelled()
+        return answer
+
+    async def _ask(self, message: WorkerMessage, call: Call | None) -> Answer:
         number = message.call = next(_call_numbers)
         message.attempt = self.id
         future = self._requests[number] = self.loop.create_future()
@@ -284,27 +254,87 @@ class LiveAttempt:
         return answer
 
     def hear(self, number: int, answer: Answer) -> None:
+        """Hands the runner's answer to the request that waits for it."""
         future = self._requests.pop(number, None)
         if future is not None and not future.done():
             future.set_result(answer)
 
-    async def until_cancelled(self) -> NoReturn:
-        call = self.current_call()
+    async def _until_cancelled(self) -> NoReturn:
+        call = self._current_call()
         if not self.ended and (call is None or call.cancelled_at is None):
             future = self._requests[next(_call_numbers)] = self.loop.create_future()
             await future
         raise Interrupted
 
+    # Telling the runner.
+
+    def notify(self, message: WorkerMessage) -> None:
+        if not self.ended:
+            message.attempt = self.id
+            self.stream.send(message)
+
+    def report(self, so_far: Reply) -> None:
+        self.stream.send_draft(self.id, so_far)
+
+    def _send_check(self, check: Check) -> None:
+        if check.index >= _MOST_CHECKS:
+            message = N_("An attempt can make {limit} checks. Split the eval into cases, or check a total.")
+            raise AttemptError("too-many-checks", message.format(limit=f"{_MOST_CHECKS:,}"))
+        call = CURRENT_CALL.get()
+        left_behind = call is not None and call.eval_is_over
+        if not self.ended and not left_behind:
+            self.stream.send_draft(self.id, check)
+
+    def log(self, line: str) -> None:
+        self.output.add(line)
+
+    def progress(self, line: str) -> None:
+        self.output.progress(line)
+
+    @property
+    def output(self) -> AttemptLog:
+        if self._log is None:
+            self._log = AttemptLog(self.notify)
+        return self._log
+
+    def flush_log(self, *, tail: bool) -> None:
+        if self._log is not None:
+            self._log.flush(tail=tail)
+
+    def count_upload(self, path: Path) -> None:
+        self.reads.note(path)
+        self.has_uploads = True
+
+    def expect_traces(self) -> None:
+        if not self._tracing:
+            self._tracing = True
+            self.notify(WorkerMessage(tracing=Done()))
+
+    def otlp_endpoint(self) -> str:
+        from proveout._worker.running.otlp_port import OtlpPort
+
+        self.expect_traces()
+        with _port_lock:
+            if self.otlp_port is None:
+                self._refuse_if_ended()
+                self.otlp_port = OtlpPort(lambda frame: self.notify(WorkerMessage(tunnel=frame)))
+        return self.otlp_port.url
+
+    # Stopping.
+
     def stop_eval(self, *, skipped: str | None = None) -> NoReturn:
         stop = Stop(skipped=skipped)
-        if (call := self.current_call()) is not None:
+        if (call := self._current_call()) is not None:
             call.stop = call.stop or stop
         raise stop
 
     def refuse_if_stopped(self) -> None:
-        """An eval that swallowed its stop is sent no further turn to pay for."""
-        if (call := self.current_call()) is not None and call.stop is not None:
+        if (call := self._current_call()) is not None and call.stop is not None:
             raise call.stop
+
+    def _current_call(self) -> Call | None:
+        call = CURRENT_CALL.get()
+        return call if call is not None and call.attempt is self else None
 
     def _refuse_if_ended(self) -> None:
         if self.ended:

@@ -1,36 +1,40 @@
-"""One call of the runner's, with the tasks and the thread that run the user's code for it."""
+"""A call: the runner's order to run the user's code, with the tasks, thread and processes that do it."""
 
 import asyncio
+import contextlib
 import contextvars
 import inspect
+import os
+import signal
 import subprocess
 import threading
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from time import monotonic
 from types import FrameType
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar, cast
 
-from proveout._worker.running.failures import leaves
-from proveout._worker.running.user_code import Position, frame_of, stack_from, stack_of_coroutine
+from proveout._sdk.agent_context import AgentContext
+from proveout._sdk.sandbox import Sandbox, Verifier
+from proveout._sdk.session import Session
+from proveout._worker.patches import containment
+from proveout._worker.reuse.callers import frame_of
+from proveout._worker.running.failures import exit_error, leaves
+from proveout._worker.running.user_code import Position, UserCode, stack_from, stack_of_coroutine
+from proveout_common.host.processes import children_by_parent
 from proveout_protos.model_pb2 import Error, SourceLine
+from proveout_protos.worker_pb2 import Answer
 
 if TYPE_CHECKING:
     from proveout._worker.running.attempt import LiveAttempt
     from proveout._worker.running.side_work import SideWork
 
-import contextlib
-import functools
-import os
-import signal
-import sys
-from time import monotonic
-from types import ModuleType
-
-from proveout_common.host.processes import children_by_parent
-from proveout_protos.worker_pb2 import Answer
-
 _T = TypeVar("_T")
 
-CURRENT_CALL: contextvars.ContextVar["Call | None"] = contextvars.ContextVar("proveout_call", default=None)
+# Only `Call.new_context` sets it, so it holds this module's Call.
+CURRENT_CALL = cast("contextvars.ContextVar[Call | None]", containment.CURRENT_CALL)
+
+# The SDK's objects that belong to one attempt.
+_OF_AN_ATTEMPT = (Session, Sandbox, Verifier, AgentContext)
 
 
 class Stop(BaseException):
@@ -40,10 +44,6 @@ class Stop(BaseException):
         super().__init__()
         self.skipped = skipped
         self.error = error
-
-
-class Interrupted(asyncio.CancelledError):
-    """Raised into a cancelled call's code where it does not wait on the loop."""
 
 
 class Operation(Generic[_T]):
@@ -69,12 +69,14 @@ class Operation(Generic[_T]):
 
 
 class Children:
+    """The processes that one call's code has started on this machine, so that they can end with it."""
+
     def __init__(self) -> None:
         self._started: list[subprocess.Popen[Any]] = []
         self._marked: set[int] = set()
 
     def add(self, process: "subprocess.Popen[Any]") -> None:
-        """It need not have been initialised yet."""
+        """Notes a process, whose Popen need not have been initialised yet."""
         self._started.append(process)
         for ended in [one for one in self._started if getattr(one, "returncode", None) is not None]:
             with contextlib.suppress(ValueError):
@@ -106,6 +108,8 @@ def _running_with_us(process: "subprocess.Popen[Any]") -> int | None:
 
 
 class Stopwatch:
+    """Times the user's function where it runs, so that none of proveout's time is taken for the agent's."""
+
     # How long the function ran, and how much of that its requests to the sandbox were on their way.
     ran = 0.0
     _on_the_wire = 0.0
@@ -139,6 +143,8 @@ class Stopwatch:
 
 
 class Call:
+    """One run of an eval, a hook, an agent's turn or a reporter. It gets exactly one result."""
+
     # What its code's context starts from, free of the user's own variables.
     base_context: contextvars.Context
     # Set once it has begun.
@@ -161,23 +167,83 @@ class Call:
     # The first thing found to have been left without await.
     forgotten: tuple[str, SourceLine] | None = None
 
-    def __init__(self, number: int, kind: str, attempt: "LiveAttempt | None") -> None:
+    def __init__(self, number: int, kind: str, attempt: "LiveAttempt | None", user_code: UserCode) -> None:
         self.kind = kind
         self.number = number
         self.attempt = attempt
         self.attempt_id = attempt.id if attempt else 0
         self.stopwatch = Stopwatch()
+        self._user_code = user_code
         self.waiting: set[asyncio.Future[Any]] = set()
         self._unfinished: dict[Operation[Any], Coroutine[Any, Any, Any]] = {}
 
     def new_context(self) -> contextvars.Context:
         context = self.base_context.copy()
-        context.run(CURRENT_CALL.set, self)
+        context.run(containment.CURRENT_CALL.set, self)
         return context
 
     def track(self, operation: Operation[_T]) -> Coroutine[Any, Any, _T]:
         coroutine = self._unfinished[operation] = operation.run(self._unfinished)
         return coroutine
+
+    def is_held_by(self, frame: FrameType) -> bool:
+        """Whether the frame has this attempt's `t`, or something else of the SDK that belongs to it."""
+        return self.attempt is not None and any(
+            issubclass(type(value), _OF_AN_ATTEMPT) and value._runtime is self.attempt
+            for value in frame.f_locals.values()
+        )
+
+    # What the patches report. `containment.Call` says when.
+
+    def take_output(self, printed: bytes) -> bool:
+        if self.attempt is not None and not self.attempt.ended:
+            self.attempt.output.write(printed)
+        return self.attempt is not None
+
+    def exit(self, status: int) -> NoReturn:
+        stop = self.stop = Stop(error=exit_error(f"os._exit({status!r})", self._user_code.locate()))
+        if (task := self.task) is not None:
+            # It may have been called in a thread that nobody waits for.
+            task.get_loop().call_soon_threadsafe(task.cancel)
+        raise stop
+
+    def note_dropped(self, frame: FrameType, *, by_collector: bool) -> None:
+        """What the collector drops may be another attempt's garbage, unless it holds this attempt's `t`."""
+        code = self._user_code
+        is_own = (
+            self.side_work is not None and not by_collector and code.helper_path(frame.f_code.co_filename)
+        )
+        if self.forgotten is None and (is_own or self.is_held_by(frame)):
+            source = code.locate()
+            self.forgotten = (frame.f_code.co_name, source if source.file else code.definition(frame))
+
+    def adopt(self, task: "asyncio.Task[Any]") -> None:
+        if self.children is not None:
+            if self.eval_is_over:
+                task.cancel()
+            self.children.add(task)
+        task.add_done_callback(self._child_ended)
+
+    def adopt_process(self, process: "subprocess.Popen[Any]") -> None:
+        # In one step, since its threads may start their first processes together.
+        vars(self).setdefault("processes", Children()).add(process)
+
+    def _child_ended(self, task: "asyncio.Task[Any]") -> None:
+        # Task.exception() would mark the exception as retrieved.
+        exception = getattr(task, "_exception", None)
+        if exception is None and self.children is not None:
+            self.children.discard(task)
+        if isinstance(exception, Exception) and self.side_work is not None and _is_unretrieved(task):
+            self.side_work.note_task(exception)
+        if task.cancelled():
+            # Cancelled before its first step, an operation cannot cross itself off.
+            for operation, coroutine in list(self._unfinished.items()):
+                if coroutine is task.get_coro():
+                    self._unfinished.pop(operation, None)
+        if isinstance(exception, Stop) and self.task is not None:
+            self.task.cancel()
+
+    # When it ends.
 
     def not_awaited(self, *, returned: bool) -> tuple[str, SourceLine] | None:
         """What was never awaited and where, now that the user's function has ended."""
@@ -221,44 +287,8 @@ class Call:
                 and (frame := coroutine.cr_frame) is not None
                 and self.is_held_by(frame)
             ):
-                assert self.attempt is not None
-                return frame.f_code.co_name, self.attempt.user_code.definition(frame)
+                return frame.f_code.co_name, self._user_code.definition(frame)
         return None
-
-    def is_held_by(self, frame: FrameType) -> bool:
-        """Whether the frame has this attempt's `t`, or something else of the SDK that belongs to it."""
-        return self.attempt is not None and any(
-            type(value).__module__.startswith("proveout._sdk.")
-            and getattr(value, "_attempt", None) is self.attempt
-            for value in frame.f_locals.values()
-        )
-
-    def adopt(self, task: "asyncio.Task[Any]") -> None:
-        """Notes a task that its code has started."""
-        if self.children is not None:
-            if self.eval_is_over:
-                task.cancel()
-            self.children.add(task)
-        task.add_done_callback(self._child_ended)
-
-    def adopt_process(self, process: "subprocess.Popen[Any]") -> None:
-        # In one step, since its threads may start their first processes together.
-        vars(self).setdefault("processes", Children()).add(process)
-
-    def _child_ended(self, task: "asyncio.Task[Any]") -> None:
-        # Task.exception() would mark the exception as retrieved.
-        exception = getattr(task, "_exception", None)
-        if exception is None and self.children is not None:
-            self.children.discard(task)
-        if isinstance(exception, Exception) and self.side_work is not None and _is_unretrieved(task):
-            self.side_work.note_task(exception)
-        if task.cancelled():
-            # Cancelled before its first step, an operation cannot cross itself off.
-            for operation, coroutine in list(self._unfinished.items()):
-                if coroutine is task.get_coro():
-                    self._unfinished.pop(operation, None)
-        if isinstance(exception, Stop) and self.task is not None:
-            self.task.cancel()
 
     def unheard_exceptions(self) -> list[BaseException]:
         """What the eval's tasks, threads and pools raised that nobody was waiting to hear."""
@@ -291,22 +321,3 @@ class Call:
 
 def _is_unretrieved(task: "asyncio.Task[Any]") -> bool:
     return getattr(task, "_log_traceback", False)
-
-
-@functools.cache
-def load_matchers() -> None:
-    """Imports what `schema()` would import at its first call, if the project has taken that matcher.
-
-    An async agent shares the evals' loop, so that import would hold up each turn that is under way.
-    """
-    if expect := sys.modules.get("proveout.expect"):
-        modules = (
-            module for name, module in list(sys.modules.items()) if name.partition(".")[0] != "proveout"
-        )
-        names = (
-            object.__getattribute__(module, "__dict__")
-            for module in modules
-            if isinstance(module, ModuleType)
-        )
-        if any(one.get("schema") is expect.schema or one.get("expect") is expect for one in names):
-            expect.schema({})

@@ -29,7 +29,6 @@ _MOST_CAUSES = 5
 _LONGEST_MESSAGE = 64 * 1024
 _LONGEST_CAUSE = 2000
 
-
 _DEEPEST_CAUSE = 20
 _SCOPES = {
     "attempt": model_pb2.FAILURE_SCOPE_ATTEMPT,
@@ -38,7 +37,6 @@ _SCOPES = {
 }
 
 Classifier = Callable[[Any], object]
-
 
 # The request had been sent, so the other side may have begun on it.
 _BROKE_MIDWAY = {

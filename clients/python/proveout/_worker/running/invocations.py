@@ -1,39 +1,33 @@
-"""Runs the eval, hook or agent that a call of the runner's names."""
+"""Runs the eval, hook or agent that a call names, and turns the way that it ended into the call's result."""
 
 import asyncio
+import contextvars
+import functools
+import inspect
+import re
+import sys
+import threading
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from time import monotonic
+from types import ModuleType
+from typing import Any, Literal, NamedTuple
 
 from proveout._formats.cases.rows import explained
 from proveout._sdk.agent import FunctionAgent
-from proveout._sdk.agent_context import AgentContext
+from proveout._sdk.agent_context import AgentContext, ReferenceTurn
 from proveout._sdk.checks import CheckHandle
-from proveout._sdk.errors import exception_for
+from proveout._sdk.errors import carried_error, exception_for
+from proveout._sdk.experiment import Experiment
 from proveout._sdk.sandbox import Sandbox
-from proveout._worker.patches.containment import watch_processes
-from proveout._worker.running.calls import Call, load_matchers
-from proveout._worker.running.failures import ask
-from proveout._worker.running.side_work import SideWork
-from proveout_common.matching.previews import preview
-from proveout_common.text.i18n import N_
-from proveout_protos import worker_pb2
-from proveout_protos.model_pb2 import Error
-from proveout_protos.worker_pb2 import Invoke, Result, RunAgent
-
-if TYPE_CHECKING:
-    from proveout._sdk.experiment import Experiment
-    from proveout._worker.loading.discovery import LoadedProject
-    from proveout._worker.running.attempt import LiveAttempt
-
-import inspect
-import re
-from typing import TYPE_CHECKING, Literal
-
-from proveout._sdk.errors import carried_error
 from proveout._sdk.wire import wire_text
+from proveout._worker.loading.discovery import LoadedProject
+from proveout._worker.patches.containment import watch_processes
+from proveout._worker.patches.interrupts import interrupt_thread
 from proveout._worker.running.assertions import record_failed_assertions, record_held_assertions
-from proveout._worker.running.calls import Stop
+from proveout._worker.running.attempt import LiveAttempt
+from proveout._worker.running.calls import Call, Stop
 from proveout._worker.running.failures import (
+    ask,
     classify_evals_outage,
     classify_outage,
     declared_class,
@@ -44,21 +38,15 @@ from proveout._worker.running.failures import (
     not_joined_error,
     to_proto,
 )
+from proveout._worker.running.side_work import SideWork
 from proveout._worker.running.stream import Stream
 from proveout._worker.running.user_code import UserCode, stack_of_traceback
-from proveout_protos.model_pb2 import FailureClass
-from proveout_protos.worker_pb2 import WorkerMessage
-
-if TYPE_CHECKING:
-    from proveout._sdk.experiment import Experiment
-
-import contextvars
-import threading
-from time import monotonic
-from typing import NamedTuple
-
-from proveout._worker.running.calls import Interrupted
+from proveout_common.matching.previews import preview
+from proveout_common.text.i18n import N_
 from proveout_common.text.templates import new_error, new_warning
+from proveout_protos import worker_pb2
+from proveout_protos.model_pb2 import Error, FailureClass
+from proveout_protos.worker_pb2 import Invoke, Result, RunAgent, WorkerMessage
 
 Role = Literal["eval", "agent", "hook"]
 
@@ -69,11 +57,15 @@ _NOT_SENT_AGAIN = (
 
 
 class Invocations:
-    def __init__(self, project: "LoadedProject", outcomes: "Outcomes") -> None:
+    """Serves the runner's calls `invoke`, `run_agent` and `classify`."""
+
+    def __init__(self, project: LoadedProject, stream: Stream, user_code: UserCode) -> None:
         self._project = project
-        self._outcomes = outcomes
+        self._stream = stream
+        self._user_code = user_code
 
     async def invoke(self, call: Call, invoke: Invoke) -> Result:
+        """Runs an eval or a hook. Its result also has what the attempt has read since the last report."""
         attempt, which = call.attempt, invoke.function
         if attempt is None or which >= worker_pb2.USER_FUNCTION_EXPERIMENT_SETUP:
             experiment = self._project.experiments[invoke.experiment]
@@ -100,7 +92,7 @@ class Invocations:
                 result.shared_state.extend(shared)
         return result
 
-    async def _run_with_t(self, call: Call, attempt: "LiveAttempt", which: int) -> Result:
+    async def _run_with_t(self, call: Call, attempt: LiveAttempt, which: int) -> Result:
         evaluation = attempt.function.evaluation
         arguments = (attempt.t, attempt.case)
         if which == worker_pb2.USER_FUNCTION_EVAL_SETUP:
@@ -122,7 +114,7 @@ class Invocations:
         self,
         call: Call,
         role: Role,
-        experiment: "Experiment",
+        experiment: Experiment,
         function: Callable[..., Any] | None,
         *arguments: object,
     ) -> Result:
@@ -135,7 +127,7 @@ class Invocations:
                 await call.side_work.wait()
         except BaseException as exception:
             raised = exception
-        if result := await self._outcomes.unless_returned(call, role, experiment, raised):
+        if result := await self._unless_returned(call, role, experiment, raised):
             if result.HasField("error") and (attempt := call.attempt):
                 result.error.message = explained(
                     result.error.message, raised, lambda row: row is attempt.case
@@ -146,19 +138,21 @@ class Invocations:
                 "The eval returned {value}, but only checks decide a verdict. Return nothing, and write "
                 "t.score(name, value) for a number, or assert or t.check(...) for a condition."
             ).format(value=preview(value))
-            return self._outcomes.misuse("eval-returned", message, function)
+            return self._misuse("eval-returned", message, function)
         if role == "eval":
-            return self._outcomes.eval_returned(call)
+            return self._eval_returned(call)
         return Result()
 
     async def run_agent(self, call: Call, order: RunAgent) -> Result:
+        """Takes one turn, with the experiment's function agent or with the eval's reference."""
         attempt = call.attempt
         assert attempt is not None
         function: Any = attempt.function.evaluation.reference if order.reference else attempt.experiment.agent
         function = function.function if isinstance(function, FunctionAgent) else function
         if not order.reference and user_function(function).is_async:
-            load_matchers()
-        context = attempt.answering = AgentContext(attempt, order)
+            _load_matchers()
+        context = AgentContext(attempt, order)
+        attempt.state.reply_so_far = context._so_far
         reads = attempt.reads
         reads.in_turn = True
         value = raised = None
@@ -169,17 +163,17 @@ class Invocations:
                 value = await user_function(function).run(call, order.send.message, context)
         except BaseException as exception:
             raised = exception
-        if attempt.answering is context:
-            attempt.answering, reads.in_turn = None, False
-        result = await self._outcomes.unless_returned(call, "agent", attempt.experiment, raised)
+        if attempt.state.reply_so_far is context._so_far:
+            attempt.state.reply_so_far, reads.in_turn = None, False
+        result = await self._unless_returned(call, "agent", attempt.experiment, raised)
         if result is not None:
             if not result.HasField("error"):
-                return self._outcomes.misuse("bad-reply", N_("The agent stopped without a reply."), function)
+                return self._misuse("bad-reply", N_("The agent stopped without a reply."), function)
             return result
         try:
             reply = context._reply(value)
         except (TypeError, ValueError) as exception:
-            return self._outcomes.misuse("bad-reply", str(exception), function)
+            return self._misuse("bad-reply", str(exception), function)
         reply.duration = call.stopwatch.seconds
         use = (
             await asyncio.to_thread(reads.agent_use) if reads.agent_has_unread_uploads else reads.agent_use()
@@ -187,38 +181,15 @@ class Invocations:
         return Result(reply=reply, agent_use=use)
 
     async def classify(self, call: Call, error: Error) -> Result:
+        """Asks the experiment's `classify_failure` about an error of the runner's own."""
         classifier = call.attempt.experiment.classify_failure if call.attempt else None
-        failure = await ask([classifier], exception_for(error), self._outcomes.classifier_failed)
+        failure = await ask([classifier], exception_for(error), self._classifier_failed)
         return Result(failure_class=failure)
 
+    # How a function ended.
 
-def _shared_state(attempt: "LiveAttempt") -> list[str]:
-    if not isinstance(attempt.experiment.agent, FunctionAgent):
-        return []
-    # `t.flags` and `ctx.flags` are one dict.
-    has_new_flags = attempt._flags is not None and attempt._flags != dict(attempt.experiment.flags or {})
-    return attempt.reads.shared_state() + ["flags"] * has_new_flags
-
-
-async def _take_reference_turn(
-    call: Call, attempt: "LiveAttempt", order: RunAgent, context: AgentContext
-) -> object:
-    from proveout._sdk.agent_context import ReferenceTurn
-
-    def run(function: Callable[..., Any], *arguments: object) -> Any:
-        return user_function(function).run(call, *arguments)
-
-    turn = ReferenceTurn(order.send.message, context, attempt.case, order.turn, run)
-    return await turn.take(attempt.function.evaluation.reference)
-
-
-class Outcomes:
-    def __init__(self, stream: Stream, user_code: UserCode) -> None:
-        self._stream = stream
-        self._user_code = user_code
-
-    async def unless_returned(
-        self, call: Call, role: Role, experiment: "Experiment", raised: BaseException | None
+    async def _unless_returned(
+        self, call: Call, role: Role, experiment: Experiment, raised: BaseException | None
     ) -> Result | None:
         """The result of a function that was cancelled, raised, stopped or forgot an await. Else None."""
         if call.cancelled_at is not None:
@@ -243,7 +214,7 @@ class Outcomes:
             return Result(skipped=call.stop.skipped)
         return Result()
 
-    def eval_returned(self, call: Call) -> Result:
+    def _eval_returned(self, call: Call) -> Result:
         assert call.attempt is not None and call.side_work is not None
         if left := call.side_work.never_joined():
             return Result(error=not_joined_error(*left))
@@ -263,7 +234,7 @@ class Outcomes:
         return errors
 
     async def _error(
-        self, exceptions: list[BaseException], call: Call, role: Role, experiment: "Experiment"
+        self, exceptions: list[BaseException], call: Call, role: Role, experiment: Experiment
     ) -> Error:
         # Of several, the one that reaches furthest is reported.
         exception = max(exceptions, key=lambda one: (declared_class(one) or FailureClass()).scope)
@@ -276,7 +247,7 @@ class Outcomes:
         failure = declared_class(exception)
         if failure is None:
             agents = getattr(experiment.agent, "classify_failure", None) if role == "agent" else None
-            failure = await ask((experiment.classify_failure, agents), exception, self.classifier_failed)
+            failure = await ask((experiment.classify_failure, agents), exception, self._classifier_failed)
         built_in = classify_outage if role == "agent" else classify_evals_outage
         if failure is None and (outage := built_in(exception)):
             failure = to_proto(outage, exception)
@@ -286,7 +257,7 @@ class Outcomes:
             error.failure_class.CopyFrom(failure)
         return error
 
-    def misuse(self, code: str, message: str, function: Callable[..., object]) -> Result:
+    def _misuse(self, code: str, message: str, function: Callable[..., object]) -> Result:
         """An error in what a function returned. Its frame is gone, so the line is that of its definition."""
         error = new_error(code, wire_text(message))
         defined = getattr(inspect.unwrap(function), "__code__", None)
@@ -294,7 +265,7 @@ class Outcomes:
             error.source.file, error.source.line = path, defined.co_firstlineno
         return Result(error=error)
 
-    def classifier_failed(self, exception: BaseException) -> None:
+    def _classifier_failed(self, exception: BaseException) -> None:
         warning = new_warning(
             "classifier-failed",
             f"classify_failure raised, so it has no answer. {headline(exception)}",
@@ -303,13 +274,53 @@ class Outcomes:
         self._stream.send(WorkerMessage(warning=warning))
 
 
+@functools.cache
+def _load_matchers() -> None:
+    """Imports what `schema()` would import at its first call, if the project has taken that matcher.
+
+    An async agent shares the evals' loop, so that import would hold up each turn that is under way.
+    """
+    if expect := sys.modules.get("proveout.expect"):
+        modules = (
+            module for name, module in list(sys.modules.items()) if name.partition(".")[0] != "proveout"
+        )
+        names = (
+            object.__getattribute__(module, "__dict__")
+            for module in modules
+            if isinstance(module, ModuleType)
+        )
+        if any(one.get("schema") is expect.schema or one.get("expect") is expect for one in names):
+            expect.schema({})
+
+
+def _shared_state(attempt: LiveAttempt) -> list[str]:
+    """The names of all through which the eval and its function agent could talk, past the messages."""
+    if not isinstance(attempt.experiment.agent, FunctionAgent):
+        return []
+    # `t.flags` and `ctx.flags` are one dict.
+    return attempt.reads.shared_state() + ["flags"] * attempt.has_changed_flags
+
+
+async def _take_reference_turn(
+    call: Call, attempt: LiveAttempt, order: RunAgent, context: AgentContext
+) -> object:
+    def run(function: Callable[..., Any], *arguments: object) -> Any:
+        return user_function(function).run(call, *arguments)
+
+    turn = ReferenceTurn(order.send.message, context, attempt.case, order.turn, run)
+    return await turn.take(attempt.function.evaluation.reference)
+
+
 def cancelled(call: Call, user_code: UserCode) -> Result:
+    """The result of a cancelled call, which says where its code stood."""
     source, traceback = user_code.first_line(call.stood), user_code.traceback(call.stood)
     message = N_("The call was cancelled.")
     return Result(error=new_error("cancelled", message, source=source, traceback=traceback))
 
 
 class UserFunction(NamedTuple):
+    """One of the user's functions. An async one runs on the loop, and a plain one in a thread of its own."""
+
     function: Callable[..., Any]
     is_async: bool
     # How many positional arguments it takes. None for any number.
@@ -380,20 +391,10 @@ async def _in_thread(call: Call, function: Callable[..., Any], arguments: tuple[
     try:
         value, exception = await outcome
     except asyncio.CancelledError:
-        _interrupt(thread)
+        interrupt_thread(thread)
         raise
     finally:
         call.thread = None
     if exception is not None:
         raise exception
     return value
-
-
-def _interrupt(thread: threading.Thread) -> None:
-    """It takes effect when the thread next runs Python code, so a call that blocks ends first."""
-    import ctypes
-
-    if thread.is_alive() and thread.ident is not None:
-        ctypes.pythonapi.PyThreadState_SetAsyncExc(
-            ctypes.c_ulong(thread.ident), ctypes.py_object(Interrupted)
-        )

@@ -13,12 +13,12 @@ from collections.abc import Callable, Iterable, Iterator
 from types import CodeType, CoroutineType, FrameType, TracebackType
 from typing import Any, NamedTuple
 
+from proveout._worker.patches.asserts import ASSERT_LINES
+from proveout._worker.reuse.callers import frame_of
 from proveout._worker.running.calls import Call
 from proveout._worker.running.failures import leaves
 from proveout._worker.running.user_code import (
-    ASSERT_LINES,
     UserCode,
-    frame_of,
     is_foreign,
     stack_from,
     stack_of_coroutine,
@@ -54,27 +54,41 @@ class _Escape(NamedTuple):
 
 
 class Job:
-    """A function that is to run in another thread."""
+    """A function that is to run in another thread or process. A thread enters this around it."""
 
     thread: threading.Thread | None = None
 
-    def __init__(self, function: object) -> None:
-        while isinstance(function, functools.partial):
-            function = function.func
-        self.code: CodeType | None = getattr(function, "__code__", None)
+    def __init__(self, work: "SideWork", function: object, is_held: bool) -> None:
+        self._work, self._code, self._is_held = work, _code_of(function), is_held
 
-    def frames(self) -> list[FrameType]:
-        return [frame for frame, _ in stack_from(frame_of(self.thread))] if self.thread else []
+    def __enter__(self) -> None:
+        self.thread = threading.current_thread()
+
+    def __exit__(self, kind: object, exception: BaseException | None, traceback: object) -> None:
+        if isinstance(exception, Exception):
+            self._work.note_escape(exception, is_held=self._is_held)
+        self.forget()
+
+    def forget(self) -> None:
+        self._work._jobs.discard(self)
+
+    def codes(self) -> list[CodeType]:
+        """Its function's code, and all that its thread is running now."""
+        stack = stack_from(frame_of(self.thread)) if self.thread else ()
+        return [frame.f_code for frame, _ in stack] + ([self._code] if self._code else [])
 
 
 class SideWork:
-    """Any of the eval's threads may call it. Each change is one step of a dict or a set, with no lock."""
+    """The record of one eval's side work, and of the asserts that held.
+
+    Any of the eval's threads may call it. Each change is one step of a dict or a set, with no lock.
+    """
 
     def __init__(self, call: Call, user_code: UserCode) -> None:
         # The file and line of each assert that held.
         self.held: set[tuple[str, int]] = set()
         # Each process that runs a function of the user's, until the eval has seen that it failed.
-        self.processes: dict[object, tuple[str, Callable[[], int | None]]] = {}
+        self._processes: dict[object, tuple[str, Callable[[], int | None]]] = {}
         self._call = call
         self._user_code = user_code
         self._jobs: set[Job] = set()
@@ -82,25 +96,11 @@ class SideWork:
         self._coroutines: dict[CoroutineType[Any, Any, Any], tuple[str, int]] = {}
         self._prune_at = _FEWEST_TO_PRUNE
 
-    # As the eval runs.
+    # As the eval runs. `containment.SideWork` says when each is called.
 
-    def expect(self, function: object) -> Job:
-        self._jobs.add(job := Job(function))
+    def expect(self, function: object, *, is_held: bool) -> Job:
+        self._jobs.add(job := Job(self, function, is_held))
         return job
-
-    def forget(self, job: Job) -> None:
-        self._jobs.discard(job)
-
-    def run(self, job: Job, function: Callable[[], Any], *, is_held: bool) -> Any:
-        """In the job's thread."""
-        job.thread = threading.current_thread()
-        try:
-            return function()
-        except Exception as exception:
-            self.note_escape(exception, is_held=is_held)
-            raise
-        finally:
-            self._jobs.discard(job)
 
     def watch(self, future: "concurrent.futures.Future[Any]", function: object) -> None:
         """For a job in another process, of which only the outcome is seen."""
@@ -108,15 +108,21 @@ class SideWork:
         def ended(_: object) -> None:
             if not future.cancelled() and (exception := future.exception()) is not None:
                 self._escapes.setdefault(id(exception), _Escape(exception, None, is_held=True))
-            self.forget(job)
+            job.forget()
 
-        job = self.expect(function)
+        job = self.expect(function, is_held=True)
         future.add_done_callback(ended)
 
     def note_process(self, process: object, function: object) -> None:
-        if (code := Job(function).code) and self._user_code.helper_path(code.co_filename):
+        if (code := _code_of(function)) and self._user_code.helper_path(code.co_filename):
             # The process itself refuses to tell once it is closed.
-            self.processes[process] = code.co_name, vars(process)["_popen"].poll
+            self._processes[process] = code.co_name, vars(process)["_popen"].poll
+
+    def forget_process(self, process: object) -> None:
+        self._processes.pop(process, None)
+
+    def note_held(self, frame: FrameType) -> None:
+        self.held.add((frame.f_code.co_filename, frame.f_lineno))
 
     def note_escape(self, exception: BaseException, *, is_held: bool) -> None:
         for leaf in leaves(exception):
@@ -163,7 +169,7 @@ class SideWork:
     @property
     def has_any(self) -> bool:
         """Most evals start nothing, and need no search."""
-        return bool(self.processes or self._escapes or self._coroutines)
+        return bool(self._processes or self._escapes or self._coroutines)
 
     def unheard(self) -> list[BaseException]:
         """What was raised beside the eval, and caught by nobody."""
@@ -171,7 +177,7 @@ class SideWork:
             "The process that ran {function} ended in an error, such as a failed assert. "
             "Check its exitcode, or have it send back its result."
         )
-        ended = [name for name, poll in self.processes.copy().values() if poll() == 1]
+        ended = [name for name, poll in self._processes.copy().values() if poll() == 1]
         return [
             *(one.exception for one in self._escapes.copy().values() if self._is_unheard(one)),
             *(RuntimeError(message.format(function=name)) for name in ended),
@@ -192,7 +198,7 @@ class SideWork:
 
     def never_joined(self) -> tuple[str, SourceLine] | None:
         """A function in a thread or a pool that has an assert still to run."""
-        codes = (code for job in self._jobs.copy() for code in self._codes(job))
+        codes = (code for job in self._jobs.copy() for code in job.codes())
         return next(self._asserts_not_held(codes), None)
 
     def _is_unheard(self, escape: _Escape) -> bool:
@@ -220,10 +226,13 @@ class SideWork:
                     yield code.co_name, SourceLine(file=self._user_code.helper_path(file), line=line)
 
     def _is_the_users(self, job: Job) -> bool:
-        return any(self._user_code.helper_path(code.co_filename) for code in self._codes(job))
+        return any(self._user_code.helper_path(code.co_filename) for code in job.codes())
 
-    def _codes(self, job: Job) -> list[CodeType]:
-        return [frame.f_code for frame in job.frames()] + ([job.code] if job.code else [])
+
+def _code_of(function: object) -> CodeType | None:
+    while isinstance(function, functools.partial):
+        function = function.func
+    return getattr(function, "__code__", None)
 
 
 def _is_unbegun(coroutine: "CoroutineType[Any, Any, Any]") -> bool:

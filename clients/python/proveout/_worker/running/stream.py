@@ -25,7 +25,6 @@ _FRAME_BYTES = 1024 * 1024
 # An attempt's check or partial reply. It may change until it is sent, and is sent as it is then.
 _Draft = tuple[int, Check | Reply]
 
-
 # A secret that a preview cut short is known by this much of either end.
 _ANCHOR = 20
 

@@ -1,57 +1,31 @@
 """Tells the user's frames from those of proveout and of libraries."""
 
-import gc
 import linecache
 import os
 import sys
-import threading
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from types import FrameType, TracebackType
 
-import proveout
-import proveout_common
-import proveout_protos
 from proveout._sdk.wire import wire_text
-from proveout._worker.patches.audit import is_installed
+from proveout._worker.patches.asserts import ASSERT_LINES
+from proveout._worker.patches.audit import STANDARD, is_installed, is_standard
+from proveout._worker.reuse.inputs import OURS
 from proveout_protos.model_pb2 import SourceLine
 
 _MOST_FRAMES = 30
-_OURS = tuple(package.__path__[0] + os.sep for package in (proveout, proveout_common, proveout_protos))
-_STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
-
-# The lines of the assert statements in each file that was compiled with marks.
-ASSERT_LINES: dict[str, set[int]] = {}
-
-_looking = threading.Lock()
 
 # A frame, and the line that it stood on.
 Position = tuple[FrameType, int]
 
 
 def is_ours(frame: FrameType) -> bool:
-    return frame.f_code.co_filename.startswith(_OURS)
+    return frame.f_code.co_filename.startswith(OURS)
 
 
 def is_foreign(frame: FrameType) -> bool:
     """Whether it belongs to the user or to an installed library: neither to proveout nor to Python."""
-    file = frame.f_code.co_filename
-    if file.startswith(_OURS):
-        return False
-    return is_installed(file) or not file.startswith((_STANDARD_LIBRARY, "<frozen "))
-
-
-def frame_of(thread: threading.Thread) -> FrameType | None:
-    """Where another thread stands."""
-    with _looking:
-        # On Python 3.11, a collection inside _current_frames can deadlock with a thread that starts or ends.
-        collecting = gc.isenabled()
-        gc.disable()
-        try:
-            return sys._current_frames().get(thread.ident or 0)
-        finally:
-            if collecting:
-                gc.enable()
+    return not (is_ours(frame) or is_standard(frame.f_code.co_filename))
 
 
 def stack_from(frame: FrameType | None) -> Iterator[Position]:
@@ -93,7 +67,7 @@ class UserCode:
             return self._paths[file]
         except KeyError:
             full = os.path.normpath(file)
-            inside = full.startswith(self._prefix) and not full.startswith((*_OURS, _STANDARD_LIBRARY))
+            inside = full.startswith(self._prefix) and not full.startswith((*OURS, STANDARD))
             path = full[len(self._prefix) :]
             self._paths[file] = wire_text(path) if inside and not is_installed(f"/{path}") else None
             return self._paths[file]

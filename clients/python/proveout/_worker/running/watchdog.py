@@ -7,13 +7,14 @@ import threading
 import time
 from collections.abc import Callable
 from types import CodeType, FrameType
-from typing import Any
 
 from proveout._sdk.wire import wire_text
-from proveout._worker.running.calls import CURRENT_CALL, Call, Interrupted
+from proveout._worker.patches.interrupts import Interrupted, interrupt_on_next_line
+from proveout._worker.reuse.callers import frame_of
+from proveout._worker.running.calls import CURRENT_CALL, Call
 from proveout._worker.running.lifetime import give_up
 from proveout._worker.running.stream import Stream
-from proveout._worker.running.user_code import Position, UserCode, frame_of, is_foreign, is_ours, stack_from
+from proveout._worker.running.user_code import Position, UserCode, is_foreign, is_ours, stack_from
 from proveout_common.text.i18n import N_
 from proveout_common.text.templates import new_warning
 from proveout_protos.model_pb2 import SourceLine
@@ -127,11 +128,8 @@ class Watchdog:
         if hold.interrupts == 1:
             hold.call.stood = stack
         if hold.interrupts > _GENTLE_INTERRUPTS:
-            # It swallows even BaseException. Raising again on the handler's first line gets out of its `try`.
-            for their_frame in theirs:
-                their_frame.f_trace = _raise_on_next_line
-            sys.settrace(lambda *_: None)
-            asyncio.get_running_loop().call_soon(sys.settrace, None)
+            # It swallows even BaseException.
+            interrupt_on_next_line(theirs)
         raise Interrupted
 
     def _warn_if_blocking(self, hold: _Hold, stack: list[Position]) -> None:
@@ -201,9 +199,3 @@ def _running_callback(frame: FrameType | None) -> tuple[asyncio.Handle | None, l
             return position[0].f_locals.get("self"), stack
         stack.append(position)
     return None, []
-
-
-def _raise_on_next_line(frame: FrameType, event: str, argument: object) -> Any:
-    if event == "line":
-        raise Interrupted
-    return _raise_on_next_line

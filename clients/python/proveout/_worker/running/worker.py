@@ -17,11 +17,12 @@ from proveout._sdk.wire import wire_text
 from proveout._worker.loading.discovery import discover
 from proveout._worker.loading.layout import put_on_path
 from proveout._worker.patches.containment import contain
+from proveout._worker.patches.interrupts import Interrupted
 from proveout._worker.reuse.reads import ReadTracker
 from proveout._worker.running.attempt import LiveAttempt
-from proveout._worker.running.calls import Call, Interrupted
+from proveout._worker.running.calls import Call
 from proveout._worker.running.failures import describe
-from proveout._worker.running.invocations import Invocations, Outcomes, cancelled
+from proveout._worker.running.invocations import Invocations, cancelled
 from proveout._worker.running.lifetime import end_on_sigterm, exit_now, give_up
 from proveout._worker.running.reporters import Reporters
 from proveout._worker.running.stream import Stream
@@ -73,7 +74,7 @@ class Worker:
         first_call = self._first_call
         assert first_call is not None
         self._stream.open(self._address, self._hello, self._sort, _end_process)
-        contain(self._loop, self._user_code)
+        contain(self._loop)
         put_on_path(self._root)
         # No loop runs yet, so a module may call asyncio.run as it is imported.
         asyncio.set_event_loop(self._loop)
@@ -100,7 +101,7 @@ class Worker:
             return Result(error=fault.error)
         except BaseException as exception:
             return Result(error=describe(exception, "load-failed", self._user_code))
-        invocations = Invocations(self._project, Outcomes(self._stream, self._user_code))
+        invocations = Invocations(self._project, self._stream, self._user_code)
         self._handlers = {
             "invoke": invocations.invoke,
             "run_agent": invocations.run_agent,
@@ -135,7 +136,7 @@ class Worker:
                 self._attempts[attempt.id] = attempt
                 orders.append(("start", message, attempt, None))
             if kind in _CALLS:
-                call = self._calls[message.call] = Call(message.call, kind, attempt)
+                call = self._calls[message.call] = Call(message.call, kind, attempt, self._user_code)
                 if kind == "describe" and self._first_call is not None:
                     self._first_call.put((call, message.describe))
                     self._first_call = None
