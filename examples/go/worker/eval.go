@@ -22,6 +22,6 @@ func acronym(ctx context.Context, t *attempt, row evalCase) error {
 	t.check(&pb.Check{Name: "the acronym", Score: proto.Float64(score), Expected: row.Acronym, Seen: turn.Reply.GetText()})
 
 	// The runner answers this one from the evidence.
-	t.check(&pb.Check{Name: "succeeded()", Query: &pb.Check_Evidence{Evidence: &pb.EvidenceQuery{Kind: "succeeded"}}})
+	t.check(&pb.Check{Name: "succeeded()", Query: &pb.Check_Evidence{Evidence: &pb.EvidenceQuery{Check: &pb.EvidenceQuery_Succeeded{Succeeded: &pb.NoArguments{}}}}})
 	return nil
 }

@@ -9,7 +9,9 @@ from hypothesis import strategies as st
 from proveout._sdk.reply import Event, from_proto, to_proto
 from proveout.expect import includes
 from proveout_common.text.truncation import gap_marker
-from proveout_protos.model_pb2 import Check, EvidenceQuery, Usage
+from proveout_protos.checks_pb2 import EvidenceQuery
+from proveout_protos.model_pb2 import Check, Evidence, Usage
+from proveout_runner.checks.queries import _CHECKS, may_take_long
 from tests.support.checks import Checker, asked, call, outcome, result, turn
 
 CUT = f"head{gap_marker(9)}tail"
@@ -281,28 +283,54 @@ def test_a_partial_record_never_gets_an_answer_that_the_whole_would_not(calls, d
 @pytest.mark.parametrize(
     ("kind", "arguments", "reason"),
     [
-        ("is_polite", "{}", "no check named 'is_polite'"),
-        ("called_tool", "{", "cannot be answered"),
-        ("called_tool", "[]", "not a JSON object"),
-        ("called_tool", "{}", "name is missing"),
-        ("called_tool", '{"name": 3}', "must be a pattern, or text"),
-        ("not_called_tool", '{"name": "x", "inptu": {}}', "no argument 'inptu'"),
-        ("called_tool", '{"name": "x", "status": "ok"}', "must be one of"),
-        ("not_called_tool", '{"name": {"proveout:pattern": "("}}', "not a valid regular expression"),
-        ("max_cost", '{"limit": NaN}', "must be a number"),
-        ("max_tokens", '{"limit": 1.5}', "whole number"),
-        ("not_event", '{"type": "tool"}', "must be one of"),
-        ("tool_order", '{"names": []}', "not empty"),
-        ("output_matches", "{}", "either a schema or a pattern"),
-        ("output_matches", '{"schema": {"type": 5}}', "not a valid JSON Schema"),
-        ("output_equals", '{"value": ' + "[" * 10**5, "nested too deeply"),
+        ("called_tool", {"name": {"literal": "x"}, "input_json": "{"}, "cannot be answered"),
+        ("called_tool", {}, "name is missing"),
+        ("called_tool", {"name": {"literal": ""}}, "must be a pattern, or text"),
+        ("called_tool", {"name": {"literal": "x"}, "status": "ok"}, "must be one of"),
+        ("not_called_tool", {"name": {"pattern": "("}}, "not a valid regular expression"),
+        ("max_cost", {"limit": float("nan")}, "must be a number"),
+        ("max_tokens", {}, "limit is missing"),
+        ("max_tool_calls", {}, "limit is missing"),
+        ("not_event", {"type": "tool"}, "must be one of"),
+        ("loaded_skill", {}, "name is missing"),
+        ("tool_order", {"names": []}, "not empty"),
+        ("event_order", {"types": []}, "not empty"),
+        ("output_matches", {}, "either a schema or a pattern"),
+        ("output_matches", {"schema_json": '{"type": 5}'}, "not a valid JSON Schema"),
+        ("output_equals", {}, "value is missing"),
+        ("output_equals", {"value_json": "[" * 10**5}, "nested too deeply"),
     ],
-    ids=lambda value: value[:30],
+    ids=lambda value: str(value)[:30],
 )
 def test_a_bad_query_from_another_worker_is_unavailable(kind, arguments, reason):
-    query = Check(evidence=EvidenceQuery(kind=kind, arguments_json=arguments), score=1)
+    query = Check(evidence=EvidenceQuery(**{kind: arguments}), score=1)
     check = asked(lambda t: t.book.add(query), *copies(WORK))
     assert outcome(check) == "unavailable" and reason in check.seen
+
+
+def test_every_check_of_the_proto_has_a_method_in_the_sdk_and_an_answer_in_the_runner():
+    kinds = {field.name for field in EvidenceQuery.DESCRIPTOR.oneofs_by_name["check"].fields}
+    assert kinds == set(_CHECKS) and kinds <= set(dir(Checker))
+
+
+def test_a_limit_beyond_what_the_wire_holds_is_no_limit():
+    assert outcome(asked(lambda t: t.max_tokens(10**30), *copies(WORK))) == "passed"
+
+
+@pytest.mark.parametrize(
+    ("make", "is_slow"),
+    [
+        (lambda t: t.called_tool("a", input={"b": "c"}, count=1), False),
+        (lambda t: t.event_order("message", "error"), False),
+        (lambda t: t.called_tool(re.compile("a")), True),
+        (lambda t: t.called_tool("a", input={"b": [re.compile("c")]}), True),
+        (lambda t: t.tool_order("a", re.compile("b")), True),
+        (lambda t: t.output_matches({"type": "object"}), True),
+    ],
+)
+def test_a_check_with_a_pattern_or_a_schema_is_known_to_take_long(make, is_slow):
+    make(checker := Checker())
+    assert may_take_long(Evidence(checks=checker.sent.values())) == is_slow
 
 
 json_values = st.recursive(
@@ -323,19 +351,20 @@ json_values = st.recursive(
 
 @given(json_values)
 def test_no_argument_breaks_the_runner(value):
+    encoded, text = json.dumps(value), str(value).encode("utf-8", "replace").decode()
     for kind, arguments in [
-        ("called_tool", {"name": value}),
-        ("called_tool", {"name": "Bash", "input": value}),
-        ("called_tool", {"name": "Bash", "count": value, "status": value}),
-        ("event_order", {"types": value}),
-        ("event", {"type": "message", "text": value}),
-        ("max_cost", {"limit": value}),
-        ("output_equals", {"value": value}),
-        ("output_matches", {"schema": value}),
-        ("output_matches", {"pattern": value}),
+        ("called_tool", {"name": {"pattern": text}}),
+        ("called_tool", {"name": {"literal": "Bash"}, "input_json": encoded}),
+        ("called_tool", {"name": {"literal": "Bash"}, "status": text}),
+        ("event_order", {"types": [text]}),
+        ("event", {"type": "message", "text": {"literal": text}}),
+        ("max_cost", {"limit": value if isinstance(value, float) else None}),
+        ("output_equals", {"value_json": encoded}),
+        ("output_matches", {"schema_json": encoded}),
+        ("output_matches", {"pattern": text}),
     ]:
         checker = Checker()
-        checker.book.add(Check(evidence=EvidenceQuery(kind=kind, arguments_json=json.dumps(arguments))))
+        checker.book.add(Check(evidence=EvidenceQuery(**{kind: arguments})))
         assert checker.judged(turns=[WORK]).seen
 
 

@@ -5,7 +5,7 @@ from hypothesis import given, reject
 from hypothesis import strategies as st
 
 from proveout.expect import excludes, includes, matches
-from proveout_runner.checks import patterns
+from proveout_runner.checks import arguments
 from tests.support.checks import Checker, asked, call, checked, outcome, turn
 
 SLOW = "^(a|aa|aaa)+(?<!b)(a|aa)+$"
@@ -26,7 +26,7 @@ DOUBLING = {str(n): {"allOf": [{"$ref": f"#/$defs/{n + 1}"}] * 2} for n in range
     ],
 )
 def test_matching_that_would_not_end_is_unavailable(make, reply, monkeypatch):
-    monkeypatch.setattr(patterns, "SECONDS_A_CHECK", 0.3)
+    monkeypatch.setattr(arguments, "SECONDS_A_CHECK", 0.3)
     check = asked(make, reply)
     assert outcome(check) == "unavailable" and "simplify" in check.seen
 
@@ -127,7 +127,7 @@ def test_a_wildcard_may_stand_for_a_tools_name():
 
 
 def test_searching_a_long_text_again_and_again_does_not_earn_time_without_end(monkeypatch):
-    monkeypatch.setattr(patterns, "SECONDS_A_CHECK", 0.05)
+    monkeypatch.setattr(arguments, "SECONDS_A_CHECK", 0.05)
     schema = {"$ref": "#/$defs/0", "$defs": DOUBLING | {"60": {"pattern": "a"}}}
     check = asked(lambda t: t.output_matches(schema), turn(data="a" * 10**6))
     assert outcome(check) == "unavailable" and "simplify" in check.seen

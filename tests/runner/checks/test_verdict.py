@@ -5,7 +5,8 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from proveout._json.attempts import VERDICT_NAMES
-from proveout_protos.model_pb2 import Attempt, Check, Error, Evidence, EvidenceQuery, Judgement, JudgeQuery
+from proveout_protos.checks_pb2 import EvidenceQuery
+from proveout_protos.model_pb2 import Attempt, Check, Error, Evidence, Judgement, JudgeQuery
 from proveout_runner.checks.verdict import give_verdict
 from tests.support.checks import HERE, outcome
 
@@ -87,7 +88,7 @@ def test_the_failed_check_is_the_first_missed_gate_without_its_query():
 
 
 def test_after_an_error_what_was_never_judged_has_no_outcome():
-    queries = Check(judge=JUDGE, seen="'hi'"), Check(evidence=EvidenceQuery(kind="succeeded"))
+    queries = Check(judge=JUDGE, seen="'hi'"), Check(evidence=EvidenceQuery(succeeded={}))
     attempt, evidence = decide(PASS, MISSING, *queries, error=Error(code="timeout"))
     assert list(map(outcome, evidence.checks)) == ["passed", "unavailable", "unspecified", "unspecified"]
     assert attempt.error.code == "timeout" and not attempt.HasField("score")

@@ -15,9 +15,12 @@ from proveout_common.matching.previews import preview
 from proveout_common.matching.texts import refuse_match_all, source_of
 from proveout_common.matching.vocabulary import CALL_STATUSES, EVENT_TYPES, PATTERN_KEY
 from proveout_common.text.i18n import N_
-from proveout_protos.model_pb2 import Check, EvidenceQuery
+from proveout_protos.checks_pb2 import EvidenceQuery
+from proveout_protos.model_pb2 import Check
 
 Text: TypeAlias = str | re.Pattern[str]
+
+_LARGEST_COUNT = 2**64 - 1
 
 
 class EvidenceChecks:
@@ -150,21 +153,41 @@ class SandboxChecks:
 def _add_query(
     book: CheckBook, kind: str, arguments: dict[str, object], scope: Mapping[str, int]
 ) -> CheckHandle:
+    """`kind` is a field of EvidenceQuery, and `arguments` are its message's fields, less any "_json"."""
     shown = [
         f"{key}={preview(value, 80)}" if position or key == "count" else preview(value, 80)
         for position, (key, value) in enumerate(arguments.items())
     ]
-    query = EvidenceQuery(
-        kind=kind,
-        arguments_json=wire_text(json.dumps(arguments, default=_encode_pattern, ensure_ascii=False)),
-    )
+    query = EvidenceQuery()
+    message = getattr(query, kind)
+    message.SetInParent()
+    for name, value in arguments.items():
+        _set_argument(message, name, value)
     for field, number in scope.items():
         setattr(query, field, number)
     return book.add(Check(name=f"{kind}({', '.join(shown)})", evidence=query))
 
 
-def _encode_pattern(pattern: re.Pattern[str]) -> dict[str, str]:
-    return {PATTERN_KEY: source_of(pattern)}
+def _set_argument(message: Any, name: str, value: Any) -> None:
+    field = message.DESCRIPTOR.fields_by_name.get(name)
+    if field is None:
+        encoded = json.dumps(value, default=lambda one: {PATTERN_KEY: source_of(one)}, ensure_ascii=False)
+        setattr(message, f"{name}_json", wire_text(encoded))
+    elif field.message_type:
+        holder = getattr(message, name)
+        for one in value if isinstance(value, list) else [value]:
+            match = holder.add() if isinstance(value, list) else holder
+            setattr(match, "literal" if isinstance(one, str) else "pattern", _source(one))
+    elif isinstance(value, list):
+        getattr(message, name).extend(value)
+    elif isinstance(value, str | re.Pattern):
+        setattr(message, name, _source(value))
+    else:
+        setattr(message, name, min(value, _LARGEST_COUNT) if isinstance(value, int) else value)
+
+
+def _source(text: Text) -> str:
+    return wire_text(text if isinstance(text, str) else source_of(text))
 
 
 def _text(value: object, name: str) -> Text:

@@ -128,7 +128,7 @@ class Spending:
         if not (self._looked_up or attempt.HasField("cost")):
             return
         if self._budget is not None or any(
-            one.evidence.kind == "max_cost" for one in recorder.evidence.checks
+            one.evidence.HasField("max_cost") for one in recorder.evidence.checks
         ):
             recorder.cost_counts = True
         if self._looked_up:

@@ -12,7 +12,9 @@ from proveout_common.matching.vocabulary import canonical_tool
 from proveout_common.results.steps import steps_of
 from proveout_common.text.truncation import has_gap
 from proveout_protos.model_pb2 import Event
-from proveout_runner.checks.patterns import Pattern
+from proveout_runner.checks.arguments import (
+    Pattern,
+)
 from proveout_runner.checks.scope import Scope
 
 

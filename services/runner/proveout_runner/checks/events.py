@@ -7,40 +7,54 @@ from proveout_common.matching.previews import excerpt, preview
 from proveout_common.matching.texts import is_named
 from proveout_common.matching.vocabulary import EVENT_TYPES
 from proveout_common.results.steps import steps_of
+from proveout_protos.checks_pb2 import (
+    CalledSubagent,
+    EventOrder,
+    HasEvent,
+    LoadedSkill,
+    NotEvent,
+    TextMatch,
+)
 from proveout_protos.model_pb2 import Event
-from proveout_runner.checks.arguments import Arguments
+from proveout_runner.checks.arguments import (
+    Pattern,
+    read_choice,
+    read_count,
+    read_text,
+    require_items,
+)
 from proveout_runner.checks.calls import Call, any_holds, mentions
 from proveout_runner.checks.counting import count_between, how_many, in_order, listing
-from proveout_runner.checks.patterns import Pattern
 from proveout_runner.checks.scope import Answer, Scope
 
 
-def event(scope: Scope, arguments: Arguments) -> Answer:
-    return _count_events(scope, arguments, arguments.choice("type", EVENT_TYPES), arguments.count())
+def event(scope: Scope, query: HasEvent) -> Answer:
+    return _count_events(scope, query.type, query.name, query.text, read_count(query))
 
 
-def not_event(scope: Scope, arguments: Arguments) -> Answer:
-    return _count_events(scope, arguments, arguments.choice("type", EVENT_TYPES), 0)
+def not_event(scope: Scope, query: NotEvent) -> Answer:
+    return _count_events(scope, query.type, query.name, query.text, 0)
 
 
-def called_subagent(scope: Scope, arguments: Arguments) -> Answer:
-    return _count_events(scope, arguments, "subagent.called", arguments.count())
+def called_subagent(scope: Scope, query: CalledSubagent) -> Answer:
+    return _count_events(scope, "subagent.called", query.name, TextMatch(), read_count(query))
 
 
-def loaded_skill(scope: Scope, arguments: Arguments) -> Answer:
-    arguments.text("name")
-    return _count_events(scope, arguments, "skill.loaded", None)
+def loaded_skill(scope: Scope, query: LoadedSkill) -> Answer:
+    read_text("name", query.name, scope.allowance)
+    return _count_events(scope, "skill.loaded", query.name, TextMatch(), None)
 
 
-def event_order(scope: Scope, arguments: Arguments) -> Answer:
-    wanted = arguments.texts("types")
+def event_order(scope: Scope, query: EventOrder) -> Answer:
+    wanted = list(query.types)
+    require_items("types", wanted)
     if any(step not in EVENT_TYPES for step in wanted):
         raise ValueError(f"each type must be one of {', '.join(EVENT_TYPES)}")
     types = [each.type for each in _events(scope)]
     finding = in_order(
         types, wanted, is_named, seen=listing(types, "event", most=20), missing=scope.missing_events()
     )
-    return f"the events {', then '.join(map(str, wanted))}", finding
+    return f"the events {', then '.join(wanted)}", finding
 
 
 def _events(scope: Scope) -> Iterator[Event]:
@@ -60,9 +74,10 @@ def _events(scope: Scope) -> Iterator[Event]:
             yield Event(type="message", role="assistant", text=turn.reply.text)
 
 
-def _count_events(scope: Scope, arguments: Arguments, type: str, count: int | None) -> Answer:
-    name = arguments.text("name") if "name" in arguments else None
-    text = arguments.text("text") if "text" in arguments else None
+def _count_events(scope: Scope, type: str, named: TextMatch, holding: TextMatch, count: int | None) -> Answer:
+    read_choice("type", type, EVENT_TYPES)
+    name = read_text("name", named, scope.allowance) if named.WhichOneof("form") else None
+    text = read_text("text", holding, scope.allowance) if holding.WhichOneof("form") else None
     noun = f"{type} event"
     events = [each for each in _events(scope) if each.type == type]
     fits = [_fits(each, name, text) for each in events]

@@ -5,8 +5,10 @@ from typing import Any
 
 from proveout_common.matching.equality import compare
 from proveout_common.matching.texts import normal_value
+from proveout_runner.checks.arguments import (
+    Pattern,
+)
 from proveout_runner.checks.calls import Call, mentions
-from proveout_runner.checks.patterns import Pattern
 
 
 def first_miss(call: Call, part: object) -> str:

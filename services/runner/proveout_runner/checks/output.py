@@ -12,30 +12,36 @@ from proveout_common.matching.previews import preview
 from proveout_common.matching.schemas import read_json, validate, validate_text, validator_class
 from proveout_common.matching.texts import find, normal
 from proveout_common.text.truncation import holds_gap
+from proveout_protos.checks_pb2 import (
+    OutputEquals,
+    OutputMatches,
+)
 from proveout_protos.model_pb2 import Reply
-from proveout_runner.checks.arguments import Arguments
-from proveout_runner.checks.patterns import Allowance, Pattern
+from proveout_runner.checks.arguments import (
+    Allowance,
+    Pattern,
+    read_value,
+)
 from proveout_runner.checks.scope import Answer, Scope, has_ended, never_ended
 
 
-def output_equals(scope: Scope, arguments: Arguments) -> Answer:
-    expected = arguments.value("value")
+def output_equals(scope: Scope, query: OutputEquals) -> Answer:
+    expected = read_value("value", query.value_json)
     return preview(expected), _of_last_reply(scope, lambda reply: _equals(reply, expected))
 
 
-def output_matches(scope: Scope, arguments: Arguments) -> Answer:
-    if ("schema" in arguments) == ("pattern" in arguments):
+def output_matches(scope: Scope, query: OutputMatches) -> Answer:
+    if not (query.schema_json or query.pattern):
         raise ValueError("it takes either a schema or a pattern")
-    if "pattern" in arguments:
-        given = arguments.text("pattern")
-        pattern = Pattern(given, arguments.allowance) if isinstance(given, str) else given
+    if query.pattern:
+        pattern = Pattern(normal(query.pattern), scope.allowance)
         return f"output that matches {pattern}", _of_last_reply(
             scope, lambda reply: find(_text(reply), pattern)
         )
-    schema = arguments.value("schema")
+    schema = read_value("schema", query.schema_json)
     if not isinstance(schema, dict):
         raise ValueError("the argument schema must be an object")
-    finding = _of_last_reply(scope, lambda reply: _fits(reply, schema, arguments.allowance))
+    finding = _of_last_reply(scope, lambda reply: _fits(reply, schema, scope.allowance))
     return f"output that fits {preview(schema)}", finding
 
 

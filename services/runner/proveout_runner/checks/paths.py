@@ -3,7 +3,9 @@
 from fnmatch import fnmatchcase
 
 from proveout_common.matching.texts import normal
-from proveout_runner.checks.patterns import Pattern
+from proveout_runner.checks.arguments import (
+    Pattern,
+)
 
 
 def is_at(path: str, wanted: str | Pattern) -> bool:

@@ -1,46 +1,58 @@
-"""Answers the checks on evidence."""
+"""Answers the checks on evidence, each by its function. checks.proto says what each one asks."""
 
 from collections.abc import Callable, Mapping
+from typing import Any
 
 from proveout_common.matching.findings import has_negation, unavailable, why_unfinished
-from proveout_common.matching.previews import excerpt, preview
+from proveout_common.matching.previews import excerpt
 from proveout_common.matching.vocabulary import PATTERN_KEY
 from proveout_common.text.i18n import rewritten
 from proveout_common.text.templates import set_text
-from proveout_protos.model_pb2 import TURN_STATUS_COMPLETED, Evidence, EvidenceQuery, Reply, Turn
+from proveout_protos.checks_pb2 import (
+    EvidenceQuery,
+    TextMatch,
+)
+from proveout_protos.model_pb2 import TURN_STATUS_COMPLETED, Evidence, Reply, Turn
 from proveout_runner.checks import events, output, sandbox, tools, turns
-from proveout_runner.checks.arguments import Arguments
+from proveout_runner.checks.arguments import (
+    Allowance,
+)
 from proveout_runner.checks.scope import Answer, Scope
+from proveout_runner.model.faults import has_unknown_fields
 
-# Each kind of query, with the arguments that it takes.
-_KINDS: dict[str, tuple[Callable[[Scope, Arguments], Answer], tuple[str, ...]]] = {
-    "succeeded": (turns.succeeded, ()),
-    "parked": (turns.parked, ()),
-    "message_includes": (turns.message_includes, ("text",)),
-    "max_tokens": (turns.max_tokens, ("limit",)),
-    "max_cost": (turns.max_cost, ("limit",)),
-    "called_tool": (tools.called_tool, ("name", "input", "status", "count")),
-    "not_called_tool": (tools.not_called_tool, ("name", "input", "status")),
-    "tool_order": (tools.tool_order, ("names",)),
-    "used_no_tools": (tools.used_no_tools, ()),
-    "max_tool_calls": (tools.max_tool_calls, ("limit",)),
-    "no_failed_actions": (tools.no_failed_actions, ()),
-    "called_subagent": (events.called_subagent, ("name", "count")),
-    "loaded_skill": (events.loaded_skill, ("name",)),
-    "event": (events.event, ("type", "name", "text", "count")),
-    "not_event": (events.not_event, ("type", "name", "text")),
-    "event_order": (events.event_order, ("types",)),
-    "output_equals": (output.output_equals, ("value",)),
-    "output_matches": (output.output_matches, ("schema", "pattern")),
-    "file_changed": (sandbox.file_changed, ("path",)),
-    "file_deleted": (sandbox.file_deleted, ("path",)),
-    "not_in_diff": (sandbox.not_in_diff, ("text",)),
-    "no_failed_commands": (sandbox.no_failed_commands, ()),
+# For each field of EvidenceQuery's `check`, the function that answers it. It takes that field's message.
+_CHECKS: dict[str, Callable[[Scope, Any], Answer]] = {
+    "succeeded": turns.succeeded,
+    "parked": turns.parked,
+    "message_includes": turns.message_includes,
+    "max_tokens": turns.max_tokens,
+    "max_cost": turns.max_cost,
+    "called_tool": tools.called_tool,
+    "not_called_tool": tools.not_called_tool,
+    "tool_order": tools.tool_order,
+    "used_no_tools": tools.used_no_tools,
+    "max_tool_calls": tools.max_tool_calls,
+    "no_failed_actions": tools.no_failed_actions,
+    "called_subagent": events.called_subagent,
+    "loaded_skill": events.loaded_skill,
+    "event": events.event,
+    "not_event": events.not_event,
+    "event_order": events.event_order,
+    "output_equals": output.output_equals,
+    "output_matches": output.output_matches,
+    "file_changed": sandbox.file_changed,
+    "file_deleted": sandbox.file_deleted,
+    "not_in_diff": sandbox.not_in_diff,
+    "no_failed_commands": sandbox.no_failed_commands,
 }
-# These pass on what did not happen.
+# These pass on what did not happen, which a turn that was cut off cannot show.
 _ON_ABSENCE = frozenset(
     {"not_called_tool", "used_no_tools", "max_tool_calls", "no_failed_actions"}
     | {"not_event", "not_in_diff", "no_failed_commands"}
+)
+_NOT_UNDERSTOOD = (
+    "its EvidenceQuery names no check, or has a field that this runner does not know. "
+    "Set one field of `check` in it, as this runner's checks.proto has them"
 )
 
 
@@ -48,8 +60,13 @@ def answer_queries(evidence: Evidence, blobs: Mapping[str, bytes]) -> None:
     """Scores each check on evidence, or says in it why it is unavailable. Turns must be priced already."""
     for check in evidence.checks:
         if check.HasField("evidence"):
-            expected, (score, seen) = _answer(check.evidence, evidence, blobs)
-            check.name = check.name or check.evidence.kind
+            kind = check.evidence.WhichOneof("check")
+            if kind and not has_unknown_fields(check.evidence):
+                expected, (score, seen) = _answer(kind, check.evidence, evidence, blobs)
+            else:
+                # The worker is at fault, and not the evidence, so the check may not be passed over.
+                expected, (score, seen), check.optional = "", unavailable(_NOT_UNDERSTOOD), False
+            check.name = check.name or kind or "?"
             check.expected = _storable(expected + _where(check.evidence) if expected else check.name)
             set_text(check, "seen", rewritten(seen, _storable))
             if score is None:
@@ -60,25 +77,32 @@ def answer_queries(evidence: Evidence, blobs: Mapping[str, bytes]) -> None:
 
 def may_take_long(evidence: Evidence) -> bool:
     """Whether answering runs a user's pattern or schema, or reads the diff, and so belongs in a thread."""
-    return any(
-        check.evidence.kind in ("output_matches", "not_in_diff")
-        or PATTERN_KEY in check.evidence.arguments_json
-        for check in evidence.checks
-        if check.HasField("evidence")
-    )
+    return any(_is_slow(check.evidence) for check in evidence.checks if check.HasField("evidence"))
 
 
-def _answer(query: EvidenceQuery, evidence: Evidence, blobs: Mapping[str, bytes]) -> Answer:
-    if query.kind not in _KINDS:
-        return "", unavailable(f"this version of proveout has no check named {preview(query.kind)}")
-    answer, allowed = _KINDS[query.kind]
+def _is_slow(query: EvidenceQuery) -> bool:
+    if (kind := query.WhichOneof("check")) is None:
+        return False
+    values = (value for _, value in getattr(query, kind).ListFields())
+    return kind in ("output_matches", "not_in_diff") or any(map(_holds_pattern, values))
+
+
+def _holds_pattern(argument: Any) -> bool:
+    if isinstance(argument, TextMatch):
+        return argument.HasField("pattern")
+    if isinstance(argument, str):
+        return PATTERN_KEY in argument
+    return not isinstance(argument, int | float) and any(map(_holds_pattern, argument))
+
+
+def _answer(kind: str, query: EvidenceQuery, evidence: Evidence, blobs: Mapping[str, bytes]) -> Answer:
     in_scope = [turn for turn in evidence.turns if _is_in_scope(turn, query)]
     if not in_scope:
         return "", unavailable(f"there is no turn to check{_where(query)}: nothing was sent to the agent")
+    scope, arguments = Scope(evidence, blobs, in_scope, Allowance()), getattr(query, kind)
     try:
-        arguments = Arguments(query.arguments_json, allowed)
-        expected, finding = answer(Scope(evidence, blobs, in_scope), arguments)
-        if finding.score and (doubt := _doubt(query.kind, arguments, in_scope)):
+        expected, finding = _CHECKS[kind](scope, arguments)
+        if finding.score and (doubt := _doubt(kind, arguments, scope)):
             return expected, unavailable(doubt)
         return expected, finding
     except TimeoutError:
@@ -89,17 +113,17 @@ def _answer(query: EvidenceQuery, evidence: Evidence, blobs: Mapping[str, bytes]
         return "", unavailable(f"it cannot be answered: {error}")
 
 
-def _doubt(kind: str, arguments: Arguments, turns: list[Turn]) -> str:
+def _doubt(kind: str, arguments: Any, scope: Scope) -> str:
     """Why a pass does not stand: it rests on what an unfinished turn lacks."""
     is_on_output = kind in ("output_equals", "output_matches")
-    doubt = next(filter(None, map(why_unfinished, turns[-1:] if is_on_output else turns)), "")
-    if not doubt or kind in _ON_ABSENCE or "count" in arguments:
+    doubt = next(filter(None, map(why_unfinished, scope.turns[-1:] if is_on_output else scope.turns)), "")
+    if not doubt or kind in _ON_ABSENCE or (hasattr(arguments, "count") and arguments.HasField("count")):
         return doubt
     if not is_on_output:
         return ""
-    empty = Scope(Evidence(), {}, [Turn(reply=Reply(status=TURN_STATUS_COMPLETED))])
-    passes_on_nothing = _KINDS[kind][0](empty, arguments)[1].score
-    looks_past = "pattern" in arguments and has_negation(str(arguments.text("pattern")))
+    empty = Scope(Evidence(), {}, [Turn(reply=Reply(status=TURN_STATUS_COMPLETED))], scope.allowance)
+    passes_on_nothing = _CHECKS[kind](empty, arguments)[1].score
+    looks_past = kind == "output_matches" and has_negation(arguments.pattern)
     return doubt if passes_on_nothing or looks_past else ""
 
 

@@ -6,6 +6,11 @@ from collections.abc import Iterator
 from proveout_common.matching.findings import Finding, failed, passed, unavailable
 from proveout_common.matching.previews import around, excerpt, preview
 from proveout_common.matching.texts import normal, position_of
+from proveout_protos.checks_pb2 import (
+    NoArguments,
+    PathQuery,
+    TextQuery,
+)
 from proveout_protos.model_pb2 import (
     CHANGE_KIND_ADDED,
     CHANGE_KIND_DELETED,
@@ -13,36 +18,38 @@ from proveout_protos.model_pb2 import (
     Command,
     FileChange,
 )
-from proveout_runner.checks.arguments import Arguments
+from proveout_runner.checks.arguments import (
+    Pattern,
+    read_text,
+)
 from proveout_runner.checks.calls import calls_in, how_to_say
 from proveout_runner.checks.counting import count_between, listing
 from proveout_runner.checks.paths import is_at, may_lie_in
-from proveout_runner.checks.patterns import Pattern
 from proveout_runner.checks.scope import Answer, Scope, has_ended, never_ended
 from proveout_runner.evidence.patch import additions
 
 _CHANGES = {CHANGE_KIND_ADDED: "added", CHANGE_KIND_MODIFIED: "modified", CHANGE_KIND_DELETED: "deleted"}
 
 
-def file_changed(scope: Scope, arguments: Arguments) -> Answer:
-    path = arguments.text("path")
+def file_changed(scope: Scope, query: PathQuery) -> Answer:
+    path = read_text("path", query.path, scope.allowance)
     return f"the agent adds or modifies {path}", _missing_diff(scope) or _find_file(
         scope, path, deleted=False
     )
 
 
-def file_deleted(scope: Scope, arguments: Arguments) -> Answer:
-    path = arguments.text("path")
+def file_deleted(scope: Scope, query: PathQuery) -> Answer:
+    path = read_text("path", query.path, scope.allowance)
     return f"the agent deletes {path}", _missing_diff(scope) or _find_file(scope, path, deleted=True)
 
 
-def not_in_diff(scope: Scope, arguments: Arguments) -> Answer:
-    unwanted = arguments.text("text")
+def not_in_diff(scope: Scope, query: TextQuery) -> Answer:
+    unwanted = read_text("text", query.text, scope.allowance)
     expected = f"no added line or changed path includes {preview(unwanted)}"
     return expected, _missing_diff(scope) or _search_diff(scope, unwanted)
 
 
-def no_failed_commands(scope: Scope, arguments: Arguments) -> Answer:
+def no_failed_commands(scope: Scope, query: NoArguments) -> Answer:
     indexes = {turn.index for turn in scope.turns}
     commands = [each for each in scope.evidence.commands if each.HasField("turn") and each.turn in indexes]
     calls = [call for call in calls_in(scope) if call.canonical == "shell"]

@@ -6,6 +6,9 @@ from typing import TypeAlias
 
 from proveout_common.matching.findings import Finding
 from proveout_protos.model_pb2 import TURN_STATUS_UNSPECIFIED, Event, Evidence, Turn
+from proveout_runner.checks.arguments import (
+    Allowance,
+)
 
 # What a check expected, in words, and what it found.
 Answer: TypeAlias = tuple[str, Finding]
@@ -17,6 +20,7 @@ class Scope:
     blobs: Mapping[str, bytes]
     # In order, and never empty.
     turns: list[Turn]
+    allowance: Allowance
 
     def events(self) -> Iterator[Event]:
         for turn in self.turns:

@@ -3,7 +3,17 @@
 from proveout_common.matching.previews import counted, excerpt, preview
 from proveout_common.matching.vocabulary import CALL_STATUSES
 from proveout_common.text.i18n import N_
-from proveout_runner.checks.arguments import Arguments
+from proveout_protos.checks_pb2 import CalledTool, CountLimit, NoArguments, NotCalledTool, ToolOrder
+from proveout_runner.checks.arguments import (
+    Pattern,
+    read_choice,
+    read_count,
+    read_text,
+    read_value,
+    require_items,
+    require_limit,
+    with_patterns,
+)
 from proveout_runner.checks.calls import (
     Call,
     all_hold,
@@ -14,34 +24,36 @@ from proveout_runner.checks.calls import (
 )
 from proveout_runner.checks.counting import count_between, how_many, in_order, listing
 from proveout_runner.checks.misses import first_miss
-from proveout_runner.checks.patterns import Pattern
 from proveout_runner.checks.scope import Answer, Scope
 
 
-def called_tool(scope: Scope, arguments: Arguments) -> Answer:
-    return _count_calls(scope, arguments, arguments.count())
+def called_tool(scope: Scope, query: CalledTool) -> Answer:
+    return _count_calls(scope, query, read_count(query))
 
 
-def not_called_tool(scope: Scope, arguments: Arguments) -> Answer:
-    return _count_calls(scope, arguments, 0)
+def not_called_tool(scope: Scope, query: NotCalledTool) -> Answer:
+    return _count_calls(scope, query, 0)
 
 
-def tool_order(scope: Scope, arguments: Arguments) -> Answer:
-    names, calls = arguments.texts("names"), calls_in(scope)
+def tool_order(scope: Scope, query: ToolOrder) -> Answer:
+    require_items("names", query.names)
+    names = [read_text("names", name, scope.allowance) for name in query.names]
+    calls = calls_in(scope)
     seen = listing(calls, "tool call", lambda call: excerpt(call.event.name, 0, 80), most=20)
     finding = in_order(calls, names, Call.is_named, seen=seen, missing=_missing_calls(scope))
     return f"calls of {', then '.join(map(str, names))}", finding
 
 
-def used_no_tools(scope: Scope, arguments: Arguments) -> Answer:
+def used_no_tools(scope: Scope, query: NoArguments) -> Answer:
     return _at_most(scope, 0)
 
 
-def max_tool_calls(scope: Scope, arguments: Arguments) -> Answer:
-    return _at_most(scope, arguments.whole_number("limit"))
+def max_tool_calls(scope: Scope, query: CountLimit) -> Answer:
+    require_limit(query)
+    return _at_most(scope, query.limit)
 
 
-def no_failed_actions(scope: Scope, arguments: Arguments) -> Answer:
+def no_failed_actions(scope: Scope, query: NoArguments) -> Answer:
     calls = calls_in(scope)
     failures = [str(call) for call in calls if call.status == "failed"]
     # A failed result counts even if its call was never reported.
@@ -80,21 +92,21 @@ def _at_most(scope: Scope, limit: int) -> Answer:
     return f"at most {counted(limit, 'tool call')}" if limit else "no tool call", finding
 
 
-def _count_calls(scope: Scope, arguments: Arguments, count: int | None) -> Answer:
-    name = arguments.text("name")
+def _count_calls(scope: Scope, query: CalledTool | NotCalledTool, count: int | None) -> Answer:
+    name = read_text("name", query.name, scope.allowance)
     calls = calls_in(scope)
     named = [call for call in calls if call.is_named(name)]
     fits: list[bool | None] = [True] * len(named)
     expected = f"{how_many(count, 'call')} of {name}"
     miss = ""
-    if "input" in arguments:
-        part = arguments.with_patterns("input")
+    if query.input_json:
+        part = with_patterns(read_value("input", query.input_json), scope.allowance)
         fits = [call.has_input(part) for call in named]
         expected += f" with input {preview(part)}"
         if named and fits[-1] is False and not any(fits) and (miss := first_miss(named[-1], part)):
             miss = f"in the last call, {miss}\n"
-    if "status" in arguments:
-        status = arguments.choice("status", CALL_STATUSES)
+    if query.status:
+        status = read_choice("status", query.status, CALL_STATUSES)
         fits = [all_hold(fit, call.has_status(status)) for fit, call in zip(fits, named, strict=True)]
         expected += f" that is {status}"
     fitting = [call for fit, call in zip(fits, named, strict=True) if fit]
@@ -108,5 +120,5 @@ def _count_calls(scope: Scope, arguments: Arguments, count: int | None) -> Answe
         else miss + listing(named or calls, "other call" if calls else "tool call"),
         missing=_missing_calls(scope, name),
         doubt=f"the input or the result is missing or truncated for {listing(doubtful, 'call')}"
-        + (how_to_say(scope) if "status" in arguments else ""),
+        + (how_to_say(scope) if query.status else ""),
     )

@@ -5,13 +5,22 @@ import math
 from proveout_common.matching.findings import Finding, failed, passed, unavailable
 from proveout_common.matching.previews import counted, preview
 from proveout_common.matching.texts import find
+from proveout_protos.checks_pb2 import (
+    CostLimit,
+    CountLimit,
+    NoArguments,
+    TextQuery,
+)
 from proveout_protos.model_pb2 import TURN_STATUS_FAILED, TURN_STATUS_WAITING, Turn
-from proveout_runner.checks.arguments import Arguments
+from proveout_runner.checks.arguments import (
+    read_text,
+    require_limit,
+)
 from proveout_runner.checks.counting import listing
 from proveout_runner.checks.scope import Answer, Scope, has_ended, never_ended
 
 
-def succeeded(scope: Scope, arguments: Arguments) -> Answer:
+def succeeded(scope: Scope, query: NoArguments) -> Answer:
     expected = "no turn fails, and none is left waiting for input"
     last_of_session = {turn.session: turn.index for turn in scope.turns}
     for turn in scope.turns:
@@ -23,15 +32,15 @@ def succeeded(scope: Scope, arguments: Arguments) -> Answer:
     return expected, _unended(scope) or passed(_ending(scope.turns[-1]))
 
 
-def parked(scope: Scope, arguments: Arguments) -> Answer:
+def parked(scope: Scope, query: NoArguments) -> Answer:
     expected, last = "the last turn waits for input", scope.turns[-1]
     if not has_ended(last):
         return expected, unavailable(never_ended(last))
     return expected, Finding(float(last.reply.status == TURN_STATUS_WAITING), _ending(last))
 
 
-def message_includes(scope: Scope, arguments: Arguments) -> Answer:
-    wanted = arguments.text("text")
+def message_includes(scope: Scope, query: TextQuery) -> Answer:
+    wanted = read_text("text", query.text, scope.allowance)
     expected = f"a message that includes {preview(wanted)}"
     messages = list(dict.fromkeys(text for turn in scope.turns for text in _messages(turn)))
     doubt = _unended(scope)
@@ -44,8 +53,9 @@ def message_includes(scope: Scope, arguments: Arguments) -> Answer:
     return expected, doubt or failed(listing(messages, "message", lambda text: preview(text, 120), most=4))
 
 
-def max_tokens(scope: Scope, arguments: Arguments) -> Answer:
-    limit = arguments.whole_number("limit")
+def max_tokens(scope: Scope, query: CountLimit) -> Answer:
+    require_limit(query)
+    limit = query.limit
     usages = [turn.reply.usage for turn in scope.turns]
     total = sum(usage.input + usage.cache_read + usage.cache_write + usage.output for usage in usages)
     unknown = [
@@ -63,8 +73,9 @@ def max_tokens(scope: Scope, arguments: Arguments) -> Answer:
     return f"at most {counted(limit, 'token')}", _within(total <= limit, counted(total, "token"), doubt)
 
 
-def max_cost(scope: Scope, arguments: Arguments) -> Answer:
-    limit = arguments.amount("limit")
+def max_cost(scope: Scope, query: CostLimit) -> Answer:
+    require_limit(query)
+    limit = query.limit
     known = [turn for turn in scope.turns if turn.reply.HasField("cost") and 0 <= turn.reply.cost < math.inf]
     total = sum(turn.reply.cost for turn in known)
     doubt = _unended(scope)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 import grpc
+from google.protobuf.message import Message
 
 from proveout_common.rpc.faults import Fault
 
@@ -28,3 +29,11 @@ def check_options(rules: Mapping[str, bool]) -> None:
     for rule, holds in rules.items():
         if not holds:
             raise bad_option(rule)
+
+
+def has_unknown_fields(message: Message) -> bool:
+    """Whether it was made from other protos than these, and so says something that would be overlooked."""
+    known = type(message)()
+    known.CopyFrom(message)
+    known.DiscardUnknownFields()
+    return known.ByteSize() != message.ByteSize()
