@@ -16,7 +16,7 @@ from proveout_protos.model_pb2 import (
     Judgement,
 )
 from proveout_runner.results.calibration import Graded, Labelled, Latest, assess
-from proveout_runner.stats.correction import beats_chance, corrected, share_of
+from proveout_runner.stats.estimates import beats_chance, corrected, share_of
 
 pytestmark = pytest.mark.slow
 

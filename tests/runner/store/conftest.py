@@ -3,8 +3,8 @@ import contextlib
 import pytest
 
 from proveout_common.rpc.places import store_place
-from proveout_runner.store.folder_store import FolderStore
-from proveout_runner.store.shared_store import SharedStore
+from proveout_runner.store.postgres import SharedStore
+from proveout_runner.store.sqlite import FolderStore
 from tests.support.store_servers import S3, NotInstalled, Postgres
 
 

@@ -14,13 +14,14 @@ from proveout_protos.runner_pb2 import CleanRequest, ListAttemptsRequest
 from proveout_runner.feedback import reducer
 from proveout_runner.model.scheduling import Budget, Claim, FreeSlot, Release, Spend, Spending, Ticket
 from proveout_runner.schedule import scheduler
-from proveout_runner.store import folder_store, leases, shared_store
+from proveout_runner.store import leases
 from proveout_runner.store.attempts import NewAttempt, insert_reuses, new_locator, read_attempt
 from proveout_runner.store.blobs import blob_digest
 from proveout_runner.store.bucket import BucketBlobs
 from proveout_runner.store.cleaning import clean
 from proveout_runner.store.database import Locks, Retrier
 from proveout_runner.store.leases import Account, LeaseHolder, Write
+from proveout_runner.store.postgres import STEPS as POSTGRES_STEPS
 from proveout_runner.store.runs import find_members
 from proveout_runner.store.schema import STEPS, migrate
 from proveout_runner.viewer.grid import Filter, read_grid
@@ -70,8 +71,8 @@ def test_reading_makes_no_store(results, open_store):
 
 def test_a_group_goes_on_from_what_it_spent_in_a_store_of_format_1(connect, monkeypatch):
     with monkeypatch.context() as first:
-        first.setattr(folder_store, "migrate", lambda database: migrate(database, STEPS[:1]))
-        first.setattr(shared_store, "STEPS", shared_store.STEPS[:1])
+        first.setattr("proveout_runner.store.sqlite.migrate", lambda database: migrate(database, STEPS[:1]))
+        first.setattr("proveout_runner.store.postgres.STEPS", POSTGRES_STEPS[:1])
         old = connect()
     old.execute("INSERT INTO spending VALUES ('g', 'x', 'old', 2.5)")
     assert old.execute("SELECT version FROM format") == [(1,)]

@@ -11,7 +11,7 @@ import pytest
 
 from proveout_common.rpc.faults import Fault
 from proveout_runner.store.blobs import blob_digest
-from proveout_runner.store.folder_store import FolderStore
+from proveout_runner.store.sqlite import FolderStore
 from tests.compatibility.release import STORES
 from tests.support.project import Finished, Project
 
@@ -206,7 +206,7 @@ def test_a_reader_that_cannot_write_sees_what_is_stored_later(project, store):
         "reader.py",
         """
         import pathlib, sqlite3
-        from proveout_runner.store.folder_store import FolderStore
+        from proveout_runner.store.sqlite import FolderStore
 
         store = FolderStore(pathlib.Path("view"))
         def count():

@@ -29,7 +29,7 @@ from proveout_runner.model.faults import bad_option, invalid, not_found
 from proveout_runner.model.regrading import DIVERGED, lost_its_verdict
 from proveout_runner.results.listing import list_attempts
 from proveout_runner.stats import estimates
-from proveout_runner.stats.correction import Share, beats_chance, corrected, share_of
+from proveout_runner.stats.estimates import Share, beats_chance, corrected, share_of
 from proveout_runner.stats.pairing import seeded_order
 from proveout_runner.store.attempts import read_attempt
 from proveout_runner.store.blobs import Blobs

@@ -16,10 +16,9 @@ from proveout_protos.runner_pb2 import CleanRequest, CleanResponse, VerifyStoreR
 from proveout_runner.store.blobs import Blobs, damaged, named_by, read_evidence
 from proveout_runner.store.cleaning import clean
 from proveout_runner.store.database import Database, Retrier, Row
-from proveout_runner.store.folder_store import FolderStore
 from proveout_runner.store.leases import LEASE_SECONDS
 from proveout_runner.store.schema import migrate
-from proveout_runner.store.sqlite import SqliteDatabase
+from proveout_runner.store.sqlite import FolderStore, SqliteDatabase
 
 _PAGE = 500
 _MOST_NAMED = 5
@@ -116,7 +115,7 @@ def _backend(place: StorePlace, lease_seconds: float) -> _Backend:
     if not all(map(importlib.util.find_spec, ("psycopg", "obstore"))):
         message = N_("A store on PostgreSQL needs an extra: run `pip install 'proveout[postgres]'`.")
         raise Fault("store-unsupported", message)
-    from proveout_runner.store.shared_store import SharedStore
+    from proveout_runner.store.postgres import SharedStore
 
     # A run that is kept waiting by a stalled one must still beat in time.
     return SharedStore(place, longest_stall=max(lease_seconds / 4, 0.5))

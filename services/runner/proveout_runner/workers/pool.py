@@ -145,8 +145,7 @@ class Pool:
 
 
 class Workers:
-    """One run's workers: a shared one, replaced if lost, and lone ones for attempts that may have killed
-    it."""
+    """One run's workers: a shared one, replaced if lost, and lone ones for attempts suspected of that."""
 
     def __init__(
         self,

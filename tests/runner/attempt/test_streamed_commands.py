@@ -13,10 +13,19 @@ from proveout_runner.attempt.workspace import OUTPUT_LIMIT, Workspace
 from proveout_runner.broker.sandbox import Sandbox
 from proveout_runner.broker.services import EmbeddedBroker
 from proveout_runner.evidence.masking import Masker
+from tests.support.brokers import broker_environ, running_broker
+from tests.support.bubblewrap import WITHOUT_ISOLATION
 
 
 def ignore(*_):
     pass
+
+
+@pytest.fixture(scope="module")
+async def broker(tmp_path_factory):
+    environ = broker_environ(tmp_path_factory.mktemp("broker"), **WITHOUT_ISOLATION)
+    async with running_broker(environ) as broker:
+        yield broker
 
 
 @pytest.fixture
