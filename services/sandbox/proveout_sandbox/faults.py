@@ -4,7 +4,7 @@ from grpc import StatusCode
 
 from proveout_common.rpc.faults import Fault
 from proveout_common.text.i18n import N_, sentences
-from proveout_common.text.templates import with_template
+from proveout_common.text.templates import with_template, with_templates
 from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT
 from proveout_protos.sandbox_pb2 import ProviderStatus
 
@@ -22,6 +22,15 @@ def bad_setting(message: str) -> Fault:
 def halting(code: str, message: str, *, retryable: bool = False) -> Fault:
     """A failure that every attempt with these settings would meet."""
     return Fault(code, message, scope=FAILURE_SCOPE_EXPERIMENT, retryable=retryable)
+
+
+class Unavailable(Fault):
+    """A provider cannot be used. `doctor` shows what was found and its remedy apart."""
+
+    def __init__(self, detail: str, remedy: str, *, retryable: bool = False) -> None:
+        message = sentences(detail, remedy)
+        super().__init__("provider-unavailable", message, scope=FAILURE_SCOPE_EXPERIMENT, retryable=retryable)
+        self.provider_status = with_templates(ProviderStatus, detail=detail, remedy=remedy)
 
 
 def create_failed(message: str, *, retryable: bool = True) -> Fault:
@@ -54,8 +63,8 @@ def guest_exited(status: int | None, stderr: str) -> Fault:
 
 def unusable(status: ProviderStatus, *, retryable: bool = False) -> Fault:
     """For a provider whose check found something missing."""
-    texts = (with_template(text, status.templates) for text in (status.detail, status.remedy))
-    return halting("provider-unavailable", sentences(*texts), retryable=retryable)
+    detail, remedy = (with_template(text, status.templates) for text in (status.detail, status.remedy))
+    return Unavailable(detail, remedy, retryable=retryable)
 
 
 def out_of_memory() -> Fault:

@@ -11,7 +11,7 @@ import reprlib
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, ParamSpec, TypeVar
 
-from proveout_common.text.i18n import N_
+from proveout_common.text.i18n import N_, sentences
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
@@ -33,8 +33,9 @@ def unknown_name(problem: str, name: object, known: Iterable[str]) -> str:
 
     names = list(known)
     if near := difflib.get_close_matches(str(name).lower(), names, n=1):
-        return f"{problem} Did you mean {near[0]!r}?"
-    return f"{problem} The choices are: {', '.join(names)}." if names else problem
+        return sentences(problem, N_("Did you mean {name}?").format(name=repr(near[0])))
+    choices = N_("The choices are: {names}.").format(names=", ".join(names))
+    return sentences(problem, choices) if names else problem
 
 
 def spellchecked(label: str) -> Callable[[Callable[_P, _T]], Callable[_P, _T]]:
@@ -64,7 +65,7 @@ def wrong(name: str, wanted: str, value: object) -> DeclarationError:
 
 def text(name: str, value: object) -> str:
     if not isinstance(value, str) or not value.strip():
-        raise wrong(name, "a string that is not empty", value)
+        raise wrong(name, N_("a string that is not empty"), value)
     if not _is_clean(value):
         raise wrong(name, "valid Unicode with no NUL", value)
     return value
@@ -75,7 +76,7 @@ def texts(name: str, value: object) -> tuple[str, ...]:
     if isinstance(value, str):
         return (text(name, value),)
     if not isinstance(value, Iterable) or isinstance(value, Mapping | bytes):
-        raise wrong(name, "a list of strings", value)
+        raise wrong(name, N_("a list of strings"), value)
     items = tuple(value)
     if not all(isinstance(item, str) and item.strip() and _is_clean(item) for item in items):
         raise wrong(name, "a list of strings that are not empty", value)
@@ -88,31 +89,31 @@ def path(name: str, value: object) -> str:
 
 def boolean(name: str, value: object) -> bool:
     if not isinstance(value, bool):
-        raise wrong(name, "true or false", value)
+        raise wrong(name, N_("true or false"), value)
     return value
 
 
 def count(name: str, value: object) -> int:
     if isinstance(value, bool) or not isinstance(value, int) or not 1 <= value <= LARGEST_COUNT:
-        raise wrong(name, f"a whole number from 1 to {LARGEST_COUNT:,}", value)
+        raise wrong(name, N_("a whole number from 1 to {most}").format(most=f"{LARGEST_COUNT:,}"), value)
     return value
 
 
 def positive(name: str, value: object) -> float:
     if not (number := _number(value)) > 0:
-        raise wrong(name, "a number above 0", value)
+        raise wrong(name, N_("a number above 0"), value)
     return number
 
 
 def amount(name: str, value: object) -> float:
     if not (number := _number(value)) >= 0:
-        raise wrong(name, "a number, 0 or more", value)
+        raise wrong(name, N_("a number, 0 or more"), value)
     return number
 
 
 def function(name: str, value: object) -> Any:
     if not callable(value):
-        raise wrong(name, "a function", value)
+        raise wrong(name, N_("a function"), value)
     return value
 
 

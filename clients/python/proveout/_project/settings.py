@@ -10,7 +10,7 @@ from proveout._project import arguments
 from proveout._project.arguments import JUDGE_KEYS, DeclarationError
 from proveout._project.text import DecodingError, decode, parse_toml, pasted_mistake
 from proveout_common.rpc.places import is_url
-from proveout_common.text.i18n import N_
+from proveout_common.text.i18n import N_, sentences
 from proveout_protos.runner_pb2 import ProjectSettings
 
 CONFIG_FILE = "proveout.toml"
@@ -150,12 +150,14 @@ def _checked(table: object, schema: Mapping[str, Any], keys: _Keys) -> dict[str,
 def _unknown_key(keys: _Keys, value: object, schema: Mapping[str, Any]) -> str:
     problem = N_("There is no setting {name}.").format(name=_dotted(keys))
     if keys[0] == "prices" and isinstance(value, dict):
-        return f'{problem} A model name with a dot needs quotes: [prices."{".".join(keys[1:])}"].'
+        advice = N_('A model name with a dot needs quotes: [prices."{model}"].')
+        return sentences(problem, advice.format(model=".".join(keys[1:])))
     if len(keys) > 1 and callable(_SCHEMA.get(keys[-1])):
-        return f"{problem} Move {keys[-1]} above the first [table] line."
+        return sentences(problem, N_("Move {key} above the first [table] line.").format(key=keys[-1]))
     for table, known in _SCHEMA.items():
         if isinstance(known, dict) and keys[-1] in known:
-            return f"{problem} Move {keys[-1]} under a line [{table}]."
+            advice = N_("Move {key} under a line [{table}].")
+            return sentences(problem, advice.format(key=keys[-1], table=table))
     return arguments.unknown_name(problem, keys[-1], schema)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from proveout._formats.cases.rows import LARGEST_FILE, MOST_CASES, NO_CASES, CasesError, Numbered, remember
 from proveout._project import arguments
 from proveout._project.text import IN_CODE_FENCE, DecodingError, decode, is_encoding
-from proveout_common.text.i18n import N_
+from proveout_common.text.i18n import N_, sentences
 
 _TABLES = (".csv", ".tsv")
 _SUFFIXES = (".jsonl", ".ndjson", ".json", *_TABLES, ".yaml", ".yml")
@@ -139,7 +139,7 @@ def _not_found(file: Path) -> str:
     problem = N_("There is no such file. A relative path starts at the project's root.")
     beside = os.listdir(file.parent) if file.parent.is_dir() else []
     near = difflib.get_close_matches(file.name, beside, n=1)
-    return f"{problem} Did you mean {near[0]!r}?" if near else problem
+    return sentences(problem, N_("Did you mean {name}?").format(name=repr(near[0]))) if near else problem
 
 
 def _parse(text: str, suffix: str, delimiter: str | None, columns: Sequence[str]) -> Iterable[Numbered]:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, TypeAlias
 
-from proveout_common.text.i18n import N_
+from proveout_common.text.i18n import N_, sentences
 
 _MOST_SHOWN = 30
 
@@ -36,7 +36,7 @@ class CasesError(ValueError):
         self.problem, self.line, self.file = problem, line, file
 
     def __str__(self) -> str:
-        return f"{self.file}:{self.line}: {self.problem}" if self.line else f"{self.file}: {self.problem}"
+        return (f"{self.file}:{self.line}: " if self.line else f"{self.file}: ") + self.problem
 
 
 def list_name(document: dict[str, Any], line: int) -> str:
@@ -91,9 +91,9 @@ def with_columns(problem: str, wanted: object, row: Mapping[str, Any]) -> str:
     listed = ", ".join(shown[:_MOST_SHOWN] + ["..."] * (len(shown) > _MOST_SHOWN)) or "[]"
     found = N_("The case's columns are {columns}.").format(columns=listed)
     if near := difflib.get_close_matches(str(wanted).lower(), list(map(str, row)), n=1):
-        return f"{problem} {found} Did you mean {near[0]!r}?"
+        return sentences(problem, found, N_("Did you mean {name}?").format(name=repr(near[0])))
     advice = N_("For a table with no header, give load_cases the names in columns=[...].")
-    return f"{problem} {found} {advice}"
+    return sentences(problem, found, advice)
 
 
 def explained(headline: str, error: BaseException | None, is_case: Callable[[object], object]) -> str:
@@ -109,5 +109,5 @@ def explained(headline: str, error: BaseException | None, is_case: Callable[[obj
     for name in re.findall(r"\w+", expression):
         row = frame.f_locals.get(name)
         if isinstance(row, Mapping) and error.args[0] not in list(row) and is_case(row):
-            return with_columns(f"{headline}.", error.args[0], row)
+            return with_columns(headline + ".", error.args[0], row)
     return headline

@@ -12,7 +12,7 @@ from typing import TypeAlias
 
 from proveout._formats.cases.rows import LARGEST_FILE, CasesError, Numbered
 from proveout_common.matching.previews import counted
-from proveout_common.text.i18n import N_
+from proveout_common.text.i18n import N_, sentences
 
 _DELIMITERS = ",;\t|"
 # How many rows the layout is worked out from.
@@ -216,8 +216,8 @@ def _ragged(cells: int, columns: int, line: int, header_line: int, *, is_first: 
         line=header_line, columns=counted(columns, "column"), cells=cells
     )
     if cells < columns:
-        return CasesError(f"{problem} Add the missing cells, or remove the row.", line)
+        return CasesError(sentences(problem, N_("Add the missing cells, or remove the row.")), line)
     advice = N_("Put quotes around a cell that holds the delimiter.")
     if is_first:
-        advice += f" If line {header_line} is a title above the header, remove it."
-    return CasesError(f"{problem} {advice}", line)
+        advice += " " + N_("If line {line} is a title above the header, remove it.").format(line=header_line)
+    return CasesError(sentences(problem, advice), line)

@@ -14,7 +14,7 @@ from proveout._formats.harbor.task import Healthcheck, Rewards, Task, TaskError,
 from proveout._project import arguments
 from proveout._project.arguments import DeclarationError
 from proveout._sdk.evaluation import Evaluation, Package, declare
-from proveout_common.text.i18n import N_
+from proveout_common.text.i18n import N_, joined
 from proveout_common.text.secrets import without_secrets
 
 if TYPE_CHECKING:
@@ -121,11 +121,11 @@ def _read_all(folders: Mapping[str, Path], pass_env: tuple[str, ...] | None) -> 
         named = list(problems)[:_MOST_NAMED]
         message = N_("{count} of {total} Harbor tasks cannot be run. Mend them, or pass exclude={names}.")
         lines = [message.format(count=len(problems), total=len(folders), names=named)]
-        raise DeclarationError("\n".join(lines + [f"{name}: {problems[name]}" for name in named]))
+        raise DeclarationError(joined("\n", lines + [f"{name}: " + problems[name] for name in named]))
     if asking := {name: task.withheld for name, task in tasks.items() if task.withheld}:
         lines = [f"{name}: {sorted(asking[name])}" for name in list(asking)[:_MOST_NAMED]]
         message = withheld_message(frozenset().union(*asking.values()))
-        raise DeclarationError("\n".join([message, *lines]), "pass_env")
+        raise DeclarationError(joined("\n", [message, *lines]), "pass_env")
     return tasks
 
 

@@ -28,7 +28,7 @@ def read_text(task: Path, file: Path) -> str:
     try:
         return decode(file.read_bytes()).replace("\r\n", "\n").replace("\r", "\n")
     except DecodingError as error:
-        raise TaskError(f"{name}:{error.line}: {error}") from None
+        raise TaskError(f"{name}:{error.line}: " + str(error)) from None
 
 
 def lacking(name: str) -> TaskError:

@@ -13,7 +13,7 @@ from docker.errors import APIError, DockerException
 from docker.transport import UnixHTTPAdapter
 
 from proveout_common.rpc.faults import Fault
-from proveout_common.text.i18n import N_, sentences
+from proveout_common.text.i18n import N_
 from proveout_sandbox import faults
 
 # An engine that starts fifty containers at once can take long over each.
@@ -109,9 +109,9 @@ class Engine:
         if not exists:
             remedy = N_("Choose one that `docker context ls` lists, or set DOCKER_HOST.")
             message = N_("There is no Docker context called {name}.")
-            raise Unreachable(message.format(name=repr(name)), remedy, retryable=False)
+            raise faults.Unavailable(message.format(name=repr(name)), remedy)
 
-    def _unreachable(self, error: BaseException) -> "Unreachable":
+    def _unreachable(self, error: BaseException) -> Fault:
         while cause := error.__cause__ or error.__context__:
             error = cause
         denied = isinstance(error, PermissionError)
@@ -120,21 +120,11 @@ class Engine:
         if context := self._context():
             engine = N_("The Docker engine of the context {context}").format(context=repr(context))
         reason = str(getattr(error, "strerror", None) or error).rstrip(".")
-        return Unreachable(
+        return faults.Unavailable(
             N_("{engine_words} cannot be reached: {reason}.").format(engine_words=engine, reason=reason),
             self.remedy(denied),
             retryable=not denied,
         )
-
-
-class Unreachable(Fault):
-    """The engine gave no answer."""
-
-    def __init__(self, detail: str, remedy: str, *, retryable: bool) -> None:
-        super().__init__("provider-unavailable", sentences(detail, remedy))
-        self.error = faults.halting(self.code, str(self), retryable=retryable).error
-        self.detail = detail
-        self.remedy = remedy
 
 
 def explanation(error: APIError) -> str:

@@ -35,7 +35,7 @@ from proveout_sandbox.network.policy import (
 from proveout_sandbox.provider import GuestStream, Listed, NewSandbox, Route
 from proveout_sandbox.providers.docker import names
 from proveout_sandbox.providers.docker.attachment import Attachment, attach
-from proveout_sandbox.providers.docker.engine import Engine, Unreachable, explanation
+from proveout_sandbox.providers.docker.engine import Engine, explanation
 from proveout_sandbox.providers.docker.images import Image, Images
 from proveout_sandbox.providers.docker.volumes import GUEST, GuestVolume, MountVolumes
 from proveout_sandbox.threads import in_daemon_thread, in_thread
@@ -127,8 +127,8 @@ class DockerProvider:
         except TimeoutError:
             message = N_("The Docker engine does not answer.")
             return with_templates(ProviderStatus, detail=message, remedy=N_("Restart the engine."))
-        except Unreachable as fault:
-            return with_templates(ProviderStatus, detail=fault.detail, remedy=fault.remedy)
+        except faults.Unavailable as fault:
+            return fault.provider_status
         except Fault as fault:
             return with_templates(
                 ProviderStatus, detail=str(fault), remedy=N_("Ask for access to the engine.")

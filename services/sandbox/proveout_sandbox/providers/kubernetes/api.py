@@ -21,6 +21,7 @@ from kubernetes.config.config_exception import ConfigException
 from proveout_common.rpc.backoff import backoff
 from proveout_common.rpc.faults import Fault
 from proveout_common.text.i18n import N_
+from proveout_sandbox.faults import Unavailable
 from proveout_sandbox.providers.kubernetes.settings import ClusterSettings, unavailable
 from proveout_sandbox.providers.kubernetes.status import Refusal, may_pass
 from proveout_sandbox.threads import in_thread
@@ -127,8 +128,8 @@ def find_credentials(environ: Mapping[str, str], settings: ClusterSettings) -> C
     except Exception as error:
         # A parser's message quotes the file, which holds keys.
         reason = str(error) if isinstance(error, ConfigException | OSError) else type(error).__name__
-        message = N_("No Kubernetes cluster is configured ({reason}). Set KUBECONFIG to its kubeconfig.")
-        raise unavailable(message.format(reason=reason)) from None
+        message = N_("No Kubernetes cluster is configured ({reason}).").format(reason=reason)
+        raise Unavailable(message, N_("Set KUBECONFIG to its kubeconfig.")) from None
 
 
 def _of_service_account(environ: Mapping[str, str], settings: ClusterSettings) -> Credentials:

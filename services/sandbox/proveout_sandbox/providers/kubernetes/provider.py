@@ -38,6 +38,8 @@ import time
 from collections.abc import Callable, Coroutine, Hashable
 from typing import Generic, TypeVar
 
+from proveout_common.text.templates import with_templates
+
 _Answer = TypeVar("_Answer")
 _GOOD_FOR = 60.0
 _LEAST_MEMORY = 16 * 1024 * 1024
@@ -128,14 +130,16 @@ class KubernetesProvider:
             version = (await api.call("GET", "/version"))["gitVersion"]
             lacking = await api.lacking_rights()
         except Fault as fault:
-            detail, _, remedy = str(fault).rpartition(". ")
-            return ProviderStatus(detail=f"{detail}." if detail else remedy, remedy=remedy if detail else "")
+            found = fault.classified if isinstance(fault, status.Refusal) else fault
+            if isinstance(found, faults.Unavailable):
+                return found.provider_status
+            return with_templates(ProviderStatus, detail=str(fault))
         detail = N_("Kubernetes {version} at {host}, in the namespace {namespace}.")
         detail = detail.format(version=version, host=api.host, namespace=api.namespace)
         if lacking:
             remedy = N_("Ask for these rights there: {rights}.").format(rights=", ".join(lacking))
-            return ProviderStatus(detail=detail, remedy=remedy)
-        return ProviderStatus(usable=True, isolates=True, detail=detail)
+            return with_templates(ProviderStatus, detail=detail, remedy=remedy)
+        return with_templates(ProviderStatus, usable=True, isolates=True, detail=detail)
 
     def mount_path(self, mount: Mount) -> str:
         return mount_path(mount)

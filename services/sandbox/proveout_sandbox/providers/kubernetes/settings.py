@@ -48,11 +48,11 @@ def read_settings(environ: Mapping[str, str]) -> ClusterSettings:
         return environ.get(f"PROVEOUT_KUBERNETES_{name}", "").strip()
 
     if not (guest_image := variable("GUEST_IMAGE")):
-        message = N_(
-            "Pod sandboxes are not set up. Build deploy/Dockerfile, push the image where the cluster "
-            "can pull it, and set PROVEOUT_KUBERNETES_GUEST_IMAGE to its name."
+        remedy = N_(
+            "Build deploy/Dockerfile, push the image where the cluster can pull it, "
+            "and set PROVEOUT_KUBERNETES_GUEST_IMAGE to its name."
         )
-        raise unavailable(message)
+        raise faults.Unavailable(N_("Pod sandboxes are not set up."), remedy)
     probe = variable("NETWORK_PROBE")
     host, _, port = probe.rpartition(":")
     if probe not in ("", "off") and not (host and port.isdecimal() and 0 < int(port) < 65536):
@@ -79,9 +79,8 @@ def _pod(text: str) -> dict[str, Any]:
     for name, value in given.items():
         parts = value.values() if name == "resources" and isinstance(value, dict) else ()
         if type(value) is not _POD_FIELDS.get(name) or not all(isinstance(part, dict) for part in parts):
-            message = N_(
-                "PROVEOUT_KUBERNETES_POD cannot hold that `{name}`. "
-                "It takes these, as a Pod has them: {known}."
+            raise faults.Unavailable(
+                N_("PROVEOUT_KUBERNETES_POD cannot hold that `{name}`.").format(name=name[:100]),
+                N_("It takes these, as a Pod has them: {known}.").format(known=", ".join(_POD_FIELDS)),
             )
-            raise unavailable(message.format(name=name[:100], known=", ".join(_POD_FIELDS)))
     return given

@@ -29,7 +29,7 @@ class Refusal(Fault):
     """An answer other than success, as the Fault that it is when nothing better is known."""
 
     def __init__(self, http_status: int, said: str, retry_after: float = 0) -> None:
-        fault = _classified(http_status, said, retry_after)
+        self.classified = fault = _classified(http_status, said, retry_after)
         super().__init__(fault.code, str(fault), status=fault.status)
         self.error.CopyFrom(fault.error)
         self.http_status = http_status
@@ -46,7 +46,9 @@ def may_pass(fault: Fault) -> bool:
 
 def _classified(status: int, said: str, retry_after: float) -> Fault:
     if status == 401:
-        return unavailable(N_("The cluster does not accept these credentials. Log in to it again."))
+        return faults.Unavailable(
+            N_("The cluster does not accept these credentials."), N_("Log in to it again.")
+        )
     # A new namespace gets its service account a moment later.
     is_early = status == 403 and "error looking up service account" in said
     if status in (408, 409, 410, 429) or status >= 500 or is_early:
