@@ -4,7 +4,7 @@ import contextlib
 import itertools
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
-from typing import Self
+from typing import Any, Self
 
 from proveout._sdk.check_arguments import amount, fraction, some_text
 from proveout._sdk.matchers import Matcher, is_number, plain, refuse_awaitable, scored
@@ -12,6 +12,7 @@ from proveout._sdk.wire import wire_text
 from proveout_common.matching.findings import reaches, threshold_of
 from proveout_common.matching.previews import excerpt, preview
 from proveout_common.text.i18n import N_
+from proveout_common.text.templates import with_templates
 from proveout_protos.model_pb2 import Check, SourceLine
 
 # In the context, so that tasks that run side by side each keep their own groups.
@@ -108,7 +109,7 @@ class CheckBook:
             raise TypeError(_not_a_matcher(matcher))
         (score, seen), threshold = matcher._judge(value)
         return self.add(
-            Check(
+            _check(
                 name=wire_text(matcher._name),
                 expected=wire_text(matcher._expected),
                 seen=wire_text(seen),
@@ -128,7 +129,7 @@ class CheckBook:
         if score and doubt:
             score, seen = None, doubt
         return self.add(
-            Check(name=name, expected="a score from 0 to 1", seen=seen, score=score, measurement=True)
+            _check(name=name, expected="a score from 0 to 1", seen=seen, score=score, measurement=True)
         )
 
     @contextlib.contextmanager
@@ -168,3 +169,8 @@ def _not_a_matcher(matcher: object) -> str:
         return N_("A function is not a matcher. Wrap it: satisfies(function), from proveout.expect.")
     message = N_("{given} is not a matcher. Use one from proveout.expect, such as equals(...).")
     return message.format(given=preview(matcher))
+
+
+def _check(**fields: Any) -> Check:
+    """What a check saw is translated only if it says why there is no score."""
+    return with_templates(Check, **fields) if fields["score"] is None else Check(**fields)

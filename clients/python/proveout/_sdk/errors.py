@@ -89,11 +89,13 @@ def exception_for(error: "Error") -> Exception:
     """What to raise for an error of the runner's. `carried_error` gets it back."""
     import errno
 
+    from proveout_common.text.templates import message_of
+
     exception: Exception
     if name := _OS_ERRORS.get(error.code):
         exception = OSError(getattr(errno, name), error.message)
     else:
-        exception = AttemptError(error.code, error.message)
+        exception = AttemptError(error.code, message_of(error))
     vars(exception)["_proveout_error"] = error
     return exception
 

@@ -120,7 +120,7 @@ def _agent(value: Any) -> FunctionAgent | BuiltinAgent:
         message = N_("A built-in agent has to be called: agent={name}(...).")
         raise DeclarationError(message.format(name=value.__name__), "agent")
     if not callable(value):
-        raise arguments.wrong("agent", "a function or an agent from proveout.agents", value)
+        raise arguments.wrong("agent", N_("a function or an agent from proveout.agents"), value)
     return function_agent(value)
 
 

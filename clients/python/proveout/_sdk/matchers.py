@@ -163,7 +163,8 @@ def scored(score: Any, seen: str) -> Finding:
     with contextlib.suppress(OverflowError):
         if float(score) >= 0 and reaches(1, float(score)):
             return Finding(min(float(score), 1.0), seen)
-    return unavailable(f"the score is {preview(score)}, but a score is a number from 0 to 1")
+    reason = N_("the score is {score}, but a score is a number from 0 to 1")
+    return unavailable(reason.format(score=preview(score)))
 
 
 def refuse_awaitable(value: object, subject: str) -> None:

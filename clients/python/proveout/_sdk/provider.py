@@ -97,7 +97,7 @@ def _network(name: str, value: object) -> tuple[bool, tuple[str, ...]]:
 
 def _workdir(name: str, value: object) -> str:
     if not (path := arguments.path(name, value)).startswith("/"):
-        raise arguments.wrong(name, "an absolute path", value)
+        raise arguments.wrong(name, N_("an absolute path"), value)
     return path
 
 

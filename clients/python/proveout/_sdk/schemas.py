@@ -17,7 +17,7 @@ from proveout_common.matching.findings import TRUNCATED, Finding, failed, passed
 from proveout_common.matching.previews import excerpt, preview
 from proveout_common.matching.schemas import read_json, validate, validate_text, validator_class
 from proveout_common.matching.texts import normal_value
-from proveout_common.text.i18n import N_
+from proveout_common.text.i18n import N_, sentences
 from proveout_common.text.truncation import holds_gap
 
 _SCALARS = {str: "string", bool: "boolean", int: "integer", float: "number", types.NoneType: "null"}
@@ -79,10 +79,9 @@ def json_schema(shape: object) -> dict[str, Any]:
         raise ValueError(N_("This is not a valid JSON Schema: {problem}.").format(problem=error)) from None
     schema: dict[str, Any] = json.loads(text)
     if schema and "$schema" not in schema and schema.keys().isdisjoint(_dialect(text).VALIDATORS):
-        raise ValueError(
-            f"{preview(schema)} has no keyword of JSON Schema, so every value would fit it. "
-            'Describe an object as {"type": "object", "properties": {...}, "required": [...]}.'
-        )
+        problem = N_("{schema} has no keyword of JSON Schema, so every value would fit it.")
+        advice = 'Describe an object as {"type": "object", "properties": {...}, "required": [...]}.'
+        raise ValueError(sentences(problem.format(schema=preview(schema)), advice))
     _dialect(text)
     return schema
 

@@ -49,6 +49,11 @@ def translated_message(holder: "Error | Diagnostic | Wait") -> str:
     return translated(message_of(holder))
 
 
+def translated_text(holder: Any, text: str) -> str:
+    """Any text of a proto that has `templates`, in the reader's language."""
+    return translated(with_template(text, holder.templates))
+
+
 def set_message(holder: Error | Diagnostic, message: str) -> None:
     set_text(holder, "message", message)
 

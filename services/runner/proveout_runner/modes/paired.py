@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Callable, Sequence
 
 from proveout_common.text.i18n import N_
+from proveout_common.text.templates import add_text
 from proveout_protos import model_pb2 as model
 from proveout_protos.runner_pb2 import (
     LeftOut,
@@ -93,7 +94,7 @@ class PairedMode(PlainMode):
                 message = N_("{b} is worse than {a}, beyond the regression margin.")
             else:
                 message = N_("The attempts that were graded do not settle whether {b} is worse than {a}.")
-            result.missed_gates.append(message.format(a=self._options.a, b=self._options.b))
+            add_text(result, "missed_gates", message.format(a=self._options.a, b=self._options.b))
         if ended_itself:
             result.exit_code = int(
                 result.completion != model.COMPLETION_COMPLETE or bool(result.missed_gates)

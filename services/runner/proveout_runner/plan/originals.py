@@ -10,7 +10,7 @@ from proveout_runner.model.regrading import DIVERGED
 from proveout_runner.model.target import JUDGE_READ, Target
 from proveout_runner.plan.acceptance import is_an_upgrade_or_a_limit
 from proveout_runner.plan.fingerprint import changed_parts
-from proveout_runner.plan.reuse import Limit, ReuseRule, Step, changes_in_words, step_after, upsetting_limits
+from proveout_runner.plan.reuse import Limit, ReuseRule, Step, first_changes, step_after, upsetting_limits
 from proveout_runner.store.attempts import NO_RUN, Stored
 
 _IMAGE = "experiment/image"
@@ -154,7 +154,7 @@ def _of_the_agent(parts: Mapping[str, str]) -> dict[str, str]:
 
 
 def _changed(names: Sequence[str]) -> str:
-    parts = changes_in_words(names).removesuffix(" changed")
+    parts = first_changes(names)
     reason = N_("The agent would not be the same: {parts} changed.").format(parts=parts)
     if all(map(is_an_upgrade_or_a_limit, names)):
         return N_("{reason_message} If that does not matter, see `proveout accept`.").format(

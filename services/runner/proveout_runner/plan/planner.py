@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from proveout_common.text.i18n import N_
+from proveout_common.text.templates import templates_of
 from proveout_protos.model_pb2 import VERDICT_ERRORED, VERDICT_FAILED, VERDICT_PASSED
 from proveout_protos.runner_pb2 import ExperimentPlan, Plan, PlannedAttempt, RunOptions
 from proveout_runner.model.scheduling import Workload
@@ -94,7 +96,7 @@ def plan_experiment(scope: Scope, rule: ReuseRule, options: RunOptions) -> Plann
         stored = history.get(eval_id, ())
         if not (stored or dry_run):
             planned.todo[eval_id] = list(numbers)
-            planned.reasons[forced or "new"] += scope.runs
+            planned.reasons[forced or N_("new")] += scope.runs
             continue
         deciding = {} if forced else rule.deciding(target, stored)
         found = {number: one for number, one in deciding.items() if rule.step(one) is Step.KEEP}
@@ -243,6 +245,7 @@ def _describe(planned: Planned) -> ExperimentPlan:
         reused=len(planned.reused),
         to_run=planned.to_run,
         reasons=planned.reasons,
+        templates=templates_of(*planned.reasons),
         forecast_cost=planned.cost,
         budget=scope.budget,
         regradable=planned.regradable,

@@ -18,11 +18,13 @@ outcome, good or bad, or it discards all that were drawn alike. fingerprint.py s
 """
 
 import enum
+import functools
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from proveout_common.results.owners import owner_of, reached_the_agent
-from proveout_common.results.reads import read_name
+from proveout_common.results.reads import change_names, read_name
+from proveout_common.text.i18n import N_
 from proveout_protos.model_pb2 import (
     OWNER_AGENT,
     OWNER_EVAL,
@@ -43,8 +45,8 @@ _SPOILS_THE_TURNS = (DIVERGED, "setup-lost", "disk-full", "out-of-descriptors")
 _NOT_WORTH_GRADING_AGAIN = ("timeout", "worker-crashed", "sandbox-out-of-memory")
 
 
-_REFUSED_REGRADE = "a regrade refused attempts of this eval"
-_LOST_SETUP = "the worker lacked the experiment's setup"
+_REFUSED_REGRADE = N_("a regrade refused attempts of this eval")
+_LOST_SETUP = N_("the worker lacked the experiment's setup")
 
 
 class Step(enum.Enum):
@@ -160,15 +162,15 @@ class ReuseRule:
         """Why an attempt is not reused: what is wrong with the stored one that comes closest."""
         same_number = [one for one in stored if one.number == number and one.run != NO_RUN]
         if not same_number:
-            return "new"
+            return N_("new")
         if (one := self.deciding(target, same_number).get(number)) is None:
             one = next((one for one in same_number if one.fingerprint == target.fingerprint), same_number[0])
             return self._why_stale(target, one)
         if self.is_redrawn(one):
             return "--rerun"
         if self.step(one) is Step.GRADE:
-            return "grading failed before"
-        return "errored before" if one.verdict == VERDICT_ERRORED else "skipped before"
+            return N_("grading failed before")
+        return N_("errored before") if one.verdict == VERDICT_ERRORED else N_("skipped before")
 
     def changes(self, target: Target, stored: Stored) -> list[str]:
         """The names of all that an attempt depended on, and that is no longer the same."""
@@ -189,14 +191,14 @@ class ReuseRule:
     def _why_stale(self, target: Target, stored: Stored) -> str:
         """Why the attempt was not made under today's conditions. Empty if it was."""
         if names := self.changes(target, stored):
-            return changes_in_words(names)
+            return _changed(tuple(names))
         for group in _groups_of(stored) if self._discarded else ():
             if group in self._discarded:
-                return group.reason or changes_in_words(self._discarded[group])
+                return group.reason or _changed(tuple(self._discarded[group]))
         if target.conditions.sandbox and is_unchecked_regrade(stored.attempt):
-            return "regraded without knowing all that the agent changed"
+            return N_("regraded without knowing all that the agent changed")
         if stored.verdict == VERDICT_ERRORED and stored.attempt.lacks_reads and not self._vouch(stored.run):
-            return "errored before"
+            return N_("errored before")
         return ""
 
     def _survey(self, stored: Stored, target: Target | None) -> None:
@@ -293,6 +295,13 @@ def files_to_check(target: Target, stored: Iterable[Stored]) -> Iterator[str]:
             yield from (path for path in one.reads if path != JUDGE_READ)
 
 
-def changes_in_words(names: Sequence[str]) -> str:
-    more = len(names) - _MOST_NAMED_PARTS
-    return ", ".join(names[:_MOST_NAMED_PARTS]) + (f" and {more} more" if more > 0 else "") + " changed"
+def first_changes(names: Sequence[str]) -> str:
+    """Names the first few, and counts the rest."""
+    first, more = change_names(names[:_MOST_NAMED_PARTS]), len(names) - _MOST_NAMED_PARTS
+    return N_("{parts} and {count} more").format(parts=first, count=more) if more > 0 else first
+
+
+# Thousands of attempts may have the same reason.
+@functools.lru_cache(maxsize=64)
+def _changed(names: tuple[str, ...]) -> str:
+    return N_("{parts} changed").format(parts=first_changes(names))

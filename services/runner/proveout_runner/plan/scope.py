@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from proveout_common.results.selection import selects
-from proveout_common.text.i18n import N_
+from proveout_common.text.i18n import N_, sentences
 from proveout_protos.model_pb2 import JudgeSettings
 from proveout_protos.runner_pb2 import ProjectSettings, RunOptions
 from proveout_protos.worker_pb2 import Catalog, EvalFunction, ExperimentSpec, SandboxSpec, Selection
@@ -42,9 +42,8 @@ def find_scopes(
     evals = select_evals(catalog, selection)
     if not evals and selection.tags:
         known = [tag for function in catalog.functions for tag in function.tags]
-        raise nothing_selected(
-            f"No selected eval has the tag {selection.tags[0]!r}.{_hint(selection.tags[0], known)}"
-        )
+        problem = N_("No selected eval has the tag {tag}.").format(tag=repr(selection.tags[0]))
+        raise nothing_selected(sentences(problem, _hint(selection.tags[0], known)))
     if not evals:
         problem = N_("There is no eval. Add a function with @evaluation to evals/, or run `proveout init`.")
         raise nothing_selected(problem)
@@ -63,14 +62,14 @@ def find_scopes(
 
 def select_experiments(catalog: Catalog, selection: Selection) -> list[ExperimentSpec]:
     known = [spec.id for spec in catalog.experiments]
-    _require_matches("experiment", selection.experiments, known, catalog.other_experiments)
+    _require_matches(N_("experiment"), selection.experiments, known, catalog.other_experiments)
     return [spec for spec in catalog.experiments if selects(selection.experiments, spec.id)]
 
 
 def select_evals(catalog: Catalog, selection: Selection) -> list[Eval]:
     evals = [one for function in catalog.functions for one in _evals_of(function)]
     if prefixes := list(selection.evals):
-        _require_matches("eval", prefixes, [one.id for one in evals], catalog.other_evals)
+        _require_matches(N_("eval"), prefixes, [one.id for one in evals], catalog.other_evals)
         evals = [one for one in evals if selects(prefixes, one.id)]
     if tags := set(selection.tags):
         evals = [one for one in evals if tags.intersection(one.function.tags)]
@@ -139,10 +138,11 @@ def _require_matches(kind: str, prefixes: Sequence[str], ids: Sequence[str], oth
             # At the depth that was typed, so that a slip in a folder's name finds the folder.
             depth = prefix.rstrip("/").count("/") + 1
             near = {"/".join(name.split("/")[:depth]) for name in (*ids[:20_000], *others)}
-            hint = _hint(prefix, near) or " `proveout list` shows what there is."
-            raise nothing_selected(f"No {kind} is called {prefix!r}, or lies under it.{hint}")
+            hint = _hint(prefix, near) or N_("`proveout list` shows what there is.")
+            problem = N_("No {kind_words} is called {prefix}, or lies under it.")
+            raise nothing_selected(sentences(problem.format(kind_words=kind, prefix=repr(prefix)), hint))
 
 
 def _hint(typed: str, known: Iterable[str]) -> str:
     nearest = difflib.get_close_matches(typed, sorted(known), n=1)
-    return f" Did you mean {nearest[0]!r}?" if nearest else ""
+    return N_("Did you mean {name}?").format(name=repr(nearest[0])) if nearest else ""

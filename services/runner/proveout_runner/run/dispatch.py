@@ -9,7 +9,7 @@ from typing import Any
 from proveout_common.results.owners import is_unknown
 from proveout_common.rpc.faults import Fault
 from proveout_common.text.i18n import N_
-from proveout_common.text.templates import new_warning
+from proveout_common.text.templates import message_of, new_warning
 from proveout_protos import model_pb2 as model
 from proveout_runner.attempt.context import RunContext
 from proveout_runner.attempt.opening import Spare
@@ -114,7 +114,7 @@ class Dispatch:
             m.Requeue: self._requeue,
             m.RunSetup: self._start_setup,
             m.RunTeardown: self._start_teardown,
-            m.Warn: lambda warn: feed.warn(new_warning(warn.code, key=warn.key, message=warn.message)),
+            m.Warn: lambda warn: feed.warn(new_warning(warn.code, warn.message, key=warn.key)),
         }
 
     async def run(self) -> None:
@@ -386,6 +386,6 @@ def _finished(ticket: Ticket, supervised: SupervisedAttempt, attempt: model.Atte
         error = attempt.error
         finished.error_code, finished.is_outcome = error.code, not is_unknown(attempt)
         finished.is_replay = bool(attempt.regraded_from)
-        finished.error_message = error.message
+        finished.error_message = message_of(error)
         finished.halt = _HALTS.get(error.failure_class.scope)
     return finished

@@ -8,7 +8,7 @@ import contextlib
 
 from proveout_common.rpc.faults import Fault
 from proveout_common.text.i18n import N_
-from proveout_common.text.templates import new_warning
+from proveout_common.text.templates import message_of, new_error, new_warning, set_message
 from proveout_protos import worker_pb2 as worker
 from proveout_protos.model_pb2 import Error
 from proveout_runner.attempt.deadline import tear_down
@@ -44,7 +44,7 @@ class Hooks:
                     link = self._workers.set_up_on[spec.id] = await self._workers.shared()
                     await self._invoke(link, spec.id, worker.USER_FUNCTION_EXPERIMENT_SETUP)
         except WorkerLost as lost:
-            return _setup_failed(Error(message=f"The worker {await self._workers.fate(lost.link)}"))
+            return _setup_failed(new_error("", "The worker " + await self._workers.fate(lost.link)))
         except Fault as fault:
             return _setup_failed(fault.error)
         return None
@@ -62,7 +62,9 @@ class Hooks:
         with self._feed.waiting(
             "teardown", N_("Running the teardown of {experiment}.").format(experiment=spec.id)
         ):
-            if warning := await tear_down(f"The teardown of {spec.id}", step):
+            if warning := await tear_down(
+                N_("The teardown of {experiment}").format(experiment=spec.id), step
+            ):
                 self._feed.warn(warning)
         await self._settle(spec.id)
 
@@ -90,7 +92,7 @@ class Hooks:
                     raise Fault("nothing-selected", "the experiment no longer exists.")
                 await self._tear_down(spec, link)
 
-        if warning := await tear_down(f"The teardown of {experiment}", step):
+        if warning := await tear_down(N_("The teardown of {experiment}").format(experiment=experiment), step):
             self._feed.warn(warning)
 
     async def _settle(self, experiment: str) -> None:
@@ -116,6 +118,7 @@ def _setup_failed(cause: Error) -> Error:
     error = Error()
     error.CopyFrom(cause)
     error.code, error.phase = "experiment-setup-failed", "experiment.setup"
-    error.message = N_("The experiment's setup failed: {cause_message}").format(cause_message=cause.message)
+    message = N_("The experiment's setup failed: {cause_message}")
+    set_message(error, message.format(cause_message=message_of(cause)))
     error.ClearField("failure_class")
     return error

@@ -142,7 +142,9 @@ def _image_for(agent: AgentSpec, prepared: _Readied) -> Image:
 
 
 async def _prepare(settings: SandboxSettings, broker: Broker, feed: Feed, dry_run: bool) -> _Readied:
-    what = settings.image or settings.dockerfile or f"{settings.provider} sandboxes"
+    what = (
+        settings.image or settings.dockerfile or N_("{provider} sandboxes").format(provider=settings.provider)
+    )
     try:
         with feed.waiting("image", N_("Preparing {what_words}.").format(what_words=what)):
             response = await broker.Prepare(PrepareRequest(settings=settings, dry_run=dry_run))

@@ -6,7 +6,7 @@ import time
 
 from proveout_common.rpc.faults import Fault
 from proveout_common.text.i18n import N_
-from proveout_common.text.templates import new_warning
+from proveout_common.text.templates import add_text, new_warning
 from proveout_protos import model_pb2 as model
 from proveout_protos.model_pb2 import Attempt, RunResult
 from proveout_protos.runner_pb2 import RunOptions
@@ -147,7 +147,7 @@ class Results:
         if not options.dry_run:
             for experiment, tally in self._tallies.items():
                 result.experiments.append(tally.summary(cut_short=experiment in state.cut_short))
-                result.missed_gates.extend(_missed_gates(result.experiments[-1], options))
+                add_text(result, "missed_gates", *_missed_gates(result.experiments[-1], options))
         result.exit_code = _exit_code(result)
         return result
 
@@ -170,10 +170,13 @@ def _completion(unstarted: int, interrupted: bool, error: model.Error | None) ->
 def _missed_gates(summary: model.ExperimentSummary, options: RunOptions) -> list[str]:
     missed = []
     if summary.never_passed and not options.allow_failures:
-        evals = "1 eval" if summary.never_passed == 1 else f"{summary.never_passed:,} evals"
+        evals = (N_("1 eval") if summary.never_passed == 1 else N_("{count} evals")).format(
+            count=f"{summary.never_passed:,}"
+        )
         problem = N_("{experiment}: {evals_words} never passed.")
         missed.append(problem.format(experiment=summary.id, evals_words=evals))
     if options.HasField("min_pass_rate"):
+        no_rate = N_("{experiment}: {why_words}, so there is no pass rate to meet {gate}.")
         wanted = f"--min-pass-rate {options.min_pass_rate:g}"
         if summary.has_refusals:
             message = N_(
@@ -181,11 +184,12 @@ def _missed_gates(summary: model.ExperimentSummary, options: RunOptions) -> list
             )
             missed.append(message.format(experiment=summary.id, wanted=wanted))
         elif not summary.HasField("pass_rate"):
-            why = "early exit cut sampling short" if summary.cut_short else "no attempt was judged"
-            problem = N_("{experiment}: {why_words}, so there is no pass rate to meet {gate}.")
-            missed.append(problem.format(experiment=summary.id, why_words=why, gate=wanted))
+            why = N_("early exit cut sampling short") if summary.cut_short else N_("no attempt was judged")
+            missed.append(no_rate.format(experiment=summary.id, why_words=why, gate=wanted))
         elif not (summary.passed or summary.failed):
-            missed.append(f"{summary.id}: no attempt was judged, so there is no pass rate to meet {wanted}.")
+            missed.append(
+                no_rate.format(experiment=summary.id, why_words=N_("no attempt was judged"), gate=wanted)
+            )
         elif summary.pass_rate < options.min_pass_rate - _ROUNDING < summary.pass_rate_at_best:
             message = N_(
                 "{experiment}: it is not known whether {wanted} is met. "

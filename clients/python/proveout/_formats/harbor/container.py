@@ -95,7 +95,7 @@ class Container:
 
 def last_output(result: CommandResult) -> str:
     output = (result.stderr.strip() or result.stdout.strip())[-_SHOWN_OUTPUT:]
-    return f" Its last output:\n{output}" if output else ""
+    return " " + N_("Its last output:\n{output}").format(output=output) if output else ""
 
 
 def _starting(entrypoint: list[str], workdir: str) -> str:

@@ -19,7 +19,8 @@ from proveout._worker.reuse.inputs import ProjectFiles
 from proveout._worker.reuse.reach import Codebase
 from proveout_common.results.selection import selects
 from proveout_common.rpc.faults import Fault
-from proveout_common.text.i18n import N_
+from proveout_common.text.i18n import N_, sentences
+from proveout_common.text.templates import message_of, set_message
 from proveout_protos.worker_pb2 import EvalFilter, Selection
 
 _LONGEST_KEY = 1000
@@ -108,7 +109,7 @@ def _keys(function: LoadedFunction, cases: Sequence[Case], files: ProjectFiles) 
             place = origin(cases[number])
             where = f"{place[0]}:{place[1]}" if place else f"case {number}"
             message = N_("The key function raised on {case}. {error}")
-            fault.error.message = wire_text(message.format(case=where, error=fault.error.message))
+            set_message(fault.error, message.format(case=wire_text(where), error=message_of(fault.error)))
             raise Fault.of(fault.error, fault.status) from None
         raise
     return list(numbers)
@@ -292,7 +293,7 @@ def _check_environment(loaded: LoadedExperiment, function: LoadedFunction) -> No
             experiment=loaded.id, name=repr(wanted), eval=function.id
         )
         advice = N_("Add it to the sandbox's environments, or leave the eval out with evals=.")
-        message = unknown_name(problem, wanted, known) if known else f"{problem} {advice}"
+        message = unknown_name(problem, wanted, known) if known else sentences(problem, advice)
         raise function.fault("environment-unknown", message)
 
 
@@ -321,5 +322,5 @@ def check_signature(
         kind=role, name=name, given=", ".join(given), taken=has
     )
     if role == "eval" and len(given) == 1 and len(signature.parameters) == 2:
-        message += " To give it rows, write @evaluation(cases=...)."
+        message = sentences(message, N_("To give it rows, write @evaluation(cases=...)."))
     raise DeclarationError(message, role)

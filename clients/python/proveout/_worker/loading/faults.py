@@ -13,7 +13,8 @@ from proveout._project.arguments import DeclarationError
 from proveout._sdk.wire import wire_text
 from proveout._worker.reuse.inputs import ProjectFiles
 from proveout_common.rpc.faults import Fault
-from proveout_common.text.i18n import N_
+from proveout_common.text.i18n import N_, Templated
+from proveout_common.text.templates import add_text
 
 
 def load_fault(code: str, message: str, file: str = "", line: int = 0) -> Fault:
@@ -56,7 +57,7 @@ def _explain(error: BaseException, files: ProjectFiles, file: str, line: int) ->
         shown = (f'File "{path}", line {at.lineno}, in {at.name}\n  {at.line}\n' for path, at in frames[-20:])
         fault.error.traceback = wire_text("".join(shown))
     while (cause := error.__cause__) and len(fault.error.causes) < 5:
-        fault.error.causes.append(wire_text(_exception_text(error := cause)))
+        add_text(fault.error, "causes", wire_text(_exception_text(error := cause)))
     return fault
 
 
@@ -85,11 +86,15 @@ def _with_nearest_export(text: str, module: str) -> str:
     wanted = problem.split("'")[1]
     known = getattr(sys.modules.get(module), "__all__", None) or dir(sys.modules.get(module))
     near = difflib.get_close_matches(wanted, known, n=1)
-    return f"{problem}. Did you mean {near[0]!r}?" if near else text
+    return f"{problem}. " + N_("Did you mean {name}?").format(name=repr(near[0])) if near else text
 
 
 def _exception_text(error: BaseException) -> str:
-    return "".join(traceback.format_exception_only(error)).strip()
+    text = "".join(traceback.format_exception_only(error)).strip()
+    if error.args and isinstance(own := error.args[0], Templated) and own in text:
+        before, _, after = text.partition(own)
+        return before + own + after
+    return text
 
 
 def _argument_line(files: ProjectFiles, file: str, line: int, error: DeclarationError) -> int:

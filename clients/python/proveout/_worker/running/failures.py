@@ -20,8 +20,8 @@ from proveout._worker.running.user_code import UserCode, stack_of_traceback
 from proveout_common.model_apis.bodies import dig
 from proveout_common.model_apis.rejections import Cause, classify
 from proveout_common.results.owners import SOME_SERVER_FAILED
-from proveout_common.text.i18n import N_
-from proveout_common.text.templates import new_error
+from proveout_common.text.i18n import N_, rewritten
+from proveout_common.text.templates import add_text, new_error
 from proveout_protos import model_pb2
 from proveout_protos.model_pb2 import Error, SourceLine
 
@@ -94,13 +94,10 @@ def describe(exception: BaseException, code: str, user_code: UserCode) -> Error:
             code = "eval-fatal" if isinstance(cause, EvalFatalError) else "experiment-fatal"
             message = text_of(cause) or headline(cause)
             break
-    return new_error(
-        wire_text(code),
-        shorten(message, _LONGEST_MESSAGE),
-        source=source,
-        causes=_causes(exception),
-        traceback=user_code.traceback(stack),
-    )
+    message = rewritten(message, lambda text: shorten(text, _LONGEST_MESSAGE))
+    error = new_error(wire_text(code), message, source=source, traceback=user_code.traceback(stack))
+    add_text(error, "causes", *_causes(exception))
+    return error
 
 
 def exit_error(what: str, source: SourceLine | None) -> Error:
@@ -123,7 +120,7 @@ def not_joined_error(name: str, source: SourceLine) -> Error:
 
 def headline(exception: BaseException) -> str:
     text = text_of(exception)
-    return f"{type(exception).__name__}: {text}" if text else type(exception).__name__
+    return f"{type(exception).__name__}: " + text if text else type(exception).__name__
 
 
 def leaves(exception: BaseException) -> list[BaseException]:

@@ -42,8 +42,8 @@ from proveout._worker.running.side_work import SideWork
 from proveout._worker.running.stream import Stream
 from proveout._worker.running.user_code import UserCode, stack_of_traceback
 from proveout_common.matching.previews import preview
-from proveout_common.text.i18n import N_
-from proveout_common.text.templates import new_error, new_warning
+from proveout_common.text.i18n import N_, sentences
+from proveout_common.text.templates import message_of, new_error, new_warning, set_message
 from proveout_protos import worker_pb2
 from proveout_protos.model_pb2 import Error, FailureClass
 from proveout_protos.worker_pb2 import Invoke, Result, RunAgent, WorkerMessage
@@ -129,9 +129,8 @@ class Invocations:
             raised = exception
         if result := await self._unless_returned(call, role, experiment, raised):
             if result.HasField("error") and (attempt := call.attempt):
-                result.error.message = explained(
-                    result.error.message, raised, lambda row: row is attempt.case
-                )
+                told = explained(message_of(result.error), raised, lambda row: row is attempt.case)
+                set_message(result.error, told)
             return result
         if role == "eval" and not isinstance(value, CheckHandle | None):
             message = N_(
@@ -252,7 +251,7 @@ class Invocations:
         if failure is None and (outage := built_in(exception)):
             failure = to_proto(outage, exception)
             if role == "agent" and outage.reason in ("rate limit", "no connection"):
-                error.message += f" {_NOT_SENT_AGAIN}"
+                set_message(error, sentences(message_of(error), _NOT_SENT_AGAIN))
         if failure is not None:
             error.failure_class.CopyFrom(failure)
         return error

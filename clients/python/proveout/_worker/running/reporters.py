@@ -12,6 +12,7 @@ from proveout._worker.running.failures import headline
 from proveout._worker.running.invocations import is_async
 from proveout._worker.running.stream import Stream
 from proveout._worker.running.user_code import UserCode, stack_of_traceback
+from proveout_common.text.i18n import N_, sentences
 from proveout_common.text.templates import new_warning
 from proveout_protos.model_pb2 import Attempt, Counts, RunResult, Verdict
 from proveout_protos.worker_pb2 import Report, Result, WorkerMessage
@@ -97,10 +98,11 @@ class Reporters:
             if call.cancelled_at is not None:
                 raise
             who = f"{getattr(reporter, '__name__', type(reporter).__name__)}.{name}"
+            message = N_("The reporter {name} raised, and the run goes on.").format(name=who)
             warning = new_warning(
                 "reporter-failed",
+                sentences(message, headline(exception)),
                 key=f"reporter-failed:{who}",
-                message=f"The reporter {who} raised, and the run goes on. {headline(exception)}",
                 source=self._user_code.first_line(stack_of_traceback(exception.__traceback__)),
             )
             self._stream.send(WorkerMessage(warning=warning))

@@ -7,6 +7,7 @@ from collections import defaultdict, deque
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, cast
 
+from proveout_common.text.templates import add_text
 from proveout_protos.model_pb2 import RunResult
 from proveout_protos.runner_pb2 import StartRunRequest
 from proveout_runner.feedback.feed import Feed
@@ -111,7 +112,7 @@ class CheckMode(Mode):
         """Makes a missed gate of each kind of finding."""
         for outcome, sentence in FINDINGS.items():
             if count := len(self._findings[outcome]):
-                result.missed_gates.append(sentence.format(count=f"{count:,}"))
+                add_text(result, "missed_gates", sentence.format(count=f"{count:,}"))
                 result.exit_code = result.exit_code or 1
 
     def _jobs(self, evals: deque[ProbedEval], feed: Feed) -> Iterator[Job]:

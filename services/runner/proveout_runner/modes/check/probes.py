@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import NamedTuple
 
 from proveout_common.text.i18n import N_
+from proveout_common.text.templates import set_text, with_templates
 from proveout_protos import runner_pb2 as rpc
 from proveout_protos.model_pb2 import VERDICT_ERRORED, VERDICT_FAILED, VERDICT_PASSED, Attempt
 from proveout_protos.runner_pb2 import CheckOptions
@@ -261,7 +262,8 @@ def _result(
 ) -> rpc.ProbeResult:
     fooled = outcome == rpc.PROBE_OUTCOME_FOOLED
     about, remedy = (probe.about, probe.remedy) if fooled else _ADVICE.get(outcome, ("", ""))
-    return rpc.ProbeResult(
+    return with_templates(
+        rpc.ProbeResult,
         probe=probe.name,
         outcome=outcome,
         locator=locator,
@@ -273,7 +275,7 @@ def _result(
 
 
 def advise_for_harbor(result: rpc.ProbeResult) -> None:
-    if result.outcome == rpc.PROBE_OUTCOME_FOOLED:
-        result.remedy = _HARBOR_REMEDIES.get(result.probe, result.remedy)
+    if result.outcome == rpc.PROBE_OUTCOME_FOOLED and result.probe in _HARBOR_REMEDIES:
+        set_text(result, "remedy", _HARBOR_REMEDIES[result.probe])
     elif result.outcome == rpc.PROBE_OUTCOME_NO_REFERENCE:
-        result.remedy = N_("Add solution/solve.sh to the task.")
+        set_text(result, "remedy", N_("Add solution/solve.sh to the task."))

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence, Set
 
 from proveout_common.text.i18n import N_
-from proveout_common.text.templates import new_error
+from proveout_common.text.templates import new_error, with_templates
 from proveout_protos.judge_pb2 import GradeRequest, GradeResponse
 from proveout_protos.model_pb2 import (
     VERDICT_ERRORED,
@@ -267,12 +267,12 @@ class AbsentJudge:
     """Takes the place of the Judge service, so that a check is free. It answers no question."""
 
     async def Grade(self, request: GradeRequest) -> GradeResponse:
-        return GradeResponse(judgement=Judgement(unavailable=_WHY))
+        return GradeResponse(judgement=with_templates(Judgement, unavailable=_WHY, not_asked=True))
 
 
 def _settle(attempt: Attempt, evidence: Evidence, *, strict: bool) -> Set[bytes]:
     """Gives the verdict again without the unasked judge checks. Returns the questions that it hangs on."""
-    unasked = [check for check in evidence.checks if check.judgement.unavailable == _WHY]
+    unasked = [check for check in evidence.checks if check.judgement.not_asked]
     if not unasked or attempt.error.code not in ("", "check-unavailable", "no-checks"):
         return set()
     for check in unasked:

@@ -5,8 +5,9 @@ from collections import Counter
 from collections.abc import Collection, Mapping
 
 from proveout_common.matching.previews import around, excerpt
-from proveout_common.text.i18n import N_
+from proveout_common.text.i18n import N_, sentences
 from proveout_common.text.secrets import MASK
+from proveout_common.text.templates import with_template
 from proveout_common.text.truncation import has_gap
 from proveout_protos.model_pb2 import Command, Diff, Evidence, Turn, TurnChanges
 from proveout_protos.worker_pb2 import Send
@@ -32,7 +33,7 @@ def flaw_in_record(original: Evidence, index: int, *, has_sandbox: bool) -> str:
         return N_("The agent never finished this turn.")
     changes = changes_of(original.diff, index)
     if has_sandbox and (original.diff.unavailable or changes is None or changes.folders.is_partial):
-        return f"{N_('The record of the changed files is not whole.')} {original.diff.unavailable}".strip()
+        return _not_whole(original.diff)
     return ""
 
 
@@ -127,7 +128,7 @@ def other_changes(recorded: TurnChanges, replayed: Diff) -> str:
     """Compares a turn's recorded changes with those that came of making them again."""
     again = changes_of(replayed, recorded.turn)
     if again is None:
-        return f"{N_('The record of the changed files is not whole.')} {replayed.unavailable}".strip()
+        return _not_whole(replayed)
     if (again.tree_before, again.files, again.folders) != (
         recorded.tree_before,
         recorded.files,
@@ -186,3 +187,8 @@ def _other_commands(line: str) -> str:
     return N_("The eval runs other commands before this turn, such as {command}.").format(
         command=quoted(line)
     )
+
+
+def _not_whole(diff: Diff) -> str:
+    why = with_template(diff.unavailable, diff.templates)
+    return sentences(N_("The record of the changed files is not whole."), why)
