@@ -8,7 +8,7 @@ from typing import Any
 
 from proveout._project import arguments
 from proveout._project.arguments import JUDGE_KEYS, DeclarationError
-from proveout._project.text import DecodingError, decode, parse_toml, pasted_mistake
+from proveout._project.text import DecodingError, decode, parse_toml, pasted_mistake, toml_failure
 from proveout_common.rpc.places import is_url
 from proveout_common.text.i18n import N_, sentences
 from proveout_protos.runner_pb2 import ProjectSettings
@@ -120,9 +120,7 @@ def _parse(text: str) -> dict[str, Any]:
     try:
         return parse_toml(text)
     except (ValueError, RecursionError) as error:
-        place = re.search(r" \(at (?:line (\d+), column \d+|end of document)\)$", str(error))
-        line = int(place[1]) if place and place[1] else text.rstrip().count("\n") + 1
-        reason = str(error)[: place.start()] if place else "A value is too long or too deeply nested"
+        line, reason = toml_failure(text, error)
         problem = pasted_mistake(text, line) or N_("This is not valid TOML. {reason}.").format(reason=reason)
         raise config_fault(CONFIG_FILE, line, problem) from None
 

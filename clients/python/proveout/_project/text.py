@@ -69,6 +69,13 @@ def parse_toml(text: str) -> dict[str, Any]:
     return tomllib.loads(text)
 
 
+def toml_failure(text: str, error: Exception) -> tuple[int, str]:
+    """The line at which `parse_toml` failed, and the reason. tomllib gives both only in its message."""
+    place = re.search(r" \(at (?:line (\d+), column \d+|end of document)\)$", str(error))
+    line = int(place[1]) if place and place[1] else text.rstrip().count("\n") + 1
+    return line, str(error)[: place.start()] if place else "A value is too long or too deeply nested"
+
+
 def pasted_mistake(text: str, line: int, *, quotes: bool = True) -> str:
     """Says what pasting from a web page or a chat left on a line that a parser refused, if anything.
 

@@ -96,6 +96,8 @@ def test_what_is_not_supported_is_refused_by_name(tmp_path, given, named):
         pytest.param("a = " + "[" * 5000, "not valid TOML", id="deep"),
         pytest.param("a = " + "9" * 5000, "not valid TOML", id="long number"),
         pytest.param("#" * (2**20 + 1), "task.toml is larger than the limit of 1 MiB", id="large"),
+        ("```toml\n[agent]\n```\n", "task.toml:1: The data is inside a Markdown code fence"),
+        ("[agent]\ntimeout_sec =\xa030\n", "task.toml:2: This line has a no-break"),
         ("agent = 3", "agent must be a table"),
         ('agent.timeout_sec = "soon"', "agent.timeout_sec must be a number"),
         ("verifier.timeout_sec = nan", "verifier.timeout_sec must be a number"),

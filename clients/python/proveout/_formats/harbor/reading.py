@@ -25,7 +25,7 @@ from proveout._formats.harbor.task import (
     Task,
     TaskError,
 )
-from proveout._project.text import parse_toml
+from proveout._project.text import parse_toml, pasted_mistake, toml_failure
 from proveout_common.text.i18n import N_
 
 _COMPOSE_FILE = "docker-compose.yaml"
@@ -173,6 +173,9 @@ def _settings(folder: Path) -> _Table:
     try:
         return _Table(parse_toml(text))
     except (ValueError, RecursionError) as error:
+        line = toml_failure(text, error)[0]
+        if pasted := pasted_mistake(text, line):
+            raise TaskError(f"task.toml:{line}: " + pasted) from None
         raise TaskError(N_("task.toml is not valid TOML: {problem}.").format(problem=error)) from None
 
 
