@@ -21,7 +21,7 @@ from proveout_protos import runner_pb2_grpc, worker_pb2_grpc
 from proveout_protos.model_pb2 import VERDICT_ERRORED, VERDICT_FAILED
 from proveout_protos.worker_pb2 import Describe
 from proveout_runner.agents.registry import make_agent
-from proveout_runner.broker.services import Neighbours
+from proveout_runner.broker.services import Clients
 from proveout_runner.evidence.views import views_of
 from proveout_runner.model.faults import bad_option, check_options, not_found
 from proveout_runner.modes.plain import PlainMode
@@ -57,15 +57,15 @@ class RunnerService(runner_pb2_grpc.RunnerServicer):
         restrictions: "Restrictions | None" = None,
     ) -> None:
         """The addresses are those of an embedded broker and judge. One in `environ` comes before them."""
-        self._neighbours = Neighbours(environ, sandbox_address, judge_address)
+        self._clients = Clients(environ, sandbox_address, judge_address)
         self._client_grace = min(number(environ, WAIT_VARIABLE, _CLIENT_GRACE), _CLIENT_GRACE)
         lease_seconds = _lease_seconds(environ)
         self._store = Store(results, lease_seconds)
         self._workers = WorkerService()
         self._backends = Backends(
             self._store,
-            broker=self._neighbours.broker,
-            judge=self._neighbours.judge,
+            broker=self._clients.broker,
+            judge=self._clients.judge,
             environ=restrictions.environ if restrictions else environ,
             restrictions=restrictions,
             lease_seconds=lease_seconds,
@@ -92,7 +92,7 @@ class RunnerService(runner_pb2_grpc.RunnerServicer):
             run.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
         await self._store.close()
-        await self._neighbours.close()
+        await self._clients.close()
 
     @sends_faults
     async def Discover(self, request: rpc.DiscoverRequest, context: object) -> rpc.DiscoverResponse:

@@ -196,10 +196,11 @@ class SupervisedAttempt:
             attempt.agent_use.CopyFrom(recorder.agent_use)
         took_turns = bool(evidence.turns)
         if took_turns or evidence.diff.turns:
+            # Even an empty one tells a regrade that nothing was altered or shared.
             evidence.provenance.SetInParent()
         encoded = evidence.SerializeToString()
         both = attempt.SerializeToString() + encoded
-        # It is as long as a key, and would have every attempt searched for one.
+        # The run's id is as long as a key, and would have every attempt searched for one.
         run = attempt.run.encode()
         if len(both) > LONGEST_VALUE or masker.may_change(both.replace(run, b""), recorder.blobs):
             await _mask_and_cut(attempt, recorder, masker)

@@ -51,7 +51,7 @@ class Broker(Protocol):
         """Begins an Open call. The stub stays usable until `holds` closes."""
 
 
-class Neighbours:
+class Clients:
     """The runner's clients of the broker and the judge.
 
     A service with an address in `environ` is remote. Any other is embedded, or absent.
