@@ -21,7 +21,7 @@ from proveout._sdk.wire import wire_text
 from proveout_common.rpc.faults import Fault
 from proveout_common.text.display import one_line, percent
 from proveout_common.text.i18n import _, ngettext
-from proveout_common.text.relaying import relayed
+from proveout_common.text.templates import translated_message
 from proveout_protos.runner_pb2 import (
     CalibrateRequest,
     CalibrateResponse,
@@ -126,7 +126,7 @@ def _report_lines(
         if notes := list(_notes(judge)):
             yield from ("", *(line for note in notes for line in wrapped(note, width, "  ")))
         if judge.HasField("refusal"):
-            lines = wrapped(relayed(judge.refusal.message), width)
+            lines = wrapped(translated_message(judge.refusal), width)
             yield from ("", *(style.paint("failed", line) for line in lines))
     if unlabelled:
         text = ngettext("{count} row has no label yet.", "{count} rows have no label yet.", unlabelled)
@@ -176,7 +176,7 @@ def _notes(judge: Calibration) -> Iterator[str]:
 def _cautions(rate: CorrectedRate, labels: int) -> Iterator[str]:
     name = _quote(rate.experiment)
     if rate.HasField("refusal"):
-        yield _("{label}: {text}").format(label=name, text=relayed(rate.refusal.message))
+        yield _("{label}: {text}").format(label=name, text=translated_message(rate.refusal))
     if rate.HasField("corrected") and rate.labelled < labels:
         yield _(
             "{experiment}: {count} of the {labels} labels are of these results. The corrected rate holds "

@@ -32,7 +32,7 @@ from proveout._cli.output.wording import (
 from proveout._sdk.wire import wire_text
 from proveout_common.text.display import money, one_line, whole_seconds
 from proveout_common.text.i18n import N_, _, ngettext
-from proveout_common.text.relaying import relayed
+from proveout_common.text.templates import translated_message, translated_text
 from proveout_protos import runner_pb2 as rpc
 from proveout_protos.model_pb2 import COMPLETION_COMPLETE, VERDICT_ERRORED, VERDICT_FAILED, Attempt, RunResult
 from proveout_protos.runner_pb2 import CheckedEval, CheckOptions, ProbeResult, RunOptions
@@ -127,7 +127,7 @@ class _CheckRenderer(Renderer):
     def frame(self, progress: rpc.Progress, age: float, size: tuple[int, int]) -> list[str]:
         if not self._can_redraw:
             return []
-        doing = [relayed(wait.message) for wait in progress.waits] or [one.eval for one in progress.active]
+        doing = [translated_message(wait) for wait in progress.waits] or [one.eval for one in progress.active]
         rows = [self._status(progress, age), *(self._style.paint("dim", one_line(one)) for one in doing[:1])]
         return [clip(row, size[0] - 1, self._style.ellipsis) for row in rows]
 
@@ -166,7 +166,7 @@ class _CheckRenderer(Renderer):
         yield "bold", text.format(count=count, duration=whole_seconds(result.duration))
         if result.HasField("judge_cost"):
             yield "bold", _("The judge cost {amount}.").format(amount=money(result.judge_cost))
-        yield from (("failed", one_line(relayed(gate))) for gate in result.missed_gates)
+        yield from (("failed", one_line(translated_text(result, gate))) for gate in result.missed_gates)
         if lacking := sum(rpc.PROBE_OUTCOME_NO_REFERENCE in one for one in outcomes.values()):
             yield "warning", _("Evals with no reference: {count:,}.").format(count=lacking)
         if untried := sum(
@@ -256,7 +256,7 @@ def _findings(
         for hits in kinds.values():
             yield from _finding(hits, failures, style, width)
             locators.append(hits[0][1].locator)
-        advice = one_line(relayed(remedy))
+        advice = one_line(translated_text(hits[0][1], remedy))
         if hits[0][1].outcome == rpc.PROBE_OUTCOME_UNJUDGED:
             questions = sum(one.judge_questions for one in checked)
             advice += " " + _("Questions that it would be paid for: at most {count:,}.").format(
@@ -275,7 +275,9 @@ def _finding(
     first = hits[0][1]
     role, title = _TITLES[first.outcome]
     probes = ", ".join(dict.fromkeys(result.probe for _one, result in hits))
-    heading = labelled(style.paint(role, _(title).format(probes=probes)), one_line(relayed(first.about)))
+    heading = labelled(
+        style.paint(role, _(title).format(probes=probes)), one_line(translated_text(first, first.about))
+    )
     yield from wrapped(heading, width, "  ")
     # One line for each eval, from the first of its probes.
     by_eval: dict[str, _Hit] = {}

@@ -11,7 +11,7 @@ from proveout._json.values import Line
 from proveout_common.rpc.faults import LOST_BLOB, Fault
 from proveout_common.text.display import one_line
 from proveout_common.text.i18n import _
-from proveout_common.text.relaying import relayed
+from proveout_common.text.templates import translated_message
 from proveout_protos.model_pb2 import Attempt
 
 _Result = TypeVar("_Result")
@@ -26,7 +26,7 @@ def unless_lost(locator: str, read: Callable[[str], _Result]) -> _Result | Fault
         if fault.code not in LOST_BLOB:
             raise
     text = _("The evidence of {locator} is left out. {reason}")
-    print(one_line(text.format(locator=locator, reason=relayed(fault.error.message))), file=sys.stderr)
+    print(one_line(text.format(locator=locator, reason=translated_message(fault.error))), file=sys.stderr)
     return fault
 
 

@@ -17,7 +17,7 @@ from proveout_common.model_apis.upstream import judge_upstream, locate
 from proveout_common.rpc.faults import Fault
 from proveout_common.text.display import one_line
 from proveout_common.text.i18n import N_, _, ngettext
-from proveout_common.text.relaying import relayed
+from proveout_common.text.templates import translated_message, translated_text
 from proveout_protos.judge_pb2 import PrecheckRequest
 from proveout_protos.model_pb2 import JudgeSettings
 from proveout_protos.runner_pb2 import ExperimentListing, ProjectSettings, VerifyStoreRequest
@@ -111,7 +111,7 @@ def _store(connection: Connection) -> Finding:
             "{count:,} attempt has lost some of its evidence: {locators}. {reason}",
             "{count:,} attempts have lost some of their evidence, such as {locators}. {reason}",
             count,
-        ).format(count=count, locators=", ".join(damage.locators), reason=relayed(damage.error.message))
+        ).format(count=count, locators=", ".join(damage.locators), reason=translated_message(damage.error))
         remedy = _(
             "Verdicts are not affected. Restore the blobs from a backup, or replace those results "
             "with `proveout run EXPERIMENT EVAL --force`. `proveout clean` deletes the replaced ones."
@@ -132,7 +132,7 @@ def _providers(connection: Connection, experiments: Sequence[ExperimentListing])
     needed = {each.sandbox.provider for each in experiments if each.HasField("sandbox")}
     for status in connection.sandbox.CheckProviders(CheckProvidersRequest()).providers:
         subject = _("sandbox {provider}").format(provider=status.provider)
-        detail, remedy = relayed(status.detail), relayed(status.remedy)
+        detail, remedy = translated_text(status, status.detail), translated_text(status, status.remedy)
         if status.usable:
             yield Finding(subject, "ok" if status.isolates else "warning", detail, remedy)
         else:
@@ -202,7 +202,9 @@ def _judges(
         if probe is None:
             yield Finding(subject, "warning", _("It was not tried, since its key is not set."))
         elif isinstance(failure := probe.exception(), grpc.RpcError):
-            yield _missing(subject, relayed(Fault.from_rpc(failure, "judge").error.message), "", needed=used)
+            yield _missing(
+                subject, translated_message(Fault.from_rpc(failure, "judge").error), "", needed=used
+            )
         else:
             yield Finding(subject, "ok", _("It answers, takes the key and knows the model."))
 
@@ -230,7 +232,7 @@ def _missing(subject: str, detail: str, remedy: str, *, needed: bool) -> Finding
 
 
 def _broken(subject: str, fault: Fault, remedy: str = "") -> Finding:
-    return Finding(subject, "broken", located(relayed(fault.error.message), fault.error.source), remedy)
+    return Finding(subject, "broken", located(translated_message(fault.error), fault.error.source), remedy)
 
 
 def _lines(findings: Sequence[Finding], style: Style, columns: int) -> Iterator[str]:

@@ -19,7 +19,7 @@ from proveout._project.root import load_project
 from proveout_common.rpc.faults import Fault
 from proveout_common.text.display import one_line, whole_seconds
 from proveout_common.text.i18n import N_, _
-from proveout_common.text.relaying import relayed
+from proveout_common.text.templates import translated_message
 from proveout_protos.sandbox_pb2 import DestroyRequest, ListSandboxesRequest, PruneRequest, SandboxInfo
 from proveout_protos.sandbox_pb2_grpc import SandboxStub
 
@@ -104,8 +104,8 @@ def _destroy(connection: Connection, ids: Sequence[str]) -> int:
             call.result()
         except grpc.RpcError as failure:
             code = 1
-            reason = Fault.from_rpc(failure, "sandbox").error.message
-            message = _("{id} was not destroyed: {reason}").format(id=each, reason=relayed(reason))
+            reason = translated_message(Fault.from_rpc(failure, "sandbox").error)
+            message = _("{id} was not destroyed: {reason}").format(id=each, reason=reason)
             print(one_line(error_line(message)), file=sys.stderr)
         else:
             print(_("Destroyed {id}.").format(id=one_line(each)))

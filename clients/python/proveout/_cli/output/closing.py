@@ -16,7 +16,7 @@ from proveout._json.runs import DIVERGED, has_new_verdict
 from proveout._json.values import known
 from proveout_common.text.display import money, one_line, seconds
 from proveout_common.text.i18n import N_, _, ngettext
-from proveout_common.text.relaying import relayed
+from proveout_common.text.templates import translated_text
 from proveout_protos.model_pb2 import (
     COMPLETION_COMPLETE,
     COMPLETION_FAULTED,
@@ -251,7 +251,7 @@ def _warnings(result: RunResult, highlights: Highlights, style: Style, columns: 
 def _gates(result: RunResult, style: Style, columns: int) -> Iterator[str]:
     label = style.mark("failed") if style.unicode else style.paint("failed", _("Missed gate:"))
     for gate in result.missed_gates[:_MOST_GATES]:
-        yield from wrapped(f"{label} {one_line(relayed(gate))}", columns, "  ")
+        yield from wrapped(f"{label} {one_line(translated_text(result, gate))}", columns, "  ")
     if (more := len(result.missed_gates) - _MOST_GATES) > 0:
         text = ngettext("{count:,} more gate.", "{count:,} more gates.", more)
         yield f"{label} {text.format(count=more)}"

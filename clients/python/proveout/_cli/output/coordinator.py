@@ -15,7 +15,7 @@ from proveout._cli.output.wording import defused, error_line, error_text, failur
 from proveout_common.host.logs import log
 from proveout_common.text.display import one_line
 from proveout_common.text.i18n import _
-from proveout_common.text.relaying import relayed
+from proveout_common.text.templates import translated_text
 from proveout_protos.model_pb2 import VERDICT_ERRORED, VERDICT_FAILED, RunResult
 from proveout_protos.runner_pb2 import Progress, RunEvent
 
@@ -229,6 +229,6 @@ def _plain_lines(event: RunEvent, columns: int) -> list[str]:
         case "warning":
             return [warning_line(event.warning)]
         case "result":
-            gates = [one_line(relayed(gate)) for gate in event.result.missed_gates]
+            gates = [one_line(translated_text(event.result, gate)) for gate in event.result.missed_gates]
             return [*summary_table(event.result.experiments, columns), *gates]
     return []

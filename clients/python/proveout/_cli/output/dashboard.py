@@ -8,7 +8,7 @@ from proveout._cli.output.wording import and_more, finished, nonzero, time_left
 from proveout._json.values import known
 from proveout_common.text.display import money, one_line, whole_seconds
 from proveout_common.text.i18n import _
-from proveout_common.text.relaying import relayed
+from proveout_common.text.templates import translated_message
 from proveout_protos.model_pb2 import Counts
 from proveout_protos.runner_pb2 import ActiveAttempt, Progress
 
@@ -135,7 +135,7 @@ def _waits(progress: Progress, age: float, width: int, style: Style, spin: str) 
     rows = []
     for wait in progress.waits[:_MOST_WAITS]:
         elapsed = whole_seconds(wait.elapsed + age)
-        message = clip(one_line(relayed(wait.message)), width - len(elapsed) - 4, style.ellipsis)
+        message = clip(one_line(translated_message(wait)), width - len(elapsed) - 4, style.ellipsis)
         rows.append(f"{mark} {message}  {style.paint('dim', elapsed)}")
     if len(progress.waits) > _MOST_WAITS:
         more = _("and {count:,} more waiting").format(count=len(progress.waits) - _MOST_WAITS)

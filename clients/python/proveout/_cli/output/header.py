@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from proveout._cli.output.cells import cells, flow, pad, wrapped
 from proveout._cli.output.invocation import Invocation
 from proveout._cli.output.terminal import Style
-from proveout._cli.output.wording import and_more, count_words, experiment_count, extent, reason_words
+from proveout._cli.output.wording import and_more, count_words, experiment_count, extent
 from proveout._json.values import known
 from proveout_common.text.display import money, one_line, seconds
 from proveout_common.text.i18n import _, ngettext, pgettext
+from proveout_common.text.templates import translated_text
 from proveout_protos.runner_pb2 import ExperimentPlan, Plan
 
 _EXAMPLES = 5
@@ -98,7 +99,7 @@ def _to_run(experiment: ExperimentPlan) -> str:
     """How many of the experiment's attempts will run, and why, unless the title has said as much."""
     reasons = list(experiment.reasons)
     if experiment.to_run and len(reasons) == 1 and reasons != ["new"]:
-        reason = one_line(reason_words(reasons[0]), 80)
+        reason = one_line(translated_text(experiment, reasons[0]), 80)
         return _("{count:,} to run ({reason})").format(count=experiment.to_run, reason=reason)
     if experiment.to_run and experiment.reused:
         return _("{count:,} to run").format(count=experiment.to_run)
@@ -139,7 +140,9 @@ def _reasons(
     run = style.paint("active", pgettext("action", "regrade") if regrade else pgettext("action", "run"))
     for reason, number in sorted(experiment.reasons.items(), key=lambda item: (-item[1], item[0])):
         text = ngettext("{run} {count:,} attempt: {reason}", "{run} {count:,} attempts: {reason}", number)
-        yield indent + text.format(run=run, count=number, reason=one_line(reason_words(reason)))
+        yield indent + text.format(
+            run=run, count=number, reason=one_line(translated_text(experiment, reason))
+        )
         evals = list(examples.get((experiment.id, reason), ()))
         names = [one_line(name, 200) for name in evals[:_EXAMPLES]]
         if len(evals) > _EXAMPLES:

@@ -33,7 +33,7 @@ from proveout._json.attempts import VERDICT_NAMES
 from proveout._json.runs import RunLines
 from proveout_common.text.display import one_line
 from proveout_common.text.i18n import _, ngettext
-from proveout_common.text.relaying import relayed
+from proveout_common.text.templates import translated_message, translated_text
 from proveout_protos.model_pb2 import Attempt, Diagnostic, RunResult, SourceLine
 from proveout_protos.runner_pb2 import Progress, RunEvent
 
@@ -217,7 +217,7 @@ class GithubRenderer(AgentRenderer):
                 return [*lines, self._annotation("error", title, message, cause(attempt)[1])]
             case "warning" if lines:
                 warning = event.warning
-                message = relayed(warning.message)
+                message = translated_message(warning)
                 return [*lines, self._annotation("warning", warning.code, message, warning.source)]
             case "result":
                 return [*self._conclusions(event.result), *lines]
@@ -226,9 +226,9 @@ class GithubRenderer(AgentRenderer):
     def _conclusions(self, result: RunResult) -> Iterator[str]:
         if result.HasField("error"):
             error = result.error
-            yield self._annotation("error", error.code, relayed(error.message), error.source)
+            yield self._annotation("error", error.code, translated_message(error), error.source)
         if result.missed_gates:
-            gates = " ".join(map(relayed, result.missed_gates))
+            gates = " ".join(translated_text(result, gate) for gate in result.missed_gates)
             yield self._annotation("error", _("Missed gates"), gates, SourceLine())
         if self._summary:
             try:
@@ -255,8 +255,9 @@ class GithubRenderer(AgentRenderer):
 
     def _markdown(self, result: RunResult) -> Iterator[str]:
         yield from ("", "## proveout", "", _(", ").join(map(_literal, outcome(result, PLAIN))), "")
-        for problem in filter(None, [result.error.message, *result.missed_gates]):
-            yield from (f"> {_literal(relayed(problem))}", "")
+        gates = [translated_text(result, gate) for gate in result.missed_gates]
+        for problem in filter(None, [translated_message(result.error), *gates]):
+            yield from (f"> {_literal(problem)}", "")
         if result.experiments:
             titles = list(figures(result.experiments[0], PLAIN))
             yield _row([_("experiment"), *map(_, titles)])

@@ -6,14 +6,12 @@ from collections.abc import Iterable
 from proveout._cli.output.terminal import Style
 from proveout._json.attempts import VERDICT_NAMES
 from proveout._json.values import known
+from proveout_common.results.reads import change_names
 from proveout_common.text.display import money, one_line, plain, whole_seconds
-from proveout_common.text.i18n import N_, _, ngettext, pgettext
-from proveout_common.text.relaying import relayed, relayed_phrase
+from proveout_common.text.i18n import N_, _, ngettext, translated
+from proveout_common.text.templates import translated_message, translated_text
 from proveout_protos.model_pb2 import Attempt, Check, Counts, Diagnostic, Error, SourceLine, Verdict
 from proveout_protos.runner_pb2 import Progress
-
-_CHANGES = re.compile(r"(.+?)(?: and (\d+) more)? changed", re.DOTALL)
-
 
 STOPPING = N_("Stopping: cancelling attempts and destroying sandboxes. Interrupt again to exit at once.")
 
@@ -101,8 +99,8 @@ def particulars(attempt: Attempt) -> list[tuple[str, str]]:
     """What there is to say of a failure: labels in English, and texts that are not yet safe to print."""
     if attempt.HasField("error"):
         error = attempt.error
-        found = [(N_("error"), relayed(error.message))]
-        found += [(N_("cause"), relayed(each)) for each in error.causes[-1:]]
+        found = [(N_("error"), translated_message(error))]
+        found += [(N_("cause"), translated_text(error, each)) for each in error.causes[-1:]]
         found += [(N_("progress"), each) for each in error.progress[-1:]]
     else:
         found = [(N_("expected"), attempt.failed_check.expected), (N_("seen"), attempt.failed_check.seen)]
@@ -127,7 +125,7 @@ def failure_line(attempt: Attempt) -> str:
 
 
 def warning_text(warning: Diagnostic) -> str:
-    return one_line(labelled(warning.code, located(relayed(warning.message), warning.source)))
+    return one_line(labelled(warning.code, located(translated_message(warning), warning.source)))
 
 
 def warning_line(warning: Diagnostic) -> str:
@@ -136,9 +134,9 @@ def warning_line(warning: Diagnostic) -> str:
 
 def error_text(error: Error) -> str:
     """What ended a command, for standard error."""
-    message = located(relayed(error.message), error.source)
+    message = located(translated_message(error), error.source)
     lines = [error_line(message.rstrip())]
-    lines += ["  " + labelled(_("caused by"), relayed(each)) for each in error.causes]
+    lines += ["  " + labelled(_("caused by"), translated_text(error, each)) for each in error.causes]
     lines += [f"  {line}" for line in error.traceback.splitlines()]
     return defused(plain("\n".join(lines))) + "\n"
 
@@ -163,7 +161,7 @@ def status_line(progress: Progress, age: float) -> str:
         parts.append(
             text.format(attempt=name, phase=oldest.phase, duration=whole_seconds(oldest.elapsed + age))
         )
-    parts += [relayed(wait.message) for wait in progress.waits[:3]]
+    parts += [translated_message(wait) for wait in progress.waits[:3]]
     return f"[{whole_seconds(progress.elapsed + age)}] {one_line(_('; ').join(parts))}"
 
 
@@ -176,15 +174,6 @@ def nonzero(counts: Counts, *names: str) -> dict[str, str]:
     return {name: count_words(name, number) for name in names if (number := getattr(counts, name))}
 
 
-def reason_words(reason: str) -> str:
-    """A plan's reason is a fixed phrase, or a list of the parts of a fingerprint that changed."""
-    if not (changes := _CHANGES.fullmatch(reason)):
-        return relayed_phrase(reason)
-    text = _("{parts} and {count} more changed") if changes[2] else _("{parts} changed")
-    return text.format(parts=part_words(changes[1].split(", ")), count=changes[2])
-
-
 def part_words(parts: Iterable[str]) -> str:
-    # The runner takes this name out of a longer one, so it has no template.
-    words = (_("judge settings") if part == "judge settings" else relayed_phrase(part) for part in parts)
-    return pgettext("between names", ", ").join(words)
+    """The names of changes, in the reader's language."""
+    return translated(change_names(parts))

@@ -11,8 +11,7 @@ import tty
 from collections.abc import Awaitable, Callable
 
 from proveout_common.rpc.faults import Fault
-from proveout_common.text.i18n import N_
-from proveout_common.text.relaying import relayed
+from proveout_common.text.i18n import N_, translated
 from proveout_sandbox.providers import load_provider
 from proveout_sandbox.providers.cloud.provider import CloudProvider
 from proveout_sandbox.providers.cloud.service import Machine
@@ -26,12 +25,12 @@ async def _enter(name: str, sandbox_id: str, workdir: str, who: str) -> int | st
     try:
         machine = await (await provider.service()).attach(sandbox_id)
         if machine is None:
-            return relayed(N_("The sandbox {id} has ended.").format(id=sandbox_id))
+            return translated(N_("The sandbox {id} has ended.").format(id=sandbox_id))
         return await (_on_terminal if os.isatty(0) else _on_pipes)(machine, workdir, who == "root")
     except Fault as fault:
-        return relayed(str(fault))
+        return translated(str(fault))
     except Exception as error:
-        return relayed(str(provider.loss(error)))
+        return translated(str(provider.loss(error)))
     finally:
         await provider.close()
 
