@@ -12,7 +12,7 @@ import pydantic
 import pytest
 import regex
 
-from proveout._cli.show.checks import check_notes
+from proveout._cli.show.attempt import check_notes
 from proveout.expect import excludes, satisfies, similarity
 from tests.support.checks import Checker, checked, outcome
 

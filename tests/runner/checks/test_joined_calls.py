@@ -4,11 +4,12 @@ import json
 
 import pytest
 
-from proveout._cli.export.atif import trajectory
 from proveout._cli.show.cards import cards_of
+from proveout._json.atif import trajectory
 from proveout_protos.model_pb2 import Attempt, Evidence, Span
 from proveout_runner.evidence.traces.calls import attach_calls
-from proveout_runner.viewer.transcript import parts_of
+from proveout_runner.evidence.transcript import transcript_of
+from proveout_runner.viewer.attempt import pieces_by_turn
 from tests.support.checks import asked, call, outcome, result, turn
 
 
@@ -66,18 +67,29 @@ def in_checks(turns):
     }
 
 
+def viewed(turns):
+    evidence = Evidence(turns=turns)
+    return transcript_of(evidence), evidence
+
+
 def in_show(turns):
-    calls = [card for card in cards_of(Evidence(turns=turns)) if card.type == "action.called"]
+    calls = [card for card in cards_of(*viewed(turns)) if card.type == "action.called"]
     return {card.name: part.text for card in calls for part in card.parts if part.name == "output"}
 
 
 def in_the_viewer(turns):
-    calls = [part for _, parts in parts_of(turns) for part in parts if part.event.type == "action.called"]
-    return {part.event.name: json.loads(part.result.output_json) for part in calls if part.result}
+    calls = [
+        part
+        for parts in pieces_by_turn(*viewed(turns))
+        for part in parts
+        if part.event.type == "action.called"
+    ]
+    return {part.event.name: json.loads(part.result.output_json) for part in calls if part.result.type}
 
 
 def in_a_trajectory(turns):
-    steps = trajectory(Attempt(), Evidence(turns=turns))["steps"]
+    transcript, evidence = viewed(turns)
+    steps = trajectory(Attempt(), evidence, transcript)["steps"]
     names = {
         one["tool_call_id"]: one["function_name"] for step in steps for one in step.get("tool_calls", ())
     }

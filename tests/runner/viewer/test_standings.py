@@ -23,9 +23,13 @@ from proveout_runner.store.runs import find_members, read_attempts
 from proveout_runner.store.schema import migrate
 from proveout_runner.store.sqlite import SqliteDatabase
 from proveout_runner.store.standings import place_of
-from proveout_runner.viewer.grid import Filter, read_grid
-from proveout_runner.viewer.history import attempts_of_eval
-from proveout_runner.viewer.leaderboard import covers_the_same_evals, read_leaderboard
+from proveout_runner.viewer.queries import (
+    Filter,
+    attempts_of_eval,
+    covers_the_same_evals,
+    read_grid,
+    read_leaderboard,
+)
 
 VERDICTS = (VERDICT_PASSED, VERDICT_FAILED, VERDICT_ERRORED, VERDICT_SKIPPED)
 MOST_TELLING_FIRST = (VERDICT_FAILED, VERDICT_ERRORED, VERDICT_PASSED, VERDICT_SKIPPED)

@@ -17,7 +17,7 @@ class Address(NamedTuple):
 
     @classmethod
     def of(cls, kind: str, **query: object) -> Self:
-        """Leaves out what is empty and a first page's number, so that a page has one address."""
+        """An address without empty values or a first page's number, so that a page has only one."""
         pairs = [
             (name, str(value))
             for name, values in sorted(query.items())
@@ -53,7 +53,7 @@ class Address(NamedTuple):
 
     @property
     def file(self) -> str:
-        """Nothing of a user's id is in it but a digest, so no id can lead out of the folder."""
+        """Its path in a folder. A user's id is in it only as a digest, so no id can lead out."""
         if not self.query:
             return "index.html" if self.kind == "overview" else f"{self.kind}.html"
         tame = self.kind != "eval" and len(self.query) == 1 and _TAME.fullmatch(self.get("id"))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from proveout_protos.model_pb2 import ExperimentSummary
 from proveout_protos.runner_pb2 import RunRecord
-from proveout_runner.viewer.leaderboard import Entry
+from proveout_runner.viewer.queries import Entry
 
 # Costs that differ by more than this get a logarithmic axis.
 _WIDEST_LINEAR_RATIO = 30
@@ -25,7 +25,7 @@ class Axis(NamedTuple):
 
 
 def linear_axis(highest: float) -> Axis:
-    """From 0 to a round number, in at most five round steps."""
+    """An axis from 0 to a round number, in at most five round steps."""
     highest = min(max(highest, 1e-9), 1e15) if highest > 0 else 1.0
     unit = 10.0 ** math.floor(math.log10(highest / 5))
     step = next(unit * size for size in (1, 2, 5, 10, 20) if unit * size * 5 >= highest)
@@ -55,7 +55,7 @@ class CostChart(NamedTuple):
 
 
 def cost_chart(entries: Sequence[Entry]) -> CostChart | None:
-    """Of the experiments that have both a pass rate and a cost, if any has."""
+    """Places the experiments that have both a pass rate and a cost. None if there are none."""
     priced = [
         (entry, cost)
         for entry in entries
@@ -99,6 +99,6 @@ def history_chart(runs: Sequence[RunRecord]) -> dict[str, list[Reading]]:
 
 
 def difference_axis(interval: Sequence[float]) -> Axis:
-    """With 0 in the middle."""
+    """An axis for a difference of rates, with 0 in the middle."""
     reach = next((size for size in (0.1, 0.2, 0.5) if size >= max(map(abs, interval), default=1)), 1.0)
     return Axis(-reach, reach, [reach * step / 2 for step in range(-2, 3)])

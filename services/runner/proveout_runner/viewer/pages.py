@@ -6,20 +6,28 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 from proveout_common.results.shifts import shift
-from proveout_common.rpc.faults import Fault
 from proveout_common.text.i18n import _
-from proveout_protos.model_pb2 import Attempt, Evidence
 from proveout_protos.runner_pb2 import CompareRequest, Side
 from proveout_runner.model.faults import not_found
 from proveout_runner.store.attempts import read_attempt
-from proveout_runner.store.blobs import Blobs
 from proveout_runner.store.standings import place_of
 from proveout_runner.store.store import Store
-from proveout_runner.viewer import charts, history
-from proveout_runner.viewer.activity import read_live_runs
+from proveout_runner.viewer import charts
 from proveout_runner.viewer.addresses import Address
-from proveout_runner.viewer.grid import Filter, read_cells, read_grid
-from proveout_runner.viewer.leaderboard import covers_the_same_evals, read_leaderboard
+from proveout_runner.viewer.queries import (
+    Filter,
+    Listed,
+    attempts_of_eval,
+    attempts_of_run,
+    covers_the_same_evals,
+    earlier_runs,
+    read_cells,
+    read_grid,
+    read_history,
+    read_leaderboard,
+    read_live_runs,
+    read_run,
+)
 
 _EVALS_A_PAGE = 50
 _RUNS_A_PAGE = 25
@@ -31,11 +39,14 @@ _EVERYTHING = 2**62
 
 
 class Page(NamedTuple):
+    """A template's name, and the values to fill it with."""
+
     template: str
     values: dict[str, object]
 
 
 async def gather(store: Store, address: Address, *, served: bool) -> Page:
+    """Reads the values of the page at an address. `served` is false for a folder of pages."""
     if address.kind not in _PAGES:
         raise not_found("page-not-found", _("There is no such page."))
     values = await _PAGES[address.kind](store, address, served)
@@ -71,22 +82,22 @@ async def _overview(store: Store, address: Address, served: bool) -> dict[str, o
 
 async def _history(store: Store, address: Address, served: bool) -> dict[str, object]:
     # The next page's runs too: they are what this page's oldest are compared with.
-    runs = await store.query(history.read_history, 2 * _RUNS_A_PAGE, (address.page - 1) * _RUNS_A_PAGE)
+    runs = await store.query(read_history, 2 * _RUNS_A_PAGE, (address.page - 1) * _RUNS_A_PAGE)
     return {
         "runs": runs[:_RUNS_A_PAGE],
         "has_more": len(runs) > _RUNS_A_PAGE,
         "series": charts.history_chart(runs[:_RUNS_A_PAGE]),
-        "earlier": history.earlier_runs(runs) if served or address.page == 1 else {},
+        "earlier": earlier_runs(runs) if served or address.page == 1 else {},
         "colours": await _colours(store),
         "live": await store.query(read_live_runs),
     }
 
 
 async def _run(store: Store, address: Address, served: bool) -> dict[str, object]:
-    record = await store.query(history.read_run, address.get("id"))
+    record = await store.query(read_run, address.get("id"))
     if record is None:
         raise not_found("run-not-found", _("The store has no such run. It may have been cleaned."))
-    listed = await store.query(history.attempts_of_run, record.id, *_attempt_window(address))
+    listed = await store.query(attempts_of_run, record.id, *_attempt_window(address))
     live = [run for run in await store.query(read_live_runs) if run.record.id == record.id]
     return {"run": record, "live": live, "colours": await _colours(store), **_attempt_list(listed)}
 
@@ -96,42 +107,18 @@ async def _eval(store: Store, address: Address, served: bool) -> dict[str, objec
     cells = (await store.query(read_cells, [eval_id]))[eval_id]
     if not cells:
         raise not_found("eval-not-found", _("The store has no results for this eval."))
-    listed = await store.query(history.attempts_of_eval, eval_id, *_attempt_window(address))
+    listed = await store.query(attempts_of_eval, eval_id, *_attempt_window(address))
     return {"eval_id": eval_id, "cells": cells, **_attempt_list(listed)}
 
 
 async def _attempt(store: Store, address: Address, served: bool) -> dict[str, object]:
+    # Only this page needs the lexer, which is slow to import.
+    from proveout_runner.viewer.attempt import attempt_values
+
     attempt, evidence = await store.query(read_attempt, store.blobs, address.get("id"))
-    listed = await store.query(history.attempts_of_eval, attempt.eval, _MOST_SIBLINGS, 0)
+    listed = await store.query(attempts_of_eval, attempt.eval, _MOST_SIBLINGS, 0)
     siblings = [one.attempt for one in listed if not one.replaced]
-    return {"siblings": siblings, **await asyncio.to_thread(_evidence, store.blobs, attempt, evidence)}
-
-
-def _evidence(blobs: Blobs, attempt: Attempt, evidence: Evidence) -> dict[str, object]:
-    from proveout_runner.viewer import diff, source, transcript, waterfall
-
-    problems = []
-
-    def read(digest: str) -> bytes:
-        try:
-            return blobs.get(digest) if digest else b""
-        except Fault as fault:
-            problems.append(fault.error.message)
-            return b""
-
-    texts = {path: read(digest).decode("utf-8", "replace") for path, digest in evidence.sources.items()}
-    patch = read(evidence.diff.patch_sha256)
-    return {
-        "attempt": attempt,
-        "evidence": evidence,
-        "turns": transcript.parts_of(evidence.turns),
-        "sources": source.annotate(attempt, evidence, {path: text for path, text in texts.items() if text}),
-        "files": diff.file_diffs(evidence.diff, patch),
-        "has_patch": bool(patch),
-        "phases": waterfall.phase_waterfall(evidence),
-        "spans": waterfall.span_waterfall(evidence.spans),
-        "problems": problems,
-    }
+    return {"siblings": siblings, **await asyncio.to_thread(attempt_values, store.blobs, attempt, evidence)}
 
 
 async def _compare(store: Store, address: Address, served: bool) -> dict[str, object]:
@@ -178,9 +165,9 @@ async def _colours(store: Store) -> dict[str, int]:
 
 
 def _attempt_window(address: Address) -> tuple[int, int]:
-    """One more than a page, to tell whether there is a next."""
+    """The limit and offset of a list of attempts. It takes one more, to tell whether there is a next page."""
     return _ATTEMPTS_A_PAGE + 1, (address.page - 1) * _ATTEMPTS_A_PAGE
 
 
-def _attempt_list(listed: Sequence[history.Listed]) -> dict[str, object]:
+def _attempt_list(listed: Sequence[Listed]) -> dict[str, object]:
     return {"listed": listed[:_ATTEMPTS_A_PAGE], "has_more": len(listed) > _ATTEMPTS_A_PAGE}

@@ -1,6 +1,8 @@
 """Turns a page's values into HTML. Every value is escaped, and nothing in a template is marked safe."""
 
 import functools
+import json
+import re
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -16,7 +18,6 @@ from proveout_common.results.owners import OWNER_NAMES, owner_of
 from proveout_common.text.display import money, percent, plain, seconds
 from proveout_common.text.i18n import speaking, translations
 from proveout_common.text.relaying import relayed, relayed_phrase
-from proveout_runner.viewer import transcript
 from proveout_runner.viewer.addresses import Address
 
 # Each with its tag in HTML, and its own name for itself.
@@ -32,6 +33,9 @@ _POLICY = "default-src 'none'; script-src {own}; style-src {own}; img-src {own};
 SERVED_POLICY = _POLICY.format(own="'self'", rest="connect-src 'self'; form-action 'self'")
 # Browsers disagree on whether a file's neighbours are 'self'.
 _FOLDER_POLICY = _POLICY.format(own="'self' file:", rest="form-action 'none'")
+
+_LONGEST_GIST = 160
+_EMPHASIS = re.compile(r"(```|`|\*\*)((?<=```)[^`]{1,20000}|[^`*\n]{1,300})\1")
 
 _HERE = Path(__file__).parent
 
@@ -91,11 +95,10 @@ def _environment(language: str) -> jinja2.Environment:
         relayed=relayed,
         owner=lambda error: OWNER_NAMES[owner_of(error)],
         phrase=relayed_phrase,
-        readable=transcript.readable,
-        fields=transcript.fields_of,
-        gist=transcript.gist,
-        emphasised=transcript.emphasised,
-        typed=transcript.typed,
+        readable=_readable,
+        fields=_fields_of,
+        gist=_gist,
+        emphasised=_emphasised,
     )
     return environment
 
@@ -117,9 +120,49 @@ def points(difference: float) -> str:
 
 
 def _share(share: float) -> str:
-    """As an SVG length, so that a chart takes any width while its text keeps its size."""
+    """A share as an SVG length, so that a chart takes any width while its text keeps its size."""
     return f"{min(max(share, 0), 1):.2%}"
 
 
 def _utc(unix_time: float) -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(unix_time))
+
+
+def _emphasised(text: str) -> list[tuple[str, str]]:
+    """A message as (style, text), for Markdown's bold and code. Checks saw the marks, so they stay."""
+    pieces, end = [], 0
+    for found in _EMPHASIS.finditer(text):
+        mark, style = ("mark", found[1]), "bold" if found[1] == "**" else "mono"
+        pieces += [("", text[end : found.start()]), mark, (style, found[2]), mark]
+        end = found.end()
+    return [*pieces, ("", text[end:])]
+
+
+def _readable(json_text: str) -> str:
+    """JSON laid out for reading. A string is shown as its text, or laid out too if it holds JSON."""
+    try:
+        value = json.loads(json_text)
+        if isinstance(value, str):
+            return _readable(value) if value.startswith(("{", "[")) else value
+        return json.dumps(value, ensure_ascii=False, indent=2)
+    except (ValueError, RecursionError):
+        return json_text
+
+
+def _fields_of(json_text: str) -> list[tuple[str, str]]:
+    """An object's fields, with texts as they are, so that a script or a file keeps its lines."""
+    try:
+        value = json.loads(json_text)
+        if isinstance(value, dict):
+            return [
+                (name, field if isinstance(field, str) else _readable(json.dumps(field)))
+                for name, field in value.items()
+            ]
+    except (ValueError, RecursionError):
+        pass
+    return [("", _readable(json_text))] if json_text else []
+
+
+def _gist(json_text: str) -> str:
+    """The values on one short line."""
+    return " ".join(", ".join(text[:1000] for _, text in _fields_of(json_text)).split())[:_LONGEST_GIST]

@@ -1,22 +1,27 @@
-"""Answers a browser's requests. Each reads the store afresh: there is no cache to go stale."""
+"""Answers a browser's requests, from a store or from a remote runner."""
 
 import asyncio
 import contextlib
 import re
 from collections.abc import AsyncIterator
 from http import HTTPStatus
+from pathlib import Path
 
 import grpc
 
-from proveout_common.rpc.faults import as_fault
+from proveout_common.rpc.faults import Fault, as_fault
+from proveout_common.rpc.peer import Peer
 from proveout_common.rpc.places import StorePlace
-from proveout_common.text.i18n import speaking
+from proveout_common.text.i18n import N_, speaking
+from proveout_protos import viewer_pb2 as rpc
+from proveout_protos.viewer_pb2_grpc import ViewerStub
 from proveout_runner.store.store import Store
-from proveout_runner.viewer.activity import read_pulse
 from proveout_runner.viewer.addresses import Address
 from proveout_runner.viewer.pages import Page, gather, read_patch
+from proveout_runner.viewer.queries import read_pulse
 from proveout_runner.viewer.rendering import ASSETS, LANGUAGES, Frame, read_asset, render
 from proveout_runner.viewer.server import Response
+from proveout_runner.viewer.site import Folder
 
 _CHOSEN_LANGUAGE = re.compile(rf"(?:^|; )proveout-language=({'|'.join(LANGUAGES)})(?:;|$)")
 _STATUSES = {
@@ -25,7 +30,13 @@ _STATUSES = {
 }
 
 
-class Routes:
+# The runner chooses the names, and none of them may lead out of the folder or be hidden.
+_FILE_NAME = re.compile(r"(?:[a-z]+/)?[^/\\\0.][^/\\\0]*\.(?:html|svg|css|js|patch)")
+
+
+class StorePages:
+    """Answers from a store. Each request reads it afresh: there is no cache to go stale."""
+
     def __init__(self, results: StorePlace, title: str, language: str) -> None:
         self._results = results
         self._title = title
@@ -65,7 +76,7 @@ class Routes:
 
     @contextlib.asynccontextmanager
     async def _store(self) -> AsyncIterator[Store]:
-        """One for each request: a slow page holds up no other, and the store may be deleted and made anew."""
+        """Opens the store for one request: a slow page holds up no other, and the store may be replaced."""
         async with contextlib.AsyncExitStack() as exits:
             store = Store(self._results)
             exits.push_async_callback(store.close)
@@ -75,3 +86,50 @@ class Routes:
 async def _html(page: Page, frame: Frame, status: HTTPStatus) -> Response:
     body = await asyncio.to_thread(render, page.template, page.values, frame)
     return Response(body, "text/html; charset=utf-8", status)
+
+
+class RemotePages:
+    """Gets the pages from a runner that is elsewhere. The port and the folder are still here."""
+
+    def __init__(self, runner: Peer, title: str, language: str) -> None:
+        self._channel = runner.aio_channel(runner.addresses[0])
+        self._viewer = ViewerStub(self._channel)
+        self._title = title
+        self._language = language
+
+    async def aclose(self) -> None:
+        await self._channel.close()
+
+    async def check_store(self) -> None:
+        await self._get("/", "")
+
+    async def answer(self, target: str, cookies: str) -> Response:
+        try:
+            return await self._get(target, cookies)
+        except Fault as fault:
+            return Response(str(fault).encode(), status=HTTPStatus.BAD_GATEWAY)
+
+    async def write(self, path: Path) -> rpc.WritePagesResponse:
+        folder, attempts = Folder(path), 0
+        try:
+            async for page in self._viewer.ReadPages(
+                rpc.ReadPagesRequest(language=self._language, title=self._title)
+            ):
+                attempts = page.attempts
+                if not _FILE_NAME.fullmatch(page.name):
+                    raise Fault("bad-page", N_("The runner sent a page whose name leads out of the folder."))
+                await asyncio.to_thread(folder.write, page.name, page.content)
+        except grpc.RpcError as failure:
+            raise Fault.from_rpc(failure, "runner") from None
+        removed = await asyncio.to_thread(folder.remove_stale)
+        return rpc.WritePagesResponse(attempts=attempts, files=len(folder.written), removed=removed)
+
+    async def _get(self, target: str, cookies: str) -> Response:
+        # Every site on this host's loopback shares its cookies, and the runner is to see only ours.
+        own = "; ".join(one for one in cookies.split("; ") if one.startswith("proveout-"))
+        request = rpc.GetPageRequest(target=target, cookies=own, language=self._language, title=self._title)
+        try:
+            page = await self._viewer.GetPage(request)
+        except grpc.RpcError as failure:
+            raise Fault.from_rpc(failure, "runner") from None
+        return Response(page.content, page.content_type, HTTPStatus(page.status))

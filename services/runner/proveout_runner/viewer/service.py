@@ -20,8 +20,7 @@ from proveout_protos import viewer_pb2_grpc
 from proveout_runner.model.faults import bad_option
 
 if TYPE_CHECKING:
-    from proveout_runner.viewer.relay import RemotePages
-    from proveout_runner.viewer.routes import Routes
+    from proveout_runner.viewer.routes import RemotePages, StorePages
 
 _HIGHEST_PORT = 65535
 
@@ -83,16 +82,15 @@ class ViewerService(viewer_pb2_grpc.ViewerServicer):
 
     def _routes(
         self, title: str, language: str
-    ) -> "contextlib.AbstractAsyncContextManager[Routes | RemotePages]":
-        from proveout_runner.viewer.relay import RemotePages
-        from proveout_runner.viewer.routes import Routes
+    ) -> "contextlib.AbstractAsyncContextManager[StorePages | RemotePages]":
+        from proveout_runner.viewer.routes import RemotePages, StorePages
 
         if isinstance(self._results, Peer):
             return contextlib.aclosing(RemotePages(self._results, title, _language(language)))
-        return contextlib.nullcontext(Routes(self._results, title, _language(language)))
+        return contextlib.nullcontext(StorePages(self._results, title, _language(language)))
 
     async def _write(self, folder: Path, title: str, language: str) -> rpc.WritePagesResponse:
-        from proveout_runner.viewer.relay import RemotePages
+        from proveout_runner.viewer.routes import RemotePages
         from proveout_runner.viewer.site import write_site
 
         if not isinstance(self._results, Peer):

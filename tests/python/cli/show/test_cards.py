@@ -8,10 +8,10 @@ from wcwidth import wcswidth
 
 from proveout._cli.output.invocation import Invocation
 from proveout._cli.output.terminal import Style
-from proveout._cli.show.cards import Part, cards_of
+from proveout._cli.show.cards import Part, cards_of, preview
 from proveout._cli.show.page import Page
-from proveout._cli.show.previews import preview
 from proveout_protos.model_pb2 import TURN_STATUS_COMPLETED, TURN_STATUS_WAITING, Event, Evidence, Reply
+from proveout_runner.evidence.transcript import transcript_of
 
 TEXT = st.lists(st.sampled_from(["a", "word ", "天", " ", "\n", "x" * 400, "天" * 200])).map("".join)
 
@@ -28,7 +28,7 @@ def cards(*replies):
     evidence = Evidence()
     for index, reply in enumerate(replies):
         evidence.turns.add(index=index, message="go", reply=reply, start=index)
-    found = cards_of(evidence)
+    found = cards_of(transcript_of(evidence), evidence)
     return [
         (card.id, card.name, *(part.text for part in card.parts)) for card in found if card.role != "user"
     ]

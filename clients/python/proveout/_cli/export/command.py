@@ -1,20 +1,22 @@
 """`proveout export`: stored attempts as CSV, JSON Lines or ATIF trajectories."""
 
 import argparse
+import csv
+import datetime
 import itertools
 import json
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
-from proveout._cli.damage import line_unless_lost
-from proveout._cli.export.spreadsheet import write_csv
-from proveout._cli.export.trajectories import is_folder, trajectories, write_files, write_one
-from proveout._cli.output.files import destination
+from proveout._cli.damage import line_unless_lost, unless_lost
+from proveout._cli.output.files import destination, safe_cell
 from proveout._cli.output.wording import part_words
 from proveout._client.connection import Connection
+from proveout._json.atif import trajectory
 from proveout._json.attempts import attempt_detail, attempt_line
 from proveout._json.values import Line
 from proveout._project.root import load_project
@@ -26,14 +28,30 @@ from proveout_common.text.i18n import _, ngettext
 from proveout_protos.model_pb2 import Attempt
 from proveout_protos.runner_pb2 import GetAttemptRequest, ListAttemptsRequest
 from proveout_protos.runner_pb2_grpc import RunnerStub
+from proveout_protos.views_pb2 import ViewRequest
 from proveout_protos.worker_pb2 import Selection
 
-
-def _write_json_lines(lines: Iterable[Line], out: TextIO) -> None:
-    out.writelines(json.dumps(line, allow_nan=False) + "\n" for line in lines)
-
-
 _SUFFIXES = {".csv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "jsonl"}
+
+
+# Each column, and the way to its value in an attempt line. A column for each score follows.
+_COLUMNS: Mapping[str, tuple[str, ...]] = {
+    **{
+        name: (name,)
+        for name in (
+            *("experiment", "eval", "attempt", "locator", "verdict", "score", "duration"),
+            *("cost", "cost_is_partial", "judge_cost"),
+        )
+    },
+    **{
+        f"usage.{name}": ("usage", name)
+        for name in ("input", "cache_read", "cache_write", "output", "reasoning")
+    },
+    **{f"failed_check.{name}": ("failed_check", name) for name in ("name", "expected", "seen")},
+    **{f"error.{name}": ("error", name) for name in ("code", "owner", "phase", "message")},
+    **{name: (name,) for name in ("skip_reason", "model", "agent_version", "run", "reused", "started_at")},
+    **{name: (name,) for name in ("regraded_from", "original_cost")},
+}
 
 
 def export(args: argparse.Namespace) -> int:
@@ -43,12 +61,12 @@ def export(args: argparse.Namespace) -> int:
         runner, written = connection.runner, itertools.count()
         attempts = _selected(runner, args)
         if chosen == "atif":
-            lines = trajectories(runner, attempts)
+            lines = _trajectories(runner, attempts)
         else:
             lines = (_with_evidence(runner, one) if args.evidence else attempt_line(one) for one in attempts)
         counted = (line for line, _number in zip(lines, written, strict=False))
-        if chosen == "atif" and is_folder(args.out):
-            write_files(counted, args.out)
+        if chosen == "atif" and _is_folder(args.out):
+            _write_files(counted, args.out)
         else:
             with destination(args.out, is_csv=chosen == "csv") as out:
                 _writer(chosen, args.out)(counted, out)
@@ -61,8 +79,12 @@ def export(args: argparse.Namespace) -> int:
 
 def _writer(chosen: str, file: str | None) -> Callable[[Iterable[Line], TextIO], None]:
     if chosen == "atif" and (file or "").lower().endswith(".json"):
-        return write_one
-    return write_csv if chosen == "csv" else _write_json_lines
+        return _write_one
+    return _write_csv if chosen == "csv" else _write_json_lines
+
+
+def _write_json_lines(lines: Iterable[Line], out: TextIO) -> None:
+    out.writelines(json.dumps(line, allow_nan=False) + "\n" for line in lines)
 
 
 def _format(args: argparse.Namespace) -> str:
@@ -100,7 +122,7 @@ def _selected(runner: RunnerStub, args: argparse.Namespace) -> Iterable[Attempt]
 
 
 def _listed(runner: RunnerStub, request: ListAttemptsRequest) -> Iterator[Attempt]:
-    """Ends by refusing a name that selected nothing, so that a typing error makes no partial file."""
+    """Yields the selected attempts, then refuses any name that selected none, so that no file is written."""
     experiments, evals = list(request.selection.experiments), list(request.selection.evals)
     found = False
     for response in runner.ListAttempts(request):
@@ -138,3 +160,86 @@ def _with_evidence(runner: RunnerStub, attempt: Attempt) -> Line:
         return attempt_detail(attempt, runner.GetAttempt(GetAttemptRequest(locator=locator)).evidence)
 
     return line_unless_lost(attempt, read)
+
+
+def _write_csv(lines: Iterable[Line], out: TextIO) -> None:
+    """Writes CSV that is safe to open in a spreadsheet.
+
+    The header needs the name of every score, so the rows wait in a temporary file.
+    """
+    names: set[str] = set()
+    with tempfile.TemporaryFile("w+", encoding="ascii") as spool:
+        for line in lines:
+            names.update(line["scores"])
+            spool.write(json.dumps([_row(line), line["scores"]]) + "\n")
+        spool.seek(0)
+        writer, columns = csv.writer(out), sorted(names)
+        writer.writerow([*_COLUMNS, *(safe_cell(f"scores.{name}") for name in columns)])
+        writer.writerows([*row, *map(scores.get, columns)] for row, scores in map(json.loads, spool))
+
+
+def _row(line: Line) -> list[object]:
+    started = datetime.datetime.fromtimestamp(line["started_at"], datetime.UTC)
+    line = line | {"started_at": started.isoformat(timespec="milliseconds").replace("+00:00", "Z")}
+    return [safe_cell(_value(line, path)) for path in _COLUMNS.values()]
+
+
+def _value(found: Any, path: tuple[str, ...]) -> object:
+    for key in path:
+        found = found and found[key]
+    return found
+
+
+def _trajectories(runner: RunnerStub, attempts: Iterable[Attempt]) -> Iterator[Line]:
+    """Fetches each attempt's trajectory. Attempts that have none are counted on standard error."""
+    made = lacking = 0
+    lost, views = None, ViewRequest(transcript=True)
+    for attempt in attempts:
+        found = unless_lost(
+            attempt.locator,
+            lambda locator: runner.GetAttempt(GetAttemptRequest(locator=locator, views=views)),
+        )
+        if isinstance(found, Fault):
+            lost = found
+        elif one := trajectory(attempt, found.evidence, found.views.transcript):
+            made += 1
+            yield one
+        else:
+            lacking += 1
+    if lost and not made:
+        raise lost
+    if lacking:
+        text = ngettext(
+            "{count} attempt sent its agent no message, and so has no trajectory.",
+            "{count} attempts sent their agent no message, and so have no trajectory.",
+            lacking,
+        ).format(count=f"{lacking:,}")
+        if not made:
+            raise Fault("nothing-selected", text)
+        print(text, file=sys.stderr)
+
+
+def _is_folder(name: str | None) -> bool:
+    """Whether `--out` means a folder: any name but that of a JSON or JSON Lines file, a device or a pipe."""
+    if name is None or name == "-":
+        return False
+    if os.path.exists(name):
+        return os.path.isdir(name)
+    return not name.lower().endswith((".json", ".jsonl", ".ndjson"))
+
+
+def _write_files(all_of_them: Iterable[Line], folder: str) -> None:
+    for one in all_of_them:
+        with destination(os.path.join(folder, f"{os.path.basename(one['session_id'])}.json")) as out:
+            _write_one([one], out)
+
+
+def _write_one(only: Iterable[Line], out: TextIO) -> None:
+    """Writes a trajectory as a document of its own. Refuses more than one."""
+    first, *others = itertools.islice(only, 2)
+    if others:
+        message = _(
+            "A .json file holds one trajectory. Name one attempt, or give --out a folder or a .jsonl file."
+        )
+        raise Fault("usage", message)
+    out.write(json.dumps(first, allow_nan=False, indent=2) + "\n")

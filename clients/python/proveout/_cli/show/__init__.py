@@ -1,1 +1,1 @@
-"""`proveout show`: stored results and their evidence."""
+"""`proveout show`. It only renders: the runner works out transcripts, source marks, timelines and patches."""

@@ -1,17 +1,29 @@
-"""An attempt's turns and commands as cards, in order, with each call joined to its result."""
+"""The transcript's cards as texts, and the piece of each text that a page previews."""
 
 import json
-import shlex
-from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import cached_property
 
-from proveout_common.results.steps import Step, steps_of
-from proveout_protos.model_pb2 import Command, Evidence, Turn
+from proveout._cli.show.request import Grep
+from proveout_protos import views_pb2
+from proveout_protos.model_pb2 import Command, Event, Evidence, Turn
+from proveout_protos.views_pb2 import (
+    CARD_KIND_COMMAND,
+    CARD_KIND_EVENT,
+    CARD_KIND_REPLY,
+    CARD_KIND_SENT,
+    Transcript,
+)
+
+LINES = 3
+_BYTES = 1024
+_BEFORE_A_MATCH = 30
 
 
 @dataclass(frozen=True)
 class Part:
+    """One text of a card, such as a call's input."""
+
     name: str
     # As it is stored.
     stored: str
@@ -19,7 +31,7 @@ class Part:
 
     @property
     def text(self) -> str:
-        """JSON without the escapes that hide a text: a string is itself, and so are an object's long ones."""
+        """The text to read. A JSON string is itself, and so are an object's strings of many lines."""
         if not self.is_json:
             return self.stored
         try:
@@ -32,95 +44,83 @@ class Part:
             return self.stored
 
 
-@dataclass
+@dataclass(frozen=True)
 class Card:
-    id: str
-    # An event's type, or "command".
-    type: str
-    turn: Turn | None
-    role: str = ""
-    name: str = ""
-    # Empty if nobody said how it ended.
-    status: str = ""
-    call_id: str = ""
-    parts: list[Part] = field(default_factory=list)
-    command: Command | None = None
+    """A card of the transcript, with the evidence that it points at."""
+
+    view: views_pb2.Card
+    evidence: Evidence
+
+    @property
+    def id(self) -> str:
+        return self.view.id
+
+    @property
+    def type(self) -> str:
+        return self.view.type
+
+    @property
+    def role(self) -> str:
+        return self.view.role
+
+    @property
+    def status(self) -> str:
+        return self.view.status
+
+    @property
+    def turn(self) -> Turn | None:
+        return self.evidence.turns[self.view.turn] if self.view.HasField("turn") else None
+
+    @property
+    def command(self) -> Command | None:
+        return self.evidence.commands[self.view.position] if self.view.kind == CARD_KIND_COMMAND else None
+
+    @property
+    def name(self) -> str:
+        """The tool's, skill's or subagent's."""
+        return (
+            self._event(self.view.turn, self.view.position).name if self.view.kind == CARD_KIND_EVENT else ""
+        )
+
+    @cached_property
+    def parts(self) -> list[Part]:
+        view = self.view
+        if (command := self.command) is not None:
+            return _present(
+                Part("argv", view.command_line),
+                Part("stdout", command.stdout),
+                Part("stderr", command.stderr),
+            )
+        turn = self.evidence.turns[view.turn]
+        if view.kind == CARD_KIND_SENT:
+            return [Part("text", turn.message), *_present(Part("files", "\n".join(turn.files)))]
+        if view.kind != CARD_KIND_EVENT:
+            text = turn.reply.text if view.kind == CARD_KIND_REPLY else ""
+            return _present(Part("text", text), Part("data", turn.reply.data_json, is_json=True))
+        event = turn.reply.events[view.position]
+        result = self._event(view.result.turn, view.result.event) if view.HasField("result") else Event()
+        return _present(
+            Part("text", event.text),
+            Part("input", event.input_json, is_json=True),
+            Part("output", event.output_json, is_json=True),
+            Part("output", result.output_json, is_json=True),
+            Part("output", result.text),
+        )
 
     def is_named_by(self, wanted: str) -> bool:
+        """Whether `--expand` with this word takes it."""
         return wanted in ("all", self.id, self.turn and f"t{self.turn.index}")
 
-
-def cards_of(evidence: Evidence) -> list[Card]:
-    """Events have no times, so an agent's commands come after the events of their turn, before its reply."""
-    turns = {turn.index: turn for turn in evidence.turns}
-    inside: defaultdict[int, list[Card]] = defaultdict(list)
-    timed: list[tuple[float, list[Card]]] = []
-    for position, command in enumerate(evidence.commands):
-        turn = turns.get(command.turn) if command.HasField("turn") else None
-        card = _command_card(position, command, turn)
-        if turn is None:
-            timed.append((command.start, [card]))
-        else:
-            inside[turn.index].append(card)
-    for turn, steps in zip(evidence.turns, steps_of(evidence.turns), strict=True):
-        cards = _turn_cards(turn, steps)
-        end = len(cards) - (cards[-1].role == "assistant")
-        timed.append((turn.start, [*cards[:end], *inside[turn.index], *cards[end:]]))
-    return [card for _, cards in sorted(timed, key=lambda each: each[0]) for card in cards]
+    def _event(self, turn: int, position: int) -> Event:
+        return self.evidence.turns[turn].reply.events[position]
 
 
-def typed(command: Command) -> str:
-    argv = command.argv
-    return argv[2] if len(argv) == 3 and argv[0].endswith("sh") and argv[1] == "-c" else shlex.join(argv)
-
-
-def has_failed(command: Command) -> bool:
-    return command.timed_out or command.exit_code != 0 or not command.HasField("exit_code")
-
-
-def _command_card(position: int, command: Command, turn: Turn | None) -> Card:
-    parts = _present(
-        Part("argv", typed(command)), Part("stdout", command.stdout), Part("stderr", command.stderr)
-    )
-    status = "failed" if has_failed(command) else "completed"
-    return Card(f"cmd{position}", "command", turn, status=status, parts=parts, command=command)
-
-
-def _turn_cards(turn: Turn, steps: Sequence[Step]) -> list[Card]:
-    sent = [Part("text", turn.message), *_present(Part("files", "\n".join(turn.files)))]
-    cards = [Card("", "message", turn, role="user", parts=sent)]
-    for step in steps:
-        is_echo = len(cards) == 1 and step.event.role == "user" and step.event.text == turn.message
-        if not (step.call or is_echo):
-            cards.append(_step_card(step, turn))
-    said = [event.text for event in turn.reply.events if event.type == "message" and event.role != "user"]
-    is_new = _squeezed([turn.reply.text]) not in (_squeezed(said[-1:]), _squeezed(said), "")
-    if reply := _present(Part("text", turn.reply.text * is_new), Part("data", turn.reply.data_json, True)):
-        cards.append(Card("", "message", turn, role="assistant", parts=reply))
-    for position, card in enumerate(cards):
-        card.id = f"t{turn.index}.c{position}"
-    return cards
-
-
-def _step_card(step: Step, turn: Turn) -> Card:
-    event = step.event
-    parts = _present(
-        Part("text", event.text),
-        Part("input", event.input_json, True),
-        Part("output", event.output_json, True),
-    )
-    if step.result is not None:
-        parts += _present(Part("output", step.result.output_json, True), Part("output", step.result.text))
-    role = (event.role or "assistant") if event.type == "message" else ""
-    return Card("", event.type, turn, role, event.name, step.status, event.call_id, parts)
+def cards_of(transcript: Transcript, evidence: Evidence) -> list[Card]:
+    return [Card(view, evidence) for view in transcript.cards]
 
 
 def _present(*parts: Part) -> list[Part]:
     return [part for part in parts if part.stored]
-
-
-def _squeezed(texts: Sequence[str]) -> str:
-    return "".join("".join(texts).split())
 
 
 def _has_lines(value: object) -> bool:
@@ -129,3 +129,45 @@ def _has_lines(value: object) -> bool:
 
 def _written(value: object) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+@dataclass(frozen=True)
+class Preview:
+    """The piece of a text that a card shows: 3 lines and 1 KiB at most."""
+
+    lines: list[str]
+    is_cut: bool
+    # Whether text was left out before the first line.
+    starts_late: bool = False
+
+
+def preview(text: str, *, grep: Grep | None = None, tail: bool = False) -> Preview:
+    """Picks the first lines that are not blank, the last ones, or those that match."""
+    lines = [line for line in text.split("\n") if line.strip()]
+    chosen = (_matching(text, grep) if grep else []) or (lines[-LINES:] if tail else lines[:LINES])
+    kept, room = [], _BYTES
+    for line in reversed(chosen) if tail else chosen:
+        if room > 0:
+            data = line.encode("utf-8", "surrogatepass")
+            piece = data[-room:] if tail and not grep else data[:room]
+            kept.append(line if len(data) <= room else piece.decode("utf-8", "ignore"))
+            room -= len(data)
+    kept = kept[::-1] if tail else kept
+    is_cut = kept != lines
+    return Preview(kept, is_cut, is_cut and bool(kept) and not lines[0].startswith(kept[0]))
+
+
+def _matching(text: str, grep: Grep) -> list[str]:
+    """The first lines that match. A long one is shown from just before its match."""
+    found: list[str] = []
+    end = -1
+    for start, _ in grep.spans(text):
+        if start > end:
+            begin = text.rfind("\n", 0, start) + 1
+            end = text.find("\n", start) % (len(text) + 1)
+            is_far = start - begin > 3 * _BEFORE_A_MATCH
+            if (line := text[start - _BEFORE_A_MATCH if is_far else begin : end]).strip():
+                found.append(line)
+            if len(found) == LINES:
+                break
+    return found

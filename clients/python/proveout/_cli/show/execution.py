@@ -4,13 +4,11 @@ import json
 from collections.abc import Sequence
 
 from proveout._cli.output.cells import cells, clip, pad
-from proveout._cli.show.activity import add_turn_heading, command_notes
-from proveout._cli.show.cards import Card, Part
-from proveout._cli.show.grep import Grep
-from proveout._cli.show.page import Page
-from proveout._cli.show.previews import LINES, preview
-from proveout._cli.show.subject import Subject
-from proveout._cli.show.words import word
+from proveout._cli.show.attempt import add_turn_heading, command_notes
+from proveout._cli.show.cards import LINES, Card, Part, preview
+from proveout._cli.show.page import Page, word
+from proveout._cli.show.request import Grep
+from proveout._cli.show.results import Subject
 from proveout_common.text.display import one_line
 from proveout_common.text.i18n import N_, _, ngettext
 
@@ -71,11 +69,15 @@ def _add_cards(page: Page, cards: Sequence[Card], subject: Subject) -> None:
     id_width = max((len(card.id) for card in subject.cards), default=0)
     has_sessions = any(turn.session for turn in subject.evidence.turns)
     for position, card in enumerate(cards):
-        if not position or card.turn is not cards[position - 1].turn:
+        if not position or _turn_number(card) != _turn_number(cards[position - 1]):
             page.gap()
             if card.turn is not None:
                 add_turn_heading(page, card.turn, has_sessions, indent="")
         _add_card(page, card, id_width, subject)
+
+
+def _turn_number(card: Card) -> int | None:
+    return card.view.turn if card.view.HasField("turn") else None
 
 
 def _add_card(page: Page, card: Card, id_width: int, subject: Subject) -> None:
@@ -116,7 +118,7 @@ def _title(page: Page, card: Card, grep: Grep | None) -> str:
         return f"{page.mark(_OUTCOMES[card.status])} {word(card.status)}"
     if not card.type.startswith(("action.", "subagent.")):
         return name
-    if card.status == "unknown":
+    if card.status == "unknown" or not (card.status or card.view.lacks_result):
         return f"{page.mark('unavailable')} {name}"
     ending = "" if card.status == "completed" else word(card.status) if card.status else _("no result")
     return f"{page.mark(_OUTCOMES.get(card.status))} {name}  {page.dim(ending)}"
@@ -146,6 +148,7 @@ def _rows(page: Page, card: Card, part: Part, margin: int, subject: Subject) -> 
 
 
 def _indented(text: str) -> str:
+    """JSON of some length laid out on several lines."""
     try:
         value = json.loads(text)
         # Only where nothing but white space changes: not 1e3, say, or a repeated key.

@@ -1,13 +1,16 @@
-"""A screen of text in the making. Whatever users and agents wrote is made safe on its way in."""
+"""A screen of text, and the words that its parts share. What users and agents wrote is made safe here."""
 
-from collections.abc import Sequence
+import time
+from collections.abc import Mapping, Sequence
 
 from proveout._cli.output.cells import cells, clip, clip_middle, next_steps, pad
 from proveout._cli.output.invocation import Invocation
 from proveout._cli.output.terminal import Style
 from proveout._cli.output.wording import defused
+from proveout._json.attempts import VERDICT_NAMES
 from proveout_common.text.display import one_line, plain
-from proveout_common.text.i18n import _
+from proveout_common.text.i18n import N_, _, ngettext
+from proveout_protos.model_pb2 import Attempt
 
 # A command's arguments, and why to type it.
 Step = tuple[Sequence[str], str]
@@ -20,7 +23,31 @@ _NOTES_END = 100
 _ASCII = str.maketrans("│├└─━╸→", "||`-=|>")
 
 
+_WORDS = {
+    N_("passed"),
+    N_("failed"),
+    N_("errored"),
+    N_("skipped"),
+    N_("completed"),
+    N_("waiting"),
+    N_("rejected"),
+    N_("added"),
+    N_("modified"),
+    N_("deleted"),
+}
+_COUNTS = {
+    "passed": N_("{count} passed"),
+    "failed": N_("{count} failed"),
+    "errored": N_("{count} errored"),
+    "skipped": N_("{count} skipped"),
+    "unavailable": N_("{count} unavailable"),
+    None: N_("{count} not judged"),
+}
+
+
 class Page:
+    """A screen of text in the making."""
+
     def __init__(self, style: Style, width: int, invocation: Invocation, *, is_terminal: bool) -> None:
         self.style = style
         self.is_terminal = is_terminal
@@ -32,15 +59,15 @@ class Page:
         return defused("".join(f"{line}\n" for line in self._lines))
 
     def add(self, *lines: str) -> None:
-        """Lines that are safe already. Each is cut at the right edge."""
+        """Adds lines that are safe already. Each is cut at the right edge."""
         self._lines += [clip(line, self.width, self.style.ellipsis).rstrip() for line in lines]
 
     def add_whole(self, *lines: str) -> None:
-        """Lines that are safe already, and must not be cut."""
+        """Adds lines that are safe already, and must not be cut."""
         self._lines += lines
 
     def rows(self, line: str, margin: int) -> list[str]:
-        """One line of any text, made safe. A terminal gets it wrapped, and a pipe in one piece."""
+        """Makes one line of any text safe. A terminal gets it wrapped, and a pipe in one piece."""
         safe = plain(line.removesuffix("\r"))
         if not self.is_terminal:
             return [safe]
@@ -61,6 +88,7 @@ class Page:
         self.add(self.dim(self.drawn("─") * min(self.width, _NOTES_END)))
 
     def drawn(self, signs: str) -> str:
+        """Line-drawing signs, or their stand-ins where only ASCII can be written."""
         return signs if self.style.unicode else signs.translate(_ASCII)
 
     def dim(self, text: str) -> str:
@@ -77,11 +105,11 @@ class Page:
         return clip(one_line(text), width, self.style.ellipsis)
 
     def name(self, text: str, width: int) -> str:
-        """An id, which keeps its end."""
+        """An id, shortened in the middle so that it keeps its end."""
         return clip_middle(one_line(text), width, self.style.ellipsis)
 
     def sided(self, left: str, notes: Sequence[str]) -> None:
-        """A line with notes on its right. Its left part gives way to them, or else they go below."""
+        """Adds a line with notes on its right. Its left part gives way to them, or else they go below."""
         right = self.dim("  ".join(filter(None, notes)))
         room = self.width - cells(right) - 2
         if cells(left) <= room or room >= self.width * 3 // 5:
@@ -91,7 +119,7 @@ class Page:
             self.add(left, pad(right, min(self.width, _NOTES_END), right=True))
 
     def field(self, label: str, text: str, *, indent: int = 4, most: int = 3, tail: bool = False) -> None:
-        """Any text under a label, wrapped, in at most so many lines: its first ones, or its last."""
+        """Adds any text under a label, wrapped, in at most so many lines: its first ones, or its last."""
         margin = indent + (_LABEL + 1 if label else 0)
         source = [line for line in text.rstrip().split("\n") if line.strip()]
         lines: list[str] = []
@@ -131,14 +159,14 @@ class Page:
             self.left_out(_("{count} more").format(count=f"{count:,}"))
 
     def next(self, steps: Sequence[Step]) -> None:
-        """Commands to type, each with its reason. They are never cut."""
+        """Adds commands to type, each with its reason. They are never cut."""
         commands = [(self._invocation.command(*words), why) for words, why in steps]
         self.gap()
         self._lines += next_steps(commands, self.style, self.width)
 
 
 def _wrap(line: str, width: int) -> list[str]:
-    """Breaks at a space where there is one nearby, and keeps all other spaces."""
+    """Breaks a line at spaces near the width where there are any, and keeps all other spaces."""
     width = max(width, 2)
     lines: list[str] = []
     at = 0
@@ -150,3 +178,30 @@ def _wrap(line: str, width: int) -> list[str]:
         space = line.rfind(" ", at + len(head) // 2 + 1, at + len(head) + 1)
         lines.append(line[at:space] if space > 0 else head)
         at = space + 1 if space > 0 else at + len(head)
+
+
+def word(name: str | None) -> str:
+    """A verdict, status or change in the reader's language. JSON keeps the English words."""
+    return _(name) if name in _WORDS else _("never ended")
+
+
+def verdict_of(attempt: Attempt) -> str:
+    return VERDICT_NAMES.get(attempt.verdict, "errored")
+
+
+def tally(counts: Mapping[str | None, int]) -> str:
+    return _(", ").join(
+        _(text).format(count=f"{counts[name]:,}") for name, text in _COUNTS.items() if counts.get(name)
+    )
+
+
+def attempts_counted(count: int) -> str:
+    return ngettext("{count} attempt", "{count} attempts", count).format(count=f"{count:,}")
+
+
+def turn_name(index: int) -> str:
+    return _("turn {number}").format(number=index)
+
+
+def moment(unix_time: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(unix_time))

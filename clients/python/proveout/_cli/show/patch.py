@@ -1,22 +1,36 @@
 """`show --diff`: the exact patch for a pipe, and a readable one for a page."""
 
-import io
 import itertools
 import sys
 from collections.abc import Iterable, Iterator
 
-from proveout._cli.show.activity import add_files
+from proveout._cli.show.attempt import add_files
 from proveout._cli.show.page import Page
-from proveout._cli.show.subject import Subject
+from proveout._cli.show.results import Subject
 from proveout_common.text.display import one_line
 from proveout_common.text.i18n import _, ngettext
+from proveout_protos.views_pb2 import (
+    PATCH_LINE_KIND_ADDED,
+    PATCH_LINE_KIND_HUNK,
+    PATCH_LINE_KIND_NOTE,
+    PATCH_LINE_KIND_REMOVED,
+    PATCH_LINE_KIND_SAME,
+    Patch,
+)
 
-_MOST_LINES_AMONG_MANY = 30
-_HUNK_ROLES = {"+": "passed", "-": "failed", "@": "active", "\\": "dim"}
+PATCH_LINES_AMONG_MANY = 30
+# By kind of line: its colour, and the sign before it.
+_LINES = {
+    PATCH_LINE_KIND_HUNK: ("active", ""),
+    PATCH_LINE_KIND_SAME: ("", " "),
+    PATCH_LINE_KIND_ADDED: ("passed", "+"),
+    PATCH_LINE_KIND_REMOVED: ("failed", "-"),
+    PATCH_LINE_KIND_NOTE: ("dim", ""),
+}
 
 
 def why_no_diff(subject: Subject) -> str:
-    """Empty if the attempt has a whole diff."""
+    """Why the attempt has no whole diff. Empty if it has one."""
     locator, diff = subject.attempt.locator, subject.evidence.diff
     if diff.unavailable:
         reason = one_line(diff.unavailable).rstrip(".")
@@ -27,10 +41,14 @@ def why_no_diff(subject: Subject) -> str:
     return message.format(locator=locator)
 
 
+def exact_patch(subject: Subject) -> Iterable[bytes]:
+    digest = subject.evidence.diff.patch_sha256
+    return subject.results.blob(digest) if digest else ()
+
+
 def write_patch(subject: Subject) -> None:
-    if digest := subject.evidence.diff.patch_sha256:
-        for piece in subject.results.blob(digest):
-            sys.stdout.buffer.write(piece)
+    if subject.evidence.diff.patch_sha256:
+        sys.stdout.buffer.writelines(exact_patch(subject))
     else:
         message = _("The agent changed no file in {locator}.")
         if subject.evidence.diff.files:
@@ -39,7 +57,7 @@ def write_patch(subject: Subject) -> None:
 
 
 def add_diff(page: Page, subject: Subject) -> None:
-    """Indented, so that nothing takes a page that was made safe or cut for a patch."""
+    """Shows the changed files and the patch. That is indented, so that nobody takes it for the exact one."""
     diff = subject.evidence.diff
     if reason := why_no_diff(subject):
         page.heading(_("Files"))
@@ -48,32 +66,25 @@ def add_diff(page: Page, subject: Subject) -> None:
     add_files(page, diff)
     if not diff.patch_sha256:
         return
-    lines = _readable(io.BytesIO(subject.blob(diff.patch_sha256)))
+    lines = _painted_lines(subject.views.patch)
     page.gap()
-    for role, line in itertools.islice(lines, _MOST_LINES_AMONG_MANY if subject.is_one_of_many else None):
+    for role, line in itertools.islice(lines, PATCH_LINES_AMONG_MANY if subject.is_one_of_many else None):
+        # A page drops a carriage return at the end of a line, but here it may be the whole change.
+        line = line.replace("\r", "\\x0d")
         rows = page.rows(line[: page.width] if subject.is_one_of_many else line, 3)
         for position, row in enumerate(rows):
             page.add_whole(" " * (3 if position else 2) + (page.style.paint(role, row) if role else row))
-    if hidden := sum(1 for _line in lines):
+    if hidden := sum(1 for _line in lines) + sum(file.lines_left_out for file in subject.views.patch.files):
         text = ngettext("{count} more line", "{count} more lines", hidden)
         page.left_out(text.format(count=f"{hidden:,}"), subject.command("--diff"))
 
 
-def _readable(lines: Iterable[bytes]) -> Iterator[tuple[str, str]]:
-    """Each line that a person needs, with its colour."""
-    part = "header"
-    for raw in lines:
-        line = raw.removesuffix(b"\n").decode("utf-8", "backslashreplace")
-        # A page drops a carriage return at the end of a line, but here it may be the whole change.
-        line = line.replace("\r", "\\x0d")
-        if line.startswith("diff --git "):
-            part = "header"
-        elif part == "header" and line.startswith("@@"):
-            part = "hunks"
-        elif part == "header" and line == "GIT binary patch":
-            part = "binary"
+def _painted_lines(patch: Patch) -> Iterator[tuple[str, str]]:
+    """Each line's colour and text."""
+    for file in patch.files:
+        yield from (("bold", line) for line in file.header.split("\n"))
+        if file.has_binary_content:
             yield "dim", _("Binary content is left out here. Piped, the patch holds it.")
-        if part == "header" and not line.startswith("index "):
-            yield "bold", line
-        elif part == "hunks":
-            yield _HUNK_ROLES.get(line[:1], ""), line
+        for line in file.lines:
+            role, sign = _LINES[line.kind]
+            yield role, sign + line.text

@@ -1,21 +1,61 @@
 """What `show` was asked for: a scope, and the slices to cut from it."""
 
 import argparse
+import itertools
 import os
 import re
+import signal
 from dataclasses import dataclass
+from typing import NoReturn
 
-from proveout._cli.show.grep import Grep
 from proveout_common.results.selection import selects
 from proveout_common.rpc.faults import Fault
 from proveout_common.text.i18n import _
+from proveout_protos.views_pb2 import ViewRequest
+
+_SECONDS = 2
+_MOST_MATCHES = 10_000
+
 
 _SLICES = ("source", "execution", "timing", "diff", "trace")
 _CARDS = re.compile(r"all|cmd[0-9]+|t[0-9]+(\.c[0-9]+)?")
 
 
+class Grep:
+    """The regular expression of `--grep`, which is refused if it would search for ever.
+
+    It is for the main thread only, since a signal is the one way to stop a search.
+    """
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+        try:
+            self._pattern = re.compile(text, re.MULTILINE)
+        except (re.error, RecursionError, OverflowError) as error:
+            message = _("--grep takes a regular expression, and this is not one: {reason}.")
+            raise Fault("usage", message.format(reason=error)) from None
+        signal.signal(signal.SIGVTALRM, _give_up)
+
+    def spans(self, text: str, most: int = _MOST_MATCHES) -> list[tuple[int, int]]:
+        signal.setitimer(signal.ITIMER_VIRTUAL, _SECONDS)
+        try:
+            return [match.span() for match in itertools.islice(self._pattern.finditer(text), most)]
+        finally:
+            signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+
+    def finds(self, text: str) -> bool:
+        return bool(self.spans(text, 1))
+
+
+def _give_up(number: int, frame: object) -> NoReturn:
+    message = _("--grep took over {seconds} s on one text. Give a simpler expression.")
+    raise Fault("usage", message.format(seconds=_SECONDS))
+
+
 @dataclass(frozen=True)
 class Request:
+    """The arguments of `show`, checked."""
+
     locators: list[str]
     evals: list[str]
     experiments: list[str]
@@ -33,6 +73,21 @@ class Request:
     def picks_cards(self) -> bool:
         return bool(self.grep or self.expand)
 
+    def views(self, *, for_page: bool) -> ViewRequest:
+        """The views that the slices need. JSON has the exact patch and the stored spans instead."""
+        slices = set(self.slices)
+        if not for_page:
+            return ViewRequest(
+                transcript="execution" in slices, source="source" in slices, timeline="timing" in slices
+            )
+        # Any page may name a call or a command, if only in the steps that it suggests.
+        return ViewRequest(
+            transcript=True,
+            source="source" in slices,
+            timeline=bool(slices & {"timing", "trace"}),
+            patch="diff" in slices,
+        )
+
     def place_of(self, experiment: str) -> tuple[int, str]:
         """Sorts experiments in the order in which they were typed."""
         typed = (at for at, prefix in enumerate(self.experiments) if selects([prefix], experiment))
@@ -48,6 +103,7 @@ class Request:
         return [*self.locators, *self.evals, *experiments, *(["--history"] if self.history else [])]
 
     def slice_words(self) -> list[str]:
+        """The arguments that cut the same slices again."""
         words = [
             "--timing=full" if name == "timing" and self.full_timing else f"--{name}" for name in self.slices
         ]

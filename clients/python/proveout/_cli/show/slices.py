@@ -1,4 +1,4 @@
-"""Cuts the slices that were asked for from one attempt, or from those of a scope that matter most."""
+"""Cuts the slices that were asked for from named attempts, or from those of a scope that matter most."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -8,16 +8,13 @@ from proveout._cli.damage import unless_lost
 from proveout._cli.output.cells import natural
 from proveout._cli.show.attempt import add_attempt, add_verdict
 from proveout._cli.show.execution import add_execution
+from proveout._cli.show.listing import cause, is_failure, urgency
 from proveout._cli.show.page import Page, Step
-from proveout._cli.show.patch import add_diff
+from proveout._cli.show.patch import PATCH_LINES_AMONG_MANY, add_diff
 from proveout._cli.show.request import Request
-from proveout._cli.show.results import Results
-from proveout._cli.show.rows import cause, urgency
+from proveout._cli.show.results import Results, Subject, read_subject
 from proveout._cli.show.source import add_source
-from proveout._cli.show.steps import attempt_steps
-from proveout._cli.show.subject import Subject, read_subject
-from proveout._cli.show.timing import add_phase_table, add_timing
-from proveout._cli.show.trace import add_trace
+from proveout._cli.show.timing import add_phase_table, add_timing, add_trace
 from proveout_common.rpc.faults import Fault
 from proveout_common.text.i18n import _, ngettext
 from proveout_protos.model_pb2 import Attempt
@@ -28,7 +25,12 @@ _MOST_READ = 2000
 _MOST_AVERAGED = 500
 
 
+_SUGGESTED_SLICES = 3
+
+
 class _Slice(NamedTuple):
+    """How to show a slice, and what an attempt must have for it to show anything."""
+
     add: Callable[[Page, Subject], None]
     content: Callable[[Subject], object]
 
@@ -56,15 +58,15 @@ class _Entry(NamedTuple):
 
 
 def attempt_page(page: Page, subjects: Sequence[Subject]) -> None:
-    """Attempts that were named one by one."""
+    """Shows attempts that were named one by one."""
     for position, subject in enumerate(subjects):
         if position:
             page.rule()
         if subject.request.slices:
             _add_slices(page, subject)
         else:
-            add_attempt(page, subject.attempt, subject.evidence)
-        page.next(attempt_steps(subject))
+            add_attempt(page, subject)
+        page.next(_attempt_steps(subject))
 
 
 def refuse_unknown_card(subject: Subject) -> None:
@@ -78,6 +80,7 @@ def refuse_unknown_card(subject: Subject) -> None:
 
 
 def scope_page(page: Page, attempts: Iterable[Attempt], request: Request, results: Results) -> None:
+    """Shows the slices of the few attempts of a scope that matter most."""
     entries = [
         _Entry(a.locator, a.experiment, a.eval, urgency(a), a.started_at, a.duration) for a in attempts
     ]
@@ -85,19 +88,19 @@ def scope_page(page: Page, attempts: Iterable[Attempt], request: Request, result
     entries.sort(key=lambda each: places[each.experiment])
     if "timing" in request.slices:
         sample = entries[:: -(-len(entries) // _MOST_AVERAGED)]
-        found = (
-            unless_lost(each.locator, lambda one: read_subject(one, request, results)) for each in sample
-        )
-        add_phase_table(page, (one for one in found if isinstance(one, Subject)), len(entries))
+        found = (unless_lost(each.locator, results.attempt) for each in sample)
+        add_phase_table(page, (one for one in found if not isinstance(one, Fault)), len(entries))
     most = _MOST_SHOWN_OF_A_SEARCH if request.picks_cards else _MOST_SHOWN
     if request.is_side_by_side:
         # Every experiment gets its place for an eval that is shown.
         most = min(max(most - most % len(places), len(places)), _MOST_SHOWN_OF_A_SEARCH)
     ordered, how = _ordered(entries, request)
     shown: list[Subject] = []
+    views = request.views(for_page=True)
+    views.most_lines = PATCH_LINES_AMONG_MANY
 
     def add(locator: str) -> None:
-        subject = read_subject(locator, request, results, is_one_of_many=True)
+        subject = read_subject(locator, request, results, views, is_one_of_many=True)
         wanted = ["execution"] if request.picks_cards else request.slices
         if any(_SLICES[name].content(subject) for name in wanted):
             if shown or "timing" in request.slices:
@@ -137,6 +140,7 @@ def _add_slices(page: Page, subject: Subject) -> None:
 
 
 def _add_account(page: Page, total: int, read: int, shown: int, how: str, request: Request) -> None:
+    """Says how many attempts were shown, had nothing to show, and were not read."""
     page.say(how.format(shown=f"{shown:,}", total=f"{total:,}") if shown else _("There is nothing to show."))
     if empty := read - shown:
         if request.picks_cards:
@@ -179,3 +183,41 @@ def _ordered(entries: list[_Entry], request: Request) -> tuple[list[_Entry], str
         )
     ordered = sorted(entries, key=lambda each: (each.urgency, repeat[each], natural(each.eval)))
     return ordered, _("Shown: {shown} of {total} attempts, failures first.")
+
+
+def _attempt_steps(subject: Subject) -> list[Step]:
+    """The commands worth typing after a look at one attempt, the likeliest first."""
+    attempt, evidence, request = subject.attempt, subject.evidence, subject.request
+    slices = [
+        (name, why)
+        for name, why, is_useful in (
+            ("timing", _("see where the time went"), attempt.error.code == "timeout"),
+            ("execution", _("read what the agent said and did"), evidence.turns or evidence.commands),
+            (
+                "diff",
+                _("see what the agent changed"),
+                evidence.diff.patch_sha256 and not evidence.diff.unavailable,
+            ),
+            ("trace", _("see the agent's spans"), evidence.spans),
+            ("source", _("see the checks in the eval's code"), evidence.sources),
+        )
+        if is_useful and (name not in request.slices or (name == "execution" and request.picks_cards))
+    ]
+    steps: list[Step] = []
+    calls = [card for card in subject.all_cards if card.status]
+    if calls and (failure := calls[-1]).status == "failed" and is_failure(attempt) and not request.expand:
+        steps.append(
+            (subject.command("--execution", "--expand", failure.id), _("read the last call, which failed"))
+        )
+    elif request.slices == ["execution"] and subject.all_cards and not request.picks_cards:
+        steps.append((subject.command("--execution", "--expand", "all"), _("read every card in full")))
+    steps += [(subject.command(f"--{name}"), why) for name, why in slices[:_SUGGESTED_SLICES]]
+    if request.slices:
+        return [*steps[:_SUGGESTED_SLICES], (subject.command(), _("see the attempt on one screen"))]
+    if attempt.kept_sandbox:
+        steps.append((["sandbox", "enter", attempt.kept_sandbox], _("look inside its sandbox")))
+    if attempt.HasField("error"):
+        steps.append((["run", attempt.experiment, attempt.eval], _("run it again")))
+    if len(steps) <= _SUGGESTED_SLICES:
+        steps.append((subject.command("--json"), _("see all the evidence, unshortened")))
+    return steps

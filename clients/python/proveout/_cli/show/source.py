@@ -2,23 +2,18 @@
 
 import ast
 import warnings
-from collections import defaultdict
 from collections.abc import Container
-from dataclasses import dataclass, field
 
 from proveout._cli.output.wording import check_name
-from proveout._cli.show.activity import command_ending
-from proveout._cli.show.attempt import error_name
-from proveout._cli.show.cards import has_failed
-from proveout._cli.show.checks import add_explanation, check_notes, check_urgency, checks_tally
-from proveout._cli.show.page import Page
-from proveout._cli.show.subject import Subject
-from proveout._cli.show.words import turn_name, word
+from proveout._cli.show.attempt import add_explanation, check_notes, checks_tally, command_ending, error_name
+from proveout._cli.show.page import Page, turn_name, word
+from proveout._cli.show.results import Subject
 from proveout._json.attempts import outcome_name, status_name
+from proveout_common.matching.findings import Urgency, check_urgency
 from proveout_common.text.display import one_line, seconds
 from proveout_common.text.i18n import _, ngettext
 from proveout_common.text.relaying import relayed
-from proveout_protos.model_pb2 import Attempt, Check, Command, Error, Evidence, Turn
+from proveout_protos.views_pb2 import Mark
 
 # A file this short is shown whole.
 _SHORT_FILE = 40
@@ -28,72 +23,37 @@ _AROUND_A_MARK = 2
 _MOST_OF_A_KIND = 4
 
 
-@dataclass
-class Marks:
-    """What happened on one line. A loop can put many there."""
-
-    checks: list[Check] = field(default_factory=list)
-    turns: list[Turn] = field(default_factory=list)
-    # By position in the attempt.
-    commands: dict[int, Command] = field(default_factory=dict)
-    error: Error | None = None
-
-
-def marks_of(attempt: Attempt, evidence: Evidence) -> dict[str, dict[int, Marks]]:
-    """By file and line."""
-    files: defaultdict[str, dict[int, Marks]] = defaultdict(dict)
-
-    def at(thing: Check | Turn | Command | Error) -> Marks:
-        return files[thing.source.file].setdefault(thing.source.line, Marks())
-
-    for check in evidence.checks:
-        at(check).checks.append(check)
-    for turn in evidence.turns:
-        at(turn).turns.append(turn)
-    for position, command in enumerate(evidence.commands):
-        if command.source.file and not command.HasField("turn"):
-            at(command).commands[position] = command
-    if attempt.HasField("error"):
-        at(attempt.error).error = attempt.error
-    return {path: files[path] for path in [*sorted(evidence.sources), *sorted(files)]}
-
-
-def source_text(subject: Subject, path: str) -> str | None:
-    digest = subject.evidence.sources.get(path)
-    return subject.blob(digest).decode("utf-8", "replace") if digest else None
-
-
 def add_source(page: Page, subject: Subject) -> None:
     page.heading(_("Source"), checks_tally(subject.evidence.checks))
     if not subject.evidence.sources:
         page.say(_("No source was stored with this attempt."), 2)
-    for path, marks in marks_of(subject.attempt, subject.evidence).items():
-        text = source_text(subject, path)
-        note = "" if text is not None else _("not stored") if path else _("on no line of the project")
+    for file in subject.views.source.files:
+        path, is_stored, marks = file.path, file.HasField("text"), {mark.line: mark for mark in file.marks}
+        note = "" if is_stored else _("not stored") if path else _("on no line of the project")
         page.gap()
         page.add(f"{page.name(path, page.width - 14)}  {page.dim(note)}".lstrip())
-        lines = text.removesuffix("\n").split("\n") if text is not None else []
+        lines = file.text.removesuffix("\n").split("\n") if is_stored else []
         _add_listing(page, lines, marks, subject)
         for number in sorted(marks.keys() - range(1, len(lines) + 1))[:_MOST_LINES_AMONG_MANY]:
             if number:
-                page.add(f"{_sign(page, marks[number])} {page.dim(f'{number:>3}')}")
-            _add_marks(page, marks[number], 8)
+                page.add(f"{_sign(page, marks[number], subject)} {page.dim(f'{number:>3}')}")
+            _add_marks(page, marks[number], subject, 8)
 
 
-def _add_listing(page: Page, lines: list[str], marks: dict[int, Marks], subject: Subject) -> None:
+def _add_listing(page: Page, lines: list[str], marks: dict[int, Mark], subject: Subject) -> None:
     tree = _parsed("\n".join(lines))
     own = _own_lines(tree, marks, subject.attempt.eval.split("/")) or set(range(1, len(lines) + 1))
     most = _MOST_LINES_AMONG_MANY if subject.is_one_of_many else _MOST_LINES
     shown = set(range(1, len(lines) + 1)) if len(lines) <= _SHORT_FILE and not subject.is_one_of_many else own
     if len(shown) > most:
-        urgent = sorted(marks, key=lambda number: (_urgency(marks[number]), number))[: most // 5]
+        urgent = sorted(marks, key=lambda number: (_urgency(marks[number], subject), number))[: most // 5]
         shown = {at + step for at in urgent for step in range(-_AROUND_A_MARK, _AROUND_A_MARK + 1)}
         shown = shown or set(sorted(own)[:most])
     ends = _statement_ends(tree)
     digits, due, last = max(len(str(len(lines))), 3), list[int](), 0
     for number in sorted(shown.intersection(range(1, len(lines) + 1))):
         _add_fold(page, lines, last, number, digits)
-        sign = _sign(page, marks[number]) if number in marks else " "
+        sign = _sign(page, marks[number], subject) if number in marks else " "
         for position, row in enumerate(page.rows(lines[number - 1], digits + 5)):
             gutter = page.dim(f"{'' if position else number:>{digits}} {page.drawn('│')}")
             page.add_whole(
@@ -104,13 +64,14 @@ def _add_listing(page: Page, lines: list[str], marks: dict[int, Marks], subject:
             code = lines[due[0] - 1].expandtabs(4)
             indent = digits + 5 + min(len(code) - len(code.lstrip()), page.width // 12)
             for marked in due:
-                _add_marks(page, marks[marked], indent)
+                _add_marks(page, marks[marked], subject, indent)
             due = []
         last = number
     _add_fold(page, lines, last, len(lines) + 1, digits)
 
 
 def _add_fold(page: Page, lines: list[str], after: int, before: int, digits: int) -> None:
+    """Says how many lines are left out between two that are shown."""
     if any(line.strip() for line in lines[after : before - 1]):
         count = before - after - 1
         page.left_out(
@@ -118,12 +79,14 @@ def _add_fold(page: Page, lines: list[str], after: int, before: int, digits: int
         )
 
 
-def _add_marks(page: Page, marks: Marks, indent: int) -> None:
+def _add_marks(page: Page, mark: Mark, subject: Subject, indent: int) -> None:
+    """Shows what happened on a line, under it: the most telling few of each kind."""
+    evidence, cards = subject.evidence, subject.command_cards
     margin, arrow = " " * indent, page.style.paint("active", page.drawn("→"))
-    turns = marks.turns if len(marks.turns) <= _MOST_OF_A_KIND else [*marks.turns[:2], *marks.turns[-2:]]
-    for position, turn in enumerate(turns):
-        if position == 2 and len(turns) < len(marks.turns):
-            page.left_out(_("{count} more").format(count=f"{len(marks.turns) - len(turns):,}"), (), indent)
+    turns = list(mark.turns) if len(mark.turns) <= _MOST_OF_A_KIND else [*mark.turns[:2], *mark.turns[-2:]]
+    for position, turn in enumerate(evidence.turns[at] for at in turns):
+        if position == 2 and len(turns) < len(mark.turns):
+            page.left_out(_("{count} more").format(count=f"{len(mark.turns) - len(turns):,}"), (), indent)
         status = status_name(turn)
         facts = [
             seconds(turn.duration),
@@ -132,39 +95,43 @@ def _add_marks(page: Page, marks: Marks, indent: int) -> None:
         ]
         name = page.style.paint("active", turn_name(turn.index))
         page.add(f"{margin}{arrow} {name}  {page.dim('  '.join(filter(None, facts)))}")
-    commands = sorted(marks.commands, key=lambda at: not has_failed(marks.commands[at]))[:_MOST_OF_A_KIND]
+    commands = sorted(mark.commands, key=lambda at: cards[at].status != "failed")[:_MOST_OF_A_KIND]
     for position in sorted(commands):
-        command = marks.commands[position]
+        command = evidence.commands[position]
         facts = [seconds(command.duration), command_ending(command)]
-        name = page.style.paint("active", f"$ cmd{position}")
+        name = page.style.paint("active", f"$ {cards[position].id}")
         page.add(f"{margin}{name}  {page.dim('  '.join(filter(None, facts)))}")
-    checks = sorted(marks.checks, key=check_urgency)[:_MOST_OF_A_KIND]
+    checks = sorted((evidence.checks[at] for at in mark.checks), key=check_urgency)[:_MOST_OF_A_KIND]
     for check in sorted(checks, key=lambda check: check.index):
         outcome = outcome_name(check)
         name = page.dim(check_name(check)) if outcome == "passed" else check_name(check)
         page.sided(f"{margin}{page.mark(outcome)} {name}", check_notes(check))
         add_explanation(page, check, indent=indent + 2)
-    if hidden := len(marks.checks) + len(marks.commands) - len(checks) - len(commands):
+    if hidden := len(mark.checks) + len(mark.commands) - len(checks) - len(commands):
         page.left_out(_("{count} more").format(count=f"{hidden:,}"), (), indent)
-    if marks.error:
-        page.add(f"{margin}{page.mark('errored')} {error_name(marks.error)}")
-        page.field("", relayed(marks.error.message), indent=indent + 2, most=6)
+    if mark.error:
+        error = subject.attempt.error
+        page.add(f"{margin}{page.mark('errored')} {error_name(error)}")
+        page.field("", relayed(error.message), indent=indent + 2, most=6)
 
 
-def _urgency(marks: Marks) -> int:
-    return -1 if marks.error else min(map(check_urgency, marks.checks), default=4)
+def _urgency(mark: Mark, subject: Subject) -> int:
+    """Orders lines: the error's first, then by their checks, then those with none."""
+    if mark.error:
+        return -1
+    return check_urgency(subject.evidence.checks[mark.worst_check]) if mark.checks else len(Urgency)
 
 
-def _sign(page: Page, marks: Marks) -> str:
-    if marks.error:
+def _sign(page: Page, mark: Mark, subject: Subject) -> str:
+    if mark.error:
         return page.mark("errored")
-    if marks.checks:
-        return page.mark(outcome_name(min(marks.checks, key=check_urgency)))
-    return page.style.paint("active", page.drawn("→") if marks.turns else "$")
+    if mark.checks:
+        return page.mark(outcome_name(subject.evidence.checks[mark.worst_check]))
+    return page.style.paint("active", page.drawn("→") if mark.turns else "$")
 
 
 def _parsed(text: str) -> ast.Module:
-    """Empty for what is not Python: a worker may be written in any language."""
+    """The syntax tree of a source file. Empty if it is not Python: a worker may be in any language."""
     try:
         with warnings.catch_warnings(action="ignore"):
             return ast.parse(text)

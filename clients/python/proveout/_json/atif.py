@@ -8,21 +8,21 @@ from typing import Any
 
 from proveout._json.attempts import attempt_line, status_name
 from proveout._json.values import Line, json_value, known
-from proveout_common.results.steps import Step, steps_of
 from proveout_protos.model_pb2 import Attempt, Event, Evidence, Reply, Turn, Usage
+from proveout_protos.views_pb2 import CARD_KIND_EVENT, CARD_KIND_REPLY, Card, Transcript
 
 # ATIF requires the agent's name and version.
 _UNKNOWN = "unknown"
 
 
-def trajectory(attempt: Attempt, evidence: Evidence) -> Line | None:
-    """None if no message went to the agent, since a trajectory must have a step."""
+def trajectory(attempt: Attempt, evidence: Evidence, transcript: Transcript) -> Line | None:
+    """The attempt's trajectory. None if no message went to the agent, since one must have a step."""
     if not evidence.turns:
         return None
-    story = _Story(attempt)
-    for turn, happened in zip(evidence.turns, steps_of(evidence.turns), strict=True):
-        story.add_turn(turn, happened)
-    steps = [{"step_id": number} | step.as_json() for number, step in enumerate(story.steps, 1)]
+    made = _Steps(attempt, transcript)
+    for position, turn in enumerate(evidence.turns):
+        made.add_turn(turn, position)
+    steps = [{"step_id": number} | step.as_json() for number, step in enumerate(made.steps, 1)]
     agent = {
         "name": attempt.agent or _UNKNOWN,
         "version": attempt.agent_version or _UNKNOWN,
@@ -60,25 +60,32 @@ class _Step:
         return _present({"source": self.source, "message": self.message} | self.fields | parts)
 
 
-class _Story:
-    """A step of the agent's is its thinking, then its words, then its calls, with the results of those."""
+class _Steps:
+    """Builds the steps. One of the agent's is its thinking, its words, then its calls with their results."""
 
-    def __init__(self, attempt: Attempt) -> None:
+    def __init__(self, attempt: Attempt, transcript: Transcript) -> None:
         self.steps: list[_Step] = []
         self._attempt = attempt
         self._ids: set[str] = set()
-        # Each call's id in the trajectory, and the step that made it.
-        self._calls: dict[Step, tuple[str, _Step]] = {}
+        cards = transcript.cards
+        self._cards = {(card.turn, card.position): card for card in cards if card.kind == CARD_KIND_EVENT}
+        self._turns_with_a_reply = {card.turn for card in cards if card.kind == CARD_KIND_REPLY}
+        # By the turn and position of a result still to come: its call's id, and the step that made the call.
+        self._awaited: dict[tuple[int, int], tuple[str, _Step]] = {}
 
-    def add_turn(self, turn: Turn, happened: list[Step]) -> None:
+    def add_turn(self, turn: Turn, position: int) -> None:
         reply, first = turn.reply, len(self.steps)
         place = {"turn": turn.index, "session": turn.session}
         sent = {"timestamp": _time(self._attempt.started_at + turn.start)}
         self.steps.append(_Step("user", sent, {"files": list(turn.files) or None}, turn.message))
-        for each in happened:
-            self._add_event(each)
-        said = [step.message for step in self.steps[first:] if step.source == "agent" and step.message]
-        if reply.text and not _is_said(reply.text, said):
+        for at, event in enumerate(reply.events):
+            if awaited := self._awaited.pop((position, at), None):
+                awaited[1].results.append(_result(event, awaited[0]))
+            elif (position, at) in self._cards:
+                self._add_event(event, self._cards[position, at])
+        # A request for input is a message of the agent's here, so a reply that is only that is not repeated.
+        asked = [event.text.split() for event in reply.events if event.type == "input.requested"]
+        if position in self._turns_with_a_reply and reply.text.split() not in asked:
             self._say(reply.text)
         own = [step for step in self.steps[first:] if step.source == "agent"]
         if not own and turn.HasField("reply"):
@@ -91,7 +98,7 @@ class _Story:
             self._end_turn(own[-1], turn)
 
     def _end_turn(self, last: _Step, turn: Turn) -> None:
-        """Usage and cost are known for a whole turn only, so its last step has them."""
+        """Gives a turn's last step its status, usage and cost, which are known only for a whole turn."""
         reply = turn.reply
         last.fields["timestamp"] = _time(self._attempt.started_at + turn.start + turn.duration)
         last.fields["metrics"] = _metrics(reply) or None
@@ -101,8 +108,7 @@ class _Story:
             "events_are_complete": reply.reports_events,
         }
 
-    def _add_event(self, happened: Step) -> None:
-        event = happened.event
+    def _add_event(self, event: Event, card: Card) -> None:
         if event.type == "thinking":
             step = self._agent_step()
             (self._new_step() if step.message or step.calls else step).thoughts.append(event.text)
@@ -110,11 +116,12 @@ class _Story:
             self.steps.append(_Step("user", message=event.text))
         elif event.type == "message":
             self._say(event.text)
-        elif happened.is_call:
-            self._calls[happened] = self._add_call(event)
-        elif happened.is_result:
-            name, step = self._calls[happened.call] if happened.call else (None, self._agent_step())
-            step.results.append(_result(event, name))
+        elif event.type in ("action.called", "subagent.called"):
+            call = self._add_call(event)
+            if card.HasField("result"):
+                self._awaited[card.result.turn, card.result.event] = call
+        elif event.type in ("action.result", "subagent.completed"):
+            self._agent_step().results.append(_result(event, None))
         else:
             details = {"name": event.name or None, "input": json_value(event.input_json)}
             source = "agent" if event.type == "input.requested" else "system"
@@ -145,19 +152,13 @@ class _Story:
         return name, step
 
     def _agent_step(self) -> _Step:
-        """The one that is still being made: it ends when a result comes back."""
+        """The agent's step that is still being made, or a new one. A step ends when a result comes back."""
         last = self.steps[-1]
         return last if last.source == "agent" and not (last.results or last.extra) else self._new_step()
 
     def _new_step(self) -> _Step:
         self.steps.append(_Step("agent"))
         return self.steps[-1]
-
-
-def _is_said(text: str, messages: list[str]) -> bool:
-    """A reply is one of the turn's messages, or its last ones joined."""
-    bare, said = "".join(text.split()), ["".join(message.split()) for message in messages]
-    return bare in said or any(bare == "".join(said[start:]) for start in range(len(said)))
 
 
 def _arguments(event: Event) -> Line:
@@ -182,7 +183,7 @@ def _result(event: Event, call: str | None) -> Line:
 
 
 def _metrics(reply: Reply) -> Line:
-    """A figure that may be too low is not given as the figure."""
+    """A turn's tokens and cost. A figure that may be too low is not given as the figure."""
     usage = Usage() if reply.usage_is_partial else reply.usage
     prompt = usage.input + usage.cache_read + usage.cache_write
     extra = {
@@ -202,7 +203,7 @@ def _metrics(reply: Reply) -> Line:
 
 
 def _totals(replies: list[Reply]) -> Line:
-    """Each is given only if every turn has its figure."""
+    """The sums over all turns. Each is given only if every turn has its figure."""
     turns = [_metrics(reply) for reply in replies]
     return {
         f"total_{name}": sum(turn[name] for turn in turns)
