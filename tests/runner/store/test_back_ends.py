@@ -24,7 +24,7 @@ from proveout_runner.store.leases import Account, LeaseHolder, Write
 from proveout_runner.store.postgres import STEPS as POSTGRES_STEPS
 from proveout_runner.store.runs import find_members
 from proveout_runner.store.schema import STEPS, migrate
-from proveout_runner.viewer.grid import Filter, read_grid
+from proveout_runner.viewer.queries import Filter, read_grid
 from tests.runner.viewer.test_standings import add, assert_as_recomputed
 from tests.support import simulation
 from tests.support.project import wait_until
