@@ -5,7 +5,7 @@ import asyncio
 import grpc
 import pytest
 
-from proveout_common.rpc.backoff import backoff
+from proveout_common.rpc.faults import backoff
 from proveout_protos import sandbox_pb2 as pb
 from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT
 from proveout_sandbox.provider import Fault

@@ -14,7 +14,7 @@ import httpx
 from proveout_common.model_apis.bodies import decode
 from proveout_common.model_apis.rejections import Cause, Rejection, classify
 from proveout_common.model_apis.transport import ACCEPTED, open_transport, unpacked
-from proveout_common.rpc.backoff import backoff
+from proveout_common.rpc.faults import backoff
 from proveout_common.text.i18n import N_
 from proveout_judge.apis import Completion, Features, plainer
 from proveout_judge.prompts import Prompt

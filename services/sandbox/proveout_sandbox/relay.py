@@ -7,8 +7,7 @@ from typing import Any, TypeAlias
 
 import grpc
 
-from proveout_common.rpc.backoff import backoff
-from proveout_common.rpc.faults import Fault
+from proveout_common.rpc.faults import Fault, backoff
 from proveout_protos.guest_pb2 import Done, Exec, GuestFrame, HostFrame, Stdin
 from proveout_protos.model_pb2 import TunnelFrame
 from proveout_protos.sandbox_pb2 import DiffResponse, ExecResponse, TunnelResponse

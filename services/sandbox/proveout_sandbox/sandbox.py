@@ -8,8 +8,7 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from proveout_common.host.logs import log
-from proveout_common.rpc.backoff import backoff
-from proveout_common.rpc.faults import Fault
+from proveout_common.rpc.faults import Fault, backoff
 from proveout_common.text.i18n import N_, sentences
 from proveout_protos.guest_pb2 import Done, HostFrame, Keep
 from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT

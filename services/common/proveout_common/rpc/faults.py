@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import random
 from collections.abc import AsyncIterator, Callable
 from typing import Any, NoReturn, TypeVar, cast
 
@@ -11,6 +12,12 @@ from proveout_common.host.logs import log
 from proveout_common.text.i18n import N_, rewritten
 from proveout_common.text.templates import message_of, new_error, set_message
 from proveout_protos.model_pb2 import FAILURE_SCOPE_ATTEMPT, Error, FailureClass, FailureScope
+
+
+def backoff(retry: int, *, first: float = 1.0, longest: float = 60.0) -> float:
+    """The wait before retry number `retry`, from 0: it doubles each time, and is up to a quarter longer."""
+    return min(first * 2.0**retry, longest) * (1 + random.random() / 4)
+
 
 ERROR_TRAILER = "proveout-error-bin"
 

@@ -4,8 +4,7 @@ import asyncio
 import math
 from collections.abc import Awaitable, Callable
 
-from proveout_common.rpc.backoff import backoff
-from proveout_common.rpc.faults import Fault
+from proveout_common.rpc.faults import Fault, backoff
 from proveout_common.text.i18n import N_
 from proveout_common.text.templates import message_of, set_message
 from proveout_protos.model_pb2 import (

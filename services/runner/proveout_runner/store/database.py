@@ -9,8 +9,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 import grpc
 
 from proveout_common.host.logs import log
-from proveout_common.rpc.backoff import backoff
-from proveout_common.rpc.faults import Fault
+from proveout_common.rpc.faults import Fault, backoff
 from proveout_common.text.i18n import N_, sentences
 
 _Result = TypeVar("_Result")

@@ -13,8 +13,7 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from proveout_common.rpc import variables
-from proveout_common.rpc.backoff import backoff
-from proveout_common.rpc.faults import Fault
+from proveout_common.rpc.faults import Fault, backoff
 from proveout_common.text.i18n import N_, sentences
 from proveout_common.text.templates import with_templates
 from proveout_protos.guest_pb2 import Start

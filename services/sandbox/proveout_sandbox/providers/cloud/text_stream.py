@@ -5,8 +5,7 @@ import binascii
 import contextlib
 from collections.abc import Callable
 
-from proveout_common.rpc.backoff import backoff
-from proveout_common.rpc.faults import Fault
+from proveout_common.rpc.faults import Fault, backoff
 from proveout_common.text.i18n import N_
 from proveout_sandbox import faults
 from proveout_sandbox.providers.cloud.service import Process

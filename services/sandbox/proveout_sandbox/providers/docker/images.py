@@ -16,8 +16,7 @@ from docker.errors import APIError, DockerException, NotFound
 from docker.utils import parse_repository_tag
 from docker.utils.build import create_archive, exclude_paths
 
-from proveout_common.rpc.backoff import backoff
-from proveout_common.rpc.faults import Fault
+from proveout_common.rpc.faults import Fault, backoff
 from proveout_common.text.i18n import N_
 from proveout_sandbox import faults
 from proveout_sandbox.providers.docker.engine import Engine, explanation

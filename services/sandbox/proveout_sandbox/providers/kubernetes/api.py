@@ -18,8 +18,7 @@ from kubernetes.client import Configuration as SyncConfiguration
 from kubernetes.config import incluster_config, kube_config
 from kubernetes.config.config_exception import ConfigException
 
-from proveout_common.rpc.backoff import backoff
-from proveout_common.rpc.faults import Fault
+from proveout_common.rpc.faults import Fault, backoff
 from proveout_common.text.i18n import N_
 from proveout_sandbox.faults import Unavailable
 from proveout_sandbox.providers.kubernetes.settings import ClusterSettings, unavailable

@@ -6,8 +6,7 @@ import os
 from collections.abc import Callable, Sequence
 from typing import IO, Any
 
-from proveout_common.rpc.backoff import backoff
-from proveout_common.rpc.faults import Fault
+from proveout_common.rpc.faults import Fault, backoff
 from proveout_common.text.i18n import N_, sentences
 from proveout_sandbox import faults
 from proveout_sandbox.provider import GuestStream

@@ -7,8 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import IO, TYPE_CHECKING, Any
 
 from proveout_common.host.processes import own_identity
-from proveout_common.rpc.backoff import backoff
-from proveout_common.rpc.faults import Fault
+from proveout_common.rpc.faults import Fault, backoff
 from proveout_common.text.i18n import N_
 from proveout_protos.guest_pb2 import Start
 from proveout_protos.model_pb2 import Mount, SandboxSettings
