@@ -37,7 +37,7 @@ func catalog() *pb.Catalog {
 	}
 	experiment := &pb.ExperimentSpec{
 		Id:    "initials",
-		Agent: &pb.AgentSpec{Kind: "function", Name: "initials"},
+		Agent: &pb.AgentSpec{Kind: &pb.AgentSpec_Function{Function: &pb.FunctionOptions{}}, Name: "initials"},
 		Parts: map[string]string{"agent code": digest(agentSource)},
 	}
 	return &pb.Catalog{

@@ -44,7 +44,7 @@ func serve(pool string) error {
 		link:     &link{stream: stream, waiting: map[uint64]chan *pb.Answer{}},
 		attempts: map[uint64]*attempt{},
 	}
-	hello := &pb.Hello{Pool: pool, Worker: fmt.Sprint("go-", os.Getpid()), Protocol: 1}
+	hello := &pb.Hello{Pool: pool, Worker: fmt.Sprint("go-", os.Getpid()), Protocol: 2}
 	w.link.post(&pb.WorkerMessage{Body: &pb.WorkerMessage_Hello{Hello: hello}})
 	for {
 		frame, err := stream.Recv()

@@ -12,13 +12,14 @@ from proveout_common.serving.server import serving
 from proveout_protos import model_pb2 as model
 from proveout_protos import runner_pb2 as rpc
 from proveout_protos import worker_pb2 as w
+from proveout_protos.agents_pb2 import AgentSpec
 from proveout_protos.runner_pb2_grpc import RunnerStub
 from proveout_protos.worker_pb2_grpc import WorkerStub
 from proveout_runner.service import RunnerService
 
 CATALOG = w.Catalog(
     functions=[w.EvalFunction(id="greet", has_cases=True, case_keys=["a", "b"], case_digests=["1", "2"])],
-    experiments=[w.ExperimentSpec(id="foreign", agent=w.AgentSpec(kind="function", name="parrot"))],
+    experiments=[w.ExperimentSpec(id="foreign", agent=AgentSpec(function={}, name="parrot"))],
 )
 
 
@@ -40,7 +41,7 @@ async def foreign_worker(channel, *, hang_up_on_agent=False):
     async def say(*messages):
         await stream.write(w.AttachRequest(messages=messages))
 
-    await say(w.WorkerMessage(hello=w.Hello(pool="p", worker="w", protocol=1)))
+    await say(w.WorkerMessage(hello=w.Hello(pool="p", worker="w", protocol=2)))
     async for frame in stream:
         for order in frame.messages:
             about = {"attempt": order.attempt, "call": order.call}

@@ -8,6 +8,8 @@ from proveout._project import arguments
 from proveout._project.arguments import DeclarationError
 
 if TYPE_CHECKING:
+    from google.protobuf.message import Message
+
     from proveout._sdk.agent_context import AgentContext
     from proveout._sdk.errors import FailureClass
     from proveout._sdk.reply import Reply
@@ -33,9 +35,10 @@ class FunctionAgent:
 class BuiltinAgent:
     """An agent that the runner drives. `proveout.agents` makes these."""
 
+    # The field of AgentSpec that takes `options`.
     kind: str
     name: str
-    options: Mapping[str, Any] = field(repr=False)
+    options: "Message" = field(repr=False)
     needs_sandbox: bool
     version: str = ""
     # For a coding agent. Paths are the host's, and may be relative to the project's root.

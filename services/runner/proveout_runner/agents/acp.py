@@ -15,7 +15,7 @@ from proveout_protos.worker_pb2 import Send
 from proveout_runner.agents.acp_client import Client, Prompt, auth_methods
 from proveout_runner.agents.acp_connection import RpcError
 from proveout_runner.agents.acp_transcript import read_usage
-from proveout_runner.agents.program import open_gateway, variables
+from proveout_runner.agents.command import open_gateway, variables
 from proveout_runner.attempt.agent import AgentContext
 from proveout_runner.broker.sandbox import Gateway
 
@@ -34,7 +34,7 @@ class AcpAgent:
     def __init__(self, context: AgentContext) -> None:
         self._context = context
         self._workspace = context.need_workspace()
-        self._options = context.options
+        self._options = context.experiment.agent.acp
         self._gateway: Gateway | None = None
         self._client: Client | None = None
         # Those in which the agent has begun a turn. Any other is opened anew for each try.
@@ -42,7 +42,7 @@ class AcpAgent:
 
     async def set_up(self) -> None:
         """The process starts with the first turn, when the sandbox's variables for tracing are known."""
-        self._gateway = await open_gateway(self._context)
+        self._gateway = await open_gateway(self._context, self._options)
         self._context.prices.load()
         self._context.agent_version = self._context.experiment.agent.version
 
@@ -64,14 +64,16 @@ class AcpAgent:
 
     async def _open_session(self) -> _Session:
         if self._client is None or self._client.connection.is_over:
-            command = Exec(argv=self._options["argv"], env=variables(self._context, self._gateway))
+            command = Exec(
+                argv=self._options.argv, env=variables(self._context, self._options, self._gateway)
+            )
             self._client = Client(self._workspace, command, self._context.recorder)
             try:
-                await self._client.initialize(self._options.get("auth_method", ""))
+                await self._client.initialize(self._options.auth_method)
             except BaseException:
                 await self._client.connection.kill()
                 raise
-        cwd, servers = self._workspace.sandbox.workdir, self._options.get("mcp_servers", {})
+        cwd, servers = self._workspace.sandbox.workdir, self._options.mcp_servers
         return _Session(
             self._client, await self._client.new_session(cwd, servers, self._context.experiment.model)
         )

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,6 +12,7 @@ from proveout_common.model_apis.bodies import dig
 from proveout_common.rpc.faults import Fault
 from proveout_common.text.i18n import N_
 from proveout_common.text.templates import new_warning
+from proveout_protos.agents_pb2 import McpServer
 from proveout_protos.guest_pb2 import Exec
 from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT
 from proveout_runner.agents.acp_connection import Connection, RpcError
@@ -66,8 +67,8 @@ class Client:
         if auth_method:
             await self.connection.request("authenticate", {"methodId": auth_method})
 
-    async def new_session(self, cwd: str, mcp_servers: dict[str, Any], model: str) -> str:
-        servers = [self._mcp_server(name, server) for name, server in mcp_servers.items()]
+    async def new_session(self, cwd: str, mcp_servers: Iterable[McpServer], model: str) -> str:
+        servers = [self._mcp_server(server) for server in mcp_servers]
         made = await self.connection.request("session/new", {"cwd": cwd, "mcpServers": servers})
         if not isinstance(session := dig(made, "sessionId"), str):
             message = N_("The agent's new session has no id: {value}.")
@@ -158,21 +159,19 @@ class Client:
         )
         raise Fault("model-not-selected", message, scope=FAILURE_SCOPE_EXPERIMENT)
 
-    def _mcp_server(self, name: str, server: dict[str, Any]) -> dict[str, Any]:
-        if "command" in server:
-            launch = {"command": server["command"], "args": server.get("args", [])}
-            return {"name": name, **launch, "env": _pairs(server.get("env", {}))}
+    def _mcp_server(self, server: McpServer) -> dict[str, Any]:
+        name = server.name
+        if server.command:
+            return {
+                "name": name,
+                "command": server.command,
+                "args": [*server.args],
+                "env": _pairs(server.env),
+            }
         if not dig(self.greeting, "agentCapabilities", "mcpCapabilities", "http"):
-            message = N_(
-                "The agent cannot reach an MCP server by URL. Give {name} a command instead."
-            ).format(name=repr(name))
+            message = f"The agent cannot reach an MCP server by URL. Give {name!r} a command instead."
             raise Fault("agent-protocol-error", message, scope=FAILURE_SCOPE_EXPERIMENT)
-        return {
-            "type": "http",
-            "name": name,
-            "url": server["url"],
-            "headers": _pairs(server.get("headers", {})),
-        }
+        return {"type": "http", "name": name, "url": server.url, "headers": _pairs(server.headers)}
 
     def _note(self, line: str) -> None:
         if line:
@@ -195,5 +194,5 @@ def _values(option: Any) -> Iterator[str]:
                 yield value
 
 
-def _pairs(values: dict[str, str]) -> list[dict[str, str]]:
-    return [{"name": name, "value": value} for name, value in values.items()]
+def _pairs(values: Mapping[str, str]) -> list[dict[str, str]]:
+    return [{"name": name, "value": value} for name, value in sorted(values.items())]

@@ -1,17 +1,17 @@
 """A bare model as an agent: each turn is one request, with the session's history."""
 
+import json
 from collections import defaultdict
 
 from proveout_common.matching.previews import preview
 from proveout_common.model_apis.bodies import decode, dig
-from proveout_common.model_apis.upstream import VENDORS, resolve
+from proveout_common.model_apis.upstream import VENDORS, resolve, upstream_for
 from proveout_common.rpc.faults import Fault
 from proveout_common.text.i18n import N_
 from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT, Reply
 from proveout_protos.worker_pb2 import Send
 from proveout_runner.agents.chat_apis import APIS, Answer, Json, reply_of
 from proveout_runner.agents.http_endpoint import Endpoint, Response, refuse_files
-from proveout_runner.agents.upstreams import upstream_of
 from proveout_runner.attempt.agent import AgentContext
 
 
@@ -22,17 +22,18 @@ class ChatAgent:
         if not self._model:
             message = N_("chat(...) needs a model. Name it in the experiment: Experiment(..., model=...).")
             raise Fault("no-model", message, scope=FAILURE_SCOPE_EXPERIMENT)
-        options = context.options
-        upstream = upstream_of(context.experiment)
-        assert upstream is not None
+        options = context.experiment.agent.chat
+        upstream = upstream_for(self._model, options.base_url, options.api_key_env, options.api)
         destination = resolve(upstream, context.environ)
         vendor = VENDORS[upstream.vendor]
         url = destination.chat_url(vendor)
-        self._endpoint = Endpoint(context, url, is_model=True, key_variable=destination.key_variable)
+        self._endpoint = Endpoint(
+            context, url, options.headers, is_model=True, key_variable=destination.key_variable
+        )
         self._headers = vendor.headers(destination.key)
         self._api = APIS[vendor.name]
-        self._system: str = options.get("system", "")
-        self._parameters: Json = options.get("parameters", {})
+        self._system = options.system
+        self._parameters: Json = json.loads(options.parameters_json or "{}")
         self._histories: defaultdict[int, list[Json]] = defaultdict(list)
 
     async def set_up(self) -> None:

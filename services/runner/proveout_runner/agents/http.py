@@ -16,12 +16,14 @@ from proveout_runner.attempt.agent import AgentContext
 class HttpAgent:
     def __init__(self, context: AgentContext) -> None:
         self._context = context
-        options = context.options
-        variable = options.get("api_key_env", "")
-        self._endpoint = Endpoint(context, options["url"], is_model=False, key_variable=variable)
+        options = context.experiment.agent.http
+        variable = options.api_key_env
+        self._endpoint = Endpoint(
+            context, options.url, options.headers, is_model=False, key_variable=variable
+        )
         self._headers = {"accept": "application/json, text/plain", "traceparent": context.traces.traceparent}
         if variable:
-            key, header = read_key(variable, context.environ, "agent"), options.get("api_key_header")
+            key, header = read_key(variable, context.environ, "agent"), options.api_key_header
             self._headers |= {header: key} if header else {"authorization": f"Bearer {key}"}
         self._sessions: defaultdict[int, str] = defaultdict(lambda: str(uuid.uuid4()))
 

@@ -39,10 +39,19 @@ class Response:
 
 
 class Endpoint:
-    def __init__(self, context: AgentContext, url: str, *, is_model: bool, key_variable: str) -> None:
+    def __init__(
+        self,
+        context: AgentContext,
+        url: str,
+        headers: Mapping[str, str],
+        *,
+        is_model: bool,
+        key_variable: str,
+    ) -> None:
         """A model's failures have the gateway's codes, and a deployed agent's begin with "agent"."""
         self._context = context
         self._url = url
+        self._users_headers = dict(sorted(headers.items()))
         self._is_model = is_model
         self._party = "model" if is_model else "agent"
         self._key_variable = key_variable
@@ -57,7 +66,7 @@ class Endpoint:
         """`read` gets a successful response, and raises ValueError if it makes no sense."""
         merged = httpx.Headers({"user-agent": f"proveout/{VERSION}", "content-type": "application/json"})
         merged.update({**ACCEPTED, **headers})
-        merged.update(self._context.options.get("headers") or {})
+        merged.update(self._users_headers)
         try:
             response = await self._exchange(json.dumps(body).encode(), merged)
             if response.status >= 300:

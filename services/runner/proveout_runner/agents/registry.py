@@ -1,17 +1,47 @@
-"""The kinds of agent, by the name that an AgentSpec gives."""
+"""The kinds of agent: how to make each, where it runs, and which model API it asks for.
+
+A kind is a field of AgentSpec's `kind`. Most are imported only when they are used, to keep start-up short.
+"""
 
 from collections.abc import Callable
 
-from proveout_common.rpc.faults import Fault
-from proveout_common.text.i18n import N_
-from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT
-from proveout_runner.agents.command import CommandAgent
+from proveout_common.model_apis.upstream import upstream_for
+from proveout_protos.model_pb2 import Upstream
+from proveout_protos.worker_pb2 import ExperimentSpec
+from proveout_runner.agents.command import CommandAgent, gateway_upstream
 from proveout_runner.agents.function import FunctionAgent
-from proveout_runner.agents.upstreams import CODING_KINDS
 from proveout_runner.attempt.agent import Agent, AgentContext
+from proveout_runner.model.agent_spec import kind_of
 
+# These are driven through an adapter.
+CODING_KINDS = ("codex", "claude_code", "bub", "adapter")
 # These do whatever their model asks, with no permission prompt.
 UNATTENDED_KINDS = (*CODING_KINDS, "acp")
+
+# A served runner refuses a kind that is in neither of the next two.
+# These run in the worker or in a sandbox, and reach a model only through the broker.
+CONTAINED_KINDS = frozenset({"function", "command", "acp", *CODING_KINDS})
+# The runner itself posts their turns.
+POSTED_KINDS = frozenset({"chat", "http"})
+
+
+def make_agent(context: AgentContext) -> Agent:
+    return _KINDS[kind_of(context.experiment.agent)](context)
+
+
+def upstream_of(experiment: ExperimentSpec) -> Upstream | None:
+    """The model API that the agent's requests go to. None if they do not pass through proveout.
+
+    Raises Fault if its adapter cannot be loaded.
+    """
+    agent, kind = experiment.agent, kind_of(experiment.agent)
+    if kind == "chat":
+        return upstream_for(experiment.model, agent.chat.base_url, agent.chat.api_key_env, agent.chat.api)
+    if kind in CODING_KINDS:
+        from proveout_runner.agents.coding.known import coding_upstream
+
+        return coding_upstream(experiment)
+    return gateway_upstream(getattr(agent, kind)) if kind in ("command", "acp") else None
 
 
 def _coding_agent(context: AgentContext) -> Agent:
@@ -46,13 +76,3 @@ _KINDS: dict[str, Callable[[AgentContext], Agent]] = {
     "chat": _chat_agent,
     **dict.fromkeys(CODING_KINDS, _coding_agent),
 }
-
-
-def make_agent(context: AgentContext) -> Agent:
-    kind = context.experiment.agent.kind
-    if kind not in _KINDS:
-        message = N_("This runner knows no agent of the kind {kind}. It knows: {known}.").format(
-            kind=repr(kind), known=", ".join(_KINDS)
-        )
-        raise Fault("unknown-agent", message, scope=FAILURE_SCOPE_EXPERIMENT)
-    return _KINDS[kind](context)

@@ -1,9 +1,8 @@
 """The protocol that every kind of agent implements, and what an attempt gives its agent."""
 
-import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Protocol
 
 from proveout_common.rpc.faults import Fault
 from proveout_common.text.i18n import N_
@@ -15,6 +14,7 @@ from proveout_runner.attempt.user_code import UserCode
 from proveout_runner.attempt.workspace import Workspace
 from proveout_runner.evidence.cost import PriceTable
 from proveout_runner.evidence.traces.router import AttemptTraces
+from proveout_runner.model.agent_spec import kind_of
 from proveout_runner.model.scheduling import Ticket
 
 
@@ -56,14 +56,10 @@ class AgentContext:
     # What the agent says that its version is, by the end of its set-up.
     agent_version: str = ""
 
-    @property
-    def options(self) -> dict[str, Any]:
-        return dict(json.loads(self.experiment.agent.options_json or "{}"))
-
     def need_workspace(self) -> Workspace:
         """The workspace, for an agent that cannot do without a sandbox."""
         if self.workspace is None:
-            kind = self.experiment.agent.kind
+            kind = kind_of(self.experiment.agent)
             message = N_(
                 "{agent}(...) runs in a sandbox, and the experiment has none. Add sandbox=local()."
             ).format(agent=kind)

@@ -15,6 +15,7 @@ from proveout_core import fingerprint, fingerprints
 from proveout_protos.model_pb2 import Upstream
 from proveout_protos.runner_pb2 import ProjectSettings
 from proveout_protos.worker_pb2 import SandboxSpec
+from proveout_runner.model.agent_spec import kind_of, option_values
 from proveout_runner.model.target import Basis, Conditions, judge_digest
 
 # The part that holds the version of proveout.
@@ -43,8 +44,8 @@ def basis_of(
     """
     spec, function = conditions.experiment, conditions.function
     values: dict[str, object] = {
-        "agent": [spec.agent.kind, spec.agent.name],
-        "agent options": _masked_json(spec.agent.options_json, mask),
+        "agent": [kind_of(spec.agent), spec.agent.name],
+        "agent options": _masked_json(json.dumps(option_values(spec.agent)), mask),
         "agent version": spec.agent.version,
         "model": spec.model,
         "flags": _masked_json(spec.flags_json, mask),

@@ -130,7 +130,7 @@ def _obstacle(rule: ReuseRule, target: Target, stored: Stored) -> str:
     if names := changed_parts(old, new):
         return _changed(names)
     known = attempt.HasField("agent_use")
-    if not known and target.conditions.experiment.agent.kind != "function":
+    if not known and not target.conditions.experiment.agent.HasField("function"):
         return ""
     reads = agents_reads(stored)
     if paths := sorted(path for path, digest in reads.items() if rule.digests.get(path) != digest):

@@ -8,6 +8,7 @@ from proveout_common.text.i18n import N_
 from proveout_common.text.templates import templates_of
 from proveout_protos.model_pb2 import VERDICT_ERRORED, VERDICT_FAILED, VERDICT_PASSED
 from proveout_protos.runner_pb2 import ExperimentPlan, Plan, PlannedAttempt, RunOptions
+from proveout_runner.model.agent_spec import kind_of
 from proveout_runner.model.scheduling import Workload
 from proveout_runner.model.target import Basis, Target
 from proveout_runner.plan.fingerprint import attempt_fingerprints
@@ -236,7 +237,7 @@ def _describe(planned: Planned) -> ExperimentPlan:
     scope, spec = planned.scope, planned.scope.spec
     return ExperimentPlan(
         id=spec.id,
-        agent=spec.agent.name or spec.agent.kind,
+        agent=spec.agent.name or kind_of(spec.agent),
         model=spec.model,
         provider=spec.sandbox.settings.provider,
         description=spec.description,

@@ -9,6 +9,7 @@ from proveout_common.text.i18n import N_, sentences
 from proveout_protos.model_pb2 import JudgeSettings
 from proveout_protos.runner_pb2 import ProjectSettings, RunOptions
 from proveout_protos.worker_pb2 import Catalog, EvalFunction, ExperimentSpec, SandboxSpec, Selection
+from proveout_runner.model.agent_spec import check_agent
 from proveout_runner.model.faults import invalid, nothing_selected
 from proveout_runner.model.target import Conditions, Eval
 
@@ -79,6 +80,7 @@ def select_evals(catalog: Catalog, selection: Selection) -> list[Eval]:
 def scope_of(
     spec: ExperimentSpec, evals: Sequence[Eval], options: RunOptions, settings: ProjectSettings
 ) -> Scope:
+    check_agent(spec)
     if spec.HasField("evals"):
         ids, prefixes = set(spec.evals.ids), list(spec.evals.prefixes)
         evals = [one for one in evals if one.id in ids or (prefixes and selects(prefixes, one.id))]

@@ -2,13 +2,13 @@
 
 import contextlib
 import itertools
-import json
 from collections.abc import AsyncIterator
 
 from proveout_common.rpc.faults import Fault
 from proveout_protos import runner_pb2 as rpc
 from proveout_protos.worker_pb2 import Catalog, Selection
-from proveout_runner.agents.upstreams import upstream_of
+from proveout_runner.agents.registry import upstream_of
+from proveout_runner.model.agent_spec import kind_of, option_values
 from proveout_runner.plan.scope import Scope, scope_of, select_evals, select_experiments
 from proveout_runner.results.versions import note_outdated
 from proveout_runner.stats.summary import Tally
@@ -67,12 +67,12 @@ def _listing(scope: Scope) -> rpc.ExperimentListing:
     spec = scope.spec
     listing = rpc.ExperimentListing(
         id=spec.id,
-        agent=spec.agent.name or spec.agent.kind,
+        agent=spec.agent.name or kind_of(spec.agent),
         model=spec.model,
         runs=scope.runs,
         evals=len(scope.evals),
         description=spec.description,
-        api_key_env=json.loads(spec.agent.options_json or "{}").get("api_key_env") or "",
+        api_key_env=option_values(spec.agent).get("api_key_env", ""),
     )
     # An adapter that cannot be loaded is the run's to report.
     with contextlib.suppress(Fault):

@@ -1,7 +1,6 @@
 """Readies what a run's attempts will use: secrets, agents, images and judges, and where their models are."""
 
 import asyncio
-import json
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -9,16 +8,17 @@ import grpc
 
 from proveout_common.rpc.faults import Fault
 from proveout_common.text.i18n import N_
+from proveout_protos.agents_pb2 import AgentSpec
 from proveout_protos.judge_pb2 import PrecheckRequest
 from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT, JudgeSettings, SandboxSettings
 from proveout_protos.sandbox_pb2 import PrepareRequest
-from proveout_protos.worker_pb2 import AgentSpec, Catalog
-from proveout_runner.agents.registry import UNATTENDED_KINDS
-from proveout_runner.agents.upstreams import CODING_KINDS
+from proveout_protos.worker_pb2 import Catalog
+from proveout_runner.agents.registry import CODING_KINDS, UNATTENDED_KINDS
 from proveout_runner.attempt.context import Image
 from proveout_runner.broker.services import Broker
 from proveout_runner.evidence.masking import Masker
 from proveout_runner.feedback.feed import Feed
+from proveout_runner.model.agent_spec import kind_of, option_values
 from proveout_runner.plan.planner import Planned
 from proveout_runner.plan.scope import Scope
 
@@ -34,7 +34,7 @@ from proveout_protos.judge_pb2 import LocateJudgeRequest
 from proveout_protos.model_pb2 import Upstream
 from proveout_protos.sandbox_pb2 import LocateModelRequest
 from proveout_protos.worker_pb2 import ExperimentSpec
-from proveout_runner.agents.upstreams import upstream_of
+from proveout_runner.agents.registry import upstream_of
 from proveout_runner.evidence.cost import PriceTable
 
 if TYPE_CHECKING:
@@ -72,8 +72,7 @@ def learn_secrets(catalog: Catalog, environ: Mapping[str, str], masker: Masker) 
     for spec in catalog.experiments:
         for sandbox in (spec.sandbox, *spec.environments.values()):
             masker.learn(sandbox.settings.env)
-        if spec.agent.options_json:
-            _learn_agent_secrets(json.loads(spec.agent.options_json), environ, masker)
+        _learn_agent_secrets(option_values(spec.agent), environ, masker)
 
 
 def _learn_agent_secrets(options: dict[str, Any], environ: Mapping[str, str], masker: Masker) -> None:
@@ -87,7 +86,7 @@ def _learn_agent_secrets(options: dict[str, Any], environ: Mapping[str, str], ma
 async def prepare_agents(scopes: Sequence[Scope], feed: Feed, *, dry_run: bool) -> None:
     """Gives each coding agent its version and its sandboxes their mounts, before either is looked at."""
     for scope in scopes:
-        if scope.spec.agent.kind in CODING_KINDS:
+        if kind_of(scope.spec.agent) in CODING_KINDS:
             from proveout_runner.agents.coding.equipping import equip
 
             await equip(scope.spec, feed, dry_run=dry_run)
@@ -132,7 +131,7 @@ async def prepare_images(scopes: Sequence[Scope], broker: Broker, feed: Feed, *,
 
 
 def _image_for(agent: AgentSpec, prepared: _Readied) -> Image:
-    if prepared.isolates or agent.kind not in UNATTENDED_KINDS or agent.allow_unisolated:
+    if prepared.isolates or kind_of(agent) not in UNATTENDED_KINDS or agent.allow_unisolated:
         return prepared.image
     message = N_(
         "The agent {agent} runs commands without asking, and this sandbox is not isolated from your files. "
@@ -179,7 +178,7 @@ class Lookups:
         upstream = upstream_of(spec)
         if upstream is None or upstream.base_url:
             return ""
-        if spec.agent.kind == "chat":
+        if spec.agent.HasField("chat"):
             return endpoint_digest(upstream, self._environ)
         if not has_sandbox:
             return ""

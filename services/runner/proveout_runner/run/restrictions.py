@@ -3,7 +3,6 @@
 Its broker and its judge vet what is meant for them.
 """
 
-import json
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -14,12 +13,8 @@ from proveout_common.serving.allowances import Allowances, not_allowed
 from proveout_common.text.i18n import N_
 from proveout_protos.runner_pb2 import ProjectSettings
 from proveout_protos.worker_pb2 import ExperimentSpec
-from proveout_runner.agents.upstreams import CODING_KINDS, upstream_of
-
-# These run in the worker or in a sandbox, and reach a model only through the broker.
-CONTAINED_KINDS = frozenset({"function", "command", "acp", *CODING_KINDS})
-# The runner itself posts their turns.
-POSTED_KINDS = frozenset({"chat", "http"})
+from proveout_runner.agents.registry import CONTAINED_KINDS, POSTED_KINDS, upstream_of
+from proveout_runner.model.agent_spec import kind_of, option_values
 
 _KEY_HEADERS = ("authorization", "x-api-key", "api-key")
 
@@ -52,14 +47,14 @@ class Restrictions:
                 raise
 
     def _check_agent(self, spec: ExperimentSpec) -> None:
-        agent = spec.agent
+        agent, kind = spec.agent, kind_of(spec.agent)
         for path in (*filter(None, [agent.binary]), *agent.skills.values()):
             self._allowances.check_path(path)
-        if agent.kind in POSTED_KINDS:
-            self._check_post(spec, json.loads(agent.options_json or "{}"))
-        elif agent.kind not in CONTAINED_KINDS:
+        if kind in POSTED_KINDS:
+            self._check_post(spec, option_values(agent))
+        elif kind not in CONTAINED_KINDS:
             message = N_("The runner service does not run an agent of the kind {kind} for other hosts.")
-            raise not_allowed(message.format(kind=repr(agent.kind[:100])))
+            raise not_allowed(message.format(kind=repr(kind)))
 
     def _check_post(self, spec: ExperimentSpec, options: dict[str, Any]) -> None:
         if (upstream := upstream_of(spec)) is not None:

@@ -14,7 +14,7 @@ from proveout_protos.worker_pb2 import AttachRequest, AttachResponse, SuperviseR
 from proveout_runner.workers.link import WorkerLink
 from proveout_runner.workers.pool import Pool
 
-PROTOCOL = 1
+PROTOCOL = 2
 
 
 class WorkerService(worker_pb2_grpc.WorkerServicer):
@@ -46,6 +46,12 @@ class WorkerService(worker_pb2_grpc.WorkerServicer):
             message = N_("The worker speaks protocol {theirs}, and this runner speaks {ours}.").format(
                 theirs=hello.protocol, ours=PROTOCOL
             )
+            if hello.protocol == 1:
+                message += (
+                    " Upgrade the worker's proveout. If the worker is your own, generate its code from this"
+                    " runner's protos, set the typed fields of AgentSpec and EvidenceQuery in place of kind,"
+                    " options_json and arguments_json, and say protocol 2 in Hello."
+                )
             raise Fault("worker-protocol", message)
         link = WorkerLink(hello.worker)
         with self.pool(hello.pool) as pool:

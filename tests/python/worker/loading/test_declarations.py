@@ -7,6 +7,7 @@ import pytest
 from proveout import Experiment, agent, evaluation
 from proveout.agents import command
 from proveout.sandboxes import docker, local
+from proveout_protos.agents_pb2 import CommandOptions
 from proveout_protos.worker_pb2 import SandboxSpec
 
 
@@ -110,10 +111,7 @@ def test_an_environment_is_laid_over_the_sandbox_s_settings(checkout):
         settings=both | {"dockerfile": str(checkout.root / "Dockerfile"), "env": {"A": "1", "B": "2"}},
         has_setup=True,
     )
-    assert (spec.agent.kind, json.loads(spec.agent.options_json)) == (
-        "command",
-        {"argv": ["cat"], "env": {"C": "3"}},
-    )
+    assert spec.agent.command == CommandOptions(argv=["cat"], env={"C": "3"})
     assert json.loads(spec.flags_json) == {"n": 1}
     assert project.sandbox_setup("x", "a/plain") is None
     assert project.sandbox_setup("x", "a/own").__name__ == "install"

@@ -31,9 +31,9 @@ from proveout._worker.reuse.fingerprints import Footprint, Footprints, RowDigest
 from proveout._worker.reuse.reads import ReadTracker
 from proveout_common.results.selection import selects
 from proveout_common.text.i18n import N_
+from proveout_protos.agents_pb2 import AgentSpec
 from proveout_protos.model_pb2 import JudgeSettings, SandboxSettings, SourceLine
 from proveout_protos.worker_pb2 import (
-    AgentSpec,
     Catalog,
     Describe,
     EvalFilter,
@@ -224,11 +224,11 @@ def _local_programs(
     if (sandbox := loaded.experiment.sandbox) is None or sandbox.provider != "local":
         return
     for settings in loaded.sandboxes:
-        env = {**settings.get("env", {}), **agent.options.get("env", {})}
-        yield agent.options.get("argv", ()), env
-        for server in agent.options.get("mcp_servers", {}).values():
-            if "command" in server:
-                yield [server["command"], *server.get("args", ())], env | server.get("env", {})
+        env = {**settings.get("env", {}), **getattr(agent.options, "env", {})}
+        yield list(getattr(agent.options, "argv", ())), env
+        for server in getattr(agent.options, "mcp_servers", ()):
+            if server.command:
+                yield [server.command, *server.args], env | dict(server.env)
 
 
 def eval_function(
@@ -273,13 +273,15 @@ def experiment_spec(
     for function in functions:
         if sandbox and function.evaluation.package:
             environments |= function.evaluation.package.environments(function.id, sandbox.settings)
-    agent_spec = AgentSpec(kind="function", name=wire_text(agent.name), version=agent.version)
+    agent_spec = AgentSpec(name=wire_text(agent.name), version=agent.version)
     if isinstance(agent, BuiltinAgent):
-        agent_spec.kind, agent_spec.options_json = agent.kind, json.dumps(agent.options)
+        getattr(agent_spec, agent.kind).CopyFrom(agent.options)
         agent_spec.binary = agent.binary and os.path.join(root, agent.binary)
         agent_spec.allow_unisolated = agent.allow_unisolated
         for skill, folder in agent.skills.items():
             agent_spec.skills[skill] = os.path.realpath(os.path.join(root, folder))
+    else:
+        agent_spec.function.SetInParent()
     # It is one risk, whether it was accepted on the agent or on the sandbox.
     agent_spec.allow_unisolated |= bool(sandbox and sandbox.settings.get("allow_unisolated"))
     accepted = {"allow_unisolated": True} if agent_spec.allow_unisolated else {}

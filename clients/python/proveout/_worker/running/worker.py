@@ -41,7 +41,7 @@ from proveout_protos.worker_pb2 import (
     WorkerMessage,
 )
 
-_PROTOCOL = 1
+_PROTOCOL = 2
 _CALLS = frozenset({"invoke", "run_agent", "classify", "report", "digest_files", "describe"})
 _SECONDS_TO_END = 5.0
 

@@ -4,18 +4,18 @@ import posixpath
 
 from proveout_common.rpc.faults import Fault
 from proveout_common.text.i18n import N_
-from proveout_protos.model_pb2 import TURN_STATUS_COMPLETED, TURN_STATUS_FAILED, Reply, Upstream
+from proveout_protos.model_pb2 import TURN_STATUS_COMPLETED, TURN_STATUS_FAILED, Reply
 from proveout_protos.sandbox_pb2 import Exchange
 from proveout_protos.worker_pb2 import Send
 from proveout_runner.agents.coding.adapter import Launch, Request
 from proveout_runner.agents.coding.execution import Execution
 from proveout_runner.agents.coding.files import file_sizes, rewind, write_file
-from proveout_runner.agents.coding.known import adapter_for
+from proveout_runner.agents.coding.known import adapter_for, coding_options, coding_upstream
 from proveout_runner.agents.coding.setup import Placement, place
 from proveout_runner.agents.coding.transcript import Transcript
-from proveout_runner.agents.upstreams import upstream_of
 from proveout_runner.attempt.agent import AgentContext
 from proveout_runner.broker.sandbox import Gateway
+from proveout_runner.model.agent_spec import mcp_server_table
 
 
 class CodingAgent:
@@ -26,8 +26,8 @@ class CodingAgent:
         self._adapter = adapter_for(context.experiment.agent)
         context.traces.mapping = self._adapter.spans
         self._context = context
-        self._options = context.options
-        self._upstream = upstream_of(context.experiment) or Upstream()
+        self._options = coding_options(context.experiment.agent)
+        self._upstream = coding_upstream(context.experiment)
         self._workspace = context.need_workspace()
         # Each session's last transcript, by the session's number.
         self._sessions: dict[int, Transcript] = {}
@@ -100,8 +100,8 @@ class CodingAgent:
             vendor=self._upstream.vendor,
             token=self._gateway.token,
             otlp_endpoint=self._workspace.env.get("OTEL_EXPORTER_OTLP_ENDPOINT", ""),
-            effort=self._options.get("effort", ""),
-            mcp_servers=self._options.get("mcp_servers", {}),
+            effort=self._options.effort,
+            mcp_servers=mcp_server_table(self._options.mcp_servers),
         )
         try:
             launch = self._adapter.launch(request)

@@ -1,9 +1,7 @@
 """Readies an experiment's coding agent before planning: its options, its version and its mounts."""
 
 import asyncio
-import json
 import sys
-from collections.abc import Mapping
 
 import grpc
 
@@ -13,10 +11,9 @@ from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT, Mount
 from proveout_protos.worker_pb2 import ExperimentSpec
 from proveout_runner.agents.coding.adapter import Adapter
 from proveout_runner.agents.coding.installation import compile_bytecode, find_installation
-from proveout_runner.agents.coding.known import adapter_for, source_digest
+from proveout_runner.agents.coding.known import adapter_for, coding_options, source_digest
 from proveout_runner.feedback.feed import Feed
 
-_OPTIONAL = ("effort", "mcp_servers", "skills")
 # Others would have to be sent the installed package, of hundreds of megabytes, for each attempt.
 _NEARBY_PROVIDERS = ("local", "docker")
 
@@ -29,8 +26,8 @@ def skill_mount(number: int) -> str:
 async def equip(spec: ExperimentSpec, feed: Feed, *, dry_run: bool) -> None:
     """Fills in `spec`. With no copy on the host it is the image's, whose id stands for its version."""
     agent, provider = spec.agent, spec.sandbox.settings.provider
-    adapter, options = adapter_for(agent), json.loads(agent.options_json or "{}")
-    _check_options(adapter, spec, options)
+    adapter = adapter_for(agent)
+    _check_options(adapter, spec)
     mounts = [
         Mount(name=skill_mount(n), source=agent.skills[name]) for n, name in enumerate(sorted(agent.skills))
     ]
@@ -46,16 +43,17 @@ async def equip(spec: ExperimentSpec, feed: Feed, *, dry_run: bool) -> None:
     elif provider == "local":
         # What a local sandbox has on its PATH is the host's, which no fingerprint follows.
         raise not_found(adapter, agent.name)
-    if agent.kind == "adapter":
+    if agent.HasField("adapter"):
         agent.version = f"{agent.version} adapter {source_digest(adapter)}".strip()
     for sandbox in (spec.sandbox, *spec.environments.values()):
         sandbox.settings.mounts.extend(mounts)
 
 
-def _check_options(adapter: Adapter, spec: ExperimentSpec, options: Mapping[str, object]) -> None:
-    given = {**options, "skills": spec.agent.skills}
-    for option in _OPTIONAL:
-        if given.get(option) and option not in adapter.options:
+def _check_options(adapter: Adapter, spec: ExperimentSpec) -> None:
+    options = coding_options(spec.agent)
+    given = {"effort": options.effort, "mcp_servers": options.mcp_servers, "skills": spec.agent.skills}
+    for option, value in given.items():
+        if value and option not in adapter.options:
             message = N_("The agent {agent} cannot honour {option}. Leave it out.")
             raise _invalid(spec, message.format(agent=spec.agent.name, option=option))
     if adapter.needs_model and not spec.model:

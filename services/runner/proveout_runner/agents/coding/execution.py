@@ -12,6 +12,7 @@ from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT, Command, Reply
 from proveout_protos.sandbox_pb2 import Exchange
 from proveout_runner.agents.coding.adapter import Adapter, Launch
 from proveout_runner.agents.coding.files import file_sizes, read_file, session_files
+from proveout_runner.agents.coding.known import coding_options
 from proveout_runner.agents.coding.reading import LONGEST_RECORD, MOST_EVENTS, Reader
 from proveout_runner.agents.coding.transcript import ModelCall, Transcript, parse_arguments
 from proveout_runner.attempt.agent import AgentContext
@@ -33,6 +34,7 @@ class Execution:
         self._adapter = adapter
         self._gateway = gateway
         self._name = context.experiment.agent.name
+        self._options = coding_options(context.experiment.agent)
         self._workspace = context.need_workspace()
         self._reader = Reader(transcript, self._on_unread)
         self._answered = gateway.answered
@@ -116,7 +118,7 @@ class Execution:
             self._process.cancel()
 
     def _variables(self, launch: Launch) -> dict[str, str]:
-        own, gateway = self._context.options.get("env", {}), self._gateway
+        own, gateway = self._options.env, self._gateway
         for name, value in launch.env.items():
             if name in own and (value == gateway.token or value in (gateway.origin, f"{gateway.origin}/v1")):
                 message = N_(
@@ -140,7 +142,7 @@ class Execution:
                     self._show(event.name, json.loads(event.input_json or "null"))
         for server, status in self.transcript.missing_servers.items():
             # The task's repository may name servers of its own.
-            if server in self._context.options.get("mcp_servers", {}):
+            if any(server == given.name for given in self._options.mcp_servers):
                 message = N_(
                     "The agent {agent} could not connect to the MCP server {server} ({status}). "
                     "Check that its command or url works inside the sandbox."

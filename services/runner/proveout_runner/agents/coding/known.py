@@ -10,15 +10,30 @@ import grpc
 from proveout_common.rpc.faults import Fault
 from proveout_common.text.i18n import N_
 from proveout_core import digest_paths, fingerprint
-from proveout_protos.worker_pb2 import AgentSpec
+from proveout_protos.agents_pb2 import AgentSpec, CodingOptions
+from proveout_protos.model_pb2 import Upstream
+from proveout_protos.worker_pb2 import ExperimentSpec
 from proveout_runner.agents.coding.adapter import Adapter
+from proveout_runner.model.agent_spec import kind_of
 
 _ENTRY_POINT_GROUP = "proveout.agents"
 _BUILT_IN = {"codex": "Codex", "claude_code": "ClaudeCode", "bub": "Bub"}
 
 
 def adapter_for(agent: AgentSpec) -> Adapter:
-    return _installed(agent.name) if agent.kind == "adapter" else _built_in(agent.kind)
+    return _installed(agent.name) if agent.HasField("adapter") else _built_in(kind_of(agent))
+
+
+def coding_options(agent: AgentSpec) -> CodingOptions:
+    options: CodingOptions = getattr(agent, kind_of(agent))
+    return options
+
+
+def coding_upstream(experiment: ExperimentSpec) -> Upstream:
+    """The model API that the gateway forwards the agent's requests to."""
+    options = coding_options(experiment.agent)
+    vendor = adapter_for(experiment.agent).vendor(experiment.model, options.base_url)
+    return Upstream(vendor=vendor, base_url=options.base_url, api_key_env=options.api_key_env)
 
 
 def source_digest(adapter: Adapter) -> str:

@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 from proveout_common.rpc.faults import Fault
 from proveout_common.text.i18n import N_
+from proveout_protos.agents_pb2 import AgentSpec
 from proveout_protos.guest_pb2 import Exec, FileRange, ReadFiles
 from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT, Command
-from proveout_protos.worker_pb2 import AgentSpec, ExperimentSpec
+from proveout_protos.worker_pb2 import ExperimentSpec
 from proveout_runner.agents.coding.adapter import Adapter
 from proveout_runner.agents.coding.equipping import not_found, skill_mount
 from proveout_runner.agents.coding.installation import MOUNT, SCRIPT_HEAD, interpreter_of

@@ -155,7 +155,7 @@ class Replay(SupervisedAttempt):
         stored, old = self._original.stored, self._original.attempt
         evidence, original = recorder.evidence, self._evidence
         attempt.agent_use.CopyFrom(old.agent_use)
-        if old.HasField("agent_use") or self._target.conditions.experiment.agent.kind == "function":
+        if old.HasField("agent_use") or self._target.conditions.experiment.agent.HasField("function"):
             attempt.agent_use.reads.update(agents_reads(stored))
         recorder.reads |= attempt.agent_use.reads
         attempt.accepted.extend(carried_over(old))
