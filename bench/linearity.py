@@ -20,10 +20,10 @@ from proveout._sdk.junit import read_report
 from proveout_common.model_apis.bodies import decode
 from proveout_core import SpanPool, decode_spans
 from proveout_judge.answers import read_answer
-from proveout_runner.agents import acp_transcript, http_reply
-from proveout_runner.agents.codex_transcript import CodexTranscript
-from proveout_runner.agents.coding.reading import Reader
-from proveout_runner.agents.coding.transcript import ModelCall
+from proveout_runner.agents import http
+from proveout_runner.agents.acp import transcript as acp_transcript
+from proveout_runner.agents.coding.codex import CodexTranscript
+from proveout_runner.agents.coding.transcript import ModelCall, Reader
 from proveout_sandbox.gateway.answers import ANSWERS, EventMeter
 from proveout_sandbox.providers.cloud.text_stream import LineReader, LineWriter
 
@@ -170,7 +170,7 @@ WORK = {
         "messages",
         "a",
         lambda n: json.dumps({"messages": [{"role": "assistant", "content": WORDS}] * n}),
-        lambda file: len(http_reply.read_reply("application/json", file.read_bytes()).events),
+        lambda file: len(http.read_reply("application/json", file.read_bytes()).events),
     ),
     "gateway, events": Work(
         5000, "events", "a", lines(lambda n: model_event("word", n + 1), "data: ", "\n\n"), metered

@@ -5,10 +5,11 @@ import json
 
 from proveout_common.model_apis.bodies import decode
 from proveout_protos.model_pb2 import Reply
-from proveout_runner.agents import acp_transcript, chat_apis, http_reply
+from proveout_runner.agents import chat, http
+from proveout_runner.agents.acp import transcript as acp_transcript
 
 PARSERS = [
-    *(module.__name__ for module in (acp_transcript, chat_apis, http_reply)),
+    *(module.__name__ for module in (acp_transcript, chat, http)),
     *(
         f"proveout_common.{name}"
         for name in ("results.events", "results.message_lists", "model_apis.bodies", "model_apis.usage")
@@ -58,16 +59,16 @@ def check(data: bytes) -> None:
         transcript.add(value)
         acp_transcript.read_usage(value)
         try:
-            reply = http_reply.read_reply("application/json", line)
+            reply = http.read_reply("application/json", line)
         except ValueError:
             pass
         else:
             _check_json(reply)
         with contextlib.suppress(ValueError):
-            http_reply.read_reply(line[:80].decode("latin-1"), data)
-        for api in chat_apis.APIS.values():
+            http.read_reply(line[:80].decode("latin-1"), data)
+        for api in chat.APIS.values():
             if answer := api.answer(value):
-                _check_json(chat_apis.reply_of(answer, structured=True))
+                _check_json(chat.reply_of(answer, structured=True))
     _check_json(transcript.reply("end_turn"))
 
 

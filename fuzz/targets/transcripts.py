@@ -3,17 +3,14 @@
 import json
 import math
 import shlex
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 from fuzz.inputs import CHECKOUT, pieces
 from proveout_protos.model_pb2 import Reply
-from proveout_runner.agents.bub_transcript import BubTranscript
-from proveout_runner.agents.claude_code_transcript import ClaudeCodeTranscript
-from proveout_runner.agents.codex_items import join
-from proveout_runner.agents.codex_transcript import CodexTranscript
-from proveout_runner.agents.coding.reading import Reader
-from proveout_runner.agents.coding.transcript import ModelCall, Transcript
-from proveout_runner.agents.shell_words import shell_words
+from proveout_runner.agents.coding.bub import BubTranscript
+from proveout_runner.agents.coding.claude_code import ClaudeCodeTranscript
+from proveout_runner.agents.coding.codex import CodexTranscript, join, unwrapped
+from proveout_runner.agents.coding.transcript import ModelCall, Reader, Transcript
 
 _AGENTS = {"codex": CodexTranscript, "claude": ClaudeCodeTranscript, "bub": BubTranscript}
 PARSERS = [kind.__module__ for kind in (Reader, Transcript, join, *_AGENTS.values())]
@@ -37,7 +34,7 @@ def seeds() -> list[bytes]:
     captures = [
         bytes([number]) + file.read_bytes()
         for number, agent in enumerate(_AGENTS)
-        for file in sorted((CHECKOUT / "tests" / "agents" / "captures" / agent).glob("*.jsonl"))
+        for file in sorted((CHECKOUT / "tests/runner/agents/coding/captures" / agent).glob("*.jsonl"))
     ]
     return [*captures, b"\0" + _CODEX_TOOLS]
 
@@ -50,14 +47,7 @@ def check(data: bytes) -> None:
     for event in reply.events:
         json.loads(event.input_json or "null"), json.loads(event.output_json or "null")
     command = output[-100:].decode("utf-8", "replace")
-    assert _words(shell_words, command) == _words(shlex.split, command)
-
-
-def _words(split: Callable[[str], list[str]], command: str) -> list[str] | None:
-    try:
-        return split(command)
-    except ValueError:
-        return None
+    assert unwrapped(shlex.join(["bash", "-lc", command])) == command
 
 
 def _turn(transcript: Transcript, arriving: Iterable[bytes], session: bytes) -> Reply:

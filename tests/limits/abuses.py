@@ -23,10 +23,9 @@ from proveout_common.host import zstd
 from proveout_common.model_apis.transport import unpacked
 from proveout_core import decode_spans
 from proveout_judge.answers import read_answer
-from proveout_runner.agents import http_reply
-from proveout_runner.agents.codex_transcript import CodexTranscript
-from proveout_runner.agents.coding.reading import Reader
-from proveout_runner.agents.coding.transcript import ModelCall
+from proveout_runner.agents import http
+from proveout_runner.agents.coding.codex import CodexTranscript
+from proveout_runner.agents.coding.transcript import ModelCall, Reader
 from proveout_sandbox.gateway.admission import Route, read_payload
 from proveout_sandbox.providers.cloud.text_stream import LineReader
 from tests.support.gateways import raw_upstream
@@ -153,7 +152,7 @@ def gateway_deep_json():
 
 @gives("nested too deeply")
 def agent_deep_reply():
-    http_reply.read_reply("application/json", b'{"data":' + b"[" * DEEP + b"]" * DEEP + b"}")
+    http.read_reply("application/json", b'{"data":' + b"[" * DEEP + b"]" * DEEP + b"}")
 
 
 @gives("1 unread, then Done.")

@@ -6,11 +6,13 @@ from proveout_runner.attempt.agent import AgentContext
 
 
 class FunctionAgent:
+    """Passes each turn to the worker."""
+
     def __init__(self, context: AgentContext) -> None:
         self._code = context.code
 
     async def set_up(self) -> None:
-        """It lives in the worker, so there is nothing to put into the sandbox."""
+        """Does nothing: the agent lives in the worker, and not in the sandbox."""
 
     async def reply(self, send: Send, turn: int) -> Reply:
         return await self._code.run_agent(send, turn)

@@ -8,10 +8,10 @@ from collections.abc import Callable
 from proveout_common.model_apis.upstream import upstream_for
 from proveout_protos.model_pb2 import Upstream
 from proveout_protos.worker_pb2 import ExperimentSpec
-from proveout_runner.agents.command import CommandAgent, gateway_upstream
+from proveout_runner.agents.command import CommandAgent
 from proveout_runner.agents.function import FunctionAgent
 from proveout_runner.attempt.agent import Agent, AgentContext
-from proveout_runner.model.agent_spec import kind_of
+from proveout_runner.model.agent_spec import gateway_upstream, kind_of
 
 # These are driven through an adapter.
 CODING_KINDS = ("codex", "claude_code", "bub", "adapter")
@@ -45,13 +45,13 @@ def upstream_of(experiment: ExperimentSpec) -> Upstream | None:
 
 
 def _coding_agent(context: AgentContext) -> Agent:
-    from proveout_runner.agents.coding.driver import CodingAgent
+    from proveout_runner.agents.coding.agent import CodingAgent
 
     return CodingAgent(context)
 
 
 def _acp_agent(context: AgentContext) -> Agent:
-    from proveout_runner.agents.acp import AcpAgent
+    from proveout_runner.agents.acp.agent import AcpAgent
 
     return AcpAgent(context)
 

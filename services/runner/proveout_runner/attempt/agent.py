@@ -12,6 +12,7 @@ from proveout_runner.attempt.deadline import Step
 from proveout_runner.attempt.recorder import Recorder
 from proveout_runner.attempt.user_code import UserCode
 from proveout_runner.attempt.workspace import Workspace
+from proveout_runner.broker.sandbox import Gateway
 from proveout_runner.evidence.cost import PriceTable
 from proveout_runner.evidence.traces.router import AttemptTraces
 from proveout_runner.model.agent_spec import kind_of
@@ -65,6 +66,16 @@ class AgentContext:
             ).format(agent=kind)
             raise Fault("no-sandbox", message, scope=FAILURE_SCOPE_EXPERIMENT)
         return self.workspace
+
+    def variables(self, own: Mapping[str, str], gateway: Gateway | None) -> dict[str, str]:
+        """The environment of a user's program that is the agent. `own` is what its options set."""
+        ours = {
+            "PROVEOUT_MODEL": self.experiment.model,
+            "PROVEOUT_FLAGS": self.experiment.flags_json or "{}",
+            "PROVEOUT_EVAL": self.ticket.eval.replace("\0", "\ufffd"),
+            "PROVEOUT_ATTEMPT": str(self.ticket.number),
+        }
+        return ours | (gateway.env if gateway else {}) | dict(own)
 
     async def classified(self, fault: Fault) -> Fault:
         """Lets the experiment's classifier overrule the class that the agent gave a failure."""

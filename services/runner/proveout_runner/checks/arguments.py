@@ -35,11 +35,11 @@ class Allowance:
         self._latest_end = now + SECONDS_A_CHECK * _LONGEST_STRETCH
 
     def grant(self, characters: int) -> None:
-        """Even a plain pattern needs time for a long text."""
+        """Adds time for a text of this length, since even a plain pattern needs time for a long one."""
         self._end = min(self._end + characters / _CHARACTERS_A_SECOND, self._latest_end)
 
     def left(self) -> float:
-        """Raises TimeoutError when nothing is left."""
+        """The seconds that are left. Raises TimeoutError when there are none."""
         left = self._end - time.thread_time()
         if left <= 0:
             raise TimeoutError

@@ -7,25 +7,11 @@ from proveout_common.matching.previews import excerpt, preview
 from proveout_common.matching.texts import is_named
 from proveout_common.matching.vocabulary import EVENT_TYPES
 from proveout_common.results.steps import steps_of
-from proveout_protos.checks_pb2 import (
-    CalledSubagent,
-    EventOrder,
-    HasEvent,
-    LoadedSkill,
-    NotEvent,
-    TextMatch,
-)
+from proveout_protos.checks_pb2 import CalledSubagent, EventOrder, HasEvent, LoadedSkill, NotEvent, TextMatch
 from proveout_protos.model_pb2 import Event
-from proveout_runner.checks.arguments import (
-    Pattern,
-    read_choice,
-    read_count,
-    read_text,
-    require_items,
-)
-from proveout_runner.checks.calls import Call, any_holds, mentions
-from proveout_runner.checks.counting import count_between, how_many, in_order, listing
-from proveout_runner.checks.scope import Answer, Scope
+from proveout_runner.checks.arguments import Pattern, read_choice, read_count, read_text, require_items
+from proveout_runner.checks.scope import Answer, Scope, count_between, how_many, in_order, listing
+from proveout_runner.checks.tools import Call, any_holds, mentions
 
 
 def event(scope: Scope, query: HasEvent) -> Answer:
@@ -58,7 +44,10 @@ def event_order(scope: Scope, query: EventOrder) -> Answer:
 
 
 def _events(scope: Scope) -> Iterator[Event]:
-    """A result has its call's name, and a reply stands in where the agent reported no message."""
+    """The scope's events, as checks see them.
+
+    A result has its call's name, and a reply stands in where the agent reported no message.
+    """
     turns = scope.evidence.turns
     steps = {turn.index: steps for turn, steps in zip(turns, steps_of(turns), strict=True)}
     for turn in scope.turns:

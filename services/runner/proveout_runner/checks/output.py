@@ -12,16 +12,9 @@ from proveout_common.matching.previews import preview
 from proveout_common.matching.schemas import read_json, validate, validate_text, validator_class
 from proveout_common.matching.texts import find, normal
 from proveout_common.text.truncation import holds_gap
-from proveout_protos.checks_pb2 import (
-    OutputEquals,
-    OutputMatches,
-)
+from proveout_protos.checks_pb2 import OutputEquals, OutputMatches
 from proveout_protos.model_pb2 import Reply
-from proveout_runner.checks.arguments import (
-    Allowance,
-    Pattern,
-    read_value,
-)
+from proveout_runner.checks.arguments import Allowance, Pattern, read_value
 from proveout_runner.checks.scope import Answer, Scope, has_ended, never_ended
 
 
@@ -103,7 +96,10 @@ class _KeyList(str):
 
 
 def _without_key_patterns(schema: dict[str, Any], dialect: Any, keys: set[str], allowance: Allowance) -> Any:
-    """Several keywords of jsonschema run patternProperties with no time limit, so they get plain lists."""
+    """The schema, with each pattern of patternProperties replaced by a list of the keys that it matches.
+
+    Several keywords of jsonschema would run those patterns with no time limit.
+    """
     from referencing.jsonschema import specification_with
 
     specification = specification_with(dialect.ID_OF(dialect.META_SCHEMA))

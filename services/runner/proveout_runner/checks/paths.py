@@ -3,9 +3,7 @@
 from fnmatch import fnmatchcase
 
 from proveout_common.matching.texts import normal
-from proveout_runner.checks.arguments import (
-    Pattern,
-)
+from proveout_runner.checks.arguments import Pattern
 
 
 def is_at(path: str, wanted: str | Pattern) -> bool:
@@ -44,5 +42,5 @@ def may_lie_in(folder: str, wanted: str | Pattern) -> bool:
 
 
 def _is_name(name: str, part: str) -> bool:
-    """Only `*` is special: names such as `[id].tsx` are common."""
+    """Whether a name fits a part of a glob. Only `*` is special: names such as `[id].tsx` are common."""
     return fnmatchcase(name, part.replace("[", "[[]").replace("?", "[?]"))

@@ -8,15 +8,10 @@ from proveout_common.matching.previews import excerpt
 from proveout_common.matching.vocabulary import PATTERN_KEY
 from proveout_common.text.i18n import rewritten
 from proveout_common.text.templates import set_text
-from proveout_protos.checks_pb2 import (
-    EvidenceQuery,
-    TextMatch,
-)
+from proveout_protos.checks_pb2 import EvidenceQuery, TextMatch
 from proveout_protos.model_pb2 import TURN_STATUS_COMPLETED, Evidence, Reply, Turn
 from proveout_runner.checks import events, output, sandbox, tools, turns
-from proveout_runner.checks.arguments import (
-    Allowance,
-)
+from proveout_runner.checks.arguments import Allowance
 from proveout_runner.checks.scope import Answer, Scope
 from proveout_runner.model.faults import has_unknown_fields
 

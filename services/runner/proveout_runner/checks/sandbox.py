@@ -6,11 +6,7 @@ from collections.abc import Iterator
 from proveout_common.matching.findings import Finding, failed, passed, unavailable
 from proveout_common.matching.previews import around, excerpt, preview
 from proveout_common.matching.texts import normal, position_of
-from proveout_protos.checks_pb2 import (
-    NoArguments,
-    PathQuery,
-    TextQuery,
-)
+from proveout_protos.checks_pb2 import NoArguments, PathQuery, TextQuery
 from proveout_protos.model_pb2 import (
     CHANGE_KIND_ADDED,
     CHANGE_KIND_DELETED,
@@ -18,14 +14,10 @@ from proveout_protos.model_pb2 import (
     Command,
     FileChange,
 )
-from proveout_runner.checks.arguments import (
-    Pattern,
-    read_text,
-)
-from proveout_runner.checks.calls import calls_in, how_to_say
-from proveout_runner.checks.counting import count_between, listing
+from proveout_runner.checks.arguments import Pattern, read_text
 from proveout_runner.checks.paths import is_at, may_lie_in
-from proveout_runner.checks.scope import Answer, Scope, has_ended, never_ended
+from proveout_runner.checks.scope import Answer, Scope, count_between, has_ended, listing, never_ended
+from proveout_runner.checks.tools import calls_in, how_to_say
 from proveout_runner.evidence.patch import additions
 
 _CHANGES = {CHANGE_KIND_ADDED: "added", CHANGE_KIND_MODIFIED: "modified", CHANGE_KIND_DELETED: "deleted"}
@@ -68,7 +60,10 @@ def no_failed_commands(scope: Scope, query: NoArguments) -> Answer:
 
 
 def _missing_commands(scope: Scope, commands: list[Command]) -> str:
-    """A function agent's commands have a source line and are all recorded. A program's own are not."""
+    """Why the agent may have run more commands than are known, or "" if it has not.
+
+    A function agent's commands have a source line and are all recorded. A program's own are not.
+    """
     recorded = {command.turn for command in commands if command.source.file}
     for turn in scope.turns:
         if not has_ended(turn):
@@ -118,7 +113,10 @@ def _search_diff(scope: Scope, unwanted: str | Pattern) -> Finding:
 
 
 def _added_content(scope: Scope) -> Iterator[tuple[str, bytes | None]]:
-    """All of a binary file counts as added. None stands for content that is missing."""
+    """Each piece that the agent added, with its file's path. None stands for content that is missing.
+
+    All of a binary file counts as added.
+    """
     diff = scope.evidence.diff
     written = {
         file.raw_path or file.path.encode(): file for file in diff.files if file.change != CHANGE_KIND_DELETED

@@ -5,19 +5,10 @@ import math
 from proveout_common.matching.findings import Finding, failed, passed, unavailable
 from proveout_common.matching.previews import counted, preview
 from proveout_common.matching.texts import find
-from proveout_protos.checks_pb2 import (
-    CostLimit,
-    CountLimit,
-    NoArguments,
-    TextQuery,
-)
+from proveout_protos.checks_pb2 import CostLimit, CountLimit, NoArguments, TextQuery
 from proveout_protos.model_pb2 import TURN_STATUS_FAILED, TURN_STATUS_WAITING, Turn
-from proveout_runner.checks.arguments import (
-    read_text,
-    require_limit,
-)
-from proveout_runner.checks.counting import listing
-from proveout_runner.checks.scope import Answer, Scope, has_ended, never_ended
+from proveout_runner.checks.arguments import read_text, require_limit
+from proveout_runner.checks.scope import Answer, Scope, has_ended, listing, never_ended
 
 
 def succeeded(scope: Scope, query: NoArguments) -> Answer:

@@ -1,4 +1,4 @@
-"""From an attempt's checks to its verdict."""
+"""Gives an attempt its verdict and its score, from its checks."""
 
 import math
 from collections import defaultdict
@@ -121,7 +121,7 @@ def _blame(attempt: Attempt, check: Check) -> None:
 
 
 def _blame_the_eval(attempt: Attempt, evidence: Evidence) -> None:
-    """No check has a score, so all that it has are optional and unavailable."""
+    """Sets the error for an attempt with no score: it has no checks, or only optional, unavailable ones."""
     error = attempt.error
     error.code, error.phase = "no-checks", "scoring"
     if not evidence.checks:

@@ -7,7 +7,8 @@ from typing import Any
 from google.protobuf.message import Message
 
 from proveout_common.model_apis.upstream import VENDORS
-from proveout_protos.agents_pb2 import AgentSpec, ChatOptions, McpServer
+from proveout_protos.agents_pb2 import AcpOptions, AgentSpec, ChatOptions, CommandOptions, McpServer
+from proveout_protos.model_pb2 import Upstream
 from proveout_protos.worker_pb2 import ExperimentSpec
 from proveout_runner.model.faults import has_unknown_fields, invalid
 
@@ -42,6 +43,13 @@ def mcp_server_table(servers: Iterable[McpServer]) -> dict[str, dict[str, Any]]:
             settings.setdefault(key, [] if key == "args" else {})
         table[settings.pop("name", "")] = settings
     return table
+
+
+def gateway_upstream(options: CommandOptions | AcpOptions) -> Upstream | None:
+    """The model API that a program is to reach through the gateway. None if its options name none."""
+    if options.base_url or options.api_key_env:
+        return Upstream(base_url=options.base_url, api_key_env=options.api_key_env)
+    return None
 
 
 def check_agent(experiment: ExperimentSpec) -> None:

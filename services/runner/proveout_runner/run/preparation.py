@@ -87,7 +87,7 @@ async def prepare_agents(scopes: Sequence[Scope], feed: Feed, *, dry_run: bool) 
     """Gives each coding agent its version and its sandboxes their mounts, before either is looked at."""
     for scope in scopes:
         if kind_of(scope.spec.agent) in CODING_KINDS:
-            from proveout_runner.agents.coding.equipping import equip
+            from proveout_runner.agents.coding.installation import equip
 
             await equip(scope.spec, feed, dry_run=dry_run)
 

@@ -9,12 +9,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from proveout_runner.agents.bub_transcript import BubTranscript
-from proveout_runner.agents.claude_code_transcript import ClaudeCodeTranscript
-from proveout_runner.agents.codex_transcript import CodexTranscript
-from proveout_runner.agents.coding import reading
+from proveout_runner.agents.coding import transcript as reading
+from proveout_runner.agents.coding.bub import BubTranscript
+from proveout_runner.agents.coding.claude_code import ClaudeCodeTranscript
+from proveout_runner.agents.coding.codex import CodexTranscript, unwrapped
 from proveout_runner.agents.coding.transcript import ModelCall
-from proveout_runner.agents.shell_words import shell_words
 from tests.support.coding_agents import documented_adapter
 
 CAPTURES = Path(__file__).parent / "captures"
@@ -219,11 +218,15 @@ def test_past_the_limit_on_events_memory_stays_flat(monkeypatch):
 
 
 @given(st.text("ab \t\n'\"\\#$", max_size=12))
-def test_a_command_is_split_as_shlex_splits_it(command):
-    try:
-        words = shlex.split(command)
-    except ValueError:
-        with pytest.raises(ValueError, match="unclosed"):
-            shell_words(command)
-    else:
-        assert shell_words(command) == words
+def test_a_command_is_split_as_shlex_splits_it(script):
+    for command in (f"bash -lc {script}", f"bash -lc '{script}'", shlex.join(["bash", "-lc", script])):
+        try:
+            _, _, expected = shlex.split(command)
+        except ValueError:
+            expected = command
+        assert unwrapped(command) == expected
+
+
+def test_a_command_too_long_to_split_quickly_stays_whole():
+    command = shlex.join(["bash", "-lc", "echo '" + "x" * 2**22 + "'"])
+    assert unwrapped(command) == command

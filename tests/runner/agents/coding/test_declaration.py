@@ -10,8 +10,8 @@ import pytest
 
 from proveout.agents import claude_code, codex
 from proveout.testing import ModelServer
-from proveout_runner.agents.bub import Bub
-from proveout_runner.agents.coding.equipping import not_found
+from proveout_runner.agents.coding.bub import Bub
+from proveout_runner.agents.coding.installation import not_found
 from tests.support.bubblewrap import WITHOUT_ISOLATION, need_bubblewrap
 from tests.support.docker_images import busybox_image
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from proveout.testing import HttpError, ModelServer, Say, Tokens, ToolCall
-from proveout_runner.agents.acp_transcript import Transcript, read_usage
+from proveout_runner.agents.acp.transcript import Transcript, read_usage
 from tests.runner.agents.protocols.outcomes import Outcomes
 from tests.support.bubblewrap import WITHOUT_ISOLATION, need_bubblewrap
 from tests.support.docker_images import debian_image

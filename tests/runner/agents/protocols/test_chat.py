@@ -7,7 +7,7 @@ import pytest
 from proveout.agents import acp, chat, http
 from proveout.testing import HttpError, ModelServer, Say, Tokens, ToolCall
 from proveout_protos.model_pb2 import TURN_STATUS_FAILED
-from proveout_runner.agents.chat_apis import APIS, reply_of
+from proveout_runner.agents.chat import APIS, reply_of
 from tests.runner.agents.protocols.outcomes import Outcomes
 from tests.support.gateways import KEY
 

@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from proveout_runner.agents.http_reply import read_reply
+from proveout_runner.agents.http import read_reply
 from tests.runner.agents.protocols.outcomes import Outcomes
 from tests.support.gateways import KEY
 

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from proveout import Event, events_from_messages
 from proveout._sdk.reply import to_proto
-from proveout_runner.agents.chat_apis import APIS, reply_of
-from proveout_runner.agents.http_reply import read_reply
+from proveout_runner.agents.chat import APIS, reply_of
+from proveout_runner.agents.http import read_reply
 from tests.support.checks import asked, outcome, turn
 
 

@@ -1,4 +1,4 @@
-"""What the runner must be told about one coding agent."""
+"""The interface through which the runner starts one coding agent. `proveout_runner.adapters` exports it."""
 
 import re
 from abc import ABC, abstractmethod
@@ -13,7 +13,7 @@ from proveout_runner.evidence.traces.router import CONVENTIONAL, SpanMapping
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Request:
-    """One try at one turn. Paths and addresses are the sandbox's."""
+    """All that an adapter is told to start one try at one turn. Paths and addresses are the sandbox's."""
 
     message: str
     # Empty if the experiment names none.

@@ -1,10 +1,15 @@
-"""Finds an agent on the host, and what a sandbox must be shown to run it. The agent itself is not run."""
+"""Finds a coding agent on the host before planning: its version, and what a sandbox must be shown of it.
 
+The agent itself is not run.
+"""
+
+import asyncio
 import contextlib
 import json
 import os
 import re
 import subprocess
+import sys
 from importlib import metadata
 from pathlib import Path
 from typing import NamedTuple
@@ -15,8 +20,14 @@ import grpc
 from proveout_common.rpc.faults import Fault
 from proveout_common.text.i18n import N_
 from proveout_core import digest_paths
-from proveout_protos.model_pb2 import Mount
+from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT, Mount
+from proveout_protos.worker_pb2 import ExperimentSpec
 from proveout_runner.agents.coding.adapter import Adapter
+from proveout_runner.agents.coding.known import adapter_for, coding_options, source_digest
+from proveout_runner.feedback.feed import Feed
+
+# Others would have to be sent the installed package, of hundreds of megabytes, for each attempt.
+_NEARBY_PROVIDERS = ("local", "docker")
 
 MOUNT = "agent"
 SCRIPT_HEAD = 4096
@@ -32,6 +43,8 @@ _LONGEST_COMPILING = 600
 
 
 class Installation(NamedTuple):
+    """A copy of an agent on the host."""
+
     program: Path
     # What stands for it in a fingerprint: its package's version, or else a digest.
     version: str
@@ -41,8 +54,76 @@ class Installation(NamedTuple):
     uncompiled: metadata.Distribution | None = None
 
 
-def find_installation(adapter: Adapter, binary: str) -> Installation | None:
-    """None if no binary is given and the package is not installed. It blocks."""
+async def equip(spec: ExperimentSpec, feed: Feed, *, dry_run: bool) -> None:
+    """Checks the agent's options, and fills its program, version and mounts into `spec`.
+
+    With no copy on the host the agent is the image's, whose id stands for its version.
+    """
+    agent, provider = spec.agent, spec.sandbox.settings.provider
+    adapter = adapter_for(agent)
+    _check_options(adapter, spec)
+    mounts = [
+        Mount(name=skill_mount(n), source=agent.skills[name]) for n, name in enumerate(sorted(agent.skills))
+    ]
+    found = None
+    if agent.binary or provider in _NEARBY_PROVIDERS:
+        found = await asyncio.to_thread(_find_installation, adapter, agent.binary)
+    if found:
+        agent.binary, agent.version = str(found.program), found.version
+        mounts += found.mounts
+        if found.uncompiled and not dry_run:
+            with feed.waiting("image", N_("Compiling {agent}, which happens once.").format(agent=agent.name)):
+                await asyncio.to_thread(_compile_bytecode, found)
+    elif provider == "local":
+        # What a local sandbox has on its PATH is the host's, which no fingerprint follows.
+        raise not_found(adapter, agent.name)
+    if agent.HasField("adapter"):
+        agent.version = f"{agent.version} adapter {source_digest(adapter)}".strip()
+    for sandbox in (spec.sandbox, *spec.environments.values()):
+        sandbox.settings.mounts.extend(mounts)
+
+
+def skill_mount(number: int) -> str:
+    """The name of a skill's mount. Skills are numbered in the order of their names."""
+    return f"skill-{number}"
+
+
+def not_found(adapter: Adapter, name: str) -> Fault:
+    if adapter.package and sys.version_info >= adapter.least_python:
+        message = N_(
+            "The agent {agent} was not found. Install the package {package} beside proveout, "
+            "give its path as binary=, or use an image that has {program} on its PATH."
+        )
+    else:
+        message = N_(
+            "The agent {agent} was not found. Give its path as binary=, "
+            "or use an image that has {program} on its PATH."
+        )
+    text = message.format(agent=name, package=adapter.package, program=adapter.program)
+    status = grpc.StatusCode.INVALID_ARGUMENT
+    return Fault("agent-not-found", text, scope=FAILURE_SCOPE_EXPERIMENT, status=status)
+
+
+def _check_options(adapter: Adapter, spec: ExperimentSpec) -> None:
+    options = coding_options(spec.agent)
+    given = {"effort": options.effort, "mcp_servers": options.mcp_servers, "skills": spec.agent.skills}
+    for option, value in given.items():
+        if value and option not in adapter.options:
+            message = N_("The agent {agent} cannot honour {option}. Leave it out.")
+            raise _invalid(spec, message.format(agent=spec.agent.name, option=option))
+    if adapter.needs_model and not spec.model:
+        message = N_("The agent {agent} has no model of its own. Give the experiment one with model=.")
+        raise _invalid(spec, message.format(agent=spec.agent.name))
+
+
+def _invalid(spec: ExperimentSpec, message: str) -> Fault:
+    fault = Fault("declaration-invalid", message, status=grpc.StatusCode.INVALID_ARGUMENT)
+    fault.error.source.CopyFrom(spec.source)
+    return fault
+
+
+def _find_installation(adapter: Adapter, binary: str) -> Installation | None:
+    """The given binary, or else the installed package's. None if there is neither. It blocks."""
     program = Path(binary) if binary else _packaged_program(adapter)
     if program is None:
         return None
@@ -65,8 +146,11 @@ def interpreter_of(head: bytes) -> str:
     return (found["plain"] or found["wrapped"]) if found else ""
 
 
-def compile_bytecode(installation: Installation) -> None:
-    """A sandbox cannot write any, so without this each turn would compile every module anew. It blocks."""
+def _compile_bytecode(installation: Installation) -> None:
+    """Compiles a Python agent's modules. It blocks.
+
+    A sandbox cannot write bytecode, so without this each turn would compile every module anew.
+    """
     if installation.python and installation.uncompiled:
         argv = [str(installation.python), "-I", "-m", "compileall", "-qq"]
         folder = str(installation.uncompiled.locate_file(""))
@@ -83,7 +167,7 @@ def _packaged_program(adapter: Adapter) -> Path | None:
 
 
 def _packaged_version(adapter: Adapter, program: Path) -> str:
-    """Where the program is the very file that its package brought."""
+    """The package's version, if the program is the very file that the package brought."""
     for package in _packages(adapter, list(program.parents)[:4]):
         for file in package.files or ():
             if file.size == program.stat().st_size and Path(file.locate()).resolve() == program:
@@ -92,7 +176,7 @@ def _packaged_version(adapter: Adapter, program: Path) -> str:
 
 
 def _python_installation(adapter: Adapter, program: Path, python: Path) -> Installation:
-    """An environment names its own path in many places, so it is shown at that path."""
+    """A Python agent with its environment, which names its own path and so is mounted at that path."""
     prefix = python.parent.parent
     package = next(iter(_packages(adapter, sorted(prefix.glob("lib/python*/site-packages")))), None)
     folders = [prefix, *_base_prefixes(python)]
@@ -138,7 +222,7 @@ def _checkout(package: metadata.Distribution) -> Path | None:
 
 
 def _lacks_bytecode(package: metadata.Distribution) -> bool:
-    """Looks at every module, since an import on the host compiles only those that it needs."""
+    """Whether any module is uncompiled. An import on the host compiles only those that it needs."""
     modules = [Path(file.locate()) for file in package.files or () if file.suffix == ".py"]
     return any(
         os.access(module.parent, os.W_OK) and not any(module.parent.glob(f"__pycache__/{module.stem}.*.pyc"))

@@ -1,7 +1,6 @@
 """The adapters that a runner has: its own, and those of installed packages."""
 
 import functools
-import importlib
 import inspect
 from importlib import metadata
 
@@ -14,14 +13,17 @@ from proveout_protos.agents_pb2 import AgentSpec, CodingOptions
 from proveout_protos.model_pb2 import Upstream
 from proveout_protos.worker_pb2 import ExperimentSpec
 from proveout_runner.agents.coding.adapter import Adapter
+from proveout_runner.agents.coding.bub import Bub
+from proveout_runner.agents.coding.claude_code import ClaudeCode
+from proveout_runner.agents.coding.codex import Codex
 from proveout_runner.model.agent_spec import kind_of
 
 _ENTRY_POINT_GROUP = "proveout.agents"
-_BUILT_IN = {"codex": "Codex", "claude_code": "ClaudeCode", "bub": "Bub"}
+_BUILT_IN = {"codex": Codex(), "claude_code": ClaudeCode(), "bub": Bub()}
 
 
 def adapter_for(agent: AgentSpec) -> Adapter:
-    return _installed(agent.name) if agent.HasField("adapter") else _built_in(kind_of(agent))
+    return _installed(agent.name) if agent.HasField("adapter") else _BUILT_IN[kind_of(agent)]
 
 
 def coding_options(agent: AgentSpec) -> CodingOptions:
@@ -37,15 +39,9 @@ def coding_upstream(experiment: ExperimentSpec) -> Upstream:
 
 
 def source_digest(adapter: Adapter) -> str:
-    """Of the files that define it, since how an agent is started and read can change a verdict."""
+    """A digest of the adapter's files, since how an agent is started and read can change a verdict."""
     files = {inspect.getfile(defined) for defined in (type(adapter), adapter.transcript)}
     return fingerprint(sorted(digest_paths(list(files))))[:16]
-
-
-@functools.cache
-def _built_in(kind: str) -> Adapter:
-    adapter: Adapter = getattr(importlib.import_module(f"proveout_runner.agents.{kind}"), _BUILT_IN[kind])()
-    return adapter
 
 
 @functools.cache

@@ -1,14 +1,19 @@
-"""What an agent did in one turn, gathered from the records that it writes. No I/O happens here."""
+"""What a coding agent did in one turn, gathered from the records that it writes. No I/O happens here."""
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 from proveout_common.matching.vocabulary import EVENT_TYPES, canonical_tool
 from proveout_common.model_apis.bodies import parse
 from proveout_protos.model_pb2 import Event, Reply, Usage
 from proveout_runner.evidence.cost import add_usage
+
+LONGEST_RECORD = 32 * 1024 * 1024
+MOST_EVENT_BYTES = 64 * 1024 * 1024
+MOST_EVENTS = 100_000
+_KEPT_OF_A_LINE = 2000
 
 
 class ModelCall(NamedTuple):
@@ -20,6 +25,8 @@ class ModelCall(NamedTuple):
 
 
 class Transcript(ABC):
+    """One turn's events, reply and usage. A subclass reads one agent's records into them."""
+
     def __init__(self, earlier: Self | None = None) -> None:
         """`earlier` is the transcript of the session's last turn."""
         self.events: list[Event] = []
@@ -48,16 +55,19 @@ class Transcript(ABC):
         return False
 
     def read_session(self, data: bytes) -> None:
-        """Takes each file of the session, if it wanted them."""
+        """Takes the content of each of the session's files, if `wants_session` asked for them."""
         raise NotImplementedError
 
     def reconcile(self, calls: Sequence[ModelCall], *, whole: bool) -> None:
-        """Hears last of all what the model called. `whole` is false if records may be missing."""
+        """Completes the events, last of all, from the tool calls that the gateway saw the model make.
+
+        `whole` is false if records may be missing.
+        """
         if not whole:
             self.events += (call_event(*call) for call in calls if call.id not in self._names)
 
     def forget_calls(self) -> None:
-        """Events are being dropped, so what is kept of each call must not grow either."""
+        """Drops what is kept of each call, so that it does not grow while events are being dropped."""
         self._names.clear()
 
     def reply(self) -> Reply:
@@ -81,7 +91,7 @@ class Transcript(ABC):
         )
 
     def add(self, type: str, **fields: Any) -> None:
-        """Any event, with the fields of `proveout.Event`."""
+        """Adds any event, with the fields of `proveout.Event`."""
         self.events.append(event(type, **fields))
 
     def count(self, **tokens: int | None) -> None:
@@ -101,6 +111,65 @@ class Transcript(ABC):
         )
 
 
+class Reader:
+    """Feeds an agent's output to its transcript, record by record, within bounds on memory.
+
+    Nothing in the output is fatal: `on_unread` gets the start of each line that was not understood.
+    """
+
+    def __init__(self, transcript: Transcript, on_unread: Callable[[str], None]) -> None:
+        self.understood = 0
+        self.unread = 0
+        # Events were dropped, so those that are left are no whole account.
+        self.overflowed = False
+        self._transcript = transcript
+        self._on_unread = on_unread
+        self._line = bytearray()
+        self._skipping = False
+        self._event_bytes = 0
+
+    def feed(self, data: bytes) -> None:
+        *ended, rest = data.split(b"\n")
+        for piece in ended:
+            self._extend(piece)
+            self.end_line()
+        self._extend(rest)
+
+    def end_line(self) -> None:
+        line, self._line, self._skipping = self._line, bytearray(), False
+        self.take(line)
+
+    def take(self, record: bytes | bytearray) -> None:
+        if not record or record.isspace():
+            return
+        events = self._transcript.events
+        known = len(events)
+        try:
+            self._transcript.read(parse(record.decode("utf-8", "replace")))
+            self.understood += 1
+        except Exception:
+            self._note(record)
+        self._event_bytes += sum(event.ByteSize() for event in events[known:])
+        if self._event_bytes > MOST_EVENT_BYTES or len(events) > MOST_EVENTS:
+            # Reading goes on, for the reply and the session's id.
+            del events[known:]
+            self._transcript.forget_calls()
+            self.overflowed = True
+
+    def _extend(self, piece: bytes) -> None:
+        if self._skipping:
+            return
+        self._line += piece
+        if len(self._line) > LONGEST_RECORD:
+            self._note(self._line)
+            self._line, self._skipping = bytearray(), True
+
+    def _note(self, line: bytes | bytearray) -> None:
+        self.unread += 1
+        more = "…" if len(line) > _KEPT_OF_A_LINE else ""
+        self._on_unread(line[:_KEPT_OF_A_LINE].decode("utf-8", "replace") + more)
+
+
 def event(type: str, *, input: Any = None, output: Any = None, **texts: str) -> Event:
     if type not in EVENT_TYPES:
         raise ValueError(f"{type!r} is no type of event")
@@ -116,17 +185,10 @@ def call_event(call_id: str, name: str, input: Any) -> Event:
     return event("action.called", call_id=call_id, name=name, input=input)
 
 
-def parse_json(text: str | bytes) -> Any:
-    """NaN and the infinities, which Python programs write and JSON lacks, become None. So that it can
-    be passed on, half of a surrogate pair becomes U+FFFD.
-    """
-    return parse(text if isinstance(text, str) else text.decode())
-
-
 def parse_arguments(text: str) -> Any:
     """A call's arguments: an object, or else the text as the model wrote it."""
     try:
-        value = parse_json(text)
+        value = parse(text)
     except ValueError:
         return text
     return value if isinstance(value, dict) else text

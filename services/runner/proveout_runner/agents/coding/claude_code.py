@@ -1,15 +1,33 @@
-"""Reads what `claude -p --output-format stream-json` prints."""
+"""Anthropic's Claude Code: how to start `claude -p --output-format stream-json`, and how to read it."""
 
+import json
+import re
 from typing import Any, Self
 
 from proveout_common.model_apis.responses import abnormal
 from proveout_common.text.i18n import N_
+from proveout_runner.agents.coding.adapter import Adapter, Launch, Request
 from proveout_runner.agents.coding.transcript import Transcript
 
 # These say nothing that the evidence needs.
 _PASSING = ("stream_event", "tool_progress", "tool_use_summary", "rate_limit_event", "keep_alive")
 _PASSING_NOTICES = ("status", "hook_", "task_", "background_tasks", "session_state", "thinking_tokens")
 _SUBAGENT_TOOLS = ("Task", "Agent")
+
+_FLAGS = ("-p", "--output-format", "stream-json", "--verbose", "--dangerously-skip-permissions")
+_ENV = {
+    # Without this, root may not skip permissions.
+    "IS_SANDBOX": "1",
+    "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+    # As many as Codex makes. Its own ten take minutes.
+    "CLAUDE_CODE_MAX_RETRIES": "5",
+}
+_TRACING = {
+    "CLAUDE_CODE_ENABLE_TELEMETRY": "1",
+    "CLAUDE_CODE_ENHANCED_TELEMETRY_BETA": "1",
+    "OTEL_TRACES_EXPORTER": "otlp",
+    "OTEL_EXPORTER_OTLP_PROTOCOL": "http/protobuf",
+}
 
 
 class ClaudeCodeTranscript(Transcript):
@@ -109,7 +127,7 @@ class ClaudeCodeTranscript(Transcript):
             self.add("subagent.completed", call_id=call_id, name=subagent, output=output, status=status)
 
     def _read_result(self, result: dict[str, Any]) -> None:
-        """`subtype` says "success" after a failed request too."""
+        """Reads the last record, whose `subtype` says "success" after a failed request too."""
         self.http_status = result.get("api_error_status")
         self.gave_up = result["subtype"].startswith("error_max_")
         if reason := abnormal(not result["is_error"] and result.get("stop_reason")):
@@ -132,6 +150,45 @@ class ClaudeCodeTranscript(Transcript):
         models = (result.get("model_usage_since_last_result") or {}).values()
         if models and not self.error and all(model.get("costBasis") == "list" for model in models):
             self.cost = (self.cost or 0.0) + sum(max(0.0, model["costUSD"]) for model in models)
+
+
+class ClaudeCode(Adapter):
+    program = "claude"
+    package = "claude-agent-sdk"
+    transcript = ClaudeCodeTranscript
+    options = ("effort", "mcp_servers", "skills")
+    sessions = "projects"
+    announces_calls = True
+    complaint = re.compile(r"^Warning: Unknown --effort value .*")
+
+    def launch(self, request: Request) -> Launch:
+        files = {}
+        if servers := request.mcp_servers:
+            typed = {
+                name: {"type": "http" if "url" in one else "stdio", **one} for name, one in servers.items()
+            }
+            files[f"{request.home}/mcp.json"] = json.dumps({"mcpServers": typed})
+        values = {
+            "model": request.model,
+            "effort": request.effort,
+            "resume": request.session,
+            "mcp-config": next(iter(files), ""),
+        }
+        env = {
+            "CLAUDE_CONFIG_DIR": request.home,
+            "ANTHROPIC_BASE_URL": request.origin,
+            "ANTHROPIC_API_KEY": request.token,
+        }
+        return Launch(
+            [request.program, *_FLAGS, *(f"--{flag}={value}" for flag, value in values.items() if value)],
+            env=_ENV | env | (_TRACING if request.otlp_endpoint else {}),
+            # After a slash it would look for a command of its own, and not tell the model of skills.
+            stdin=f" {request.message}" if request.message.startswith("/") else request.message,
+            files=files,
+        )
+
+    def vendor(self, model: str, base_url: str) -> str:
+        return "anthropic"
 
 
 def _plain(content: Any) -> Any:

@@ -1,4 +1,4 @@
-"""One prompt's session updates, as events and usage. Updates may have any shape."""
+"""Turns one prompt's session updates into events and usage. Updates may have any shape."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -42,7 +42,7 @@ class _Speech:
 
 @dataclass
 class _Call:
-    """An update holds only the fields that change."""
+    """A tool call as it stands. An update holds only the fields that change."""
 
     id: str
     name: str = ""
@@ -90,6 +90,8 @@ class _Result:
 
 
 class Transcript:
+    """What the agent has reported during one prompt."""
+
     def __init__(self) -> None:
         # False once an update was lost, since it may have been a tool call.
         self.is_whole = True
@@ -107,7 +109,7 @@ class Transcript:
         return bool(self._calls)
 
     def add(self, update: Any) -> str:
-        """Returns a line of progress, if it is news. Raises Fault past the limit on size."""
+        """Takes an update, and returns a line of progress if it is news. Raises Fault past the size limit."""
         kind = str(dig(update, "sessionUpdate"))
         if kind in _CHUNKS:
             return self._add_chunk(_CHUNKS[kind], update)
@@ -121,7 +123,7 @@ class Transcript:
         return ""
 
     def add_call(self, fields: Any) -> str:
-        """A call may first be heard of in an update, or in a request for permission."""
+        """Adds or updates a tool call, which may first be heard of in a request for permission."""
         if not isinstance(call_id := dig(fields, "toolCallId"), str):
             self.is_whole = False
             return ""
@@ -148,7 +150,7 @@ class Transcript:
             self._append(call.event("action.result", status="rejected"))
 
     def reply(self, stop_reason: str | None = None) -> Reply:
-        """Without a stop reason, what has happened so far. Its text is the agent's last message."""
+        """The turn's reply, whose text is the last message. Without a stop reason, the turn so far."""
         events = [_event(entry) for entry in self._entries]
         said = [event.text for event in events if event.type == "message" and event.text.strip()]
         reply = Reply(text="".join(said[-1:]), events=events, reports_events=self.is_whole)
@@ -184,7 +186,10 @@ class Transcript:
 
 
 def read_usage(usage: Any) -> Usage | None:
-    """Agents differ in whether input holds the cached tokens, and output the thoughts. The total tells."""
+    """A prompt's usage, in our buckets. None if it lacks input or output.
+
+    Agents differ in whether input holds the cached tokens, and output the thoughts. The total tells.
+    """
     taken, given = token_count(usage, "inputTokens"), token_count(usage, "outputTokens")
     if taken is None or given is None:
         return None

@@ -1,4 +1,4 @@
-"""An agent that speaks the Agent Client Protocol: one process in the sandbox for the whole attempt."""
+"""Takes an attempt's turns through an ACP agent, and decides what its failures mean."""
 
 import posixpath
 from dataclasses import dataclass
@@ -12,12 +12,11 @@ from proveout_common.text.templates import message_of, set_message
 from proveout_protos.guest_pb2 import Exec
 from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT, Reply
 from proveout_protos.worker_pb2 import Send
-from proveout_runner.agents.acp_client import Client, Prompt, auth_methods
-from proveout_runner.agents.acp_connection import RpcError
-from proveout_runner.agents.acp_transcript import read_usage
-from proveout_runner.agents.command import open_gateway, variables
+from proveout_runner.agents.acp.client import Client, Prompt, RpcError
+from proveout_runner.agents.acp.transcript import read_usage
 from proveout_runner.attempt.agent import AgentContext
 from proveout_runner.broker.sandbox import Gateway
+from proveout_runner.model.agent_spec import gateway_upstream
 
 _AUTH_REQUIRED = -32000
 
@@ -31,6 +30,8 @@ class _Session:
 
 
 class AcpAgent:
+    """Keeps one process for the whole attempt, with an ACP session for each of the eval's sessions."""
+
     def __init__(self, context: AgentContext) -> None:
         self._context = context
         self._workspace = context.need_workspace()
@@ -41,8 +42,12 @@ class AcpAgent:
         self._sessions: dict[int, _Session] = {}
 
     async def set_up(self) -> None:
-        """The process starts with the first turn, when the sandbox's variables for tracing are known."""
-        self._gateway = await open_gateway(self._context, self._options)
+        """Opens the gateway, if one is wanted.
+
+        The process starts with the first turn, when the sandbox's variables for tracing are known.
+        """
+        if (upstream := gateway_upstream(self._options)) is not None:
+            self._gateway = await self._workspace.open_gateway(upstream)
         self._context.prices.load()
         self._context.agent_version = self._context.experiment.agent.version
 
@@ -65,7 +70,7 @@ class AcpAgent:
     async def _open_session(self) -> _Session:
         if self._client is None or self._client.connection.is_over:
             command = Exec(
-                argv=self._options.argv, env=variables(self._context, self._options, self._gateway)
+                argv=self._options.argv, env=self._context.variables(self._options.env, self._gateway)
             )
             self._client = Client(self._workspace, command, self._context.recorder)
             try:
@@ -118,7 +123,7 @@ class AcpAgent:
         return reply
 
     def _report_cost(self, session: _Session, prompt: Prompt) -> None:
-        """So that `attempt_budget` can stop the agent in mid-turn."""
+        """Reports what the running turn has cost, so that `attempt_budget` can stop the agent in mid-turn."""
         if (
             self._context.experiment.HasField("attempt_budget")
             and (prompt.session_cost or 0.0) > session.cost
@@ -126,7 +131,10 @@ class AcpAgent:
             self._context.report(self._reply(session, prompt))
 
     def _blocks(self, send: Send) -> list[dict[str, str]]:
-        """Every agent must take text and links. The files are in the sandbox by now."""
+        """The message as a prompt's blocks: text and links, which every agent must take.
+
+        The files are in the sandbox by now.
+        """
         blocks = [{"type": "text", "text": send.message}]
         for name in send.files:
             path = posixpath.join(self._workspace.sandbox.workdir, name)
@@ -139,7 +147,7 @@ class AcpAgent:
         wants_key = error.code == _AUTH_REQUIRED and "auth" in str(error).lower()
         if not self._client or not (wants_key or error.method == "authenticate"):
             return Fault("agent-error", message)
-        methods = ", ".join(auth_methods(self._client)) or "none"
+        methods = ", ".join(self._client.auth_methods) or "none"
         advice = N_(
             "Give the agent its key with api_key_env or env. Its values for auth_method are: {methods}."
         ).format(methods=methods)

@@ -1,7 +1,12 @@
-"""Posts a turn to a URL, and says what each failure means for retries and for the experiment."""
+"""Posts a turn to a URL for `chat` and `http`, times the answer, and says what each failure means."""
 
+import contextlib
 import json
-from collections.abc import Callable, Mapping
+import socket
+import struct
+import sys
+import time
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TypeVar
 from urllib.parse import urlsplit
@@ -21,8 +26,12 @@ from proveout_protos.model_pb2 import (
     Reply,
 )
 from proveout_protos.worker_pb2 import Send
-from proveout_runner.agents.http_timing import KERNEL_KEEPS_TIME, AnswerTimer
 from proveout_runner.attempt.agent import AgentContext
+
+# Linux notes when a connection last carried data, however late this process gets round to reading it.
+_KERNEL_KEEPS_TIME = sys.platform == "linux"
+# In struct tcp_info: the milliseconds since data was last sent, and last received.
+_AGES = struct.Struct("44xI4xI")
 
 _T = TypeVar("_T")
 
@@ -39,6 +48,11 @@ class Response:
 
 
 class Endpoint:
+    """One URL that an attempt posts to.
+
+    A model's failures have the gateway's codes, and a deployed agent's begin with "agent".
+    """
+
     def __init__(
         self,
         context: AgentContext,
@@ -48,7 +62,6 @@ class Endpoint:
         is_model: bool,
         key_variable: str,
     ) -> None:
-        """A model's failures have the gateway's codes, and a deployed agent's begin with "agent"."""
         self._context = context
         self._url = url
         self._users_headers = dict(sorted(headers.items()))
@@ -59,11 +72,14 @@ class Endpoint:
         self._address = url.partition("?")[0]
         # How long the server took over the last post.
         self.seconds = 0.0
-        if not KERNEL_KEEPS_TIME:
+        if not _KERNEL_KEEPS_TIME:
             context.prices.load()
 
     async def post(self, body: object, headers: Mapping[str, str], read: Callable[[Response], _T]) -> _T:
-        """`read` gets a successful response, and raises ValueError if it makes no sense."""
+        """Posts `body` as JSON, and returns what `read` makes of a successful response.
+
+        `read` raises ValueError if the response makes no sense. Every failure leaves as a classified Fault.
+        """
         merged = httpx.Headers({"user-agent": f"proveout/{VERSION}", "content-type": "application/json"})
         merged.update({**ACCEPTED, **headers})
         merged.update(self._users_headers)
@@ -80,6 +96,7 @@ class Endpoint:
             raise await self._context.classified(fault) from None
 
     def refusal(self, response: Response) -> Fault:
+        """The fault for an error response: whether it is retried, or halts the experiment."""
         rejection = classify(response.status, response.headers, response.body)
         cause, wait = rejection.cause, rejection.retry_after
         message = N_("{address} answered with an error ({detail}).").format(
@@ -108,7 +125,10 @@ class Endpoint:
         return fault
 
     async def _exchange(self, content: bytes, headers: httpx.Headers) -> Response:
-        """Each turn has a new connection: one that the server had closed meanwhile would fail the turn."""
+        """Sends one request, and follows its redirects.
+
+        Each turn has a new connection: one that the server had closed meanwhile would fail the turn.
+        """
         try:
             transport = open_transport(urlsplit(self._url), self._context.environ)
         except ValueError as error:
@@ -116,7 +136,7 @@ class Endpoint:
                 "{address} cannot be used ({error}). Check the URL, the proxy variables and SSL_CERT_FILE."
             ).format(address=self._address, error=error)
             raise self._halt("unreachable", message) from None
-        url, timer = httpx.URL(self._url), AnswerTimer()
+        url, timer = httpx.URL(self._url), _AnswerTimer()
         try:
             async with httpx.AsyncClient(transport=transport, timeout=_TIMEOUT, trust_env=False) as client:
                 for _ in range(_MOST_REDIRECTS + 1):
@@ -161,7 +181,10 @@ class Endpoint:
         return bytes(body)
 
     def _redirected(self, url: httpx.URL, target: httpx.URL, status: int) -> httpx.URL:
-        """The key and the headers are for one origin, and only 307 and 308 ask for the same request again."""
+        """The URL to follow a redirect to. Raises Fault unless it is a 307 or 308 within the origin.
+
+        The key and the headers are for one origin, and only those two ask for the same request again.
+        """
         if status in (307, 308) and (target.scheme, target.netloc) == (url.scheme, url.netloc):
             return target
         place = excerpt(str(target.copy_with(query=None, userinfo=b"")), 0, 300)
@@ -174,7 +197,7 @@ class Endpoint:
         return Fault(f"{self._party}-{what}", message)
 
     def _begun(self, what: str, message: str) -> Fault:
-        """A turn that has reported is not retried, whatever a classifier says."""
+        """A fault after the answer has begun. The turn is reported, so no classifier can have it retried."""
         self._context.report(Reply())
         return self._fault(what, message)
 
@@ -193,6 +216,48 @@ def refuse_files(send: Send, kind: str) -> None:
     if send.files:
         message = N_("{kind}(...) cannot be sent files. Put their text in the message.").format(kind=kind)
         raise Fault("files-unsupported", message, scope=FAILURE_SCOPE_EVAL)
+
+
+class _AnswerTimer:
+    """Times a server's answer: from the last byte of the request to the last of the response.
+
+    Connecting is not timed: it is proveout's choice to make a new connection for each turn.
+    """
+
+    def __init__(self) -> None:
+        # Over all the requests of one exchange, redirects included.
+        self.seconds = 0.0
+        self._sent_at = time.monotonic()
+
+    async def trace(self, event: str, details: object) -> None:
+        """Notes when the request is sent. It is httpx's `trace` extension."""
+        if event.endswith("send_request_headers.started"):
+            self._sent_at = time.monotonic()
+
+    @contextlib.contextmanager
+    def reading(self, response: httpx.Response) -> Iterator[None]:
+        """Adds this response's time to `seconds`, once it has been read inside the block."""
+        # A copy, since httpx may close its own socket at the last byte.
+        with contextlib.ExitStack() as exits:
+            copy = None
+            with contextlib.suppress(OSError):
+                own = response.extensions["network_stream"].get_extra_info("socket")
+                copy = exits.enter_context(socket.fromfd(own.fileno(), socket.AF_INET, socket.SOCK_STREAM))
+            yield
+            seconds = _by_the_kernel(copy) if copy else None
+        self.seconds += time.monotonic() - self._sent_at if seconds is None else seconds
+
+
+def _by_the_kernel(connection: socket.socket) -> float | None:
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError, struct.error):
+            sent, received = _AGES.unpack(
+                connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _AGES.size)
+            )
+            # A kernel that does not keep these gives 0 for both.
+            if sent and sent >= received:
+                return float(sent - received) / 1000
+    return None
 
 
 def _described(error: Exception) -> str:

@@ -1,20 +1,40 @@
-"""Sets a coding agent up in a sandbox: its program, its home, its skills and its version."""
+"""A coding agent inside its sandbox: setting it up, and reading and writing its own files there."""
 
 import os
 import posixpath
 import re
+from collections.abc import Mapping
+from itertools import islice
 from typing import NamedTuple
 
 from proveout_common.rpc.faults import Fault
 from proveout_common.text.i18n import N_
 from proveout_protos.agents_pb2 import AgentSpec
-from proveout_protos.guest_pb2 import Exec, FileRange, ReadFiles
+from proveout_protos.guest_pb2 import (
+    ENTRY_KIND_FILE,
+    Entry,
+    Exec,
+    FileRange,
+    ListFiles,
+    ReadFiles,
+    WriteFiles,
+)
 from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT, Command
 from proveout_protos.worker_pb2 import ExperimentSpec
 from proveout_runner.agents.coding.adapter import Adapter
-from proveout_runner.agents.coding.equipping import not_found, skill_mount
-from proveout_runner.agents.coding.installation import MOUNT, SCRIPT_HEAD, interpreter_of
+from proveout_runner.agents.coding.installation import (
+    MOUNT,
+    SCRIPT_HEAD,
+    interpreter_of,
+    not_found,
+    skill_mount,
+)
 from proveout_runner.attempt.workspace import Workspace, last_output
+from proveout_runner.broker.sandbox import Sandbox
+
+_PIECE = 2 * 1024 * 1024
+_MOST_FILES, _MOST_READ = 4, 32 * 1024 * 1024
+_LONGEST_SESSION = 256 * 1024 * 1024
 
 # Takes the program, then each skill's folder and name. Prints the program's path and the agent's home.
 # Codex wants its home outside the temporary folder, and the ledger must not see it.
@@ -39,6 +59,8 @@ _CANNOT_RUN = 126
 
 
 class Placement(NamedTuple):
+    """Where the agent is in the sandbox, and its version."""
+
     program: str
     python: str
     home: str
@@ -47,6 +69,7 @@ class Placement(NamedTuple):
 
 
 async def place(adapter: Adapter, spec: ExperimentSpec, workspace: Workspace) -> Placement:
+    """Finds the agent's program, makes its home and copies its skills there."""
     agent, mounts = spec.agent, workspace.sandbox.mounts
     argv = ["sh", "-c", _SET_UP, "set-up", _program(adapter, spec, workspace)]
     for number, name in enumerate(sorted(agent.skills)):
@@ -78,7 +101,10 @@ def _program(adapter: Adapter, spec: ExperimentSpec, workspace: Workspace) -> st
 async def _version(
     adapter: Adapter, agent: AgentSpec, program: str, python: str, workspace: Workspace
 ) -> str:
-    """Also shows that it runs here. A Python agent is not asked itself, since its imports take seconds."""
+    """Asks for the agent's version, which also shows that it runs here.
+
+    A Python agent is not asked itself, since its imports take seconds.
+    """
     by_package = python and adapter.package
     argv = [python, "-I", "-c", _PACKAGE_VERSION, adapter.package] if by_package else [program, "--version"]
     command = await workspace.run(Exec(argv=argv, timeout=_VERSION_TIME), by_agent=False)
@@ -95,3 +121,47 @@ def _unusable(agent: AgentSpec, command: Command) -> Fault:
     )
     text = message.format(agent=agent.name, code=command.exit_code) + last_output(command)
     return Fault("agent-unusable", text, scope=FAILURE_SCOPE_EXPERIMENT)
+
+
+async def write_file(sandbox: Sandbox, path: bytes, data: bytes) -> None:
+    for at in range(0, len(data) or 1, _PIECE):
+        end = at + _PIECE
+        entry = Entry(path=path, kind=ENTRY_KIND_FILE, data=data[at:end], offset=at, more=end < len(data))
+        await sandbox.write(WriteFiles(entries=[entry]))
+
+
+async def read_file(sandbox: Sandbox, path: bytes, most: int) -> bytes:
+    data = bytearray()
+    while len(data) < most:
+        wanted = FileRange(path=path, offset=len(data), length=min(_PIECE, most - len(data)))
+        (content,) = (await sandbox.read(ReadFiles(ranges=[wanted]))).contents
+        data += content.data
+        if content.end or not content.data:
+            break
+    return bytes(data)
+
+
+async def file_sizes(sandbox: Sandbox, path: str) -> dict[bytes, int]:
+    """The size of a file, or of each one under a folder. Empty if there is no such path."""
+    root, sizes, seen = path.encode(), {}, 0
+    while True:
+        listing = await sandbox.list_files(ListFiles(path=root, recursive=True, skip=seen))
+        for entry in listing.entries:
+            if entry.kind == ENTRY_KIND_FILE:
+                sizes[b"/".join(filter(None, (root, entry.path)))] = entry.size
+        seen += len(listing.entries)
+        if not listing.more or not listing.entries:
+            return sizes
+
+
+async def session_files(sandbox: Sandbox, folder: str, session: str) -> list[bytes]:
+    """The content of the files under a folder that have a session's id in their path."""
+    paths = (path for path in await file_sizes(sandbox, folder) if session.encode() in path)
+    return [await read_file(sandbox, path, _MOST_READ) for path in islice(paths, _MOST_FILES)]
+
+
+async def rewind(sandbox: Sandbox, folder: str, sizes: Mapping[bytes, int]) -> None:
+    """Takes off what has been appended to the files in a folder since they had these sizes."""
+    for path, size in (await file_sizes(sandbox, folder)).items():
+        if path in sizes and sizes[path] < min(size, _LONGEST_SESSION):
+            await write_file(sandbox, path, await read_file(sandbox, path, sizes[path]))
