@@ -1,7 +1,8 @@
 """Keeps the translations in step with the source. CONTRIBUTING.md describes the work.
 
 update [AREA...]   rewrite the catalogues from the source, then check and compile them
-check [AREA...]    list each message that is missing, fuzzy, stale or has other placeholders
+check [AREA...]    list each message that is missing, fuzzy, stale or has other placeholders,
+                   and each place where a service's message loses its template
 compile            build the one file that is loaded, from all catalogues
 unlisted           print the sentences in the source that have no translation yet
 """
@@ -12,7 +13,7 @@ import os
 import re
 import string
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -33,17 +34,23 @@ AREAS = {
     "cli": (f"{_SDK}/_cli/", "services/common/proveout_common/text/display.py"),
     "runner": (_SDK, "services/"),
 }
-# The messages of this area are said in English and translated afterwards: see proveout_common.text.relaying.
-_SERVICE_AREA, _RELAYED = "runner", "relayed"
+# The messages of this area are said in English, and travel with their templates to whoever translates them.
+_SERVICE_AREA = "runner"
 
 # How many of each function's arguments are literal text.
 _KEYWORDS = {"_": 1, "gettext": 1, "N_": 1, "ngettext": 2, "pgettext": 2}
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 # The functions that return a message with its template, and the methods that return it without.
-_MAKERS = ("N_", "joined", "message_of", "rewritten", "with_template")
+_MAKERS = ("N_", "joined", "message_of", "rewritten", "sentences", "with_template")
 _EDITS = ("strip", "rstrip", "lstrip", "removeprefix", "removesuffix", "replace", "lower", "capitalize")
+# The functions that take a message to pass it on, and how the names of errors and warnings end.
+_TAKERS = ("AttemptError", "Fault", "format", "new_error", "new_warning", "sentences", "set_message")
 _HAVE_MESSAGES = ("error", "failure", "warning", "cause", "outage")
+# The other protos that have `templates`, and their texts.
+_PROTOS = ("Check", "Diff", "Judgement", "ProbeResult", "ProviderStatus")
+_FIELDS = ("about", "detail", "remedy", "seen", "unavailable")
 _PLACEHOLDER = re.compile(r"\{\w*\}")
+_PLAIN_PLACEHOLDER = re.compile(r"\{\w+\}")
 _PERCENT = re.compile(r"%(?:\(\w+\))?[sr]\b")
 _SENTENCE = re.compile(r"(?![A-Z]{3,} )[A-Z`].* .*[.?]", re.DOTALL)
 _SENTENCE_GAP = re.compile(r"(?<=[.?])(?: |(?=\{\}))|^(?:\{\})? (?=[A-Z`])")
@@ -58,11 +65,14 @@ msgstr ""
 """
 
 
-def update(area: str, root: Path = ROOT) -> None:
-    """Keeps each translation, and borrows one from another area. That of a reworded message is fuzzy."""
+def update(area: str, root: Path = ROOT, others: Sequence[Catalog] = ()) -> None:
+    """Rewrites an area's catalogue from the source, sorted, so that moving code leaves it as it is.
+
+    It keeps each translation, and borrows one from `others`. That of a reworded message is fuzzy.
+    """
     old = _read(area, root)
     wanted, _ = _extract(area, root)
-    known = {_key(m): m for other in (*AREAS, area) for m in _read(other, root) if m.id and _text(m)}
+    known = {_key(m): m for catalogue in (*others, old) for m in catalogue if m.id and _text(m)}
     gone = {_key(m)[1]: m for m in old if m.id and _text(m) and m.id not in {each.id for each in wanted}}
     for message in wanted:
         source = known.get(_key(message)) or _nearest(_key(message)[1], gone)
@@ -73,7 +83,7 @@ def update(area: str, root: Path = ROOT) -> None:
                 message.flags.add("fuzzy")
         message.flags &= {"fuzzy"}
     body = io.BytesIO()
-    write_po(body, wanted, width=0, no_location=True, omit_header=True)
+    write_po(body, wanted, width=0, no_location=True, omit_header=True, sort_output=True)
     _replace(root / FOLDER / f"{area}.po", (_HEADER.encode() + body.getvalue()).rstrip() + b"\n")
 
 
@@ -158,11 +168,21 @@ class _Flow:
                     yield node.lineno, f"{method}() drops a template: use rewritten()"
                 case ast.Call(ast.Attribute(ast.Constant(), "join"), [texts]) if self._is_message(texts):
                     yield node.lineno, "join() drops a template: use joined()"
-                case ast.Call(function, _, given) if _name(function) in ("Error", "Diagnostic"):
-                    if any(each.arg == "message" for each in given):
+                case ast.Call(function, _, named) if _name(function) in ("Error", "Diagnostic"):
+                    if any(each.arg == "message" for each in named):
                         yield node.lineno, "this drops a template: use new_error() or new_warning()"
-                case ast.Attribute(value, "message") if _name(value).endswith(_HAVE_MESSAGES):
-                    yield node.lineno, "this leaves the template out: use message_of() or set_message()"
+                case ast.Call(function, _, named) if _name(function) in _PROTOS:
+                    if any(each.arg in _FIELDS and self._is_message(each.value) for each in named):
+                        yield node.lineno, "this drops a template: use with_templates()"
+                case ast.Call(function, given, named) if _name(function) in _TAKERS:
+                    if any(map(_is_message_field, [*given, *(each.value for each in named)])):
+                        yield node.lineno, "a proto's text comes without its template: use message_of()"
+                case ast.Attribute(ctx=ast.Store()) if _is_message_field(node):
+                    yield node.lineno, "this leaves the old template: use set_message()"
+                case ast.Assign([ast.Attribute(_, field)], value) if field in _FIELDS and self._is_message(
+                    value
+                ):
+                    yield node.lineno, "this drops a template: use set_text()"
 
     def _receivers(self, node: ast.AST) -> Iterator[tuple[str, str]]:
         match node:
@@ -191,6 +211,10 @@ class _Flow:
         return False
 
 
+def _is_message_field(node: ast.AST) -> bool:
+    return _name(node) == "message" and _name(getattr(node, "value", node)).endswith(_HAVE_MESSAGES)
+
+
 def _name(node: ast.AST) -> str:
     return getattr(node, "id", None) or getattr(node, "attr", "")
 
@@ -198,28 +222,21 @@ def _name(node: ast.AST) -> str:
 def _extract(area: str, root: Path) -> tuple[Catalog, list[str]]:
     """The messages that an area's source has, in order, and what is wrong with how it marks them."""
     catalogue, mistakes = Catalog(locale=LANGUAGE), []
-    relays = area == _SERVICE_AREA
     for path in _sources(area, root):
         for line, keyword, texts in _marked(path):
             place = f"{path.relative_to(root)}:{line}"
             if None in texts:
                 mistakes.append(f"{place}: {keyword}() is given an f-string, which cannot be translated")
-            elif relays and keyword != "N_":
+            elif area == _SERVICE_AREA and keyword != "N_":
                 mistakes.append(f"{place}: a service speaks English, so write N_(), not {keyword}()")
+            elif area == _SERVICE_AREA and "{" in _PLAIN_PLACEHOLDER.sub("", str(texts[0])):
+                mistakes.append(f"{place}: a template takes only plain placeholders, such as {{name}}")
             elif keyword == "pgettext":
                 catalogue.add(str(texts[1]), context=texts[0])
             elif keyword == "ngettext":
                 catalogue.add((str(texts[0]), str(texts[1])))
             else:
-                catalogue.add(str(texts[0]), context=_RELAYED if relays else None)
-    if relays:
-        # A template need not be marked. It stays while the source has a string or a sentence of its shape.
-        literals = _literals(root)
-        said = literals | {sentence for text in literals for sentence in _SENTENCE_GAP.split(text)}
-        said -= {_shape(str(message.id)) for message in catalogue}
-        for message in _read(area, root):
-            if message.id and _shape(str(message.id)) in said:
-                catalogue.add(message.id, context=_RELAYED)
+                catalogue.add(str(texts[0]))
     return catalogue, mistakes
 
 
@@ -322,8 +339,9 @@ def _replace(path: Path, content: bytes) -> None:
     draft.replace(path)
 
 
-def _report(areas: Iterable[str]) -> int:
+def _report(areas: Collection[str]) -> int:
     lines = [f"{area}.po: {problem}" for area in areas for problem in problems(area)]
+    lines += dropped() if _SERVICE_AREA in areas else []
     print("\n".join(lines) or "Every message is translated.")
     return 1 if lines else 0
 
@@ -332,8 +350,10 @@ def main(words: list[str]) -> int:
     match words:
         case ["update" | "check" as action, *areas] if set(areas) <= set(AREAS):
             if action == "update":
+                # All are read first, so that a message which has moved to another area finds its translation.
+                before = [_read(area, ROOT) for area in AREAS]
                 for area in areas or AREAS:
-                    update(area)
+                    update(area, ROOT, before)
                 compile_messages()
             return _report(areas or AREAS)
         case ["compile"]:

@@ -314,9 +314,8 @@ def read_settings(
 
     protocol = protocol or variable("PROTOCOL").lower() or "http/protobuf"
     if protocol not in ("http/protobuf", "http/json", "grpc"):
-        raise ValueError(
-            f"The OTLP protocol must be one of http/protobuf, http/json, grpc, not {protocol!r}."
-        )
+        message = N_("The OTLP protocol must be one of {choices}, not {given}.")
+        raise ValueError(message.format(choices="http/protobuf, http/json, grpc", given=repr(protocol)))
     compression = variable("COMPRESSION").lower() or "none"
     if compression not in ("gzip", "none"):
         message = N_("OTEL_EXPORTER_OTLP_COMPRESSION must be gzip or none, not {given}.")

@@ -226,7 +226,7 @@ class Client:
             for response in self._connection.watch(run):
                 last.update((event.WhichOneof("event"), event) for event in response.events)
             if (result := last["result"].result).HasField("error"):
-                raise Fault(result.error.code, result.error.message)
+                raise Fault.of(result.error)
         if "comparison" not in last:
             raise ClientError("interrupted", "The run was interrupted before it had a plan.")
         return comparison_object(last["comparison"].comparison)

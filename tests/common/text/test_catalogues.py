@@ -87,3 +87,46 @@ def test_a_service_may_not_translate_what_it_stores(root):
     write(root, "services/runner/proveout_runner/say.py", '_("It broke.")')
     (problem,) = tool.problems("runner", root)
     assert "write N_()" in problem
+
+
+def test_a_services_template_has_only_plain_placeholders(root):
+    write(root, "services/runner/proveout_runner/say.py", 'N_("It has {count:,} rows.")')
+    (problem,) = tool.problems("runner", root)
+    assert "only plain placeholders" in problem
+
+
+def test_no_message_loses_its_template():
+    assert tool.dropped() == []
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        'f"{message} Try again."',
+        'f"{again()} Try again."',
+        "message[:100]",
+        "message.strip()",
+        '" ".join([message, "Try again."])',
+        'Error(code="x", message=message)',
+        "Diff(unavailable=message)",
+        "check.seen = message",
+        'error.message += "!"',
+        'Fault("x", fault.error.message)',
+    ],
+)
+def test_a_lost_template_is_noticed(root, line):
+    start = 'def again():\n  return N_("Again.") + "!"\nmessage = N_("No {run}.").format(run=1)\n'
+    write(root, "services/runner/proveout_runner/say.py", start + 'sentences(message, "Sorry.") + again()')
+    assert tool.dropped(root) == []
+    write(root, "services/runner/proveout_runner/say.py", start + line)
+    (problem,) = tool.dropped(root)
+    assert problem.startswith("services/runner/proveout_runner/say.py:4: ")
+
+
+def test_a_message_that_moves_to_another_area_keeps_its_translation(root):
+    write(root, SOURCE, "")
+    write(root, "clients/python/proveout/_cli/show/greet.py", f"_({ENGLISH!r})")
+    before = [tool._read("cli", root)]
+    for area in ("cli", "show"):
+        tool.update(area, root, before)
+    assert tool.problems("cli", root) == tool.problems("show", root) == []

@@ -1,12 +1,10 @@
 """Which language is spoken, and what stays English whatever it is."""
 
 import re
-import string
 
 import pytest
 
-from proveout_common.text.i18n import CHINESE, ENGLISH, language_of, speaking, translations
-from proveout_common.text.relaying import CONTEXT, relayed, relayed_phrase
+from proveout_common.text.i18n import CHINESE, ENGLISH, language_of, speaking, translated
 
 HAN = re.compile("[\u4e00-\u9fff]")
 
@@ -32,30 +30,10 @@ def test_the_language_follows_the_environment(environ, language):
     assert language_of(environ) == language
 
 
-def test_each_sentence_of_a_service_finds_its_own_translation():
-    templates = {
-        key.partition("\x04")[2]: chinese
-        for key, chinese in translations(CHINESE)._catalog.items()
-        if str(key).startswith(f"{CONTEXT}\x04")
-    }
-    assert len(templates) > 200
-    wrong = []
-    with speaking(CHINESE):
-        for english, chinese in templates.items():
-            names = [name for _, name, *_ in string.Formatter().parse(english) if name]
-            values = {name: f"<{number}>" for number, name in enumerate(names)}
-            # One that starts with another message is a match only if that message is known.
-            if re.match(r"\{\w*_(message|words)\}", english):
-                continue
-            if relayed_phrase(english.format_map(values)) != chinese.format_map(values):
-                wrong.append(english)
-    assert wrong == []
-
-
 @pytest.mark.parametrize("text", ["", "It is sunny.", "{0} {x} %s", "KeyError: 'a'", "x. " * 50_000], ids=len)
 def test_anyone_elses_words_are_left_as_they_are(text):
     with speaking(CHINESE):
-        assert relayed(text) == text
+        assert translated(text) == text
 
 
 def test_a_chinese_run_is_shown_in_chinese_and_stored_in_english(project):

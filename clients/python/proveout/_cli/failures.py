@@ -14,6 +14,8 @@ import grpc
 from proveout._cli.output.wording import error_text
 from proveout_common.rpc.faults import Fault
 from proveout_common.text.display import one_line
+from proveout_common.text.i18n import N_
+from proveout_common.text.templates import new_error
 from proveout_protos.model_pb2 import Error
 
 _UNWRITABLE = (errno.EPIPE, errno.ENOSPC, errno.EDQUOT, errno.EBADF)
@@ -37,19 +39,18 @@ def explained(failure: Exception, results: str | None) -> tuple[Error, int]:
     if isinstance(failure, Fault):
         return failure.error, 1 if failure.code in ("disk-full", "store-failed", "output-failed") else 2
     if isinstance(failure, OSError) and failure.errno in _UNWRITABLE:
-        message = f"The output cannot be written: {failure.strerror}."
+        message = N_("The output cannot be written: {reason}.")
         if failure.filename:
-            message = f"{one_line(str(failure.filename))} cannot be written: {failure.strerror}."
-        return Error(code="output-failed", message=message), 1
+            message = N_("{path} cannot be written: {reason}.")
+        message = message.format(path=one_line(str(failure.filename)), reason=failure.strerror)
+        return new_error("output-failed", message), 1
     if isinstance(failure, FileNotFoundError) and _folder_is_gone():
-        return Error(
-            code="folder-missing", message="The current folder has been deleted. Change to another."
-        ), 2
+        return new_error("folder-missing", N_("The current folder has been deleted. Change to another.")), 2
     what = one_line(f"{type(failure).__name__}: {failure}", 300)
-    message = f"proveout has an internal fault: {what}"
+    message = N_("proveout has an internal fault: {error}")
     if path := _save_traceback(failure, results):
-        message = f"proveout has an internal fault: {what}. Please report it, with {one_line(str(path))}"
-    return Error(code="internal-fault", message=message), 2
+        message = N_("proveout has an internal fault: {error}. Please report it, with {path}")
+    return new_error("internal-fault", message.format(error=what, path=one_line(str(path)))), 2
 
 
 def _folder_is_gone() -> bool:

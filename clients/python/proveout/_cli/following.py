@@ -24,7 +24,7 @@ from proveout._project.root import load_project
 from proveout._sdk.wire import wire_text
 from proveout_common.rpc.faults import Fault
 from proveout_common.text.display import money, one_line, seconds
-from proveout_common.text.i18n import _, ngettext
+from proveout_common.text.i18n import N_, _, ngettext
 from proveout_protos.model_pb2 import COMPLETION_FAULTED, COMPLETION_INTERRUPTED, Error, RunResult
 from proveout_protos.runner_pb2 import Question, RunEvent, RunOptions
 from proveout_protos.worker_pb2 import Selection
@@ -109,7 +109,7 @@ def follow(
                     connection.answer(run, keep=choice == "keep")
             if result is not None:
                 return result
-    raise Fault("runner-unavailable", "The runner stopped before the run had a result. Run it again.")
+    raise Fault("runner-unavailable", N_("The runner stopped before the run had a result. Run it again."))
 
 
 def can_ask(output_mode: str | None) -> bool:

@@ -103,7 +103,7 @@ def translated(text: str) -> str:
     for before, name in itertools.pairwise(arguments):
         if arguments[before].endswith(("。", "？")):
             arguments[name] = arguments[name].removeprefix(" ")
-    return _filled(pgettext("relayed", text.template), arguments)
+    return _filled(_(text.template), arguments)
 
 
 def rewritten(text: str, rewrite: Callable[[str], str]) -> str:

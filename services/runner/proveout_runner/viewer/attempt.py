@@ -83,7 +83,7 @@ def attempt_values(blobs: Blobs, attempt: Attempt, evidence: Evidence) -> dict[s
         try:
             return blobs.get(digest)
         except Fault as fault:
-            problems.append(fault.error.message)
+            problems.append(fault.error)
             return b""
 
     views = views_of(attempt, evidence, _VIEWS, read)

@@ -15,9 +15,10 @@ from markupsafe import Markup
 
 from proveout_common.matching.findings import shown_scores, threshold_of
 from proveout_common.results.owners import OWNER_NAMES, owner_of
+from proveout_common.results.reads import change_names
 from proveout_common.text.display import money, percent, plain, seconds
-from proveout_common.text.i18n import speaking, translations
-from proveout_common.text.relaying import relayed, relayed_phrase
+from proveout_common.text.i18n import speaking, translated, translations
+from proveout_common.text.templates import translated_message, translated_text
 from proveout_runner.viewer.addresses import Address
 
 # Each with its tag in HTML, and its own name for itself.
@@ -92,9 +93,10 @@ def _environment(language: str) -> jinja2.Environment:
         utc=_utc,
         known=_known,
         quote=quote,
-        relayed=relayed,
+        message=translated_message,
+        translated=lambda text, holder: translated_text(holder, text),
         owner=lambda error: OWNER_NAMES[owner_of(error)],
-        phrase=relayed_phrase,
+        change=lambda name: translated(change_names([name])),
         readable=_readable,
         fields=_fields_of,
         gist=_gist,

@@ -13,6 +13,7 @@ from urllib.parse import SplitResult, unquote_to_bytes, urlsplit
 import h11
 
 from proveout_common.rpc.addresses import Address, parse_address, proxy_for
+from proveout_common.text.i18n import N_
 from proveout_protos.model_pb2 import SandboxSettings
 from proveout_sandbox.network.policy import closed_networks, named_addresses, resolve
 from proveout_sandbox.network.ports import Connection, Streams
@@ -199,4 +200,5 @@ async def _first_connection(addresses: Sequence[Address], *, tls: bool = False) 
                 return await asyncio.open_connection(*address, ssl=tls or None)
         except OSError as error:
             reason = error.strerror or "no answer"
-    raise _Refusal(HTTPStatus.BAD_GATEWAY, f"{addresses[-1]} cannot be reached: {reason}.")
+    message = N_("{engine_words} cannot be reached: {reason}.")
+    raise _Refusal(HTTPStatus.BAD_GATEWAY, message.format(engine_words=addresses[-1], reason=reason))

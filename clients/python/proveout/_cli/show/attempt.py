@@ -15,7 +15,7 @@ from proveout_common.matching.findings import Urgency, check_urgency, shown_scor
 from proveout_common.results.owners import OWNER_NAMES, owner_of
 from proveout_common.text.display import money, one_line, seconds
 from proveout_common.text.i18n import N_, _, ngettext
-from proveout_common.text.relaying import relayed
+from proveout_common.text.templates import translated_message, translated_text
 from proveout_protos.model_pb2 import (
     Acceptance,
     Attempt,
@@ -109,7 +109,7 @@ def error_name(error: Error) -> str:
 
 def _add_error(page: Page, error: Error) -> None:
     page.heading(_("Error"), error_name(error))
-    page.field("", relayed(error.message), indent=2, most=10)
+    page.field("", translated_message(error), indent=2, most=10)
     page.field(_("at"), place(error.source), indent=2)
     for cause in error.causes:
         page.field(_("caused by"), cause, indent=2, most=2)
@@ -200,7 +200,7 @@ def add_explanation(page: Page, check: Check, *, indent: int) -> None:
         page.field(_("expected"), check.expected, indent=indent, most=2 if is_minor else 3)
         page.field(_("seen"), check.seen, indent=indent, most=3 if is_minor else 26)
     elif outcome == "unavailable":
-        page.field(_("missing"), relayed(check.seen), indent=indent, most=4)
+        page.field(_("missing"), translated_text(check, check.seen), indent=indent, most=4)
     page.field(_("judge"), check.judgement.reasoning, indent=indent, most=2 if outcome == "passed" else 6)
 
 
@@ -305,7 +305,7 @@ def command_ending(command: Command) -> str:
 def add_files(page: Page, diff: Diff) -> None:
     changed = _("{count} changed").format(count=f"{len(diff.files):,}")
     page.heading(_("Files"), changed if diff.files else "" if diff.unavailable else _("none changed"))
-    page.field(_("missing"), relayed(diff.unavailable), indent=2)
+    page.field(_("missing"), translated_text(diff, diff.unavailable), indent=2)
     for file in diff.files[:_FILES]:
         change = change_name(file) or "modified"
         label = page.style.paint(_FILE_ROLES.get(change, "warning"), pad(word(change), 8))

@@ -15,7 +15,7 @@ from proveout._cli.show.results import Results
 from proveout._json.values import known
 from proveout_common.text.display import money, one_line, seconds
 from proveout_common.text.i18n import _, ngettext
-from proveout_common.text.relaying import relayed
+from proveout_common.text.templates import translated_message
 from proveout_protos.model_pb2 import (
     VERDICT_ERRORED,
     VERDICT_FAILED,
@@ -323,7 +323,7 @@ def cause(page: Page, attempt: Attempt) -> str:
     if attempt.verdict == VERDICT_PASSED:
         return ""
     if attempt.HasField("error"):
-        name, details = one_line(attempt.error.code), relayed(attempt.error.message)
+        name, details = one_line(attempt.error.code), translated_message(attempt.error)
     else:
         name, details = check_name(attempt.failed_check), attempt.failed_check.seen
     return f"{name}  {page.dim(page.short(details, page.width))}"

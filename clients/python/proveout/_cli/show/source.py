@@ -12,7 +12,7 @@ from proveout._json.attempts import outcome_name, status_name
 from proveout_common.matching.findings import Urgency, check_urgency
 from proveout_common.text.display import one_line, seconds
 from proveout_common.text.i18n import _, ngettext
-from proveout_common.text.relaying import relayed
+from proveout_common.text.templates import translated_message
 from proveout_protos.views_pb2 import Mark
 
 # A file this short is shown whole.
@@ -112,7 +112,7 @@ def _add_marks(page: Page, mark: Mark, subject: Subject, indent: int) -> None:
     if mark.error:
         error = subject.attempt.error
         page.add(f"{margin}{page.mark('errored')} {error_name(error)}")
-        page.field("", relayed(error.message), indent=indent + 2, most=6)
+        page.field("", translated_message(error), indent=indent + 2, most=6)
 
 
 def _urgency(mark: Mark, subject: Subject) -> int:

@@ -25,6 +25,9 @@ from proveout_common.text.templates import add_text, new_error
 from proveout_protos import model_pb2
 from proveout_protos.model_pb2 import Error, SourceLine
 
+# The reasons of the outages at which a request did not reach its server, or was turned away.
+NO_CONNECTION, RATE_LIMIT = "no connection", "rate limit"
+
 _MOST_CAUSES = 5
 _LONGEST_MESSAGE = 64 * 1024
 _LONGEST_CAUSE = 2000
@@ -70,7 +73,7 @@ _NEVER_CONNECTED = {
 _OF_THE_HOST = {
     **dict.fromkeys((errno.ENOSPC, errno.EDQUOT), "full disk"),
     **dict.fromkeys((errno.EMFILE, errno.ENFILE), "too many open files"),
-    **dict.fromkeys((errno.ENETDOWN, errno.ENETUNREACH, errno.EHOSTUNREACH), "no connection"),
+    **dict.fromkeys((errno.ENETDOWN, errno.ENETUNREACH, errno.EHOSTUNREACH), NO_CONNECTION),
 }
 # A stream that has begun with HTTP 200 can only give its error in the body.
 _STATUS_OF_TYPE = {"overloaded_error": 529, "api_error": 500, "server_error": 500, "rate_limit_error": 429}
@@ -248,7 +251,7 @@ def classify_outage(exception: BaseException) -> FailureClass | None:
         if kinds & _BROKE_MIDWAY:
             return _outage("broken stream")
         if kinds & _NEVER_CONNECTED:
-            return _outage("no connection")
+            return _outage(NO_CONNECTION)
         if kinds & {"OpenAIError", "TypeError"} and any(words in repr(cause.args) for words in _NO_KEY):
             return _outage("no key", "experiment")
         if (status := _status(cause)) is not None:
@@ -271,7 +274,7 @@ def _classify_status(status: int, error: BaseException) -> FailureClass | None:
     if cause is Cause.KEY and status != 403:
         return _outage("key refused", "experiment")
     if cause is Cause.RATE_LIMIT:
-        return _outage("rate limit")
+        return _outage(RATE_LIMIT)
     if status >= 500 or status == 408:
         return _outage("server error")
     # Any other client may be a tool's, and the address the agent's own choice.

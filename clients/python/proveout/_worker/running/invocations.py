@@ -27,6 +27,8 @@ from proveout._worker.running.assertions import record_failed_assertions, record
 from proveout._worker.running.attempt import LiveAttempt
 from proveout._worker.running.calls import Call, Stop
 from proveout._worker.running.failures import (
+    NO_CONNECTION,
+    RATE_LIMIT,
     ask,
     classify_evals_outage,
     classify_outage,
@@ -250,7 +252,7 @@ class Invocations:
         built_in = classify_outage if role == "agent" else classify_evals_outage
         if failure is None and (outage := built_in(exception)):
             failure = to_proto(outage, exception)
-            if role == "agent" and outage.reason in ("rate limit", "no connection"):
+            if role == "agent" and outage.reason in (RATE_LIMIT, NO_CONNECTION):
                 set_message(error, sentences(message_of(error), _NOT_SENT_AGAIN))
         if failure is not None:
             error.failure_class.CopyFrom(failure)
