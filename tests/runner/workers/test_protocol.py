@@ -115,6 +115,12 @@ async def test_the_attempts_of_a_broken_stream_go_to_the_next_worker(channel):
         ),
         ("CancelRun", rpc.CancelRunRequest(run="x"), "NOT_FOUND", "run-not-found"),
         ("GetAttempt", rpc.GetAttemptRequest(locator="' OR 1 --"), "NOT_FOUND", "attempt-not-found"),
+        (
+            "GetAttempt",
+            rpc.GetAttemptRequest(without_evidence=True, views={"patch": True}),
+            "INVALID_ARGUMENT",
+            "bad-option",
+        ),
     ],
 )
 async def test_errors_have_their_documented_status_and_code(channel, method, request_, status, code):

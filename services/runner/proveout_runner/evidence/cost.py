@@ -31,14 +31,14 @@ class PriceTable:
         self.loading_time: float | None = None
 
     def load(self) -> None:
-        """Blocks for up to a second, once. So it is done before any turn that this loop has a part in."""
+        """Loads the listed prices. That blocks for up to a second, so it is done before any turn is timed."""
         if self.loading_time is None:
             began = time.monotonic()
             _listed_model("")
             self.loading_time = time.monotonic() - began
 
     def cost(self, model: str, usage: Usage) -> float | None:
-        """None if no usage was reported, or if some of its tokens have no price."""
+        """The usage in dollars. None if none was reported, or if some of its tokens have no price."""
         if not model or not any(field.name != "reasoning" for field, _ in usage.ListFields()):
             return None
         rates = self._rates(model)
@@ -54,7 +54,7 @@ class PriceTable:
         return total / 1_000_000
 
     def digest(self, model: str) -> str:
-        """Stands for the model's price. One that varies with the hour is taken at noon."""
+        """A text that changes with the model's price. A price that varies with the hour is taken at noon."""
         if model not in self._digests:
             rates = self._look_up(model, datetime.now(UTC).replace(hour=12, minute=0))
             self._digests[model] = " ".join(map(str, rates)) if rates else "none"
@@ -79,7 +79,7 @@ def add_usage(total: Usage, more: Usage) -> None:
 def _rates(
     uncached: float | None, cache_read: float | None, cache_write: float | None, output: float | None
 ) -> _Rates:
-    """Cached tokens are input, so they cost what input does unless they have a price of their own."""
+    """The four rates. Cached tokens cost what input does, unless they have a price of their own."""
     cached = (uncached if rate is None else rate for rate in (cache_read, cache_write))
     return (uncached, *cached, output)
 
@@ -119,7 +119,10 @@ def _listed_model(model: str) -> "ModelInfo | None":
 
 
 def _names_exactly(name: str, listed: "ModelInfo") -> bool:
-    """The library also matches by prefix, which would price "claude-sonnet-4-5-mine" as another model."""
+    """Whether a name is the listed model's own.
+
+    The library also matches by prefix, which would price "claude-sonnet-4-5-mine" as another model.
+    """
     names = {name, _RELEASE.sub("", name)}
     if not names.isdisjoint((listed.id.lower(), *_spellings(listed.match))):
         return True

@@ -22,6 +22,8 @@ _COMPRESSIONS = {
 
 
 class Export(NamedTuple):
+    """One request's spans, still encoded."""
+
     payload: bytes
     json: bool
     compression: str
@@ -40,7 +42,7 @@ def check_size(size: int) -> None:
 
 
 class Intake:
-    """Shared by all the connections of one receiver. `deliver` may raise a Refusal."""
+    """Holds the exports of one receiver's connections until they are delivered. `deliver` may refuse one."""
 
     def __init__(self, deliver: Callable[[Export], Awaitable[None]], warn: Callable[[Refusal], None]) -> None:
         self.warn = warn
@@ -70,7 +72,7 @@ class Intake:
     def submit(
         self, body: bytearray, answer: Callable[[Refusal | None], None], *, json: bool, compression: str
     ) -> None:
-        """`answer` is called later, from the event loop."""
+        """Delivers a whole body. `answer` is called later, from the event loop, with the refusal if any."""
         if len(self._deliveries) >= _MOST_WAITING:
             raise refusals.busy()
         export = Export(bytes(body), json, compression)

@@ -66,7 +66,7 @@ class GrpcConnection:
         self._http.increment_flow_control_window(_WINDOW)
 
     def receive(self, data: bytes) -> None:
-        """Empty data means that the client will send no more."""
+        """Takes the client's next bytes. Empty means that it will send no more."""
         try:
             for event in self._http.receive_data(data):
                 self._handle(event)

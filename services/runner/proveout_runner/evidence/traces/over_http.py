@@ -43,7 +43,7 @@ class HttpConnection:
         self._closed = False
 
     def receive(self, data: bytes) -> None:
-        """Empty data means that the client will send no more."""
+        """Takes the client's next bytes. Empty means that it will send no more."""
         self._http.receive_data(data)
         if not self._awaiting_answer:
             self._advance()

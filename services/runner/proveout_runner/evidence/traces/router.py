@@ -17,8 +17,7 @@ from proveout_protos.model_pb2 import Evidence, TunnelFrame
 from proveout_runner.evidence.traces import refusals
 from proveout_runner.evidence.traces.calls import attach_calls
 from proveout_runner.evidence.traces.intake import Export, Intake
-from proveout_runner.evidence.traces.listener import Listener
-from proveout_runner.evidence.traces.receiver import Receiver
+from proveout_runner.evidence.traces.receiver import Listener, Receiver
 from proveout_runner.evidence.traces.refusals import Refusal
 
 _QUIET = 0.25
