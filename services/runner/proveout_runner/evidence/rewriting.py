@@ -25,10 +25,11 @@ _JSON_TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"|[-+.\w]++')
 
 def rewrite_text(message: Message, rewrite: Rewrite, concerns: Callable[[Message], bool]) -> None:
     """Rewrites every string in place, leaving out each message of which `concerns` says no."""
-    if not concerns(message):
-        return
+    # `concerns` is not asked of a template, whose secret may show only once it is filled in.
     if isinstance(message, Template):
         rewrite_template(message, lambda text: rewrite("message", text))
+        return
+    if not concerns(message):
         return
     for field, value in message.ListFields():
         inner: Any = field.message_type
