@@ -1,4 +1,4 @@
-"""Made-up agents, compared by the real scheduler and referee of `compare --run` on a virtual clock."""
+"""Made-up agents, compared by the real scheduler and stopping rule of `compare --run` on a virtual clock."""
 
 import heapq
 import itertools
@@ -13,7 +13,7 @@ from proveout_runner.stats.pairing import StoppingRule, finding_of
 
 
 class Ended(NamedTuple):
-    referee: StoppingRule
+    rule: StoppingRule
     finding: int
     started: list
 
@@ -58,10 +58,10 @@ def rivals(random, evals, rates, *, spread=False):
 def run_paired(play, evals, *, runs=1, concurrency=10, budgets=(None, None), **options):
     """`play` gives a ticket's Finished event and its duration. The evals are "0", "1" and so on, in order."""
     order, options = list(map(str, range(evals))), PairedOptions(a="a", b="b", **options)
-    referee = StoppingRule(order, {"a": runs, "b": runs}, options)
+    rule = StoppingRule(order, {"a": runs, "b": runs}, options)
     todo = dict.fromkeys(order, range(runs))
     workloads = [m.Workload(name, todo, budget=budget) for name, budget in zip("ab", budgets, strict=True)]
-    scheduler = PairedScheduler(workloads, concurrency, referee)
+    scheduler = PairedScheduler(workloads, concurrency, rule)
     actions, running, started, now, serial = deque(scheduler.begin()), [], [], 0.0, itertools.count()
     while actions or running:
         if not actions:
@@ -80,4 +80,4 @@ def run_paired(play, evals, *, runs=1, concurrency=10, budgets=(None, None), **o
             case m.Cancel():
                 raise AssertionError("An attempt that was paid for was cancelled.")
     assert scheduler.done
-    return Ended(referee, finding_of(referee.extremes, options), started)
+    return Ended(rule, finding_of(rule.extremes, options), started)

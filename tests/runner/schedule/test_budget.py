@@ -88,4 +88,4 @@ def test_neither_side_of_a_paired_run_pays_far_past_where_a_budget_ends(budgets)
     ended = run_paired(attempt, 200, concurrency=50, budgets=budgets)
 
     assert Counter(ticket.experiment for ticket in ended.started) == {"a": 6, "b": 6}
-    assert ended.referee.taken == 6
+    assert ended.rule.taken == 6

@@ -89,8 +89,8 @@ def test_an_attempt_that_was_dropped_will_not_start(outcome):
 
 
 def paired(workloads, limit):
-    referee = StoppingRule("abcdefgh", {"x": 1, "y": 1}, PairedOptions(a="x", b="y"))
-    return PairedScheduler(workloads, limit, referee)
+    rule = StoppingRule("abcdefgh", {"x": 1, "y": 1}, PairedOptions(a="x", b="y"))
+    return PairedScheduler(workloads, limit, rule)
 
 
 def test_none_beyond_the_lead_of_a_paired_run():

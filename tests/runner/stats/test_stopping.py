@@ -1,4 +1,4 @@
-"""The confidence sequence, and the scheduler and referee that feed it."""
+"""The confidence sequence, and the scheduler and stopping rule that feed it."""
 
 import statistics
 from collections import Counter, defaultdict
@@ -69,29 +69,29 @@ def test_the_answer_does_not_depend_on_what_finishes_first(runs):
         for duration in durations
         for concurrency in (3, 500)
     ]
-    first = ends[0].referee
+    first = ends[0].rule
     assert ends[0].finding == FINDING_WORSE and first.taken < 200
-    assert all((one.referee.taken, one.referee.extremes) == (first.taken, first.extremes) for one in ends)
+    assert all((one.rule.taken, one.rule.extremes) == (first.taken, first.extremes) for one in ends)
     assert first.extremes.worst.total() == first.taken
 
 
 def test_one_slow_attempt_does_not_let_the_run_spend_far_ahead():
     play = scripted(lambda ticket: ticket.experiment == "b", lambda ticket: 1e6 if ticket.eval == "0" else 1)
     ended = run_paired(play, 500)
-    assert (ended.referee.taken, len(ended.started)) == (8, 20)
+    assert (ended.rule.taken, len(ended.started)) == (8, 20)
 
 
 def test_a_spent_budget_stops_both_sides_and_leaves_whole_pairs_only():
     ended = run_paired(
         scripted(lambda ticket: True, cost=1.0), 100, runs=2, concurrency=1, budgets=(11, None)
     )
-    assert (ended.referee.taken, ended.referee.decided) == (5, False)
+    assert (ended.rule.taken, ended.rule.decided) == (5, False)
     assert Counter(ticket.experiment for ticket in ended.started) == {"a": 11, "b": 10}
 
 
 def test_an_outage_of_both_sides_is_not_equivalence():
     ended = run_paired(scripted(lambda ticket: False, error_code="down"), 100, runs=3, margin=0.2)
-    assert (ended.finding, len(ended.referee.errored)) == (FINDING_UNSPECIFIED, 100)
+    assert (ended.finding, len(ended.rule.errored)) == (FINDING_UNSPECIFIED, 100)
     assert run_paired(scripted(lambda ticket: False), 100, margin=0.2).finding == FINDING_EQUIVALENT
 
 
@@ -102,15 +102,15 @@ def test_an_error_that_halts_one_side_is_no_win_for_the_other():
         return m.Finished(ticket, True), 1
 
     ended = run_paired(play, 100, concurrency=50)
-    assert (ended.finding, ended.referee.taken) == (FINDING_UNSPECIFIED, 0)
+    assert (ended.finding, ended.rule.taken) == (FINDING_UNSPECIFIED, 0)
     assert len(ended.started) < 60
 
 
 def test_a_run_goes_on_until_the_regression_gate_is_settled():
     play = scripted(lambda ticket: ticket.experiment == "a" or int(ticket.eval) % 2)
     plain, gated = run_paired(play, 500), run_paired(play, 500, regression_margin=0.3)
-    assert not betting.is_below(plain.referee.extremes.best, -0.3)
-    assert betting.is_below(gated.referee.extremes.best, -0.3) and gated.referee.decided
+    assert not betting.is_below(plain.rule.extremes.best, -0.3)
+    assert betting.is_below(gated.rule.extremes.best, -0.3) and gated.rule.decided
 
 
 def test_the_order_is_even_and_keeps_its_place_for_each_eval():

@@ -34,7 +34,7 @@ async def broker(plan, tmp_path):
 
 
 @contextlib.asynccontextmanager
-async def looking_ahead(broker, *, capacity=256, phase="agent.run"):
+async def prewarming(broker, *, capacity=256, phase="agent.run"):
     """Attempts a and b are under way, in this phase."""
     spec = SandboxSpec(settings={"provider": "faulty"})
     conditions = SimpleNamespace(function=EvalFunction(id="f"), sandbox=spec, timeout=5, time_allowed=5)
@@ -82,7 +82,7 @@ async def many_looks():
 async def test_there_is_one_for_each_slow_agent_as_far_as_the_provider_has_room(
     broker, plan, capacity, phase, spares
 ):
-    async with looking_ahead(broker, capacity=capacity, phase=phase):
+    async with prewarming(broker, capacity=capacity, phase=phase):
         await eventually(lambda: len(plan.ids("connect")) >= spares)
         await many_looks()
         assert len(plan.ids("create")) == spares
@@ -94,7 +94,7 @@ async def test_one_that_is_taken_while_it_is_created_has_a_lifetime_that_covers_
     asked, create = [], faulty_provider.FaultyProvider.create
     monkeypatch.setattr(faulty_provider.FaultyProvider, "create", lambda *a: asked.append(a[1]) or create(*a))
     plan.troubles["create"].append(go := asyncio.Event())
-    async with looking_ahead(broker, capacity=5) as (ahead, _):
+    async with prewarming(broker, capacity=5) as (ahead, _):
         await eventually(lambda: asked)
         await many_looks()
         spare, spent = ahead.start(m.Ticket("x", "c", 0)), []
@@ -110,7 +110,7 @@ async def test_one_that_is_taken_while_it_is_created_has_a_lifetime_that_covers_
 
 async def test_those_of_dropped_attempts_are_destroyed_at_once_ready_or_not(broker, plan):
     plan.troubles["created"].append(go := asyncio.Event())
-    async with looking_ahead(broker) as (_, scheduler):
+    async with prewarming(broker) as (_, scheduler):
         await eventually(lambda: len(plan.ids("created")) == 2 and plan.ids("connect"))
         scheduler.handle(m.Interrupted())
         await eventually(destroyed)
@@ -120,7 +120,7 @@ async def test_those_of_dropped_attempts_are_destroyed_at_once_ready_or_not(brok
 
 async def test_one_that_waits_too_long_is_destroyed_and_not_made_again(broker, plan, monkeypatch):
     monkeypatch.setattr(opening, "LONGEST_WAIT", 1.0)
-    async with looking_ahead(broker, capacity=5) as (ahead, _):
+    async with prewarming(broker, capacity=5) as (ahead, _):
         await eventually(destroyed)
         await many_looks()
         assert len(plan.ids("create")) == 1
@@ -130,7 +130,7 @@ async def test_one_that_waits_too_long_is_destroyed_and_not_made_again(broker, p
 
 async def test_after_one_fails_no_more_are_made(broker, plan):
     plan.troubles["create"].append(faults.create_failed("The quota is used up.", retryable=False))
-    async with looking_ahead(broker, capacity=5) as (ahead, scheduler):
+    async with prewarming(broker, capacity=5) as (ahead, scheduler):
         await eventually(destroyed)
         await many_looks()
         *_, claim = scheduler.handle(m.Finished(m.Ticket("x", "a", 0)))
