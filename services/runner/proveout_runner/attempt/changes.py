@@ -57,10 +57,8 @@ def select(diff: Diff, blobs: Mapping[str, bytes], wanted: FillVerifier, workdir
 
 
 async def apply_changes(sandbox: Sandbox, files: Iterable[FileChange], blobs: Mapping[str, bytes]) -> None:
-    """Makes these changes in a sandbox. `blobs` has the content by digest.
-
-    No symlink is followed, and an unsound record writes nothing. A folder goes with its last file, as in git.
-    """
+    """Makes these changes in a sandbox. `blobs` has the content by digest. No symlink is followed, and an
+    unsound record writes nothing. A folder goes with its last file, as in git."""
     files = list(files)
     for file in files:
         _need_plain(file)

@@ -182,7 +182,7 @@ class Lifecycle:
         self._verifiers = Verifiers(
             request, self._conditions, context.images, context.broker, context.masker, recorder, self._abort
         )
-        self._teardowns.append(("Removing a verifier", self._verifiers.close_all))
+        self._teardowns.append((N_("Removing a verifier"), self._verifiers.close_all))
         self._requests.workspace, self._requests.verifiers = self._workspace, self._verifiers
         recorder.begin("sandbox.setup")
         for script in spec.setup_scripts:

@@ -80,10 +80,8 @@ class Spare:
         on_creating: Callable[[float], None],
         on_retry: Callable[[Error], None],
     ) -> None:
-        """Does as Sandbox.open does, and makes the sandbox the caller's to destroy.
-
-        `on_creating` gets the seconds that creating it has taken so far, without those that it stood ready.
-        """
+        """Does as Sandbox.open does, and makes the sandbox the caller's to destroy. `on_creating` gets the
+        seconds that creating it has taken so far, without those that it stood ready."""
         self._waiting, self._taken = False, True
         self.sandbox.on_lost, self._on_creating, self._on_retry = on_lost, on_creating, on_retry
         if self._creating_since is not None:

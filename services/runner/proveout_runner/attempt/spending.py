@@ -47,47 +47,40 @@ class _Metered:
             reply.model = self.unpriced_model
 
 
+@dataclass(eq=False)
 class Spending:
     """Prices an attempt's turns, from the gateway's exchanges or the agent's own figures."""
 
-    def __init__(
-        self,
-        recorder: Recorder,
-        prices: PriceTable,
-        model: str,
-        budget: float | None,
-        abort: Callable[[Error], None],
-    ) -> None:
-        """`abort` hears that the budget is spent, or that the upstream will serve no attempt."""
-        self._recorder = recorder
-        self._prices = prices
-        self._model = model
-        self._budget = budget
-        self._abort = abort
-        self._metered: dict[int, _Metered] = {}
-        # The models whose prices were looked up.
-        self._looked_up: set[str] = set()
-        # The turns that ended, and were priced then. Only a late exchange changes such a one.
-        self._ended: set[int] = set()
-        self._warned = False
-        # Why the latest exchange failed, if the infrastructure was at fault.
-        self.outage: Error | None = None
+    recorder: Recorder
+    prices: PriceTable
+    model: str
+    budget: float | None
+    # Hears that the budget is spent, or that the upstream will serve no attempt.
+    abort: Callable[[Error], None]
+    # Why the latest exchange failed, if the infrastructure was at fault.
+    outage: Error | None = None
+    _metered: dict[int, _Metered] = field(default_factory=dict)
+    # The models whose prices were looked up.
+    _looked_up: set[str] = field(default_factory=set)
+    # The turns that ended, and were priced then. Only a late exchange changes such a one.
+    _ended: set[int] = field(default_factory=set)
+    _warned: bool = False
 
     def expect_exchanges(self) -> None:
         """Loads the prices now, so that pricing the first exchange does not keep the agent waiting."""
-        self._prices.load()
+        self.prices.load()
 
     def count(self, exchange: Exchange) -> bool:
         """Puts an exchange down to the latest turn. Returns whether further requests may pass."""
         if exchange.HasField("usage") or exchange.usage_is_partial:
-            turn = max(0, len(self._recorder.evidence.turns) - 1)
+            turn = max(0, len(self.recorder.evidence.turns) - 1)
             self._add(self._metered.setdefault(turn, _Metered()), exchange)
         if exchange.error.code != "model-request-abandoned":
             error = Error(phase="agent.run")
             error.MergeFrom(exchange.error)
             self.outage = error if error.code and owner_of(error) == OWNER_INFRASTRUCTURE else None
         if exchange.error.failure_class.scope == FAILURE_SCOPE_EXPERIMENT:
-            self._abort(exchange.error)
+            self.abort(exchange.error)
             return False
         return self.check()
 
@@ -95,52 +88,52 @@ class Spending:
         """Gives a turn its usage and cost, and holds the attempt to its budget."""
         self._price(turn)
         self._ended.add(turn.index)
-        if self._budget is None:
+        if self.budget is None:
             return
         if not turn.reply.HasField("cost"):
-            self._warn_of_no_cost((turn.reply.model or self._model) if turn.reply.HasField("usage") else "")
+            self._warn_of_no_cost((turn.reply.model or self.model) if turn.reply.HasField("usage") else "")
         self.check()
 
     def check(self) -> bool:
         """Ends the attempt if its budget is spent, also by a turn under way. Returns whether it goes on."""
-        if self._budget is None:
+        if self.budget is None:
             return True
-        turns = self._recorder.evidence.turns
+        turns = self.recorder.evidence.turns
         spent = sum(self._cost(index, turn.reply) or 0.0 for index, turn in enumerate(turns))
         if not turns and self._metered:
             spent = self._metered[0].cost or 0.0
-        if spent < self._budget:
+        if spent < self.budget:
             return True
         message = N_("The attempt was stopped: it had spent ${spent}, and its attempt_budget is ${budget}.")
-        figures = {"spent": f"{spent:.6g}", "budget": f"{self._budget:.6g}"}
-        self._abort(new_error("attempt-budget-spent", message.format(**figures)))
+        figures = {"spent": f"{spent:.6g}", "budget": f"{self.budget:.6g}"}
+        self.abort(new_error("attempt-budget-spent", message.format(**figures)))
         return False
 
     def close(self) -> None:
         """Gives every turn its last figures, those that were cut short too."""
-        for turn in self._recorder.evidence.turns:
+        for turn in self.recorder.evidence.turns:
             if self._metered or turn.index not in self._ended:
                 self._price(turn)
 
     def note_prices(self, attempt: Attempt) -> None:
         """Records the prices that the cost rests on. They are among its reads if its verdict may, too."""
-        recorder = self._recorder
+        recorder = self.recorder
         if not (self._looked_up or attempt.HasField("cost")):
             return
-        if self._budget is not None or any(
+        if self.budget is not None or any(
             one.evidence.HasField("max_cost") for one in recorder.evidence.checks
         ):
             recorder.cost_counts = True
         if self._looked_up:
             # A price for the experiment's own name for the model would have come first.
-            models = filter(None, {*self._looked_up, self._model})
-            attempt.prices.update({price_key(model): self._prices.digest(model) for model in models})
+            models = filter(None, {*self._looked_up, self.model})
+            attempt.prices.update({price_key(model): self.prices.digest(model) for model in models})
             if recorder.cost_counts:
                 recorder.reads |= attempt.prices
 
     def _look_up(self, model: str, usage: Usage) -> float | None:
         self._looked_up.add(model)
-        return self._prices.cost(model, usage)
+        return self.prices.cost(model, usage)
 
     def _add(self, metered: _Metered, exchange: Exchange) -> None:
         add_usage(metered.usage, exchange.usage)
@@ -176,10 +169,10 @@ class Spending:
         return reply.cost if reply.HasField("cost") else self._listed_cost(reply)
 
     def _listed_cost(self, reply: Reply) -> float | None:
-        return self._look_up(reply.model or self._model, reply.usage) if reply.HasField("usage") else None
+        return self._look_up(reply.model or self.model, reply.usage) if reply.HasField("usage") else None
 
     def _warn_of_no_cost(self, model: str) -> None:
-        if self._budget is None or self._warned:
+        if self.budget is None or self._warned:
             return
         self._warned = True
         if model:
@@ -192,4 +185,4 @@ class Spending:
                 "attempt_budget cannot count an answer that came with no cost and no usage to price."
             )
         code = "attempt-budget-unenforceable"
-        self._recorder.warn(new_warning(code, message, key=f"{code}:{model}"))
+        self.recorder.warn(new_warning(code, message, key=f"{code}:{model}"))

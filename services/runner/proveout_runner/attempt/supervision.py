@@ -90,7 +90,8 @@ class SupervisedAttempt:
                     raise
                 return None if self._cancelled else await self.errored(as_fault(stray).error)
             attempt, link = lifecycle.attempt, lifecycle.code.link
-            if attempt.error.code == BROKER_LOST and tries < _MOST_TRIES and _is_unpaid(lifecycle):
+            is_paid_for = lifecycle.recorder.evidence.turns or attempt.cost
+            if attempt.error.code == BROKER_LOST and tries < _MOST_TRIES and not is_paid_for:
                 message = N_("A broker was lost. Its attempts whose agent had not begun are being run again.")
                 self._callbacks.warn(new_warning(BROKER_LOST, message))
                 continue
@@ -137,16 +138,10 @@ class SupervisedAttempt:
             return await self._try_on(link)
 
     async def _try_on(self, link: WorkerLink) -> Lifecycle:
+        attempt, spare, self._spare = self._blank(), self._spare, None
         self._lifecycle = lifecycle = Lifecycle(
-            self._blank(),
-            self._target,
-            self._make_agent,
-            link,
-            self._run_context,
-            self._callbacks,
-            self._spare,
+            attempt, self._target, self._make_agent, link, self._run_context, self._callbacks, spare
         )
-        self._spare = None
         if self._cancelled:
             lifecycle.cancel()
         try:
@@ -154,8 +149,8 @@ class SupervisedAttempt:
         finally:
             self._lifecycle = None
         self.reached_agent = self.reached_agent or bool(lifecycle.recorder.evidence.turns)
-        if lifecycle.attempt.HasField("cost"):
-            self.cost = (self.cost or 0.0) + lifecycle.attempt.cost
+        if attempt.HasField("cost"):
+            self.cost = (self.cost or 0.0) + attempt.cost
         return lifecycle
 
     def _blank(self) -> Attempt:
@@ -219,10 +214,8 @@ class SupervisedAttempt:
 
 
 def _closed_hints(sandbox: SandboxSettings, evidence: Evidence) -> Iterator[Diagnostic]:
-    """Names the remedy where an attempt may have failed at something that is closed to its sandbox.
-
-    The program that was refused cannot say that. No verdict rests on these matches.
-    """
+    """Names the remedy where an attempt may have failed at something that is closed to its sandbox. The
+    program that was refused cannot say that. No verdict rests on these matches."""
     said = "\n".join(text[-_SEARCHED:] for one in evidence.commands for text in (one.stdout, one.stderr))
     if not sandbox.reach and _REFUSED.search(said):
         message = N_(
@@ -278,7 +271,3 @@ def _restart_warning(link: WorkerLink, fate: str) -> Diagnostic:
         fate_words=what
     )
     return new_warning("worker-restarted", message)
-
-
-def _is_unpaid(lifecycle: Lifecycle) -> bool:
-    return not (lifecycle.recorder.evidence.turns or lifecycle.attempt.cost)

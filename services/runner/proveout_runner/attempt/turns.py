@@ -3,6 +3,7 @@
 import asyncio
 import math
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
 
 from proveout_common.rpc.faults import Fault, backoff
 from proveout_common.text.i18n import N_
@@ -30,37 +31,28 @@ _LONGEST_WAIT = 600.0
 TURN_TIMEOUT = "turn-timeout"
 
 
+@dataclass(eq=False)
 class Turns:
     """Sends an eval's messages to its agent."""
 
-    def __init__(
-        self,
-        agent: Agent,
-        workspace: Workspace | None,
-        recorder: Recorder,
-        spending: Spending,
-        back_off: Callable[[float], Awaitable[None]],
-    ) -> None:
-        """`back_off` waits for that many seconds, off the attempt's clock and without its slot."""
-        self.lock = asyncio.Lock()
-        self._agent = agent
-        self._workspace = workspace
-        self._recorder = recorder
-        self._spending = spending
-        self._back_off = back_off
-        self._retries = 0
-        self._try_began = 0.0
+    agent: Agent
+    workspace: Workspace | None
+    recorder: Recorder
+    spending: Spending
+    # Waits for that many seconds, off the attempt's clock and without its slot.
+    back_off: Callable[[float], Awaitable[None]]
+    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+    _retries: int = 0
+    _try_began: float = 0.0
 
     async def take(self, send: Send, source: SourceLine) -> Turn:
-        """Takes one turn, records it and prices it. The caller holds the lock.
-
-        A turn that fails or is cut short keeps what it had reported.
-        """
-        recorder = self._recorder
+        """Takes one turn, records it and prices it. The caller holds the lock. A turn that fails or is cut
+        short keeps what it had reported."""
+        recorder = self.recorder
         turns = recorder.evidence.turns
         index = len(turns)
-        if self._workspace:
-            await self._workspace.begin_turn(index)
+        if self.workspace:
+            await self.workspace.begin_turn(index)
         start = self._try_began = recorder.now()
         turn = turns.add(index=index, session=send.session, message=send.message, source=source, start=start)
         timing = recorder.evidence.timing.add(name="agent.run", start=start)
@@ -89,27 +81,27 @@ class Turns:
             turn.duration = now - self._try_began if timed is None else timed
             if recorder.phase == "agent.run":
                 recorder.show(outer)
-        if self._workspace:
-            await self._workspace.end_turn()
-        self._spending.end_turn(turn)
+        if self.workspace:
+            await self.workspace.end_turn()
+        self.spending.end_turn(turn)
         return turn
 
     def note_partial(self, reply: Reply) -> None:
         """Keeps what the running turn has done so far. It may come just after that turn was cut short."""
-        turns = self._recorder.evidence.turns
+        turns = self.recorder.evidence.turns
         if turns and turns[-1].reply.status == TURN_STATUS_UNSPECIFIED:
             turns[-1].reply.CopyFrom(reply)
             turns[-1].reply.status = TURN_STATUS_UNSPECIFIED
             turns[-1].reply.ClearField("duration")
-        self._spending.check()
+        self.spending.check()
 
     async def _reply(self, send: Send, turn: Turn) -> Reply:
         """Asks the agent, and again after a failure that is safe to retry."""
         while True:
             try:
-                if send.timeout and not isinstance(self._agent, Recorded):
+                if send.timeout and not isinstance(self.agent, Recorded):
                     return await self._reply_in_time(send, turn)
-                return await self._agent.reply(send, turn.index)
+                return await self.agent.reply(send, turn.index)
             except Fault as fault:
                 failure = fault.error.failure_class
                 if not self._may_retry(failure, turn):
@@ -121,25 +113,25 @@ class Turns:
                 reason = failure.reason or fault.error.message[:200] or fault.code
             turn.retries.append(reason)
             self._retries += 1
-            self._recorder.note(f"{reason}: trying again in {wait:.1f} s")
-            await self._back_off(wait)
-            self._try_began = self._recorder.now()
+            self.recorder.note(f"{reason}: trying again in {wait:.1f} s")
+            await self.back_off(wait)
+            self._try_began = self.recorder.now()
 
     async def _reply_in_time(self, send: Send, turn: Turn) -> Reply:
         """One try, with the turn's whole timeout: waiting out a rate limit takes none of the agent's."""
         try:
-            async with time_limit(send.timeout, self._recorder.clock) as limit:
-                return await self._agent.reply(send, turn.index)
+            async with time_limit(send.timeout, self.recorder.clock) as limit:
+                return await self.agent.reply(send, turn.index)
         except TimeoutError:
             if not limit.expired():
                 raise
-        if outage := self._spending.outage:
+        if outage := self.spending.outage:
             # Its work so far would be graded, as if it had had its time.
             fault = Fault(outage.code, message_of(outage))
             fault.error.owner = OWNER_INFRASTRUCTURE
             raise fault
         message = N_("The agent was stopped after {seconds} s.").format(seconds=f"{send.timeout:g}")
-        self._recorder.log(message)
+        self.recorder.log(message)
         raise Fault(TURN_TIMEOUT, message)
 
     def _may_retry(self, failure: FailureClass, turn: Turn) -> bool:

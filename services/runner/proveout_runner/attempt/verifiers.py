@@ -27,10 +27,8 @@ _NAMED_FILES = 10
 
 @dataclass
 class Verifiers:
-    """The open verifiers of one attempt, by number.
-
-    They run within its slot and wait for no other, so attempts cannot block each other.
-    """
+    """The open verifiers of one attempt, by number. They run within its slot and wait for no other, so
+    attempts cannot block each other."""
 
     # The request for the agent's sandbox, of which a verifier's is a variant.
     request: OpenRequest

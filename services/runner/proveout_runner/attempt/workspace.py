@@ -49,10 +49,8 @@ class Process:
         await self._put(None)
 
     async def wait(self) -> Command:
-        """Waits for its end.
-
-        Raises a Fault if it was killed or the sandbox was lost. Cancelling this leaves it running.
-        """
+        """Waits for its end. Raises a Fault if it was killed or the sandbox was lost. Cancelling this leaves
+        it running."""
         await asyncio.wait([self.task])
         if self.task.cancelled():
             raise Fault("agent-exited", N_("The agent's process was ended before it had answered."))
@@ -182,10 +180,8 @@ class Workspace:
     async def open_gateway(
         self, upstream: Upstream, on_exchange: Callable[[Exchange], None] | None = None
     ) -> Gateway:
-        """Opens a model gateway in the sandbox.
-
-        Each exchange is counted, and `on_exchange` has returned, before the agent sees it end.
-        """
+        """Opens a model gateway in the sandbox. Each exchange is counted, and `on_exchange` has returned,
+        before the agent sees it end."""
 
         def count(exchange: Exchange) -> bool:
             if on_exchange:
@@ -252,10 +248,8 @@ def last_output(command: Command) -> str:
 
 
 class Stream:
-    """A command's output as text. Of any amount, it keeps the two ends.
-
-    It decodes only at the end, so a character that was split between reads comes out whole.
-    """
+    """A command's output as text. Of any amount, it keeps the two ends. It decodes only at the end, so a
+    character that was split between reads comes out whole."""
 
     def __init__(self, limit: int = OUTPUT_LIMIT) -> None:
         self._half = limit // 2

@@ -11,19 +11,8 @@ import grpc
 from proveout_common.rpc.faults import Fault, as_fault
 from proveout_common.text.i18n import N_
 from proveout_common.text.templates import new_error, with_templates
+from proveout_protos import guest_pb2 as guest
 from proveout_protos import sandbox_pb2 as rpc
-from proveout_protos.guest_pb2 import (
-    Exec,
-    Exit,
-    FileContents,
-    FileListing,
-    ListFiles,
-    Output,
-    ReadFiles,
-    Snapshot,
-    Stdin,
-    WriteFiles,
-)
 from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT, Diff, Error, TunnelFrame, Upstream
 from proveout_protos.sandbox_pb2 import Exchange, GatewayRequest, GatewayResponse, Receipt
 from proveout_runner.broker.faults import broker_faults
@@ -88,8 +77,11 @@ class Sandbox:
         self._tasks.append(task)
 
     async def run(
-        self, command: Exec, on_output: Callable[[Output], None], stdin: AsyncIterable[bytes] | None = None
-    ) -> Exit:
+        self,
+        command: guest.Exec,
+        on_output: Callable[[guest.Output], None],
+        stdin: AsyncIterable[bytes] | None = None,
+    ) -> guest.Exit:
         """Runs a command to its end. `stdin` follows the command's own, and stays open until it ends."""
         call = self.stub.Exec(self._fed_requests(command, stdin) if stdin else self._exec_requests(command))
         try:
@@ -103,15 +95,15 @@ class Sandbox:
             call.cancel()
         raise Fault("sandbox-lost", N_("The broker ended the call before the command had exited."))
 
-    async def write(self, files: WriteFiles) -> None:
+    async def write(self, files: guest.WriteFiles) -> None:
         with broker_faults():
             await self.stub.WriteFiles(rpc.WriteFilesRequest(sandbox=self.id, files=files))
 
-    async def read(self, files: ReadFiles) -> FileContents:
+    async def read(self, files: guest.ReadFiles) -> guest.FileContents:
         with broker_faults():
             return (await self.stub.ReadFiles(rpc.ReadFilesRequest(sandbox=self.id, files=files))).contents
 
-    async def list_files(self, files: ListFiles) -> FileListing:
+    async def list_files(self, files: guest.ListFiles) -> guest.FileListing:
         with broker_faults():
             return (await self.stub.ListFiles(rpc.ListFilesRequest(sandbox=self.id, files=files))).listing
 
@@ -119,7 +111,7 @@ class Sandbox:
         with broker_faults():
             await self.stub.KillAll(rpc.KillAllRequest(sandbox=self.id))
 
-    async def snapshot(self, snapshot: Snapshot) -> None:
+    async def snapshot(self, snapshot: guest.Snapshot) -> None:
         with broker_faults():
             await self.stub.Snapshot(rpc.SnapshotRequest(sandbox=self.id, snapshot=snapshot))
 
@@ -208,7 +200,7 @@ class Sandbox:
         else:
             self.on_lost(new_error("sandbox-lost", N_("The sandbox was destroyed from outside.")))
 
-    def _exec_requests(self, command: Exec) -> Iterator[rpc.ExecRequest]:
+    def _exec_requests(self, command: guest.Exec) -> Iterator[rpc.ExecRequest]:
         stdin = command.stdin
         if len(stdin) <= _STDIN_PIECE:
             yield rpc.ExecRequest(sandbox=self.id, exec=command)
@@ -217,16 +209,16 @@ class Sandbox:
         yield rpc.ExecRequest(sandbox=self.id, exec=command)
         for at in range(0, len(stdin), _STDIN_PIECE):
             end = at + _STDIN_PIECE
-            yield rpc.ExecRequest(stdin=Stdin(data=stdin[at:end], end=end >= len(stdin)))
+            yield rpc.ExecRequest(stdin=guest.Stdin(data=stdin[at:end], end=end >= len(stdin)))
 
     async def _fed_requests(
-        self, command: Exec, stdin: AsyncIterable[bytes]
+        self, command: guest.Exec, stdin: AsyncIterable[bytes]
     ) -> AsyncIterator[rpc.ExecRequest]:
         command.open_stdin = True
         yield rpc.ExecRequest(sandbox=self.id, exec=command)
         async for data in stdin:
             for at in range(0, len(data), _STDIN_PIECE):
-                yield rpc.ExecRequest(stdin=Stdin(data=data[at : at + _STDIN_PIECE]))
+                yield rpc.ExecRequest(stdin=guest.Stdin(data=data[at : at + _STDIN_PIECE]))
 
 
 class Gateway:

@@ -12,23 +12,10 @@ from proveout_common.rpc.peer import address_variable, find_peer
 from proveout_common.rpc.replicas import Replica, Replicas
 from proveout_common.rpc.transport import GRPC_OPTIONS
 from proveout_common.text.i18n import N_
-from proveout_protos.judge_pb2 import (
-    GradeRequest,
-    GradeResponse,
-    LocateJudgeRequest,
-    LocateJudgeResponse,
-    PrecheckRequest,
-    PrecheckResponse,
-)
+from proveout_protos import judge_pb2 as judge
+from proveout_protos import sandbox_pb2 as rpc
 from proveout_protos.judge_pb2_grpc import JudgeStub
 from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT
-from proveout_protos.sandbox_pb2 import (
-    LocateModelRequest,
-    LocateModelResponse,
-    OpenRequest,
-    PrepareRequest,
-    PrepareResponse,
-)
 from proveout_protos.sandbox_pb2_grpc import SandboxStub
 from proveout_runner.broker.batch import BatchedStub
 
@@ -43,19 +30,17 @@ _Placed: TypeAlias = "tuple[SandboxAsyncStub, Any, object]"
 class Broker(Protocol):
     """The calls on the broker that name no sandbox yet."""
 
-    async def Prepare(self, request: PrepareRequest) -> PrepareResponse: ...
+    async def Prepare(self, request: rpc.PrepareRequest) -> rpc.PrepareResponse: ...
 
-    async def LocateModel(self, request: LocateModelRequest) -> LocateModelResponse: ...
+    async def LocateModel(self, request: rpc.LocateModelRequest) -> rpc.LocateModelResponse: ...
 
-    async def place(self, request: OpenRequest, holds: ExitStack) -> _Placed:
+    async def place(self, request: rpc.OpenRequest, holds: ExitStack) -> _Placed:
         """Begins an Open call. The stub stays usable until `holds` closes."""
 
 
 class Clients:
-    """The runner's clients of the broker and the judge.
-
-    A service with an address in `environ` is remote. Any other is embedded, or absent.
-    """
+    """The runner's clients of the broker and the judge. A service with an address in `environ` is remote. Any
+    other is embedded, or absent."""
 
     def __init__(self, environ: Mapping[str, str], sandbox_address: str, judge_address: str) -> None:
         self._environ = environ
@@ -83,23 +68,20 @@ class Clients:
 
 
 class EmbeddedBroker:
-    """The broker in the runner's own process.
-
-    It shares the runner's one thread, so what gRPC costs for each call would bound the whole run. Calls on
-    sandboxes therefore share one stream.
-    """
+    """The broker in the runner's own process. It shares the runner's one thread, so what gRPC costs for each
+    call would bound the whole run. Calls on sandboxes therefore share one stream."""
 
     def __init__(self, stub: Any) -> None:
         self._stub: SandboxAsyncStub = stub
         self._batched = cast("SandboxAsyncStub", BatchedStub(stub))
 
-    async def Prepare(self, request: PrepareRequest) -> PrepareResponse:
+    async def Prepare(self, request: rpc.PrepareRequest) -> rpc.PrepareResponse:
         return await self._stub.Prepare(request)
 
-    async def LocateModel(self, request: LocateModelRequest) -> LocateModelResponse:
+    async def LocateModel(self, request: rpc.LocateModelRequest) -> rpc.LocateModelResponse:
         return await self._stub.LocateModel(request)
 
-    async def place(self, request: OpenRequest, holds: ExitStack) -> _Placed:
+    async def place(self, request: rpc.OpenRequest, holds: ExitStack) -> _Placed:
         return self._batched, *await _begin_open(self._batched, request)
 
 
@@ -109,16 +91,16 @@ class Brokers:
     def __init__(self, replicas: "Replicas[SandboxAsyncStub]") -> None:
         self._replicas = replicas
 
-    async def Prepare(self, request: PrepareRequest) -> PrepareResponse:
+    async def Prepare(self, request: rpc.PrepareRequest) -> rpc.PrepareResponse:
         """One image goes to one replica. Another engine's build has another id, and so other fingerprints."""
         settings = request.settings
         key = ascii((settings.provider, settings.image, settings.dockerfile)).encode()
         return await self._replicas.call(lambda replica: replica.stub.Prepare(request), key)
 
-    async def LocateModel(self, request: LocateModelRequest) -> LocateModelResponse:
+    async def LocateModel(self, request: rpc.LocateModelRequest) -> rpc.LocateModelResponse:
         return await self._replicas.call(lambda replica: replica.stub.LocateModel(request), b"locate")
 
-    async def place(self, request: OpenRequest, holds: ExitStack) -> _Placed:
+    async def place(self, request: rpc.OpenRequest, holds: ExitStack) -> _Placed:
         """Picks a replica, and holds it until `holds` closes: Destroy is answered only after Open ends."""
 
         async def ask(replica: "Replica[SandboxAsyncStub]") -> _Placed:
@@ -135,13 +117,13 @@ class Judges:
     def __init__(self, replicas: "Replicas[JudgeAsyncStub]") -> None:
         self._replicas = replicas
 
-    async def Precheck(self, request: PrecheckRequest) -> PrecheckResponse:
+    async def Precheck(self, request: judge.PrecheckRequest) -> judge.PrecheckResponse:
         return await self._replicas.call(lambda replica: replica.stub.Precheck(request))
 
-    async def LocateJudge(self, request: LocateJudgeRequest) -> LocateJudgeResponse:
+    async def LocateJudge(self, request: judge.LocateJudgeRequest) -> judge.LocateJudgeResponse:
         return await self._replicas.call(lambda replica: replica.stub.LocateJudge(request), b"locate")
 
-    async def Grade(self, request: GradeRequest) -> GradeResponse:
+    async def Grade(self, request: judge.GradeRequest) -> judge.GradeResponse:
         """One question goes to one replica, which may have its answer cached or under way."""
         key = hashlib.sha256(request.query.SerializeToString(deterministic=True)).digest()
         return await self._replicas.call(lambda replica: replica.stub.Grade(request), key)
@@ -159,7 +141,7 @@ class _Absent:
         raise Fault(f"{self._service}-unavailable", text, scope=FAILURE_SCOPE_EXPERIMENT)
 
 
-async def _begin_open(stub: "SandboxAsyncStub", request: OpenRequest) -> tuple[Any, object]:
+async def _begin_open(stub: "SandboxAsyncStub", request: rpc.OpenRequest) -> tuple[Any, object]:
     call = stub.Open(request)
     try:
         return call, await call.read()

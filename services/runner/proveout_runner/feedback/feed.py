@@ -5,12 +5,8 @@ import contextlib
 import time
 from collections.abc import AsyncIterator, Iterator
 
-from proveout_protos.model_pb2 import Attempt, Diagnostic, RunResult
+from proveout_protos.model_pb2 import Diagnostic, RunResult
 from proveout_protos.runner_pb2 import (
-    CheckedEval,
-    CompareResponse,
-    Plan,
-    Question,
     RunEvent,
     WatchRunResponse,
 )
@@ -53,26 +49,16 @@ class Feed:
         self._masker.message(warning)
         self.tell(warning)
         if len(self.state.warnings) > known:
-            self._publish(RunEvent(warning=next(reversed(self.state.warnings.values()))))
+            self.publish(RunEvent(warning=next(reversed(self.state.warnings.values()))))
 
-    def question(self, question: Question) -> None:
-        self._publish(RunEvent(question=question))
-
-    def plan(self, plan: Plan) -> None:
-        self._publish(RunEvent(plan=plan))
-
-    def attempt(self, attempt: Attempt) -> None:
-        self._publish(RunEvent(attempt=attempt))
-
-    def comparison(self, comparison: CompareResponse) -> None:
-        self._publish(RunEvent(comparison=comparison))
-
-    def checked(self, checked: CheckedEval) -> None:
-        self._publish(RunEvent(checked=checked))
+    def publish(self, event: RunEvent) -> None:
+        self._events.append(event)
+        for wake in self._watchers:
+            wake.set()
 
     def end(self, result: RunResult) -> None:
         self.ended = True
-        self._publish(RunEvent(result=result))
+        self.publish(RunEvent(result=result))
 
     async def watch(self, cursor: int) -> AsyncIterator[WatchRunResponse]:
         """Streams the events after the first `cursor`, with progress, until the run has ended."""
@@ -100,11 +86,6 @@ class Feed:
                         await asyncio.wait_for(wake.wait(), max(progress_due - time.monotonic(), 0.001))
         finally:
             self._watchers.remove(wake)
-
-    def _publish(self, event: RunEvent) -> None:
-        self._events.append(event)
-        for wake in self._watchers:
-            wake.set()
 
 
 class EventLog:

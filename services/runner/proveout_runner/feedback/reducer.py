@@ -30,10 +30,8 @@ _VERDICT_COUNTS = {
 
 @dataclass(slots=True)
 class Queued:
-    """An experiment's attempts are planned. Those that are reused or skipped move on from here.
-
-    A check plans as it goes, so there this comes many times, and may take queued attempts back.
-    """
+    """An experiment's attempts are planned. Those that are reused or skipped move on from here. A check plans
+    as it goes, so there this comes many times, and may take queued attempts back."""
 
     experiment: str
     count: int

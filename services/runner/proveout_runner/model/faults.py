@@ -16,6 +16,10 @@ def not_found(code: str, message: str) -> Fault:
     return Fault(code, message, status=grpc.StatusCode.NOT_FOUND)
 
 
+def unavailable(code: str, message: str) -> Fault:
+    return Fault(code, message, status=grpc.StatusCode.UNAVAILABLE)
+
+
 def bad_option(message: str) -> Fault:
     return invalid("bad-option", message)
 

@@ -8,6 +8,7 @@ from proveout_common.text.templates import add_text
 from proveout_protos import model_pb2 as model
 from proveout_protos.runner_pb2 import (
     LeftOut,
+    RunEvent,
     StartRunRequest,
     Stopping,
 )
@@ -114,7 +115,7 @@ class PairedMode(PlainMode):
         response.stopping.CopyFrom(self._stopping(result))
         response.ClearField("evals_needed")
         allow_for_stopping(response, options)
-        feed.comparison(response)
+        feed.publish(RunEvent(comparison=response))
 
     def _has_regressed(self) -> bool | None:
         """Whether B is worse than the gate allows. None without a gate, or if the results leave it open."""

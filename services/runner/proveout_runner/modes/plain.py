@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Sequence
 
+from proveout_protos.runner_pb2 import RunEvent
 from proveout_runner.attempt.agent import Agent, AgentContext
 from proveout_runner.attempt.supervision import SupervisedAttempt
 from proveout_runner.plan.acceptance import Records
@@ -69,7 +70,7 @@ class PlainMode(Mode):
             return None
         question, pending = found
         self._keeps = asyncio.get_running_loop().create_future()
-        prepared.feed.question(question)
+        prepared.feed.publish(RunEvent(question=question))
         if not await self._keeps:
             return None
         return [await each.accept(question.changes, prepared.store, prepared.workers) for each in pending]

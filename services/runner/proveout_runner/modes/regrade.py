@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from proveout_common.text.i18n import N_
 from proveout_common.text.templates import new_warning
 from proveout_protos.model_pb2 import REPLAYABLE_NOTHING
-from proveout_protos.runner_pb2 import Plan, RunOptions
+from proveout_protos.runner_pb2 import Plan, RunEvent, RunOptions
 from proveout_runner.feedback.feed import Feed
 from proveout_runner.model.faults import nothing_selected
 from proveout_runner.model.target import Target
@@ -66,7 +66,7 @@ class RegradeMode(Mode):
         for described in plan.experiments:
             # It counts those of a plain run's attempts that call no agent.
             described.ClearField("to_grade")
-        feed.plan(plan)
+        feed.publish(RunEvent(plan=plan))
         for experiment, count in self._never_made.items():
             if count and not self._plans[experiment].cut_short:
                 message = N_("{experiment}: attempts that were never run are left out ({count}).")

@@ -8,15 +8,8 @@ from typing import NamedTuple
 
 from proveout_common.results.selection import selects
 from proveout_common.text.i18n import N_
+from proveout_protos import runner_pb2 as rpc
 from proveout_protos.model_pb2 import COMPLETION_COMPLETE
-from proveout_protos.runner_pb2 import (
-    CompareRequest,
-    CompareResponse,
-    PairedOptions,
-    RunRecord,
-    Side,
-    SideSummary,
-)
 from proveout_runner.model.faults import bad_option, invalid, not_found
 from proveout_runner.results.versions import (
     Version,
@@ -49,10 +42,10 @@ class _Found(NamedTuple):
     results: Results
     members: Sequence[Member]
     versions: Mapping[str, Version]
-    runs: Mapping[int, RunRecord]
+    runs: Mapping[int, rpc.RunRecord]
 
 
-async def compare_stored(store: Store, request: CompareRequest) -> CompareResponse:
+async def compare_stored(store: Store, request: rpc.CompareRequest) -> rpc.CompareResponse:
     """Answers `Compare`: finds each side's results, and pairs the evals that have the same version."""
     detect = request.detect if request.HasField("detect") else _USUAL_DETECT
     if not _SMALLEST_DETECT <= detect <= 1:
@@ -63,17 +56,17 @@ async def compare_stored(store: Store, request: CompareRequest) -> CompareRespon
     _refuse_unmatched(request.evals, [*a.results.by_eval, *b.results.by_eval])
     response = await asyncio.to_thread(_compare, a, b, detect)
     if response.a.stopped_early or response.b.stopped_early:
-        allow_for_stopping(response, PairedOptions())
+        allow_for_stopping(response, rpc.PairedOptions())
     return response
 
 
-async def compare_within_run(store: Store, run: str, a: str, b: str, evals: Set[str]) -> CompareResponse:
+async def compare_within_run(store: Store, run: str, a: str, b: str, evals: Set[str]) -> rpc.CompareResponse:
     """Compares two experiments' attempts in one run, on just these evals."""
     sides = [await store.query(_find_within_run, run, experiment, evals) for experiment in (a, b)]
     return await asyncio.to_thread(_compare, sides[0], sides[1], _USUAL_DETECT)
 
 
-def _compare(a: _Found, b: _Found, detect: float) -> CompareResponse:
+def _compare(a: _Found, b: _Found, detect: float) -> rpc.CompareResponse:
     both = a.versions.keys() & b.versions.keys()
     changed = {name for name in both if not same_eval(a.versions[name], b.versions[name])}
     response = compare(a.results, b.results, changed, detect)
@@ -85,7 +78,7 @@ def _compare(a: _Found, b: _Found, detect: float) -> CompareResponse:
     return response
 
 
-def _describe(side: SideSummary, found: _Found) -> None:
+def _describe(side: rpc.SideSummary, found: _Found) -> None:
     runs = [found.runs[seq] for seq in sorted(found.runs, reverse=True)]
     side.runs.extend(run.id for run in runs)
     if len({run.commit for run in runs}) == 1:
@@ -96,7 +89,7 @@ def _describe(side: SideSummary, found: _Found) -> None:
     mark_outdated(found.members, found.versions, side.summary)
 
 
-def _find(database: Database, side: Side, evals: Sequence[str]) -> _Found:
+def _find(database: Database, side: rpc.Side, evals: Sequence[str]) -> _Found:
     _refuse_unless_stored(database, side.experiment)
     members = latest_members(database, side.experiment, evals, _runs_of(database, side))
     return _read(database, side.experiment, members)
@@ -117,7 +110,7 @@ def _read(database: Database, experiment: str, members: Sequence[Member]) -> _Fo
     return _Found(results, members, read_versions(database, members), runs)
 
 
-def _runs_of(database: Database, side: Side) -> list[int] | None:
+def _runs_of(database: Database, side: rpc.Side) -> list[int] | None:
     """The runs that the side's results may come from. None means all."""
     match side.WhichOneof("at"):
         case "run":
@@ -130,7 +123,7 @@ def _runs_of(database: Database, side: Side) -> list[int] | None:
     return None
 
 
-def _runs_of_commit(database: Database, side: Side) -> list[int]:
+def _runs_of_commit(database: Database, side: rpc.Side) -> list[int]:
     records = runs_at_commit(database, side.commit.lower()) if side.commit else {}
     runs = runs_with(database, side.experiment, list(records))
     if not runs:

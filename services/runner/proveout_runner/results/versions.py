@@ -46,13 +46,13 @@ def read_versions(database: Database, members: Sequence[Member]) -> dict[str, Ve
 
 def same_eval(one: Version, other: Version) -> bool:
     """Whether both had the same eval, case and judge, so that they can be paired."""
-    has_another_judge = any(map(_is_the_judges, _reread(one, [other.reads])))
+    has_another_judge = any(map(_is_the_judges, _reread(one, other)))
     return one.eval == other.eval and one.case == other.case and not has_another_judge
 
 
 def experiment_changes(one: Version, other: Version) -> set[str]:
     """The names of the experiment's parts, and of the files read, that differ between the two."""
-    return {name for name, _ in one.experiment ^ other.experiment} | _files(_reread(one, [other.reads]))
+    return {name for name, _ in one.experiment ^ other.experiment} | _files(_reread(one, other))
 
 
 def note_outdated(database: Database, members: Sequence[Member], summary: ExperimentSummary) -> None:
@@ -86,8 +86,8 @@ def _owned(parts: Mapping[str, str], owner: str) -> _Parts:
     )
 
 
-def _reread(version: Version, others: Iterable[_Parts]) -> set[str]:
-    return _differing(version.reads, _by_path(others)) if version.reads else set()
+def _reread(one: Version, other: Version) -> set[str]:
+    return _differing(one.reads, _by_path([other.reads])) if one.reads else set()
 
 
 def _by_path(reads: Iterable[_Parts]) -> dict[str, set[str]]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from proveout_common.rpc.faults import Fault
 from proveout_common.text.i18n import N_
 from proveout_protos.model_pb2 import RunResult
-from proveout_protos.runner_pb2 import Plan
+from proveout_protos.runner_pb2 import Plan, RunEvent
 from proveout_runner.attempt.context import RunCallbacks, RunContext
 from proveout_runner.attempt.opening import Spare
 from proveout_runner.attempt.supervision import SupervisedAttempt
@@ -61,7 +61,7 @@ class Mode(abc.ABC):
 
     def announce(self, plan: Plan, feed: Feed) -> None:
         """Tells the client of the plans."""
-        feed.plan(plan)
+        feed.publish(RunEvent(plan=plan))
 
     def scheduler(self, plans: Sequence[Planned], max_concurrency: int) -> Scheduler:
         """What decides which attempt starts when."""

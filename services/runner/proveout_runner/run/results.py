@@ -9,7 +9,7 @@ from proveout_common.text.i18n import N_
 from proveout_common.text.templates import add_text, new_warning
 from proveout_protos import model_pb2 as model
 from proveout_protos.model_pb2 import Attempt, RunResult
-from proveout_protos.runner_pb2 import RunOptions
+from proveout_protos.runner_pb2 import RunEvent, RunOptions
 from proveout_protos.worker_pb2 import Report
 from proveout_runner.feedback.feed import Feed
 from proveout_runner.feedback.reducer import Judged, Queued
@@ -154,7 +154,7 @@ class Results:
     def _announce(self, attempt: model.Attempt) -> None:
         if (tally := self._tallies.get(attempt.experiment)) is not None:
             tally.add(attempt)
-        self._feed.attempt(attempt)
+        self._feed.publish(RunEvent(attempt=attempt))
         if self.reporters:
             self.reporters.attempt(attempt)
 

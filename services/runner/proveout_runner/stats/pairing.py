@@ -12,24 +12,13 @@ from typing import NamedTuple, Self
 
 from proveout_common.results.owners import is_unknown
 from proveout_common.results.shifts import difference, extremes, lacks_a_graded_side, tries
+from proveout_protos import runner_pb2 as rpc
 from proveout_protos.model_pb2 import (
     VERDICT_ERRORED,
     VERDICT_FAILED,
     VERDICT_PASSED,
     VERDICT_SKIPPED,
     Attempt,
-)
-from proveout_protos.runner_pb2 import (
-    FINDING_BETTER,
-    FINDING_EQUIVALENT,
-    FINDING_UNSPECIFIED,
-    FINDING_WORSE,
-    CompareResponse,
-    EvalOutcome,
-    Finding,
-    LeftOut,
-    PairedOptions,
-    SideSummary,
 )
 from proveout_runner.stats import betting, paired
 from proveout_runner.stats.summary import Tally
@@ -49,11 +38,11 @@ class Results(NamedTuple):
     cut_short: Collection[str] = ()
 
 
-def compare(a: Results, b: Results, changed: Collection[str], detect: float) -> CompareResponse:
+def compare(a: Results, b: Results, changed: Collection[str], detect: float) -> rpc.CompareResponse:
     """Pairs the evals that both sides have, and estimates how B's pass rate differs from A's. `changed` has
     the evals whose version differs between the two."""
     evals, left_out = _pair(a.by_eval, b.by_eval, changed)
-    response = CompareResponse(a=_side(a, evals), b=_side(b, evals), left_out=left_out, detect=detect)
+    response = rpc.CompareResponse(a=_side(a, evals), b=_side(b, evals), left_out=left_out, detect=detect)
     outcomes = [(name, _outcome(a.by_eval[name]), _outcome(b.by_eval[name])) for name in evals]
     differences = {name: difference(before, after) for name, before, after in outcomes}
     for name, before, after in sorted(outcomes, key=lambda outcome: differences[outcome[0]]):
@@ -85,7 +74,7 @@ class Extremes(NamedTuple):
     best: Counter[float]
 
     @classmethod
-    def of(cls, response: CompareResponse) -> Self:
+    def of(cls, response: rpc.CompareResponse) -> Self:
         both = cls(Counter(), Counter())
         for pair in response.pairs:
             both.add(*extremes(pair.a, pair.b))
@@ -99,7 +88,7 @@ class Extremes(NamedTuple):
 
 
 def set_interval(
-    response: CompareResponse, interval: Callable[[paired.Differences], tuple[float, float]]
+    response: rpc.CompareResponse, interval: Callable[[paired.Differences], tuple[float, float]]
 ) -> tuple[float, float]:
     """Gives the response an interval that holds however the attempts that say nothing had come out."""
     both = Extremes.of(response)
@@ -118,7 +107,7 @@ class StoppingRule:
     order of finishing, quick failures would come first and tilt the answer.
     """
 
-    def __init__(self, order: Sequence[str], runs: Mapping[str, int], options: PairedOptions) -> None:
+    def __init__(self, order: Sequence[str], runs: Mapping[str, int], options: rpc.PairedOptions) -> None:
         """`runs` has each experiment's attempts of one eval."""
         self.order = order
         # How many evals of the order have been taken.
@@ -168,20 +157,20 @@ def seeded_order(names: Iterable[str], seed: int) -> list[str]:
     return sorted(names, key=lambda name: hashlib.sha256(f"{seed}:{name}".encode()).digest())
 
 
-def finding_of(both: Extremes, options: PairedOptions) -> Finding.ValueType:
+def finding_of(both: Extremes, options: rpc.PairedOptions) -> rpc.Finding.ValueType:
     """What the evals so far show, whenever one looks: that B is better, worse, equivalent, or nothing."""
     if betting.is_above(both.worst, 0):
-        return FINDING_BETTER
+        return rpc.FINDING_BETTER
     if betting.is_below(both.best, 0):
-        return FINDING_WORSE
-    return FINDING_EQUIVALENT if _is_within(both, options.margin) else FINDING_UNSPECIFIED
+        return rpc.FINDING_WORSE
+    return rpc.FINDING_EQUIVALENT if _is_within(both, options.margin) else rpc.FINDING_UNSPECIFIED
 
 
-def is_decided(both: Extremes, options: PairedOptions) -> bool:
+def is_decided(both: Extremes, options: rpc.PairedOptions) -> bool:
     """Whether a paired run may stop. A worse B is no answer while a regression gate could go either way."""
     finding = finding_of(both, options)
-    if finding != FINDING_WORSE:
-        return finding != FINDING_UNSPECIFIED
+    if finding != rpc.FINDING_WORSE:
+        return finding != rpc.FINDING_UNSPECIFIED
     tolerated = options.regression_margin
     return (
         betting.is_below(both.best, -tolerated)
@@ -190,7 +179,7 @@ def is_decided(both: Extremes, options: PairedOptions) -> bool:
     )
 
 
-def allow_for_stopping(response: CompareResponse, options: PairedOptions) -> None:
+def allow_for_stopping(response: rpc.CompareResponse, options: rpc.PairedOptions) -> None:
     """Replaces the intervals and the finding, which are for a fixed number of evals, with ones that hold
     where the results chose that number."""
     if not response.interval:
@@ -201,7 +190,7 @@ def allow_for_stopping(response: CompareResponse, options: PairedOptions) -> Non
     response.b.summary.interval[:] = _rate_interval(pair.b for pair in response.pairs)
 
 
-def _rate_interval(outcomes: Iterable[EvalOutcome]) -> list[float]:
+def _rate_interval(outcomes: Iterable[rpc.EvalOutcome]) -> list[float]:
     return betting.rate_interval(Counter((outcome.passed, tries(outcome)) for outcome in outcomes))
 
 
@@ -209,8 +198,8 @@ def _is_within(both: Extremes, margin: float) -> bool:
     return margin > 0 and betting.is_above(both.worst, -margin) and betting.is_below(both.best, margin)
 
 
-def _counted(verdicts: Sequence[int]) -> EvalOutcome:
-    return EvalOutcome(
+def _counted(verdicts: Sequence[int]) -> rpc.EvalOutcome:
+    return rpc.EvalOutcome(
         passed=verdicts.count(VERDICT_PASSED),
         failed=verdicts.count(VERDICT_FAILED),
         errored=verdicts.count(VERDICT_ERRORED) + verdicts.count(UNKNOWN),
@@ -220,8 +209,8 @@ def _counted(verdicts: Sequence[int]) -> EvalOutcome:
 
 def _pair(
     a: Mapping[str, Sequence[Attempt]], b: Mapping[str, Sequence[Attempt]], changed: Collection[str]
-) -> tuple[list[str], LeftOut]:
-    left_out = LeftOut(only_a=sorted(a.keys() - b.keys()), only_b=sorted(b.keys() - a.keys()))
+) -> tuple[list[str], rpc.LeftOut]:
+    left_out = rpc.LeftOut(only_a=sorted(a.keys() - b.keys()), only_b=sorted(b.keys() - a.keys()))
     evals = []
     for name in sorted(a.keys() & b.keys()):
         if name in changed:
@@ -233,18 +222,18 @@ def _pair(
     return evals, left_out
 
 
-def _estimate(response: CompareResponse, differences: paired.Differences) -> None:
+def _estimate(response: rpc.CompareResponse, differences: paired.Differences) -> None:
     response.difference = paired.mean(differences)
     low, high = set_interval(response, paired.interval)
     if low > 0 or high < 0:
-        response.finding = FINDING_BETTER if low > 0 else FINDING_WORSE
+        response.finding = rpc.FINDING_BETTER if low > 0 else rpc.FINDING_WORSE
     if (stderr := paired.standard_error(differences)) is not None:
         response.stderr = stderr
     if len(differences) > 1:
         response.evals_needed = paired.evals_needed(paired.variance(differences) or 0.0, response.detect)
 
 
-def _side(results: Results, evals: Sequence[str]) -> SideSummary:
+def _side(results: Results, evals: Sequence[str]) -> rpc.SideSummary:
     tally = Tally(results.experiment)
     costs, durations = [], []
     for name in evals:
@@ -253,7 +242,7 @@ def _side(results: Results, evals: Sequence[str]) -> SideSummary:
             tally.add(attempt)
         costs.append(math.fsum(attempt.cost for attempt in judged) / len(judged))
         durations.append(math.fsum(attempt.duration for attempt in judged) / len(judged))
-    side = SideSummary(summary=tally.summary(cut_short=any(name in results.cut_short for name in evals)))
+    side = rpc.SideSummary(summary=tally.summary(cut_short=any(name in results.cut_short for name in evals)))
     if evals:
         side.mean_duration = math.fsum(durations) / len(evals)
     if side.summary.HasField("cost"):
@@ -265,7 +254,7 @@ def _judged(attempts: Sequence[Attempt]) -> list[Attempt]:
     return [attempt for attempt in attempts if attempt.verdict != VERDICT_SKIPPED]
 
 
-def _outcome(attempts: Sequence[Attempt]) -> EvalOutcome:
+def _outcome(attempts: Sequence[Attempt]) -> rpc.EvalOutcome:
     verdicts = [attempt.verdict for attempt in attempts]
     telling = next(verdict for verdict in _WORTH_A_LOOK if verdict in verdicts)
     outcome = _counted(verdicts)

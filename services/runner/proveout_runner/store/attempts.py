@@ -9,11 +9,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from types import MappingProxyType
 
-import grpc
-
-from proveout_common.rpc.faults import Fault
 from proveout_common.text.i18n import N_
 from proveout_protos.model_pb2 import Attempt, Evidence
+from proveout_runner.model.faults import not_found
 from proveout_runner.store.blobs import Blobs, blob_digest, read_evidence
 from proveout_runner.store.database import Database, Locks, Row, execute_in, insert
 from proveout_runner.store.standings import count_attempts, count_reuses
@@ -222,7 +220,7 @@ def read_attempt(database: Database, blobs: Blobs | None, locator: str) -> tuple
         message = N_("The store has no attempt {locator}. `proveout show` lists the latest ones.").format(
             locator=locator
         )
-        raise Fault("attempt-not-found", message, status=grpc.StatusCode.NOT_FOUND)
+        raise not_found("attempt-not-found", message)
     ((summary, evidence_blob, inline),) = rows
     evidence = Evidence() if blobs is None else read_evidence(blobs, evidence_blob, inline)
     return Attempt.FromString(summary), evidence

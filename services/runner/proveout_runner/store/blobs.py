@@ -15,6 +15,7 @@ import grpc
 from proveout_common.rpc.faults import Fault
 from proveout_common.text.i18n import N_
 from proveout_protos.model_pb2 import Evidence
+from proveout_runner.model.faults import unavailable
 from proveout_runner.store.database import disk_full
 
 DIGEST = re.compile(r"[0-9a-f]{64}")
@@ -86,7 +87,7 @@ class FolderBlobs:
             # These say nothing of the blob, and `clean` must not take it for lost.
             if error.errno in (errno.EACCES, errno.EMFILE, errno.ENFILE, errno.ENOMEM):
                 message = N_("{file} cannot be read: {reason}.").format(file=path, reason=error.strerror)
-                raise Fault("store-failed", message, status=grpc.StatusCode.UNAVAILABLE) from None
+                raise unavailable("store-failed", message) from None
             raise damaged(str(path)) from None
 
     def sizes(self) -> Iterator[tuple[str, int]]:
@@ -126,14 +127,11 @@ def unpack(digest: str, packed: bytes, where: str) -> bytes:
 def write_failed(folder: Path, error: OSError) -> Fault:
     if error.errno in (errno.ENOSPC, errno.EDQUOT):
         return disk_full(str(folder))
-    return Fault(
-        "store-failed",
-        N_(
-            "Results cannot be written to {folder}: {reason}. "
-            "Make it a writable folder, or pass --results to use another."
-        ).format(folder=folder, reason=error.strerror),
-        status=grpc.StatusCode.UNAVAILABLE,
+    message = N_(
+        "Results cannot be written to {folder}: {reason}. "
+        "Make it a writable folder, or pass --results to use another."
     )
+    return unavailable("store-failed", message.format(folder=folder, reason=error.strerror))
 
 
 def damaged(where: str) -> Fault:

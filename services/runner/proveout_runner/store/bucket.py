@@ -8,12 +8,12 @@ from datetime import timedelta
 from typing import Any
 
 import certifi
-import grpc
 from obstore.exceptions import BaseError
 from obstore.store import S3Store
 
 from proveout_common.rpc.faults import Fault
 from proveout_common.text.i18n import N_
+from proveout_runner.model.faults import unavailable
 from proveout_runner.store.blobs import DIGEST, checked, not_found, pack, unpack
 
 # obstore reads all of its settings from the process's environment. These may also be in a project's .env.
@@ -71,14 +71,11 @@ class BucketBlobs:
             # S3's whole answer may quote the request, with its session token.
             said = re.search(r"<Code>(\w+)</Code>", str(error))
             reason = said[1] if said else str(error).partition("\n")[0][:400].rstrip(" .:")
-            raise Fault(
-                "store-failed",
-                N_(
-                    "The blobs at {url} cannot be reached: {reason}. Check that the bucket exists, "
-                    "and AWS_ENDPOINT_URL, AWS_REGION, AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
-                ).format(url=self._url, reason=reason),
-                status=grpc.StatusCode.UNAVAILABLE,
-            ) from None
+            message = N_(
+                "The blobs at {url} cannot be reached: {reason}. Check that the bucket exists, "
+                "and AWS_ENDPOINT_URL, AWS_REGION, AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
+            )
+            raise unavailable("store-failed", message.format(url=self._url, reason=reason)) from None
 
 
 def bucket_settings(environ: Mapping[str, str]) -> dict[str, str]:
@@ -96,12 +93,8 @@ def bucket_settings(environ: Mapping[str, str]) -> dict[str, str]:
         )
     for key, value in settings.items():
         if not re.fullmatch(r"[\w-]+" if key == "region" else r"[ -~]+", value, re.ASCII):
-            raise Fault(
-                "bad-config",
-                N_("The value of {name} has a character that S3 does not take.").format(
-                    name=_SETTINGS[key][0]
-                ),
-            )
+            message = N_("The value of {name} has a character that S3 does not take.")
+            raise Fault("bad-config", message.format(name=_SETTINGS[key][0]))
     return settings
 
 

@@ -11,6 +11,7 @@ import grpc
 from proveout_common.host.logs import log
 from proveout_common.rpc.faults import Fault, backoff
 from proveout_common.text.i18n import N_, sentences
+from proveout_runner.model.faults import unavailable
 
 _Result = TypeVar("_Result")
 
@@ -84,14 +85,11 @@ def marks(values: Sequence[object]) -> str:
 
 
 def disk_full(path: str) -> Fault:
-    return Fault(
-        "disk-full",
-        N_(
-            "The disk that holds {path} is full. Every result that was reported is safe. "
-            "Free some space, then run the same command again to go on."
-        ).format(path=path),
-        status=grpc.StatusCode.UNAVAILABLE,
+    message = N_(
+        "The disk that holds {path} is full. Every result that was reported is safe. "
+        "Free some space, then run the same command again to go on."
     )
+    return unavailable("disk-full", message.format(path=path))
 
 
 class Interruption(Fault):
@@ -103,10 +101,8 @@ class Interruption(Fault):
 
 
 class Retrier:
-    """Rides out a database that is away for up to `seconds`.
-
-    It calls a function again after each Interruption, so the function must be safe to repeat.
-    """
+    """Rides out a database that is away for up to `seconds`. It calls a function again after each
+    Interruption, so the function must be safe to repeat."""
 
     def __init__(self, seconds: float, on_outage: Callable[[], None] = lambda: None) -> None:
         self._seconds = seconds
@@ -135,9 +131,7 @@ class Retrier:
                 "It was tried for {seconds} s. Every result that was reported is safe. "
                 "When the database is back, run the same command again to go on."
             ).format(seconds=f"{self._seconds:g}")
-            raise Fault(
-                "store-failed", sentences(str(interruption), advice), status=grpc.StatusCode.UNAVAILABLE
-            )
+            raise unavailable("store-failed", sentences(str(interruption), advice))
         # A first failure is often just a connection that was closed while it lay idle.
         if retry == 1:
             log().warning("store interrupted", reason=str(interruption))

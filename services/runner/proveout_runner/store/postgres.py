@@ -11,7 +11,6 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
-import grpc
 import psycopg
 from psycopg import errors
 from psycopg.abc import Buffer
@@ -20,6 +19,7 @@ from psycopg.adapt import AdaptersMap, Dumper, Loader
 from proveout_common.rpc.faults import Fault
 from proveout_common.rpc.places import DatabasePlace
 from proveout_common.text.i18n import N_, sentences
+from proveout_runner.model.faults import unavailable
 from proveout_runner.store import schema
 from proveout_runner.store.blobs import Blobs, checked, not_found, pack, unpack
 from proveout_runner.store.database import Database, Interruption, Locks, Retrier, Row, disk_full
@@ -97,13 +97,11 @@ class SharedBlobs:
         # Two stores may be given one bucket, and cleaning one must not delete the other's blobs.
         bucket, store = known[0] if known else (wanted, secrets.token_hex(6))
         if wanted not in ("", bucket):
-            raise Fault(
-                "blobs-elsewhere",
-                N_(
-                    "This store has its blobs in {home}, not in {wanted}. "
-                    "Leave the setting for blobs out, or use a new database."
-                ).format(home=bucket or "PostgreSQL", wanted=wanted),
+            message = N_(
+                "This store has its blobs in {home}, not in {wanted}. "
+                "Leave the setting for blobs out, or use a new database."
             )
+            raise Fault("blobs-elsewhere", message.format(home=bucket or "PostgreSQL", wanted=wanted))
         self._home = self._open(bucket, store, check=True)
         if not known:
             with database.transaction(Locks()):
@@ -191,11 +189,8 @@ class _TableBlobs:
 
 
 class PostgresDatabase:
-    """The store's Database on PostgreSQL.
-
-    A session has no state between transactions: locks and settings end with each, and nothing is prepared. So
-    a connection that is lost is simply made again.
-    """
+    """The store's Database on PostgreSQL. A session has no state between transactions: locks and settings end
+    with each, and nothing is prepared. So a connection that is lost is simply made again."""
 
     is_remote = True
 
@@ -246,10 +241,8 @@ class PostgresDatabase:
             connection.close()
 
     def _opening(self, only: Locks | None) -> str:
-        """The statements that begin a transaction and take its locks, in one round trip.
-
-        Each later statement sees what the locks' last holders committed.
-        """
+        """The statements that begin a transaction and take its locks, in one round trip. Each later statement
+        sees what the locks' last holders committed."""
         locks = ", ".join(
             f"pg_advisory_xact_lock{'' if exclusive else '_shared'}({key})" for key, exclusive in _keys(only)
         )
@@ -290,18 +283,12 @@ class PostgresDatabase:
             if self._known_good or any(words in str(error) for words in _NOT_YET):
                 raise Interruption(problem, unreachable=True) from None
             advice = N_("Check the URL and its password, that the server is up and that the database exists.")
-            raise Fault(
-                "store-unreachable", sentences(problem, advice), status=grpc.StatusCode.UNAVAILABLE
-            ) from None
+            raise unavailable("store-unreachable", sentences(problem, advice)) from None
         encoding = connection.info.parameter_status("server_encoding")
         if encoding not in ("UTF8", "SQL_ASCII"):
             connection.close()
-            raise Fault(
-                "store-unsupported",
-                N_("The database has the encoding {encoding}. Use one that has UTF8.").format(
-                    encoding=encoding
-                ),
-            )
+            message = N_("The database has the encoding {encoding}. Use one that has UTF8.")
+            raise Fault("store-unsupported", message.format(encoding=encoding))
         return connection
 
     def _fault(self, error: psycopg.Error) -> Fault:
@@ -322,7 +309,7 @@ class PostgresDatabase:
             problem += " " + N_(
                 "An eval's id and its experiment's must together be shorter than 2,600 bytes."
             )
-        return Fault("store-failed", problem, status=grpc.StatusCode.UNAVAILABLE)
+        return unavailable("store-failed", problem)
 
 
 def _keys(only: Locks | None) -> list[tuple[int, bool]]:

@@ -7,13 +7,11 @@ import itertools
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
-import grpc
-
 from proveout_common.results.selection import selects
-from proveout_common.rpc.faults import Fault
 from proveout_common.text.i18n import N_
 from proveout_protos.model_pb2 import Attempt
 from proveout_protos.runner_pb2 import ListAttemptsRequest, RunRecord
+from proveout_runner.model.faults import not_found
 from proveout_runner.store.attempts import NO_RUN
 from proveout_runner.store.database import Database, Row, execute_in, insert
 
@@ -50,7 +48,7 @@ def run_number(database: Database, run: str) -> int:
     for (seq,) in database.execute("SELECT seq FROM runs WHERE id = ?", (run,)):
         return int(seq)
     message = N_("The store has no run {run}. `proveout runs` lists them.").format(run=run)
-    raise Fault("run-not-found", message, status=grpc.StatusCode.NOT_FOUND)
+    raise not_found("run-not-found", message)
 
 
 def runs_at_commit(database: Database, start: str) -> dict[int, RunRecord]:
@@ -137,10 +135,8 @@ def runs_with(database: Database, experiment: str, runs: Sequence[int]) -> list[
 
 
 def stored_experiments(database: Database) -> Iterator[str]:
-    """The names of the experiments that have attempts, in order. Those of checks have none.
-
-    Each takes one step along the index, where DISTINCT would read all of it.
-    """
+    """The names of the experiments that have attempts, in order. Those of checks have none. Each takes one
+    step along the index, where DISTINCT would read all of it."""
     ((name,),) = database.execute("SELECT min(experiment) FROM attempts WHERE experiment > ?", ("",))
     while name is not None:
         yield name

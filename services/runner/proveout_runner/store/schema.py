@@ -80,11 +80,9 @@ def migrate(database: Database, steps: Sequence[Sequence[str]] = STEPS) -> None:
 def _version(database: Database, newest: int) -> int:
     ((found, written_by),) = database.execute("SELECT version, written_by FROM format") or [(0, "")]
     if found > newest:
-        raise Fault(
-            "store-too-new",
-            N_(
-                "This store has format {found}, from proveout {version}, and this proveout reads up to "
-                "format {newest}. Upgrade proveout, or pass --results to use another folder."
-            ).format(found=found, version=written_by, newest=newest),
+        message = N_(
+            "This store has format {found}, from proveout {version}, and this proveout reads up to "
+            "format {newest}. Upgrade proveout, or pass --results to use another folder."
         )
+        raise Fault("store-too-new", message.format(found=found, version=written_by, newest=newest))
     return int(found)

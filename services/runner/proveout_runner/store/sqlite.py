@@ -12,10 +12,9 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-import grpc
-
 from proveout_common.rpc.faults import Fault
 from proveout_common.text.i18n import N_
+from proveout_runner.model.faults import unavailable
 from proveout_runner.store.blobs import FolderBlobs, sync, write_failed
 from proveout_runner.store.database import Database, Locks, Row, disk_full
 from proveout_runner.store.schema import migrate
@@ -171,7 +170,7 @@ class FolderStore:
         self._database: SqliteDatabase | None = None
 
     def open(self, *, create: bool) -> Database | None:
-        """Opens the database. Without `create`, one that cannot be written to is opened for reading."""
+        """The database, if there is one. Without `create`, one that cannot be written opens for reading."""
         if create:
             self._make_folder()
         if isinstance(self._database, ReadOnlyDatabase) and (create or self._database.is_outdated()):
@@ -187,6 +186,7 @@ class FolderStore:
         return self._database
 
     def shrink(self, delete: Callable[[Database], _Result]) -> _Result:
+        """Calls a function that deletes from a store that exists, and gives the space back."""
         database = self.open(create=False)
         assert database, "no store"
         try:
@@ -294,10 +294,8 @@ def _spare_folder(size: int, store: Path) -> Path:
 
 
 def _move_back(copy: Path, path: Path) -> None:
-    """Replaces the database with its cleaned copy.
-
-    With no room for both, a link to the copy stands in between. So the store is whole at each step.
-    """
+    """Replaces the database with its cleaned copy. With no room for both, a link to the copy stands in
+    between. So the store is whole at each step."""
     draft = path.with_name(f"{path.name}.new")
     before = path.stat()
     sync(copy)
@@ -358,14 +356,11 @@ def _fault(path: str, error: sqlite3.Error) -> Fault:
         return disk_full(path)
     if code & 0xFF in (sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CORRUPT):
         return _unreadable(path, str(error))
-    return Fault(
-        "store-failed",
-        N_(
-            "The store at {path} failed: {error}. "
-            "Check that its disk has room and that the folder is writable, then run the same command again."
-        ).format(path=path, error=error),
-        status=grpc.StatusCode.UNAVAILABLE,
+    message = N_(
+        "The store at {path} failed: {error}. "
+        "Check that its disk has room and that the folder is writable, then run the same command again."
     )
+    return unavailable("store-failed", message.format(path=path, error=error))
 
 
 def _unreadable(path: str, reason: str) -> Fault:

@@ -5,7 +5,7 @@ import importlib.util
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Concatenate, ParamSpec, Protocol, TypeVar
+from typing import TYPE_CHECKING, Concatenate, ParamSpec, TypeVar
 
 from google.protobuf.message import DecodeError
 
@@ -13,35 +13,23 @@ from proveout_common.rpc.faults import LOST_BLOB, Fault
 from proveout_common.rpc.places import StorePlace
 from proveout_common.text.i18n import N_
 from proveout_protos.runner_pb2 import CleanRequest, CleanResponse, VerifyStoreResponse
-from proveout_runner.store.blobs import Blobs, damaged, named_by, read_evidence
+from proveout_runner.store.blobs import damaged, named_by, read_evidence
 from proveout_runner.store.cleaning import clean
 from proveout_runner.store.database import Database, Retrier, Row
 from proveout_runner.store.leases import LEASE_SECONDS
 from proveout_runner.store.schema import migrate
 from proveout_runner.store.sqlite import FolderStore, SqliteDatabase
 
-_PAGE = 500
+if TYPE_CHECKING:
+    from proveout_runner.store.postgres import SharedStore
+
+_PAGE = "SELECT seq, locator, evidence_blob, evidence FROM attempts WHERE seq < ? ORDER BY seq DESC LIMIT 500"
 _MOST_NAMED = 5
 # A bucket answers slowly, but many at once.
 _READERS = 8
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
-
-
-class _Backend(Protocol):
-    """Where a store lives: in a folder, or on a database server."""
-
-    @property
-    def blobs(self) -> Blobs: ...
-
-    def open(self, *, create: bool) -> Database | None:
-        """The database, in the current format. None if there is no store yet, and none is to be made."""
-
-    def shrink(self, delete: Callable[[Database], _Result]) -> _Result:
-        """Calls a function that deletes from a store that exists, and gives the space back."""
-
-    def close(self) -> None: ...
 
 
 class Store:
@@ -109,7 +97,7 @@ class Store:
         self._loop.call_soon_threadsafe(lambda: [watcher() for watcher in self.outage_watchers])
 
 
-def _backend(place: StorePlace, lease_seconds: float) -> _Backend:
+def _backend(place: StorePlace, lease_seconds: float) -> "FolderStore | SharedStore":
     if isinstance(place, Path):
         return FolderStore(place)
     if not all(map(importlib.util.find_spec, ("psycopg", "obstore"))):
@@ -122,10 +110,8 @@ def _backend(place: StorePlace, lease_seconds: float) -> _Backend:
 
 
 async def verify(store: Store) -> VerifyStoreResponse:
-    """Finds the attempts whose blobs are missing or damaged.
-
-    It reads a page at a time, and the blobs on other threads, so that a run on this store is not held up.
-    """
+    """Finds the attempts whose blobs are missing or damaged. It reads a page at a time, and the blobs on
+    other threads, so that a run on this store is not held up."""
     await store.query(_verify_pages)
     sound: set[str] = set()
 
@@ -149,7 +135,7 @@ async def verify(store: Store) -> VerifyStoreResponse:
             return list(readers.map(fault_of, rows))
 
     response, before = VerifyStoreResponse(), 2**62
-    while rows := await store.query(_page, before):
+    while rows := await store.query(lambda database, seq: database.execute(_PAGE, (seq,)), before):
         before = rows[-1][0]
         for (_, locator, *_), fault in zip(rows, await asyncio.to_thread(faults_of, rows), strict=True):
             if fault is None:
@@ -166,10 +152,3 @@ def _verify_pages(database: Database) -> None:
     """Checks SQLite's file. A server looks after its own."""
     if isinstance(database, SqliteDatabase):
         database.verify()
-
-
-def _page(database: Database, before: int) -> list[Row]:
-    query = (
-        "SELECT seq, locator, evidence_blob, evidence FROM attempts WHERE seq < ? ORDER BY seq DESC LIMIT ?"
-    )
-    return database.execute(query, (before, _PAGE))

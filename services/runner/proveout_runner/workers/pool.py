@@ -5,6 +5,7 @@ import contextlib
 import itertools
 import signal
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from dataclasses import dataclass, field
 
 import grpc
 
@@ -12,6 +13,7 @@ from proveout_common.rpc.faults import Fault
 from proveout_common.text.i18n import N_, sentences
 from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT, Diagnostic
 from proveout_protos.worker_pb2 import Catalog, Describe, Result, SuperviseResponse, WorkerExit
+from proveout_runner.model.faults import unavailable
 from proveout_runner.workers.link import WorkerLink, WorkerLost
 
 _LONGEST_START = 60.0
@@ -105,14 +107,16 @@ class Pool:
                         )
                         raise DiedStarting("worker-unavailable", message, status=grpc.StatusCode.UNAVAILABLE)
                     if not (self.supervised or self._awaits_launcher):
-                        raise _unavailable(N_("The client that started this run's workers is gone."))
+                        raise unavailable(
+                            "worker-unavailable", N_("The client that started this run's workers is gone.")
+                        )
                     self._launch_if_short()
                     self._changed.clear()
                     await self._changed.wait()
                 return link
         except TimeoutError:
             problem = N_("No worker attached within {seconds} s.")
-            raise _unavailable(problem.format(seconds=f"{_LONGEST_START:.0f}")) from None
+            raise unavailable("worker-unavailable", problem.format(seconds=f"{_LONGEST_START:.0f}")) from None
         finally:
             self._waiting -= 1
 
@@ -144,33 +148,27 @@ class Pool:
             self.orders.put_nowait(SuperviseResponse(launch=worker))
 
 
+@dataclass(eq=False)
 class Workers:
     """One run's workers: a shared one, replaced if lost, and lone ones for attempts suspected of that."""
 
-    def __init__(
-        self,
-        pool: Pool,
-        describe: Describe,
-        warn: Callable[[Diagnostic], None],
-        own_digest: Callable[[str], Awaitable[str | None]] | None = None,
-    ) -> None:
-        """`own_digest` gives the digests of the reads that the runner records itself."""
-        self._own_digest = own_digest
-        self._pool = pool
-        self._describe = describe
-        self._warn = warn
-        self._shared: WorkerLink | None = None
-        self._replacing = asyncio.Lock()
-        self._lone = asyncio.Semaphore(_MOST_LONE_WORKERS)
-        self._catalog = Catalog()
-        # Present digests of project files, as far as they have been asked for.
-        self.digests: dict[str, str] = {}
-        # By experiment id: the worker that ran its setup, and so holds whatever that left in memory.
-        self.set_up_on: dict[str, WorkerLink] = {}
+    pool: Pool
+    describe: Describe
+    warn: Callable[[Diagnostic], None]
+    # Gives the digests of the reads that the runner records itself.
+    own_digest: Callable[[str], Awaitable[str | None]] | None = None
+    # Present digests of project files, as far as they have been asked for.
+    digests: dict[str, str] = field(default_factory=dict)
+    # By experiment id: the worker that ran its setup, and so holds whatever that left in memory.
+    set_up_on: dict[str, WorkerLink] = field(default_factory=dict)
+    _shared: WorkerLink | None = None
+    _replacing: asyncio.Lock = field(default_factory=asyncio.Lock)
+    _lone: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(_MOST_LONE_WORKERS))
+    _catalog: Catalog = field(default_factory=Catalog)
 
     async def discover(self) -> Catalog:
         """Starts the shared worker, and has it load and describe the project."""
-        self._shared, self._catalog = await self._load(self._describe)
+        self._shared, self._catalog = await self._load(self.describe)
         return self._catalog
 
     async def shared(self) -> WorkerLink:
@@ -183,7 +181,7 @@ class Workers:
     @contextlib.asynccontextmanager
     async def lone(self, describe: Describe | None = None) -> AsyncIterator[tuple[WorkerLink, Catalog]]:
         """A worker that runs nothing else, with the run's project or with another part of it."""
-        if describe is None and not self._pool.supervised:
+        if describe is None and not self.pool.supervised:
             yield await self.shared(), self._catalog
             return
         async with self._lone:
@@ -191,13 +189,13 @@ class Workers:
             try:
                 yield link, catalog
             finally:
-                self._pool.kill(link)
+                self.pool.kill(link)
 
     async def digest(self, paths: Iterable[str]) -> None:
         """Adds these reads' present digests to `digests`. If the worker is lost, its replacement is asked."""
         wanted = set(paths) - self.digests.keys()
         for key in wanted:
-            if self._own_digest and (digest := await self._own_digest(key)) is not None:
+            if self.own_digest and (digest := await self.own_digest(key)) is not None:
                 self.digests[key] = digest
         for _ in range(3):
             if not (unknown := sorted(wanted - self.digests.keys())):
@@ -241,16 +239,16 @@ class Workers:
                 link.culprit_known = True
                 break
         result.cancel()
-        self._pool.kill(link)
+        self.pool.kill(link)
         return None
 
     async def fate(self, link: WorkerLink) -> str:
-        return await self._pool.fate(link)
+        return await self.pool.fate(link)
 
     def release(self) -> None:
         """Gives the shared worker back to the pool."""
         if self._shared:
-            self._pool.give_back(self._shared)
+            self.pool.give_back(self._shared)
 
     async def _replica(self) -> WorkerLink:
         """Starts a further worker. It reads the project afresh, and is refused if that has changed."""
@@ -260,7 +258,7 @@ class Workers:
             fault.error.failure_class.scope = FAILURE_SCOPE_EXPERIMENT
             raise
         if _identity(catalog) != _identity(self._catalog):
-            self._pool.kill(link)
+            self.pool.kill(link)
             message = N_(
                 "The worker had to be restarted, and the project has changed since the run began. Run again."
             )
@@ -271,12 +269,12 @@ class Workers:
         """Tries a few times: the project has loaded once, so a death is more likely the machine's doing."""
         for _ in range(_MOST_STARTS - 1):
             with contextlib.suppress(DiedStarting):
-                return await self._load(self._describe)
-        return await self._load(self._describe)
+                return await self._load(self.describe)
+        return await self._load(self.describe)
 
     async def _load(self, describe: Describe) -> tuple[WorkerLink, Catalog]:
-        link = await self._pool.take()
-        link.on_warning = self._warn
+        link = await self.pool.take()
+        link.on_warning = self.warn
         try:
             message, pending = link.call()
             message.describe.CopyFrom(describe)
@@ -286,10 +284,10 @@ class Workers:
             text = _DIED_LOADING.format(fate_words=await self.fate(link))
             raise DiedStarting("worker-crashed", text, status=grpc.StatusCode.INVALID_ARGUMENT) from None
         except asyncio.CancelledError:
-            self._pool.kill(link)
+            self.pool.kill(link)
             raise
         if result.HasField("error"):
-            self._pool.give_back(link)
+            self.pool.give_back(link)
             raise Fault.of(result.error, grpc.StatusCode.INVALID_ARGUMENT)
         return link, result.catalog
 
@@ -307,7 +305,3 @@ def _describe_exit(report: WorkerExit) -> str:
         fate = N_("was killed by {signal}.").format(signal=signal.Signals(-report.code).name)
     output = "\n".join(report.output.strip().splitlines()[-15:])
     return sentences(fate, N_("Its last output:\n{output}").format(output=output)) if output else fate
-
-
-def _unavailable(message: str) -> Fault:
-    return Fault("worker-unavailable", message, status=grpc.StatusCode.UNAVAILABLE)

@@ -11,6 +11,7 @@ from proveout_common.rpc.faults import Fault, sends_faults
 from proveout_common.text.i18n import N_
 from proveout_protos import worker_pb2_grpc
 from proveout_protos.worker_pb2 import AttachRequest, AttachResponse, SuperviseRequest, SuperviseResponse
+from proveout_runner.model.faults import invalid
 from proveout_runner.workers.link import WorkerLink
 from proveout_runner.workers.pool import Pool
 
@@ -40,7 +41,7 @@ class WorkerService(worker_pb2_grpc.WorkerServicer):
         frames = aiter(request_iterator)
         first = await anext(frames, AttachRequest())
         if not first.messages or not first.messages[0].HasField("hello"):
-            raise _invalid("A worker's first message must be Hello.")
+            raise invalid("bad-request", "A worker's first message must be Hello.")
         hello = first.messages[0].hello
         if hello.protocol != PROTOCOL:
             message = N_("The worker speaks protocol {theirs}, and this runner speaks {ours}.").format(
@@ -71,7 +72,7 @@ class WorkerService(worker_pb2_grpc.WorkerServicer):
         requests = aiter(request_iterator)
         first = await anext(requests, SuperviseRequest())
         if not first.pool:
-            raise _invalid("A launcher's first request must name its pool.")
+            raise invalid("bad-request", "A launcher's first request must name its pool.")
         with self.pool(first.pool) as pool:
             if pool.supervised:
                 message = f"The pool {first.pool!r} has a launcher already."
@@ -101,7 +102,3 @@ async def _read_exits(pool: Pool, requests: AsyncIterator[SuperviseRequest]) -> 
         pool.exited(request.exited)
     # An empty order ends the stream.
     pool.orders.put_nowait(SuperviseResponse())
-
-
-def _invalid(message: str) -> Fault:
-    return Fault("bad-request", message, status=grpc.StatusCode.INVALID_ARGUMENT)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, cast
 
 from proveout_common.text.templates import add_text
 from proveout_protos.model_pb2 import RunResult
-from proveout_protos.runner_pb2 import StartRunRequest
+from proveout_protos.runner_pb2 import RunEvent, StartRunRequest
 from proveout_runner.feedback.feed import Feed
 from proveout_runner.feedback.reducer import Queued
 from proveout_runner.model.scheduling import Claim, Ticket, Workload
@@ -141,7 +141,7 @@ class CheckMode(Mode):
         for result in checked.probes:
             self._findings[result.outcome].add(eval_id)
         # After its last attempt, which the dispatcher announces once the scheduler has returned.
-        asyncio.get_running_loop().call_soon(feed.checked, checked)
+        asyncio.get_running_loop().call_soon(feed.publish, RunEvent(checked=checked))
 
 
 def _what_counts(conditions: Conditions, sources: Mapping[str, str]) -> Hashable:
