@@ -32,7 +32,7 @@ def _built():
 
 
 @contextlib.contextmanager
-def runner_and_worker(folder, token=TOKEN, **settings):
+def runner_and_worker(folder, token=TOKEN, flags=(), **settings):
     """Yields a function that runs a command as a client of theirs."""
     own = {"HOME": str(folder), "PROVEOUT_TOKEN": token}
     with Served("runner", folder, **own, **settings) as runner:
@@ -49,7 +49,7 @@ def runner_and_worker(folder, token=TOKEN, **settings):
                 command, cwd=folder, env=environ | variables, capture_output=True, text=True
             )
 
-        with subprocess.Popen([EXAMPLE / "bin/worker"], env=environ) as worker:
+        with subprocess.Popen([EXAMPLE / "bin/worker", *flags], env=environ) as worker:
             try:
                 yield run
             finally:
@@ -83,6 +83,29 @@ def test_a_go_client_runs_the_eval_of_a_go_worker_over_tls(tmp_path):
     assert (misspelt.returncode, misspelt.stderr.partition(":")[0]) == (2, "nothing-selected")
     assert (stranger.returncode, stranger.stderr.partition(":")[0]) == (2, "unauthenticated")
     assert [check["outcome"] for check in stored["checks"]] == ["failed", "passed"]
+
+
+def test_a_go_worker_checks_a_tool_call_and_a_file_in_a_sandbox(tmp_path):
+    need("bwrap")
+    with (
+        Served("sandbox", tmp_path, PROVEOUT_ALLOW_PROVIDERS="local") as broker,
+        runner_and_worker(
+            tmp_path, flags=["-sandbox", "local"], PROVEOUT_SANDBOX_ADDRESS=broker.address
+        ) as run,
+    ):
+        done = run(EXAMPLE / "bin/client", "note")
+        found = re.findall(r"^(\w+) +(@\w+) note/(\w+)", done.stdout, re.MULTILINE)
+        verdicts = {key: verdict for verdict, _, key in found}
+        assert verdicts == {"png": "passed", "rpc": "passed", "usa": "failed"}, done.stdout + done.stderr
+        locator = next(locator for _, locator, key in found if key == "usa")
+        show = [sys.executable, "-m", "proveout", "show", locator]
+        checks, diff = json.loads(run(*show, "--json").stdout)["checks"], run(*show, "--diff=acronym.txt")
+
+    assert [(check["outcome"], check["expected"]) for check in checks] == [
+        ("failed", "exactly 1 call of shell with input 'USA' that is completed"),
+        ("passed", "the agent adds or modifies acronym.txt"),
+    ]
+    assert "+USOA" in diff.stdout
 
 
 def test_the_grpcurl_lines_of_the_docs_work_with_no_token_set_up(tmp_path):

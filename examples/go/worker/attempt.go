@@ -26,6 +26,17 @@ func (t *attempt) send(ctx context.Context, message string) (*pb.Turn, error) {
 	return answer.GetTurn(), err
 }
 
+// execForAgent runs a command in the attempt's sandbox. What it changes there counts as the agent's work.
+func (t *attempt) execForAgent(ctx context.Context, argv ...string) (*pb.Command, error) {
+	answer, err := t.link.ask(ctx, &pb.WorkerMessage{
+		Attempt: t.id,
+		Source:  caller(),
+		ByAgent: true,
+		Body:    &pb.WorkerMessage_Exec{Exec: &pb.Exec{Argv: argv}},
+	})
+	return answer.GetCommand(), err
+}
+
 func (t *attempt) check(check *pb.Check) {
 	check.Index, check.Source = t.checks, caller()
 	t.checks++

@@ -1,11 +1,13 @@
 package main
 
 import (
+	"context"
 	"crypto/sha256"
 	_ "embed"
 	"fmt"
 
 	pb "example.com/evals/gen/proveout/v1"
+	"google.golang.org/protobuf/proto"
 )
 
 type evalCase struct{ Key, Name, Acronym string }
@@ -24,9 +26,29 @@ var (
 	agentSource string
 )
 
-func catalog() *pb.Catalog {
+var evals = map[string]func(context.Context, *attempt, evalCase) error{"acronym": acronym, "note": note}
+
+// catalog describes the evals and experiments. Those that need a sandbox are left out without a provider.
+func catalog(provider string) *pb.Catalog {
+	described := &pb.Catalog{
+		Functions:   []*pb.EvalFunction{function("acronym")},
+		Experiments: []*pb.ExperimentSpec{experiment("initials", "acronym")},
+		Sources:     map[string]string{"eval.go": evalSource},
+	}
+	if provider != "" {
+		sandboxed := experiment("sandboxed", "note")
+		sandboxed.Sandbox = &pb.SandboxSpec{
+			Settings: &pb.SandboxSettings{Provider: provider, Network: proto.Bool(false)},
+		}
+		described.Functions = append(described.Functions, function("note"))
+		described.Experiments = append(described.Experiments, sandboxed)
+	}
+	return described
+}
+
+func function(id string) *pb.EvalFunction {
 	function := &pb.EvalFunction{
-		Id:       "acronym",
+		Id:       id,
 		Source:   &pb.SourceLine{File: "eval.go", Line: 1},
 		HasCases: true,
 		Parts:    map[string]string{"eval code": digest(evalSource)},
@@ -35,15 +57,15 @@ func catalog() *pb.Catalog {
 		function.CaseKeys = append(function.CaseKeys, row.Key)
 		function.CaseDigests = append(function.CaseDigests, digest(fmt.Sprintf("%q", row)))
 	}
-	experiment := &pb.ExperimentSpec{
-		Id:    "initials",
-		Agent: &pb.AgentSpec{Kind: &pb.AgentSpec_Function{Function: &pb.FunctionOptions{}}, Name: "initials"},
+	return function
+}
+
+func experiment(id, eval string) *pb.ExperimentSpec {
+	return &pb.ExperimentSpec{
+		Id:    id,
+		Agent: &pb.AgentSpec{Name: "initials", Kind: &pb.AgentSpec_Function{Function: &pb.FunctionOptions{}}},
+		Evals: &pb.EvalFilter{Prefixes: []string{eval}},
 		Parts: map[string]string{"agent code": digest(agentSource)},
-	}
-	return &pb.Catalog{
-		Functions:   []*pb.EvalFunction{function},
-		Experiments: []*pb.ExperimentSpec{experiment},
-		Sources:     map[string]string{"eval.go": evalSource},
 	}
 }
 

@@ -1,4 +1,4 @@
-// The worker supplies one eval and one agent to a runner, for any number of runs, one after another.
+// The worker supplies evals and an agent to a runner, for any number of runs, one after another.
 package main
 
 import (
@@ -22,8 +22,12 @@ type worker struct {
 	running sync.Map
 }
 
+var (
+	pool     = flag.String("pool", "go-example", "the name by which a run asks for this worker")
+	provider = flag.String("sandbox", "", "a sandbox provider, such as docker: adds the eval that needs one")
+)
+
 func main() {
-	pool := flag.String("pool", "go-example", "the name by which a run asks for this worker")
 	flag.Parse()
 	if err := serve(*pool); err != nil {
 		log.Fatal(err)
@@ -100,12 +104,12 @@ func (w *worker) answer(ctx context.Context, stop func(), call *pb.RunnerMessage
 func perform(ctx context.Context, call *pb.RunnerMessage, t *attempt) (*pb.Result, error) {
 	switch body := call.Body.(type) {
 	case *pb.RunnerMessage_Describe:
-		return &pb.Result{Value: &pb.Result_Catalog{Catalog: catalog()}}, nil
+		return &pb.Result{Value: &pb.Result_Catalog{Catalog: catalog(*provider)}}, nil
 	case *pb.RunnerMessage_Invoke:
-		// The catalog declares no hook, so only the eval is ever invoked.
-		return &pb.Result{}, acronym(ctx, t, cases[t.start.Case])
+		// The catalog declares no hook, so only an eval is ever invoked.
+		return &pb.Result{}, evals[t.start.Function](ctx, t, cases[t.start.Case])
 	case *pb.RunnerMessage_RunAgent:
-		reply, err := agent(ctx, body.RunAgent.Send.Message)
+		reply, err := agent(ctx, t, body.RunAgent.Send.Message)
 		return &pb.Result{Value: &pb.Result_Reply{Reply: reply}}, err
 	}
 	return nil, fmt.Errorf("this worker does not know the call %T", call.Body)

@@ -12,7 +12,8 @@ from proveout_common.serving.server import serving
 from proveout_protos import model_pb2 as model
 from proveout_protos import runner_pb2 as rpc
 from proveout_protos import worker_pb2 as w
-from proveout_protos.agents_pb2 import AgentSpec
+from proveout_protos.agents_pb2 import AgentSpec, ChatOptions
+from proveout_protos.checks_pb2 import EvidenceQuery, NotCalledTool
 from proveout_protos.runner_pb2_grpc import RunnerStub
 from proveout_protos.worker_pb2_grpc import WorkerStub
 from proveout_runner.service import RunnerService
@@ -34,7 +35,7 @@ async def channel(tmp_path):
         yield channel
 
 
-async def foreign_worker(channel, *, hang_up_on_agent=False):
+async def foreign_worker(channel, *, hang_up_on_agent=False, catalog=CATALOG, checks=()):
     """Its eval sends "hi" and checks that the reply is the same. Its agent repeats the message."""
     stream, evals = WorkerStub(channel).Attach(), {}
 
@@ -47,7 +48,7 @@ async def foreign_worker(channel, *, hang_up_on_agent=False):
             about = {"attempt": order.attempt, "call": order.call}
             match order.WhichOneof("body"):
                 case "describe":
-                    await say(w.WorkerMessage(**about, result=w.Result(catalog=CATALOG)))
+                    await say(w.WorkerMessage(**about, result=w.Result(catalog=catalog)))
                 case "invoke":
                     evals[order.attempt] = about
                     await say(w.WorkerMessage(**about, send=w.Send(message="hi")))
@@ -61,6 +62,7 @@ async def foreign_worker(channel, *, hang_up_on_agent=False):
                     check = model.Check(name="repeats", score=float(order.answer.turn.reply.text == "hi"))
                     await say(
                         w.WorkerMessage(attempt=order.attempt, check=check),
+                        *(w.WorkerMessage(attempt=order.attempt, check=one) for one in checks),
                         w.WorkerMessage(**evals[order.attempt], result=w.Result()),
                     )
 
@@ -101,6 +103,76 @@ async def test_the_attempts_of_a_broken_stream_go_to_the_next_worker(channel):
     result = (await events_of(runner, run))[-1].result
     assert (result.counts.passed, [warning.code for warning in result.warnings]) == (2, ["worker-restarted"])
     worker.cancel()
+
+
+async def test_a_worker_of_protocol_1_is_refused_with_the_upgrade_step(channel):
+    hello = w.WorkerMessage(hello=w.Hello(pool="p", worker="w", protocol=1))
+
+    with pytest.raises(grpc.RpcError) as failure:
+        await WorkerStub(channel).Attach([w.AttachRequest(messages=[hello])]).read()
+
+    fault = Fault.from_rpc(failure.value, "runner")
+    assert (fault.status.name, fault.code) == ("FAILED_PRECONDITION", "worker-protocol")
+    assert "typed fields of AgentSpec and EvidenceQuery" in fault.error.message
+    assert "say protocol 2 in Hello" in fault.error.message
+
+
+def text_fields(fields):
+    """Short strings by their field numbers, as the wire has them."""
+    return b"".join(bytes([number << 3 | 2, len(text)]) + text.encode() for number, text in fields.items())
+
+
+async def events_with(channel, **worker):
+    runner, task = RunnerStub(channel), asyncio.create_task(foreign_worker(channel, **worker))
+    events = await events_of(runner, (await runner.StartRun(rpc.StartRunRequest(pool="p"))).run)
+    task.cancel()
+    return events
+
+
+@pytest.mark.parametrize("optional", [False, True])
+@pytest.mark.parametrize(
+    "query",
+    [
+        EvidenceQuery(),
+        EvidenceQuery.FromString(text_fields({1: "succeeded", 2: "{}"})),
+        EvidenceQuery(not_called_tool=NotCalledTool.FromString(text_fields({15: "more"}))),
+    ],
+    ids=["empty", "protocol 1", "unknown argument"],
+)
+async def test_a_check_that_the_runner_does_not_understand_errors_the_attempt(channel, query, optional):
+    check = model.Check(index=1, name="old", evidence=query, score=1, optional=optional)
+
+    *_, attempt, result = await events_with(channel, checks=[check])
+
+    assert (result.result.counts.errored, attempt.attempt.error.code) == (2, "check-unavailable")
+    assert "Set one field of `check`" in attempt.attempt.error.message
+
+
+@pytest.mark.parametrize(
+    ("agent", "code", "words"),
+    [
+        (AgentSpec(name="nobody"), "unknown-agent", "set one of function, command,"),
+        (
+            AgentSpec.FromString(text_fields({1: "command", 3: '{"argv": ["a"]}'})),
+            "unknown-agent",
+            "set one of",
+        ),
+        (AgentSpec(chat=ChatOptions.FromString(text_fields({15: "more"}))), "unknown-agent", "does not know"),
+        (AgentSpec(command={}), "bad-request", "wrong argv"),
+        (AgentSpec(http={}), "bad-request", "wrong url"),
+        (AgentSpec(chat={"api": "other"}), "bad-request", "wrong api"),
+        (AgentSpec(chat={"parameters_json": "[]"}), "bad-request", "wrong parameters_json"),
+        (AgentSpec(codex={"mcp_servers": [{"name": "a"}]}), "bad-request", "wrong mcp_servers"),
+        (AgentSpec(codex={"mcp_servers": [{"name": "a", "command": "b"}] * 2}), "bad-request", "mcp_servers"),
+    ],
+)
+async def test_an_agent_that_the_runner_does_not_understand_ends_the_run(channel, agent, code, words):
+    catalog = w.Catalog(functions=CATALOG.functions, experiments=[w.ExperimentSpec(id="old", agent=agent)])
+
+    (event,) = await events_with(channel, catalog=catalog)
+
+    assert (event.result.exit_code, event.result.error.code) == (2, code)
+    assert words in event.result.error.message
 
 
 @pytest.mark.parametrize(
