@@ -99,7 +99,7 @@ def test_a_go_worker_checks_a_tool_call_and_a_file_in_a_sandbox(tmp_path):
         assert verdicts == {"png": "passed", "rpc": "passed", "usa": "failed"}, done.stdout + done.stderr
         locator = next(locator for _, locator, key in found if key == "usa")
         show = [sys.executable, "-m", "proveout", "show", locator]
-        checks, diff = json.loads(run(*show, "--json").stdout)["checks"], run(*show, "--diff=acronym.txt")
+        checks, diff = json.loads(run(*show, "--json").stdout)["checks"], run(*show, "--diff")
 
     assert [(check["outcome"], check["expected"]) for check in checks] == [
         ("failed", "exactly 1 call of shell with input 'USA' that is completed"),
