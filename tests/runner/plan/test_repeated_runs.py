@@ -22,7 +22,7 @@ from proveout_runner.store.attempts import Stored
 EVALS, TRIALS = 40, 300
 KEYS = list(map(str, range(EVALS)))
 CATALOG = Catalog(
-    experiments=[ExperimentSpec(id="x")],
+    experiments=[ExperimentSpec(id="x", agent={"function": {}})],
     functions=[EvalFunction(id="e", has_cases=True, case_keys=KEYS, case_digests=KEYS)],
 )
 # An attempt takes up to 20 s, evenly, and passes 4 times in 5 if it is given that long.
