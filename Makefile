@@ -15,7 +15,7 @@ DEMO := examples/humaneval
 # Many tests wait on other processes, so this is more than a small machine's cores.
 TEST_PROCESSES ?= 4
 
-.PHONY: agents demo docs setup protos test test-cluster test-fast test-llama test-lowest test-portable bench soak fuzz lint lock messages release release-protos rust
+.PHONY: agents demo docs setup protos test test-cluster test-fast test-llama test-lowest test-portable test-pythons bench soak fuzz lint lock messages release release-protos rust
 
 demo: setup
 	@echo "HumanEval's 164 tasks, with two scripts for agents: one should pass them all, and one none."
@@ -69,6 +69,24 @@ LOWEST_TESTS := \
 test-lowest: setup | $(UV)
 	UV=$(UV) $(BIN)/python tools/install_lowest.py $(EXTRAS)
 	.cache/lowest/bin/pytest -q -n 3 --dist loadgroup $(addprefix tests/,$(LOWEST_TESTS)) $(PYTEST_ARGS)
+
+# What depends on the interpreter's insides: the worker's patches, its record of reads, and fingerprints.
+PYTHONS ?= 3.11 3.12 3.13 3.14
+PYTHONS_TESTS := \
+	patches \
+	reuse/test_case_fingerprints.py \
+	reuse/test_eval_fingerprints.py \
+	reuse/test_inputs.py \
+	reuse/test_reads.py \
+	running/test_children.py \
+	running/test_supervision.py
+test-pythons: setup | $(UV)
+	@set -e; for version in $(PYTHONS); do \
+		echo "== Python $$version"; \
+		UV=$(UV) tools/install_python $$version; \
+		.cache/pythons/$$version/venv/bin/pytest -q --no-skips -n 3 --dist loadgroup \
+			$(addprefix tests/python/worker/,$(PYTHONS_TESTS)) $(PYTEST_ARGS); \
+	done
 
 test-llama: setup
 	tools/llama/run

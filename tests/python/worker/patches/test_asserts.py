@@ -77,6 +77,14 @@ async def leaves_a_task(value):
     asyncio.create_task(holds_async(value))
     await asyncio.sleep(0.01)
 
+async def with_own_factory(value):
+    loop = asyncio.get_running_loop()
+    plain = lambda loop, coroutine, **options: asyncio.Task(coroutine, loop=loop, **options)
+    loop.set_task_factory(getattr(asyncio, "eager_task_factory", plain))
+    KEPT.append(asyncio.create_task(holds_async(value)))
+    loop.set_task_factory(None)
+    await asyncio.sleep(0.01)
+
 def served(value):
     with socketserver.TCPServer(("127.0.0.1", 0), lambda *_: holds(value)) as server:
         socket.create_connection(server.server_address).close()
@@ -116,7 +124,10 @@ PLACES = {
     "gather_not_awaited": "asyncio.gather(holds_async(VALUE)); await t.send('hi')",
     "server": "served(VALUE)",
     "callback": "asyncio.get_running_loop().call_soon(holds, VALUE); await t.send('hi')",
+    "task_of_own_factory": "await with_own_factory(VALUE)",
 }
+if sys.version_info >= (3, 12):
+    PLACES["task_of_no_factory"] = "asyncio.Task(holds_async(VALUE)); await t.send('hi')"
 
 # Each fails an assert and catches that, or leaves it out on purpose.
 CAUGHT = {
@@ -134,6 +145,13 @@ CAUGHT = {
     "other_error_looked_at": "POOL.submit(lambda: 1 / 0).exception()",
     "the_agents": "await t.send('stumble')",
 }
+if sys.version_info >= (3, 14):
+    CAUGHT["from_an_interpreter"] = (
+        "from concurrent.futures import InterpreterPoolExecutor\n"
+        "with InterpreterPoolExecutor(1) as pool, contextlib.suppress(ValueError):\n"
+        "    assert pool.submit(int, '1').result() == 1\n"
+        "    pool.submit(int, 'x').result()"
+    )
 
 NOT_AWAITED = {
     "dropped": "holds_async(False)",

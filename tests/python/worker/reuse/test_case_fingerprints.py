@@ -5,6 +5,7 @@ import datetime
 import decimal
 import enum
 import fractions
+import hashlib
 import os
 import re
 import subprocess
@@ -128,6 +129,10 @@ def test_digests_are_the_same_in_another_process():
         [sys.executable, "-c", script], env=os.environ | {"PYTHONHASHSEED": "7"}
     )
     assert printed.decode().split() == digests()
+
+
+def test_digests_are_the_same_in_every_version_of_python():
+    assert hashlib.sha256(" ".join(digests()).encode()).hexdigest()[:16] == "6ab09e11b605120e"
 
 
 def test_a_path_in_the_project_moves_with_it():

@@ -183,7 +183,9 @@ def run_temporary():
     assert_named(reasons(machine), names | {"nested": "module under_three", "expanded": "variable MODE"})
 
 
-@pytest.mark.parametrize("start", ["os.system(f'{sys.executable} -m work')", "pool('fork')", "pool('spawn')"])
+@pytest.mark.parametrize(
+    "start", ["os.system(f'{sys.executable} -m work')", "pool('fork')", "pool('spawn')", "pool('forkserver')"]
+)
 def test_what_a_process_uses_counts_when_popen_does_not_start_it(machine, start):
     machine.write(
         "project/work.py", "def read():\n    open('data.txt').close()\nif __name__ == '__main__': read()"

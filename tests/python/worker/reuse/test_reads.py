@@ -114,6 +114,10 @@ def test_what_an_attempt_reads_and_does_not_write_counts(checkout, body, labels)
         ("open(b'caf\\xe9').close()", (os.fsdecode(b"caf\xe9"), "", "more")),
         ("importlib.import_module('plugins.' + 'first')", ("plugins/second.py", ".read()", ".read(1)")),
         ("importlib.import_module(str('plugins.first'))", ("q.txt", "two", "one")),
+        ("import runpy; runpy.run_path('plugins/second.py')", ("q.txt", "two", "one")),
+        ("list(Path('.').glob('absent.txt'))", ("absent.txt", "", "")),
+        ("list(Path('.').glob('*/absent.txt'))", ("data/absent.txt", "", "")),
+        ("list(Path('.').rglob('absent.txt'))", ("data/absent.txt", "", "")),
     ],
 )
 def test_a_later_worker_finds_the_same_digests_until_the_file_changes(checkout, body, edit):

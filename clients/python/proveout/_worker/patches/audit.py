@@ -318,6 +318,9 @@ def listen(listener: Listener | None) -> None:
         _watch_variables()
         for name in ("stat", "lstat", "access"):
             setattr(os, name, _WatchedTest(name))
+        # In Python 3.13, Path.glob tests for a name with the os.lstat that it found when it was imported.
+        if hasattr(globber := getattr(sys.modules.get("glob"), "_StringGlobber", None), "lstat"):
+            setattr(globber, "lstat", os.lstat)  # noqa: B010
 
 
 def _hook(event: str, arguments: tuple[Any, ...]) -> None:

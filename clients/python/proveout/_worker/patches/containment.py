@@ -45,7 +45,7 @@ class SideWork(Protocol):
         """A function has been given to a thread or a thread pool."""
 
     def watch(self, future: "Future[Any]", function: object) -> None:
-        """A function has been given to a process pool."""
+        """A function has been given to a pool of processes or of interpreters."""
 
     def note_process(self, process: object, function: object) -> None:
         """A `multiprocessing.Process` has started."""
@@ -102,7 +102,7 @@ CURRENT_CALL: ContextVar[Call | None] = ContextVar("proveout_call", default=None
 def contain(loop: asyncio.AbstractEventLoop) -> None:
     """Puts the patches in place, for good. A worker calls it once, before it loads the project."""
     sys.stdout, sys.stderr = _printed_to(1), _printed_to(2)
-    loop.set_task_factory(_make_task)
+    _adopt_tasks(loop)
     loop.set_default_executor(ThreadPoolExecutor(_MOST_POOL_THREADS))
     os._exit = _exit
     _follow_into_threads()
@@ -142,11 +142,25 @@ def _printed_to(descriptor: int) -> io.TextIOWrapper:
     return io.TextIOWrapper(_Printed(descriptor), "utf-8", "backslashreplace", write_through=True)
 
 
-def _make_task(loop: asyncio.AbstractEventLoop, coroutine: Any, /, **options: Any) -> "asyncio.Task[Any]":
-    task = asyncio.Task(coroutine, loop=loop, **options)
-    if (call := CURRENT_CALL.get()) is not None:
-        call.adopt(task)
-    return task
+def _adopt_tasks(loop: asyncio.AbstractEventLoop) -> None:
+    """Hears of each task. A factory of the user's, such as the eager one, is called from ours."""
+    set_factory = loop.set_task_factory
+
+    def set_within_ours(factory: Any) -> None:
+        def make_task(loop: asyncio.AbstractEventLoop, coroutine: Any, /, **options: Any) -> Any:
+            task = (
+                factory(loop, coroutine, **options)
+                if factory
+                else asyncio.Task(coroutine, loop=loop, **options)
+            )
+            if (call := CURRENT_CALL.get()) is not None:
+                call.adopt(task)
+            return task
+
+        set_factory(make_task)
+
+    loop.set_task_factory = set_within_ours  # type: ignore[method-assign]
+    set_within_ours(None)
 
 
 def _exit(status: int) -> NoReturn:
@@ -186,6 +200,12 @@ def _follow_into_threads() -> None:
         if (call := CURRENT_CALL.get()) is None:
             return submit(self, function, *arguments, **options)
         run = functools.partial(function, *arguments, **options)
+        if any(kind.__name__ == "InterpreterPoolExecutor" for kind in type(self).__mro__):
+            # A context cannot go to another interpreter, any more than to another process.
+            future = submit(self, function, *arguments, **options)
+            if call.side_work is not None:
+                call.side_work.watch(future, function)
+            return future
         if (work := call.side_work) is None:
             return submit(self, call.new_context().run, run)
         job = work.expect(function, is_held=True)
@@ -278,6 +298,9 @@ def _hear_loops() -> None:
 
     def report_to_call(self: asyncio.BaseEventLoop, context: dict[str, Any]) -> None:
         variables = getattr(context.get("handle"), "_context", None)
+        if variables is None and (of_task := getattr(context.get("future"), "get_context", None)):
+            # From Python 3.12 on, even a task that no factory made says whose it was.
+            variables = of_task()
         if variables is not None:
             call = variables.get(CURRENT_CALL)
         else:

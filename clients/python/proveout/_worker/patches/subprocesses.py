@@ -21,13 +21,7 @@ class ChildLog:
     """The file that Python subprocesses report to, at any depth. Launch "0" is any that is not told apart."""
 
     def __init__(self) -> None:
-        if sys.platform == "linux":
-            self._descriptor = os.memfd_create("proveout-reads")
-            self._path = f"/proc/{os.getpid()}/fd/{self._descriptor}"
-        else:
-            import tempfile
-
-            self._descriptor, self._path = tempfile.mkstemp(prefix="proveout-reads-")
+        self._descriptor, self._path = _shared_file()
         self._offset = 0
         self._launches = itertools.count(1)
         stock = subprocess.Popen.__init__
@@ -68,6 +62,21 @@ class ChildLog:
     def _report_from_fork(self) -> None:
         if audit.current is not None and not isinstance(audit.current, audit.Log):
             audit.listen(audit.Log(f"{self._path}:0"))
+
+
+def _shared_file() -> tuple[int, str]:
+    """A new file, and the path by which other processes open it. On Linux it goes when this process does."""
+    if sys.platform == "linux" and hasattr(os, "memfd_create"):
+        descriptor = os.memfd_create("proveout-reads")
+    else:
+        # conda's Python is built for a C library that has no memfd_create.
+        import tempfile
+
+        descriptor, path = tempfile.mkstemp(prefix="proveout-reads-")
+        if sys.platform != "linux":
+            return descriptor, path
+        os.unlink(path)
+    return descriptor, f"/proc/{os.getpid()}/fd/{descriptor}"
 
 
 @functools.cache

@@ -114,7 +114,7 @@ class Stacks:
                 continue
             elif unit := self._libraries.unit_of(frame):
                 found.holders.add(unit)
-                if code.co_name == "<module>" and frame.f_globals.get("__file__") == file:
+                if _is_being_imported(frame):
                     found.in_library_import = True
                     return found
                 found.is_whole, is_direct, inner = False, True, code
@@ -210,6 +210,16 @@ def asker(frame: FrameType | None) -> FrameType | None:
 def is_incidental(frame: FrameType | None) -> bool:
     """Whether it is proveout that asks, and not the user's code or a library."""
     return (found := asker(frame)) is not None and found.f_code.co_filename.startswith(OURS)
+
+
+def _is_being_imported(frame: FrameType) -> bool:
+    """Whether it runs a module's top level for an import. `runpy.run_path` runs one anew for each caller."""
+    code, names = frame.f_code, frame.f_globals
+    return (
+        code.co_name == "<module>"
+        and names.get("__file__") == code.co_filename
+        and bool(names.get("__spec__"))
+    )
 
 
 def _statement(pieces: list[Piece], for_cases: bool) -> Piece:
