@@ -54,9 +54,9 @@ LOWEST_TESTS := \
 	python/cli/test_run.py \
 	python/formats/cases \
 	python/formats/harbor/test_folders.py \
+	python/project/test_settings.py \
 	python/sdk/test_matchers.py \
 	python/test_otlp_reporter.py \
-	python/worker/loading/test_settings.py \
 	runner/checks/test_patterns.py \
 	runner/evidence/test_cost.py \
 	runner/evidence/traces/test_otlp_over_grpc.py \

@@ -1,5 +1,7 @@
 import pytest
 
+from tests.support.checkouts import Checkout
+
 
 @pytest.fixture
 def echo(project):
@@ -66,3 +68,9 @@ def slow(echo):
         """,
     )
     return echo
+
+
+@pytest.fixture
+def checkout(tmp_path):
+    (tmp_path / "checkout").mkdir()
+    return Checkout(tmp_path / "checkout")
