@@ -73,7 +73,7 @@ def viewed(turns):
 
 
 def in_show(turns):
-    calls = [card for card in cards_of(*viewed(turns)) if card.type == "action.called"]
+    calls = [card for card in cards_of(*viewed(turns)) if card.view.type == "action.called"]
     return {card.name: part.text for card in calls for part in card.parts if part.name == "output"}
 
 

@@ -9,39 +9,19 @@ from collections.abc import Iterable, Mapping
 from proveout._json.values import Line, error_object, finite, json_value, known, source_object
 from proveout_common.matching.findings import threshold_of
 from proveout_common.results.owners import OWNER_NAMES, owner_of
-from proveout_protos.model_pb2 import (
-    VERDICT_ERRORED,
-    VERDICT_FAILED,
-    VERDICT_PASSED,
-    VERDICT_SKIPPED,
-    Attempt,
-    ChangeKind,
-    Check,
-    CheckOutcome,
-    Command,
-    Diagnostic,
-    Diff,
-    Event,
-    Evidence,
-    FileChange,
-    Judgement,
-    Span,
-    Turn,
-    TurnStatus,
-    Usage,
-)
+from proveout_protos import model_pb2 as model
 
 VERDICT_NAMES: Mapping[int, str] = {
-    VERDICT_PASSED: "passed",
-    VERDICT_FAILED: "failed",
-    VERDICT_ERRORED: "errored",
-    VERDICT_SKIPPED: "skipped",
+    model.VERDICT_PASSED: "passed",
+    model.VERDICT_FAILED: "failed",
+    model.VERDICT_ERRORED: "errored",
+    model.VERDICT_SKIPPED: "skipped",
 }
 
 _BUCKETS = ("input", "cache_read", "cache_write", "output", "reasoning")
 
 
-def attempt_line(attempt: Attempt) -> Line:
+def attempt_line(attempt: model.Attempt) -> Line:
     """An attempt without its evidence. A run makes one for every attempt, so this has to be quick."""
     has = attempt.HasField
     usage: Line = dict.fromkeys(_BUCKETS)
@@ -84,7 +64,7 @@ def attempt_line(attempt: Attempt) -> Line:
     }
 
 
-def attempt_detail(attempt: Attempt, evidence: Evidence) -> Line:
+def attempt_detail(attempt: model.Attempt, evidence: model.Evidence) -> Line:
     """An attempt with its evidence, as `show @LOCATOR --json` writes it."""
     detail = attempt_line(attempt)
     if attempt.HasField("error"):
@@ -104,7 +84,7 @@ def attempt_detail(attempt: Attempt, evidence: Evidence) -> Line:
     }
 
 
-def warning_line(warning: Diagnostic) -> Line:
+def warning_line(warning: model.Diagnostic) -> Line:
     return {
         "type": "warning",
         "code": warning.code,
@@ -114,16 +94,16 @@ def warning_line(warning: Diagnostic) -> Line:
     }
 
 
-def outcome_name(check: Check) -> str | None:
-    return _word(CheckOutcome.Name(check.outcome))
+def outcome_name(check: model.Check) -> str | None:
+    return _word(model.CheckOutcome.Name(check.outcome))
 
 
-def status_name(turn: Turn) -> str | None:
-    return _word(TurnStatus.Name(turn.reply.status))
+def status_name(turn: model.Turn) -> str | None:
+    return _word(model.TurnStatus.Name(turn.reply.status))
 
 
-def change_name(file: FileChange) -> str | None:
-    return _word(ChangeKind.Name(file.change))
+def change_name(file: model.FileChange) -> str | None:
+    return _word(model.ChangeKind.Name(file.change))
 
 
 def _word(constant: str) -> str | None:
@@ -131,7 +111,7 @@ def _word(constant: str) -> str | None:
     return None if word == "unspecified" else word
 
 
-def _failed_check(check: Check) -> Line:
+def _failed_check(check: model.Check) -> Line:
     return {
         "name": check.name,
         "groups": list(check.groups),
@@ -142,7 +122,7 @@ def _failed_check(check: Check) -> Line:
     }
 
 
-def _check(check: Check) -> Line:
+def _check(check: model.Check) -> Line:
     query = check.evidence
     return {
         "name": check.name,
@@ -163,7 +143,7 @@ def _check(check: Check) -> Line:
     }
 
 
-def _judge(check: Check, judgement: Judgement) -> Line:
+def _judge(check: model.Check, judgement: model.Judgement) -> Line:
     return {
         "kind": check.judge.kind,
         "criteria": list(check.judge.criteria),
@@ -176,7 +156,7 @@ def _judge(check: Check, judgement: Judgement) -> Line:
     }
 
 
-def _turn(turn: Turn, diff: Diff) -> Line:
+def _turn(turn: model.Turn, diff: model.Diff) -> Line:
     reply = turn.reply
     # A turn that changed very many files has several entries.
     changes = [changes for changes in diff.turns if changes.turn == turn.index]
@@ -203,7 +183,7 @@ def _turn(turn: Turn, diff: Diff) -> Line:
     }
 
 
-def _event(event: Event) -> Line:
+def _event(event: model.Event) -> Line:
     names = ("role", "text", "name", "canonical", "call_id", "status")
     return {
         "type": event.type,
@@ -213,7 +193,7 @@ def _event(event: Event) -> Line:
     }
 
 
-def command_object(command: Command) -> Line:
+def command_object(command: model.Command) -> Line:
     return {
         "argv": list(command.argv),
         "cwd": command.cwd or None,
@@ -231,7 +211,7 @@ def command_object(command: Command) -> Line:
     }
 
 
-def _span(span: Span) -> Line:
+def _span(span: model.Span) -> Line:
     return {
         "name": span.name,
         "kind": span.kind or None,
@@ -248,7 +228,7 @@ def _span(span: Span) -> Line:
     }
 
 
-def _files(files: Iterable[FileChange]) -> list[Line]:
+def _files(files: Iterable[model.FileChange]) -> list[Line]:
     return [
         {
             "path": file.path,
@@ -261,5 +241,5 @@ def _files(files: Iterable[FileChange]) -> list[Line]:
     ]
 
 
-def _usage(usage: Usage) -> Line:
+def _usage(usage: model.Usage) -> Line:
     return {field.name: known(usage, field.name) for field in usage.DESCRIPTOR.fields}

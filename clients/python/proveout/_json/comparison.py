@@ -5,25 +5,16 @@ from collections.abc import Mapping
 from proveout._json.runs import experiment_object
 from proveout._json.values import Line, known
 from proveout_common.results.shifts import hangs_on_the_outage, shift, tries
-from proveout_protos.runner_pb2 import (
-    FINDING_BETTER,
-    FINDING_EQUIVALENT,
-    FINDING_WORSE,
-    CompareResponse,
-    EvalOutcome,
-    PairedEval,
-    SideSummary,
-    Stopping,
-)
+from proveout_protos import runner_pb2 as rpc
 
 _FINDINGS: Mapping[int, str] = {
-    FINDING_BETTER: "better",
-    FINDING_WORSE: "worse",
-    FINDING_EQUIVALENT: "equivalent",
+    rpc.FINDING_BETTER: "better",
+    rpc.FINDING_WORSE: "worse",
+    rpc.FINDING_EQUIVALENT: "equivalent",
 }
 
 
-def comparison_object(comparison: CompareResponse) -> Line:
+def comparison_object(comparison: rpc.CompareResponse) -> Line:
     left_out, pairs = comparison.left_out, comparison.pairs
     reasons = {field.name: list(getattr(left_out, field.name)) for field in left_out.DESCRIPTOR.fields}
     ran = comparison.HasField("stopping")
@@ -54,15 +45,15 @@ def comparison_object(comparison: CompareResponse) -> Line:
     }
 
 
-def is_flaky(pair: PairedEval) -> bool:
+def is_flaky(pair: rpc.PairedEval) -> bool:
     return any(0 < outcome.passed < tries(outcome) for outcome in (pair.a, pair.b))
 
 
-def cost_is_partial(comparison: CompareResponse) -> bool:
+def cost_is_partial(comparison: rpc.CompareResponse) -> bool:
     return comparison.a.summary.cost_is_partial or comparison.b.summary.cost_is_partial
 
 
-def _side(side: SideSummary) -> Line:
+def _side(side: rpc.SideSummary) -> Line:
     return experiment_object(side.summary) | {
         "mean_cost": known(side, "mean_cost"),
         "mean_duration": known(side, "mean_duration"),
@@ -74,12 +65,12 @@ def _side(side: SideSummary) -> Line:
     }
 
 
-def _outage(comparison: CompareResponse) -> Line:
+def _outage(comparison: rpc.CompareResponse) -> Line:
     outage = comparison.outage
     return {"a": outage.a, "b": outage.b, "could_decide": hangs_on_the_outage(comparison)}
 
 
-def _stopping(stopping: Stopping) -> Line:
+def _stopping(stopping: rpc.Stopping) -> Line:
     counts = ("decided", "evals", "taken", "attempts", "reused", "saved")
     return {name: getattr(stopping, name) for name in counts} | {
         "saved_cost": known(stopping, "saved_cost"),
@@ -90,9 +81,9 @@ def _stopping(stopping: Stopping) -> Line:
     }
 
 
-def _pair(pair: PairedEval) -> Line:
+def _pair(pair: rpc.PairedEval) -> Line:
     return {"eval": pair.eval, "a": _outcome(pair.a), "b": _outcome(pair.b)}
 
 
-def _outcome(outcome: EvalOutcome) -> Line:
+def _outcome(outcome: rpc.EvalOutcome) -> Line:
     return {name: getattr(outcome, name) for name in ("passed", "failed", "errored", "locator")}

@@ -5,20 +5,12 @@ from collections.abc import Iterator
 from proveout._json.attempts import attempt_line, warning_line
 from proveout._json.values import Line, error_object, finite, known
 from proveout_common.results.owners import OWNER_NAMES
+from proveout_protos import runner_pb2 as rpc
 from proveout_protos.model_pb2 import (
     Attempt,
     Completion,
     ExperimentSummary,
     RunResult,
-)
-from proveout_protos.runner_pb2 import (
-    AcceptResponse,
-    Change,
-    CheckedEval,
-    Plan,
-    ProbeOutcome,
-    RunEvent,
-    RunRecord,
 )
 
 # The error of a regraded attempt that could not be replayed.
@@ -34,7 +26,7 @@ def has_new_verdict(attempt: Attempt) -> bool:
     return is_regraded and attempt.verdict != attempt.previous_verdict
 
 
-def checked_line(checked: CheckedEval) -> Line:
+def checked_line(checked: rpc.CheckedEval) -> Line:
     return {
         "type": "eval",
         "eval": checked.eval,
@@ -54,8 +46,8 @@ def checked_line(checked: CheckedEval) -> Line:
     }
 
 
-def _outcome_name(outcome: ProbeOutcome.ValueType) -> str:
-    name = ProbeOutcome.Name(outcome) if outcome and outcome in ProbeOutcome.values() else "UNKNOWN"
+def _outcome_name(outcome: rpc.ProbeOutcome.ValueType) -> str:
+    name = rpc.ProbeOutcome.Name(outcome) if outcome and outcome in rpc.ProbeOutcome.values() else "UNKNOWN"
     return name.removeprefix("PROBE_OUTCOME_").lower().replace("_", "-")
 
 
@@ -81,7 +73,7 @@ def result_line(result: RunResult) -> Line:
     }
 
 
-def run_object(record: RunRecord) -> Line:
+def run_object(record: rpc.RunRecord) -> Line:
     return {
         "run": record.id,
         "started_at": record.started_at,
@@ -92,7 +84,7 @@ def run_object(record: RunRecord) -> Line:
     }
 
 
-def acceptance_object(response: AcceptResponse) -> Line:
+def acceptance_object(response: rpc.AcceptResponse) -> Line:
     return {
         "accepted": list(map(_change, response.accepted)),
         "remaining": list(map(_change, response.remaining)),
@@ -100,7 +92,7 @@ def acceptance_object(response: AcceptResponse) -> Line:
     }
 
 
-def _change(change: Change) -> Line:
+def _change(change: rpc.Change) -> Line:
     return {
         "change": change.name,
         "experiments": list(change.experiments),
@@ -148,7 +140,7 @@ class RunLines:
         # None unless it is a regrade.
         self._changed: list[Line] | None = None
 
-    def of(self, event: RunEvent) -> Iterator[Line]:
+    def of(self, event: rpc.RunEvent) -> Iterator[Line]:
         match event.WhichOneof("event"):
             case "attempt":
                 yield (line := attempt_line(event.attempt))
@@ -171,7 +163,7 @@ class RunLines:
                 yield line if self._changed is None else line | {"changed": self._changed}
 
 
-def _plan_lines(plan: Plan) -> Iterator[Line]:
+def _plan_lines(plan: rpc.Plan) -> Iterator[Line]:
     for planned in plan.attempts:
         yield {
             "type": "plan",
@@ -185,7 +177,7 @@ def _plan_lines(plan: Plan) -> Iterator[Line]:
         }
 
 
-def _forecast(plan: Plan) -> Line:
+def _forecast(plan: rpc.Plan) -> Line:
     return {
         "cost": known(plan, "forecast_cost"),
         "duration": known(plan, "forecast_seconds"),

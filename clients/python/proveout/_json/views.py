@@ -6,22 +6,14 @@ from typing import TypeVar
 
 from proveout._json.attempts import command_object
 from proveout._json.values import Line, json_value
-from proveout_protos.model_pb2 import Event, Evidence
-from proveout_protos.views_pb2 import (
-    CARD_KIND_COMMAND,
-    CARD_KIND_EVENT,
-    CARD_KIND_REPLY,
-    CARD_KIND_SENT,
-    Card,
-    MarkedSource,
-    Timeline,
-    TimelineEntry,
-)
+from proveout_common.results.steps import events_of
+from proveout_protos import views_pb2 as views
+from proveout_protos.model_pb2 import Evidence
 
 _Node = TypeVar("_Node")
 
 
-def source_objects(source: MarkedSource) -> list[Line]:
+def source_objects(source: views.MarkedSource) -> list[Line]:
     return [
         {
             "file": file.path,
@@ -42,38 +34,31 @@ def source_objects(source: MarkedSource) -> list[Line]:
     ]
 
 
-def card_object(card: Card, evidence: Evidence) -> Line:
+def card_object(card: views.Card, evidence: Evidence) -> Line:
     line: Line = {"id": card.id, "type": card.type, "turn": card.turn if card.HasField("turn") else None}
-    if card.kind == CARD_KIND_COMMAND:
+    if card.kind == views.CARD_KIND_COMMAND:
         return line | {"status": card.status} | command_object(evidence.commands[card.position])
-    turn = evidence.turns[card.turn]
-    event = turn.reply.events[card.position] if card.kind == CARD_KIND_EVENT else Event()
+    turn, is_sent = evidence.turns[card.turn], card.kind == views.CARD_KIND_SENT
+    event, result = events_of(card, evidence)
     line |= {
         "role": card.role or None,
         "name": event.name or None,
         "call_id": event.call_id or None,
         "status": card.status or None,
-        "text": event.text or None,
+        "text": event.text if event.text or is_sent else None,
         "input": json_value(event.input_json),
         "output": json_value(event.output_json),
-        "data": None,
-        "files": [],
+        "data": None if is_sent or card.kind == views.CARD_KIND_EVENT else json_value(turn.reply.data_json),
+        "files": list(turn.files) if is_sent else [],
     }
-    if card.kind == CARD_KIND_SENT:
-        line |= {"text": turn.message, "files": list(turn.files)}
-    elif card.kind != CARD_KIND_EVENT:
-        line["text"] = turn.reply.text if card.kind == CARD_KIND_REPLY else None
-        line["data"] = json_value(turn.reply.data_json)
-    elif card.HasField("result"):
-        result = evidence.turns[card.result.turn].reply.events[card.result.event]
-        # A result may have both an output and a text.
-        for value in (json_value(result.output_json), result.text or None):
-            if value is not None:
-                line["output" if line["output"] is None else "text"] = value
+    # A result may have both an output and a text.
+    for value in (json_value(result.output_json), result.text or None):
+        if value is not None:
+            line["output" if line["output"] is None else "text"] = value
     return line
 
 
-def phase_objects(timeline: Timeline) -> list[Line]:
+def phase_objects(timeline: views.Timeline) -> list[Line]:
     return nested(timeline.phases, _phase)
 
 
@@ -88,7 +73,7 @@ def patch_fields(patch: bytes | None) -> Line:
 
 
 def nested(
-    entries: Iterable[TimelineEntry], make: Callable[[TimelineEntry, list[_Node]], _Node]
+    entries: Iterable[views.TimelineEntry], make: Callable[[views.TimelineEntry, list[_Node]], _Node]
 ) -> list[_Node]:
     """The roots of a timeline's tree. `make` gets each entry with the list that its children will go into."""
     levels: list[list[_Node]] = [[]]
@@ -98,7 +83,7 @@ def nested(
     return levels[0]
 
 
-def _phase(entry: TimelineEntry, children: list[Line]) -> Line:
+def _phase(entry: views.TimelineEntry, children: list[Line]) -> Line:
     return {
         "name": entry.name,
         "id": entry.id or None,

@@ -10,7 +10,8 @@ from collections import defaultdict, deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from proveout_protos.model_pb2 import TURN_STATUS_WAITING, Event, Turn
+from proveout_protos import views_pb2 as views
+from proveout_protos.model_pb2 import TURN_STATUS_WAITING, Event, Evidence, Turn
 
 _CALL_OF = {"action.result": "action.called", "subagent.completed": "subagent.called"}
 
@@ -63,6 +64,21 @@ def steps_of(turns: Iterable[Turn]) -> list[list[Step]]:
         for step in calls:
             step.is_pending = True
     return joined
+
+
+def events_of(card: views.Card, evidence: Evidence) -> tuple[Event, Event]:
+    """The event that a card of the transcript points at, and its result. Either is empty if there is none.
+
+    What was sent and what was replied come as events that have only a text.
+    """
+    if card.kind == views.CARD_KIND_EVENT:
+        at = card.result
+        result = evidence.turns[at.turn].reply.events[at.event] if card.HasField("result") else Event()
+        return evidence.turns[card.turn].reply.events[card.position], result
+    if card.kind in (views.CARD_KIND_SENT, views.CARD_KIND_REPLY):
+        turn = evidence.turns[card.turn]
+        return Event(text=turn.message if card.kind == views.CARD_KIND_SENT else turn.reply.text), Event()
+    return Event(), Event()
 
 
 class _OpenCalls:

@@ -9,17 +9,8 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
+from proveout_protos import views_pb2 as views
 from proveout_protos.model_pb2 import Diff
-from proveout_protos.views_pb2 import (
-    PATCH_LINE_KIND_ADDED,
-    PATCH_LINE_KIND_HUNK,
-    PATCH_LINE_KIND_NOTE,
-    PATCH_LINE_KIND_REMOVED,
-    PATCH_LINE_KIND_SAME,
-    FilePatch,
-    Patch,
-    ViewRequest,
-)
 
 _Mask = Callable[[bytes], bytes]
 
@@ -33,7 +24,11 @@ _HUNK = re.compile(r"@@ -(\d{1,9})(?:,\d+)? \+(\d{1,9})")
 _ADDED_RUN = re.compile(rb"(?:^\+.*\n?)++", re.MULTILINE)
 _OBJECTS = re.compile(rb"\nindex .*")
 _NEW_OBJECT = re.compile(rb"^(index [0-9a-f]+\.\.)([0-9a-f]+)", re.MULTILINE)
-_KINDS = {"+": PATCH_LINE_KIND_ADDED, "-": PATCH_LINE_KIND_REMOVED, " ": PATCH_LINE_KIND_SAME}
+_KINDS = {
+    "+": views.PATCH_LINE_KIND_ADDED,
+    "-": views.PATCH_LINE_KIND_REMOVED,
+    " ": views.PATCH_LINE_KIND_SAME,
+}
 # The first character of a binary hunk's line says how many bytes the rest encodes.
 _LENGTHS = (" " + string.ascii_uppercase + string.ascii_lowercase).encode()
 
@@ -49,12 +44,12 @@ class _File(NamedTuple):
     has_binary_content: bool
 
 
-def parsed_patch(patch: bytes, diff: Diff, wanted: ViewRequest) -> Patch:
+def parsed_patch(patch: bytes, diff: Diff, wanted: views.ViewRequest) -> views.Patch:
     """The patch as numbered lines, file by file, within the request's limits."""
     positions = {file.raw_path or file.path.encode(): at for at, file in enumerate(diff.files)}
     lines_left = min(wanted.most_lines, _MOST_LINES) if wanted.HasField("most_lines") else _MOST_LINES
     most = wanted.most_lines_of_a_file if wanted.HasField("most_lines_of_a_file") else _MOST_LINES
-    bytes_left, parsed = _MOST_BYTES, Patch()
+    bytes_left, parsed = _MOST_BYTES, views.Patch()
     for file in _files(patch):
         room = min(lines_left, most)
         # One byte past the limit, so that the last piece is either whole or known to be cut.
@@ -124,18 +119,18 @@ def _path(header: bytes) -> bytes:
     return name.removeprefix(b"b/")
 
 
-def _add_lines(file: FilePatch, lines: Iterable[bytes]) -> None:
+def _add_lines(file: views.FilePatch, lines: Iterable[bytes]) -> None:
     old = new = 0
     for text in map(_text, lines):
         if kind := _KINDS.get(text[:1]):
-            is_old, is_new = kind != PATCH_LINE_KIND_ADDED, kind != PATCH_LINE_KIND_REMOVED
+            is_old, is_new = kind != views.PATCH_LINE_KIND_ADDED, kind != views.PATCH_LINE_KIND_REMOVED
             file.lines.add(kind=kind, text=text[1:], old_number=old * is_old, new_number=new * is_new)
             old, new = old + is_old, new + is_new
         elif hunk := _HUNK.match(text):
             old, new = int(hunk[1]), int(hunk[2])
-            file.lines.add(kind=PATCH_LINE_KIND_HUNK, text=text)
+            file.lines.add(kind=views.PATCH_LINE_KIND_HUNK, text=text)
         else:
-            file.lines.add(kind=PATCH_LINE_KIND_NOTE, text=text)
+            file.lines.add(kind=views.PATCH_LINE_KIND_NOTE, text=text)
 
 
 def _text(data: bytes) -> str:

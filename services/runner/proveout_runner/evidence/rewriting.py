@@ -16,7 +16,6 @@ LONGEST_VALUE = 256 * 1024
 _MARKER_ROOM = 128
 _SHORTEST_CUT = 4096
 
-
 # Takes the field's name, and its text. A map's keys come with the name "key".
 Rewrite = Callable[[str, str], str]
 

@@ -5,22 +5,14 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from proveout_common.results.steps import Step, steps_of
+from proveout_protos import views_pb2 as views
 from proveout_protos.model_pb2 import Command, Evidence, Turn
-from proveout_protos.views_pb2 import (
-    CARD_KIND_COMMAND,
-    CARD_KIND_DATA,
-    CARD_KIND_EVENT,
-    CARD_KIND_REPLY,
-    CARD_KIND_SENT,
-    Card,
-    Transcript,
-)
 
 
-def transcript_of(evidence: Evidence) -> Transcript:
+def transcript_of(evidence: Evidence) -> views.Transcript:
     # Each turn's cards, and each command of the eval's, with the time at which it began.
-    timed: list[tuple[float, list[Card]]] = []
-    by_agent: defaultdict[int, list[Card]] = defaultdict(list)
+    timed: list[tuple[float, list[views.Card]]] = []
+    by_agent: defaultdict[int, list[views.Card]] = defaultdict(list)
     for position, turn in enumerate(turns_of_commands(evidence)):
         command = evidence.commands[position]
         card = _command_card(command, position, turn)
@@ -40,7 +32,7 @@ def transcript_of(evidence: Evidence) -> Transcript:
         end = len(cards) - (cards[-1].role == "assistant")
         timed.append((evidence.turns[position].start, [*cards[:end], *by_agent[position], *cards[end:]]))
     timed.sort(key=lambda each: each[0])
-    return Transcript(cards=[card for _, cards in timed for card in cards])
+    return views.Transcript(cards=[card for _, cards in timed for card in cards])
 
 
 def turns_of_commands(evidence: Evidence) -> list[int | None]:
@@ -55,11 +47,11 @@ def command_line(command: Command) -> str:
     return argv[2] if len(argv) == 3 and argv[0].endswith("sh") and argv[1] == "-c" else shlex.join(argv)
 
 
-def _command_card(command: Command, position: int, turn: int | None) -> Card:
+def _command_card(command: Command, position: int, turn: int | None) -> views.Card:
     has_failed = command.timed_out or command.exit_code != 0 or not command.HasField("exit_code")
-    return Card(
+    return views.Card(
         id=f"cmd{position}",
-        kind=CARD_KIND_COMMAND,
+        kind=views.CARD_KIND_COMMAND,
         turn=turn,
         position=position,
         type="command",
@@ -70,14 +62,14 @@ def _command_card(command: Command, position: int, turn: int | None) -> Card:
 
 def _turn_cards(
     turn: Turn, position: int, steps: Sequence[Step], results: Mapping[Step, tuple[int, int]]
-) -> list[Card]:
-    cards = [Card(kind=CARD_KIND_SENT, type="message", role="user")]
+) -> list[views.Card]:
+    cards = [views.Card(kind=views.CARD_KIND_SENT, type="message", role="user")]
     for at, step in enumerate(steps):
         event = step.event
         is_echo = len(cards) == 1 and event.role == "user" and event.text == turn.message
         if step.call or is_echo:
             continue
-        card = Card(kind=CARD_KIND_EVENT, position=at, type=event.type, status=step.status)
+        card = views.Card(kind=views.CARD_KIND_EVENT, position=at, type=event.type, status=step.status)
         if event.type == "message":
             card.role = event.role or "assistant"
         elif step in results:
@@ -87,8 +79,8 @@ def _turn_cards(
         cards.append(card)
     has_new_text = _has_new_text(turn)
     if has_new_text or turn.reply.data_json:
-        kind = CARD_KIND_REPLY if has_new_text else CARD_KIND_DATA
-        cards.append(Card(kind=kind, type="message", role="assistant"))
+        kind = views.CARD_KIND_REPLY if has_new_text else views.CARD_KIND_DATA
+        cards.append(views.Card(kind=kind, type="message", role="assistant"))
     for number, card in enumerate(cards):
         card.id, card.turn = f"t{turn.index}.c{number}", position
     return cards

@@ -7,30 +7,16 @@ from typing import NamedTuple
 from pygments.lexers.python import PythonLexer
 from pygments.token import Comment, Keyword, Name, Number, Operator, String
 
+from proveout_common.results.steps import events_of
 from proveout_common.rpc.faults import Fault
+from proveout_protos import views_pb2 as views
 from proveout_protos.model_pb2 import Attempt, Diff, Event, Evidence, FileChange
-from proveout_protos.views_pb2 import (
-    CARD_KIND_COMMAND,
-    CARD_KIND_EVENT,
-    CARD_KIND_REPLY,
-    CARD_KIND_SENT,
-    PATCH_LINE_KIND_NOTE,
-    Card,
-    FilePatch,
-    Mark,
-    MarkedFile,
-    Patch,
-    PatchLine,
-    TimelineEntry,
-    Transcript,
-    ViewRequest,
-)
 from proveout_runner.evidence.views import views_of
 from proveout_runner.store.blobs import Blobs
 from proveout_runner.viewer.charts import Axis, linear_axis
 
 # A page stays quick to open. The whole patch is a link away.
-_VIEWS = ViewRequest(
+_VIEWS = views.ViewRequest(
     transcript=True, source=True, timeline=True, patch=True, most_lines_of_a_file=1500, most_lines=6000
 )
 _MOST_FILES = 300
@@ -53,7 +39,7 @@ _LONGEST_COLOURED_TEXT = 200_000
 class Piece(NamedTuple):
     """A card of a turn, with the event that it shows and that event's result, which may be empty."""
 
-    card: Card
+    card: views.Card
     event: Event
     result: Event
 
@@ -62,16 +48,16 @@ class SourceLine(NamedTuple):
     number: int
     # (style, text)
     pieces: list[tuple[str, str]]
-    mark: Mark | None
+    mark: views.Mark | None
 
 
 class ChangedFile(NamedTuple):
     change: FileChange
-    patch: FilePatch
+    patch: views.FilePatch
 
 
 class Waterfall(NamedTuple):
-    entries: list[TimelineEntry]
+    entries: list[views.TimelineEntry]
     axis: Axis
 
 
@@ -86,43 +72,33 @@ def attempt_values(blobs: Blobs, attempt: Attempt, evidence: Evidence) -> dict[s
             problems.append(fault.error)
             return b""
 
-    views = views_of(attempt, evidence, _VIEWS, read)
-    commands = [card for card in views.transcript.cards if card.kind == CARD_KIND_COMMAND]
+    found = views_of(attempt, evidence, _VIEWS, read)
+    commands = [card for card in found.transcript.cards if card.kind == views.CARD_KIND_COMMAND]
     return {
         "attempt": attempt,
         "evidence": evidence,
-        "turns": pieces_by_turn(views.transcript, evidence),
+        "turns": pieces_by_turn(found.transcript, evidence),
         "commands": sorted(commands, key=lambda card: card.position),
-        "sources": {file.path: list(_source_lines(file)) for file in views.source.files if file.text},
-        "files": _changed_files(views.patch, evidence.diff),
-        "has_patch": bool(views.patch.files),
+        "sources": {file.path: list(_source_lines(file)) for file in found.source.files if file.text},
+        "files": _changed_files(found.patch, evidence.diff),
+        "has_patch": bool(found.patch.files),
         # Commands have a section of their own.
-        "phases": _waterfall(entry for entry in views.timeline.phases if not entry.HasField("command")),
-        "spans": _waterfall(views.timeline.spans),
+        "phases": _waterfall(entry for entry in found.timeline.phases if not entry.HasField("command")),
+        "spans": _waterfall(found.timeline.spans),
         "problems": problems,
     }
 
 
-def pieces_by_turn(transcript: Transcript, evidence: Evidence) -> list[list[Piece]]:
-    """Each turn's messages, calls and other events. What was sent and replied comes as message events."""
+def pieces_by_turn(transcript: views.Transcript, evidence: Evidence) -> list[list[Piece]]:
+    """Each turn's messages, calls and other events. Its data and its commands are shown elsewhere."""
     turns: list[list[Piece]] = [[] for _ in evidence.turns]
     for card in transcript.cards:
-        if card.kind not in (CARD_KIND_SENT, CARD_KIND_EVENT, CARD_KIND_REPLY):
-            continue
-        turn, result = evidence.turns[card.turn], Event()
-        if card.kind == CARD_KIND_EVENT:
-            event = turn.reply.events[card.position]
-        else:
-            event = Event(
-                type=card.type, text=turn.message if card.kind == CARD_KIND_SENT else turn.reply.text
-            )
-        if card.HasField("result"):
-            result = evidence.turns[card.result.turn].reply.events[card.result.event]
-        turns[card.turn].append(Piece(card, event, result))
+        if card.kind not in (views.CARD_KIND_COMMAND, views.CARD_KIND_DATA):
+            turns[card.turn].append(Piece(card, *events_of(card, evidence)))
     return turns
 
 
-def _source_lines(file: MarkedFile) -> Iterator[SourceLine]:
+def _source_lines(file: views.MarkedFile) -> Iterator[SourceLine]:
     """The lines to show. Where their numbers jump, lines were left out."""
     lines, marks = _coloured(file.text), {mark.line: mark for mark in file.marks}
     near = {number + step for number in marks for step in range(-_CONTEXT, _CONTEXT + 1)}
@@ -147,15 +123,17 @@ def _coloured(text: str) -> list[list[tuple[str, str]]]:
     return lines[:-1]
 
 
-def _changed_files(patch: Patch, diff: Diff) -> list[ChangedFile]:
+def _changed_files(patch: views.Patch, diff: Diff) -> list[ChangedFile]:
     """The first changed files, each with its part of the patch. One that became a symlink has two, joined."""
-    files = [ChangedFile(change, FilePatch()) for change in diff.files[:_MOST_FILES]]
+    files = [ChangedFile(change, views.FilePatch()) for change in diff.files[:_MOST_FILES]]
     for part in patch.files:
         if part.HasField("change") and part.change < len(files):
             whole = files[part.change].patch
             if whole.lines:
                 notes = part.header.split("\n")[1:]
-                whole.lines.extend(PatchLine(kind=PATCH_LINE_KIND_NOTE, text=note) for note in notes)
+                whole.lines.extend(
+                    views.PatchLine(kind=views.PATCH_LINE_KIND_NOTE, text=note) for note in notes
+                )
             whole.lines.extend(part.lines)
             whole.is_binary |= part.is_binary
             whole.added += part.added
@@ -164,7 +142,7 @@ def _changed_files(patch: Patch, diff: Diff) -> list[ChangedFile]:
     return files
 
 
-def _waterfall(entries: Iterable[TimelineEntry]) -> Waterfall:
+def _waterfall(entries: Iterable[views.TimelineEntry]) -> Waterfall:
     shown = list(entries)
     # Durations are written in whole milliseconds at the least.
     return Waterfall(shown, linear_axis(max([0.005, *(entry.start + entry.duration for entry in shown)])))

@@ -49,8 +49,7 @@ async def gather(store: Store, address: Address, *, served: bool) -> Page:
     """Reads the values of the page at an address. `served` is false for a folder of pages."""
     if address.kind not in _PAGES:
         raise not_found("page-not-found", _("There is no such page."))
-    values = await _PAGES[address.kind](store, address, served)
-    return Page(address.kind, values)
+    return Page(address.kind, await _PAGES[address.kind](store, address, served))
 
 
 async def read_patch(store: Store, address: Address) -> bytes:

@@ -16,7 +16,6 @@ from proveout_runner.store.standings import CELL_COLUMNS, PRICED, REFUSED, UNKNO
 
 _MOST_EVALS_CHECKED = 500
 
-
 _RATE = "1.0 * passed / nullif(passed + failed + errored, 0)"
 # Which evals to show, as a condition on their cells. For pages in a folder, viewer.js has the same rules.
 _SHOWN = {

@@ -4,24 +4,27 @@ import asyncio
 import contextlib
 import re
 from collections.abc import AsyncIterator
+from dataclasses import dataclass
 from http import HTTPStatus
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import grpc
 
 from proveout_common.rpc.faults import Fault, as_fault
-from proveout_common.rpc.peer import Peer
 from proveout_common.rpc.places import StorePlace
 from proveout_common.text.i18n import N_, speaking
 from proveout_protos import viewer_pb2 as rpc
-from proveout_protos.viewer_pb2_grpc import ViewerStub
 from proveout_runner.store.store import Store
 from proveout_runner.viewer.addresses import Address
 from proveout_runner.viewer.pages import Page, gather, read_patch
 from proveout_runner.viewer.queries import read_pulse
 from proveout_runner.viewer.rendering import ASSETS, LANGUAGES, Frame, read_asset, render
 from proveout_runner.viewer.server import Response
-from proveout_runner.viewer.site import Folder
+from proveout_runner.viewer.site import Folder, Site
+
+if TYPE_CHECKING:
+    from proveout_protos.viewer_pb2_grpc import ViewerAsyncStub
 
 _CHOSEN_LANGUAGE = re.compile(rf"(?:^|; )proveout-language=({'|'.join(LANGUAGES)})(?:;|$)")
 _STATUSES = {
@@ -29,18 +32,17 @@ _STATUSES = {
     grpc.StatusCode.INVALID_ARGUMENT: HTTPStatus.BAD_REQUEST,
 }
 
-
 # The runner chooses the names, and none of them may lead out of the folder or be hidden.
 _FILE_NAME = re.compile(r"(?:[a-z]+/)?[^/\\\0.][^/\\\0]*\.(?:html|svg|css|js|patch)")
 
 
+@dataclass
 class StorePages:
     """Answers from a store. Each request reads it afresh: there is no cache to go stale."""
 
-    def __init__(self, results: StorePlace, title: str, language: str) -> None:
-        self._results = results
-        self._title = title
-        self._language = language
+    results: StorePlace
+    title: str
+    language: str
 
     async def check_store(self) -> None:
         async with self._store() as store:
@@ -51,10 +53,10 @@ class StorePages:
         if address.kind in ASSETS:
             return Response(read_asset(address.kind), ASSETS[address.kind])
         chosen = _CHOSEN_LANGUAGE.search(cookies)
-        language = chosen[1] if chosen else self._language
+        language = chosen[1] if chosen else self.language
         # Links are relative, so that they keep the folder that the pages are served under.
         root = "../" * address.kind.count("/") or "./"
-        frame = Frame(address, self._title, language, lambda to: root + to.url.removeprefix("/"), root)
+        frame = Frame(address, self.title, language, lambda to: root + to.url.removeprefix("/"), root)
         try:
             with speaking(frame.language):
                 return await self._from_store(frame)
@@ -74,13 +76,20 @@ class StorePages:
             page = await gather(store, frame.address, served=True)
         return await _html(page, frame._replace(pulse=pulse), HTTPStatus.OK)
 
+    async def write(self, path: Path) -> rpc.WritePagesResponse:
+        async with self._store() as store:
+            await store.query(read_pulse)
+            with speaking(self.language):
+                return await Site(store, Folder(path), self.title, self.language).write()
+
     @contextlib.asynccontextmanager
     async def _store(self) -> AsyncIterator[Store]:
         """Opens the store for one request: a slow page holds up no other, and the store may be replaced."""
-        async with contextlib.AsyncExitStack() as exits:
-            store = Store(self._results)
-            exits.push_async_callback(store.close)
+        store = Store(self.results)
+        try:
             yield store
+        finally:
+            await store.close()
 
 
 async def _html(page: Page, frame: Frame, status: HTTPStatus) -> Response:
@@ -88,17 +97,13 @@ async def _html(page: Page, frame: Frame, status: HTTPStatus) -> Response:
     return Response(body, "text/html; charset=utf-8", status)
 
 
+@dataclass
 class RemotePages:
     """Gets the pages from a runner that is elsewhere. The port and the folder are still here."""
 
-    def __init__(self, runner: Peer, title: str, language: str) -> None:
-        self._channel = runner.aio_channel(runner.addresses[0])
-        self._viewer = ViewerStub(self._channel)
-        self._title = title
-        self._language = language
-
-    async def aclose(self) -> None:
-        await self._channel.close()
+    viewer: "ViewerAsyncStub"
+    title: str
+    language: str
 
     async def check_store(self) -> None:
         await self._get("/", "")
@@ -112,8 +117,8 @@ class RemotePages:
     async def write(self, path: Path) -> rpc.WritePagesResponse:
         folder, attempts = Folder(path), 0
         try:
-            async for page in self._viewer.ReadPages(
-                rpc.ReadPagesRequest(language=self._language, title=self._title)
+            async for page in self.viewer.ReadPages(
+                rpc.ReadPagesRequest(language=self.language, title=self.title)
             ):
                 attempts = page.attempts
                 if not _FILE_NAME.fullmatch(page.name):
@@ -127,9 +132,9 @@ class RemotePages:
     async def _get(self, target: str, cookies: str) -> Response:
         # Every site on this host's loopback shares its cookies, and the runner is to see only ours.
         own = "; ".join(one for one in cookies.split("; ") if one.startswith("proveout-"))
-        request = rpc.GetPageRequest(target=target, cookies=own, language=self._language, title=self._title)
+        request = rpc.GetPageRequest(target=target, cookies=own, language=self.language, title=self.title)
         try:
-            page = await self._viewer.GetPage(request)
+            page = await self.viewer.GetPage(request)
         except grpc.RpcError as failure:
             raise Fault.from_rpc(failure, "runner") from None
         return Response(page.content, page.content_type, HTTPStatus(page.status))

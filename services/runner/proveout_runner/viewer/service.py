@@ -48,9 +48,9 @@ class ViewerService(viewer_pb2_grpc.ViewerServicer):
         self._refuse_other_hosts()
         if request.port > _HIGHEST_PORT:
             raise bad_option(f"port must be from 0 to {_HIGHEST_PORT}.")
-        async with self._routes(request.title, request.language) as routes:
-            await routes.check_store()
-            async with listening(request.port if request.HasField("port") else None, routes.answer) as url:
+        async with self._pages(request.title, request.language) as pages:
+            await pages.check_store()
+            async with listening(request.port if request.HasField("port") else None, pages.answer) as url:
                 yield rpc.ServePagesResponse(url=url)
                 await self._closing.wait()
 
@@ -60,12 +60,13 @@ class ViewerService(viewer_pb2_grpc.ViewerServicer):
         folder = Path(os.fsdecode(request.folder))
         if not folder.is_absolute() or b"\0" in request.folder:
             raise bad_option("folder must be an absolute path.")
-        return await self._write(folder, request.title, _language(request.language))
+        async with self._pages(request.title, request.language) as pages:
+            return await pages.write(folder)
 
     @sends_faults
     async def GetPage(self, request: rpc.GetPageRequest, context: object) -> rpc.GetPageResponse:
-        async with self._routes(request.title, request.language) as routes:
-            page = await routes.answer(request.target, request.cookies)
+        async with self._pages(request.title, request.language) as pages:
+            page = await pages.answer(request.target, request.cookies)
         return rpc.GetPageResponse(status=page.status, content_type=page.content_type, content=page.body)
 
     @sends_faults
@@ -73,39 +74,28 @@ class ViewerService(viewer_pb2_grpc.ViewerServicer):
         self, request: rpc.ReadPagesRequest, context: object
     ) -> AsyncIterator[rpc.ReadPagesResponse]:
         with tempfile.TemporaryDirectory(prefix="proveout-pages-", ignore_cleanup_errors=True) as folder:
-            written = await self._write(Path(folder), request.title, _language(request.language))
+            async with self._pages(request.title, request.language) as pages:
+                written = await pages.write(Path(folder))
             for path in filter(Path.is_file, Path(folder).rglob("*")):
                 # The first line marks the file as ours, and whoever writes it adds that again.
                 content = (await asyncio.to_thread(path.read_bytes)).partition(b"\n")[2]
                 name = path.relative_to(folder).as_posix()
                 yield rpc.ReadPagesResponse(name=name, content=content, attempts=written.attempts)
 
-    def _routes(
-        self, title: str, language: str
-    ) -> "contextlib.AbstractAsyncContextManager[StorePages | RemotePages]":
+    @contextlib.asynccontextmanager
+    async def _pages(self, title: str, language: str) -> "AsyncIterator[StorePages | RemotePages]":
         from proveout_runner.viewer.routes import RemotePages, StorePages
 
+        if language and language not in LANGUAGES:
+            raise bad_option(f"language must be one of {', '.join(LANGUAGES)}.")
         if isinstance(self._results, Peer):
-            return contextlib.aclosing(RemotePages(self._results, title, _language(language)))
-        return contextlib.nullcontext(StorePages(self._results, title, _language(language)))
-
-    async def _write(self, folder: Path, title: str, language: str) -> rpc.WritePagesResponse:
-        from proveout_runner.viewer.routes import RemotePages
-        from proveout_runner.viewer.site import write_site
-
-        if not isinstance(self._results, Peer):
-            return await write_site(self._results, folder, title, language)
-        async with contextlib.aclosing(RemotePages(self._results, title, language)) as pages:
-            return await pages.write(folder)
+            async with self._results.aio_channel(self._results.addresses[0]) as channel:
+                yield RemotePages(viewer_pb2_grpc.ViewerStub(channel), title, language or ENGLISH)
+        else:
+            yield StorePages(self._results, title, language or ENGLISH)
 
     def _refuse_other_hosts(self) -> None:
         if self._for_other_hosts:
             raise not_allowed(
                 N_("A served runner opens no port and writes no folder. Use GetPage or ReadPages.")
             )
-
-
-def _language(name: str) -> str:
-    if name and name not in LANGUAGES:
-        raise bad_option(f"language must be one of {', '.join(LANGUAGES)}.")
-    return name or ENGLISH

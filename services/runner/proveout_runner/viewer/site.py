@@ -12,17 +12,14 @@ from pathlib import Path
 import grpc
 
 from proveout_common.rpc.faults import Fault
-from proveout_common.rpc.places import StorePlace
-from proveout_common.text.i18n import _, speaking
+from proveout_common.text.i18n import _
 from proveout_protos.viewer_pb2 import WritePagesResponse
 from proveout_runner.store.store import Store
 from proveout_runner.viewer.addresses import Address
 from proveout_runner.viewer.pages import Page, gather, read_patch
-from proveout_runner.viewer.queries import read_pulse
 from proveout_runner.viewer.rendering import ASSETS, Frame, read_asset, render
 
 _ENTRANCES = (Address("overview"), Address("compare"), Address("history"))
-
 
 _SUBFOLDERS = ("assets", "attempts", "compare", "evals", "history", "runs")
 # `git apply` skips whatever comes before a patch's first header.
@@ -33,17 +30,6 @@ _COMMENTS = {
     ".js": "/* {} */",
     ".patch": "# {}",
 }
-
-
-async def write_site(results: StorePlace, path: Path, title: str, language: str) -> WritePagesResponse:
-    """Writes the first page to a folder, and every page that can be reached from it."""
-    store = Store(results)
-    try:
-        await store.query(read_pulse)
-        with speaking(language):
-            return await _Site(store, Folder(path), title, language).write()
-    finally:
-        await store.close()
 
 
 class Folder:
@@ -117,7 +103,9 @@ class Folder:
             raise Fault("folder-unwritable", message) from error
 
 
-class _Site:
+class Site:
+    """Writes the first page to a folder, and every page that can be reached from it."""
+
     def __init__(self, store: Store, folder: Folder, title: str, language: str) -> None:
         self._store = store
         self._folder = folder

@@ -30,7 +30,9 @@ def cards(*replies):
         evidence.turns.add(index=index, message="go", reply=reply, start=index)
     found = cards_of(transcript_of(evidence), evidence)
     return [
-        (card.id, card.name, *(part.text for part in card.parts)) for card in found if card.role != "user"
+        (card.view.id, card.name, *(part.text for part in card.parts))
+        for card in found
+        if card.view.role != "user"
     ]
 
 

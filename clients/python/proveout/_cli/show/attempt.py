@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 
 from proveout._cli.output.cells import flow, pad
 from proveout._cli.output.wording import check_name, part_words, place, verdict_word, warning_text
-from proveout._cli.show.cards import Card
 from proveout._cli.show.page import Page, moment, tally, turn_name, verdict_of, word
 from proveout._cli.show.results import Subject
 from proveout._json.attempts import change_name, outcome_name, status_name
@@ -27,6 +26,7 @@ from proveout_protos.model_pb2 import (
     Evidence,
     Turn,
 )
+from proveout_protos.views_pb2 import Card
 
 _LOG_LINES = 6
 _PROGRESS_LINES = 5
@@ -39,7 +39,6 @@ _BUCKETS = {
     "output": N_("{count} output"),
     "reasoning": N_("{count} reasoning"),
 }
-
 
 _CHECKS = 12
 _EXPLAINED_CHECKS = 4
@@ -274,7 +273,8 @@ def _add_commands(page: Page, commands: Sequence[Command], cards: Mapping[int, C
         command, card = commands[position], cards[position]
         mark = page.mark("failed" if position in failed else "passed")
         page.sided(
-            f"  {mark} {page.short(card.view.command_line, page.width)}", [*command_notes(command), card.id]
+            f"  {mark} {page.short(card.command_line, page.width)}",
+            [*command_notes(command), card.id],
         )
         if position in failed:
             page.field(_("stdout"), command.stdout, most=2, tail=True)

@@ -1,27 +1,19 @@
 """The transcript's cards as texts, and the piece of each text that a page previews."""
 
 import json
-from dataclasses import dataclass
-from functools import cached_property
+from typing import NamedTuple
 
 from proveout._cli.show.request import Grep
-from proveout_protos import views_pb2
-from proveout_protos.model_pb2 import Command, Event, Evidence, Turn
-from proveout_protos.views_pb2 import (
-    CARD_KIND_COMMAND,
-    CARD_KIND_EVENT,
-    CARD_KIND_REPLY,
-    CARD_KIND_SENT,
-    Transcript,
-)
+from proveout_common.results.steps import events_of
+from proveout_protos import views_pb2 as views
+from proveout_protos.model_pb2 import Command, Evidence, Turn
 
 LINES = 3
 _BYTES = 1024
 _BEFORE_A_MATCH = 30
 
 
-@dataclass(frozen=True)
-class Part:
+class Part(NamedTuple):
     """One text of a card, such as a call's input."""
 
     name: str
@@ -44,83 +36,45 @@ class Part:
             return self.stored
 
 
-@dataclass(frozen=True)
-class Card:
+class Card(NamedTuple):
     """A card of the transcript, with the evidence that it points at."""
 
-    view: views_pb2.Card
-    evidence: Evidence
-
-    @property
-    def id(self) -> str:
-        return self.view.id
-
-    @property
-    def type(self) -> str:
-        return self.view.type
-
-    @property
-    def role(self) -> str:
-        return self.view.role
-
-    @property
-    def status(self) -> str:
-        return self.view.status
-
-    @property
-    def turn(self) -> Turn | None:
-        return self.evidence.turns[self.view.turn] if self.view.HasField("turn") else None
-
-    @property
-    def command(self) -> Command | None:
-        return self.evidence.commands[self.view.position] if self.view.kind == CARD_KIND_COMMAND else None
-
-    @property
-    def name(self) -> str:
-        """The tool's, skill's or subagent's."""
-        return (
-            self._event(self.view.turn, self.view.position).name if self.view.kind == CARD_KIND_EVENT else ""
-        )
-
-    @cached_property
-    def parts(self) -> list[Part]:
-        view = self.view
-        if (command := self.command) is not None:
-            return _present(
-                Part("argv", view.command_line),
-                Part("stdout", command.stdout),
-                Part("stderr", command.stderr),
-            )
-        turn = self.evidence.turns[view.turn]
-        if view.kind == CARD_KIND_SENT:
-            return [Part("text", turn.message), *_present(Part("files", "\n".join(turn.files)))]
-        if view.kind != CARD_KIND_EVENT:
-            text = turn.reply.text if view.kind == CARD_KIND_REPLY else ""
-            return _present(Part("text", text), Part("data", turn.reply.data_json, is_json=True))
-        event = turn.reply.events[view.position]
-        result = self._event(view.result.turn, view.result.event) if view.HasField("result") else Event()
-        return _present(
-            Part("text", event.text),
-            Part("input", event.input_json, is_json=True),
-            Part("output", event.output_json, is_json=True),
-            Part("output", result.output_json, is_json=True),
-            Part("output", result.text),
-        )
-
-    def is_named_by(self, wanted: str) -> bool:
-        """Whether `--expand` with this word takes it."""
-        return wanted in ("all", self.id, self.turn and f"t{self.turn.index}")
-
-    def _event(self, turn: int, position: int) -> Event:
-        return self.evidence.turns[turn].reply.events[position]
+    view: views.Card
+    turn: Turn | None
+    command: Command | None
+    # The tool's, skill's or subagent's.
+    name: str
+    parts: list[Part]
 
 
-def cards_of(transcript: Transcript, evidence: Evidence) -> list[Card]:
-    return [Card(view, evidence) for view in transcript.cards]
+def cards_of(transcript: views.Transcript, evidence: Evidence) -> list[Card]:
+    turns = list(evidence.turns)
+    return [
+        _card(view, turns[view.turn] if view.HasField("turn") else None, evidence)
+        for view in transcript.cards
+    ]
 
 
-def _present(*parts: Part) -> list[Part]:
-    return [part for part in parts if part.stored]
+def _card(view: views.Card, turn: Turn | None, evidence: Evidence) -> Card:
+    if turn is None or view.kind == views.CARD_KIND_COMMAND:
+        command = evidence.commands[view.position]
+        texts = {"argv": view.command_line, "stdout": command.stdout, "stderr": command.stderr}
+        return Card(view, turn, command, "", [Part(name, text) for name, text in texts.items() if text])
+    if view.kind == views.CARD_KIND_SENT:
+        files = [Part("files", "\n".join(turn.files))] if turn.files else []
+        return Card(view, turn, None, "", [Part("text", turn.message), *files])
+    event, result = events_of(view, evidence)
+    parts = [
+        ("text", event.text, False),
+        ("input", event.input_json, True),
+        ("output", event.output_json, True),
+        ("output", result.output_json, True),
+        ("output", result.text, False),
+        ("data", "" if view.kind == views.CARD_KIND_EVENT else turn.reply.data_json, True),
+    ]
+    return Card(
+        view, turn, None, event.name, [Part(name, text, is_json) for name, text, is_json in parts if text]
+    )
 
 
 def _has_lines(value: object) -> bool:
@@ -131,8 +85,7 @@ def _written(value: object) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
-@dataclass(frozen=True)
-class Preview:
+class Preview(NamedTuple):
     """The piece of a text that a card shows: 3 lines and 1 KiB at most."""
 
     lines: list[str]

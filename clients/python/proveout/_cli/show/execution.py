@@ -66,31 +66,28 @@ def add_execution(page: Page, subject: Subject) -> None:
 
 
 def _add_cards(page: Page, cards: Sequence[Card], subject: Subject) -> None:
-    id_width = max((len(card.id) for card in subject.cards), default=0)
+    id_width = max((len(card.view.id) for card in subject.cards), default=0)
     has_sessions = any(turn.session for turn in subject.evidence.turns)
     for position, card in enumerate(cards):
-        if not position or _turn_number(card) != _turn_number(cards[position - 1]):
+        if not position or card.turn is not cards[position - 1].turn:
             page.gap()
             if card.turn is not None:
                 add_turn_heading(page, card.turn, has_sessions, indent="")
         _add_card(page, card, id_width, subject)
 
 
-def _turn_number(card: Card) -> int | None:
-    return card.view.turn if card.view.HasField("turn") else None
-
-
 def _add_card(page: Page, card: Card, id_width: int, subject: Subject) -> None:
-    label, role = _KINDS.get(card.role or card.type, ("", "dim"))
-    label = page.style.paint(role, pad(_(label) if label else page.short(card.type, _LABEL), _LABEL))
-    start, margin = f"{page.dim(pad(card.id, id_width))}  {label} ", id_width + _LABEL + 3
-    title, parts, notes = _title(page, card, subject.request.grep), card.parts, []
+    view, grep = card.view, subject.request.grep
+    label, role = _KINDS.get(view.role or view.type, ("", "dim"))
+    label = page.style.paint(role, pad(_(label) if label else page.short(view.type, _LABEL), _LABEL))
+    start, margin = f"{page.dim(pad(view.id, id_width))}  {label} ", id_width + _LABEL + 3
+    title, parts, notes = _title(page, card, grep), card.parts, []
     if card.command:
         # The heading of its turn says whose command it is.
         notes = command_notes(card.command)[: -1 if card.turn else None]
         argv = parts[0].stored if parts and parts[0].name == "argv" else "\n"
         if argv.isprintable() and margin + cells(f"x {argv}  {'  '.join(notes)}") <= min(page.width, 100):
-            title = f"{page.mark(_OUTCOMES[card.status])} {_highlighted(page, argv, subject.request.grep)}"
+            title = f"{page.mark(_OUTCOMES[view.status])} {_highlighted(page, argv, grep)}"
             parts = parts[1:]
     if title or not parts:
         page.sided(start + title, notes)
@@ -108,20 +105,20 @@ def _add_card(page: Page, card: Card, id_width: int, subject: Subject) -> None:
     if hidden:
         size = f"{hidden / 1024:,.1f} KiB" if hidden >= 1024 else f"{hidden} B"
         page.left_out(
-            _("{size} in all").format(size=size), subject.command("--execution", "--expand", card.id), margin
+            _("{size} in all").format(size=size), subject.command("--execution", "--expand", view.id), margin
         )
 
 
 def _title(page: Page, card: Card, grep: Grep | None) -> str:
-    name = _highlighted(page, one_line(card.name, 200), grep)
+    name, status = _highlighted(page, one_line(card.name, 200), grep), card.view.status
     if card.command:
-        return f"{page.mark(_OUTCOMES[card.status])} {word(card.status)}"
-    if not card.type.startswith(("action.", "subagent.")):
+        return f"{page.mark(_OUTCOMES[status])} {word(status)}"
+    if not card.view.type.startswith(("action.", "subagent.")):
         return name
-    if card.status == "unknown" or not (card.status or card.view.lacks_result):
+    if status == "unknown" or not (status or card.view.lacks_result):
         return f"{page.mark('unavailable')} {name}"
-    ending = "" if card.status == "completed" else word(card.status) if card.status else _("no result")
-    return f"{page.mark(_OUTCOMES.get(card.status))} {name}  {page.dim(ending)}"
+    ending = "" if status == "completed" else word(status) if status else _("no result")
+    return f"{page.mark(_OUTCOMES.get(status))} {name}  {page.dim(ending)}"
 
 
 def _rows(page: Page, card: Card, part: Part, margin: int, subject: Subject) -> tuple[list[str], bool]:
@@ -135,13 +132,13 @@ def _rows(page: Page, card: Card, part: Part, margin: int, subject: Subject) -> 
         )
         return [row for line in lines for row in page.rows(line, margin)], False
     # A command that fails says why at its end.
-    tail = card.status == "failed" and part.name in ("stdout", "stderr")
+    tail = card.view.status == "failed" and part.name in ("stdout", "stderr")
     shown, dots = preview(text, grep=grep, tail=tail), page.style.ellipsis
     lines = [f"{dots} {shown.lines[0]}", *shown.lines[1:]] if shown.starts_late else shown.lines
     rows = [row for line in lines for row in page.rows(line, margin)]
     is_cut = shown.is_cut
     # JSON is all on one line, which would fill a screen once wrapped.
-    if (part.is_json or card.type == "context.injected") and len(rows) > LINES:
+    if (part.is_json or card.view.type == "context.injected") and len(rows) > LINES:
         room = page.width - margin - cells(dots)
         rows, is_cut = [*rows[: LINES - 1], clip(rows[LINES - 1], room, "") + dots], True
     return [_highlighted(page, row, grep) for row in rows], is_cut

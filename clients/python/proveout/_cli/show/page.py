@@ -22,7 +22,6 @@ _LABEL = 9
 _NOTES_END = 100
 _ASCII = str.maketrans("│├└─━╸→", "||`-=|>")
 
-
 _WORDS = {
     N_("passed"),
     N_("failed"),

@@ -9,23 +9,16 @@ from proveout._cli.show.page import Page
 from proveout._cli.show.results import Subject
 from proveout_common.text.display import one_line
 from proveout_common.text.i18n import _, ngettext
-from proveout_protos.views_pb2 import (
-    PATCH_LINE_KIND_ADDED,
-    PATCH_LINE_KIND_HUNK,
-    PATCH_LINE_KIND_NOTE,
-    PATCH_LINE_KIND_REMOVED,
-    PATCH_LINE_KIND_SAME,
-    Patch,
-)
+from proveout_protos import views_pb2 as views
 
 PATCH_LINES_AMONG_MANY = 30
 # By kind of line: its colour, and the sign before it.
 _LINES = {
-    PATCH_LINE_KIND_HUNK: ("active", ""),
-    PATCH_LINE_KIND_SAME: ("", " "),
-    PATCH_LINE_KIND_ADDED: ("passed", "+"),
-    PATCH_LINE_KIND_REMOVED: ("failed", "-"),
-    PATCH_LINE_KIND_NOTE: ("dim", ""),
+    views.PATCH_LINE_KIND_HUNK: ("active", ""),
+    views.PATCH_LINE_KIND_SAME: ("", " "),
+    views.PATCH_LINE_KIND_ADDED: ("passed", "+"),
+    views.PATCH_LINE_KIND_REMOVED: ("failed", "-"),
+    views.PATCH_LINE_KIND_NOTE: ("dim", ""),
 }
 
 
@@ -79,7 +72,7 @@ def add_diff(page: Page, subject: Subject) -> None:
         page.left_out(text.format(count=f"{hidden:,}"), subject.command("--diff"))
 
 
-def _painted_lines(patch: Patch) -> Iterator[tuple[str, str]]:
+def _painted_lines(patch: views.Patch) -> Iterator[tuple[str, str]]:
     """Each line's colour and text."""
     for file in patch.files:
         yield from (("bold", line) for line in file.header.split("\n"))

@@ -16,7 +16,6 @@ from proveout_protos.views_pb2 import ViewRequest
 _SECONDS = 2
 _MOST_MATCHES = 10_000
 
-
 _SLICES = ("source", "execution", "timing", "diff", "trace")
 _CARDS = re.compile(r"all|cmd[0-9]+|t[0-9]+(\.c[0-9]+)?")
 

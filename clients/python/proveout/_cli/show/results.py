@@ -11,7 +11,7 @@ from proveout._cli.show.request import Request
 from proveout_common.results.selection import selects
 from proveout_common.rpc.faults import Fault
 from proveout_common.text.i18n import _
-from proveout_protos import runner_pb2
+from proveout_protos import runner_pb2, views_pb2
 from proveout_protos.model_pb2 import Attempt, Evidence, ExperimentSummary
 from proveout_protos.runner_pb2_grpc import RunnerStub
 from proveout_protos.views_pb2 import ViewRequest, Views
@@ -83,12 +83,17 @@ class Subject:
                 for card in self.all_cards
                 if (card.name and grep.finds(card.name)) or any(grep.finds(part.text) for part in card.parts)
             ]
-        return [card for card in self.all_cards if card.is_named_by(self.request.expand or "all")]
+        wanted = self.request.expand or "all"
+        return [
+            card
+            for card in self.all_cards
+            if wanted in ("all", card.view.id, card.turn and f"t{card.turn.index}")
+        ]
 
     @cached_property
-    def command_cards(self) -> dict[int, Card]:
+    def command_cards(self) -> dict[int, views_pb2.Card]:
         """Each command's card, by its position in the evidence."""
-        return {card.view.position: card for card in self.all_cards if card.type == "command"}
+        return {card.position: card for card in self.views.transcript.cards if card.type == "command"}
 
     def command(self, *flags: str) -> list[str]:
         """The arguments that show this attempt with these flags."""

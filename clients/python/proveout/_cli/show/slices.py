@@ -24,7 +24,6 @@ _MOST_SHOWN_OF_A_SEARCH = 10
 _MOST_READ = 2000
 _MOST_AVERAGED = 500
 
-
 _SUGGESTED_SLICES = 3
 
 
@@ -204,12 +203,15 @@ def _attempt_steps(subject: Subject) -> list[Step]:
         if is_useful and (name not in request.slices or (name == "execution" and request.picks_cards))
     ]
     steps: list[Step] = []
-    calls = [card for card in subject.all_cards if card.status]
+    calls = [card for card in subject.views.transcript.cards if card.status]
     if calls and (failure := calls[-1]).status == "failed" and is_failure(attempt) and not request.expand:
         steps.append(
-            (subject.command("--execution", "--expand", failure.id), _("read the last call, which failed"))
+            (
+                subject.command("--execution", "--expand", failure.id),
+                _("read the last call, which failed"),
+            )
         )
-    elif request.slices == ["execution"] and subject.all_cards and not request.picks_cards:
+    elif request.slices == ["execution"] and subject.cards and not request.picks_cards:
         steps.append((subject.command("--execution", "--expand", "all"), _("read every card in full")))
     steps += [(subject.command(f"--{name}"), why) for name, why in slices[:_SUGGESTED_SLICES]]
     if request.slices:

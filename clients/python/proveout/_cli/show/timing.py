@@ -23,7 +23,6 @@ _LONGEST_CHILDREN = 6
 _LONGEST_GRANDCHILDREN = 3
 _MOST_EXPERIMENTS = 6
 
-
 _SPANS_AMONG_MANY = 20
 # In a longer trace, only the calls that failed show their input and output.
 _MOST_WITH_DETAILS = 40
@@ -33,7 +32,7 @@ _PIPE_BAR = 30
 
 
 @dataclass
-class Bar:
+class _Bar:
     """One row of a waterfall: something timed, with the things under it."""
 
     # Safe to print, like the note and the details.
@@ -45,7 +44,7 @@ class Bar:
     note: str = ""
     # Lines under the label.
     details: list[str] = field(default_factory=list)
-    children: list["Bar"] = field(default_factory=list)
+    children: list["_Bar"] = field(default_factory=list)
     # It stands for several that were left out, so it has no place on the axis.
     is_summary: bool = False
 
@@ -119,10 +118,10 @@ def _share(page: Page, durations: Sequence[float], walls: Sequence[float]) -> st
     return f"{seconds(sum(durations) / len(walls))} {page.dim(f'{share:>4.0%}')}"
 
 
-def _phase_bar(page: Page, timed: _Timed, subject: Subject, most: int | None) -> Bar:
+def _phase_bar(page: Page, timed: _Timed, subject: Subject, most: int | None) -> _Bar:
     """The bar of a phase, a turn or a command, with so many of its longest children."""
     entry = timed.entry
-    bar = Bar(one_line(entry.name, 200), entry.start, entry.duration)
+    bar = _Bar(one_line(entry.name, 200), entry.start, entry.duration)
     if entry.HasField("turn"):
         turn = subject.evidence.turns[entry.turn]
         status = status_name(turn)
@@ -145,7 +144,7 @@ def _phase_bar(page: Page, timed: _Timed, subject: Subject, most: int | None) ->
     if rest := by_length[len(kept) :]:
         label = page.dim(_("{count} more").format(count=f"{len(rest):,}"))
         spent = sum(child.entry.duration for child in rest)
-        bar.children.append(Bar(label, entry.start, spent, is_summary=True))
+        bar.children.append(_Bar(label, entry.start, spent, is_summary=True))
     return bar
 
 
@@ -164,7 +163,7 @@ def add_trace(page: Page, subject: Subject) -> None:
     page.heading(_("Trace"), spans_kept(subject.evidence))
     has_details = len(spans) <= _MOST_WITH_DETAILS and not subject.is_one_of_many
 
-    def bar(entry: TimelineEntry, children: list[Bar]) -> Bar:
+    def bar(entry: TimelineEntry, children: list[_Bar]) -> _Bar:
         return _span_bar(page, entry, spans[entry.span], children, has_details)
 
     roots = nested(subject.views.timeline.spans, bar)
@@ -172,9 +171,9 @@ def add_trace(page: Page, subject: Subject) -> None:
         page.left_out(_("{count} more").format(count=f"{hidden:,}"), subject.command("--trace"), 0)
 
 
-def _span_bar(page: Page, entry: TimelineEntry, span: Span, children: list[Bar], has_details: bool) -> Bar:
+def _span_bar(page: Page, entry: TimelineEntry, span: Span, children: list[_Bar], has_details: bool) -> _Bar:
     name = page.short(span.name, page.width * 2 // 5)
-    bar = Bar(
+    bar = _Bar(
         f"{page.mark('failed')} {name}" if span.failed else name,
         entry.start,
         entry.duration if entry.HasField("duration") else None,
@@ -206,7 +205,7 @@ def _span_notes(span: Span) -> list[str]:
     ]
 
 
-def _add_waterfall(page: Page, roots: Sequence[Bar], most: int | None = None) -> int:
+def _add_waterfall(page: Page, roots: Sequence[_Bar], most: int | None = None) -> int:
     """Draws a tree of bars on one time axis. Returns how many were left out."""
     width = min(page.width, _WIDEST)
     rows = list(_walk(roots, deepest=width // 16))
@@ -230,7 +229,7 @@ def _add_waterfall(page: Page, roots: Sequence[Bar], most: int | None = None) ->
     return len(rows) - len(shown)
 
 
-def _drawn(page: Page, bar: Bar, origin: float, extent: float, room: int) -> str:
+def _drawn(page: Page, bar: _Bar, origin: float, extent: float, room: int) -> str:
     scale = room / extent if extent > 0 else 0
     first = min(round((bar.start - origin) * scale), room - 1)
     length = min(round((bar.start - origin + (bar.duration or 0)) * scale), room) - first
@@ -238,7 +237,7 @@ def _drawn(page: Page, bar: Bar, origin: float, extent: float, room: int) -> str
     return " " * first + page.style.paint(bar.role, page.drawn("╸" if is_brief else "━" * max(length, 1)))
 
 
-def _walk(roots: Sequence[Bar], deepest: int) -> Iterator[tuple[str, str, Bar]]:
+def _walk(roots: Sequence[_Bar], deepest: int) -> Iterator[tuple[str, str, _Bar]]:
     """Each bar, with the lines that lead to it and those that pass below it. Deep levels share an indent."""
     pending = [("", "", bar) for bar in reversed(roots)]
     while pending:

@@ -16,7 +16,6 @@ _MOST_CONNECTIONS = 256
 _HTTP2_START = b"PRI "
 _TLS_START = b"\x16\x03"
 
-
 # Answers are a few bytes each, so only a client that never reads lets this much pile up.
 _MOST_UNREAD = 1024 * 1024
 
