@@ -9,7 +9,8 @@ from proveout_common.rpc.variables import tokens
 from proveout_common.serving.allowances import Allowances
 from proveout_common.serving.process import read_settings
 from proveout_protos.model_pb2 import SandboxSettings
-from proveout_runner.agents.registry import _KINDS, CONTAINED_KINDS, POSTED_KINDS
+from proveout_runner.agents.registry import CONTAINED_KINDS, POSTED_KINDS
+from proveout_runner.model.agent_spec import _KINDS
 from proveout_sandbox.confinement import VETTED_FIELDS
 from tests.support.served import TOKEN
 

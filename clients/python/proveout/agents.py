@@ -15,14 +15,7 @@ from proveout._project.arguments import DeclarationError
 from proveout._sdk.agent import BuiltinAgent
 from proveout_common.rpc.addresses import split_web_url
 from proveout_common.text.i18n import N_
-from proveout_protos.agents_pb2 import (
-    AcpOptions,
-    ChatOptions,
-    CodingOptions,
-    CommandOptions,
-    HttpOptions,
-    McpServer,
-)
+from proveout_protos import agents_pb2
 
 __all__ = ["acp", "adapter", "bub", "chat", "claude_code", "codex", "command", "http"]
 
@@ -54,7 +47,7 @@ def command(
         api_key_env: The host's variable that holds the key. The program never sees the key.
         version: Change it after a change that proveout cannot see, so that old results are not reused.
     """
-    options = CommandOptions(
+    options = agents_pb2.CommandOptions(
         argv=arguments.program("argv", argv),
         env=arguments.optional(arguments.variables, "env", env),
         **_upstream(base_url, api_key_env),
@@ -87,7 +80,7 @@ def acp(
         allow_unisolated: Lets it run, with every permission granted, in a sandbox that reaches your files.
         version: Change it after a change that proveout cannot see, so that old results are not reused.
     """
-    options = AcpOptions(
+    options = agents_pb2.AcpOptions(
         argv=arguments.program("argv", argv),
         env=arguments.optional(arguments.variables, "env", env),
         mcp_servers=arguments.optional(_mcp_servers, "mcp_servers", mcp_servers),
@@ -123,7 +116,7 @@ def http(
         raise DeclarationError(message, "url")
     if api_key_header is not None and api_key_env is None:
         raise DeclarationError(N_("api_key_header needs api_key_env, which names the key."), "api_key_header")
-    options = HttpOptions(
+    options = agents_pb2.HttpOptions(
         url=url.strip(),
         api_key_header=arguments.optional(_header_name, "api_key_header", api_key_header) or "",
         headers=arguments.optional(_headers, "headers", headers),
@@ -155,7 +148,7 @@ def chat(
     """
     if api not in (None, "openai", "anthropic"):
         raise arguments.wrong("api", '"openai" or "anthropic"', api)
-    options = ChatOptions(
+    options = agents_pb2.ChatOptions(
         api=api or "",
         system=arguments.optional(arguments.text, "system", system) or "",
         parameters_json=arguments.optional(_parameters, "parameters", parameters) or "",
@@ -245,7 +238,7 @@ def adapter(
 
 
 def _coding_agent(kind: str, name: str, **given: Any) -> BuiltinAgent:
-    options = CodingOptions(
+    options = agents_pb2.CodingOptions(
         effort=arguments.optional(arguments.text, "effort", given["effort"]) or "",
         mcp_servers=arguments.optional(_mcp_servers, "mcp_servers", given["mcp_servers"]),
         env=arguments.optional(arguments.variables, "env", given["env"]),
@@ -304,7 +297,7 @@ def _skills(name: str, value: object) -> dict[str, str]:
     return skills
 
 
-def _mcp_servers(name: str, value: object) -> list[McpServer]:
+def _mcp_servers(name: str, value: object) -> list[agents_pb2.McpServer]:
     """Checks the MCP servers. No message shows a whole server, since it may hold a secret."""
     if not isinstance(value, Mapping):
         raise DeclarationError(f"{name} must be a mapping of names to servers.", name)
@@ -318,7 +311,7 @@ def _mcp_servers(name: str, value: object) -> list[McpServer]:
         raise DeclarationError(str(error), name) from None
 
 
-def _mcp_server(name: str, label: str, settings: object) -> McpServer:
+def _mcp_server(name: str, label: str, settings: object) -> agents_pb2.McpServer:
     if not isinstance(settings, Mapping) or ("command" in settings) == ("url" in settings):
         raise DeclarationError(f"{label} must be a mapping with either a command or a url.")
     known = _SERVER_KEYS["url" if "url" in settings else "command"]
@@ -329,7 +322,7 @@ def _mcp_server(name: str, label: str, settings: object) -> McpServer:
     fields: dict[str, Any] = {
         key: checks.get(key, arguments.variables)(f"{label}[{key!r}]", settings[key]) for key in settings
     }
-    return McpServer(name=name, given_empty=[key for key in fields if not fields[key]], **fields)
+    return agents_pb2.McpServer(name=name, given_empty=[key for key in fields if not fields[key]], **fields)
 
 
 def _words(name: str, value: object) -> list[str]:

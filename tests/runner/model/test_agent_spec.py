@@ -4,7 +4,7 @@ import pytest
 
 from proveout import agents
 from proveout_protos.agents_pb2 import AgentSpec
-from proveout_runner.agents.registry import _KINDS
+from proveout_runner.agents.registry import CONTAINED_KINDS, POSTED_KINDS
 from proveout_runner.model.agent_spec import kind_of, option_values
 
 SERVERS = {
@@ -52,6 +52,6 @@ def test_mcp_servers_keep_their_order():
     assert list(option_values(received(agents.codex(mcp_servers=SERVERS)))["mcp_servers"]) == list(SERVERS)
 
 
-def test_every_kind_of_the_proto_has_a_function_in_the_sdk_and_an_agent_in_the_runner():
+def test_every_kind_of_the_proto_has_a_function_in_the_sdk_and_a_place_in_the_registry():
     kinds = {field.name for field in AgentSpec.DESCRIPTOR.oneofs_by_name["kind"].fields}
-    assert kinds == set(_KINDS) == {"function", *agents.__all__}
+    assert kinds == CONTAINED_KINDS | POSTED_KINDS == {"function", *agents.__all__}

@@ -1,7 +1,4 @@
-"""A bare model as an agent: each turn is one request, with the session's history.
-
-It speaks OpenAI's Chat Completions and Anthropic's Messages.
-"""
+"""A bare model as an agent, through OpenAI's Chat Completions or Anthropic's Messages."""
 
 import json
 from collections import defaultdict
@@ -123,9 +120,7 @@ class ChatAgent:
         destination = resolve(upstream, context.environ)
         vendor = VENDORS[upstream.vendor]
         url = destination.chat_url(vendor)
-        self._endpoint = Endpoint(
-            context, url, options.headers, is_model=True, key_variable=destination.key_variable
-        )
+        self._endpoint = Endpoint(context, url, options, destination.key_variable)
         self._headers = vendor.headers(destination.key)
         self._api = APIS[vendor.name]
         self._system = options.system

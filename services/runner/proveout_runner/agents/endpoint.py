@@ -19,6 +19,7 @@ from proveout_common.model_apis.rejections import Cause, classify
 from proveout_common.model_apis.transport import ACCEPTED, open_transport, unpacked
 from proveout_common.rpc.faults import Fault
 from proveout_common.text.i18n import N_, sentences
+from proveout_protos.agents_pb2 import ChatOptions, HttpOptions
 from proveout_protos.model_pb2 import (
     FAILURE_SCOPE_EVAL,
     FAILURE_SCOPE_EXPERIMENT,
@@ -48,25 +49,16 @@ class Response:
 
 
 class Endpoint:
-    """One URL that an attempt posts to.
-
-    A model's failures have the gateway's codes, and a deployed agent's begin with "agent".
-    """
+    """One URL that an attempt posts to. Its codes begin with "model" for `chat`, and "agent" for `http`."""
 
     def __init__(
-        self,
-        context: AgentContext,
-        url: str,
-        headers: Mapping[str, str],
-        *,
-        is_model: bool,
-        key_variable: str,
+        self, context: AgentContext, url: str, options: ChatOptions | HttpOptions, key_variable: str
     ) -> None:
         self._context = context
         self._url = url
-        self._users_headers = dict(sorted(headers.items()))
-        self._is_model = is_model
-        self._party = "model" if is_model else "agent"
+        self._users_headers = dict(sorted(options.headers.items()))
+        self._is_model = isinstance(options, ChatOptions)
+        self._party = "model" if self._is_model else "agent"
         self._key_variable = key_variable
         # Some servers take a key in the query.
         self._address = url.partition("?")[0]
@@ -181,10 +173,7 @@ class Endpoint:
         return bytes(body)
 
     def _redirected(self, url: httpx.URL, target: httpx.URL, status: int) -> httpx.URL:
-        """The URL to follow a redirect to. Raises Fault unless it is a 307 or 308 within the origin.
-
-        The key and the headers are for one origin, and only those two ask for the same request again.
-        """
+        """Where a redirect leads: only a 307 or 308 repeats the request, and the key is for one origin."""
         if status in (307, 308) and (target.scheme, target.netloc) == (url.scheme, url.netloc):
             return target
         place = excerpt(str(target.copy_with(query=None, userinfo=b"")), 0, 300)

@@ -40,9 +40,7 @@ class HttpAgent:
         self._context = context
         options = context.experiment.agent.http
         variable = options.api_key_env
-        self._endpoint = Endpoint(
-            context, options.url, options.headers, is_model=False, key_variable=variable
-        )
+        self._endpoint = Endpoint(context, options.url, options, variable)
         self._headers = {"accept": "application/json, text/plain", "traceparent": context.traces.traceparent}
         if variable:
             key, header = read_key(variable, context.environ, "agent"), options.api_key_header

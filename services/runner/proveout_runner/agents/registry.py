@@ -3,8 +3,6 @@
 A kind is a field of AgentSpec's `kind`. Most are imported only when they are used, to keep start-up short.
 """
 
-from collections.abc import Callable
-
 from proveout_common.model_apis.upstream import upstream_for
 from proveout_protos.model_pb2 import Upstream
 from proveout_protos.worker_pb2 import ExperimentSpec
@@ -26,7 +24,26 @@ POSTED_KINDS = frozenset({"chat", "http"})
 
 
 def make_agent(context: AgentContext) -> Agent:
-    return _KINDS[kind_of(context.experiment.agent)](context)
+    match kind_of(context.experiment.agent):
+        case "function":
+            return FunctionAgent(context)
+        case "command":
+            return CommandAgent(context)
+        case "acp":
+            from proveout_runner.agents.acp.agent import AcpAgent
+
+            return AcpAgent(context)
+        case "http":
+            from proveout_runner.agents.http import HttpAgent
+
+            return HttpAgent(context)
+        case "chat":
+            from proveout_runner.agents.chat import ChatAgent
+
+            return ChatAgent(context)
+    from proveout_runner.agents.coding.agent import CodingAgent
+
+    return CodingAgent(context)
 
 
 def upstream_of(experiment: ExperimentSpec) -> Upstream | None:
@@ -42,37 +59,3 @@ def upstream_of(experiment: ExperimentSpec) -> Upstream | None:
 
         return coding_upstream(experiment)
     return gateway_upstream(getattr(agent, kind)) if kind in ("command", "acp") else None
-
-
-def _coding_agent(context: AgentContext) -> Agent:
-    from proveout_runner.agents.coding.agent import CodingAgent
-
-    return CodingAgent(context)
-
-
-def _acp_agent(context: AgentContext) -> Agent:
-    from proveout_runner.agents.acp.agent import AcpAgent
-
-    return AcpAgent(context)
-
-
-def _http_agent(context: AgentContext) -> Agent:
-    from proveout_runner.agents.http import HttpAgent
-
-    return HttpAgent(context)
-
-
-def _chat_agent(context: AgentContext) -> Agent:
-    from proveout_runner.agents.chat import ChatAgent
-
-    return ChatAgent(context)
-
-
-_KINDS: dict[str, Callable[[AgentContext], Agent]] = {
-    "function": FunctionAgent,
-    "command": CommandAgent,
-    "acp": _acp_agent,
-    "http": _http_agent,
-    "chat": _chat_agent,
-    **dict.fromkeys(CODING_KINDS, _coding_agent),
-}

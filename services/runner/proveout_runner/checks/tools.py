@@ -264,10 +264,7 @@ def _holds(given: Any, part: Any) -> bool | None:
 
 
 def _first_miss(call: Call, part: object) -> str:
-    """Says where a call's input departs from what was asked for, when it is too long to be shown whole.
-
-    Empty if the call shows its whole input, or if nothing certain can be said.
-    """
+    """Where a call's input departs from the part, if it is too long to be shown whole and that is certain."""
     if not isinstance(part, dict | list) or call.event.input_json in str(call):
         return ""
     try:

@@ -42,10 +42,7 @@ class AcpAgent:
         self._sessions: dict[int, _Session] = {}
 
     async def set_up(self) -> None:
-        """Opens the gateway, if one is wanted.
-
-        The process starts with the first turn, when the sandbox's variables for tracing are known.
-        """
+        """Opens any gateway. The process starts with the first turn, once tracing's variables are known."""
         if (upstream := gateway_upstream(self._options)) is not None:
             self._gateway = await self._workspace.open_gateway(upstream)
         self._context.prices.load()
@@ -131,10 +128,7 @@ class AcpAgent:
             self._context.report(self._reply(session, prompt))
 
     def _blocks(self, send: Send) -> list[dict[str, str]]:
-        """The message as a prompt's blocks: text and links, which every agent must take.
-
-        The files are in the sandbox by now.
-        """
+        """The message as text, with links to its files in the sandbox. Every agent must take both."""
         blocks = [{"type": "text", "text": send.message}]
         for name in send.files:
             path = posixpath.join(self._workspace.sandbox.workdir, name)

@@ -186,12 +186,8 @@ class Client:
     def _mcp_server(self, server: McpServer) -> dict[str, Any]:
         name = server.name
         if server.command:
-            return {
-                "name": name,
-                "command": server.command,
-                "args": [*server.args],
-                "env": _pairs(server.env),
-            }
+            launch = {"command": server.command, "args": list(server.args)}
+            return {"name": name, **launch, "env": _pairs(server.env)}
         if not dig(self.greeting, "agentCapabilities", "mcpCapabilities", "http"):
             message = f"The agent cannot reach an MCP server by URL. Give {name!r} a command instead."
             raise Fault("agent-protocol-error", message, scope=FAILURE_SCOPE_EXPERIMENT)

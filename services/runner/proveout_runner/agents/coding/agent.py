@@ -196,11 +196,8 @@ class Execution:
         acted = any(event.type != "error" for event in self.transcript.events)
         return acted or self._gateway.answered > self._answered
 
-    async def run(self, launch: Launch, sessions: str) -> Fault | None:
-        """Runs the program, and returns why the turn broke off, if it did.
-
-        `sessions` is the folder of the agent's sessions.
-        """
+    async def run(self, launch: Launch, sessions_folder: str) -> Fault | None:
+        """Runs the program, and returns why the turn broke off, if it did."""
         self._gateway.failure = None
         request = Exec(argv=launch.argv, env=self._variables(launch), stdin=launch.stdin.encode())
         on_output = None if launch.transcript_file else self._on_output
@@ -222,7 +219,8 @@ class Execution:
         if launch.transcript_file:
             await self._read_file(launch.transcript_file)
         if self.transcript.session and self.transcript.wants_session(self._calls):
-            for data in await session_files(self._workspace.sandbox, sessions, self.transcript.session):
+            sandbox, session = self._workspace.sandbox, self.transcript.session
+            for data in await session_files(sandbox, sessions_folder, session):
                 self.transcript.read_session(data)
         fault = self._fault(command)
         self._ended = fault is None

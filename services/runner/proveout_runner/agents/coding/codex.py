@@ -91,10 +91,7 @@ class CodexTranscript(Transcript):
                     self._told[told["call_id"]] = "".join(part["text"] for part in parts if "text" in part)
 
     def reconcile(self, calls: Sequence[ModelCall], *, whole: bool) -> None:
-        """Puts the model's own calls in the place of Codex's items.
-
-        Codex prints ids of its own, and nothing at all for some calls.
-        """
+        """Puts in the model's own calls, since Codex prints ids of its own, and nothing for some calls."""
         joined = join(self._items, calls)
         item_ids = {call.id: item_id for item_id, call in joined.items()}
         # Calls with no item go before the next call that has one.
@@ -216,10 +213,7 @@ def _settings(request: Request) -> dict[str, object]:
 
 
 def _mcp_server(server: Mapping[str, Any]) -> dict[str, object]:
-    """A server's settings, as a required one.
-
-    One that is not required may be missing from the first request, or fail unnoticed.
-    """
+    """A server's settings. Unless required, it may be missing from the first request, or fail unnoticed."""
     named = {"http_headers" if key == "headers" else key: value for key, value in server.items()}
     return named | {"required": True}
 

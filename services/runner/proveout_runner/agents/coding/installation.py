@@ -1,7 +1,4 @@
-"""Finds a coding agent on the host before planning: its version, and what a sandbox must be shown of it.
-
-The agent itself is not run.
-"""
+"""Finds a coding agent on the host, without running it: its version, and what a sandbox must mount."""
 
 import asyncio
 import contextlib
@@ -25,6 +22,7 @@ from proveout_protos.worker_pb2 import ExperimentSpec
 from proveout_runner.agents.coding.adapter import Adapter
 from proveout_runner.agents.coding.known import adapter_for, coding_options, source_digest
 from proveout_runner.feedback.feed import Feed
+from proveout_runner.model.faults import invalid
 
 # Others would have to be sent the installed package, of hundreds of megabytes, for each attempt.
 _NEARBY_PROVIDERS = ("local", "docker")
@@ -117,7 +115,7 @@ def _check_options(adapter: Adapter, spec: ExperimentSpec) -> None:
 
 
 def _invalid(spec: ExperimentSpec, message: str) -> Fault:
-    fault = Fault("declaration-invalid", message, status=grpc.StatusCode.INVALID_ARGUMENT)
+    fault = invalid("declaration-invalid", message)
     fault.error.source.CopyFrom(spec.source)
     return fault
 
@@ -129,7 +127,7 @@ def _find_installation(adapter: Adapter, binary: str) -> Installation | None:
         return None
     if not program.is_file() or not os.access(program, os.R_OK | os.X_OK):
         message = N_("The agent's binary {path} is not an executable file. Give the path of the program.")
-        raise Fault("agent-not-found", message.format(path=program), status=grpc.StatusCode.INVALID_ARGUMENT)
+        raise invalid("agent-not-found", message.format(path=program))
     program = program.resolve()
     with program.open("rb") as file:
         python = interpreter_of(file.read(SCRIPT_HEAD))

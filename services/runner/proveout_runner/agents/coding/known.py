@@ -4,9 +4,6 @@ import functools
 import inspect
 from importlib import metadata
 
-import grpc
-
-from proveout_common.rpc.faults import Fault
 from proveout_common.text.i18n import N_
 from proveout_core import digest_paths, fingerprint
 from proveout_protos.agents_pb2 import AgentSpec, CodingOptions
@@ -17,6 +14,7 @@ from proveout_runner.agents.coding.bub import Bub
 from proveout_runner.agents.coding.claude_code import ClaudeCode
 from proveout_runner.agents.coding.codex import Codex
 from proveout_runner.model.agent_spec import kind_of
+from proveout_runner.model.faults import invalid
 
 _ENTRY_POINT_GROUP = "proveout.agents"
 _BUILT_IN = {"codex": Codex(), "claude_code": ClaudeCode(), "bub": Bub()}
@@ -50,13 +48,13 @@ def _installed(name: str) -> Adapter:
     if name not in points.names:
         message = N_("There is no adapter {name}. Those of the installed packages are: {known}.")
         text = message.format(name=name, known=", ".join(sorted(points.names)) or "-")
-        raise Fault("unknown-agent", text, status=grpc.StatusCode.INVALID_ARGUMENT)
+        raise invalid("unknown-agent", text)
     try:
         return _instance(points[name].load())
     except Exception as error:
         message = N_("The adapter {name} could not be loaded: {error}")
         text = message.format(name=name, error=f"{type(error).__name__}: {error}")
-        raise Fault("adapter-failed", text, status=grpc.StatusCode.INVALID_ARGUMENT) from error
+        raise invalid("adapter-failed", text) from error
 
 
 def _instance(loaded: object) -> Adapter:

@@ -83,10 +83,7 @@ async def place(adapter: Adapter, spec: ExperimentSpec, workspace: Workspace) ->
     if command.exit_code:
         raise _unusable(agent, command)
     program, _newline, home = command.stdout.removesuffix("\n").partition("\n")
-    head = await workspace.sandbox.read(
-        ReadFiles(ranges=[FileRange(path=program.encode(), length=SCRIPT_HEAD)])
-    )
-    python = interpreter_of(head.contents[0].data)
+    python = interpreter_of(await read_file(workspace.sandbox, program.encode(), SCRIPT_HEAD))
     return Placement(program, python, home, await _version(adapter, agent, program, python, workspace))
 
 
