@@ -29,7 +29,7 @@ FOLDER = f"services/common/proveout_common/text/locale/{LANGUAGE}"
 _SDK = "clients/python/proveout"
 AREAS = {
     "show": (f"{_SDK}/_cli/show/",),
-    "compare": (f"{_SDK}/_cli/compare/", f"{_SDK}/_cli/export/", f"{_SDK}/_cli/runs/"),
+    "compare": (f"{_SDK}/_cli/compare/", f"{_SDK}/_cli/export.py", f"{_SDK}/_cli/runs/"),
     "viewer": (f"{_SDK}/_cli/view/", "services/runner/proveout_runner/viewer/"),
     "cli": (f"{_SDK}/_cli/", "services/common/proveout_common/text/display.py"),
     "runner": (_SDK, "services/"),

@@ -8,11 +8,12 @@ from typing import Any, Literal, Self
 
 from proveout._client.connection import Connection
 from proveout._client.sides import side_of
-from proveout._json.attempts import attempt_line
+from proveout._json.attempts import attempt_detail, attempt_line
 from proveout._json.comparison import comparison_object
 from proveout._json.runs import RunLines, acceptance_object, experiment_object, run_object
 from proveout._project.root import load_project
 from proveout_common.rpc.faults import Fault
+from proveout_common.text.display import located
 from proveout_protos import runner_pb2
 from proveout_protos.model_pb2 import VERDICT_ERRORED, VERDICT_FAILED
 from proveout_protos.worker_pb2 import Selection
@@ -233,8 +234,6 @@ class Client:
 
     def attempt(self, locator: str) -> dict[str, Any]:
         """One attempt with its evidence, as `proveout show @LOCATOR --json` writes it."""
-        from proveout._json.attempts import attempt_detail
-
         with _client_errors():
             found = self._connection.runner.GetAttempt(runner_pb2.GetAttemptRequest(locator=locator))
         return attempt_detail(found.attempt, found.evidence)
@@ -277,7 +276,5 @@ def _client_errors() -> Iterator[None]:
     try:
         yield
     except (Fault, grpc.RpcError) as failure:
-        from proveout._cli.output.wording import located
-
         fault = failure if isinstance(failure, Fault) else Fault.from_rpc(failure, "runner")
         raise ClientError(fault.code, located(fault.error.message, fault.error.source)) from None

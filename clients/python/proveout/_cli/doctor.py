@@ -10,12 +10,12 @@ import grpc
 
 from proveout._cli.output.cells import cells, pad, wrapped
 from proveout._cli.output.terminal import Style, look, print_json, print_lines
-from proveout._cli.output.wording import eval_count, experiment_count, located
+from proveout._cli.output.wording import eval_count, experiment_count
 from proveout._client.connection import Connection
 from proveout._project.root import Project, load_project
 from proveout_common.model_apis.upstream import judge_upstream, locate
 from proveout_common.rpc.faults import Fault
-from proveout_common.text.display import one_line
+from proveout_common.text.display import located, one_line
 from proveout_common.text.i18n import N_, _, ngettext
 from proveout_common.text.templates import translated_message, translated_text
 from proveout_protos.judge_pb2 import PrecheckRequest

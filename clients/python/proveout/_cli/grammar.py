@@ -99,7 +99,7 @@ _PROVEOUT = _Group(
         ),
         "view": _Command("view:view", "[flags]", N_("Browse results in a web viewer."), flags.view_flags),
         "export": _Command(
-            "export.command:export",
+            "export:export",
             "[@LOCATOR... | EVAL...] [flags]",
             N_("Write results as CSV or JSON Lines."),
             flags.export_flags,

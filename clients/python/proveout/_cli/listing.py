@@ -8,11 +8,11 @@ from pathlib import Path
 from proveout._cli.following import selection_of
 from proveout._cli.output.cells import clip, table
 from proveout._cli.output.terminal import Style, look, print_json, print_lines
-from proveout._cli.output.wording import eval_count, experiment_count, extent, place
+from proveout._cli.output.wording import eval_count, experiment_count, extent
 from proveout._client.connection import Connection
 from proveout._json.values import Line, source_object
 from proveout._project.root import load_project
-from proveout_common.text.display import one_line
+from proveout_common.text.display import one_line, place
 from proveout_common.text.i18n import _
 from proveout_protos.runner_pb2 import DiscoverResponse, EvalListing
 

@@ -2,8 +2,12 @@
 
 import math
 import re
+from typing import TYPE_CHECKING
 
 from proveout_common.text.i18n import _
+
+if TYPE_CHECKING:
+    from proveout_protos.model_pb2 import SourceLine
 
 # Controls other than tab and line feed, line separators, bidirectional overrides and lone surrogates.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -28,6 +32,17 @@ def one_line(text: str, limit: int = 2000) -> str:
     if len(text) > limit:
         text = f"{text[: limit // 2]} ... {text[-(limit // 2) :]}"
     return _BREAKS.sub(" ", plain(text))
+
+
+def place(source: "SourceLine") -> str:
+    """A line of code as "file:line"."""
+    return one_line(f"{source.file}:{source.line}" if source.line else source.file)
+
+
+def located(message: str, source: "SourceLine") -> str:
+    """A message, after the place that it is about unless it names that already."""
+    where = place(source)
+    return message if where in message else f"{where}: {message}"
 
 
 def money(amount: float | None, partial: bool = False) -> str:

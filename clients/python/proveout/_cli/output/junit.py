@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from proveout._cli.output.files import check_writable, writing
-from proveout._cli.output.wording import cause, failure_sentence, particulars, place
+from proveout._cli.output.wording import cause, failure_sentence, particulars
 from proveout._json.attempts import VERDICT_NAMES
-from proveout_common.text.display import written_out
+from proveout_common.text.display import place, written_out
 from proveout_common.text.i18n import ENGLISH, speaking
 from proveout_protos.model_pb2 import (
     COMPLETION_COMPLETE,

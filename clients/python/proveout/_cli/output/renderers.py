@@ -23,7 +23,6 @@ from proveout._cli.output.wording import (
     failure_line,
     failure_sentence,
     particulars,
-    place,
     status_line,
     verdict_word,
     warning_line,
@@ -31,7 +30,7 @@ from proveout._cli.output.wording import (
 )
 from proveout._json.attempts import VERDICT_NAMES
 from proveout._json.runs import RunLines
-from proveout_common.text.display import one_line
+from proveout_common.text.display import one_line, place
 from proveout_common.text.i18n import _, ngettext
 from proveout_common.text.templates import translated_message, translated_text
 from proveout_protos.model_pb2 import Attempt, Diagnostic, RunResult, SourceLine

@@ -7,7 +7,7 @@ from proveout._cli.output.terminal import Style
 from proveout._json.attempts import VERDICT_NAMES
 from proveout._json.values import known
 from proveout_common.results.reads import change_names
-from proveout_common.text.display import money, one_line, plain, whole_seconds
+from proveout_common.text.display import located, money, one_line, place, plain, whole_seconds
 from proveout_common.text.i18n import N_, _, ngettext, translated
 from proveout_common.text.templates import translated_message, translated_text
 from proveout_protos.model_pb2 import Attempt, Check, Counts, Diagnostic, Error, SourceLine, Verdict
@@ -33,10 +33,6 @@ _CI_COMMAND = re.compile(r"^(\s*:)(?=:)|(##)(?=(?:vso)?\[)", re.MULTILINE | re.I
 def defused(text: str) -> str:
     """The text, with a space in whatever a CI system would take for a command."""
     return _CI_COMMAND.sub(r"\1\2 ", text)
-
-
-def place(source: SourceLine) -> str:
-    return one_line(f"{source.file}:{source.line}" if source.line else source.file)
 
 
 def extent(evals: int, runs: int, style: Style) -> str:
@@ -139,11 +135,6 @@ def error_text(error: Error) -> str:
     lines += ["  " + labelled(_("caused by"), translated_text(error, each)) for each in error.causes]
     lines += [f"  {line}" for line in error.traceback.splitlines()]
     return defused(plain("\n".join(lines))) + "\n"
-
-
-def located(message: str, source: SourceLine) -> str:
-    where = place(source)
-    return message if where in message else f"{where}: {message}"
 
 
 def status_line(progress: Progress, age: float) -> str:

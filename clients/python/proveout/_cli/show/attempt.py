@@ -5,14 +5,14 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
 from proveout._cli.output.cells import flow, pad
-from proveout._cli.output.wording import check_name, part_words, place, verdict_word, warning_text
+from proveout._cli.output.wording import check_name, part_words, verdict_word, warning_text
 from proveout._cli.show.page import Page, moment, tally, turn_name, verdict_of, word
 from proveout._cli.show.results import Subject
 from proveout._json.attempts import change_name, outcome_name, status_name
 from proveout._json.values import known
 from proveout_common.matching.findings import Urgency, check_urgency, shown_scores, threshold_of
 from proveout_common.results.owners import OWNER_NAMES, owner_of
-from proveout_common.text.display import money, one_line, seconds
+from proveout_common.text.display import money, one_line, place, seconds
 from proveout_common.text.i18n import N_, _, ngettext
 from proveout_common.text.templates import translated_message, translated_text
 from proveout_protos.model_pb2 import (
