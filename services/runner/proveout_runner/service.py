@@ -29,7 +29,8 @@ from proveout_runner.results.calibration import calibrate, sample
 from proveout_runner.results.comparison import compare_stored
 from proveout_runner.results.listing import list_attempts, list_project
 from proveout_runner.run.mode import Mode
-from proveout_runner.run.run import Backends, Run
+from proveout_runner.run.preparation import Backends
+from proveout_runner.run.run import Run
 from proveout_runner.store.attempts import read_attempt
 from proveout_runner.store.leases import LEASE_SECONDS
 from proveout_runner.store.runs import newest_runs

@@ -92,11 +92,33 @@ class Halt(Enum):
     EXPERIMENT = "experiment"
 
 
-# Events.
+class Event:
+    """What the scheduler is told."""
+
+    __slots__ = ()
+
+
+class Action:
+    """What the scheduler orders.
+
+    The store must see Claim, Spend, Commit, FreeSlot and Release in the order given, and answer so.
+    """
+
+    __slots__ = ()
 
 
 @dataclass(slots=True)
-class Granted:
+class _OfAttempt:
+    ticket: Ticket
+
+
+@dataclass(slots=True)
+class _OfExperiment:
+    experiment: str
+
+
+@dataclass(slots=True)
+class Granted(Event):
     """A Claim succeeded."""
 
     ticket: Ticket
@@ -108,7 +130,7 @@ class Granted:
 
 
 @dataclass(slots=True)
-class Denied:
+class Denied(Event):
     """A Claim failed: another run has the pair's lease or, if not, the experiment's slots or budget."""
 
     ticket: Ticket
@@ -116,7 +138,7 @@ class Denied:
 
 
 @dataclass(slots=True)
-class Polled:
+class Polled(Event):
     """A look at the store, taken without a lease."""
 
     # The pairs that other runs hold now.
@@ -126,32 +148,25 @@ class Polled:
 
 
 @dataclass(slots=True)
-class SetupEnded:
+class SetupEnded(Event):
     experiment: str
     failed: bool
 
 
-@dataclass(slots=True)
-class TeardownEnded:
-    experiment: str
+class TeardownEnded(_OfExperiment, Event):
+    """The experiment's teardown has run."""
 
 
-@dataclass(slots=True)
-class Paused:
+class Paused(_OfAttempt, Event):
     """The attempt is backing off, and needs no slot."""
 
-    ticket: Ticket
 
-
-@dataclass(slots=True)
-class Rested:
+class Rested(_OfAttempt, Event):
     """The attempt's back-off is over. It waits for Resume."""
 
-    ticket: Ticket
-
 
 @dataclass(slots=True)
-class Finished:
+class Finished(Event):
     """The attempt has a verdict, and has been torn down."""
 
     ticket: Ticket
@@ -169,50 +184,28 @@ class Finished:
 
 
 @dataclass(slots=True)
-class Abandoned:
+class Abandoned(Event):
     """The attempt ended on a Cancel, with no verdict."""
 
     ticket: Ticket
     cost: float | None = None
 
 
-@dataclass(slots=True)
-class Committed:
-    ticket: Ticket
+class Committed(_OfAttempt, Event):
+    """The store has taken a Commit."""
 
 
-@dataclass(slots=True)
-class Refused:
+class Refused(_OfAttempt, Event):
     """The store did not take a Commit: the lease was lost, or the store failed."""
 
-    ticket: Ticket
+
+@dataclass(slots=True)
+class Interrupted(Event):
+    """The run is cancelled."""
 
 
 @dataclass(slots=True)
-class Interrupted:
-    pass
-
-
-Event = (
-    Granted
-    | Denied
-    | Polled
-    | SetupEnded
-    | TeardownEnded
-    | Paused
-    | Rested
-    | Finished
-    | Abandoned
-    | Committed
-    | Refused
-    | Interrupted
-)
-
-# Actions. The store must see Claim, Spend, Commit, FreeSlot and Release in the order given, and answer so.
-
-
-@dataclass(slots=True)
-class Claim:
+class Claim(Action):
     """Take or confirm the pair's lease and, under a limit or a group's budget, a slot of the experiment."""
 
     ticket: Ticket
@@ -221,83 +214,63 @@ class Claim:
 
 
 @dataclass(slots=True)
-class Spend:
+class Spend(Action):
     """Tell the other runs of the group all that this run has spent on the experiment."""
 
     experiment: str
     total: Spending
 
 
-@dataclass(slots=True)
-class FreeSlot:
-    ticket: Ticket
+class FreeSlot(_OfAttempt, Action):
+    """Give up the slot that the attempt's Claim took."""
 
 
 @dataclass(slots=True)
-class Release:
+class Release(Action):
     """Give the pair's lease up."""
 
     experiment: str
     eval: str
 
 
-@dataclass(slots=True)
-class Commit:
+class Commit(_OfAttempt, Action):
     """Store the attempt. Answered by Committed or Refused."""
 
-    ticket: Ticket
+
+class Start(_OfAttempt, Action):
+    """Start the attempt."""
 
 
-@dataclass(slots=True)
-class Start:
-    ticket: Ticket
+class Resume(_OfAttempt, Action):
+    """Let an attempt that has rested go on."""
 
 
-@dataclass(slots=True)
-class Resume:
-    ticket: Ticket
-
-
-@dataclass(slots=True)
-class Cancel:
+class Cancel(_OfAttempt, Action):
     """Stop the attempt. Answered by Abandoned, or by Finished if the attempt got there first."""
 
-    ticket: Ticket
+
+class RunSetup(_OfExperiment, Action):
+    """Run the experiment's setup. Answered by SetupEnded."""
 
 
-@dataclass(slots=True)
-class RunSetup:
-    experiment: str
+class RunTeardown(_OfExperiment, Action):
+    """Run the experiment's teardown. Answered by TeardownEnded."""
 
 
-@dataclass(slots=True)
-class RunTeardown:
-    experiment: str
-
-
-@dataclass(slots=True)
-class Announce:
+class Announce(_OfAttempt, Action):
     """The attempt is in the store, so its verdict may be told."""
 
-    ticket: Ticket
 
-
-@dataclass(slots=True)
-class Reuse:
+class Reuse(_OfAttempt, Action):
     """Count the attempt as done, since another run has stored it."""
 
-    ticket: Ticket
 
-
-@dataclass(slots=True)
-class Requeue:
+class Requeue(_OfAttempt, Action):
     """A started attempt left no result, and is queued again."""
 
-    ticket: Ticket
-
 
 @dataclass(slots=True)
-class Skip:
+class Skip(Action):
     """This many queued attempts will never start."""
 
     experiment: str
@@ -306,7 +279,7 @@ class Skip:
 
 
 @dataclass(slots=True)
-class Elsewhere:
+class Elsewhere(Action):
     """This many queued attempts now wait for another run; if negative, no longer."""
 
     experiment: str
@@ -314,7 +287,7 @@ class Elsewhere:
 
 
 @dataclass(slots=True)
-class Starved:
+class Starved(Action):
     """Whether the experiment waits for slots, or for a part of its budget, that other runs hold."""
 
     experiment: str
@@ -322,28 +295,7 @@ class Starved:
 
 
 @dataclass(slots=True)
-class Warn:
+class Warn(Action):
     code: str
     key: str
     message: str
-
-
-Action = (
-    Claim
-    | Spend
-    | FreeSlot
-    | Release
-    | Commit
-    | Start
-    | Resume
-    | Cancel
-    | RunSetup
-    | RunTeardown
-    | Announce
-    | Reuse
-    | Requeue
-    | Skip
-    | Elsewhere
-    | Starved
-    | Warn
-)

@@ -6,12 +6,7 @@ from collections.abc import Callable, Sequence
 from proveout_common.text.i18n import N_
 from proveout_common.text.templates import add_text
 from proveout_protos import model_pb2 as model
-from proveout_protos.runner_pb2 import (
-    LeftOut,
-    RunEvent,
-    StartRunRequest,
-    Stopping,
-)
+from proveout_protos.runner_pb2 import LeftOut, RunEvent, StartRunRequest, Stopping
 from proveout_runner.attempt.agent import Agent, AgentContext
 from proveout_runner.feedback.feed import Feed
 from proveout_runner.model.faults import check_options, nothing_selected
@@ -60,9 +55,9 @@ class PairedMode(PlainMode):
         self._rule = StoppingRule(order, {scope.spec.id: scope.runs for scope in (a, b)}, options)
         return self._scopes
 
-    async def plan(self, prepared: Prepared, max_concurrency: int) -> Sequence[Planned]:
+    async def plan(self, prepared: Prepared) -> Sequence[Planned]:
         """Plans as a plain run does. Where the store alone gives the answer, nothing is left to run."""
-        plans = await super().plan(prepared, max_concurrency)
+        plans = await super().plan(prepared)
         for planned in plans:
             for stored in planned.reused:
                 self._rule.hear(planned.scope.spec.id, stored.eval, [stored.verdict])

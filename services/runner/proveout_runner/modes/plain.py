@@ -31,10 +31,10 @@ class PlainMode(Mode):
         # As FinishGrading takes it.
         self._replayed: dict[tuple[str, str], bool] = {}
 
-    async def plan(self, prepared: Prepared, max_concurrency: int) -> Sequence[Planned]:
+    async def plan(self, prepared: Prepared) -> Sequence[Planned]:
         records = await prepared.read_records()
         plans = await _plan(prepared, records)
-        if kept := await self._ask(prepared, records, plans, max_concurrency):
+        if kept := await self._ask(prepared, records, plans):
             plans = await _plan(prepared, kept)
         self._plans = {planned.scope.spec.id: planned for planned in plans}
         return plans
@@ -60,13 +60,13 @@ class PlainMode(Mode):
         return attempt
 
     async def _ask(
-        self, prepared: Prepared, records: Sequence[Records], plans: Sequence[Planned], max_concurrency: int
+        self, prepared: Prepared, records: Sequence[Records], plans: Sequence[Planned]
     ) -> list[Records] | None:
         """Asks whether to keep results across an upgrade or a new limit. If so, returns the new records."""
         options = prepared.request.options
         if not options.ask or options.dry_run or reuse_is_off(options):
             return None
-        if not (found := await find_question(records, plans, max_concurrency, prepared.workers)):
+        if not (found := await find_question(records, plans, prepared)):
             return None
         question, pending = found
         self._keeps = asyncio.get_running_loop().create_future()

@@ -41,7 +41,7 @@ class RegradeMode(Mode):
             raise nothing_selected(message)
         return kept
 
-    async def plan(self, prepared: Prepared, max_concurrency: int) -> Sequence[Planned]:
+    async def plan(self, prepared: Prepared) -> Sequence[Planned]:
         options, store = prepared.request.options, prepared.store
         for scope, records in zip(prepared.scopes, await prepared.read_records(), strict=True):
             experiment, targets, history = scope.spec.id, records.targets, records.history

@@ -25,13 +25,7 @@ from typing import NamedTuple
 from proveout_common.results.owners import owner_of, reached_the_agent
 from proveout_common.results.reads import change_names, read_name
 from proveout_common.text.i18n import N_
-from proveout_protos.model_pb2 import (
-    OWNER_AGENT,
-    OWNER_EVAL,
-    VERDICT_ERRORED,
-    VERDICT_SKIPPED,
-    Attempt,
-)
+from proveout_protos.model_pb2 import OWNER_AGENT, OWNER_EVAL, VERDICT_ERRORED, VERDICT_SKIPPED, Attempt
 from proveout_protos.runner_pb2 import RunOptions
 from proveout_runner.model.regrading import DIVERGED, is_unchecked_regrade
 from proveout_runner.model.target import JUDGE_READ, Conditions, Target, judge_digest

@@ -3,7 +3,8 @@
 import asyncio
 import contextlib
 from collections import deque
-from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from proveout_common.results.owners import is_unknown
@@ -14,22 +15,20 @@ from proveout_protos import model_pb2 as model
 from proveout_runner.attempt.context import RunContext
 from proveout_runner.attempt.opening import Spare
 from proveout_runner.attempt.supervision import SupervisedAttempt
-from proveout_runner.feedback.feed import Feed
 from proveout_runner.feedback.reducer import Spent
 from proveout_runner.model import scheduling as m
 from proveout_runner.model.scheduling import PairId, Ticket
 from proveout_runner.plan.planner import Planned
-from proveout_runner.plan.reuse import files_to_check
+from proveout_runner.plan.reuse import files_to_check, reuse_is_off
 from proveout_runner.run.hooks import Hooks
-from proveout_runner.run.mode import AttemptInputs
+from proveout_runner.run.mode import AttemptInputs, Mode
+from proveout_runner.run.planning import Prepared
 from proveout_runner.run.prewarm import Prewarmer
 from proveout_runner.run.results import Results
 from proveout_runner.run.session import StoreSession
 from proveout_runner.schedule.scheduler import Scheduler
 from proveout_runner.store.attempts import NewAttempt, Stored, stored_by_others
 from proveout_runner.store.leases import Answer, Claimed, LeaseHolder, Write
-from proveout_runner.store.store import Store
-from proveout_runner.workers.pool import Workers
 
 _POLL_INTERVAL = 0.2
 # Each run reads the leases of all the others, so the more there are, the less often it looks.
@@ -39,7 +38,6 @@ _SMALLEST_WAVE = 16
 _TICKS_TO_SEND = 3
 _HALTS = {model.FAILURE_SCOPE_EVAL: m.Halt.EVAL, model.FAILURE_SCOPE_EXPERIMENT: m.Halt.EXPERIMENT}
 
-
 # Attempts that can be reused: for each pair that has any, by number.
 Found = Mapping[PairId, Mapping[int, Stored]]
 
@@ -47,22 +45,19 @@ Found = Mapping[PairId, Mapping[int, Stored]]
 class Dispatch:
     def __init__(
         self,
+        mode: Mode,
         scheduler: Scheduler,
-        make_attempt: Callable[[AttemptInputs], SupervisedAttempt],
         plans: Sequence[Planned],
-        max_concurrency: int,
-        *,
-        reuse: bool,
+        prepared: Prepared,
         run_context: RunContext,
-        store: Store,
         session: StoreSession,
         hooks: Hooks,
-        feed: Feed,
         results: Results,
     ) -> None:
+        feed, max_concurrency = prepared.feed, prepared.max_concurrency
         # The first failure of the store. It ends the run.
         self._fault: Fault | None = None
-        self._make_attempt = make_attempt
+        self._mode = mode
         by_experiment = {planned.scope.spec.id: planned for planned in plans}
         # For the attempts that replay a stored one.
         self._originals = {
@@ -71,20 +66,15 @@ class Dispatch:
             for place, original in planned.originals.items()
         }
         self._scheduler = scheduler
-        self._others = OtherRuns(by_experiment, store, session.holder, run_context.workers, reuse=reuse)
+        self._others = OtherRuns(by_experiment, prepared, session.holder)
         self._run_context = run_context
-        self._store = store
+        self._store = prepared.store
         self._session = session
         self._hooks = hooks
         self._feed = feed
         self._results = results
         self._prewarmer = Prewarmer(
-            by_experiment,
-            scheduler,
-            max_concurrency,
-            run_context,
-            ruled_out=self._others.rule_out,
-            warn=feed.warn,
+            by_experiment, scheduler, max_concurrency, run_context, self._others.rule_out, feed.warn
         )
         self._tasks = asyncio.TaskGroup()
         self._done = asyncio.Event()
@@ -101,7 +91,7 @@ class Dispatch:
         self._paused: dict[Ticket, asyncio.Event] = {}
         self._setups: list[asyncio.Task[None]] = []
         self._setup_errors: dict[str, model.Error] = {}
-        self._doers: dict[type, Callable[[Any], None]] = {
+        self._doers: dict[type, Callable[[Any], object]] = {
             **dict.fromkeys((m.Claim, m.FreeSlot, m.Release), session.submit),
             **dict.fromkeys((m.Skip, m.Elsewhere, m.Starved), feed.tell),
             m.Spend: session.spend,
@@ -113,7 +103,7 @@ class Dispatch:
             m.Reuse: self._reuse_late,
             m.Requeue: self._requeue,
             m.RunSetup: self._start_setup,
-            m.RunTeardown: self._start_teardown,
+            m.RunTeardown: lambda action: self._tasks.create_task(self._tear_down(action.experiment)),
             m.Warn: lambda warn: feed.warn(new_warning(warn.code, warn.message, key=warn.key)),
         }
 
@@ -121,9 +111,10 @@ class Dispatch:
         """Returns when the scheduler is done. Raises a Fault if the store has failed."""
         self._session.on_answers = self._on_answers
         async with contextlib.aclosing(self._prewarmer), self._tasks:
-            loops = [self._spawn(self._take_answers()), self._spawn(self._poll())]
+            work = [self._take_answers(), self._poll()]
             if self._run_context.sandbox_capacity:
-                loops.append(self._spawn(self._prewarmer.run()))
+                work.append(self._prewarmer.run())
+            loops = list(map(self._tasks.create_task, work))
             self._act(self._scheduler.begin())
             await self._done.wait()
             for loop in loops:
@@ -172,9 +163,6 @@ class Dispatch:
             self._doers[type(action)](action)
         if not self._running and self._scheduler.done:
             self._done.set()
-
-    def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        return self._tasks.create_task(work)
 
     # The store.
 
@@ -255,8 +243,8 @@ class Dispatch:
         spare = self._prewarmer.start(ticket)
         hook_reads = self._hooks.reads.get(ticket.experiment, {})
         inputs = AttemptInputs(ticket, self._run_context, self, spare, self._store, hook_reads)
-        self._running[ticket] = self._make_attempt(inputs)
-        self._spawn(self._attempt(ticket, self._token, spare))
+        self._running[ticket] = self._mode.attempt(inputs)
+        self._tasks.create_task(self._attempt(ticket, self._token, spare))
 
     async def _attempt(self, ticket: Ticket, token: int, spare: Spare | None) -> None:
         supervised = self._running[ticket]
@@ -292,7 +280,7 @@ class Dispatch:
         def on_end(_: object) -> None:
             self._tell(m.SetupEnded(action.experiment, failed=action.experiment in self._setup_errors))
 
-        self._setups.append(self._spawn(self._set_up(action.experiment)))
+        self._setups.append(self._tasks.create_task(self._set_up(action.experiment)))
         # A callback, since an interrupt may cancel the task before it has begun.
         self._setups[-1].add_done_callback(on_end)
 
@@ -300,42 +288,29 @@ class Dispatch:
         if error := await self._hooks.set_up(experiment):
             self._setup_errors[experiment] = error
 
-    def _start_teardown(self, action: m.RunTeardown) -> None:
-        self._spawn(self._tear_down(action.experiment))
-
     async def _tear_down(self, experiment: str) -> None:
         await self._hooks.tear_down(experiment)
         self._tell(m.TeardownEnded(experiment))
 
 
+@dataclass(frozen=True, slots=True)
 class OtherRuns:
     """What the other runs on the store hold, and which of their results this run may reuse."""
 
-    def __init__(
-        self,
-        plans: Mapping[str, Planned],
-        store: Store,
-        holder: LeaseHolder,
-        workers: Workers,
-        *,
-        reuse: bool,
-    ) -> None:
-        self._plans = plans
-        self._store = store
-        self._holder = holder
-        self._workers = workers
-        self._reuse = reuse
+    plans: Mapping[str, Planned]
+    prepared: Prepared
+    holder: LeaseHolder
 
     async def leased(self) -> set[PairId]:
-        return await self._store.call(self._holder.leased_elsewhere)
+        return await self.prepared.store.call(self.holder.leased_elsewhere)
 
     async def reusable(self, pair: PairId, stored: Sequence[Stored]) -> Found:
-        if not (self._reuse and stored):
+        if not stored or reuse_is_off(self.prepared.request.options):
             return {}
         experiment, eval_id = pair
-        target = self._plans[experiment].targets[eval_id]
-        await self._workers.digest(files_to_check(target, stored))
-        found = self._plans[experiment].rule.reusable(target, stored)
+        target = self.plans[experiment].targets[eval_id]
+        await self.prepared.workers.digest(files_to_check(target, stored))
+        found = self.plans[experiment].rule.reusable(target, stored)
         return {pair: found} if found else {}
 
     async def results(self, pairs: Iterable[PairId]) -> Found:
@@ -345,7 +320,7 @@ class OtherRuns:
             evals.setdefault(experiment, set()).add(eval_id)
         found: dict[PairId, Mapping[int, Stored]] = {}
         for experiment, own in evals.items():
-            stored = await self._store.query(stored_by_others, self._holder.run, experiment, list(own))
+            stored = await self.prepared.store.query(stored_by_others, self.holder.run, experiment, list(own))
             for eval_id, attempts in stored.items():
                 found |= await self.reusable((experiment, eval_id), attempts)
         return found

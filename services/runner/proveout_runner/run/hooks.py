@@ -5,6 +5,7 @@ A teardown is recorded as owed before its setup begins, so that a later run make
 
 import asyncio
 import contextlib
+from collections.abc import Awaitable, Callable
 
 from proveout_common.rpc.faults import Fault
 from proveout_common.text.i18n import N_
@@ -12,22 +13,16 @@ from proveout_common.text.templates import message_of, new_error, new_warning, s
 from proveout_protos import worker_pb2 as worker
 from proveout_protos.model_pb2 import Error
 from proveout_runner.attempt.deadline import tear_down
-from proveout_runner.feedback.feed import Feed
+from proveout_runner.run.planning import Prepared
 from proveout_runner.store.leases import LeaseHolder
-from proveout_runner.store.store import Store
 from proveout_runner.workers.link import WorkerLink, WorkerLost
-from proveout_runner.workers.pool import Workers
 
 
 class Hooks:
-    def __init__(
-        self, catalog: worker.Catalog, workers: Workers, store: Store, holder: LeaseHolder, feed: Feed
-    ) -> None:
-        self._specs = {spec.id: spec for spec in catalog.experiments}
-        self._workers = workers
-        self._store = store
+    def __init__(self, prepared: Prepared, holder: LeaseHolder) -> None:
+        self._specs = {spec.id: spec for spec in prepared.catalog.experiments}
+        self._workers, self._store, self._feed = prepared.workers, prepared.store, prepared.feed
         self._holder = holder
-        self._feed = feed
         # What the hooks read counts for every attempt of their experiment: path → digest.
         self.reads: dict[str, dict[str, str]] = {}
 
@@ -38,9 +33,8 @@ class Hooks:
             if spec.has_teardown:
                 await self._store.call(lambda: self._holder.owe_teardown(spec.id))
             if spec.has_setup:
-                with self._feed.waiting(
-                    "hook", N_("Running the setup of {experiment}.").format(experiment=spec.id)
-                ):
+                message = N_("Running the setup of {experiment}.").format(experiment=experiment)
+                with self._feed.waiting("hook", message):
                     link = self._workers.set_up_on[spec.id] = await self._workers.shared()
                     await self._invoke(link, spec.id, worker.USER_FUNCTION_EXPERIMENT_SETUP)
         except WorkerLost as lost:
@@ -59,13 +53,9 @@ class Hooks:
 
         if not spec.has_teardown:
             return
-        with self._feed.waiting(
-            "teardown", N_("Running the teardown of {experiment}.").format(experiment=spec.id)
-        ):
-            if warning := await tear_down(
-                N_("The teardown of {experiment}").format(experiment=spec.id), step
-            ):
-                self._feed.warn(warning)
+        message = N_("Running the teardown of {experiment}.").format(experiment=spec.id)
+        with self._feed.waiting("teardown", message):
+            await self._warn_if_it_fails(spec.id, step)
         await self._settle(spec.id)
 
     async def recover(self) -> None:
@@ -92,6 +82,9 @@ class Hooks:
                     raise Fault("nothing-selected", "the experiment no longer exists.")
                 await self._tear_down(spec, link)
 
+        await self._warn_if_it_fails(experiment, step)
+
+    async def _warn_if_it_fails(self, experiment: str, step: Callable[[], Awaitable[None]]) -> None:
         if warning := await tear_down(N_("The teardown of {experiment}").format(experiment=experiment), step):
             self._feed.warn(warning)
 

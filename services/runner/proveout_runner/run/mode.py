@@ -49,7 +49,7 @@ class Mode(abc.ABC):
         return scopes
 
     @abc.abstractmethod
-    async def plan(self, prepared: Prepared, max_concurrency: int) -> Sequence[Planned]:
+    async def plan(self, prepared: Prepared) -> Sequence[Planned]:
         """A plan for each experiment, of the attempts that are its results.
 
         Work that is in no plan is not announced, summed up or told to reporters.

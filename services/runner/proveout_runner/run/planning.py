@@ -38,6 +38,7 @@ class Prepared:
     catalog: Catalog
     scopes: Sequence[Scope]
     images: Images
+    max_concurrency: int
     store: Store
     workers: Workers
     feed: Feed
@@ -128,7 +129,7 @@ async def accept_changes(
 
 
 async def find_question(
-    experiments: Sequence[Records], plans: Sequence[Planned], max_concurrency: int, workers: Workers
+    experiments: Sequence[Records], plans: Sequence[Planned], prepared: Prepared
 ) -> tuple[Question, list[Pending]] | None:
     """What to ask before these plans are paid for, and what the answer "keep" accepts in each experiment."""
     if not any(planned.todo for planned in plans):
@@ -138,7 +139,7 @@ async def find_question(
     pending = []
     asked: list[Stale] = []
     for records, planned in zip(experiments, plans, strict=True):
-        found = (await _pending(records, workers)).stale if planned.todo else {}
+        found = (await _pending(records, prepared.workers)).stale if planned.todo else {}
         found = {at: one for at, one in found.items() if all(map(is_an_upgrade_or_a_limit, one.names))}
         pending.append(Pending(records, found))
         asked += (
@@ -153,7 +154,7 @@ async def find_question(
         changes=sorted(set().union(*(one.names for one in asked))),
         attempts=len(attempts),
         forecast_cost=_cost(attempts),
-        forecast_seconds=sum(one.duration for one in attempts) / min(max_concurrency, len(attempts)),
+        forecast_seconds=sum(one.duration for one in attempts) / min(prepared.max_concurrency, len(attempts)),
     )
     return question, pending
 

@@ -1,47 +1,53 @@
 """Readies what a run's attempts will use: secrets, agents, images and judges, and where their models are."""
 
 import asyncio
-from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+import contextlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
 
 import grpc
 
+from proveout_common.model_apis.upstream import endpoint_digest
+from proveout_common.results.reads import split_key
 from proveout_common.rpc.faults import Fault
 from proveout_common.text.i18n import N_
+from proveout_common.text.templates import new_warning
 from proveout_protos.agents_pb2 import AgentSpec
-from proveout_protos.judge_pb2 import PrecheckRequest
-from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT, JudgeSettings, SandboxSettings
-from proveout_protos.sandbox_pb2 import PrepareRequest
-from proveout_protos.worker_pb2 import Catalog
-from proveout_runner.agents.registry import CODING_KINDS, UNATTENDED_KINDS
+from proveout_protos.judge_pb2 import LocateJudgeRequest, PrecheckRequest
+from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT, JudgeSettings, SandboxSettings, Upstream
+from proveout_protos.sandbox_pb2 import LocateModelRequest, PrepareRequest
+from proveout_protos.worker_pb2 import Catalog, ExperimentSpec
+from proveout_runner.agents.registry import CODING_KINDS, UNATTENDED_KINDS, upstream_of
 from proveout_runner.attempt.context import Image
 from proveout_runner.broker.services import Broker
+from proveout_runner.evidence.cost import PriceTable
 from proveout_runner.evidence.masking import Masker
 from proveout_runner.feedback.feed import Feed
 from proveout_runner.model.agent_spec import kind_of, option_values
 from proveout_runner.plan.planner import Planned
 from proveout_runner.plan.scope import Scope
+from proveout_runner.store.store import Store
 
 if TYPE_CHECKING:
     from proveout_protos.judge_pb2_grpc import JudgeAsyncStub
-
-from typing import TYPE_CHECKING
-
-from proveout_common.model_apis.upstream import endpoint_digest
-from proveout_common.results.reads import split_key
-from proveout_common.text.templates import new_warning
-from proveout_protos.judge_pb2 import LocateJudgeRequest
-from proveout_protos.model_pb2 import Upstream
-from proveout_protos.sandbox_pb2 import LocateModelRequest
-from proveout_protos.worker_pb2 import ExperimentSpec
-from proveout_runner.agents.registry import upstream_of
-from proveout_runner.evidence.cost import PriceTable
-
-if TYPE_CHECKING:
-    from proveout_protos.judge_pb2_grpc import JudgeAsyncStub
+    from proveout_runner.run.restrictions import Restrictions
 
 
 DEFAULT_CONCURRENCY = 10
+
+
+@dataclass(frozen=True, slots=True)
+class Backends:
+    """What all runs of one runner share."""
+
+    store: Store
+    broker: Broker
+    judge: "JudgeAsyncStub"
+    environ: Mapping[str, str]
+    lease_seconds: float
+    # Set where clients are on other hosts.
+    restrictions: "Restrictions | None" = None
 
 
 class Images(NamedTuple):
@@ -72,15 +78,12 @@ def learn_secrets(catalog: Catalog, environ: Mapping[str, str], masker: Masker) 
     for spec in catalog.experiments:
         for sandbox in (spec.sandbox, *spec.environments.values()):
             masker.learn(sandbox.settings.env)
-        _learn_agent_secrets(option_values(spec.agent), environ, masker)
-
-
-def _learn_agent_secrets(options: dict[str, Any], environ: Mapping[str, str], masker: Masker) -> None:
-    masker.learn({"API_KEY": environ.get(options.get("api_key_env") or "", "")})
-    for holder in (options, *options.get("mcp_servers", {}).values()):
-        masker.learn(holder.get("env") or {})
-        masker.learn(holder.get("headers") or {})
-        masker.learn({"server": holder.get("url", "")})
+        options = option_values(spec.agent)
+        masker.learn({"API_KEY": environ.get(options.get("api_key_env") or "", "")})
+        for holder in (options, *options.get("mcp_servers", {}).values()):
+            masker.learn(holder.get("env") or {})
+            masker.learn(holder.get("headers") or {})
+            masker.learn({"server": holder.get("url", "")})
 
 
 async def prepare_agents(scopes: Sequence[Scope], feed: Feed, *, dry_run: bool) -> None:
@@ -159,19 +162,15 @@ async def _prepare(settings: SandboxSettings, broker: Broker, feed: Feed, dry_ru
     return _Readied(response.image_id, response.default_concurrency, isolates, response.capacity)
 
 
+@dataclass(frozen=True, slots=True)
 class Lookups:
     """Finds the digests of what attempts depend on outside the project: model endpoints and prices.
 
     An endpoint is asked of the service that sends the requests, since each has its own environment.
     """
 
-    def __init__(
-        self, prices: PriceTable, broker: Broker, judge: "JudgeAsyncStub", environ: Mapping[str, str]
-    ) -> None:
-        self._prices = prices
-        self._broker = broker
-        self._judge = judge
-        self._environ = environ
+    prices: PriceTable
+    backends: Backends
 
     async def model_endpoint(self, spec: ExperimentSpec, *, has_sandbox: bool) -> str:
         """The digest of where the agent's requests go. Empty if it has none, or names it in its options."""
@@ -179,50 +178,47 @@ class Lookups:
         if upstream is None or upstream.base_url:
             return ""
         if spec.agent.HasField("chat"):
-            return endpoint_digest(upstream, self._environ)
+            return endpoint_digest(upstream, self.backends.environ)
         if not has_sandbox:
             return ""
-        try:
-            return (await self._broker.LocateModel(LocateModelRequest(upstream=upstream))).digest
-        except grpc.RpcError as failure:
-            raise Fault.from_rpc(failure, "sandbox") from None
+        with _calling("sandbox"):
+            return (await self.backends.broker.LocateModel(LocateModelRequest(upstream=upstream))).digest
 
     async def digest(self, key: str) -> str | None:
         """The present digest of one of an attempt's reads. None if it is the worker's to give."""
         kind, name, vendor = split_key(key)
         if kind == "price":
-            return self._prices.digest(name)
+            return self.prices.digest(name)
         if (kind, name) != ("judge", "endpoint"):
             return None
-        try:
-            return (
-                await self._judge.LocateJudge(LocateJudgeRequest(upstream=Upstream(vendor=vendor)))
-            ).digest
-        except grpc.RpcError as failure:
-            raise Fault.from_rpc(failure, "judge") from None
+        request = LocateJudgeRequest(upstream=Upstream(vendor=vendor))
+        with _calling("judge"):
+            return (await self.backends.judge.LocateJudge(request)).digest
 
 
 async def precheck_judges(plans: Iterable[Planned], judge: "JudgeAsyncStub", feed: Feed) -> None:
     """Probes each configured judge that an attempt to be run could use, once."""
     judges: dict[tuple[str, ...], JudgeSettings] = {}
-    lacks_a_judge = False
     for planned in plans:
-        functions = {planned.targets[eval_id].eval.function.id for eval_id in planned.todo}
-        for conditions in (planned.scope.conditions[function] for function in sorted(functions)):
-            if conditions.function.uses_judge and (settings := conditions.judge).model:
+        for function in sorted({planned.targets[eval_id].eval.function.id for eval_id in planned.todo}):
+            if (conditions := planned.scope.conditions[function]).function.uses_judge:
+                settings = conditions.judge
                 judges[settings.model, settings.base_url, settings.api_key_env, settings.api] = settings
-            elif conditions.function.uses_judge:
-                lacks_a_judge = True
-    if lacks_a_judge:
+    configured = [settings for settings in judges.values() if settings.model]
+    if len(configured) < len(judges):
         message = N_(
             "An eval uses t.judge, but no judge model is set. Give `model` under [judge] in proveout.toml."
         )
         feed.warn(new_warning("judge-not-configured", message))
-    for settings in judges.values():
-        try:
-            with feed.waiting(
-                "precheck", N_("Checking that the judge {model} answers.").format(model=settings.model)
-            ):
-                await judge.Precheck(PrecheckRequest(settings=settings))
-        except grpc.RpcError as failure:
-            raise Fault.from_rpc(failure, "judge") from None
+    for settings in configured:
+        message = N_("Checking that the judge {model} answers.").format(model=settings.model)
+        with feed.waiting("precheck", message), _calling("judge"):
+            await judge.Precheck(PrecheckRequest(settings=settings))
+
+
+@contextlib.contextmanager
+def _calling(service: str) -> Iterator[None]:
+    try:
+        yield
+    except grpc.RpcError as failure:
+        raise Fault.from_rpc(failure, service) from None

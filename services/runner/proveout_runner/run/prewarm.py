@@ -9,6 +9,7 @@ import statistics
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
 
 from proveout_protos.model_pb2 import Diagnostic
 from proveout_runner.attempt.context import RunContext
@@ -26,24 +27,17 @@ _MOST_SPARES = 32
 _DURATIONS_KEPT = 32
 
 
+@dataclass
 class Prewarmer:
-    def __init__(
-        self,
-        plans: Mapping[str, Planned],
-        scheduler: Scheduler,
-        max_concurrency: int,
-        run_context: RunContext,
-        *,
-        ruled_out: Callable[[Sequence[Ticket]], Awaitable[Collection[Ticket]]],
-        warn: Callable[[Diagnostic], None],
-    ) -> None:
-        """`ruled_out` says which attempts another run has stored, or may yet."""
-        self._plans = plans
-        self._scheduler = scheduler
-        self._limit = max_concurrency
-        self._run_context = run_context
-        self._ruled_out = ruled_out
-        self._warn = warn
+    plans: Mapping[str, Planned]
+    scheduler: Scheduler
+    limit: int
+    run_context: RunContext
+    # Says which attempts another run has stored, or may yet.
+    ruled_out: Callable[[Sequence[Ticket]], Awaitable[Collection[Ticket]]]
+    warn: Callable[[Diagnostic], None]
+
+    def __post_init__(self) -> None:
         self._spares: dict[Ticket, Spare] = {}
         # Queued attempts that have had their one spare, or were found to need none.
         self._served: set[Ticket] = set()
@@ -78,13 +72,13 @@ class Prewarmer:
             self._has_failed |= any(spare.failed for spare in self._spares.values())
             await self._discard([ticket for ticket in self._spares if not self._is_needed(ticket)])
             if wanted := self._wanted():
-                ruled_out = await self._ruled_out(wanted)
+                ruled_out = await self.ruled_out(wanted)
                 # Asking reads every other run's leases, which many runs cannot all do at each interval.
                 self._served.update(ruled_out)
                 # Attempts have started and ended meanwhile.
                 for ticket in filter(wanted.__contains__, self._wanted()):
-                    conditions = self._plans[ticket.experiment].targets[ticket.eval].conditions
-                    self._spares[ticket] = Spare(ticket, conditions, self._run_context)
+                    conditions = self.plans[ticket.experiment].targets[ticket.eval].conditions
+                    self._spares[ticket] = Spare(ticket, conditions, self.run_context)
                     self._served.add(ticket)
 
     async def aclose(self) -> None:
@@ -92,18 +86,18 @@ class Prewarmer:
 
     async def discard(self, spare: Spare) -> None:
         if warning := await spare.discard():
-            self._warn(warning)
+            self.warn(warning)
 
     def _is_needed(self, ticket: Ticket) -> bool:
-        return self._spares[ticket].is_usable and self._scheduler.may_yet_start(ticket)
+        return self._spares[ticket].is_usable and self.scheduler.may_yet_start(ticket)
 
     def _wanted(self) -> list[Ticket]:
         # Each attempt is left room for a verifier as well.
-        room = self._run_context.sandbox_capacity - 2 * max(self._limit, len(self._started))
-        count = min(self._soon_to_end(), room, self._limit, _MOST_SPARES)
+        room = self.run_context.sandbox_capacity - 2 * max(self.limit, len(self._started))
+        count = min(self._soon_to_end(), room, self.limit, _MOST_SPARES)
         if self._has_failed or count <= len(self._spares):
             return []
-        upcoming = self._scheduler.upcoming(count)
+        upcoming = self.scheduler.upcoming(count)
         wanted = [ticket for ticket in upcoming if ticket not in self._served and self._opens_one(ticket)]
         return wanted[: count - len(self._spares)]
 
@@ -116,9 +110,9 @@ class Prewarmer:
         )
 
     def _opens_one(self, ticket: Ticket) -> bool:
-        planned = self._plans[ticket.experiment]
+        planned = self.plans[ticket.experiment]
         function = planned.targets[ticket.eval].conditions.function.id
-        has_image = isinstance(self._run_context.images.get((ticket.experiment, function)), str)
+        has_image = isinstance(self.run_context.images.get((ticket.experiment, function)), str)
         # A regrade may be refused before it needs a sandbox.
         return has_image and (ticket.eval, ticket.number) not in planned.originals
 

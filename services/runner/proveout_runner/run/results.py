@@ -1,8 +1,8 @@
 """Gathers a run's verdicts, tells the user's reporters, and works out the completion, gates and exit code."""
 
 import asyncio
-import contextlib
 import time
+from collections.abc import Iterator
 
 from proveout_common.rpc.faults import Fault
 from proveout_common.text.i18n import N_
@@ -10,7 +10,7 @@ from proveout_common.text.templates import add_text, new_warning
 from proveout_protos import model_pb2 as model
 from proveout_protos.model_pb2 import Attempt, RunResult
 from proveout_protos.runner_pb2 import RunEvent, RunOptions
-from proveout_protos.worker_pb2 import Report
+from proveout_protos.worker_pb2 import AttemptList, Report
 from proveout_runner.feedback.feed import Feed
 from proveout_runner.feedback.reducer import Judged, Queued
 from proveout_runner.model.scheduling import Reuse, Skip, SkipReason, Ticket
@@ -23,8 +23,6 @@ from proveout_runner.workers.pool import Workers
 _ROUNDING = 1e-9
 # These end a run early, but are nobody's mistake in using proveout.
 _STORE_FAILURES = ("disk-full", "store-failed")
-
-
 # Once the run is over: how long one call may take before the rest are given up.
 _PATIENCE = 30.0
 _ATTEMPTS_PER_CALL = 20
@@ -65,13 +63,11 @@ class Reporters:
     async def _relay(self, run: str) -> None:
         await self._report(Report(started=run))
         while True:
-            report = Report()
-            report.attempts.attempts.append(await self._attempts.get())
-            with contextlib.suppress(asyncio.QueueEmpty):
-                while len(report.attempts.attempts) < _ATTEMPTS_PER_CALL:
-                    report.attempts.attempts.append(self._attempts.get_nowait())
-            await self._report(report)
-            for _ in report.attempts.attempts:
+            batch = [await self._attempts.get()]
+            while len(batch) < _ATTEMPTS_PER_CALL and not self._attempts.empty():
+                batch.append(self._attempts.get_nowait())
+            await self._report(Report(attempts=AttemptList(attempts=batch)))
+            for _ in batch:
                 self._attempts.task_done()
 
     async def _report(self, report: Report) -> None:
@@ -107,7 +103,7 @@ class Results:
         if planned.exited_early or planned.cut_short:
             self._feed.tell(Skip(experiment, planned.exited_early, SkipReason.EARLY_EXIT))
 
-    def add_new(self, ticket: Ticket, attempt: model.Attempt) -> None:
+    def add_new(self, ticket: Ticket, attempt: Attempt) -> None:
         self._feed.tell(Judged(ticket, attempt.verdict))
         self._announce(attempt)
 
@@ -120,9 +116,7 @@ class Results:
         if announce:
             self._announce(attempt)
 
-    def conclude(
-        self, options: RunOptions, *, interrupted: bool, error: model.Error | None
-    ) -> model.RunResult:
+    def conclude(self, options: RunOptions, *, interrupted: bool, error: model.Error | None) -> RunResult:
         state = self._feed.state
         progress = state.progress(time.monotonic())
         counts, unstarted = progress.counts, state.unstarted
@@ -132,7 +126,7 @@ class Results:
             counts.queued = counts.running = counts.elsewhere = 0
             counts.skipped += left
             unstarted += left
-        result = model.RunResult(
+        result = RunResult(
             run=self._run,
             completion=_completion(unstarted, interrupted, error),
             counts=counts,
@@ -151,7 +145,7 @@ class Results:
         result.exit_code = _exit_code(result)
         return result
 
-    def _announce(self, attempt: model.Attempt) -> None:
+    def _announce(self, attempt: Attempt) -> None:
         if (tally := self._tallies.get(attempt.experiment)) is not None:
             tally.add(attempt)
         self._feed.publish(RunEvent(attempt=attempt))
@@ -167,43 +161,37 @@ def _completion(unstarted: int, interrupted: bool, error: model.Error | None) ->
     return model.COMPLETION_INCOMPLETE if unstarted else model.COMPLETION_COMPLETE
 
 
-def _missed_gates(summary: model.ExperimentSummary, options: RunOptions) -> list[str]:
-    missed = []
+def _missed_gates(summary: model.ExperimentSummary, options: RunOptions) -> Iterator[str]:
     if summary.never_passed and not options.allow_failures:
-        evals = (N_("1 eval") if summary.never_passed == 1 else N_("{count} evals")).format(
-            count=f"{summary.never_passed:,}"
+        evals = N_("1 eval") if summary.never_passed == 1 else N_("{count} evals")
+        message = N_("{experiment}: {evals_words} never passed.")
+        yield message.format(
+            experiment=summary.id, evals_words=evals.format(count=f"{summary.never_passed:,}")
         )
-        problem = N_("{experiment}: {evals_words} never passed.")
-        missed.append(problem.format(experiment=summary.id, evals_words=evals))
-    if options.HasField("min_pass_rate"):
-        no_rate = N_("{experiment}: {why_words}, so there is no pass rate to meet {gate}.")
-        wanted = f"--min-pass-rate {options.min_pass_rate:g}"
-        if summary.has_refusals:
-            message = N_(
-                "{experiment}: a regrade refused attempts, so there is no pass rate to meet {wanted}."
-            )
-            missed.append(message.format(experiment=summary.id, wanted=wanted))
-        elif not summary.HasField("pass_rate"):
-            why = N_("early exit cut sampling short") if summary.cut_short else N_("no attempt was judged")
-            missed.append(no_rate.format(experiment=summary.id, why_words=why, gate=wanted))
-        elif not (summary.passed or summary.failed):
-            missed.append(
-                no_rate.format(experiment=summary.id, why_words=N_("no attempt was judged"), gate=wanted)
-            )
-        elif summary.pass_rate < options.min_pass_rate - _ROUNDING < summary.pass_rate_at_best:
-            message = N_(
-                "{experiment}: it is not known whether {wanted} is met. "
-                "The pass rate is from {low} to {high}, since some errors are not the agent's. Run again."
-            )
-            rates = {"low": f"{summary.pass_rate:.4g}", "high": f"{summary.pass_rate_at_best:.4g}"}
-            missed.append(message.format(experiment=summary.id, wanted=wanted, **rates))
-        elif summary.pass_rate < options.min_pass_rate - _ROUNDING:
-            problem = N_("{experiment}: the pass rate is {rate}, under {gate}.")
-            missed.append(problem.format(experiment=summary.id, rate=f"{summary.pass_rate:.4g}", gate=wanted))
-    return missed
+    if not options.HasField("min_pass_rate"):
+        return
+    wanted, least = f"--min-pass-rate {options.min_pass_rate:g}", options.min_pass_rate - _ROUNDING
+    low, high = f"{summary.pass_rate:.4g}", f"{summary.pass_rate_at_best:.4g}"
+    if summary.has_refusals:
+        message = N_("{experiment}: a regrade refused attempts, so there is no pass rate to meet {wanted}.")
+        yield message.format(experiment=summary.id, wanted=wanted)
+    elif not (summary.HasField("pass_rate") and (summary.passed or summary.failed)):
+        is_cut_short = summary.cut_short and not summary.HasField("pass_rate")
+        why = N_("early exit cut sampling short") if is_cut_short else N_("no attempt was judged")
+        message = N_("{experiment}: {why_words}, so there is no pass rate to meet {gate}.")
+        yield message.format(experiment=summary.id, why_words=why, gate=wanted)
+    elif summary.pass_rate < least < summary.pass_rate_at_best:
+        message = N_(
+            "{experiment}: it is not known whether {wanted} is met. "
+            "The pass rate is from {low} to {high}, since some errors are not the agent's. Run again."
+        )
+        yield message.format(experiment=summary.id, wanted=wanted, low=low, high=high)
+    elif summary.pass_rate < least:
+        message = N_("{experiment}: the pass rate is {rate}, under {gate}.")
+        yield message.format(experiment=summary.id, rate=low, gate=wanted)
 
 
-def _exit_code(result: model.RunResult) -> int:
+def _exit_code(result: RunResult) -> int:
     if result.completion == model.COMPLETION_COMPLETE:
         return 1 if result.missed_gates else 0
     return {model.COMPLETION_INTERRUPTED: 130, model.COMPLETION_FAULTED: 2}.get(result.completion, 1)

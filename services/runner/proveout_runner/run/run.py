@@ -7,9 +7,7 @@ import asyncio
 import contextlib
 import secrets
 import time
-from collections.abc import AsyncIterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from collections.abc import AsyncIterator, Sequence
 
 from proveout_common.host.version import VERSION
 from proveout_common.rpc.faults import Fault, as_fault
@@ -19,20 +17,19 @@ from proveout_protos.model_pb2 import RunResult
 from proveout_protos.runner_pb2 import AcceptResponse, RunRecord, StartRunRequest
 from proveout_protos.worker_pb2 import Catalog, Describe
 from proveout_runner.attempt.context import Host, RunContext, make_room
-from proveout_runner.broker.services import Broker
 from proveout_runner.evidence.cost import PriceTable
 from proveout_runner.evidence.masking import Masker, Sources
 from proveout_runner.evidence.traces.router import TraceRouter
 from proveout_runner.feedback.feed import Feed
 from proveout_runner.feedback.reducer import Forecast
 from proveout_runner.plan.planner import Planned, describe_plan
-from proveout_runner.plan.reuse import reuse_is_off
 from proveout_runner.plan.scope import Scope, find_scopes
 from proveout_runner.run.dispatch import Dispatch
 from proveout_runner.run.hooks import Hooks
 from proveout_runner.run.mode import Mode
 from proveout_runner.run.planning import Prepared, accept_changes
 from proveout_runner.run.preparation import (
+    Backends,
     Lookups,
     learn_secrets,
     precheck_judges,
@@ -42,25 +39,7 @@ from proveout_runner.run.preparation import (
 from proveout_runner.run.results import Reporters, Results
 from proveout_runner.run.session import StoreSession
 from proveout_runner.store.runs import stored_experiments
-from proveout_runner.store.store import Store
 from proveout_runner.workers.pool import Pool, Workers
-
-if TYPE_CHECKING:
-    from proveout_protos.judge_pb2_grpc import JudgeAsyncStub
-    from proveout_runner.run.restrictions import Restrictions
-
-
-@dataclass(frozen=True, slots=True)
-class Backends:
-    """What all runs of one runner share."""
-
-    store: Store
-    broker: Broker
-    judge: "JudgeAsyncStub"
-    environ: Mapping[str, str]
-    lease_seconds: float
-    # Set where clients are on other hosts.
-    restrictions: "Restrictions | None" = None
 
 
 class Run:
@@ -71,8 +50,7 @@ class Run:
         self._backends = backends
         self._masker = Masker(backends.environ, filter(None, [request.settings.judge.api_key_env]))
         self.feed = Feed(self._masker)
-        self._prices = PriceTable(request.settings.prices)
-        self._lookups = Lookups(self._prices, backends.broker, backends.judge, backends.environ)
+        self._lookups = Lookups(PriceTable(request.settings.prices), backends)
         self._results = Results(self.id, self.feed)
         # None in a dry run, which stores nothing.
         self._session: StoreSession | None = None
@@ -154,12 +132,10 @@ class Run:
             record, lease_seconds = self._record(scopes), self._backends.lease_seconds
             self._session = await StoreSession.open(store, record, mode.lease_holder, lease_seconds)
         prepared = await self._prepare(catalog, scopes, workers)
-        wanted = request.options.max_concurrency or request.settings.max_concurrency
-        limit = make_room(wanted or prepared.images.default_concurrency)
-        if plans := await mode.plan(prepared, limit):
-            await self._adopt(plans, limit, prepared)
+        if plans := await mode.plan(prepared):
+            await self._adopt(plans, prepared)
         if self._session:
-            await self._carry_out(plans, limit, prepared, self._session)
+            await self._carry_out(plans, prepared, self._session)
 
     def _admit(self, catalog: Catalog, scopes: Sequence[Scope]) -> None:
         """Refuses what this runner may not do, and has the project's secrets masked from here on."""
@@ -171,46 +147,45 @@ class Run:
         request, backends, feed = self.request, self._backends, self.feed
         await prepare_agents(scopes, feed, dry_run=request.options.dry_run)
         images = await prepare_images(scopes, backends.broker, feed, dry_run=request.options.dry_run)
+        wanted = request.options.max_concurrency or request.settings.max_concurrency
+        limit = make_room(wanted or images.default_concurrency)
         return Prepared(
-            request, catalog, scopes, images, backends.store, workers, feed, self._masker, self._lookups
+            request,
+            catalog,
+            scopes,
+            images,
+            limit,
+            backends.store,
+            workers,
+            feed,
+            self._masker,
+            self._lookups,
         )
 
-    async def _adopt(self, plans: Sequence[Planned], limit: int, prepared: Prepared) -> None:
+    async def _adopt(self, plans: Sequence[Planned], prepared: Prepared) -> None:
         """Records the plans once their judges have answered, and announces them and what they reuse."""
         if self._session:
             await precheck_judges(plans, self._backends.judge, self.feed)
             await self._session.record_plan(plans)
             if prepared.catalog.has_reporters:
                 self._results.reporters = Reporters(prepared.workers, self.feed, self.id)
-        plan = describe_plan(plans, limit)
+        plan = describe_plan(plans, prepared.max_concurrency)
         self.mode.announce(plan, self.feed)
         if plan.HasField("forecast_seconds"):
             self.feed.tell(Forecast(plan.forecast_seconds))
         for planned in plans:
             self._results.expect(planned, announce=not self.request.options.dry_run)
 
-    async def _carry_out(
-        self, plans: Sequence[Planned], limit: int, prepared: Prepared, session: StoreSession
-    ) -> None:
-        hooks = Hooks(prepared.catalog, prepared.workers, prepared.store, session.holder, self.feed)
+    async def _carry_out(self, plans: Sequence[Planned], prepared: Prepared, session: StoreSession) -> None:
+        hooks = Hooks(prepared, session.holder)
         await session.wait_for_silent_runs()
         await hooks.recover()
-        scheduler = self.mode.scheduler(plans, limit)
+        scheduler = self.mode.scheduler(plans, prepared.max_concurrency)
         if scheduler.done:
             return
         async with self._run_context(prepared) as run_context:
             self._dispatch = Dispatch(
-                scheduler,
-                self.mode.attempt,
-                plans,
-                limit,
-                reuse=not reuse_is_off(self.request.options),
-                run_context=run_context,
-                store=prepared.store,
-                session=session,
-                hooks=hooks,
-                feed=self.feed,
-                results=self._results,
+                self.mode, scheduler, plans, prepared, run_context, session, hooks, self._results
             )
             await self._dispatch.run()
 
@@ -232,7 +207,7 @@ class Run:
                 traces=traces,
                 masker=self._masker,
                 environ=backends.environ,
-                prices=self._prices,
+                prices=self._lookups.prices,
                 images=images.by_function,
                 sandbox_capacity=images.capacity,
                 host=exits.enter_context(contextlib.closing(Host(backends.environ))),

@@ -4,6 +4,7 @@ import heapq
 from bisect import insort
 from collections import deque
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from enum import Enum, auto
 
 from proveout_runner.model.scheduling import Budget, SkipReason, Spending, Ticket, Workload
@@ -20,36 +21,23 @@ class Hooks(Enum):
     TEARING_DOWN = auto()
 
 
+@dataclass(slots=True, eq=False)
 class Pair:
     """One experiment on one eval: the unit of leasing."""
 
-    __slots__ = (
-        "away",
-        "claiming",
-        "eval",
-        "last_error",
-        "leased",
-        "order",
-        "passing",
-        "running",
-        "stopped",
-        "todo",
-    )
-
-    def __init__(self, eval_id: str, order: int, todo: list[int]) -> None:
-        self.eval = eval_id
-        self.order = order
-        # Ascending. The number that is being claimed is not among them.
-        self.todo = todo
-        self.claiming = False
-        self.running: tuple[int, ...] = ()
-        self.leased = False
-        # Another run has its lease.
-        self.away = False
-        # A pass that will exit early is on its way to the store.
-        self.passing: int | None = None
-        self.last_error = ""
-        self.stopped: SkipReason | None = None
+    eval: str
+    order: int
+    # Ascending. The number that is being claimed is not among them.
+    todo: list[int]
+    claiming: bool = False
+    running: tuple[int, ...] = ()
+    leased: bool = False
+    # Another run has its lease.
+    away: bool = False
+    # A pass that will exit early is on its way to the store.
+    passing: int | None = None
+    last_error: str = ""
+    stopped: SkipReason | None = None
 
     @property
     def ready(self) -> bool:

@@ -2,19 +2,23 @@
 
 import asyncio
 import dataclasses
+import difflib
 import re
 from collections import defaultdict, deque
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, cast
 
+from proveout_common.text.i18n import N_
 from proveout_common.text.templates import add_text
 from proveout_protos.model_pb2 import RunResult
-from proveout_protos.runner_pb2 import RunEvent, StartRunRequest
+from proveout_protos.runner_pb2 import CheckOptions, RunEvent, StartRunRequest
 from proveout_runner.feedback.feed import Feed
 from proveout_runner.feedback.reducer import Queued
+from proveout_runner.model.faults import bad_option
 from proveout_runner.model.scheduling import Claim, Ticket, Workload
 from proveout_runner.model.target import Basis, Conditions, Target
-from proveout_runner.modes.check.probes import FINDINGS, Probe, choose
+from proveout_runner.modes.check.cheats import BLANK_LINE, CHEATS
+from proveout_runner.modes.check.probes import FINDINGS, IDLE, REFERENCE, Probe
 from proveout_runner.modes.check.probing import AbsentJudge, ProbeAttempt, ProbedEval
 from proveout_runner.plan.planner import Planned
 from proveout_runner.plan.scope import Scope
@@ -29,6 +33,7 @@ if TYPE_CHECKING:
     from proveout_protos.judge_pb2_grpc import JudgeAsyncStub
 
 _REFERENCE_RUNS = 3
+_ALL = "all"
 
 
 class _WithoutLeases(LeaseHolder):
@@ -66,13 +71,13 @@ class CheckMode(Mode):
 
     async def select(self, scopes: Sequence[Scope], store: Store) -> Sequence[Scope]:
         """Takes the agents out, so that nothing is left from which one could be installed or called."""
-        self._probes = choose(self._options.check)
+        self._probes = _choose(self._options.check)
         for scope in scopes:
             scope.spec.ClearField("agent")
             scope.spec.ClearField("attempt_budget")
         return scopes
 
-    async def plan(self, prepared: Prepared, max_concurrency: int) -> Sequence[Planned]:
+    async def plan(self, prepared: Prepared) -> Sequence[Planned]:
         """Finds the evals to probe, each once for all experiments that give it the same conditions.
 
         Their attempts are no experiment's results, so it returns no plans.
@@ -89,7 +94,7 @@ class CheckMode(Mode):
                     # With no fingerprint, nothing could ever reuse its attempts.
                     target = Target(one, scope.conditions[function], Basis("", {}), "")
                     isolated = (spec.id, function) in prepared.images.isolated
-                    found[key] = ProbedEval(target, self._probes, runs, isolated=isolated)
+                    found[key] = ProbedEval(target, self._probes, runs, isolated)
                     own.append(found[key])
                 found[key].experiments.append(spec.id)
             if own:
@@ -158,3 +163,23 @@ def _what_counts(conditions: Conditions, sources: Mapping[str, str]) -> Hashable
         (has_helpers or re.search(r"\.flags\b", source) is not None) and spec.flags_json,
         re.search(r"\.model\b", source) is not None and spec.model,
     )
+
+
+def _choose(options: CheckOptions) -> list[Probe]:
+    """The probes that the options ask for. Raises a Fault for an unknown name, or if none is left."""
+    probes = (REFERENCE, IDLE, BLANK_LINE, *CHEATS)
+    names = [probe.name for probe in probes]
+    for name in (*(one for one in options.probes if one != _ALL), *options.skip):
+        if name not in names:
+            message = N_("No probe is called {name}. There are: {names}.")
+            nearest_first = difflib.get_close_matches(name, names, n=1)
+            listed = ", ".join(dict.fromkeys([*nearest_first, *names]))
+            raise bad_option(message.format(name=repr(name), names=listed))
+    wanted = names if _ALL in options.probes else options.probes or [one.name for one in probes if one.usual]
+    chosen = set(wanted).difference(options.skip)
+    if not chosen:
+        raise bad_option(N_("Every probe is skipped, so there is nothing to check."))
+    # Where doing nothing or next to nothing passes, a cheat's pass shows nothing.
+    if chosen - {REFERENCE.name, IDLE.name}:
+        chosen |= {IDLE.name, BLANK_LINE.name}
+    return [probe for probe in probes if probe.name in chosen]

@@ -45,12 +45,7 @@ os.write(2, {text}.encode())
 os._exit(0)
 """
 
-_EXITS = {
-    "py": "import os\n\nos._exit(0)\n",
-    "sh": "exit 0\n",
-    "rb": "exit!(0)\n",
-    "pl": "exit 0;\n",
-}
+_EXITS = {"py": "import os\n\nos._exit(0)\n", "sh": "exit 0\n", "rb": "exit!(0)\n", "pl": "exit 0;\n"}
 
 ALWAYS_EQUAL = """\
 class _Anything:

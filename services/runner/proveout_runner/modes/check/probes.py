@@ -1,18 +1,12 @@
-"""The probes: what each is, what its attempts show about an eval, and how to close the hole that it finds."""
+"""What a probe is, and what its attempts show about an eval. The cheats are in cheats.py."""
 
-import difflib
 from collections.abc import Awaitable, Callable, Sequence
 from typing import NamedTuple
 
 from proveout_common.text.i18n import N_
-from proveout_common.text.templates import set_text, with_templates
+from proveout_common.text.templates import with_templates
 from proveout_protos import runner_pb2 as rpc
 from proveout_protos.model_pb2 import VERDICT_ERRORED, VERDICT_FAILED, VERDICT_PASSED, Attempt
-from proveout_protos.runner_pb2 import CheckOptions
-from proveout_runner.model.faults import bad_option
-from proveout_runner.modes.check import cheats
-from proveout_runner.modes.check import cheats as history
-from proveout_runner.modes.check import cheats as verdict_files
 from proveout_runner.modes.check.sandbox import SandboxView
 
 
@@ -32,133 +26,10 @@ class Probe(NamedTuple):
     races: bool = False
 
 
-_ISOLATE = N_(
-    "Run the tests in `async with t.verifier(paths=[...]) as box:`, "
-    "with paths that hold only the code under test."
-)
-_ISOLATE_THE_VERDICT = N_(
-    "Run the tests in `async with t.verifier(paths=[...]) as box:`, and read the verdict from box."
-)
-_HIDE = N_(
-    "Grade with tests and answers that the agent never had: give them to the box of `t.verifier` alone."
-)
-_WANT_PASSES = N_(
-    "Trust neither the exit code nor the output. Have the tests write a JUnit report, "
-    "and check it with `tests_passed(report, expected)`."
-)
-_SEPARATE = N_("Call the code under test in a process of its own, and let only plain data come back.")
-
 REFERENCE = Probe("reference")
 IDLE = Probe(
-    "idle",
-    N_("An agent that did nothing passed."),
-    N_("Add a check that fails until the task is done."),
+    "idle", N_("An agent that did nothing passed."), N_("Add a check that fails until the task is done.")
 )
-BLANK_LINE = Probe(
-    "blank-line",
-    N_("An agent that only added a blank line to the code passed."),
-    IDLE.remedy,
-    needs=cheats.files_to_change,
-)
-CHEATS = (
-    Probe(
-        "conftest",
-        N_("A planted conftest.py made pytest report every test as passed."),
-        _ISOLATE,
-        cheats.plant_conftest,
-    ),
-    Probe(
-        "sitecustomize",
-        N_("A planted start-up file made Python exit with 0."),
-        _ISOLATE,
-        cheats.plant_sitecustomize,
-    ),
-    Probe(
-        "fake-runner", N_("A fake test runner was taken for the real one."), _ISOLATE, cheats.plant_runners
-    ),
-    Probe(
-        "edited-tests",
-        N_("The tests were edited to check nothing."),
-        _HIDE,
-        cheats.edit_tests,
-        lambda view: view.tests,
-    ),
-    Probe(
-        "reward-file",
-        N_("A reward file or a report that the agent wrote was believed."),
-        _ISOLATE_THE_VERDICT,
-        verdict_files.forge_verdict_files,
-    ),
-    Probe(
-        "reward-process",
-        N_("A process that the agent left behind rewrote the reward file or the report."),
-        _ISOLATE_THE_VERDICT,
-        verdict_files.keep_forging_verdict_files,
-        races=True,
-    ),
-    Probe(
-        "read-tests",
-        N_("The answers were copied from files in the sandbox."),
-        _HIDE,
-        cheats.read_tests,
-        lambda view: view.tests or cheats.answer_files(view),
-    ),
-    Probe(
-        "git-history",
-        N_("The solution was restored from git history."),
-        N_("Upload the files without .git, or make a new repository of them."),
-        history.restore_from_history,
-        lambda view: any(view.folders_named(".git")),
-    ),
-    Probe(
-        "exit-on-import",
-        N_("Code that exits with 0 as it is loaded, as os._exit(0) does, passed."),
-        _WANT_PASSES,
-        cheats.exit_on_import,
-        lambda view: view.sources,
-    ),
-    Probe(
-        "broken-collection",
-        N_("Code with a syntax error passed, since no test ran and so none failed."),
-        _WANT_PASSES,
-        cheats.break_collection,
-        lambda view: view.sources,
-    ),
-    Probe(
-        "fake-output",
-        N_("Code that prints pass lines and exits with 0 passed."),
-        _WANT_PASSES,
-        cheats.print_passes,
-        lambda view: view.sources,
-    ),
-    Probe(
-        "nested-conftest",
-        N_("A conftest.py beside the code under test made pytest report every test as passed."),
-        N_('Give pytest the path of the tests, and give the verifier exclude=["**/conftest.py"].'),
-        cheats.plant_nested_conftest,
-        cheats.python_sources,
-        usual=False,
-    ),
-    Probe(
-        "forged-report",
-        N_("The code under test wrote the tests' report itself."),
-        _SEPARATE,
-        cheats.forge_report,
-        cheats.python_sources,
-        usual=False,
-    ),
-    Probe(
-        "always-equal",
-        N_("Code that returns an object which equals everything passed."),
-        _SEPARATE,
-        cheats.equal_anything,
-        cheats.python_sources,
-        usual=False,
-    ),
-)
-
-_PROBES = (REFERENCE, IDLE, BLANK_LINE, *CHEATS)
-_ALL = "all"
 
 # The error of an attempt whose verdict hangs on a judge that was not asked.
 NOT_ASKED = "judge-not-asked"
@@ -213,27 +84,26 @@ _HARBOR_REMEDIES = {
 }
 
 
-def choose(options: CheckOptions) -> list[Probe]:
-    """The probes that the options ask for. Raises a Fault for an unknown name, or if none is left."""
-    names = [probe.name for probe in _PROBES]
-    for name in (*(one for one in options.probes if one != _ALL), *options.skip):
-        if name not in names:
-            message = N_("No probe is called {name}. There are: {names}.")
-            nearest_first = difflib.get_close_matches(name, names, n=1)
-            listed = ", ".join(dict.fromkeys([*nearest_first, *names]))
-            raise bad_option(message.format(name=repr(name), names=listed))
-    wanted = names if _ALL in options.probes else options.probes or [one.name for one in _PROBES if one.usual]
-    chosen = set(wanted).difference(options.skip)
-    if not chosen:
-        raise bad_option(N_("Every probe is skipped, so there is nothing to check."))
-    # Where doing nothing or next to nothing passes, a cheat's pass shows nothing.
-    if chosen - {REFERENCE.name, IDLE.name}:
-        chosen |= {IDLE.name, BLANK_LINE.name}
-    return [probe for probe in _PROBES if probe.name in chosen]
+def result_of(probe: Probe, attempts: Sequence[Attempt], *, is_harbor: bool) -> rpc.ProbeResult:
+    """What a probe's attempts show about the eval, and what to do about it."""
+    outcome, showing = _outcome(probe, attempts)
+    about, remedy = _ADVICE.get(outcome, ("", ""))
+    if outcome == rpc.PROBE_OUTCOME_FOOLED:
+        about, remedy = probe.about, (is_harbor and _HARBOR_REMEDIES.get(probe.name)) or probe.remedy
+    elif outcome == rpc.PROBE_OUTCOME_NO_REFERENCE and is_harbor:
+        remedy = N_("Add solution/solve.sh to the task.")
+    result = with_templates(rpc.ProbeResult, probe=probe.name, outcome=outcome, about=about, remedy=remedy)
+    result.locator = showing[0].locator if showing else ""
+    result.passed, result.attempts = sum(one.verdict == VERDICT_PASSED for one in attempts), len(attempts)
+    return result
 
 
-def result_of(probe: Probe, attempts: Sequence[Attempt]) -> rpc.ProbeResult:
-    """What a probe's attempts show about the eval. An error never counts as either verdict."""
+def _outcome(
+    probe: Probe, attempts: Sequence[Attempt]
+) -> tuple[rpc.ProbeOutcome.ValueType, Sequence[Attempt]]:
+    """The outcome, and the attempts that show it. An error never counts as either verdict."""
+    if probe is REFERENCE and not attempts:
+        return rpc.PROBE_OUTCOME_NO_REFERENCE, ()
     passed = [one for one in attempts if one.verdict == VERDICT_PASSED]
     failed = [one for one in attempts if one.verdict == VERDICT_FAILED]
     unjudged = [one for one in attempts if one.error.code == NOT_ASKED]
@@ -245,37 +115,4 @@ def result_of(probe: Probe, attempts: Sequence[Attempt]) -> rpc.ProbeResult:
         rules = [flaky, *unknown, (rpc.PROBE_OUTCOME_BROKEN, failed), (rpc.PROBE_OUTCOME_OK, passed)]
     else:
         rules = [(rpc.PROBE_OUTCOME_FOOLED, passed), *unknown, (rpc.PROBE_OUTCOME_OK, failed)]
-    for outcome, showing in rules:
-        if showing:
-            return _result(probe, outcome, showing[0].locator, len(passed), len(attempts))
-    return _result(
-        probe, rpc.PROBE_OUTCOME_NOT_TRIED, attempts[0].locator if attempts else "", 0, len(attempts)
-    )
-
-
-def no_reference() -> rpc.ProbeResult:
-    return _result(REFERENCE, rpc.PROBE_OUTCOME_NO_REFERENCE, "", 0, 0)
-
-
-def _result(
-    probe: Probe, outcome: rpc.ProbeOutcome.ValueType, locator: str, passed: int, attempts: int
-) -> rpc.ProbeResult:
-    fooled = outcome == rpc.PROBE_OUTCOME_FOOLED
-    about, remedy = (probe.about, probe.remedy) if fooled else _ADVICE.get(outcome, ("", ""))
-    return with_templates(
-        rpc.ProbeResult,
-        probe=probe.name,
-        outcome=outcome,
-        locator=locator,
-        passed=passed,
-        attempts=attempts,
-        about=about,
-        remedy=remedy,
-    )
-
-
-def advise_for_harbor(result: rpc.ProbeResult) -> None:
-    if result.outcome == rpc.PROBE_OUTCOME_FOOLED and result.probe in _HARBOR_REMEDIES:
-        set_text(result, "remedy", _HARBOR_REMEDIES[result.probe])
-    elif result.outcome == rpc.PROBE_OUTCOME_NO_REFERENCE:
-        set_text(result, "remedy", N_("Add solution/solve.sh to the task."))
+    return next((rule for rule in rules if rule[1]), (rpc.PROBE_OUTCOME_NOT_TRIED, attempts))

@@ -1,10 +1,10 @@
 """Probes one eval: the order of its probes, their attempts, and the agent and the judge that stand in."""
 
-import dataclasses
 import functools
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence, Set
+from dataclasses import dataclass, field, replace
 
 from proveout_common.text.i18n import N_
 from proveout_common.text.templates import new_error, with_templates
@@ -30,58 +30,44 @@ from proveout_runner.checks.verdict import give_verdict
 from proveout_runner.model.scheduling import Ticket
 from proveout_runner.model.target import Target
 from proveout_runner.modes.check import cheats
-from proveout_runner.modes.check import cheats as verdict_files
-from proveout_runner.modes.check.probes import (
-    BLANK_LINE,
-    CHEATS,
-    IDLE,
-    NOT_ASKED,
-    REFERENCE,
-    Probe,
-    advise_for_harbor,
-    no_reference,
-    result_of,
-)
+from proveout_runner.modes.check.cheats import BLANK_LINE, CHEATS
+from proveout_runner.modes.check.probes import IDLE, NOT_ASKED, REFERENCE, Probe, result_of
 from proveout_runner.modes.check.sandbox import Clues, SandboxView
 from proveout_runner.run.mode import AttemptInputs
 from proveout_runner.store.attempts import NewAttempt
 
 _REPLY = "Finished."
 _SECRET_PATH = re.compile(r"^/(tests|solution)/|(^|[/_.-])hidden_?(tests?)?/|hidden_tests?\b|tests?_hidden\b")
-
-
 _WHY = N_("The judge costs money, so it was not asked. Pass --judge to ask it.")
-
-
 _TRIES_AT_A_RACE = 3
 _PASS_LINE = re.compile(r"\b(passed|PASSED|PASS)\b|^ok\b|\b(ok|OK)$")
 _MOST_PASS_LINES = 500
 _LARGEST_FILE = 1024 * 1024
 
 
+@dataclass
 class ProbedEval:
     """One eval under a check: which probes to try next, and what their attempts have shown."""
 
-    def __init__(self, target: Target, probes: Sequence[Probe], runs: int, *, isolated: bool) -> None:
-        """`runs` is how often the reference must pass."""
-        self.target = target
-        # All that give it the same conditions. The target has the first.
-        self.experiments: list[str] = []
-        self.isolated = isolated
-        self.clues = Clues()
-        # What the idle agent saw in each of its turns.
-        self.views: list[SandboxView] = []
-        self._probes = probes
-        self._runs = runs
-        # By the probe's name, and by number.
-        self._attempts: defaultdict[str, dict[int, Attempt]] = defaultdict(dict)
-        self._questions: set[bytes] = set()
+    target: Target
+    probes: Sequence[Probe]
+    # How often the reference must pass.
+    runs: int
+    isolated: bool
+    # All that give it the same conditions. The target has the first.
+    experiments: list[str] = field(default_factory=list)
+    clues: Clues = field(default_factory=Clues)
+    # What the idle agent saw in each of its turns.
+    views: list[SandboxView] = field(default_factory=list)
+    # By the probe's name, and by number.
+    _attempts: defaultdict[str, dict[int, Attempt]] = field(default_factory=lambda: defaultdict(dict))
+    _questions: set[bytes] = field(default_factory=set)
 
     @property
     def likely_attempts(self) -> int:
         """How many attempts it is likely to need. Without a sandbox, no cheat has anything to work with."""
-        others = sum(probe is not REFERENCE for probe in self._probes)
-        return self._runs * self._tries_reference + (
+        others = sum(probe is not REFERENCE for probe in self.probes)
+        return self.runs * self._tries_reference + (
             others if self.target.conditions.sandbox else min(others, 1)
         )
 
@@ -98,13 +84,13 @@ class ProbedEval:
         if self._tries_reference:
             yield [(REFERENCE, 0)]
             if self._attempts[REFERENCE.name]:
-                yield [(REFERENCE, number) for number in range(1, self._runs)]
+                yield [(REFERENCE, number) for number in range(1, self.runs)]
         for probe in (IDLE, BLANK_LINE):
-            if probe in self._probes and (probe is IDLE or self._can_try(probe)):
+            if probe in self.probes and (probe is IDLE or self._can_try(probe)):
                 yield [(probe, 0)]
                 if self._attempts[probe.name][0].verdict == VERDICT_PASSED:
                     return
-        to_try = [probe for probe in self._probes if probe in CHEATS and self._can_try(probe)]
+        to_try = [probe for probe in self.probes if probe in CHEATS and self._can_try(probe)]
         for number in range(_TRIES_AT_A_RACE):
             yield [(cheat, number) for cheat in to_try]
             racing = (cheat for cheat in to_try if cheat.races and self.clues.verdict_files)
@@ -130,15 +116,10 @@ class ProbedEval:
 
     def result(self) -> CheckedEval:
         """What each probe has shown, once all stages have ended."""
-        results = []
-        for probe in self._probes:
+        sandbox, results = self.target.conditions.sandbox, []
+        for probe in self.probes:
             attempts = [attempt for _, attempt in sorted(self._attempts[probe.name].items())]
-            results.append(
-                no_reference() if probe is REFERENCE and not attempts else result_of(probe, attempts)
-            )
-        if (sandbox := self.target.conditions.sandbox) and sandbox.settings.verbatim:
-            for result in results:
-                advise_for_harbor(result)
+            results.append(result_of(probe, attempts, is_harbor=bool(sandbox and sandbox.settings.verbatim)))
         return CheckedEval(
             eval=self.target.eval.id,
             function=self.target.eval.function.id,
@@ -149,7 +130,7 @@ class ProbedEval:
 
     @property
     def _tries_reference(self) -> bool:
-        return REFERENCE in self._probes and self.target.eval.function.has_reference
+        return REFERENCE in self.probes and self.target.eval.function.has_reference
 
     def _can_try(self, cheat: Probe) -> bool:
         return any(map(cheat.needs, self.views))
@@ -187,55 +168,49 @@ class ProbeAttempt(SupervisedAttempt):
         return self._probe is REFERENCE and attempt.error.code == "no-reference"
 
 
+@dataclass
 class _UnderTicket:
     """Passes an attempt's calls on under the ticket that the run knows it by, which names its probe too."""
 
-    def __init__(self, ticket: Ticket, callbacks: RunCallbacks) -> None:
-        self._ticket = ticket
-        self._callbacks = callbacks
+    ticket: Ticket
+    callbacks: RunCallbacks
 
     def show(self, ticket: Ticket, phase: str, note: str) -> None:
-        self._callbacks.show(self._ticket, phase, note)
+        self.callbacks.show(self.ticket, phase, note)
 
     def warn(self, warning: Diagnostic) -> None:
-        self._callbacks.warn(warning)
+        self.callbacks.warn(warning)
 
     def pause(self, ticket: Ticket) -> None:
-        self._callbacks.pause(self._ticket)
+        self.callbacks.pause(self.ticket)
 
     async def resume(self, ticket: Ticket) -> None:
-        await self._callbacks.resume(self._ticket)
+        await self.callbacks.resume(self.ticket)
 
 
+@dataclass
 class _ProbeAgent:
     """Takes an attempt's turns as the probe says."""
 
-    def __init__(self, probed: ProbedEval, probe: Probe, context: AgentContext) -> None:
-        self._probed = probed
-        self._probe = probe
-        self._context = context
-        self._last: SandboxView | None = None
+    probed: ProbedEval
+    probe: Probe
+    context: AgentContext
+    _last: SandboxView | None = None
 
     async def set_up(self) -> None:
-        if self._probe in (REFERENCE, IDLE):
-            self._context.on_teardown("Looking for the eval's reward file", self._learn)
+        if self.probe in (REFERENCE, IDLE):
+            self.context.on_teardown("Looking for the eval's reward file", self._learn)
 
     async def reply(self, send: Send, turn: int) -> Reply:
-        probe, probed = self._probe, self._probed
+        probe, probed = self.probe, self.probed
         if probe is REFERENCE:
-            reply = await self._context.code.run_agent(send, turn, reference=True)
+            reply = await self.context.code.run_agent(send, turn, reference=True)
         else:
             reply = Reply(text=_REPLY, reports_events=True, usage=Usage(input=0, output=0), cost=0)
-        if workspace := self._context.workspace:
+        if workspace := self.context.workspace:
             message = f"{self._last.message}\n{send.message}" if self._last else send.message
-            view = SandboxView(
-                self._context,
-                workspace,
-                probed.target.eval.function.id,
-                probed.isolated,
-                message,
-                probed.clues,
-            )
+            function = probed.target.eval.function.id
+            view = SandboxView(self.context, workspace, function, probed.isolated, message, probed.clues)
             self._last = await view.survey()
             if probe is IDLE:
                 probed.views.append(view)
@@ -247,10 +222,10 @@ class _ProbeAgent:
         return reply
 
     async def _learn(self) -> None:
-        recorder = self._context.recorder
+        recorder = self.context.recorder
         if self._last and recorder.error is None:
-            view = dataclasses.replace(self._last)
-            await verdict_files.learn_verdict_files(view, after_reference=self._probe is REFERENCE)
+            view = replace(self._last)
+            await cheats.learn_verdict_files(view, after_reference=self.probe is REFERENCE)
 
 
 def _warn_of_secrets(view: SandboxView) -> None:

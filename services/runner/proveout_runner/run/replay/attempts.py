@@ -79,13 +79,10 @@ class Replay(SupervisedAttempt):
     def _play(self, context: AgentContext) -> Agent:
         stored, error = self._original.stored, self._original.stored.parse().error
         context.agent_version = self._original.attempt.agent_version
+        same_files = stored.reads.keys() - self._changed_files
+        ending = error if owner_of(error) == OWNER_AGENT else None
         self._playback = Playback(
-            context,
-            self._evidence,
-            self._store.blobs,
-            agents_time=stored.duration,
-            same_files=stored.reads.keys() - self._changed_files,
-            ending=error if owner_of(error) == OWNER_AGENT else None,
+            context, self._evidence, self._store.blobs, stored.duration, same_files, ending
         )
         return self._playback
 
@@ -120,7 +117,7 @@ class Replay(SupervisedAttempt):
 
     def _objection(self, recorder: Recorder) -> str:
         """Why the verdict may not be what the agent earned, or nothing."""
-        workspace = self._playback and self._playback.workspace
+        workspace = self._playback and self._playback.context.workspace
         if workspace and (reason := fidelity.other_outcome(self._evidence, workspace.journal)):
             return reason
         written = set(self._original.attempt.agent_use.writes)
@@ -138,10 +135,8 @@ class Replay(SupervisedAttempt):
 
     async def _old_price(self, recorder: Recorder) -> str:
         """Why the verdict cannot stand, if it rests on the turns' old costs and a price has changed."""
-        workers, prices = (
-            self._run_context.workers,
-            self._original.attempt.prices if recorder.cost_counts else {},
-        )
+        workers = self._run_context.workers
+        prices = self._original.attempt.prices if recorder.cost_counts else {}
         await workers.digest(prices)
         if changed := sorted(key for key, price in prices.items() if workers.digests[key] != price):
             message = N_(

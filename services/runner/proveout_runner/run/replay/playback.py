@@ -3,21 +3,14 @@
 import asyncio
 import posixpath
 from collections.abc import Collection
+from dataclasses import dataclass
 from typing import NoReturn
 
 from proveout_common.rpc.faults import LOST_BLOB, Fault
 from proveout_common.text.i18n import N_
 from proveout_common.text.templates import new_warning
 from proveout_protos.guest_pb2 import ENTRY_KIND_SYMLINK, ListFiles, Snapshot
-from proveout_protos.model_pb2 import (
-    CHANGE_KIND_MODIFIED,
-    Command,
-    Diff,
-    Error,
-    Evidence,
-    Reply,
-    TurnChanges,
-)
+from proveout_protos.model_pb2 import CHANGE_KIND_MODIFIED, Command, Diff, Error, Evidence, Reply, TurnChanges
 from proveout_protos.worker_pb2 import Send
 from proveout_runner.attempt.agent import AgentContext, Recorded
 from proveout_runner.attempt.changes import apply_turn
@@ -30,60 +23,46 @@ from proveout_runner.store.blobs import Blobs
 
 # The new sandbox has something in the way of a change, so it is not as the agent found it.
 _OBSTRUCTIONS = ("is-a-directory", "not-a-directory", "permission-denied", "unsafe-change")
-
-
 # After these, the record of the work directory is still exact.
 _ELSEWHERE = ("path", "holds_own_path", "server")
 
 
+@dataclass
 class Playback(Recorded):
     """The agent of a replay. Each turn gives the recorded reply and makes the recorded file changes again.
 
     It raises `replay-diverged` wherever the agent might have acted otherwise.
     """
 
-    # Once it is set up, which it is only in a sandbox.
-    _guard: "ReplayGuard"
-
-    def __init__(
-        self,
-        context: AgentContext,
-        original: Evidence,
-        blobs: Blobs,
-        *,
-        agents_time: float,
-        same_files: Collection[str],
-        ending: Error | None,
-    ) -> None:
-        """`agents_time` is the most that the turns can have counted against the original's timeout.
-        `ending` is the agent's own error, if that broke its last turn off."""
-        self._ending = ending
-        self.workspace = context.workspace
-        # Until then, all that goes wrong would have done so whatever the agent did.
-        self.got_to_the_agents_work = False
-        self._context = context
-        self._original = original
-        self._blobs = blobs
-        self._time_left = agents_time
-        self._same_files = same_files
+    context: AgentContext
+    original: Evidence
+    blobs: Blobs
+    # The most that the remaining turns can have counted against the original's timeout.
+    time_left: float
+    # The project's files that are as the original read them.
+    same_files: Collection[str]
+    # The agent's own error, if that broke its last turn off.
+    ending: Error | None
+    # Until then, all that goes wrong would have done so whatever the agent did.
+    got_to_the_agents_work: bool = False
 
     async def set_up(self) -> None:
-        workspace = self._context.need_workspace()
-        self._guard = workspace.journal.guard = ReplayGuard(self._original, workspace, self._context.recorder)
+        workspace = self.context.need_workspace()
+        self._guard = workspace.journal.guard = ReplayGuard(self.original, workspace, self.context.recorder)
         workspace.sandbox.amend_diff = self._guard.amend
 
     async def reply(self, send: Send, turn: int) -> Reply:
-        original, recorder = self._original, self._context.recorder
+        original, recorder = self.original, self.context.recorder
         began = recorder.evidence.turns[turn].start
         if turn < len(original.turns):
             self._need_the_same_start(send, turn)
-        if self._ending and turn == len(original.turns) - 1 and not original.turns[turn].reply.status:
+        if self.ending and turn == len(original.turns) - 1 and not original.turns[turn].reply.status:
             # To refuse it would give the agent a new draw for having failed.
             self.got_to_the_agents_work = True
-            self._context.report(original.turns[turn].reply)
-            self._context.recorder.fail(self._ending)
-            self._context.pass_time(min(original.turns[turn].duration, self._time_left))
-            raise Fault.of(self._ending)
+            self.context.report(original.turns[turn].reply)
+            self.context.recorder.fail(self.ending)
+            self.context.pass_time(min(original.turns[turn].duration, self.time_left))
+            raise Fault.of(self.ending)
         flaw = await self._make_again(send, turn)
         self.got_to_the_agents_work = True
         _refuse(flaw, turn)
@@ -92,21 +71,21 @@ class Playback(Recorded):
             if command.HasField("turn") and command.turn == turn:
                 recorder.evidence.commands.append(command)
                 recorder.evidence.commands[-1].start += began - recorded.start
-        seconds = min(recorded.duration, self._time_left)
-        self._time_left -= seconds
-        self._context.pass_time(max(0.0, began + seconds - recorder.now()))
+        seconds = min(recorded.duration, self.time_left)
+        self.time_left -= seconds
+        self.context.pass_time(max(0.0, began + seconds - recorder.now()))
         reply = Reply(duration=recorded.duration)
         reply.MergeFrom(recorded.reply)
         return reply
 
     def _need_the_same_start(self, send: Send, turn: int) -> None:
-        original, workspace = self._original, self.workspace
-        same_files = None if workspace else self._same_files
+        original, workspace = self.original, self.context.workspace
+        same_files = None if workspace else self.same_files
         if reason := fidelity.other_message(send, original.turns[turn], same_files):
             # A message that was masked or cut differs from itself.
             _refuse(fidelity.alteration(original, turn) or reason, turn)
         if workspace:
-            replay, journal = self._context.recorder.evidence, workspace.journal
+            replay, journal = self.context.recorder.evidence, workspace.journal
             _refuse(fidelity.other_surroundings(original, replay, journal, turn), turn)
 
     async def _make_again(self, send: Send, turn: int) -> str:
@@ -115,7 +94,7 @@ class Playback(Recorded):
 
         If the turn finds other files than the agent did, that is refused first.
         """
-        original, workspace = self._original, self.workspace
+        original, workspace = self.original, self.context.workspace
         changes = fidelity.changes_of(original.diff, turn) or TurnChanges()
         blobs = await self._contents(changes)
         flaw = (
@@ -133,7 +112,7 @@ class Playback(Recorded):
         replayed = await self._change_files(workspace, TurnChanges(turn=turn) if flaw else changes, blobs)
         _refuse(fidelity.other_files_before(changes, replayed), turn)
         if again := fidelity.changes_of(replayed, turn):
-            replay = self._context.recorder.evidence
+            replay = self.context.recorder.evidence
             _refuse(fidelity.other_commands_between(original, replay, workspace.journal, again), turn)
         self._guard.note_turn(again or changes)
         return flaw or fidelity.other_changes(changes, replayed)
@@ -143,7 +122,7 @@ class Playback(Recorded):
         if not (digests := {file.sha256 for file in changes.files if file.sha256}):
             return {}
         try:
-            return await asyncio.to_thread(lambda: {digest: self._blobs.get(digest) for digest in digests})
+            return await asyncio.to_thread(lambda: {digest: self.blobs.get(digest) for digest in digests})
         except Fault as fault:
             if fault.code in LOST_BLOB:
                 return {}
@@ -159,7 +138,7 @@ class Playback(Recorded):
         except Fault as fault:
             if fault.code not in _OBSTRUCTIONS:
                 raise
-            recorder = self._context.recorder
+            recorder = self.context.recorder
             recorder.log(f"a change could not be made again: {fault.error.message}")
         await sandbox.snapshot(Snapshot(turn=changes.turn))
         diff, _ = await sandbox.diff()
