@@ -17,8 +17,11 @@ DIVERGED = "replay-diverged"
 
 
 def lost_its_verdict(attempt: Attempt) -> bool:
-    """Counted as not passed, it would blame the agent for the replay. Left out, it would tilt the rate,
-    since a refusal can come of what the agent did."""
+    """Whether a regrade refused an attempt that had been graded, which leaves its results with no pass rate.
+
+    Counted as not passed, it would blame the agent for the replay. Left out, it would tilt the rate, since a
+    refusal can come of what the agent did.
+    """
     return attempt.error.code == DIVERGED and attempt.previous_verdict != VERDICT_ERRORED
 
 
@@ -31,14 +34,14 @@ def is_unchecked_regrade(attempt: Attempt) -> bool:
 
 
 def note_named_server(diff: Diff, addresses: Sequence[str]) -> None:
-    """A server that is opened to the sandbox may hold the agent's work, as a database does."""
+    """Marks each turn as not wholly recorded if a server is open to the sandbox: it may hold the work."""
     for part in diff.turns if addresses else ():
         if part.HasField("unrecorded") and not part.unrecorded.WhichOneof("change"):
             part.unrecorded.server = addresses[0]
 
 
 def replayable(attempt: Attempt, evidence: Evidence) -> Replayable.ValueType:
-    """For an attempt that took a turn, once its evidence is as it will be stored."""
+    """How much of an attempt's turns a replay can restore, given its evidence as it will be stored."""
     provenance = evidence.provenance
     if provenance.altered_turns or provenance.shared_state:
         return REPLAYABLE_NOTHING

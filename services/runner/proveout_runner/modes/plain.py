@@ -79,10 +79,9 @@ class PlainMode(Mode):
 async def _plan(prepared: Prepared, experiments: Sequence[Records]) -> list[Planned]:
     options, workers, plans = prepared.request.options, prepared.workers, []
     for scope, records in zip(prepared.scopes, experiments, strict=True):
-        history = records.history
         plans.append(planned := plan_experiment(scope, records.rule(rerun=options.rerun), options))
-        if history and not reuse_is_off(options):
-            await workers.digest(path for name in planned.todo for path in files_of(history.get(name, ())))
+        if records.history and not reuse_is_off(options):
+            await workers.digest(files_of(planned.rule, planned.todo))
             keep_ungraded_turns(planned)
             note_regradable(planned)
         forecast(planned)

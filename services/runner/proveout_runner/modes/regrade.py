@@ -44,11 +44,9 @@ class RegradeMode(Mode):
     async def plan(self, prepared: Prepared) -> Sequence[Planned]:
         options, store = prepared.request.options, prepared.store
         for scope, records in zip(prepared.scopes, await prepared.read_records(), strict=True):
-            experiment, targets, history = scope.spec.id, records.targets, records.history
+            experiment, targets = scope.spec.id, records.targets
             rule = records.rule(rerun=options.rerun, keeps_partial_regrades=True)
-            await prepared.workers.digest(
-                path for name in targets for path in files_of(history.get(name, ()))
-            )
+            await prepared.workers.digest(files_of(rule, targets))
             latest = [one for one in await store.query(latest_members, experiment, []) if one.eval in targets]
             runs = (await store.query(read_runs, list({member.run for member in latest}))).values()
             self._plans[experiment] = planned = Planned(scope, rule)

@@ -1,6 +1,6 @@
 """Picks the original: the stored attempt whose turns are replayed, in a regrade or to finish a grading."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from proveout_common.results.reads import read_name
@@ -52,10 +52,11 @@ class Original(NamedTuple):
         return target.conditions.sandbox is None
 
 
-def files_of(stored: Sequence[Stored]) -> Iterator[str]:
-    """The project files that the agents of these attempts may have read."""
-    for one in stored:
-        yield from agents_reads(one)
+def files_of(rule: ReuseRule, evals: Iterable[str]) -> Iterator[str]:
+    """The project files that the agents of these evals' stored attempts may have read."""
+    for eval_id in evals:
+        for stored in rule.history.get(eval_id, ()):
+            yield from agents_reads(stored)
 
 
 def agents_reads(stored: Stored) -> Mapping[str, str]:

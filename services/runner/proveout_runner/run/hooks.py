@@ -17,6 +17,8 @@ from proveout_runner.run.planning import Prepared
 from proveout_runner.store.leases import LeaseHolder
 from proveout_runner.workers.link import WorkerLink, WorkerLost
 
+_DOUBT_INTERVAL = 0.5
+
 
 class Hooks:
     def __init__(self, prepared: Prepared, holder: LeaseHolder) -> None:
@@ -59,7 +61,9 @@ class Hooks:
         await self._settle(spec.id)
 
     async def recover(self) -> None:
-        """Runs the teardowns that killed runs still owed."""
+        """Runs the teardowns that killed runs still owed, once it is known which of the silent are dead."""
+        while await self._store.call(self._holder.doubts_a_teardown):
+            await asyncio.sleep(_DOUBT_INTERVAL)
         for experiment in await self._store.call(self._holder.adopt_teardowns):
             message = N_(
                 "An earlier run was killed before the teardown of {experiment}, so it is run now."

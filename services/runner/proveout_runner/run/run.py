@@ -178,7 +178,6 @@ class Run:
 
     async def _carry_out(self, plans: Sequence[Planned], prepared: Prepared, session: StoreSession) -> None:
         hooks = Hooks(prepared, session.holder)
-        await session.wait_for_silent_runs()
         await hooks.recover()
         scheduler = self.mode.scheduler(plans, prepared.max_concurrency)
         if scheduler.done:

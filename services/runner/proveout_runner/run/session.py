@@ -21,7 +21,6 @@ from proveout_runner.store.runs import insert_run, update_run
 from proveout_runner.store.store import Store
 
 _BEATS_PER_LEASE = 6
-_DOUBT_INTERVAL = 0.5
 
 
 class StoreSession:
@@ -73,11 +72,6 @@ class StoreSession:
                 insert_bases(database, bases)
 
         await self._store.query(record)
-
-    async def wait_for_silent_runs(self) -> None:
-        """Waits until it is known which of the runs that owe a teardown are dead."""
-        while await self._store.call(self.holder.doubts_a_teardown):
-            await asyncio.sleep(_DOUBT_INTERVAL)
 
     def spend(self, spend: Spend) -> None:
         """Tells the other runs of its group, if it has one, what the run has spent."""
