@@ -168,7 +168,7 @@ class _Flow:
                     yield node.lineno, f"{method}() drops a template: use rewritten()"
                 case ast.Call(ast.Attribute(ast.Constant(), "join"), [texts]) if self._is_message(texts):
                     yield node.lineno, "join() drops a template: use joined()"
-                case ast.Call(function, _, named) if _name(function) in ("Error", "Diagnostic"):
+                case ast.Call(function, _, named) if _makes_a_bare_message(function):
                     if any(each.arg == "message" for each in named):
                         yield node.lineno, "this drops a template: use new_error() or new_warning()"
                 case ast.Call(function, _, named) if _name(function) in _PROTOS:
@@ -209,6 +209,13 @@ class _Flow:
             case ast.BoolOp(_, parts) | ast.List(parts) | ast.Tuple(parts):
                 return any(map(self._is_message, parts))
         return False
+
+
+def _makes_a_bare_message(function: ast.expr) -> bool:
+    return (
+        _name(function) in ("Error", "Diagnostic")
+        or _name(getattr(function, "value", function)) == "warnings"
+    )
 
 
 def _is_message_field(node: ast.AST) -> bool:

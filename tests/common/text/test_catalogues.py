@@ -108,6 +108,7 @@ def test_no_message_loses_its_template():
         "message.strip()",
         '" ".join([message, "Try again."])',
         'Error(code="x", message=message)',
+        'evidence.warnings.add(code="x", message=message)',
         "Diff(unavailable=message)",
         "check.seen = message",
         'error.message += "!"',

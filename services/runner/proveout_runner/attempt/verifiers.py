@@ -137,7 +137,7 @@ class Verifiers:
 
     async def _destroy(self, sandbox: Sandbox) -> None:
         try:
-            if warning := await tear_down("Removing a verifier", sandbox.destroy):
+            if warning := await tear_down(N_("Removing a verifier"), sandbox.destroy):
                 self.recorder.warn(warning)
         finally:
             sandbox.hang_up()

@@ -189,7 +189,9 @@ class Client:
             launch = {"command": server.command, "args": list(server.args)}
             return {"name": name, **launch, "env": _pairs(server.env)}
         if not dig(self.greeting, "agentCapabilities", "mcpCapabilities", "http"):
-            message = f"The agent cannot reach an MCP server by URL. Give {name!r} a command instead."
+            message = N_(
+                "The agent cannot reach an MCP server by URL. Give {name} a command instead."
+            ).format(name=repr(name))
             raise Fault("agent-protocol-error", message, scope=FAILURE_SCOPE_EXPERIMENT)
         return {"type": "http", "name": name, "url": server.url, "headers": _pairs(server.headers)}
 

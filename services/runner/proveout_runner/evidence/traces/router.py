@@ -12,6 +12,7 @@ from collections.abc import Callable, Mapping
 from typing import Literal, NamedTuple
 
 from proveout_common.text.i18n import N_
+from proveout_common.text.templates import new_warning
 from proveout_core import SpanBatch, SpanPool, decode_spans
 from proveout_protos.model_pb2 import Evidence, TunnelFrame
 from proveout_runner.evidence.traces import refusals
@@ -163,7 +164,7 @@ class AttemptTraces:
         elif self.in_use and self._router._unclaimed_at > self._began:
             self._warnings["traces-unclaimed"] = _UNCLAIMED
         for code, message in self._warnings.items():
-            evidence.warnings.add(code=code, message=message)
+            evidence.warnings.append(new_warning(code, message))
         self._finished, self._pool = True, None
 
     def close(self) -> None:

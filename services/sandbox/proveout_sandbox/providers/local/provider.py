@@ -16,7 +16,7 @@ from pathlib import Path, PurePosixPath
 
 from proveout_common.rpc.faults import Fault
 from proveout_common.text.i18n import N_, sentences
-from proveout_common.text.templates import with_templates
+from proveout_common.text.templates import new_warning, with_templates
 from proveout_core import GUEST_BINARY
 from proveout_protos.guest_pb2 import Start
 from proveout_protos.model_pb2 import Mount, SandboxSettings
@@ -141,7 +141,7 @@ class LocalProvider:
             )
             message = sentences(risk, str(isolation), _REMEDY)
             prepared.image_id = f"{name}/bare"
-            prepared.warnings.add(code="sandbox-not-isolated", message=message)
+            prepared.warnings.append(new_warning("sandbox-not-isolated", message))
         else:
             prepared.image_id = f"{name}/{'isolated' if isinstance(isolation, Bubblewrap) else 'confined'}"
         return prepared
