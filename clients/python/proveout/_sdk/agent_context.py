@@ -1,4 +1,4 @@
-"""What a function agent is given beside its message."""
+"""The agent's side of a turn: the `ctx` that a function agent is given, and an eval's `reference`."""
 
 import dataclasses
 import inspect
@@ -12,7 +12,7 @@ from typing import Any
 from proveout._sdk.agent import FunctionAgent, name_of
 from proveout._sdk.errors import AttemptError
 from proveout._sdk.reply import BUCKETS, Event, Reply, Usage, to_proto
-from proveout._sdk.runtime import Runtime
+from proveout._sdk.runtime import AttemptFacts, Runtime
 from proveout._sdk.sandbox import Sandbox
 from proveout._sdk.wire import wire_json, wire_text
 from proveout_common.results.events import is_cut_short
@@ -20,19 +20,13 @@ from proveout_common.text.i18n import N_
 from proveout_protos import model_pb2
 from proveout_protos.worker_pb2 import RunAgent
 
-_STATUSES = {
-    "completed": model_pb2.TURN_STATUS_COMPLETED,
-    "failed": model_pb2.TURN_STATUS_FAILED,
-    "waiting": model_pb2.TURN_STATUS_WAITING,
-}
-
 # An agent may report from several threads.
 _reporting = threading.Lock()
 
 _SILENT_REPLY = "Done."
 
 
-class AgentContext:
+class AgentContext(AttemptFacts):
     """One turn's `ctx`. proveout makes it."""
 
     def __init__(self, runtime: Runtime, order: RunAgent) -> None:
@@ -46,26 +40,8 @@ class AgentContext:
         return Sandbox(self._runtime, by_agent=True)
 
     @property
-    def model(self) -> str | None:
-        return self._runtime.model
-
-    @property
-    def flags(self) -> dict[str, Any]:
-        """This attempt's own copy of the experiment's flags."""
-        return self._runtime.flags
-
-    @property
-    def eval_id(self) -> str:
-        return self._runtime.eval_id
-
-    @property
-    def attempt(self) -> int:
-        """The attempt's number, from 0."""
-        return self._runtime.start.number
-
-    @property
     def state(self) -> dict[str, Any]:
-        """Lasts for the session: the place for its history."""
+        """A dict that lasts for the session: the place for its history."""
         return self._runtime.state.sessions.setdefault(self._order.send.session, {})
 
     @property
@@ -120,6 +96,7 @@ class AgentContext:
         self._runtime.report(so_far)
 
     def _reply(self, value: object) -> model_pb2.Reply:
+        """The turn's reply: what the agent returned, laid over what it has reported."""
         if type(value) is str and not self._so_far.ByteSize():
             return model_pb2.Reply(text=wire_text(value), status=model_pb2.TURN_STATUS_COMPLETED)
         if isinstance(value, str):
@@ -148,11 +125,12 @@ class AgentContext:
         for number, request in enumerate(requests):
             request.call_id = request.call_id or f"input-{number}"
         usual = "failed" if is_cut_short(reply.events) else "completed"
-        reply.status = _STATUSES[value.status or ("waiting" if requests else usual)]
+        status = value.status or ("waiting" if requests else usual)
+        reply.status = model_pb2.TurnStatus.Value(f"TURN_STATUS_{status.upper()}")
         return reply
 
     def _of_this_turn(self, events: list[model_pb2.Event]) -> list[model_pb2.Event]:
-        """Frameworks often give a session's whole history: the last Reply's events, then the new message."""
+        """Drops earlier turns' events. Frameworks often give the last Reply's again, then the new message."""
         session = self._order.send.session
         earlier = self._runtime.state.reported.get(session, [])
         self._runtime.state.reported[session] = events[:-1] if is_cut_short(events) else events
@@ -168,7 +146,7 @@ def _add_usage(total: model_pb2.Usage, more: Usage) -> None:
 
 @dataclasses.dataclass(frozen=True)
 class ReferenceTurn:
-    """Only `proveout check` gets here, so a reference that is wrong cannot stop a run."""
+    """One turn that a reference takes for the agent, in any of its forms. Only `proveout check` gets here."""
 
     message: str
     ctx: AgentContext
@@ -215,7 +193,7 @@ class ReferenceTurn:
         return Reply(_SILENT_REPLY)
 
     def _free(self, reply: Reply) -> Reply:
-        """What it does not mention, it did not use. So checks on tools and spending have an answer."""
+        """Fills in no events, no tokens and no cost, so that checks on tools and spending have an answer."""
         if self.ctx._so_far.ByteSize():
             return reply
         return dataclasses.replace(
@@ -227,7 +205,7 @@ class ReferenceTurn:
 
 
 def _parameters(reference: Any) -> int | None:
-    """How many a plain function must be given. None for an `@agent`, and for what is no function."""
+    """How many arguments a plain function needs. None for an `@agent`, and for what is no function."""
     if not callable(reference) or isinstance(reference, FunctionAgent):
         return None
     try:

@@ -119,7 +119,7 @@ class CheckBook:
         )
 
     def score(self, name: str, value: float, doubt: str = "") -> CheckHandle:
-        """With a `doubt`, any score above 0 is unavailable."""
+        """Adds a measurement. With a `doubt`, any score above 0 is unavailable."""
         refuse_awaitable(value, "The score")
         name = wire_text(some_text(name, "A score's name"))
         if not is_number(value := plain(value)):
@@ -142,7 +142,7 @@ class CheckBook:
             _groups.set(outer)
 
     def failed_assertion(self, text: str, source: SourceLine, seen: str = "") -> CheckHandle:
-        """`text` is what should have held, and `seen` the assertion's message."""
+        """Adds a failed check. `text` is what should have held, and `seen` the assertion's message."""
         check = Check(
             name=wire_text(excerpt(text, 0, 80)) or "assert",
             expected=wire_text(excerpt(text, 0, 2000)),

@@ -10,7 +10,7 @@ from proveout._sdk.checks import CheckBook, CheckHandle
 from proveout._sdk.evidence_checks import SandboxChecks
 from proveout._sdk.judge import JudgeChecks
 from proveout._sdk.matchers import Matcher, OnUnfinished
-from proveout._sdk.runtime import Runtime
+from proveout._sdk.runtime import AttemptFacts, Runtime
 from proveout._sdk.sandbox import Paths, Sandbox, Verifier
 from proveout._sdk.session import Session, doubt_about, doubt_about_derived, is_derived
 from proveout._sdk.wire import wire_text
@@ -31,7 +31,7 @@ class CheckedSandbox(Sandbox, SandboxChecks):
         self._book = book
 
 
-class Context(Session):
+class Context(Session, AttemptFacts):
     """One attempt at an eval. It is the attempt's first session too, but its checks look at every session."""
 
     _name = "t"
@@ -41,27 +41,9 @@ class Context(Session):
         self._scope = {}
         self._sessions = 1
 
-    @property
-    def eval_id(self) -> str:
-        return self._runtime.eval_id
-
-    @property
-    def attempt(self) -> int:
-        """The attempt's number, from 0."""
-        return self._runtime.start.number
-
-    @property
-    def model(self) -> str | None:
-        return self._runtime.model
-
-    @property
-    def flags(self) -> dict[str, Any]:
-        """This attempt's own copy of the experiment's flags."""
-        return self._runtime.flags
-
     @cached_property
     def sandbox(self) -> CheckedSandbox:
-        """Raises AttemptError "no-sandbox" if the experiment has none."""
+        """The attempt's sandbox. Raises AttemptError "no-sandbox" if the experiment has none."""
         return CheckedSandbox(self._runtime, self._book)
 
     @cached_property
@@ -88,11 +70,14 @@ class Context(Session):
 
     def check(self, value: object, matcher: Matcher) -> CheckHandle:
         """Checks a value. The eval goes on whatever the outcome."""
-        return self._check(value, matcher)
+        if (doubt := doubt_about(value, self._turns)) and isinstance(matcher, Matcher):
+            is_opaque = bool(doubt_about_derived(self._turns)) and is_derived(value, self._turns)
+            matcher = OnUnfinished(matcher, doubt, is_opaque=is_opaque)
+        return self._book.value(value, matcher)
 
     def require(self, value: object, matcher: Matcher) -> Coroutine[Any, Any, CheckHandle]:
         """Checks a value, and stops the eval unless the check passes."""
-        handle = self._check(value, matcher)
+        handle = self.check(value, matcher)
         return self._runtime.operation("t.require", self._gate, handle, must_finish=True)
 
     def score(self, name: str, value: float) -> CheckHandle:
@@ -121,9 +106,3 @@ class Context(Session):
         if not handle.passed:
             self._runtime.stop_eval()
         return handle
-
-    def _check(self, value: object, matcher: Matcher) -> CheckHandle:
-        if (doubt := doubt_about(value, self._turns)) and isinstance(matcher, Matcher):
-            is_opaque = bool(doubt_about_derived(self._turns)) and is_derived(value, self._turns)
-            matcher = OnUnfinished(matcher, doubt, is_opaque=is_opaque)
-        return self._book.value(value, matcher)

@@ -1,5 +1,6 @@
 """The errors by which the user's code says how far a failure reaches."""
 
+import errno
 import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
@@ -75,25 +76,23 @@ class AttemptError(Exception):
 
 
 _OS_ERRORS = {
-    "file-not-found": "ENOENT",
-    "is-a-directory": "EISDIR",
-    "not-a-directory": "ENOTDIR",
-    "permission-denied": "EACCES",
-    "disk-full": "ENOSPC",
-    "checksum-mismatch": "EIO",
-    "io-error": "EIO",
+    "file-not-found": errno.ENOENT,
+    "is-a-directory": errno.EISDIR,
+    "not-a-directory": errno.ENOTDIR,
+    "permission-denied": errno.EACCES,
+    "disk-full": errno.ENOSPC,
+    "checksum-mismatch": errno.EIO,
+    "io-error": errno.EIO,
 }
 
 
 def exception_for(error: "Error") -> Exception:
     """What to raise for an error of the runner's. `carried_error` gets it back."""
-    import errno
-
     from proveout_common.text.templates import message_of
 
     exception: Exception
-    if name := _OS_ERRORS.get(error.code):
-        exception = OSError(getattr(errno, name), error.message)
+    if number := _OS_ERRORS.get(error.code):
+        exception = OSError(number, error.message)
     else:
         exception = AttemptError(error.code, message_of(error))
     vars(exception)["_proveout_error"] = error

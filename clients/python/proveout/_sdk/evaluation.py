@@ -1,4 +1,4 @@
-"""The `@evaluation` decorator."""
+"""The `@evaluation` decorator, and what it declares."""
 
 import os
 import sys
@@ -27,6 +27,8 @@ DECLARED = "__proveout_evals__"
 
 @dataclass(frozen=True)
 class Package:
+    """What an eval brings with it when it is a folder of files, such as a Harbor task, and not code."""
+
     # Laid over the experiment's sandbox settings.
     sandbox: Settings
     # Those of each verifier that is unlike the agent's sandbox.
@@ -168,6 +170,7 @@ def list_cases(name: str, cases: object) -> list[Case]:
 
 
 def declare(declared: Evaluation) -> Evaluation:
+    """Lists an eval in the module whose top level is running, where the worker will look for it."""
     frame: FrameType | None = sys._getframe()
     while frame and not (frame.f_code.co_name == "<module>" and frame.f_code.co_filename[:1] != "<"):
         frame = frame.f_back

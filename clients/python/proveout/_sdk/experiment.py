@@ -1,16 +1,44 @@
-"""`Experiment`: one configuration under test."""
+"""`Experiment`, one configuration under test, and the types of its arguments."""
 
 import json
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol, Self
 
 from proveout._project import arguments
 from proveout._project.arguments import DeclarationError, optional
 from proveout._sdk.agent import AgentBody, BuiltinAgent, Classifier, FunctionAgent
 from proveout._sdk.agent import agent as function_agent
-from proveout._sdk.provider import SandboxChoice
 from proveout_common.text.i18n import N_
+
+
+@dataclass(frozen=True, eq=False)
+class SandboxChoice:
+    """Where an experiment's commands run. `proveout.sandboxes` makes these."""
+
+    provider: str
+    settings: Mapping[str, Any] = field(repr=False)
+    # Each is whole: the base settings with its own laid over them.
+    environments: Mapping[str, Mapping[str, Any]] = field(repr=False)
+
+
+class Reporter(Protocol):
+    """Hears of a run as it goes. Define any of the methods, async or plain; subclassing is optional.
+
+    Calls never overlap. One that raises becomes the warning `reporter-failed`, and stops nothing.
+    """
+
+    def on_start(self, run_id: str) -> Awaitable[None] | None:
+        """The run has started."""
+        return None
+
+    def on_attempt(self, attempt: dict[str, Any]) -> Awaitable[None] | None:
+        """An attempt, new or reused, has its verdict. The object is the `attempt` line of `--json`."""
+        return None
+
+    def on_result(self, result: dict[str, Any]) -> Awaitable[None] | None:
+        """The run has ended. The object is the `result` line of `--json`."""
+        return None
 
 
 class EvalId(str):
@@ -134,7 +162,7 @@ def _sandbox(name: str, value: Any) -> SandboxChoice:
 
 
 def _flags(name: str, value: object) -> dict[str, Any]:
-    """Flags count towards reuse by their JSON, so a value that JSON cannot hold would go unnoticed."""
+    """Checks that flags are JSON. They count for reuse by their JSON, so no other value would be noticed."""
     if not isinstance(value, Mapping) or not all(isinstance(key, str) for key in value):
         raise arguments.wrong(name, "a mapping with strings as keys", value)
     for key, item in value.items():
@@ -152,22 +180,3 @@ def _evals(name: str, value: object) -> tuple[str, ...] | Callable[[EvalId], obj
         message = N_("evals is empty, so nothing would run. Leave it out to take every eval.")
         raise DeclarationError(message, name)
     return prefixes
-
-
-class Reporter(Protocol):
-    """Hears of a run as it goes. Define any of the methods, async or plain; subclassing is optional.
-
-    Calls never overlap. One that raises becomes the warning `reporter-failed`, and stops nothing.
-    """
-
-    def on_start(self, run_id: str) -> Awaitable[None] | None:
-        """The run has started."""
-        return None
-
-    def on_attempt(self, attempt: dict[str, Any]) -> Awaitable[None] | None:
-        """An attempt, new or reused, has its verdict. The object is the `attempt` line of `--json`."""
-        return None
-
-    def on_result(self, result: dict[str, Any]) -> Awaitable[None] | None:
-        """The run has ended. The object is the `result` line of `--json`."""
-        return None

@@ -1,4 +1,7 @@
-"""Checks that a judge model scores."""
+"""Checks that a judge model scores, and what it is given to read.
+
+It reads turns as JSON, in which no text can pose as another speaker or as a tool.
+"""
 
 import dataclasses
 import json
@@ -175,7 +178,7 @@ def _records(turns: Sequence[Turn]) -> list[dict[str, Any]]:
 
 
 def _entry(step: Step, reply: str) -> dict[str, Any]:
-    """Empty for thinking, which the user never saw, and for what the record gives elsewhere."""
+    """One step as the judge reads it. Empty for thinking, and for what the record gives elsewhere."""
     event = step.event
     if step.is_call or (step.is_result and not step.call):
         result = step.result or event

@@ -1,4 +1,7 @@
-"""Reads the tests of a JUnit XML report. The code under test may have written it, so nothing is trusted."""
+"""`tests_passed`, which wants an explicit pass for each expected test, and its reader of JUnit XML.
+
+The code under test may have written the report, so nothing in it is trusted.
+"""
 
 import ast
 import contextlib
@@ -34,7 +37,7 @@ _DECLARED = re.compile(rb"""<\?xml[^>]{0,100}encoding=["']([\w-]+)""")
 
 
 class UnreadableReport(Exception):
-    """Says why, in words."""
+    """The report cannot be read. The message says why."""
 
 
 class TestCase(NamedTuple):
@@ -115,7 +118,7 @@ def _names(expected: object) -> list[str]:
 
 
 def _unpacked(text: str) -> list[str]:
-    """A data set may store a list of names in one text, as JSON or as Python writes it."""
+    """The names in one text. A data set may store a list so, as JSON or as Python writes it."""
     if not _STORED_LIST.match(text):
         return [text]
     for read in (json.loads, ast.literal_eval):
@@ -140,7 +143,7 @@ def _readings(name: str) -> list[str]:
 
 
 def _dotted(name: str) -> str:
-    """pytest's `tests/test_a.py::Case::test_b[x]` is `tests.test_a.Case.test_b[x]` in its reports."""
+    """A name as pytest's reports have it: `tests/a.py::Case::test_b[x]` is `tests.a.Case.test_b[x]`."""
     place, bracket, parameters = normal(name).partition("[")
     file, separator, rest = place.partition("::")
     if separator and file.endswith(".py"):
@@ -149,7 +152,7 @@ def _dotted(name: str) -> str:
 
 
 def _spellings(test: TestCase) -> Iterator[str]:
-    """Its name alone, and after each ending of its class's name."""
+    """The names that a test goes by: its own, alone and after each ending of its class's name."""
     names = [_dotted(test.name.strip())]
     # SWE-bench cuts a name at the first space among its parameters.
     cut = names[0].partition(" ")[0]
@@ -163,7 +166,7 @@ def _spellings(test: TestCase) -> Iterator[str]:
 
 
 def _miss(tests: Sequence[TestCase]) -> str:
-    """A name that several tests have is passed only by them all."""
+    """Why an expected name has not passed, or "". If several tests have it, all must pass."""
     if not tests:
         return "not in the report"
     bad = next((test for test in tests if test.outcome != "passed"), None)
@@ -196,7 +199,7 @@ def read_report(report: str | bytes) -> list[TestCase]:
 
 
 def _text_of(report: bytes) -> str:
-    """In the encoding that it declares. A test's output may hold any bytes, and spoils no other test."""
+    """Decodes a report as it declares. A test's output may hold any bytes, and spoils no other test."""
     declared = found[1].decode() if (found := _DECLARED.match(report)) else ""
     # Some writers declare UTF-16, and write UTF-8.
     is_usable = is_encoding(declared) and not declared.lower().startswith("utf")

@@ -1,4 +1,8 @@
-"""What every matcher is, and how it reads the values that evals have at hand."""
+"""The matchers that `proveout.expect` makes, and how they read the values that evals have at hand.
+
+To add one, subclass `Matcher` here and give it a function in `expect.py`. Those that are slow to import are
+in `schemas.py` and `junit.py`.
+"""
 
 import contextlib
 import dataclasses
@@ -41,15 +45,28 @@ class Matcher:
 
     __slots__ = ("_expected", "_name")
 
+    # The check's name, as the user wrote the call, and what a report says was expected.
     _name: str
     _expected: str
+    # The score that passes, if that is not 1.
     _threshold: float | None = None
 
     def _examine(self, value: Any) -> Finding:
+        """Scores a value: `passed`, `failed`, or `TRUNCATED` if a part that was dropped could decide.
+
+        Raises TypeError for a kind of value that it cannot look at, which is a mistake in the eval.
+        """
         raise NotImplementedError
 
+    def _may_pass_on_absence(self) -> bool:
+        """Whether it can pass for what a text lacks. If so, a reply that was cut short cannot pass it."""
+        try:
+            return bool(self._examine("").score)
+        except TypeError:
+            return False
+
     def _judge(self, value: Any) -> tuple[Finding, float | None]:
-        """What it finds, and the score that passes if that is not the default."""
+        """Scores a value, and gives the score that passes if that is not the default."""
         return self._examine(value), self._threshold
 
     def __repr__(self) -> str:
@@ -69,7 +86,7 @@ def is_command_result(value: object) -> bool:
 
 
 def text_of_turn(turn: Any) -> str:
-    """Its text or, where it answered with data alone, that data."""
+    """A turn's text or, where it answered with data alone, that data."""
     if turn.text or turn.data is None:
         return str(turn.text)
     return turn.data if isinstance(turn.data, str) else json.dumps(turn.data, ensure_ascii=False)
@@ -232,7 +249,7 @@ class Includes(Matcher):
         return TRUNCATED if holds_gap(collection) else failed(preview(collection))
 
     def _texts(self, collection: Any) -> list[str]:
-        """Raises for a collection whose text lies inside its items, where none would be found."""
+        """The items that are text. Raises if the text lies inside the items, where none would be found."""
         texts = [item for item in collection if isinstance(item, str)]
         for item in () if texts else collection:
             if hasattr(item, "call_id"):
@@ -260,6 +277,9 @@ class Excludes(Includes):
     def _examine(self, value: Any) -> Finding:
         return opposite(super()._examine(value))
 
+    def _may_pass_on_absence(self) -> bool:
+        return True
+
 
 class Matches(Matcher):
     __slots__ = ("_pattern",)
@@ -272,6 +292,9 @@ class Matches(Matcher):
 
     def _examine(self, value: Any) -> Finding:
         return find(searched_text(value, self), self._pattern)
+
+    def _may_pass_on_absence(self) -> bool:
+        return has_negation(self._pattern.source) or super()._may_pass_on_absence()
 
 
 class Similarity(Matcher):
@@ -312,6 +335,8 @@ def _expression(pattern: Any, verb: str) -> Expression:
 
 
 class Satisfies(Matcher):
+    """Asks the user's function. An object that is merely true is no pass: the verdict in it is read."""
+
     __slots__ = ("_predicate", "_threshold")
 
     def __init__(
@@ -349,9 +374,13 @@ class Satisfies(Matcher):
         # A grader that says "pass" has applied its own threshold.
         return scored(score, seen), 0.0 if passes and threshold is None else threshold
 
+    def _may_pass_on_absence(self) -> bool:
+        # Nobody knows what a user's function looks for.
+        return True
+
 
 class _Verdict(NamedTuple):
-    """At least one of `passes` and `score` is given."""
+    """What a predicate answered. At least one of `passes` and `score` is given."""
 
     passes: bool | None = None
     score: Any = None
@@ -365,7 +394,7 @@ def _is_truncated(value: Any) -> bool:
 
 
 def _read_verdict(answer: object) -> _Verdict:
-    """Raises TypeError for an answer that could mean either."""
+    """Reads a predicate's answer. Raises TypeError for one that could mean a pass or a failure."""
     answer = plain(answer)
     if answer is None:
         return _Verdict(False, reason="the predicate returned None")
@@ -403,7 +432,7 @@ def _fields(answer: Any) -> Mapping[Any, object]:
 
 
 def _from_fields(fields: Mapping[Any, object]) -> _Verdict | None:
-    """None if a field is not understood, since it could overrule the others."""
+    """Reads a grader's object. None if a field is not understood, since it could overrule the others."""
     given = {name: plain(value) for name, value in fields.items() if value is not None}
     passes, score = [given[name] for name in _PASSES if name in given], given.get("score")
     if (
@@ -418,7 +447,7 @@ def _from_fields(fields: Mapping[Any, object]) -> _Verdict | None:
 
 
 class OnUnfinished(Matcher):
-    """A matcher, for a value that may come from such a turn. What the value does hold still counts."""
+    """Wraps a matcher, so that it cannot pass on what an unfinished turn did not get to say."""
 
     __slots__ = ("_doubt", "_is_opaque", "_matcher")
 
@@ -429,19 +458,6 @@ class OnUnfinished(Matcher):
 
     def _judge(self, value: Any) -> tuple[Finding, float | None]:
         finding, threshold = self._matcher._judge(value)
-        is_doubtful = finding.score and self._may_rest_on_absence(value)
+        is_empty = value is None or (type(value) in (list, tuple, dict, set, bool) and not value)
+        is_doubtful = finding.score and (self._is_opaque or is_empty or self._matcher._may_pass_on_absence())
         return unavailable(self._doubt) if is_doubtful else finding, threshold
-
-    def _may_rest_on_absence(self, value: Any) -> bool:
-        matcher = self._matcher
-        # Nobody knows what a user's function looks for.
-        if self._is_opaque or isinstance(matcher, Excludes | Satisfies):
-            return True
-        if isinstance(matcher, Matches) and has_negation(matcher._pattern.source):
-            return True
-        if value is None or (type(value) in (list, tuple, dict, set, bool) and not value):
-            return True
-        try:
-            return bool(matcher._examine("").score)
-        except TypeError:
-            return False

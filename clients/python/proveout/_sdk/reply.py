@@ -1,4 +1,4 @@
-"""What an agent gives back for one message."""
+"""What an agent gives back for one message: a `Reply`, with its `Usage` and each `Event` of the turn."""
 
 import dataclasses
 import json
@@ -25,7 +25,7 @@ _MOST_TOKENS = 2**53
 
 @dataclass(frozen=True, kw_only=True)
 class Usage:
-    """Tokens. None means unknown. The first four buckets do not overlap.
+    """Counts of tokens. None means unknown. The first four buckets do not overlap.
 
     Args:
         input: Input that was neither read from a cache nor written to one.

@@ -86,6 +86,30 @@ class Runtime(Protocol):
         """Raises the stop again if the user's code has caught one, so that no further turn is paid for."""
 
 
+class AttemptFacts:
+    """What both `t` and `ctx` say about their attempt."""
+
+    _runtime: Runtime
+
+    @property
+    def eval_id(self) -> str:
+        return self._runtime.eval_id
+
+    @property
+    def attempt(self) -> int:
+        """The attempt's number, from 0."""
+        return self._runtime.start.number
+
+    @property
+    def model(self) -> str | None:
+        return self._runtime.model
+
+    @property
+    def flags(self) -> dict[str, Any]:
+        """This attempt's own copy of the experiment's flags."""
+        return self._runtime.flags
+
+
 class Caller(NamedTuple):
     """Who asks something of a sandbox, of which sandbox, and from which line."""
 
@@ -122,12 +146,14 @@ class SetUp:
         self._steps: list[_Step] = []
 
     async def take(self, act: Callable[[Caller], Awaitable[_T]], caller: Caller, *, by_eval: bool) -> _T:
+        """Does something to a sandbox, and keeps it if it is a part of the set-up."""
         result = await act(caller)
         if not (self.is_over or caller.verifier):
             self._steps.append(_Step(act, caller.source, by_eval, bool(result)))
         return result
 
     async def repeat(self, runtime: Runtime, verifier: int, *, with_evals: bool) -> None:
+        """Sets a verifier up. Without `with_evals`, only the sandbox's own setup is repeated."""
         for step in [step for step in self._steps if with_evals or not step.by_eval]:
             result = await step.act(Caller(runtime, step.source, verifier=verifier))
             if step.succeeded and not result:

@@ -1,4 +1,4 @@
-"""Commands and files in an attempt's sandbox."""
+"""Commands and files in an attempt's sandbox, and `t.verifier`, which gives a fresh one."""
 
 import asyncio
 import math
@@ -51,7 +51,10 @@ class CommandResult:
 
 
 class Sandbox:
-    """Paths are relative to the work directory. Await each method; in a plain `def` it blocks instead."""
+    """Runs commands and moves files in a sandbox. Paths are relative to its work directory.
+
+    Await each method. In a plain `def` it blocks instead.
+    """
 
     _by_eval = False
 
@@ -248,7 +251,7 @@ def _bytes(content: object, what: str) -> bytes:
 
 
 class Verifier:
-    """Enter it with `async with` or, in a plain `def`, with `with`."""
+    """A fresh sandbox in which to test what the agent made. Use `async with`, or `with` in a plain `def`."""
 
     def __init__(self, runtime: Runtime, paths: Paths, exclude: Paths, setup: bool) -> None:
         self._runtime = runtime

@@ -1,4 +1,4 @@
-"""The JSON Schema of a dataclass, from its annotations."""
+"""The matcher `schema`, and the JSON Schema that a mapping, a pydantic model or a dataclass stands for."""
 
 import dataclasses
 import enum
@@ -106,12 +106,12 @@ def refuse_own_validators(shape: object) -> None:
 
 @functools.lru_cache(maxsize=256)
 def _dialect(schema_json: str) -> Any:
-    """Checking a schema takes milliseconds, and each case of an eval brings the same one."""
+    """Checks a schema, and gives its validator's class. That is slow, and each case brings the same one."""
     return validator_class(json.loads(schema_json))
 
 
 def dataclass_schema(shape: type) -> dict[str, Any]:
-    """Fields without a default are required. Other keys are allowed."""
+    """A dataclass's JSON Schema. Fields without a default are required, and other keys are allowed."""
     definitions: dict[type, dict[str, Any]] = {}
     root = _describe(shape, definitions)
     return root | {"$defs": {str(index): schema for index, schema in enumerate(definitions.values())}}

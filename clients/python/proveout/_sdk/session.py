@@ -1,4 +1,4 @@
-"""A conversation with the agent."""
+"""The eval's side of a turn: a `Session` sends the message, and a `Turn` is what comes back."""
 
 import json
 import os
@@ -29,7 +29,7 @@ _STATUSES: dict[int, Status] = {
 
 
 class Turn(EvidenceChecks):
-    """What `send` returns. Its checks look at this turn alone."""
+    """One message to the agent, and all that it did in reply. Its checks look at this turn alone."""
 
     def __init__(self, turn: model_pb2.Turn, book: CheckBook) -> None:
         self._turn = turn
@@ -62,19 +62,19 @@ class Turn(EvidenceChecks):
 
     @cached_property
     def usage(self) -> Usage:
-        """A bucket that the agent did not report is None."""
+        """The tokens that the turn used. A bucket that the agent did not report is None."""
         usage = self._reply.usage
         return Usage(**{bucket: getattr(usage, bucket) for bucket in BUCKETS if usage.HasField(bucket)})  # type: ignore[arg-type]
 
     @property
     def cost(self) -> float | None:
-        """In US dollars, or None if unknown."""
+        """What the turn cost in US dollars, or None if unknown."""
         self._book.saw_cost = True
         return self._reply.cost if self._reply.HasField("cost") else None
 
     @property
     def status(self) -> Status:
-        """ "completed", "failed" if the agent says so or was cut off, or "waiting" if it wants input."""
+        """How it ended: "completed", "failed" (also if it was cut off), or "waiting" for input."""
         return _STATUSES.get(self._reply.status, "failed")
 
     @property
@@ -85,37 +85,8 @@ class Turn(EvidenceChecks):
         return f"Turn(status={self.status!r}, text={self.text!r})"
 
 
-def doubt_about(value: object, turns: Sequence[Turn]) -> str:
-    """Why a value may lack something that the agent would have said, or "".
-
-    Where a value came from cannot be seen, so any may be an unfinished turn's, unless it is plainly not.
-    """
-    if isinstance(value, Turn):
-        return why_unfinished(value._turn)
-    doubts = [why_unfinished(turn._turn) for turn in turns]
-    if not any(doubts) or is_command_result(value):
-        return ""
-    if isinstance(value, str) and value:
-        own = [doubt for doubt, turn in zip(doubts, turns, strict=True) if turn._reply.text == value]
-        doubts = own or doubts
-    return next(filter(None, doubts), "")
-
-
-def doubt_about_derived(turns: Sequence[Turn]) -> str:
-    """Why a value that the eval worked out, such as a count or a label, may stand for an absence, or ""."""
-    return next(filter(None, (why_unfinished(turn._turn) for turn in turns if turn._was_read)), "")
-
-
-def is_derived(value: object, turns: Sequence[Turn]) -> bool:
-    """False for a turn, its status or data, and a piece of its text: these are seen as they are."""
-    if isinstance(value, str):
-        return not any(value == turn.status or folded(value) in folded(turn._reply.text) for turn in turns)
-    is_data = any(value is vars(turn).get("data") for turn in turns)
-    return not (isinstance(value, Turn) or is_data)
-
-
 class Session(EvidenceChecks):
-    """What `t.new_session()` returns. Its checks look at its own turns alone."""
+    """A conversation with the agent, from `t.new_session()`. Its checks look at its own turns alone."""
 
     # How the user's code spells it, for messages.
     _name = "session"
@@ -199,3 +170,32 @@ def _message(text: str) -> str:
         message = N_("A message is a str, not {given}. Pass str(...) or json.dumps(...).")
         raise TypeError(message.format(given=type(text).__name__))
     return wire_text(text)
+
+
+def doubt_about(value: object, turns: Sequence[Turn]) -> str:
+    """Why a value may lack something that the agent would have said, or "".
+
+    Where a value came from cannot be seen, so any may be an unfinished turn's, unless it is plainly not.
+    """
+    if isinstance(value, Turn):
+        return why_unfinished(value._turn)
+    doubts = [why_unfinished(turn._turn) for turn in turns]
+    if not any(doubts) or is_command_result(value):
+        return ""
+    if isinstance(value, str) and value:
+        own = [doubt for doubt, turn in zip(doubts, turns, strict=True) if turn._reply.text == value]
+        doubts = own or doubts
+    return next(filter(None, doubts), "")
+
+
+def doubt_about_derived(turns: Sequence[Turn]) -> str:
+    """Why a value that the eval worked out, such as a count or a label, may stand for an absence, or ""."""
+    return next(filter(None, (why_unfinished(turn._turn) for turn in turns if turn._was_read)), "")
+
+
+def is_derived(value: object, turns: Sequence[Turn]) -> bool:
+    """Whether the eval may have worked a value out. A turn, its status, data or text is seen as it is."""
+    if isinstance(value, str):
+        return not any(value == turn.status or folded(value) in folded(turn._reply.text) for turn in turns)
+    is_data = any(value is vars(turn).get("data") for turn in turns)
+    return not (isinstance(value, Turn) or is_data)

@@ -1,4 +1,4 @@
-"""Copies files out of a sandbox, a piece at a time. Nothing that the sandbox says is trusted."""
+"""Copies files into and out of a sandbox, a piece at a time. Nothing that the sandbox says is trusted."""
 
 import asyncio
 import contextlib
@@ -44,7 +44,7 @@ _AS_FOLDER = os.O_RDONLY | os.O_DIRECTORY
 
 
 def host_file(runtime: Runtime, given: HostPath) -> Path:
-    """Where it is. It counts as read by the attempt, so that a change to it ends reuse."""
+    """Finds a project file to upload. It counts as read by the attempt, so that a change to it ends reuse."""
     if not os.fspath(given):
         raise ValueError(N_('A path cannot be empty. The project\'s root is ".".'))
     path = runtime.root / given
@@ -163,7 +163,10 @@ def _pieces(file: BinaryIO, target: bytes, mode: int | None) -> Iterator[Entry]:
 
 
 class Target:
-    """Paths are relative to it, and must hold no "..". What is at one is replaced."""
+    """The host folder that a download fills. No symlink below it is ever followed.
+
+    Paths are relative to it, and must hold no "..". What is at one is replaced.
+    """
 
     def __init__(self, folder: bytes) -> None:
         self._folder = folder
@@ -192,7 +195,7 @@ class Target:
 
     @contextlib.contextmanager
     def new_file(self, path: bytes, entry: Entry) -> Iterator[BinaryIO]:
-        """It takes its place only once it is whole."""
+        """Opens a file to write, which takes its place only once it is whole."""
         *parents, name = path.split(b"/")
         temporary = f".proveout-{os.urandom(8).hex()}"
         with self._opened(parents) as folder:
@@ -225,7 +228,7 @@ class Target:
 
 async def read(caller: Caller, path: bytes) -> bytes:
     pieces, size = [], 0
-    async for piece in _Remote(caller).pieces(path):
+    async for piece in _read_pieces(caller, path):
         pieces.append(piece)
         size += len(piece)
         if size > _LARGEST_IN_MEMORY:
@@ -236,23 +239,22 @@ async def read(caller: Caller, path: bytes) -> bytes:
 
 
 async def download(caller: Caller, path: bytes, to: str) -> None:
-    remote = _Remote(caller)
     destination = os.path.join(os.fsencode(caller.runtime.root), os.fsencode(to))
     target = None
-    async for entries in remote.listing(path):
+    async for entries in _listing(caller, path):
         if target is None:
             top, *entries = entries
             if top.kind != ENTRY_KIND_DIRECTORY:
-                await _download_file(remote, path, top, destination)
+                await _download_file(caller, path, top, destination)
                 return
             target = Target(destination)
             await asyncio.to_thread(target.make)
-        await _download_entries(remote, path, entries, target)
+        await _download_entries(caller, path, entries, target)
     if target is None:
         raise FileNotFoundError(errno.ENOENT, "No such file in the sandbox", os.fsdecode(path))
 
 
-async def _download_file(remote: "_Remote", path: bytes, entry: Entry, destination: bytes) -> None:
+async def _download_file(caller: Caller, path: bytes, entry: Entry, destination: bytes) -> None:
     if entry.kind != ENTRY_KIND_FILE:
         raise OSError(errno.EINVAL, "Only files and folders can be downloaded", os.fsdecode(path))
     if destination.endswith(b"/") or os.path.isdir(destination):
@@ -260,10 +262,10 @@ async def _download_file(remote: "_Remote", path: bytes, entry: Entry, destinati
     folder, name = os.path.split(destination)
     target = Target(folder)
     await asyncio.to_thread(target.make)
-    await _copy(remote, path, target, name, entry)
+    await _copy(caller, path, target, name, entry)
 
 
-async def _download_entries(remote: "_Remote", top: bytes, entries: Sequence[Entry], target: Target) -> None:
+async def _download_entries(caller: Caller, top: bytes, entries: Sequence[Entry], target: Target) -> None:
     for entry in entries:
         if b"\0" in entry.path or any(part in (b"", b".", b"..") for part in entry.path.split(b"/")):
             message = N_("The sandbox listed {path}, which lies outside what was asked for.")
@@ -273,7 +275,7 @@ async def _download_entries(remote: "_Remote", top: bytes, entries: Sequence[Ent
         if entry.kind == ENTRY_KIND_DIRECTORY or (entry.kind == ENTRY_KIND_SYMLINK and stays_inside(entry)):
             layout.append(entry)
         elif entry.kind != ENTRY_KIND_FILE:
-            remote.caller.runtime.log(
+            caller.runtime.log(
                 f"download left out {os.fsdecode(entry.path)!r}: a special file or an outward link."
             )
     await asyncio.to_thread(target.lay_out, layout)
@@ -282,16 +284,16 @@ async def _download_entries(remote: "_Remote", top: bytes, entries: Sequence[Ent
         if batch[0].size < _LARGEST_READ:
             # One byte more than its size shows that the file ends there.
             ranges = [FileRange(path=posixpath.join(top, file.path), length=file.size + 1) for file in batch]
-            contents = zip(batch, await remote.read(ranges), strict=True)
+            contents = zip(batch, await _read_ranges(caller, ranges), strict=True)
             whole = {file.path: (file, content.data) for file, content in contents if content.end}
             await asyncio.to_thread(target.write_files, whole.values())
         for file in batch:
             if file.path not in whole:
-                await _copy(remote, posixpath.join(top, file.path), target, file.path, file)
+                await _copy(caller, posixpath.join(top, file.path), target, file.path, file)
 
 
 def _batches(files: Iterable[Entry]) -> Iterator[list[Entry]]:
-    """As many small files as one read takes. A large one is alone."""
+    """Groups as many small files as one read takes. A large one is alone."""
     batch: list[Entry] = []
     size = 0
     for file in files:
@@ -304,45 +306,41 @@ def _batches(files: Iterable[Entry]) -> Iterator[list[Entry]]:
         yield batch
 
 
-async def _copy(remote: "_Remote", path: bytes, target: Target, name: bytes, entry: Entry) -> None:
+async def _copy(caller: Caller, path: bytes, target: Target, name: bytes, entry: Entry) -> None:
     with target.new_file(name, entry) as file:
-        async for piece in remote.pieces(path):
+        async for piece in _read_pieces(caller, path):
             await asyncio.to_thread(file.write, piece)
 
 
-class _Remote:
-    """The sandbox's files, as one line of the user's code asks for them."""
+async def _listing(caller: Caller, path: bytes) -> AsyncIterator[Sequence[Entry]]:
+    seen, more = 0, True
+    while more:
+        request = ListFiles(path=path, recursive=True, skip=seen)
+        page = (await caller.request(WorkerMessage(list_files=request))).file_listing
+        if not page.entries:
+            return
+        seen, more = seen + len(page.entries), page.more
+        yield page.entries
 
-    def __init__(self, caller: Caller) -> None:
-        self.caller = caller
 
-    async def listing(self, path: bytes) -> AsyncIterator[Sequence[Entry]]:
-        seen, more = 0, True
-        while more:
-            request = ListFiles(path=path, recursive=True, skip=seen)
-            page = (await self.caller.request(WorkerMessage(list_files=request))).file_listing
-            if not page.entries:
-                return
-            seen, more = seen + len(page.entries), page.more
-            yield page.entries
+async def _read_ranges(caller: Caller, ranges: list[FileRange]) -> Sequence[FileContent]:
+    message = WorkerMessage(read_files=ReadFiles(ranges=ranges))
+    return (await caller.request(message)).file_contents.contents
 
-    async def read(self, ranges: list[FileRange]) -> Sequence[FileContent]:
-        message = WorkerMessage(read_files=ReadFiles(ranges=ranges))
-        return (await self.caller.request(message)).file_contents.contents
 
-    async def pieces(self, path: bytes) -> AsyncIterator[bytes]:
-        digest, offset = hashlib.sha256(), 0
-        while True:
-            (content,) = await self.read([FileRange(path=path, offset=offset, length=_LARGEST_READ)])
-            data = content.data
-            if offset or not content.end:
-                await asyncio.to_thread(digest.update, data)
-            if offset and content.sha256 and content.sha256 != digest.hexdigest():
-                raise OSError(errno.EIO, "The file changed while it was being read", os.fsdecode(path))
-            yield data
-            if content.end or not data:
-                return
-            offset += len(data)
+async def _read_pieces(caller: Caller, path: bytes) -> AsyncIterator[bytes]:
+    digest, offset = hashlib.sha256(), 0
+    while True:
+        (content,) = await _read_ranges(caller, [FileRange(path=path, offset=offset, length=_LARGEST_READ)])
+        data = content.data
+        if offset or not content.end:
+            await asyncio.to_thread(digest.update, data)
+        if offset and content.sha256 and content.sha256 != digest.hexdigest():
+            raise OSError(errno.EIO, "The file changed while it was being read", os.fsdecode(path))
+        yield data
+        if content.end or not data:
+            return
+        offset += len(data)
 
 
 def stays_inside(link: Entry) -> bool:
@@ -357,5 +355,5 @@ def stays_inside(link: Entry) -> bool:
 
 
 def _mode(entry: Entry, default: int) -> int:
-    """Never setuid or setgid."""
+    """The mode to give a downloaded entry, never with setuid or setgid."""
     return entry.mode & 0o777 if entry.HasField("mode") else default

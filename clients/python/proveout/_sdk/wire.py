@@ -21,7 +21,7 @@ def wire_text(text: str) -> str:
 
 
 def shorten(text: str, longest: int) -> str:
-    """Cuts between words where it can, since half of a secret would get past masking."""
+    """Cuts a long text, between words where it can, since half of a secret would get past masking."""
     if len(text) <= longest:
         return text
     space = text.rfind(" ", longest - 512, longest)
