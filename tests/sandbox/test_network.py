@@ -11,7 +11,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from proveout_sandbox.network.policy import closed_networks
+from proveout_sandbox.network_policy import closed_networks
 from tests.support.brokers import fault_of, running_broker
 from tests.support.bubblewrap import WITHOUT_BUBBLEWRAP
 from tests.support.docker_images import engine

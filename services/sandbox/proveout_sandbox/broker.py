@@ -14,7 +14,7 @@ from proveout_protos.model_pb2 import SandboxSettings
 from proveout_protos.sandbox_pb2 import OpenRequest, PrepareResponse, ProviderStatus, SandboxInfo
 from proveout_sandbox import faults
 from proveout_sandbox.mounts import Mounting, check_mounts
-from proveout_sandbox.network.policy import check_named
+from proveout_sandbox.network_policy import check_named
 from proveout_sandbox.provider import NewSandbox, Provider
 from proveout_sandbox.providers import load_provider, provider_names
 from proveout_sandbox.sandbox import Sandbox, new_id

@@ -19,7 +19,7 @@ from proveout_protos.guest_pb2 import Start
 from proveout_protos.model_pb2 import SandboxSettings
 from proveout_protos.sandbox_pb2 import PrepareResponse, ProviderStatus, SandboxInfo
 from proveout_sandbox.mounts import Mounting
-from proveout_sandbox.network.policy import Route, Routing
+from proveout_sandbox.network_policy import Route, Routing
 
 __all__ = [
     "Fault",

@@ -1,1 +1,1 @@
-"""What a sandbox may reach, and the ways out that the broker gives it."""
+"""The ways out that the broker gives a sandbox: its proxy, and named ports of the host."""

@@ -15,8 +15,8 @@ import h11
 from proveout_common.rpc.addresses import Address, parse_address, proxy_for
 from proveout_common.text.i18n import N_
 from proveout_protos.model_pb2 import SandboxSettings
-from proveout_sandbox.network.policy import closed_networks, named_addresses, resolve
-from proveout_sandbox.network.ports import Connection, Streams
+from proveout_sandbox.network.connection import Connection, Streams
+from proveout_sandbox.network_policy import closed_networks, named_addresses, resolve
 from proveout_sandbox.threads import in_daemon_thread
 
 _CONNECT_TIMEOUT = 15.0

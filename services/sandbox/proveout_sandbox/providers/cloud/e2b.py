@@ -14,7 +14,7 @@ from e2b.connection_config import ApiParams, resolve_http_version
 
 from proveout_common.rpc.faults import backoff
 from proveout_protos.model_pb2 import SandboxSettings
-from proveout_sandbox.network.policy import is_online
+from proveout_sandbox.network_policy import is_online
 from proveout_sandbox.providers.cloud.service import (
     MIB,
     Found,

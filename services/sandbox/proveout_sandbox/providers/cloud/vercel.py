@@ -17,7 +17,7 @@ from vercel import sandbox as sdk
 from vercel.oidc import decode_oidc_payload
 
 from proveout_protos.model_pb2 import SandboxSettings
-from proveout_sandbox.network.policy import is_online
+from proveout_sandbox.network_policy import is_online
 from proveout_sandbox.providers.cloud.service import (
     MIB,
     Found,

@@ -22,9 +22,8 @@ from proveout_protos.guest_pb2 import FirewallRule, Start
 from proveout_protos.model_pb2 import Mount, SandboxSettings
 from proveout_protos.sandbox_pb2 import PrepareResponse, ProviderStatus, SandboxInfo
 from proveout_sandbox import faults
-from proveout_sandbox.janitor import Janitor
 from proveout_sandbox.mounts import mount_path
-from proveout_sandbox.network.policy import (
+from proveout_sandbox.network_policy import (
     PRIVATE,
     Network,
     closed_networks,
@@ -38,6 +37,7 @@ from proveout_sandbox.providers.docker.attachment import Attachment, attach
 from proveout_sandbox.providers.docker.engine import Engine, explanation
 from proveout_sandbox.providers.docker.images import Image, Images
 from proveout_sandbox.providers.docker.volumes import GUEST, GuestVolume, MountVolumes
+from proveout_sandbox.providers.janitor import Janitor
 from proveout_sandbox.threads import in_daemon_thread, in_thread
 
 _DEFAULT_IMAGE = "python:3.12-slim"

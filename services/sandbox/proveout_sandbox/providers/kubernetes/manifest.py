@@ -12,7 +12,7 @@ from typing import Any
 
 from proveout_protos.model_pb2 import SandboxSettings
 from proveout_sandbox.mounts import mount_folder
-from proveout_sandbox.network.policy import is_online
+from proveout_sandbox.network_policy import is_online
 from proveout_sandbox.provider import NewSandbox
 from proveout_sandbox.providers.kubernetes.settings import ClusterSettings
 

@@ -13,10 +13,10 @@ from proveout_protos.guest_pb2 import Start
 from proveout_protos.model_pb2 import Mount, SandboxSettings
 from proveout_protos.sandbox_pb2 import PrepareResponse, ProviderStatus, SandboxInfo
 from proveout_sandbox import faults
-from proveout_sandbox.janitor import Janitor
 from proveout_sandbox.mounts import Archives, mount_path
-from proveout_sandbox.network.policy import is_online
+from proveout_sandbox.network_policy import is_online
 from proveout_sandbox.provider import GuestStream, Listed, NewSandbox
+from proveout_sandbox.providers.janitor import Janitor
 from proveout_sandbox.providers.kubernetes import manifest, status
 from proveout_sandbox.providers.kubernetes.images import Image, survey
 from proveout_sandbox.providers.kubernetes.policies import check_closed

@@ -12,7 +12,7 @@ from proveout_common.text.i18n import N_
 from proveout_core import GUEST_BINARY
 from proveout_protos.model_pb2 import SandboxSettings
 from proveout_sandbox.mounts import mount_path
-from proveout_sandbox.network.policy import is_online
+from proveout_sandbox.network_policy import is_online
 from proveout_sandbox.providers.local import isolation
 from proveout_sandbox.providers.local import isolation as python
 from proveout_sandbox.providers.local.isolation import Unusable

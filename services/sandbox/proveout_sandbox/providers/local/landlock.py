@@ -7,7 +7,7 @@ from pathlib import Path
 from proveout_common.text.i18n import N_
 from proveout_core import GUEST_BINARY
 from proveout_protos.model_pb2 import SandboxSettings
-from proveout_sandbox.network.policy import named_loopback
+from proveout_sandbox.network_policy import named_loopback
 from proveout_sandbox.providers.local import isolation
 
 # Programs see that these exist, and many fail if they then cannot read them.

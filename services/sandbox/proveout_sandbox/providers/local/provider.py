@@ -24,7 +24,7 @@ from proveout_protos.sandbox_pb2 import PrepareResponse, ProviderStatus, Sandbox
 from proveout_sandbox import faults
 from proveout_sandbox.channel import SocketStream
 from proveout_sandbox.mounts import mount_path
-from proveout_sandbox.network.policy import is_online
+from proveout_sandbox.network_policy import is_online
 from proveout_sandbox.provider import GuestStream, Listed, NewSandbox, Route
 from proveout_sandbox.providers.local import bubblewrap
 from proveout_sandbox.providers.local import isolation as python

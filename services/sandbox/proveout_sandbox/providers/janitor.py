@@ -3,17 +3,10 @@
 The dead-man switch ends a sandbox whose guest runs. This is for one that was created and not yet started.
 """
 
-import asyncio
 import contextlib
-import os
 import subprocess
 import sys
 from collections.abc import Mapping
-
-from proveout_sandbox.broker import Broker
-
-# A request that the dead broker had sent may take this long to show.
-_SETTLING_TIME = 3.0
 
 
 class Janitor:
@@ -23,16 +16,9 @@ class Janitor:
     """
 
     def __init__(self, provider: str, environ: Mapping[str, str]) -> None:
+        prune = [sys.executable, "-m", "proveout_sandbox.prune", provider]
         self._process = subprocess.Popen(
-            [
-                "/bin/sh",
-                "-c",
-                'read -r dismissed || exec "$0" "$@"',
-                sys.executable,
-                "-m",
-                __name__,
-                provider,
-            ],
+            ["/bin/sh", "-c", 'read -r dismissed || exec "$0" "$@"', *prune],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
@@ -44,17 +30,3 @@ class Janitor:
     def dismiss(self) -> None:
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.communicate(b"\n", timeout=5)
-
-
-async def _prune(provider: str) -> None:
-    broker = Broker(os.environ)
-    for sweep in range(10):
-        with contextlib.suppress(Exception):
-            if not await broker.prune(include_kept=False, provider=provider) and sweep:
-                break
-        await asyncio.sleep(_SETTLING_TIME)
-    await broker.close()
-
-
-if __name__ == "__main__":
-    asyncio.run(_prune(sys.argv[1]))
