@@ -1,6 +1,7 @@
 """A check goes through a run's dispatcher, and still keeps out of every run's way."""
 
 import signal
+import time
 
 from tests.support.project import wait_until
 
@@ -85,3 +86,19 @@ def test_an_interrupted_check_tears_down_and_says_nothing_of_an_unfinished_eval(
 
     assert (checked.code, outcomes(checked), journal.lines) == (130, [], ["up", "reference", "down"])
     assert project.cli("runs", "--json").lines == []
+
+
+def test_a_run_leaves_the_teardown_of_a_slow_check_to_it(project, write, journal):
+    write("evals/e.py", EVALS)
+    write("experiments/x.py", EXPERIMENT.format(settings=HOOKS))
+    write("experiments/y.py", EXPERIMENT.format(settings=""))
+    project.env["PROVEOUT_LEASE_SECONDS"] = "3"
+    checking = project.start("check", "x", "--json")
+    wait_until(lambda: "reference" in journal.lines)
+    # Longer than a lease, after which a check with no heartbeat would be taken for dead.
+    time.sleep(4)
+    journal.give("talk")
+
+    assert project.run("y").code == 0 and "down" not in journal.lines
+    journal.give("solve")
+    assert project.finish(checking).code == 0 and journal.lines.count("down") == 1

@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from proveout_protos.judge_pb2_grpc import JudgeAsyncStub
 
 _REFERENCE_RUNS = 3
+_MOST_BEATS_PER_LEASE = 12
 _ALL = "all"
 
 
@@ -40,8 +41,9 @@ class _WithoutLeases(LeaseHolder):
     """A check's place in the store. It takes no lease or slot, reuses nothing, and stores attempts apart."""
 
     def exchange(self, requests: Sequence[Request]) -> Sequence[Answer]:
-        # The heartbeat, by which other runs know that its teardowns are not theirs to run.
-        super().exchange([])
+        # By its heartbeat, other runs know that its teardowns are not theirs to run.
+        if self._now() - (self._last_beat or 0.0) > self._lease_seconds / _MOST_BEATS_PER_LEASE:
+            super().exchange([])
         answers: list[Answer] = []
         for request in requests:
             if isinstance(request, Claim):
