@@ -6,7 +6,7 @@ import socket
 from dataclasses import dataclass
 from typing import Protocol, TypeAlias, runtime_checkable
 
-from proveout_common.rpc.addresses import Address, is_loopback, parse_address
+from proveout_common.rpc.addresses import HostPort, is_loopback, parse_address
 from proveout_common.text.i18n import N_
 from proveout_protos.model_pb2 import SandboxSettings
 from proveout_sandbox import faults
@@ -51,11 +51,11 @@ def is_online(settings: SandboxSettings) -> bool:
     return settings.network or not settings.HasField("network")
 
 
-def named_addresses(settings: SandboxSettings) -> list[Address]:
+def named_addresses(settings: SandboxSettings) -> list[HostPort]:
     return [address for text in settings.reach if (address := parse_address(text))]
 
 
-def named_loopback(settings: SandboxSettings) -> dict[int, Address]:
+def named_loopback(settings: SandboxSettings) -> dict[int, HostPort]:
     """The host's loopback addresses that the settings open, by port."""
     return {address.port: address for address in named_addresses(settings) if is_loopback(address.host)}
 

@@ -128,6 +128,14 @@ def test_a_template_that_is_too_deep_or_fills_in_to_too_much_is_ignored(text, de
     assert in_chinese(Error(message="model", templates=[template])) == "model"
 
 
+def test_nested_templates_do_not_multiply_the_work_of_masking():
+    nothing = Templated("")
+    for _ in range(14):
+        nothing = Templated("{a}" * 100, {"a": nothing})
+    text = Templated("It is {a}.", {"a": nothing})
+    assert rewritten(text, lambda words: words.replace("is .", "is new.")) == "It is new."
+
+
 def test_changes_are_named_in_the_readers_language():
     names = change_names(["model", "file model", "package model"])
     assert names == "model, file model, package model"

@@ -1,1 +1,1 @@
-"""This process and its machine."""
+"""This process and its machine: logs, other processes, and the installed version."""

@@ -53,7 +53,7 @@ class _JsonLines(logging.Formatter):
 
 
 def log_to_stdout(service: str, level: int) -> None:
-    """For a process that is one service. A library is heard from its warnings up."""
+    """Sends the logs to stdout, for a process that is one service. Libraries log from warnings up."""
     handler = logging.StreamHandler(sys.stdout)
     handler.setFormatter(_JsonLines(service))
     _sink.setLevel(level)

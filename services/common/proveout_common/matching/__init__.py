@@ -1,1 +1,1 @@
-"""What the SDK's matchers and the runner's checks on evidence must do alike."""
+"""How values are compared and reported, alike for the SDK's matchers and the runner's checks on evidence."""

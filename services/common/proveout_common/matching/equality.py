@@ -33,7 +33,7 @@ def compare(seen: object, expected: object) -> Finding:
 
 
 def compare_text(text: str, expected: object) -> Finding:
-    """For a reply with no data. Its text is read as JSON, unless text is expected."""
+    """Compares a reply that has no data. Its text is read as JSON, unless text is expected."""
     if isinstance(expected, str) or holds_gap(text):
         return compare(text, expected)
     try:

@@ -22,6 +22,7 @@ def excerpt(text: str, start: int, end: int) -> str:
 
 
 def around(text: str, position: int) -> str:
+    """The text near a position, in quotes."""
     return repr(excerpt(text, position - 40, position + 80))
 
 

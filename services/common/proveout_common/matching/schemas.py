@@ -40,6 +40,7 @@ def validator_class(schema: Mapping[str, Any]) -> Any:
 
 
 def validate(value: object, schema: Mapping[str, Any], dialect: Any) -> Finding:
+    """Checks a value against a schema, with the `dialect` from `validator_class`."""
     from jsonschema.exceptions import best_match
     from referencing import Registry
     from referencing.exceptions import Unresolvable
@@ -62,7 +63,7 @@ def validate(value: object, schema: Mapping[str, Any], dialect: Any) -> Finding:
 
 
 def validate_text(text: str, schema: Mapping[str, Any], dialect: Any) -> Finding:
-    """Text is read as JSON, unless the schema asks for a string."""
+    """Checks a text against a schema. It is read as JSON, unless the schema asks for a string."""
     if _asks_for_string(schema):
         return validate(text, schema, dialect)
     try:
@@ -120,7 +121,7 @@ def _asks_for_string(schema: Mapping[str, Any]) -> bool:
 
 
 def _may_take_string(schema: Mapping[str, Any]) -> bool:
-    """A schema that merely lacks a type takes any string, but its author meant JSON."""
+    """Whether a schema allows a string on purpose. One that merely lacks a type was meant for JSON."""
     branches = [*schema.get("anyOf", ()), *schema.get("oneOf", ())]
     return (
         "string" in schema.get("type", ())

@@ -22,6 +22,7 @@ _EXTENSIONS = re.compile(r"\\N\{.*?\}|\\.|\[\^?\]?(?:\\.|[^\]\\])*\]|\{(?!(?:\d+
 
 
 def normal(text: str) -> str:
+    """The text in Unicode's composed form, NFC."""
     return text if text.isascii() else unicodedata.normalize("NFC", text)
 
 
@@ -44,7 +45,7 @@ def normal_value(value: Any) -> Any:
 
 
 def normal_keys(mapping: Any) -> Any:
-    """Keys that would become one stay as they are, so that no item is lost."""
+    """A mapping with its keys in the normal form, unless two would become one and lose an item."""
     keyed = {normal(key) if isinstance(key, str) else key: item for key, item in mapping.items()}
     return keyed if len(keyed) == len(mapping) else mapping
 
@@ -114,7 +115,7 @@ def find(text: str, wanted: str | Expression, *, ignore_case: bool = False) -> F
 
 
 def position_of(text: str, wanted: str | Expression) -> int:
-    """Where it first is in a text that is whole and in the normal form, or -1."""
+    """Where `wanted` first is in a text that is whole and in the normal form, or -1."""
     return text.find(normal(wanted)) if isinstance(wanted, str) else next(wanted.spans(text), (-1, -1))[0]
 
 

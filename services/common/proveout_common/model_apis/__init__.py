@@ -1,1 +1,1 @@
-"""What all that call a model know of the vendors' APIs."""
+"""The model vendors' APIs: where a request goes, and how its response or its refusal is read."""

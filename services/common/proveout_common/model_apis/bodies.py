@@ -11,7 +11,10 @@ _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 
 
 def parse(text: str) -> Any:
-    """Raises ValueError. So that protos can hold the value, a lone surrogate becomes U+FFFD, and NaN null."""
+    """Parses JSON, or raises ValueError.
+
+    So that protos can hold the value, a lone surrogate becomes U+FFFD, and NaN null.
+    """
     try:
         value = _DECODER.decode(text)
         if _SURROGATE.search(text):
@@ -31,7 +34,7 @@ def decode(body: bytes) -> Any:
 
 
 def json_text(value: Any) -> str:
-    """For a field that ends in _json, from a value that was parsed here."""
+    """A value that was parsed here as compact JSON, for a field that ends in _json."""
     try:
         return "" if value is None else json.dumps(value, ensure_ascii=False, separators=(",", ":"))
     except RecursionError:

@@ -1,4 +1,4 @@
-"""What a response without a completion means, and so what to do next."""
+"""What a response without a completion means, and how long its server asks to be left alone."""
 
 import enum
 import math
@@ -11,29 +11,9 @@ from email.utils import parsedate_to_datetime
 from proveout_common.model_apis.bodies import decode, dig
 
 
-def retry_after(headers: Mapping[str, str]) -> float | None:
-    """The names must be in lower case. A date is measured by the server's clock, if it gave that."""
-    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1.0)):
-        try:
-            wait = float(headers.get(name, "")) * unit
-        except ValueError:
-            continue
-        if 0 <= wait < math.inf:
-            return wait
-    if until := _date(headers.get("retry-after", "")):
-        return max(0.0, (until - (_date(headers.get("date", "")) or datetime.now(UTC))).total_seconds())
-    return None
-
-
-def _date(text: str) -> datetime | None:
-    try:
-        date = parsedate_to_datetime(text)
-    except (ValueError, OverflowError):
-        return None
-    return date if date.tzinfo else date.replace(tzinfo=UTC)
-
-
 class Cause(enum.Enum):
+    """Why a server gave no completion, which decides what is done next."""
+
     KEY = enum.auto()
     QUOTA = enum.auto()
     MODEL = enum.auto()
@@ -74,6 +54,7 @@ OUTPUT_WORDS = re.compile(
 
 
 def classify(status: int, headers: Mapping[str, str], body: bytes) -> Rejection:
+    """Reads an error response of a model API."""
     decoded = decode(body)
     error = dig(decoded, "error") or dig(decoded, 0, "error") or decoded
     message = error if isinstance(error, str) else dig(error, "message")
@@ -89,7 +70,10 @@ def classify(status: int, headers: Mapping[str, str], body: bytes) -> Rejection:
 
 
 def _cause(status: int, codes: str, words: str, *, told_to_wait: bool) -> Cause:
-    """An error may echo the request, so only a code or a message's start can halt an experiment."""
+    """The cause of an error response.
+
+    An error may echo the request, so only a code or a message's start can halt an experiment.
+    """
     # Google says this of its limits per minute too.
     over_quota = words.startswith("you exceeded your current quota") and "resource_exhausted" not in codes
     if (
@@ -114,3 +98,28 @@ def _cause(status: int, codes: str, words: str, *, told_to_wait: bool) -> Cause:
     if status in (400, 422, 501) or (status == 500 and OUTPUT_WORDS.search(words)):
         return Cause.REQUEST
     return Cause.TRANSIENT if status >= 500 or status in (200, 408, 409, 425) else Cause.FINAL
+
+
+def retry_after(headers: Mapping[str, str]) -> float | None:
+    """The seconds to wait that a response's headers ask for, in any of three forms.
+
+    The names must be in lower case. A date is measured by the server's clock, if it gave that.
+    """
+    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1.0)):
+        try:
+            wait = float(headers.get(name, "")) * unit
+        except ValueError:
+            continue
+        if 0 <= wait < math.inf:
+            return wait
+    if until := _date(headers.get("retry-after", "")):
+        return max(0.0, (until - (_date(headers.get("date", "")) or datetime.now(UTC))).total_seconds())
+    return None
+
+
+def _date(text: str) -> datetime | None:
+    try:
+        date = parsedate_to_datetime(text)
+    except (ValueError, OverflowError):
+        return None
+    return date if date.tzinfo else date.replace(tzinfo=UTC)

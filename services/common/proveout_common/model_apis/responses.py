@@ -9,14 +9,17 @@ from proveout_protos.model_pb2 import Usage
 
 
 def chat_usage(usage: Any) -> Usage:
+    """Reads the `usage` of OpenAI's Chat Completions."""
     return _openai_usage(usage, "prompt_tokens", "completion_tokens")
 
 
 def responses_usage(usage: Any) -> Usage:
+    """Reads the `usage` of OpenAI's Responses."""
     return _openai_usage(usage, "input_tokens", "output_tokens")
 
 
 def messages_usage(usage: Any) -> Usage:
+    """Reads the `usage` of Anthropic's Messages."""
     return Usage(
         input=token_count(usage, "input_tokens"),
         cache_read=token_count(usage, "cache_read_input_tokens"),
@@ -45,6 +48,32 @@ def _openai_usage(usage: Any, taken: str, given: str) -> Usage:
     )
 
 
+# Those of OpenAI and Anthropic, and those that servers of open models pass on.
+# LangChain runs together the reasons of a stream that gives several.
+_NORMAL = re.compile(
+    r"(?:stop|tool_calls?|function_call|end_turn|stop_sequence|tool_use|eos|eos_token|complete)+"
+)
+LENGTH = frozenset({"length", "max_tokens", "model_length", "model_context_window_exceeded"})
+REFUSAL = frozenset({"refusal", "content_filter"})
+# The server gave up, and may not the next time.
+INTERRUPTED = frozenset({"error", "abort", "aborted", "insufficient_system_resource"})
+
+
+def abnormal(reason: object) -> str:
+    """A `finish_reason` or `stop_reason` in lower case, or "" if it is a known normal end or missing."""
+    word = str(reason or "").lower()[:100]
+    return "" if _NORMAL.fullmatch(word) else word
+
+
+def why_stopped(reason: str) -> str:
+    """An abnormal reason as a sentence."""
+    if reason in LENGTH:
+        return N_("The model reached its token limit.")
+    if reason in REFUSAL:
+        return N_("The model refused to answer.")
+    return N_("The model stopped for the reason {reason}.").format(reason=repr(reason))
+
+
 # A model's own marks. Its template may have written the first, so that the text holds only the second.
 _NATIVE = {
     "<think>": "</think>",
@@ -65,10 +94,12 @@ class Parted(NamedTuple):
 
 
 def part_thinking(text: str, *, may_be_open: bool, prompt: str) -> Parted:
-    """Thinking comes first, so a mark within the answer is only text.
+    """Parts a model's thinking from its answer, where a server leaves both in one text.
 
-    `may_be_open` says that the text may begin within a thought. An XML tag that the `prompt` names is
-    a part of the answer that it asks for.
+    Thinking comes first, so a mark within the answer is only text.
+
+    `may_be_open` says that the text may begin within a thought. An XML tag that the `prompt` names is a part
+    of the answer that it asks for.
     """
     marks = {start: end for start, end in _MARKS.items() if start in _NATIVE or start not in prompt}
     thoughts, rest = [], text.lstrip()
@@ -88,35 +119,9 @@ def part_thinking(text: str, *, may_be_open: bool, prompt: str) -> Parted:
 
 
 def _partition(text: str, mark: str) -> tuple[str, str, str]:
-    """At the first mark that does not stand in quotes."""
+    """Like `str.partition`, at the first mark that does not stand in quotes."""
     for found in re.finditer(re.escape(mark), text):
         before, after = text[found.start() - 1 : found.start()], text[found.end() : found.end() + 1]
         if before != after or before not in ("`", "'", '"'):
             return text[: found.start()], mark, text[found.end() :]
     return text, "", ""
-
-
-# Those of OpenAI and Anthropic, and those that servers of open models pass on.
-# LangChain runs together the reasons of a stream that gives several.
-_NORMAL = re.compile(
-    r"(?:stop|tool_calls?|function_call|end_turn|stop_sequence|tool_use|eos|eos_token|complete)+"
-)
-LENGTH = frozenset({"length", "max_tokens", "model_length", "model_context_window_exceeded"})
-REFUSAL = frozenset({"refusal", "content_filter"})
-# The server gave up, and may not the next time.
-INTERRUPTED = frozenset({"error", "abort", "aborted", "insufficient_system_resource"})
-
-
-def abnormal(reason: object) -> str:
-    """The reason in lower case, or "" if it is a normal end or the server gave none."""
-    word = str(reason or "").lower()[:100]
-    return "" if _NORMAL.fullmatch(word) else word
-
-
-def why_stopped(reason: str) -> str:
-    """An abnormal reason as a sentence."""
-    if reason in LENGTH:
-        return N_("The model reached its token limit.")
-    if reason in REFUSAL:
-        return N_("The model refused to answer.")
-    return N_("The model stopped for the reason {reason}.").format(reason=repr(reason))

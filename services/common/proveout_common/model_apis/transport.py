@@ -21,8 +21,40 @@ _PIECE = 256 * 1024
 _MOST_LAYERS = 4
 
 
+def open_transport(
+    url: SplitResult, environ: Mapping[str, str], *, most_idle: int = 8
+) -> httpx.AsyncHTTPTransport:
+    """A transport to a server, by the proxy and with the authorities that the environment names.
+
+    It follows no redirect and keeps no cookie. Raises ValueError with the name of what went wrong.
+    """
+    try:
+        httpx.URL(url.geturl())
+        proxy = proxy_for(url, environ)
+        return httpx.AsyncHTTPTransport(
+            verify=_authorities(environ.get("SSL_CERT_FILE"), environ.get("SSL_CERT_DIR"))
+            if proxy or url.scheme == "https"
+            else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
+            proxy=proxy,
+            limits=httpx.Limits(max_connections=None, max_keepalive_connections=most_idle),
+        )
+    except (OSError, ValueError, ImportError, httpx.InvalidURL) as error:
+        # The error's own words could hold the password of a proxy.
+        raise ValueError(type(error).__name__) from None
+
+
+@functools.cache
+def _authorities(file: str | None, folder: str | None) -> ssl.SSLContext:
+    if file or folder:
+        return ssl.create_default_context(cafile=file or None, capath=folder or None)
+    return httpx.create_ssl_context(trust_env=False)
+
+
 async def unpacked(response: httpx.Response) -> AsyncIterator[bytes]:
-    """Raises what `aiter_bytes` does. Like it, this passes over a word that names no compression."""
+    """A response's body, decompressed a piece at a time.
+
+    Raises what `aiter_bytes` does. Like it, this passes over a word that names no compression.
+    """
     named = response.headers.get("content-encoding", "").lower().split(",")
     encodings = [name for name in map(str.strip, named) if name in ("gzip", "deflate", "zstd", "br")]
     if "br" in encodings or len(encodings) > _MOST_LAYERS:
@@ -76,36 +108,13 @@ class _Zstd:
 
 
 def _through(layers: list[_Zlib | _Zstd], data: bytes) -> Iterator[bytes]:
-    """It ends with an empty piece, so that it pauses even where nothing comes out."""
+    """Data after each layer of decompression.
+
+    It ends with an empty piece, so that it pauses even where nothing comes out.
+    """
     if not layers:
         yield data
         return
     for piece in layers[0].pieces(data):
         yield from _through(layers[1:], piece)
     yield b""
-
-
-def open_transport(
-    url: SplitResult, environ: Mapping[str, str], *, most_idle: int = 8
-) -> httpx.AsyncHTTPTransport:
-    """It follows no redirect and keeps no cookie. Raises ValueError with the name of what went wrong."""
-    try:
-        httpx.URL(url.geturl())
-        proxy = proxy_for(url, environ)
-        return httpx.AsyncHTTPTransport(
-            verify=_authorities(environ.get("SSL_CERT_FILE"), environ.get("SSL_CERT_DIR"))
-            if proxy or url.scheme == "https"
-            else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
-            proxy=proxy,
-            limits=httpx.Limits(max_connections=None, max_keepalive_connections=most_idle),
-        )
-    except (OSError, ValueError, ImportError, httpx.InvalidURL) as error:
-        # The error's own words could hold the password of a proxy.
-        raise ValueError(type(error).__name__) from None
-
-
-@functools.cache
-def _authorities(file: str | None, folder: str | None) -> ssl.SSLContext:
-    if file or folder:
-        return ssl.create_default_context(cafile=file or None, capath=folder or None)
-    return httpx.create_ssl_context(trust_env=False)

@@ -62,7 +62,10 @@ class Destination:
         return self.base._replace(query="").geturl()
 
     def url(self, endpoint: str, query: str, *, anthropic: bool) -> str:
-        """OpenAI's SDK takes a base URL that ends in the version, and Anthropic's one that does not."""
+        """The URL of an endpoint.
+
+        OpenAI's SDK takes a base URL that ends in the version, and Anthropic's one that does not.
+        """
         path = self.base.path
         if not path or (anthropic and not path.endswith("/v1")):
             path += "/v1"
@@ -70,7 +73,7 @@ class Destination:
         return self.base._replace(path=path + endpoint, query=query).geturl()
 
     def chat_url(self, vendor: Vendor) -> str:
-        """Of Chat Completions, or of Messages. A base URL that already ends in that is taken as it is."""
+        """The URL of Chat Completions, or of Messages. A base URL that ends in that is taken as it is."""
         if self.base.path.endswith(vendor.endpoint):
             return self.base.geturl()
         return self.url(vendor.endpoint, "", anthropic=vendor is ANTHROPIC)
@@ -84,7 +87,7 @@ class AllowedEndpoints(Protocol):
 
 
 def upstream_for(model: str, base_url: str = "", api_key_env: str = "", api: str = "") -> Upstream:
-    """The upstream of a caller that can speak either API. Unless `api` says which, the rest does."""
+    """The upstream of a caller that can speak either API. Without `api`, the other settings say which."""
     if not api and (base := split_web_url(base_url.strip())):
         path = base.path.rstrip("/")
         is_bare = model.startswith("claude") and not path
@@ -154,6 +157,7 @@ def endpoint_digest(upstream: Upstream, environ: Mapping[str, str]) -> str:
 
 
 def read_key(variable: str, environ: Mapping[str, str], party: str = "model") -> str:
+    """The key in a variable. Raises Fault if there is none that could be sent."""
     key = environ.get(variable, "").strip()
     if not key and not re.fullmatch(r"[A-Za-z_]\w{0,31}|[A-Z_][A-Z0-9_]*", variable):
         message = N_("The {party_words}'s `api_key_env` must be the name of a variable, not the key itself.")
@@ -174,7 +178,10 @@ def _owner(variable: str) -> Vendor | None:
 
 
 def _is_at_home(base: SplitResult, vendor: Vendor, environ: Mapping[str, str], party: str) -> bool:
-    """The path counts, since one proxy may serve several vendors or accounts."""
+    """Whether a URL lies under the one that a vendor's usual key is for.
+
+    The path counts, since one proxy may serve several vendors or accounts.
+    """
     home = _split(*vendor.home(environ), party)
     is_under = f"{base.path}/".startswith(home.path.removesuffix("/v1") + "/")
     return _origin(base) == _origin(home) and is_under and "/../" not in f"{base.path}/"

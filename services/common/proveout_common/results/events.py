@@ -17,7 +17,7 @@ _RESULTS = ("action.result", "subagent.completed")
 
 
 def event_from_json(fields: object) -> Event:
-    """From a parsed object with the fields of the SDK's Event. Raises ValueError."""
+    """An event from a parsed object with the fields of the SDK's Event. Raises ValueError."""
     if not isinstance(fields, dict):
         raise ValueError(N_("An event is an object, not {value}.").format(value=preview(fields)))
     event = Event(input_json=json_text(fields.get("input")), output_json=json_text(fields.get("output")))
@@ -33,7 +33,7 @@ def event_from_json(fields: object) -> Event:
 
 
 def complete_event(event: Event) -> None:
-    """Fills in the defaults. Raises ValueError."""
+    """Checks an event's fields and fills in their defaults. Raises ValueError."""
     _one_of(event.type, EVENT_TYPES, "An event's type")
     if event.type in _NEED_A_NAME and not event.name:
         raise ValueError(N_("An event of type {kind} needs a name.").format(kind=event.type))

@@ -220,7 +220,7 @@ def _block(part: object) -> Iterator[Fields]:
 
 
 def _item(item: Fields) -> Iterator[Fields]:
-    """Anything that has a type: a content block, an item of OpenAI's Responses, or a step of Gemini's."""
+    """Reads anything that has a type: a content block, an item of Responses, or a step of Gemini."""
     kind = str(item["type"])
     if (text := _text_of(item)) is not None:
         yield from _spoken("assistant", text)

@@ -59,7 +59,7 @@ BEFORE_THE_AGENT = frozenset(
 
 
 def owner_of(error: Error) -> Owner.ValueType:
-    """The owner that was declared for it, or else the one that its code and phase give."""
+    """An error's owner: the one that was declared, or else the one that its code and phase give."""
     failure = error.failure_class
     if declared := failure.owner or error.owner:
         return declared

@@ -38,7 +38,7 @@ def split_key(key: str) -> tuple[str, str, str]:
 
 
 def read_name(key: str) -> str:
-    """As the plan shows it: `file PATH`, `module NAME`, `package NAME`, `variable NAME` or `program NAME`."""
+    """A read as the plan shows it: its kind and its name, such as `file PATH` or `package NAME`."""
     kind, name, _ = split_key(key)
     return f"{kind} {name}"
 

@@ -1,4 +1,4 @@
-"""Reads a comparison: which way each eval moved, and what the gate says. One rule for every reader."""
+"""Reads a comparison, alike for the command line and the viewer: how each eval moved, and the gate."""
 
 from proveout_protos.runner_pb2 import CompareResponse, EvalOutcome, PairedEval
 
@@ -8,7 +8,7 @@ def tries(outcome: EvalOutcome) -> int:
 
 
 def difference(a: EvalOutcome, b: EvalOutcome) -> float:
-    """Of their pass rates. With a single division, so that equal differences are equal floats."""
+    """B's pass rate less A's. It takes a single division, so that equal differences are equal floats."""
     return (b.passed * tries(a) - a.passed * tries(b)) / (tries(a) * tries(b))
 
 

@@ -8,7 +8,7 @@ from urllib.parse import SplitResult, urlsplit
 
 
 def split_web_url(url: str) -> SplitResult | None:
-    """None unless it is http or https, with a host, and with a usable port if it has one."""
+    """The parts of an http or https URL. None unless it has a host, and a usable port if any."""
     try:
         parts = urlsplit(url)
         return parts if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 else None
@@ -19,7 +19,7 @@ def split_web_url(url: str) -> SplitResult | None:
 _ADDRESS = re.compile(r"(?:([\w-]+(?:\.[\w-]+)*)|\[([0-9a-f:.]+)\]):([0-9]{1,5})", re.ASCII)
 
 
-class Address(NamedTuple):
+class HostPort(NamedTuple):
     host: str
     port: int
 
@@ -27,10 +27,10 @@ class Address(NamedTuple):
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
 
-def parse_address(text: str) -> Address | None:
+def parse_address(text: str) -> HostPort | None:
     """Reads "HOST:PORT", where an IPv6 host stands in brackets. None for anything else."""
     found = _ADDRESS.fullmatch(text.lower())
-    return Address(found[1] or found[2], int(found[3])) if found and 0 < int(found[3]) < 65536 else None
+    return HostPort(found[1] or found[2], int(found[3])) if found and 0 < int(found[3]) < 65536 else None
 
 
 def is_loopback(host: str) -> bool:

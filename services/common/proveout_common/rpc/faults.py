@@ -1,4 +1,4 @@
-"""Failures that keep their code and class as they cross gRPC."""
+"""Failures that keep their code and class as they cross gRPC, and the wait before trying again."""
 
 import functools
 import inspect
@@ -12,12 +12,6 @@ from proveout_common.host.logs import log
 from proveout_common.text.i18n import N_, rewritten
 from proveout_common.text.templates import message_of, new_error, set_message
 from proveout_protos.model_pb2 import FAILURE_SCOPE_ATTEMPT, Error, FailureClass, FailureScope
-
-
-def backoff(retry: int, *, first: float = 1.0, longest: float = 60.0) -> float:
-    """The wait before retry number `retry`, from 0: it doubles each time, and is up to a quarter longer."""
-    return min(first * 2.0**retry, longest) * (1 + random.random() / 4)
-
 
 ERROR_TRAILER = "proveout-error-bin"
 
@@ -84,7 +78,7 @@ class Fault(Exception):
 
 
 def as_fault(error: BaseException) -> Fault:
-    """Anything but a Fault is a bug of ours, whose traceback goes to the log."""
+    """Any exception as a Fault. Another kind is a bug of ours, whose traceback goes to the log."""
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     if isinstance(error, Fault):
@@ -124,6 +118,7 @@ def sends_faults(handler: _Handler) -> _Handler:
 
 
 async def abort(context: "grpc.aio.ServicerContext[Any, Any]", fault: Fault) -> NoReturn:
+    """Ends a call with the fault's status, and with its error in the trailer."""
     error = Error()
     error.CopyFrom(fault.error)
     error.traceback = _shorten(error.traceback)
@@ -135,3 +130,8 @@ async def abort(context: "grpc.aio.ServicerContext[Any, Any]", fault: Fault) -> 
 def _shorten(text: str) -> str:
     half = _LONGEST_TEXT // 2
     return text if len(text) <= _LONGEST_TEXT else f"{text[:half]}\n…\n{text[-half:]}"
+
+
+def backoff(retry: int, *, first: float = 1.0, longest: float = 60.0) -> float:
+    """The wait before retry number `retry`, from 0: it doubles each time, and is up to a quarter longer."""
+    return min(first * 2.0**retry, longest) * (1 + random.random() / 4)

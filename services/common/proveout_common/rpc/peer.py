@@ -7,9 +7,10 @@ from typing import Any, cast
 import grpc
 
 from proveout_common.rpc import variables
+from proveout_common.rpc.addresses import HostPort
 from proveout_common.rpc.faults import ERROR_TRAILER, Fault
 from proveout_common.rpc.transport import GRPC_OPTIONS, KEEPALIVE_OPTIONS
-from proveout_common.rpc.variables import HostPort, is_loopback, own_token
+from proveout_common.rpc.variables import is_loopback, own_token
 from proveout_common.text.i18n import N_
 from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT
 
@@ -49,6 +50,8 @@ def parse_address(text: str) -> Address | None:
 
 @dataclass(frozen=True)
 class Peer:
+    """A remote service: its addresses, and what a channel to it needs."""
+
     service: str
     addresses: tuple[Address, ...]
     token: str = field(repr=False)
@@ -68,7 +71,7 @@ class Peer:
         return cast(grpc.aio.Channel, self._open(grpc.aio, address, ip))
 
     def _open(self, library: Any, address: Address, ip: str) -> "_Signed":
-        """With `ip`, to that one of the name's hosts. Its certificate is still checked against the name."""
+        """Opens a channel. With `ip` it goes to that host, whose certificate must still fit the name."""
         host = f"{'ipv6' if ':' in ip else 'ipv4'}:{HostPort(ip, address.place.port)}"
         target = host if ip else f"dns:///{address.place}"
         options = (*_OPTIONS, ("grpc.default_authority", str(address.place)))
@@ -78,6 +81,7 @@ class Peer:
         return _Signed(library.secure_channel(target, credentials, options), self.token)
 
     def unreachable(self, detail: str) -> Fault:
+        """The Fault for when it does not answer."""
         message = N_(
             "The {service} service at {address} does not answer ({detail}). "
             "Check that it runs, that the address starts with grpcs:// exactly if it has TLS, "
@@ -92,7 +96,7 @@ class Peer:
 
 
 def find_peer(service: str, environ: Mapping[str, str], addresses: str | None = None) -> Peer | None:
-    """None if the service has no address. Raises Fault if its settings are wrong."""
+    """The remote service that the settings name, or None. Raises Fault if they are wrong."""
     name = address_variable(service)
     parsed = []
     for entry in variables.listed(environ.get(name, "") if addresses is None else addresses):

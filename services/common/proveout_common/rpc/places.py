@@ -24,6 +24,8 @@ _BUCKET = r"s3://[A-Za-z0-9][\w.-]*(/(?!\.\.?(/|$))[\w.=-]+)*"
 
 @dataclass(frozen=True)
 class DatabasePlace:
+    """A store in PostgreSQL."""
+
     # Without its password.
     url: str
     # The connection parameters that were taken out of the URL.
@@ -78,7 +80,7 @@ def store_place(text: str, base: Path, environ: Mapping[str, str], blobs: str = 
 
 
 def is_url(text: str) -> bool:
-    """Also true of a URL that is mistyped, so that no folder is ever named after a password."""
+    """Whether it is a URL, even a mistyped one, so that no folder is ever named after a password."""
     return re.search(_NO_FOLDER, text) is not None
 
 

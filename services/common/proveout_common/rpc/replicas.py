@@ -38,7 +38,7 @@ class Replica(Generic[_Stub]):
 
     @contextlib.contextmanager
     def held(self) -> Iterator[None]:
-        """Counts towards its load, and keeps its connection open: closing that would cancel its calls."""
+        """Counts a call towards the replica's load, and keeps its connection open for that call."""
         self.holders += 1
         try:
             yield
@@ -47,6 +47,8 @@ class Replica(Generic[_Stub]):
 
 
 class Replicas(Generic[_Stub]):
+    """Connections to all of a service's replicas, kept in step with the addresses of its names."""
+
     def __init__(self, peer: Peer, make_stub: Callable[[grpc.aio.Channel], _Stub]) -> None:
         self._peer = peer
         self._make_stub = make_stub
@@ -104,7 +106,7 @@ class Replicas(Generic[_Stub]):
         return min((one for one in self._current.values() if one.rests_until <= now), key=rank, default=None)
 
     def _pass_over(self, replica: Replica[_Stub], failure: grpc.RpcError) -> None:
-        """Raises unless another replica might do better."""
+        """Rests a replica that failed a call. Raises unless another might do better."""
         fault = Fault.from_rpc(failure, self._peer.service)
         if is_broken_link(failure):
             self._problem = str(cast(grpc.Call, failure).details())

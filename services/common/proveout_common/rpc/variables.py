@@ -1,4 +1,8 @@
-"""Reads the services' settings from environment variables. A wrong one is a Fault that names it."""
+"""Reads the services' settings from environment variables: addresses, numbers, files and tokens.
+
+A wrong one is a Fault that names it. Where no token is set, a user's services and clients on loopback share
+one that is kept in a private file.
+"""
 
 import contextlib
 import ipaddress
@@ -10,24 +14,16 @@ import socket
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple
 
 import grpc
 
+from proveout_common.rpc.addresses import HostPort
 from proveout_common.rpc.faults import Fault
 from proveout_common.text.i18n import N_
 
 _LARGEST_FILE = 2**20
 _SHORTEST_TOKEN = 16
 _HOST_AND_PORT = re.compile(r"(?:\[([0-9A-Fa-f:.]+)\]|([\w.-]+)):([0-9]{1,5})", re.ASCII)
-
-
-class HostPort(NamedTuple):
-    host: str
-    port: int
-
-    def __str__(self) -> str:
-        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
 
 def host_and_port(text: str) -> HostPort | None:
@@ -81,7 +77,7 @@ def file_content(environ: Mapping[str, str], name: str) -> bytes | None:
 
 
 def text_of(content: bytes) -> str:
-    """Of a small file, which an editor or a shell on Windows may have saved."""
+    """The text of a small file, which an editor or a shell on Windows may have saved."""
     wide = content[:2] in (b"\xff\xfe", b"\xfe\xff")
     return content.decode("utf-16" if wide else "utf-8-sig", "replace")
 
@@ -99,7 +95,7 @@ def is_token(text: str) -> bool:
 
 
 def tokens(environ: Mapping[str, str], service: str) -> list[str]:
-    """A server accepts any of them, and a client sends the first."""
+    """A service's tokens. A server accepts any of them, and a client sends the first."""
     for name in (f"PROVEOUT_{service.upper()}_TOKEN", "PROVEOUT_TOKEN"):
         if not (found := listed(environ.get(name, ""))):
             name = f"{name}_FILE"
@@ -116,7 +112,10 @@ def tokens(environ: Mapping[str, str], service: str) -> list[str]:
 
 
 def own_token(environ: Mapping[str, str]) -> str:
-    """Reads it from its private file, which whoever needs it first makes. Raises Fault if that fails."""
+    """The user's own token for loopback, from a private file that whoever needs it first makes.
+
+    Raises Fault if that fails.
+    """
     home = environ.get("HOME") or os.path.expanduser("~")
     path = Path(environ.get("XDG_STATE_HOME") or Path(home, ".local", "state"), "proveout", "token")
     try:
@@ -134,7 +133,10 @@ def own_token(environ: Mapping[str, str]) -> str:
 
 
 def _create(path: Path) -> None:
-    """A link appears whole and replaces nothing, so processes that start together agree."""
+    """Makes the token's file.
+
+    A link appears whole and replaces nothing, so processes that start together agree.
+    """
     path.parent.mkdir(0o700, parents=True, exist_ok=True)
     with tempfile.NamedTemporaryFile("w", dir=path.parent) as draft, contextlib.suppress(FileExistsError):
         print(secrets.token_hex(24), file=draft, flush=True)
@@ -142,7 +144,7 @@ def _create(path: Path) -> None:
 
 
 def is_loopback(place: HostPort) -> bool:
-    """Any other name could resolve differently when gRPC looks it up."""
+    """Whether an address is on loopback. No name but localhost counts: gRPC might resolve it otherwise."""
     try:
         if place.host != "localhost":
             return ipaddress.ip_address(place.host).is_loopback

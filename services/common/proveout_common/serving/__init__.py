@@ -1,1 +1,1 @@
-"""Running one service as a process of its own, for clients on other hosts."""
+"""Serving over gRPC: the server, and all that a service needs to be a process of its own."""

@@ -38,12 +38,14 @@ class _Url(NamedTuple):
     query: str
 
     def covers(self, other: "_Url") -> bool:
-        """The query counts, since some proxies route by it."""
+        """Whether the other lies under this URL. The query counts, since some proxies route by it."""
         start = other.segments[: len(self.segments)]
         return (self.origin, self.segments, self.query) == (other.origin, start, other.query)
 
 
 class Allowances:
+    """The folders that a service may read, and the endpoints that it may call with each key."""
+
     def __init__(self, service: str, environ: Mapping[str, str]) -> None:
         """Raises Fault if a setting is wrong."""
         self._service = service
@@ -55,7 +57,7 @@ class Allowances:
         return {variable for _, variable in self._endpoints if variable}
 
     def check_path(self, path: str) -> None:
-        """Both the path as written and what its links lead to must be in an allowed folder.
+        """Raises Fault unless the path, and what its links lead to, are in an allowed folder.
 
         The refusal is the same whether or not the path exists.
         """
@@ -70,7 +72,10 @@ class Allowances:
             raise not_allowed(message.format(service=self._service, path=path[:500]))
 
     def check_endpoint(self, url: str, key_variable: str) -> None:
-        """Call this before the key is read, so that a refusal does not tell which variables are set."""
+        """Raises Fault unless the URL may be called with that key.
+
+        Call this before the key is read, so that a refusal does not tell which variables are set.
+        """
         if asked := _parse(url):
             for endpoint, variable in self._endpoints:
                 if endpoint.covers(asked) and key_variable in ("", variable):

@@ -23,6 +23,8 @@ _KINDS = ("unary_unary", "unary_stream", "stream_unary", "stream_stream")
 
 
 class Gate(grpc.aio.ServerInterceptor):
+    """The interceptor of a service's process."""
+
     def __init__(
         self, service: str, tokens: Sequence[str], new_work: Collection[str], metrics: Metrics
     ) -> None:
@@ -73,7 +75,7 @@ class Gate(grpc.aio.ServerInterceptor):
         )
 
     def _refusal(self, method: str, fault: Fault) -> Any:
-        """Whatever the method's kind, it is answered as a stream, so that no request is read."""
+        """A handler that fails with the fault. It is a stream for any method, so that no request is read."""
 
         async def refuse(requests: object, context: Any) -> None:
             with self._accounted(method, context):
@@ -141,6 +143,6 @@ async def _abort_if_bug(context: Any, error: Exception) -> None:
 
 
 def _status_of(context: Any) -> str:
-    """A call that raised without a status had lost its client."""
+    """The status of a call that raised. One without a status had lost its client."""
     code = context.code()
     return code.name if isinstance(code, grpc.StatusCode) else "CANCELLED"

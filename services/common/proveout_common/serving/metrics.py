@@ -1,4 +1,7 @@
-"""What a service's process tells Prometheus."""
+"""A service's metrics for Prometheus, and the plain HTTP port that serves them with liveness and readiness.
+
+The port is served on the service's own loop, so a service that is stuck fails its probes.
+"""
 
 import asyncio
 import contextlib
@@ -9,18 +12,47 @@ from typing import NamedTuple
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, generate_latest
 
 from proveout_common.host.version import VERSION
-from proveout_common.rpc.variables import HostPort
+from proveout_common.rpc.addresses import HostPort
 
+# A call may be one file operation, or the whole life of a sandbox.
+_BUCKETS = (0.005, 0.025, 0.1, 0.5, 2.5, 10, 60, 300, 1800)
 _LONGEST_HEAD = 16 * 1024
 _LONGEST_REQUEST = 10.0
 _MOST_CONNECTIONS = 64
+
+
+class Reading(NamedTuple):
+    """A gauge of a service's own."""
+
+    name: str
+    meaning: str
+    read: Callable[[], float]
+
+
+class Metrics:
+    def __init__(self, service: str, readings: Sequence[Reading]) -> None:
+        self._registry = registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+        about = Gauge("proveout_info", "Which service this is.", ["service", "version"], registry=registry)
+        about.labels(service, VERSION).set(1)
+        self.draining = Gauge("proveout_draining", "1 once it takes no new work.", registry=registry)
+        self.calls = Counter("proveout_calls", "Calls that ended.", ["method", "status"], registry=registry)
+        self.active = Gauge("proveout_calls_active", "Calls under way.", ["method"], registry=registry)
+        self.seconds = Histogram(
+            "proveout_call_seconds", "How long calls took.", ["method"], buckets=_BUCKETS, registry=registry
+        )
+        for reading in readings:
+            Gauge(reading.name, reading.meaning, registry=registry).set_function(reading.read)
+
+    def text(self) -> bytes:
+        return generate_latest(self._registry)
 
 
 @contextlib.asynccontextmanager
 async def answering(
     place: HostPort, is_ready: Callable[[], bool], metrics: Callable[[], bytes]
 ) -> AsyncIterator[HostPort]:
-    """Yields where it listens. Raises OSError if it cannot."""
+    """Serves /healthz, /readyz and /metrics. Yields where it listens. Raises OSError if it cannot."""
     connections: dict[asyncio.StreamWriter, asyncio.Task[None]] = {}
 
     def answer(method: bytes, path: bytes) -> tuple[HTTPStatus, bytes]:
@@ -62,34 +94,3 @@ async def answering(
         server.close()
         for task in connections.values():
             task.cancel()
-
-
-# A call may be one file operation, or the whole life of a sandbox.
-_BUCKETS = (0.005, 0.025, 0.1, 0.5, 2.5, 10, 60, 300, 1800)
-
-
-class Reading(NamedTuple):
-    """A gauge of a service's own."""
-
-    name: str
-    meaning: str
-    read: Callable[[], float]
-
-
-class Metrics:
-    def __init__(self, service: str, readings: Sequence[Reading]) -> None:
-        self._registry = registry = CollectorRegistry()
-        ProcessCollector(registry=registry)
-        about = Gauge("proveout_info", "Which service this is.", ["service", "version"], registry=registry)
-        about.labels(service, VERSION).set(1)
-        self.draining = Gauge("proveout_draining", "1 once it takes no new work.", registry=registry)
-        self.calls = Counter("proveout_calls", "Calls that ended.", ["method", "status"], registry=registry)
-        self.active = Gauge("proveout_calls_active", "Calls under way.", ["method"], registry=registry)
-        self.seconds = Histogram(
-            "proveout_call_seconds", "How long calls took.", ["method"], buckets=_BUCKETS, registry=registry
-        )
-        for reading in readings:
-            Gauge(reading.name, reading.meaning, registry=registry).set_function(reading.read)
-
-    def text(self) -> bytes:
-        return generate_latest(self._registry)

@@ -1,4 +1,4 @@
-"""A service's life as a process: it listens, serves until a signal comes, drains and stops."""
+"""A service's life as a process: it reads its settings, serves until a signal comes, drains and stops."""
 
 import asyncio
 import contextlib
@@ -13,8 +13,9 @@ import uvloop
 from proveout_common.host.logs import log, log_to_stdout
 from proveout_common.host.version import VERSION
 from proveout_common.rpc import variables
+from proveout_common.rpc.addresses import HostPort
 from proveout_common.rpc.transport import GRPC_OPTIONS, KEEPALIVE_OPTIONS, LARGEST_MESSAGE
-from proveout_common.rpc.variables import HostPort, is_loopback, misconfigured, own_token
+from proveout_common.rpc.variables import is_loopback, misconfigured, own_token
 from proveout_common.serving.gate import Gate
 from proveout_common.serving.metrics import Metrics, Reading, answering
 from proveout_common.serving.server import Service, register_all
@@ -25,10 +26,14 @@ _MIB = 1024 * 1024
 # A worker sends a command's whole stdin in one message. The runner passes it on in pieces.
 _MESSAGE_LIMITS = {"runner": LARGEST_MESSAGE // _MIB, "sandbox": 16, "judge": 16}
 _LEVELS = ("debug", "info", "warning", "error")
+# How long to wait for the answers that closing the services has just given, such as a run's result.
+_LAST_ANSWERS = 2.0
 
 
 @dataclass(frozen=True)
 class Settings:
+    """What every service's process takes from its environment."""
+
     service: str
     listen: HostPort
     is_loopback: bool
@@ -42,7 +47,7 @@ class Settings:
 
 
 def read_settings(service: str, environ: Mapping[str, str]) -> Settings:
-    """Raises Fault for settings that are wrong or unsafe."""
+    """Reads the settings. Raises Fault for those that are wrong or unsafe."""
     listen = _place(environ, "PROVEOUT_LISTEN") or HostPort("127.0.0.1", _PORTS[service])
     tokens, on_loopback = variables.tokens(environ, service), is_loopback(listen)
     if not (tokens or on_loopback):
@@ -85,10 +90,6 @@ def _tls(environ: Mapping[str, str]) -> tuple[bytes, bytes] | None:
     return key, chain
 
 
-# For the answers that closing the services has just given, such as a run's result.
-_LAST_ANSWERS = 2.0
-
-
 @dataclass(frozen=True)
 class Offer:
     """What one process serves."""
@@ -102,7 +103,7 @@ class Offer:
 
 
 def run_service(name: str, offer: Callable[[Mapping[str, str]], Offer], environ: Mapping[str, str]) -> None:
-    """Returns when it has drained. Raises Fault if it cannot start."""
+    """Serves until a signal comes and the work has drained. Raises Fault if it cannot start."""
     settings = read_settings(name, environ)
     log_to_stdout(name, settings.log_level)
 
@@ -168,7 +169,7 @@ def _listen(server: grpc.aio.Server, settings: Settings) -> HostPort:
 
 
 def _cannot_listen(place: HostPort, name: str, *, tls: bool = False) -> Exception:
-    """gRPC does not say why."""
+    """The Fault for an address that cannot be bound. It names each cause, since gRPC does not say which."""
     message = N_("Nothing can listen on {address}: it is taken, or not this host's. Change {name}.")
     keys = N_("Or else PROVEOUT_TLS_KEY has a password, or is not the key of PROVEOUT_TLS_CERT.")
     return misconfigured(sentences(message.format(address=place, name=name), keys if tls else ""))

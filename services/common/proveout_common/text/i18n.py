@@ -36,7 +36,7 @@ def ngettext(singular: str, plural: str, count: int) -> str:
 
 
 def pgettext(context: str, message: str) -> str:
-    """For a message whose English has another meaning elsewhere."""
+    """Translates a message whose English has another meaning elsewhere."""
     return translations(language()).pgettext(context, message)
 
 
@@ -76,7 +76,7 @@ class Templated(str):
 
 
 def N_(message: str) -> str:
-    """Marks a message that is written here and translated later."""
+    """Marks a message that is written here and translated later. It is English that keeps its template."""
     return Templated(message)
 
 
@@ -123,15 +123,18 @@ def rewritten(text: str, rewrite: Callable[[str], str]) -> str:
 
 def _changed_to(text: str, wanted: str) -> str:
     """`wanted`, with the template of `text` if the two differ within one argument at most."""
-    if text == wanted or not isinstance(text, Templated):
-        return text if text == wanted else wanted
+    if text == wanted:
+        return text
+    if not isinstance(text, Templated):
+        return wanted
     for found in PLACEHOLDER.finditer(text.template):
         before = _filled(text.template[: found.start()], text.arguments)
         after = _filled(text.template[found.end() :], text.arguments)
         if found[1] in text.arguments and wanted.startswith(before) and wanted.endswith(after):
             value = _changed_to(text.arguments[found[1]], wanted[len(before) : len(wanted) - len(after)])
-            if (changed := Templated(text.template, text.arguments | {found[1]: value})) == wanted:
-                return changed
+            changed = Templated(text.template, text.arguments | {found[1]: value})
+            # No other argument is tried, since nested templates would multiply the tries.
+            return changed if changed == wanted else wanted
     return wanted
 
 
@@ -141,7 +144,7 @@ def _filled(template: str, arguments: Mapping[str, str]) -> str:
 
 
 def language() -> str:
-    """One of LANGUAGES."""
+    """The reader's language, one of LANGUAGES."""
     return _of_block.get() or _of_process or language_of(os.environ)
 
 
@@ -179,7 +182,7 @@ def language_of(environ: Mapping[str, str]) -> str:
 
 @functools.lru_cache(maxsize=8)
 def translations(language: str) -> NullTranslations:
-    """English for a language that has no catalogue."""
+    """The catalogue of a language. English for one that has none."""
     if language == ENGLISH or language not in LANGUAGES:
         return NullTranslations()
     return translation("proveout", _FOLDER, [language], fallback=True)

@@ -72,7 +72,7 @@ def without_secrets(name: str, value: str) -> str:
 
 
 def spellings(secret: str) -> set[str]:
-    """As it is, escaped as JSON once or twice, quoted for a URL, and anywhere within base64."""
+    """The ways to write a secret: as it is, in JSON once or twice, in a URL, and within base64."""
     data = secret.encode("utf-8", "surrogateescape")
     forms = {data.decode("utf-8", "replace"), quote(data), quote(data, safe=""), quote_plus(data)}
     for ascii_only in (True, False):
@@ -87,7 +87,7 @@ def spellings(secret: str) -> set[str]:
 
 
 def _secret_parts(name: str, value: str) -> Iterator[str]:
-    """Of a URL, a list of headers, a connection string, a command line or JSON."""
+    """The secrets within a URL, a list of headers, a connection string, a command line or JSON."""
     for start, end in keys_in(value):
         yield value[start:end]
     parts = _URL_PASSWORD.findall(value) + list(filter(_RANDOM.search, _URL_USER.findall(value)))
@@ -123,7 +123,7 @@ def _is_named_a_secret(words: list[str]) -> bool:
 
 
 def _is_long_enough(value: str) -> bool:
-    """Stand-ins such as "test" and "ollama" are ordinary words, and masking them would ruin the evidence."""
+    """Whether it can be masked. Stand-ins such as "ollama" are words, whose masking would ruin evidence."""
     return len(value) >= 8 or (len(value) >= 6 and not value.isalpha() and not value.isdigit())
 
 
@@ -184,14 +184,20 @@ _AFTER_EQUALS = re.compile(rf"=(?:[A-Za-z0-9]{{8}}|{_VALUE})", re.ASCII)
 
 
 def may_hold_keys(text: str) -> bool:
-    """Never false if `keys_in` finds one, whatever stands around it, so it serves for serialised messages."""
+    """A quick test for `keys_in`.
+
+    It is never false if that finds one, whatever stands around it, so it serves for serialised messages.
+    """
     if len(text) < _SHORT and not _may_hold_any(text):
         return False
     return any(shape.search(text) for shape in _KEYS) or any(_by_context(text))
 
 
 def _may_hold_any(text: str) -> bool:
-    """Every shape has a long word, a value after "=" or ":", a URL's password, or one of two fixed parts."""
+    """A quicker test yet.
+
+    Every shape has a long word, a value after "=" or ":", a URL's password, or one of two fixed parts.
+    """
     outline = text.encode("latin-1", "replace").translate(_OUTLINE)
     if _LONG_WORD in outline or "eyJ" in text or "PRIVATE KEY" in text or "://" in text:
         return True
@@ -236,7 +242,10 @@ def _by_context(text: str) -> Iterator[Span]:
 
 
 def _is_assigned_key(value: str, before: str) -> bool:
-    """Outside a URL, the value must look random, since in code it may be the name of a variable."""
+    """Whether a value after "=" or ":" is a key.
+
+    Outside a URL, the value must look random, since in code it may be the name of a variable.
+    """
     if not any(map(str.isalpha, value)):
         return False
     if _QUERY_NAME.search(before):
@@ -279,7 +288,7 @@ class Finder:
         return self._ellipsis in text and any(self._stumps(text))
 
     def mask(self, text: str) -> str:
-        """Returns the same object if there is nothing to mask."""
+        """The text with each secret masked, or the same object if it has none."""
         if not (spans := sorted([*self._spans(text), *self._stumps(text), *keys_in(text)])):
             return text
         parts, done = [], 0

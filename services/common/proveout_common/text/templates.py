@@ -29,19 +29,21 @@ def with_templates(kind: Callable[..., _Proto], **fields: Any) -> _Proto:
 
 
 def new_error(code: str, message: str, **fields: Any) -> Error:
+    """An Error with the template of its message."""
     error = Error(code=code, **fields)
     set_message(error, message)
     return error
 
 
 def new_warning(code: str, message: str, **fields: Any) -> Diagnostic:
+    """A Diagnostic with the template of its message."""
     warning = Diagnostic(code=code, **fields)
     set_message(warning, message)
     return warning
 
 
 def message_of(holder: "Error | Diagnostic | Wait") -> str:
-    """Its message, with the template. Use this to pass a message on, or to put it into another."""
+    """A message with its template. Use this to pass it on, or to put it into another."""
     return with_template(holder.message, holder.templates)
 
 
@@ -78,7 +80,7 @@ def add_text(holder: Any, field: str, *texts: str) -> None:
 
 
 def templates_of(*texts: object) -> list[Template]:
-    """For the field `templates` of a proto that holds these texts."""
+    """The templates of these texts, for the field `templates` of the proto that holds them."""
     return [_to_wire(text, _DEEPEST) for text in texts if isinstance(text, Templated)]
 
 
@@ -104,7 +106,7 @@ def _to_wire(text: Templated, depth: int) -> Template:
 
 
 def _from_wire(template: Template, depth: int = _DEEPEST) -> str:
-    """Empty for one that is too deep or fills in to too much."""
+    """The text that a template fills in to. Empty for one that is too deep or would be too long."""
     if not depth or template.text.count("{") > _MOST_PLACEHOLDERS:
         return ""
     arguments = {
@@ -116,5 +118,5 @@ def _from_wire(template: Template, depth: int = _DEEPEST) -> str:
 
 
 def _encodable(text: str) -> str:
-    """The wire takes no lone surrogate."""
+    """The text with "?" for each lone surrogate, which the wire does not take."""
     return text.encode("utf-8", "replace").decode()

@@ -7,7 +7,20 @@ import re
 from collections import deque
 from collections.abc import Mapping, Set, ValuesView
 
+_MARKER = re.compile(r"\[proveout dropped \d+ bytes here\]", re.IGNORECASE)
 _CONTAINERS = (list, tuple, Mapping, Set, ValuesView, deque)
+
+
+def gap_marker(dropped: int) -> str:
+    return f"\n[proveout dropped {dropped} bytes here]\n"
+
+
+def gap_spans(text: str) -> list[tuple[int, int]]:
+    return [match.span() for match in _MARKER.finditer(text)]
+
+
+def has_gap(text: str) -> bool:
+    return _MARKER.search(text) is not None
 
 
 def holds_gap(value: object) -> bool:
@@ -30,18 +43,3 @@ def holds_gap(value: object) -> bool:
             if isinstance(item, Mapping):
                 pending.extend(item.values())
     return False
-
-
-_MARKER = re.compile(r"\[proveout dropped \d+ bytes here\]", re.IGNORECASE)
-
-
-def gap_marker(dropped: int) -> str:
-    return f"\n[proveout dropped {dropped} bytes here]\n"
-
-
-def gap_spans(text: str) -> list[tuple[int, int]]:
-    return [match.span() for match in _MARKER.finditer(text)]
-
-
-def has_gap(text: str) -> bool:
-    return _MARKER.search(text) is not None

@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import TypeAlias
 
 from proveout_common.host.logs import log
-from proveout_common.rpc.addresses import Address
+from proveout_common.rpc.addresses import HostPort
 from proveout_common.rpc.faults import Fault
 from proveout_common.text.i18n import N_
 from proveout_protos.guest_pb2 import HostFrame, Listen
@@ -103,7 +103,7 @@ class Ports:
         await asyncio.gather(*serving.values(), return_exceptions=True)
 
 
-async def _forward(address: Address, connection: Connection) -> None:
+async def _forward(address: HostPort, connection: Connection) -> None:
     reader, writer = await asyncio.open_connection(*address)
     with contextlib.closing(writer):
         await connection.join(reader, connection.send_to(writer))

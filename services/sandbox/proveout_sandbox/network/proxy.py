@@ -12,7 +12,7 @@ from urllib.parse import SplitResult, unquote_to_bytes, urlsplit
 
 import h11
 
-from proveout_common.rpc.addresses import Address, parse_address, proxy_for
+from proveout_common.rpc.addresses import HostPort, parse_address, proxy_for
 from proveout_common.text.i18n import N_
 from proveout_protos.model_pb2 import SandboxSettings
 from proveout_sandbox.network.connection import Connection, Streams
@@ -61,7 +61,7 @@ class Proxy:
 
     async def _tunnel(
         self,
-        target: Address,
+        target: HostPort,
         onward: SplitResult | None,
         reader: asyncio.StreamReader,
         writer: asyncio.StreamWriter,
@@ -117,7 +117,7 @@ class Proxy:
             await in_daemon_thread(self._open_addresses, address)
         return proxy
 
-    async def _connect(self, target: Address, onward: SplitResult | None) -> Streams:
+    async def _connect(self, target: HostPort, onward: SplitResult | None) -> Streams:
         # Behind another proxy, it may be that only that one can resolve a name.
         addresses = await in_daemon_thread(self._open_addresses, target)
         if onward:
@@ -126,7 +126,7 @@ class Proxy:
             raise _Refusal(HTTPStatus.BAD_GATEWAY, f"The name {target.host} was not found.")
         return await _first_connection(addresses)
 
-    def _open_addresses(self, target: Address) -> list[Address]:
+    def _open_addresses(self, target: HostPort) -> list[HostPort]:
         """Those of a host that the sandbox may reach. Refuses one that has only others. Blocks."""
         is_local = f".{target.host}".rstrip(".").endswith(".localhost")
         found = resolve("localhost" if is_local else target.host)
@@ -140,10 +140,10 @@ class Proxy:
                 f"{target} is closed to sandboxes. "
                 f'To open it, give the experiment\'s sandbox network=["*", "{target}"].',
             )
-        return [Address(str(address), target.port) for address in allowed]
+        return [HostPort(str(address), target.port) for address in allowed]
 
 
-def _destination(request: h11.Request) -> tuple[SplitResult, Address]:
+def _destination(request: h11.Request) -> tuple[SplitResult, HostPort]:
     is_tunnel = request.method == b"CONNECT"
     with contextlib.suppress(ValueError, KeyError):
         url = urlsplit(("https://" if is_tunnel else "") + request.target.decode())
@@ -152,20 +152,20 @@ def _destination(request: h11.Request) -> tuple[SplitResult, Address]:
     raise _Refusal(HTTPStatus.BAD_REQUEST, "A request must be a CONNECT, or name an http:// URL.")
 
 
-def _address_of(url: SplitResult) -> Address:
+def _address_of(url: SplitResult) -> HostPort:
     """The host and port that a request asks for. Raises ValueError or KeyError.
 
     What passes means the same to any other proxy.
     """
     usual_port = _PORTS[url.scheme]
-    address = parse_address(str(Address((url.hostname or "").removesuffix("."), url.port or usual_port)))
+    address = parse_address(str(HostPort((url.hostname or "").removesuffix("."), url.port or usual_port)))
     if not address:
         raise ValueError(url.hostname)
     return address
 
 
 def _passed_on(
-    request: h11.Request, url: SplitResult, target: Address, onward: SplitResult | None
+    request: h11.Request, url: SplitResult, target: HostPort, onward: SplitResult | None
 ) -> h11.Request:
     host = str(target).removesuffix(":80")
     path = (url.path or "/") + (f"?{url.query}" if url.query else "")
@@ -193,7 +193,7 @@ async def _ask(request: h11.Request, reader: asyncio.StreamReader, writer: async
     return head.partition(b"\r\n")[0] + b"\r\n\r\n"
 
 
-async def _first_connection(addresses: Sequence[Address], *, tls: bool = False) -> Streams:
+async def _first_connection(addresses: Sequence[HostPort], *, tls: bool = False) -> Streams:
     for address in addresses:
         try:
             async with asyncio.timeout(_CONNECT_TIMEOUT):
