@@ -55,7 +55,9 @@ class Launcher:
     def supervise(self, channel: "grpc.Channel") -> None:
         """Takes the runner's orders, in a thread, until `close`."""
         arguments = channel, self._report_to(channel)
-        threading.Thread(target=self._obey, args=arguments, name="proveout-launcher", daemon=True).start()
+        threading.Thread(
+            target=self._follow_orders, args=arguments, name="proveout-launcher", daemon=True
+        ).start()
 
     def close(self) -> None:
         """Ends every worker, and what it started."""
@@ -91,8 +93,8 @@ class Launcher:
         self._hang_up = orders.cancel
         return orders
 
-    def _obey(self, channel: "grpc.Channel", orders: "Iterable[SuperviseResponse]") -> None:
-        """A stream that breaks is opened again, since the run goes on at the other end."""
+    def _follow_orders(self, channel: "grpc.Channel", orders: "Iterable[SuperviseResponse]") -> None:
+        """Launches and kills as told. A stream that breaks is opened again, since the run goes on."""
         import grpc
 
         while True:

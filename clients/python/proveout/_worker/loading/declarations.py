@@ -1,4 +1,4 @@
-"""The eval functions that one file declares, with the keys of their cases."""
+"""Finds and checks what a file declares: its evals with the keys of their cases, or its experiment."""
 
 import enum
 import inspect
@@ -48,7 +48,7 @@ class LoadedFunction:
 
 
 def declared_in(module: ModuleType, file_id: str, path: str) -> Iterator[LoadedFunction]:
-    """Those that the file's own top level made. One that it imports belongs to the file that it came from."""
+    """The evals that a file's own top level made. One that it imports belongs to the file it came from."""
     bound: dict[int, list[str]] = {}
     for name, value in vars(module).items():
         bound.setdefault(id(value), []).append(name)
@@ -171,11 +171,12 @@ class LoadedExperiment:
 
     @property
     def prefixes(self) -> tuple[str, ...]:
-        """Empty if any eval may be its."""
+        """The starts of the ids that it takes. Empty if any eval may be its."""
         return self.experiment.evals if isinstance(self.experiment.evals, tuple) else ()
 
 
 def defined_in(module: ModuleType, name: str, path: str, codebase: Codebase) -> LoadedExperiment:
+    """A file's `experiment`, once it has been checked."""
     binders = codebase.module(path).binders.get("experiment")
     line = binders[-1].span[0][0] if binders else 0
     experiment = vars(module).get("experiment")
@@ -238,7 +239,7 @@ def _check_skills(agent: BuiltinAgent, files: ProjectFiles) -> None:
 def eval_filter(
     loaded: LoadedExperiment, functions: Iterable[LoadedFunction], selection: Selection, files: ProjectFiles
 ) -> EvalFilter | None:
-    """Also checks that the sandbox has the environment that each of its selected evals wants."""
+    """Which evals an experiment takes. Checks that its sandbox has the environment that each one wants."""
     choice = loaded.experiment.evals
     taken: list[str] = []
     for function in functions:
@@ -300,7 +301,7 @@ def _check_environment(loaded: LoadedExperiment, function: LoadedFunction) -> No
 def check_signature(
     role: str, function: Callable[..., Any] | None, given: tuple[str, ...], least: int = 0
 ) -> None:
-    """It may leave out arguments from the end, down to `least`."""
+    """Checks that a function can take what it will be given. It may take only the first `least` or more."""
     if function is None:
         return
     name = name_of(function)

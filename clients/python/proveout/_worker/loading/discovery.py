@@ -28,6 +28,7 @@ from proveout._worker.loading.declarations import (
 )
 from proveout._worker.loading.faults import load_fault, users_code
 from proveout._worker.reuse.fingerprints import Footprint, Footprints, RowDigests
+from proveout._worker.reuse.inputs import ProjectFiles
 from proveout._worker.reuse.reads import ReadTracker
 from proveout_common.results.selection import selects
 from proveout_common.text.i18n import N_
@@ -36,14 +37,11 @@ from proveout_protos.model_pb2 import JudgeSettings, SandboxSettings, SourceLine
 from proveout_protos.worker_pb2 import (
     Catalog,
     Describe,
-    EvalFilter,
     EvalFunction,
     ExperimentSpec,
     SandboxSpec,
     Selection,
 )
-
-__all__ = ["LoadedFunction", "LoadedProject", "discover"]
 
 
 @dataclass
@@ -62,7 +60,7 @@ class LoadedProject:
 
 
 def discover(root: Path, describe: Describe, tracker: ReadTracker) -> LoadedProject:
-    """Raises a Fault, with the user's file and line, if the project does not load."""
+    """Imports what is selected, and fingerprints it. Raises a Fault, at the user's line, if that fails."""
     files = tracker.files
     if not {files.root, str(root)} & set(sys.path):
         sys.path.insert(0, files.root)
@@ -129,12 +127,12 @@ def _load_evals(
 
 
 def _may_match(prefixes: Sequence[str], start: str) -> bool:
-    """Whether they can select an id that is this one, or goes on from it."""
+    """Whether some prefixes can select the id `start`, or one that goes on from it."""
     return selects(prefixes, start) or any(prefix.startswith(f"{start}/") for prefix in prefixes)
 
 
 def _check_ids(functions: Iterable[LoadedFunction]) -> None:
-    """Ids can meet across files: a.py's function b with the key c, and a/b.py's function c."""
+    """Refuses ids that meet across files, as a.py's function b with the key c does a/b.py's function c."""
     owners: dict[str, LoadedFunction] = {}
     for function in functions:
         for name in dict.fromkeys((function.id, *function.eval_ids)):
@@ -186,7 +184,7 @@ def _describe_functions(
             footprint = footprints[path].of_eval(function.line, rows.code(tracker.codebase))
             footprint.in_rows = rows.modules()
         tracker.functions[function.id] = footprint
-        described.functions.append(eval_function(function, footprint, digests))
+        described.functions.append(_function_spec(function, footprint, digests))
 
 
 def _describe_experiment(
@@ -207,11 +205,7 @@ def _describe_experiment(
         for argv, env in _local_programs(loaded, agent):
             footprint.parts |= tracker.program_parts(argv, env)
     tracker.experiments[loaded.id] = footprint
-    evals = eval_filter(loaded, functions, selection, tracker.files)
-    source = SourceLine(file=loaded.file, line=loaded.line)
-    described.experiments.append(
-        experiment_spec(loaded.id, loaded.experiment, source, footprint, evals, functions, tracker.files.root)
-    )
+    described.experiments.append(_experiment_spec(loaded, footprint, functions, selection, tracker.files))
 
 
 def _local_programs(
@@ -231,7 +225,7 @@ def _local_programs(
                 yield [server.command, *server.args], env | dict(server.env)
 
 
-def eval_function(
+def _function_spec(
     function: LoadedFunction, footprint: Footprint, case_digests: Sequence[str]
 ) -> EvalFunction:
     evaluation = function.evaluation
@@ -259,15 +253,15 @@ def eval_function(
     )
 
 
-def experiment_spec(
-    name: str,
-    experiment: Experiment,
-    source: SourceLine,
+def _experiment_spec(
+    loaded: LoadedExperiment,
     footprint: Footprint,
-    evals: EvalFilter | None,
     functions: Sequence[LoadedFunction],
-    root: str,
+    selection: Selection,
+    files: ProjectFiles,
 ) -> ExperimentSpec:
+    experiment, root = loaded.experiment, files.root
+    evals = eval_filter(loaded, functions, selection, files)
     agent, sandbox = experiment.agent, experiment.sandbox
     environments = dict(sandbox.environments) if sandbox else {}
     for function in functions:
@@ -286,8 +280,8 @@ def experiment_spec(
     agent_spec.allow_unisolated |= bool(sandbox and sandbox.settings.get("allow_unisolated"))
     accepted = {"allow_unisolated": True} if agent_spec.allow_unisolated else {}
     return ExperimentSpec(
-        id=name,
-        source=source,
+        id=loaded.id,
+        source=SourceLine(file=loaded.file, line=loaded.line),
         agent=agent_spec,
         model=experiment.model or "",
         flags_json=json.dumps(experiment.flags) if experiment.flags else "",

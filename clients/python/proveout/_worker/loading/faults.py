@@ -25,7 +25,7 @@ def load_fault(code: str, message: str, file: str = "", line: int = 0) -> Fault:
 
 @contextmanager
 def users_code(files: ProjectFiles, file: str, line: int = 0) -> Iterator[None]:
-    """The place is for a failure that has no frame in the project."""
+    """Turns what is raised inside into a Fault. The place is for one that has no frame in the project."""
     try:
         yield
     except (Fault, KeyboardInterrupt):
@@ -98,7 +98,7 @@ def _exception_text(error: BaseException) -> str:
 
 
 def _argument_line(files: ProjectFiles, file: str, line: int, error: DeclarationError) -> int:
-    """A traceback has the line on which a call starts. The wrong argument may be further down."""
+    """The line of the wrong argument. A traceback has only the one on which its call starts."""
     try:
         tree = ast.parse(files.source(file))
     except (OSError, SyntaxError, ValueError):

@@ -17,7 +17,10 @@ _NEEDED_LATER = ("attr", "attrs", "idna", "jsonschema", "polyleven", "referencin
 
 
 def put_on_path(root: Path) -> None:
-    """After the standard library and, if that is safe, before installed packages."""
+    """Makes the project's modules importable, without letting them stand in for the worker's own.
+
+    They come after the standard library and, if that is safe, before installed packages.
+    """
     shadows = any((root / f"{name}.py").exists() or (root / name).is_dir() for name in _NEEDED_LATER)
     installed = (
         at for at, entry in enumerate(sys.path) if entry.endswith(("site-packages", "dist-packages"))
@@ -26,7 +29,7 @@ def put_on_path(root: Path) -> None:
 
 
 def python_files(root: str, folder: str) -> dict[str, str]:
-    """Paths from the root, by id, in order."""
+    """The files under a folder, as paths from the root, by id and in order."""
     found = {}
     for name in sorted(_walk(os.path.join(root, folder), "", frozenset())):
         path = f"{folder}/{name}.py"
@@ -50,13 +53,13 @@ def _walk(folder: str, prefix: str, above: frozenset[str]) -> Iterator[str]:
 
 
 def claim_package(root: str, name: str) -> None:
-    """Without this, an installed package called `evals` would win over a folder with no __init__.py."""
+    """Imports a folder as the package of its name. Else an installed `evals` could win over it."""
     if os.path.isdir(os.path.join(root, name)):
         _import(name, os.path.join(root, name), is_package=True)
 
 
 def import_file(root: str, path: str) -> ModuleType:
-    """Under the name that an import statement would use, if one can, so that a file runs only once."""
+    """Imports a file under the name that an import statement would use, so that it runs only once."""
     *folders, file = path.removesuffix(".py").split("/")
     name, place = "", root
     for folder in folders:
@@ -69,7 +72,7 @@ def import_file(root: str, path: str) -> ModuleType:
 
 
 def _child_name(package: str, name: str, is_hidden: bool) -> str:
-    """A dot would start a submodule, and a file and a folder of one name cannot share it."""
+    """A module's name, escaped: a dot would start a submodule, and a file and a folder cannot share one."""
     name = name.replace("%", "%25").replace(".", "%2E") + ("%" if is_hidden else "")
     return f"{package}.{name}" if package else name
 

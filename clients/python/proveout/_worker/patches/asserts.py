@@ -29,7 +29,7 @@ _BLOCKS = ("body", "orelse", "finalbody")
 
 
 def compile_with_marks(source: bytes, file: str) -> CodeType:
-    """The code keeps its asserts under `python -O`. It is for this process, and never for a .pyc."""
+    """Compiles a file with the marks, and with its asserts even under `python -O`. Never for a .pyc."""
     if not _HAS_SOMETHING_TO_MARK.search(source):
         return compile(source, file, "exec", dont_inherit=True)
     tree = ast.parse(source, file)
@@ -78,7 +78,7 @@ def _mark_checking(call: ast.Call) -> None:
 
 
 def _mark_kept_values(node: ast.AST) -> None:
-    """A coroutine that is dropped at once needs no mark, since Python reports it there and then."""
+    """Marks each call whose value is kept. Python itself reports a coroutine that is dropped at once."""
 
     def marked(value: Any) -> Any:
         return _passed_through("keeping", value) if isinstance(value, ast.Call) else value
@@ -90,7 +90,7 @@ def _mark_kept_values(node: ast.AST) -> None:
 
 
 def _import_marks(tree: ast.Module) -> None:
-    """After the docstring and the imports from __future__, which must come first."""
+    """Adds the import of `@marks`, after the docstring and `__future__`, which must come first."""
     for at, statement in enumerate(tree.body):
         is_docstring = at == 0 and ast.get_docstring(tree, clean=False) is not None
         if not is_docstring and getattr(statement, "module", None) != "__future__":
@@ -119,8 +119,7 @@ def _passed_through(name: str, value: ast.expr) -> ast.expr:
 
 
 def __getattr__(name: str) -> None:
-    """Statements are marked by a module's attribute, which a compiler such as Numba takes for a constant.
-    It would refuse a call."""
+    """Runs a statement's mark. It is an attribute, since a compiler such as Numba would refuse a call."""
     if name not in ("held", "tuple_held", "caught"):
         raise AttributeError(name)
     if (work := _side_work()) is None:
@@ -161,6 +160,6 @@ def keeping(value: _T) -> _T:
 
 
 def _side_work() -> SideWork | None:
-    """None unless it is an eval that runs the code, and not an agent or a hook."""
+    """The running eval's record. None if it is an agent or a hook that runs the code."""
     call = CURRENT_CALL.get()
     return call.side_work if call is not None else None

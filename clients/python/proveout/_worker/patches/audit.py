@@ -252,7 +252,7 @@ def _ran(listener: Listener, frame: FrameType | None, script: Any) -> None:
 
 
 def _is_bookkeeping(frame: FrameType | None, path: str) -> bool:
-    """Whether it is Python that wants this for itself."""
+    """Whether Python makes an access for itself, and not for the code that called it."""
     for caller in _standard_frames(frame):
         code = caller.f_code
         if code.co_filename.startswith(_BOOKKEEPING) or code.co_name in _RESOLVERS:
@@ -264,7 +264,7 @@ def _is_bookkeeping(frame: FrameType | None, path: str) -> bool:
 
 
 def _standard_frames(frame: FrameType | None) -> Iterator[FrameType]:
-    """Those between an access and the code that asked for it."""
+    """The frames of Python's own between an access and the code that asked for it."""
     while frame is not None and (is_standard(file := frame.f_code.co_filename) or file in HOOK_FILES):
         yield frame
         frame = frame.f_back
@@ -307,7 +307,7 @@ muted = _Muted()
 
 
 def listen(listener: Listener | None) -> None:
-    """Python cannot remove an audit hook, so there is one for the process, and its listener changes."""
+    """Tells the listener of all that is used from now on. Python cannot remove a hook, so one serves all."""
     global current, _is_installed
     current = listener
     if not _is_installed:

@@ -271,7 +271,7 @@ def watch_processes() -> None:
 
 @functools.cache
 def _hear_exit_codes() -> None:
-    """Of what ends a `multiprocessing.Process`, only the exit code comes back."""
+    """Hears when a process starts, and when its exit code is read. Nothing else of its end comes back."""
     from multiprocessing.process import BaseProcess
 
     start, exit_code = BaseProcess.start, vars(BaseProcess)["exitcode"].fget

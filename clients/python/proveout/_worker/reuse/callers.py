@@ -21,6 +21,7 @@ from proveout._worker.reuse.inputs import OURS
 from proveout._worker.reuse.libraries import Libraries
 from proveout._worker.reuse.modules import Piece
 from proveout._worker.reuse.reach import Reach
+from proveout._worker.reuse.syntax import Span
 
 # A piece of the project's code, or a unit of a library. What it holds counts for all who can reach it.
 Holder = Piece | str
@@ -43,6 +44,8 @@ _looking = threading.Lock()
 
 @dataclass
 class Callers:
+    """What one stack says of the code behind a read."""
+
     # Innermost first.
     pieces: list[Piece] = field(default_factory=list)
     holders: set[Holder] = field(default_factory=set)
@@ -60,6 +63,8 @@ class _Spot(NamedTuple):
 
 
 class Stacks:
+    """Reads stacks against the project's source."""
+
     def __init__(self, reach: Reach, libraries: Libraries) -> None:
         # What each holder has been seen to import.
         self.imports: dict[Holder, set[str]] = {}
@@ -126,7 +131,7 @@ class Stacks:
         return found
 
     def is_users(self, frame: FrameType | None) -> bool:
-        """Whether it runs plain source, in the project or beside it."""
+        """Whether a frame runs plain source, in the project or beside it."""
         return frame is None or frame.f_code.co_filename in self._libraries.sources
 
     def is_lookup_by_user(self, frame: FrameType | None) -> bool:
@@ -163,7 +168,7 @@ class Stacks:
         return self.state(named for chain in origins.chains for named in meaning(piece.module, chain))
 
     def _units(self, pieces: Iterable[Piece]) -> set[Holder]:
-        """The libraries that they import."""
+        """The libraries that some pieces import."""
         units = (unit for piece in pieces for unit in tuple(self.imports.get(piece, ())))
         return {unit for unit in units if unit[-1] not in "*?" and self._files.relative(unit) is None}
 
@@ -228,7 +233,7 @@ def _statement(pieces: list[Piece], for_cases: bool) -> Piece:
     return next(arguments, pieces[-1].arguments[0] if for_cases and pieces[-1].arguments else pieces[-1])
 
 
-def _position(frame: FrameType) -> tuple[tuple[int, int], tuple[int, int]]:
+def _position(frame: FrameType) -> Span:
     positions = frame.f_code.co_positions()
     line, last, column, end = next(itertools.islice(positions, frame.f_lasti // 2, None))
     line = line or frame.f_lineno or 0

@@ -1,4 +1,4 @@
-"""The named digests that make up the fingerprint of an eval function or an experiment."""
+"""The named digests that make up the fingerprint of an eval function or an experiment, and of each case."""
 
 import dataclasses
 import enum
@@ -119,7 +119,7 @@ class Footprints:
         return code
 
     def _rest_of(self, module: Module, idle: set[Piece]) -> list[Piece]:
-        """An imported module counts whole, but for its own declarations and what only serves asides."""
+        """What counts of an imported module: all, but for its declarations and what only serves asides."""
         declared = [p for s in module.statements for p in ([s] if s.declares else []) + s.arguments]
         spared = idle | self._reach.used(declared)
         return [piece for piece in module.statements if piece not in spared]
@@ -172,7 +172,7 @@ class RowDigests:
             return self._opaque(row)
 
     def _plain(self, value: Any) -> object:
-        """JSON in which a list's first item says what it stands for, so that no two kinds of value meet."""
+        """A value as JSON, in which a list's first item names its kind, so that no two kinds meet."""
         kind = type(value)
         if kind in _SCALARS:
             return value

@@ -13,11 +13,8 @@ from typing import NamedTuple
 
 from proveout._worker.reuse import syntax
 from proveout._worker.reuse.names import Chain
-from proveout._worker.reuse.syntax import Function, dotted, rooted
+from proveout._worker.reuse.syntax import Comprehension, Function, Span, dotted, rooted
 
-Span = tuple[tuple[int, int], tuple[int, int]]
-
-_Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
 _Scope = Function | ast.Lambda
 
 
@@ -45,6 +42,7 @@ class Site(NamedTuple):
 
 
 def site_at(root: ast.AST, span: Span) -> Site:
+    """Describes the call at a place in a statement, with all that decides whether it is made."""
     path = [root]
     while inner := next((child for child in _children(path[-1]) if _holds(child, span)), None):
         path.append(inner)
@@ -70,7 +68,7 @@ def _guards(path: list[ast.AST], span: Span) -> Iterator[ast.AST]:
     for node, child in itertools.pairwise(path):
         if isinstance(node, ast.If | ast.IfExp | ast.While | ast.For | ast.AsyncFor | ast.Match):
             yield from (part for part in _header(node) if part is not child)
-        elif isinstance(node, _Comprehension):
+        elif isinstance(node, Comprehension):
             yield from (
                 part for each in node.generators for part in (each.iter, *each.ifs) if part is not child
             )
@@ -159,7 +157,7 @@ def _header(node: ast.AST) -> list[ast.AST]:
 
 
 def _children(node: ast.AST) -> Iterator[ast.AST]:
-    """Those that have a place in the source."""
+    """A node's children that have a place in the source."""
     for child in ast.iter_child_nodes(node):
         yield from [child] if hasattr(child, "end_col_offset") else _children(child)
 
@@ -170,8 +168,5 @@ def _holds(node: ast.AST, span: Span) -> bool:
 
 
 def _span(node: ast.AST) -> Span:
-    at = vars(node)
-    return (at.get("lineno", 0), at.get("col_offset", 0)), (
-        at.get("end_lineno", 0),
-        at.get("end_col_offset", 0),
-    )
+    at = vars(node).get
+    return (at("lineno", 0), at("col_offset", 0)), (at("end_lineno", 0), at("end_col_offset", 0))

@@ -1,4 +1,4 @@
-"""Which files count for reuse, their names wherever the checkout is, and their digests."""
+"""Which files and environment variables count for reuse, their names on any machine, and their digests."""
 
 import hashlib
 import os
@@ -39,7 +39,7 @@ _OF_THE_MACHINE = tuple(
     )
 )  # fmt: skip
 # The sources of programs that cannot be watched as they run.
-_OTHER_CODE = (
+OTHER_CODE_ENDINGS = (
     ".awk", ".bash", ".c", ".cjs", ".cpp", ".go", ".h", ".java", ".jl", ".js", ".jsx", ".kt", ".lua", ".mjs",
     ".php", ".pl", ".R", ".rb", ".rs", ".sh", ".ts", ".tsx", ".zsh", "Makefile", "package.json", "lock.json",
     "lock.yaml", "yarn.lock", "Cargo.lock", "Gemfile.lock", "go.sum",
@@ -67,7 +67,7 @@ _SURROUNDINGS = frozenset({
 
 
 class ProjectFiles:
-    """A file's place is its path from the project's root, or else from another folder that moves with it."""
+    """Names and digests files. A file's place is its path from the root, or from a folder such as `~`."""
 
     def __init__(self, root: Path) -> None:
         self.root = os.path.realpath(root)
@@ -85,7 +85,7 @@ class ProjectFiles:
         self._digests: dict[str, tuple[tuple[int, ...], str]] = {}
 
     def relative(self, path: str) -> str | None:
-        """From an absolute, normal path. The root is ".". None for what is not the project's own."""
+        """An absolute, normal path from the root, which is ".". None for what is not the project's own."""
         for prefix in self._prefixes:
             if path.startswith(prefix):
                 relative = path[len(prefix) :]
@@ -107,7 +107,7 @@ class ProjectFiles:
         return not is_foreign and _FOREIGN_FOLDERS.isdisjoint(place.split("/"))
 
     def place(self, path: str) -> str:
-        """From the nearest of the root and the anchors, for an absolute, normal path."""
+        """The place of an absolute, normal path: from the nearest of the root and the anchors."""
         for prefix in self._prefixes:
             if f"{path}/".startswith(prefix) and not self._is_in_the_venv(path):
                 relative = path[len(prefix) :] or "."
@@ -145,7 +145,7 @@ class ProjectFiles:
         return any(f"{folder}/".startswith(within) for folder in (self.root, *self._anchors.values()))
 
     def source(self, path: str) -> bytes:
-        """Read once, so that the code that runs is the code that was fingerprinted."""
+        """A file's bytes, read once, so that the code that runs is the code that was fingerprinted."""
         if (full := os.path.join(self.root, path)) not in self._sources:
             with open(full, "rb") as file:
                 self._sources.setdefault(full, file.read())
@@ -154,7 +154,7 @@ class ProjectFiles:
         return self._sources[full]
 
     def digest(self, place: str) -> str:
-        """Of a file, or of a whole tree."""
+        """The digest of a file, or of a whole tree."""
         path = self.absolute(place)
         try:
             status = os.stat(path)
@@ -185,15 +185,11 @@ class ProjectFiles:
         path = self.absolute(place)
         return "folder" if os.path.isdir(path) else "file" if os.path.exists(path) else MISSING
 
-    @staticmethod
-    def is_other_code(path: str) -> bool:
-        return path.endswith(_OTHER_CODE)
-
     def other_code_digest(self, place: str) -> str:
-        """Of all source code under a folder that is not Python."""
+        """The digest of all source code under a folder that is not Python."""
         if (top := self.absolute(place)) in self._code_digests:
             return self._code_digests[top]
-        paths = sorted(path for path in files_under(top) if self.is_other_code(path))
+        paths = sorted(path for path in files_under(top) if path.endswith(OTHER_CODE_ENDINGS))
         listed = (f"{path[len(top) :]}\0{self.digest(path)}\0" for path in paths)
         return self._code_digests.setdefault(top, hashlib.sha256(os.fsencode("".join(listed))).hexdigest())
 
@@ -219,7 +215,7 @@ def is_dotenv(name: str) -> bool:
 
 
 def files_under(top: str) -> Iterator[str]:
-    """Leaves out what is hidden, and what a package manager has put there."""
+    """The files under a folder, but for what is hidden and what a package manager has put there."""
     for folder, folders, names in os.walk(top):
         folders[:] = (
             name
@@ -235,7 +231,10 @@ def _is_environment(folder: str) -> bool:
 
 
 class Variables:
-    """A variable counts with the value that the worker started with. What code sets comes of that code."""
+    """Digests environment variables, in a way that never gives a value away.
+
+    A variable counts with the value that the worker started with. What code sets comes of that code.
+    """
 
     def __init__(self, files: ProjectFiles) -> None:
         self._files = files
@@ -249,7 +248,7 @@ class Variables:
         return is_a_name and name not in _PLACES and not (by_library and is_around)
 
     def digest(self, name: str) -> str:
-        """`NAME*` stands for all that start so, in any case."""
+        """A variable's digest. `NAME*` stands for all that start so, in any case."""
         if name in self._digests:
             return self._digests[name]
         if name.endswith("*") and name not in self._at_start:
@@ -259,7 +258,7 @@ class Variables:
         return self._digests.setdefault(name, self._digest(name, self._at_start.get(name)))
 
     def keys_of_file(self, place: str) -> list[str]:
-        """For a .env file: each of its variables, and one key for whatever else it may come to say."""
+        """The keys of a .env file: each of its variables, and one for whatever else it may come to say."""
         names = sorted(name for name in self._read(place) if self.counts(name, by_library=False))
         return [
             *(read_key("variable", name) for name in names),
@@ -267,7 +266,7 @@ class Variables:
         ]
 
     def file_digest(self, place: str, names: Collection[str]) -> str:
-        """Of what a .env file adds to these variables. A machine that sets them otherwise needs no file."""
+        """The digest of what a .env file adds to these variables. A machine that sets them needs no file."""
         news = {
             name: digest
             for name, value in self._read(place).items()

@@ -1,4 +1,4 @@
-"""Follows imports as they happen, and gives the keys and digests of the modules and packages that they load.
+"""The keys and digests of the modules and installed packages that code imports.
 
 A unit is what an import reaches. A module that is plain source, in the project or beside it, is a unit by
 itself, named by its absolute path. All that is installed under one top-level name is the unit of that name.
@@ -64,7 +64,7 @@ class Package:
         return f"\n{path[len(self.folder) + 1 :]}," in self._record
 
     def may_own(self, path: str) -> bool:
-        """With no record, it is known by its name. An editable package's egg-info stands for nothing."""
+        """Whether a file may be its, going by name as it has no record. An editable egg-info owns nothing."""
         return not self._record and (self._info.endswith(".dist-info") or is_installed(path))
 
     def requirements(self, extras: Iterable[str]) -> Iterator[tuple[str, frozenset[str]]]:
@@ -217,7 +217,7 @@ class Libraries:
         return list(self._under.get(unit, ()))
 
     def keys(self, unit: str) -> set[str]:
-        """For all of the unit that has been loaded so far."""
+        """The keys of all of a unit that has been loaded so far."""
         if unit.endswith("?"):
             return {read_key("module", unit[:-1])}
         if unit in self.sources and not self._keys[unit]:
@@ -233,7 +233,7 @@ class Libraries:
             self._by_top[name.partition(".")[0]].append(name)
 
     def keys_of_module(self, name: str, path: str) -> Iterator[str]:
-        """A key says where to look only if an import of the name would not lead there."""
+        """A module's keys. They say where to look only if an import of the name would not lead there."""
         if path.startswith(OURS):
             return
         if package := self.packages.owner(path):
@@ -291,7 +291,7 @@ class Libraries:
 
 
 def _find_editable(name: str) -> ModuleSpec | None:
-    """An editable install may be a finder, and no folder on sys.path."""
+    """Finds a module of an editable install that is a finder, and no folder on sys.path."""
     for finder in sys.meta_path:
         home = getattr(finder, "__module__", "")
         if "editable" in home and (found := finder.find_spec(name, None)):

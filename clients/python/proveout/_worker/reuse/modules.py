@@ -18,6 +18,7 @@ from proveout._worker.reuse.names import Import, Names, names_of
 from proveout._worker.reuse.syntax import (
     EXPERIMENT_VALUES,
     Function,
+    Span,
     canonical,
     dotted,
     last_name,
@@ -60,8 +61,7 @@ class Piece:
     module: "Module" = field(repr=False)
     node: ast.AST
     role: Role
-    # Where it starts and ends, as line and column.
-    span: tuple[tuple[int, int], tuple[int, int]]
+    span: Span
     # Whether it declares an eval or the experiment.
     declares: bool = False
     # Whether it is an Experiment(...) that holds nothing but its agent any more.
@@ -117,7 +117,7 @@ class Module:
         return {chain[0] for piece in self.pieces for chain in piece.names.writes} - self.aliases.keys()
 
     def piece_at(self, line: int, column: int | None) -> Piece | None:
-        """The statement there or, given a column, the argument if it is in one."""
+        """The statement at a line or, given a column, the argument that was taken out there."""
         here = (line, column or 0)
         index = bisect.bisect_left(self.statements, here, key=lambda statement: statement.span[1])
         if index == len(self.statements) or (statement := self.statements[index]).span[0][0] > line:
@@ -137,7 +137,7 @@ class Module:
         return [piece for piece in pieces if piece.span[0][0] <= line <= piece.span[1][0]]
 
     def digest(self, pieces: Iterable[Piece]) -> str:
-        """Order counts, except for imports and plain functions, which are the same wherever they stand."""
+        """Digests some of its pieces. Their order counts, but for that of imports and plain functions."""
         texts = [
             (self._floats(piece), piece.text)
             for piece in sorted(pieces, key=lambda piece: (piece.span, piece.text))
@@ -194,7 +194,7 @@ class Module:
 
 
 def _split(statement: ast.stmt) -> list[ast.stmt]:
-    """One import for each name, so that a name which only another eval uses does not count."""
+    """Makes one import of each name, so that a name which only another eval uses does not count."""
     singles: list[ast.stmt]
     if isinstance(statement, ast.Import):
         singles = [ast.Import([alias]) for alias in statement.names]
@@ -205,13 +205,16 @@ def _split(statement: ast.stmt) -> list[ast.stmt]:
     return [ast.copy_location(single, statement) for single in singles]
 
 
-def _span(node: ast.stmt | ast.expr | ast.keyword) -> tuple[tuple[int, int], tuple[int, int]]:
+def _span(node: ast.stmt | ast.expr | ast.keyword) -> Span:
     first = min([node.lineno, *(decorator.lineno for decorator in getattr(node, "decorator_list", ()))])
     return (first, node.col_offset), (node.end_lineno or node.lineno, node.end_col_offset or 0)
 
 
 class Declarations:
-    """Knows what one module calls proveout's declarations."""
+    """Takes out of proveout's declarations in one module the arguments whose code does not count.
+
+    Such an argument cannot change a verdict, as `runs` cannot, or it counts by its value, as `model` does.
+    """
 
     def __init__(self, tree: ast.Module, reads_docstrings: bool) -> None:
         self._reads_docstrings = reads_docstrings

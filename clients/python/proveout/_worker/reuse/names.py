@@ -7,12 +7,10 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from proveout._worker.reuse import syntax
-from proveout._worker.reuse.syntax import Function, dotted, last_name, rooted
+from proveout._worker.reuse.syntax import Comprehension, Function, dotted, last_name, rooted
 
 # A dotted name, such as ("os", "environ").
 Chain: TypeAlias = tuple[str, ...]
-
-_Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
 
 
 @dataclass(frozen=True)
@@ -64,7 +62,7 @@ def names_of(root: ast.AST) -> Names:
             pending += ((child, scope) for child in _reference(node, scope, names))
         elif isinstance(node, Function | ast.Lambda | ast.ClassDef):
             pending += _definition(node, scope, names)
-        elif isinstance(node, _Comprehension):
+        elif isinstance(node, Comprehension):
             pending += _comprehension(node, scope)
         else:
             _other(node, scope, names)
@@ -130,15 +128,7 @@ def _definition(
 
 
 def _function_scope(node: Function | ast.Lambda, body: list[ast.AST], outer: _Scope) -> _Scope:
-    signature = node.args
-    listed = (
-        *signature.posonlyargs,
-        *signature.args,
-        signature.vararg,
-        *signature.kwonlyargs,
-        signature.kwarg,
-    )
-    parameters = {parameter.arg for parameter in listed if parameter}
+    parameters = {one.arg for one in ast.iter_child_nodes(node.args) if isinstance(one, ast.arg)}
     assigned: set[str] = set()
     aliases: set[str] = set()
     module_wide: set[str] = set()
@@ -153,7 +143,7 @@ def _function_scope(node: Function | ast.Lambda, body: list[ast.AST], outer: _Sc
             aliases.add(child.asname or child.name.partition(".")[0])
         elif isinstance(child, ast.Global):
             module_wide.update(child.names)
-        elif not isinstance(child, ast.Lambda | _Comprehension):
+        elif not isinstance(child, ast.Lambda | Comprehension):
             if isinstance(child, ast.Assign) and isinstance(child.value, ast.Name | ast.Attribute):
                 aliases.update(target.id for target in child.targets if isinstance(target, ast.Name))
             pending += ast.iter_child_nodes(child)
@@ -164,7 +154,7 @@ def _function_scope(node: Function | ast.Lambda, body: list[ast.AST], outer: _Sc
     return _Scope(hidden, frozenset(fresh), in_function=True)
 
 
-def _comprehension(node: _Comprehension, scope: _Scope) -> Iterator[tuple[ast.AST, _Scope]]:
+def _comprehension(node: Comprehension, scope: _Scope) -> Iterator[tuple[ast.AST, _Scope]]:
     targets = {
         name.id
         for generator in node.generators
@@ -242,7 +232,7 @@ def _import(node: ast.Import | ast.ImportFrom, scope: _Scope, names: Names) -> N
 
 
 def _import_by_name(node: ast.Call, names: Names) -> None:
-    """A name that is computed is seen when the import happens."""
+    """Notes `import_module("a")` as an import. A name that is computed is seen when the import happens."""
     if len(node.args) == 1 and not node.keywords and isinstance(name := node.args[0], ast.Constant):
         chain = tuple(str(name.value).split("."))
         if chain[0]:

@@ -1,7 +1,4 @@
-"""What code may use outside the project, going by its text alone.
-
-It is for stored attempts that have no record of that. It errs towards too much.
-"""
+"""What a program depends on, as far as its command line and its scripts show."""
 
 import ast
 import glob
@@ -13,8 +10,17 @@ import shutil
 import sys
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 
-from proveout._worker.reuse.inputs import MISSING, SCRIPTS, ProjectFiles, Variables, files_under, is_dotenv
+from proveout._worker.reuse.inputs import (
+    MISSING,
+    OTHER_CODE_ENDINGS,
+    SCRIPTS,
+    ProjectFiles,
+    Variables,
+    files_under,
+    is_dotenv,
+)
 from proveout._worker.reuse.libraries import Libraries, Package
 from proveout._worker.reuse.modules import Piece
 from proveout_common.model_apis.upstream import VENDORS
@@ -56,11 +62,13 @@ _SYSTEM_PATH = "/opt/homebrew/bin:/usr/local/bin:/usr/bin:/bin:/usr/local/sbin:/
 _QUOTED_NAME = re.compile(r"""["']([A-Z][A-Z0-9_]+)["']""")
 
 
+@dataclass
 class Programs:
-    def __init__(self, files: ProjectFiles, libraries: Libraries, search_path: str) -> None:
-        self.files = files
-        self.libraries = libraries
-        self.search_path = search_path
+    """Gives the keys of all that a command depends on, and the digests of programs."""
+
+    files: ProjectFiles
+    libraries: Libraries
+    search_path: str
 
     def keys(
         self, argv: Sequence[str], folder: str, search_path: str, *, by_library: bool
@@ -69,26 +77,26 @@ class Programs:
 
         The second set is what it may write as well as read.
         """
-        trail = _Trail(self, folder, search_path or self.search_path, None)
-        trail.takes_system_programs = not by_library
-        trail.command(list(argv))
-        return trail.keys, trail.outputs | (trail.found - trail.keys)
+        scan = _Scan(self, folder, search_path or self.search_path, None)
+        scan.takes_system_programs = not by_library
+        scan.command(list(argv))
+        return scan.keys, scan.outputs | (scan.found - scan.keys)
 
     def keys_in_sandbox(self, argv: Sequence[str], env: Mapping[str, str]) -> set[str]:
-        """The same in a local sandbox, from where nothing reports. Its files may be the project's."""
+        """What a command in a local sandbox leads to. Nothing reports from there, so Python is read too."""
         search_path = env.get("PATH") or f"{os.path.dirname(sys.executable)}:{_SYSTEM_PATH}"
-        trail = _Trail(
+        scan = _Scan(
             self, self.files.root, search_path, list(filter(None, env.get("PYTHONPATH", "").split(":")))
         )
-        trail.command(list(argv))
-        return trail.keys
+        scan.command(list(argv))
+        return scan.keys
 
     def keys_of_code(self, sources: Iterable[str]) -> set[str]:
         """What Python code imports and names, without running it."""
-        trail = _Trail(self, self.files.root, self.search_path, [])
+        scan = _Scan(self, self.files.root, self.search_path, [])
         for source in sources:
-            trail.python(source, self.files.root)
-        return trail.keys
+            scan.python(source, self.files.root)
+        return scan.keys
 
     def digest(self, name: str, place: str) -> str:
         path = self.files.absolute(place) if place else shutil.which(name, path=self.search_path)
@@ -103,7 +111,7 @@ class Programs:
         return self.files.digest(os.path.abspath(path))
 
 
-class _Trail:
+class _Scan:
     """Follows a command line to its programs, the files that it names, and what those name in turn."""
 
     def __init__(
@@ -241,7 +249,7 @@ class _Trail:
                 self._shell(text, folder)
                 self._named_in(text, folder)
                 self._code_under(folder)
-        elif first.startswith("#!") or self._files.is_other_code(path):
+        elif first.startswith("#!") or path.endswith(OTHER_CODE_ENDINGS):
             self._variables(_LOOKUP.findall(text))
             for module, ending in itertools.product(set(_RELATIVE_IMPORT.findall(text)), _IMPORT_ENDINGS):
                 self._file(module.removesuffix(".js") + ending, folder, is_run=True)
@@ -307,7 +315,7 @@ class _Trail:
                     self._import(f"{node.module}.{alias.name}", folder)
 
     def _import(self, name: str, folder: str) -> None:
-        """A package of plain source counts whole, with its data. An installed one brings its requirements."""
+        """Counts an import: a package of plain source whole, and an installed one with its requirements."""
         parts = name.split(".")
         if parts[0] in sys.stdlib_module_names:
             return
@@ -360,7 +368,7 @@ class _Trail:
 
 
 def _text_of(path: str) -> str:
-    """Empty for a file that is no script."""
+    """A script's text. Empty for a file that is no script."""
     try:
         with open(path, "rb") as file:
             start = file.read(1024)
@@ -370,6 +378,7 @@ def _text_of(path: str) -> str:
 
 
 def presumed_keys(pieces: Iterable[Piece], programs: Programs, variables: Variables) -> set[str]:
+    """What code may use outside the project, going by its text, for stored attempts with no record."""
     files, libraries = programs.files, programs.libraries
     texts = [ast.unparse(piece.node) for piece in pieces]
     keys = set()

@@ -1,4 +1,4 @@
-"""A project's Python files, and how the names in one lead to the code in another."""
+"""Follows names through a project's files, to all the code that some code can use or be affected by."""
 
 import ast
 import os
@@ -17,6 +17,8 @@ _T = TypeVar("_T")
 
 
 class Codebase:
+    """A project's Python files, and how the names in one lead to the code in another."""
+
     def __init__(self, files: ProjectFiles) -> None:
         self.files = files
         self._modules: dict[str, Module] = {}
@@ -110,6 +112,8 @@ class Codebase:
 
 
 class Reach:
+    """Answers what pieces of code use, change and are changed by. It remembers each answer."""
+
     def __init__(self, codebase: Codebase) -> None:
         self.codebase = codebase
         self._needs: dict[Piece, frozenset[Piece]] = {}
@@ -190,7 +194,7 @@ class Reach:
         return self._whole[modules]
 
     def lasting(self, pieces: Iterable[Piece]) -> set[Piece]:
-        """Those whose values can change, and so can carry something from one attempt to the next."""
+        """The pieces whose values can change, and so can carry something from one attempt to the next."""
         return {
             piece
             for piece in pieces
@@ -227,7 +231,7 @@ class Reach:
         return self._needs[piece]
 
     def _actors_in(self, module: Module) -> set[Piece]:
-        """Its definitions that call something as it is imported, and so may change other values."""
+        """A module's definitions that call something as it is imported, and so may change other values."""
         if module not in self._actors:
             # A declaration calls none of the functions that it is given.
             actors = {piece for piece in module.pieces if piece.names.acts and not piece.declares}
@@ -301,7 +305,7 @@ def _closure(
 
 
 def shared_objects(codebase: Codebase, one: Iterable[Piece], other: Iterable[Piece]) -> list[str]:
-    """The module-level names that the functions of both sides use, and those of either side may change."""
+    """The module-level names that an eval and a function agent both use, and that either may change."""
     (used, changed), (used_too, changed_too) = _objects(codebase, one), _objects(codebase, other)
     shared = used & used_too & (changed | changed_too)
     return sorted({f"{name} in {piece.module.path}" for piece in shared for name in piece.names.binds})

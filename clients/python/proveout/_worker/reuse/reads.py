@@ -62,7 +62,7 @@ class _Pairing:
 
 
 @dataclass
-class _Audience:
+class _Dependents:
     """Those for whom a read counts."""
 
     holders: set[Holder]
@@ -75,6 +75,8 @@ class _Audience:
 
 
 class AttemptReads:
+    """What one attempt has read and written, and what of that the runner has been told."""
+
     def __init__(self, tracker: "ReadTracker", pairing: _Pairing) -> None:
         self._tracker = tracker
         self._pairing = pairing
@@ -97,10 +99,11 @@ class AttemptReads:
 
     @property
     def agent_has_unread_uploads(self) -> bool:
-        """If so, `agent_use` may take a while."""
+        """Whether the agent has uploaded anything, in which case `agent_use` may take a while."""
         return bool(self._uploads) and not self._agent_read.isdisjoint(self._uploads)
 
     def agent_use(self) -> AgentUse:
+        """What the function agent has read and written so far, apart from the eval."""
         agents = self._pairing.agents
         inherited = self._tracker._inherited(agents) if agents else {}
         if not (inherited or self._agent_read or self._agent_wrote):
@@ -130,7 +133,7 @@ class AttemptReads:
         return pairing.shared + handed[:_MOST_NAMED]
 
     def drain(self, *, with_uploads: bool = True) -> dict[str, str]:
-        """What is new since the last call. An empty digest takes back a file that it has since written."""
+        """The reads that are new since the last call. An empty digest takes back a file since written."""
         inherited = self._tracker._inherited(self._pairing)
         if not (inherited or self._read or self._uploads):
             return {}
@@ -144,7 +147,7 @@ class AttemptReads:
         return _on_the_wire(news | dict.fromkeys(reported.keys() - reads.keys(), ""))
 
     def _inputs(self, inherited: dict[str, str], own: Collection[str]) -> dict[str, str]:
-        """The result is not to be changed."""
+        """The digests of all that it has read and not written. The result is not to be changed."""
         tracker = self._tracker
         if not (own or self._written or tracker._outputs or tracker._updatable or tracker._ensured):
             return inherited
@@ -165,6 +168,8 @@ class AttemptReads:
 
 
 class ReadTracker(audit.Listener):
+    """Hears from the patches of all that the process uses, and works out for which attempts it counts."""
+
     def __init__(self, root: Path) -> None:
         self.files = ProjectFiles(root)
         self.codebase = Codebase(self.files)
@@ -192,7 +197,7 @@ class ReadTracker(audit.Listener):
         self._pairings: dict[tuple[str, str], _Pairing] = {}
         self._loading_thread: threading.Thread | None = None
         self._children = child_log()
-        self._launches = {"0": _Audience({EVERYONE})}
+        self._launches = {"0": _Dependents({EVERYONE})}
         self._has_children = False
         audit.listen(self)
         follow_imports(self._imported, NOT_LIBRARIES)
@@ -203,7 +208,7 @@ class ReadTracker(audit.Listener):
 
     @contextmanager
     def loading(self) -> Iterator[None]:
-        """Meanwhile, what any thread reads is read for the statement that this thread is running."""
+        """Puts what any thread reads meanwhile down to the statement that this thread is running."""
         self._loading_thread = threading.current_thread()
         try:
             yield
@@ -257,23 +262,23 @@ class ReadTracker(audit.Listener):
         if access is Access.TEST and subject.endswith(".py") and not self._stacks.is_users(asker(frame)):
             return  # A library looks for a module, which counts if it is imported.
         with self._lock:
-            audience = self._audience(self._stacks.callers(frame))
+            dependents = self._dependents(self._stacks.callers(frame))
             by_library = access is Access.VARIABLE and not self._stacks.is_lookup_by_user(frame)
-            self._record(access, subject, audience, by_library=by_library)
+            self._record(access, subject, dependents, by_library=by_library)
 
     def started(self, argv: list[str], folder: str, env: Mapping[Any, Any], frame: FrameType | None) -> None:
         if is_incidental(frame):
             return
         with self._lock:
-            audience = self._audience(self._stacks.callers(frame))
-            audience.importing, audience.by_library = None, not self._stacks.is_users(asker(frame))
+            dependents = self._dependents(self._stacks.callers(frame))
+            dependents.importing, dependents.by_library = None, not self._stacks.is_users(asker(frame))
             if (launch := str(env.get(audit.LOG_VARIABLE, ":0")).rpartition(":")[2]) != "0":
-                self._launches[launch] = audience
+                self._launches[launch] = dependents
             self._expect_children()
-            self._record_command(argv, folder, os.fsdecode(env.get("PATH", "")), audience)
+            self._record_command(argv, folder, os.fsdecode(env.get("PATH", "")), dependents)
 
     def loads(self, name: str, path: str, frame: FrameType | None) -> CodeType | None:
-        """Plain source never uses a .pyc, which goes by size and whole seconds and so can hide an edit."""
+        """Compiles plain source itself. A .pyc goes by size and whole seconds, and so can hide an edit."""
         if name == "multiprocessing.process":
             self._expect_children()
         is_own = self.files.relative(path) is not None
@@ -306,14 +311,14 @@ class ReadTracker(audit.Listener):
 
     def _hear_children(self) -> None:
         for launch, event, *details in self._children.news():
-            audience = self._launches.get(launch, self._launches["0"])
+            dependents = self._launches.get(launch, self._launches["0"])
             if event == "started":
-                self._record_command(details[0], details[1], "", audience)
+                self._record_command(details[0], details[1], "", dependents)
             elif event == "loads":
                 for key in self._libraries.keys_of_module(*details):
-                    self._count(key, audience)
+                    self._count(key, dependents)
             elif not details[1].startswith("/") or self._counts(details[1]):
-                self._record(Access[details[0]], details[1], audience, by_library=True)
+                self._record(Access[details[0]], details[1], dependents, by_library=True)
 
     # For whom it counts.
 
@@ -323,104 +328,104 @@ class ReadTracker(audit.Listener):
             files.counts(path) and not self._libraries.packages.installed(path)
         )
 
-    def _audience(self, stack: Callers) -> _Audience:
+    def _dependents(self, stack: Callers) -> _Dependents:
         loading, attempt = self._loading_thread, _current.get()
         if stack.in_library_import:
-            return _Audience(stack.holders)
+            return _Dependents(stack.holders)
         if stack.importing is None and loading and loading.ident != threading.get_ident():
             stack.importing = self._stacks.callers(frame_of(loading)).importing
         if stack.importing:
-            return _Audience(stack.holders | {stack.importing}, importing=stack.importing)
+            return _Dependents(stack.holders | {stack.importing}, importing=stack.importing)
         if attempt is None:
             # An experiment's hook reads for all its attempts, and a thread for any that can reach its code.
-            return _Audience(stack.holders.union(stack.pieces) or {EVERYONE})
+            return _Dependents(stack.holders.union(stack.pieces) or {EVERYONE})
         if not stack.is_whole:
             # The code that waits for this thread or task is not on the stack, and may keep the result.
             footprints = attempt._pairing.footprints
             near = [one for one in footprints if stack.pieces and stack.pieces[-1] in one.pieces]
             for footprint in near or (footprints if attempt.in_turn else footprints[-1:]):
                 stack.holders |= self._stacks.state(footprint.pieces)
-        return _Audience(stack.holders, attempt, attempt.in_turn)
+        return _Dependents(stack.holders, attempt, attempt.in_turn)
 
-    def _record(self, access: Access, subject: str, audience: _Audience, *, by_library: bool) -> None:
+    def _record(self, access: Access, subject: str, dependents: _Dependents, *, by_library: bool) -> None:
         if access is Access.VARIABLE:
             if self._variables.counts(subject, by_library=by_library):
-                self._count(read_key("variable", subject), audience)
+                self._count(read_key("variable", subject), dependents)
         elif access is Access.ALL_VARIABLES:
-            self._record_dotenv(".env", audience)
+            self._record_dotenv(".env", dependents)
         elif access is Access.PROGRAM:
-            self._count(read_key("program", subject), audience)
+            self._count(read_key("program", subject), dependents)
         elif access is Access.ENSURE:
             self._ensured.add(self.files.place(subject))
         elif access in (Access.WRITE, Access.CREATE):
-            self._record_write(subject, audience, is_new=access is Access.CREATE)
+            self._record_write(subject, dependents, is_new=access is Access.CREATE)
         else:
-            self._record_read(access, subject, audience)
+            self._record_read(access, subject, dependents)
 
-    def _record_read(self, access: Access, path: str, audience: _Audience) -> None:
+    def _record_read(self, access: Access, path: str, dependents: _Dependents) -> None:
         place = self.files.place(path)
         if is_dotenv(os.path.basename(path)):
-            self._record_dotenv(place, audience)
+            self._record_dotenv(place, dependents)
         elif access is Access.LIST or not os.path.isdir(path) or (
             access is Access.TEST and not self.files.is_wide(path)
         ):  # fmt: skip
             if access is Access.UPDATE:
                 self._may_change(place)
-            self._count(place + _ENDINGS.get(access, ""), audience)
-            if (writer := self._writers.get(place)) and writer is not audience.attempt:
+            self._count(place + _ENDINGS.get(access, ""), dependents)
+            if (writer := self._writers.get(place)) and writer is not dependents.attempt:
                 # A file can be a cache too.
                 for key in writer._read.copy():
                     if not _is_within(key, writer._written):
-                        self._count(key, audience)
+                        self._count(key, dependents)
 
-    def _record_dotenv(self, place: str, audience: _Audience) -> None:
+    def _record_dotenv(self, place: str, dependents: _Dependents) -> None:
         if place not in self._dotenv_keys:
             self._dotenv_keys[place] = self._variables.keys_of_file(place)
         for key in self._dotenv_keys[place]:
-            self._count(key, audience)
+            self._count(key, dependents)
 
     def _record_command(
-        self, argv: Sequence[str], folder: str, search_path: str, audience: _Audience
+        self, argv: Sequence[str], folder: str, search_path: str, dependents: _Dependents
     ) -> None:
-        self._record_dotenv(".env", audience)
-        keys, updatable = self._programs.keys(argv, folder, search_path, by_library=audience.by_library)
+        self._record_dotenv(".env", dependents)
+        keys, updatable = self._programs.keys(argv, folder, search_path, by_library=dependents.by_library)
         for key in updatable:
             self._may_change(key)
         for key in keys | updatable:
             if is_dotenv(os.path.basename(key)):
-                self._record_dotenv(key, audience)
+                self._record_dotenv(key, dependents)
             else:
-                self._count(key, audience)
+                self._count(key, dependents)
 
     def _may_change(self, key: str) -> None:
         self._updatable.setdefault(key, self._log_stamp(key))
 
     def _log_stamp(self, place: str) -> object:
-        """SQLite may leave a database's file as it is, and write to a log beside it."""
+        """The state of a database's write-ahead log. SQLite may write there, and leave the file as it is."""
         try:
             status = os.stat(f"{self.files.absolute(place)}-wal")
         except OSError:
             return None
         return (status.st_size, status.st_mtime_ns) if status.st_size else None
 
-    def _record_write(self, path: str, audience: _Audience, *, is_new: bool) -> None:
+    def _record_write(self, path: str, dependents: _Dependents, *, is_new: bool) -> None:
         place = above = self.files.place(path)
         if self.files.is_wide(path):
             return
         while above and above not in self._ensured:
             self._ensured.add(above)
             above = above.rpartition("/")[0]
-        if (attempt := audience.attempt) is None or (is_new and self.files.relative(path) is None):
+        if (attempt := dependents.attempt) is None or (is_new and self.files.relative(path) is None):
             self._outputs.add(place)
         if attempt:
             self._writers[place] = attempt
             attempt._written.add(place)
-            if audience.in_turn:
+            if dependents.in_turn:
                 attempt._agent_wrote.add(place)
 
-    def _count(self, key: str, audience: _Audience) -> None:
-        holders, attempt = audience.holders, audience.attempt
-        if attempt and audience.in_turn:
+    def _count(self, key: str, dependents: _Dependents) -> None:
+        holders, attempt = dependents.holders, dependents.attempt
+        if attempt and dependents.in_turn:
             attempt._agent_read.add(key)
         if self._is_output(key) or (attempt and _is_within(key, attempt._written)):
             return
@@ -428,9 +433,9 @@ class ReadTracker(audit.Listener):
         # An attempt that waits for a file goes on from what it saw last.
         if attempt and (key not in attempt._read or key.endswith(_EXISTS)):
             attempt._read[key] = digest
-        if audience.importing and self._is_a_part(key):
-            self._read_on_import[audience.importing].setdefault(key, digest)
-            holders = holders - {audience.importing}
+        if dependents.importing and self._is_a_part(key):
+            self._read_on_import[dependents.importing].setdefault(key, digest)
+            holders = holders - {dependents.importing}
             self._version += 1
         for held in (self._held[holder] for holder in holders):
             if key in held or not _is_within(key, held):
@@ -441,7 +446,7 @@ class ReadTracker(audit.Listener):
                     self._coarsen(held)
 
     def _is_a_part(self, key: str) -> bool:
-        """What a fingerprint holds must be the same on every machine, whichever code was first to ask."""
+        """Whether a read can be in a fingerprint, which must be the same on every machine."""
         return not (key.startswith("(") or key.endswith(_EXISTS) or key in self._updatable) and bool(
             self.files.relative(self.files.absolute(key))
         )
@@ -497,7 +502,7 @@ class ReadTracker(audit.Listener):
             return reads
 
     def _within_reach(self, footprints: Sequence[Footprint]) -> set[Holder]:
-        """Their code, and all that it has been seen to import, at any depth."""
+        """Some footprints' code, and all that it has been seen to import, at any depth."""
         shown = {piece for footprint in footprints for piece in footprint.pieces}
         # An import in a module that counts whole may be there for its effect.
         shown.update(piece for footprint in footprints for piece in footprint.counted if piece.is_import)
@@ -555,13 +560,13 @@ def _merge(reads: dict[str, str], key: str, digest: str) -> None:
 
 
 def _is_implied(key: str, reads: Container[str]) -> bool:
-    """That a file exists goes without saying where its content counts."""
+    """Whether a key says only that a file exists, and that file's content counts already."""
     place = key.removesuffix(_EXISTS)
     return place != key and (place in reads or place + LISTING in reads)
 
 
 def _place_of(key: str) -> str:
-    """Empty for what is not in a known place."""
+    """The place that a key is about. Empty for what is not in a known place."""
     if key.startswith("("):
         kind, name, place = split_key(key)
         return name if kind == "file" else place
@@ -582,7 +587,7 @@ def _on_the_wire(reads: dict[str, str]) -> dict[str, str]:
 
 
 def _wire_key(key: str) -> str:
-    """A proto holds only UTF-8, and a file's name need not be."""
+    """A key as UTF-8, which is all that a proto holds and a file's name need not be."""
     return key if key.isascii() else os.fsencode(key).decode("utf-8", "backslashreplace")
 
 

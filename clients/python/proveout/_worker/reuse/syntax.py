@@ -1,4 +1,7 @@
-"""Tells a top-level statement that only gives names their values from one that has side effects."""
+"""Reads single statements: their text for a digest, and whether they have side effects.
+
+The lists say what well-known names are taken to do. A name that is in none is taken to do anything.
+"""
 
 import ast
 import functools
@@ -7,6 +10,9 @@ from collections.abc import Iterable
 
 _UNUSED_FIELDS = frozenset({"ctx", "kind", "type_comment", "simple"})
 
+Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
+# Where a node starts and ends, as line and column.
+Span = tuple[tuple[int, int], tuple[int, int]]
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 _DISPLAYS = ast.List | ast.Dict | ast.Set | ast.ListComp | ast.DictComp | ast.SetComp
@@ -69,7 +75,10 @@ IMPORTS_BY_NAME = _names("__import__ import_module")
 
 
 def canonical(root: ast.AST) -> str:
-    """Unlike ast.dump, it leaves out empty fields, which is how newer versions' fields look in older code."""
+    """Code as text that comments, formatting and the version of Python do not change.
+
+    Unlike ast.dump, it leaves out empty fields, which is how newer versions' fields look in older code.
+    """
     words: list[str] = []
     pending: list[object] = [root]
     while pending:
@@ -98,7 +107,7 @@ def _fields(names: tuple[str, ...]) -> list[str]:
 
 
 def _joined(values: Iterable[ast.expr]) -> list[ast.expr]:
-    """Versions differ in where they split an f-string's text."""
+    """Joins an f-string's runs of text, which versions of Python split differently."""
     joined: list[ast.expr] = []
     for value in values:
         if not isinstance(value, ast.Constant):
@@ -111,7 +120,7 @@ def _joined(values: Iterable[ast.expr]) -> list[ast.expr]:
 
 
 def tidy_docstring(node: Function | ast.ClassDef) -> None:
-    """Formatters re-indent docstrings. Their words still count, since a tool's docstring is a prompt."""
+    """Undoes what formatters do to a docstring. Its words still count, since a tool's is a prompt."""
     if (text := ast.get_docstring(node, clean=False)) is not None:
         tidy = "\n".join(line.rstrip() for line in inspect.cleandoc(text).strip().split("\n"))
         node.body[0] = ast.copy_location(ast.Expr(ast.Constant(tidy)), node.body[0])

@@ -44,7 +44,7 @@ def record_failed_assertions(
 
 
 def record_held_assertions(held: Collection[tuple[str, int]], t: Context, user_code: UserCode) -> None:
-    """The asserts that held are one passed check, if the verdict could otherwise have none to rest on.
+    """Records the asserts that held as one passed check, if the verdict would have no other to rest on.
 
     Beside other checks they add nothing, so that they cannot lift the score. After a turn that did not
     complete, one that may have held only for what that turn lacks is an unavailable check.

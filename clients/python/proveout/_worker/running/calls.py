@@ -21,8 +21,10 @@ from proveout._worker.reuse.callers import frame_of
 from proveout._worker.running.failures import exit_error, leaves
 from proveout._worker.running.user_code import Position, UserCode, stack_from, stack_of_coroutine
 from proveout_common.host.processes import children_by_parent
+from proveout_common.text.i18n import N_
+from proveout_common.text.templates import new_error
 from proveout_protos.model_pb2 import Error, SourceLine
-from proveout_protos.worker_pb2 import Answer
+from proveout_protos.worker_pb2 import Answer, Result
 
 if TYPE_CHECKING:
     from proveout._worker.running.attempt import LiveAttempt
@@ -99,7 +101,7 @@ class Children:
 
 
 def _running_with_us(process: "subprocess.Popen[Any]") -> int | None:
-    """Its id, unless it has ended or was given a session of its own in order to live on."""
+    """A process's id, unless it has ended or was given a session of its own in order to live on."""
     pid: int | None = getattr(process, "pid", None)
     with contextlib.suppress(ProcessLookupError, PermissionError):
         if pid and getattr(process, "returncode", None) is None and os.getsid(pid) == os.getsid(0):
@@ -113,20 +115,19 @@ class Stopwatch:
     # How long the function ran, and how much of that its requests to the sandbox were on their way.
     ran = 0.0
     _on_the_wire = 0.0
-    # Of the requests that overlap now: their number, when the first was sent, and when their commands would
-    # have ended with no wire.
+    # Of the requests that overlap now: their number, and when their commands would have ended with no wire.
     _under_way = 0
-    _first_sent = _commands_ended = 0.0
+    _commands_ended = 0.0
 
     @property
     def seconds(self) -> float:
         return max(0.0, self.ran - self._on_the_wire)
 
     async def without_the_wire(self, request: Awaitable[Answer]) -> Answer:
-        """Of a request to the sandbox, only the time that a command runs there counts."""
+        """Awaits a request to the sandbox, of which only the time that a command runs there counts."""
         sent = monotonic()
         if not self._under_way:
-            self._first_sent = self._commands_ended = sent
+            self._commands_ended = sent
         self._under_way += 1
         worked: float | None = None
         try:
@@ -183,6 +184,7 @@ class Call:
         return context
 
     def track(self, operation: Operation[_T]) -> Coroutine[Any, Any, _T]:
+        """The coroutine for the user's code to await. `not_awaited` reports it if that never happens."""
         coroutine = self._unfinished[operation] = operation.run(self._unfinished)
         return coroutine
 
@@ -277,7 +279,7 @@ class Call:
         return found
 
     def _never_begun(self) -> tuple[str, SourceLine] | None:
-        """A helper that was given `t` and made a task of, but got no turn before the eval returned."""
+        """Finds a task of a function that was given `t`, and had not begun when the eval returned."""
         for task in self.children or ():
             coroutine = task.get_coro()
             if (
@@ -299,6 +301,7 @@ class Call:
         return list({id(one): one for one in (*raised, *self.side_work.unheard())}.values())
 
     def end_eval(self) -> None:
+        """Cancels the tasks that the eval has left running."""
         self.eval_is_over, self.side_work = True, None
         if self.children:
             for task in self.children:
@@ -310,6 +313,12 @@ class Call:
             self.task.cancel()
         for future in self.waiting:
             future.cancel()
+
+    def cancelled_result(self) -> Result:
+        """The result of a cancelled call, which says where its code stood."""
+        source, traceback = self._user_code.first_line(self.stood), self._user_code.traceback(self.stood)
+        message = N_("The call was cancelled.")
+        return Result(error=new_error("cancelled", message, source=source, traceback=traceback))
 
     def stack(self) -> list[Position]:
         """Where its code stands, innermost first."""

@@ -1,4 +1,7 @@
-"""Decides whether a failure may be retried, and how far it reaches. The first answer wins."""
+"""Describes what the user's code raised, and classifies it: whose it is, how far it reaches, if to retry.
+
+The first answer wins: the exception's own `failure_class`, the user's classifiers, then `classify_outage`.
+"""
 
 import contextlib
 import dis
@@ -33,11 +36,6 @@ _LONGEST_MESSAGE = 64 * 1024
 _LONGEST_CAUSE = 2000
 
 _DEEPEST_CAUSE = 20
-_SCOPES = {
-    "attempt": model_pb2.FAILURE_SCOPE_ATTEMPT,
-    "eval": model_pb2.FAILURE_SCOPE_EVAL,
-    "experiment": model_pb2.FAILURE_SCOPE_EXPERIMENT,
-}
 
 Classifier = Callable[[Any], object]
 
@@ -83,7 +81,7 @@ _MODEL_CLIENTS = {"openai", "anthropic"}
 
 
 def describe(exception: BaseException, code: str, user_code: UserCode) -> Error:
-    """`code` is used unless the exception has one of its own."""
+    """An exception as an Error, in the user's own frames. `code` is used unless it has one of its own."""
     stacks = (stack_of_traceback(cause.__traceback__) for cause in deliberate_causes(exception))
     stack = next((stack for stack in stacks if user_code.first_line(stack)), [])
     source = user_code.first_line(stack)
@@ -191,6 +189,7 @@ def _replaces_its_context(exception: BaseException) -> bool:
 
 
 def declared_class(exception: BaseException) -> model_pb2.FailureClass | None:
+    """The class that an exception, or one that it was raised for, carries with it."""
     for cause in deliberate_causes(exception):
         try:
             declared = getattr(cause, "failure_class", None)
@@ -227,23 +226,21 @@ async def ask(
 
 
 def to_proto(failure: FailureClass, exception: BaseException) -> model_pb2.FailureClass:
-    reason = str(failure.reason)
-    if not reason:
-        try:
-            reason = str(exception)
-        except Exception:
-            reason = ""
     return model_pb2.FailureClass(
         retryable=bool(failure.retryable),
-        reason=wire_text(reason or type(exception).__name__),
-        scope=_SCOPES[failure.scope],
+        reason=wire_text(str(failure.reason) or text_of(exception) or type(exception).__name__),
+        scope=model_pb2.FailureScope.Value(f"FAILURE_SCOPE_{failure.scope.upper()}"),
         retry_after=failure.retry_after,
         owner=model_pb2.Owner.Value(f"OWNER_{failure.owner or 'unspecified'}".upper()),
     )
 
 
 def classify_outage(exception: BaseException) -> FailureClass | None:
-    """The class of an error that is the infrastructure's. None for any other."""
+    """The class of an error that is the infrastructure's. None for any other.
+
+    It knows HTTP clients' errors by their shape, so that it imports none of them. It never has a turn sent
+    again: nothing shows what a function did before it raised.
+    """
     for cause in deliberate_causes(exception):
         kinds = {kind.__name__ for kind in type(cause).__mro__}
         if isinstance(cause, OSError) and cause.errno in _OF_THE_HOST:
@@ -260,7 +257,7 @@ def classify_outage(exception: BaseException) -> FailureClass | None:
 
 
 def classify_evals_outage(exception: BaseException) -> FailureClass | None:
-    """The same for an eval or a hook. It halts nothing, since the server may be one agent's own."""
+    """`classify_outage` for an eval or a hook. It halts nothing, since the server may be one agent's own."""
     if (outage := classify_outage(exception)) is None:
         return None
     is_a_models = any(map(_is_a_model_clients, deliberate_causes(exception)))

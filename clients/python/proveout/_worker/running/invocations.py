@@ -71,11 +71,8 @@ class Invocations:
         attempt, which = call.attempt, invoke.function
         if attempt is None or which >= worker_pb2.USER_FUNCTION_EXPERIMENT_SETUP:
             experiment = self._project.experiments[invoke.experiment]
-            hook = (
-                experiment.setup
-                if which == worker_pb2.USER_FUNCTION_EXPERIMENT_SETUP
-                else experiment.teardown
-            )
+            is_setup = which == worker_pb2.USER_FUNCTION_EXPERIMENT_SETUP
+            hook = experiment.setup if is_setup else experiment.teardown
             return await self._run(call, "hook", experiment, hook)
         if which == worker_pb2.USER_FUNCTION_SANDBOX_SETUP:
             setup = self._project.sandbox_setup(attempt.start.experiment, attempt.start.function)
@@ -195,7 +192,7 @@ class Invocations:
         """The result of a function that was cancelled, raised, stopped or forgot an await. Else None."""
         if call.cancelled_at is not None:
             call.not_awaited(returned=False)
-            return cancelled(call, self._user_code)
+            return call.cancelled_result()
         forgotten = call.not_awaited(returned=raised is None and call.stop is None)
         exceptions = leaves(raised) if raised is not None else call.unheard_exceptions()
         if isinstance(raised, Stop) and raised.skipped is not None:
@@ -259,7 +256,7 @@ class Invocations:
         return error
 
     def _misuse(self, code: str, message: str, function: Callable[..., object]) -> Result:
-        """An error in what a function returned. Its frame is gone, so the line is that of its definition."""
+        """The error for a wrong return value. The frame is gone, so its line is the definition's."""
         error = new_error(code, wire_text(message))
         defined = getattr(inspect.unwrap(function), "__code__", None)
         if defined is not None and (path := self._user_code.path_of(defined.co_filename)):
@@ -312,13 +309,6 @@ async def _take_reference_turn(
     return await turn.take(attempt.function.evaluation.reference)
 
 
-def cancelled(call: Call, user_code: UserCode) -> Result:
-    """The result of a cancelled call, which says where its code stood."""
-    source, traceback = user_code.first_line(call.stood), user_code.traceback(call.stood)
-    message = N_("The call was cancelled.")
-    return Result(error=new_error("cancelled", message, source=source, traceback=traceback))
-
-
 class UserFunction(NamedTuple):
     """One of the user's functions. An async one runs on the loop, and a plain one in a thread of its own."""
 
@@ -369,6 +359,7 @@ def _arity(function: Callable[..., Any]) -> int | None:
 
 
 async def _in_thread(call: Call, function: Callable[..., Any], arguments: tuple[object, ...]) -> Any:
+    """Runs a plain function in a new thread, which is interrupted if the call is cancelled."""
     loop = asyncio.get_running_loop()
     # The exception travels as a value, since a future refuses to hold StopIteration.
     outcome: asyncio.Future[tuple[Any, BaseException | None]] = loop.create_future()

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from proveout._worker.loading.discovery import LoadedProject
 
 
-class _Audience:
+class _Subscription:
     """One reporter, and the part of the run that it is attached to."""
 
     def __init__(self, reporter: object) -> None:
@@ -61,7 +61,7 @@ class Reporters:
     def __init__(self, project: "LoadedProject", stream: Stream, user_code: UserCode) -> None:
         self._stream = stream
         self._user_code = user_code
-        self._audiences = _audiences(project)
+        self._subscriptions = _subscriptions(project)
         self._turn = asyncio.Lock()
         # Always the same thread, since things like an SQLite connection are tied to the one that made them.
         self._thread = ThreadPoolExecutor(1, "proveout-reporters")
@@ -72,14 +72,14 @@ class Reporters:
 
         news = report.WhichOneof("news")
         async with self._turn:
-            for audience in self._audiences:
+            for subscription in self._subscriptions:
                 if news == "started":
-                    await self._tell(call, audience.reporter, "on_start", str, report.started)
+                    await self._tell(call, subscription.reporter, "on_start", str, report.started)
                 elif news == "result":
-                    share = audience.share_of(report.result)
-                    await self._tell(call, audience.reporter, "on_result", result_line, share)
-                for attempt in filter(audience.takes, report.attempts.attempts):
-                    await self._tell(call, audience.reporter, "on_attempt", attempt_line, attempt)
+                    share = subscription.share_of(report.result)
+                    await self._tell(call, subscription.reporter, "on_result", result_line, share)
+                for attempt in filter(subscription.takes, report.attempts.attempts):
+                    await self._tell(call, subscription.reporter, "on_attempt", attempt_line, attempt)
         return Result()
 
     async def _tell(
@@ -116,12 +116,12 @@ def _call(method: Callable[[object], object], news: object) -> object:
         raise RuntimeError("StopIteration") from error
 
 
-def _audiences(project: "LoadedProject") -> list[_Audience]:
-    """A reporter that is attached in several places still hears each thing once."""
-    audiences: dict[int, _Audience] = {}
+def _subscriptions(project: "LoadedProject") -> list[_Subscription]:
+    """One for each reporter, so that one which is attached in several places hears each thing once."""
+    subscriptions: dict[int, _Subscription] = {}
 
-    def of(reporter: object) -> _Audience:
-        return audiences.setdefault(id(reporter), _Audience(reporter))
+    def of(reporter: object) -> _Subscription:
+        return subscriptions.setdefault(id(reporter), _Subscription(reporter))
 
     for reporter in project.reporters:
         of(reporter).hears_all = True
@@ -131,4 +131,4 @@ def _audiences(project: "LoadedProject") -> list[_Audience]:
     for function in project.functions.values():
         for reporter in function.evaluation.reporters or ():
             of(reporter).evals.update(function.eval_ids)
-    return list(audiences.values())
+    return list(subscriptions.values())

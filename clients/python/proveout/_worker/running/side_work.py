@@ -44,7 +44,7 @@ class _Escape(NamedTuple):
 
     @property
     def was_raised_again(self) -> bool:
-        """In the user's code or a library's, which has then caught it or has ended with it in turn."""
+        """Whether the user's code or a library raised it again, and so has caught it or ended with it."""
         link = self.exception.__traceback__
         while link is not None and link is not self.traceback:
             if is_foreign(link.tb_frame):
@@ -103,8 +103,6 @@ class SideWork:
         return job
 
     def watch(self, future: "concurrent.futures.Future[Any]", function: object) -> None:
-        """For a job in another process, of which only the outcome is seen."""
-
         def ended(_: object) -> None:
             if not future.cancelled() and (exception := future.exception()) is not None:
                 self._escapes.setdefault(id(exception), _Escape(exception, None, is_held=True))
@@ -130,13 +128,13 @@ class SideWork:
         self._prune()
 
     def note_task(self, exception: BaseException) -> None:
-        """asyncio itself knows whether any other exception was looked at."""
+        """Notes a task's failed asserts. asyncio itself knows whether any other exception was looked at."""
         for leaf in leaves(exception):
             if isinstance(leaf, AssertionError):
                 self.note_escape(leaf, is_held=True)
 
     def note_caught(self, exception: BaseException | None) -> None:
-        """What a task group gathers is caught without being raised again."""
+        # What a task group gathers is caught without being raised again.
         if self._escapes and exception is not None:
             for leaf in leaves(exception):
                 self._escapes.pop(id(leaf), None)
@@ -147,7 +145,7 @@ class SideWork:
             self._prune()
 
     def _prune(self) -> None:
-        """Only when there is twice as much as the last time left, which keeps the time linear."""
+        """Forgets what is settled, once there is twice as much as last time, which keeps the time linear."""
         if len(self._escapes) + len(self._coroutines) < self._prune_at:
             return
         for key, escape in self._escapes.copy().items():
@@ -168,7 +166,7 @@ class SideWork:
 
     @property
     def has_any(self) -> bool:
-        """Most evals start nothing, and need no search."""
+        """Whether there is anything to search. Most evals start nothing."""
         return bool(self._processes or self._escapes or self._coroutines)
 
     def unheard(self) -> list[BaseException]:
@@ -202,8 +200,11 @@ class SideWork:
         return next(self._asserts_not_held(codes), None)
 
     def _is_unheard(self, escape: _Escape) -> bool:
-        """A failed assert must be caught. Another exception may also have been looked at in its future,
-        so there it counts only if it kept a check from running."""
+        """Whether nobody dealt with an exception.
+
+        A failed assert must be caught. Another exception may also have been looked at in its future, so
+        there it counts only if it kept a check from running.
+        """
         if escape.was_raised_again:
             return False
         stack = stack_of_traceback(escape.traceback)

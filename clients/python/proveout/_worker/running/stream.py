@@ -30,7 +30,7 @@ _ANCHOR = 20
 
 
 def _channel(address: str) -> grpc.Channel:
-    """The launcher puts a remote runner's token and authorities into the environment."""
+    """Connects to the runner. The launcher puts a remote one's token and authorities into the environment."""
     if not address.startswith("unix:"):
         from proveout_common.rpc.peer import find_peer
 
@@ -47,7 +47,7 @@ def _outgoing(address: str, frames: Iterator[AttachRequest]) -> Iterator[AttachR
 
 
 def _return_free_memory() -> None:
-    """glibc would keep what a large catalog's copies took, just when the runner needs most to plan."""
+    """Gives back what a large catalog's copies took. glibc would keep it, just when the runner needs most."""
     with contextlib.suppress(ImportError, OSError, AttributeError):
         import ctypes
 
@@ -55,7 +55,7 @@ def _return_free_memory() -> None:
 
 
 class Stream:
-    """Any thread may send. No lock is taken, since a cancellation may strike a sender anywhere."""
+    """Batches messages into frames. Any thread may send. It takes no lock, as a sender may be interrupted."""
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self._loop = loop
@@ -86,7 +86,7 @@ class Stream:
         threading.Thread(target=read, name="proveout-stream", daemon=True).start()
 
     def send(self, message: WorkerMessage | _Draft) -> None:
-        """On the loop, all that one tick sends goes in one frame. Elsewhere it goes at once."""
+        """Queues it. On the loop, all that one tick sends goes in one frame. Elsewhere it goes at once."""
         self._outbox.append(message)
         if asyncio._get_running_loop() is not self._loop:
             self._wakeups.put(None)
@@ -95,6 +95,7 @@ class Stream:
             self._loop.call_soon(self.flush)
 
     def send_draft(self, attempt: int, draft: Check | Reply) -> None:
+        """Queues a check or a partial reply, unless it is the last in the queue already."""
         try:
             last = self._outbox[-1]
             if type(last) is tuple and last[1] is draft:
@@ -135,6 +136,11 @@ class Stream:
 
 
 class OwnSecrets:
+    """The secrets of this host, which a runner on another one cannot mask unless it is told of them.
+
+    It is told only of what a frame holds anyway, so no secret is sent that would have stayed here.
+    """
+
     def __init__(self, environ: Mapping[str, str]) -> None:
         secrets = {secret for name, value in environ.items() for secret in secrets_in(name, value)}
         self._spellings = [spelling.encode() for secret in secrets for spelling in spellings(secret)]

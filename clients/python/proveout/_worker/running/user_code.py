@@ -36,7 +36,7 @@ def stack_from(frame: FrameType | None) -> Iterator[Position]:
 
 
 def stack_of_traceback(traceback: TracebackType | None) -> list[Position]:
-    """Innermost first."""
+    """The stack that an exception went through, innermost first."""
     stack = []
     while traceback is not None:
         stack.append((traceback.tb_frame, traceback.tb_lineno or 0))
@@ -54,7 +54,7 @@ def stack_of_coroutine(coroutine: object) -> list[Position]:
 
 
 class UserCode:
-    """The Python files of one project."""
+    """Finds the lines of one project's Python files in stacks."""
 
     def __init__(self, root: Path) -> None:
         self.root = root
@@ -62,7 +62,7 @@ class UserCode:
         self._paths: dict[str, str | None] = {}
 
     def path_of(self, file: str) -> str | None:
-        """Its path from the root, if it is the user's."""
+        """A file's path from the root, if it is the user's."""
         try:
             return self._paths[file]
         except KeyError:
@@ -73,7 +73,7 @@ class UserCode:
             return self._paths[file]
 
     def helper_path(self, file: str) -> str:
-        """Its path from the root, if its asserts count: it is the project's, or plain source beside it."""
+        """A file's path from the root, if its asserts count: it is in the project, or source beside it."""
         return self.path_of(file) or (
             wire_text(os.path.relpath(file, self.root)) if file in ASSERT_LINES else ""
         )

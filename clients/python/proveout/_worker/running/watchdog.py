@@ -55,7 +55,7 @@ class _Hold:
 
 
 class Watchdog:
-    """It looks at the main thread's stack, so the loop itself does no work for it."""
+    """Looks at the main thread's stack every so often, so the loop itself does no work for it."""
 
     def __init__(self, stream: Stream, user_code: UserCode, abandon: Callable[[Call], None]) -> None:
         self._stream = stream
@@ -69,10 +69,10 @@ class Watchdog:
         self._warned: set[CodeType] = set()
 
     def start(self) -> None:
-        signal.signal(_SIGNAL, self._strike)
+        signal.signal(_SIGNAL, self._on_signal)
         threading.Thread(target=self._watch, name="proveout-watchdog", daemon=True).start()
 
-    def see_to(self, call: Call) -> None:
+    def ensure_result(self, call: Call) -> None:
         """Makes sure that a cancelled call gets its result."""
         self._cancelled.add(call)
 
@@ -115,8 +115,8 @@ class Watchdog:
         self._culprit = hold
         signal.pthread_kill(self._main.ident or 0, _SIGNAL)
 
-    def _strike(self, number: int, frame: FrameType | None) -> None:
-        """Runs in the main thread, which may have moved on to an innocent callback by now."""
+    def _on_signal(self, number: int, frame: FrameType | None) -> None:
+        """Interrupts the culprit. It runs in the main thread, which may be in another callback by now."""
         hold = self._culprit
         handle, stack = _running_callback(frame)
         if hold is None or hold.call is None or handle is not hold.handle:
@@ -133,7 +133,7 @@ class Watchdog:
         raise Interrupted
 
     def _warn_if_blocking(self, hold: _Hold, stack: list[Position]) -> None:
-        """A slow machine keeps a thread ready to run, which is neither waiting nor computing."""
+        """Warns of code that waits or computes on the loop. On a slow machine, a thread may do neither."""
         cpu = self._cpu()
         spent, hold.cpu = cpu - hold.cpu, cpu
         position = self._blocking_position(stack)
@@ -165,7 +165,7 @@ class Watchdog:
         self._stream.send(WorkerMessage(attempt=hold.call.attempt_id, warning=warning))
 
     def _blocking_position(self, stack: list[Position]) -> Position | None:
-        """The user's line, unless it waits for an import, which happens once, or for proveout itself."""
+        """The user's line that blocks, unless it waits for an import, which happens once, or for us."""
         if any(frame.f_code.co_filename.startswith("<frozen importlib") for frame, _ in stack):
             return None
         outermost = None

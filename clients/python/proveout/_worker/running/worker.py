@@ -1,4 +1,4 @@
-"""The worker: hands each of the runner's messages to what serves it, and gives each call one result."""
+"""The worker's main loop: hands each of the runner's messages to its handler, and answers each call once."""
 
 import asyncio
 import contextlib
@@ -22,7 +22,7 @@ from proveout._worker.reuse.reads import ReadTracker
 from proveout._worker.running.attempt import LiveAttempt
 from proveout._worker.running.calls import Call
 from proveout._worker.running.failures import describe
-from proveout._worker.running.invocations import Invocations, cancelled
+from proveout._worker.running.invocations import Invocations
 from proveout._worker.running.lifetime import end_on_sigterm, exit_now, give_up
 from proveout._worker.running.reporters import Reporters
 from proveout._worker.running.stream import Stream
@@ -47,11 +47,14 @@ _SECONDS_TO_END = 5.0
 
 _Handler = Callable[[Call, Any], Awaitable[Result]]
 # A message, with its kind and the attempt and call that it is about.
-_Order = tuple[str | None, RunnerMessage, LiveAttempt | None, Call | None]
+_Incoming = tuple[str | None, RunnerMessage, LiveAttempt | None, Call | None]
 
 
 class Worker:
-    """Messages are sorted in the stream's thread, so that pings and cancellations get past a blocked loop."""
+    """Serves one runner. Messages are received in the stream's thread, and handled on the loop.
+
+    So pings and cancellations get past a loop that the user's code has blocked.
+    """
 
     def __init__(self, address: str, pool: str, name: str) -> None:
         self._address = address
@@ -60,20 +63,22 @@ class Worker:
         self._user_code = UserCode(self._root)
         self._loop = asyncio.SelectorEventLoop()
         self._stream = Stream(self._loop)
-        self._watchdog = Watchdog(self._stream, self._user_code, self._abandon)
+        self._watchdog = Watchdog(
+            self._stream, self._user_code, lambda call: self._answer(call, call.cancelled_result())
+        )
         self._attempts: dict[int, LiveAttempt] = {}
         self._calls: dict[int, Call] = {}
         self._tasks: dict[Call, asyncio.Task[None]] = {}
         self._first_call: SimpleQueue[tuple[Call, Describe]] | None = SimpleQueue()
-        self._inbox: SimpleQueue[list[_Order]] = SimpleQueue()
+        self._inbox: SimpleQueue[list[_Incoming]] = SimpleQueue()
         self._serving = False
 
     def serve(self) -> None:
-        """Never returns: the process ends with the stream."""
+        """Loads the project, and serves calls until the stream ends, which ends the process."""
         end_on_sigterm()
         first_call = self._first_call
         assert first_call is not None
-        self._stream.open(self._address, self._hello, self._sort, _end_process)
+        self._stream.open(self._address, self._hello, self._receive, _end_process)
         contain(self._loop)
         put_on_path(self._root)
         # No loop runs yet, so a module may call asyncio.run as it is imported.
@@ -86,7 +91,7 @@ class Worker:
         self._base_context = contextvars.copy_context()
         self._watchdog.start()
         self._serving = True
-        self._loop.call_soon(self._obey)
+        self._loop.call_soon(self._handle_inbox)
         while True:
             # asyncio lets the first two out of the loop, after giving them to whoever awaits the task.
             with contextlib.suppress(SystemExit, KeyboardInterrupt, Interrupted):
@@ -124,8 +129,8 @@ class Worker:
 
     # In the stream's thread.
 
-    def _sort(self, messages: Iterable[RunnerMessage]) -> None:
-        orders: list[_Order] = []
+    def _receive(self, messages: Iterable[RunnerMessage]) -> None:
+        batch: list[_Incoming] = []
         for message in messages:
             kind, call = message.WhichOneof("body"), None
             attempt = self._attempts.get(message.attempt)
@@ -134,7 +139,7 @@ class Worker:
                     message.attempt, message.start, self._loop, self._stream, self._user_code
                 )
                 self._attempts[attempt.id] = attempt
-                orders.append(("start", message, attempt, None))
+                batch.append(("start", message, attempt, None))
             if kind in _CALLS:
                 call = self._calls[message.call] = Call(message.call, kind, attempt, self._user_code)
                 if kind == "describe" and self._first_call is not None:
@@ -144,20 +149,20 @@ class Worker:
             elif kind == "cancel":
                 if (call := self._calls.get(message.call)) is None:
                     continue
-                self._doom(call)
+                self._mark_cancelled(call)
             elif kind == "end" and attempt is not None:
                 attempt.ended = True
                 del self._attempts[attempt.id]
                 for unfinished in attempt.calls.copy():
-                    self._doom(unfinished)
+                    self._mark_cancelled(unfinished)
             elif kind != "answer":
                 self._serve_at_once(kind, message, attempt)
                 continue
-            orders.append((kind, message, attempt, call))
-        if orders:
-            self._inbox.put(orders)
+            batch.append((kind, message, attempt, call))
+        if batch:
+            self._inbox.put(batch)
             if self._serving:
-                self._loop.call_soon_threadsafe(self._obey)
+                self._loop.call_soon_threadsafe(self._handle_inbox)
 
     def _serve_at_once(self, kind: str | None, message: RunnerMessage, attempt: LiveAttempt | None) -> None:
         if kind == "ping":
@@ -165,13 +170,13 @@ class Worker:
         elif kind == "tunnel" and attempt is not None and attempt.otlp_port is not None:
             attempt.otlp_port.feed(message.tunnel)
 
-    def _doom(self, call: Call) -> None:
+    def _mark_cancelled(self, call: Call) -> None:
         if call.cancelled_at is None:
             call.stood = call.stack()
             if call.processes:
                 call.processes.mark()
             call.cancelled_at = time.monotonic()
-            self._watchdog.see_to(call)
+            self._watchdog.ensure_result(call)
 
     # In any thread.
 
@@ -189,20 +194,17 @@ class Worker:
                 result.reads.update(call.attempt.reads.drain())
         self._stream.send(WorkerMessage(attempt=call.attempt_id, call=call.number, result=result))
 
-    def _abandon(self, call: Call) -> None:
-        self._answer(call, cancelled(call, self._user_code))
-
     # On the loop.
 
-    def _obey(self) -> None:
+    def _handle_inbox(self) -> None:
         try:
             while not self._inbox.empty():
-                for order in self._inbox.get():
-                    self._obey_one(*order)
+                for incoming in self._inbox.get():
+                    self._handle(*incoming)
         except Exception:
             give_up(traceback.format_exc())
 
-    def _obey_one(
+    def _handle(
         self, kind: str | None, message: RunnerMessage, attempt: LiveAttempt | None, call: Call | None
     ) -> None:
         if call is not None:
@@ -219,7 +221,7 @@ class Worker:
             attempt.open(self._project, self._tracker, self._base_context)
         else:
             for unfinished in attempt.calls.copy():
-                self._doom(unfinished)
+                self._mark_cancelled(unfinished)
                 unfinished.cancel()
             attempt.close()
 
@@ -235,17 +237,11 @@ class Worker:
     async def _serve_call(self, call: Call, handler: _Handler, request: object) -> None:
         try:
             call.task = self._tasks[call]
-            result = (
-                cancelled(call, self._user_code)
-                if call.cancelled_at is not None
-                else await handler(call, request)
-            )
+            result = await handler(call, request) if call.cancelled_at is None else call.cancelled_result()
         except BaseException:
             message = wire_text(f"The worker failed:\n{traceback.format_exc()}")
             result = (
-                cancelled(call, self._user_code)
-                if call.cancelled_at
-                else Result(error=new_error("internal", message))
+                call.cancelled_result() if call.cancelled_at else Result(error=new_error("internal", message))
             )
         call.task = None
         del self._tasks[call]
@@ -253,7 +249,7 @@ class Worker:
 
 
 def _end_process() -> None:
-    """The main thread ends the process. If the user's code keeps it from that, this thread does."""
+    """Has the main thread end the process. If the user's code keeps it from that, this thread does."""
     signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
     time.sleep(_SECONDS_TO_END)
     exit_now(os.EX_OK)
