@@ -2,3 +2,8 @@
 
 `launcher.py` starts it. Each folder imports only those after it: running, loading, reuse, patches.
 """
+
+import os
+
+# The folder of the `proveout` package, whose frames are not the user's.
+PACKAGE = os.path.dirname(os.path.dirname(__file__))

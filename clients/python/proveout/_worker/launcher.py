@@ -12,7 +12,7 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import TYPE_CHECKING
 
-import proveout
+from proveout._worker import PACKAGE
 
 if TYPE_CHECKING:
     import grpc
@@ -25,7 +25,7 @@ _GRACE = 1.0
 _RECONNECT_PAUSE = 0.5
 # In the stack that a crash prints, these would crowd the user's own lines out.
 _NOISE = (
-    f'  File "{proveout.__path__[0]}{os.sep}',
+    f'  File "{PACKAGE}{os.sep}',
     f'  File "{Path(os.__file__).with_name("asyncio")}{os.sep}',
     '  File "<frozen ',
     "Extension modules: ",

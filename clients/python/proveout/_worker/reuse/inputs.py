@@ -9,10 +9,10 @@ import time
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-import proveout
 import proveout_common
 import proveout_core
 import proveout_protos
+from proveout._worker import PACKAGE
 from proveout._worker.patches.audit import LOG_VARIABLE, is_installed, is_standard
 from proveout_common.results.reads import read_key
 from proveout_common.text.secrets import without_secrets
@@ -20,11 +20,11 @@ from proveout_common.text.secrets import without_secrets
 MISSING = "missing"
 SCRIPTS = "$VIRTUAL_ENV/bin/"
 
-_OUR_PACKAGE = os.path.realpath(proveout.__path__[0])
+_OUR_PACKAGE = os.path.realpath(PACKAGE)
 # The folders of proveout's code that a worker runs.
 OURS = tuple(
-    os.path.join(package.__path__[0], "")
-    for package in (proveout, proveout_common, proveout_core, proveout_protos)
+    os.path.join(folder, "")
+    for folder in (PACKAGE, *proveout_common.__path__, *proveout_core.__path__, *proveout_protos.__path__)
 )
 
 _FOREIGN_FOLDERS = frozenset({".git", ".proveout", "__pycache__", "site-packages", "dist-packages"})

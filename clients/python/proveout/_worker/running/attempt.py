@@ -10,7 +10,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Coroutine, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, cast
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, TypeVar, cast
 
 from proveout._sdk.checks import CheckBook
 from proveout._sdk.context import Context
@@ -18,9 +18,10 @@ from proveout._sdk.errors import AttemptError, exception_for
 from proveout._sdk.runtime import AttemptState
 from proveout._sdk.wire import shorten, wire_text
 from proveout._worker.loading.discovery import LoadedProject
+from proveout._worker.patches import containment
 from proveout._worker.patches.interrupts import Interrupted
 from proveout._worker.reuse.reads import ReadTracker
-from proveout._worker.running.calls import CURRENT_CALL, Call, Operation, Stop
+from proveout._worker.running.calls import Call, Operation, Stop
 from proveout._worker.running.stream import Stream
 from proveout._worker.running.user_code import UserCode
 from proveout_common.text.i18n import N_
@@ -32,6 +33,11 @@ if TYPE_CHECKING:
     from proveout._worker.running.otlp_port import OtlpPort
 
 _T = TypeVar("_T")
+
+LiveCall: TypeAlias = Call["LiveAttempt"]
+
+# Only `Call.new_context` sets it, so it holds the worker's own kind of call.
+CURRENT_CALL = cast(contextvars.ContextVar[LiveCall | None], containment.CURRENT_CALL)
 
 _MOST_CHECKS = 100_000
 _SCALARS = frozenset({str, int, float, bool, bytes, type(None)})
@@ -136,7 +142,7 @@ class LiveAttempt:
         self.loop = loop
         self.stream = stream
         self.user_code = code
-        self.calls: set[Call] = set()
+        self.calls: set[LiveCall] = set()
         self.root = code.root
         self.state = AttemptState()
         self._requests: dict[int, asyncio.Future[Answer]] = {}
@@ -233,7 +239,7 @@ class LiveAttempt:
             await self._until_cancelled()
         return answer
 
-    async def _ask(self, message: WorkerMessage, call: Call | None) -> Answer:
+    async def _ask(self, message: WorkerMessage, call: LiveCall | None) -> Answer:
         number = message.call = next(_call_numbers)
         message.attempt = self.id
         future = self._requests[number] = self.loop.create_future()
@@ -286,13 +292,17 @@ class LiveAttempt:
             self.stream.send_draft(self.id, check)
 
     def log(self, line: str) -> None:
-        self.output.add(line)
+        self._output.add(line)
+
+    def take_output(self, printed: bytes) -> None:
+        if not self.ended:
+            self._output.write(printed)
 
     def progress(self, line: str) -> None:
-        self.output.progress(line)
+        self._output.progress(line)
 
     @property
-    def output(self) -> AttemptLog:
+    def _output(self) -> AttemptLog:
         if self._log is None:
             self._log = AttemptLog(self.notify)
         return self._log
@@ -332,7 +342,7 @@ class LiveAttempt:
         if (call := self._current_call()) is not None and call.stop is not None:
             raise call.stop
 
-    def _current_call(self) -> Call | None:
+    def _current_call(self) -> LiveCall | None:
         call = CURRENT_CALL.get()
         return call if call is not None and call.attempt is self else None
 

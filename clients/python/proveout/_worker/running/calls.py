@@ -11,7 +11,7 @@ import threading
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from time import monotonic
 from types import FrameType
-from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar, cast
+from typing import Any, Generic, NoReturn, Protocol, TypeVar
 
 from proveout._sdk.agent_context import AgentContext
 from proveout._sdk.sandbox import Sandbox, Verifier
@@ -19,6 +19,7 @@ from proveout._sdk.session import Session
 from proveout._worker.patches import containment
 from proveout._worker.reuse.callers import frame_of
 from proveout._worker.running.failures import exit_error, leaves
+from proveout._worker.running.side_work import SideWork
 from proveout._worker.running.user_code import Position, UserCode, stack_from, stack_of_coroutine
 from proveout_common.host.processes import children_by_parent
 from proveout_common.text.i18n import N_
@@ -26,14 +27,8 @@ from proveout_common.text.templates import new_error
 from proveout_protos.model_pb2 import Error, SourceLine
 from proveout_protos.worker_pb2 import Answer, Result
 
-if TYPE_CHECKING:
-    from proveout._worker.running.attempt import LiveAttempt
-    from proveout._worker.running.side_work import SideWork
-
 _T = TypeVar("_T")
-
-# Only `Call.new_context` sets it, so it holds this module's Call.
-CURRENT_CALL = cast("contextvars.ContextVar[Call | None]", containment.CURRENT_CALL)
+_A = TypeVar("_A", bound="_Attempt")
 
 # The SDK's objects that belong to one attempt.
 _OF_AN_ATTEMPT = (Session, Sandbox, Verifier, AgentContext)
@@ -143,7 +138,15 @@ class Stopwatch:
                 self._on_the_wire += max(0.0, now - self._commands_ended)
 
 
-class Call:
+class _Attempt(Protocol):
+    """What a call needs of the attempt that it is for."""
+
+    id: int
+
+    def take_output(self, printed: bytes) -> None: ...
+
+
+class Call(Generic[_A]):
     """One run of an eval, a hook, an agent's turn or a reporter. It gets exactly one result."""
 
     # What its code's context starts from, free of the user's own variables.
@@ -154,7 +157,7 @@ class Call:
     # Set for an eval only: the tasks of hooks and agents may be serving other attempts too.
     children: "set[asyncio.Task[Any]] | None" = None
     # Set while an eval runs.
-    side_work: "SideWork | None" = None
+    side_work: SideWork | None = None
     # Set once its code has started one.
     processes: Children | None = None
     cancelled_at: float | None = None
@@ -168,7 +171,7 @@ class Call:
     # The first thing found to have been left without await.
     forgotten: tuple[str, SourceLine] | None = None
 
-    def __init__(self, number: int, kind: str, attempt: "LiveAttempt | None", user_code: UserCode) -> None:
+    def __init__(self, number: int, kind: str, attempt: _A | None, user_code: UserCode) -> None:
         self.kind = kind
         self.number = number
         self.attempt = attempt
@@ -198,8 +201,8 @@ class Call:
     # What the patches report. `containment.Call` says when.
 
     def take_output(self, printed: bytes) -> bool:
-        if self.attempt is not None and not self.attempt.ended:
-            self.attempt.output.write(printed)
+        if self.attempt is not None:
+            self.attempt.take_output(printed)
         return self.attempt is not None
 
     def exit(self, status: int) -> NoReturn:

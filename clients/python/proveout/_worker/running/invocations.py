@@ -14,7 +14,7 @@ from typing import Any, Literal, NamedTuple
 
 from proveout._formats.cases.rows import explained
 from proveout._sdk.agent import FunctionAgent
-from proveout._sdk.agent_context import AgentContext, ReferenceTurn
+from proveout._sdk.agent_context import AgentContext
 from proveout._sdk.checks import CheckHandle
 from proveout._sdk.errors import carried_error, exception_for
 from proveout._sdk.experiment import Experiment
@@ -24,8 +24,8 @@ from proveout._worker.loading.discovery import LoadedProject
 from proveout._worker.patches.containment import watch_processes
 from proveout._worker.patches.interrupts import interrupt_thread
 from proveout._worker.running.assertions import record_failed_assertions, record_held_assertions
-from proveout._worker.running.attempt import LiveAttempt
-from proveout._worker.running.calls import Call, Stop
+from proveout._worker.running.attempt import LiveAttempt, LiveCall
+from proveout._worker.running.calls import Stop
 from proveout._worker.running.failures import (
     NO_CONNECTION,
     RATE_LIMIT,
@@ -40,6 +40,7 @@ from proveout._worker.running.failures import (
     not_joined_error,
     to_proto,
 )
+from proveout._worker.running.reference import ReferenceTurn
 from proveout._worker.running.side_work import SideWork
 from proveout._worker.running.stream import Stream
 from proveout._worker.running.user_code import UserCode, stack_of_traceback
@@ -66,7 +67,7 @@ class Invocations:
         self._stream = stream
         self._user_code = user_code
 
-    async def invoke(self, call: Call, invoke: Invoke) -> Result:
+    async def invoke(self, call: LiveCall, invoke: Invoke) -> Result:
         """Runs an eval or a hook. Its result also has what the attempt has read since the last report."""
         attempt, which = call.attempt, invoke.function
         if attempt is None or which >= worker_pb2.USER_FUNCTION_EXPERIMENT_SETUP:
@@ -91,7 +92,7 @@ class Invocations:
                 result.shared_state.extend(shared)
         return result
 
-    async def _run_with_t(self, call: Call, attempt: LiveAttempt, which: int) -> Result:
+    async def _run_with_t(self, call: LiveCall, attempt: LiveAttempt, which: int) -> Result:
         evaluation = attempt.function.evaluation
         arguments = (attempt.t, attempt.case)
         if which == worker_pb2.USER_FUNCTION_EVAL_SETUP:
@@ -103,7 +104,7 @@ class Invocations:
         if attempt.stop is not None:
             return Result() if attempt.stop.skipped is None else Result(skipped=attempt.stop.skipped)
         watch_processes()
-        call.children, call.side_work = set(), SideWork(call, attempt.user_code)
+        call.children, call.side_work = set(), SideWork(call.is_held_by, attempt.user_code)
         try:
             return await self._run(call, "eval", attempt.experiment, evaluation.function, *arguments)
         finally:
@@ -111,7 +112,7 @@ class Invocations:
 
     async def _run(
         self,
-        call: Call,
+        call: LiveCall,
         role: Role,
         experiment: Experiment,
         function: Callable[..., Any] | None,
@@ -141,7 +142,7 @@ class Invocations:
             return self._eval_returned(call)
         return Result()
 
-    async def run_agent(self, call: Call, order: RunAgent) -> Result:
+    async def run_agent(self, call: LiveCall, order: RunAgent) -> Result:
         """Takes one turn, with the experiment's function agent or with the eval's reference."""
         attempt = call.attempt
         assert attempt is not None
@@ -178,7 +179,7 @@ class Invocations:
         )
         return Result(reply=reply, agent_use=use)
 
-    async def classify(self, call: Call, error: Error) -> Result:
+    async def classify(self, call: LiveCall, error: Error) -> Result:
         """Asks the experiment's `classify_failure` about an error of the runner's own."""
         classifier = call.attempt.experiment.classify_failure if call.attempt else None
         failure = await ask([classifier], exception_for(error), self._classifier_failed)
@@ -187,7 +188,7 @@ class Invocations:
     # How a function ended.
 
     async def _unless_returned(
-        self, call: Call, role: Role, experiment: Experiment, raised: BaseException | None
+        self, call: LiveCall, role: Role, experiment: Experiment, raised: BaseException | None
     ) -> Result | None:
         """The result of a function that was cancelled, raised, stopped or forgot an await. Else None."""
         if call.cancelled_at is not None:
@@ -212,14 +213,14 @@ class Invocations:
             return Result(skipped=call.stop.skipped)
         return Result()
 
-    def _eval_returned(self, call: Call) -> Result:
+    def _eval_returned(self, call: LiveCall) -> Result:
         assert call.attempt is not None and call.side_work is not None
         if left := call.side_work.never_joined():
             return Result(error=not_joined_error(*left))
         record_held_assertions(call.side_work.held.copy(), call.attempt.t, self._user_code)
         return Result()
 
-    def _errors(self, exceptions: list[BaseException], call: Call, role: Role) -> list[BaseException]:
+    def _errors(self, exceptions: list[BaseException], call: LiveCall, role: Role) -> list[BaseException]:
         """Records an eval's failed assertions as checks, which are no errors. Nor is a stop."""
         errors = []
         for exception in exceptions:
@@ -232,7 +233,7 @@ class Invocations:
         return errors
 
     async def _error(
-        self, exceptions: list[BaseException], call: Call, role: Role, experiment: Experiment
+        self, exceptions: list[BaseException], call: LiveCall, role: Role, experiment: Experiment
     ) -> Error:
         # Of several, the one that reaches furthest is reported.
         exception = max(exceptions, key=lambda one: (declared_class(one) or FailureClass()).scope)
@@ -300,7 +301,7 @@ def _shared_state(attempt: LiveAttempt) -> list[str]:
 
 
 async def _take_reference_turn(
-    call: Call, attempt: LiveAttempt, order: RunAgent, context: AgentContext
+    call: LiveCall, attempt: LiveAttempt, order: RunAgent, context: AgentContext
 ) -> object:
     def run(function: Callable[..., Any], *arguments: object) -> Any:
         return user_function(function).run(call, *arguments)
@@ -317,7 +318,7 @@ class UserFunction(NamedTuple):
     # How many positional arguments it takes. None for any number.
     arity: int | None
 
-    async def run(self, call: Call, *arguments: object) -> Any:
+    async def run(self, call: LiveCall, *arguments: object) -> Any:
         """Calls it with as many of the arguments as it takes."""
         if self.is_async:
             value = self.function(*arguments[: self.arity])
@@ -358,7 +359,7 @@ def _arity(function: Callable[..., Any]) -> int | None:
     return None
 
 
-async def _in_thread(call: Call, function: Callable[..., Any], arguments: tuple[object, ...]) -> Any:
+async def _in_thread(call: LiveCall, function: Callable[..., Any], arguments: tuple[object, ...]) -> Any:
     """Runs a plain function in a new thread, which is interrupted if the call is cancelled."""
     loop = asyncio.get_running_loop()
     # The exception travels as a value, since a future refuses to hold StopIteration.

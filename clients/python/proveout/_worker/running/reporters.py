@@ -5,9 +5,10 @@ import inspect
 from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from proveout._worker.running.calls import Call
+from proveout._worker.loading.discovery import LoadedProject
+from proveout._worker.running.attempt import LiveCall
 from proveout._worker.running.failures import headline
 from proveout._worker.running.invocations import is_async
 from proveout._worker.running.stream import Stream
@@ -16,9 +17,6 @@ from proveout_common.text.i18n import N_, sentences
 from proveout_common.text.templates import new_warning
 from proveout_protos.model_pb2 import Attempt, Counts, RunResult, Verdict
 from proveout_protos.worker_pb2 import Report, Result, WorkerMessage
-
-if TYPE_CHECKING:
-    from proveout._worker.loading.discovery import LoadedProject
 
 
 class _Subscription:
@@ -58,7 +56,7 @@ class _Subscription:
 
 
 class Reporters:
-    def __init__(self, project: "LoadedProject", stream: Stream, user_code: UserCode) -> None:
+    def __init__(self, project: LoadedProject, stream: Stream, user_code: UserCode) -> None:
         self._stream = stream
         self._user_code = user_code
         self._subscriptions = _subscriptions(project)
@@ -66,7 +64,7 @@ class Reporters:
         # Always the same thread, since things like an SQLite connection are tied to the one that made them.
         self._thread = ThreadPoolExecutor(1, "proveout-reporters")
 
-    async def report(self, call: Call, report: Report) -> Result:
+    async def report(self, call: LiveCall, report: Report) -> Result:
         from proveout._json.attempts import attempt_line
         from proveout._json.runs import result_line
 
@@ -83,7 +81,7 @@ class Reporters:
         return Result()
 
     async def _tell(
-        self, call: Call, reporter: object, name: str, render: Callable[[Any], object], news: object
+        self, call: LiveCall, reporter: object, name: str, render: Callable[[Any], object], news: object
     ) -> None:
         try:
             if (method := getattr(reporter, name, None)) is None:
@@ -116,7 +114,7 @@ def _call(method: Callable[[object], object], news: object) -> object:
         raise RuntimeError("StopIteration") from error
 
 
-def _subscriptions(project: "LoadedProject") -> list[_Subscription]:
+def _subscriptions(project: LoadedProject) -> list[_Subscription]:
     """One for each reporter, so that one which is attached in several places hears each thing once."""
     subscriptions: dict[int, _Subscription] = {}
 

@@ -15,7 +15,6 @@ from typing import Any, NamedTuple
 
 from proveout._worker.patches.asserts import ASSERT_LINES
 from proveout._worker.reuse.callers import frame_of
-from proveout._worker.running.calls import Call
 from proveout._worker.running.failures import leaves
 from proveout._worker.running.user_code import (
     UserCode,
@@ -84,12 +83,13 @@ class SideWork:
     Any of the eval's threads may call it. Each change is one step of a dict or a set, with no lock.
     """
 
-    def __init__(self, call: Call, user_code: UserCode) -> None:
+    def __init__(self, has_t: Callable[[FrameType], bool], user_code: UserCode) -> None:
         # The file and line of each assert that held.
         self.held: set[tuple[str, int]] = set()
         # Each process that runs a function of the user's, until the eval has seen that it failed.
         self._processes: dict[object, tuple[str, Callable[[], int | None]]] = {}
-        self._call = call
+        # Whether a frame holds the attempt's `t`, and so could make a check.
+        self._has_t = has_t
         self._user_code = user_code
         self._jobs: set[Job] = set()
         self._escapes: dict[int, _Escape] = {}
@@ -214,9 +214,7 @@ class SideWork:
             return bool(frames) or not stack
         if not escape.is_held:
             return bool(frames)
-        return any(self._asserts_not_held(frame.f_code for frame in frames)) or any(
-            map(self._call.is_held_by, frames)
-        )
+        return any(self._asserts_not_held(frame.f_code for frame in frames)) or any(map(self._has_t, frames))
 
     def _asserts_not_held(self, codes: Iterable[CodeType]) -> Iterator[tuple[str, SourceLine]]:
         for code in codes:

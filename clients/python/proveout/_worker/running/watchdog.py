@@ -11,7 +11,7 @@ from types import CodeType, FrameType
 from proveout._sdk.wire import wire_text
 from proveout._worker.patches.interrupts import Interrupted, interrupt_on_next_line
 from proveout._worker.reuse.callers import frame_of
-from proveout._worker.running.calls import CURRENT_CALL, Call
+from proveout._worker.running.attempt import CURRENT_CALL, LiveCall
 from proveout._worker.running.lifetime import give_up
 from proveout._worker.running.stream import Stream
 from proveout._worker.running.user_code import Position, UserCode, is_foreign, is_ours, stack_from
@@ -45,7 +45,7 @@ class _Hold:
 
     def __init__(self, handle: asyncio.Handle, now: float, cpu: float) -> None:
         self.handle = handle
-        self.call: Call | None = handle._context.get(CURRENT_CALL)  # type: ignore[attr-defined]
+        self.call: LiveCall | None = handle._context.get(CURRENT_CALL)  # type: ignore[attr-defined]
         # It began at some time since the last look.
         self.since = self.credited_until = now - _INTERVAL / 2
         self.cpu = cpu
@@ -57,12 +57,12 @@ class _Hold:
 class Watchdog:
     """Looks at the main thread's stack every so often, so the loop itself does no work for it."""
 
-    def __init__(self, stream: Stream, user_code: UserCode, abandon: Callable[[Call], None]) -> None:
+    def __init__(self, stream: Stream, user_code: UserCode, abandon: Callable[[LiveCall], None]) -> None:
         self._stream = stream
         self._user_code = user_code
         self._abandon = abandon
         self._main = threading.current_thread()
-        self._cancelled: set[Call] = set()
+        self._cancelled: set[LiveCall] = set()
         self._hold: _Hold | None = None
         self._culprit: _Hold | None = None
         self._waits: dict[CodeType, int] = {}
@@ -72,7 +72,7 @@ class Watchdog:
         signal.signal(_SIGNAL, self._on_signal)
         threading.Thread(target=self._watch, name="proveout-watchdog", daemon=True).start()
 
-    def ensure_result(self, call: Call) -> None:
+    def ensure_result(self, call: LiveCall) -> None:
         """Makes sure that a cancelled call gets its result."""
         self._cancelled.add(call)
 
@@ -104,7 +104,7 @@ class Watchdog:
             ):
                 self._abandon(call)
 
-    def _interrupt_if_due(self, hold: _Hold, call: Call, now: float) -> None:
+    def _interrupt_if_due(self, hold: _Hold, call: LiveCall, now: float) -> None:
         is_stray = call.answered and now - hold.since > _LONGEST_STRAY_HOLD
         if (call.cancelled_at is None and not is_stray) or now - hold.interrupted_at < _BETWEEN_INTERRUPTS:
             return

@@ -19,7 +19,7 @@ from proveout._worker.loading.layout import put_on_path
 from proveout._worker.patches.containment import contain
 from proveout._worker.patches.interrupts import Interrupted
 from proveout._worker.reuse.reads import ReadTracker
-from proveout._worker.running.attempt import LiveAttempt
+from proveout._worker.running.attempt import LiveAttempt, LiveCall
 from proveout._worker.running.calls import Call
 from proveout._worker.running.failures import describe
 from proveout._worker.running.invocations import Invocations
@@ -45,9 +45,9 @@ _PROTOCOL = 2
 _CALLS = frozenset({"invoke", "run_agent", "classify", "report", "digest_files", "describe"})
 _SECONDS_TO_END = 5.0
 
-_Handler = Callable[[Call, Any], Awaitable[Result]]
+_Handler = Callable[[LiveCall, Any], Awaitable[Result]]
 # A message, with its kind and the attempt and call that it is about.
-_Incoming = tuple[str | None, RunnerMessage, LiveAttempt | None, Call | None]
+_Incoming = tuple[str | None, RunnerMessage, LiveAttempt | None, LiveCall | None]
 
 
 class Worker:
@@ -67,9 +67,9 @@ class Worker:
             self._stream, self._user_code, lambda call: self._answer(call, call.cancelled_result())
         )
         self._attempts: dict[int, LiveAttempt] = {}
-        self._calls: dict[int, Call] = {}
-        self._tasks: dict[Call, asyncio.Task[None]] = {}
-        self._first_call: SimpleQueue[tuple[Call, Describe]] | None = SimpleQueue()
+        self._calls: dict[int, LiveCall] = {}
+        self._tasks: dict[LiveCall, asyncio.Task[None]] = {}
+        self._first_call: SimpleQueue[tuple[LiveCall, Describe]] | None = SimpleQueue()
         self._inbox: SimpleQueue[list[_Incoming]] = SimpleQueue()
         self._serving = False
 
@@ -117,10 +117,10 @@ class Worker:
         }
         return Result(catalog=self._project.catalog)
 
-    async def _describe_again(self, call: Call, request: Describe) -> Result:
+    async def _describe_again(self, call: LiveCall, request: Describe) -> Result:
         return Result(catalog=self._project.catalog)
 
-    async def _digest_files(self, call: Call, request: DigestFiles) -> Result:
+    async def _digest_files(self, call: LiveCall, request: DigestFiles) -> Result:
         if request.experiment:
             digests = await asyncio.to_thread(self._tracker.possible, request.experiment, request.function)
         else:
@@ -170,7 +170,7 @@ class Worker:
         elif kind == "tunnel" and attempt is not None and attempt.otlp_port is not None:
             attempt.otlp_port.feed(message.tunnel)
 
-    def _mark_cancelled(self, call: Call) -> None:
+    def _mark_cancelled(self, call: LiveCall) -> None:
         if call.cancelled_at is None:
             call.stood = call.stack()
             if call.processes:
@@ -180,7 +180,7 @@ class Worker:
 
     # In any thread.
 
-    def _answer(self, call: Call, result: Result) -> None:
+    def _answer(self, call: LiveCall, result: Result) -> None:
         if self._calls.pop(call.number, None) is None:
             return
         call.answered = True
@@ -205,7 +205,7 @@ class Worker:
             give_up(traceback.format_exc())
 
     def _handle(
-        self, kind: str | None, message: RunnerMessage, attempt: LiveAttempt | None, call: Call | None
+        self, kind: str | None, message: RunnerMessage, attempt: LiveAttempt | None, call: LiveCall | None
     ) -> None:
         if call is not None:
             if kind == "cancel":
@@ -225,7 +225,7 @@ class Worker:
                 unfinished.cancel()
             attempt.close()
 
-    def _begin(self, call: Call, handler: _Handler, request: object) -> None:
+    def _begin(self, call: LiveCall, handler: _Handler, request: object) -> None:
         if call.attempt is None:
             call.base_context = self._base_context
         else:
@@ -234,7 +234,7 @@ class Worker:
         serving = self._serve_call(call, handler, request)
         self._tasks[call] = asyncio.Task(serving, loop=self._loop, context=call.new_context())
 
-    async def _serve_call(self, call: Call, handler: _Handler, request: object) -> None:
+    async def _serve_call(self, call: LiveCall, handler: _Handler, request: object) -> None:
         try:
             call.task = self._tasks[call]
             result = await handler(call, request) if call.cancelled_at is None else call.cancelled_result()
