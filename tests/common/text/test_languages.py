@@ -63,3 +63,31 @@ def test_a_chinese_run_is_shown_in_chinese_and_stored_in_english(project):
         assert "沙箱" in text and "下一步" in text and start not in text
     # A stream that cannot carry Chinese gets English, not escapes.
     assert start in project.cli("show", line["locator"], env={"PYTHONIOENCODING": "latin-1"}).stdout
+
+
+def test_reasons_gates_and_load_errors_are_shown_in_chinese(project):
+    project.env |= {"PROVEOUT_LANG": "zh", "PYTHONIOENCODING": "utf-8"}
+    experiment = (
+        "from proveout import Experiment\nexperiment = Experiment(agent=lambda message, ctx: 'no', {})"
+    )
+    project.write("experiments/echo.py", experiment.format("model='a'"))
+    project.write(
+        "evals/basic.py",
+        """
+        from proveout import evaluation
+
+        @evaluation
+        async def agrees(t):
+            assert (await t.send("yes")).text == "yes"
+        """,
+    )
+
+    def shown(*words):
+        ran = project.cli("run", "--output", "human", *words)
+        return ran.stdout + ran.stderr
+
+    assert "通过率为" in (text := shown("--min-pass-rate", "0.9")) and "the pass rate is" not in text
+    project.write("experiments/echo.py", experiment.format("model='b'"))
+    assert "已更改：模型" in shown("--dry-run")
+    project.write("experiments/echo.py", experiment.format("modle='b'"))
+    assert "是否想输入 'model'？" in (text := shown()) and "has no argument" not in text
