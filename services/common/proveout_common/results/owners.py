@@ -21,20 +21,15 @@ OWNER_NAMES: Mapping[int, str] = {
 # The reason of an eval's outage at a server that the agent may have started, or its reply named.
 SOME_SERVER_FAILED = "a server failed"
 
+_ENDPOINT_FAILURES = (
+    *("key-missing", "key-rejected", "quota-exhausted", "redirected"),
+    *("unreachable", "rate-limited", "stream-broken"),
+)
 # These codes have one owner wherever they come up. Any other, a user's own included, belongs to whoever
 # was at work in that phase.
 _OF_THE_INFRASTRUCTURE = frozenset(
     [
-        *(
-            f"{party}-{what}"
-            for party in ("model", "agent")
-            for what in ("key-missing", "key-rejected", "quota-exhausted", "redirected")
-        ),
-        *(
-            f"{party}-{what}"
-            for party in ("model", "agent")
-            for what in ("unreachable", "rate-limited", "stream-broken")
-        ),
+        *(f"{party}-{what}" for party in ("model", "agent") for what in _ENDPOINT_FAILURES),
         *("model-unknown", "model-reply-invalid", "invalid-upstream", "no-model", "unknown-agent"),
         *("adapter-failed", "agent-not-found", "agent-unusable", "agent-not-isolated", "agent-mcp-failed"),
         *("judge-not-configured", "judge-key-missing", "judge-key-rejected", "judge-quota-empty"),

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from proveout_common.text.i18n import N_
 from proveout_common.text.templates import templates_of
 from proveout_protos.model_pb2 import VERDICT_ERRORED, VERDICT_FAILED, VERDICT_PASSED
 from proveout_protos.runner_pb2 import ExperimentPlan, Plan, PlannedAttempt, RunOptions
@@ -18,7 +17,7 @@ from proveout_runner.plan.originals import (
     original_for_edited_eval,
     ungraded_original,
 )
-from proveout_runner.plan.reuse import ReuseRule, Step, reuse_is_off, step_after
+from proveout_runner.plan.reuse import NEW, ReuseRule, Step, reuse_is_off, step_after
 from proveout_runner.plan.scope import Scope
 from proveout_runner.store.attempts import Stored
 
@@ -97,7 +96,7 @@ def plan_experiment(scope: Scope, rule: ReuseRule, options: RunOptions) -> Plann
         stored = history.get(eval_id, ())
         if not (stored or dry_run):
             planned.todo[eval_id] = list(numbers)
-            planned.reasons[forced or N_("new")] += scope.runs
+            planned.reasons[forced or NEW] += scope.runs
             continue
         deciding = {} if forced else rule.deciding(target, stored)
         found = {number: one for number, one in deciding.items() if rule.step(one) is Step.KEEP}

@@ -32,6 +32,9 @@ from proveout_runner.model.target import JUDGE_READ, Conditions, Target, judge_d
 from proveout_runner.plan.fingerprint import changed_parts
 from proveout_runner.store.attempts import NO_RUN, Stored
 
+# Why an attempt runs that has no result yet.
+NEW = N_("new")
+
 _MOST_NAMED_PARTS = 3
 # After these, the stored turns may not be what the agent would have done.
 _SPOILS_THE_TURNS = (DIVERGED, "setup-lost", "disk-full", "out-of-descriptors")
@@ -156,7 +159,7 @@ class ReuseRule:
         """Why an attempt is not reused: what is wrong with the stored one that comes closest."""
         same_number = [one for one in stored if one.number == number and one.run != NO_RUN]
         if not same_number:
-            return N_("new")
+            return NEW
         if (one := self.deciding(target, same_number).get(number)) is None:
             one = next((one for one in same_number if one.fingerprint == target.fingerprint), same_number[0])
             return self._why_stale(target, one)
