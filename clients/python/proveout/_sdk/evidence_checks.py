@@ -21,6 +21,7 @@ from proveout_protos.model_pb2 import Check
 Text: TypeAlias = str | re.Pattern[str]
 
 _LARGEST_COUNT = 2**64 - 1
+_encode = json.JSONEncoder(ensure_ascii=False, default=lambda one: {PATTERN_KEY: source_of(one)}).encode
 
 
 class EvidenceChecks:
@@ -153,7 +154,7 @@ class SandboxChecks:
 def _add_query(
     book: CheckBook, kind: str, arguments: dict[str, object], scope: Mapping[str, int]
 ) -> CheckHandle:
-    """`kind` is a field of EvidenceQuery, and `arguments` are its message's fields, less any "_json"."""
+    """Adds a check. `kind` is a field of EvidenceQuery, and `arguments` are its fields, less any "_json"."""
     shown = [
         f"{key}={preview(value, 80)}" if position or key == "count" else preview(value, 80)
         for position, (key, value) in enumerate(arguments.items())
@@ -171,8 +172,7 @@ def _add_query(
 def _set_argument(message: Any, name: str, value: Any) -> None:
     field = message.DESCRIPTOR.fields_by_name.get(name)
     if field is None:
-        encoded = json.dumps(value, default=lambda one: {PATTERN_KEY: source_of(one)}, ensure_ascii=False)
-        setattr(message, f"{name}_json", wire_text(encoded))
+        setattr(message, f"{name}_json", wire_text(_encode(value)))
     elif field.message_type:
         holder = getattr(message, name)
         for one in value if isinstance(value, list) else [value]:
@@ -198,7 +198,7 @@ def _text(value: object, name: str) -> Text:
 
 
 def _sought(value: object, name: str) -> Text:
-    """Text to look for. Unlike a name or a value in a call's input, it has no use for a wildcard."""
+    """Checks text to look for. Unlike a name or a value in an input, it must not match everything."""
     if isinstance(value, re.Pattern) and isinstance(value.pattern, str):
         refuse_match_all(value)
     return _text(value, name)
