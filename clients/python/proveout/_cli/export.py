@@ -8,7 +8,7 @@ import json
 import os
 import sys
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -32,26 +32,16 @@ from proveout_protos.views_pb2 import ViewRequest
 from proveout_protos.worker_pb2 import Selection
 
 _SUFFIXES = {".csv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "jsonl"}
-
-
-# Each column, and the way to its value in an attempt line. A column for each score follows.
-_COLUMNS: Mapping[str, tuple[str, ...]] = {
-    **{
-        name: (name,)
-        for name in (
-            *("experiment", "eval", "attempt", "locator", "verdict", "score", "duration"),
-            *("cost", "cost_is_partial", "judge_cost"),
-        )
-    },
-    **{
-        f"usage.{name}": ("usage", name)
-        for name in ("input", "cache_read", "cache_write", "output", "reasoning")
-    },
-    **{f"failed_check.{name}": ("failed_check", name) for name in ("name", "expected", "seen")},
-    **{f"error.{name}": ("error", name) for name in ("code", "owner", "phase", "message")},
-    **{name: (name,) for name in ("skip_reason", "model", "agent_version", "run", "reused", "started_at")},
-    **{name: (name,) for name in ("regraded_from", "original_cost")},
-}
+# Fields of an attempt's line, where a dot leads into an object. A column for each score follows.
+_COLUMNS = (
+    *("experiment", "eval", "attempt", "locator", "verdict", "score", "duration"),
+    *("cost", "cost_is_partial", "judge_cost"),
+    *("usage.input", "usage.cache_read", "usage.cache_write", "usage.output", "usage.reasoning"),
+    *("failed_check.name", "failed_check.expected", "failed_check.seen"),
+    *("error.code", "error.owner", "error.phase", "error.message"),
+    *("skip_reason", "model", "agent_version", "run", "reused", "started_at"),
+    *("regraded_from", "original_cost"),
+)
 
 
 def export(args: argparse.Namespace) -> int:
@@ -181,11 +171,11 @@ def _write_csv(lines: Iterable[Line], out: TextIO) -> None:
 def _row(line: Line) -> list[object]:
     started = datetime.datetime.fromtimestamp(line["started_at"], datetime.UTC)
     line = line | {"started_at": started.isoformat(timespec="milliseconds").replace("+00:00", "Z")}
-    return [safe_cell(_value(line, path)) for path in _COLUMNS.values()]
+    return [safe_cell(_value(line, column)) for column in _COLUMNS]
 
 
-def _value(found: Any, path: tuple[str, ...]) -> object:
-    for key in path:
+def _value(found: Any, column: str) -> object:
+    for key in column.split("."):
         found = found and found[key]
     return found
 

@@ -1,7 +1,8 @@
 """An attempt as JSON. To add a field, add it here.
 
 `attempt_line` is what `run --json`, `show --json`, exports, reporters and `Client` all give for an attempt.
-`attempt_detail` adds its evidence. Nothing that was stored is shortened.
+`attempt_detail` adds its evidence. Nothing that was stored is shortened. CSV takes only the fields that
+`_cli/export.py` lists.
 """
 
 from collections.abc import Iterable, Mapping

@@ -61,7 +61,7 @@ def add_execution(page: Page, subject: Subject) -> None:
     _add_cards(page, cards[:first], subject)
     page.gap()
     rest = request.slice_words() if subject.is_one_of_many else ["--execution", "--expand", "all"]
-    page.left_out(_("{count} more").format(count=f"{len(cards) - most:,}"), subject.command(*rest))
+    page.more(len(cards) - most, subject.command(*rest))
     _add_cards(page, cards[first - most :], subject)
 
 

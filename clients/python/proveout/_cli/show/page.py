@@ -153,9 +153,10 @@ class Page:
                 lines.append(" " * min(indent, max(self.width - cells(command), 0)) + command)
         self._lines += lines
 
-    def more(self, count: int) -> None:
+    def more(self, count: int, words: Sequence[str] = (), indent: int = 2) -> None:
+        """Says how many more there are, if any."""
         if count > 0:
-            self.left_out(_("{count} more").format(count=f"{count:,}"))
+            self.left_out(_("{count} more").format(count=f"{count:,}"), words, indent)
 
     def next(self, steps: Sequence[Step]) -> None:
         """Adds commands to type, each with its reason. They are never cut."""

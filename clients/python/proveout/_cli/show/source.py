@@ -85,8 +85,8 @@ def _add_marks(page: Page, mark: Mark, subject: Subject, indent: int) -> None:
     margin, arrow = " " * indent, page.style.paint("active", page.drawn("→"))
     turns = list(mark.turns) if len(mark.turns) <= _MOST_OF_A_KIND else [*mark.turns[:2], *mark.turns[-2:]]
     for position, turn in enumerate(evidence.turns[at] for at in turns):
-        if position == 2 and len(turns) < len(mark.turns):
-            page.left_out(_("{count} more").format(count=f"{len(mark.turns) - len(turns):,}"), (), indent)
+        if position == 2:
+            page.more(len(mark.turns) - len(turns), indent=indent)
         status = status_name(turn)
         facts = [
             seconds(turn.duration),
@@ -107,8 +107,7 @@ def _add_marks(page: Page, mark: Mark, subject: Subject, indent: int) -> None:
         name = page.dim(check_name(check)) if outcome == "passed" else check_name(check)
         page.sided(f"{margin}{page.mark(outcome)} {name}", check_notes(check))
         add_explanation(page, check, indent=indent + 2)
-    if hidden := len(mark.checks) + len(mark.commands) - len(checks) - len(commands):
-        page.left_out(_("{count} more").format(count=f"{hidden:,}"), (), indent)
+    page.more(len(mark.checks) + len(mark.commands) - len(checks) - len(commands), indent=indent)
     if mark.error:
         error = subject.attempt.error
         page.add(f"{margin}{page.mark('errored')} {error_name(error)}")

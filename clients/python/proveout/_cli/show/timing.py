@@ -167,8 +167,8 @@ def add_trace(page: Page, subject: Subject) -> None:
         return _span_bar(page, entry, spans[entry.span], children, has_details)
 
     roots = nested(subject.views.timeline.spans, bar)
-    if hidden := _add_waterfall(page, roots, _SPANS_AMONG_MANY if subject.is_one_of_many else None):
-        page.left_out(_("{count} more").format(count=f"{hidden:,}"), subject.command("--trace"), 0)
+    hidden = _add_waterfall(page, roots, _SPANS_AMONG_MANY if subject.is_one_of_many else None)
+    page.more(hidden, subject.command("--trace"), 0)
 
 
 def _span_bar(page: Page, entry: TimelineEntry, span: Span, children: list[_Bar], has_details: bool) -> _Bar:
