@@ -89,8 +89,11 @@ class ViewerService(viewer_pb2_grpc.ViewerServicer):
         if language and language not in LANGUAGES:
             raise bad_option(f"language must be one of {', '.join(LANGUAGES)}.")
         if isinstance(self._results, Peer):
-            async with self._results.aio_channel(self._results.addresses[0]) as channel:
+            channel = self._results.aio_channel(self._results.addresses[0])
+            try:
                 yield RemotePages(viewer_pb2_grpc.ViewerStub(channel), title, language or ENGLISH)
+            finally:
+                await channel.close()
         else:
             yield StorePages(self._results, title, language or ENGLISH)
 
