@@ -72,7 +72,7 @@ class Container:
         )
 
     async def empty(self, folder: str, mode: str) -> None:
-        """Its own place is kept, since it may be the work directory or a volume."""
+        """Empties a folder, but keeps it, since it may be the work directory or a volume."""
         path = shlex.quote(folder)
         await self.arrange(
             f"set -e; shopt -s dotglob nullglob; if [ -L {path} ] || [ ! -d {path} ]; then rm -f {path}; fi; "
@@ -99,7 +99,7 @@ def last_output(result: CommandResult) -> str:
 
 
 def _starting(entrypoint: list[str], workdir: str) -> str:
-    """Waits until it hands over to the command that it is given, or has shown that it never will."""
+    """A script that starts an entrypoint, and waits until it runs its command or shows it never will."""
     command = shlex.join([*entrypoint, "sh", "-c", f": > {_STARTED}; exec sleep infinity"])
     return (
         f"cd {shlex.quote(workdir)}; {command} < /dev/null > /logs/entrypoint.txt 2>&1 & "

@@ -2,11 +2,10 @@
 
 from pathlib import Path
 
-from proveout._formats.harbor.checks import RewardChecks
 from proveout._formats.harbor.container import AGENT, Container
 from proveout._formats.harbor.files import ignored_in
 from proveout._formats.harbor.grading import clear_tests, grade
-from proveout._formats.harbor.rewards import falls_short, mean_rewards
+from proveout._formats.harbor.rewards import RewardChecks, falls_short, mean_rewards
 from proveout._formats.harbor.task import HostVariables, Rewards, Step, Task, TaskError, withheld_message
 from proveout._sdk.agent_context import AgentContext
 from proveout._sdk.context import Context
@@ -44,7 +43,7 @@ async def run_trial(t: Context, task: Task, least: Rewards | None, resume: bool)
 
 
 async def solve(ctx: AgentContext, task: Task, solution: Path) -> None:
-    """As Harbor's oracle does. How the script exits decides nothing."""
+    """Runs a step's solution, as Harbor's oracle does. How the script exits decides nothing."""
     host = HostVariables(task.pass_env)
     try:
         env = {"DEBIAN_FRONTEND": "noninteractive"} | host.filled(task.solution_env)
@@ -72,7 +71,7 @@ async def _prepare(container: Container, step: Step, before: Step | None) -> Non
 
 
 async def _work(session: Session, step: Step, container: Container) -> None:
-    """The time limit is a part of the task, so what an agent has done by then is graded."""
+    """Gives the agent its turn. The time limit is part of the task, so the work done by then is graded."""
     send = Send(message=wire_text(step.instruction), session=session._number, timeout=step.agent_timeout)
     try:
         await session._take_turn(container.caller.source, send, [])
