@@ -197,6 +197,22 @@ async def test_a_dockerfile_is_built_again_only_when_its_context_changes(broker,
         assert await sandbox.sh("ls /copied; cat /copied/data") == f"Sandbox.Dockerfile\ndata\n{content}"
 
 
+async def test_two_folders_with_the_same_content_get_one_image_when_built_at_once(
+    broker, tmp_path, built_images
+):
+    dockerfiles = [tmp_path / name / "Dockerfile" for name in ("one", "two", "three")]
+    text = f"FROM {busybox_image()}\nRUN sleep 1; echo {unique()} >/made\n"
+    for dockerfile in dockerfiles:
+        dockerfile.parent.mkdir()
+        dockerfile.write_text(text)
+
+    prepared = await asyncio.gather(*(broker.prepare(docker(dockerfile=str(one))) for one in dockerfiles))
+    built_images |= (image_ids := {each.image_id for each in prepared})
+
+    later = await broker.prepare(docker(dockerfile=str(dockerfiles[0])), True)
+    assert image_ids == {later.image_id}
+
+
 async def test_a_failed_build_shows_the_end_of_its_log(broker, tmp_path):
     dockerfile = tmp_path / "Dockerfile"
     assert (await fault_of(broker.prepare(docker(dockerfile=str(dockerfile))))).code == "image-not-found"

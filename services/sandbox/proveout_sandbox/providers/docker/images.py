@@ -8,6 +8,7 @@ import stat
 import threading
 import time
 from collections import deque
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -34,6 +35,8 @@ _NEVER_SENT = ["**/.proveout", "**/__pycache__"]
 # At a project's root, `COPY . .` would put the keys in every sandbox.
 _KEYS = ".env"
 _START_CONFIG = ("User", "WorkingDir", "Entrypoint", "Healthcheck")
+# By tag. Two builds of one content get different ids, and the later would take the tag from the earlier.
+_BUILDING: dict[str, threading.Lock] = {}
 
 
 @dataclass(frozen=True)
@@ -99,19 +102,23 @@ class Images:
         if not path.is_file():
             problem = N_("There is no Dockerfile at {path}. Check the path.")
             raise faults.halting("image-not-found", problem.format(path=path))
-        try:
-            files = _context_files(path, verbatim)
-            tag = f"proveout-built:{_digest(path, files)[:24]}"
-            if (image := self.find(tag)) or dry_run:
-                return image
-            context: Any = create_archive(str(path.parent), files=files)
-        except (OSError, UnicodeError) as error:
-            message = N_(
-                "The folder of {dockerfile} cannot be read for the build: {reason}. See its .dockerignore."
-            ).format(dockerfile=path, reason=error)
-            raise faults.halting("image-build-failed", message) from error
-        with context, self._engine.failing_as(lambda error: _build_failed(path, explanation(error), "")):
-            self._build(path, context, tag)
+        with ExitStack() as held:
+            try:
+                files = _context_files(path, verbatim)
+                tag = f"proveout-built:{_digest(path, files)[:24]}"
+                if not dry_run:
+                    held.enter_context(_BUILDING.setdefault(tag, threading.Lock()))
+                if (image := self.find(tag)) or dry_run:
+                    return image
+                context: Any = create_archive(str(path.parent), files=files)
+            except (OSError, UnicodeError) as error:
+                message = N_(
+                    "The folder of {dockerfile} cannot be read for the build: {reason}. "
+                    "See its .dockerignore."
+                ).format(dockerfile=path, reason=error)
+                raise faults.halting("image-build-failed", message) from error
+            with context, self._engine.failing_as(lambda error: _build_failed(path, explanation(error), "")):
+                self._build(path, context, tag)
         if image := self.find(tag):
             return image
         raise _build_failed(path, N_("The build ended without an image."), "")
