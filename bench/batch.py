@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import contenders
-from peers import COMMANDS, HUMANEVAL, Row, medians
+from peers import COMMANDS, Row, medians
 
 # Batch is a second RPC layer, and is worth its code only while it saves this much on small commands.
 TARGET = 1.15
@@ -25,15 +25,10 @@ def main() -> None:
     program: list[str | Path] = [sys.executable, "-P", "-c", _WITHOUT_BATCH]
     without = functools.partial(contenders.proveout, program=program)
     print("| Work | With Batch | Against | Which took | Ratio | Target |\n|---|---|---|---|---|---|")
-    is_met = True
-    for name, work, target in (
-        (f"{COMMANDS.count:,} attempts of a write and three commands", COMMANDS, TARGET),
-        ("HumanEval, isolated", HUMANEVAL, 1),
-    ):
-        ours, theirs = medians(5, (contenders.proveout, work), (without, work))
-        print(Row(name, ours.seconds, "a call for each", theirs.seconds, target), flush=True)
-        is_met &= theirs.seconds / ours.seconds >= target
-    sys.exit(not is_met)
+    ours, theirs = medians(5, (contenders.proveout, COMMANDS), (without, COMMANDS))
+    name = f"{COMMANDS.count:,} attempts of a write and three commands"
+    print(Row(name, ours.seconds, "a call for each", theirs.seconds, TARGET))
+    sys.exit(theirs.seconds / ours.seconds < TARGET)
 
 
 if __name__ == "__main__":

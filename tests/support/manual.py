@@ -11,7 +11,7 @@ from markdown_it import MarkdownIt
 CHECKOUT = Path(__file__).resolve().parents[2]
 PAGES = [
     str(path.relative_to(CHECKOUT))
-    for pattern in ("README.md", "docs/**/*.md", "examples/*/README.md")
+    for pattern in ("README.md", "CONTRIBUTING.md", "docs/**/*.md", "examples/*/README.md")
     for path in sorted(CHECKOUT.glob(pattern))
 ]
 _MARKDOWN = MarkdownIt("commonmark").enable("table")
