@@ -6,7 +6,7 @@ lifecycle goes through the phases, and the `recorder` collects the evidence.
 A `t.send` takes this path, and its answer goes back the same way:
 
     workers/link.py   the worker's message arrives
-    requests.py       finds what is asked for
+    calls.py          finds what is asked for
     turns.py          records the turn, retries it, and has spending.py price it
     an Agent          replies (agent.py). A function agent calls back into the worker, through user_code.py
 """

@@ -1,7 +1,7 @@
 """The protocol that every kind of agent implements, and what an attempt gives its agent."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from proveout_common.rpc.faults import Fault
@@ -17,6 +17,7 @@ from proveout_runner.evidence.cost import PriceTable
 from proveout_runner.evidence.traces.router import AttemptTraces
 from proveout_runner.model.agent_spec import kind_of
 from proveout_runner.model.scheduling import Ticket
+from proveout_runner.model_requests.path import Requests
 
 
 class Agent(Protocol):
@@ -52,6 +53,8 @@ class AgentContext:
     report: Callable[[Reply], None]
     # Adds a step to the attempt's teardown, under a name such as "Closing the agent's connection".
     on_teardown: Callable[[str, Step], None]
+    # Every model request of the agent's begins and ends here.
+    requests: Requests = field(default_factory=Requests)
     # Moves the attempt's clock on, for a turn that takes less time than the one that it stands for.
     pass_time: Callable[[float], None] = lambda seconds: None
     # What the agent says that its version is, by the end of its set-up.

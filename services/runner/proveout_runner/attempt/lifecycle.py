@@ -29,11 +29,11 @@ from proveout_protos.model_pb2 import (
 from proveout_protos.runner_pb2 import KEEP_SANDBOX_ALL, KEEP_SANDBOX_FAILED
 from proveout_protos.sandbox_pb2 import OpenRequest
 from proveout_runner.attempt.agent import Agent, AgentContext
+from proveout_runner.attempt.calls import Calls
 from proveout_runner.attempt.context import RunCallbacks, RunContext
 from proveout_runner.attempt.deadline import Deadline, Step, tear_down
 from proveout_runner.attempt.opening import Spare, keep_seconds, open_request
 from proveout_runner.attempt.recorder import Recorder
-from proveout_runner.attempt.requests import Requests
 from proveout_runner.attempt.scoring import add_up, answer_queries_of, ask_judge
 from proveout_runner.attempt.spending import Spending
 from proveout_runner.attempt.turns import Turns
@@ -44,6 +44,7 @@ from proveout_runner.broker.sandbox import Sandbox
 from proveout_runner.checks.verdict import give_verdict, withdraw_verdict
 from proveout_runner.model.scheduling import Ticket
 from proveout_runner.model.target import Conditions, Target
+from proveout_runner.model_requests.path import Requests
 from proveout_runner.workers.link import WorkerLink, WorkerLost
 
 _IMAGE_FAULTS = ("image-not-found", "image-build-failed")
@@ -82,7 +83,8 @@ class Lifecycle:
         self.code = UserCode(context.workers, link, start, self.recorder)
         budget = conditions.experiment.attempt_budget or None
         self._spending = Spending(self.recorder, context.prices, attempt.model, budget, self._abort)
-        self._requests = self.code.listener = Requests(self.code, self._traces, self._abort)
+        self._requests = Requests()
+        self._calls = self.code.listener = Calls(self.code, self._traces, self._requests, self._abort)
         self._spare = spare
         self._sandbox: Sandbox | None = None
         self._workspace: Workspace | None = None
@@ -106,8 +108,8 @@ class Lifecycle:
             await self._tear_down()
             self.recorder.close()
             # These refer back to it. Without them it is freed now, and not by a later collection.
-            self._requests.turns = None
-            del self._requests, self._spending, self._deadline, self._teardowns, self._workspace, self._spare
+            self._calls.turns = None
+            del self._calls, self._spending, self._deadline, self._teardowns, self._workspace, self._spare
 
     def cancel(self) -> None:
         """Ends it with no verdict, unless it has got as far as one."""
@@ -153,7 +155,7 @@ class Lifecycle:
             await self._prepare_agent()
             recorder.begin("eval.run")
             await self._invoke(worker.USER_FUNCTION_EVAL)
-        await self._requests.shut()
+        await self._calls.shut()
         await self.code.stop()
         if self._workspace:
             recorder.begin("diff")
@@ -183,7 +185,7 @@ class Lifecycle:
             request, self._conditions, context.images, context.broker, context.masker, recorder, self._abort
         )
         self._teardowns.append((N_("Removing a verifier"), self._verifiers.close_all))
-        self._requests.workspace, self._requests.verifiers = self._workspace, self._verifiers
+        self._calls.workspace, self._calls.verifiers = self._workspace, self._verifiers
         recorder.begin("sandbox.setup")
         for script in spec.setup_scripts:
             await self._workspace.run_setup(script)
@@ -226,7 +228,7 @@ class Lifecycle:
                 "TRACEPARENT": self._traces.traceparent,
             }
             workspace.env |= {name: value for name, value in tracing.items() if name not in own}
-        self._requests.turns = Turns(agent, workspace, recorder, self._spending, self._back_off)
+        self._calls.turns = Turns(agent, workspace, recorder, self._spending, self._back_off)
 
     def _agent_context(self) -> AgentContext:
         return AgentContext(
@@ -238,8 +240,9 @@ class Lifecycle:
             self._traces,
             self._context.prices,
             self._context.environ,
-            report=self._requests.note_partial,
+            report=self._calls.note_partial,
             on_teardown=lambda what, step: self._teardowns.append((what, step)),
+            requests=self._requests,
             pass_time=self._pass_time,
         )
 
@@ -323,7 +326,7 @@ class Lifecycle:
         """Stops whatever still runs, the agent's processes first, then keeps what there is."""
         recorder, workspace = self.recorder, self._workspace
         stopping = asyncio.create_task(self.code.stop())
-        await self._requests.shut()
+        await self._calls.shut()
         if workspace:
             await workspace.end_agent()
         sandbox_failure = workspace and await tear_down(
@@ -383,9 +386,10 @@ class Lifecycle:
             for what, step in reversed(self._teardowns):
                 if warning := await tear_down(what, step, self._clock):
                     self.recorder.warn(warning)
-                await self._requests.shut()
+                await self._calls.shut()
                 await self.code.stop()
         finally:
+            self._requests.close()
             self.code.close()
             self._traces.close()
             if self._sandbox:
@@ -394,7 +398,7 @@ class Lifecycle:
                 self._verifiers.hang_up()
 
     async def _run_eval_teardown(self) -> None:
-        self._requests.open, self._requests.turns = True, None
+        self._calls.open, self._calls.turns = True, None
         await self.code.invoke(worker.USER_FUNCTION_EVAL_TEARDOWN)
 
     async def _release_sandbox(self, sandbox: Sandbox) -> None:

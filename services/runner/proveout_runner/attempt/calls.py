@@ -10,12 +10,14 @@ from proveout_common.rpc.faults import Fault, as_fault
 from proveout_common.text.i18n import N_
 from proveout_common.text.templates import new_error
 from proveout_protos.model_pb2 import Error, Reply, TunnelFrame, Turn
+from proveout_protos.requests_pb2 import Admission, Outcome
 from proveout_protos.worker_pb2 import Answer, WorkerMessage
 from proveout_runner.attempt.turns import Turns
 from proveout_runner.attempt.user_code import UserCode
 from proveout_runner.attempt.verifiers import Verifiers
 from proveout_runner.attempt.workspace import Workspace
 from proveout_runner.evidence.traces.router import AttemptTraces
+from proveout_runner.model_requests.path import Requests
 from proveout_runner.workers.link import WorkerLost
 
 # The messages that the worker wants an answer to.
@@ -25,10 +27,12 @@ _CALLS = frozenset(
 _NO_SANDBOX = N_("This experiment has no sandbox. Give it one: Experiment(..., sandbox=local()).")
 
 
-class Requests:
+class Calls:
     """Records each notice at once, and serves each call in a task of its own."""
 
-    def __init__(self, code: UserCode, traces: AttemptTraces, on_fatal: Callable[[Error], None]) -> None:
+    def __init__(
+        self, code: UserCode, traces: AttemptTraces, requests: Requests, on_fatal: Callable[[Error], None]
+    ) -> None:
         """`on_fatal` hears of a failure after which the attempt cannot go on."""
         # The lifecycle sets these as its phases make them.
         self.turns: Turns | None = None
@@ -37,12 +41,12 @@ class Requests:
         self.open = True
         self._code = code
         self._traces = traces
+        self._requests = requests
         self._on_fatal = on_fatal
         self._tasks: dict[int, asyncio.Task[None]] = {}
         self._withdrawn: set[asyncio.Task[None]] = set()
 
     def on_message(self, kind: str, message: WorkerMessage) -> None:
-        recorder = self._code.recorder
         if kind in _CALLS:
             if self.open:
                 self._tasks[message.call] = asyncio.create_task(self._serve(kind, message))
@@ -50,7 +54,16 @@ class Requests:
                 problem = N_("The attempt is ending, so it takes no more calls.")
                 error = new_error("attempt-ending", problem)
                 self._answer(message.call).error.CopyFrom(error)
-        elif kind == "check":
+        elif kind == "begin_request":
+            self._begin_request(message)
+        elif kind == "end_request":
+            self._end_request(message)
+        else:
+            self._note(kind, message)
+
+    def _note(self, kind: str, message: WorkerMessage) -> None:
+        recorder = self._code.recorder
+        if kind == "check":
             recorder.check(message.check)
         elif kind == "log":
             recorder.log(message.log)
@@ -84,6 +97,20 @@ class Requests:
                 task.cancel()
             await asyncio.wait(tasks)
             self._tasks.clear()
+
+    def _begin_request(self, message: WorkerMessage) -> None:
+        call = message.call
+
+        def answer(decided: asyncio.Future[Admission]) -> None:
+            admission = decided.result()
+            self._answer(call, admission.ByteSize()).admission.CopyFrom(admission)
+
+        self._requests.begin(message.begin_request, by_agent=message.by_agent).add_done_callback(answer)
+
+    def _end_request(self, message: WorkerMessage) -> None:
+        again = self._requests.end(message.end_request)
+        if message.call:
+            self._answer(message.call).outcome.CopyFrom(Outcome(id=message.end_request.id, again=again))
 
     async def _serve(self, kind: str, message: WorkerMessage) -> None:
         call = message.call
