@@ -18,13 +18,13 @@ from proveout import load_cases
 from proveout._project.root import load_project
 from proveout._sdk.junit import read_report
 from proveout_common.model_apis.bodies import decode
+from proveout_common.model_apis.formats.reading import Meter
 from proveout_core import SpanPool, decode_spans
 from proveout_judge.answers import read_answer
 from proveout_runner.agents import http
 from proveout_runner.agents.acp import transcript as acp_transcript
 from proveout_runner.agents.coding.codex import CodexTranscript
 from proveout_runner.agents.coding.transcript import ModelCall, Reader
-from proveout_sandbox.gateway.answers import ANSWERS, EventMeter
 from proveout_sandbox.providers.cloud.text_stream import LineReader, LineWriter
 
 # Linear is 10, and quadratic 100. Caches and the garbage collector account for some of the gap.
@@ -85,8 +85,8 @@ def acp(file: Path) -> int:
 
 
 def metered(file: Path) -> int:
-    streamed(file, EventMeter(answer := ANSWERS["chat"](), hide_usage=True).feed)
-    return answer.usage.output
+    streamed(file, (meter := Meter("chat", hide_usage=True)).feed)
+    return meter.answer.usage.output
 
 
 def model_event(text: str, tokens: int) -> object:

@@ -4,12 +4,12 @@ import json
 from collections.abc import Iterable
 
 from fuzz.inputs import pieces
+from proveout_common.model_apis.formats.reading import FORMATS, Meter
 from proveout_common.model_apis.rejections import classify
-from proveout_sandbox.gateway.answers import ANSWERS, Answer, BodyMeter, EventMeter
 from proveout_sandbox.gateway.forwarding import Scrubber
 
 PARSERS = [
-    *(kind.__module__ for kind in (Answer, BodyMeter, Scrubber, classify)),
+    *(kind.__module__ for kind in (Meter, Scrubber, classify)),
     "proveout_common.model_apis.responses",
 ]
 _KEY = "sk-sk-0123/456789ab"
@@ -39,18 +39,18 @@ def seeds() -> list[bytes]:
         ],
     }
     found = []
-    for number, api in enumerate(ANSWERS):
-        events = [json.dumps(event) for event in streams[api]]
+    for number, api in enumerate(FORMATS):
+        events = [json.dumps(event) for event in streams.get(api, [])]
         stream = "".join(f"data: {event}\n\n" for event in (*events, "[DONE]"))
         found += [bytes([number]) + text.encode() for text in (stream, stream.replace("\n", "\r\n"), *events)]
     return found
 
 
 def check(data: bytes) -> None:
-    kind, body = list(ANSWERS.values())[sum(data[:1]) % len(ANSWERS)], data[1:]
+    kind, body = list(FORMATS)[sum(data[:1]) % len(FORMATS)], data[1:]
     for form in ("body", "events", "events less usage"):
-        passed, learnt = _metered(kind(), form, [body])
-        assert (passed, learnt) == _metered(kind(), form, pieces(body))
+        passed, learnt = _metered(kind, form, [body])
+        assert (passed, learnt) == _metered(kind, form, pieces(body))
         assert passed == body or (form == "events less usage" and len(passed) < len(body))
     scrubber = Scrubber(_KEY, is_answer=True)
     scrubbed = b"".join(map(scrubber.feed, pieces(body))) + scrubber.end()
@@ -59,8 +59,9 @@ def check(data: bytes) -> None:
         classify(status, {"retry-after": body[:40].decode("latin-1")}, body).detail.encode()
 
 
-def _metered(answer: Answer, form: str, arriving: Iterable[bytes]) -> tuple[bytes, object]:
-    meter = BodyMeter(answer) if form == "body" else EventMeter(answer, hide_usage=form != "events")
+def _metered(api: str, form: str, arriving: Iterable[bytes]) -> tuple[bytes, object]:
+    meter = Meter(api, "" if form == "body" else "text/event-stream", hide_usage=form.endswith("usage"))
+    answer = meter.answer
     passed = b"".join(map(meter.feed, arriving)) + meter.end()
     assert all(0 <= tokens < 2**50 for _, tokens in answer.usage.ListFields())
-    return passed, vars(answer) | {"calls": list(answer.calls.values())}
+    return passed, (answer.items(), answer.usage, answer.is_whole)

@@ -12,7 +12,12 @@ PARSERS = [
     *(module.__name__ for module in (acp_transcript, chat, http)),
     *(
         f"proveout_common.{name}"
-        for name in ("results.events", "results.message_lists", "model_apis.bodies", "model_apis.responses")
+        for name in (
+            "results.events",
+            "model_apis.message_lists",
+            "model_apis.bodies",
+            "model_apis.responses",
+        )
     ),
 ]
 

@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal, Protocol
 
 from proveout_common.model_apis.bodies import dig
+from proveout_common.model_apis.formats import chat, messages
 from proveout_common.model_apis.rejections import OUTPUT_WORDS, Rejection
-from proveout_common.model_apis.responses import INTERRUPTED, abnormal, chat_usage, messages_usage
+from proveout_common.model_apis.responses import INTERRUPTED, abnormal
 from proveout_common.model_apis.upstream import ANTHROPIC, OPENAI, Vendor
 from proveout_judge.prompts import ANSWER_SCHEMA, Prompt
 from proveout_protos.model_pb2 import Usage
@@ -72,7 +73,7 @@ class _OpenAi:
         ending = abnormal(dig(body, "choices", 0, "finish_reason"))
         if not isinstance(message, dict) or ending in INTERRUPTED:
             return None
-        text, usage = _text(message.get("content")), chat_usage(body.get("usage"))
+        text, usage = _text(message.get("content")), chat.read_usage(body.get("usage"))
         if message.get("refusal"):
             return Completion(_text(message.get("refusal")) or text, usage, "refusal")
         return Completion(text, usage, ending)
@@ -98,7 +99,7 @@ class _Anthropic:
     def completion(self, body: Any) -> Completion | None:
         if not isinstance(dig(body, "content"), list):
             return None
-        usage = messages_usage(body.get("usage"))
+        usage = messages.read_usage(body.get("usage"))
         return Completion(_text(body["content"]), usage, abnormal(body.get("stop_reason")))
 
 

@@ -14,8 +14,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from proveout.testing import HttpError, ModelServer, Say, Tokens, ToolCall
+from proveout_common.model_apis.formats.reading import Meter
 from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT
-from proveout_sandbox.gateway.answers import ANSWERS, BodyMeter, EventMeter
 from tests.support.brokers import eventually
 from tests.support.gateways import KEY, buckets, event, open_gateway, raw_upstream
 
@@ -310,8 +310,8 @@ REPEATED_USAGE = {
 @given(st.sampled_from(list(PATHS)), st.sampled_from([b"\n", b"\r\n"]), st.integers(1, 200), st.booleans())
 def test_repeated_usage_counts_once_however_the_stream_is_split(api, newline, size, hide_usage):
     sent = (b": a comment\n\n" + REPEATED_USAGE[api]).replace(b"\n", newline)
-    answer = ANSWERS[api]()
-    meter = EventMeter(answer, hide_usage=hide_usage and api == "chat")
+    meter = Meter(api, "text/event-stream", hide_usage=hide_usage and api == "chat")
+    answer = meter.answer
     passed = b"".join(meter.feed(sent[at : at + size]) for at in range(0, len(sent), size)) + meter.end()
     assert passed == sent
     assert buckets(answer.usage) == {"input": 7, "output": 9} and answer.usage_is_final and answer.ended
@@ -334,15 +334,15 @@ ANY_JSON = st.recursive(
 def test_json_of_any_shape_passes_unchanged(api, kind, value):
     body = json.dumps(value | {"type": kind} if isinstance(value, dict) else value).encode()
     for meter, sent in (
-        (BodyMeter(ANSWERS[api]()), body),
-        (EventMeter(ANSWERS[api](), hide_usage=False), b"data: " + body + b"\n\n"),
+        (Meter(api, "application/json"), body),
+        (Meter(api, "text/event-stream"), b"data: " + body + b"\n\n"),
     ):
         assert meter.feed(sent) + meter.end() == sent
 
 
 def test_chat_calls_that_share_an_index_are_told_apart_by_their_ids():
-    answer = ANSWERS["chat"]()
+    answer = Meter("chat").answer
     for call_id in "ab":
         call = {"index": 0, "id": call_id, "function": {"name": "f", "arguments": "{}"}}
         answer.take_event({"choices": [{"delta": {"tool_calls": [call]}}]})
-    assert [(call.id, call.arguments) for call in answer.calls.values()] == [("a", "{}"), ("b", "{}")]
+    assert [(call["call_id"], call["input"]) for call in answer.calls] == [("a", {}), ("b", {})]

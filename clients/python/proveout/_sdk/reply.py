@@ -196,7 +196,7 @@ def events_from_messages(
             `failed=lambda result: result.startswith("Error")`. Without it, a result that does not say so
             itself has the status "unknown".
     """
-    from proveout_common.results.message_lists import read_messages
+    from proveout_common.model_apis.message_lists import read_messages
 
     one = isinstance(messages, str | bytes | Mapping) or hasattr(messages, "model_dump")
     if one or not isinstance(messages, Iterable):

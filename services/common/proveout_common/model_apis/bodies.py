@@ -56,6 +56,25 @@ def token_count(value: Any, *steps: str) -> int | None:
     return int(count) if type(count) in (int, float) and 0 <= count < 2**48 else None
 
 
+def short_text(value: Any) -> str:
+    """A name or an id, or "" if the value is no text."""
+    return value[:200].encode("utf-8", "replace").decode() if isinstance(value, str) else ""
+
+
+def listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else []
+
+
+def fields_of(value: Any) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
+
+
+def part_of(whole: dict[str, Any], key: str) -> dict[str, Any]:
+    """The object at a key, which is made if it is not there."""
+    part = whole[key] = fields_of(whole.get(key))
+    return part
+
+
 def _finite(number: str) -> float | None:
     return value if math.isfinite(value := float(number)) else None
 

@@ -5,11 +5,9 @@ from collections.abc import Sequence
 from proveout_common.matching.previews import preview
 from proveout_common.matching.vocabulary import CANONICAL_TOOLS, EVENT_TYPES, RESULT_STATUSES, canonical_tool
 from proveout_common.model_apis.bodies import json_text
+from proveout_common.model_apis.responses import CUT_SHORT
 from proveout_common.text.i18n import N_
 from proveout_protos.model_pb2 import Event
-
-# The name of the error event that follows a message which its model did not finish.
-CUT_SHORT = "cut_short"
 
 _TEXT_FIELDS = ("type", "text", "role", "name", "call_id", "status", "canonical")
 _NEED_A_NAME = ("action.called", "skill.loaded")

@@ -7,16 +7,15 @@ from typing import Any, Protocol
 
 from proveout_common.matching.previews import preview
 from proveout_common.model_apis.bodies import decode, dig, json_text
+from proveout_common.model_apis.formats import chat, messages
+from proveout_common.model_apis.message_lists import read_answer
 from proveout_common.model_apis.responses import (
     abnormal,
-    chat_usage,
-    messages_usage,
     part_thinking,
     why_stopped,
 )
 from proveout_common.model_apis.upstream import VENDORS, resolve, upstream_for
 from proveout_common.results.events import event_from_json
-from proveout_common.results.message_lists import read_answer
 from proveout_common.rpc.faults import Fault
 from proveout_common.text.i18n import N_
 from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT, TURN_STATUS_FAILED, Event, Reply, Usage
@@ -72,7 +71,7 @@ class _OpenAi:
             said["tool_calls"] = calls
             history += [{"role": "tool", "tool_call_id": dig(c, "id"), "content": _NOT_RUN} for c in calls]
         ending = "refusal" if message.get("refusal") else ending
-        usage = chat_usage(body.get("usage"))
+        usage = chat.read_usage(body.get("usage"))
         return Answer(message | {"role": "assistant"}, history, usage, ending, str(body.get("model") or ""))
 
     def is_structured(self, parameters: Json) -> bool:
@@ -96,7 +95,7 @@ class _Anthropic:
             if dig(block, "type") == "tool_use"
         ]
         history = [entry for entry in (message, {"role": "user", "content": results}) if entry["content"]]
-        usage = messages_usage(body.get("usage"))
+        usage = messages.read_usage(body.get("usage"))
         return Answer(message, history, usage, body.get("stop_reason"), str(body.get("model") or ""))
 
     def is_structured(self, parameters: Json) -> bool:

@@ -9,10 +9,10 @@ from typing import Any
 
 from proveout_common.matching.previews import preview
 from proveout_common.model_apis.bodies import json_text, parse, token_count
-from proveout_common.model_apis.responses import chat_usage, messages_usage, responses_usage
+from proveout_common.model_apis.formats import chat, messages, responses
+from proveout_common.model_apis.message_lists import read_messages
 from proveout_common.model_apis.upstream import read_key
 from proveout_common.results.events import event_from_json, is_cut_short
-from proveout_common.results.message_lists import read_messages
 from proveout_common.text.i18n import N_
 from proveout_protos.model_pb2 import (
     TURN_STATUS_COMPLETED,
@@ -145,9 +145,9 @@ def _usage(usage: dict[str, Any] | None) -> Usage | None:
     if not usage:
         return None
     if "prompt_tokens" in usage:
-        return chat_usage(usage)
+        return chat.read_usage(usage)
     if "input_tokens" in usage:
-        return responses_usage(usage) if "input_tokens_details" in usage else messages_usage(usage)
+        return responses.read_usage(usage) if "input_tokens_details" in usage else messages.read_usage(usage)
     for name, tokens in usage.items():
         if name not in _BUCKETS:
             message = N_("A field of usage must be one of {choices}; not {value}.")

@@ -5,12 +5,14 @@ import re
 import time
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from proveout_protos.model_pb2 import Price, Usage
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo
+
+    from proveout_common.model_apis.formats.answer import Answer
 
 # Dollars per million tokens of input, cache_read, cache_write and output.
 _Rates = tuple[float | None, ...]
@@ -18,6 +20,15 @@ _Rates = tuple[float | None, ...]
 # Endings that name a release of a model, not another model.
 _RELEASE = re.compile(r"(?:[-@](?:\d{8}|\d{4}-\d\d-\d\d|latest))?(?:-v\d+:\d+)?(?:\[1m\])?$")
 _PROVIDER = re.compile(r"([\w.-]+)[/:](.+)")
+
+
+class Charge(NamedTuple):
+    """What one request cost."""
+
+    # None if it is unknown.
+    dollars: float | None
+    # The bill may differ: some of the usage, or of its terms, has no known price.
+    is_partial: bool = False
 
 
 class PriceTable:
@@ -52,6 +63,12 @@ class PriceTable:
                     return None
                 total += tokens * rate
         return total / 1_000_000
+
+    def charge(self, model: str, answer: "Answer", url: str = "") -> Charge:
+        """Prices one request to `url` that asked for `model`."""
+        costs = (self.cost(name, answer.usage) for name in (answer.model, model))
+        dollars = next((cost for cost in costs if cost is not None), None)
+        return Charge(dollars, dollars is None or not answer.usage_is_final)
 
     def digest(self, model: str) -> str:
         """A text that changes with the model's price. A price that varies with the hour is taken at noon."""

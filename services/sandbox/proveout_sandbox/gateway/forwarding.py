@@ -10,16 +10,18 @@ from urllib.parse import quote
 
 import httpx
 
+from proveout_common.model_apis.bodies import json_text
+from proveout_common.model_apis.formats.answer import Answer
+from proveout_common.model_apis.formats.reading import Meter
 from proveout_common.model_apis.rejections import Cause, Rejection, classify
 from proveout_common.model_apis.transport import unpacked
 from proveout_common.model_apis.upstream import Destination
 from proveout_common.rpc.faults import Fault
 from proveout_common.text.i18n import N_
 from proveout_protos.model_pb2 import FAILURE_SCOPE_ATTEMPT, OWNER_INFRASTRUCTURE, Error
-from proveout_protos.sandbox_pb2 import Exchange
+from proveout_protos.sandbox_pb2 import Exchange, ModelToolCall
 from proveout_sandbox import faults
 from proveout_sandbox.gateway.admission import Payload, Route
-from proveout_sandbox.gateway.answers import ANSWERS, Answer, BodyMeter, EventMeter
 from proveout_sandbox.gateway.connection import Connection
 
 _MASK = b"[masked]"
@@ -59,7 +61,7 @@ class Forwarding:
         self._destination = destination
         self._report = report
         self._scrubber = Scrubber(destination.key)
-        self._answer = ANSWERS.get(route.api, Answer)()
+        self._answer = Answer()
         self._began = time.monotonic()
         self._status = 0
         # The upstream turned the request down or never got it, so nothing was paid.
@@ -132,13 +134,12 @@ class Forwarding:
         await connection.send_body(data)
         await connection.send_end()
 
-    def _meter(self, response: httpx.Response) -> BodyMeter | EventMeter | None:
+    def _meter(self, response: httpx.Response) -> Meter | None:
         if not self._route.api:
             return None
-        kind = response.headers.get("content-type", "").lower()
-        if "event-stream" in kind or (self._payload.streamed and "json" not in kind and "html" not in kind):
-            return EventMeter(self._answer, hide_usage=self._hides_usage)
-        return BodyMeter(self._answer)
+        meter = Meter(self._route.api, response.headers.get("content-type", ""), hide_usage=self._hides_usage)
+        self._answer = meter.answer
+        return meter
 
     async def _read_error(self, response: httpx.Response) -> bytes:
         """As much of it as can be read: the status says enough."""
@@ -182,10 +183,18 @@ class Forwarding:
             served_model=answer.model,
             usage=answer.usage if has_usage else None,
             usage_is_partial=not (self._is_free or answer.usage_is_final),
-            tool_calls=answer.calls.values(),
+            tool_calls=map(_tool_call, answer.calls[:256]),
             error=error,
             duration=time.monotonic() - self._began,
         )
+
+
+def _tool_call(call: dict[str, object]) -> ModelToolCall:
+    given = call["input"]
+    arguments = given if isinstance(given, str) else json_text(given)
+    return ModelToolCall(
+        id=str(call["call_id"])[:200], name=str(call["name"])[:200], arguments=arguments[:4000]
+    )
 
 
 def _is_decodable(response: httpx.Response) -> bool:

@@ -11,13 +11,12 @@ from typing import Any
 
 from proveout_common.matching.previews import preview
 from proveout_common.model_apis.bodies import dig, parse
-from proveout_common.model_apis.responses import abnormal, why_stopped
-from proveout_common.results.events import CUT_SHORT
+from proveout_common.model_apis.responses import CUT_SHORT, abnormal, why_stopped
 from proveout_common.text.i18n import N_
 
 Fields = dict[str, Any]
 
-_UNREAD = "unread"
+UNREAD = "unread"
 _ROLES = {
     **dict.fromkeys(("user", "human", "user_input"), "user"),
     **dict.fromkeys(("assistant", "ai", "model", "model_output", "message"), "assistant"),
@@ -51,8 +50,8 @@ _SILENT_TYPES = _names(
 )
 _SILENT_PART_KEYS = _names(
     "audio_metadata audio_transcription cache_point document document_metadata file_data image "
-    "image_metadata inline_data media_processing media_resolution part_metadata speech_metadata "
-    "spreadsheet_metadata thought thought_signature video video_metadata"
+    "guard_content image_metadata inline_data media_processing media_resolution part_metadata "
+    "speech_metadata spreadsheet_metadata thought thought_signature video video_metadata"
 )
 _SILENT_PART_KINDS = _names(
     "capability capability-load-delta file instruction instruction-baseline instruction-delta "
@@ -91,7 +90,7 @@ def read_messages(messages: Iterable[object]) -> list[Fields]:
             fields.pop("status", None)
         ending = _ending(fields)
         for event in _entry(fields):
-            if event["type"] == _UNREAD:
+            if event["type"] == UNREAD:
                 raise ValueError(
                     N_(
                         "Message {number} has {given}. It may hold a tool call, so it cannot be passed over. "
@@ -108,10 +107,22 @@ def read_messages(messages: Iterable[object]) -> list[Fields]:
     return events
 
 
+def read_entries(entries: Iterable[object]) -> list[Fields]:
+    """The events of a conversation on the wire. What is not understood is an event of the type UNREAD."""
+    events: list[Fields] = []
+    for entry in entries:
+        try:
+            fields = _mapping(entry)
+            events += _entry(fields) if fields else [_unread("an entry that is no object", entry)]
+        except RecursionError:
+            events.append(_unread("an entry that is nested too deeply", None))
+    return events
+
+
 def read_answer(message: Mapping[str, Any]) -> tuple[list[Fields], bool]:
     """The events of the message that a model's API answered with, and whether all of it was understood."""
     events = list(_assistant(_mapping(message) or {}))
-    understood = [event for event in events if event["type"] != _UNREAD]
+    understood = [event for event in events if event["type"] != UNREAD]
     return understood, len(understood) == len(events)
 
 
@@ -168,7 +179,9 @@ def _assistant(message: Fields) -> Iterator[Fields]:
     # LangChain keeps there what the vendor sent beside the content.
     vendors = _mapping(message.get("additional_kwargs")) or {}
     said = vendors | message
-    yield from _said("thinking", said.get("reasoning_content") or said.get("reasoning"))
+    yield from _said(
+        "thinking", said.get("reasoning_content") or said.get("reasoning") or said.get("thinking")
+    )
     calls = list(_listed_calls(message)) or list(_listed_calls(vendors))
     # LangChain lists a call again that the content has as a block.
     listed = {(call.get("call_id"), call.get("name")) for call in calls}
@@ -216,7 +229,7 @@ def _block(part: object) -> Iterator[Fields]:
     elif "type" in block:
         yield from _item(block)
     else:
-        yield from _keyed_part(_snake_case(block))
+        yield from _keyed_part(snake_case(block))
 
 
 def _item(item: Fields) -> Iterator[Fields]:
@@ -273,7 +286,7 @@ def _typed_result(kind: str, item: Fields) -> Fields:
 def _keyed_part(part: Fields) -> Iterator[Fields]:
     """A part of Gemini's or a block of Bedrock's, whose key says what it is."""
     for key, value in part.items():
-        body = _snake_case(_mapping(value) or {})
+        body = snake_case(_mapping(value) or {})
         call_id = _first(body, ("id", "tool_use_id"))
         if key in ("function_call", "tool_use"):
             yield from _call(call_id, body, _input(body) or {})
@@ -392,7 +405,7 @@ def _exit_codes(output: object) -> list[object]:
 
 
 def _unread(what: str, value: object) -> Fields:
-    return {"type": _UNREAD, "text": f"{what}: {preview(value)}"}
+    return {"type": UNREAD, "text": f"{what}: {preview(value)}"}
 
 
 def _spoken(role: str, text: object) -> Iterator[Fields]:
@@ -443,7 +456,7 @@ def _listed(values: object) -> list[Any]:
     return list(values) if isinstance(values, list | tuple) else []
 
 
-def _snake_case(fields: Fields) -> Fields:
+def snake_case(fields: Fields) -> Fields:
     return {_CAPITAL.sub(r"_\g<0>", str(key)).lower(): value for key, value in fields.items()}
 
 
