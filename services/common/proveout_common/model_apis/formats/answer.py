@@ -77,6 +77,9 @@ class Answer:
         self.error: Any = None
         # Some of it was too large or too broken to read.
         self.has_gap = False
+        self._body: Fields | None = None
+        # What a stream said beside its content: the latest value of each field.
+        self._outer: Fields = {}
         self._room = LARGEST_READ
         self._pieces: dict[tuple[int, str], tuple[Fields, list[str]]] = {}
 
@@ -91,6 +94,14 @@ class Answer:
         for (_, key), (target, pieces) in self._pieces.items():
             target[key] = "".join(pieces)
         return self._entries()
+
+    @property
+    def body(self) -> Fields:
+        """The response as one document. Of a stream, the one that it adds up to."""
+        if self._body is not None:
+            return self._body
+        error = {} if self.error is None else {"error": dig(self.error, "error") or self.error}
+        return self._outer | self._folded(self.entries) | error
 
     def items(self) -> list[Fields]:
         """What the model added to the conversation, in neutral form."""
@@ -123,6 +134,7 @@ class Answer:
             return classify(200, {}, b"")
 
     def take_whole(self, body: Fields) -> None:
+        self._body = body
         if body.get("error"):
             self.error = body
         self._whole(body)
@@ -147,6 +159,10 @@ class Answer:
     def _entries(self) -> list[Any]:
         return []
 
+    def _folded(self, entries: list[Any]) -> Fields:
+        """The fields of a whole response that hold its content."""
+        return {}
+
     def _alternatives(self) -> list[Any]:
         """The calls of the choices after the first, any of which the agent may take."""
         return []
@@ -168,6 +184,12 @@ class Answer:
         except RecursionError:
             self.has_gap = True
             return False
+
+    def _update(self, target: Fields, fields: Fields, *but: str) -> None:
+        """Keeps the latest value of each field."""
+        for key, value in fields.items():
+            if value is not None and key not in but and (key in target or self._keeps((key, value))):
+                target[key] = value
 
     def _extend(self, target: Fields, key: str, piece: object) -> None:
         """Adds to a text of `target`, by the time that `entries` is read, in linear time."""

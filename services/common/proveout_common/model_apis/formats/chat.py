@@ -82,11 +82,13 @@ class ChatAnswer(Answer):
     def __init__(self) -> None:
         super().__init__()
         self._messages: dict[int, Fields] = {}
+        self._reasons: dict[int, str] = {}
         # The call that is being written at each choice and index.
         self._open_calls: dict[tuple[int, int], Fields] = {}
 
     def _event(self, event: Fields) -> None:
         self._identify(event)
+        self._update(self._outer, event, "choices", "object", "obfuscation")
         self.billing.note(tier=event.get("service_tier"))
         self._take_ids(event.get("prompt_token_ids"), None)
         for position, choice in enumerate(listed(event.get("choices"))):
@@ -100,11 +102,14 @@ class ChatAnswer(Answer):
         self.stopped |= bool(choice.get("finish_reason"))
         if choice.get("error"):
             self.error = choice
-        if isinstance(delta := choice.get("delta"), dict) and (delta or not choice.get("message")):
-            if index in self._messages or self._has_room(256):
-                self._take_delta(index, self._messages.setdefault(index, {"role": "assistant"}), delta)
-        elif isinstance(message := choice.get("message"), dict) and self._keeps(message):
-            self._messages[index] = message | {"role": "assistant"}
+        delta, message = fields_of(choice.get("delta")), fields_of(choice.get("message"))
+        if message and not delta:
+            if self._keeps(message):
+                self._messages[index] = message | {"role": "assistant"}
+        elif index in self._messages or self._has_room(256):
+            self._take_delta(index, self._messages.setdefault(index, {"role": "assistant"}), delta)
+        if index in self._messages and (reason := short_text(choice.get("finish_reason"))):
+            self._reasons[index] = reason
         if index == 0:
             self.ending = abnormal(short_text(choice.get("finish_reason"))) or self.ending
             # vLLM's, which LiteLLM moves.
@@ -168,6 +173,18 @@ class ChatAnswer(Answer):
 
     def _entries(self) -> list[Any]:
         return [self._messages[min(self._messages)]] if self._messages else []
+
+    def _folded(self, entries: list[Any]) -> Fields:
+        choices: list[Fields] = [
+            {"index": index, "message": self._messages[index], "finish_reason": self._reasons.get(index)}
+            for index in sorted(self._messages)
+        ]
+        if choices and self.tokens.ids:
+            choices[0]["token_ids"] = self.tokens.ids
+        if choices and self.tokens.logprobs:
+            choices[0]["logprobs"] = {"content": [{"logprob": value} for value in self.tokens.logprobs]}
+        prompt = {"prompt_token_ids": self.tokens.prompt_ids} if self.tokens.prompt_ids else {}
+        return {"object": "chat.completion", "choices": choices} | prompt
 
     def _alternatives(self) -> list[Any]:
         keys = ("role", "tool_calls", "function_call")

@@ -101,10 +101,12 @@ class ConverseAnswer(Answer):
                 self.has_gap = True
 
     def _stop(self, body: Any) -> None:
+        self._update(self._outer, fields_of(body))
         reason = short_text(dig(body, "stopReason"))
         self.stopped, self.ending = True, "content_filter" if reason in _FILTERED else abnormal(reason)
 
     def _count(self, body: Any) -> None:
+        self._update(self._outer, fields_of(body))
         usage = dig(body, "usage")
         self.usage = read_usage(usage)
         self.model = short_text(dig(body, "trace", "promptRouter", "invokedModelId"))
@@ -114,6 +116,9 @@ class ConverseAnswer(Answer):
         self.billing.note(
             tier=dig(body, "serviceTier", "type"), speed=dig(body, "performanceConfig", "latency")
         )
+
+    def _folded(self, entries: list[Any]) -> Fields:
+        return {"output": {"message": entries[0]}} if entries else {}
 
     def _entries(self) -> list[Any]:
         content = self._content or [_finished(block) for block in self._streamed.values() if block]

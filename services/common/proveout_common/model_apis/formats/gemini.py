@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import zip_longest
 from typing import Any
 
 from proveout_common.model_apis.bodies import dig, fields_of, listed, short_text, token_count
@@ -73,6 +74,8 @@ class GeminiAnswer(Answer):
     def __init__(self) -> None:
         super().__init__()
         self._parts: dict[int, list[Fields]] = {}
+        # What each candidate said beside its content.
+        self._candidates: dict[int, Fields] = {}
         self._is_grounded = False
 
     @property
@@ -81,6 +84,7 @@ class GeminiAnswer(Answer):
 
     def _event(self, event: Fields) -> None:
         self._identify(event, "responseId", "modelVersion")
+        self._update(self._outer, event, "candidates")
         for position, candidate in enumerate(listed(event.get("candidates"))):
             self._take_candidate(token_count(candidate, "index") or position, fields_of(candidate))
         if dig(event, "promptFeedback", "blockReason"):
@@ -98,6 +102,8 @@ class GeminiAnswer(Answer):
 
     def _take_candidate(self, index: int, candidate: Fields) -> None:
         self.begun = True
+        if index in self._candidates or self._has_room(256):
+            self._update(self._candidates.setdefault(index, {}), candidate, "content", "logprobsResult")
         reason = short_text(candidate.get("finishReason"))
         self.stopped |= bool(reason)
         for part in map(fields_of, listed(dig(candidate, "content", "parts"))):
@@ -118,6 +124,17 @@ class GeminiAnswer(Answer):
 
     def _entries(self) -> list[Any]:
         return [{"role": "model", "parts": self._parts[min(self._parts)]}] if self._parts else []
+
+    def _folded(self, entries: list[Any]) -> Fields:
+        candidates = [
+            rest | {"index": index, "content": {"role": "model", "parts": self._parts.get(index, [])}}
+            for index, rest in sorted(self._candidates.items())
+        ]
+        if candidates and self.tokens.logprobs:
+            pairs = zip_longest(self.tokens.logprobs, self.tokens.ids)
+            chosen = [{"logProbability": value, "tokenId": token} for value, token in pairs]
+            candidates[0]["logprobsResult"] = {"chosenCandidates": chosen}
+        return {"candidates": candidates}
 
     def _alternatives(self) -> list[Any]:
         others = (part for index in sorted(self._parts)[1:] for part in self._parts[index])

@@ -89,6 +89,7 @@ class MessagesAnswer(Answer):
 
     def _whole(self, body: Fields) -> None:
         self._identify(body)
+        self._update(self._outer, body, "content")
         self._count(body.get("usage"))
         self.begun |= isinstance(body.get("content"), list)
         self._blocks += map(fields_of, listed(body.get("content")))
@@ -106,6 +107,7 @@ class MessagesAnswer(Answer):
             self._blocks.append(block)
         elif kind == "message_delta":
             self._count(event.get("usage"))
+            self._update(self._outer, fields_of(event.get("delta")))
             self.ending = abnormal(short_text(dig(event, "delta", "stop_reason")))
             self.stopped, self.usage_is_final = True, dig(event, "usage", "output_tokens") is not None
         elif kind == "message_stop":
@@ -134,6 +136,9 @@ class MessagesAnswer(Answer):
         billing.note(
             tier=usage.get("service_tier"), speed=usage.get("speed"), region=usage.get("inference_geo")
         )
+
+    def _folded(self, entries: list[Any]) -> Fields:
+        return {**(entries[0] if entries else {}), "usage": self._usage}
 
     def _entries(self) -> list[Any]:
         content = list(map(_finished, self._blocks))

@@ -40,6 +40,7 @@ class OllamaAnswer(Answer):
 
     def _event(self, event: Fields) -> None:
         self._identify(event)
+        self._update(self._outer, event, "message", "logprobs")
         self.begun |= "done" in event
         message = fields_of(event.get("message"))
         for key in ("content", "thinking"):
@@ -53,6 +54,10 @@ class OllamaAnswer(Answer):
                 input=token_count(event, "prompt_eval_count"), output=token_count(event, "eval_count")
             )
             self.finish()
+
+    def _folded(self, entries: list[Any]) -> Fields:
+        logprobs = [{"logprob": value} for value in self.tokens.logprobs]
+        return {"message": self._message} | ({"logprobs": logprobs} if logprobs else {})
 
     def _entries(self) -> list[Any]:
         return [self._message] if self.begun else []

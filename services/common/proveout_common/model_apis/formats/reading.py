@@ -36,11 +36,14 @@ def read_request(api: str, url: str, body: bytes | Fields, *, is_certain: bool =
     return request if is_certain or request.has_shape else None
 
 
-def read_response(api: str, body: bytes, content_type: str = "") -> Answer:
-    """Reads all that came of a response of success, streamed or not."""
+def read_response(api: str, body: bytes | Fields, content_type: str = "") -> Answer:
+    """Reads all that came of a response of success, streamed or not, or the `body` of an Answer."""
     meter = Meter(api, content_type)
-    meter.feed(body)
-    meter.end()
+    if isinstance(body, dict):
+        meter.answer.take_whole(body)
+    else:
+        meter.feed(body)
+        meter.end()
     return meter.answer
 
 

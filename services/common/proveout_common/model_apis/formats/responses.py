@@ -109,12 +109,18 @@ class ResponsesAnswer(Answer):
 
     def _event(self, event: Fields) -> None:
         kind, response = event.get("type"), event.get("response")
+        if self.stopped:
+            return
         if kind == "response.output_text.delta":
             self._extend(self._open, "content", event.get("delta"))
         elif kind in _LAST_EVENTS:
             if kind == "response.failed":
                 self.error = self.error or event
-            self.take_whole(fields_of(response))
+            self._outer = fields_of(response)
+            if self._outer.get("error"):
+                self.error = self._outer
+            self._whole(self._outer)
+            self.finish()
         elif kind == "response.output_item.added":
             self.begun = True
         elif kind == "response.output_item.done":
@@ -123,6 +129,10 @@ class ResponsesAnswer(Answer):
                 self._output.append(event.get("item"))
         elif response:
             self._identify(response)
+            self._update(self._outer, fields_of(response), "status")
+
+    def _folded(self, entries: list[Any]) -> Fields:
+        return {"output": entries}
 
     def _entries(self) -> list[Any]:
         return [*self._output, {"role": "assistant"} | self._open] if self._open else self._output
