@@ -7,8 +7,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
+from typing import Any
 
-from proveout_common.model_apis.bodies import decode, dig
+from proveout_common.model_apis.bodies import decode, dig, listed
 
 
 class Cause(enum.Enum):
@@ -40,14 +41,21 @@ class Rejection:
 _QUOTA_CODE = re.compile(
     r"insufficient_quota|credit_balance|billing_|spend_limit|usage_limit_exceeded|budget_exceeded"
 )
-_QUOTA_WORDS = re.compile(r"your credit balance is too low|you have reached your specified .*usage limit")
+_QUOTA_WORDS = re.compile(
+    r"your credit balance is too low|you have reached your specified .*usage limit|too many tokens per day"
+)
 _KEY_WORDS = re.compile(r"api key not valid|api key expired|incorrect api key|invalid api key")
 _MODEL_WORDS = re.compile(
     r"(?:invalid|unknown) model\b|\S+ is not a valid model"
-    r"|(?:the )?model (?:\S+ )?(?:does not exist|not found)"
+    r"|(?:the )?model (?:\S+ )?(?:does not exist|not found)|the provided model identifier is invalid"
 )
-_TOO_LONG = re.compile(r"context[ _](?:length|size|window)|prompt is too long|request too large")
-_FILTERED = re.compile(r"content_filter|content_policy|policy_violation|moderation")
+_TOO_LONG = re.compile(
+    r"context[ _](?:length|size|window)|(?:prompt|input) is too long|request too large"
+    r"|input token count.{0,30} exceeds"
+)
+_FILTERED = re.compile(r"content_filter|content_policy|policy_violation|cyber_policy|moderation")
+_RATE_CODE = re.compile(r"rate_limit|throttling|too_many_requests|resource_exhausted")
+_WAIT_WORDS = re.compile(r"(?:try again|retry) (?:in|after) (?:(\d{1,4})m)?(\d{1,6}(?:\.\d+)?) ?(ms|s)")
 OUTPUT_WORDS = re.compile(
     r"response.format|json.schema|json.object|output.config|output format|structured|grammar"
 )
@@ -57,16 +65,43 @@ def classify(status: int, headers: Mapping[str, str], body: bytes) -> Rejection:
     """Reads an error response of a model API."""
     decoded = decode(body)
     error = dig(decoded, "error") or dig(decoded, 0, "error") or decoded
-    message = error if isinstance(error, str) else dig(error, "message")
+    message = error if isinstance(error, str) else dig(error, "message") or dig(error, "Message")
     if not isinstance(message, str):
         message = body.decode("utf-8", "replace")
     labels = (dig(error, name) for name in ("code", "type", "status", "param"))
-    codes = " ".join(str(label) for label in (*labels, dig(error, "details", "error_code")) if label)
-    # Some gateways answer 200 and put the real status in the body.
-    meant = dig(error, "code") if status == 200 and type(dig(error, "code")) is int else status
+    nested = (dig(error, "details", "error_code"), dig(error, "metadata", "error_type"))
+    codes = " ".join(str(label) for label in (*labels, *nested) if label)
+    codes, words, details = codes.lower(), message[:2000].lower().strip(), listed(dig(error, "details"))
+    meant = _status_meant(dig(error, "code"), codes) if status == 200 else status
     wait = retry_after(headers)
-    cause = _cause(meant, codes.lower(), message[:2000].lower().strip(), told_to_wait=wait is not None)
+    cause = _cause(meant, codes, words, told_to_wait=wait is not None)
+    if cause is Cause.RATE_LIMIT and _is_daily(details):
+        cause = Cause.QUOTA
+    elif cause is Cause.RATE_LIMIT and wait is None:
+        wait = _wait_in_body(details, words)
     return Rejection(cause, f"HTTP {status}: {message.strip() or '(no message)'}", wait)
+
+
+def _status_meant(code: object, codes: str) -> int:
+    """The status of an error that came in a stream, or from a gateway that answers 200 to everything."""
+    if re.fullmatch(r"[1-5]\d\d", str(code), re.ASCII):
+        return int(str(code))
+    return 429 if _RATE_CODE.search(codes) else 200
+
+
+def _is_daily(details: list[Any]) -> bool:
+    """Whether Google names a limit for each day. It asks for a wait of seconds even then."""
+    violations = (each for detail in details for each in listed(dig(detail, "violations")))
+    return any("PerDay" in str(dig(violation, "quotaId")) for violation in violations)
+
+
+def _wait_in_body(details: list[Any], words: str) -> float | None:
+    """Google gives its wait as `retryDelay`, and an error within a stream has only its words."""
+    delays = (
+        f"retry in {delay}" for detail in details if isinstance(delay := dig(detail, "retryDelay"), str)
+    )
+    found = next(filter(None, map(_WAIT_WORDS.search, (*delays, words))), None)
+    return found and int(found[1] or 0) * 60 + float(found[2]) / (1000 if found[3] == "ms" else 1)
 
 
 def _cause(status: int, codes: str, words: str, *, told_to_wait: bool) -> Cause:
@@ -92,7 +127,8 @@ def _cause(status: int, codes: str, words: str, *, told_to_wait: bool) -> Cause:
     if status == 413 or _TOO_LONG.search(f"{codes} {words}") or _FILTERED.search(f"{codes} {words}"):
         return Cause.FINAL
     if status == 403:
-        return Cause.KEY
+        # OpenRouter passes a model's refusal on with this status.
+        return Cause.FINAL if "refusal" in codes else Cause.KEY
     if "model output limit was reached" in words:
         return Cause.OUTPUT_LIMIT
     if status in (400, 422, 501) or (status == 500 and OUTPUT_WORDS.search(words)):

@@ -1,25 +1,30 @@
 """What tokens cost, by the user's prices or else by those of genai-prices."""
 
 import functools
-import re
+import hashlib
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from proveout_protos.model_pb2 import Price, Usage
+from proveout_runner.evidence.listed_prices import RELEASE, WITH_PROVIDER, Listing, find_listing, seller_at
 
 if TYPE_CHECKING:
-    from genai_prices.types import ModelInfo
+    from genai_prices.types import ModelPrice
 
-    from proveout_common.model_apis.formats.answer import Answer
+    from proveout_common.model_apis.formats.answer import Answer, Billing, Pass
 
 # Dollars per million tokens of input, cache_read, cache_write and output.
 _Rates = tuple[float | None, ...]
 
-# Endings that name a release of a model, not another model.
-_RELEASE = re.compile(r"(?:[-@](?:\d{8}|\d{4}-\d\d-\d\d|latest))?(?:-v\d+:\d+)?(?:\[1m\])?$")
-_PROVIDER = re.compile(r"([\w.-]+)[/:](.+)")
+# After a model's name, it stands for all that is listed for the model, and not only its four base rates.
+_IN_FULL = " (in full)"
+_USUAL_TERMS = frozenset(
+    {"default", "standard", "auto", "on_demand", "unspecified", "global", "not_available"}
+)
+# With these the usual price is too low, so it is a part of the bill. With others it may be too high.
+_DEARER_TERMS = frozenset({"priority", "fast", "ultrafast", "optimized", "us"})
 
 
 class Charge(NamedTuple):
@@ -27,8 +32,10 @@ class Charge(NamedTuple):
 
     # None if it is unknown.
     dollars: float | None
-    # The bill may differ: some of the usage, or of its terms, has no known price.
+    # Some of the bill is not in `dollars`.
     is_partial: bool = False
+    # The names whose prices it rests on, for `digest`.
+    names: frozenset[str] = frozenset()
 
 
 class PriceTable:
@@ -45,52 +52,121 @@ class PriceTable:
         """Loads the listed prices. That blocks for up to a second, so it is done before any turn is timed."""
         if self.loading_time is None:
             began = time.monotonic()
-            _listed_model("")
+            find_listing("")
             self.loading_time = time.monotonic() - began
 
     def cost(self, model: str, usage: Usage) -> float | None:
-        """The usage in dollars. None if none was reported, or if some of its tokens have no price."""
-        if not model or not any(field.name != "reasoning" for field, _ in usage.ListFields()):
-            return None
-        rates = self._rates(model)
-        if rates is None:
-            return None
-        total = 0.0
-        counts = (usage.input, usage.cache_read, usage.cache_write, usage.output)
-        for tokens, rate in zip(counts, rates, strict=True):
-            if tokens:
-                if rate is None:
-                    return None
-                total += tokens * rate
-        return total / 1_000_000
+        """A sum of usage in dollars, at base rates. None if none was reported, or some of it has no price."""
+        return _at_rates(self._rates(model), usage) if model and _is_reported(usage) else None
 
     def charge(self, model: str, answer: "Answer", url: str = "") -> Charge:
-        """Prices one request to `url` that asked for `model`."""
-        costs = (self.cost(name, answer.usage) for name in (answer.model, model))
-        dollars = next((cost for cost in costs if cost is not None), None)
-        return Charge(dollars, dollars is None or not answer.usage_is_final)
+        """Prices one request to `url` that asked for `model`, as its seller would."""
+        from proveout_common.model_apis.formats.answer import Pass
+
+        billing, models = answer.billing, _in_order(model, answer.model)
+        # The user's prices go by the name that they ask for, which a server need not repeat.
+        if own := next(filter(self._own_price, (model, answer.model)), None):
+            models = [own]
+        elif billing.cost is not None:
+            return Charge(billing.cost, not answer.usage_is_final, frozenset(models))
+        if not _is_reported(answer.usage):
+            return Charge(None, True)
+        # The first pass of the model that answered bears the fees of the whole request.
+        passes = sorted(billing.passes, key=lambda each: each.model not in ("", answer.model)) or [
+            Pass(answer.usage)
+        ]
+        charges = [
+            self._charge_pass(
+                models if each.model in ("", answer.model) else [each.model],
+                each,
+                billing,
+                {} if position else billing.extras,
+                url,
+            )
+            for position, each in enumerate(passes)
+        ]
+        known = [each.dollars for each in charges if each.dollars is not None]
+        is_partial = any(each.is_partial for each in charges) or not answer.usage_is_final
+        names = frozenset(filter(None, [model])).union(*(each.names for each in charges))
+        return Charge(sum(known) if known else None, is_partial, names)
 
     def digest(self, model: str) -> str:
         """A text that changes with the model's price. A price that varies with the hour is taken at noon."""
         if model not in self._digests:
-            rates = self._look_up(model, datetime.now(UTC).replace(hour=12, minute=0))
-            self._digests[model] = " ".join(map(str, rates)) if rates else "none"
+            noon = datetime.now(UTC).replace(hour=12, minute=0)
+            if model.endswith(_IN_FULL):
+                self.load()
+                self._digests[model] = _full_digest(find_listing(model.removesuffix(_IN_FULL)), noon)
+            else:
+                rates = self._look_up(model, noon)
+                self._digests[model] = " ".join(map(str, rates)) if rates else "none"
         return self._digests[model]
 
-    def _look_up(self, model: str, at: datetime | None = None) -> _Rates | None:
-        split = _PROVIDER.fullmatch(model)
-        bare = split[2] if split else model
-        for name in (model, bare, _RELEASE.sub("", model), _RELEASE.sub("", bare)):
-            if name in self._own:
-                return self._own[name]
+    def _charge_pass(
+        self, models: list[str], one: "Pass", billing: "Billing", extras: dict[str, int], url: str
+    ) -> Charge:
+        names = set(models)
+        if rates := self._own_price(models[0]) if models else None:
+            dollars = _at_rates(rates, one.usage)
+            has_fees = any(not name.endswith("_tokens") for name in extras)
+            return Charge(dollars, dollars is None or has_fees, frozenset(names))
         self.load()
-        return _listed_rates(model.lower(), at or datetime.now(UTC))
+        seller = seller_at(url)
+        for name in (*(f"{seller}/{model}" for model in models if seller), *models):
+            names.add(name)
+            if listing := find_listing(name):
+                dollars, is_partial = _listed_charge(listing, one, billing.terms, extras)
+                base = self.cost(name, one.usage)
+                if is_partial or dollars is None or base is None or abs(dollars - base) > 1e-12:
+                    names.add(name + _IN_FULL)
+                else:
+                    dollars = base
+                return Charge(dollars, is_partial or seller not in ("", listing.seller.id), frozenset(names))
+        return Charge(None, True, frozenset(names))
+
+    def _own_price(self, model: str) -> _Rates | None:
+        split = WITH_PROVIDER.fullmatch(model)
+        bare = split[2] if split else model
+        names = (model, bare, RELEASE.sub("", model), RELEASE.sub("", bare))
+        return next((self._own[name] for name in names if name in self._own), None)
+
+    def _look_up(self, model: str, at: datetime | None = None) -> _Rates | None:
+        if own := self._own_price(model):
+            return own
+        self.load()
+        listing = find_listing(model)
+        return _base_rates(listing.model.get_prices(at or datetime.now(UTC))) if listing else None
 
 
 def add_usage(total: Usage, more: Usage) -> None:
     """Adds bucket by bucket. A bucket that neither knows stays unset."""
     for field, tokens in more.ListFields():
         setattr(total, field.name, min(getattr(total, field.name) + tokens, 2**64 - 1))
+
+
+def _is_reported(usage: Usage) -> bool:
+    return any(map(usage.HasField, ("input", "cache_read", "cache_write", "output")))
+
+
+def _in_order(asked: str, served: str) -> list[str]:
+    """The served model is what is billed. The asked name comes first if it only adds a seller or a region."""
+    long, short = (RELEASE.sub("", name).lower().replace(".", "-") for name in (asked, served))
+    adds_seller = long != short and long.removesuffix("-v1").endswith(short)
+    return list(dict.fromkeys(filter(None, (asked, served) if adds_seller else (served, asked))))
+
+
+def _at_rates(rates: _Rates | None, usage: Usage) -> float | None:
+    if rates is None:
+        return None
+    total = 0.0
+    for tokens, rate in zip(
+        (usage.input, usage.cache_read, usage.cache_write, usage.output), rates, strict=True
+    ):
+        if tokens:
+            if rate is None:
+                return None
+            total += tokens * rate
+    return total / 1_000_000
 
 
 def _rates(
@@ -106,57 +182,70 @@ def _own_rates(price: Price) -> _Rates:
     return _rates(*(given.get(name) for name in ("input", "cache_read", "cache_write", "output")))
 
 
-def _listed_rates(model: str, at: datetime) -> _Rates | None:
-    listed = _listed_model(model)
-    if listed is None:
-        return None
-    price = listed.get_prices(at)
+def _base_rates(price: "ModelPrice") -> _Rates:
+    """The rates before any step for long requests, which goes by the size of one request and not of a sum."""
     rates: tuple[Any, ...] = (
         price.input_mtok,
         price.cache_read_mtok,
         price.cache_write_mtok,
         price.output_mtok,
     )
-    # A tier goes by the size of one request, and a turn's usage is the sum of many: take the base rate.
     return _rates(*(None if rate is None else float(getattr(rate, "base", rate)) for rate in rates))
 
 
-def _listed_model(model: str) -> "ModelInfo | None":
-    from genai_prices.data_snapshot import get_snapshot
+def _listed_charge(
+    listing: Listing, one: "Pass", terms: dict[str, str], extras: dict[str, int]
+) -> tuple[float | None, bool]:
+    """The dollars of one pass, and whether they are only a part of its bill."""
+    import genai_prices
 
-    providers = get_snapshot().providers
-    candidates = [(p, model) for p in providers if p.model_match and p.model_match.is_match(model)]
-    if split := _PROVIDER.fullmatch(model):
-        candidates += [(p, split[2]) for p in providers if split[1] in (p.id, *_spellings(p.provider_match))]
-    for provider, name in candidates:
-        listed = provider.find_model(name, all_providers=providers)
-        if listed is not None and _names_exactly(name, listed):
-            return listed
-    return None
+    now, usage = datetime.now(UTC), one.usage
+    unusual = {name: term for name, term in terms.items() if term not in _USUAL_TERMS}
+    offered = _offers(listing, now) if unusual else []
+    unlisted = {term for name, term in unusual.items() if {name: term} not in offered}
+    price = listing.model.get_prices(
+        now, {name: term for name, term in unusual.items() if term not in unlisted}
+    )
+    if not unlisted <= _DEARER_TERMS or _at_rates(_base_rates(price), usage) is None:
+        return None, True
+    counts = {
+        "input_tokens": usage.input + usage.cache_read + usage.cache_write,
+        "cache_read_tokens": usage.cache_read,
+        "cache_write_tokens": usage.cache_write,
+        "cache_write_1h_tokens": min(one.cache_write_1h, usage.cache_write),
+        "output_tokens": usage.output,
+        "output_reasoning_tokens": min(usage.reasoning, usage.output),
+    }
+    # A kind of token with no price of its own costs what the others do. A fee with none is missing.
+    fees = {
+        name: count for name, count in extras.items() if getattr(price, f"{name}_kcount", None) is not None
+    }
+    kinds = {name: count for name, count in extras.items() if name.endswith("_tokens")}
+    is_partial = (
+        bool(unlisted)
+        or len(fees) + len(kinds) < len(extras)
+        or (one.cache_write_1h > 0 and price.cache_write_1h_mtok is None)
+    )
+    for given in (counts | fees | kinds, counts | fees):
+        try:
+            return float(price.calc_price(genai_prices.Usage(**given))["total_price"]), is_partial
+        except ValueError:
+            # The counts do not say how much of one kind is also of another, such as audio that was cached.
+            is_partial = True
+    return None, True
 
 
-def _names_exactly(name: str, listed: "ModelInfo") -> bool:
-    """Whether a name is the listed model's own.
-
-    The library also matches by prefix, which would price "claude-sonnet-4-5-mine" as another model.
-    """
-    names = {name, _RELEASE.sub("", name)}
-    if not names.isdisjoint((listed.id.lower(), *_spellings(listed.match))):
-        return True
-    patterns = (clause.regex for clause in _clauses(listed.match) if hasattr(clause, "regex"))
-    return any(re.fullmatch(pattern, name) for pattern in patterns)
+def _offers(listing: Listing, at: datetime) -> list[dict[str, str]]:
+    """The terms that have prices of their own. A cloud that resells a model need not keep its maker's."""
+    if not any(listing.model is model for model in listing.seller.models):
+        return []
+    variants = listing.model.price_variants or []
+    return [each.when for each in variants if each.constraint is None or each.constraint.active(at)]
 
 
-def _spellings(match: object) -> Iterator[str]:
-    for clause in _clauses(match):
-        for kind in ("equals", "starts_with", "contains"):
-            if hasattr(clause, kind):
-                yield getattr(clause, kind).lower()
-
-
-def _clauses(match: object) -> Iterator[Any]:
-    if hasattr(match, "or_"):
-        for clause in match.or_:
-            yield from _clauses(clause)
-    else:
-        yield match
+def _full_digest(listing: Listing | None, at: datetime) -> str:
+    if listing is None:
+        return "none"
+    prices = [(terms, listing.model.get_prices(at, terms)) for terms in ({}, *_offers(listing, at))]
+    listed = [(terms, sorted((k, repr(v)) for k, v in vars(price).items() if v)) for terms, price in prices]
+    return hashlib.sha256(repr(listed).encode()).hexdigest()[:16]

@@ -34,7 +34,7 @@ class Billing:
     passes: list[Pass] = field(default_factory=list)
     # The service tier, speed and region, in the server's words and lower case.
     terms: dict[str, str] = field(default_factory=dict)
-    # The server's own figure, in its own unit.
+    # The server's own figure, in dollars.
     cost: float | None = None
     # How many there were of what has its own price, by the names that genai-prices has for them.
     extras: dict[str, int] = field(default_factory=dict)

@@ -53,7 +53,9 @@ def read_billing(billing: Billing, usage: Any, counted: Usage) -> None:
     # With the user's own key, OpenRouter's figure is only its fee.
     if dig(usage, "is_byok"):
         costs.append(dig(usage, "cost_details", "upstream_inference_cost"))
-    if all(type(cost) in (int, float) and 0 <= cost < 1e9 for cost in costs):
+    # LiteLLM gives 0 for a model whose price it does not know.
+    is_given = any(costs) or dig(usage, "is_byok") is not None
+    if is_given and all(type(cost) in (int, float) and 0 <= cost < 1e9 for cost in costs):
         billing.cost = float(sum(costs))
 
 
@@ -89,7 +91,7 @@ class ChatAnswer(Answer):
     def _event(self, event: Fields) -> None:
         self._identify(event)
         self._update(self._outer, event, "choices", "object", "obfuscation")
-        self.billing.note(tier=event.get("service_tier"))
+        self.billing.note(service_tier=event.get("service_tier"))
         self._take_ids(event.get("prompt_token_ids"), None)
         for position, choice in enumerate(listed(event.get("choices"))):
             self._take_choice(token_count(choice, "index") or position, fields_of(choice))

@@ -114,7 +114,7 @@ class ConverseAnswer(Answer):
         hour = sum(token_count(each, "inputTokens") or 0 for each in written)
         self.billing.passes = [Pass(self.usage, cache_write_1h=hour)]
         self.billing.note(
-            tier=dig(body, "serviceTier", "type"), speed=dig(body, "performanceConfig", "latency")
+            service_tier=dig(body, "serviceTier", "type"), speed=dig(body, "performanceConfig", "latency")
         )
 
     def _folded(self, entries: list[Any]) -> Fields:

@@ -92,7 +92,8 @@ class GeminiAnswer(Answer):
         usage = event.get("usageMetadata")
         if (counted := read_usage(usage)).ListFields():
             self.usage, self.usage_is_final = counted, self.stopped
-            self.billing.note(tier=dig(usage, "serviceTier") or dig(usage, "trafficType"))
+            tier = short_text(dig(usage, "serviceTier") or dig(usage, "trafficType"))
+            self.billing.note(service_tier=re.sub("^ON_DEMAND_|^(?:TRAFFIC_TYPE|SERVICE_TIER)_", "", tier))
             self.billing.count(
                 input_audio_tokens=_of_kind(usage, "promptTokensDetails", "AUDIO"),
                 cache_audio_read_tokens=_of_kind(usage, "cacheTokensDetails", "AUDIO"),
@@ -114,7 +115,9 @@ class GeminiAnswer(Answer):
                 self._parts.setdefault(index, []).append(part)
         grounding = candidate.get("groundingMetadata")
         self._is_grounded |= bool(grounding or candidate.get("urlContextMetadata"))
-        self.billing.count(web_searches=len(listed(dig(grounding, "webSearchQueries"))))
+        searches = len(listed(dig(grounding, "webSearchQueries")))
+        # Before Gemini 3, the fee is for the request and not for each search.
+        self.billing.count(web_searches=min(searches, 1) if "gemini-2" in self.model else searches)
         if index == 0:
             self.ending = "content_filter" if _FILTERED.fullmatch(reason) else abnormal(reason) or self.ending
             chosen = listed(dig(candidate, "logprobsResult", "chosenCandidates"))

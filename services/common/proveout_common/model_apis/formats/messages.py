@@ -134,7 +134,9 @@ class MessagesAnswer(Answer):
         chat.read_billing(billing, usage, self.usage)
         billing.passes = _passes(usage)
         billing.note(
-            tier=usage.get("service_tier"), speed=usage.get("speed"), region=usage.get("inference_geo")
+            service_tier=usage.get("service_tier"),
+            speed=usage.get("speed"),
+            region=usage.get("inference_geo"),
         )
 
     def _folded(self, entries: list[Any]) -> Fields:

@@ -81,6 +81,6 @@ class Request:
         prompts = filter(None, map(self.body.get, self._system_keys))
         return read_entries({"role": "system", "content": dig(each, "parts") or each} for each in prompts)
 
-    def items(self, start: int = 0) -> list[Fields]:
-        """The conversation in neutral form, from the entry `start` on."""
-        return read_entries(self.entries[start:])
+    def items(self, start: int = 0, stop: int | None = None) -> list[Fields]:
+        """A slice of the conversation in neutral form."""
+        return read_entries(self.entries[start:stop])

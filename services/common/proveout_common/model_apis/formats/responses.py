@@ -86,7 +86,7 @@ class ResponsesAnswer(Answer):
 
     def _whole(self, body: Fields) -> None:
         self._identify(body)
-        self.billing.note(tier=body.get("service_tier"))
+        self.billing.note(service_tier=body.get("service_tier"))
         if usage := body.get("usage"):
             self.usage = read_usage(usage)
             chat.read_billing(self.billing, usage, self.usage)
@@ -100,7 +100,9 @@ class ResponsesAnswer(Answer):
         if status in ("incomplete", "cancelled"):
             reason = short_text(dig(body, "incomplete_details", "reason")) or status
             self.ending = abnormal("length" if reason == "max_output_tokens" else reason)
-        kinds = Counter(short_text(dig(item, "type")) for item in self._output)
+        # Opening a page that a search found is free.
+        charged = (item for item in self._output if dig(item, "action", "type") in (None, "search"))
+        kinds = Counter(short_text(dig(item, "type")) for item in charged)
         self.billing.count(**{fee: kinds[kind] for kind, fee in _FEES.items()})
         self._take_ids(body.get("prompt_token_ids"), None)
         for item in self._output:
