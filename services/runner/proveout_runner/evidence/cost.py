@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 _Rates = tuple[float | None, ...]
 
 # After a model's name, it stands for all that is listed for the model, and not only its four base rates.
-_IN_FULL = " (in full)"
+_IN_FULL = ", all rates"
 _USUAL_TERMS = frozenset(
     {"default", "standard", "auto", "on_demand", "unspecified", "global", "not_available"}
 )
