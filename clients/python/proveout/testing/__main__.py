@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from proveout._project.text import DecodingError, decode
-from proveout.testing import HttpError, ModelRequest, ModelServer, Say, Step, Tokens, ToolCall
+from proveout.testing import HttpError, Limits, ModelRequest, ModelServer, Say, Step, Tokens, ToolCall
 
 
 def main() -> None:
@@ -24,9 +24,18 @@ def main() -> None:
     )
     parser.add_argument("--port", type=int, default=0, help="the port to listen on (default: any free one)")
     parser.add_argument("--api-key", help="refuse every other key")
+    parser.add_argument(
+        "--limits",
+        type=_limits,
+        metavar="JSON",
+        help="""the arguments of Limits, such as '{"requests": 40, "per": 1}'; PUT /limits changes them""",
+    )
     args = parser.parse_args()
     try:
-        server = ModelServer(read_script(args.script), api_key=args.api_key, port=args.port, on_request=_show)
+        script = read_script(args.script)
+        server = ModelServer(
+            script, api_key=args.api_key, port=args.port, on_request=_show, limits=args.limits
+        )
     except (OSError, TypeError, ValueError) as error:
         parser.exit(2, f"The script {args.script} cannot be used. {error}\n")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -37,6 +46,15 @@ def main() -> None:
             parser.exit(2, f"Port {args.port} cannot be used ({error}). Choose another with --port.\n")
         print(server.base_url, flush=True)
         threading.Event().wait()
+
+
+def _limits(text: str) -> Limits:
+    try:
+        return Limits(**json.loads(text))
+    except (TypeError, ValueError) as error:
+        raise argparse.ArgumentTypeError(
+            f"It must be a JSON object of the arguments of Limits. {error}"
+        ) from None
 
 
 def _show(request: ModelRequest) -> None:

@@ -2,15 +2,22 @@
 
 import json
 import math
+import re
 import secrets
 import threading
+import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, astuple, dataclass, field, replace
 from typing import Any, Literal, NamedTuple, TypeAlias
+from urllib.parse import unquote
+
+Api: TypeAlias = Literal["messages", "responses", "chat", "gemini", "converse", "embeddings"]
 
 # The gateway names the sandbox, which tells apart attempts whose conversations begin alike.
 _SENDER = "x-proveout-sandbox"
+_MODEL_IN_PATH = re.compile(r"/(?:deployments|model)/([^/]+)/|/models/([^/:]+):")
+_CONVERSATIONS = {"responses": "input", "embeddings": "input", "gemini": "contents"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,7 +42,8 @@ class Tokens:
 
 @dataclass(frozen=True)
 class ToolCall:
-    """A call of one of the agent's tools. Without an `id`, it gets a new one each time it is served.
+    """A call of one of the agent's tools. Without an `id`, it gets a new one each time it is served,
+    except in Gemini's API, whose calls need none.
 
     Text as `arguments` is sent as it is: to a custom tool in Responses, such as Codex's apply_patch.
     """
@@ -120,29 +128,35 @@ class _Entry(NamedTuple):
     kind: Literal["user", "assistant", "call", "result"]
     text: str = ""
     call_id: str = ""
+    # What marks a call whose id may be missing, or of the client's own making.
+    trace: str = ""
 
 
 @dataclass(kw_only=True)
 class ModelRequest:
     """What a client asked for, read the same way in each API, and what it was given."""
 
-    api: Literal["messages", "responses", "chat"]
+    api: Api
     path: str
     # With names in lower case.
     headers: Mapping[str, str] = field(repr=False)
     body: Mapping[str, Any] = field(repr=False)
-    # The index of the step that answered. None if the key was wrong or the script was over.
+    # The index of the step that answered. None if it was refused before the script, or the script was over.
     step: int | None = None
     # What was served, with the ids of its tool calls. None until that is settled.
     answer: Say | HttpError | None = None
+    # By time.monotonic().
+    arrived: float = field(default_factory=time.monotonic, repr=False, compare=False)
 
     @property
     def model(self) -> str:
-        return str(self.body.get("model", ""))
+        named = _MODEL_IN_PATH.search(self.path.partition("?")[0])
+        return unquote(named[1] or named[2]) if named else str(self.body.get("model", ""))
 
     @property
     def streamed(self) -> bool:
-        return bool(self.body.get("stream"))
+        path = self.path.partition("?")[0]
+        return bool(self.body.get("stream")) or path.endswith((":streamGenerateContent", "/converse-stream"))
 
     @property
     def prompt(self) -> str:
@@ -152,23 +166,56 @@ class ModelRequest:
     @property
     def tools(self) -> list[str]:
         """The names of the tools on offer."""
-        named = (tool.get("function", tool) for tool in _objects(self.body.get("tools")))
-        return [str(tool.get("name") or tool.get("type")) for tool in named if isinstance(tool, dict)]
+        holder = _object(self.body.get("toolConfig")) if self.api == "converse" else self.body
+        return [name for tool in _objects(holder.get("tools")) for name in _tool_names(tool)]
 
     @property
     def tool_results(self) -> dict[str, str]:
-        """The text of each result in the conversation, by its call's id, oldest first."""
+        """The text of each result in the conversation, by its call's id or else name, oldest first."""
         return {entry.call_id: entry.text for entry in _conversation(self) if entry.kind == "result"}
 
 
 Step: TypeAlias = str | Say | HttpError | Callable[[ModelRequest], str | Say | HttpError]
 
 
+def _tool_names(tool: dict[str, Any]) -> list[str]:
+    inner = tool.get("function") or tool.get("toolSpec") or tool
+    declared = _objects(tool.get("functionDeclarations") or tool.get("function_declarations") or [inner])
+    # Gemini's own tools are named by their only key.
+    return [str(each.get("name") or each.get("type") or next(iter(each), "")) for each in declared]
+
+
 def _conversation(request: ModelRequest) -> list[_Entry]:
-    items = request.body.get("input" if request.api == "responses" else "messages")
+    items = request.body.get(_CONVERSATIONS.get(request.api, "messages"))
     if isinstance(items, str):
         return [_Entry("user", items)]
-    return [entry for item in _objects(items) for entry in _entries(item)]
+    read = _part_entries if request.api in ("gemini", "converse") else _entries
+    return [entry for item in _objects(items) for entry in read(item)]
+
+
+def _part_entries(item: dict[str, Any]) -> Iterator[_Entry]:
+    """The entries of a message in Gemini's API or Converse, where a part is known by its key."""
+    parts = [part for part in _objects(item.get("parts") or item.get("content")) if not part.get("thought")]
+    is_answer = item.get("role") in ("model", "assistant")
+    if is_answer:
+        # A client may keep a streamed answer in its pieces.
+        yield _Entry("assistant", "".join(_text([part]) for part in parts))
+    for part in parts:
+        if call := _object(part.get("functionCall") or part.get("function_call")):
+            name = str(call.get("name"))
+            yield _Entry("call", call_id=str(call.get("id") or name), trace=f"call of {name}")
+        elif call := _object(part.get("toolUse")):
+            yield _Entry("call", call_id=str(call.get("toolUseId")))
+        elif result := _object(part.get("functionResponse") or part.get("function_response")):
+            yield _Entry(
+                "result", json.dumps(result.get("response")), str(result.get("id") or result.get("name"))
+            )
+        elif result := _object(part.get("toolResult")):
+            blocks = _objects(result.get("content"))
+            texts = (json.dumps(block["json"]) if "json" in block else _text([block]) for block in blocks)
+            yield _Entry("result", "\n".join(texts), str(result.get("toolUseId")))
+    if not is_answer and (text := _text(parts)):
+        yield _Entry("user", text)
 
 
 def _entries(item: dict[str, Any]) -> Iterator[_Entry]:
@@ -196,6 +243,10 @@ def _text(content: object) -> str:
     if isinstance(content, str):
         return content
     return "\n".join(block["text"] for block in _objects(content) if isinstance(block.get("text"), str))
+
+
+def _object(value: object) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
 
 
 def _objects(value: object) -> list[dict[str, Any]]:
@@ -230,13 +281,16 @@ class Script:
         answer = _as_answer(step(request)) if callable(step) else step
         if isinstance(answer, HttpError):
             return answer
-        prefix = "toolu" if request.api == "messages" else "call"
-        calls = [
-            replace(call, id=call.id or f"{prefix}_{secrets.token_hex(12)}") for call in answer.tool_calls
-        ]
+        calls = list(answer.tool_calls)
+        if request.api == "gemini":
+            traces = [f"call of {call.name}" for call in calls]
+        else:
+            prefix = {"messages": "toolu", "converse": "tooluse"}.get(request.api, "call")
+            calls = [replace(call, id=call.id or f"{prefix}_{secrets.token_hex(12)}") for call in calls]
+            traces = [call.id for call in calls]
         if not answer.drop:
             with self._lock:
-                for trace in (response_id, *([call.id for call in calls] or [answer.text.strip()])):
+                for trace in (response_id, *(traces or [answer.text.strip()])):
                     self._origins[trace].add(index)
         return replace(answer, tool_calls=calls)
 
@@ -246,7 +300,7 @@ class Script:
         entries = _conversation(request)
         previous = str(request.body.get("previous_response_id"))
         index = 0
-        for trace in (previous, *_traces(entries)):
+        for trace in (previous, *_traces(_joined(entries) if request.api == "gemini" else entries)):
             index = min((step + 1 for step in self._origins.get(trace, ()) if step >= index), default=index)
         # Some agents put the time in their prompt, so the words count only where no sender is named.
         opening = next((entry.text for entry in entries if entry.kind == "user"), "")
@@ -262,6 +316,18 @@ class Script:
         return index
 
 
+def _joined(entries: Sequence[_Entry]) -> list[_Entry]:
+    """With each answer in one entry, since Gemini's SDK keeps every chunk of a stream as a message."""
+    joined: list[_Entry] = []
+    for entry in entries:
+        before = joined[-1].kind if joined else None
+        if entry.kind == before == "assistant":
+            joined[-1] = _Entry("assistant", joined[-1].text + entry.text)
+        elif (before, entry.kind) != ("call", "assistant"):
+            joined.append(entry)
+    return joined
+
+
 def _traces(entries: Sequence[_Entry]) -> list[str]:
     """What marks each answer in a conversation: the id of its first call or, if it made none, its text."""
     traces: list[str] = []
@@ -272,7 +338,7 @@ def _traces(entries: Sequence[_Entry]) -> list[str]:
         elif entry.kind == "call" and before != "call":
             if before == "assistant":
                 traces.pop()
-            traces.append(entry.call_id)
+            traces.append(entry.trace or entry.call_id)
         before = entry.kind
     return traces
 

@@ -1,37 +1,34 @@
-"""An answer as each API puts it on the wire: whole, or as server-sent events."""
+"""An answer as each API puts it on the wire: whole, or as a stream of events."""
 
+import base64
+import hashlib
 import json
+import math
+import struct
 import time
+import zlib
 from collections.abc import Callable, Iterator
-from http import HTTPStatus
 from typing import Any, NamedTuple
 
-from proveout.testing._script import HttpError, ModelRequest, Say, Tokens, ToolCall, arguments_text
+from proveout.testing._script import ModelRequest, Say, Tokens, ToolCall, arguments_text
 
 Json = dict[str, Any]
-
-_ERROR_TYPES = {
-    401: "authentication_error",
-    403: "permission_error",
-    404: "not_found_error",
-    429: "rate_limit_error",
-    529: "overloaded_error",
-}
 
 
 class Format(NamedTuple):
     id_prefix: str
     whole: Callable[[Say, ModelRequest, str], Json]
-    events: Callable[[Say, ModelRequest, str], Iterator[bytes]]
+    # None for an API that does not stream.
+    events: Callable[[Say, ModelRequest, str], Iterator[bytes]] | None
+    stream_type: str = "text/event-stream"
 
 
-def error_body(error: HttpError, *, anthropic: bool) -> Json:
-    phrase = next((status.phrase for status in HTTPStatus if status == error.status), "Error")
-    kind = _ERROR_TYPES.get(error.status, "api_error" if error.status >= 500 else "invalid_request_error")
-    message = error.message or phrase
-    if anthropic:
-        return {"type": "error", "error": {"type": error.code or kind, "message": message}}
-    return {"error": {"message": message, "type": kind, "param": None, "code": error.code or None}}
+def estimate_tokens(value: object) -> int:
+    return max(1, len(value if isinstance(value, str) else json.dumps(value)) // 4)
+
+
+def _arguments(call: ToolCall) -> Json:
+    return {"input": call.arguments} if isinstance(call.arguments, str) else dict(call.arguments)
 
 
 def _event(kind: str, **fields: Any) -> bytes:
@@ -53,8 +50,7 @@ def _message(say: Say, request: ModelRequest, answer_id: str) -> Json:
     if say.text or not say.tool_calls:
         content.append({"type": "text", "text": say.text})
     for call in say.tool_calls:
-        given = {"input": call.arguments} if isinstance(call.arguments, str) else dict(call.arguments)
-        content.append({"type": "tool_use", "id": call.id, "name": call.name, "input": given})
+        content.append({"type": "tool_use", "id": call.id, "name": call.name, "input": _arguments(call)})
     return {
         "id": answer_id,
         "type": "message",
@@ -222,8 +218,160 @@ def _completion_events(say: Say, request: ModelRequest, answer_id: str) -> Itera
     yield b"data: [DONE]\n\n"
 
 
+# Gemini's generateContent.
+
+
+def _gemini_calls(say: Say) -> list[Json]:
+    return [
+        {"functionCall": {"name": call.name, "args": _arguments(call)} | ({"id": call.id} if call.id else {})}
+        for call in say.tool_calls
+    ]
+
+
+def _candidate(parts: list[Json], say: Say, request: ModelRequest, answer_id: str, *, is_last: bool) -> Json:
+    tokens = say.usage
+    prompt = tokens.input + tokens.cache_read + tokens.cache_write
+    candidate = {"content": {"role": "model", "parts": parts}, "index": 0}
+    usage = {"promptTokenCount": prompt, "totalTokenCount": prompt}
+    if is_last:
+        candidate["finishReason"] = "STOP"
+        usage |= {
+            "cachedContentTokenCount": tokens.cache_read,
+            "candidatesTokenCount": tokens.output - tokens.reasoning,
+            "thoughtsTokenCount": tokens.reasoning,
+            "totalTokenCount": prompt + tokens.output,
+        }
+    return {
+        "candidates": [candidate],
+        "usageMetadata": {name: count for name, count in usage.items() if count},
+        "modelVersion": request.model,
+        "responseId": answer_id,
+    }
+
+
+def _content(say: Say, request: ModelRequest, answer_id: str) -> Json:
+    parts: list[Json] = [{"text": say.thinking, "thought": True}] if say.thinking else []
+    if say.text or not say.tool_calls:
+        parts.append({"text": say.text})
+    return _candidate(parts + _gemini_calls(say), say, request, answer_id, is_last=True)
+
+
+def _content_events(say: Say, request: ModelRequest, answer_id: str) -> Iterator[bytes]:
+    chunks: list[list[Json]] = [[{"text": piece, "thought": True}] for piece in _pieces(say.thinking)]
+    chunks += [[{"text": piece}] for piece in _pieces(say.text)]
+    # Calls come whole, so a stream that is to break needs a chunk before its last.
+    if say.drop:
+        chunks.insert(0, [{"text": ""}])
+    if say.tool_calls or len(chunks) <= say.drop:
+        chunks.append(_gemini_calls(say) or [{"text": ""}])
+    for number, parts in enumerate(chunks, 1):
+        chunk = _candidate(parts, say, request, answer_id, is_last=number == len(chunks))
+        yield f"data: {json.dumps(chunk)}\r\n\r\n".encode()
+
+
+# Bedrock's Converse.
+
+
+def _converse(say: Say, request: ModelRequest, answer_id: str) -> Json:
+    content: list[Json] = []
+    if say.thinking:
+        content.append(
+            {"reasoningContent": {"reasoningText": {"text": say.thinking, "signature": "scripted"}}}
+        )
+    if say.text or not say.tool_calls:
+        content.append({"text": say.text})
+    content += [
+        {"toolUse": {"toolUseId": c.id, "name": c.name, "input": _arguments(c)}} for c in say.tool_calls
+    ]
+    tokens = say.usage
+    return {
+        "output": {"message": {"role": "assistant", "content": content}},
+        "stopReason": "tool_use" if say.tool_calls else "end_turn",
+        "usage": {
+            "inputTokens": tokens.input,
+            "cacheReadInputTokens": tokens.cache_read,
+            "cacheWriteInputTokens": tokens.cache_write,
+            "outputTokens": tokens.output,
+            "totalTokens": tokens.input + tokens.cache_read + tokens.cache_write + tokens.output,
+        },
+        "metrics": {"latencyMs": round(say.delay * 1000)},
+    }
+
+
+def _aws_event(kind: str, **fields: Any) -> bytes:
+    """A message of AWS's event stream: lengths, their checksum, headers, payload, and a checksum of all."""
+    named = {":event-type": kind, ":content-type": "application/json", ":message-type": "event"}
+    # 7 is the type of a header that is a string.
+    headers = b"".join(
+        bytes([len(name)]) + name.encode() + struct.pack(">BH", 7, len(value)) + value.encode()
+        for name, value in named.items()
+    )
+    payload = json.dumps(fields).encode()
+    lengths = struct.pack(">II", 16 + len(headers) + len(payload), len(headers))
+    message = lengths + struct.pack(">I", zlib.crc32(lengths)) + headers + payload
+    return message + struct.pack(">I", zlib.crc32(message))
+
+
+def _converse_events(say: Say, request: ModelRequest, answer_id: str) -> Iterator[bytes]:
+    whole = _converse(say, request, answer_id)
+    yield _aws_event("messageStart", role="assistant")
+    for index, block in enumerate(whole["output"]["message"]["content"]):
+        deltas: list[Json]
+        if call := block.get("toolUse"):
+            start = {"toolUse": {"toolUseId": call["toolUseId"], "name": call["name"]}}
+            yield _aws_event("contentBlockStart", contentBlockIndex=index, start=start)
+            deltas = [{"toolUse": {"input": piece}} for piece in _pieces(json.dumps(call["input"]))]
+        elif "text" in block:
+            deltas = [{"text": piece} for piece in _pieces(say.text) or [""]]
+        else:
+            deltas = [{"reasoningContent": {"text": piece}} for piece in _pieces(say.thinking)]
+            deltas.append({"reasoningContent": {"signature": "scripted"}})
+        yield from (_aws_event("contentBlockDelta", contentBlockIndex=index, delta=delta) for delta in deltas)
+        yield _aws_event("contentBlockStop", contentBlockIndex=index)
+    yield _aws_event("messageStop", stopReason=whole["stopReason"])
+    yield _aws_event("metadata", usage=whole["usage"], metrics=whole["metrics"])
+
+
+# Embeddings, OpenAI's and Gemini's.
+
+
+def embedding_inputs(request: ModelRequest) -> list[Any]:
+    """Each text or list of tokens to embed, or in Gemini's API each content."""
+    body = request.body
+    if "input" not in body:
+        asked = body["requests"] if isinstance(body.get("requests"), list) else [body]
+        return [each.get("content") for each in asked if isinstance(each, dict)]
+    given = body["input"]
+    return given if isinstance(given, list) and not any(isinstance(each, int) for each in given) else [given]
+
+
+def _vector(value: object, size: object) -> list[float]:
+    """A vector of length 1 that depends only on the value."""
+    count = size if isinstance(size, int) and 0 < size <= 8192 else 8
+    numbers = [byte - 127.5 for byte in hashlib.shake_128(json.dumps(value).encode()).digest(count)]
+    length = math.hypot(*numbers)
+    return [number / length for number in numbers]
+
+
+def _embeddings(say: Say, request: ModelRequest, answer_id: str) -> Json:
+    vectors = [_vector(each, request.body.get("dimensions")) for each in embedding_inputs(request)]
+    if ":batchEmbedContents" in request.path:
+        return {"embeddings": [{"values": vector} for vector in vectors]}
+    if ":embedContent" in request.path:
+        return {"embedding": {"values": next(iter(vectors), [])}}
+    data: list[Json] = [{"object": "embedding", "index": i, "embedding": v} for i, v in enumerate(vectors)]
+    if request.body.get("encoding_format") == "base64":
+        for item, vector in zip(data, vectors, strict=True):
+            item["embedding"] = base64.b64encode(struct.pack(f"<{len(vector)}f", *vector)).decode()
+    usage = {"prompt_tokens": say.usage.input, "total_tokens": say.usage.input}
+    return {"object": "list", "data": data, "model": request.model, "usage": usage}
+
+
 FORMATS = {
     "messages": Format("msg_", _message, _message_events),
     "responses": Format("resp_", _response, _response_events),
     "chat": Format("chatcmpl-", _completion, _completion_events),
+    "gemini": Format("", _content, _content_events),
+    "converse": Format("", _converse, _converse_events, "application/vnd.amazon.eventstream"),
+    "embeddings": Format("", _embeddings, None),
 }
