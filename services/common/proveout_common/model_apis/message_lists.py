@@ -304,6 +304,8 @@ def _keyed_part(part: Fields) -> Iterator[Fields]:
             yield _result(call_id, "", _flattened(body.get("content")), _status(body, None))
         elif key == "reasoning_content":
             yield from _said("thinking", dig(body, "reasoning_text", "text"))
+        elif key == "citations_content":
+            yield from _spoken("assistant", _texts(body.get("content")))
         elif key == "text" and isinstance(value, str):
             yield from _said("thinking", value) if part.get("thought") else _spoken("assistant", value)
         elif key not in _SILENT_PART_KEYS:
@@ -462,6 +464,8 @@ def snake_case(fields: Fields) -> Fields:
 
 def _mapping(value: Any) -> Fields | None:
     """The fields that are not None. SDKs hand over their objects at any depth of a list that a user built."""
+    if type(value) is dict:
+        return {key: item for key, item in value.items() if item is not None}
     if isinstance(value, type):
         return None
     if callable(getattr(value, "model_dump", None)):

@@ -145,7 +145,7 @@ def add_usage(total: Usage, more: Usage) -> None:
 
 
 def _is_reported(usage: Usage) -> bool:
-    return any(map(usage.HasField, ("input", "cache_read", "cache_write", "output")))
+    return any(field.name not in ("reasoning", "requests") for field, _ in usage.ListFields())
 
 
 def _in_order(asked: str, served: str) -> list[str]:

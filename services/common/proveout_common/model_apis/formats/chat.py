@@ -101,7 +101,6 @@ class ChatAnswer(Answer):
 
     def _take_choice(self, index: int, choice: Fields) -> None:
         self.begun = True
-        self.stopped |= bool(choice.get("finish_reason"))
         if choice.get("error"):
             self.error = choice
         delta, message = fields_of(choice.get("delta")), fields_of(choice.get("message"))
@@ -112,6 +111,7 @@ class ChatAnswer(Answer):
             self._take_delta(index, self._messages.setdefault(index, {"role": "assistant"}), delta)
         if index in self._messages and (reason := short_text(choice.get("finish_reason"))):
             self._reasons[index] = reason
+        self.stopped = self.ended or len(self._reasons) == len(self._messages)
         if index == 0:
             self.ending = abnormal(short_text(choice.get("finish_reason"))) or self.ending
             # vLLM's, which LiteLLM moves.

@@ -76,6 +76,7 @@ class GeminiAnswer(Answer):
         self._parts: dict[int, list[Fields]] = {}
         # What each candidate said beside its content.
         self._candidates: dict[int, Fields] = {}
+        self._finished: set[int] = set()
         self._is_grounded = False
 
     @property
@@ -106,13 +107,15 @@ class GeminiAnswer(Answer):
         if index in self._candidates or self._has_room(256):
             self._update(self._candidates.setdefault(index, {}), candidate, "content", "logprobsResult")
         reason = short_text(candidate.get("finishReason"))
-        self.stopped |= bool(reason)
+        if reason and index in self._candidates:
+            self._finished.add(index)
+        self.stopped = self.ended or len(self._finished) >= len(self._candidates)
         for part in map(fields_of, listed(dig(candidate, "content", "parts"))):
             parts = self._parts.get(index)
             if parts and _continues(parts[-1], part):
                 self._extend(parts[-1], "text", part["text"])
             elif self._keeps(part):
-                self._parts.setdefault(index, []).append(part)
+                self._parts.setdefault(index, []).append(dict(part))
         grounding = candidate.get("groundingMetadata")
         self._is_grounded |= bool(grounding or candidate.get("urlContextMetadata"))
         searches = len(listed(dig(grounding, "webSearchQueries")))
