@@ -1,5 +1,6 @@
 """Reads JSON that a server sent, which may have any shape."""
 
+import codecs
 import json
 import math
 import re
@@ -28,7 +29,7 @@ def parse(text: str) -> Any:
 def decode(body: bytes) -> Any:
     """The JSON in a response, or None."""
     try:
-        return parse(body.decode("utf-8-sig", "replace"))
+        return parse(body.removeprefix(codecs.BOM_UTF8).decode("utf-8", "replace"))
     except ValueError:
         return None
 

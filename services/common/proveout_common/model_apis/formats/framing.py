@@ -8,7 +8,8 @@ import zlib
 from proveout_common.model_apis.bodies import decode, dig, fields_of
 from proveout_common.model_apis.formats.answer import LARGEST_READ, Answer
 
-_EVENT_END = re.compile(rb"\r?\n\r?\n|\r\r")
+# It begins with a set of bytes, which `re` finds much faster than an optional one.
+_EVENT_END = re.compile(rb"[\r\n](?:(?<=\n)\r?\n|(?<=\r)\r)")
 _LINE_END = re.compile(rb"\n")
 # A frame's length, that of its headers, and the checksum of those two.
 _PRELUDE = struct.Struct(">III")
@@ -87,7 +88,7 @@ class Events(Framing):
         return raw
 
     def _data(self, raw: bytes) -> bytes:
-        return b"\n".join(line[5:] for line in raw.splitlines() if line.startswith(b"data:"))
+        return b"\n".join([line[5:] for line in raw.splitlines() if line[:5] == b"data:"])
 
 
 class Lines(Events):
