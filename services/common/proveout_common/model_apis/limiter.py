@@ -1,0 +1,304 @@
+"""When the next request may go to a server that limits its rate. It has no clock and no I/O.
+
+Nothing is held until the server gives a reason. Then a request goes at the latest of three times:
+
+1. Pause. A refusal stops everybody for as long as the server asks. If it does not say, or says only "within
+   a second", the pause is short, and doubles while nothing gets through.
+2. Rate. The allowance is empty at each refusal, so what was accepted between two of them is the allowed
+   rate, whether the server counts requests or tokens, in buckets or in windows. Sending starts just under
+   that rate, and speeds up until the next refusal, which is how a limit that has risen is found.
+3. Stated limits. What an answer's headers said was left, less what has been sent since, must cover the
+   request. A statement holds only until its own reset, so one that is misread idles nothing for long.
+"""
+
+import enum
+import math
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from proveout_common.model_apis.limit_headers import INPUT_TOKENS, OUTPUT_TOKENS, REQUESTS, Stated
+
+# A server that asks for more has a limit by the hour or the day, which no run should sit out.
+LONGEST_WAIT = 120.0
+# Vendors count by the minute, so a limit that has not yielded in this time will not soon.
+_PATIENCE = 70.0
+_PATIENT_ROUNDS = 3
+# The same for a server that has yet to answer anything.
+_FIRST_PATIENCE = 20.0
+_FIRST_ROUNDS = 6
+_LONGEST_GUESS = 8.0
+# A rate is measured over at least this many accepted requests and seconds, once there are as many.
+_SAMPLE = 16
+_SAMPLE_SECONDS = 0.5
+# The share of the measured rate at which sending starts after a refusal, and how soon it rises.
+_UNDER = 0.95
+_RISE = 0.02
+_LEAST_STEP = 10
+# How many times faster than the rate a backlog of unused allowance is spent.
+_CATCH_UP = 5.0
+# After this many slowdowns in a row that did not help, refusals are taken to come by chance.
+_FUTILE = 4
+_RECENT = 40
+_MOST_BY_CHANCE = 0.6
+
+
+class Hopeless(enum.Enum):
+    """Why a refused request is not worth sending again."""
+
+    STALLED = enum.auto()
+    LONG_WAIT = enum.auto()
+    TOO_LARGE = enum.auto()
+
+
+@dataclass(slots=True, eq=False)
+class Sent:
+    """One sending of a request."""
+
+    at: float
+    # In bytes.
+    size: int
+    # The limiter's counts, with this one.
+    number: int
+    accepted: int
+    accepted_size: int
+    # How often the request was refused before, and since when nothing else has been accepted.
+    refusals: int = 0
+    alone_since: float = 0.0
+    is_refused: bool = False
+
+
+@dataclass(slots=True)
+class _Round:
+    """The refusals of requests that were on their way together."""
+
+    at: float
+    # How many requests had been sent by then, and how many of those were not refused.
+    sent: int
+    accepted: int
+
+
+class _Statement(NamedTuple):
+    """A stated limit, taken as a bucket that fills at an even rate."""
+
+    limit: float
+    remaining: float
+    refill: float
+    until: float
+    of: Sent
+
+
+class Limiter:
+    """What is known of one allowance. Times are seconds on any clock that never goes back."""
+
+    def __init__(self) -> None:
+        # Requests a second, once it has been refused.
+        self.rate: float | None = None
+        self._sent = self._accepted = self._accepted_size = 0
+        self._recent: deque[Sent] = deque(maxlen=256)
+        self._in_flight: set[Sent] = set()
+        self._rounds: deque[_Round] = deque(maxlen=64)
+        self._statements: dict[str, _Statement] = {}
+        self._paused_until = self._due = self._held_at = -math.inf
+        self._next = -math.inf
+        # How many seconds of unused allowance may be made up for.
+        self._credit = 1.0
+        # Requests that waited and went since the last round.
+        self._held = 0
+        self._streak = 0
+        self._refusal_time = 0.0
+        self._futile: list[float] = []
+        self._by_chance = 0.0
+        self._has_answered = False
+        # The rounds since the last answer, and when the first of them was.
+        self._fruitless = 0
+        self._fruitless_since = 0.0
+        self._too_large = math.inf
+        self._tokens_a_byte = 0.25
+        self._output = 0.0
+
+    @property
+    def limits(self) -> dict[str, float]:
+        """The stated limits, by unit."""
+        return {unit: statement.limit for unit, statement in self._statements.items()}
+
+    def ready_at(self, size: int) -> float:
+        """When a request of this many bytes may be sent."""
+        ready = max(self._paused_until, self._due, self._next)
+        for unit, (limit, remaining, refill, until, of) in self._statements.items():
+            since = self._cost(unit, self._accepted - of.accepted, self._accepted_size - of.accepted_size)
+            if (lack := min(self._cost(unit, 1, size), limit) + since - remaining) > 0:
+                ready = max(ready, min(of.at + lack / refill, until) if refill else until)
+        return ready
+
+    def send(self, now: float, size: int, earlier: Sent | None, *, was_held: bool) -> Sent:
+        """Counts a request as sent. `earlier` is its last sending, if that was refused."""
+        self._sent += 1
+        self._accepted += 1
+        self._accepted_size += size
+        sent = Sent(now, size, self._sent, self._accepted, self._accepted_size, alone_since=now)
+        if earlier:
+            sent.refusals = earlier.refusals + 1
+            if sent.accepted <= earlier.accepted:
+                sent.alone_since = earlier.alone_since
+        self._recent.append(sent)
+        self._in_flight.add(sent)
+        if was_held:
+            self._held += 1
+            self._held_at = now
+        if self.rate:
+            interval = 1 / (self.rate * (_UNDER + _RISE * self._steps**3))
+            self._due = max(self._due, now - self._credit) + interval
+            self._next = now + interval / _CATCH_UP
+            if self._streak and self._sent == self._rounds[-1].sent + 1:
+                # It finds out for all whether the server takes requests again.
+                self._next = max(self._next, now + min(1.5 * self._refusal_time, 1.0))
+        return sent
+
+    def drop(self, sent: Sent) -> None:
+        """Takes the end of a request that was neither answered nor refused."""
+        self._in_flight.discard(sent)
+
+    def answer(self, sent: Sent, stated: Sequence[Stated], tokens: tuple[int, int] | None) -> None:
+        """Takes an answer, with its input and output tokens if they are known."""
+        self._in_flight.discard(sent)
+        self._has_answered, self._fruitless = True, 0
+        if sent.size >= self._too_large:
+            self._too_large = math.inf
+        if tokens:
+            self._tokens_a_byte += (tokens[0] / max(sent.size, 1) - self._tokens_a_byte) / 8
+            self._output += (tokens[1] - self._output) / 8
+        self._note(sent, stated)
+
+    def refuse(
+        self, now: float, sent: Sent, stated: Sequence[Stated], wait: float | None
+    ) -> float | Hopeless:
+        """Takes a refusal, and the wait that it asks for. Returns when that request may be sent again."""
+        self._in_flight.discard(sent)
+        sent.is_refused = True
+        self._accepted -= 1
+        self._accepted_size -= sent.size
+        self._refusal_time = now - sent.at
+        if wait is not None and wait > LONGEST_WAIT:
+            return Hopeless.LONG_WAIT
+        if self._is_too_large(now, sent, stated):
+            return Hopeless.TOO_LARGE
+        self._note(sent, stated, taken=False)
+        # Whole seconds are all that Retry-After can say, so 1 may stand for a few milliseconds.
+        is_exact = bool(wait) and wait != 1
+        if (is_exact and wait and wait > 1) or sent.refusals > 2 or not self._is_by_chance():
+            self._slow_down(now, sent)
+            if self._is_stalled(now, sent, promised=wait is not None):
+                return Hopeless.STALLED
+            guess = 2 ** min(max(self._streak, sent.refusals - 1), 20) / (self.rate or 1.0)
+            pause = wait if is_exact and wait else min(guess, _LONGEST_GUESS if wait is None else wait)
+            self._paused_until = max(self._paused_until, now + pause)
+            self._credit = max(1.0, pause)
+        return now + (wait or 0.0)
+
+    # The rate.
+
+    @property
+    def _steps(self) -> float:
+        """How far sending has come since the last round: a step is a second's requests, or some."""
+        return min(self._held / max(self.rate or 0.0, _LEAST_STEP), 100.0)
+
+    def _slow_down(self, now: float, sent: Sent) -> None:
+        rounds = self._rounds
+        if rounds and sent.number <= rounds[-1].sent:
+            rounds[-1].accepted -= 1
+        else:
+            if rounds and self._accepted > rounds[-1].accepted:
+                self._note_futility()
+                if self._held_at < rounds[-1].at < now - 5:
+                    # The allowance may have lain unused, so the time since says nothing of the rate.
+                    rounds.clear()
+            rounds.append(_Round(now, self._sent, self._accepted))
+            if not self._fruitless:
+                self._fruitless_since = now
+            self._fruitless += 1
+            self._held = 0
+        self._streak = sum(earlier.accepted >= rounds[-1].accepted for earlier in rounds) - 1
+        self.rate = self._measured() or self._first_rate(now)
+        self._due = rounds[-1].at + min(1 / self.rate, 1.0)
+
+    def _measured(self) -> float | None:
+        last, rate = self._rounds[-1], None
+        for earlier in reversed(self._rounds):
+            accepted, seconds = last.accepted - earlier.accepted, last.at - earlier.at
+            if accepted > 0 and seconds > 0:
+                rate = accepted / seconds
+                if accepted >= _SAMPLE and seconds >= _SAMPLE_SECONDS:
+                    break
+        return rate
+
+    def _first_rate(self, now: float) -> float:
+        """A guess, on the high side: that costs a refusal, which gives a measure."""
+        if self._streak and self.rate:
+            return self.rate
+        return max(1.0, sum(sent.at > now - 1 and not sent.is_refused for sent in self._recent))
+
+    def _note_futility(self) -> None:
+        """A server that sheds load refuses a share of requests however slowly they come."""
+        if self._steps >= 1 or not self.rate:
+            self._futile.clear()
+            return
+        self._futile.append(self.rate)
+        rates = self._futile[-_FUTILE - 1 :]
+        if len(rates) > _FUTILE and all(map(float.__gt__, rates, rates[1:])) and not self._statements:
+            self._by_chance = min(1.5 * self._share_refused() + 0.1, _MOST_BY_CHANCE)
+            self._futile.clear()
+
+    def _is_by_chance(self) -> bool:
+        if self._by_chance and self._share_refused() > self._by_chance:
+            self._by_chance = 0.0
+        return bool(self._by_chance)
+
+    def _share_refused(self) -> float:
+        recent = list(self._recent)[-_RECENT:]
+        return sum(sent.is_refused for sent in recent) / len(recent)
+
+    # Stated limits.
+
+    def _note(self, sent: Sent, stated: Sequence[Stated], *, taken: bool = True) -> None:
+        if not taken:
+            sent = Sent(sent.at, 0, sent.number, self._accepted, self._accepted_size)
+        for unit, limit, remaining, reset in stated:
+            if (known := self._statements.get(unit)) and known.of.number > sent.number:
+                continue
+            refill = max(limit - remaining, 0.0) / reset if limit and reset else (limit or 0.0) / 60
+            until = sent.at + (1.0 if reset is None else min(reset, LONGEST_WAIT))
+            self._statements[unit] = _Statement(limit or math.inf, remaining, refill, until, sent)
+
+    def _cost(self, unit: str, count: int, size: int) -> float:
+        """What that many requests, of that many bytes in all, are expected to take from a limit."""
+        if unit == REQUESTS:
+            return count
+        taken_in = 0.0 if unit == OUTPUT_TOKENS else size * self._tokens_a_byte
+        return taken_in + (0.0 if unit == INPUT_TOKENS else count * self._output)
+
+    # Giving up.
+
+    def _is_too_large(self, now: float, sent: Sent, stated: Sequence[Stated]) -> bool:
+        """Whether it was refused though the allowance was whole, as stated or after a minute's rest."""
+        is_whole = all(one.limit and one.remaining >= one.limit for one in stated)
+        limits = [one.limit for one in stated if one.limit and one.unit not in (REQUESTS, OUTPUT_TOKENS)]
+        if is_whole and limits and sent.refusals and sent.size * self._tokens_a_byte > min(limits) / 2:
+            return True
+        if sent.refusals < _PATIENT_ROUNDS:
+            return False
+        is_largest = all(one.is_refused or one.size < sent.size / 1.5 for one in self._recent)
+        if self._has_answered and is_largest and now - sent.alone_since >= _PATIENCE - _LONGEST_GUESS:
+            self._too_large = min(self._too_large, sent.size)
+        return sent.size >= 0.9 * self._too_large
+
+    def _is_stalled(self, now: float, sent: Sent, *, promised: bool) -> bool:
+        if any(other.at < sent.at - 2 * self._refusal_time - 1 for other in self._in_flight):
+            # An earlier request was accepted, and is still being worked on.
+            return False
+        seconds = now - self._fruitless_since
+        if self._fruitless >= _PATIENT_ROUNDS and seconds >= _PATIENCE:
+            return True
+        is_due = promised or seconds >= _FIRST_PATIENCE
+        return is_due and not self._has_answered and self._streak + 1 >= _FIRST_ROUNDS
