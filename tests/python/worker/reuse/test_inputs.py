@@ -191,6 +191,9 @@ def test_what_a_process_uses_counts_when_popen_does_not_start_it(machine, start)
         "project/work.py", "def read():\n    open('data.txt').close()\nif __name__ == '__main__': read()"
     )
     machine.write("project/data.txt", "1")
+    if "forkserver" in start:
+        # Its socket is made there, and a socket's path must be short.
+        machine.variables["TMPDIR"] = "/tmp"
     top = "import multiprocessing, work\ndef pool(how):\n"
     evals(
         machine,
