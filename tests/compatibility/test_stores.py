@@ -4,7 +4,10 @@ import shutil
 import pytest
 
 from proveout_common.host.version import VERSION
+from proveout_protos import runner_pb2 as rpc
+from proveout_protos.checks_pb2 import EvidenceQuery
 from proveout_runner.plan.fingerprint import PROVEOUT, changed_parts, now_reads
+from proveout_runner.service import RunnerService
 from proveout_runner.store.schema import STEPS
 from tests.compatibility import sample
 from tests.compatibility.release import STORES
@@ -118,3 +121,20 @@ def test_a_file_that_is_no_longer_a_part_of_a_fingerprint_still_counts_by_its_co
 
     assert changed_parts(old, new) == ["proveout"]
     assert now_reads(old, new) == {"kb.db": "1"}
+
+
+async def test_a_stored_check_comes_back_with_its_typed_query(project, then):
+    runner, queries = RunnerService(project.root / ".proveout", {}), set()
+    try:
+        async for page in runner.ListAttempts(rpc.ListAttemptsRequest(history=True), None):
+            for attempt in page.attempts:
+                stored = await runner.GetAttempt(rpc.GetAttemptRequest(locator=attempt.locator), None)
+                on_evidence = (check for check in stored.evidence.checks if check.HasField("evidence"))
+                queries.update(check.evidence.SerializeToString() for check in on_evidence)
+    finally:
+        await runner.close()
+
+    assert queries == {
+        EvidenceQuery(called_tool={"name": {"literal": "forecast"}}).SerializeToString(),
+        EvidenceQuery(file_changed={"path": {"literal": "kept.txt"}}).SerializeToString(),
+    }

@@ -14,6 +14,7 @@ from proveout_protos.model_pb2 import Attempt, Evidence
 from proveout_runner.model.faults import not_found
 from proveout_runner.store.blobs import Blobs, blob_digest, read_evidence
 from proveout_runner.store.database import Database, Locks, Row, execute_in, insert
+from proveout_runner.store.queries import type_queries
 from proveout_runner.store.standings import count_attempts, count_reuses
 
 # Runs count from 1.
@@ -223,4 +224,5 @@ def read_attempt(database: Database, blobs: Blobs | None, locator: str) -> tuple
         raise not_found("attempt-not-found", message)
     ((summary, evidence_blob, inline),) = rows
     evidence = Evidence() if blobs is None else read_evidence(blobs, evidence_blob, inline)
+    type_queries(evidence)
     return Attempt.FromString(summary), evidence
