@@ -1,34 +1,26 @@
 """What a run gives each of its attempts: its settings and services, and a watch on the host."""
 
-from collections.abc import Mapping
+import asyncio
+import errno
+import os
+import time
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, NamedTuple
 
-from proveout_protos.model_pb2 import Diagnostic, Error
+from proveout_common.host.processes import allow_open_files
+from proveout_common.text.i18n import N_
+from proveout_common.text.templates import new_error
+from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT, OWNER_INFRASTRUCTURE, Diagnostic, Error
 from proveout_protos.runner_pb2 import KeepSandbox, ProjectSettings
 from proveout_runner.broker.services import Broker
 from proveout_runner.evidence.cost import PriceTable
 from proveout_runner.evidence.masking import Masker, Sources
 from proveout_runner.evidence.traces.router import TraceRouter
-from proveout_runner.model.scheduling import Ticket
 from proveout_runner.workers.pool import Workers
 
 if TYPE_CHECKING:
     from proveout_protos.judge_pb2_grpc import JudgeAsyncStub
-
-import asyncio
-import errno
-import os
-import time
-
-from proveout_common.host.processes import allow_open_files
-from proveout_common.text.i18n import N_
-from proveout_common.text.templates import new_error
-from proveout_protos.model_pb2 import (
-    FAILURE_SCOPE_EXPERIMENT,
-    OWNER_INFRASTRUCTURE,
-    FailureClass,
-)
 
 _TICK = 0.1
 # A tick that is later than this shows that the process was stopped, or the machine asleep.
@@ -43,20 +35,15 @@ _DESCRIPTORS_OF_AN_ATTEMPT = 4
 Image = str | Error
 
 
-class RunCallbacks(Protocol):
-    """What an attempt may tell the run that it belongs to."""
+class RunCallbacks(NamedTuple):
+    """What one attempt may tell the run that it belongs to."""
 
-    def show(self, ticket: Ticket, phase: str, note: str) -> None:
-        """Reports the attempt's phase and last progress line."""
-
-    def warn(self, warning: Diagnostic) -> None:
-        """Passes a warning on to the run's watchers."""
-
-    def pause(self, ticket: Ticket) -> None:
-        """Gives the attempt's slot up while it backs off."""
-
-    async def resume(self, ticket: Ticket) -> None:
-        """Returns when it has a slot again."""
+    # Reports its phase and last progress line.
+    show: Callable[[str, str], None]
+    warn: Callable[[Diagnostic], None]
+    # Gives its slot up while it backs off. `resume` returns when it has one again.
+    pause: Callable[[], None]
+    resume: Callable[[], Awaitable[None]]
 
 
 class Host:
@@ -114,8 +101,7 @@ class Host:
                 "The disk of {folder} was full during this attempt, so it has no verdict. "
                 "Free some space, or set TMPDIR, and run again."
             ).format(folder=self._temporary)
-            halt = FailureClass(scope=FAILURE_SCOPE_EXPERIMENT)
-            self._note(new_error("disk-full", message, failure_class=halt))
+            self._note(new_error("disk-full", message, failure_class={"scope": FAILURE_SCOPE_EXPERIMENT}))
 
     def _note(self, trouble: Error) -> None:
         trouble.owner = OWNER_INFRASTRUCTURE

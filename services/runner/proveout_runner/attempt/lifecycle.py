@@ -70,7 +70,7 @@ class Lifecycle:
         self._conditions = conditions = target.conditions
         self._context, self._callbacks = context, callbacks
         self._make_agent = make_agent
-        self.recorder = Recorder(functools.partial(callbacks.show, ticket), callbacks.warn, context.host.now)
+        self.recorder = Recorder(callbacks.show, callbacks.warn, context.host.now)
         self._traces = context.traces.open()
         start = worker.AttemptStart(
             experiment=ticket.experiment,
@@ -179,9 +179,7 @@ class Lifecycle:
             raise
         sandbox = await self._open_sandbox(request)
         self._workspace = Workspace(sandbox, recorder, context.masker, self._spending)
-        self._verifiers = Verifiers(
-            request, self._conditions, context.images, context.broker, context.masker, recorder, self._abort
-        )
+        self._verifiers = Verifiers(request, self._conditions, context, recorder, self._abort)
         self._teardowns.append((N_("Removing a verifier"), self._verifiers.close_all))
         self._requests.workspace, self._requests.verifiers = self._workspace, self._verifiers
         recorder.begin("sandbox.setup")
@@ -285,11 +283,11 @@ class Lifecycle:
 
     async def _back_off(self, seconds: float) -> None:
         host = self._context.host
-        self._callbacks.pause(self._ticket)
+        self._callbacks.pause()
         self._waiting_since = since = host.now()
         try:
             await asyncio.sleep(seconds)
-            await self._callbacks.resume(self._ticket)
+            await self._callbacks.resume()
         finally:
             self._waited += host.now() - since
             self._waiting_since = None
@@ -358,13 +356,10 @@ class Lifecycle:
             attempt.error.CopyFrom(recorder.error)
             _narrow_scope(attempt.error, self._conditions)
         attempt.skip_reason = self._skip or ""
-        known = len(warnings := recorder.evidence.warnings)
         give_verdict(
             attempt, recorder.evidence, strict=self._conditions.strict, skipped=self._skip is not None
         )
         self._void_if_the_host_was_in_trouble()
-        for warning in warnings[known:]:
-            self._callbacks.warn(warning)
 
     def _void_if_the_host_was_in_trouble(self) -> None:
         """Withdraws the verdict, even a pass: to draw only the others again would tilt the results."""

@@ -8,7 +8,8 @@ An experiment's setup is never repeated, so a failure on a worker that did not r
 import asyncio
 import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from typing import NamedTuple
 
 from proveout_common.results.owners import owner_of
 from proveout_common.rpc.faults import Fault, as_fault
@@ -39,6 +40,7 @@ from proveout_runner.model.regrading import note_named_server, replayable
 from proveout_runner.model.scheduling import Ticket
 from proveout_runner.model.target import Target
 from proveout_runner.store.attempts import NewAttempt, new_locator
+from proveout_runner.store.store import Store
 from proveout_runner.workers.link import WorkerLink
 
 _REFUSED = re.compile(r"Connection refused|ECONNREFUSED|Failed to connect to|\[Errno 99\]")
@@ -48,25 +50,28 @@ _SEARCHED = 10_000
 _MOST_TRIES = 4
 
 
+class AttemptInputs(NamedTuple):
+    """What the dispatcher has for an attempt that is to start."""
+
+    ticket: Ticket
+    run_context: RunContext
+    callbacks: RunCallbacks
+    # A sandbox that was created for it ahead of time. Only its first try may take it.
+    spare: Spare | None
+    store: Store
+    # What the experiment's setup has read in this run.
+    hook_reads: Mapping[str, str]
+
+
 class SupervisedAttempt:
     """An attempt as a run sees it: started once, with at most one result, however many tries that takes."""
 
     def __init__(
-        self,
-        ticket: Ticket,
-        target: Target,
-        make_agent: Callable[[AgentContext], Agent],
-        run_context: RunContext,
-        callbacks: RunCallbacks,
-        spare: Spare | None = None,
+        self, inputs: AttemptInputs, target: Target, make_agent: Callable[[AgentContext], Agent]
     ) -> None:
-        """Only the first try may take `spare`. If it does not, discarding that is left to the caller."""
-        self._ticket = ticket
+        self._ticket, self._run_context, self._callbacks, self._spare, self._store, self._hook_reads = inputs
         self._target = target
         self._make_agent = make_agent
-        self._run_context = run_context
-        self._callbacks = callbacks
-        self._spare = spare
         self._lifecycle: Lifecycle | None = None
         self._cancelled = False
         # Over all tries, with or without a result.
@@ -106,7 +111,7 @@ class SupervisedAttempt:
                 return await self._seal(attempt, lifecycle.recorder)
             if self._cancelled:
                 break
-            fate = await workers.fate(link)
+            fate = await workers.pool.fate(link)
             suspect = bool(lifecycle.code.handle) and not link.culprit_known
             if (suspect and link.attempts_at_loss == 1) or tries == _MOST_TRIES:
                 message = N_("While it ran this attempt, the worker {fate_words}").format(fate_words=fate)
@@ -133,7 +138,7 @@ class SupervisedAttempt:
         return await self._seal(attempt, recorder)
 
     async def _try_alone(self) -> Lifecycle:
-        self._callbacks.show(self._ticket, "worker.restart", "")
+        self._callbacks.show("worker.restart", "")
         async with self._run_context.workers.lone() as (link, _):
             return await self._try_on(link)
 
@@ -189,10 +194,6 @@ class SupervisedAttempt:
         # A turn that never ended has not said what it used.
         if recorder.agent_use is not None and not (is_errored and attempt.error.phase == "agent.run"):
             attempt.agent_use.CopyFrom(recorder.agent_use)
-        took_turns = bool(evidence.turns)
-        if took_turns or evidence.diff.turns:
-            # Even an empty one tells a regrade that nothing was altered or shared.
-            evidence.provenance.SetInParent()
         encoded = evidence.SerializeToString()
         both = attempt.SerializeToString() + encoded
         # The run's id is as long as a key, and would have every attempt searched for one.
@@ -200,7 +201,7 @@ class SupervisedAttempt:
         if len(both) > LONGEST_VALUE or masker.may_change(both.replace(run, b""), recorder.blobs):
             await _mask_and_cut(attempt, recorder, masker)
             encoded = evidence.SerializeToString()
-        if took_turns:
+        if evidence.turns:
             attempt.replayable = replayable(attempt, evidence)
         return NewAttempt(
             attempt,

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from proveout_common.rpc.faults import Fault
@@ -12,13 +12,11 @@ from proveout_protos.model_pb2 import Error, FileChange
 from proveout_protos.sandbox_pb2 import OpenRequest
 from proveout_protos.worker_pb2 import FillVerifier
 from proveout_runner.attempt.changes import apply_changes, select
-from proveout_runner.attempt.context import Image
+from proveout_runner.attempt.context import RunContext
 from proveout_runner.attempt.deadline import tear_down
 from proveout_runner.attempt.recorder import Recorder
 from proveout_runner.attempt.workspace import Workspace
 from proveout_runner.broker.sandbox import Sandbox
-from proveout_runner.broker.services import Broker
-from proveout_runner.evidence.masking import Masker
 from proveout_runner.model.target import Conditions
 
 MOST_OPEN = 8
@@ -33,9 +31,7 @@ class Verifiers:
     # The request for the agent's sandbox, of which a verifier's is a variant.
     request: OpenRequest
     conditions: Conditions
-    images: Mapping[tuple[str, str], Image]
-    broker: Broker
-    masker: Masker
+    context: RunContext
     recorder: Recorder
     on_lost: Callable[[Error], None]
     _open: dict[int, Workspace] = field(default_factory=dict)
@@ -57,8 +53,8 @@ class Verifiers:
         if len(self._open) >= MOST_OPEN:
             message = N_("An attempt can have {count} verifiers open at once. Leave one first.")
             raise Fault("too-many-verifiers", message.format(count=MOST_OPEN))
-        sandbox = Sandbox(self.broker, self.on_lost)
-        workspace = Workspace(sandbox, self.recorder, self.masker)
+        sandbox = Sandbox(self.context.broker, self.on_lost)
+        workspace = Workspace(sandbox, self.recorder, self.context.masker)
         workspace.verifier, self._open[number] = number, workspace
         # So that verifiers used one after another never need room for two.
         await self._closed()
@@ -121,7 +117,7 @@ class Verifiers:
             experiment = self.conditions.experiment
             request.settings.CopyFrom(experiment.environments[environment].settings)
             # Had it failed, the attempt would not have begun.
-            request.image_id = str(self.images[experiment.id, environment])
+            request.image_id = str(self.context.images[experiment.id, environment])
         request.labels["verifier"] = str(number)
         # Only the agent needs its own program and skills.
         request.settings.ClearField("mounts")

@@ -107,6 +107,13 @@ class Sandbox:
         with broker_faults():
             return (await self.stub.ListFiles(rpc.ListFilesRequest(sandbox=self.id, files=files))).listing
 
+    async def walk(self, path: bytes) -> AsyncIterator[guest.FileListing]:
+        """Lists a path and all that lies below it, page by page."""
+        request, more = guest.ListFiles(path=path, recursive=True), True
+        while more:
+            yield (page := await self.list_files(request))
+            request.skip, more = request.skip + len(page.entries), page.more and bool(page.entries)
+
     async def kill_all(self) -> None:
         with broker_faults():
             await self.stub.KillAll(rpc.KillAllRequest(sandbox=self.id))

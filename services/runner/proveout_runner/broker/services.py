@@ -72,14 +72,8 @@ class EmbeddedBroker:
     call would bound the whole run. Calls on sandboxes therefore share one stream."""
 
     def __init__(self, stub: Any) -> None:
-        self._stub: SandboxAsyncStub = stub
+        self.Prepare, self.LocateModel = stub.Prepare, stub.LocateModel
         self._batched = cast("SandboxAsyncStub", BatchedStub(stub))
-
-    async def Prepare(self, request: rpc.PrepareRequest) -> rpc.PrepareResponse:
-        return await self._stub.Prepare(request)
-
-    async def LocateModel(self, request: rpc.LocateModelRequest) -> rpc.LocateModelResponse:
-        return await self._stub.LocateModel(request)
 
     async def place(self, request: rpc.OpenRequest, holds: ExitStack) -> _Placed:
         return self._batched, *await _begin_open(self._batched, request)

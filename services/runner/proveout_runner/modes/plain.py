@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from proveout_protos.runner_pb2 import RunEvent
 from proveout_runner.attempt.agent import Agent, AgentContext
-from proveout_runner.attempt.supervision import SupervisedAttempt
+from proveout_runner.attempt.supervision import AttemptInputs, SupervisedAttempt
 from proveout_runner.plan.acceptance import Records
 from proveout_runner.plan.originals import files_of
 from proveout_runner.plan.planner import (
@@ -17,7 +17,7 @@ from proveout_runner.plan.planner import (
     plan_experiment,
 )
 from proveout_runner.plan.reuse import reuse_is_off
-from proveout_runner.run.mode import AttemptInputs, Mode
+from proveout_runner.run.mode import Mode
 from proveout_runner.run.planning import Prepared, find_question
 
 
@@ -53,9 +53,7 @@ class PlainMode(Mode):
             from proveout_runner.run.replay.attempts import FinishGrading
 
             return FinishGrading(inputs, target, original, self._make_agent, self._replayed)
-        attempt = SupervisedAttempt(
-            ticket, target, self._make_agent, inputs.run_context, inputs.callbacks, inputs.spare
-        )
+        attempt = SupervisedAttempt(inputs, target, self._make_agent)
         attempt.redraws = planned.redraws.get(place, 0)
         return attempt
 

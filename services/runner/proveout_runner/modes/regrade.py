@@ -8,6 +8,7 @@ from proveout_common.text.i18n import N_
 from proveout_common.text.templates import new_warning
 from proveout_protos.model_pb2 import REPLAYABLE_NOTHING
 from proveout_protos.runner_pb2 import Plan, RunEvent, RunOptions
+from proveout_runner.attempt.supervision import AttemptInputs
 from proveout_runner.feedback.feed import Feed
 from proveout_runner.model.faults import nothing_selected
 from proveout_runner.model.target import Target
@@ -15,7 +16,7 @@ from proveout_runner.plan.originals import Original, files_of, find_original
 from proveout_runner.plan.planner import Planned, detail
 from proveout_runner.plan.reuse import Step, limits_of, reuse_is_off
 from proveout_runner.plan.scope import Scope
-from proveout_runner.run.mode import AttemptInputs, Mode
+from proveout_runner.run.mode import Mode
 from proveout_runner.run.planning import Prepared
 from proveout_runner.run.replay.attempts import Replay
 from proveout_runner.store.runs import latest_members, read_runs, was_cut_short, was_stopped_early

@@ -5,6 +5,7 @@ import contextlib
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from proveout_common.results.owners import is_unknown
@@ -12,16 +13,16 @@ from proveout_common.rpc.faults import Fault
 from proveout_common.text.i18n import N_
 from proveout_common.text.templates import message_of, new_warning
 from proveout_protos import model_pb2 as model
-from proveout_runner.attempt.context import RunContext
+from proveout_runner.attempt.context import RunCallbacks, RunContext
 from proveout_runner.attempt.opening import Spare
-from proveout_runner.attempt.supervision import SupervisedAttempt
+from proveout_runner.attempt.supervision import AttemptInputs, SupervisedAttempt
 from proveout_runner.feedback.reducer import Spent
 from proveout_runner.model import scheduling as m
 from proveout_runner.model.scheduling import PairId, Ticket
 from proveout_runner.plan.planner import Planned
 from proveout_runner.plan.reuse import files_to_check, reuse_is_off
 from proveout_runner.run.hooks import Hooks
-from proveout_runner.run.mode import AttemptInputs, Mode
+from proveout_runner.run.mode import Mode
 from proveout_runner.run.planning import Prepared
 from proveout_runner.run.prewarm import Prewarmer
 from proveout_runner.run.results import Results
@@ -135,20 +136,17 @@ class Dispatch:
 
     # What attempts may ask: RunCallbacks.
 
-    def show(self, ticket: Ticket, phase: str, note: str) -> None:
+    def _show(self, ticket: Ticket, phase: str, note: str) -> None:
         self._feed.state.show(ticket, phase, note)
         if self._run_context.sandbox_capacity:
             self._prewarmer.note_phase(ticket, phase)
 
-    def warn(self, warning: model.Diagnostic) -> None:
-        self._feed.warn(warning)
-
-    def pause(self, ticket: Ticket) -> None:
+    def _pause(self, ticket: Ticket) -> None:
         if ticket not in self._paused:
             self._paused[ticket] = asyncio.Event()
             self._tell(m.Paused(ticket))
 
-    async def resume(self, ticket: Ticket) -> None:
+    async def _resume(self, ticket: Ticket) -> None:
         if resumed := self._paused.get(ticket):
             self._tell(m.Rested(ticket))
             await resumed.wait()
@@ -242,7 +240,9 @@ class Dispatch:
         self._feed.tell(action)
         spare = self._prewarmer.start(ticket)
         hook_reads = self._hooks.reads.get(ticket.experiment, {})
-        inputs = AttemptInputs(ticket, self._run_context, self, spare, self._store, hook_reads)
+        pause, resume = partial(self._pause, ticket), partial(self._resume, ticket)
+        callbacks = RunCallbacks(partial(self._show, ticket), self._feed.warn, pause, resume)
+        inputs = AttemptInputs(ticket, self._run_context, callbacks, spare, self._store, hook_reads)
         self._running[ticket] = self._mode.attempt(inputs)
         self._tasks.create_task(self._attempt(ticket, self._token, spare))
 

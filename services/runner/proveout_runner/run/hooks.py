@@ -40,7 +40,7 @@ class Hooks:
                     link = self._workers.set_up_on[spec.id] = await self._workers.shared()
                     await self._invoke(link, spec.id, worker.USER_FUNCTION_EXPERIMENT_SETUP)
         except WorkerLost as lost:
-            return _setup_failed(new_error("", "The worker " + await self._workers.fate(lost.link)))
+            return _setup_failed(new_error("", "The worker " + await self._workers.pool.fate(lost.link)))
         except Fault as fault:
             return _setup_failed(fault.error)
         return None

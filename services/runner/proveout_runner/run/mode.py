@@ -1,37 +1,20 @@
 """The interface between the pipeline in run.py and the kinds of run, which are in modes/."""
 
 import abc
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
 
 from proveout_common.rpc.faults import Fault
 from proveout_common.text.i18n import N_
 from proveout_protos.model_pb2 import RunResult
 from proveout_protos.runner_pb2 import Plan, RunEvent
-from proveout_runner.attempt.context import RunCallbacks, RunContext
-from proveout_runner.attempt.opening import Spare
-from proveout_runner.attempt.supervision import SupervisedAttempt
+from proveout_runner.attempt.supervision import AttemptInputs, SupervisedAttempt
 from proveout_runner.feedback.feed import Feed
-from proveout_runner.model.scheduling import Ticket
 from proveout_runner.plan.planner import Planned
 from proveout_runner.plan.scope import Scope
 from proveout_runner.run.planning import Prepared
 from proveout_runner.schedule.scheduler import Scheduler
 from proveout_runner.store.leases import LeaseHolder
 from proveout_runner.store.store import Store
-
-
-class AttemptInputs(NamedTuple):
-    """What the dispatcher has for an attempt that is to start."""
-
-    ticket: Ticket
-    run_context: RunContext
-    callbacks: RunCallbacks
-    # A sandbox that was created for it ahead of time.
-    spare: Spare | None
-    store: Store
-    # What the experiment's setup has read in this run.
-    hook_reads: Mapping[str, str]
 
 
 class Mode(abc.ABC):

@@ -7,9 +7,8 @@ chance of 1 in 40 at most. The best share is unknown, so the wealth is split bet
 """
 
 import math
-from collections import Counter
-from collections.abc import Mapping
 
+from proveout_runner.stats.estimates import Sample, rates
 from proveout_runner.stats.exact import last_where
 from proveout_runner.stats.paired import Differences, mean, mirrored
 
@@ -39,11 +38,9 @@ def interval(differences: Differences) -> tuple[float, float]:
     return _lower_bound(differences), 0.0 - _lower_bound(mirrored(differences))
 
 
-def rate_interval(sample: Mapping[tuple[int, int], int]) -> list[float]:
-    """Such an interval for a pass rate. `sample` counts the evals by their passes and tries."""
-    stretched: Counter[float] = Counter()
-    for (passes, tries), evals in sample.items():
-        stretched[2 * passes / tries - 1] += evals
+def rate_interval(sample: Sample) -> list[float]:
+    """Such an interval for a pass rate."""
+    stretched = {2 * rate - 1: evals for rate, evals in rates(sample).items()}
     return [(bound + 1) / 2 for bound in interval(stretched)]
 
 

@@ -19,18 +19,17 @@ def pass_rate(sample: Sample) -> float:
     return math.fsum(evals * passes / tries for (passes, tries), evals in sample.items()) / _size(sample)
 
 
-def standard_error(sample: Sample) -> float | None:
-    """The standard error of the pass rate. None for one eval, which says nothing about the spread."""
-    size = _size(sample)
-    return math.sqrt(_squared_deviations(sample) / (size - 1) / size) if size > 1 else None
+def rates(sample: Sample) -> Counter[float]:
+    """How many evals had each rate of their own."""
+    found: Counter[float] = Counter()
+    for (passes, tries), evals in sample.items():
+        found[passes / tries] += evals
+    return found
 
 
 def interval(sample: Sample) -> tuple[float, float]:
     """The exact 95% interval of the pass rate. Each eval gives one value, its own rate."""
-    rates: Counter[float] = Counter()
-    for (passes, tries), evals in sample.items():
-        rates[passes / tries] += evals
-    return exact.interval(rates, 0, 1)
+    return exact.interval(rates(sample), 0, 1)
 
 
 def pass_all(sample: Sample) -> dict[int, float]:
@@ -53,11 +52,6 @@ def pass_at(sample: Sample) -> dict[int, float]:
 
 def _size(sample: Sample) -> int:
     return sum(sample.values())
-
-
-def _squared_deviations(sample: Sample) -> float:
-    rate = pass_rate(sample)
-    return math.fsum(evals * (passes / tries - rate) ** 2 for (passes, tries), evals in sample.items())
 
 
 class Share(NamedTuple):

@@ -12,7 +12,7 @@ from proveout_protos.model_pb2 import (
     ExperimentSummary,
 )
 from proveout_runner.model.regrading import lost_its_verdict
-from proveout_runner.stats import betting, estimates
+from proveout_runner.stats import betting, estimates, paired
 
 
 class Tally:
@@ -67,7 +67,6 @@ class Tally:
         """
         summary = ExperimentSummary(
             id=self._experiment,
-            evals=len(self._passes_and_tries),
             passed=self._verdicts[VERDICT_PASSED],
             failed=self._verdicts[VERDICT_FAILED],
             errored=self._verdicts[VERDICT_ERRORED],
@@ -83,24 +82,32 @@ class Tally:
                 not passes and name not in self._skipped_evals
                 for name, (passes, _) in self._passes_and_tries.items()
             ),
-            flaky=sum(0 < passes < tries for passes, tries in self._passes_and_tries.values()),
             cost=self._cost,
             cost_is_partial=self._cost is not None and self._lacks_a_cost,
         )
         sample = Counter(self._passes_and_tries.values())
-        if sample:
-            summary.mean_duration = self._duration / (summary.passed + summary.failed + summary.errored)
-        if sample and not (cut_short or self._has_refusals):
-            summary.pass_rate = estimates.pass_rate(sample)
-            if self._unknown:
-                gains = (count / self._passes_and_tries[name][1] for name, count in self._unknown.items())
-                summary.pass_rate_at_best = min(1.0, summary.pass_rate + sum(gains) / summary.evals)
-            if (stderr := estimates.standard_error(sample)) is not None:
-                summary.stderr = stderr
-            summary.interval.extend((betting.rate_interval if stopped_early else estimates.interval)(sample))
-            summary.pass_at.update(estimates.pass_at(sample))
-            summary.pass_all.update(estimates.pass_all(sample) | {1: summary.pass_rate})
+        add_estimates(summary, sample, self._duration, stopped_early=stopped_early)
+        if self._unknown and summary.HasField("pass_rate"):
+            gains = (count / self._passes_and_tries[name][1] for name, count in self._unknown.items())
+            summary.pass_rate_at_best = min(1.0, summary.pass_rate + sum(gains) / summary.evals)
         return summary
+
+
+def add_estimates(
+    summary: ExperimentSummary, sample: estimates.Sample, duration: float, *, stopped_early: bool
+) -> None:
+    """Completes a summary that has its counts of attempts. `duration` is of all that were not skipped."""
+    summary.evals = sum(sample.values())
+    summary.flaky = sum(evals for (passes, tries), evals in sample.items() if 0 < passes < tries)
+    if sample:
+        summary.mean_duration = duration / (summary.passed + summary.failed + summary.errored)
+    if sample and not (summary.cut_short or summary.has_refusals):
+        summary.pass_rate = estimates.pass_rate(sample)
+        if (stderr := paired.standard_error(estimates.rates(sample))) is not None:
+            summary.stderr = stderr
+        summary.interval.extend((betting.rate_interval if stopped_early else estimates.interval)(sample))
+        summary.pass_at.update(estimates.pass_at(sample))
+        summary.pass_all.update(estimates.pass_all(sample) | {1: summary.pass_rate})
 
 
 def may_have_spent(attempt: Attempt) -> bool:

@@ -20,7 +20,8 @@ def type_queries(evidence: Evidence) -> None:
     """Sets the `check` of each such query. One that fits no typed check is left as it is."""
     for check in evidence.checks:
         if check.HasField("evidence") and not (query := check.evidence).WhichOneof("check"):
-            old: dict[int, Any] = {field.field_number: field.data for field in UnknownFieldSet(query)}
+            unknown: Any = UnknownFieldSet(query)
+            old = {field.field_number: field.data for field in unknown}
             # Any worker may have written it.
             with contextlib.suppress(KeyError, ValueError, TypeError, AttributeError, RecursionError):
                 query.MergeFrom(_typed(old[1].decode(), json.loads(old.get(2) or "{}")))

@@ -34,8 +34,8 @@ def update_run(database: Database, record: RunRecord) -> None:
     database.execute("UPDATE runs SET record = ? WHERE id = ?", (record.SerializeToString(), record.id))
 
 
-def newest_runs(database: Database, limit: int) -> list[RunRecord]:
-    rows = database.execute("SELECT record FROM runs ORDER BY seq DESC LIMIT ?", (limit,))
+def newest_runs(database: Database, limit: int, offset: int = 0) -> list[RunRecord]:
+    rows = database.execute("SELECT record FROM runs ORDER BY seq DESC LIMIT ? OFFSET ?", (limit, offset))
     return [RunRecord.FromString(record) for (record,) in rows]
 
 

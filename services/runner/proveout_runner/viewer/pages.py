@@ -10,6 +10,7 @@ from proveout_common.text.i18n import _
 from proveout_protos.runner_pb2 import CompareRequest, Side
 from proveout_runner.model.faults import not_found
 from proveout_runner.store.attempts import read_attempt
+from proveout_runner.store.runs import newest_runs
 from proveout_runner.store.standings import place_of
 from proveout_runner.store.store import Store
 from proveout_runner.viewer import charts
@@ -23,7 +24,6 @@ from proveout_runner.viewer.queries import (
     earlier_runs,
     read_cells,
     read_grid,
-    read_history,
     read_leaderboard,
     read_live_runs,
     read_run,
@@ -81,7 +81,7 @@ async def _overview(store: Store, address: Address, served: bool) -> dict[str, o
 
 async def _history(store: Store, address: Address, served: bool) -> dict[str, object]:
     # The next page's runs too: they are what this page's oldest are compared with.
-    runs = await store.query(read_history, 2 * _RUNS_A_PAGE, (address.page - 1) * _RUNS_A_PAGE)
+    runs = await store.query(newest_runs, 2 * _RUNS_A_PAGE, (address.page - 1) * _RUNS_A_PAGE)
     return {
         "runs": runs[:_RUNS_A_PAGE],
         "has_more": len(runs) > _RUNS_A_PAGE,

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from proveout_protos.model_pb2 import Attempt, Counts, ExperimentSummary
 from proveout_protos.runner_pb2 import RunRecord
-from proveout_runner.stats import betting, estimates
+from proveout_runner.stats.summary import add_estimates
 from proveout_runner.store.database import Database, execute_in, marks
 from proveout_runner.store.leases import LEASE_SECONDS, live_runs
 from proveout_runner.store.runs import read_runs, was_cut_short, was_stopped_early
@@ -120,21 +120,12 @@ def _summary(name: str, standings: Sequence[_Standing], runs: dict[int, RunRecor
         summary.has_refusals |= bool(one.pricing & REFUSED)
         if tries := one.passed + one.failed + one.errored:
             sample[one.passed, tries] += one.evals
-    summary.evals = sample.total()
-    summary.flaky = sum(evals for (passes, tries), evals in sample.items() if 0 < passes < tries)
     if any(one.pricing & PRICED for one in standings):
         # Sums that were added to and taken from can end a rounding error away from 0.
         summary.cost = round(sum(one.cost or 0 for one in standings), 12) or 0.0
         summary.cost_is_partial = any(one.pricing & UNPRICED for one in standings)
-    if sample:
-        duration = sum(one.duration or 0 for one in standings)
-        summary.mean_duration = duration / (summary.passed + summary.failed + summary.errored)
-    if sample and not (summary.cut_short or summary.has_refusals):
-        summary.pass_rate = estimates.pass_rate(sample)
-        stopped_early = any(one.run in runs and was_stopped_early(runs[one.run], name) for one in standings)
-        summary.interval.extend((betting.rate_interval if stopped_early else estimates.interval)(sample))
-        summary.pass_at.update(estimates.pass_at(sample))
-        summary.pass_all.update(estimates.pass_all(sample))
+    stopped_early = any(one.run in runs and was_stopped_early(runs[one.run], name) for one in standings)
+    add_estimates(summary, sample, sum(one.duration or 0 for one in standings), stopped_early=stopped_early)
     return summary
 
 
@@ -177,12 +168,6 @@ class Listed(NamedTuple):
     attempt: Attempt
     # A later run has other results for its experiment and eval.
     replaced: bool = False
-
-
-def read_history(database: Database, limit: int, offset: int) -> list[RunRecord]:
-    """One page of stored runs, newest first."""
-    rows = database.execute("SELECT record FROM runs ORDER BY seq DESC LIMIT ? OFFSET ?", (limit, offset))
-    return [RunRecord.FromString(record) for (record,) in rows]
 
 
 def read_run(database: Database, run: str) -> RunRecord | None:

@@ -213,7 +213,8 @@ class Workers:
         try:
             reads = dict((await result).digests.digests)
         except WorkerLost:
-            raise Fault("worker-crashed", _DIED_LOADING.format(fate_words=await self.fate(link))) from None
+            fate = await self.pool.fate(link)
+            raise Fault("worker-crashed", _DIED_LOADING.format(fate_words=fate)) from None
         self.digests |= reads
         return reads
 
@@ -241,9 +242,6 @@ class Workers:
         result.cancel()
         self.pool.kill(link)
         return None
-
-    async def fate(self, link: WorkerLink) -> str:
-        return await self.pool.fate(link)
 
     def release(self) -> None:
         """Gives the shared worker back to the pool."""
@@ -281,7 +279,7 @@ class Workers:
             message.describe.SetInParent()
             result = await pending
         except WorkerLost:
-            text = _DIED_LOADING.format(fate_words=await self.fate(link))
+            text = _DIED_LOADING.format(fate_words=await self.pool.fate(link))
             raise DiedStarting("worker-crashed", text, status=grpc.StatusCode.INVALID_ARGUMENT) from None
         except asyncio.CancelledError:
             self.pool.kill(link)

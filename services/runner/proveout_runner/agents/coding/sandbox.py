@@ -10,15 +10,7 @@ from typing import NamedTuple
 from proveout_common.rpc.faults import Fault
 from proveout_common.text.i18n import N_
 from proveout_protos.agents_pb2 import AgentSpec
-from proveout_protos.guest_pb2 import (
-    ENTRY_KIND_FILE,
-    Entry,
-    Exec,
-    FileRange,
-    ListFiles,
-    ReadFiles,
-    WriteFiles,
-)
+from proveout_protos.guest_pb2 import ENTRY_KIND_FILE, Entry, Exec, FileRange, ReadFiles, WriteFiles
 from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT, Command
 from proveout_protos.worker_pb2 import ExperimentSpec
 from proveout_runner.agents.coding.adapter import Adapter
@@ -140,15 +132,9 @@ async def read_file(sandbox: Sandbox, path: bytes, most: int) -> bytes:
 
 async def file_sizes(sandbox: Sandbox, path: str) -> dict[bytes, int]:
     """The size of a file, or of each one under a folder. Empty if there is no such path."""
-    root, sizes, seen = path.encode(), {}, 0
-    while True:
-        listing = await sandbox.list_files(ListFiles(path=root, recursive=True, skip=seen))
-        for entry in listing.entries:
-            if entry.kind == ENTRY_KIND_FILE:
-                sizes[b"/".join(filter(None, (root, entry.path)))] = entry.size
-        seen += len(listing.entries)
-        if not listing.more or not listing.entries:
-            return sizes
+    root = path.encode()
+    files = [one async for page in sandbox.walk(root) for one in page.entries if one.kind == ENTRY_KIND_FILE]
+    return {b"/".join(filter(None, (root, one.path))): one.size for one in files}
 
 
 async def session_files(sandbox: Sandbox, folder: str, session: str) -> list[bytes]:

@@ -12,6 +12,7 @@ from proveout_common.text.i18n import N_
 from proveout_common.text.templates import add_text
 from proveout_protos.model_pb2 import RunResult
 from proveout_protos.runner_pb2 import CheckOptions, RunEvent, StartRunRequest
+from proveout_runner.attempt.supervision import AttemptInputs
 from proveout_runner.feedback.feed import Feed
 from proveout_runner.feedback.reducer import Queued
 from proveout_runner.model.faults import bad_option
@@ -22,7 +23,7 @@ from proveout_runner.modes.check.probes import FINDINGS, IDLE, REFERENCE, Probe
 from proveout_runner.modes.check.probing import AbsentJudge, ProbeAttempt, ProbedEval
 from proveout_runner.plan.planner import Planned
 from proveout_runner.plan.scope import Scope
-from proveout_runner.run.mode import AttemptInputs, Mode
+from proveout_runner.run.mode import Mode
 from proveout_runner.run.planning import Prepared
 from proveout_runner.schedule.stages import Job, StagedScheduler
 from proveout_runner.store.attempts import forget_check, insert_probe

@@ -14,7 +14,6 @@ from proveout_protos.model_pb2 import (
     VERDICT_FAILED,
     VERDICT_PASSED,
     Attempt,
-    Diagnostic,
     Evidence,
     Judgement,
     Reply,
@@ -23,17 +22,14 @@ from proveout_protos.model_pb2 import (
 from proveout_protos.runner_pb2 import CheckedEval
 from proveout_protos.worker_pb2 import Send
 from proveout_runner.attempt.agent import AgentContext
-from proveout_runner.attempt.context import RunCallbacks
 from proveout_runner.attempt.recorder import Recorder
-from proveout_runner.attempt.supervision import SupervisedAttempt
+from proveout_runner.attempt.supervision import AttemptInputs, SupervisedAttempt
 from proveout_runner.checks.verdict import give_verdict
-from proveout_runner.model.scheduling import Ticket
 from proveout_runner.model.target import Target
 from proveout_runner.modes.check import cheats
 from proveout_runner.modes.check.cheats import BLANK_LINE, CHEATS
 from proveout_runner.modes.check.probes import IDLE, NOT_ASKED, REFERENCE, Probe, result_of
 from proveout_runner.modes.check.sandbox import Clues, SandboxView
-from proveout_runner.run.mode import AttemptInputs
 from proveout_runner.store.attempts import NewAttempt
 
 _REPLY = "Finished."
@@ -140,13 +136,10 @@ class ProbeAttempt(SupervisedAttempt):
     """An attempt with a probe in the agent's place. It has no result if its case lacks a reference."""
 
     def __init__(self, inputs: AttemptInputs, probed: ProbedEval, probe: Probe) -> None:
-        super().__init__(
-            inputs.ticket._replace(eval=probed.target.eval.id),
-            probed.target,
-            functools.partial(_ProbeAgent, probed, probe),
-            inputs.run_context,
-            _UnderTicket(inputs.ticket, inputs.callbacks),
-        )
+        make_agent = functools.partial(_ProbeAgent, probed, probe)
+        # The run knows it by a ticket that names its probe too.
+        inputs = inputs._replace(ticket=inputs.ticket._replace(eval=probed.target.eval.id))
+        super().__init__(inputs, probed.target, make_agent)
         self._probed = probed
         self._probe = probe
         # A reference that reports no cost has none.
@@ -166,26 +159,6 @@ class ProbeAttempt(SupervisedAttempt):
 
     def _lacks_a_reference(self, attempt: Attempt) -> bool:
         return self._probe is REFERENCE and attempt.error.code == "no-reference"
-
-
-@dataclass
-class _UnderTicket:
-    """Passes an attempt's calls on under the ticket that the run knows it by, which names its probe too."""
-
-    ticket: Ticket
-    callbacks: RunCallbacks
-
-    def show(self, ticket: Ticket, phase: str, note: str) -> None:
-        self.callbacks.show(self.ticket, phase, note)
-
-    def warn(self, warning: Diagnostic) -> None:
-        self.callbacks.warn(warning)
-
-    def pause(self, ticket: Ticket) -> None:
-        self.callbacks.pause(self.ticket)
-
-    async def resume(self, ticket: Ticket) -> None:
-        await self.callbacks.resume(self.ticket)
 
 
 @dataclass

@@ -103,15 +103,14 @@ class SandboxView:
         """All that lies below a folder."""
         entries: list[guest.Entry] = []
         is_whole = False
-        while not is_whole and len(entries) < _MOST_ENTRIES:
-            request = guest.ListFiles(path=folder.encode(), recursive=True, skip=len(entries))
-            try:
-                page = await self.workspace.sandbox.list_files(request)
-            except Fault as fault:
-                _unless_refused(fault)
-                break
-            entries += page.entries
-            is_whole = not page.more
+        try:
+            async for page in self.workspace.sandbox.walk(folder.encode()):
+                entries += page.entries
+                is_whole = not page.more
+                if len(entries) >= _MOST_ENTRIES:
+                    break
+        except Fault as fault:
+            _unless_refused(fault)
         if not is_whole and folder == ".":
             message = N_(
                 "The work directory of {eval} is too large to list, or has a folder that cannot be read. "

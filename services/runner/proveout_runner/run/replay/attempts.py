@@ -20,14 +20,13 @@ from proveout_runner.attempt.agent import Agent, AgentContext
 from proveout_runner.attempt.journal import is_unrecorded
 from proveout_runner.attempt.recorder import Recorder
 from proveout_runner.attempt.scoring import add_up, ask_judge, unjudged
-from proveout_runner.attempt.supervision import SupervisedAttempt
+from proveout_runner.attempt.supervision import AttemptInputs, SupervisedAttempt
 from proveout_runner.checks.verdict import give_verdict, withdraw_verdict
 from proveout_runner.model.regrading import DIVERGED, is_unchecked_regrade
 from proveout_runner.model.target import JUDGE_READ, Target
 from proveout_runner.plan.acceptance import carried_over
 from proveout_runner.plan.originals import Original, agents_reads
 from proveout_runner.plan.reuse import Step, step_after
-from proveout_runner.run.mode import AttemptInputs
 from proveout_runner.run.replay import fidelity
 from proveout_runner.run.replay.playback import Playback
 from proveout_runner.store.attempts import NewAttempt, Stored, read_attempt
@@ -38,11 +37,9 @@ class Replay(SupervisedAttempt):
     """Runs the eval against an original's turns, and then vouches for the verdict or refuses it."""
 
     def __init__(self, inputs: AttemptInputs, target: Target, original: Original) -> None:
-        super().__init__(inputs.ticket, target, self._play, inputs.run_context, inputs.callbacks)
+        super().__init__(inputs, target, self._play)
         self._original = original
         self.redraws = original.attempt.redraws
-        self._store = inputs.store
-        self._hook_reads = inputs.hook_reads
         self._evidence = Evidence()
         self._changed_files: set[str] = set()
         self._playback: Playback | None = None
@@ -186,9 +183,8 @@ class FinishGrading(SupervisedAttempt):
         replayed: dict[tuple[str, str], bool],
     ) -> None:
         """`replayed` is the run's: by experiment and function, whether the old turns are kept."""
-        super().__init__(inputs.ticket, target, make_agent, inputs.run_context, inputs.callbacks)
+        super().__init__(inputs, target, make_agent)
         self._original = original
-        self._store = inputs.store
         self._replayed = replayed
         self._replay = Replay(inputs, target, original)
         self._judging: asyncio.Task[None] | None = None
@@ -277,7 +273,7 @@ class FinishGrading(SupervisedAttempt):
         attempt.regraded_from = attempt.regraded_from or attempt.locator
         attempt.previous_verdict, attempt.kept_sandbox = attempt.verdict, ""
         attempt.MergeFrom(self._blank())
-        recorder = Recorder(lambda *status: self._callbacks.show(self._ticket, *status), self._callbacks.warn)
+        recorder = Recorder(self._callbacks.show, self._callbacks.warn)
         recorder.evidence, recorder.reads = evidence, dict(stored.reads)
         return attempt, recorder
 

@@ -52,11 +52,8 @@ def lost_files(changes: TurnChanges, blobs: Collection[str]) -> str:
 
 
 def alteration(original: Evidence, index: int) -> str:
-    """Refuses a turn that was masked or cut. Where no provenance says so, the marks in it decide."""
-    looks_altered = not original.HasField("provenance") and has_marks(
-        original.turns[index].SerializeToString()
-    )
-    if looks_altered or index in original.provenance.altered_turns:
+    """Refuses a turn that was masked or cut."""
+    if index in original.provenance.altered_turns:
         return N_(
             "This turn or one of its files held a secret or a very long text, and was not stored whole."
         )

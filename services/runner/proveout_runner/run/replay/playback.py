@@ -9,7 +9,7 @@ from typing import NoReturn
 from proveout_common.rpc.faults import LOST_BLOB, Fault
 from proveout_common.text.i18n import N_
 from proveout_common.text.templates import new_warning
-from proveout_protos.guest_pb2 import ENTRY_KIND_SYMLINK, ListFiles, Snapshot
+from proveout_protos.guest_pb2 import ENTRY_KIND_SYMLINK, Snapshot
 from proveout_protos.model_pb2 import CHANGE_KIND_MODIFIED, Command, Diff, Error, Evidence, Reply, TurnChanges
 from proveout_protos.worker_pb2 import Send
 from proveout_runner.attempt.agent import AgentContext, Recorded
@@ -259,12 +259,10 @@ class ReplayGuard:
     async def _symlinks(self) -> set[str]:
         workspace = self._workspace
         if self._links[0] != (changes := workspace.changes):
-            request, links, more = ListFiles(path=b".", recursive=True), set[str](), True
-            while more:
-                page = await workspace.sandbox.list_files(request)
+            links = set[str]()
+            async for page in workspace.sandbox.walk(b"."):
                 found = (entry.path for entry in page.entries if entry.kind == ENTRY_KIND_SYMLINK)
                 links.update(map(workspace.journal.plain, found))
-                request.skip, more = request.skip + len(page.entries), page.more
             self._links = (changes, links)
         return self._links[1]
 
