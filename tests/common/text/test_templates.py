@@ -1,5 +1,7 @@
 """A service's message reaches its reader with its template, which holds nothing that the message does not."""
 
+import asyncio
+import base64
 import pickle
 import runpy
 import string
@@ -8,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from proveout_common.results.reads import change_names
-from proveout_common.rpc.faults import Fault
+from proveout_common.rpc.faults import Fault, abort
 from proveout_common.text.i18n import CHINESE, N_, Templated, rewritten, sentences, speaking, translated
 from proveout_common.text.templates import add_text, new_error, set_message, translated_message
 from proveout_protos.model_pb2 import Attempt, Error, Template
@@ -141,3 +143,29 @@ def test_changes_are_named_in_the_readers_language():
     assert names == "model, file model, package model"
     with speaking(CHINESE):
         assert translated(names) == "模型、文件 model、package model"
+
+
+class Aborted:
+    """The server's context of a call that fails, and then the client's failure."""
+
+    async def abort(self, code, details, trailers):
+        self.code, self.details, self.trailing_metadata = lambda: code, lambda: details, lambda: trailers
+
+    @property
+    def size(self):
+        return len(self.details()) + len(base64.b64encode(self.trailing_metadata()[0][1]))
+
+
+@pytest.mark.parametrize("length", [2000, 4000, 5900, 50_000])
+def test_a_template_adds_nothing_to_the_metadata_of_a_long_error_and_still_arrives(length):
+    message = sentences(NO_SETTING.format(name="n" * length), NEAREST.format(name="x"))
+    with_template, without = Aborted(), Aborted()
+
+    asyncio.run(abort(with_template, Fault("wrong", message)))
+    asyncio.run(abort(without, Fault("wrong", "".join(message))))
+
+    assert with_template.size <= without.size
+    error = Fault.from_rpc(with_template, "runner").error
+    assert error.message == Fault.from_rpc(without, "runner").error.message
+    assert in_chinese(error).endswith(chinese(NEAREST, name="x"))
+    assert "n" * 2000 in in_chinese(error)

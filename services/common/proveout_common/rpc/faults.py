@@ -5,18 +5,22 @@ import inspect
 import random
 from collections.abc import AsyncIterator, Callable
 from typing import Any, NoReturn, TypeVar, cast
+from urllib.parse import quote
 
 import grpc
 
 from proveout_common.host.logs import log
-from proveout_common.text.i18n import N_, rewritten
-from proveout_common.text.templates import message_of, new_error, set_message
+from proveout_common.text.i18n import N_, rewritten, without_longest
+from proveout_common.text.templates import complete_template, message_of, new_error, set_message, templates_of
 from proveout_protos.model_pb2 import FAILURE_SCOPE_ATTEMPT, Error, FailureClass, FailureScope
 
 ERROR_TRAILER = "proveout-error-bin"
 
-# gRPC drops a call whose trailers pass its limit, and the message is also in the status and the template.
+# gRPC drops a call whose trailers pass its limit, and the message is also in the status.
 _LONGEST_TEXT = 6000
+_LONGEST_STATUS = 1000
+# The usual limit on metadata is 8 KiB, of which other trailers take a little.
+_ROOM = 7500
 
 _Handler = TypeVar("_Handler", bound=Callable[..., Any])
 # The codes for a blob that the store no longer has as it was written.
@@ -59,7 +63,8 @@ class Fault(Exception):
         call = cast(grpc.Call, failure)
         for key, value in cast("tuple[tuple[str, bytes], ...]", call.trailing_metadata() or ()):
             if key == ERROR_TRAILER:
-                return cls.of(Error.FromString(value), call.code())
+                complete_template(error := Error.FromString(value))
+                return cls.of(error, call.code())
         if call.code() == grpc.StatusCode.RESOURCE_EXHAUSTED and "larger than max" in (call.details() or ""):
             message = N_(
                 "A message was too large for the {service} service ({detail}). "
@@ -123,8 +128,17 @@ async def abort(context: "grpc.aio.ServicerContext[Any, Any]", fault: Fault) -> 
     error.CopyFrom(fault.error)
     error.traceback = _shorten(error.traceback)
     error.causes[:] = [cause[:1000] for cause in error.causes]
-    set_message(error, rewritten(message_of(error), _shorten))
-    await context.abort(fault.status, error.message[:1000], ((ERROR_TRAILER, error.SerializeToString()),))
+    set_message(error, message := rewritten(message_of(error), _shorten))
+    status = error.message[:_LONGEST_STATUS]
+    if error.ByteSize() * 4 // 3 + len(quote(status)) > _ROOM:
+        # Its template must not make it larger. So that repeats no long argument, and the status gives way.
+        del error.templates[:]
+        templates = templates_of(without_longest(message))
+        cost = sum(template.ByteSize() + 8 for template in templates) * 4 // 3
+        if cost < len(status) * 3 // 4:
+            error.templates.extend(templates)
+            status = status[: len(status) - cost]
+    await context.abort(fault.status, status, ((ERROR_TRAILER, error.SerializeToString()),))
 
 
 def _shorten(text: str) -> str:

@@ -116,12 +116,20 @@ def rewritten(text: str, rewrite: Callable[[str], str]) -> str:
     by_argument = {name: rewritten(value, rewrite) for name, value in text.arguments.items()}
     # The first finds several changes, and the second one that shows only in the whole text.
     for start in (Templated(text.template, by_argument), text):
-        if isinstance(changed := _changed_to(start, whole), Templated):
+        if isinstance(changed := changed_to(start, whole), Templated):
             return changed
     return whole
 
 
-def _changed_to(text: str, wanted: str) -> str:
+def without_longest(text: str) -> str:
+    """The text with its longest argument emptied, however deep that lies. `changed_to` puts it back."""
+    if not isinstance(text, Templated) or not text.arguments:
+        return ""
+    longest = max(text.arguments, key=lambda name: len(text.arguments[name]))
+    return Templated(text.template, text.arguments | {longest: without_longest(text.arguments[longest])})
+
+
+def changed_to(text: str, wanted: str) -> str:
     """`wanted`, with the template of `text` if the two differ within one argument at most."""
     if text == wanted:
         return text
@@ -131,7 +139,7 @@ def _changed_to(text: str, wanted: str) -> str:
         before = _filled(text.template[: found.start()], text.arguments)
         after = _filled(text.template[found.end() :], text.arguments)
         if found[1] in text.arguments and wanted.startswith(before) and wanted.endswith(after):
-            value = _changed_to(text.arguments[found[1]], wanted[len(before) : len(wanted) - len(after)])
+            value = changed_to(text.arguments[found[1]], wanted[len(before) : len(wanted) - len(after)])
             changed = Templated(text.template, text.arguments | {found[1]: value})
             # No other argument is tried, since nested templates would multiply the tries.
             return changed if changed == wanted else wanted

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from google.protobuf.message import Message
 
-from proveout_common.text.i18n import PLACEHOLDER, Templated, rewritten, translated
+from proveout_common.text.i18n import PLACEHOLDER, Templated, changed_to, rewritten, translated
 from proveout_protos.model_pb2 import Diagnostic, Error, Template
 
 if TYPE_CHECKING:
@@ -87,6 +87,12 @@ def templates_of(*texts: object) -> list[Template]:
 def with_template(text: str, templates: Iterable[Template]) -> str:
     """The text as a `Templated`, if one of these is its template."""
     return next((found for found in map(_from_wire, templates) if found == text), text)
+
+
+def complete_template(error: Error) -> None:
+    """Fills the argument that its message's template was sent without, from the message itself."""
+    if len(error.templates) == 1 and not isinstance(message_of(error), Templated):
+        set_message(error, changed_to(_from_wire(error.templates[0]), error.message))
 
 
 def rewrite_template(template: Template, rewrite: Callable[[str], str]) -> None:
