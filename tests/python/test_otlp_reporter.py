@@ -1,6 +1,7 @@
 import base64
 import gzip
 import json
+import os
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -347,3 +348,22 @@ def test_wrong_settings_are_refused_without_showing_a_secret(variables):
     with pytest.raises(ValueError, match="must be") as refusal:
         settings(**variables)
     assert "secret" not in str(refusal.value)
+
+
+def test_a_login_in_netrc_is_not_sent_to_the_collector(collector, tmp_path):
+    (tmp_path / "netrc").write_text("default login me password for-another-host")
+    os.environ["NETRC"] = str(tmp_path / "netrc")
+
+    report(otlp(collector.url, headers={"authorization": "Bearer mine"}), 1)
+    report(otlp(collector.url), 1)
+    report(otlp(collector.url.replace("//", "//a:b@")), 1)
+
+    assert [head.get("authorization") for head in collector.heads] == ["Bearer mine", None, "Basic YTpi"]
+
+
+def test_https_trusts_the_authorities_that_openssls_variable_names(collector, tmp_path):
+    os.environ["SSL_CERT_FILE"] = str(tmp_path / "gone.pem")
+    os.environ["OTEL_EXPORTER_OTLP_TIMEOUT"] = "200"
+
+    with pytest.raises(ExportError, match=r"gone\.pem"):
+        report(otlp(collector.url.replace("http:", "https:")), 1)

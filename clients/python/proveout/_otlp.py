@@ -43,6 +43,7 @@ from opentelemetry.trace import SpanContext, Status, StatusCode
 from proveout._json.values import Line
 from proveout._sdk.wire import wire_text
 from proveout_common.host.version import VERSION
+from proveout_common.rpc.addresses import split_web_url
 from proveout_common.text.i18n import N_
 
 _BATCH = 256
@@ -88,8 +89,9 @@ class Sender:
         self._settings = settings
         self._delivery = _Delivery()
         self._resource = Resource({"service.name": "proveout"}).merge(OTELResourceDetector().detect())
+        kind = _WatchedGrpcExporter if settings.protocol == "grpc" else _http_exporter
         with _unobserved():
-            self._exporter = _exporter(settings, self._delivery)
+            self._exporter: SpanExporter = kind(settings, self._delivery)
         self._waiting: deque[ReadableSpan] = deque()
         self._due = self._paused_until = 0.0
         self._lost = 0
@@ -186,9 +188,7 @@ class _Delivery:
             raise _GivenUp
 
 
-def _exporter(settings: "Settings", delivery: _Delivery) -> SpanExporter:
-    if settings.protocol == "grpc":
-        return _WatchedGrpcExporter(settings, delivery)
+def _http_exporter(settings: "Settings", delivery: _Delivery) -> SpanExporter:
     return HttpExporter(
         settings.url,
         headers=dict(settings.headers),
@@ -206,6 +206,10 @@ class _WatchedSession(requests.Session):
         self._is_json = settings.protocol == "http/json"
         self._is_gzipped = settings.gzip
         self._delivery = delivery
+        # Without an `auth`, requests would send a login from ~/.netrc in place of the configured header.
+        login = requests.utils.get_auth_from_url(settings.url)
+        self.auth = login if any(login) else lambda request: request
+        self._authorities = settings.authorities
 
     def request(self, method: str, url: str, **options: Any) -> requests.Response:  # type: ignore[override]
         if self._is_json:
@@ -214,7 +218,7 @@ class _WatchedSession(requests.Session):
             headers = options.get("headers") or {}
             options |= {"data": body, "headers": headers | {"content-type": "application/json"}}
         # The headers go to the one configured host, and its certificate comes before REQUESTS_CA_BUNDLE.
-        options = {"verify": self.verify} | options | {"allow_redirects": False}
+        options |= {"verify": self._authorities or True, "allow_redirects": False}
         try:
             answer = super().request(method, url, **options)
         except OSError as error:
@@ -291,6 +295,8 @@ class Settings:
     gzip: bool
     # The certificate authority, the client's key and the client's certificate.
     tls_files: tuple[str, ...]
+    # The file or folder of those that HTTPS trusts. requests itself does not read OpenSSL's variables.
+    authorities: str
 
     @property
     def place(self) -> str:
@@ -334,14 +340,15 @@ def read_settings(
         timeout=_timeout(variable("TIMEOUT") or "10000"),
         gzip=compression == "gzip",
         tls_files=tuple(map(variable, ("CERTIFICATE", "CLIENT_KEY", "CLIENT_CERTIFICATE"))),
+        authorities=variable("CERTIFICATE")
+        or environ.get("SSL_CERT_FILE")
+        or environ.get("SSL_CERT_DIR", ""),
     )
 
 
 def _checked_url(url: str) -> str:
-    with contextlib.suppress(ValueError):
-        parts = urlsplit(url)
-        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
-            return url
+    if split_web_url(url):
+        return url
     raise ValueError(N_("The OTLP endpoint must be a URL such as https://collector.example:4318."))
 
 
