@@ -232,3 +232,9 @@ def test_a_runner_ends_the_run_of_a_dead_client_and_drains_for_a_live_one(site, 
         assert project.finish(process).result["counts"]["passed"] == 6
         assert runner.process.wait(60) == 0
         assert runner.logged("stopping")["cuts_work"] is False
+
+
+def test_a_worker_tells_of_each_cut_of_a_secret_in_one_frame():
+    cuts = [LAPTOP_KEY[:21], LAPTOP_KEY[:24]]
+    frame = AttachRequest(messages=[WorkerMessage(log=f"It begins {cut}…") for cut in cuts])
+    assert OwnSecrets({"A_TOKEN": LAPTOP_KEY}).flag(frame).secrets == cuts

@@ -289,7 +289,7 @@ class Finder:
 
     def mask(self, text: str) -> str:
         """The text with each secret masked, or the same object if it has none."""
-        if not (spans := sorted([*self._spans(text), *self._stumps(text), *keys_in(text)])):
+        if not (spans := sorted([*self.spans(text), *self._stumps(text), *keys_in(text)])):
             return text
         parts, done = [], 0
         for start, end in spans:
@@ -310,7 +310,8 @@ class Finder:
                     yield after, after + size
             at = text.find(self._ellipsis, after)
 
-    def _spans(self, text: str) -> Iterator[tuple[int, int]]:
+    def spans(self, text: str) -> Iterator[tuple[int, int]]:
+        """Where the text has a spelling, or a long enough start or end of one."""
         for anchor, places in self._anchors.items():
             at = text.find(anchor)
             while at >= 0:

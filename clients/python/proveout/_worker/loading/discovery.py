@@ -1,4 +1,4 @@
-"""Describes loaded evals and experiments to the runner."""
+"""Loads the selected evals and experiments, and describes them to the runner."""
 
 import importlib.util
 import inspect

@@ -1,4 +1,4 @@
-"""Makes the project's modules importable, without letting them stand in for the worker's own."""
+"""Finds the project's files of evals and experiments, and imports each under its own name."""
 
 import importlib
 import importlib.machinery

@@ -1,7 +1,4 @@
-"""The secrets of this host, which a runner on another one cannot mask unless it is told of them.
-
-It is told only of what a frame holds anyway, so no secret is sent that would have stayed here.
-"""
+"""The worker's one stream to the runner, and the secrets that a remote runner must be told of."""
 
 import asyncio
 import contextlib
@@ -15,7 +12,7 @@ import grpc
 
 from proveout._worker.running.lifetime import give_up
 from proveout_common.rpc.transport import GRPC_OPTIONS
-from proveout_common.text.secrets import secrets_in, spellings
+from proveout_common.text.secrets import MASK, Finder, secrets_in, spellings
 from proveout_protos.model_pb2 import Check, Reply
 from proveout_protos.worker_pb2 import AttachRequest, Hello, RunnerMessage, WorkerMessage
 from proveout_protos.worker_pb2_grpc import WorkerStub
@@ -24,9 +21,6 @@ _FRAME_BYTES = 1024 * 1024
 
 # An attempt's check or partial reply. It may change until it is sent, and is sent as it is then.
 _Draft = tuple[int, Check | Reply]
-
-# A secret that a preview cut short is known by this much of either end.
-_ANCHOR = 20
 
 
 def _channel(address: str) -> grpc.Channel:
@@ -37,13 +31,6 @@ def _channel(address: str) -> grpc.Channel:
         if runner := find_peer("runner", os.environ, address):
             return runner.channel(runner.addresses[0])
     return grpc.insecure_channel(address, GRPC_OPTIONS)
-
-
-def _outgoing(address: str, frames: Iterator[AttachRequest]) -> Iterator[AttachRequest]:
-    if address.startswith("unix:"):
-        return frames
-
-    return map(OwnSecrets(os.environ).flag, frames)
 
 
 def _return_free_memory() -> None:
@@ -76,7 +63,10 @@ class Stream:
             try:
                 with contextlib.suppress(grpc.RpcError):
                     stub = WorkerStub(_channel(address))
-                    for frame in stub.Attach(_outgoing(address, self._frames()), wait_for_ready=True):
+                    frames = self._frames()
+                    if not address.startswith("unix:"):
+                        frames = map(OwnSecrets(os.environ).flag, frames)
+                    for frame in stub.Attach(frames, wait_for_ready=True):
                         receive(frame.messages)
                 ended()
             except BaseException as error:
@@ -142,30 +132,24 @@ class OwnSecrets:
     """
 
     def __init__(self, environ: Mapping[str, str]) -> None:
-        secrets = {secret for name, value in environ.items() for secret in secrets_in(name, value)}
-        self._spellings = [spelling.encode() for secret in secrets for spelling in spellings(secret)]
+        # Bytes are searched as Latin-1 text, where each character is one byte.
+        self._finder = Finder()
+        for secret in {secret for name, value in environ.items() for secret in secrets_in(name, value)}:
+            for spelling in spellings(secret):
+                self._finder.add(spelling.encode().decode("latin-1"))
         self._told: set[str] = set()
 
     def flag(self, frame: AttachRequest) -> AttachRequest:
-        found = set(self._found_in(frame.SerializeToString())) - self._told
+        found = self._found_in(frame.SerializeToString()) - self._told
         frame.secrets.extend(sorted(found))
         self._told |= found
         return frame
 
     def mask(self, text: str) -> str:
         for found in sorted(self._found_in(text.encode(errors="replace")), key=len, reverse=True):
-            text = text.replace(found, "[masked]")
+            text = text.replace(found, MASK)
         return text
 
-    def _found_in(self, data: bytes) -> Iterator[str]:
-        for spelling in self._spellings:
-            if spelling[:_ANCHOR] not in data and spelling[-_ANCHOR:] not in data:
-                continue
-            if spelling in data:
-                yield spelling.decode()
-                continue
-            for order in (1, -1):
-                whole, text = spelling[::order], data[::order]
-                if (at := text.find(whole[:_ANCHOR])) >= 0:
-                    part = os.fsencode(os.path.commonprefix([whole, text[at : at + len(whole)]]))  # noqa: RUF071
-                    yield part[::order].decode(errors="ignore")
+    def _found_in(self, data: bytes) -> set[str]:
+        spans = self._finder.spans(data.decode("latin-1"))
+        return {data[start:end].decode(errors="ignore") for start, end in spans}
