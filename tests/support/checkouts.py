@@ -12,6 +12,8 @@ import pytest
 
 from proveout._formats.cases.loading import set_root
 from proveout._worker.loading.discovery import discover
+from proveout._worker.patches import audit
+from proveout._worker.patches.imports import follow_imports
 from proveout._worker.reuse.reads import ReadTracker
 from proveout_common.rpc.faults import Fault
 from proveout_protos.worker_pb2 import Describe, Selection
@@ -50,7 +52,8 @@ class Checkout:
                 describe = Describe(selection=Selection(**selection), reporters=reporters)
                 yield Worker(discover(self.root, describe, tracker), tracker)
         finally:
-            tracker.close()
+            audit.listen(None)
+            follow_imports(None)
             set_root(None)
             for name in set(sys.modules) - modules:
                 places = getattr(sys.modules[name], "__dict__", {})

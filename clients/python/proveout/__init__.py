@@ -4,53 +4,31 @@
 TYPE_CHECKING = False
 
 if TYPE_CHECKING:
-    from proveout._formats.cases.loading import load_cases
-    from proveout._formats.harbor.declaring import harbor_tasks
-    from proveout._sdk.agent import agent
-    from proveout._sdk.agent_context import AgentContext
-    from proveout._sdk.checks import CheckHandle
-    from proveout._sdk.context import Context
-    from proveout._sdk.errors import (
-        AttemptError,
-        EvalFatalError,
-        ExperimentFatalError,
-        FailureClass,
-        RetryableError,
-    )
-    from proveout._sdk.evaluation import Case, evaluation
-    from proveout._sdk.experiment import Experiment, Reporter
-    from proveout._sdk.reply import Event, Reply, Usage, events_from_messages
-    from proveout._sdk.sandbox import CommandResult, Sandbox
-    from proveout._sdk.session import Session, Turn
-    from proveout.client import Client, ClientError
-
-__all__ = [
-    "AgentContext",
-    "AttemptError",
-    "Case",
-    "CheckHandle",
-    "Client",
-    "ClientError",
-    "CommandResult",
-    "Context",
-    "EvalFatalError",
-    "Event",
-    "Experiment",
-    "ExperimentFatalError",
-    "FailureClass",
-    "Reply",
-    "Reporter",
-    "RetryableError",
-    "Sandbox",
-    "Session",
-    "Turn",
-    "Usage",
-    "agent",
-    "evaluation",
-    "events_from_messages",
-    "harbor_tasks",
-    "load_cases",
-]
+    from proveout._formats.cases.loading import load_cases as load_cases
+    from proveout._formats.harbor.declaring import harbor_tasks as harbor_tasks
+    from proveout._sdk.agent import agent as agent
+    from proveout._sdk.agent_context import AgentContext as AgentContext
+    from proveout._sdk.checks import CheckHandle as CheckHandle
+    from proveout._sdk.context import Context as Context
+    from proveout._sdk.errors import AttemptError as AttemptError
+    from proveout._sdk.errors import EvalFatalError as EvalFatalError
+    from proveout._sdk.errors import ExperimentFatalError as ExperimentFatalError
+    from proveout._sdk.errors import FailureClass as FailureClass
+    from proveout._sdk.errors import RetryableError as RetryableError
+    from proveout._sdk.evaluation import Case as Case
+    from proveout._sdk.evaluation import evaluation as evaluation
+    from proveout._sdk.experiment import Experiment as Experiment
+    from proveout._sdk.experiment import Reporter as Reporter
+    from proveout._sdk.reply import Event as Event
+    from proveout._sdk.reply import Reply as Reply
+    from proveout._sdk.reply import Usage as Usage
+    from proveout._sdk.reply import events_from_messages as events_from_messages
+    from proveout._sdk.sandbox import CommandResult as CommandResult
+    from proveout._sdk.sandbox import Sandbox as Sandbox
+    from proveout._sdk.session import Session as Session
+    from proveout._sdk.session import Turn as Turn
+    from proveout.client import Client as Client
+    from proveout.client import ClientError as ClientError
 
 _HOMES = {
     "AgentContext": "_sdk.agent_context",
@@ -82,6 +60,7 @@ _HOMES = {
 _PUBLIC_MODULES = ("agents", "core", "expect", "sandboxes")
 
 if not TYPE_CHECKING:
+    __all__ = list(_HOMES)
 
     def __getattr__(name: str) -> object:
         from importlib import import_module
@@ -95,4 +74,4 @@ if not TYPE_CHECKING:
 
 
 def __dir__() -> list[str]:
-    return [*__all__, *_PUBLIC_MODULES]
+    return [*_HOMES, *_PUBLIC_MODULES]

@@ -146,10 +146,8 @@ def chat(
         parameters: More fields for each request, such as {"temperature": 0}.
         headers: More headers for each request.
     """
-    if api not in (None, "openai", "anthropic"):
-        raise arguments.wrong("api", '"openai" or "anthropic"', api)
     options = agents_pb2.ChatOptions(
-        api=api or "",
+        api=arguments.optional(arguments.api, "api", api) or "",
         system=arguments.optional(arguments.text, "system", system) or "",
         parameters_json=arguments.optional(_parameters, "parameters", parameters) or "",
         headers=arguments.optional(_headers, "headers", headers),
@@ -257,15 +255,10 @@ def _coding_agent(kind: str, name: str, **given: Any) -> BuiltinAgent:
 
 def _upstream(base_url: object, api_key_env: object) -> dict[str, Any]:
     """The options that name a model API. No message shows a value, since a key may have been put there."""
-    options = {}
-    if base_url is not None:
-        options["base_url"] = _web_address("base_url", base_url)
-    if api_key_env is not None:
-        if not isinstance(api_key_env, str) or not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", api_key_env):
-            message = 'api_key_env must be the name of a variable, such as "OPENAI_API_KEY", and not the key.'
-            raise DeclarationError(message, "api_key_env")
-        options["api_key_env"] = api_key_env
-    return options
+    return {
+        "base_url": arguments.optional(_web_address, "base_url", base_url),
+        "api_key_env": arguments.optional(arguments.key_variable, "api_key_env", api_key_env),
+    }
 
 
 def _web_address(name: str, value: object) -> str:

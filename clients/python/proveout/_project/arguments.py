@@ -158,7 +158,7 @@ def _url(name: str, value: object) -> str:
     return url
 
 
-def _variable(name: str, value: object) -> str:
+def key_variable(name: str, value: object) -> str:
     if not isinstance(value, str) or not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", value):
         # The value is not shown: the usual mistake is to put the key itself here.
         raise DeclarationError(
@@ -167,7 +167,7 @@ def _variable(name: str, value: object) -> str:
     return value
 
 
-def _api(name: str, value: object) -> str:
+def api(name: str, value: object) -> str:
     if value not in ("openai", "anthropic"):
         raise wrong(name, '"openai" or "anthropic"', value)
     return str(value)
@@ -177,8 +177,8 @@ def _api(name: str, value: object) -> str:
 JUDGE_KEYS: dict[str, Callable[[str, object], Any]] = {
     "model": text,
     "base_url": _url,
-    "api_key_env": _variable,
-    "api": _api,
+    "api_key_env": key_variable,
+    "api": api,
     "max_concurrency": count,
     "requests_per_minute": positive,
     "timeout": positive,

@@ -2,7 +2,6 @@
 
 import math
 import numbers
-from collections.abc import Sequence
 
 from proveout_common.matching.previews import preview
 
@@ -35,10 +34,4 @@ def some_text(value: object, name: str) -> str:
         raise TypeError(f"{name} must be text, not {preview(value)}.")
     if not value:
         raise ValueError(f"{name} must not be empty.")
-    return value
-
-
-def one_of(value: object, choices: Sequence[str], name: str) -> str:
-    if not isinstance(value, str) or value not in choices:
-        raise ValueError(f"{name} must be one of {', '.join(choices)}; not {preview(value)}.")
     return value

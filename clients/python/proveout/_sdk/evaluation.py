@@ -58,16 +58,16 @@ class Evaluation:
     """An eval function and its settings. Calling it calls the function."""
 
     function: Callable[..., Any]
-    cases: Sequence[Case] | None = field(repr=False)
-    key: str | Callable[[Case], object] | None
-    tags: tuple[str, ...]
-    timeout: float | None
-    setup: Callable[..., Any] | None
-    teardown: Callable[..., Any] | None
-    judge: Mapping[str, Any] | None
-    environment: str | None
-    reference: object
-    reporters: tuple[object, ...]
+    cases: Sequence[Case] | None = field(default=None, repr=False)
+    key: str | Callable[[Case], object] | None = None
+    tags: tuple[str, ...] = ()
+    timeout: float | None = None
+    setup: Callable[..., Any] | None = None
+    teardown: Callable[..., Any] | None = None
+    judge: Mapping[str, Any] | None = None
+    environment: str | None = None
+    reference: object = None
+    reporters: tuple[object, ...] = ()
     package: "Package | None" = None
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:

@@ -7,13 +7,14 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
-from proveout._sdk.check_arguments import amount, one_of, some_text, whole_number
+from proveout._sdk.check_arguments import amount, some_text, whole_number
 from proveout._sdk.checks import CheckBook, CheckHandle
 from proveout._sdk.matchers import Matcher, refuse_awaitable
 from proveout._sdk.wire import wire_json, wire_text
 from proveout_common.matching.previews import preview
 from proveout_common.matching.texts import refuse_match_all, source_of
 from proveout_common.matching.vocabulary import CALL_STATUSES, EVENT_TYPES, PATTERN_KEY
+from proveout_common.results.events import one_of
 from proveout_common.text.i18n import N_
 from proveout_protos.checks_pb2 import EvidenceQuery
 from proveout_protos.model_pb2 import Check

@@ -8,12 +8,11 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Literal
 
-from proveout._sdk.check_arguments import one_of
 from proveout._sdk.matchers import refuse_awaitable
 from proveout._sdk.wire import wire_json, wire_text
 from proveout_common.matching.previews import preview
 from proveout_common.matching.vocabulary import EVENT_TYPES
-from proveout_common.results.events import complete_event
+from proveout_common.results.events import complete_event, one_of
 from proveout_common.text.i18n import N_
 from proveout_protos import model_pb2
 
@@ -210,11 +209,7 @@ def events_from_messages(
 def _decided(result: Event, failed: Callable[[str], object]) -> Event:
     if result.status not in ("completed", "unknown"):
         return result
-    refuse_awaitable(has_failed := failed(_text(result)), "What failed= returned")
+    output = "" if result.output is None else result.output
+    has_failed = failed(output if isinstance(output, str) else wire_json(output))
+    refuse_awaitable(has_failed, "What failed= returned")
     return replace(result, status="failed" if has_failed else "completed")
-
-
-def _text(result: Event) -> str:
-    if result.output is None:
-        return ""
-    return result.output if isinstance(result.output, str) else wire_json(result.output)

@@ -143,18 +143,18 @@ class SetUp:
     def __init__(self) -> None:
         # Set when the first message goes to the agent.
         self.is_over = False
-        self._steps: list[_Step] = []
+        self.steps: list[_Step] = []
 
     async def take(self, act: Callable[[Caller], Awaitable[_T]], caller: Caller, *, by_eval: bool) -> _T:
         """Does something to a sandbox, and keeps it if it is a part of the set-up."""
         result = await act(caller)
         if not (self.is_over or caller.verifier):
-            self._steps.append(_Step(act, caller.source, by_eval, bool(result)))
+            self.steps.append(_Step(act, caller.source, by_eval, bool(result)))
         return result
 
     async def repeat(self, runtime: Runtime, verifier: int, *, with_evals: bool) -> None:
         """Sets a verifier up. Without `with_evals`, only the sandbox's own setup is repeated."""
-        for step in [step for step in self._steps if with_evals or not step.by_eval]:
+        for step in [step for step in self.steps if with_evals or not step.by_eval]:
             result = await step.act(Caller(runtime, step.source, verifier=verifier))
             if step.succeeded and not result:
                 message = N_(
@@ -163,9 +163,6 @@ class SetUp:
                 )
                 text = message.format(file=step.source.file, line=step.source.line)
                 raise AttemptError("verifier-setup-failed", text)
-
-    def forget(self) -> None:
-        self._steps.clear()
 
 
 @dataclass(slots=True)
@@ -188,4 +185,4 @@ class AttemptState:
     def forget(self) -> None:
         """Drops what may refer back to the attempt, so that it is freed without waiting for a collection."""
         self.sessions.clear()
-        self.set_up.forget()
+        self.set_up.steps.clear()

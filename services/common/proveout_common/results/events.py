@@ -22,7 +22,7 @@ def event_from_json(fields: object) -> Event:
         raise ValueError(N_("An event is an object, not {value}.").format(value=preview(fields)))
     event = Event(input_json=json_text(fields.get("input")), output_json=json_text(fields.get("output")))
     for name, value in fields.items():
-        _one_of(name, (*_TEXT_FIELDS, "input", "output"), "A field of an event")
+        one_of(name, (*_TEXT_FIELDS, "input", "output"), "A field of an event")
         if name in _TEXT_FIELDS and value is not None:
             if not isinstance(value, str):
                 message = N_("An event's {field} must be text, not {given}.")
@@ -34,15 +34,15 @@ def event_from_json(fields: object) -> Event:
 
 def complete_event(event: Event) -> None:
     """Checks an event's fields and fills in their defaults. Raises ValueError."""
-    _one_of(event.type, EVENT_TYPES, "An event's type")
+    one_of(event.type, EVENT_TYPES, "An event's type")
     if event.type in _NEED_A_NAME and not event.name:
         raise ValueError(N_("An event of type {kind} needs a name.").format(kind=event.type))
     if event.type == "message":
-        event.role = _one_of(event.role or "assistant", ("assistant", "user"), "A message's role")
+        event.role = one_of(event.role or "assistant", ("assistant", "user"), "A message's role")
     if event.type in _RESULTS or (event.status and event.type == "action.called"):
-        event.status = _one_of(event.status or "completed", RESULT_STATUSES, "A result's status")
+        event.status = one_of(event.status or "completed", RESULT_STATUSES, "A result's status")
     if event.canonical:
-        _one_of(event.canonical, CANONICAL_TOOLS, "A tool's canonical name")
+        one_of(event.canonical, CANONICAL_TOOLS, "A tool's canonical name")
     elif event.name and event.type.startswith("action."):
         event.canonical = canonical_tool(event.name)
 
@@ -52,7 +52,7 @@ def is_cut_short(events: Sequence[Event]) -> bool:
     return any((event.type, event.name) == ("error", CUT_SHORT) for event in events[-1:])
 
 
-def _one_of(value: str, choices: Sequence[str], name: str) -> str:
-    if value not in choices:
+def one_of(value: object, choices: Sequence[str], name: str) -> str:
+    if not isinstance(value, str) or value not in choices:
         raise ValueError(f"{name} must be one of {', '.join(choices)}; not {preview(value)}.")
     return value

@@ -1,6 +1,5 @@
 """Where a store is: a folder, or a PostgreSQL database. A URL's password is never shown."""
 
-import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -76,7 +75,10 @@ def store_place(text: str, base: Path, environ: Mapping[str, str], blobs: str = 
                 "and its keys in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
             ),
         )
-    return DatabasePlace(*parts, blobs, _outage_seconds(environ), environ)
+    from proveout_common.rpc.variables import number
+
+    outage = number(environ, "PROVEOUT_OUTAGE_SECONDS", _OUTAGE_SECONDS, least=1)
+    return DatabasePlace(*parts, blobs, outage, environ)
 
 
 def is_url(text: str) -> bool:
@@ -108,17 +110,6 @@ def _split(text: str) -> tuple[str, dict[str, str]] | None:
             kept.append(parameter)
     user = f"{match['user']}@" if match["user"] else ""
     return f"{match['scheme']}{user}{match['place']}{'?' * bool(kept)}{'&'.join(kept)}", secrets
-
-
-def _outage_seconds(environ: Mapping[str, str]) -> float:
-    text = environ.get("PROVEOUT_OUTAGE_SECONDS") or _OUTAGE_SECONDS
-    try:
-        if 1 <= (seconds := float(text)) < math.inf:
-            return seconds
-    except ValueError:
-        pass
-    message = N_("PROVEOUT_OUTAGE_SECONDS must be a number, 1 or more, not {text}.")
-    raise _fault("bad-config", message.format(text=repr(text)))
 
 
 def _fault(code: str, message: str) -> Exception:

@@ -147,14 +147,8 @@ def _evaluation(
     verifiers = [environment.settings for environment in task.verifiers]
     return Evaluation(
         trial,
-        cases=None,
-        key=None,
         tags=tuple(dict.fromkeys((*tags, *task.tags))),
         timeout=_timeout(task),
-        setup=None,
-        teardown=None,
-        judge=None,
-        environment=None,
         reference=[_solver(task, one) for one in solutions] if len(solutions) == len(task.steps) else None,
         reporters=reporters,
         package=Package(task.environment.settings, verifiers, lambda: _parts(task, least, resume)),
@@ -194,11 +188,9 @@ def _parts(task: Task, least: Rewards | None, resume: bool) -> dict[str, str]:
     values = {
         "min_reward": least,
         "resume": resume and len(task.steps) > 1,
-        "verifier.env": [_without_secrets(env) for env in for_tests if env],
+        # Masked, so that a rotated key changes no fingerprint.
+        "verifier.env": [
+            {name: without_secrets(name, env[name]) for name in env} for env in for_tests if env
+        ],
     }
     return files.digests(task.folder) | {name: fingerprint(value) for name, value in values.items() if value}
-
-
-def _without_secrets(env: Mapping[str, str]) -> dict[str, str]:
-    """The variables with their secrets masked, so that a rotated key changes no fingerprint."""
-    return {name: without_secrets(name, value) for name, value in env.items()}

@@ -1,5 +1,6 @@
 """A task's rewards: read from its reward file, combined over steps, and turned into checks."""
 
+import functools
 import json
 import math
 from collections.abc import Sequence
@@ -54,7 +55,7 @@ class RewardChecks:
 
     def __init__(self, book: CheckBook, source: SourceLine) -> None:
         self._book = book
-        self._source = source
+        self._add = functools.partial(book.add, source=source)
 
     def measure_step(self, step: Step, rewards: Rewards) -> None:
         with self._book.group(step.name):
@@ -85,9 +86,6 @@ class RewardChecks:
                 # A score lies between 0 and 1, and a reward need not.
                 check.score = bar is None or reaches(value, bar)
             self._add(check)
-
-    def _add(self, check: Check) -> None:
-        self._book.add(check, self._source)
 
 
 def _json(rewards: Rewards) -> str:

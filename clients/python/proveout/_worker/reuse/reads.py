@@ -202,10 +202,6 @@ class ReadTracker(audit.Listener):
         audit.listen(self)
         follow_imports(self._imported, NOT_LIBRARIES)
 
-    def close(self) -> None:
-        audit.listen(None)
-        follow_imports(None)
-
     @contextmanager
     def loading(self) -> Iterator[None]:
         """Puts what any thread reads meanwhile down to the statement that this thread is running."""

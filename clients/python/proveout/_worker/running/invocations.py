@@ -122,7 +122,7 @@ class Invocations:
             return Result()
         value = raised = None
         try:
-            value = await user_function(function).run(call, *arguments)
+            value = await _run_function(call, function, *arguments)
             if call.side_work is not None:
                 await call.side_work.wait()
         except BaseException as exception:
@@ -148,18 +148,20 @@ class Invocations:
         assert attempt is not None
         function: Any = attempt.function.evaluation.reference if order.reference else attempt.experiment.agent
         function = function.function if isinstance(function, FunctionAgent) else function
-        if not order.reference and user_function(function).is_async:
+        if not order.reference and _shape(function).is_async:
             _load_matchers()
         context = AgentContext(attempt, order)
         attempt.state.reply_so_far = context._so_far
         reads = attempt.reads
         reads.in_turn = True
+        run = functools.partial(_run_function, call)
         value = raised = None
         try:
             if order.reference:
-                value = await _take_reference_turn(call, attempt, order, context)
+                turn = ReferenceTurn(order.send.message, context, attempt.case, order.turn, run)
+                value = await turn.take(attempt.function.evaluation.reference)
             else:
-                value = await user_function(function).run(call, order.send.message, context)
+                value = await run(function, order.send.message, context)
         except BaseException as exception:
             raised = exception
         if attempt.state.reply_so_far is context._so_far:
@@ -300,45 +302,33 @@ def _shared_state(attempt: LiveAttempt) -> list[str]:
     return attempt.reads.shared_state() + ["flags"] * attempt.has_changed_flags
 
 
-async def _take_reference_turn(
-    call: LiveCall, attempt: LiveAttempt, order: RunAgent, context: AgentContext
-) -> object:
-    def run(function: Callable[..., Any], *arguments: object) -> Any:
-        return user_function(function).run(call, *arguments)
+async def _run_function(call: LiveCall, function: Callable[..., Any], *arguments: object) -> Any:
+    """Calls a function of the user's with as many arguments as it takes. A plain one gets its own thread."""
+    shape = _shape(function)
+    if shape.is_async:
+        value = function(*arguments[: shape.arity])
+    elif not inspect.isawaitable(value := await _in_thread(call, function, arguments[: shape.arity])):
+        return value
+    began = monotonic()
+    value = await value
+    call.stopwatch.ran += monotonic() - began
+    return value
 
-    turn = ReferenceTurn(order.send.message, context, attempt.case, order.turn, run)
-    return await turn.take(attempt.function.evaluation.reference)
 
-
-class UserFunction(NamedTuple):
-    """One of the user's functions. An async one runs on the loop, and a plain one in a thread of its own."""
-
+class _Shape(NamedTuple):
     function: Callable[..., Any]
     is_async: bool
     # How many positional arguments it takes. None for any number.
     arity: int | None
 
-    async def run(self, call: LiveCall, *arguments: object) -> Any:
-        """Calls it with as many of the arguments as it takes."""
-        if self.is_async:
-            value = self.function(*arguments[: self.arity])
-        else:
-            value = await _in_thread(call, self.function, arguments[: self.arity])
-            if not inspect.isawaitable(value):
-                return value
-        began = monotonic()
-        value = await value
-        call.stopwatch.ran += monotonic() - began
-        return value
-
 
 # By id, since a callable need not be hashable. Each entry keeps its function alive.
-_known: dict[int, UserFunction] = {}
+_known: dict[int, _Shape] = {}
 
 
-def user_function(function: Callable[..., Any]) -> UserFunction:
+def _shape(function: Callable[..., Any]) -> _Shape:
     if (known := _known.get(id(function))) is None:
-        known = _known[id(function)] = UserFunction(function, is_async(function), _arity(function))
+        known = _known[id(function)] = _Shape(function, is_async(function), _arity(function))
     return known
 
 

@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from traceback import walk_tb
 from types import FrameType, TracebackType
 
 from proveout._sdk.wire import wire_text
@@ -37,11 +38,7 @@ def stack_from(frame: FrameType | None) -> Iterator[Position]:
 
 def stack_of_traceback(traceback: TracebackType | None) -> list[Position]:
     """The stack that an exception went through, innermost first."""
-    stack = []
-    while traceback is not None:
-        stack.append((traceback.tb_frame, traceback.tb_lineno or 0))
-        traceback = traceback.tb_next
-    return stack[::-1]
+    return [(frame, line or 0) for frame, line in walk_tb(traceback)][::-1]
 
 
 def stack_of_coroutine(coroutine: object) -> list[Position]:

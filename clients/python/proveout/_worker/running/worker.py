@@ -156,19 +156,16 @@ class Worker:
                 for unfinished in attempt.calls.copy():
                     self._mark_cancelled(unfinished)
             elif kind != "answer":
-                self._serve_at_once(kind, message, attempt)
+                if kind == "ping":
+                    self._stream.send(WorkerMessage(call=message.call, pong=Done()))
+                elif kind == "tunnel" and attempt is not None and attempt.otlp_port is not None:
+                    attempt.otlp_port.feed(message.tunnel)
                 continue
             batch.append((kind, message, attempt, call))
         if batch:
             self._inbox.put(batch)
             if self._serving:
                 self._loop.call_soon_threadsafe(self._handle_inbox)
-
-    def _serve_at_once(self, kind: str | None, message: RunnerMessage, attempt: LiveAttempt | None) -> None:
-        if kind == "ping":
-            self._stream.send(WorkerMessage(call=message.call, pong=Done()))
-        elif kind == "tunnel" and attempt is not None and attempt.otlp_port is not None:
-            attempt.otlp_port.feed(message.tunnel)
 
     def _mark_cancelled(self, call: LiveCall) -> None:
         if call.cancelled_at is None:
