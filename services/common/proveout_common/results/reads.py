@@ -9,7 +9,7 @@ from typing import Literal
 
 from proveout_common.text.i18n import N_
 
-Kind = Literal["file", "module", "package", "variable", "program"]
+Kind = Literal["file", "module", "package", "variable", "program", "code"]
 
 # What a change may be called, besides a read: the parts of a fingerprint.
 _PARTS = {

@@ -2,6 +2,7 @@
 
 import contextvars
 import os
+import sys
 
 import pytest
 
@@ -256,3 +257,18 @@ def test_a_file_that_changes_under_a_cache_matches_no_version(checkout):
         before = worker.attempt("a/e")
         checkout.edit("p.txt", "one", "two")
         assert worker.attempt("a/e") not in (before, worker.tracker.digests(before))
+
+
+if sys.version_info >= (3, 14):
+
+    @pytest.mark.parametrize(
+        "body",
+        [
+            "from concurrent import futures\n    with futures.InterpreterPoolExecutor() as p: p.submit(int)",
+            "from concurrent import interpreters; interpreters.create().close()",
+        ],
+    )
+    def test_an_attempt_that_starts_a_subinterpreter_never_matches_again(checkout, body):
+        with project(checkout, body).worker() as worker:
+            reads, key = worker.attempt("a/e"), "(code in a subinterpreter)"
+            assert worker.tracker.digests([key])[key] != reads[key]

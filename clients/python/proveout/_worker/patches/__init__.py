@@ -11,6 +11,7 @@ To learn what an attempt depends on, for reuse:
         os.stat, os.lstat, os.access        tests for a file, of which no audit event tells
         _StringGlobber.lstat                the same in Path.glob, on Python 3.13
         _Environ.__getitem__, .__iter__     variables that are looked up in os.environ
+        _interpreters.create                subinterpreters, whose reads cannot be seen, on Python 3.14
         SourceFileLoader.get_code           modules that are loaded, and so that no stale .pyc runs
     imports.py
         builtins.__import__, _gcd_import,   who imports what, even if it is loaded already

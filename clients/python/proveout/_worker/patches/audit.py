@@ -56,6 +56,8 @@ class Access(enum.Enum):
     VARIABLE = enum.auto()
     ALL_VARIABLES = enum.auto()
     PROGRAM = enum.auto()
+    # Code whose reads no hook hears of.
+    UNSEEN = enum.auto()
 
 
 class Listener:
@@ -321,6 +323,8 @@ def listen(listener: Listener | None) -> None:
         # In Python 3.13, Path.glob tests for a name with the os.lstat that it found when it was imported.
         if hasattr(globber := getattr(sys.modules.get("glob"), "_StringGlobber", None), "lstat"):
             setattr(globber, "lstat", os.lstat)  # noqa: B010
+        if sys.version_info >= (3, 14):
+            _watch_interpreters()
 
 
 def _hook(event: str, arguments: tuple[Any, ...]) -> None:
@@ -356,6 +360,18 @@ def _watch_variables() -> None:
         return (listed.setdefault(name, name) if name[1:] else name for name in iterate(self))
 
     kind.__getitem__, kind.__iter__ = __getitem__, __iter__
+
+
+def _watch_interpreters() -> None:
+    """Tells of each new subinterpreter. It gets none of these patches, and no audit event tells of it."""
+    interpreters = __import__("_interpreters")
+    stock = interpreters.create
+
+    def create(*arguments: object, **options: object) -> object:
+        _dispatch(lambda listener, frame: listener.accessed(Access.UNSEEN, "in a subinterpreter", frame))
+        return stock(*arguments, **options)
+
+    setattr(interpreters, "create", create)  # noqa: B010
 
 
 class _WatchedTest:

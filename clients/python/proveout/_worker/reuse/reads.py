@@ -351,6 +351,8 @@ class ReadTracker(audit.Listener):
             self._record_dotenv(".env", dependents)
         elif access is Access.PROGRAM:
             self._count(read_key("program", subject), dependents)
+        elif access is Access.UNSEEN:
+            self._count(read_key("code", subject), dependents)
         elif access is Access.ENSURE:
             self._ensured.add(self.files.place(subject))
         elif access in (Access.WRITE, Access.CREATE):
@@ -529,6 +531,9 @@ class ReadTracker(audit.Listener):
 
     def _digest(self, key: str) -> str:
         kind, name, place = split_key(key)
+        if kind == "code":
+            # Nothing can tell whether what it read has changed, so it always has.
+            return os.urandom(8).hex()
         if kind == "variable":
             return self._variables.digest(name)
         if kind == "package":
