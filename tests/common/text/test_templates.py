@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from proveout import Reply, Usage
 from proveout_common.results.reads import change_names
 from proveout_common.rpc.faults import Fault, abort
 from proveout_common.text.i18n import CHINESE, N_, Templated, rewritten, sentences, speaking, translated
@@ -169,3 +170,10 @@ def test_a_template_takes_no_error_past_the_usual_limit_on_metadata_and_still_ar
     assert error.message == Fault.from_rpc(without, "runner").error.message
     assert in_chinese(error).endswith(chinese(NEAREST, name="x"))
     assert "n" * 2000 in in_chinese(error)
+
+
+@pytest.mark.parametrize("make", [lambda text: Usage(input=text), lambda text: Reply(cost=text)])
+def test_a_wrong_argument_is_not_cut_in_the_middle_of_a_secret(make):
+    with pytest.raises(TypeError) as raised:
+        make(" " * 70 + SECRET)
+    assert SECRET in str(raised.value)

@@ -27,15 +27,19 @@ class DeclarationError(TypeError, ValueError):
         self.argument = argument
 
 
-def unknown_name(problem: str, name: object, known: Iterable[str]) -> str:
-    """The problem, followed by the nearest known name or, if none is near, by all of them."""
+def nearest(name: str, known: Iterable[str]) -> str:
+    """A sentence that offers the known name that is nearest. Empty if none is near."""
     import difflib
 
+    near = difflib.get_close_matches(name, known, n=1)
+    return N_("Did you mean {name}?").format(name=repr(near[0])) if near else ""
+
+
+def unknown_name(problem: str, name: object, known: Iterable[str]) -> str:
+    """The problem, followed by the nearest known name or, if none is near, by all of them."""
     names = list(known)
-    if near := difflib.get_close_matches(str(name).lower(), names, n=1):
-        return sentences(problem, N_("Did you mean {name}?").format(name=repr(near[0])))
     choices = N_("The choices are: {names}.").format(names=", ".join(names))
-    return sentences(problem, choices) if names else problem
+    return sentences(problem, nearest(str(name).lower(), names) or choices) if names else problem
 
 
 def spellchecked(label: str) -> Callable[[Callable[_P, _T]], Callable[_P, _T]]:

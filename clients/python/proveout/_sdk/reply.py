@@ -97,7 +97,7 @@ def _count(bucket: str, tokens: Any) -> int:
         count = int(tokens) if isinstance(tokens, float) and tokens.is_integer() else operator.index(tokens)
     except TypeError:
         message = N_("Usage's {field} is a whole number of tokens, not {given}.")
-        raise TypeError(message.format(field=bucket, given=f"{tokens!r:.80}")) from None
+        raise TypeError(message.format(field=bucket, given=preview(tokens, 80))) from None
     if not 0 <= count <= _MOST_TOKENS:
         message = N_("Usage's {field} is from 0 to {limit} tokens, not {given}.")
         raise ValueError(message.format(field=bucket, limit=f"{_MOST_TOKENS:,}", given=count))
@@ -106,7 +106,7 @@ def _count(bucket: str, tokens: Any) -> int:
 
 def _dollars(cost: Any) -> float:
     if isinstance(cost, bool) or not hasattr(cost, "__float__"):
-        raise TypeError(f"cost is a number of US dollars, not {cost!r:.80}.")
+        raise TypeError(f"cost is a number of US dollars, not {preview(cost, 80)}.")
     if not 0 <= float(cost) < math.inf:
         message = N_("cost is a number of US dollars, 0 or more, not {given}. Use None if it is unknown.")
         raise ValueError(message.format(given=repr(cost)))

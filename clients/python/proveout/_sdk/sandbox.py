@@ -13,6 +13,7 @@ from proveout._sdk.errors import AttemptError
 from proveout._sdk.runtime import Caller, Runtime
 from proveout._sdk.transfers import HostPath
 from proveout._sdk.wire import wire_text
+from proveout_common.matching.previews import preview
 from proveout_common.text.i18n import N_
 from proveout_protos.guest_pb2 import Done, Exec, ListFiles
 from proveout_protos.model_pb2 import SourceLine
@@ -230,9 +231,9 @@ def _command(
 def _text(value: object, what: str) -> str:
     text = os.fspath(value) if isinstance(value, os.PathLike) else value
     if not isinstance(text, str):
-        raise TypeError(f"{what} must be a str or a path, not {value!r:.80}.")
+        raise TypeError(f"{what} must be a str or a path, not {preview(value, 80)}.")
     if "\0" in text:
-        raise ValueError(f"{what} cannot hold a NUL character: {text!r:.80}.")
+        raise ValueError(f"{what} cannot hold a NUL character: {preview(text, 80)}.")
     return wire_text(text)
 
 
@@ -294,16 +295,16 @@ class Verifier:
 def _patterns(given: Paths, name: str) -> list[str]:
     several = [given] if isinstance(given, str | os.PathLike) else given
     if not isinstance(several, Iterable) or isinstance(several, bytes):
-        raise TypeError(f'{name} is a list of paths, such as ["src"], not {given!r:.80}.')
+        raise TypeError(f'{name} is a list of paths, such as ["src"], not {preview(given, 80)}.')
     patterns = []
     for one in several:
         path = os.fspath(one) if isinstance(one, os.PathLike) else one
         if not isinstance(path, str) or not path:
-            raise TypeError(f"Each of {name} must be a path, not {one!r:.80}.")
+            raise TypeError(f"Each of {name} must be a path, not {preview(one, 80)}.")
         pattern = posixpath.normpath(path)
         if pattern.partition("/")[0] in ("", ".."):
             raise ValueError(
-                f"{name} must be relative paths within the work directory, and {path!r:.80} is not. "
+                f"{name} must be relative paths within the work directory, and {preview(path, 80)} is not. "
                 "Copy other files with t.sandbox.read_bytes and the verifier's write."
             )
         patterns.append(os.fsencode(pattern).decode("utf-8", "backslashreplace"))

@@ -16,6 +16,7 @@ from proveout._sdk.runtime import Caller, Runtime
 from proveout._sdk.transfers import HostPath, host_file, upload
 from proveout._sdk.wire import wire_text
 from proveout_common.matching.findings import why_unfinished
+from proveout_common.matching.previews import preview
 from proveout_common.matching.texts import folded
 from proveout_common.text.i18n import N_
 from proveout_protos import model_pb2
@@ -127,7 +128,7 @@ class Session(EvidenceChecks):
         requests = [event.call_id for event in last._reply.events if event.type == "input.requested"]
         if last.status != "waiting":
             # The eval expected a question and the agent asked none, which is the agent's failure.
-            seen = f"the turn was {last.status}: {last.text[:200]!r}"
+            seen = f"the turn was {last.status}: {preview(last.text)}"
             self._book.failed_assertion("the agent asks for input", source, seen)
             self._runtime.stop_eval()
         wanted = to.call_id if isinstance(to, Event) else to

@@ -1,12 +1,11 @@
 """Stands before every call: checks its token, turns new work away during a drain, and accounts for it."""
 
 import asyncio
-import contextlib
-import functools
 import hmac
 import inspect
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
+from contextlib import aclosing, asynccontextmanager
 from typing import Any
 
 import grpc
@@ -78,7 +77,7 @@ class Gate(grpc.aio.ServerInterceptor):
         """A handler that fails with the fault. It is a stream for any method, so that no request is read."""
 
         async def refuse(requests: object, context: Any) -> None:
-            with self._accounted(method, context):
+            async with self._accounted(method, context):
                 await abort(context, fault)
 
         return grpc.stream_stream_rpc_method_handler(refuse)
@@ -88,30 +87,23 @@ class Gate(grpc.aio.ServerInterceptor):
         behaviour = getattr(handler, kind)
 
         async def single(request: Any, context: Any) -> Any:
-            with self._accounted(method, context):
-                try:
-                    return await behaviour(request, context)
-                except Exception as error:
-                    await _abort_if_bug(context, error)
+            async with self._accounted(method, context):
+                return await behaviour(request, context)
 
         async def streaming(request: Any, context: Any) -> AsyncIterator[Any]:
-            with self._accounted(method, context):
-                try:
-                    async with contextlib.aclosing(behaviour(request, context)) as responses:
-                        async for response in responses:
-                            yield response
-                except Exception as error:
-                    await _abort_if_bug(context, error)
+            async with self._accounted(method, context), aclosing(behaviour(request, context)) as responses:
+                async for response in responses:
+                    yield response
 
-        make = functools.partial(
-            getattr(grpc, f"{kind}_rpc_method_handler"),
+        return getattr(grpc, f"{kind}_rpc_method_handler")(
+            streaming if inspect.isasyncgenfunction(behaviour) else single,
             request_deserializer=handler.request_deserializer,
             response_serializer=handler.response_serializer,
         )
-        return make(streaming if inspect.isasyncgenfunction(behaviour) else single)
 
-    @contextlib.contextmanager
-    def _accounted(self, method: str, context: Any) -> Iterator[None]:
+    @asynccontextmanager
+    async def _accounted(self, method: str, context: Any) -> AsyncIterator[None]:
+        """Counts and logs a call, and makes what its handler raises its status."""
         metrics, started, status = self._metrics, time.monotonic(), "OK"
         weight = method in self._new_work
         self.working += weight
@@ -121,9 +113,14 @@ class Gate(grpc.aio.ServerInterceptor):
         except (asyncio.CancelledError, GeneratorExit):
             status = "CANCELLED"
             raise
-        except Exception:
-            status = _status_of(context)
+        except grpc.aio.BaseError:
+            # One without a status had lost its client.
+            status = code.name if isinstance(code := context.code(), grpc.StatusCode) else "CANCELLED"
             raise
+        except Exception as error:
+            fault = as_fault(error)
+            status = fault.status.name
+            await abort(context, fault)
         finally:
             seconds = time.monotonic() - started
             self.working -= weight
@@ -134,15 +131,3 @@ class Gate(grpc.aio.ServerInterceptor):
                 log().debug("call", method=method, status=status, seconds=round(seconds, 4))
             else:
                 log().info("call failed", method=method, status=status, peer=context.peer())
-
-
-async def _abort_if_bug(context: Any, error: Exception) -> None:
-    if isinstance(error, grpc.aio.BaseError):
-        raise error
-    await abort(context, as_fault(error))
-
-
-def _status_of(context: Any) -> str:
-    """The status of a call that raised. One without a status had lost its client."""
-    code = context.code()
-    return code.name if isinstance(code, grpc.StatusCode) else "CANCELLED"

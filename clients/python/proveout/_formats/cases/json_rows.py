@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -38,12 +39,9 @@ def read_json(text: str, *, lines: bool) -> Iterator[Numbered]:
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     members = dict(pairs)
     if len(members) < len(pairs):
-        seen: set[str] = set()
-        for name, _ in pairs:
-            if name in seen:
-                message = N_("An object has the key {key} twice. Remove or rename one.")
-                raise CasesError(message.format(key=repr(name[:80])))
-            seen.add(name)
+        name, _ = Counter(name for name, _ in pairs).most_common(1)[0]
+        message = N_("An object has the key {key} twice. Remove or rename one.")
+        raise CasesError(message.format(key=repr(name[:80])))
     return members
 
 

@@ -120,7 +120,9 @@ def _read(file: Path) -> bytes:
                     raise CasesError(message.format(limit=LARGEST_FILE >> 20))
                 chunks.append(chunk)
     except FileNotFoundError:
-        raise CasesError(_not_found(file)) from None
+        problem = N_("There is no such file. A relative path starts at the project's root.")
+        beside = os.listdir(file.parent) if file.parent.is_dir() else []
+        raise CasesError(sentences(problem, arguments.nearest(file.name, beside))) from None
     except (gzip.BadGzipFile, EOFError, zlib.error):
         raise CasesError(N_("The gzip data is damaged or cut short. Get the file again.")) from None
     except OSError as error:
@@ -131,15 +133,6 @@ def _read(file: Path) -> bytes:
     if data.startswith(b"version https://git-lfs"):
         raise CasesError(N_("This is a Git LFS pointer, not the data. Run `git lfs pull`."))
     return data
-
-
-def _not_found(file: Path) -> str:
-    import difflib
-
-    problem = N_("There is no such file. A relative path starts at the project's root.")
-    beside = os.listdir(file.parent) if file.parent.is_dir() else []
-    near = difflib.get_close_matches(file.name, beside, n=1)
-    return sentences(problem, N_("Did you mean {name}?").format(name=repr(near[0]))) if near else problem
 
 
 def _parse(text: str, suffix: str, delimiter: str | None, columns: Sequence[str]) -> Iterable[Numbered]:

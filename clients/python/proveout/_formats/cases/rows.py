@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, TypeAlias
 
+from proveout._project.arguments import nearest
 from proveout_common.text.i18n import N_, sentences
 
 _MOST_SHOWN = 30
@@ -85,15 +86,11 @@ def origin(row: object) -> tuple[str, int] | None:
 
 def with_columns(problem: str, wanted: object, row: Mapping[str, Any]) -> str:
     """Adds to the problem of a missing column those that the case has, and the nearest of them."""
-    import difflib
-
     shown = [repr(column)[:80] for column in row]
     listed = ", ".join(shown[:_MOST_SHOWN] + ["..."] * (len(shown) > _MOST_SHOWN)) or "[]"
     found = N_("The case's columns are {columns}.").format(columns=listed)
-    if near := difflib.get_close_matches(str(wanted).lower(), list(map(str, row)), n=1):
-        return sentences(problem, found, N_("Did you mean {name}?").format(name=repr(near[0])))
     advice = N_("For a table with no header, give load_cases the names in columns=[...].")
-    return sentences(problem, found, advice)
+    return sentences(problem, found, nearest(str(wanted).lower(), map(str, row)) or advice)
 
 
 def explained(headline: str, error: BaseException | None, is_case: Callable[[object], object]) -> str:

@@ -6,6 +6,7 @@ The csv module splits the cells. This finds the delimiter and the header, and re
 import csv
 import itertools
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias
@@ -158,7 +159,9 @@ def _rows(text: str, dialect: _Dialect) -> Iterator[Numbered]:
     # An export may end every row with a delimiter, and not the header.
     if len(body) > 1 and all(len(cells) == len(names) + 1 and not cells[-1] for cells in body):
         names.append("")
-    _refuse_repeats(names, header_line)
+    if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
+        message = N_("The header has the column {name} twice. Rename one or, if this is no header, add one.")
+        raise CasesError(message.format(name=repr(repeated[0][:80])), header_line)
     unnamed = [index for index, name in enumerate(names) if not name]
     needed = max(index for index, name in enumerate(names) if name) + 1
     if len(body) > 1 and _is_units(body[0], body[1:]):
@@ -198,17 +201,6 @@ def _is_total(cells: list[str], others: list[list[str]]) -> bool:
     if not _TOTAL.fullmatch(cells[0]) or any(re.search(r"[^\W\d]", cell) for cell in cells[1:]):
         return False
     return any(not cell and all(column) for cell, *column in zip(cells, *others, strict=False))
-
-
-def _refuse_repeats(names: list[str], line: int) -> None:
-    seen = set()
-    for name in filter(None, names):
-        if name in seen:
-            message = N_(
-                "The header has the column {name} twice. Rename one or, if this is no header, add one."
-            )
-            raise CasesError(message.format(name=repr(name[:80])), line)
-        seen.add(name)
 
 
 def _ragged(cells: int, columns: int, line: int, header_line: int, *, is_first: bool) -> CasesError:

@@ -2,6 +2,7 @@
 
 import ast
 import os
+import sys
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,7 +10,7 @@ from contextlib import contextmanager
 import grpc
 
 from proveout._formats.cases.rows import CasesError, explained, origin
-from proveout._project.arguments import DeclarationError
+from proveout._project.arguments import DeclarationError, nearest
 from proveout._sdk.wire import wire_text
 from proveout._worker.reuse.inputs import ProjectFiles
 from proveout_common.rpc.faults import Fault
@@ -74,19 +75,10 @@ def _headline(error: BaseException, files: ProjectFiles, file: str) -> str:
             message = N_("{error}. Imports start at the project's root, so write `from .{name} import ...`.")
             return message.format(error=text, name=error.name)
     if isinstance(error, ImportError) and error.name and "cannot import name" in text:
-        return _with_nearest_export(text, error.name)
+        problem, module = text.partition(" (")[0], sys.modules.get(error.name)
+        if near := nearest(problem.split("'")[1], getattr(module, "__all__", None) or dir(module)):
+            return f"{problem}. " + near
     return text
-
-
-def _with_nearest_export(text: str, module: str) -> str:
-    import difflib
-    import sys
-
-    problem = text.partition(" (")[0]
-    wanted = problem.split("'")[1]
-    known = getattr(sys.modules.get(module), "__all__", None) or dir(sys.modules.get(module))
-    near = difflib.get_close_matches(wanted, known, n=1)
-    return f"{problem}. " + N_("Did you mean {name}?").format(name=repr(near[0])) if near else text
 
 
 def _exception_text(error: BaseException) -> str:

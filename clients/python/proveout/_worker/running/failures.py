@@ -20,6 +20,7 @@ from proveout._sdk.errors import (
 )
 from proveout._sdk.wire import shorten, wire_text
 from proveout._worker.running.user_code import UserCode, stack_of_traceback
+from proveout_common.matching.previews import preview
 from proveout_common.model_apis.bodies import dig
 from proveout_common.model_apis.rejections import Cause, classify
 from proveout_common.results.owners import SOME_SERVER_FAILED
@@ -219,7 +220,9 @@ async def ask(
             if isinstance(answer, FailureClass):
                 return to_proto(answer, exception)
             if answer is not None:
-                raise TypeError(f"classify_failure returns a FailureClass or None, not {answer!r:.80}.")
+                raise TypeError(
+                    f"classify_failure returns a FailureClass or None, not {preview(answer, 80)}."
+                )
         except (Exception, SystemExit) as error:
             failed(error)
     return None
