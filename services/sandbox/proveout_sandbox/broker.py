@@ -53,10 +53,7 @@ class Broker:
         return len(self._open)
 
     async def prepare(self, settings: SandboxSettings, *, dry_run: bool) -> PrepareResponse:
-        _check(settings)
-        provider = (await self._load(settings.provider)).provider
-        self._check_mounts(settings, provider)
-        check_named(settings, provider)
+        provider = (await self._provider_for(settings)).provider
         prepared = await provider.prepare(settings, dry_run=dry_run)
         taken = sum(sandbox.provider_name == settings.provider for sandbox in self._open.values())
         prepared.capacity = max(0, prepared.capacity - taken)
@@ -65,10 +62,7 @@ class Broker:
         return prepared
 
     async def open(self, request: OpenRequest) -> Sandbox:
-        _check(request.settings)
-        loaded = await self._load(request.settings.provider)
-        self._check_mounts(request.settings, loaded.provider)
-        check_named(request.settings, loaded.provider)
+        loaded = await self._provider_for(request.settings)
         if self._closed:
             raise faults.broker_stopped()
         self._sweep_once(request.settings.provider)
@@ -160,15 +154,19 @@ class Broker:
                     self._loaded[name] = _Loaded(provider, asyncio.Semaphore(provider.max_creating))
         return self._loaded[name]
 
-    def _check_mounts(self, settings: SandboxSettings, provider: Provider) -> None:
-        if not settings.mounts:
-            return
-        if not isinstance(provider, Mounting):
-            message = N_(
-                "The {provider} provider cannot mount the host's files. Put them in the image instead."
-            )
-            raise faults.bad_setting(message.format(provider=settings.provider))
-        check_mounts(settings.mounts, self._environ)
+    async def _provider_for(self, settings: SandboxSettings) -> _Loaded:
+        """Loads the provider, and refuses what the broker can tell that it will not honour."""
+        _check(settings)
+        loaded = await self._load(settings.provider)
+        if settings.mounts:
+            if not isinstance(loaded.provider, Mounting):
+                message = N_(
+                    "The {provider} provider cannot mount the host's files. Put them in the image instead."
+                )
+                raise faults.bad_setting(message.format(provider=settings.provider))
+            check_mounts(settings.mounts, self._environ)
+        check_named(settings, loaded.provider)
+        return loaded
 
     async def _prune_mounts(self, name: str, *, everything: bool) -> None:
         loaded = self._loaded.get(name)

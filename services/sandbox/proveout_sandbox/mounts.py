@@ -1,13 +1,14 @@
 """Read-only mounts of the host's files: which are allowed, where they appear, and their tar archives."""
 
 import asyncio
+import contextlib
 import os
 import re
 import tarfile
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import IO, Protocol, runtime_checkable
+from typing import IO, Any, Protocol, runtime_checkable
 
 from proveout_common.text.i18n import N_
 from proveout_protos.model_pb2 import Mount
@@ -21,13 +22,18 @@ _FOLDER = "/.mounts"
 
 @runtime_checkable
 class Mounting(Protocol):
-    """A provider that honours SandboxSettings.mounts. The broker refuses them for any other."""
+    """A provider that honours SandboxSettings.mounts. The broker refuses them for any other.
+
+    A subclass gets the usual paths, and no pruning, which suits copies that end with their sandbox.
+    """
 
     def mount_path(self, mount: Mount) -> str:
         """Where the file or folder appears in a sandbox that has been created."""
+        return mount_path(mount)
 
     async def prune_mounts(self, *, everything: bool) -> None:
         """Removes half-made copies whose maker is gone or, with `everything`, all that no sandbox uses."""
+        return
 
 
 def mount_folder(mount: Mount) -> str:
@@ -87,29 +93,31 @@ class Archives:
     async def archive(self, source: str) -> IO[bytes]:
         async with self._packing:
             if source not in self._archives:
-                self._archives[source] = await in_thread(_pack, source)
+                try:
+                    self._archives[source] = await in_thread(lambda: pack(source, gzip=True))
+                except OSError as error:
+                    message = N_("{source} cannot be packed for the sandbox: {error}")
+                    raise faults.bad_setting(message.format(source=source, error=error)) from error
             return self._archives[source]
 
 
-def add_source(tar: tarfile.TarFile, source: str) -> None:
-    """Adds a folder's entries, or a file under the name that it was given by. Raises OSError."""
+def pack(source: str, *, gzip: bool) -> IO[bytes]:
+    """A folder's entries, or a file under the name that it was given by, as a tar archive. Raises OSError.
+
+    It is a temporary file, so that memory does not grow with the source.
+    """
     real = os.path.realpath(source)
+    entries = {os.path.basename(source): real}
     if os.path.isdir(real):
-        for name in sorted(os.listdir(real)):
-            tar.add(os.path.join(real, name), name, filter=_for_any_user)
-    else:
-        tar.add(real, os.path.basename(source), filter=_for_any_user)
-
-
-def _pack(source: str) -> IO[bytes]:
-    try:
-        archive = tempfile.TemporaryFile()  # noqa: SIM115
-        with tarfile.open(fileobj=archive, mode="w:gz", compresslevel=1) as tar:
-            add_source(tar, source)
-        archive.flush()
-    except OSError as error:
-        message = N_("{source} cannot be packed for the sandbox: {error}")
-        raise faults.bad_setting(message.format(source=source, error=error)) from error
+        entries = {name: os.path.join(real, name) for name in sorted(os.listdir(real))}
+    options: dict[str, Any] = {"mode": "w:gz", "compresslevel": 1} if gzip else {"mode": "w"}
+    with contextlib.ExitStack() as undo:
+        archive = undo.enter_context(tempfile.TemporaryFile())
+        with tarfile.open(fileobj=archive, **options) as tar:
+            for name, path in entries.items():
+                tar.add(path, name, filter=_for_any_user)
+        archive.seek(0)
+        undo.pop_all()
     return archive
 
 

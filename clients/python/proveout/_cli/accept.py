@@ -4,7 +4,7 @@ import argparse
 import json
 from pathlib import Path
 
-from proveout._cli.output.invocation import Invocation
+from proveout._cli.output.invocation import Invocation, flag_words
 from proveout._cli.output.wording import part_words
 from proveout._client.connection import Connection
 from proveout._json.runs import acceptance_object
@@ -44,9 +44,8 @@ def _report(response: AcceptResponse, args: argparse.Namespace) -> list[str]:
     elif args.targets:
         lines = [_("Nothing to accept: no stored attempt would run again for that.")]
     if response.remaining:
-        command = Invocation(results=args.results).command(
-            "accept", response.remaining[0].name, *_flags(args)
-        )
+        flags = flag_words(args, "exp", "eval", "tag", "timeout", "strict")
+        command = Invocation(results=args.results).command("accept", response.remaining[0].name, *flags)
         lines += [
             *([""] if lines else []),
             _("Stored attempts will run again for these changes:"),
@@ -66,10 +65,3 @@ def _line(change: Change) -> str:
     # It is typed in English, whatever the reader's language.
     name = change.name if (words := part_words([change.name])) == change.name else f"{change.name} ({words})"
     return "  " + one_line(f"{name}: {', '.join(facts)} ({', '.join(names)})")
-
-
-def _flags(args: argparse.Namespace) -> list[str]:
-    given = ((flag, one) for flag in ("exp", "eval", "tag") for one in getattr(args, flag))
-    words = [word for flag, one in given for word in (f"--{flag}", one)]
-    words += ["--timeout", f"{args.timeout:g}"] if args.timeout else []
-    return [*words, "--strict"] if args.strict else words

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from proveout._cli.output.cells import titled_table, wrapped
 from proveout._cli.output.files import destination, safe_cell
-from proveout._cli.output.invocation import Invocation
+from proveout._cli.output.invocation import Invocation, flag_words
 from proveout._cli.output.terminal import Style, look, print_json, print_lines
 from proveout._cli.output.wording import defused
 from proveout._client.connection import Connection
@@ -67,7 +67,7 @@ def _sample(args: argparse.Namespace, selection: Selection) -> int:
         print_json({"file": name, "attempts": count})
         return 0
     text = ngettext("Wrote {count} attempt to {file}.", "Wrote {count} attempts to {file}.", count)
-    narrowing = [word for flag in ("exp", "eval") for one in vars(args)[flag] for word in (f"--{flag}", one)]
+    narrowing = flag_words(args, "exp", "eval")
     print_lines(
         [
             text.format(count=f"{count:,}", file=one_line(name)),

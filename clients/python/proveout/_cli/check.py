@@ -16,8 +16,8 @@ from proveout._cli.output.renderers import AGENT_HEARTBEAT, JsonRenderer, Render
 from proveout._cli.output.terminal import (
     ENDLESS,
     PLAIN,
-    Descriptor,
     Style,
+    Terminal,
     standard_output,
 )
 from proveout._cli.output.wording import (
@@ -95,7 +95,7 @@ def check(args: argparse.Namespace) -> int:
 class _CheckRenderer(Renderer):
     """Shows progress while a check lasts, and then the report, for people and logs."""
 
-    def __init__(self, invocation: Invocation, output: Descriptor) -> None:
+    def __init__(self, invocation: Invocation, output: Terminal) -> None:
         self._invocation = invocation
         self._style = output.style if output.is_terminal else PLAIN
         self._is_terminal, self._can_redraw = output.is_terminal, output.can_redraw

@@ -8,13 +8,13 @@ import json
 import os
 import sys
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, TextIO
 
 from proveout._cli.damage import line_unless_lost, unless_lost
 from proveout._cli.output.files import destination, safe_cell
-from proveout._cli.output.wording import part_words
+from proveout._cli.output.wording import mixes_versions, part_words
 from proveout._client.connection import Connection
 from proveout._json.atif import trajectory
 from proveout._json.attempts import attempt_detail, attempt_line
@@ -59,22 +59,17 @@ def export(args: argparse.Namespace) -> int:
             _write_files(counted, args.out)
         else:
             with destination(args.out, is_csv=chosen == "csv") as out:
-                _writer(chosen, args.out)(counted, out)
+                if chosen == "csv":
+                    _write_csv(counted, out)
+                elif chosen == "atif" and (args.out or "").lower().endswith(".json"):
+                    _write_one(counted, out)
+                else:
+                    out.writelines(json.dumps(line, allow_nan=False) + "\n" for line in counted)
     if args.out not in (None, "-"):
         count = next(written)
         text = ngettext("Wrote {count} attempt to {file}.", "Wrote {count} attempts to {file}.", count)
         print(text.format(count=f"{count:,}", file=one_line(args.out)), file=sys.stderr)
     return 0
-
-
-def _writer(chosen: str, file: str | None) -> Callable[[Iterable[Line], TextIO], None]:
-    if chosen == "atif" and (file or "").lower().endswith(".json"):
-        return _write_one
-    return _write_csv if chosen == "csv" else _write_json_lines
-
-
-def _write_json_lines(lines: Iterable[Line], out: TextIO) -> None:
-    out.writelines(json.dumps(line, allow_nan=False) + "\n" for line in lines)
 
 
 def _format(args: argparse.Namespace) -> str:
@@ -123,7 +118,8 @@ def _listed(runner: RunnerStub, request: ListAttemptsRequest) -> Iterator[Attemp
             yield attempt
         for summary in response.experiments:
             if summary.outdated:
-                _warn_of_mixed_versions(summary.id, summary.outdated, summary.outdated_parts)
+                text = mixes_versions(summary.id, summary.outdated, part_words(summary.outdated_parts))
+                print(one_line(text), file=sys.stderr)
     if request.run and not found:
         message = _("The run {run} has no such results. `proveout runs` lists the runs.")
         raise Fault("nothing-selected", message.format(run=request.run))
@@ -132,17 +128,6 @@ def _listed(runner: RunnerStub, request: ListAttemptsRequest) -> Iterator[Attemp
         raise Fault("nothing-selected", message.format(names=", ".join(unmatched)))
     if not found:
         raise Fault("nothing-selected", _("There are no results yet. `proveout run` makes some."))
-
-
-def _warn_of_mixed_versions(experiment: str, count: int, parts: Iterable[str]) -> None:
-    text = ngettext(
-        "{side} mixes versions: {count} eval was run with an earlier one, which differs in: {parts}.",
-        "{side} mixes versions: {count} evals were run with an earlier one, which differs in: {parts}.",
-        count,
-    )
-    print(
-        one_line(text.format(side=experiment, count=f"{count:,}", parts=part_words(parts))), file=sys.stderr
-    )
 
 
 def _with_evidence(runner: RunnerStub, attempt: Attempt) -> Line:

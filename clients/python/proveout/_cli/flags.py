@@ -1,10 +1,12 @@
-"""The flags of every command, in the order of `proveout --help`, and then those that several share.
+"""The flags of every command, first those that several share, and then in the order of `proveout --help`.
 
 They are kept apart from the commands, whose imports would make `--help` slow.
 """
 
 import argparse
 from argparse import _ActionsContainer as Flags
+from collections.abc import Mapping
+from typing import Any
 
 from proveout._cli import arguments
 from proveout._cli.arguments import Parser
@@ -36,19 +38,70 @@ RUNNING_FLAGS = (
 )
 
 
+_JSON_LINES = N_("write JSON lines to stdout, and nothing else")
+
+_SWITCH = {"action": "store_true"}
+# A switch that is None, and not False, unless it is given.
+_OVERRIDE = {"action": "store_true", "default": None}
+_NAMES = {"action": "append", "type": arguments.name, "default": []}
+
+# Each flag's help, and its other arguments for argparse.
+_SHARED: dict[str, tuple[str, Mapping[str, Any]]] = {
+    "--results": (
+        N_("where results are stored (default: .proveout)"),
+        {"type": arguments.name, "metavar": "DIR_OR_URL"},
+    ),
+    "--json": (N_("write JSON"), _SWITCH),
+    "--history": (N_("every stored attempt, not only the latest"), _SWITCH),
+    "--exp": (N_("only this experiment; may be repeated"), {**_NAMES, "type": None, "metavar": "E"}),
+    "--eval": (
+        N_("only this eval, or those with this prefix; may be repeated"),
+        {**_NAMES, "metavar": "EVAL"},
+    ),
+    "--tag": (N_("only evals with this tag; repeat for any of several"), {**_NAMES, "metavar": "T"}),
+    "--runs": (N_("attempts of each eval"), {"type": arguments.count, "metavar": "N"}),
+    "--max-concurrency": (N_("attempts that execute at once"), {"type": arguments.count, "metavar": "N"}),
+    "--timeout": (N_("seconds for each attempt"), {"type": arguments.timeout, "metavar": "S"}),
+    "--budget": (
+        N_("start nothing once an experiment spent this"),
+        {"type": arguments.dollars, "metavar": "USD"},
+    ),
+    "--force": (N_("reuse nothing"), _SWITCH),
+    "--yes": (N_("do not ask before paying again after an upgrade or a new limit"), _OVERRIDE),
+    "--strict": (N_("make soft checks gates"), _OVERRIDE),
+    "--output": (
+        N_("human (a dashboard), agent (plain lines), ci, or auto (the default)"),
+        {"choices": ("auto", "human", "agent", "ci"), "default": "auto", "metavar": "MODE"},
+    ),
+}
+
+
+def _add_shared(flags: Flags, names: str) -> None:
+    """Adds shared flags, whose names have spaces between them."""
+    for name in names.split():
+        text, options = _SHARED[name]
+        flags.add_argument(name, help=_(text), **options)
+
+
 def run_flags(parser: Parser, *, regrade: bool = False) -> None:
     parser.takes_targets()
     parser.set_defaults(regrade=regrade)
     codes = [f"  {code:<5}{_(meaning)}" for code, meaning in _EXIT_CODES.items()]
     parser.epilog = "\n".join([_(_SELECTING), "", _("exit codes:"), *codes])
     add = parser.add_argument
-    _tag_flag(parser)
-    _repeats_flag(parser)
-    _limit_flags(parser)
+    _add_shared(parser, "--tag --runs --max-concurrency --timeout")
     if regrade:
         parser.set_defaults(yes=True, budget=None, group=None, early_exit=None, rerun=[])
     else:
-        _saving(parser)
+        _add_shared(parser, "--budget --yes")
+        add(
+            "--group",
+            type=arguments.name,
+            metavar="ID",
+            help=_("share the budget with other runs of this ID"),
+        )
+        text = _("stop an eval's attempts at its first pass")
+        add("--early-exit", action=argparse.BooleanOptionalAction, help=text)
         add(
             "--rerun",
             action="append",
@@ -56,31 +109,18 @@ def run_flags(parser: Parser, *, regrade: bool = False) -> None:
             choices=("errored", "failed"),
             help=_("draw these kept outcomes again, which tilts the pass rate upwards"),
         )
-    add("--force", action="store_true", help=_("reuse nothing"))
+    _add_shared(parser, "--force")
     add("--dry-run", action="store_true", help=_("say what would be reused, what would run and why"))
-    _strict_flag(parser)
+    _add_shared(parser, "--strict")
     parser.add_attached("--keep-sandbox", ("failed", "all"), _("keep sandboxes to look into; reuses nothing"))
     add(
         "--min-pass-rate", type=arguments.rate, metavar="P", help=_("exit 1 if an experiment's rate is lower")
     )
     add("--allow-failures", action="store_true", help=_("do not exit 1 just because an eval never passed"))
-    _output_flag(parser)
-    _json_lines_flag(parser)
+    _add_shared(parser, "--output")
+    add("--json", action="store_true", help=_(_JSON_LINES))
     add("--junit", type=arguments.name, metavar="FILE", help=_("also write a JUnit XML report"))
-    results_flag(parser)
-
-
-def _saving(parser: Parser) -> None:
-    """The flags that hold down what is spent on agents."""
-    add = parser.add_argument
-    _budget_flag(parser)
-    _yes_flag(parser)
-    add("--group", type=arguments.name, metavar="ID", help=_("share the budget with other runs of this ID"))
-    add(
-        "--early-exit",
-        action=argparse.BooleanOptionalAction,
-        help=_("stop an eval's attempts at its first pass"),
-    )
+    _add_shared(parser, "--results")
 
 
 def accept_flags(parser: Parser) -> None:
@@ -90,8 +130,7 @@ def accept_flags(parser: Parser) -> None:
         "With none, it lists those that could be accepted, and changes nothing.\n"
         "Give --timeout and --strict as you give them to run."
     )
-    for add_flag in (_exp_flag, _eval_flag, _tag_flag, _timeout_flag, _strict_flag, _json_flag, results_flag):
-        add_flag(parser)
+    _add_shared(parser, "--exp --eval --tag --timeout --strict --json --results")
 
 
 def check_flags(parser: Parser) -> None:
@@ -101,7 +140,7 @@ def check_flags(parser: Parser) -> None:
         "It exits with 1 if that is not so, or is not known. docs/reference/cli.md lists the probes."
     )
     add = parser.add_argument
-    _tag_flag(parser)
+    _add_shared(parser, "--tag")
     text = _("only this probe, or `all` for the harder ones too; may be repeated")
     add("--probe", action="append", type=arguments.name, default=[], metavar="NAME", help=text)
     text = _("leave this probe out; may be repeated")
@@ -113,10 +152,9 @@ def check_flags(parser: Parser) -> None:
         help=_("times that each reference must pass (default: 3)"),
     )
     add("--judge", action="store_true", help=_("ask the judge too, which costs money"))
-    _limit_flags(parser)
-    _strict_flag(parser)
-    _json_lines_flag(parser)
-    results_flag(parser)
+    _add_shared(parser, "--max-concurrency --timeout --strict")
+    add("--json", action="store_true", help=_(_JSON_LINES))
+    _add_shared(parser, "--results")
 
 
 def show_flags(parser: Parser) -> None:
@@ -125,7 +163,7 @@ def show_flags(parser: Parser) -> None:
     add(
         "--exp", action="append", default=[], metavar="E", help=_("only this experiment; twice: side by side")
     )
-    add("--history", action="store_true", help=_("every stored attempt, not only the latest"))
+    _add_shared(parser, "--history")
     add("--source", action="store_true", help=_("the eval's code, with checks and turns on their lines"))
     add("--execution", action="store_true", help=_("messages, tool calls and commands, as cards"))
     add("--grep", metavar="RE", help=_("only the cards that match this regular expression"))
@@ -133,8 +171,7 @@ def show_flags(parser: Parser) -> None:
     parser.add_attached("--timing", ("brief", "full"), _("phases, with their turns and commands"))
     add("--diff", action="store_true", help=_("what the agent changed, as a patch"))
     add("--trace", action="store_true", help=_("the agent's spans, as a tree with a waterfall"))
-    _json_flag(parser)
-    results_flag(parser)
+    _add_shared(parser, "--json --results")
 
 
 def compare_flags(parser: Parser) -> None:
@@ -146,15 +183,15 @@ def compare_flags(parser: Parser) -> None:
         "  codex@20260102-030405-a1b2c3  its results in a run; `proveout runs` lists them"
     )
     add = parser.add_argument
-    _eval_flag(parser)
+    _add_shared(parser, "--eval")
     parser.set_bare_value("--fail-on-regression", "0")
     text = _("exit 1 if the whole 95%% interval lies below -MARGIN (default: 0)")
     add("--fail-on-regression", type=arguments.rate, metavar="[=MARGIN]", help=text)
     text = _("say how many evals it takes to see this difference (default: 0.03)")
     add("--detect", type=arguments.rate, metavar="D", help=text)
-    _json_flag(parser)
+    _add_shared(parser, "--json")
     add("--markdown", action="store_true", help=_("write Markdown for a pull request"))
-    results_flag(parser)
+    _add_shared(parser, "--results")
     _running_flags(parser)
 
 
@@ -166,13 +203,8 @@ def _running_flags(parser: Parser) -> None:
     text = _("also stop once they are shown to differ by less than this")
     add("--margin", type=arguments.margin, metavar="D", help=text)
     add("--seed", type=arguments.seed, metavar="N", help=_("picks the order of the evals (default: 0)"))
-    _tag_flag(group)
-    _repeats_flag(group)
-    _limit_flags(group)
-    _budget_flag(group)
-    add("--force", action="store_true", default=None, help=_("reuse nothing"))
-    _yes_flag(group)
-    _output_flag(group, default=None)
+    _add_shared(group, "--tag --runs --max-concurrency --timeout --budget --force --yes --output")
+    parser.set_defaults(output=None, force=None)
 
 
 def calibrate_flags(parser: Parser) -> None:
@@ -188,17 +220,14 @@ def calibrate_flags(parser: Parser) -> None:
     text = _("only the judge checks of this name or kind")
     add("--check", type=arguments.name, metavar="NAME", help=text)
     add("--encoding", metavar="NAME", help=_("the encoding of the labels, if it is not UTF-8"))
-    _exp_flag(parser)
-    _eval_flag(parser)
-    _json_flag(parser)
-    results_flag(parser)
+    _add_shared(parser, "--exp --eval --json --results")
 
 
 def view_flags(parser: Parser) -> None:
     add = parser.add_mutually_exclusive_group().add_argument
     add("--port", type=_port, metavar="N", help=_("serve on this port (default: 7683, or any free one)"))
     add("--out", type=arguments.name, metavar="DIR", help=_("write the pages to a folder instead"))
-    results_flag(parser)
+    _add_shared(parser, "--results")
 
 
 def _port(text: str) -> int:
@@ -210,9 +239,9 @@ def _port(text: str) -> int:
 def export_flags(parser: Parser) -> None:
     parser.takes_targets()
     add = parser.add_argument
-    _exp_flag(parser)
+    _add_shared(parser, "--exp")
     add("--run", type=arguments.name, metavar="RUN", help=_("the attempts that this run made or reused"))
-    add("--history", action="store_true", help=_("every stored attempt, not only the latest"))
+    _add_shared(parser, "--history")
     add(
         "--format",
         choices=("csv", "jsonl", "atif"),
@@ -224,27 +253,23 @@ def export_flags(parser: Parser) -> None:
         help=_("add checks, turns, commands, spans and files; implies jsonl"),
     )
     add("--out", type=arguments.name, metavar="FILE", help=_("write this file instead of standard output"))
-    results_flag(parser)
+    _add_shared(parser, "--results")
 
 
 def runs_flags(parser: Parser) -> None:
     text = _("how many of the newest to list (default: 20)")
     parser.add_argument("--limit", type=arguments.count, default=20, metavar="N", help=text)
-    _json_flag(parser)
-    results_flag(parser)
+    _add_shared(parser, "--json --results")
 
 
 def list_flags(parser: Parser) -> None:
     parser.takes_targets()
     parser.epilog = _(_SELECTING)
-    _tag_flag(parser)
-    _json_flag(parser)
-    results_flag(parser)
+    _add_shared(parser, "--tag --json --results")
 
 
 def report_flags(parser: Parser) -> None:
-    _json_flag(parser)
-    results_flag(parser)
+    _add_shared(parser, "--json --results")
 
 
 def clean_flags(parser: Parser) -> None:
@@ -259,18 +284,22 @@ def clean_flags(parser: Parser) -> None:
     )
     add("--dry-run", action="store_true", help=_("only say what would be deleted"))
     add("--yes", action="store_true", help=_("do not ask before deleting current results"))
-    results_flag(parser)
+    _add_shared(parser, "--results")
 
 
 def sandbox_enter_flags(parser: Parser) -> None:
     parser.takes_targets(1)
-    results_flag(parser)
+    _add_shared(parser, "--results")
+
+
+def sandbox_prune_flags(parser: Parser) -> None:
+    _add_shared(parser, "--results")
 
 
 def sandbox_stop_flags(parser: Parser) -> None:
     parser.takes_targets()
     parser.add_argument("--all", action="store_true", help=_("every kept sandbox, of any project"))
-    results_flag(parser)
+    _add_shared(parser, "--results")
 
 
 def serve_flags(parser: Parser) -> None:
@@ -282,65 +311,3 @@ def serve_flags(parser: Parser) -> None:
     }
     lines = [f"  {name:22}{meaning}" for name, meaning in variables.items()]
     parser.epilog = "\n".join([_("variables (docs/operations/services.md has the rest):"), *lines])
-
-
-def _json_flag(parser: Parser) -> None:
-    parser.add_argument("--json", action="store_true", help=_("write JSON"))
-
-
-def results_flag(parser: Parser) -> None:
-    text = _("where results are stored (default: .proveout)")
-    parser.add_argument("--results", type=arguments.name, metavar="DIR_OR_URL", help=text)
-
-
-def _json_lines_flag(parser: Parser) -> None:
-    parser.add_argument("--json", action="store_true", help=_("write JSON lines to stdout, and nothing else"))
-
-
-def _exp_flag(parser: Parser) -> None:
-    text = _("only this experiment; may be repeated")
-    parser.add_argument("--exp", action="append", default=[], metavar="E", help=text)
-
-
-def _eval_flag(parser: Parser) -> None:
-    text = _("only this eval, or those with this prefix; may be repeated")
-    parser.add_argument("--eval", action="append", type=arguments.name, default=[], metavar="EVAL", help=text)
-
-
-def _tag_flag(flags: Flags) -> None:
-    text = _("only evals with this tag; repeat for any of several")
-    flags.add_argument("--tag", action="append", type=arguments.name, default=[], metavar="T", help=text)
-
-
-def _repeats_flag(flags: Flags) -> None:
-    flags.add_argument("--runs", type=arguments.count, metavar="N", help=_("attempts of each eval"))
-
-
-def _limit_flags(flags: Flags) -> None:
-    add = flags.add_argument
-    add("--max-concurrency", type=arguments.count, metavar="N", help=_("attempts that execute at once"))
-    _timeout_flag(flags)
-
-
-def _timeout_flag(flags: Flags) -> None:
-    flags.add_argument("--timeout", type=arguments.timeout, metavar="S", help=_("seconds for each attempt"))
-
-
-def _budget_flag(flags: Flags) -> None:
-    text = _("start nothing once an experiment spent this")
-    flags.add_argument("--budget", type=arguments.dollars, metavar="USD", help=text)
-
-
-def _yes_flag(flags: Flags) -> None:
-    text = _("do not ask before paying again after an upgrade or a new limit")
-    flags.add_argument("--yes", action="store_true", default=None, help=text)
-
-
-def _strict_flag(parser: Parser) -> None:
-    parser.add_argument("--strict", action="store_true", default=None, help=_("make soft checks gates"))
-
-
-def _output_flag(flags: Flags, default: str | None = "auto") -> None:
-    modes = ("auto", "human", "agent", "ci")
-    text = _("human (a dashboard), agent (plain lines), ci, or auto (the default)")
-    flags.add_argument("--output", choices=modes, default=default, metavar="MODE", help=text)

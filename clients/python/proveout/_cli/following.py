@@ -17,13 +17,13 @@ from proveout._cli.output.cells import wrapped
 from proveout._cli.output.coordinator import Coordinator
 from proveout._cli.output.renderers import Renderer, is_in_ci
 from proveout._cli.output.terminal import Terminal, standard_error
-from proveout._cli.output.wording import and_more, part_words
+from proveout._cli.output.wording import and_more, forecast_words, part_words
 from proveout._client.connection import Connection
 from proveout._json.values import known
 from proveout._project.root import load_project
 from proveout._sdk.wire import wire_text
 from proveout_common.rpc.faults import Fault
-from proveout_common.text.display import money, one_line, seconds
+from proveout_common.text.display import one_line
 from proveout_common.text.i18n import N_, _, ngettext
 from proveout_protos.model_pb2 import COMPLETION_FAULTED, COMPLETION_INTERRUPTED, Error, RunResult
 from proveout_protos.runner_pb2 import Question, RunEvent, RunOptions
@@ -148,14 +148,10 @@ def _explanation(question: Question) -> list[str]:
         "{count:,} stored attempts would run again, only because of a change to: {parts}.",
         question.attempts,
     )
-    cost = known(question, "forecast_cost")
-    forecast = (
-        _("Forecast: about {amount}").format(amount=money(cost)) if cost else _("Forecast: cost unknown")
-    )
-    duration = _("about {duration}").format(duration=seconds(question.forecast_seconds))
+    forecast = forecast_words(known(question, "forecast_cost") or None, question.forecast_seconds)
     return [
         what.format(count=question.attempts, parts=names),
-        f"{forecast}{standard_error().style.separator}{duration}",
+        standard_error().style.separator.join(forecast),
     ]
 
 

@@ -33,7 +33,10 @@ _SANDBOX = _Group(
             "sandbox:stop", "ID|@LOCATOR... | --all", N_("Destroy kept sandboxes."), flags.sandbox_stop_flags
         ),
         "prune": _Command(
-            "sandbox:prune", "[flags]", N_("Destroy expired and orphaned sandboxes."), flags.results_flag
+            "sandbox:prune",
+            "[flags]",
+            N_("Destroy expired and orphaned sandboxes."),
+            flags.sandbox_prune_flags,
         ),
     },
 )
@@ -41,11 +44,11 @@ _SANDBOX = _Group(
 _SERVE = _Group(
     N_("Run one service for other hosts."),
     {
-        "runner": _Command("serve:runner", "", N_("Plan, run and store attempts."), flags.serve_flags),
+        "runner": _Command("serve:serve", "", N_("Plan, run and store attempts."), flags.serve_flags),
         "sandbox": _Command(
-            "serve:sandbox", "", N_("Create sandboxes, and be their model gateway."), flags.serve_flags
+            "serve:serve", "", N_("Create sandboxes, and be their model gateway."), flags.serve_flags
         ),
-        "judge": _Command("serve:judge", "", N_("Grade text with judge models."), flags.serve_flags),
+        "judge": _Command("serve:serve", "", N_("Grade text with judge models."), flags.serve_flags),
     },
 )
 
@@ -144,7 +147,7 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
         prog, command, words = f"{prog} {word}", command.commands[word], words[1:]
     parser = Parser(prog, _usage(command.usage), _(command.purpose))
     command.add_flags(parser)
-    parser.set_defaults(handler=command.handler, words=words)
+    parser.set_defaults(handler=command.handler, verb=word, words=words)
     return parser.read(words)
 
 

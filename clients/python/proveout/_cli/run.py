@@ -7,7 +7,7 @@ from pathlib import Path
 
 from proveout._cli.following import can_ask, coordinator_for, faulted, start_and_follow
 from proveout._cli.interrupts import Interrupts
-from proveout._cli.output.invocation import Invocation
+from proveout._cli.output.invocation import Invocation, flag_words
 from proveout._cli.output.junit import JunitReport
 from proveout._cli.output.renderers import choose_renderer
 from proveout._cli.output.terminal import standard_output
@@ -20,8 +20,8 @@ from proveout_protos.runner_pb2 import KeepSandbox, RegradeOptions, RunEvent, Ru
 def run(args: argparse.Namespace) -> int:
     interrupts: Interrupts = args.interrupts
     output = standard_output()
-    verb = "regrade" if args.regrade else "run"
-    invocation = Invocation(args.words, args.results, args.dry_run, verb, _scope_words(args))
+    scope = [*args.targets, *flag_words(args, "tag", "runs", "timeout", "strict")]
+    invocation = Invocation(args.words, args.results, args.dry_run, args.verb, scope)
     mode = "json" if args.json else args.output
     renderer = choose_renderer(mode, invocation, output, os.environ, find_root(Path.cwd()))
     coordinator = coordinator_for(renderer, output, interrupts)
@@ -74,11 +74,3 @@ def _options(args: argparse.Namespace) -> RunOptions:
         group=os.fsencode(args.group or "").decode(errors="replace"),
         regrade=RegradeOptions() if args.regrade else None,
     )
-
-
-def _scope_words(args: argparse.Namespace) -> list[str]:
-    """The arguments that say which attempts are meant, for a suggested command to repeat."""
-    words = [*args.targets, *(word for tag in args.tag for word in ("--tag", tag))]
-    words += ["--runs", str(args.runs)] if args.runs else []
-    words += ["--timeout", f"{args.timeout:g}"] if args.timeout else []
-    return [*words, "--strict"] if args.strict else words

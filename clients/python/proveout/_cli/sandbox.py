@@ -87,7 +87,8 @@ def stop(args: argparse.Namespace) -> int:
 
 def prune(args: argparse.Namespace) -> int:
     with _connection(args) as connection:
-        destroyed = [each for broker in connection.brokers for each in broker.Prune(PruneRequest()).destroyed]
+        request = PruneRequest(include_mounts=True)
+        destroyed = [each for broker in connection.brokers for each in broker.Prune(request).destroyed]
     lines = [_("Destroyed {id}.").format(id=one_line(sandbox.id)) for sandbox in destroyed]
     print_lines(lines or [_("No sandbox has expired or lost its run.")])
     return 0

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from proveout._cli.output.cells import natural
-from proveout._cli.output.wording import part_words
+from proveout._cli.output.wording import mixes_versions, part_words
 from proveout._json.comparison import cost_is_partial, is_flaky
 from proveout._json.values import known
 from proveout_common.results.shifts import (
@@ -280,11 +280,7 @@ def _cautions(name: str, side: SideSummary, quote: Quote) -> Iterator[str]:
             count,
         ).format(side=name, count=f"{count:,}", parts=_parts(side.summary.accepted_changes, quote))
     if count := side.summary.outdated:
-        yield ngettext(
-            "{side} mixes versions: {count} eval was run with an earlier one, which differs in: {parts}.",
-            "{side} mixes versions: {count} evals were run with an earlier one, which differs in: {parts}.",
-            count,
-        ).format(side=name, count=f"{count:,}", parts=_parts(side.summary.outdated_parts, quote))
+        yield mixes_versions(name, count, _parts(side.summary.outdated_parts, quote))
 
 
 def _figures(side: SideSummary) -> list[str]:

@@ -3,6 +3,7 @@
 Widths are in cells, and ignore our own colour codes, which are the only escapes that text holds.
 """
 
+import bisect
 import re
 from collections.abc import Container, Iterable, Sequence
 
@@ -124,14 +125,7 @@ def folded(line: str, width: int) -> list[str]:
 def _start(text: str, width: int) -> str:
     if text.isascii():
         return text[:width]
-    low, high = 0, len(text)
-    while low < high:
-        middle = (low + high + 1) // 2
-        if cells(text[:middle]) <= width:
-            low = middle
-        else:
-            high = middle - 1
-    return text[:low]
+    return text[: bisect.bisect_right(range(len(text)), width, key=lambda last: cells(text[: last + 1]))]
 
 
 def natural(name: str) -> str:

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from proveout._cli.output.cells import cells, flow, pad, wrapped
 from proveout._cli.output.invocation import Invocation
 from proveout._cli.output.terminal import Style
-from proveout._cli.output.wording import and_more, count_words, experiment_count, extent
+from proveout._cli.output.wording import and_more, count_words, experiment_count, extent, forecast_words
 from proveout._json.values import known
-from proveout_common.text.display import money, one_line, seconds
+from proveout_common.text.display import money, one_line
 from proveout_common.text.i18n import _, ngettext, pgettext
 from proveout_common.text.templates import translated_text
 from proveout_protos.runner_pb2 import ExperimentPlan, Plan
@@ -17,7 +17,7 @@ _EXAMPLES = 5
 _LONGEST_ALIGNED_ID = 24
 
 
-def header(plan: Plan, style: Style, columns: int, *, dry_run: bool) -> list[str]:
+def header(plan: Plan, invocation: Invocation, style: Style, columns: int) -> list[str]:
     """The lines that open a run. A dry run also gives the reason for each attempt that would run."""
     reused = sum(experiment.reused for experiment in plan.experiments)
     to_run = sum(experiment.to_run for experiment in plan.experiments)
@@ -28,7 +28,7 @@ def header(plan: Plan, style: Style, columns: int, *, dry_run: bool) -> list[str
         else ngettext("{count:,} attempt to run", "{count:,} attempts to run", to_run)
     )
     title = [
-        style.paint("bold", _("Dry run") if dry_run else "proveout"),
+        style.paint("bold", _("Dry run") if invocation.dry_run else "proveout"),
         experiment_count(len(plan.experiments)),
         work.format(count=to_run),
         count_words("reused", reused) if reused else "",
@@ -42,14 +42,14 @@ def header(plan: Plan, style: Style, columns: int, *, dry_run: bool) -> list[str
     for experiment in plan.experiments:
         indent = " " * (width + 4)
         lines += _experiment(experiment, style, columns, width, regrade=plan.is_regrade)
-        if dry_run:
+        if invocation.dry_run:
             lines += _reasons(experiment, examples, style, columns, indent, regrade=plan.is_regrade)
     if to_run and not plan.is_regrade:
-        lines += _forecast(plan, style, columns, dry_run=dry_run)
-    return lines
+        lines += _forecast(plan, style, columns, dry_run=invocation.dry_run)
+    return lines + _regrade_hint(plan, invocation, style, columns)
 
 
-def regrade_hint(plan: Plan, invocation: Invocation, style: Style, columns: int) -> list[str]:
+def _regrade_hint(plan: Plan, invocation: Invocation, style: Style, columns: int) -> list[str]:
     """Points to `regrade`, if that could save attempts that the plan would pay for again."""
     count = sum(experiment.regradable for experiment in plan.experiments)
     if plan.is_regrade or not count:
@@ -155,11 +155,5 @@ def _forecast(plan: Plan, style: Style, columns: int, *, dry_run: bool) -> list[
     cost, duration = known(plan, "forecast_cost"), known(plan, "forecast_seconds")
     if cost is None and duration is None:
         return wrapped(_("There is no forecast: no earlier attempts to go by."), columns) if dry_run else []
-    parts = [
-        _("Forecast: cost unknown")
-        if cost is None
-        else _("Forecast: about {amount}").format(amount=money(cost)),
-        _("time unknown") if duration is None else _("about {duration}").format(duration=seconds(duration)),
-        _("partial: some experiments have no history") if plan.forecast_is_partial else "",
-    ]
-    return flow(parts, columns, style.separator, "  ")
+    partial = _("partial: some experiments have no history") if plan.forecast_is_partial else ""
+    return flow([*forecast_words(cost, duration), partial], columns, style.separator, "  ")

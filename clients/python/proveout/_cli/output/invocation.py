@@ -1,5 +1,6 @@
 """What the user typed, as far as it shapes what is said to them."""
 
+import argparse
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -43,6 +44,17 @@ class Invocation:
             if word.partition("=")[0] not in flags and not (before == "--rerun" and before in flags)
         )
         return _typed([self.verb, *kept])
+
+
+def flag_words(args: argparse.Namespace, *flags: str) -> list[str]:
+    """Those of the flags that were given, with their values, for a suggested command to repeat."""
+    words = []
+    for flag in flags:
+        given = getattr(args, flag)
+        for value in given if isinstance(given, list) else filter(None, [given]):
+            text = f"{value:g}" if isinstance(value, float) else str(value)
+            words += [f"--{flag}"] if value is True else [f"--{flag}", text]
+    return words
 
 
 def _typed(words: Sequence[str]) -> str:

@@ -4,6 +4,7 @@ None of them writes to the terminal. The coordinator does that.
 """
 
 import json
+import math
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -12,10 +13,10 @@ from pathlib import Path
 from proveout._cli.output.cells import cells, clip, flow, folded, pad, wrapped
 from proveout._cli.output.closing import Highlights, closing, outcome
 from proveout._cli.output.dashboard import dashboard
-from proveout._cli.output.header import header, regrade_hint
+from proveout._cli.output.header import header
 from proveout._cli.output.invocation import Invocation
 from proveout._cli.output.summary import figures
-from proveout._cli.output.terminal import ENDLESS, PLAIN, Descriptor, Style
+from proveout._cli.output.terminal import ENDLESS, PLAIN, Style, Terminal
 from proveout._cli.output.wording import (
     STOPPING,
     cause,
@@ -73,7 +74,7 @@ class Renderer:
 
 
 def choose_renderer(
-    mode: str, invocation: Invocation, output: Descriptor, environ: Mapping[str, str], root: Path
+    mode: str, invocation: Invocation, output: Terminal, environ: Mapping[str, str], root: Path
 ) -> Renderer:
     """The renderer for `--output MODE`, or for the mode "json"."""
     if mode == "json":
@@ -96,40 +97,59 @@ def _is_set(environ: Mapping[str, str], name: str) -> bool:
     return environ.get(name, "").lower() not in ("", "0", "false")
 
 
-class HumanRenderer(Renderer):
+class AgentRenderer(Renderer):
+    """For pipes and logs: whole lines, appended, with no escape codes. The other modes of text add to it."""
+
+    def __init__(self, invocation: Invocation, heartbeat: float) -> None:
+        self.highlights = Highlights(per_kind=10, in_all=40)
+        self._invocation = invocation
+        self._heartbeat = heartbeat
+        self._style = PLAIN
+
+    def durable(self, event: RunEvent, columns: int) -> list[str]:
+        return [defused(line) for line in self._lines(event, ENDLESS)]
+
+    def heartbeat(self, progress: Progress, age: float, silence: float) -> list[str]:
+        return [defused(status_line(progress, age))] if silence >= self._heartbeat else []
+
+    def interrupted(self) -> list[str]:
+        return [_(STOPPING)]
+
+    def _lines(self, event: RunEvent, columns: int) -> list[str]:
+        match event.WhichOneof("event"):
+            case "attempt" if self.highlights.lists_attempt(event.attempt):
+                return self._failure(event.attempt, columns)
+            case "warning" if self.highlights.lists_warning(event.warning):
+                return self._warning(event.warning, columns)
+            case "plan":
+                return header(event.plan, self._invocation, self._style, columns)
+            case "result":
+                return closing(event.result, self.highlights, self._invocation, self._style, columns)
+        return []
+
+    def _failure(self, attempt: Attempt, columns: int) -> list[str]:
+        return [failure_line(attempt)]
+
+    def _warning(self, warning: Diagnostic, columns: int) -> list[str]:
+        return [warning_line(warning)]
+
+
+class HumanRenderer(AgentRenderer):
     """For a person at a terminal: failures in colour, above a live dashboard."""
 
     def __init__(self, invocation: Invocation, style: Style, *, can_redraw: bool) -> None:
-        self._invocation = invocation
+        super().__init__(invocation, math.inf if can_redraw else AGENT_HEARTBEAT)
+        self.highlights = Highlights(per_kind=5, in_all=16)
         self._style = style
         self._can_redraw = can_redraw
-        self._highlights = Highlights(per_kind=5, in_all=16)
         self._stopping = False
         self._after_header = False
 
     def durable(self, event: RunEvent, columns: int) -> list[str]:
         lines = self._lines(event, columns)
+        self._after_header |= event.HasField("plan")
         # What cannot be redrawn may be the log of a CI job.
         return lines if self._can_redraw else [defused(line) for line in lines]
-
-    def _lines(self, event: RunEvent, columns: int) -> list[str]:
-        style = self._style
-        match event.WhichOneof("event"):
-            case "attempt" if self._highlights.lists_attempt(event.attempt):
-                return self._spaced(self._failure(event.attempt, columns))
-            case "warning" if self._highlights.lists_warning(event.warning):
-                text = f"{style.mark('warning')} {warning_text(event.warning)}"
-                return self._spaced(wrapped(text, columns, "  "))
-            case "plan":
-                self._after_header = True
-                lines = header(event.plan, style, columns, dry_run=self._invocation.dry_run)
-                return lines + regrade_hint(event.plan, self._invocation, style, columns)
-            case "result":
-                return closing(event.result, self._highlights, self._invocation, style, columns)
-        return []
-
-    def heartbeat(self, progress: Progress, age: float, silence: float) -> list[str]:
-        return [status_line(progress, age)] if not self._can_redraw and silence >= AGENT_HEARTBEAT else []
 
     def frame(self, progress: Progress, age: float, size: tuple[int, int]) -> list[str]:
         return (
@@ -143,6 +163,9 @@ class HumanRenderer(Renderer):
     def _spaced(self, lines: list[str]) -> list[str]:
         gap, self._after_header = self._after_header, False
         return ["", *lines] if gap else lines
+
+    def _warning(self, warning: Diagnostic, columns: int) -> list[str]:
+        return self._spaced(wrapped(f"{self._style.mark('warning')} {warning_text(warning)}", columns, "  "))
 
     def _failure(self, attempt: Attempt, columns: int) -> list[str]:
         style = self._style
@@ -164,37 +187,7 @@ class HumanRenderer(Renderer):
             body = folded(one_line(text, _LINES.get(label, 1) * room), room)
             labels = [style.paint("dim", pad(_(label), label_width)), *[" " * label_width] * len(body)]
             lines += [f"    {start}  {line}" for start, line in zip(labels, body, strict=False)]
-        return [clip(line, columns, style.ellipsis) for line in lines]
-
-
-class AgentRenderer(Renderer):
-    """For pipes and logs: whole lines, appended, with no escape codes."""
-
-    def __init__(self, invocation: Invocation, heartbeat: float) -> None:
-        self.highlights = Highlights(per_kind=10, in_all=40)
-        self._invocation = invocation
-        self._heartbeat = heartbeat
-
-    def durable(self, event: RunEvent, columns: int) -> list[str]:
-        match event.WhichOneof("event"):
-            case "attempt" if self.highlights.lists_attempt(event.attempt):
-                lines = [failure_line(event.attempt)]
-            case "warning" if self.highlights.lists_warning(event.warning):
-                lines = [warning_line(event.warning)]
-            case "plan":
-                lines = header(event.plan, PLAIN, ENDLESS, dry_run=self._invocation.dry_run)
-                lines += regrade_hint(event.plan, self._invocation, PLAIN, ENDLESS)
-            case "result":
-                lines = closing(event.result, self.highlights, self._invocation, PLAIN, ENDLESS)
-            case _:
-                return []
-        return [defused(line) for line in lines]
-
-    def heartbeat(self, progress: Progress, age: float, silence: float) -> list[str]:
-        return [defused(status_line(progress, age))] if silence >= self._heartbeat else []
-
-    def interrupted(self) -> list[str]:
-        return [_(STOPPING)]
+        return self._spaced([clip(line, columns, style.ellipsis) for line in lines])
 
 
 class GithubRenderer(AgentRenderer):

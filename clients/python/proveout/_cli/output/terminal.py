@@ -7,7 +7,6 @@ import select
 import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Protocol
 
 _CODES = {
     "bold": "1",
@@ -67,24 +66,8 @@ class Style:
 PLAIN = Style()
 
 
-class Terminal(Protocol):
-    """What the coordinator needs of an output."""
-
-    def write(self, text: str) -> None:
-        """Writes all of it, or raises OSError."""
-
-    def size(self) -> tuple[int, int]:
-        """Columns and rows, now."""
-
-    def is_abandoned(self) -> bool:
-        """Whether it is a pipe that has lost its reader."""
-
-    def in_background(self) -> bool:
-        """Whether the terminal now belongs to another job, such as the user's shell."""
-
-
-class Descriptor:
-    """A Terminal on a file descriptor. It has no buffer, so a failed write leaves nothing to fail at exit."""
+class Terminal:
+    """An output, by its descriptor. It has no buffer, so a failed write leaves nothing to fail at exit."""
 
     def __init__(self, number: int, encoding: str, environ: Mapping[str, str]) -> None:
         self._number = number
@@ -113,23 +96,25 @@ class Descriptor:
         return columns or self._usual_columns, rows or 24
 
     def is_abandoned(self) -> bool:
+        """Whether it is a pipe that has lost its reader."""
         poller = select.poll()
         poller.register(self._number, 0)
         return any(events & select.POLLERR for _, events in poller.poll(0))
 
     def in_background(self) -> bool:
+        """Whether the terminal now belongs to another job, such as the user's shell."""
         try:
             return os.tcgetpgrp(self._number) not in (0, os.getpgrp())
         except OSError:
             return False
 
 
-def standard_output() -> Descriptor:
-    return Descriptor(1, sys.stdout.encoding, os.environ)
+def standard_output() -> Terminal:
+    return Terminal(1, sys.stdout.encoding, os.environ)
 
 
-def standard_error() -> Descriptor:
-    return Descriptor(2, sys.stderr.encoding, os.environ)
+def standard_error() -> Terminal:
+    return Terminal(2, sys.stderr.encoding, os.environ)
 
 
 def look() -> tuple[Style, int]:

@@ -7,7 +7,7 @@ from proveout._cli.output.terminal import Style
 from proveout._json.attempts import VERDICT_NAMES
 from proveout._json.values import known
 from proveout_common.results.reads import change_names
-from proveout_common.text.display import located, money, one_line, place, plain, whole_seconds
+from proveout_common.text.display import located, money, one_line, place, plain, seconds, whole_seconds
 from proveout_common.text.i18n import N_, _, ngettext, translated
 from proveout_common.text.templates import translated_message, translated_text
 from proveout_protos.model_pb2 import Attempt, Check, Counts, Diagnostic, Error, SourceLine, Verdict
@@ -63,6 +63,12 @@ def time_left(duration: float) -> str:
     return _("about {duration} left").format(duration=whole_seconds(max(duration, 1)))
 
 
+def forecast_words(cost: float | None, duration: float | None) -> list[str]:
+    price = _("Forecast: cost unknown") if cost is None else _("Forecast: about {amount}")
+    time = _("time unknown") if duration is None else _("about {duration}").format(duration=seconds(duration))
+    return [price.format(amount=money(cost)), time]
+
+
 def verdict_word(verdict: Verdict.ValueType) -> str:
     words = {"passed": _("passed"), "failed": _("failed"), "errored": _("errored"), "skipped": _("skipped")}
     return words.get(name := VERDICT_NAMES[verdict], name)
@@ -80,14 +86,15 @@ def check_name(check: Check) -> str:
     return one_line(" > ".join([*check.groups, check.name]), 200)
 
 
+def error_name(error: Error) -> str:
+    text = _("{code} in {phase}") if error.phase else "{code}"
+    return one_line(text.format(code=error.code, phase=error.phase))
+
+
 def cause(attempt: Attempt) -> tuple[str, SourceLine]:
     """The error or the check that decided a failure, in a few words, and its line."""
     if attempt.HasField("error"):
-        error = attempt.error
-        text = (
-            _("{code} in {phase}").format(code=error.code, phase=error.phase) if error.phase else error.code
-        )
-        return one_line(text), error.source
+        return error_name(attempt.error), attempt.error.source
     return check_name(attempt.failed_check), attempt.failed_check.source
 
 
@@ -168,3 +175,11 @@ def nonzero(counts: Counts, *names: str) -> dict[str, str]:
 def part_words(parts: Iterable[str]) -> str:
     """The names of changes, in the reader's language."""
     return translated(change_names(parts))
+
+
+def mixes_versions(side: str, count: int, parts: str) -> str:
+    return ngettext(
+        "{side} mixes versions: {count} eval was run with an earlier one, which differs in: {parts}.",
+        "{side} mixes versions: {count} evals were run with an earlier one, which differs in: {parts}.",
+        count,
+    ).format(side=side, count=f"{count:,}", parts=parts)

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
 from proveout._cli.output.cells import flow, pad
-from proveout._cli.output.wording import check_name, part_words, verdict_word, warning_text
+from proveout._cli.output.wording import check_name, error_name, part_words, verdict_word, warning_text
 from proveout._cli.show.page import Page, moment, tally, turn_name, verdict_of, word
 from proveout._cli.show.results import Subject
 from proveout._json.attempts import change_name, outcome_name, status_name
@@ -99,11 +99,6 @@ def _accepted(one: Acceptance) -> str:
     if one.was and one.now and one.change.partition(" ")[0] in ("package", "proveout", "timeout"):
         change = _("{name}, from {old} to {new}").format(name=change, old=one.was, new=one.now)
     return f"{change} ({moment(one.at)})"
-
-
-def error_name(error: Error) -> str:
-    text = _("{code} in {phase}") if error.phase else "{code}"
-    return one_line(text.format(code=error.code, phase=error.phase))
 
 
 def _add_error(page: Page, error: Error) -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from proveout._cli.damage import line_unless_lost
 from proveout._cli.output.invocation import Invocation
-from proveout._cli.output.terminal import Descriptor
+from proveout._cli.output.terminal import Terminal
 from proveout._cli.output.wording import error_text
 from proveout._cli.show.listing import MOST_ATTEMPTS, attempts_page, evals_page, history_page
 from proveout._cli.show.page import Page
@@ -33,7 +33,7 @@ from proveout_protos.worker_pb2 import Selection
 
 def show(args: argparse.Namespace) -> int:
     request, invocation = read_request(args), Invocation(results=args.results)
-    out = Descriptor(sys.stdout.fileno(), sys.stdout.encoding, os.environ)
+    out = Terminal(sys.stdout.fileno(), sys.stdout.encoding, os.environ)
     connection = Connection(load_project(Path.cwd()), args.results)
     if connection.has_no_store:
         return _say_empty(args, connection.store_name, invocation)

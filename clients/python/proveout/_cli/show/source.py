@@ -4,8 +4,8 @@ import ast
 import warnings
 from collections.abc import Container
 
-from proveout._cli.output.wording import check_name
-from proveout._cli.show.attempt import add_explanation, check_notes, checks_tally, command_ending, error_name
+from proveout._cli.output.wording import check_name, error_name
+from proveout._cli.show.attempt import add_explanation, check_notes, checks_tally, command_ending
 from proveout._cli.show.page import Page, turn_name, word
 from proveout._cli.show.results import Subject
 from proveout._json.attempts import outcome_name, status_name

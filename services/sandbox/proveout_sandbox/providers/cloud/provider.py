@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import importlib.util
-import itertools
 import pkgutil
 import re
 import sys
@@ -17,10 +16,10 @@ from proveout_common.rpc.faults import Fault, backoff
 from proveout_common.text.i18n import N_, sentences
 from proveout_common.text.templates import with_templates
 from proveout_protos.guest_pb2 import Start
-from proveout_protos.model_pb2 import Mount, SandboxSettings
+from proveout_protos.model_pb2 import SandboxSettings
 from proveout_protos.sandbox_pb2 import PrepareResponse, ProviderStatus, SandboxInfo
 from proveout_sandbox import faults
-from proveout_sandbox.mounts import mount_path
+from proveout_sandbox.mounts import Mounting
 from proveout_sandbox.provider import GuestStream, Listed, NewSandbox
 from proveout_sandbox.providers.cloud.service import Machine, Offer, Record, Service, Trouble
 from proveout_sandbox.providers.cloud.setup import Copies, install_guest, start_guest
@@ -85,7 +84,7 @@ class _Held:
             await asyncio.wait([self.stream.finished])
 
 
-class CloudProvider:
+class CloudProvider(Mounting):
     """A Provider on top of one cloud's Service."""
 
     max_creating = 10
@@ -175,12 +174,6 @@ class CloudProvider:
         detail = N_("{cloud} accepts the key.").format(cloud=self._offer.title)
         return with_templates(ProviderStatus, usable=True, isolates=True, detail=detail)
 
-    def mount_path(self, mount: Mount) -> str:
-        return mount_path(mount)
-
-    async def prune_mounts(self, *, everything: bool) -> None:
-        """Does nothing: a copy ends with its machine."""
-
     async def close(self) -> None:
         self._copies.close()
         await asyncio.gather(*self._parting)
@@ -243,15 +236,15 @@ class CloudProvider:
     async def _persist(self, call: Callable[[], Awaitable[_Result]]) -> _Result:
         """Retries a call that is safe to repeat, and that the broker does not repeat."""
         service = await self.service()
-        for retry in itertools.count():
+        for retry in range(_TRIES - 1):
             try:
                 return await call()
             except Exception as error:
                 trouble = service.explain(error)
-                if isinstance(error, Fault) or not trouble.may_pass or retry + 1 == _TRIES:
+                if isinstance(error, Fault) or not trouble.may_pass:
                     raise
             await asyncio.sleep(max(backoff(retry, first=0.5), trouble.retry_after))
-        raise AssertionError
+        return await call()
 
     @contextlib.contextmanager
     def _failing_as(self, fault: Callable[[Trouble], Fault]) -> Iterator[None]:

@@ -1,6 +1,6 @@
 """The e2b and vercel providers, as far as they are known without importing their SDKs."""
 
-from collections.abc import Mapping
+import functools
 
 from proveout_common.text.i18n import N_
 from proveout_sandbox.providers.cloud.provider import CloudProvider
@@ -30,9 +30,5 @@ _VERCEL = Offer(
 )
 
 
-def e2b_provider(environ: Mapping[str, str]) -> CloudProvider:
-    return CloudProvider(_E2B, environ)
-
-
-def vercel_provider(environ: Mapping[str, str]) -> CloudProvider:
-    return CloudProvider(_VERCEL, environ)
+e2b_provider = functools.partial(CloudProvider, _E2B)
+vercel_provider = functools.partial(CloudProvider, _VERCEL)

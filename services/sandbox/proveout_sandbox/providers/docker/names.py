@@ -8,6 +8,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from proveout_protos.sandbox_pb2 import SandboxInfo
+
 SANDBOX_LABEL = "proveout.sandbox"
 
 _OWNER_LABEL = "proveout.owner"
@@ -19,14 +21,10 @@ class Container:
     """A sandbox's container, as the engine lists it."""
 
     id: str
-    sandbox_id: str
     owner: str
     user: str
-    workdir: str
-    labels: dict[str, str]
-    created_at: float
-    expires_at: float | None
     has_started: bool
+    info: SandboxInfo
 
 
 def container_name(sandbox_id: str, expires_at: float | None = None) -> str:
@@ -48,17 +46,15 @@ def recognise(listed: Mapping[str, Any]) -> Container | None:
         pattern = rf"/{re.escape(container_name(sandbox_id))}(?:-until-(\d+))?"
         for name in listed["Names"]:
             if match := re.fullmatch(pattern, name):
-                return Container(
-                    id=listed["Id"],
-                    sandbox_id=sandbox_id,
-                    owner=labels[_OWNER_LABEL],
-                    user=details["user"],
+                info = SandboxInfo(
+                    id=sandbox_id,
                     workdir=details["workdir"],
                     labels=details["labels"],
                     created_at=details["created_at"],
                     expires_at=float(match[1]) if match[1] else None,
-                    has_started=listed.get("State") != "created",
                 )
+                has_started = listed.get("State") != "created"
+                return Container(listed["Id"], labels[_OWNER_LABEL], details["user"], has_started, info)
     except (KeyError, TypeError, ValueError):
         pass
     return None

@@ -19,10 +19,10 @@ from proveout_common.rpc.faults import Fault
 from proveout_common.text.i18n import N_
 from proveout_common.text.templates import with_templates
 from proveout_protos.guest_pb2 import FirewallRule, Start
-from proveout_protos.model_pb2 import Mount, SandboxSettings
+from proveout_protos.model_pb2 import SandboxSettings
 from proveout_protos.sandbox_pb2 import PrepareResponse, ProviderStatus, SandboxInfo
 from proveout_sandbox import faults
-from proveout_sandbox.mounts import mount_path
+from proveout_sandbox.mounts import Mounting
 from proveout_sandbox.network_policy import (
     PRIVATE,
     Network,
@@ -59,7 +59,7 @@ _ENTER = (
 _SHELL = ("sh", "-c", "if command -v bash >/dev/null; then exec bash; else exec sh; fi")
 
 
-class DockerProvider:
+class DockerProvider(Mounting):
     """Makes each sandbox a container, whose first process is the guest."""
 
     # An engine starts containers no faster for being asked for more.
@@ -113,9 +113,6 @@ class DockerProvider:
 
     def route(self) -> Route:
         return Route()
-
-    def mount_path(self, mount: Mount) -> str:
-        return mount_path(mount)
 
     async def prune_mounts(self, *, everything: bool) -> None:
         await in_daemon_thread(self._prune_mounts, everything)
@@ -280,17 +277,11 @@ class DockerProvider:
         return [container for container in map(names.recognise, listed) if container]
 
     def _info(self, container: names.Container) -> SandboxInfo:
-        info = SandboxInfo(
-            id=container.sandbox_id,
-            workdir=container.workdir,
-            labels=container.labels,
-            created_at=container.created_at,
-            expires_at=container.expires_at,
-        )
-        if container.expires_at is not None:
+        info = container.info
+        if info.HasField("expires_at"):
             environ = self._engine.environ
             variables = [f"{name}={environ[name]}" for name in _ENGINE_VARIABLES if name in environ]
-            place = ["--user", container.user or "0:0", "--workdir", container.workdir, container.id[:12]]
+            place = ["--user", container.user or "0:0", "--workdir", info.workdir, container.id[:12]]
             info.enter_argv.extend(["/usr/bin/env", *variables, *_ENTER, *place, *_SHELL])
         return info
 
@@ -300,7 +291,7 @@ def _is_abandoned(container: names.Container) -> bool:
 
     One that has started ends with its broker. An owner that is only slow will create another.
     """
-    return not container.has_started and time.time() - container.created_at > _LONGEST_START
+    return not container.has_started and time.time() - container.info.created_at > _LONGEST_START
 
 
 def _check(settings: SandboxSettings) -> None:

@@ -16,10 +16,9 @@ import io
 import os
 import secrets
 import tarfile
-import tempfile
 import threading
 from collections.abc import Iterable, Iterator, Mapping
-from typing import IO, Any
+from typing import Any
 
 from docker.errors import APIError, NotFound
 
@@ -30,7 +29,7 @@ from proveout_core import digest_paths, fingerprint
 from proveout_protos.model_pb2 import Mount
 from proveout_sandbox import faults
 from proveout_sandbox.guests import linux_guest
-from proveout_sandbox.mounts import add_source, mount_folder
+from proveout_sandbox.mounts import mount_folder, pack
 from proveout_sandbox.providers.docker.engine import Engine
 from proveout_sandbox.providers.docker.names import container_labels, container_name
 from proveout_sandbox.sandbox import new_id
@@ -193,7 +192,11 @@ class MountVolumes:
 
     def _fill(self, volume: str, source: str, image: str) -> None:
         mount = _mount(volume, "/copy")
-        with _archive(source) as archive, filler(self._engine, image, own_identity(), mount) as container:
+        try:
+            archive = pack(source, gzip=False)
+        except OSError as error:
+            raise _unreadable(source, error) from error
+        with archive, filler(self._engine, image, own_identity(), mount) as container:
             self.confirm([mount])
             self._engine.api.put_archive(container, "/copy", archive)
 
@@ -232,17 +235,3 @@ def seal_name(source: str) -> str:
 def _unreadable(source: str, error: OSError) -> Fault:
     message = N_("{source} cannot be copied to the Docker engine: {error}")
     return faults.bad_setting(message.format(source=source, error=error))
-
-
-def _archive(source: str) -> IO[bytes]:
-    """Packs a source into a temporary file, so that memory does not grow with it."""
-    with contextlib.ExitStack() as undo:
-        try:
-            archive = undo.enter_context(tempfile.TemporaryFile())
-            with tarfile.open(fileobj=archive, mode="w") as tar:
-                add_source(tar, source)
-        except OSError as error:
-            raise _unreadable(source, error) from error
-        archive.seek(0)
-        undo.pop_all()
-    return archive

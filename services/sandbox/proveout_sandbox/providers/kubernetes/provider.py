@@ -13,7 +13,7 @@ from proveout_protos.guest_pb2 import Start
 from proveout_protos.model_pb2 import Mount, SandboxSettings
 from proveout_protos.sandbox_pb2 import PrepareResponse, ProviderStatus, SandboxInfo
 from proveout_sandbox import faults
-from proveout_sandbox.mounts import Archives, mount_path
+from proveout_sandbox.mounts import Archives
 from proveout_sandbox.network_policy import is_online
 from proveout_sandbox.provider import GuestStream, Listed, NewSandbox
 from proveout_sandbox.providers.janitor import Janitor
@@ -38,6 +38,7 @@ from collections.abc import Callable, Coroutine, Hashable
 from typing import Generic, TypeVar
 
 from proveout_common.text.templates import with_templates
+from proveout_sandbox.mounts import Mounting
 
 _Answer = TypeVar("_Answer")
 _GOOD_FOR = 60.0
@@ -48,7 +49,7 @@ _SURVEY_TRIES = 3
 _SURVEY_SECONDS = 60.0
 
 
-class KubernetesProvider:
+class KubernetesProvider(Mounting):
     """Makes each sandbox a Pod, whose first process is the guest."""
 
     # Most of a Pod's start is waiting, and a cluster has many nodes to do it on.
@@ -139,12 +140,6 @@ class KubernetesProvider:
             remedy = N_("Ask for these rights there: {rights}.").format(rights=", ".join(lacking))
             return with_templates(ProviderStatus, detail=detail, remedy=remedy)
         return with_templates(ProviderStatus, usable=True, isolates=True, detail=detail)
-
-    def mount_path(self, mount: Mount) -> str:
-        return mount_path(mount)
-
-    async def prune_mounts(self, *, everything: bool) -> None:
-        """Does nothing: a copy ends with its Pod."""
 
     async def close(self) -> None:
         self._archives.close()

@@ -14,7 +14,6 @@ from proveout_protos.model_pb2 import SandboxSettings
 from proveout_sandbox.mounts import mount_path
 from proveout_sandbox.network_policy import is_online
 from proveout_sandbox.providers.local import isolation
-from proveout_sandbox.providers.local import isolation as python
 from proveout_sandbox.providers.local.isolation import Unusable
 
 GUEST = "/.proveout/guest"
@@ -75,7 +74,7 @@ class Bubblewrap:
     def _sandbox(self, folder: Path, settings: SandboxSettings, copies: Mapping[str, int]) -> list[str]:
         own = ["--bind", f"{folder}/tmp", "/tmp", "--bind", f"{folder}/home", HOME]
         own += ["--bind", f"{folder}/work", workdir(settings)]
-        if python.missing_names():
+        if isolation.missing_python_names():
             own += ["--ro-bind", f"{folder}/bin", PYTHON_LINKS]
         bound = [word for mount in settings.mounts for word in ("--ro-bind", mount.source, mount_path(mount))]
         return [*self._command(own, copies, network=is_online(settings)), *bound]

@@ -118,13 +118,13 @@ def _is_project(folder: Path) -> bool:
 
 
 @functools.cache
-def missing_names() -> list[str]:
+def missing_python_names() -> list[str]:
     """Which of its usual names this Python does not have in its own folder. A venv has both."""
     executable = Path(sys.executable)
     return [name for name in _NAMES if executable.with_name(name).resolve() != executable.resolve()]
 
 
-def environment() -> dict[str, str]:
+def python_environment() -> dict[str, str]:
     return {"PYTHONUSERBASE": site.getuserbase()} if _user_site() else {}
 
 

@@ -23,13 +23,18 @@ from proveout_protos.model_pb2 import Mount, SandboxSettings
 from proveout_protos.sandbox_pb2 import PrepareResponse, ProviderStatus, SandboxInfo
 from proveout_sandbox import faults
 from proveout_sandbox.channel import SocketStream
-from proveout_sandbox.mounts import mount_path
+from proveout_sandbox.mounts import Mounting, mount_path
 from proveout_sandbox.network_policy import is_online
 from proveout_sandbox.provider import GuestStream, Listed, NewSandbox, Route
 from proveout_sandbox.providers.local import bubblewrap
-from proveout_sandbox.providers.local import isolation as python
 from proveout_sandbox.providers.local.bubblewrap import Bubblewrap
-from proveout_sandbox.providers.local.isolation import OWN_FOLDERS, Isolation, Unusable
+from proveout_sandbox.providers.local.isolation import (
+    OWN_FOLDERS,
+    Isolation,
+    Unusable,
+    missing_python_names,
+    python_environment,
+)
 from proveout_sandbox.providers.local.landlock import Landlock
 from proveout_sandbox.providers.local.sandbox_exec import SandboxExec
 from proveout_sandbox.providers.local.supervisor import (
@@ -116,7 +121,7 @@ class _Stream(SocketStream):
         return faults.guest_exited(*self._supervisor.last_words())
 
 
-class LocalProvider:
+class LocalProvider(Mounting):
     """Makes each sandbox a folder and a guest process on this host."""
 
     def __init__(self, environ: Mapping[str, str]) -> None:
@@ -187,9 +192,6 @@ class LocalProvider:
     def mount_path(self, mount: Mount) -> str:
         """Where a mount appears. Without bubblewrap, that is its place on the host."""
         return mount_path(mount) if isinstance(self._probed, Bubblewrap) else mount.source
-
-    async def prune_mounts(self, *, everything: bool) -> None:
-        """Does nothing, since nothing is copied."""
 
     async def check(self) -> ProviderStatus:
         isolation = await in_thread(self._isolation)
@@ -298,19 +300,19 @@ def _make_folder(folder: Path, record: Record) -> None:
     write_record(folder, record)
     for name in OWN_FOLDERS:
         os.mkdir(f"{folder}/{name}")
-    for name in python.missing_names():
+    for name in missing_python_names():
         (folder / "bin").mkdir(exist_ok=True)
         (folder / "bin" / name).symlink_to(sys.executable)
 
 
 def _environment(sandbox_id: str, home: str, temporary: str, python_links: str) -> dict[str, str]:
-    first = [python_links] if python.missing_names() else []
+    first = [python_links] if missing_python_names() else []
     path = ":".join(
         [*first, os.path.dirname(sys.executable), *([_HOMEBREW] if _IS_MAC else []), _SYSTEM_PATH]
     )
     language = "en_US.UTF-8" if _IS_MAC else "C.UTF-8"
     own = {"PATH": path, "HOME": home, "TMPDIR": temporary, "LANG": language, MARK: sandbox_id}
-    return own | python.environment()
+    return own | python_environment()
 
 
 def _check(settings: SandboxSettings, isolation: Isolation | Unusable) -> None:
