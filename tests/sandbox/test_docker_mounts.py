@@ -99,3 +99,11 @@ async def test_pruning_removes_a_copy_once_no_sandbox_uses_it(broker, source):
         assert source.volumes("copy") and source.volumes("seal")
     await broker.stub.Prune(pb.PruneRequest(include_mounts=True))
     assert not source.volumes("copy") and not source.volumes("seal")
+
+
+async def test_the_prune_command_removes_a_copy_that_no_sandbox_uses(broker, source, project):
+    await broker.prepare(source.settings)
+    assert source.volumes("copy")
+    pruned = await asyncio.to_thread(project.cli, "sandbox", "prune")
+    assert pruned.code == 0, pruned.stderr
+    assert not source.volumes("copy") and not source.volumes("seal")

@@ -2,6 +2,9 @@
 
 It has two levels. The basis is what all cases of a function share in an experiment, as named parts,
 so that a dry run can say which one changed. The fingerprint adds the case's row.
+
+The parts for settings are made here. Those for the user's code, such as "agent code" and "eval code", come
+from the worker: in Python, from proveout/_worker/reuse/fingerprints.py.
 """
 
 import functools
