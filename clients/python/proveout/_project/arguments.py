@@ -165,9 +165,8 @@ def _url(name: str, value: object) -> str:
 def key_variable(name: str, value: object) -> str:
     if not isinstance(value, str) or not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", value):
         # The value is not shown: the usual mistake is to put the key itself here.
-        raise DeclarationError(
-            f"{name} must be the name of the variable that holds the key, such as OPENAI_API_KEY.", name
-        )
+        message = f'{name} must be the name of a variable, such as "OPENAI_API_KEY", and not the key.'
+        raise DeclarationError(message, name)
     return value
 
 
