@@ -120,7 +120,7 @@ def http(
         url=url.strip(),
         api_key_header=arguments.optional(_header_name, "api_key_header", api_key_header) or "",
         headers=arguments.optional(_headers, "headers", headers),
-        api_key_env=arguments.optional(arguments.key_variable, "api_key_env", api_key_env),
+        api_key_env=arguments.optional(arguments.key_variable, "api_key_env", api_key_env) or "",
     )
     version = arguments.optional(arguments.text, "version", version)
     return BuiltinAgent("http", "http", options, needs_sandbox=False, version=version or "")
