@@ -27,15 +27,19 @@ class DeclarationError(TypeError, ValueError):
         self.argument = argument
 
 
-def unknown_name(problem: str, name: object, known: Iterable[str]) -> str:
-    """The problem, followed by the nearest known name or, if none is near, by all of them."""
+def nearest(name: str, known: Iterable[str]) -> str:
+    """A sentence that offers the known name that is nearest. Empty if none is near."""
     import difflib
 
+    near = difflib.get_close_matches(name, known, n=1)
+    return N_("Did you mean {name}?").format(name=repr(near[0])) if near else ""
+
+
+def unknown_name(problem: str, name: object, known: Iterable[str]) -> str:
+    """The problem, followed by the nearest known name or, if none is near, by all of them."""
     names = list(known)
-    if near := difflib.get_close_matches(str(name).lower(), names, n=1):
-        return sentences(problem, N_("Did you mean {name}?").format(name=repr(near[0])))
     choices = N_("The choices are: {names}.").format(names=", ".join(names))
-    return sentences(problem, choices) if names else problem
+    return sentences(problem, nearest(str(name).lower(), names) or choices) if names else problem
 
 
 def spellchecked(label: str) -> Callable[[Callable[_P, _T]], Callable[_P, _T]]:
@@ -158,16 +162,15 @@ def _url(name: str, value: object) -> str:
     return url
 
 
-def _variable(name: str, value: object) -> str:
+def key_variable(name: str, value: object) -> str:
     if not isinstance(value, str) or not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", value):
         # The value is not shown: the usual mistake is to put the key itself here.
-        raise DeclarationError(
-            f"{name} must be the name of the variable that holds the key, such as OPENAI_API_KEY.", name
-        )
+        message = f'{name} must be the name of a variable, such as "OPENAI_API_KEY", and not the key.'
+        raise DeclarationError(message, name)
     return value
 
 
-def _api(name: str, value: object) -> str:
+def api(name: str, value: object) -> str:
     if value not in ("openai", "anthropic"):
         raise wrong(name, '"openai" or "anthropic"', value)
     return str(value)
@@ -177,8 +180,8 @@ def _api(name: str, value: object) -> str:
 JUDGE_KEYS: dict[str, Callable[[str, object], Any]] = {
     "model": text,
     "base_url": _url,
-    "api_key_env": _variable,
-    "api": _api,
+    "api_key_env": key_variable,
+    "api": api,
     "max_concurrency": count,
     "requests_per_minute": positive,
     "timeout": positive,
