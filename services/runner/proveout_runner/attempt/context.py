@@ -44,6 +44,8 @@ class RunCallbacks(NamedTuple):
     # Gives its slot up while it backs off. `resume` returns when it has one again.
     pause: Callable[[], None]
     resume: Callable[[], Awaitable[None]]
+    # Reports the tokens of a model request that has just been answered.
+    count_tokens: Callable[[int], None]
 
 
 class Host:

@@ -32,6 +32,7 @@ from proveout_runner.attempt.agent import Agent, AgentContext
 from proveout_runner.attempt.calls import Calls
 from proveout_runner.attempt.context import RunCallbacks, RunContext
 from proveout_runner.attempt.deadline import Deadline, Step, tear_down
+from proveout_runner.attempt.limits import Limits
 from proveout_runner.attempt.opening import Spare, keep_seconds, open_request
 from proveout_runner.attempt.recorder import Recorder
 from proveout_runner.attempt.scoring import add_up, answer_queries_of, ask_judge
@@ -42,6 +43,7 @@ from proveout_runner.attempt.verifiers import Verifiers
 from proveout_runner.attempt.workspace import Workspace
 from proveout_runner.broker.sandbox import Sandbox
 from proveout_runner.checks.verdict import give_verdict, withdraw_verdict
+from proveout_runner.model.agent_spec import kind_of
 from proveout_runner.model.scheduling import Ticket
 from proveout_runner.model.target import Conditions, Target
 from proveout_runner.model_requests.path import Requests
@@ -81,9 +83,19 @@ class Lifecycle:
             traceparent=self._traces.traceparent,
         )
         self.code = UserCode(context.workers, link, start, self.recorder)
-        budget = conditions.experiment.attempt_budget or None
-        self._spending = Spending(self.recorder, context.prices, attempt.model, budget, self._abort)
-        self._requests = Requests()
+        spec = conditions.experiment
+        self._spending = Spending(
+            self.recorder,
+            context.prices,
+            context.masker,
+            kind_of(spec.agent),
+            attempt.model,
+            spec.attempt_budget or None,
+            Limits(spec.max_requests, spec.max_tokens),
+            self._abort,
+            callbacks.count_tokens,
+        )
+        self._requests = Requests(account=self._spending, clock=context.host.now, pass_time=self._pass_time)
         self._calls = self.code.listener = Calls(self.code, self._traces, self._requests, self._abort)
         self._spare = spare
         self._sandbox: Sandbox | None = None
@@ -161,6 +173,7 @@ class Lifecycle:
             recorder.begin("diff")
             await self._workspace.take_diff()
         recorder.begin("scoring")
+        self._requests.end_agent()
         self._spending.close()
         await self._finish_traces()
         queries = {check.WhichOneof("query") for check in recorder.evidence.checks}
@@ -226,7 +239,10 @@ class Lifecycle:
                 "TRACEPARENT": self._traces.traceparent,
             }
             workspace.env |= {name: value for name, value in tracing.items() if name not in own}
-        self._calls.turns = Turns(agent, workspace, recorder, self._spending, self._back_off)
+        stop_agent = functools.partial(self.code.stop, spare=1)
+        self._calls.turns = Turns(
+            agent, workspace, recorder, self._spending, self._requests, self._back_off, stop_agent
+        )
 
     def _agent_context(self) -> AgentContext:
         return AgentContext(
@@ -273,16 +289,18 @@ class Lifecycle:
 
     def _clock(self) -> float:
         """The attempt's own time. It stands still while the run is suspended, others block its worker, the
-        prices load, or it waits out a rate limit or for a slot."""
+        prices load, or it waits for the pace or for a slot."""
         now = self._context.host.now() if self._waiting_since is None else self._waiting_since
         queued = self._verifiers.waited() if self._verifiers else 0.0
         loading = self._context.prices.loading_time or 0.0
-        return now - self.code.held_up() - self._waited - queued - loading
+        return now - self.code.held_up() - self._waited - self._requests.waited() - queued - loading
 
     def _pass_time(self, seconds: float) -> None:
         self.recorder.skip(seconds)
         if self._deadline:
             self._deadline.charge(seconds)
+        if self._calls.turns:
+            self._calls.turns.pass_time(seconds)
 
     async def _back_off(self, seconds: float) -> None:
         host = self._context.host
@@ -350,8 +368,11 @@ class Lifecycle:
         """Adds up usage and cost, and gives the verdict if there is to be one."""
         attempt, recorder = self.attempt, self.recorder
         recorder.judged = True
+        self._requests.end_agent()
         self._spending.close()
         add_up(attempt, recorder.evidence)
+        if recorder.evidence.HasField("requests"):
+            attempt.metered.CopyFrom(self._spending.metered())
         self._spending.note_prices(attempt)
         if self._cancelled or (self.lost_in and recorder.error is None):
             return

@@ -60,6 +60,8 @@ def add_up(attempt: Attempt, evidence: Evidence) -> None:
             add_usage(attempt.usage, reply.usage)
         if reply.HasField("cost"):
             costs.append(reply.cost)
+        if reply.limit_reached:
+            attempt.limit_reached = reply.limit_reached
     if costs:
         attempt.cost = sum(costs)
         attempt.cost_is_partial = any(

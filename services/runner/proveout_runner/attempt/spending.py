@@ -1,7 +1,8 @@
-"""What an attempt's turns cost, and the budget that stops it."""
+"""What an attempt's turns used and cost, and the budget that stops it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from proveout_common.results.owners import owner_of
 from proveout_common.text.i18n import N_
@@ -11,60 +12,70 @@ from proveout_protos.model_pb2 import (
     OWNER_INFRASTRUCTURE,
     Attempt,
     Error,
+    RecordedRequest,
     Reply,
     Turn,
     Usage,
 )
+from proveout_protos.requests_pb2 import ModelRequest
 from proveout_protos.sandbox_pb2 import Exchange
+from proveout_runner.attempt.limits import Limits
 from proveout_runner.attempt.recorder import Recorder
-from proveout_runner.evidence.cost import PriceTable, add_usage
-from proveout_runner.model.target import price_key
+from proveout_runner.evidence.cost import PriceTable
+from proveout_runner.evidence.masking import Masker
+from proveout_runner.model.target import price_key, tokens_in
+from proveout_runner.model_requests.path import ABANDONED
 
+if TYPE_CHECKING:
+    from proveout_runner.model_requests.metering import Entry, Metering, Totals
+    from proveout_runner.model_requests.reading import Reading
 
-@dataclass
-class _Metered:
-    """What one turn's exchanges, its model requests through the gateway, add up to."""
-
-    usage: Usage = field(default_factory=Usage)
-    cost: float | None = None
-    is_partial: bool = False
-    usage_is_partial: bool = False
-    unpriced_model: str | None = None
-    # The cost that was last put in the reply, which tells it from the agent's own figure.
-    written: float | None = None
-
-    def fill_in(self, reply: Reply) -> None:
-        if self.usage.ListFields():
-            reply.usage.CopyFrom(self.usage)
-            reply.usage_is_partial = self.usage_is_partial
-        if reply.HasField("cost") and reply.cost != self.written:
-            return
-        if self.cost is not None:
-            reply.cost = self.written = self.cost
-            reply.cost_is_partial = self.is_partial
-        elif self.unpriced_model:
-            # Or these tokens would be priced as the experiment's model.
-            reply.model = self.unpriced_model
+# The kinds of agent that may report no events.
+_OBSERVED = ("function", "command")
+# Those that have the key themselves, and may get past its refusal or have a classifier overrule that.
+_HOLD_THEIR_KEYS = ("function", "chat")
 
 
 @dataclass(eq=False)
 class Spending:
-    """Prices an attempt's turns, from the gateway's exchanges or the agent's own figures."""
+    """Gives an attempt's turns their usage, cost and events, from the agent's word or else from its requests.
+
+    It is the `Account` of the attempt's `Requests`.
+    """
 
     recorder: Recorder
     prices: PriceTable
+    masker: Masker
+    # The agent's, and the experiment's model.
+    kind: str
     model: str
     budget: float | None
+    limits: Limits
     # Hears that the budget is spent, or that the upstream will serve no attempt.
     abort: Callable[[Error], None]
-    # Why the latest exchange failed, if the infrastructure was at fault.
+    on_tokens: Callable[[int], None]
+    # Why a request failed, if the infrastructure was at fault and none that began since has got further.
     outage: Error | None = None
-    _metered: dict[int, _Metered] = field(default_factory=dict)
+    _outage_at: float = 0.0
+    _metering: "Metering | None" = None
     # The models whose prices were looked up.
     _looked_up: set[str] = field(default_factory=set)
-    # The turns that ended, and were priced then. Only a late exchange changes such a one.
-    _ended: set[int] = field(default_factory=set)
+    # By turn: the usage and the cost that the agent gave itself, from when ours were laid over them.
+    _own: dict[int, Reply] = field(default_factory=dict)
     _warned: bool = False
+
+    def begin(self, request: ModelRequest) -> "Entry":
+        return self._meter().begin(request, self.recorder.now())
+
+    def refusal(self) -> Error | None:
+        if (error := self.check()) or not self.limits.names:
+            return error
+        metering = self._meter()
+        return self.limits.refusal(metering.total(), sum(one.under_way for one in metering.turns.values()))
+
+    def end(self, entry: "Entry", reading: "Reading") -> None:
+        self._meter().end(entry, reading)
+        self._note(entry.recorded, is_free=reading.is_free)
 
     def expect_exchanges(self) -> None:
         """Loads the prices now, so that pricing the first exchange does not keep the agent waiting."""
@@ -72,52 +83,65 @@ class Spending:
 
     def count(self, exchange: Exchange) -> bool:
         """Puts an exchange down to the latest turn. Returns whether further requests may pass."""
-        if exchange.HasField("usage") or exchange.usage_is_partial:
-            turn = max(0, len(self.recorder.evidence.turns) - 1)
-            self._add(self._metered.setdefault(turn, _Metered()), exchange)
-        if exchange.error.code != "model-request-abandoned":
-            error = Error(phase="agent.run")
-            error.MergeFrom(exchange.error)
-            self.outage = error if error.code and owner_of(error) == OWNER_INFRASTRUCTURE else None
-        if exchange.error.failure_class.scope == FAILURE_SCOPE_EXPERIMENT:
-            self.abort(exchange.error)
-            return False
-        return self.check()
+        recorded = RecordedRequest(model=exchange.model or exchange.served_model, start=self.recorder.now())
+        if exchange.HasField("error"):
+            recorded.error.CopyFrom(exchange.error)
+        if is_paid := exchange.HasField("usage") or exchange.usage_is_partial:
+            if exchange.HasField("usage"):
+                recorded.usage.CopyFrom(exchange.usage)
+            costs = (self._look_up(name, exchange.usage) for name in (exchange.model, exchange.served_model))
+            if (cost := next((cost for cost in costs if cost is not None), None)) is not None:
+                recorded.cost = cost
+            totals = self._meter().turns[max(0, len(self.recorder.evidence.turns) - 1)]
+            totals.add(recorded, usage_is_partial=exchange.usage_is_partial, cost_is_partial=False)
+        self._note(recorded, is_free=not is_paid)
+        return exchange.error.failure_class.scope != FAILURE_SCOPE_EXPERIMENT and not self.check()
+
+    def outage_since(self, time: float) -> Error | None:
+        return self.outage if self._outage_at >= time else None
+
+    def saw(self, turn: Turn) -> bool:
+        """Whether any model request of the turn was seen."""
+        return self._totals(turn.index) is not None
 
     def end_turn(self, turn: Turn) -> None:
-        """Gives a turn its usage and cost, and holds the attempt to its budget."""
-        self._price(turn)
-        self._ended.add(turn.index)
+        """Completes a turn's reply, and holds the attempt to its budget."""
+        self._complete(turn)
         if self.budget is None:
             return
         if not turn.reply.HasField("cost"):
-            self._warn_of_no_cost((turn.reply.model or self.model) if turn.reply.HasField("usage") else "")
+            self._warn_of_no_cost((turn.reply.model or self.model) if _has_tokens(turn.reply.usage) else "")
         self.check()
 
-    def check(self) -> bool:
-        """Ends the attempt if its budget is spent, also by a turn under way. Returns whether it goes on."""
+    def check(self) -> Error | None:
+        """Ends the attempt if its budget is spent, also by a turn under way, and returns that error."""
         if self.budget is None:
-            return True
-        turns = self.recorder.evidence.turns
-        spent = sum(self._cost(index, turn.reply) or 0.0 for index, turn in enumerate(turns))
-        if not turns and self._metered:
-            spent = self._metered[0].cost or 0.0
+            return None
+        replies = [turn.reply for turn in self.recorder.evidence.turns] or [Reply()]
+        spent = sum(self._spent(index, reply) for index, reply in enumerate(replies))
         if spent < self.budget:
-            return True
+            return None
         message = N_("The attempt was stopped: it had spent ${spent}, and its attempt_budget is ${budget}.")
         figures = {"spent": f"{spent:.6g}", "budget": f"{self.budget:.6g}"}
-        self.abort(new_error("attempt-budget-spent", message.format(**figures)))
-        return False
+        error = new_error("attempt-budget-spent", message.format(**figures))
+        self.abort(error)
+        return error
+
+    def metered(self) -> Usage:
+        """What the requests that were seen add up to."""
+        return self._metering.total() if self._metering else Usage()
 
     def close(self) -> None:
-        """Gives every turn its last figures, those that were cut short too."""
+        """Gives every turn its last figures: those that were cut short, or had late requests, too."""
         for turn in self.recorder.evidence.turns:
-            if self._metered or turn.index not in self._ended:
-                self._price(turn)
+            if self._metering or not turn.reply.status:
+                self._complete(turn)
 
     def note_prices(self, attempt: Attempt) -> None:
         """Records the prices that the cost rests on. They are among its reads if its verdict may, too."""
         recorder = self.recorder
+        if self._metering:
+            self._looked_up |= self._metering.models
         if not (self._looked_up or attempt.HasField("cost")):
             return
         if self.budget is not None or any(
@@ -131,45 +155,109 @@ class Spending:
             if recorder.cost_counts:
                 recorder.reads |= attempt.prices
 
-    def _look_up(self, model: str, usage: Usage) -> float | None:
-        self._looked_up.add(model)
-        return self.prices.cost(model, usage)
+    def _meter(self) -> "Metering":
+        if self._metering is None:
+            from proveout_runner.model_requests.metering import Metering
 
-    def _add(self, metered: _Metered, exchange: Exchange) -> None:
-        add_usage(metered.usage, exchange.usage)
-        # The user's prices go by the name that they ask for, which a server need not repeat.
-        cost = self._look_up(exchange.model, exchange.usage)
-        if cost is None:
-            cost = self._look_up(exchange.served_model, exchange.usage)
-        metered.is_partial |= cost is None or exchange.usage_is_partial
-        metered.usage_is_partial |= exchange.usage_is_partial
-        if cost is not None:
-            metered.cost = (metered.cost or 0.0) + cost
-        elif exchange.HasField("usage"):
-            metered.unpriced_model = exchange.model or exchange.served_model
-            self._warn_of_no_cost(metered.unpriced_model)
-        elif not exchange.HasField("error"):
-            self._warn_of_no_cost("")
+            mask, is_observed = self.masker.text, self.kind in _OBSERVED
+            self._metering = Metering(
+                self.recorder.evidence, self.prices, lambda text: mask(text) != text, reads_events=is_observed
+            )
+        return self._metering
 
-    def _price(self, turn: Turn) -> None:
+    def _totals(self, turn: int) -> "Totals | None":
+        return self._metering.turns.get(turn) if self._metering else None
+
+    def _note(self, recorded: RecordedRequest, *, is_free: bool) -> None:
+        """Acts on a request that has ended."""
+        if (tokens := tokens_in(recorded.usage)) and not recorded.recalled:
+            self.on_tokens(tokens)
+        if not (is_free or recorded.HasField("cost")):
+            if recorded.HasField("usage"):
+                self._warn_of_no_cost(recorded.model)
+            elif not recorded.HasField("error"):
+                self._warn_of_no_cost("")
+        error = Error(phase="agent.run")
+        error.MergeFrom(recorded.error)
+        if error.code and owner_of(error) == OWNER_INFRASTRUCTURE:
+            self.outage, self._outage_at = error, self.recorder.now()
+        elif error.code != ABANDONED and recorded.start >= self._outage_at:
+            self.outage = None
+        if error.failure_class.scope == FAILURE_SCOPE_EXPERIMENT and self.kind not in _HOLD_THEIR_KEYS:
+            self.abort(recorded.error)
+        self.check()
+
+    def _complete(self, turn: Turn) -> None:
         reply = turn.reply
-        if metered := self._metered.get(turn.index):
-            metered.fill_in(reply)
+        if (totals := self._totals(turn.index)) is None:
+            self._price_as_reported(reply)
+            return
+        if turn.index not in self._own:
+            self._own[turn.index] = _figures(reply)
+        own = self._own[turn.index]
+        for name in ("usage", "cost", "cost_is_partial", "usage_is_partial", "model"):
+            reply.ClearField(name)
+        reply.MergeFrom(own)
+        self._lay_over(reply, totals)
+        if self._metering and self.kind in _OBSERVED and (reply.HasField("observed") or _is_silent(reply)):
+            seen = self._metering.conversation.turns[turn.index]
+            del reply.events[:]
+            reply.events.extend(seen.events)
+            reply.observed.CopyFrom(seen.observation())
+            if totals.under_way or reply.unseen_requests:
+                reply.observed.doubt = reply.unseen_requests or "a request was still under way"
+            elif not totals.usage.requests or not (seen.tools or seen.doubt):
+                reply.observed.doubt = "no request for a model's reply was answered"
+
+    def _lay_over(self, reply: Reply, totals: "Totals") -> None:
+        """Gives a reply the figures of its requests, where the agent's own do not come first."""
+        metered = totals.usage
+        # A program's transcript may leave out its subagents, but the gateway sees all that it asks.
+        keeps_own = _has_tokens(reply.usage) and (self.kind == "function" or not _has_tokens(metered))
+        is_the_same = tokens_in(reply.usage) == tokens_in(metered) and totals.cost is not None
+        has_gap = bool(totals.under_way or reply.unseen_requests)
+        if keeps_own:
+            if not reply.usage.HasField("requests") and not reply.unseen_requests:
+                reply.usage.requests = metered.requests
+        elif metered.requests:
+            reply.usage.CopyFrom(metered)
+            reply.usage_is_partial = totals.usage_is_partial or has_gap
+        if reply.HasField("cost"):
+            return
+        if keeps_own and (reply.model or not is_the_same):
+            self._price_as_reported(reply)
+        if reply.HasField("cost"):
+            return
+        if totals.cost is not None:
+            reply.cost = totals.cost
+            reply.cost_is_partial = totals.cost_is_partial or (not is_the_same if keeps_own else has_gap)
+        elif keeps_own:
+            self._price_as_reported(reply)
+        else:
+            reply.model = totals.unpriced_model or reply.model
+
+    def _price_as_reported(self, reply: Reply) -> None:
         if not reply.HasField("cost") and (cost := self._listed_cost(reply)) is not None:
             reply.cost = cost
             if not (reply.usage.HasField("input") and reply.usage.HasField("output")):
                 reply.cost_is_partial = True
-            if metered:
-                metered.written = cost
 
-    def _cost(self, index: int, reply: Reply) -> float | None:
-        metered = self._metered.get(index)
-        if metered and metered.usage.ListFields():
-            return max(metered.cost or 0.0, reply.cost)
-        return reply.cost if reply.HasField("cost") else self._listed_cost(reply)
+    def _spent(self, index: int, reply: Reply) -> float:
+        """What a turn has cost. While it runs, the agent's own figure may be behind its requests."""
+        if self.kind == "function" and (own_figures := self._own.get(index)) and own_figures.HasField("cost"):
+            return own_figures.cost
+        totals = self._totals(index)
+        if totals and _has_tokens(totals.usage) and (self.kind != "function" or index in self._own):
+            return max(totals.cost or 0.0, reply.cost)
+        own = reply.cost if reply.HasField("cost") else self._listed_cost(reply)
+        return max(own or 0.0, (totals and totals.cost) or 0.0)
+
+    def _look_up(self, model: str, usage: Usage) -> float | None:
+        self._looked_up.add(model)
+        return self.prices.cost(model, usage)
 
     def _listed_cost(self, reply: Reply) -> float | None:
-        return self._look_up(reply.model or self.model, reply.usage) if reply.HasField("usage") else None
+        return self._look_up(reply.model or self.model, reply.usage) if _has_tokens(reply.usage) else None
 
     def _warn_of_no_cost(self, model: str) -> None:
         if self.budget is None or self._warned:
@@ -186,3 +274,20 @@ class Spending:
             )
         code = "attempt-budget-unenforceable"
         self.recorder.warn(new_warning(code, message, key=f"{code}:{model}"))
+
+
+def _has_tokens(usage: Usage) -> bool:
+    return any(field.name != "requests" for field, _ in usage.ListFields())
+
+
+def _is_silent(reply: Reply) -> bool:
+    return not (reply.reports_events or reply.events)
+
+
+def _figures(reply: Reply) -> Reply:
+    figures = Reply(model=reply.model, cost_is_partial=reply.cost_is_partial)
+    if reply.HasField("usage"):
+        figures.usage.CopyFrom(reply.usage)
+    if reply.HasField("cost"):
+        figures.cost = reply.cost
+    return figures

@@ -173,6 +173,8 @@ class SupervisedAttempt:
             agent=spec.agent.name,
             timeout=conditions.time_allowed,
             attempt_budget=spec.attempt_budget,
+            max_requests=spec.max_requests,
+            max_tokens=spec.max_tokens,
             redraws=self.redraws,
         )
 

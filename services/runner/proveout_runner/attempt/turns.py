@@ -4,14 +4,17 @@ import asyncio
 import math
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from proveout_common.rpc.faults import Fault, backoff
 from proveout_common.text.i18n import N_
-from proveout_common.text.templates import message_of, set_message
+from proveout_common.text.templates import add_text, message_of, set_message
 from proveout_protos.model_pb2 import (
     OWNER_INFRASTRUCTURE,
     TURN_STATUS_COMPLETED,
+    TURN_STATUS_FAILED,
     TURN_STATUS_UNSPECIFIED,
+    Error,
     FailureClass,
     Reply,
     SourceLine,
@@ -19,16 +22,26 @@ from proveout_protos.model_pb2 import (
 )
 from proveout_protos.worker_pb2 import Send
 from proveout_runner.attempt.agent import Agent, Recorded
-from proveout_runner.attempt.deadline import time_limit
+from proveout_runner.attempt.deadline import Deadline
 from proveout_runner.attempt.recorder import Recorder
 from proveout_runner.attempt.spending import Spending
 from proveout_runner.attempt.workspace import Workspace
+from proveout_runner.model_requests.path import Requests
 
 TRIES_PER_TURN = 4
 RETRIES_PER_ATTEMPT = 8
 # Waiting counts against no timeout, so it needs a limit of its own.
 _LONGEST_WAIT = 600.0
 TURN_TIMEOUT = "turn-timeout"
+
+
+class _Moment(NamedTuple):
+    """The attempt's time, and the totals so far of what its agent's own stopwatch gets wrong."""
+
+    now: float = 0.0
+    waited: float = 0.0
+    recalled: float = 0.0
+    loading: float = 0.0
 
 
 @dataclass(eq=False)
@@ -39,11 +52,16 @@ class Turns:
     workspace: Workspace | None
     recorder: Recorder
     spending: Spending
+    requests: Requests
     # Waits for that many seconds, off the attempt's clock and without its slot.
     back_off: Callable[[float], Awaitable[None]]
+    # Stops what is left running of a function agent's turn.
+    stop_agent: Callable[[], Awaitable[object]]
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
     _retries: int = 0
-    _try_began: float = 0.0
+    _try_began: _Moment = field(default_factory=_Moment)
+    # That of the running turn, if it has one.
+    _deadline: Deadline | None = None
 
     async def take(self, send: Send, source: SourceLine) -> Turn:
         """Takes one turn, records it and prices it. The caller holds the lock. A turn that fails or is cut
@@ -53,7 +71,8 @@ class Turns:
         index = len(turns)
         if self.workspace:
             await self.workspace.begin_turn(index)
-        start = self._try_began = recorder.now()
+        self._try_began = self._moment()
+        start = self._try_began.now
         turn = turns.add(index=index, session=send.session, message=send.message, source=source, start=start)
         timing = recorder.evidence.timing.add(name="agent.run", start=start)
         if send.files:
@@ -73,18 +92,26 @@ class Turns:
                 turn.reply.status = TURN_STATUS_COMPLETED
         except Fault as fault:
             if fault.code != TURN_TIMEOUT:
+                self._blame_the_outage(fault.error, start)
                 recorder.fail(fault.error)
             raise
         finally:
-            now = recorder.now()
-            timing.duration = now - start
-            turn.duration = now - self._try_began if timed is None else timed
+            timing.duration = recorder.now() - start
+            turn.duration = self._duration(turn, timed)
             if recorder.phase == "agent.run":
                 recorder.show(outer)
         if self.workspace:
             await self.workspace.end_turn()
-        self.spending.end_turn(turn)
+        spending = self.spending
+        spending.end_turn(turn)
+        if spending.limits.names and not isinstance(self.agent, Recorded):
+            spending.limits.vouch(turn, recorder, spending.metered(), saw_the_turn=spending.saw(turn))
         return turn
+
+    def pass_time(self, seconds: float) -> None:
+        """Counts time that did not pass against the running turn's timeout."""
+        if self._deadline:
+            self._deadline.charge(seconds)
 
     def note_partial(self, reply: Reply) -> None:
         """Keeps what the running turn has done so far. It may come just after that turn was cut short."""
@@ -99,8 +126,8 @@ class Turns:
         """Asks the agent, and again after a failure that is safe to retry."""
         while True:
             try:
-                if send.timeout and not isinstance(self.agent, Recorded):
-                    return await self._reply_in_time(send, turn)
+                if (send.timeout or self.spending.limits.names) and not isinstance(self.agent, Recorded):
+                    return await self._reply_within_limits(send, turn)
                 return await self.agent.reply(send, turn.index)
             except Fault as fault:
                 failure = fault.error.failure_class
@@ -115,16 +142,32 @@ class Turns:
             self._retries += 1
             self.recorder.note(f"{reason}: trying again in {wait:.1f} s")
             await self.back_off(wait)
-            self._try_began = self.recorder.now()
+            self._try_began = self._moment()
 
-    async def _reply_in_time(self, send: Send, turn: Turn) -> Reply:
+    async def _reply_within_limits(self, send: Send, turn: Turn) -> Reply:
         """One try, with the turn's whole timeout: waiting out a rate limit takes none of the agent's."""
+        limits, reached = self.spending.limits, list[tuple[str, str]]()
+
+        def cut_short(name: str = "", words: str = "") -> None:
+            if not reached:
+                reached.append((name, words))
+                cut.reschedule(0)
+
         try:
-            async with time_limit(send.timeout, self.recorder.clock) as limit:
+            async with asyncio.timeout(None) as cut:
+                limits.end_turn = cut_short
+                if send.timeout:
+                    self._deadline = Deadline(send.timeout, self._clock, cut_short)
                 return await self.agent.reply(send, turn.index)
         except TimeoutError:
-            if not limit.expired():
+            if not cut.expired():
                 raise
+        finally:
+            if self._deadline:
+                self._deadline.stop()
+            limits.end_turn = self._deadline = None
+        if reached[0][0]:
+            return await self._end_at_limit(turn, *reached[0])
         if outage := self.spending.outage:
             # Its work so far would be graded, as if it had had its time.
             fault = Fault(outage.code, message_of(outage))
@@ -133,6 +176,44 @@ class Turns:
         message = N_("The agent was stopped after {seconds} s.").format(seconds=f"{send.timeout:g}")
         self.recorder.log(message)
         raise Fault(TURN_TIMEOUT, message)
+
+    async def _end_at_limit(self, turn: Turn, name: str, words: str) -> Reply:
+        """The reply for a turn that a limit has ended: all that the agent had reported by then."""
+        self.recorder.log(words)
+        await self.stop_agent()
+        # It no longer covers all the agent's turns.
+        self.recorder.agent_use = None
+        reply = Reply()
+        reply.CopyFrom(turn.reply)
+        reply.status, reply.limit_reached = TURN_STATUS_FAILED, name
+        return reply
+
+    def _blame_the_outage(self, error: Error, since: float) -> None:
+        """An exception that nobody has classified is the infrastructure's if a request had just failed so."""
+        outage = self.spending.outage_since(since)
+        if outage and error.code == "agent-raised" and not error.HasField("failure_class"):
+            error.failure_class.owner, error.failure_class.scope = (
+                OWNER_INFRASTRUCTURE,
+                outage.failure_class.scope,
+            )
+            add_text(error, "causes", message_of(outage))
+
+    def _clock(self) -> float:
+        return self.recorder.clock() - self.requests.agent_waited()
+
+    def _moment(self) -> _Moment:
+        requests, loading = self.requests, self.spending.prices.loading_time or 0.0
+        return _Moment(self.recorder.now(), requests.agent_waited(), requests.recalled_time, loading)
+
+    def _duration(self, turn: Turn, timed: float | None) -> float:
+        """The agent's own time in the last try. `timed` is what was measured where it ran."""
+        began = self._try_began
+        # chat() times only the model's answer.
+        if not self.spending.saw(turn) or (timed is not None and self.spending.kind == "chat"):
+            return self.recorder.now() - began.now if timed is None else timed
+        now = self._moment()
+        seconds = now.now - began.now if timed is None else timed + now.recalled - began.recalled
+        return max(0.0, seconds - (now.waited - began.waited) - (now.loading - began.loading))
 
     def _may_retry(self, failure: FailureClass, turn: Turn) -> bool:
         return (

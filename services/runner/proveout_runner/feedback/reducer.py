@@ -98,6 +98,7 @@ class RunState:
         self.cost: float | None = None
         self.cost_is_partial = False
         self.judge_cost: float | None = None
+        self.tokens = 0
         # By key, in order of arrival.
         self.warnings: dict[str, Diagnostic] = {}
         self._began = self._now = now
@@ -131,6 +132,9 @@ class RunState:
         if active := self._active.get(ticket):
             self._active[ticket] = active[0], phase, note
 
+    def count_tokens(self, tokens: int) -> None:
+        self.tokens += tokens
+
     def total_counts(self) -> Counts:
         total: Counter[str] = Counter()
         for counts in self.counts.values():
@@ -143,6 +147,7 @@ class RunState:
             counts=counts,
             elapsed=now - self._began,
             seconds_left=self._seconds_left(counts, now),
+            tokens=self.tokens,
             cost=self.cost,
             cost_is_partial=self.cost_is_partial,
             experiments={experiment: Counts(**own) for experiment, own in self.counts.items()},

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from proveout_common.model_apis.upstream import judge_upstream
 from proveout_core import fingerprint
-from proveout_protos.model_pb2 import JudgeSettings
+from proveout_protos.model_pb2 import JudgeSettings, Usage
 from proveout_protos.worker_pb2 import EvalFunction, ExperimentSpec, SandboxSpec
 
 _DEFAULT_TIMEOUT = 600.0
@@ -75,3 +75,8 @@ def judge_endpoint_key(judge: JudgeSettings) -> str:
 
 def price_key(model: str) -> str:
     return f"(price {model})"
+
+
+def tokens_in(usage: Usage) -> int:
+    """All its tokens, as `max_tokens` counts them."""
+    return usage.input + usage.cache_read + usage.cache_write + usage.output

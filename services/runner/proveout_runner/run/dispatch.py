@@ -241,7 +241,8 @@ class Dispatch:
         spare = self._prewarmer.start(ticket)
         hook_reads = self._hooks.reads.get(ticket.experiment, {})
         pause, resume = partial(self._pause, ticket), partial(self._resume, ticket)
-        callbacks = RunCallbacks(partial(self._show, ticket), self._feed.warn, pause, resume)
+        show, count_tokens = partial(self._show, ticket), self._feed.state.count_tokens
+        callbacks = RunCallbacks(show, self._feed.warn, pause, resume, count_tokens)
         inputs = AttemptInputs(ticket, self._run_context, callbacks, spare, self._store, hook_reads)
         self._running[ticket] = self._mode.attempt(inputs)
         self._tasks.create_task(self._attempt(ticket, self._token, spare))
