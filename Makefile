@@ -57,6 +57,7 @@ LOWEST_TESTS := \
 	python/project/test_settings.py \
 	python/sdk/test_matchers.py \
 	python/test_otlp_reporter.py \
+	python/worker/running/test_supervision.py \
 	runner/checks/test_patterns.py \
 	runner/evidence/test_cost.py \
 	runner/evidence/traces/test_otlp_over_grpc.py \
@@ -169,7 +170,7 @@ rust:
 	@$(UV) pip install --quiet --python $(BIN)/python --no-deps --no-build-isolation --editable .
 	@touch $@
 
-$(PROTOS): $(PROTO_SOURCES) | .venv/installed
+$(PROTOS): $(PROTO_SOURCES) tools/generate_protos.py | .venv/installed
 	$(BIN)/python tools/generate_protos.py
 
 $(MESSAGES): $(wildcard $(LOCALE)/*.po) | .venv/installed

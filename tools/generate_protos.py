@@ -15,6 +15,14 @@ PACKAGE = PROTO / "python" / "proveout_protos"
 
 # protoc names Python modules after the proto files' folders, which would put them inside the SDK.
 _MODULE_PATH = re.compile(r"\bproveout\.v1(?= import |\.\w+_pb2\b)")
+# Generated code refuses a protobuf or grpcio older than its compiler, which would force the newest on the
+# user's agent. It uses nothing that those in pyproject.toml lack, and `make test-lowest` runs it on them.
+_VERSION_CHECKS = re.compile(
+    r"^from google\.protobuf import runtime_version .*?\n"
+    r"|^_runtime_version\.ValidateProtobufRuntimeVersion\(.*?^\)\n"
+    r"|^GRPC_GENERATED_VERSION = .*?^if _version_not_supported:.*?^    \)\n",
+    re.MULTILINE | re.DOTALL,
+)
 
 
 def generate_protos() -> None:
@@ -27,7 +35,8 @@ def generate_protos() -> None:
         if protoc.main(["protoc", f"-I{PROTO}", f"-I{well_known}", *outputs, *sources]):
             sys.exit("protoc failed; see its messages above.")
         for path in list(Path(out).glob("proveout/v1/*")):
-            path.write_text(_MODULE_PATH.sub(PACKAGE.name, path.read_text("utf-8")), "utf-8")
+            code = _VERSION_CHECKS.sub("", path.read_text("utf-8"))
+            path.write_text(_MODULE_PATH.sub(PACKAGE.name, code), "utf-8")
             path.replace(PACKAGE / path.name)
 
 

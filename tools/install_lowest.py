@@ -41,9 +41,8 @@ def unreached_floors(declared: list[str], lowest: dict[str, str]) -> list[str]:
 
 def install_lowest(extras: list[str]) -> None:
     project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
-    declared = project["dependencies"] + [
-        one for name in extras for one in project["optional-dependencies"][name]
-    ]
+    required = project["dependencies"]
+    optional = [one for name in extras for one in project["optional-dependencies"][name]]
     uv("venv", "--allow-existing", "--python", sys.executable, VENV)
     resolve = [
         "pip",
@@ -54,8 +53,12 @@ def install_lowest(extras: list[str]) -> None:
         "--no-annotate",
         "--no-header",
     ]
-    lowest = pins(uv(*resolve, "-", given="\n".join(declared)))
-    if problems := unreached_floors(declared, lowest):
+    alone = pins(uv(*resolve, "-", given="\n".join(required)))
+    lowest = alone | pins(uv(*resolve, "-", given="\n".join(required + optional)))
+    # An extra's package may need more than the floor of a required one, which is the one to test.
+    names = {canonicalize_name(Requirement(one).name) for one in required}
+    lowest |= {name: pin for name, pin in alone.items() if name in names}
+    if problems := unreached_floors(required + optional, lowest):
         sys.exit("\n".join([*problems, "Raise each floor to that version."]))
     # What only the tests need stays as it is locked.
     wanted = pins((ROOT / "requirements.lock").read_text("utf-8")) | lowest
