@@ -13,6 +13,7 @@ Nothing is held until the server gives a reason. Then a request goes at the late
 
 import enum
 import math
+import operator
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -246,7 +247,7 @@ class Limiter:
             return
         self._futile.append(self.rate)
         rates = self._futile[-_FUTILE - 1 :]
-        if len(rates) > _FUTILE and all(map(float.__gt__, rates, rates[1:])) and not self._statements:
+        if len(rates) > _FUTILE and all(map(operator.gt, rates, rates[1:])) and not self._statements:
             self._by_chance = min(1.5 * self._share_refused() + 0.1, _MOST_BY_CHANCE)
             self._futile.clear()
 
