@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from proveout._json.attempts import attempt_line, status_name
+from proveout._json.exchanges import Exchange, read_exchanges
 from proveout._json.values import Line, json_value, known
 from proveout_protos.model_pb2 import Attempt, Event, Evidence, Reply, Turn, Usage
 from proveout_protos.views_pb2 import CARD_KIND_EVENT, CARD_KIND_REPLY, Card, Transcript
@@ -20,13 +21,15 @@ def trajectory(attempt: Attempt, evidence: Evidence, transcript: Transcript) -> 
     if not evidence.turns:
         return None
     made = _Steps(attempt, transcript)
+    exchanges, tools = read_exchanges(evidence)
     for position, turn in enumerate(evidence.turns):
-        made.add_turn(turn, position)
+        made.add_turn(turn, position, exchanges.get(position, []))
     steps = [{"step_id": number} | step.as_json() for number, step in enumerate(made.steps, 1)]
     agent = {
         "name": attempt.agent or _UNKNOWN,
         "version": attempt.agent_version or _UNKNOWN,
         "model_name": attempt.model or None,
+        "tool_definitions": [tool.as_function() for tool in tools] or None,
     }
     return _present(
         {
@@ -61,7 +64,10 @@ class _Step:
 
 
 class _Steps:
-    """Builds the steps. One of the agent's is its thinking, its words, then its calls with their results."""
+    """Builds the steps. One of the agent's is its thinking, its words, then its calls with their results.
+
+    Where a turn's model requests were recorded, each is one step. Otherwise steps are made of its events.
+    """
 
     def __init__(self, attempt: Attempt, transcript: Transcript) -> None:
         self.steps: list[_Step] = []
@@ -72,20 +78,27 @@ class _Steps:
         self._turns_with_a_reply = {card.turn for card in cards if card.kind == CARD_KIND_REPLY}
         # By the turn and position of a result still to come: its call's id, and the step that made the call.
         self._awaited: dict[tuple[int, int], tuple[str, _Step]] = {}
+        # The same for the calls in models' answers, by the call's event id.
+        self._unanswered: dict[str, tuple[str, _Step]] = {}
 
-    def add_turn(self, turn: Turn, position: int) -> None:
+    def add_turn(self, turn: Turn, position: int, exchanges: list[Exchange]) -> None:
         reply, first = turn.reply, len(self.steps)
         place = {"turn": turn.index, "session": turn.session}
         sent = {"timestamp": _time(self._attempt.started_at + turn.start)}
         self.steps.append(_Step("user", sent, {"files": list(turn.files) or None}, turn.message))
+        for exchange in exchanges:
+            self._add_exchange(exchange)
+        shown = self._merge_reported(reply, self.steps[first:]) if exchanges else set()
+        after_requests = len(self.steps)
         for at, event in enumerate(reply.events):
             if awaited := self._awaited.pop((position, at), None):
                 awaited[1].results.append(_result(event, awaited[0]))
-            elif (position, at) in self._cards:
+            elif (position, at) in self._cards and at not in shown:
                 self._add_event(event, self._cards[position, at])
         # A request for input is a message of the agent's here, so a reply that is only that is not repeated.
-        asked = [event.text.split() for event in reply.events if event.type == "input.requested"]
-        if position in self._turns_with_a_reply and reply.text.split() not in asked:
+        said = [event.text.split() for event in reply.events if event.type == "input.requested"]
+        said += [step.message.split() for step in self.steps[first:after_requests] if step.source == "agent"]
+        if position in self._turns_with_a_reply and reply.text.split() not in said:
             self._say(reply.text)
         own = [step for step in self.steps[first:] if step.source == "agent"]
         if not own and turn.HasField("reply"):
@@ -93,15 +106,75 @@ class _Steps:
         for step in self.steps[first:]:
             step.extra |= place
         for step in own:
-            step.fields["model_name"] = reply.model or self._attempt.model or None
+            step.fields.setdefault("model_name", reply.model or self._attempt.model or None)
         if own:
-            self._end_turn(own[-1], turn)
+            self._end_turn(own[-1], turn, has_metrics=any("metrics" in step.fields for step in own))
 
-    def _end_turn(self, last: _Step, turn: Turn) -> None:
-        """Gives a turn's last step its status, usage and cost, which are known only for a whole turn."""
+    def _add_exchange(self, exchange: Exchange) -> None:
+        for event in exchange.sent:
+            if event.type == "action.result":
+                self._answer_call(event)
+            elif event.name == "system" and "files" in self.steps[-1].extra:
+                # The model saw its system prompt before the turn's message.
+                self.steps.insert(-1, _Step("system", message=event.text))
+            else:
+                source = "user" if event.role == "user" else "system"
+                self.steps.append(_Step(source, extra={"event": event.type}, message=event.text))
+        recorded, metrics = exchange.recorded, _request_metrics(exchange)
+        time = {"timestamp": _time(self._attempt.started_at + recorded.start)}
+        extra = {
+            "api": recorded.api,
+            "duration": recorded.duration,
+            "recalled": recorded.recalled or None,
+            "ending": exchange.ending or None,
+            "error": recorded.error.message or None,
+        }
+        if exchange.answered is None:
+            # Only an agent's step may have metrics, and this is none of its words.
+            extra |= {"model": recorded.model or None, "metrics": metrics or None}
+            self.steps.append(_Step("system", time, extra))
+            return
+        model = exchange.served_model or recorded.model or None
+        step = _Step(
+            "agent", time | {"model_name": model, "llm_call_count": 1, "metrics": metrics or None}, extra
+        )
+        self.steps.append(step)
+        step.message = "\n\n".join(event.text for event in exchange.answered if event.type == "message")
+        for event in exchange.answered:
+            if event.type == "thinking":
+                step.thoughts.append(event.text)
+            elif event.type == "action.called":
+                self._unanswered[event.call_id] = self._add_call(event, step)
+            elif event.type == "action.result":
+                self._answer_call(event)
+
+    def _answer_call(self, result: Event) -> None:
+        if call := self._unanswered.pop(result.call_id, None):
+            call[1].results.append(_result(result, call[0]))
+
+    def _merge_reported(self, reply: Reply, steps: list[_Step]) -> set[int]:
+        """The places of a reply's events that the steps of its requests stand for.
+
+        An agent may report a model's calls under names and ids of its own. So where its models made calls,
+        its own account only gives the results that no request sent.
+        """
+        has_calls = any(step.calls for step in steps)
+        texts = "\n".join(text for step in steps for text in (step.message, *step.thoughts))
+        shown = set()
+        for at, event in enumerate(reply.events):
+            if event.type == "action.result":
+                self._answer_call(event)
+            is_said = event.type in ("message", "thinking", "context.injected") and event.text in texts
+            if reply.HasField("observed") or is_said or (has_calls and event.type.startswith("action.")):
+                shown.add(at)
+        return shown
+
+    def _end_turn(self, last: _Step, turn: Turn, *, has_metrics: bool) -> None:
+        """Gives a turn's last step its status, and its usage and cost unless its requests have theirs."""
         reply = turn.reply
-        last.fields["timestamp"] = _time(self._attempt.started_at + turn.start + turn.duration)
-        last.fields["metrics"] = _metrics(reply) or None
+        last.fields.setdefault("timestamp", _time(self._attempt.started_at + turn.start + turn.duration))
+        if not has_metrics:
+            last.fields["metrics"] = _metrics(reply) or None
         last.extra |= {
             "status": status_name(turn) or "cut short",
             "data": json_value(reply.data_json),
@@ -117,7 +190,7 @@ class _Steps:
         elif event.type == "message":
             self._say(event.text)
         elif event.type in ("action.called", "subagent.called"):
-            call = self._add_call(event)
+            call = self._add_call(event, self._agent_step())
             if card.HasField("result"):
                 self._awaited[card.result.turn, card.result.event] = call
         elif event.type in ("action.result", "subagent.completed"):
@@ -131,13 +204,12 @@ class _Steps:
         step = self._agent_step()
         (self._new_step() if step.message or step.calls else step).message = text
 
-    def _add_call(self, event: Event) -> tuple[str, _Step]:
+    def _add_call(self, event: Event, step: _Step) -> tuple[str, _Step]:
         # An agent's own ids are unique within a turn only, and may be missing.
         name = event.call_id or f"call-{len(self._ids) + 1}"
         while name in self._ids:
             name = f"{name}-{len(self._ids) + 1}"
         self._ids.add(name)
-        step = self._agent_step()
         extra = {"kind": event.canonical or event.type.partition(".")[0], "status": event.status or None}
         step.calls.append(
             {
@@ -200,6 +272,22 @@ def _metrics(reply: Reply) -> Line:
             "extra": _present(extra) or None,
         }
     )
+
+
+def _request_metrics(exchange: Exchange) -> Line:
+    recorded, tokens = exchange.recorded, exchange.tokens
+    figures = Reply(
+        usage=recorded.usage,
+        usage_is_partial=recorded.HasField("error"),
+        cost=recorded.cost if recorded.HasField("cost") else None,
+        cost_is_partial=recorded.cost_is_partial,
+    )
+    given = {
+        "prompt_token_ids": tokens.prompt_ids,
+        "completion_token_ids": tokens.ids,
+        "logprobs": tokens.logprobs,
+    }
+    return _metrics(figures) | {name: values for name, values in given.items() if values}
 
 
 def _totals(replies: list[Reply]) -> Line:

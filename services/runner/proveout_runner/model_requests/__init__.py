@@ -3,7 +3,6 @@
     clock.py          takes the waits for the pace off the attempt's time
     reading.py        finds the answer and the error in a response
     metering.py       prices and records a request, and adds up each turn
-    conversation.py   reads the agent's events from its requests
 
 Those that read bodies are imported at the first request, since many agents make none.
 """

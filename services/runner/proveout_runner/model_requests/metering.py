@@ -3,14 +3,16 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from proveout_common.model_apis.bodies import json_text
+from proveout_common.model_apis.formats.answer import Answer, Tokens, without_tokens
 from proveout_common.model_apis.formats.reading import read_request
 from proveout_common.model_apis.record import Items, Packed, RecordWriter
+from proveout_common.results.conversation import Asked, Conversation
 from proveout_protos.model_pb2 import Evidence, RecordedRequest, Usage
 from proveout_protos.requests_pb2 import ModelRequest
 from proveout_runner.evidence.cost import PriceTable, add_usage
-from proveout_runner.model_requests.conversation import Asked, Conversation
 from proveout_runner.model_requests.reading import Reading
 
 _NO_TOKENS = Usage(input=0)
@@ -47,6 +49,7 @@ class Entry(NamedTuple):
     body: Packed
     # None unless its events are read.
     asked: Asked | None
+    sent: bytes
 
 
 class Metering:
@@ -67,6 +70,8 @@ class Metering:
         self._evidence = evidence
         self._prices = prices
         self._reads_events = reads_events
+        self._holds_secret = holds_secret
+        self._met_secret = False
         self._writer = RecordWriter(evidence.requests, holds_secret)
 
     def total(self) -> Usage:
@@ -92,7 +97,7 @@ class Metering:
             if self._reads_events and turns and request.api != "embeddings":
                 pieces = _pieces(body.get(parsed.conversation_key), len(parsed.entries))
                 asked = self.conversation.ask(turns[-1], parsed, pieces)
-        return Entry(recorded, body, asked)
+        return Entry(recorded, body, asked, request.body)
 
     def end(self, entry: Entry, reading: Reading) -> None:
         """Prices a request, and completes and stores its record."""
@@ -108,7 +113,7 @@ class Metering:
             if answer.usage.ListFields():
                 recorded.usage.CopyFrom(answer.usage)
             if charge.dollars is not None:
-                recorded.cost = charge.dollars
+                recorded.cost, recorded.cost_is_partial = charge.dollars, charge.is_partial
             totals.add(
                 recorded, usage_is_partial=not answer.usage_is_final, cost_is_partial=charge.is_partial
             )
@@ -116,7 +121,15 @@ class Metering:
                 self.conversation.answer(entry.asked, answer)
         # Vectors are large, and say nothing of the agent.
         has_body = answer.begun and recorded.api != "embeddings"
-        self._writer.add(recorded, entry.body, answer.body if has_body else {})
+        self._writer.add(recorded, entry.body, self._storable(entry, answer) if has_body else {})
+
+    def _storable(self, entry: Entry, answer: Answer) -> dict[str, Any]:
+        """The answer's body. Once a secret has passed, later tokens may spell it out, and are left out."""
+        if answer.tokens == Tokens():
+            return answer.body
+        texts = (entry.sent.decode("utf-8", "replace"), json_text(answer.entries))
+        self._met_secret = self._met_secret or any(map(self._holds_secret, texts))
+        return without_tokens(answer.body) if self._met_secret else answer.body
 
 
 def _pieces(conversation: int | Items | None, entries: int) -> Sequence[int]:

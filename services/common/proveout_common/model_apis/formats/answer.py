@@ -13,6 +13,7 @@ from proveout_protos.model_pb2 import Usage
 LARGEST_READ = 32 * 1024 * 1024
 # What a piece of a stream is taken to cost in memory, beside its text.
 _PIECE_SIZE = 32
+_TOKEN_KEYS = ("token_ids", "prompt_token_ids", "logprobs", "prompt_logprobs", "logprobsResult")
 
 
 @dataclass
@@ -221,6 +222,13 @@ def streamed_input(text: object) -> Any:
         return parse(str(text).strip() or "{}")
     except ValueError:
         return text
+
+
+def without_tokens(value: Any, depth: int = 6) -> Any:
+    """A response's body less its single tokens, which spell out its texts in a way that cannot be masked."""
+    if depth and isinstance(value, dict):
+        return {key: without_tokens(each, depth - 1) for key, each in value.items() if key not in _TOKEN_KEYS}
+    return [without_tokens(each, depth - 1) for each in value] if depth and isinstance(value, list) else value
 
 
 def _ids(value: object) -> list[int]:

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any, ClassVar
 from urllib.parse import unquote
 
-from proveout_common.model_apis.bodies import dig, listed, short_text, token_count
+from proveout_common.model_apis.bodies import dig, fields_of, listed, short_text, token_count
 from proveout_common.model_apis.formats.paths import path_of
 from proveout_common.model_apis.message_lists import Fields, read_entries
 
@@ -14,6 +14,7 @@ from proveout_common.model_apis.message_lists import Fields, read_entries
 _MODEL_IN_PATH = re.compile(
     r"/openai/deployments/([^/]+)/|/(?:models|tunedModels|endpoints)/([^:]+):\w+/?\Z|/model/(.+)/[\w-]+/?\Z"
 )
+_SCHEMA_KEYS = ("parameters", "input_schema", "parametersJsonSchema", "parameters_json_schema")
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,15 @@ class Tool:
     is_vendors: bool = False
     # Its type says that it runs code or commands. A function's name says nothing.
     runs_code: bool = False
+
+    def as_function(self) -> Fields:
+        """The tool as Chat Completions declares a function, as far as it has a description and a schema."""
+        own = fields_of(
+            dig(self.definition, "function") or dig(self.definition, "toolSpec") or self.definition
+        )
+        schema = dig(own, "inputSchema", "json") or next(filter(None, map(own.get, _SCHEMA_KEYS)), None)
+        function = {"name": self.name, "description": own.get("description"), "parameters": schema}
+        return {"type": "function", "function": {key: value for key, value in function.items() if value}}
 
 
 class Request:
