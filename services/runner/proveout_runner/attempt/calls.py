@@ -73,6 +73,8 @@ class Calls:
             self.note_partial(message.partial_reply)
         elif kind == "warning":
             recorder.warn(message.warning)
+        elif kind == "server":
+            recorder.note_server(message.server)
         elif kind == "blocked":
             self._code.blocked += message.blocked
         elif kind == "cancel":

@@ -10,6 +10,7 @@ _PROGRESS_LINES = 20
 # Of a longer log, this many lines are kept from each end.
 _LOG_LINES = 1000
 _MOST_WARNINGS = 50
+_MOST_SERVERS = 10
 
 
 class Recorder:
@@ -28,6 +29,8 @@ class Recorder:
         self.error: Error | None = None
         self.reads: dict[str, str] = {}
         self.agent_use: AgentUse | None = None
+        # Those that the agent has called, other than a model's or a collector of telemetry.
+        self.servers: list[str] = []
         # Whether the verdict may rest on what the turns cost.
         self.cost_counts = False
         self.blobs: dict[str, bytes] = {}
@@ -100,6 +103,10 @@ class Recorder:
         if len(self.evidence.warnings) < _MOST_WARNINGS:
             self.evidence.warnings.append(warning)
         self._on_warning(warning)
+
+    def note_server(self, server: str) -> None:
+        if server not in self.servers and len(self.servers) < _MOST_SERVERS:
+            self.servers.append(server)
 
     def add_reads(self, reads: Mapping[str, str]) -> None:
         """Notes what the attempt depends on, with digests. An empty digest takes an entry back."""
