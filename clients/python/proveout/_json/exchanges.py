@@ -26,7 +26,8 @@ class Exchange(NamedTuple):
 
 def read_exchanges(evidence: Evidence) -> tuple[dict[int, list[Exchange]], list[Tool]]:
     """The exchanges by the place of their turn, and the tools that any of them declared."""
-    conversation, tools = Conversation(), {}
+    conversation = Conversation()
+    tools: dict[str, Tool] = {}
     exchanges = defaultdict(list)
     for recorded, sent_body, answer_body in unpack(evidence.requests):
         position = min(recorded.turn, len(evidence.turns) - 1)
