@@ -147,26 +147,37 @@ class _Steps:
                 self._unanswered[event.call_id] = self._add_call(event, step)
             elif event.type == "action.result":
                 self._answer_call(event)
+            elif event.type != "message":
+                self.steps.append(_Step("system", extra={"event": event.type}, message=event.text))
 
-    def _answer_call(self, result: Event) -> None:
+    def _answer_call(self, result: Event) -> bool:
+        """Gives a result to the step whose model asked for it, if one waits."""
         if call := self._unanswered.pop(result.call_id, None):
             call[1].results.append(_result(result, call[0]))
+        return call is not None
 
     def _merge_reported(self, reply: Reply, steps: list[_Step]) -> set[int]:
         """The places of a reply's events that the steps of its requests stand for.
 
-        An agent may report a model's calls under names and ids of its own. So where its models made calls,
-        its own account only gives the results that no request sent.
+        An agent may report a model's call under a name and an id of its own. So where its models made calls,
+        those that it alone has are listed beside them, and are not counted again.
         """
-        has_calls = any(step.calls for step in steps)
+        calling = [step for step in steps if step.calls]
         texts = "\n".join(text for step in steps for text in (step.message, *step.thoughts))
-        shown = set()
+        is_observed, shown = reply.HasField("observed"), set()
         for at, event in enumerate(reply.events):
-            if event.type == "action.result":
-                self._answer_call(event)
+            is_taken = event.type == "action.result" and self._answer_call(event)
             is_said = event.type in ("message", "thinking", "context.injected") and event.text in texts
-            if reply.HasField("observed") or is_said or (has_calls and event.type.startswith("action.")):
+            if is_observed or is_taken or is_said or (calling and event.type.startswith("action.")):
                 shown.add(at)
+            if (
+                calling
+                and not is_observed
+                and event.type == "action.called"
+                and event.call_id not in self._ids
+            ):
+                own = {"function_name": event.name, "arguments": _arguments(event)}
+                calling[-1].extra.setdefault("reported_calls", []).append(own)
         return shown
 
     def _end_turn(self, last: _Step, turn: Turn, *, has_metrics: bool) -> None:
