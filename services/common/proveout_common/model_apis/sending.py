@@ -34,7 +34,7 @@ def key_digest(key: str) -> str:
 
 def describe_request(api: str, url: str, headers: Mapping[str, str], body: bytes) -> ModelRequest:
     """A request as the runner is told of it, but for its id. The headers' names are in lower case."""
-    address, key_in_url = _without_secrets(url)
+    address, key_in_url, dropped = _without_secrets(url)
     key = next(filter(None, map(headers.get, _KEY_HEADERS)), key_in_url).strip()
     if signed := _AWS_KEY_ID.match(key):
         key = signed[1]
@@ -45,6 +45,9 @@ def describe_request(api: str, url: str, headers: Mapping[str, str], body: bytes
         for name, value in headers.items()
         if name in _SHAPING_HEADERS or name.startswith(_SHAPING_PREFIXES)
     }
+    if dropped:
+        # They may change the answer.
+        shaping["other-parameters"] = key_digest(dropped)
     return ModelRequest(api=api, url=address, key_digest=key_digest(key), body=body, headers=shaping)
 
 
@@ -81,6 +84,10 @@ class Decoder:
         names = (name.strip() for name in reversed(encoding.lower().split(",")))
         self._names = [name for name in names if name not in ("", "identity")]
         self._steps: dict[int, Callable[[bytes], bytes]] = {}
+
+    @property
+    def is_known(self) -> bool:
+        return all(name in ("gzip", "x-gzip", "deflate", "zstd", "br") for name in self._names)
 
     def decode(self, data: bytes) -> bytes:
         """Raises ValueError if the encoding is unknown, or the data is not in it."""
@@ -135,15 +142,15 @@ class _Members:
 
 
 @functools.lru_cache(256)
-def _without_secrets(url: str) -> tuple[str, str]:
-    """The URL with no user, password or unknown parameter, and what it held that may be a key."""
+def _without_secrets(url: str) -> tuple[str, str, str]:
+    """The URL with no user, password or unknown parameter, the key that it held, and those parameters."""
     parts = urlsplit(url)
     user, _, host = parts.netloc.rpartition("@")
     parameters = parse_qsl(parts.query, keep_blank_values=True)
     plain = [pair for pair in parameters if pair[0] in _PLAIN_PARAMETERS]
-    others = [pair for pair in parameters if pair[0] not in _PLAIN_PARAMETERS]
+    others = [pair for pair in parameters if pair not in plain and pair[0] != "key"]
     address = parts._replace(netloc=host, query=urlencode(plain), fragment="").geturl()
-    return _plain(address), dict(others).get("key") or user or urlencode(others)
+    return _plain(address), dict(parameters).get("key") or user, urlencode(others)
 
 
 def _plain(text: str) -> str:

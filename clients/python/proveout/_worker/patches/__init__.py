@@ -20,6 +20,18 @@ To learn what an attempt depends on, for reuse:
         Popen.__init__, os.putenv           a Python subprocess runs audit.py too, and reports back
         os.register_at_fork                 and so does a forked child
 
+To see each model request, and to know when one may have gone unseen:
+
+    connections.py
+        sys.meta_path                       an HTTP client is patched as soon as it has been imported
+        audit.py's hook                     other sockets, http.client's requests, and subprocesses
+        BaseProcess.start                   and the processes of multiprocessing
+        gRPC's calls                        whose sockets are not Python's
+    http_clients/
+        httpx, httpx2                       the stock transports, and the choice of a custom one
+        aiohttp                             each request gets a last middleware
+        urllib3                             urlopen, and so requests and botocore
+
 To make an assert a check:
 
     asserts.py

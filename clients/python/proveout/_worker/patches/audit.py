@@ -327,6 +327,19 @@ def listen(listener: Listener | None) -> None:
             _watch_interpreters()
 
 
+def overhear(event: str, hear: Callable[..., None]) -> None:
+    """Has `hear` called with the frame and arguments of each such audit event, unless it is Python's own."""
+    report = _EVENTS.get(event)
+
+    def report_to_both(listener: Listener, frame: FrameType | None, *arguments: object) -> None:
+        if not _is_bookkeeping(frame, ""):
+            hear(frame, *arguments)
+        if report is not None:
+            report(listener, frame, *arguments)
+
+    _EVENTS[event] = report_to_both
+
+
 def _hook(event: str, arguments: tuple[Any, ...]) -> None:
     # Every audited operation in the process pays for this line.
     if event in _EVENTS:

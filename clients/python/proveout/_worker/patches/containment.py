@@ -97,6 +97,8 @@ class Call(Protocol):
 
 
 CURRENT_CALL: ContextVar[Call | None] = ContextVar("proveout_call", default=None)
+# The thread that this context was made for, when a call's code started it. A job in a pool has none.
+OWN_THREAD: ContextVar[threading.Thread | None] = ContextVar("proveout_thread", default=None)
 
 
 def contain(loop: asyncio.AbstractEventLoop) -> None:
@@ -188,6 +190,7 @@ def _follow_into_threads() -> None:
             start(self)
             return
         run, context, work = self.run, call.new_context(), call.side_work
+        context.run(OWN_THREAD.set, self)
         if work is not None:
             target = getattr(self, "_target", None) or getattr(self, "function", run)
             run = functools.partial(_run_job, work.expect(target, is_held=False), run)

@@ -42,7 +42,7 @@ CURRENT_CALL = cast(contextvars.ContextVar[LiveCall | None], containment.CURRENT
 _MOST_CHECKS = 100_000
 _SCALARS = frozenset({str, int, float, bool, bytes, type(None)})
 
-_call_numbers = itertools.count(1)
+new_call_number = itertools.count(1).__next__
 _port_lock = threading.Lock()
 
 _HEAD_LINES = 5000
@@ -240,7 +240,7 @@ class LiveAttempt:
         return answer
 
     async def _ask(self, message: WorkerMessage, call: LiveCall | None) -> Answer:
-        number = message.call = next(_call_numbers)
+        number = message.call = new_call_number()
         message.attempt = self.id
         future = self._requests[number] = self.loop.create_future()
         if call is not None:
@@ -268,7 +268,7 @@ class LiveAttempt:
     async def _until_cancelled(self) -> NoReturn:
         call = self._current_call()
         if not self.ended and (call is None or call.cancelled_at is None):
-            future = self._requests[next(_call_numbers)] = self.loop.create_future()
+            future = self._requests[new_call_number()] = self.loop.create_future()
             await future
         raise Interrupted
 

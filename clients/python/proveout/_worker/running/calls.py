@@ -79,6 +79,10 @@ class Children:
             with contextlib.suppress(ValueError):
                 self._started.remove(ended)
 
+    def running(self) -> "list[subprocess.Popen[Any]]":
+        """Those that have not been seen to end."""
+        return [one for one in self._started.copy() if getattr(one, "returncode", 0) is None]
+
     def mark(self) -> None:
         """Notes who is alive, before the code's own clean-up can leave grandchildren without a parent."""
         found = [pid for process in self._started.copy() if (pid := _running_with_us(process))]

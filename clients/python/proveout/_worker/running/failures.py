@@ -120,6 +120,12 @@ def not_joined_error(name: str, source: SourceLine) -> Error:
     return new_error("not-awaited", wire_text(message.format(name=name)), source=source)
 
 
+def never_connected(exception: BaseException) -> bool:
+    """Whether a client's exception says that it made no connection, and so sent nothing."""
+    kinds = {kind.__name__ for cause in deliberate_causes(exception) for kind in type(cause).__mro__}
+    return bool(kinds & _NEVER_CONNECTED) and not kinds & _BROKE_MIDWAY
+
+
 def headline(exception: BaseException) -> str:
     text = text_of(exception)
     return f"{type(exception).__name__}: " + text if text else type(exception).__name__

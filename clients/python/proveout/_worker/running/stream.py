@@ -84,6 +84,11 @@ class Stream:
             self._flush_is_due = True
             self._loop.call_soon(self.flush)
 
+    def send_now(self, message: WorkerMessage) -> None:
+        """Sends it at once, even from the loop."""
+        self._outbox.append(message)
+        self._wakeups.put(None)
+
     def send_draft(self, attempt: int, draft: Check | Reply) -> None:
         """Queues a check or a partial reply, unless it is the last in the queue already."""
         try:

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from types import CodeType, FrameType
 
 from proveout._sdk.wire import wire_text
+from proveout._worker.patches import http_clients
 from proveout._worker.patches.interrupts import Interrupted, interrupt_on_next_line
 from proveout._worker.reuse.callers import frame_of
 from proveout._worker.running.attempt import CURRENT_CALL, LiveCall
@@ -37,6 +38,8 @@ if sys.platform == "linux":
     _SIGNAL = signal.SIGRTMIN + 7
 else:
     _SIGNAL = signal.SIGXCPU
+# These frames stand between the user's code and its HTTP client's socket.
+_HTTP_CLIENTS = tuple(http_clients.__path__)
 _RUNS_A_CALLBACK = asyncio.Handle._run.__code__
 
 
@@ -172,7 +175,7 @@ class Watchdog:
         for frame, line in stack:
             if self._user_code.path_of(frame.f_code.co_filename):
                 return frame, line
-            if is_ours(frame):
+            if is_ours(frame) and not frame.f_code.co_filename.startswith(_HTTP_CLIENTS):
                 break
             if is_foreign(frame):
                 outermost = frame, line

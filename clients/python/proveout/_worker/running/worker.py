@@ -16,6 +16,7 @@ from typing import Any
 from proveout._sdk.wire import wire_text
 from proveout._worker.loading.discovery import discover
 from proveout._worker.loading.layout import put_on_path
+from proveout._worker.patches.connections import watch_connections
 from proveout._worker.patches.containment import contain
 from proveout._worker.patches.interrupts import Interrupted
 from proveout._worker.reuse.reads import ReadTracker
@@ -24,6 +25,7 @@ from proveout._worker.running.calls import Call
 from proveout._worker.running.failures import describe
 from proveout._worker.running.invocations import Invocations
 from proveout._worker.running.lifetime import end_on_sigterm, exit_now, give_up
+from proveout._worker.running.model_requests import ModelRequests
 from proveout._worker.running.reporters import Reporters
 from proveout._worker.running.stream import Stream
 from proveout._worker.running.user_code import UserCode
@@ -68,6 +70,7 @@ class Worker:
         )
         self._attempts: dict[int, LiveAttempt] = {}
         self._calls: dict[int, LiveCall] = {}
+        self._model_requests = ModelRequests(self._stream, self._calls)
         self._tasks: dict[LiveCall, asyncio.Task[None]] = {}
         self._first_call: SimpleQueue[tuple[LiveCall, Describe]] | None = SimpleQueue()
         self._inbox: SimpleQueue[list[_Incoming]] = SimpleQueue()
@@ -80,6 +83,7 @@ class Worker:
         assert first_call is not None
         self._stream.open(self._address, self._hello, self._receive, _end_process)
         contain(self._loop)
+        watch_connections(self._model_requests)
         put_on_path(self._root)
         # No loop runs yet, so a module may call asyncio.run as it is imported.
         asyncio.set_event_loop(self._loop)
@@ -156,16 +160,21 @@ class Worker:
                 for unfinished in attempt.calls.copy():
                     self._mark_cancelled(unfinished)
             elif kind != "answer":
-                if kind == "ping":
-                    self._stream.send(WorkerMessage(call=message.call, pong=Done()))
-                elif kind == "tunnel" and attempt is not None and attempt.otlp_port is not None:
-                    attempt.otlp_port.feed(message.tunnel)
+                self._serve_at_once(kind, message, attempt)
+                continue
+            elif self._model_requests.hear(message.call, message.answer):
                 continue
             batch.append((kind, message, attempt, call))
         if batch:
             self._inbox.put(batch)
             if self._serving:
                 self._loop.call_soon_threadsafe(self._handle_inbox)
+
+    def _serve_at_once(self, kind: str | None, message: RunnerMessage, attempt: LiveAttempt | None) -> None:
+        if kind == "ping":
+            self._stream.send(WorkerMessage(call=message.call, pong=Done()))
+        elif kind == "tunnel" and attempt is not None and attempt.otlp_port is not None:
+            attempt.otlp_port.feed(message.tunnel)
 
     def _mark_cancelled(self, call: LiveCall) -> None:
         if call.cancelled_at is None:
@@ -181,6 +190,7 @@ class Worker:
         if self._calls.pop(call.number, None) is None:
             return
         call.answered = True
+        self._model_requests.end_call(call, result)
         if call.processes and call.cancelled_at is not None:
             call.processes.kill()
         if call.attempt is not None:

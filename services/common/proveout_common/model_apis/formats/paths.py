@@ -1,5 +1,6 @@
 """The paths of each format. It imports nothing heavy, since a worker asks it of every HTTP request."""
 
+import json
 import re
 
 # Only the end of a path counts: Azure, OpenRouter, LiteLLM and others put their own prefixes before it.
@@ -15,6 +16,30 @@ _ENDINGS = re.compile(
     )/?\Z""",
     re.VERBOSE,
 )
+# These name a model, and are free.
+_FREE = re.compile(
+    r"(?:/count[_-]tokens|/input_tokens|:countTokens|/(?:de)?tokenize|/moderations|/api/show)/?\Z"
+)
+# Bedrock and Google name the model in the path.
+_OF_A_MODEL = re.compile(r"/model/.+/(?:invoke|converse)[\w-]*/?\Z|/(?:models|endpoints)/[^/]+:\w+/?\Z")
+
+
+def may_ask_a_model(url: str, body: bytes) -> bool:
+    """Whether a POST that is of no known format names a model, as one for an image or a transcript does."""
+    path = path_of(url)[-2000:]
+    if _FREE.search(path):
+        return False
+    if _OF_A_MODEL.search(path) or "/openai/deployments/" in path:
+        return True
+    if b'"model"' not in body:
+        return False
+    if body.startswith(b"--"):
+        return b'; name="model"' in body
+    try:
+        fields = json.loads(body)
+    except (ValueError, RecursionError):
+        return False
+    return isinstance(fields, dict) and isinstance(fields.get("model"), str)
 
 
 def recognise(method: str, url: str) -> str:
