@@ -7,10 +7,15 @@ import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
+import grpc
 import h11
 
+from proveout_common.model_apis.formats.answer import Answer
+from proveout_common.model_apis.formats.reading import read_request
 from proveout_protos import sandbox_pb2 as pb
-from proveout_protos.model_pb2 import Upstream
+from proveout_protos.model_pb2 import Error, RecordedRequest, Upstream
+from proveout_protos.requests_pb2 import ModelRequest, Outcome
+from proveout_runner.model_requests.path import Requests
 
 KEY_VARIABLE = "MODEL_KEY"
 KEY = "sk-real/0123456789abcdefghijklmnopqrstuv"
@@ -18,43 +23,86 @@ KEY = "sk-real/0123456789abcdefghijklmnopqrstuv"
 NOT_THE_CHECKOUT = f"-path {shlex.quote(str(Path(__file__).resolve().parents[2]))} -prune -o"
 
 
-class OpenGateway:
-    """The runner's side of a Gateway call. Receipts wait while `receipts` is cleared."""
+@dataclass
+class Exchange:
+    """A request as the runner read it. Its other attributes are those of its record."""
 
-    def __init__(self, call, ready):
+    request: ModelRequest
+    recorded: RecordedRequest
+    answer: Answer | None = None
+    usage_is_partial: bool = False
+
+    def __getattr__(self, name):
+        return getattr(self.recorded, name)
+
+
+class OpenGateway:
+    """The runner's side of a Gateway call, with its real `Requests`, whose `Account` this is.
+
+    Nothing is taken in while `listening` is cleared, and `stop` refuses requests.
+    """
+
+    def __init__(self, call, ready, pacing, recall):
         self.call, self.origin, self.token = call, ready.origin, ready.token
         self.port = int(self.origin.rpartition(":")[2])
-        self.exchanges, self.refused = [], []
+        self.exchanges, self.responses, self.refused = [], [], []
         self.stop = False
-        self.receipts = asyncio.Event()
-        self.receipts.set()
-        self._closing = False
-        self._listening = asyncio.create_task(self._listen())
+        self.listening = asyncio.Event()
+        self.listening.set()
+        self._requests = Requests(pacing, recall, account=self)
+        self._outbox = asyncio.Queue()
+        self._writing = asyncio.create_task(self._write())
+        self._reading = asyncio.create_task(self._read())
+
+    def begin(self, request):
+        model = read_request(request.api, request.url, request.body, is_certain=True).model
+        return Exchange(request, RecordedRequest(api=request.api, model=model))
+
+    def refusal(self):
+        return Error(code="attempt-budget-spent", message="It is spent.") if self.stop else None
+
+    def end(self, exchange, reading):
+        exchange.answer = answer = reading.answer
+        exchange.usage_is_partial = not (reading.is_free or answer.usage_is_final)
+        usage = answer.usage if answer.usage.ListFields() else None
+        exchange.recorded.MergeFrom(RecordedRequest(usage=usage, error=reading.error))
+        self.exchanges.append(exchange)
 
     async def close(self):
-        if not self._closing:
-            self._closing = True
-            self.receipts.set()
-            await self.call.done_writing()
-            await self._listening
+        if not self._writing.done():
+            self._outbox.put_nowait(None)
+            await self._writing
+            self.listening.set()
+            await self._reading
 
-    async def _listen(self):
+    async def _write(self):
+        with contextlib.suppress(grpc.RpcError, asyncio.InvalidStateError):
+            while request := await self._outbox.get():
+                await self.call.write(request)
+            await self.call.done_writing()
+
+    async def _read(self):
+        def answer(admission):
+            self._outbox.put_nowait(pb.GatewayRequest(admission=admission.result()))
+
         while isinstance(response := await self.call.read(), pb.GatewayResponse):
             if response.refused:
                 self.refused.append(response.refused)
-                continue
-            self.exchanges.append(response.exchange)
-            await self.receipts.wait()
-            if not self._closing:
-                await self.call.write(pb.GatewayRequest(receipt=pb.Receipt(stop=self.stop)))
+            elif response.HasField("begin_request"):
+                self._requests.begin(response.begin_request).add_done_callback(answer)
+            else:
+                self.responses.append(ended := response.end_request)
+                await self.listening.wait()
+                outcome = Outcome(id=ended.id, again=self._requests.end(ended))
+                self._outbox.put_nowait(pb.GatewayRequest(outcome=outcome))
 
 
 @contextlib.asynccontextmanager
-async def open_gateway(sandbox, base_url, **upstream):
+async def open_gateway(sandbox, base_url, *, pacing=None, recall=None, **upstream):
     upstream = Upstream(base_url=base_url, **{"api_key_env": KEY_VARIABLE} | upstream)
     call = sandbox.stub.Gateway()
     await call.write(pb.GatewayRequest(sandbox=sandbox.id, upstream=upstream))
-    gateway = OpenGateway(call, (await call.read()).ready)
+    gateway = OpenGateway(call, (await call.read()).ready, pacing, recall)
     try:
         yield gateway
     finally:

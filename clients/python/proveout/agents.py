@@ -6,13 +6,14 @@ Each function checks its arguments where the user wrote them, and puts them in i
 import json
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Literal, TypeAlias
 from urllib.parse import urlsplit
 
 from proveout._project import arguments
 from proveout._project.arguments import DeclarationError
 from proveout._sdk.agent import BuiltinAgent
+from proveout_common.model_apis.upstream import VENDORS
 from proveout_common.rpc.addresses import split_web_url
 from proveout_common.text.i18n import N_
 from proveout_protos import agents_pb2
@@ -21,6 +22,7 @@ __all__ = ["acp", "adapter", "bub", "chat", "claude_code", "codex", "command", "
 
 HostPath: TypeAlias = str | os.PathLike[str]
 McpServers: TypeAlias = Mapping[str, Mapping[str, Any]]
+_Vendor: TypeAlias = Literal["openai", "anthropic", "azure", "gemini", "bedrock"]
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]*")
 _SERVER_KEYS = {"command": ("command", "args", "env"), "url": ("url", "headers")}
@@ -36,6 +38,7 @@ def command(
     *,
     base_url: str | None = None,
     api_key_env: str | None = None,
+    api: _Vendor | None = None,
     version: str | None = None,
 ) -> BuiltinAgent:
     """Any program as an agent. It runs in the experiment's sandbox, once for each turn.
@@ -43,13 +46,15 @@ def command(
     Args:
         argv: The program and its arguments. No shell reads them.
         env: Variables for it, beside the sandbox's.
-        base_url: A model API. With this or `api_key_env`, the program reaches it through the gateway.
+        base_url: A model API. With this, `api_key_env` or `api`, the program reaches it through the gateway.
         api_key_env: The host's variable that holds the key. The program never sees the key.
+        api: The vendor whose usual variables apply, and whose own paths are forwarded too.
         version: Change it after a change that proveout cannot see, so that old results are not reused.
     """
     options = agents_pb2.CommandOptions(
         argv=arguments.program("argv", argv),
         env=arguments.optional(arguments.variables, "env", env),
+        api=_api(api, VENDORS),
         **_upstream(base_url, api_key_env),
     )
     version = arguments.optional(arguments.text, "version", version) or ""
@@ -63,6 +68,7 @@ def acp(
     *,
     base_url: str | None = None,
     api_key_env: str | None = None,
+    api: _Vendor | None = None,
     mcp_servers: McpServers | None = None,
     auth_method: str | None = None,
     allow_unisolated: bool = False,
@@ -73,8 +79,9 @@ def acp(
     Args:
         argv: The program and its arguments. No shell reads them.
         env: Variables for it, beside the sandbox's.
-        base_url: A model API. With this or `api_key_env`, the program reaches it through the gateway.
+        base_url: A model API. With this, `api_key_env` or `api`, the program reaches it through the gateway.
         api_key_env: The host's variable that holds the key. The program never sees the key.
+        api: The vendor whose usual variables apply, and whose own paths are forwarded too.
         mcp_servers: By name: `command`, `args` and `env`, or else `url` and `headers`.
         auth_method: The id of one of the agent's ways to authenticate, if it wants to be told.
         allow_unisolated: Lets it run, with every permission granted, in a sandbox that reaches your files.
@@ -85,6 +92,7 @@ def acp(
         env=arguments.optional(arguments.variables, "env", env),
         mcp_servers=arguments.optional(_mcp_servers, "mcp_servers", mcp_servers),
         auth_method=arguments.optional(arguments.text, "auth_method", auth_method) or "",
+        api=_api(api, VENDORS),
         **_upstream(base_url, api_key_env),
     )
     is_allowed = arguments.boolean("allow_unisolated", allow_unisolated)
@@ -131,7 +139,7 @@ def chat(
     *,
     base_url: str | None = None,
     api_key_env: str | None = None,
-    api: Literal["openai", "anthropic"] | None = None,
+    api: _Vendor | Literal["responses", "azure-responses"] | None = None,
     system: str | None = None,
     parameters: Mapping[str, Any] | None = None,
     headers: Mapping[str, str] | None = None,
@@ -141,7 +149,7 @@ def chat(
     Args:
         base_url: The model API, as the vendor's SDK takes it.
         api_key_env: The variable that holds the key.
-        api: Chat Completions or Messages. By default it is told from `base_url` and the model's name.
+        api: By default Chat Completions or Messages, as `base_url` and the model's name suggest.
         system: The system prompt.
         parameters: More fields for each request, such as {"temperature": 0}.
         headers: More headers for each request.
@@ -259,6 +267,12 @@ def _upstream(base_url: object, api_key_env: object) -> dict[str, Any]:
         "base_url": arguments.optional(_web_address, "base_url", base_url),
         "api_key_env": arguments.optional(arguments.key_variable, "api_key_env", api_key_env),
     }
+
+
+def _api(value: object, known: Collection[str]) -> str:
+    if value is not None and value not in tuple(known):
+        raise arguments.wrong("api", "one of " + ", ".join(map(json.dumps, known)), value)
+    return value if isinstance(value, str) else ""
 
 
 def _web_address(name: str, value: object) -> str:

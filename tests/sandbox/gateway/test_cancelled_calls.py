@@ -8,6 +8,7 @@ from proveout_protos.model_pb2 import SandboxSettings, Upstream
 from proveout_protos.sandbox_pb2 import OpenRequest
 from proveout_runner.broker.sandbox import Gateway, Sandbox
 from proveout_runner.broker.services import EmbeddedBroker
+from proveout_runner.model_requests.path import Requests
 from tests.support.gateways import KEY_VARIABLE
 
 
@@ -41,7 +42,7 @@ async def test_a_call_that_grpc_cancels_loses_the_sandbox(broker, closed_port, k
             await sandbox.tunnel(print)
         else:
             upstream = Upstream(base_url=f"http://127.0.0.1:{closed_port}", api_key_env=KEY_VARIABLE)
-            await Gateway(bool, print).open(sandbox, upstream)
+            await Gateway(Requests(), print).open(sandbox, upstream)
         tap.latest.cancel()
         assert (await asyncio.wait_for(lost.get(), 30)).code == "broker-lost"
     finally:

@@ -82,6 +82,9 @@ async def test_no_other_host_or_endpoint_is_reached(gateway, upstream, other):
         "GET /v1/models/a/../../files",
         "DELETE /v1/models/mine",
         "HEAD /",
+        "POST /v1beta/models/m:generateContent",
+        "POST /model/m/converse",
+        "POST /openai/deployments/m/chat/completions",
     ]
     assert [status(await send(gateway, line)) for line in lines] == [404] * len(lines)
     assert upstream.connections == 0
@@ -94,7 +97,14 @@ async def test_only_known_headers_and_parameters_pass_and_none_chooses_the_host(
     host = f"host: {other.origin.removeprefix('http://')}"
     line = f"POST /v1/messages?beta=true&tenant=8&api_base={other.origin}"
     response = await send(
-        gateway, line, host, *routing, "upgrade: h2c", "anthropic-beta: tools", "x-api-key: x"
+        gateway,
+        line,
+        host,
+        *routing,
+        "upgrade: h2c",
+        "anthropic-beta: tools",
+        "x-api-key: x",
+        "anthropic-workspace-id: w1",
     )
     (arrived,) = upstream.arrived
     assert status(response) == 200 and arrived.target == "/base/v1/messages?tenant=7&beta=true"
@@ -103,6 +113,7 @@ async def test_only_known_headers_and_parameters_pass_and_none_chooses_the_host(
         "host": upstream.origin.removeprefix("http://"),
         "authorization": f"Bearer {KEY}",
         "anthropic-beta": "tools",
+        "anthropic-workspace-id": "w1",
         "accept-encoding": "identity",
         "content-type": "application/json",
         "content-length": "2",
@@ -171,7 +182,6 @@ async def test_a_lost_sandbox_ends_the_request_under_way_and_reports_it(broker):
     async with raw_upstream(think) as upstream:
         with pytest.raises(grpc.RpcError) as raised:
             async with open_gateway(sandbox, upstream.origin) as gateway:
-                gateway.receipts.clear()
                 sending = asyncio.create_task(send(gateway, f"POST {CHAT}"))
                 await eventually(lambda: upstream.arrived)
                 await sandbox.destroy()

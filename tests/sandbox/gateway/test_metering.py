@@ -66,10 +66,10 @@ async def test_a_vendors_sdk_gets_its_answer_and_the_exchange_is_what_was_served
         async with open_gateway(sandbox, server.base_url) as gateway:
             assert await ask_with_sdk(gateway, api, streamed) == ANSWER.text
     (exchange,) = gateway.exchanges
-    assert (exchange.api, exchange.status, exchange.model, exchange.served_model) == (api, 200, "m", "m")
+    assert (exchange.api, exchange.status, exchange.model, exchange.answer.model) == (api, 200, "m", "m")
     assert buckets(exchange.usage) == vars(USAGE)
     assert not exchange.usage_is_partial and not exchange.HasField("error")
-    seen = [ToolCall(call.name, json.loads(call.arguments), id=call.id) for call in exchange.tool_calls]
+    seen = [ToolCall(call["name"], call["input"], id=call["call_id"]) for call in exchange.answer.calls]
     assert seen == server.tool_calls
 
 
@@ -178,18 +178,21 @@ async def test_an_agent_that_does_not_read_holds_the_upstream_back(sandbox, clie
         assert received == total * 2**20 + len(event(type="message_stop"))
 
 
-async def test_the_agent_sees_the_end_only_after_the_receipt_which_can_stop_it(sandbox, client):
+async def test_the_agent_sees_the_end_only_after_it_is_counted_and_the_next_request_can_be_refused(
+    sandbox, client
+):
     with ModelServer(lambda request: "Hi") as server:
         async with open_gateway(sandbox, server.base_url) as gateway:
-            gateway.receipts.clear()
+            gateway.listening.clear()
             first = asyncio.create_task(post(client, gateway, "responses", stream=True))
-            await eventually(lambda: gateway.exchanges)
+            await eventually(lambda: gateway.responses)
             second = asyncio.create_task(post(client, gateway, "responses"))
             await sandbox.sh("true")
             assert not first.done()
             gateway.stop = True
-            gateway.receipts.set()
-            assert ((await first).status_code, (await second).status_code) == (200, 402)
+            gateway.listening.set()
+            assert ((await first).status_code, (await second).status_code) == (200, 400)
+    assert second.result().headers["x-should-retry"] == "false" and "It is spent." in second.result().text
     assert len(server.requests) == 1
 
 

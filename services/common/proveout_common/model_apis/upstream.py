@@ -1,5 +1,6 @@
 """Where a model request goes, and with which key. `locate` is the rule, for agents and the judge alike."""
 
+import asyncio
 import hashlib
 import re
 from collections.abc import Mapping
@@ -7,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Protocol
 from urllib.parse import SplitResult
 
+from proveout_common.model_apis import aws
 from proveout_common.rpc.addresses import split_web_url
 from proveout_common.rpc.faults import Fault
 from proveout_common.text.i18n import N_
@@ -19,32 +21,81 @@ class Vendor:
     """A vendor's API. Its base URL is written as that vendor's SDK takes it."""
 
     name: str
+    # Empty if each account has its own.
     base_url: str
-    key_variable: str
-    # Where a conversation is posted, under the API's version.
-    endpoint: str
-
-    @property
-    def url_variables(self) -> tuple[str, str]:
-        """The first is that of the vendor's SDK. The second is LangChain's and LiteLLM's."""
-        return f"{self.name.upper()}_BASE_URL", f"{self.name.upper()}_API_BASE"
+    # Its own SDK's come first, and then LangChain's and LiteLLM's.
+    key_variables: tuple[str, ...]
+    url_variables: tuple[str, ...]
+    key_header: str = "authorization"
+    # Its servers, if it has one for each account or region.
+    hosts: str = "(?!)"
 
     def home(self, environ: Mapping[str, str]) -> tuple[str, str]:
-        """The URL that the key in `key_variable` is meant for, and the variable that gives it, if any."""
-        for variable in self.url_variables:
-            if url := environ.get(variable, "").strip():
-                return url, variable
-        return self.base_url, ""
+        """The URL that its usual key is meant for, or "", and the variable that gives it, if any."""
+        if variable := _first_set(self.url_variables, environ):
+            return environ[variable].strip(), variable
+        region = _region(environ)
+        return self.base_url.format(region=region) if region or "{" not in self.base_url else "", ""
 
     def headers(self, key: str) -> dict[str, str]:
         if self is ANTHROPIC:
             return {"anthropic-version": "2023-06-01"} | ({"x-api-key": key} if key else {})
         return {"authorization": f"Bearer {key}"} if key else {}
 
+    def key_variable(self, environ: Mapping[str, str]) -> str:
+        """The variable of its usual key."""
+        lacking = aws.CREDENTIALS if self is BEDROCK else self.key_variables[0]
+        return _first_set(self.key_variables, environ) or lacking
 
-OPENAI = Vendor("openai", "https://api.openai.com/v1", "OPENAI_API_KEY", "/chat/completions")
-ANTHROPIC = Vendor("anthropic", "https://api.anthropic.com", "ANTHROPIC_API_KEY", "/messages")
-VENDORS = {vendor.name: vendor for vendor in (OPENAI, ANTHROPIC)}
+
+OPENAI = Vendor(
+    "openai", "https://api.openai.com/v1", ("OPENAI_API_KEY",), ("OPENAI_BASE_URL", "OPENAI_API_BASE")
+)
+ANTHROPIC = Vendor(
+    "anthropic",
+    "https://api.anthropic.com",
+    ("ANTHROPIC_API_KEY",),
+    ("ANTHROPIC_BASE_URL", "ANTHROPIC_API_BASE"),
+    key_header="x-api-key",
+)
+AZURE = Vendor(
+    "azure",
+    "",
+    ("AZURE_OPENAI_API_KEY", "AZURE_API_KEY"),
+    ("AZURE_OPENAI_ENDPOINT", "AZURE_API_BASE"),
+    key_header="api-key",
+    hosts=r"[\w-]+\.(?:openai|cognitiveservices|services\.ai)\.azure\.com",
+)
+GEMINI = Vendor(
+    "gemini",
+    "https://generativelanguage.googleapis.com",
+    ("GOOGLE_API_KEY", "GEMINI_API_KEY"),
+    ("GOOGLE_GEMINI_BASE_URL",),
+    key_header="x-goog-api-key",
+)
+BEDROCK = Vendor(
+    "bedrock",
+    "https://bedrock-runtime.{region}.amazonaws.com",
+    ("AWS_BEARER_TOKEN_BEDROCK",),
+    ("AWS_ENDPOINT_URL_BEDROCK_RUNTIME",),
+    hosts=r"bedrock-runtime(?:-fips)?\.([a-z]{2}(?:-[a-z]+)+-\d+)\.amazonaws\.com",
+)
+VENDORS = {vendor.name: vendor for vendor in (OPENAI, ANTHROPIC, AZURE, GEMINI, BEDROCK)}
+# Those whose APIs other servers speak too. They are the ones that can be meant when none is named.
+COMMON_VENDORS = (OPENAI, ANTHROPIC)
+
+# The values of `api` for chat() and the judge: whose URL and key each uses, and its wire format.
+APIS = {
+    "openai": (OPENAI, "chat"),
+    "responses": (OPENAI, "responses"),
+    "anthropic": (ANTHROPIC, "messages"),
+    "azure": (AZURE, "chat"),
+    "azure-responses": (AZURE, "responses"),
+    "gemini": (GEMINI, "gemini"),
+    "bedrock": (BEDROCK, "converse"),
+}
+
+_ROOT_END = {AZURE: re.compile(r"/openai(?:/.*)?\Z"), GEMINI: re.compile(r"/v1(?:alpha|beta)?\Z")}
 
 
 @dataclass(frozen=True)
@@ -55,6 +106,10 @@ class Destination:
     # Both are empty for a server that takes no key.
     key_variable: str
     key: str = field(default="", repr=False)
+    # None if nothing says whose API it is.
+    vendor: Vendor | None = None
+    # Set if requests are signed, and carry no key.
+    signer: aws.Signer | None = None
 
     @property
     def address(self) -> str:
@@ -62,21 +117,41 @@ class Destination:
         return self.base._replace(query="").geturl()
 
     def url(self, endpoint: str, query: str, *, anthropic: bool) -> str:
-        """The URL of an endpoint.
+        """The URL of an endpoint of OpenAI's or Anthropic's.
 
         OpenAI's SDK takes a base URL that ends in the version, and Anthropic's one that does not.
         """
         path = self.base.path
-        if not path or (anthropic and not path.endswith("/v1")):
+        if self.vendor is AZURE and not anthropic and not _ROOT_END[AZURE].search(path):
+            path += "/openai/v1"
+        elif not path or (anthropic and not path.endswith("/v1")):
             path += "/v1"
-        query = "&".join(filter(None, (self.base.query, query)))
-        return self.base._replace(path=path + endpoint, query=query).geturl()
+        return self._with(path + endpoint, query)
 
     def chat_url(self, vendor: Vendor) -> str:
         """The URL of Chat Completions, or of Messages. A base URL that ends in that is taken as it is."""
-        if self.base.path.endswith(vendor.endpoint):
+        endpoint = "/messages" if vendor is ANTHROPIC else "/chat/completions"
+        if self.base.path.endswith(endpoint):
             return self.base.geturl()
-        return self.url(vendor.endpoint, "", anthropic=vendor is ANTHROPIC)
+        return self.url(endpoint, "", anthropic=vendor is ANTHROPIC)
+
+    def own_url(self, path: str, query: str = "") -> str:
+        """The URL of a path of Azure's, Gemini's or Bedrock's own, which begins at the server's root."""
+        end = _ROOT_END.get(self.vendor) if self.vendor else None
+        return self._with((end.sub("", self.base.path) if end else self.base.path) + path, query)
+
+    async def credentials(self, method: str, url: str, body: bytes, carrier: str = "") -> dict[str, str]:
+        """The headers that prove who sends a request. `carrier` is the key's, if not the vendor's usual one.
+
+        A signature soon expires, so call this for each sending. Raises aws.NoCredentials.
+        """
+        if self.signer:
+            return await asyncio.to_thread(self.signer.sign, method, url, body)
+        name = carrier or (self.vendor or OPENAI).key_header
+        return {name: f"Bearer {self.key}" if name == "authorization" else self.key} if self.key else {}
+
+    def _with(self, path: str, query: str) -> str:
+        return self.base._replace(path=path, query="&".join(filter(None, (self.base.query, query)))).geturl()
 
 
 class AllowedEndpoints(Protocol):
@@ -86,16 +161,25 @@ class AllowedEndpoints(Protocol):
         """Raises Fault unless that is allowed."""
 
 
-def upstream_for(model: str, base_url: str = "", api_key_env: str = "", api: str = "") -> Upstream:
-    """The upstream of a caller that can speak either API. Without `api`, the other settings say which."""
-    if not api and (base := split_web_url(base_url.strip())):
+def choose_api(model: str, base_url: str = "", api_key_env: str = "", api: str = "") -> str:
+    """The API of a caller that can speak any. Without `api`, the other settings say which."""
+    if api:
+        return api
+    if base := split_web_url(base_url.strip()):
         path = base.path.rstrip("/")
         is_bare = model.startswith("claude") and not path
         is_anthropic = base.hostname == "api.anthropic.com" or path.endswith("/anthropic") or is_bare
-        api = (ANTHROPIC if is_anthropic else OPENAI).name
-    elif not api:
-        api = (_owner(api_key_env) or (ANTHROPIC if model.startswith("claude") else OPENAI)).name
-    return Upstream(vendor=api, base_url=base_url, api_key_env=api_key_env)
+        return (ANTHROPIC if is_anthropic else OPENAI).name
+    if (owner := _owner(api_key_env)) and owner in COMMON_VENDORS:
+        return owner.name
+    return (ANTHROPIC if model.startswith("claude") else OPENAI).name
+
+
+def upstream_for(model: str, base_url: str = "", api_key_env: str = "", api: str = "") -> Upstream:
+    """The upstream of the API that `choose_api` finds."""
+    api = choose_api(model, base_url, api_key_env, api)
+    vendor = APIS[api][0].name if api in APIS else api
+    return Upstream(vendor=vendor, base_url=base_url, api_key_env=api_key_env)
 
 
 def judge_upstream(judge: JudgeSettings) -> Upstream:
@@ -109,22 +193,34 @@ def locate(upstream: Upstream, environ: Mapping[str, str], party: str = "model")
     `party` is "model" or "judge", and begins the code of its faults.
     """
     if upstream.vendor and upstream.vendor not in VENDORS:
-        message = N_('The {party_words}\'s `api` is "{api}", which is unknown. Use "openai" or "anthropic".')
-        raise _invalid(party, message, api=upstream.vendor[:100])
+        message = N_('The {party_words}\'s `api` is "{api}", which is unknown. Use one of: {known}.')
+        raise _invalid(party, message, api=upstream.vendor[:100], known=", ".join(APIS))
     vendor, variable = VENDORS.get(upstream.vendor), upstream.api_key_env
     if upstream.base_url:
         base = _split(upstream.base_url, "base_url", party)
+        vendor = vendor or _whose_home(base, environ)
         if not variable:
-            vendors = [vendor] if vendor else VENDORS.values()
-            usual = [each.key_variable for each in vendors if _is_at_home(base, each, environ, party)]
+            vendors = [vendor] if vendor else COMMON_VENDORS
+            usual = [
+                each.key_variable(environ) for each in vendors if _is_at_home(base, each, environ, party)
+            ]
             variable = min(usual, key=lambda name: not environ.get(name), default="")
-        return Destination(base, variable)
+        return Destination(base, variable, vendor=vendor)
     owner = _owner(variable)
     if not (vendor := vendor or owner):
         message = N_("Nothing says which model API the {party_words}'s key is for. Give base_url as well.")
         raise _invalid(party, message)
-    destination = Destination(_split(*vendor.home(environ), party), variable or vendor.key_variable)
-    if owner and not _is_at_home(destination.base, owner, environ, party):
+    home, url_variable = vendor.home(environ)
+    if not home:
+        message = N_("The {party_words} needs the address of its API. Set {variable}, or give base_url.")
+        raise _invalid(
+            party, message, variable=(aws.REGION_VARIABLES if vendor is BEDROCK else vendor.url_variables)[0]
+        )
+    base = _split(home, url_variable, party)
+    destination = Destination(base, variable or vendor.key_variable(environ), vendor=vendor)
+    # With such a variable, the user has named the URL at which that other vendor speaks a common API.
+    is_named = url_variable and vendor in COMMON_VENDORS and owner not in COMMON_VENDORS
+    if owner and not is_named and not _is_at_home(base, owner, environ, party):
         message = N_(
             "The {party_words} would send the key in {variable} to {address}, which it is not for. "
             "Give base_url as well, to say where it goes."
@@ -144,7 +240,20 @@ def resolve(
     variable = destination.key_variable
     if allowances:
         allowances.check_endpoint(destination.base.geturl(), variable)
+    if variable == aws.CREDENTIALS and destination.vendor is BEDROCK:
+        host = re.fullmatch(BEDROCK.hosts, destination.base.hostname or "")
+        try:
+            return replace(destination, signer=aws.Signer.of(host[1] if host else _region(environ), environ))
+        except aws.NoCredentials as error:
+            raise unsigned(error, party) from None
     return replace(destination, key=read_key(variable, environ, party)) if variable else destination
+
+
+def unsigned(error: aws.NoCredentials, party: str = "model") -> Fault:
+    message = N_("The {party_words} needs a key in {variable}, or AWS credentials. {problem}")
+    return _halting(
+        f"{party}-key-missing", party, message, variable=BEDROCK.key_variables[0], problem=str(error)
+    )
 
 
 def endpoint_digest(upstream: Upstream, environ: Mapping[str, str]) -> str:
@@ -174,7 +283,26 @@ def read_key(variable: str, environ: Mapping[str, str], party: str = "model") ->
 
 
 def _owner(variable: str) -> Vendor | None:
-    return next((vendor for vendor in VENDORS.values() if vendor.key_variable == variable), None)
+    if variable == aws.CREDENTIALS:
+        return BEDROCK
+    return next((vendor for vendor in VENDORS.values() if variable in vendor.key_variables), None)
+
+
+def _first_set(variables: tuple[str, ...], environ: Mapping[str, str]) -> str:
+    return next((name for name in variables if environ.get(name, "").strip()), "")
+
+
+def _region(environ: Mapping[str, str]) -> str:
+    region = environ.get(_first_set(aws.REGION_VARIABLES, environ), "").strip()
+    return region if re.fullmatch(r"[a-z0-9-]+", region) else ""
+
+
+def _whose_home(base: SplitResult, environ: Mapping[str, str]) -> Vendor | None:
+    """The vendor with paths of its own whose server a URL is, with no path that would lead to another API."""
+    for vendor in (AZURE, GEMINI, BEDROCK):
+        if not (base.path or vendor.home(environ)[1]) and _is_at_home(base, vendor, environ, "model"):
+            return vendor
+    return None
 
 
 def _is_at_home(base: SplitResult, vendor: Vendor, environ: Mapping[str, str], party: str) -> bool:
@@ -182,7 +310,12 @@ def _is_at_home(base: SplitResult, vendor: Vendor, environ: Mapping[str, str], p
 
     The path counts, since one proxy may serve several vendors or accounts.
     """
-    home = _split(*vendor.home(environ), party)
+    url, variable = vendor.home(environ)
+    if not variable and base.scheme == "https" and re.fullmatch(vendor.hosts, base.hostname or "", re.ASCII):
+        return True
+    if not url:
+        return False
+    home = _split(url, variable, party)
     is_under = f"{base.path}/".startswith(home.path.removesuffix("/v1") + "/")
     return _origin(base) == _origin(home) and is_under and "/../" not in f"{base.path}/"
 

@@ -108,12 +108,15 @@ def _folders(environ: Mapping[str, str]) -> list[str]:
 
 
 def _vendor_endpoints(environ: Mapping[str, str]) -> list[tuple[_Url, str]]:
-    """A vendor's usual key may go where that vendor's SDK would send it."""
-    found = []
+    """A vendor's usual key may go where that vendor's SDK would send it.
+
+    AWS credentials are no such key: a host may have them for any other purpose.
+    """
+    found: list[tuple[_Url, str]] = []
     for vendor in VENDORS.values():
         home, variable = vendor.home(environ)
         if url := _parse(home if variable else home.removesuffix("/v1")):
-            found.append((url, vendor.key_variable))
+            found += ((url, key_variable) for key_variable in vendor.key_variables)
     return found
 
 

@@ -26,15 +26,15 @@ class CommandAgent:
     async def set_up(self) -> None:
         """Opens the gateway, if one is wanted. The image, or the sandbox's setup, brings the program."""
         if (upstream := gateway_upstream(self._options)) is not None:
-            self._gateway = await self._workspace.open_gateway(upstream)
+            self._gateway = await self._workspace.open_gateway(upstream, self._context.requests)
+            self._context.prices.load()
         self._context.agent_version = self._context.experiment.agent.version
 
     async def reply(self, send: Send, turn: int) -> Reply:
-        if gateway := self._gateway:
-            gateway.failure = None
+        requests = self._context.requests
+        requests.failure, answered = None, requests.answered
         env = {"PROVEOUT_SESSION": str(send.session), "PROVEOUT_TURN": str(turn)}
-        env |= self._context.variables(self._options.env, gateway)
-        answered = gateway.answered if gateway else 0
+        env |= self._context.variables(self._options.env, self._gateway)
         argv = self._options.argv
         command = await self._workspace.run(Exec(argv=argv, env=env, stdin=send.message.encode()))
         if command.exit_code == 0:
@@ -45,13 +45,13 @@ class CommandAgent:
             command=shlex.join(argv)[:200], code=command.exit_code
         )
         fault = Fault("agent-exited", message + last_output(command))
-        if gateway and gateway.failure:
-            fault = Fault.of(gateway.failure)
+        if requests.failure:
+            fault = Fault.of(requests.failure)
             if fault.error.failure_class.retryable:
                 # Nothing shows what the program did before it asked, so only a classifier may repeat it.
                 fault.error.failure_class.retryable, fault.error.owner = False, OWNER_INFRASTRUCTURE
             set_message(fault.error, sentences(message_of(fault.error), message + last_output(command)))
-        if gateway and gateway.answered > answered:
+        if requests.answered > answered:
             # It has been paid for, so no classifier can have it tried again.
             self._context.report(Reply(text=command.stdout.rstrip("\r\n")))
         raise await self._context.classified(fault)

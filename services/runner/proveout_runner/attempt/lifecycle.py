@@ -193,7 +193,7 @@ class Lifecycle:
             recorder.begin("sandbox.create")
             raise
         sandbox = await self._open_sandbox(request)
-        self._workspace = Workspace(sandbox, recorder, context.masker, self._spending)
+        self._workspace = Workspace(sandbox, recorder, context.masker)
         self._verifiers = Verifiers(request, self._conditions, context, recorder, self._abort)
         self._teardowns.append((N_("Removing a verifier"), self._verifiers.close_all))
         self._calls.workspace, self._calls.verifiers = self._workspace, self._verifiers

@@ -18,7 +18,6 @@ from proveout_protos.model_pb2 import (
     Usage,
 )
 from proveout_protos.requests_pb2 import ModelRequest
-from proveout_protos.sandbox_pb2 import Exchange
 from proveout_runner.attempt.limits import Limits
 from proveout_runner.attempt.recorder import Recorder
 from proveout_runner.evidence.cost import PriceTable
@@ -76,26 +75,6 @@ class Spending:
     def end(self, entry: "Entry", reading: "Reading") -> None:
         self._meter().end(entry, reading)
         self._note(entry.recorded, is_free=reading.is_free)
-
-    def expect_exchanges(self) -> None:
-        """Loads the prices now, so that pricing the first exchange does not keep the agent waiting."""
-        self.prices.load()
-
-    def count(self, exchange: Exchange) -> bool:
-        """Puts an exchange down to the latest turn. Returns whether further requests may pass."""
-        recorded = RecordedRequest(model=exchange.model or exchange.served_model, start=self.recorder.now())
-        if exchange.HasField("error"):
-            recorded.error.CopyFrom(exchange.error)
-        if is_paid := exchange.HasField("usage") or exchange.usage_is_partial:
-            if exchange.HasField("usage"):
-                recorded.usage.CopyFrom(exchange.usage)
-            costs = (self._look_up(name, exchange.usage) for name in (exchange.model, exchange.served_model))
-            if (cost := next((cost for cost in costs if cost is not None), None)) is not None:
-                recorded.cost = cost
-            totals = self._meter().turns[max(0, len(self.recorder.evidence.turns) - 1)]
-            totals.add(recorded, usage_is_partial=exchange.usage_is_partial, cost_is_partial=False)
-        self._note(recorded, is_free=not is_paid)
-        return exchange.error.failure_class.scope != FAILURE_SCOPE_EXPERIMENT and not self.check()
 
     def outage_since(self, time: float) -> Error | None:
         return self.outage if self._outage_at >= time else None

@@ -10,17 +10,17 @@ from proveout_common.rpc.faults import Fault
 from proveout_common.text.i18n import N_
 from proveout_common.text.truncation import gap_marker
 from proveout_protos.guest_pb2 import Exec, Output, Snapshot
-from proveout_protos.model_pb2 import Command, SourceLine, Upstream
-from proveout_protos.sandbox_pb2 import Exchange
+from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT, Command, RecordedRequest, SourceLine, Upstream
 from proveout_runner.attempt.journal import Journal
 from proveout_runner.attempt.recorder import Recorder
-from proveout_runner.attempt.spending import Spending
 from proveout_runner.broker.sandbox import Gateway, Sandbox
 from proveout_runner.evidence.masking import Masker
 from proveout_runner.evidence.rewriting import cut_long_values
+from proveout_runner.model_requests.path import ABANDONED, Requests
 
 _QUEUED_WRITES = 16
 _LEAVING_TIME = 2.0
+_NOT_FOUND = 404
 
 OUTPUT_LIMIT = 16 * 1024 * 1024
 
@@ -97,9 +97,7 @@ class Process:
 class Workspace:
     """A sandbox as an attempt uses it: what runs here goes into the evidence."""
 
-    def __init__(
-        self, sandbox: Sandbox, recorder: Recorder, masker: Masker, spending: Spending | None = None
-    ) -> None:
+    def __init__(self, sandbox: Sandbox, recorder: Recorder, masker: Masker) -> None:
         self.sandbox = sandbox
         # Variables that every command gets, unless it sets them itself.
         self.env: dict[str, str] = {}
@@ -112,7 +110,6 @@ class Workspace:
         self.journal = Journal(sandbox.workdir, masker.text)
         self._recorder = recorder
         self._masker = masker
-        self._spending = spending
         self._had_turn = False
         self._gateways: list[Gateway] = []
         self._processes: list[Process] = []
@@ -177,20 +174,18 @@ class Workspace:
         self._processes.append(process)
         return process
 
-    async def open_gateway(
-        self, upstream: Upstream, on_exchange: Callable[[Exchange], None] | None = None
-    ) -> Gateway:
-        """Opens a model gateway in the sandbox. Each exchange is counted, and `on_exchange` has returned,
-        before the agent sees it end."""
+    async def open_gateway(self, upstream: Upstream, requests: Requests) -> Gateway:
+        """Opens a model gateway in the sandbox, all of whose requests `requests` decides on."""
 
-        def count(exchange: Exchange) -> bool:
-            if on_exchange:
-                on_exchange(exchange)
-            return self._spending.count(exchange) if self._spending else True
+        def note(recorded: RecordedRequest, answer: object) -> None:
+            if recorded.error.code not in ("", ABANDONED):
+                self._recorder.log(recorded.error.message)
+            if requests.failure and recorded.status == _NOT_FOUND and not requests.answered:
+                # Only if the agent gives up over it: it may have tried a second model, and get by without.
+                requests.failure.failure_class.scope = FAILURE_SCOPE_EXPERIMENT
 
-        if self._spending:
-            self._spending.expect_exchanges()
-        gateway = Gateway(count, self._recorder.log)
+        requests.on_answer(note)
+        gateway = Gateway(requests, self._recorder.log)
         await gateway.open(self.sandbox, upstream)
         self._gateways.append(gateway)
         return gateway

@@ -4,17 +4,20 @@ import asyncio
 import contextlib
 import hashlib
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 import grpc
 
+from proveout_common.model_apis.aws import REGION_VARIABLES
+from proveout_common.model_apis.upstream import BEDROCK, COMMON_VENDORS, OPENAI, VENDORS
 from proveout_common.rpc.faults import Fault, as_fault
 from proveout_common.text.i18n import N_
 from proveout_common.text.templates import new_error, with_templates
 from proveout_protos import guest_pb2 as guest
 from proveout_protos import sandbox_pb2 as rpc
-from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT, Diff, Error, TunnelFrame, Upstream
-from proveout_protos.sandbox_pb2 import Exchange, GatewayRequest, GatewayResponse, Receipt
+from proveout_protos.model_pb2 import Diff, Error, TunnelFrame, Upstream
+from proveout_protos.requests_pb2 import Admission, ModelRequest, ModelResponse, Outcome
+from proveout_protos.sandbox_pb2 import GatewayRequest, GatewayResponse
 from proveout_runner.broker.faults import broker_faults
 from proveout_runner.broker.services import Broker
 
@@ -27,7 +30,6 @@ _MOST_UNSENT_REPLIES = 64
 _MOST_DIFF_BYTES = 512 * 1024 * 1024
 
 _CLOSING_TIME = 10.0
-_NOT_FOUND = 404
 
 
 class Sandbox:
@@ -228,87 +230,88 @@ class Sandbox:
                 yield rpc.ExecRequest(stdin=guest.Stdin(data=data[at : at + _STDIN_PIECE]))
 
 
+class Decisions(Protocol):
+    """Decides on an attempt's model requests, as requests.proto describes."""
+
+    def begin(self, request: ModelRequest) -> "asyncio.Future[Admission]": ...
+
+    def end(self, response: ModelResponse) -> bool: ...
+
+
 class Gateway:
     """The endpoint in a sandbox through which an agent reaches its model, with a token for a key."""
 
-    def __init__(self, count: Callable[[Exchange], bool], log: Callable[[str], None]) -> None:
-        """`count` says whether further requests may pass."""
+    def __init__(self, requests: Decisions, log: Callable[[str], None]) -> None:
         # The base URL for Anthropic's clients. OpenAI's take it with /v1.
         self.origin = ""
         self.token = ""
-        # How many exchanges may have been paid for. While that stands still, a retry pays nothing twice.
-        self.answered = 0
-        # What went wrong with the latest exchange, unless it was the agent that gave up on it.
-        self.failure: Error | None = None
-        self._count = count
+        self._vendor = ""
+        self._requests = requests
         self._log = log
-        # Bounded by the exchanges that they answer. None ends them.
-        self._requests: asyncio.Queue[GatewayRequest | None] = asyncio.Queue()
+        # Bounded by the messages that they answer. None ends them.
+        self._outbox: asyncio.Queue[GatewayRequest | None] = asyncio.Queue()
         self._listening: asyncio.Task[None] | None = None
 
     @property
     def env(self) -> dict[str, str]:
         """The variables that point the vendors' SDKs, and most programs built on them, at the gateway."""
-        return {
-            "OPENAI_BASE_URL": f"{self.origin}/v1",
-            "OPENAI_API_BASE": f"{self.origin}/v1",
-            "OPENAI_API_KEY": self.token,
-            "ANTHROPIC_BASE_URL": self.origin,
-            "ANTHROPIC_API_BASE": self.origin,
-            "ANTHROPIC_API_KEY": self.token,
-        }
+        env: dict[str, str] = {}
+        for vendor in VENDORS.values():
+            if vendor in COMMON_VENDORS or vendor.name == self._vendor:
+                env |= dict.fromkeys(vendor.url_variables, self.origin + "/v1" * (vendor is OPENAI))
+                env |= dict.fromkeys(vendor.key_variables, self.token)
+        if self._vendor == BEDROCK.name:
+            # Even with a URL and a key, AWS's clients want a region, and look for the host's credentials.
+            env |= dict.fromkeys(REGION_VARIABLES, "us-east-1") | {"AWS_EC2_METADATA_DISABLED": "true"}
+        return env
 
     async def open(self, sandbox: Sandbox, upstream: Upstream) -> None:
-        self._requests.put_nowait(GatewayRequest(sandbox=sandbox.id, upstream=upstream))
+        self._outbox.put_nowait(GatewayRequest(sandbox=sandbox.id, upstream=upstream))
         call = sandbox.stub.Gateway(self._outgoing())
-        call.add_done_callback(lambda _: self._requests.put_nowait(None))
+        call.add_done_callback(lambda _: self._outbox.put_nowait(None))
         with contextlib.ExitStack() as undo, broker_faults():
             undo.callback(call.cancel)
             first = await call.read()
             if not isinstance(first, GatewayResponse):
                 raise Fault("sandbox-lost", N_("The broker ended the call before the gateway was open."))
             undo.pop_all()
-        self.origin, self.token = first.ready.origin, first.ready.token
+        self.origin, self.token, self._vendor = first.ready.origin, first.ready.token, first.ready.vendor
         self._listening = asyncio.create_task(self._listen(call, sandbox))
         self._listening.add_done_callback(lambda _: call.cancel())
         sandbox.own(self._listening)
 
     async def close(self) -> None:
-        """Closes it, and returns when the token is dead and every exchange has been counted."""
+        """Closes it, and returns when the token is dead and every request has been counted."""
         if self._listening and not self._listening.done():
-            self._requests.put_nowait(None)
+            self._outbox.put_nowait(None)
             await asyncio.wait([self._listening], timeout=_CLOSING_TIME)
             self._listening.cancel()
 
     async def _outgoing(self) -> AsyncIterator[GatewayRequest]:
-        while request := await self._requests.get():
+        while request := await self._outbox.get():
             yield request
 
     async def _listen(self, call: Any, sandbox: Sandbox) -> None:
         try:
             with broker_faults():
                 while isinstance(response := await call.read(), GatewayResponse):
-                    if response.HasField("exchange"):
-                        go_on = self._take(response.exchange)
-                        self._requests.put_nowait(GatewayRequest(receipt=Receipt(stop=not go_on)))
+                    if response.HasField("begin_request"):
+                        self._begin(response.begin_request)
+                    elif response.HasField("end_request"):
+                        outcome = Outcome(
+                            id=response.end_request.id, again=self._requests.end(response.end_request)
+                        )
+                        self._outbox.put_nowait(GatewayRequest(outcome=outcome))
                     elif response.refused:
                         self._log(response.refused)
         except Exception as error:
             sandbox.on_lost(as_fault(error).error)
 
-    def _take(self, exchange: Exchange) -> bool:
-        if exchange.HasField("usage") or exchange.usage_is_partial:
-            self.answered += 1
-        if not exchange.HasField("error"):
-            self.failure = None
-        elif exchange.error.code != "model-request-abandoned":
-            self.failure = Error()
-            self.failure.CopyFrom(exchange.error)
-            if exchange.status == _NOT_FOUND and not self.answered:
-                # Only if the agent gives up over it: it may have tried a second model, and get by without.
-                self.failure.failure_class.scope = FAILURE_SCOPE_EXPERIMENT
-            self._log(exchange.error.message)
-        return self._count(exchange)
+    def _begin(self, request: ModelRequest) -> None:
+        def answer(admission: "asyncio.Future[Admission]") -> None:
+            self._outbox.put_nowait(GatewayRequest(admission=admission.result()))
+
+        self._requests.begin(request).add_done_callback(answer)
 
 
 def _join(pieces: Mapping[str, list[bytes]]) -> dict[str, bytes]:

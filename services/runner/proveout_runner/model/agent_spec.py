@@ -6,7 +6,7 @@ from typing import Any
 
 from google.protobuf.message import Message
 
-from proveout_common.model_apis.upstream import VENDORS
+from proveout_common.model_apis.upstream import APIS, VENDORS
 from proveout_protos.agents_pb2 import AcpOptions, AgentSpec, ChatOptions, CommandOptions, McpServer
 from proveout_protos.model_pb2 import Upstream
 from proveout_protos.worker_pb2 import ExperimentSpec
@@ -47,8 +47,8 @@ def mcp_server_table(servers: Iterable[McpServer]) -> dict[str, dict[str, Any]]:
 
 def gateway_upstream(options: CommandOptions | AcpOptions) -> Upstream | None:
     """The model API that a program is to reach through the gateway. None if its options name none."""
-    if options.base_url or options.api_key_env:
-        return Upstream(base_url=options.base_url, api_key_env=options.api_key_env)
+    if options.base_url or options.api_key_env or options.api:
+        return Upstream(vendor=options.api, base_url=options.base_url, api_key_env=options.api_key_env)
     return None
 
 
@@ -81,6 +81,8 @@ def _wrong_option(agent: AgentSpec) -> str:
     options = getattr(agent, kind)
     if kind in _REQUIRED and not getattr(options, _REQUIRED[kind]):
         return _REQUIRED[kind]
+    if kind in ("command", "acp") and options.api not in ("", *VENDORS):
+        return "api"
     servers = getattr(options, "mcp_servers", ())
     if len({one.name for one in servers if one.name and (one.command or one.url)}) < len(servers):
         return "mcp_servers"
@@ -88,7 +90,7 @@ def _wrong_option(agent: AgentSpec) -> str:
 
 
 def _wrong_chat_option(options: ChatOptions) -> str:
-    if options.api and options.api not in VENDORS:
+    if options.api and options.api not in APIS:
         return "api"
     try:
         is_object = isinstance(json.loads(options.parameters_json or "{}"), dict)

@@ -2,8 +2,9 @@
 
 from typing import NamedTuple
 
+from proveout_common.model_apis.bodies import decode
 from proveout_common.model_apis.formats.answer import Answer
-from proveout_common.model_apis.formats.reading import read_response
+from proveout_common.model_apis.formats.reading import Meter
 from proveout_common.model_apis.rejections import Cause, Rejection, classify
 from proveout_common.rpc.faults import Fault
 from proveout_common.text.i18n import N_
@@ -13,7 +14,7 @@ from proveout_protos.model_pb2 import (
     OWNER_INFRASTRUCTURE,
     Error,
 )
-from proveout_protos.requests_pb2 import ENDING_ABANDONED, ModelRequest, ModelResponse
+from proveout_protos.requests_pb2 import ENDING_ABANDONED, ENDING_WHOLE, ModelRequest, ModelResponse
 
 _LONGEST_DETAIL = 1000
 
@@ -41,7 +42,12 @@ def read(request: ModelRequest, response: ModelResponse) -> Reading:
         error = _error("model-error", message.format(address=address, status=status))
         error.owner = OWNER_INFRASTRUCTURE
         return unsent(error)
-    answer = read_response(request.api, response.body, response.headers.get("content-type", ""))
+    meter = Meter(request.api, response.headers.get("content-type", ""))
+    meter.feed(response.body)
+    # The start of a document is no error of the server's, though it is not JSON.
+    if (response.ending == ENDING_WHOLE and not response.is_cut) or decode(response.body) is not None:
+        meter.end()
+    answer = meter.answer
     answer.has_gap |= response.is_cut
     if refusal := answer.rejection():
         begun = answer.begun or bool(answer.usage.ListFields())

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from proveout_common.host.version import VERSION
-from proveout_common.model_apis.upstream import VENDORS, endpoint_digest
+from proveout_common.model_apis.upstream import COMMON_VENDORS, endpoint_digest
 from proveout_core import fingerprint, fingerprints
 from proveout_protos.model_pb2 import Upstream
 from proveout_protos.runner_pb2 import ProjectSettings
@@ -113,7 +113,7 @@ def changed_parts(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:
 @functools.cache
 def _vendors_endpoints() -> set[str]:
     """Where the first version's judge sent its requests, whatever the environment said."""
-    return {endpoint_digest(Upstream(vendor=name), {}) for name in VENDORS}
+    return {endpoint_digest(Upstream(vendor=vendor.name), {}) for vendor in COMMON_VENDORS}
 
 
 def _masked_json(text: str, mask: Callable[[str], str]) -> object:

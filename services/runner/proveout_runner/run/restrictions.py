@@ -6,6 +6,7 @@ Its broker and its judge vet what is meant for them.
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from proveout_common.model_apis import aws
 from proveout_common.model_apis.upstream import VENDORS, resolve
 from proveout_common.rpc import variables
 from proveout_common.rpc.faults import Fault
@@ -26,6 +27,7 @@ class Restrictions:
         self._otlp_addresses = variables.listed(environ.get("PROVEOUT_ALLOW_OTLP_LISTEN", ""))
         # All that a run gets to see. Masking any other secret would confirm a client's guess at it.
         seen = self._allowances.key_variables.union(*(vendor.url_variables for vendor in VENDORS.values()))
+        seen.update(aws.REGION_VARIABLES, aws.VARIABLES if aws.CREDENTIALS in seen else ())
         self.environ = {name: value for name, value in environ.items() if name in seen}
 
     def check_settings(self, settings: ProjectSettings) -> None:

@@ -11,30 +11,63 @@ import re
 import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass
-from urllib.parse import parse_qsl, urlencode
+from typing import NamedTuple
+from urllib.parse import parse_qsl, quote, unquote, urlencode
 
+from proveout_common.model_apis.formats.paths import recognise
+from proveout_common.model_apis.sending import with_usage
 from proveout_common.model_apis.upstream import Destination
 
 LARGEST_REQUEST = 64 * 1024 * 1024
 
 Headers = list[tuple[bytes, bytes]]
 
-# The API that meters each, if any does.
-_POSTS = {
-    "/messages": "messages",
-    "/messages/count_tokens": "",
-    "/responses": "responses",
-    "/responses/compact": "responses",
-    "/responses/input_tokens": "",
-    "/chat/completions": "chat",
+
+class _Own(NamedTuple):
+    """The endpoints that pass only to their own vendor. `name` is a model's or a deployment's."""
+
+    posts: re.Pattern[str]
+    parameter: str = ""
+
+
+_NAME = r"(?P<name>[A-Za-z0-9][\w.-]{0,200})"
+_OWN = {
+    "azure": _Own(
+        re.compile(
+            rf"/openai(?:/v1|/deployments/{_NAME})?/(?:chat/completions|embeddings|responses(?:/compact)?)",
+            re.ASCII,
+        ),
+        "api-version",
+    ),
+    "gemini": _Own(
+        re.compile(
+            rf"/v1(?:alpha|beta)?/models/{_NAME}"
+            r":(?:generateContent|streamGenerateContent|embedContent|batchEmbedContents|countTokens)",
+            re.ASCII,
+        ),
+        "alt",
+    ),
+    # A model may be named by its ARN, which has a slash.
+    "bedrock": _Own(
+        re.compile(
+            r"/model/(?P<name>[A-Za-z0-9][\w.:-]{0,500}|arn:[\w:-]{1,500}/[\w.:-]{1,500})"
+            r"/(?:converse|converse-stream|count-tokens)",
+            re.ASCII,
+        )
+    ),
 }
+_POSTS = (
+    *("/messages", "/messages/count_tokens", "/chat/completions", "/embeddings"),
+    *("/responses", "/responses/compact", "/responses/input_tokens"),
+)
 _GETS = re.compile(r"/models(?:/[A-Za-z0-9][\w.:@-]{0,200})?", re.ASCII)
 _PARAMETERS = frozenset({"beta", "client_version", "limit", "after_id", "before_id"})
-_KEY_HEADERS = (b"authorization", b"x-api-key", b"api-key")
+_KEY_HEADERS = (b"authorization", b"x-api-key", b"api-key", b"x-goog-api-key")
 _COPIED_HEADERS = re.compile(
     rb"accept|user-agent|idempotency-key|traceparent|originator|version|x-app|x-client-request-id"
-    rb"|(?:session|conversation|thread)[-_]id|anthropic-(?:version|beta|dangerous-direct-browser-access)"
-    rb"|openai-beta|x-(?:stainless|codex|openai|claude-code)-[\w-]+"
+    rb"|(?:session|conversation|thread)[-_]id|openai-beta|x-goog-api-client"
+    rb"|anthropic-(?:version|beta|workspace-id|dangerous-direct-browser-access)"
+    rb"|x-(?:stainless|codex|openai|claude-code)-[\w-]+"
 )
 
 
@@ -53,19 +86,19 @@ class Route:
     method: str
     url: str
     headers: Headers
-    # Empty if the endpoint is free.
+    # The headers in which the agent sent its token, and which are to have the key.
+    carriers: list[str]
+    # Its wire format. Empty if the endpoint is free.
     api: str
 
 
 @dataclass(frozen=True)
 class Payload:
-    """A request's body, as it is forwarded and metered."""
+    """A request's body, decompressed."""
 
     body: bytes
-    model: str = ""
-    streamed: bool = False
-    # The agent's own body, if `body` asks for usage that it did not.
-    as_sent: bytes | None = None
+    # The same, but that it asks for the usage which the agent did not.
+    asking_usage: bytes | None = None
 
 
 def admit(
@@ -73,26 +106,46 @@ def admit(
 ) -> Route:
     """Routes a request, or raises Refusal. `headers` have names in lower case."""
     path, _, query = target.partition("?")
-    endpoint = path.removeprefix("/v1")
-    if not (endpoint in _POSTS if method == "POST" else method == "GET" and _GETS.fullmatch(endpoint)):
-        raise Refusal(404, "Only the model's endpoints are forwarded.")
-    headers = list(headers)
+    headers, parameters = list(headers), parse_qsl(query)
     names = {name for name, _ in headers}
+    url = _url(method, path, parameters, destination, is_anthropics=b"anthropic-version" in names)
     if b"upgrade" in names and b"sec-websocket-key" in names:
         raise Refusal(426, "WebSockets are not forwarded. Use HTTP.")
-    carriers = {name for name, value in headers if name in _KEY_HEADERS and _is_token(value, token)}
+    # Google's older clients put their key in the query.
+    given = [*headers, *((b"x-goog-api-key", value.encode()) for name, value in parameters if name == "key")]
+    carriers = {name.decode() for name, value in given if name in _KEY_HEADERS and _is_token(value, token)}
     if not carriers:
         raise Refusal(401, "The request does not have this attempt's token as its API key.")
     copied = [(name, value) for name, value in headers if _COPIED_HEADERS.fullmatch(name)]
-    if key := destination.key.encode():
-        copied += [(name, b"Bearer " + key if name == b"authorization" else key) for name in sorted(carriers)]
     if method == "POST":
         copied.append((b"content-type", b"application/json"))
-    kept = urlencode([(name, value) for name, value in parse_qsl(query) if name in _PARAMETERS])
-    anthropic = endpoint.startswith("/messages") or (method == "GET" and b"anthropic-version" in names)
-    return Route(
-        method, destination.url(endpoint, kept, anthropic=anthropic), copied, _POSTS.get(endpoint, "")
-    )
+    return Route(method, url, copied, sorted(carriers), recognise(method, url))
+
+
+def _url(
+    method: str,
+    path: str,
+    parameters: list[tuple[str, str]],
+    destination: Destination,
+    *,
+    is_anthropics: bool,
+) -> str:
+    own = _OWN.get(destination.vendor.name) if destination.vendor else None
+    if (
+        own
+        and method == "POST"
+        and ".." not in unquote(path)
+        and (found := own.posts.fullmatch(unquote(path)))
+    ):
+        name = quote(found["name"] or "", safe="")
+        path = found[0][: found.start("name")] + name + found[0][found.end("name") :] if name else found[0]
+        return destination.own_url(path, urlencode([pair for pair in parameters if pair[0] == own.parameter]))
+    endpoint = path.removeprefix("/v1")
+    if not (endpoint in _POSTS if method == "POST" else method == "GET" and _GETS.fullmatch(endpoint)):
+        raise Refusal(404, "Only the model's endpoints are forwarded.")
+    kept = urlencode([pair for pair in parameters if pair[0] in _PARAMETERS])
+    anthropic = endpoint.startswith("/messages") or (method == "GET" and is_anthropics)
+    return destination.url(endpoint, kept, anthropic=anthropic)
 
 
 def read_payload(route: Route, body: bytes, encoding: str) -> Payload:
@@ -107,13 +160,7 @@ def read_payload(route: Route, body: bytes, encoding: str) -> Payload:
         raise Refusal(400, "The request's body is not a JSON object.")
     if request.get("background"):
         raise Refusal(400, "A background response cannot be metered, so it is not forwarded.")
-    model, streamed = request.get("model"), bool(request.get("stream"))
-    model = model[:200].encode("utf-8", "replace").decode() if isinstance(model, str) else ""
-    options = request.get("stream_options") or {}
-    if route.api == "chat" and streamed and isinstance(options, dict) and not options.get("include_usage"):
-        request["stream_options"] = options | {"include_usage": True}
-        return Payload(json.dumps(request, separators=(",", ":")).encode(), model, streamed, as_sent=body)
-    return Payload(body, model, streamed)
+    return Payload(body, with_usage(route.api, request))
 
 
 def too_large() -> Refusal:

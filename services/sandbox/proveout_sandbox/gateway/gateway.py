@@ -1,10 +1,10 @@
-"""One Gateway call: a tunnel's connections on one side, and the runner's receipts on the other."""
+"""One Gateway call: a tunnel's connections on one side, and the runner's decisions on the other."""
 
 import asyncio
 import dataclasses
 import secrets
-from collections import deque
 from collections.abc import Awaitable, Mapping
+from typing import TypeVar
 
 import anyio
 import grpc
@@ -16,7 +16,8 @@ from proveout_common.model_apis.transport import open_transport
 from proveout_common.model_apis.upstream import Destination
 from proveout_common.text.i18n import N_
 from proveout_protos.guest_pb2 import Done, HostFrame
-from proveout_protos.sandbox_pb2 import Exchange, GatewayReady, GatewayResponse
+from proveout_protos.requests_pb2 import Admission, ModelRequest, ModelResponse
+from proveout_protos.sandbox_pb2 import GatewayReady, GatewayResponse
 from proveout_sandbox import faults
 from proveout_sandbox.channel import Call, Channel
 from proveout_sandbox.gateway.admission import Refusal, admit, read_payload, too_large
@@ -29,9 +30,11 @@ _MOST_CONNECTIONS = 1024
 _MOST_UNDER_WAY = 64
 _REPORTED_REFUSALS = 20
 
+_T = TypeVar("_T")
+
 
 class Gateway:
-    """Serves one sandbox's model requests, and reports each to the runner."""
+    """Serves one sandbox's model requests, each as the runner decides."""
 
     def __init__(
         self, sandbox_id: str, destination: Destination, transport: httpx.AsyncHTTPTransport
@@ -40,15 +43,15 @@ class Gateway:
         self._destination = destination
         self._transport = transport
         self._token = f"proveout-{secrets.token_hex(20)}"
-        self._stopped = False
         self._refusals = 0
         self._allowance = Allowance()
         self._under_way = asyncio.Semaphore(_MOST_UNDER_WAY)
         self._connections: dict[int, Connection] = {}
         self._serving: set[asyncio.Task[None]] = set()
-        # Both are bounded, since a request is under way until it has its receipt. None ends the reports.
+        # These are bounded by the requests under way. None ends the reports.
         self._reports: asyncio.Queue[GatewayResponse | None] = asyncio.Queue()
-        self._receipts: deque[asyncio.Future[None]] = deque()
+        self._admissions: dict[str, asyncio.Future[Admission]] = {}
+        self._outcomes: dict[str, asyncio.Future[bool]] = {}
 
     async def run(self, channel: Channel, context: Context) -> None:
         """Serves until the caller's requests have ended. Raises if the sandbox is lost before that."""
@@ -59,13 +62,14 @@ class Gateway:
                 port = (await call.receive()).tunnel_port
                 if not 0 < port < 65536:
                     raise channel.breached("a tunnel had no port")
-                ready = GatewayReady(origin=f"http://127.0.0.1:{port}", token=self._token)
+                vendor = self._destination.vendor.name if self._destination.vendor else ""
+                ready = GatewayReady(origin=f"http://127.0.0.1:{port}", token=self._token, vendor=vendor)
                 await context.write(GatewayResponse(ready=ready))
                 await self._serve(call, context)
 
     async def _serve(self, call: Call, context: Context) -> None:
         accepting = asyncio.create_task(self._accept(call))
-        listening = asyncio.create_task(self._take_receipts(context))
+        listening = asyncio.create_task(self._take_decisions(context))
         reporting = asyncio.create_task(self._send_reports(context))
         tasks = [accepting, listening, reporting]
         try:
@@ -92,20 +96,27 @@ class Gateway:
                 task.add_done_callback(self._serving.discard)
         raise faults.lost("The gateway's port in the sandbox closed unasked.")
 
-    async def _take_receipts(self, context: Context) -> None:
+    async def _take_decisions(self, context: Context) -> None:
         while (request := await context.read()) is not grpc.aio.EOF:
-            self._stopped |= request.receipt.stop
-            if self._receipts:
-                self._receipts.popleft().set_result(None)
+            if request.HasField("admission"):
+                _settle(self._admissions, request.admission.id, request.admission)
+            else:
+                _settle(self._outcomes, request.outcome.id, request.outcome.again)
 
     async def _send_reports(self, context: Context) -> None:
         while report := await self._reports.get():
             await context.write(report)
 
-    def _report(self, exchange: Exchange) -> Awaitable[None]:
-        self._receipts.append(asyncio.get_running_loop().create_future())
-        self._reports.put_nowait(GatewayResponse(exchange=exchange))
-        return self._receipts[-1]
+    def begin(self, request: ModelRequest) -> Awaitable[Admission]:
+        self._admissions[request.id] = admission = asyncio.get_running_loop().create_future()
+        self._reports.put_nowait(GatewayResponse(begin_request=request))
+        return admission
+
+    def end(self, response: ModelResponse) -> Awaitable[bool]:
+        self._admissions.pop(response.id, None)
+        self._outcomes[response.id] = outcome = asyncio.get_running_loop().create_future()
+        self._reports.put_nowait(GatewayResponse(end_request=response))
+        return outcome
 
     async def _converse(self, number: int, connection: Connection) -> None:
         request = None
@@ -135,14 +146,8 @@ class Gateway:
         if encoding and not connection.hold(len(payload.body)):
             raise too_large()
         async with self._under_way:
-            while self._receipts:
-                await asyncio.shield(self._receipts[-1])
-            if self._stopped:
-                raise Refusal(402, "This attempt has been stopped, so no further request is forwarded.")
             if not connection.hung_up.done():
-                await Forwarding(route, payload, connection, self._destination, self._report).run(
-                    self._transport
-                )
+                await Forwarding(route, payload, connection, self._destination, self).run(self._transport)
 
     def _note(self, refusal: Refusal, request: h11.Request | None) -> None:
         self._refusals += 1
@@ -169,3 +174,9 @@ async def _cancel(*tasks: "asyncio.Task[None]") -> None:
     for task in tasks:
         task.cancel()
     await asyncio.gather(*tasks, return_exceptions=True)
+
+
+def _settle(waiting: "dict[str, asyncio.Future[_T]]", name: str, value: _T) -> None:
+    """The agent may have hung up meanwhile."""
+    if (future := waiting.pop(name, None)) and not future.done():
+        future.set_result(value)

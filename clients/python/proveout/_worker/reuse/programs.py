@@ -23,7 +23,7 @@ from proveout._worker.reuse.inputs import (
 )
 from proveout._worker.reuse.libraries import Libraries, Package
 from proveout._worker.reuse.modules import Piece
-from proveout_common.model_apis.upstream import VENDORS
+from proveout_common.model_apis.upstream import COMMON_VENDORS
 from proveout_common.results.reads import read_key, split_key
 
 # Ends the key for all source code under a folder that is not Python.
@@ -397,6 +397,6 @@ def presumed_keys(pieces: Iterable[Piece], programs: Programs, variables: Variab
                 texts.append(files.source(path).decode(errors="replace"))
     names = {name for text in texts for name in _QUOTED_NAME.findall(text)}
     if any(split_key(key)[0] == "package" for key in keys):
-        names.update(name for vendor in VENDORS.values() for name in vendor.url_variables)
+        names.update(name for vendor in COMMON_VENDORS for name in vendor.url_variables)
     keys.update(read_key("variable", name) for name in names if variables.counts(name, by_library=False))
     return keys.union(variables.keys_of_file(".env"))

@@ -44,13 +44,12 @@ class AcpAgent:
     async def set_up(self) -> None:
         """Opens any gateway. The process starts with the first turn, once tracing's variables are known."""
         if (upstream := gateway_upstream(self._options)) is not None:
-            self._gateway = await self._workspace.open_gateway(upstream)
+            self._gateway = await self._workspace.open_gateway(upstream, self._context.requests)
         self._context.prices.load()
         self._context.agent_version = self._context.experiment.agent.version
 
     async def reply(self, send: Send, turn: int) -> Reply:
-        if self._gateway:
-            self._gateway.failure = None
+        self._context.requests.failure = None
         try:
             session = self._sessions.get(send.session) or await self._open_session()
             return await self._take_turn(session, send)
@@ -58,7 +57,7 @@ class AcpAgent:
             fault = self._fault_of(error)
         except Fault as error:
             fault = error
-        failure = self._gateway and self._gateway.failure
+        failure = self._context.requests.failure
         if failure and fault.error != failure:
             cause, fault = fault, Fault.of(failure)
             set_message(fault.error, sentences(message_of(failure), message_of(cause.error)))
@@ -83,14 +82,14 @@ class AcpAgent:
     async def _take_turn(self, session: _Session, send: Send) -> Reply:
         if session.client.connection.is_over:
             raise Fault("agent-exited", N_("The agent's process has ended, and this session ended with it."))
-        gateway = self._gateway
-        answered = gateway.answered if gateway else 0
+        requests = self._context.requests
+        answered = requests.answered
         prompt = Prompt(session.id, on_cost=lambda prompt: self._report_cost(session, prompt))
         try:
             await session.client.prompt(prompt, self._blocks(send))
-            if gateway and gateway.failure:
+            if requests.failure:
                 # Agents often tell of a failed model request in words, and end the turn as usual.
-                raise Fault.of(gateway.failure)
+                raise Fault.of(requests.failure)
             if not isinstance(reason := dig(prompt.response, "stopReason"), str):
                 message = N_("The agent ended its turn with no stop reason: {value}.").format(
                     value=preview(prompt.response)
@@ -100,7 +99,11 @@ class AcpAgent:
             return self._reply(session, prompt, reason)
         except BaseException:
             transcript = prompt.transcript
-            spent = gateway.answered > answered if gateway else not transcript.is_empty or prompt.session_cost
+            spent = (
+                requests.answered > answered
+                if self._gateway
+                else not transcript.is_empty or prompt.session_cost
+            )
             if spent or transcript.used_tools or prompt.is_cancelled:
                 self._sessions[send.session] = session
                 self._context.report(self._reply(session, prompt))
@@ -111,7 +114,7 @@ class AcpAgent:
     def _reply(self, session: _Session, prompt: Prompt, stop_reason: str | None = None) -> Reply:
         reply = prompt.transcript.reply(stop_reason)
         # What the gateway has metered is better than the agent's word.
-        if self._gateway and self._gateway.answered:
+        if self._context.requests.answered:
             return reply
         if (usage := read_usage(dig(prompt.response, "usage"))) is not None:
             reply.usage.CopyFrom(usage)

@@ -5,6 +5,7 @@ import json
 import posixpath
 from typing import Any
 
+from proveout_common.model_apis.formats.answer import Answer
 from proveout_common.rpc.faults import Fault
 from proveout_common.text.i18n import N_
 from proveout_common.text.templates import new_warning
@@ -14,9 +15,9 @@ from proveout_protos.model_pb2 import (
     TURN_STATUS_COMPLETED,
     TURN_STATUS_FAILED,
     Command,
+    RecordedRequest,
     Reply,
 )
-from proveout_protos.sandbox_pb2 import Exchange
 from proveout_protos.worker_pb2 import Send
 from proveout_runner.agents.coding.adapter import Adapter, Launch, Request
 from proveout_runner.agents.coding.known import adapter_for, coding_options, coding_upstream
@@ -69,7 +70,9 @@ class CodingAgent:
 
     async def set_up(self) -> None:
         experiment = self._context.experiment
-        self._gateway = await self._workspace.open_gateway(self._upstream, self._on_exchange)
+        self._context.prices.load()
+        self._context.requests.on_answer(self._on_answer)
+        self._gateway = await self._workspace.open_gateway(self._upstream, self._context.requests)
         self._placement = await place(self._adapter, experiment, self._workspace)
         self._context.agent_version = self._placement.version or experiment.agent.version
 
@@ -158,9 +161,9 @@ class CodingAgent:
         if execution.has_begun and execution.transcript.session:
             self._sessions[session] = execution.transcript
 
-    def _on_exchange(self, exchange: Exchange) -> None:
+    def _on_answer(self, recorded: RecordedRequest, answer: Answer) -> None:
         if self._execution:
-            self._execution.on_exchange(exchange)
+            self._execution.on_answer(recorded, answer)
 
 
 class Execution:
@@ -177,7 +180,7 @@ class Execution:
         self._options = coding_options(context.experiment.agent)
         self._workspace = context.need_workspace()
         self._reader = Reader(transcript, self._on_unread)
-        self._answered = gateway.answered
+        self._answered = context.requests.answered
         self._calls: list[ModelCall] = []
         self._ended = False
         self._met_unpriced = False
@@ -194,11 +197,11 @@ class Execution:
     def has_begun(self) -> bool:
         """Whether anything has been paid for or done."""
         acted = any(event.type != "error" for event in self.transcript.events)
-        return acted or self._gateway.answered > self._answered
+        return acted or self._context.requests.answered > self._answered
 
     async def run(self, launch: Launch, sessions_folder: str) -> Fault | None:
         """Runs the program, and returns why the turn broke off, if it did."""
-        self._gateway.failure = None
+        self._context.requests.failure = None
         request = Exec(argv=launch.argv, env=self._variables(launch), stdin=launch.stdin.encode())
         on_output = None if launch.transcript_file else self._on_output
         # The program is the agent, and not one of the commands that checks hold it to.
@@ -244,18 +247,17 @@ class Execution:
             self._warn("agent-output-too-long", message)
         return reply
 
-    def on_exchange(self, exchange: Exchange) -> None:
-        if exchange.HasField("usage"):
-            prices, models = self._context.prices, (exchange.model, exchange.served_model)
-            self._met_unpriced |= all(prices.cost(model, exchange.usage) is None for model in models)
-        if not exchange.HasField("error"):
-            for made in exchange.tool_calls[: MOST_EVENTS - len(self._calls)]:
-                self._calls.append(call := ModelCall(made.id, made.name, parse_arguments(made.arguments)))
+    def on_answer(self, recorded: RecordedRequest, answer: Answer) -> None:
+        self._met_unpriced |= recorded.HasField("usage") and not recorded.HasField("cost")
+        if not recorded.HasField("error"):
+            for made in answer.calls[: MOST_EVENTS - len(self._calls)]:
+                given = parse_arguments(made["input"]) if isinstance(made["input"], str) else made["input"]
+                self._calls.append(call := ModelCall(made["call_id"], made["name"], given))
                 if not self._adapter.announces_calls:
                     self._show(call.name, call.input)
-        elif exchange.error.failure_class.retryable and not self.has_begun and self._process:
+        elif recorded.error.failure_class.retryable and not self.has_begun and self._process:
             # The runner waits better than the agent would: it gives its slot up, and its tries are bounded.
-            self._refusal = Fault.of(exchange.error)
+            self._refusal = Fault.of(recorded.error)
             self._process.cancel()
 
     def _variables(self, launch: Launch) -> dict[str, str]:
@@ -321,7 +323,7 @@ class Execution:
         transcript = self.transcript
         if transcript.gave_up or (not command.exit_code and not transcript.error and self._reader.understood):
             return None
-        if failure := self._gateway.failure:
+        if failure := self._context.requests.failure:
             return Fault.of(failure)
         if transcript.error:
             message = N_("The agent {agent} broke off: {error}")
