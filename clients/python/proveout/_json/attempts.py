@@ -19,7 +19,7 @@ VERDICT_NAMES: Mapping[int, str] = {
     model.VERDICT_SKIPPED: "skipped",
 }
 
-_BUCKETS = ("input", "cache_read", "cache_write", "output", "reasoning")
+_BUCKETS = ("input", "cache_read", "cache_write", "output", "reasoning", "requests")
 
 
 def attempt_line(attempt: model.Attempt) -> Line:
@@ -44,6 +44,7 @@ def attempt_line(attempt: model.Attempt) -> Line:
         "judge_cost": finite(attempt.judge_cost) if has("judge_cost") else None,
         "error": error_object(attempt.error, OWNER_NAMES[owner_of(attempt.error)]) if has("error") else None,
         "usage": usage,
+        "limit_reached": attempt.limit_reached or None,
         "failed_check": _failed_check(attempt.failed_check) if has("failed_check") else None,
         "skip_reason": attempt.skip_reason or None,
         "score": finite(attempt.score) if has("score") else None,
@@ -74,6 +75,7 @@ def attempt_detail(attempt: model.Attempt, evidence: model.Evidence) -> Line:
     return detail | {
         "checks": [_check(check) for check in evidence.checks],
         "turns": [_turn(turn, diff) for turn in evidence.turns],
+        "requests": [_request(request) for request in evidence.requests.requests],
         "commands": [command_object(command) for command in evidence.commands],
         "timing": [{"name": p.name, "start": p.start, "duration": p.duration} for p in evidence.timing],
         "spans": [_span(span) for span in evidence.spans],
@@ -158,7 +160,7 @@ def _judge(check: model.Check, judgement: model.Judgement) -> Line:
 
 
 def _turn(turn: model.Turn, diff: model.Diff) -> Line:
-    reply = turn.reply
+    reply, seen = turn.reply, turn.reply.observed
     # A turn that changed very many files has several entries.
     changes = [changes for changes in diff.turns if changes.turn == turn.index]
     return {
@@ -172,6 +174,10 @@ def _turn(turn: model.Turn, diff: model.Diff) -> Line:
         "data": json_value(reply.data_json),
         "events": [_event(event) for event in reply.events],
         "reports_events": reply.reports_events,
+        "observed": {"tools": list(seen.tools), "doubt": seen.doubt or None}
+        if reply.HasField("observed")
+        else None,
+        "limit_reached": reply.limit_reached or None,
         "usage": _usage(reply.usage),
         "cost": known(reply, "cost"),
         "cost_is_partial": reply.cost_is_partial,
@@ -181,6 +187,23 @@ def _turn(turn: model.Turn, diff: model.Diff) -> Line:
         "source": source_object(turn.source),
         "start": turn.start,
         "duration": turn.duration,
+    }
+
+
+def _request(request: model.RecordedRequest) -> Line:
+    return {
+        "turn": request.turn,
+        "api": request.api,
+        "url": request.url,
+        "model": request.model or None,
+        "status": request.status or None,
+        "error": error_object(request.error) if request.HasField("error") else None,
+        "usage": _usage(request.usage),
+        "cost": known(request, "cost"),
+        "recalled": request.recalled,
+        "start": request.start,
+        "duration": request.duration,
+        "waited": request.waited,
     }
 
 

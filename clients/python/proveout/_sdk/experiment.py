@@ -70,6 +70,9 @@ class Experiment:
         timeout: Seconds for one attempt.
         budget: US dollars. Once a run has spent them on this experiment, no more of its attempts start.
         attempt_budget: US dollars. An attempt that has spent them is stopped, also in mid-turn.
+        max_requests: The model requests that an attempt's agent may make. At the next one its turn ends,
+            with no error, and its work so far is graded.
+        max_tokens: The same, once its requests have used this many tokens.
         early_exit: Whether an eval's first pass ends its other attempts.
         strict: Whether soft checks are gates too.
         max_concurrency: The most attempts at once, over all runs that share the store.
@@ -89,6 +92,8 @@ class Experiment:
     timeout: float | None
     budget: float | None
     attempt_budget: float | None
+    max_requests: int | None
+    max_tokens: int | None
     early_exit: bool
     strict: bool
     max_concurrency: int | None
@@ -111,6 +116,8 @@ class Experiment:
         timeout: float | None = None,
         budget: float | None = None,
         attempt_budget: float | None = None,
+        max_requests: int | None = None,
+        max_tokens: int | None = None,
         early_exit: bool = False,
         strict: bool = False,
         max_concurrency: int | None = None,
@@ -130,6 +137,8 @@ class Experiment:
             timeout=optional(arguments.positive, "timeout", timeout),
             budget=optional(arguments.amount, "budget", budget),
             attempt_budget=optional(arguments.positive, "attempt_budget", attempt_budget),
+            max_requests=optional(arguments.count, "max_requests", max_requests),
+            max_tokens=optional(arguments.count, "max_tokens", max_tokens),
             early_exit=arguments.boolean("early_exit", early_exit),
             strict=arguments.boolean("strict", strict),
             max_concurrency=optional(arguments.count, "max_concurrency", max_concurrency),

@@ -186,9 +186,14 @@ def _entry(step: Step, reply: str) -> dict[str, Any]:
             "tool" if event.type.startswith("action.") else "subagent": event.name,
             "input": json.loads(event.input_json or "null"),
             "output": json.loads(result.output_json) if result.output_json else result.text or None,
-            "status": step.status or ("no result" if step.is_call else None),
+            "status": "asked for, and not seen to run"
+            if step.is_unconfirmed
+            else step.status or ("no result" if step.is_call else None),
         }
         return {name: value for name, value in fields.items() if value is not None}
+    if step.is_observed:
+        # What a model wrote may be a draft that the agent kept to itself.
+        return {}
     if event.type == "message" and event.role != "user" and event.text.strip() not in reply:
         return {"agent": event.text}
     if event.type in ("input.requested", "skill.loaded", "error"):

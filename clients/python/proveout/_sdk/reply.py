@@ -18,17 +18,18 @@ from proveout_protos import model_pb2
 
 Status = Literal["completed", "failed", "waiting"]
 
-BUCKETS = ("input", "cache_read", "cache_write", "output", "reasoning")
+BUCKETS = ("input", "cache_read", "cache_write", "output", "reasoning", "requests")
 _MOST_TOKENS = 2**53
 
 
 @dataclass(frozen=True, kw_only=True)
 class Usage:
-    """Counts of tokens. None means unknown. The first four buckets do not overlap.
+    """Counts of tokens and of requests. None means unknown. The first four buckets do not overlap.
 
     Args:
         input: Input that was neither read from a cache nor written to one.
         reasoning: The part of `output` that was reasoning.
+        requests: How many model requests were answered.
     """
 
     input: int | None = None
@@ -36,6 +37,7 @@ class Usage:
     cache_write: int | None = None
     output: int | None = None
     reasoning: int | None = None
+    requests: int | None = None
 
     def __post_init__(self) -> None:
         for bucket in BUCKETS:
@@ -57,7 +59,8 @@ class Reply:
 
     Args:
         data: A structured answer: anything that can be written as JSON, or a dataclass or pydantic model.
-        events: All that happened in the turn. With None, checks on tools are unavailable; [] means no tools.
+        events: All that happened in the turn. With None, they are read from its model requests.
+            [] means no tools.
         cost: In US dollars. With None, it is worked out from `usage` and the price table.
         status: By default "waiting" if an event is `input.requested`, and else "completed".
         model: The model that answered, where it is not the experiment's.

@@ -93,6 +93,8 @@ def why_unfinished(turn: Turn) -> str:
     if reply.status != TURN_STATUS_FAILED:
         return ""
     errors = [event.text for event in reply.events if event.type == "error"]
+    if reply.limit_reached:
+        errors.append(f"it was stopped at {reply.limit_reached}")
     if not errors and (reply.text or reply.data_json):
         return ""
     cause = excerpt(errors[-1], 0, 200).rstrip(".") if errors else ""

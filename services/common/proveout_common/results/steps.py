@@ -3,7 +3,8 @@
 A result with an id answers the earliest open call that has that id. One without answers the earliest open
 call of its name or, if it has no name either, the earliest that has no id. Ids are unique within a turn only,
 so the turn's own calls come first. Then come those of earlier turns, for as long as their session has waited
-for input.
+for input. A call that was read from a model request stays open for good: its result is sent only with the
+next request, which may be in a later turn.
 """
 
 from collections import defaultdict, deque
@@ -25,6 +26,13 @@ class Step:
     call: "Step | None" = field(default=None, repr=False)
     # A call with no result, in a turn that still waits for input.
     is_pending: bool = False
+    # It was read from model requests, and not reported by the agent.
+    is_observed: bool = False
+
+    @property
+    def is_unconfirmed(self) -> bool:
+        """Whether it is a call that a model asked for, and that nothing shows to have been made."""
+        return self.is_observed and self.is_call and self.result is None
 
     @property
     def is_call(self) -> bool:
@@ -45,8 +53,11 @@ def steps_of(turns: Iterable[Turn]) -> list[list[Step]]:
     joined: list[list[Step]] = []
     earlier: defaultdict[int, _OpenCalls] = defaultdict(_OpenCalls)
     pending: dict[int, list[Step]] = {}
+    observed = _OpenCalls()
     for turn in turns:
-        steps, own = [Step(event) for event in turn.reply.events], _OpenCalls()
+        is_observed = turn.reply.HasField("observed")
+        steps = [Step(event, is_observed=is_observed) for event in turn.reply.events]
+        own = observed if is_observed else _OpenCalls()
         for step in steps:
             if step.is_call:
                 own.add(step)

@@ -3,9 +3,10 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from proveout_common.rpc.faults import Fault
 from proveout_common.text.i18n import N_
 from proveout_common.text.templates import new_error, new_warning
-from proveout_protos.model_pb2 import OWNER_EVAL, Error, Reply, Turn, Usage
+from proveout_protos.model_pb2 import Error, Reply, Turn, Usage
 from proveout_runner.attempt.recorder import Recorder
 from proveout_runner.model.target import tokens_in
 
@@ -39,7 +40,7 @@ class Limits:
         return new_error("limit-reached", message)
 
     def vouch(self, turn: Turn, recorder: Recorder, seen: Usage, *, saw_the_turn: bool) -> None:
-        """Says so if a turn may have gone past a limit unseen. If it surely has, that is an error."""
+        """Says so if a turn may have gone past a limit unseen. Raises a Fault if it surely has."""
         replies = [each.reply for each in recorder.evidence.turns]
         for name in self.names:
             count = tokens_in if name == "max_tokens" else lambda usage: usage.requests
@@ -48,8 +49,8 @@ class Limits:
                     "The agent reports more than {name} allows, in model requests that could not be seen "
                     "or stopped. Leave {name} out, or have the agent keep to it."
                 )
-                recorder.fail(new_error(_UNENFORCEABLE, message.format(name=name), owner=OWNER_EVAL))
-            elif message := _gap(name, turn.reply, saw_the_turn=saw_the_turn):
+                raise Fault(_UNENFORCEABLE, message.format(name=name))
+            if message := _gap(name, turn.reply, saw_the_turn=saw_the_turn):
                 recorder.warn(new_warning(_UNENFORCEABLE, message, key=message))
 
 

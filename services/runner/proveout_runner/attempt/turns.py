@@ -102,10 +102,9 @@ class Turns:
                 recorder.show(outer)
         if self.workspace:
             await self.workspace.end_turn()
-        spending = self.spending
-        spending.end_turn(turn)
-        if spending.limits.names and not isinstance(self.agent, Recorded):
-            spending.limits.vouch(turn, recorder, spending.metered(), saw_the_turn=spending.saw(turn))
+        self.spending.end_turn(turn)
+        if self.spending.limits.names and not isinstance(self.agent, Recorded):
+            self._vouch_for_limits(turn)
         return turn
 
     def pass_time(self, seconds: float) -> None:
@@ -180,13 +179,24 @@ class Turns:
     async def _end_at_limit(self, turn: Turn, name: str, words: str) -> Reply:
         """The reply for a turn that a limit has ended: all that the agent had reported by then."""
         self.recorder.log(words)
-        await self.stop_agent()
-        # It no longer covers all the agent's turns.
+        # What an earlier turn said does not cover this one.
         self.recorder.agent_use = None
+        await self.stop_agent()
         reply = Reply()
         reply.CopyFrom(turn.reply)
         reply.status, reply.limit_reached = TURN_STATUS_FAILED, name
         return reply
+
+    def _vouch_for_limits(self, turn: Turn) -> None:
+        spending = self.spending
+        try:
+            spending.limits.vouch(turn, self.recorder, spending.metered(), saw_the_turn=spending.saw(turn))
+        except Fault as fault:
+            # As a turn that broke off, it ends the same way in a regrade.
+            fault.error.phase = "agent.run"
+            turn.reply.ClearField("status")
+            self.recorder.fail(fault.error)
+            raise
 
     def _blame_the_outage(self, error: Error, since: float) -> None:
         """An exception that nobody has classified is the infrastructure's if a request had just failed so."""

@@ -64,6 +64,8 @@ class UserCode:
         )
         for result in filter(None, results):
             self.recorder.add_reads(result.reads)
+            if result.HasField("agent_use"):
+                self.recorder.agent_use = result.agent_use
         return next((result.error for result in results if result and result.error.source.file), None)
 
     def close(self) -> None:

@@ -46,7 +46,8 @@ def event_order(scope: Scope, query: EventOrder) -> Answer:
 def _events(scope: Scope) -> Iterator[Event]:
     """The scope's events, as checks see them.
 
-    A result has its call's name, and a reply stands in where the agent reported no message.
+    A result has its call's name, and a reply stands in where the agent reported no message. A call that
+    a model only asked for is left out.
     """
     turns = scope.evidence.turns
     steps = {turn.index: steps for turn, steps in zip(turns, steps_of(turns), strict=True)}
@@ -56,7 +57,7 @@ def _events(scope: Scope) -> Iterator[Event]:
                 named = Event(name=step.call.event.name, canonical=step.call.event.canonical)
                 named.MergeFrom(step.event)
                 yield named
-            else:
+            elif not step.is_unconfirmed:
                 yield step.event
         has_message = any(each.type == "message" and each.role != "user" for each in turn.reply.events)
         if turn.reply.reports_events and turn.reply.text and not has_message:

@@ -111,7 +111,11 @@ def _answer(kind: str, query: EvidenceQuery, evidence: Evidence, blobs: Mapping[
 def _doubt(kind: str, arguments: Any, scope: Scope) -> str:
     """Why a pass does not stand: it rests on what an unfinished turn lacks."""
     is_on_output = kind in ("output_equals", "output_matches")
-    doubt = next(filter(None, map(why_unfinished, scope.turns[-1:] if is_on_output else scope.turns)), "")
+    relevant = scope.turns[-1:] if is_on_output else scope.turns
+    if not is_on_output and kind not in ("event", "not_event"):
+        # A limit is a condition of the task, so what was done by then is all that the agent did.
+        relevant = [turn for turn in relevant if not turn.reply.limit_reached]
+    doubt = next(filter(None, map(why_unfinished, relevant)), "")
     if not doubt or kind in _ON_ABSENCE or (hasattr(arguments, "count") and arguments.HasField("count")):
         return doubt
     if not is_on_output:

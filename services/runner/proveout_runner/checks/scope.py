@@ -16,6 +16,7 @@ _Item = TypeVar("_Item")
 _Step = TypeVar("_Step")
 
 _LISTED = 6
+REMEDY = "(a function agent can report what it did with Reply(events=[...]))"
 
 # What a check expected, in words, and what it found.
 Answer: TypeAlias = tuple[str, Finding]
@@ -35,12 +36,15 @@ class Scope:
         for turn in self.turns:
             yield from turn.reply.events
 
-    def missing_events(self) -> str:
-        """Why the events are not a whole account, or "" if they are."""
+    def missing_events(self, *, only_calls: bool = False) -> str:
+        """Why the events are not a whole account, or "" if they are. Requests can be one of calls alone."""
         for turn in self.turns:
             if not has_ended(turn):
                 return never_ended(turn)
-            if not turn.reply.reports_events:
+            if turn.reply.HasField("observed"):
+                if doubt := turn.reply.observed.doubt if only_calls else "those do not show all events":
+                    return f"turn {turn.index} is known only by its model requests, and {doubt} {REMEDY}"
+            elif not turn.reply.reports_events:
                 return (
                     f"the agent did not report its tool calls and other events in turn {turn.index} "
                     "(a function agent does so with Reply(events=[...]))"

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from proveout_common.matching.equality import compare
+from proveout_common.matching.findings import unavailable
 from proveout_common.matching.previews import counted, excerpt, preview
 from proveout_common.matching.texts import find, is_named, normal, normal_keys, normal_value
 from proveout_common.matching.vocabulary import CALL_STATUSES, canonical_tool
@@ -28,7 +29,7 @@ from proveout_runner.checks.arguments import (
     require_limit,
     with_patterns,
 )
-from proveout_runner.checks.scope import Answer, Scope, count_between, how_many, in_order, listing
+from proveout_runner.checks.scope import REMEDY, Answer, Scope, count_between, how_many, in_order, listing
 
 
 @dataclass(slots=True)
@@ -38,6 +39,12 @@ class Call:
     event: Event
     # Empty if the agent did not say how the call ended.
     status: str = ""
+    # A model asked for it, and no result shows that it was made.
+    is_unconfirmed: bool = False
+
+    @property
+    def was_made(self) -> bool | None:
+        return None if self.is_unconfirmed else True
 
     @property
     def canonical(self) -> str:
@@ -82,7 +89,10 @@ def tool_order(scope: Scope, query: ToolOrder) -> Answer:
     names = [read_text("names", name, scope.allowance) for name in query.names]
     calls = calls_in(scope)
     seen = listing(calls, "tool call", lambda call: excerpt(call.event.name, 0, 80), most=20)
-    finding = in_order(calls, names, Call.is_named, seen=seen, missing=_missing_calls(scope))
+    made, missing = [call for call in calls if call.was_made], _missing_calls(scope)
+    if in_order(calls, names, Call.is_named, seen=seen, missing="").score:
+        missing = missing or _unconfirmed(calls)
+    finding = in_order(made, names, Call.is_named, seen=seen, missing=missing)
     return f"calls of {', then '.join(map(str, names))}", finding
 
 
@@ -110,7 +120,7 @@ def no_failed_actions(scope: Scope, query: NoArguments) -> Answer:
         0,
         0,
         seen=listing(failures, "failed action"),
-        missing=scope.missing_events(),
+        missing=scope.missing_events(only_calls=True),
         doubt=doubt + how_to_say(scope),
     )
 
@@ -132,9 +142,11 @@ def _count_calls(scope: Scope, query: CalledTool | NotCalledTool, count: int | N
         status = read_choice("status", query.status, CALL_STATUSES)
         fits = [_all_hold(fit, call.has_status(status)) for fit, call in zip(fits, named, strict=True)]
         expected += f" that is {status}"
+    if query.status != "pending":
+        fits = [_all_hold(fit, call.was_made) for fit, call in zip(fits, named, strict=True)]
     fitting = [call for fit, call in zip(fits, named, strict=True) if fit]
     doubtful = [call for fit, call in zip(fits, named, strict=True) if fit is None]
-    return expected, count_between(
+    finding = count_between(
         fits,
         1 if count is None else count,
         count,
@@ -142,23 +154,35 @@ def _count_calls(scope: Scope, query: CalledTool | NotCalledTool, count: int | N
         if fitting
         else miss + listing(named or calls, "other call" if calls else "tool call"),
         missing=_missing_calls(scope, name),
-        doubt=f"the input or the result is missing or truncated for {listing(doubtful, 'call')}"
+        doubt=_unconfirmed(doubtful)
+        or f"the input or the result is missing or truncated for {listing(doubtful, 'call')}"
         + (how_to_say(scope) if query.status else ""),
     )
+    if finding.score and count is not None and (doubt := _undeclared(scope, name)):
+        return expected, unavailable(doubt)
+    return expected, finding
 
 
 def _at_most(scope: Scope, limit: int) -> Answer:
     calls = calls_in(scope)
     finding = count_between(
-        [True] * len(calls), 0, limit, seen=listing(calls, "tool call"), missing=_missing_calls(scope)
+        [call.was_made for call in calls],
+        0,
+        limit,
+        seen=listing(calls, "tool call"),
+        missing=_missing_calls(scope),
+        doubt=_unconfirmed(calls),
     )
     return f"at most {counted(limit, 'tool call')}" if limit else "no tool call", finding
 
 
 def _missing_calls(scope: Scope, name: str | Pattern | None = None) -> str:
     """Why there may be more calls, or more of this name, than were reported. Empty if there are none."""
-    if missing := scope.missing_events():
+    if missing := scope.missing_events(only_calls=True):
         return missing
+    for result in _late_results(scope):
+        if name is None or result.is_named(name):
+            return f"an earlier turn's call may have run only now: {_describe_result(result.event)}"
     for call in _unreported_calls(scope):
         if name is None or not call.event.name or call.is_named(name):
             message = N_("the agent reported a result without its call: {given}")
@@ -166,12 +190,44 @@ def _missing_calls(scope: Scope, name: str | Pattern | None = None) -> str:
     return ""
 
 
+def _unconfirmed(calls: list[Call]) -> str:
+    asked = [call for call in calls if call.is_unconfirmed]
+    if not asked:
+        return ""
+    return f"no result shows that the agent ran what its model asked for, {listing(asked, 'call')} {REMEDY}"
+
+
+def _undeclared(scope: Scope, name: str | Pattern) -> str:
+    """Why requests cannot show that a tool was not called: they lack it, and another tool may run code."""
+    for turn in scope.turns:
+        reply = turn.reply
+        if reply.HasField("observed") and any(event.type == "action.called" for event in reply.events):
+            tools = (Call(Event(name=tool)) for tool in reply.observed.tools)
+            if not any(tool.is_named(name) for tool in tools):
+                return (
+                    f"no model request of turn {turn.index} declared the tool {name}, so they would not show "
+                    f"a call of it by code that another tool ran {REMEDY}"
+                )
+    return ""
+
+
+def _late_results(scope: Scope) -> list[Call]:
+    """The results that the scope's requests sent for calls which lie before it."""
+    events = [event for turn in scope.turns if turn.reply.HasField("observed") for event in turn.reply.events]
+    ids = {event.call_id for event in events if event.type == "action.called"}
+    return [Call(event) for event in events if event.type == "action.result" and event.call_id not in ids]
+
+
 def calls_in(scope: Scope, type: str = "action.called") -> list[Call]:
     """The scope's calls, each as it stood when the scope's last turn ended."""
     wanted = {turn.index for turn in scope.turns}
     turns = [turn for turn in scope.evidence.turns if turn.index <= scope.turns[-1].index]
     return [
-        Call(step.event, "pending" if step.is_pending else "" if step.status == "unknown" else step.status)
+        Call(
+            step.event,
+            "pending" if step.is_pending else "" if step.status == "unknown" else step.status,
+            step.is_unconfirmed,
+        )
         for turn, steps in zip(turns, steps_of(turns), strict=True)
         for step in steps
         if turn.index in wanted and step.event.type == type
@@ -201,6 +257,8 @@ def how_to_say(scope: Scope) -> str:
     """The remedy, if a result does not say whether its call failed."""
     if all(event.status != "unknown" for event in scope.events()):
         return ""
+    if any(turn.reply.HasField("observed") for turn in scope.turns):
+        return f"; a model request does not say whether a tool worked {REMEDY}"
     return '; give each tool\'s message "is_error", or pass failed= to events_from_messages'
 
 

@@ -9,6 +9,7 @@ from proveout_protos.checks_pb2 import CostLimit, CountLimit, NoArguments, TextQ
 from proveout_protos.model_pb2 import TURN_STATUS_FAILED, TURN_STATUS_WAITING, Turn
 from proveout_runner.checks.arguments import read_text, require_limit
 from proveout_runner.checks.scope import Answer, Scope, has_ended, listing, never_ended
+from proveout_runner.model.target import tokens_in
 
 
 def succeeded(scope: Scope, query: NoArguments) -> Answer:
@@ -48,7 +49,7 @@ def max_tokens(scope: Scope, query: CountLimit) -> Answer:
     require_limit(query)
     limit = query.limit
     usages = [turn.reply.usage for turn in scope.turns]
-    total = sum(usage.input + usage.cache_read + usage.cache_write + usage.output for usage in usages)
+    total = sum(map(tokens_in, usages))
     unknown = [
         turn
         for turn in scope.turns
@@ -96,7 +97,9 @@ def _dollars(amount: float) -> str:
 
 
 def _messages(turn: Turn) -> list[str]:
-    said = [event.text for event in turn.reply.events if event.type == "message" and event.role != "user"]
+    # What a model wrote may be a draft that the agent kept to itself.
+    events = () if turn.reply.HasField("observed") else turn.reply.events
+    said = [event.text for event in events if event.type == "message" and event.role != "user"]
     return [*said, turn.reply.text]
 
 
@@ -108,4 +111,6 @@ def _ending(turn: Turn) -> str:
     how = {TURN_STATUS_FAILED: "failed", TURN_STATUS_WAITING: "waits for input"}.get(
         turn.reply.status, "completed"
     )
+    if turn.reply.limit_reached:
+        return f"turn {turn.index} was stopped at {turn.reply.limit_reached}"
     return f"turn {turn.index} {how}: {preview(turn.reply.text, 120)}"

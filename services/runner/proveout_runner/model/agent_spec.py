@@ -7,6 +7,7 @@ from typing import Any
 from google.protobuf.message import Message
 
 from proveout_common.model_apis.upstream import APIS, VENDORS
+from proveout_common.text.i18n import N_
 from proveout_protos.agents_pb2 import AcpOptions, AgentSpec, ChatOptions, CommandOptions, McpServer
 from proveout_protos.model_pb2 import Upstream
 from proveout_protos.worker_pb2 import ExperimentSpec
@@ -64,6 +65,14 @@ def check_agent(experiment: ExperimentSpec) -> None:
     if option := _wrong_option(agent):
         message = f"The agent of {experiment.id} has a missing or wrong {option}. See agents.proto."
         raise invalid("bad-request", message)
+    kind = kind_of(agent)
+    is_unseen = kind == "http" or (kind in ("command", "acp") and not gateway_upstream(getattr(agent, kind)))
+    if is_unseen and (experiment.max_requests or experiment.max_tokens):
+        message = N_(
+            "{experiment} sets max_requests or max_tokens, but the model requests of its {agent}(...) cannot "
+            "be seen. Leave the limit out or, for a program, give it base_url or api_key_env."
+        )
+        raise invalid("limit-unenforceable", message.format(experiment=experiment.id, agent=kind))
 
 
 def _values(message: Message) -> dict[str, Any]:

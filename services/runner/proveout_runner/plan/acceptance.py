@@ -21,7 +21,7 @@ from proveout_runner.plan.fingerprint import (
     completed,
     now_reads,
 )
-from proveout_runner.plan.reuse import ReuseRule, Step, step_after
+from proveout_runner.plan.reuse import LIMITS, ReuseRule, Step, step_after
 from proveout_runner.store.attempts import NO_RUN, Stored
 
 # A dependency's key is "case", or one of these and then a part of the basis or a key of the reads.
@@ -141,7 +141,7 @@ class Records:
     def names(self) -> set[str]:
         """The names of all that the selected attempts depend on, or did."""
         keys = {_PART + part for target in self.targets.values() for part in target.basis.parts}
-        names = {_CASE, "timeout", "attempt_budget"}
+        names = {_CASE, *LIMITS}
         for _, stored in self.selected():
             keys.update(_READ + key for key in self._reads_of(stored))
             names.update(one.change for one in stored.attempt.accepted)
@@ -261,7 +261,7 @@ def carried_over(original: Attempt) -> Iterator[Acceptance]:
 
 def is_an_upgrade_or_a_limit(name: str) -> bool:
     """Whether a change of this name may well have come without the user's meaning to test it."""
-    return name in ("proveout", "timeout", "attempt_budget") or name.startswith("package ")
+    return name in ("proveout", *LIMITS) or name.startswith("package ")
 
 
 def _name(key: str) -> str:

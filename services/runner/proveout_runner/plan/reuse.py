@@ -28,10 +28,11 @@ from proveout_common.text.i18n import N_
 from proveout_protos.model_pb2 import OWNER_AGENT, OWNER_EVAL, VERDICT_ERRORED, VERDICT_SKIPPED, Attempt
 from proveout_protos.runner_pb2 import RunOptions
 from proveout_runner.model.regrading import DIVERGED, is_unchecked_regrade
-from proveout_runner.model.target import JUDGE_READ, Conditions, Target, judge_digest
+from proveout_runner.model.target import JUDGE_READ, Conditions, Target, judge_digest, tokens_in
 from proveout_runner.plan.fingerprint import changed_parts
 from proveout_runner.store.attempts import NO_RUN, Stored
 
+LIMITS = ("timeout", "attempt_budget", "max_requests", "max_tokens")
 # Why an attempt runs that has no result yet.
 NEW = N_("new")
 
@@ -266,22 +267,38 @@ def upsetting_limits(stored: Stored, conditions: Conditions) -> list[Limit]:
     budget = conditions.experiment.attempt_budget
     is_too_slow = stored.duration > conditions.time_allowed
     is_too_dear = bool(budget) and (stored.cost or 0) >= budget
-    if not (is_too_slow or is_too_dear or stored.verdict == VERDICT_ERRORED):
+    spec = conditions.experiment
+    # The search of the bytes saves parsing each attempt to see whether it names a limit that it reached.
+    may_be_limited = spec.max_requests or spec.max_tokens or b"max_" in stored.summary
+    if not (is_too_slow or is_too_dear or may_be_limited or stored.verdict == VERDICT_ERRORED):
         return []
     attempt = stored.attempt
-    time, money = limits_of(attempt, conditions)
+    time, money, requests, tokens = limits_of(attempt, conditions)
     code = attempt.error.code
     upsets = {
         time: time.new > (time.old or stored.duration) if code == "timeout" else is_too_slow,
         money: is_too_dear != (code == "attempt-budget-spent"),
+        requests: _upsets(attempt, requests, attempt.metered.requests),
+        # A request may begin only while a token is left.
+        tokens: _upsets(attempt, tokens, tokens_in(attempt.metered) + 1),
     }
     return [limit for limit, does in upsets.items() if does and limit.old != limit.new]
 
 
-def limits_of(attempt: Attempt, conditions: Conditions) -> tuple[Limit, Limit]:
+def _upsets(attempt: Attempt, limit: Limit, needed: int) -> bool:
+    """Whether a limit on requests or tokens might end the attempt otherwise now, given what it `needed`."""
+    if attempt.limit_reached == limit.name or attempt.error.code == "limit-unenforceable":
+        return True
+    is_tighter = bool(limit.new) and not 0 < limit.old <= limit.new
+    return is_tighter and (needed > limit.new or not attempt.HasField("metered"))
+
+
+def limits_of(attempt: Attempt, conditions: Conditions) -> tuple[Limit, ...]:
     return (
         Limit("timeout", attempt.timeout, conditions.time_allowed),
         Limit("attempt_budget", attempt.attempt_budget, conditions.experiment.attempt_budget),
+        Limit("max_requests", attempt.max_requests, conditions.experiment.max_requests),
+        Limit("max_tokens", attempt.max_tokens, conditions.experiment.max_tokens),
     )
 
 

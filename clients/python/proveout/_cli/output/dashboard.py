@@ -82,6 +82,7 @@ def _totals(progress: Progress, age: float, width: int, style: Style) -> list[st
     tally += nonzero(counts, "queued").values()
     cost, left = known(progress, "cost"), known(progress, "seconds_left")
     meters = [
+        _("{count} tokens").format(count=f"{progress.tokens:,}") if progress.tokens else "",
         "" if cost is None else money(cost, progress.cost_is_partial),
         whole_seconds(progress.elapsed + age),
         "" if left is None else time_left(left),

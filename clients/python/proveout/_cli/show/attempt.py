@@ -130,8 +130,14 @@ def _add_warnings(page: Page, warnings: Sequence[Diagnostic]) -> None:
 
 def _add_figures(page: Page, attempt: Attempt, evidence: Evidence) -> None:
     tokens = [
-        _(_BUCKETS[field.name]).format(count=f"{count:,}") for field, count in attempt.usage.ListFields()
-    ]
+        _(_BUCKETS[field.name]).format(count=f"{count:,}")
+        for field, count in attempt.usage.ListFields()
+        if field.name in _BUCKETS
+    ] or [_("unknown")]
+    if count := attempt.usage.requests:
+        tokens.append(ngettext("{count:,} request", "{count:,} requests", count).format(count=count))
+    if attempt.limit_reached:
+        tokens.append(_("stopped at {limit}").format(limit=attempt.limit_reached))
     costs = [money(known(attempt, "cost"), attempt.cost_is_partial)]
     if attempt.regraded_from and attempt.HasField("cost"):
         costs.append(page.dim(_("spent by the original")))
@@ -139,7 +145,7 @@ def _add_figures(page: Page, attempt: Attempt, evidence: Evidence) -> None:
         costs.append(_("judge {cost}").format(cost=money(known(attempt, "judge_cost"))))
     phases = [page.dim(f"{one_line(name)} {seconds(spent)}") for name, spent in _longest_phases(evidence)]
     rows = {
-        _("Tokens"): tokens or [_("unknown")],
+        _("Tokens"): tokens,
         _("Cost"): costs,
         _("Time"): [seconds(attempt.duration), *phases],
     }

@@ -297,6 +297,8 @@ def _experiment_spec(
         timeout=experiment.timeout,
         budget=experiment.budget,
         attempt_budget=experiment.attempt_budget,
+        max_requests=experiment.max_requests,
+        max_tokens=experiment.max_tokens,
         early_exit=experiment.early_exit,
         strict=experiment.strict,
         max_concurrency=experiment.max_concurrency,

@@ -25,7 +25,7 @@ def _names(text: str) -> frozenset[str]:
 # Arguments of Experiment that count by their value, or not at all.
 EXPERIMENT_VALUES = _names(
     "model flags runs evals timeout budget attempt_budget early_exit strict max_concurrency reporters "
-    "description"
+    "description max_requests max_tokens"
 )
 
 # Methods that change their object.

@@ -76,8 +76,8 @@ class CheckMode(Mode):
         """Takes the agents out, so that nothing is left from which one could be installed or called."""
         self._probes = _choose(self._options.check)
         for scope in scopes:
-            scope.spec.ClearField("agent")
-            scope.spec.ClearField("attempt_budget")
+            for name in ("agent", "attempt_budget", "max_requests", "max_tokens"):
+                scope.spec.ClearField(name)
         return scopes
 
     async def plan(self, prepared: Prepared) -> Sequence[Planned]:

@@ -151,6 +151,11 @@ class Replay(SupervisedAttempt):
             attempt.agent_use.reads.update(agents_reads(stored))
         recorder.reads |= attempt.agent_use.reads
         attempt.accepted.extend(carried_over(old))
+        # No replay holds the turns to today's limits on requests.
+        attempt.max_requests, attempt.max_tokens = old.max_requests, old.max_tokens
+        if original.HasField("requests"):
+            evidence.requests.CopyFrom(original.requests)
+            attempt.metered.CopyFrom(old.metered)
         attempt.prices.update({**old.prices, **attempt.prices})
         if recorder.cost_counts:
             recorder.reads |= attempt.prices
