@@ -46,7 +46,7 @@ from proveout_runner.checks.verdict import give_verdict, withdraw_verdict
 from proveout_runner.model.agent_spec import kind_of
 from proveout_runner.model.scheduling import Ticket
 from proveout_runner.model.target import Conditions, Target
-from proveout_runner.model_requests.path import Requests
+from proveout_runner.model_requests.path import Recalling, Requests
 from proveout_runner.workers.link import WorkerLink, WorkerLost
 
 _IMAGE_FAULTS = ("image-not-found", "image-build-failed")
@@ -64,6 +64,7 @@ class Lifecycle:
         context: RunContext,
         callbacks: RunCallbacks,
         spare: Spare | None = None,
+        recall: Recalling | None = None,
     ) -> None:
         """Fills `attempt` in. It has no verdict afterwards if it was cancelled, or its worker was lost."""
         self.attempt = attempt
@@ -95,7 +96,9 @@ class Lifecycle:
             self._abort,
             callbacks.count_tokens,
         )
-        self._requests = Requests(account=self._spending, clock=context.host.now, pass_time=self._pass_time)
+        self._requests = Requests(
+            recall=recall, account=self._spending, clock=context.host.now, pass_time=self._pass_time
+        )
         self._calls = self.code.listener = Calls(self.code, self._traces, self._requests, self._abort)
         self._spare = spare
         self._sandbox: Sandbox | None = None
@@ -314,6 +317,7 @@ class Lifecycle:
             self._waiting_since = None
 
     def _time_out(self) -> None:
+        self._requests.time_out()
         self._timed_out = self.recorder.error is None
         seconds = self._deadline.seconds if self._deadline else 0
         message = N_("The attempt timed out after {seconds} s, in {phase}.").format(

@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
-from proveout_common.results.owners import owner_of
+from proveout_common.results.owners import is_unknown, owner_of
 from proveout_common.rpc.faults import Fault, as_fault
 from proveout_common.text.i18n import N_
 from proveout_common.text.templates import new_error, new_warning
@@ -39,6 +39,8 @@ from proveout_runner.evidence.rewriting import LONGEST_VALUE, cut_long_values
 from proveout_runner.model.regrading import note_named_server, replayable
 from proveout_runner.model.scheduling import Ticket
 from proveout_runner.model.target import Target
+from proveout_runner.model_requests.recall import Recall
+from proveout_runner.store.answers import Answers
 from proveout_runner.store.attempts import NewAttempt, new_locator
 from proveout_runner.store.store import Store
 from proveout_runner.workers.link import WorkerLink
@@ -74,11 +76,13 @@ class SupervisedAttempt:
         self._make_agent = make_agent
         self._lifecycle: Lifecycle | None = None
         self._cancelled = False
-        # Over all tries, with or without a result.
+        # Over all tries, with or without a result. What was recalled is not in it.
         self.cost: float | None = None
         self.reached_agent = False
         # How many kept outcomes `--rerun` has discarded for it.
         self.redraws = 0
+        # Where its model requests are recalled from and kept. None if they are not.
+        self.answers: Answers | None = None
 
     async def run(self) -> NewAttempt | None:
         """Returns the result to store, or None if cancelled. Raises a Fault only if the store fails."""
@@ -144,8 +148,14 @@ class SupervisedAttempt:
 
     async def _try_on(self, link: WorkerLink) -> Lifecycle:
         attempt, spare, self._spare = self._blank(), self._spare, None
+        spec, mask = self._target.conditions.experiment, self._run_context.masker.text
+        recall = (
+            Recall(self.answers, self._ticket, spec.agent.version, self.redraws, mask)
+            if self.answers
+            else None
+        )
         self._lifecycle = lifecycle = Lifecycle(
-            attempt, self._target, self._make_agent, link, self._run_context, self._callbacks, spare
+            attempt, self._target, self._make_agent, link, self._run_context, self._callbacks, spare, recall
         )
         if self._cancelled:
             lifecycle.cancel()
@@ -154,8 +164,22 @@ class SupervisedAttempt:
         finally:
             self._lifecycle = None
         self.reached_agent = self.reached_agent or bool(lifecycle.recorder.evidence.turns)
-        if attempt.HasField("cost"):
-            self.cost = (self.cost or 0.0) + attempt.cost
+        spent = attempt.cost if attempt.HasField("cost") else None
+        if recall and recall.is_used:
+            turns = lifecycle.recorder.evidence.turns
+            await recall.close(
+                has_outcome=bool(attempt.verdict) and not is_unknown(attempt),
+                is_its_own=not any(turn.reply.has_shared_sender for turn in turns),
+            )
+            if recall.recalled.requests:
+                attempt.recalled.CopyFrom(recall.recalled)
+                # A function agent's own figure may also hold what its tools cost.
+                may_spend_more = spec.agent.HasField("function") and recall.recalled.HasField("cost")
+                is_free = not (recall.went_live or may_spend_more)
+                spent = 0.0 if is_free else spent and max(0.0, round(spent - recall.recalled.cost, 12))
+            attempt.redraws = recall.redraws
+        if spent is not None:
+            self.cost = (self.cost or 0.0) + spent
         return lifecycle
 
     def _blank(self) -> Attempt:
@@ -196,6 +220,8 @@ class SupervisedAttempt:
         # A turn that never ended has not said what it used.
         if recorder.agent_use is not None and not (is_errored and attempt.error.phase == "agent.run"):
             attempt.agent_use.CopyFrom(recorder.agent_use)
+        if recorder.servers:
+            attempt.servers[:] = recorder.servers
         encoded = evidence.SerializeToString()
         both = attempt.SerializeToString() + encoded
         # The run's id is as long as a key, and would have every attempt searched for one.

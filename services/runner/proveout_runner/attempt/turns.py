@@ -152,11 +152,15 @@ class Turns:
                 reached.append((name, words))
                 cut.reschedule(0)
 
+        def time_out() -> None:
+            self.requests.time_out()
+            cut_short()
+
         try:
             async with asyncio.timeout(None) as cut:
                 limits.end_turn = cut_short
                 if send.timeout:
-                    self._deadline = Deadline(send.timeout, self._clock, cut_short)
+                    self._deadline = Deadline(send.timeout, self._clock, time_out)
                 return await self.agent.reply(send, turn.index)
         except TimeoutError:
             if not cut.expired():

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from proveout_common.model_apis.bodies import json_text
 from proveout_common.model_apis.formats.answer import Answer, Tokens, without_tokens
 from proveout_common.model_apis.formats.reading import read_request
+from proveout_common.model_apis.formats.request import Request
 from proveout_common.model_apis.record import Items, Packed, RecordWriter
 from proveout_common.results.conversation import Asked, Conversation
 from proveout_protos.model_pb2 import Evidence, RecordedRequest, Usage
@@ -50,6 +51,8 @@ class Entry(NamedTuple):
     # None unless its events are read.
     asked: Asked | None
     sent: bytes
+    # None if its body could not be read.
+    parsed: Request | None
 
 
 class Metering:
@@ -97,7 +100,7 @@ class Metering:
             if self._reads_events and turns and request.api != "embeddings":
                 pieces = _pieces(body.get(parsed.conversation_key), len(parsed.entries))
                 asked = self.conversation.ask(turns[-1], parsed, pieces)
-        return Entry(recorded, body, asked, request.body)
+        return Entry(recorded, body, asked, request.body, parsed)
 
     def end(self, entry: Entry, reading: Reading) -> None:
         """Prices a request, and completes and stores its record."""

@@ -13,13 +13,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
 
-from proveout_common.rpc.faults import as_fault
+from proveout_common.rpc.faults import Fault, as_fault
 from proveout_protos.model_pb2 import Error, RecordedRequest, Usage
 from proveout_protos.requests_pb2 import ENDING_ABANDONED, Admission, ModelRequest, ModelResponse
 from proveout_runner.model_requests.clock import RequestClock, Span
 
 if TYPE_CHECKING:
     from proveout_common.model_apis.formats.answer import Answer
+    from proveout_common.model_apis.formats.request import Request
     from proveout_runner.model_requests.metering import Entry
     from proveout_runner.model_requests.reading import Reading
 
@@ -46,10 +47,19 @@ class Pacing(Protocol):
 class Recalling(Protocol):
     """The answers that earlier tries of one attempt got."""
 
-    async def look_up(self, request: ModelRequest) -> ModelResponse | None:
-        """The answer to the same request, if there is one. It is asked once for each request, in order."""
+    async def look_up(self, request: ModelRequest, parsed: "Request") -> ModelResponse | None:
+        """The answer to the same request, if there is one. It is asked once for each request, in order.
+        With no status, it is only the time that the request has taken already."""
 
-    def keep(self, request: ModelRequest, response: ModelResponse, recorded: RecordedRequest) -> None:
+    def keep(
+        self,
+        request: ModelRequest,
+        response: ModelResponse,
+        recorded: RecordedRequest,
+        answer: "Answer",
+        *,
+        timed_out: bool,
+    ) -> None:
         """Hears of each request of the agent's that has ended: a failed or a recalled one too."""
 
 
@@ -80,6 +90,7 @@ class _Open:
     deciding: asyncio.Task[None] | None = None
     permit: Permit | None = None
     sent_at: float | None = None
+    timed_out: bool = False
 
 
 class Requests:
@@ -136,7 +147,7 @@ class Requests:
         if one.sent_at is None:
             if one.deciding:
                 one.deciding.cancel()
-            reading = _given_up()
+            reading, response.is_unsent = _given_up(), True
             self._settle(one, response, reading)
             _admit(one.admission, Admission(id=response.id, refused=reading.error))
             return False
@@ -164,6 +175,11 @@ class Requests:
         """The same, for the agent alone."""
         return self._agents_clock.waited()
 
+    def time_out(self) -> None:
+        """Hears that the agent's time is up, and that it is about to be stopped."""
+        for one in self._open.values():
+            one.timed_out = True
+
     def end_agent(self) -> None:
         """Abandons the agent's requests that have not ended, and refuses any more."""
         self._is_over = True
@@ -188,8 +204,8 @@ class Requests:
     async def _decide(self, one: _Open) -> None:
         admission, recalled = Admission(id=one.request.id), None
         try:
-            if self._recall and one.entry and one.permit is None:
-                recalled = await self._recall.look_up(one.request)
+            if self._recall and one.entry and one.entry.parsed and one.permit is None:
+                recalled = await self._look_up(one, self._recall, one.entry.parsed)
             if self._pacing and recalled is None:
                 one.permit = await self._pacing.admit(one.request, one.permit)
         except Exception as error:
@@ -204,11 +220,20 @@ class Requests:
 
             admission.recalled.CopyFrom(recalled)
             admission.recalled.id = one.request.id
-            seconds = recalled.share if recalled.HasField("share") else recalled.duration
-            self.recalled_time += seconds
             self._settle(one, recalled, read(one.request, recalled), recalled=True)
-            self._pass_time(seconds)
         _admit(one.admission, admission)
+
+    async def _look_up(self, one: _Open, recall: Recalling, parsed: "Request") -> ModelResponse | None:
+        """Recalls a request, and counts the time that it once took."""
+        if (recalled := await recall.look_up(one.request, parsed)) is None:
+            return None
+        self.recalled_time += recalled.share
+        self._pass_time(recalled.share)
+        if one.timed_out:
+            # The answer would have come too late for the agent to act on it.
+            await asyncio.sleep(_STOPPING_TIME)
+            raise Fault.of(_given_up().error or Error())
+        return recalled if recalled.status else None
 
     def _refuse(self, one: _Open, error: Error) -> Admission:
         from proveout_runner.model_requests.reading import unsent
@@ -235,7 +260,7 @@ class Requests:
         if self._recall:
             if not recalled:
                 response.share = shares[-1]
-            self._recall.keep(one.request, response, recorded)
+            self._recall.keep(one.request, response, recorded, reading.answer, timed_out=one.timed_out)
         for listener in self._listeners:
             listener(recorded, reading.answer)
 

@@ -19,6 +19,7 @@ from proveout_runner.plan.planner import (
 from proveout_runner.plan.reuse import reuse_is_off
 from proveout_runner.run.mode import Mode
 from proveout_runner.run.planning import Prepared, find_question
+from proveout_runner.store.answers import Answers, has_answers
 
 
 class PlainMode(Mode):
@@ -30,6 +31,9 @@ class PlainMode(Mode):
         self._keeps: asyncio.Future[bool] | None = None
         # As FinishGrading takes it.
         self._replayed: dict[tuple[str, str], bool] = {}
+        self._answers: Answers | None = None
+        # The experiments whose stored answers this run replaces.
+        self._drawn_anew: set[str] = set()
 
     async def plan(self, prepared: Prepared) -> Sequence[Planned]:
         records = await prepared.read_records()
@@ -37,6 +41,10 @@ class PlainMode(Mode):
         if kept := await self._ask(prepared, records, plans):
             plans = await _plan(prepared, kept)
         self._plans = {planned.scope.spec.id: planned for planned in plans}
+        options = prepared.request.options
+        for name in self._plans if options.force or options.rerun else ():
+            if await prepared.store.query(has_answers, name):
+                self._drawn_anew.add(name)
         return plans
 
     def answer(self, *, keep: bool) -> None:
@@ -52,9 +60,15 @@ class PlainMode(Mode):
         if original := planned.originals.get(place):
             from proveout_runner.run.replay.attempts import FinishGrading
 
-            return FinishGrading(inputs, target, original, self._make_agent, self._replayed)
-        attempt = SupervisedAttempt(inputs, target, self._make_agent)
-        attempt.redraws = planned.redraws.get(place, 0)
+            attempt: SupervisedAttempt = FinishGrading(
+                inputs, target, original, self._make_agent, self._replayed
+            )
+        else:
+            attempt = SupervisedAttempt(inputs, target, self._make_agent)
+            attempt.redraws = planned.redraws.get(place, 0)
+        attempt.answers = self._answers = self._answers or Answers(inputs.store, inputs.run_context.run)
+        if ticket.experiment in self._drawn_anew and not original:
+            self._answers.forget(ticket)
         return attempt
 
     async def _ask(

@@ -13,6 +13,7 @@ from proveout_protos.runner_pb2 import RunEvent, RunOptions
 from proveout_protos.worker_pb2 import AttemptList, Report
 from proveout_runner.feedback.feed import Feed
 from proveout_runner.feedback.reducer import Judged, Queued
+from proveout_runner.model.recalled import add_recalled
 from proveout_runner.model.scheduling import Reuse, Skip, SkipReason, Ticket
 from proveout_runner.plan.planner import Planned
 from proveout_runner.stats.summary import Tally
@@ -92,6 +93,7 @@ class Results:
         self._run = run
         self._feed = feed
         self._tallies: dict[str, Tally] = {}
+        self._recalled = model.Recalled()
 
     def expect(self, planned: Planned, *, announce: bool) -> None:
         """Counts a plan's attempts as queued, and then moves on those that it reuses or skips."""
@@ -105,6 +107,8 @@ class Results:
 
     def add_new(self, ticket: Ticket, attempt: Attempt) -> None:
         self._feed.tell(Judged(ticket, attempt.verdict))
+        if attempt.HasField("recalled") and not attempt.regraded_from:
+            add_recalled(self._recalled, attempt.recalled)
         self._announce(attempt)
 
     def add_reused(self, stored: Stored, *, announce: bool = True) -> None:
@@ -134,6 +138,7 @@ class Results:
             cost=state.cost,
             cost_is_partial=state.cost_is_partial,
             judge_cost=state.judge_cost,
+            recalled=self._recalled if self._recalled.requests else None,
             duration=progress.elapsed,
             warnings=state.warnings.values(),
             error=error,

@@ -10,7 +10,9 @@ from proveout_protos.model_pb2 import (
     VERDICT_SKIPPED,
     Attempt,
     ExperimentSummary,
+    Recalled,
 )
+from proveout_runner.model.recalled import add_recalled
 from proveout_runner.model.regrading import lost_its_verdict
 from proveout_runner.stats import betting, estimates, paired
 
@@ -31,6 +33,7 @@ class Tally:
         # By eval: its attempts that say nothing of the agent.
         self._unknown: Counter[str] = Counter()
         self._redrawn = 0
+        self._recalled = Recalled()
         self._accepted = 0
         self._accepted_changes: set[str] = set()
 
@@ -39,6 +42,8 @@ class Tally:
         self._verdicts[verdict] += 1
         if attempt.redraws:
             self._redrawn += 1
+        if attempt.HasField("recalled"):
+            add_recalled(self._recalled, attempt.recalled)
         if accepted := attempt.accepted:
             self._accepted += 1
             self._accepted_changes.update(one.change for one in accepted)
@@ -76,6 +81,7 @@ class Tally:
             errored_by=self._errored_by,
             unknown=self._unknown.total(),
             redrawn=self._redrawn,
+            recalled=self._recalled if self._recalled.requests else None,
             accepted=self._accepted,
             accepted_changes=sorted(self._accepted_changes),
             never_passed=sum(

@@ -119,6 +119,8 @@ def insert_attempts(database: Database, run: int, attempts: Sequence[NewAttempt]
         "fingerprint, basis, case_digest, reads, summary, evidence_blob, evidence)"
     )
     insert(database, columns, [_row(run, new) for new in attempts])
+    servers = {(new.attempt.experiment, run, one) for new in attempts for one in new.attempt.servers}
+    insert(database, "called_servers", sorted(servers), "ON CONFLICT DO NOTHING")
     count_attempts(database, run, [new.attempt for new in attempts if new.is_result])
 
 

@@ -1,6 +1,7 @@
-"""Deletes old attempts, and the blobs that nothing names any more."""
+"""Deletes old attempts and model answers, and the blobs that nothing names any more."""
 
 import contextlib
+import math
 from collections.abc import Iterator, Sequence
 
 from google.protobuf.message import DecodeError
@@ -17,6 +18,8 @@ from proveout_runner.store.standings import recount
 
 # Longer than a lease: a run that merely stalled still needs the blobs that it wrote.
 _SILENCE_OF_A_DEAD_RUN = 20 * LEASE_SECONDS
+# An answer is old after this, even if a current result used it.
+_LIFE_OF_AN_ANSWER = 30 * 24 * 3600.0
 
 
 def clean(database: Database, blobs: Blobs, request: CleanRequest) -> CleanResponse:
@@ -36,6 +39,8 @@ def clean(database: Database, blobs: Blobs, request: CleanRequest) -> CleanRespo
                 freed += size
         named = set(_named_blobs(database, blobs, kept))
         unused = {digest: size for digest, size in blobs.sizes() if digest not in named}
+        answers, size = _clean_answers(database, request)
+        freed += size
         if not request.dry_run:
             _delete_attempts(database, doomed)
             if not kept:
@@ -46,7 +51,25 @@ def clean(database: Database, blobs: Blobs, request: CleanRequest) -> CleanRespo
             _refuse_while_in_use(database)
             for digest in unused:
                 blobs.delete(digest)
-    return CleanResponse(attempts=len(doomed), blobs=len(unused), bytes=freed + sum(unused.values()))
+    return CleanResponse(
+        attempts=len(doomed), blobs=len(unused), answers=answers, bytes=freed + sum(unused.values())
+    )
+
+
+def _clean_answers(database: Database, request: CleanRequest) -> tuple[int, int]:
+    """Deletes the answers that are old or no longer used, or else all. Returns their number and size."""
+    now = database.now()
+    where = "FROM answers WHERE answered_at <= ? AND (is_spare = 1 OR answered_at <= ?)"
+    # A runner's clock may be ahead of the database's.
+    times = (
+        now - request.older_than if request.older_than else math.inf,
+        math.inf if request.all else now - _LIFE_OF_AN_ANSWER,
+    )
+    ((count, size),) = database.execute(f"SELECT count(*), sum(length(response)) {where}", times)
+    if not request.dry_run:
+        database.execute(f"DELETE {where}", times)
+        database.execute("DELETE FROM server_state WHERE experiment NOT IN (SELECT experiment FROM answers)")
+    return int(count), int(size or 0)
 
 
 def _refuse_while_in_use(database: Database) -> None:
@@ -89,6 +112,7 @@ def _delete_attempts(database: Database, doomed: Sequence[int]) -> None:
         "DELETE FROM runs WHERE seq NOT IN "
         "(SELECT run FROM attempts UNION SELECT run FROM reuses UNION SELECT run FROM teardowns)"
     )
+    database.execute("DELETE FROM called_servers WHERE run NOT IN (SELECT seq FROM runs)")
     recount(database, [(member.run, member.seq) for member in find_members(database, ListAttemptsRequest())])
 
 

@@ -58,6 +58,18 @@ _FORMAT_2 = (
     "ALTER TABLE slots ADD COLUMN run_group TEXT",
     "ALTER TABLE spending ADD COLUMN priced INTEGER NOT NULL DEFAULT 0",
     "ALTER TABLE spending ADD COLUMN unpriced INTEGER NOT NULL DEFAULT 0",
+    # For recall: see answers.py. response is a ModelResponse, compressed.
+    """CREATE TABLE answers (
+        experiment TEXT, eval TEXT, number INTEGER, place INTEGER, run TEXT NOT NULL,
+        version TEXT NOT NULL, endpoint TEXT NOT NULL, request TEXT NOT NULL,
+        is_exposed INTEGER NOT NULL, is_spare INTEGER NOT NULL, redraws INTEGER NOT NULL,
+        answered_at REAL NOT NULL, lost REAL NOT NULL, response BLOB NOT NULL,
+        PRIMARY KEY (experiment, eval, number, place))""",
+    # When a conversation of the experiment last came to rest on a model server's state.
+    "CREATE TABLE server_state (experiment TEXT PRIMARY KEY, run TEXT NOT NULL, seen_at REAL NOT NULL)",
+    # Attempt.servers, gathered by run.
+    """CREATE TABLE called_servers (
+        experiment TEXT, run INTEGER, server TEXT, PRIMARY KEY (experiment, run, server)) WITHOUT ROWID""",
 )
 
 STEPS: tuple[Sequence[str], ...] = (_FORMAT_1, _FORMAT_2)

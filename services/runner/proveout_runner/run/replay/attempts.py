@@ -150,6 +150,9 @@ class Replay(SupervisedAttempt):
         if old.HasField("agent_use") or self._target.conditions.experiment.agent.HasField("function"):
             attempt.agent_use.reads.update(agents_reads(stored))
         recorder.reads |= attempt.agent_use.reads
+        attempt.servers.extend(old.servers)
+        if old.HasField("recalled"):
+            attempt.recalled.CopyFrom(old.recalled)
         attempt.accepted.extend(carried_over(old))
         # No replay holds the turns to today's limits on requests.
         attempt.max_requests, attempt.max_tokens = old.max_requests, old.max_tokens
