@@ -225,7 +225,10 @@ class _WatchedSession(requests.Session):
             # A message of `requests` has the URL's query, which may hold a key.
             is_of_requests = isinstance(error, requests.RequestException)
             self._delivery.failed(type(error).__name__ if is_of_requests else str(error), is_transient=True)
-            raise
+            if is_of_requests:
+                raise
+            # Older exporters catch no other kind.
+            raise requests.RequestException(str(error)) from error
         if answer.status_code // 100 == 2:
             self._delivery.answered(self._response(answer.content))
         else:

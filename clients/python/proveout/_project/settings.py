@@ -11,6 +11,7 @@ from proveout._project.arguments import JUDGE_KEYS, DeclarationError
 from proveout._project.text import DecodingError, decode, parse_toml, pasted_mistake, toml_failure
 from proveout_common.rpc.places import is_url
 from proveout_common.text.i18n import N_, sentences
+from proveout_protos.model_pb2 import Price
 from proveout_protos.runner_pb2 import ProjectSettings
 
 CONFIG_FILE = "proveout.toml"
@@ -80,8 +81,11 @@ def read_config(root: Path) -> tuple[ProjectSettings, str | None, str, dict[str,
     if results and not is_url(results):
         results = str(root / os.path.expanduser(results))
     listen = values.pop("tracing", {}).get("listen", "")
+    # Older versions of protobuf take no dict as a map's value.
+    prices = {model: Price(**price) for model, price in values.pop("prices", {}).items()}
     settings = ProjectSettings(
         **values,
+        prices=prices,
         ledger_exclude=ledger.get("exclude", ()),
         ledger_no_default_excludes=not ledger.get("default_excludes", True),
         otlp_listen=listen,
