@@ -1,6 +1,7 @@
 """Each wire format is read into the same neutral form, whole or streamed."""
 
 import base64
+import itertools
 import json
 import subprocess
 import sys
@@ -185,6 +186,16 @@ def test_a_stream_of_two_choices_is_whole_when_both_are_and_shows_the_calls_of_b
 @pytest.mark.parametrize("api", SAMPLES)
 def test_a_response_of_another_shape_is_not_whole(api, body):
     assert not read_response(api, body).is_whole
+
+
+def test_a_lone_surrogate_is_mended_wherever_it_stands():
+    for pieces in itertools.product((r"\ud83d", r"\uDE00", r"\\", "ud83d", "a"), repeat=4):
+        text = f'"{"".join(pieces)}"'
+        mended = json.loads(text).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+        assert (
+            read_response("chat", f'{{"choices": [{{"message": {{"content": {text}}}}}]}}'.encode()).text
+            == mended
+        )
 
 
 def test_gemini_may_stream_a_list():

@@ -8,7 +8,10 @@ from typing import Any
 
 from proveout_common.text.i18n import N_
 
-_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
+# An escaped surrogate that may lack its partner. Pairs are common, and mending a text is slow.
+_SURROGATE = re.compile(
+    r"\\u[dD](?:[89abAB]..(?!\\u[dD][c-fC-F])|[c-fC-F](?<![^\\]\\u[dD][89abAB]..\\u[dD].))"
+)
 
 
 def parse(text: str) -> Any:
