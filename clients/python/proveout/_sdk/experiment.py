@@ -11,6 +11,8 @@ from proveout._sdk.agent import AgentBody, BuiltinAgent, Classifier, FunctionAge
 from proveout._sdk.agent import agent as function_agent
 from proveout_common.text.i18n import N_
 
+_MOST_TOKENS = 10**12
+
 
 @dataclass(frozen=True, eq=False)
 class SandboxChoice:
@@ -138,7 +140,7 @@ class Experiment:
             budget=optional(arguments.amount, "budget", budget),
             attempt_budget=optional(arguments.positive, "attempt_budget", attempt_budget),
             max_requests=optional(arguments.count, "max_requests", max_requests),
-            max_tokens=optional(arguments.count, "max_tokens", max_tokens),
+            max_tokens=optional(_tokens, "max_tokens", max_tokens),
             early_exit=arguments.boolean("early_exit", early_exit),
             strict=arguments.boolean("strict", strict),
             max_concurrency=optional(arguments.count, "max_concurrency", max_concurrency),
@@ -167,6 +169,14 @@ def _sandbox(name: str, value: Any) -> SandboxChoice:
         raise DeclarationError(message.format(name=value.__name__), name)
     if not isinstance(value, SandboxChoice):
         raise arguments.wrong(name, "from proveout.sandboxes, such as local()", value)
+    return value
+
+
+def _tokens(name: str, value: object) -> int:
+    if isinstance(value, bool) or not isinstance(value, int) or not 1 <= value <= _MOST_TOKENS:
+        raise arguments.wrong(
+            name, N_("a whole number from 1 to {most}").format(most=f"{_MOST_TOKENS:,}"), value
+        )
     return value
 
 

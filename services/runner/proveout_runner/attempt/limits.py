@@ -50,6 +50,12 @@ class Limits:
                     "or stopped. Leave {name} out, or have the agent keep to it."
                 )
                 raise Fault(_UNENFORCEABLE, message.format(name=name))
+            if turn.reply.limit_reached == name and turn.reply.has_shared_sender:
+                message = N_(
+                    "The agent was stopped at {name}, but some requests may have been another attempt's. "
+                    "Send each from the turn's own task, and not from one that attempts share."
+                )
+                raise Fault(_UNENFORCEABLE, message.format(name=name))
             if message := _gap(name, turn.reply, saw_the_turn=saw_the_turn):
                 recorder.warn(new_warning(_UNENFORCEABLE, message, key=message))
 

@@ -4,7 +4,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Mapping
 
-from proveout_protos.model_pb2 import AgentUse, Check, Diagnostic, Error, Evidence, Phase
+from proveout_protos.model_pb2 import AgentUse, Check, Diagnostic, Error, Evidence, Phase, Reply
 
 _PROGRESS_LINES = 20
 # Of a longer log, this many lines are kept from each end.
@@ -31,6 +31,8 @@ class Recorder:
         self.agent_use: AgentUse | None = None
         # Those that the agent has called, other than a model's or a collector of telemetry.
         self.servers: list[str] = []
+        # By turn: what the worker said of the model requests of tries that gave no reply.
+        self.doubts: dict[int, Reply] = {}
         # Whether the verdict may rest on what the turns cost.
         self.cost_counts = False
         self.blobs: dict[str, bytes] = {}

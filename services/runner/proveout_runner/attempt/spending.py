@@ -168,7 +168,9 @@ class Spending:
 
     def _complete(self, turn: Turn) -> None:
         reply = turn.reply
-        if (totals := self._totals(turn.index)) is None:
+        if doubts := self.recorder.doubts.get(turn.index):
+            reply.MergeFrom(doubts)
+        if (totals := self._totals(turn.index)) is None or reply.has_shared_sender:
             self._price_as_reported(reply)
             return
         if turn.index not in self._own:
@@ -178,15 +180,8 @@ class Spending:
             reply.ClearField(name)
         reply.MergeFrom(own)
         self._lay_over(reply, totals)
-        if self._metering and self.kind in _OBSERVED and (reply.HasField("observed") or _is_silent(reply)):
-            seen = self._metering.conversation.turns[turn.index]
-            del reply.events[:]
-            reply.events.extend(seen.events)
-            reply.observed.CopyFrom(seen.observation())
-            if totals.under_way or reply.unseen_requests:
-                reply.observed.doubt = reply.unseen_requests or "a request was still under way"
-            elif not totals.usage.requests or not (seen.tools or seen.doubt):
-                reply.observed.doubt = "no request for a model's reply was answered"
+        if self.kind in _OBSERVED and (reply.HasField("observed") or _is_silent(reply)):
+            self._meter().give_events(turn)
 
     def _lay_over(self, reply: Reply, totals: "Totals") -> None:
         """Gives a reply the figures of its requests, where the agent's own do not come first."""

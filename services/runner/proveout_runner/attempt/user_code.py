@@ -63,15 +63,23 @@ class UserCode:
             *(self._workers.stop_call(self.link, self.handle, call, self.held_up) for call in reversed(calls))
         )
         for result in filter(None, results):
-            self.recorder.add_reads(result.reads)
-            if result.HasField("agent_use"):
-                self.recorder.agent_use = result.agent_use
+            self._note(result)
         return next((result.error for result in results if result and result.error.source.file), None)
 
     def close(self) -> None:
         if self.handle:
             self.link.forget(self.handle)
         del self.listener
+
+    def _note(self, result: Result) -> None:
+        """Records what comes with a result even if its call was stopped."""
+        recorder = self.recorder
+        if result.reads:
+            recorder.add_reads(result.reads)
+        if result.HasField("agent_use"):
+            recorder.agent_use = result.agent_use
+        if result.HasField("doubts"):
+            recorder.doubts.setdefault(len(recorder.evidence.turns) - 1, Reply()).MergeFrom(result.doubts)
 
     def _call(self) -> tuple[RunnerMessage, asyncio.Future[Result]]:
         """Starts a call. The first one also tells the worker of the attempt."""
@@ -88,12 +96,9 @@ class UserCode:
         result = await pending
         if call in self._open_calls:
             self._open_calls.remove(call)
-        if result.reads:
-            self.recorder.add_reads(result.reads)
+        self._note(result)
         if result.saw_cost:
             self.recorder.cost_counts = True
-        if result.HasField("agent_use"):
-            self.recorder.agent_use = result.agent_use
         if result.shared_state:
             self.recorder.evidence.provenance.shared_state.extend(result.shared_state)
         if result.HasField("error"):

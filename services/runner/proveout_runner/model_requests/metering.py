@@ -11,7 +11,7 @@ from proveout_common.model_apis.formats.reading import read_request
 from proveout_common.model_apis.formats.request import Request
 from proveout_common.model_apis.record import Items, Packed, RecordWriter
 from proveout_common.results.conversation import Asked, Conversation
-from proveout_protos.model_pb2 import Evidence, RecordedRequest, Usage
+from proveout_protos.model_pb2 import Evidence, RecordedRequest, Turn, Usage
 from proveout_protos.requests_pb2 import ModelRequest
 from proveout_runner.evidence.cost import PriceTable, add_usage
 from proveout_runner.model_requests.reading import Reading
@@ -125,6 +125,17 @@ class Metering:
         # Vectors are large, and say nothing of the agent.
         has_body = answer.begun and recorded.api != "embeddings"
         self._writer.add(recorded, entry.body, self._storable(entry, answer) if has_body else {})
+
+    def give_events(self, turn: Turn) -> None:
+        """Gives a turn the events that its requests show, and says how far they can be relied on."""
+        seen, totals, reply = self.conversation.turns[turn.index], self.turns[turn.index], turn.reply
+        del reply.events[:]
+        reply.events.extend(seen.events)
+        reply.observed.CopyFrom(seen.observation())
+        if totals.under_way or reply.unseen_requests:
+            reply.observed.doubt = reply.unseen_requests or "a request was still under way"
+        elif not totals.usage.requests or not (seen.tools or seen.doubt):
+            reply.observed.doubt = "no request for a model's reply was answered"
 
     def _storable(self, entry: Entry, answer: Answer) -> dict[str, Any]:
         """The answer's body. Once a secret has passed, later tokens may spell it out, and are left out."""

@@ -203,10 +203,11 @@ class Requests:
 
     async def _decide(self, one: _Open) -> None:
         admission, recalled = Admission(id=one.request.id), None
+        is_to_send = not one.request.was_sent
         try:
-            if self._recall and one.entry and one.entry.parsed and one.permit is None:
+            if is_to_send and self._recall and one.entry and one.entry.parsed and one.permit is None:
                 recalled = await self._look_up(one, self._recall, one.entry.parsed)
-            if self._pacing and recalled is None:
+            if is_to_send and self._pacing and recalled is None:
                 one.permit = await self._pacing.admit(one.request, one.permit)
         except Exception as error:
             _admit(one.admission, self._refuse(one, as_fault(error).error))
@@ -257,7 +258,7 @@ class Requests:
         self.answered += not reading.is_free
         if reading.error is None or reading.error.code != ABANDONED:
             self.failure = reading.error
-        if self._recall:
+        if self._recall and not one.request.was_sent:
             if not recalled:
                 response.share = shares[-1]
             self._recall.keep(one.request, response, recorded, reading.answer, timed_out=one.timed_out)

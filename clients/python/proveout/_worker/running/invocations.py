@@ -170,6 +170,9 @@ class Invocations:
         if result is not None:
             if not result.HasField("error"):
                 return self._misuse("bad-reply", N_("The agent stopped without a reply."), function)
+            if call.cancelled_at is not None and not reads.agent_has_unread_uploads:
+                # A limit may have ended the turn, which is then graded.
+                result.agent_use.CopyFrom(reads.agent_use())
             return result
         try:
             reply = context._reply(value)

@@ -17,7 +17,6 @@ from proveout._worker.patches.containment import OWN_THREAD
 from proveout._worker.patches.http_clients import Outgoing
 from proveout._worker.running.attempt import CURRENT_CALL, LiveCall, new_call_number
 from proveout._worker.running.stream import Stream
-from proveout_protos.model_pb2 import Reply
 from proveout_protos.worker_pb2 import Answer, Result, WorkerMessage
 
 if TYPE_CHECKING:
@@ -213,7 +212,7 @@ class ModelRequests:
         doubt = self._doubts.pop(call, "")
         if not _is_a_turn(call):
             return
-        reply = result.reply if result.HasField("reply") else Reply()
+        reply = result.reply if result.HasField("reply") else result.doubts
         if line and line.has_live_sender():
             others = list(self._turns())
             reply.has_shared_sender = bool(others) or self._last_turn_ended > line.since
