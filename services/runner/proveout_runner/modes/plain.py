@@ -17,6 +17,7 @@ from proveout_runner.plan.planner import (
     plan_experiment,
 )
 from proveout_runner.plan.reuse import reuse_is_off
+from proveout_runner.plan.servers import unvouched
 from proveout_runner.run.mode import Mode
 from proveout_runner.run.planning import Prepared, find_question
 from proveout_runner.store.answers import Answers, has_answers
@@ -91,7 +92,9 @@ class PlainMode(Mode):
 async def _plan(prepared: Prepared, experiments: Sequence[Records]) -> list[Planned]:
     options, workers, plans = prepared.request.options, prepared.workers, []
     for scope, records in zip(prepared.scopes, experiments, strict=True):
-        plans.append(planned := plan_experiment(scope, records.rule(rerun=options.rerun), options))
+        servers = await prepared.store.query(unvouched, scope.spec.id, scope.spec.agent, records.history)
+        rule = records.rule(rerun=options.rerun, unvouched=servers)
+        plans.append(planned := plan_experiment(scope, rule, options))
         if records.history and not reuse_is_off(options):
             await workers.digest(files_of(planned.rule, planned.todo))
             keep_ungraded_turns(planned)

@@ -78,9 +78,17 @@ class Records:
     # By function id, for the attempts that lack a record.
     presumed: dict[str, Presumed] = field(default_factory=dict)
 
-    def rule(self, *, rerun: Collection[int] = (), keeps_partial_regrades: bool = False) -> ReuseRule:
+    def rule(
+        self,
+        *,
+        rerun: Collection[int] = (),
+        keeps_partial_regrades: bool = False,
+        unvouched: Mapping[int, str] | None = None,
+    ) -> ReuseRule:
         records = self.targets, self.history, self.digests, self.bases
-        return ReuseRule(*records, rerun=rerun, keeps_partial_regrades=keeps_partial_regrades)
+        return ReuseRule(
+            *records, rerun=rerun, keeps_partial_regrades=keeps_partial_regrades, unvouched=unvouched
+        )
 
     def selected(self) -> Iterator[tuple[Target, Stored]]:
         """Each stored attempt of a selected eval, with its target."""

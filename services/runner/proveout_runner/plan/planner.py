@@ -113,7 +113,7 @@ def plan_experiment(scope: Scope, rule: ReuseRule, options: RunOptions) -> Plann
                 action, reason = "run", forced or rule.why_not(target, number, stored)
                 planned.todo.setdefault(eval_id, []).append(number)
                 planned.reasons[reason] += 1
-                if old := deciding.get(number):
+                if (old := deciding.get(number)) and old.seq not in rule.unvouched:
                     planned.redraws[eval_id, number] = old.attempt.redraws + rule.is_redrawn(old)
             if dry_run:
                 planned.details.append(detail(scope, eval_id, number, action, reason, found.get(number)))
@@ -141,7 +141,8 @@ def keep_ungraded_turns(planned: Planned) -> None:
     for eval_id, numbers in planned.todo.items():
         target = rule.targets[eval_id]
         for number in numbers if target.eval.function.id in mended else ():
-            if original := original_for_edited_eval(rule, target, number):
+            original = original_for_edited_eval(rule, target, number)
+            if original and original.stored.seq not in rule.unvouched:
                 planned.originals.setdefault((eval_id, number), original)
 
 

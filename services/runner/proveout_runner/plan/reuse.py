@@ -10,6 +10,7 @@ These are the reasons that `run --dry-run` gives, in the order in which they are
     the worker lacked ...       _survey                The same.
     regraded without ...        _why_stale             Its record cannot vouch for it.
     --rerun                     is_redrawn             The user wants its verdict drawn again.
+    the agent calls ...         servers.py             That server may have changed.
     errored before, ...         step_after             Nothing has changed, but it has no outcome to keep.
 
 The newest attempt that was made under today's conditions decides. To draw some attempts again because of
@@ -103,10 +104,12 @@ class ReuseRule:
         *,
         rerun: Collection[int] = (),
         keeps_partial_regrades: bool = False,
+        unvouched: Mapping[int, str] | None = None,
     ) -> None:
         """`targets` and `history` are by eval, the latter newest first. `digests` has the present digest of
         all in files_to_check, `bases` the parts of each stored basis, and `rerun` the verdicts that are to
-        be drawn again."""
+        be drawn again. `unvouched` is as servers.py gives it."""
+        self.unvouched = unvouched or {}
         self.targets, self.history, self.digests, self.bases = targets, history, digests, bases
         self._rerun = rerun
         self._keeps_partial_regrades = keeps_partial_regrades
@@ -135,7 +138,7 @@ class ReuseRule:
 
     def step(self, stored: Stored) -> Step:
         """What to do about an attempt that decides."""
-        if self.is_redrawn(stored) or stored.verdict == VERDICT_SKIPPED:
+        if self.is_redrawn(stored) or stored.verdict == VERDICT_SKIPPED or stored.seq in self.unvouched:
             return Step.RUN
         return step_after(stored.attempt) if stored.verdict == VERDICT_ERRORED else Step.KEEP
 
@@ -152,7 +155,7 @@ class ReuseRule:
 
     def is_redrawn(self, stored: Stored) -> bool:
         """Whether `--rerun` discards an outcome that would have been kept."""
-        if stored.verdict not in self._rerun or stored.seq > self._last_seq:
+        if stored.verdict not in self._rerun or stored.seq > self._last_seq or stored.seq in self.unvouched:
             return False
         return step_after(stored.attempt) is not Step.RUN
 
@@ -166,6 +169,8 @@ class ReuseRule:
             return self._why_stale(target, one)
         if self.is_redrawn(one):
             return "--rerun"
+        if server := self.unvouched.get(one.seq):
+            return _calls(server)
         if self.step(one) is Step.GRADE:
             return N_("grading failed before")
         return N_("errored before") if one.verdict == VERDICT_ERRORED else N_("skipped before")
@@ -316,6 +321,11 @@ def first_changes(names: Sequence[str]) -> str:
 
 
 # Thousands of attempts may have the same reason.
+@functools.lru_cache(maxsize=64)
+def _calls(server: str) -> str:
+    return N_("the agent calls {server} and has no version").format(server=server)
+
+
 @functools.lru_cache(maxsize=64)
 def _changed(names: tuple[str, ...]) -> str:
     return N_("{parts} changed").format(parts=first_changes(names))

@@ -145,7 +145,9 @@ async def find_question(
         asked += (
             one
             for (eval_id, number), one in found.items()
-            if number in planned.todo.get(eval_id, ()) and one.is_worth_keeping
+            if number in planned.todo.get(eval_id, ())
+            and one.is_worth_keeping
+            and one.stored.seq not in planned.rule.unvouched
         )
     attempts = [one.stored for one in asked]
     if not any(map(_was_paid_for, attempts)):

@@ -190,6 +190,18 @@ def insert_reuses(database: Database, run: int, attempts: Sequence[int]) -> None
     insert(database, "reuses", [(run, seq) for seq in attempts], "ON CONFLICT DO NOTHING")
 
 
+def reuses_of(database: Database, experiment: str) -> list[Row]:
+    """Each run that reused an attempt of the experiment, with that attempt's seq. Oldest first."""
+    query = "SELECT reuses.run, seq FROM attempts CROSS JOIN reuses WHERE attempt = seq AND experiment = ?"
+    return sorted(database.execute(query, (experiment,)))
+
+
+def called_servers(database: Database, experiment: str) -> dict[int, str]:
+    """By run, one of the servers that the experiment's agent called in it."""
+    query = "SELECT run, min(server) FROM called_servers WHERE experiment = ? GROUP BY run"
+    return dict(database.execute(query, (experiment,)))
+
+
 def insert_bases(database: Database, bases: Mapping[str, Mapping[str, str]]) -> None:
     """Stores, by digest, the named parts of a fingerprint that all cases of an eval function share."""
     rows = [(digest, json.dumps(parts, sort_keys=True)) for digest, parts in sorted(bases.items())]

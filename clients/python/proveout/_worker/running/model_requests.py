@@ -29,6 +29,8 @@ _PROCESS = "the agent ran another process"
 _CONNECTION = "the agent had a connection to {server} that proveout cannot read"
 _UNREAD = "the agent sent {server} a request that proveout cannot read"
 
+_MOST_SERVERS = 10
+
 # The gRPC services that are known to be no model's.
 _NO_MODELS = ("/proveout.", "/opentelemetry.")
 
@@ -97,6 +99,10 @@ class ModelRequests:
         # The same for WebSockets within an HTTP client, which does not tell when they close.
         self._for_good: dict[str, str] = {}
         self._last_turn_ended = 0.0
+        # For each turn: the servers that the runner has heard of.
+        self._told: dict[LiveCall, set[str]] = {}
+        # Connections that later turns may use: their experiment, or "" for any, and their server.
+        self._connections: weakref.WeakKeyDictionary[Any, tuple[str, str]] = weakref.WeakKeyDictionary()
 
     # What the patches report.
 
@@ -122,7 +128,9 @@ class ModelRequests:
         return None
 
     def _note_other(self, request: Outgoing, api: str) -> None:
-        self.note_server(_address(request.url))
+        self._note_request(
+            request.method, request.url, _lowered(request.headers), is_read=request.body is not None
+        )
         if request.method.upper() != "POST":
             if any(_text(name).lower() == "sec-websocket-key" for name in request.headers):
                 self._doubt_lastingly(None, _CONNECTION.format(server=_address(request.url)))
@@ -130,12 +138,18 @@ class ModelRequests:
             self._doubt(_UNREAD.format(server=_address(request.url)))
 
     def note_plain(self, method: str, url: str) -> None:
-        self.note_server(_address(url))
+        self._note_request(method, url, {}, is_read=False)
         if method.upper() == "POST":
             self._doubt(_UNREAD.format(server=_address(url)))
 
     def note_connection(self, connection: Any, server: str) -> None:
         self.note_server(server)
+        call = CURRENT_CALL.get()
+        if call is None or _is_a_turn(call) or not call.attempt:
+            self._connections[connection] = (
+                call.attempt.start.experiment if call and call.attempt else "",
+                server,
+            )
         self._doubt_lastingly(connection, _CONNECTION.format(server=server))
 
     def note_grpc(self, server: str, method: str) -> None:
@@ -148,7 +162,22 @@ class ModelRequests:
             self._doubt(_PROCESS)
 
     def note_server(self, server: str) -> None:
-        """The current context's code talks to a server that is not known to be a model's."""
+        """The current context's code talks to a server that is not known to be a model's or a collector's.
+        Code of no running call may be serving any turn."""
+        call = CURRENT_CALL.get()
+        if server and os.getpid() == self._pid:
+            for turn in self._turns() if call is None or call.answered else filter(_is_a_turn, [call]):
+                self._tell_of(server, turn)
+
+    def _note_request(self, method: str, url: str, headers: Mapping[str, str], *, is_read: bool) -> None:
+        from proveout._worker.running.servers import server_of
+
+        self.note_server(server_of(method, _address(url), headers, is_read=is_read))
+
+    def _tell_of(self, server: str, turn: LiveCall) -> None:
+        if server not in (told := self._told.setdefault(turn, set())) and len(told) < _MOST_SERVERS:
+            told.add(server)
+            self._stream.send_now(WorkerMessage(attempt=turn.attempt_id, server=wire_text(server)))
 
     # Whose it is.
 
@@ -212,6 +241,12 @@ class ModelRequests:
         doubt = self._doubts.pop(call, "")
         if not _is_a_turn(call):
             return
+        for reference in self._connections.keyrefs() if self._connections else ():
+            if (connection := reference()) is not None and _is_open(connection) and call.attempt:
+                whose, server = self._connections.get(connection, ("", ""))
+                if server and whose in ("", call.attempt.start.experiment):
+                    self._tell_of(server, call)
+        self._told.pop(call, None)
         reply = result.reply if result.HasField("reply") else result.doubts
         if line and line.has_live_sender():
             others = list(self._turns())
