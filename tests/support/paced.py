@@ -11,8 +11,9 @@ from proveout_common.model_apis.pace import Caller, GaveUp, pace_of
 from proveout_common.model_apis.rejections import classify
 from proveout_protos.model_pb2 import Usage
 from proveout_protos.requests_pb2 import ENDING_WHOLE, ModelRequest, ModelResponse
+from proveout_runner.model.scheduling import MOST_AT_ONCE
 from proveout_runner.model_requests.pacing import AttemptPacing, ExperimentPacing
-from proveout_runner.schedule.concurrency import MOST, Concurrency
+from proveout_runner.schedule.concurrency import Concurrency
 
 URL = "https://vendor.test/v1/chat/completions"
 START = 10
@@ -170,7 +171,7 @@ def simulate(vendor, work, seed=0):
 
 
 async def _run(vendor, work, chance):
-    concurrency = Concurrency(START, MOST, work.timeout)
+    concurrency = Concurrency(START, MOST_AT_ONCE, work.timeout)
     concurrency.remember(work.remembered, is_same_code=True)
     experiment = ExperimentPacing(concurrency, lambda *_: None)
     outcome, judge = Outcome(0.0, 0, [], concurrency), Caller()
@@ -191,7 +192,7 @@ async def _run(vendor, work, chance):
                 await ask(vendor, *steps[0], model="judge", caller=judge)
         except GaveUp as error:
             outcome.errors.append(error)
-        pacing.close(now(), now() - began, is_troubled=False, by_itself=False)
+        pacing.close(now(), now() - began)
         outcome.seconds = now()
         fill()
 

@@ -1,4 +1,4 @@
-"""Whether this machine has processors and memory to spare. What a system does not tell is taken to be ample."""
+"""Whether this machine has processors and memory to spare. What it does not tell is taken as ample."""
 
 import contextlib
 import os
@@ -30,7 +30,9 @@ def is_memory_short(proc: Path = Path("/proc"), cgroup: Path = Path("/sys/fs/cgr
     with contextlib.suppress(OSError, ValueError, KeyError, IndexError):
         most, used = (int((cgroup / name).read_text()) for name in ("memory.max", "memory.current"))
         sizes.append((most - used + _figures(cgroup / "memory.stat")["inactive_file"], most))
-    return any(free < max(_LEAST_FREE_SHARE * whole, min(_LEAST_FREE_BYTES, whole / 5)) for free, whole in sizes)
+    return any(
+        free < max(_LEAST_FREE_SHARE * whole, min(_LEAST_FREE_BYTES, whole / 5)) for free, whole in sizes
+    )
 
 
 def _figures(file: Path) -> dict[str, int]:

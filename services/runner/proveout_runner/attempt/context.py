@@ -17,6 +17,7 @@ from proveout_runner.broker.services import Broker
 from proveout_runner.evidence.cost import PriceTable
 from proveout_runner.evidence.masking import Masker, Sources
 from proveout_runner.evidence.traces.router import TraceRouter
+from proveout_runner.model_requests.pacing import AttemptPacing
 from proveout_runner.workers.pool import Workers
 
 if TYPE_CHECKING:
@@ -46,6 +47,8 @@ class RunCallbacks(NamedTuple):
     resume: Callable[[], Awaitable[None]]
     # Reports the tokens of a model request that has just been answered.
     count_tokens: Callable[[int], None]
+    # Its model requests' way to the pace of their endpoints.
+    pacing: AttemptPacing
 
 
 class Host:

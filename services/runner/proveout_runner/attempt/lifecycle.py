@@ -44,7 +44,7 @@ from proveout_runner.attempt.workspace import Workspace
 from proveout_runner.broker.sandbox import Sandbox
 from proveout_runner.checks.verdict import give_verdict, withdraw_verdict
 from proveout_runner.model.agent_spec import kind_of
-from proveout_runner.model.scheduling import Ticket
+from proveout_runner.model.scheduling import Limit, Ticket
 from proveout_runner.model.target import Conditions, Target
 from proveout_runner.model_requests.path import Recalling, Requests
 from proveout_runner.workers.link import WorkerLink, WorkerLost
@@ -75,6 +75,7 @@ class Lifecycle:
         self._context, self._callbacks = context, callbacks
         self._make_agent = make_agent
         self.recorder = Recorder(callbacks.show, callbacks.warn, context.host.now)
+        self.recorder.on_server = lambda: callbacks.pacing.fix_width(Limit.BACKEND)
         self._traces = context.traces.open()
         start = worker.AttemptStart(
             experiment=ticket.experiment,
@@ -97,7 +98,11 @@ class Lifecycle:
             callbacks.count_tokens,
         )
         self._requests = Requests(
-            recall=recall, account=self._spending, clock=context.host.now, pass_time=self._pass_time
+            callbacks.pacing,
+            recall,
+            account=self._spending,
+            clock=context.host.now,
+            pass_time=self._pass_time,
         )
         self._calls = self.code.listener = Calls(self.code, self._traces, self._requests, self._abort)
         self._spare = spare
@@ -122,6 +127,8 @@ class Lifecycle:
         finally:
             await self._tear_down()
             self.recorder.close()
+            if any(turn.reply.unseen_requests for turn in self.recorder.evidence.turns):
+                self._callbacks.pacing.fix_width(Limit.UNSEEN)
             # These refer back to it. Without them it is freed now, and not by a later collection.
             self._calls.turns = None
             del self._calls, self._spending, self._deadline, self._teardowns, self._workspace, self._spare

@@ -31,6 +31,7 @@ class Recorder:
         self.agent_use: AgentUse | None = None
         # Those that the agent has called, other than a model's or a collector of telemetry.
         self.servers: list[str] = []
+        self.on_server: Callable[[], None] = lambda: None
         # By turn: what the worker said of the model requests of tries that gave no reply.
         self.doubts: dict[int, Reply] = {}
         # Whether the verdict may rest on what the turns cost.
@@ -107,6 +108,7 @@ class Recorder:
         self._on_warning(warning)
 
     def note_server(self, server: str) -> None:
+        self.on_server()
         if server not in self.servers and len(self.servers) < _MOST_SERVERS:
             self.servers.append(server)
 

@@ -11,6 +11,8 @@ ROUNDING = 1e-9
 MOST_UNPRICED = 3
 # With no estimate, this many may be in flight, and as many more for each that has ended.
 _FIRST_WAVE = 2
+# The most attempts that a run widens to by itself.
+MOST_AT_ONCE = 256
 
 
 # An experiment and an eval.
@@ -83,6 +85,25 @@ class SkipReason(Enum):
     HALT = "halt"
     INTERRUPT = "interrupt"
     DECIDED = "decided"
+
+
+class Limit(Enum):
+    """What keeps an experiment from running more attempts at once."""
+
+    RATE = "rate-limit"
+    QUEUE = "server-queues"
+    ERRORS = "server-errors"
+    HOST = "host"
+    AGENT = "agent"
+    EVIDENCE = "evidence"
+    MOST = "most"
+    SETTING = "max-concurrency"
+    FILES = "open-files"
+    BUDGET = "budget"
+    EARLY_EXIT = "may-not-be-needed"
+    SANDBOX = "sandbox"
+    BACKEND = "backend"
+    UNSEEN = "unseen"
 
 
 class Halt(Enum):
@@ -197,6 +218,14 @@ class Committed(_OfAttempt, Event):
 
 class Refused(_OfAttempt, Event):
     """The store did not take a Commit: the lease was lost, or the store failed."""
+
+
+@dataclass(slots=True)
+class Widened(Event):
+    """The experiment has this many slots of its own from now on. With 0, it shares the run's again."""
+
+    experiment: str
+    slots: int
 
 
 @dataclass(slots=True)

@@ -39,7 +39,7 @@ class Permit(Protocol):
 class Pacing(Protocol):
     """Holds requests to the pace of their endpoints and keys."""
 
-    async def admit(self, request: ModelRequest, earlier: Permit | None) -> Permit:
+    async def admit(self, request: ModelRequest, model: str, earlier: Permit | None) -> Permit:
         """Waits until the request may be sent. `earlier` is its last permit, if that met a rate limit.
         A Fault refuses the request."""
 
@@ -208,7 +208,7 @@ class Requests:
             if is_to_send and self._recall and one.entry and one.entry.parsed and one.permit is None:
                 recalled = await self._look_up(one, self._recall, one.entry.parsed)
             if is_to_send and self._pacing and recalled is None:
-                one.permit = await self._pacing.admit(one.request, one.permit)
+                one.permit = await self._pacing.admit(one.request, _model_of(one), one.permit)
         except Exception as error:
             _admit(one.admission, self._refuse(one, as_fault(error).error))
             return
@@ -264,6 +264,15 @@ class Requests:
             self._recall.keep(one.request, response, recorded, reading.answer, timed_out=one.timed_out)
         for listener in self._listeners:
             listener(recorded, reading.answer)
+
+
+def _model_of(one: _Open) -> str:
+    if one.entry:
+        return one.entry.recorded.model
+    from proveout_common.model_apis.formats.reading import read_request
+
+    parsed = read_request(one.request.api, one.request.url, one.request.body, is_certain=True)
+    return parsed.model if parsed else ""
 
 
 def _admit(future: asyncio.Future[Admission], admission: Admission) -> None:

@@ -19,6 +19,7 @@ from proveout_runner.attempt.supervision import AttemptInputs, SupervisedAttempt
 from proveout_runner.feedback.reducer import Spent
 from proveout_runner.model import scheduling as m
 from proveout_runner.model.scheduling import PairId, Ticket
+from proveout_runner.model_requests.pacing import AttemptPacing
 from proveout_runner.plan.planner import Planned
 from proveout_runner.plan.reuse import files_to_check, reuse_is_off
 from proveout_runner.run.hooks import Hooks
@@ -27,6 +28,7 @@ from proveout_runner.run.planning import Prepared
 from proveout_runner.run.prewarm import Prewarmer
 from proveout_runner.run.results import Results
 from proveout_runner.run.session import StoreSession
+from proveout_runner.run.widths import Widths
 from proveout_runner.schedule.scheduler import Scheduler
 from proveout_runner.store.attempts import NewAttempt, Stored, stored_by_others
 from proveout_runner.store.leases import Answer, Claimed, LeaseHolder, Write
@@ -77,6 +79,7 @@ class Dispatch:
         self._prewarmer = Prewarmer(
             by_experiment, scheduler, max_concurrency, run_context, self._others.rule_out, feed.warn
         )
+        self.widths = Widths(plans, prepared, scheduler, self._tell)
         self._tasks = asyncio.TaskGroup()
         self._done = asyncio.Event()
         self._answers: deque[Answer] = deque()
@@ -112,7 +115,7 @@ class Dispatch:
         """Returns when the scheduler is done. Raises a Fault if the store has failed."""
         self._session.on_answers = self._on_answers
         async with contextlib.aclosing(self._prewarmer), self._tasks:
-            work = [self._take_answers(), self._poll()]
+            work = [self._take_answers(), self._poll(), self.widths.run()]
             if self._run_context.sandbox_capacity:
                 work.append(self._prewarmer.run())
             loops = list(map(self._tasks.create_task, work))
@@ -120,6 +123,7 @@ class Dispatch:
             await self._done.wait()
             for loop in loops:
                 loop.cancel()
+        self._session.record_paces(self.widths.found())
         if self._fault:
             raise self._fault
 
@@ -242,12 +246,13 @@ class Dispatch:
         hook_reads = self._hooks.reads.get(ticket.experiment, {})
         pause, resume = partial(self._pause, ticket), partial(self._resume, ticket)
         show, count_tokens = partial(self._show, ticket), self._feed.state.count_tokens
-        callbacks = RunCallbacks(show, self._feed.warn, pause, resume, count_tokens)
+        pacing = self.widths.start(ticket.experiment)
+        callbacks = RunCallbacks(show, self._feed.warn, pause, resume, count_tokens, pacing)
         inputs = AttemptInputs(ticket, self._run_context, callbacks, spare, self._store, hook_reads)
         self._running[ticket] = self._mode.attempt(inputs)
-        self._tasks.create_task(self._attempt(ticket, self._token, spare))
+        self._tasks.create_task(self._attempt(ticket, self._token, spare, pacing))
 
-    async def _attempt(self, ticket: Ticket, token: int, spare: Spare | None) -> None:
+    async def _attempt(self, ticket: Ticket, token: int, spare: Spare | None, pacing: AttemptPacing) -> None:
         supervised = self._running[ticket]
         setup_error = self._setup_errors.get(ticket.experiment)
         try:
@@ -264,6 +269,7 @@ class Dispatch:
             if spare:
                 await self._prewarmer.discard(spare)
         self._prewarmer.end(ticket)
+        self.widths.end(pacing, new.attempt if new else None)
         self._feed.tell(_spent(supervised, new))
         del self._running[ticket]
         self._paused.pop(ticket, None)

@@ -38,6 +38,7 @@ from proveout_runner.run.preparation import (
 )
 from proveout_runner.run.results import Reporters, Results
 from proveout_runner.run.session import StoreSession
+from proveout_runner.run.widths import asked_concurrency, fixed_by
 from proveout_runner.store.runs import stored_experiments
 from proveout_runner.workers.pool import Pool, Workers
 
@@ -147,8 +148,7 @@ class Run:
         request, backends, feed = self.request, self._backends, self.feed
         await prepare_agents(scopes, feed, dry_run=request.options.dry_run)
         images = await prepare_images(scopes, backends.broker, feed, dry_run=request.options.dry_run)
-        wanted = request.options.max_concurrency or request.settings.max_concurrency
-        limit = make_room(wanted or images.default_concurrency)
+        limit = make_room(asked_concurrency(request) or images.default_concurrency)
         return Prepared(
             request,
             catalog,
@@ -170,6 +170,7 @@ class Run:
             if prepared.catalog.has_reporters:
                 self._results.reporters = Reporters(prepared.workers, self.feed, self.id)
         plan = describe_plan(plans, prepared.max_concurrency)
+        plan.may_widen = any(planned.to_run and not fixed_by(planned, prepared) for planned in plans)
         self.mode.announce(plan, self.feed)
         if plan.HasField("forecast_seconds"):
             self.feed.tell(Forecast(plan.forecast_seconds))
@@ -235,6 +236,8 @@ class Run:
     def _conclude(self, failure: BaseException | None) -> RunResult:
         error = as_fault(failure).error if failure else None
         result = self._results.conclude(self.request.options, interrupted=self._interrupted, error=error)
+        if self._dispatch and (held_back := self._dispatch.widths.held_back()):
+            result.held_back.CopyFrom(held_back)
         self.mode.conclude(result)
         self._masker.message(result)
         return result

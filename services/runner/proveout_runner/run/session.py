@@ -11,7 +11,7 @@ from typing import Self
 from proveout_common.host.processes import own_identity
 from proveout_common.rpc.faults import Fault, as_fault
 from proveout_protos.model_pb2 import RunResult
-from proveout_protos.runner_pb2 import RunRecord
+from proveout_protos.runner_pb2 import FoundPace, RunRecord
 from proveout_runner.model.scheduling import Claim, Spend, Spending
 from proveout_runner.plan.planner import Planned
 from proveout_runner.store.attempts import insert_bases, insert_reuses
@@ -72,6 +72,10 @@ class StoreSession:
                 insert_bases(database, bases)
 
         await self._store.query(record)
+
+    def record_paces(self, paces: Sequence[FoundPace]) -> None:
+        """Has them stored with the run's result."""
+        self._record.paces.extend(paces)
 
     def spend(self, spend: Spend) -> None:
         """Tells the other runs of its group, if it has one, what the run has spent."""

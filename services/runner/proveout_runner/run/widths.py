@@ -15,15 +15,15 @@ from proveout_common.text.i18n import N_
 from proveout_common.text.templates import new_warning
 from proveout_core import fingerprint
 from proveout_protos.model_pb2 import OWNER_INFRASTRUCTURE, Attempt, Diagnostic
-from proveout_protos.runner_pb2 import FoundPace
+from proveout_protos.runner_pb2 import FoundPace, StartRunRequest
 from proveout_runner.attempt.context import make_room
 from proveout_runner.feedback.reducer import Waiting
 from proveout_runner.model import scheduling as m
-from proveout_runner.model.scheduling import Limit
+from proveout_runner.model.scheduling import MOST_AT_ONCE, Limit
 from proveout_runner.model_requests.pacing import AttemptPacing, ExperimentPacing
 from proveout_runner.plan.planner import Planned
 from proveout_runner.run.planning import Prepared
-from proveout_runner.schedule.concurrency import MOST, Concurrency
+from proveout_runner.schedule.concurrency import Concurrency
 from proveout_runner.schedule.scheduler import Scheduler
 from proveout_runner.store.runs import newest_runs
 
@@ -59,10 +59,19 @@ _MESSAGES = {
 }
 
 
+def asked_concurrency(request: StartRunRequest) -> int:
+    """The number that the user has set for the run's `max_concurrency`, or 0."""
+    options = request.options
+    return options.max_concurrency or (0 if options.auto_concurrency else request.settings.max_concurrency)
+
+
 def fixed_by(planned: Planned, prepared: Prepared) -> Limit | None:
     """What keeps an experiment at the run's first width, as far as that is known before it runs."""
     spec, options = planned.scope.spec, prepared.request.options
-    if prepared.asked_concurrency or (spec.max_concurrency or MOST) <= prepared.max_concurrency:
+    if (
+        asked_concurrency(prepared.request)
+        or (spec.max_concurrency or MOST_AT_ONCE) <= prepared.max_concurrency
+    ):
         return Limit.SETTING
     if _is_auto(planned, prepared):
         return None
@@ -97,9 +106,13 @@ class _Experiment:
     def _concurrency(self, prepared: Prepared) -> Concurrency:
         scope = self.planned.scope
         has_sandbox = any(conditions.sandbox for conditions in scope.conditions.values())
-        bounds = {Limit.MOST: MOST, Limit.FILES: make_room(MOST), Limit.SETTING: scope.spec.max_concurrency or MOST}
+        bounds = {
+            Limit.MOST: MOST_AT_ONCE,
+            Limit.FILES: make_room(MOST_AT_ONCE),
+            Limit.SETTING: scope.spec.max_concurrency or MOST_AT_ONCE,
+        }
         if has_sandbox:
-            bounds[Limit.MOST] = min(prepared.images.capacity or MOST, MOST)
+            bounds[Limit.MOST] = min(prepared.images.capacity or MOST_AT_ONCE, MOST_AT_ONCE)
         self.capped_by = min(bounds, key=bounds.__getitem__)
         timeout = min(conditions.time_allowed for conditions in scope.conditions.values())
         # Sandboxes fill a machine, and the user's server gives out, before either is seen to slow down.
@@ -117,7 +130,9 @@ class Widths:
     ) -> None:
         self._prepared, self._scheduler, self._tell = prepared, scheduler, tell
         self._experiments = {
-            planned.scope.spec.id: _Experiment(planned, prepared, partial(self._on_model, planned.scope.spec.id))
+            planned.scope.spec.id: _Experiment(
+                planned, prepared, partial(self._on_model, planned.scope.spec.id)
+            )
             for planned in plans
             if planned.to_run
         }
@@ -128,7 +143,7 @@ class Widths:
         self._earlier: list[FoundPace] | None = None
         self._lateness = self._crowding = 0.0
         self._is_host_short = False
-        self._seconds: Counter[tuple[str, Limit]] = Counter()
+        self._looks: Counter[tuple[str, Limit]] = Counter()
         self._messages: dict[tuple[str, Limit], str] = {}
 
     def start(self, experiment: str) -> AttemptPacing:
@@ -141,7 +156,9 @@ class Widths:
             pacing.close(self._clock(), attempt.duration if attempt else None)
         else:
             error = attempt.error
-            pacing.close(self._clock(), is_troubled=error.owner == OWNER_INFRASTRUCTURE or error.code == "timeout")
+            pacing.close(
+                self._clock(), is_troubled=error.owner == OWNER_INFRASTRUCTURE or error.code == "timeout"
+            )
 
     async def run(self) -> None:
         """Keeps the widths up to date, until it is cancelled."""
@@ -172,8 +189,8 @@ class Widths:
 
     def held_back(self) -> Diagnostic | None:
         """The limit that held the run back for longest, if that was long."""
-        for (name, limit), seconds in self._seconds.most_common(1):
-            if seconds + _SHOWN_AFTER >= _RESULT_AFTER:
+        for (name, limit), looks in self._looks.most_common(1):
+            if looks * _TICKS_A_LOOK * _TICK + _SHOWN_AFTER >= _RESULT_AFTER:
                 return new_warning(limit.value, self._messages[name, limit], key=name)
         return None
 
@@ -210,7 +227,9 @@ class Widths:
         while self._unrecalled:
             experiment = self._unrecalled.pop()
             wanted = experiment.planned.scope.spec.id, *experiment.models[0]
-            last = next((one for one in self._earlier if (one.experiment, one.host, one.model) == wanted), None)
+            last = next(
+                (one for one in self._earlier if (one.experiment, one.host, one.model) == wanted), None
+            )
             if last and (concurrency := experiment.pacing.concurrency):
                 concurrency.remember(last.at_once, is_same_code=last.code == experiment.code)
 
@@ -218,7 +237,7 @@ class Widths:
         message, pacing = "", experiment.pacing
         if limit := self._limit(name, experiment):
             message = _MESSAGES[limit].format(experiment=name, count=pacing.running, host=pacing.held_by)
-            self._seconds[name, limit] += _TICK * _TICKS_A_LOOK
+            self._looks[name, limit] += 1
             self._messages[name, limit] = message
         self._prepared.feed.tell(Waiting("pace", name, message))
 
@@ -231,4 +250,6 @@ class Widths:
             return own
         if limit is Limit.EVIDENCE and not (experiment.models or experiment.is_auto):
             return Limit.UNSEEN
-        return experiment.capped_by if limit is Limit.MOST else limit or experiment.fixed_by or pacing.fixed_by
+        return (
+            experiment.capped_by if limit is Limit.MOST else limit or experiment.fixed_by or pacing.fixed_by
+        )

@@ -6,8 +6,8 @@ It has no clock and no I/O. A request's level is how many attempts were using th
    ceiling is a multiple of the highest proven level: a large one, unless a server that turned out to queue
    would then keep requests waiting for long. Each attempt that ends allows only so many more, since only a
    whole attempt shows what else it calls.
-2. Demand. Under the ceiling, it widens only until a few requests wait for the rate limit. More would
-   only wait too.
+2. Demand. Under the ceiling, it widens only until a few attempts wait: for the rate limit, or in the
+   agent's own code, as at a semaphore or a busy worker. More would only wait too.
 3. Queues. If nearly all recent answers took twice as long as they should, the server queues, and the ceiling
    falls to what it can serve. If that makes them no quicker, they were slow for another reason: that
    slowness is allowed for from then on, and the ceiling rises again.
@@ -16,13 +16,11 @@ It has no clock and no I/O. A request's level is how many attempts were using th
 It never falls below where it started.
 """
 
-import enum
 import math
-import statistics
 from collections import deque
 from typing import NamedTuple
 
-MOST = 256
+from proveout_runner.model.scheduling import Limit
 
 _FASTEST_GROWTH = 16.0
 _SECOND_GROWTH = 4.0
@@ -39,17 +37,6 @@ _MOST_FAILURES = 3
 _SAMPLES_OF_A_SIZE = 12
 _MOST_SIZES = 64
 _LEAST_STEP = 10
-
-
-class Limit(enum.Enum):
-    """What keeps an experiment from running more attempts at once."""
-
-    EVIDENCE = enum.auto()
-    RATE = enum.auto()
-    QUEUE = enum.auto()
-    ERRORS = enum.auto()
-    HOST = enum.auto()
-    MOST = enum.auto()
 
 
 class Sample(NamedTuple):
@@ -132,6 +119,12 @@ class Concurrency:
             grown = max(grown, self.start * min(self._growth, 2.0))
         return max(self.start, int(min(grown, self._allowed, self._host_room, self._most)))
 
+    @property
+    def found(self) -> int:
+        """The level that a later run may start from. 0 if this one has found out nothing."""
+        has_found = self.proven > self.start or self._fell_at > -math.inf
+        return int(min(self.ceiling, self.proven * _GENTLE_GROWTH)) if has_found else 0
+
     def remember(self, proven: int, *, is_same_code: bool) -> None:
         """Takes the level that an earlier run proved. Only code that has changed must show itself again."""
         self._remembered = proven
@@ -163,22 +156,25 @@ class Concurrency:
             if sum(self._failures) >= _MOST_FAILURES and level > self.start:
                 self._fall_to(now, level / 2, Limit.ERRORS)
 
-    def width(self, now: float, running: int, held: int, *, host_is_short: bool) -> int:
-        """How many attempts should run, given how many do, and how many of those wait for the pace."""
+    def width(self, now: float, running: int, held: int, late: int, *, host_is_short: bool) -> int:
+        """How many attempts should run, given how many do. Of those, `held` wait for the pace, and `late`
+        should have made their first request by now."""
         if now >= self._host_seen_at + 1:
             self._host_seen_at = now
             if host_is_short:
                 self._host_room = max(self.start, 0.8 * min(running, self._host_room))
             else:
                 self._host_room *= 1.5
-        active, ceiling = running - held, self.ceiling
-        wanted = active + max(active // 4, 2 if held else _LEAST_STEP)
+        active, ceiling = running - held - late, self.ceiling
+        wanted = active + max(active // 4, 2 if held or late else _LEAST_STEP)
         if ceiling >= self._most and running >= self._most:
             self.limit = Limit.MOST
         elif self._host_room < ceiling + 1 and wanted >= ceiling:
             self.limit = Limit.HOST
         elif held and active < ceiling:
             self.limit = Limit.RATE
+        elif late and wanted <= running:
+            self.limit = Limit.AGENT
         else:
             self.limit = self._found_by if self._is_wary else Limit.EVIDENCE
         return max(self.start, min(wanted, ceiling))
@@ -199,15 +195,15 @@ class Concurrency:
         return max(_GENTLE_GROWTH, min(fastest, wait / max(self._seconds, _JITTER)))
 
     def _look_for_a_queue(self, now: float) -> None:
-        level = statistics.fmean(level for level, _, _ in self._window)
+        level = sum(level for level, _, _ in self._window) / _WINDOW
         slowdowns = sorted(seconds / expected for _, seconds, expected in self._window)
-        # A queue adds the same wait to long and short answers, and a server that shares itself out multiplies.
+        # A queue adds the same wait to long and short answers, and a server that is shared out multiplies.
         wait = sorted(seconds - expected for _, seconds, expected in self._window)[1]
-        mean = statistics.fmean(seconds for _, seconds, _ in self._window)
+        mean = sum(seconds for _, seconds, _ in self._window) / _WINDOW
         slowdown = max(slowdowns[1], mean / max(mean - wait, _JITTER))
         fall, self._fall = self._fall, None
         if fall and slowdown > max(fall.slowdown * math.sqrt(level / fall.level), _QUEUED):
-            self._usual *= statistics.median(slowdowns)
+            self._usual *= slowdowns[_WINDOW // 2]
             self.proven, self._capacity = fall.level, None
             self._window.clear()
         elif slowdown >= _QUEUED and level >= _PROMPT * self.start:

@@ -7,7 +7,15 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from proveout_runner.model.scheduling import Budget, SkipReason, Spending, Ticket, Workload
+from proveout_runner.model.scheduling import (
+    MOST_UNPRICED,
+    Budget,
+    Limit,
+    SkipReason,
+    Spending,
+    Ticket,
+    Workload,
+)
 
 
 class Hooks(Enum):
@@ -67,6 +75,9 @@ class Lane:
         self.waiting = sum(len(pair.todo) for pair in self._in_order)
         # Attempts that are being claimed, executing or backing off: each counts against the width.
         self.busy = 0
+        # Those of them that back off, and how many slots it has to itself, if it is widened.
+        self.paused = 0
+        self.own_slots = 0
         self.committing = 0
         self.claims = 0
         self.claim_round = 0
@@ -92,6 +103,17 @@ class Lane:
         if self.budget is None or not self.busy:
             return False
         return not self.budget.has_room(self.spent.plus(self.spent_by_others), self.busy)
+
+    def limit_on_widening(self, pair: Pair) -> Limit | None:
+        """What keeps the pair's next attempt out of a slot that only widening gives.
+
+        Hundreds in flight would make a low estimate dear, so each reserves twice the dearest so far.
+        """
+        if _may_be_dropped(self, pair, pair.todo[0]):
+            return Limit.EARLY_EXIT
+        if self.budget is None or (self.dearest is None and self.unpriced >= MOST_UNPRICED):
+            return None
+        return None if _is_affordable(self, self.busy + 2) else Limit.BUDGET
 
     def peek(self) -> Pair | None:
         """The pair whose next attempt comes first."""

@@ -3,6 +3,7 @@
 1. Order. Eval by eval, in the stopping rule's order, with the two experiments side by side. While one
    waits for room in its budget, the other does not pass it.
 2. Lead. Nothing starts far beyond the first eval that the stopping rule waits for: it may not be needed.
+   Widening lengthens the lead, up to a quarter of the evals that the rule has taken.
 3. Decision. Once the stopping rule has decided, nothing starts. What is in flight is paid for, and finishes.
 4. Gaps. The stopping rule cannot pass an eval that a budget or a halted experiment left unfinished, so
    nothing starts from there on. An error that halts an experiment says nothing of the agent, and is a gap.
@@ -18,7 +19,7 @@ from proveout_protos.model_pb2 import (
     VERDICT_UNSPECIFIED,
 )
 from proveout_runner.model import scheduling as m
-from proveout_runner.model.scheduling import SkipReason, Ticket
+from proveout_runner.model.scheduling import Limit, SkipReason, Ticket
 from proveout_runner.schedule.lanes import EvalByEval, Hooks, Lane, Pair
 from proveout_runner.schedule.scheduler import Scheduler
 from proveout_runner.stats.pairing import UNKNOWN, StoppingRule
@@ -26,6 +27,7 @@ from proveout_runner.stats.pairing import UNKNOWN, StoppingRule
 # The lead holds this many attempts for each slot, so that one slow attempt does not idle the others.
 _LEAD_PER_SLOT = 2
 _LEAST_LEAD = 2
+_TAKEN_PER_LEAD = 4
 _REUSED: Mapping[bool | None, int] = {True: VERDICT_PASSED, False: VERDICT_FAILED, None: UNKNOWN}
 
 
@@ -51,10 +53,17 @@ class PairedScheduler(Scheduler):
     def may_yet_start(self, ticket: Ticket) -> bool:
         return self._places[ticket.eval] < self._gap and super().may_yet_start(ticket)
 
+    def limit_of(self, experiment: str) -> Limit | None:
+        pair = self._lanes[experiment].peek()
+        is_too_far = pair is not None and self._places[pair.eval] >= self._horizon
+        return Limit.EARLY_EXIT if is_too_far else super().limit_of(experiment)
+
     @property
     def _horizon(self) -> int:
         """The first place in the order at which nothing may start now."""
-        return min(self._stopping_rule.taken + self._lead, self._gap)
+        taken = self._stopping_rule.taken
+        lead = max(self._lead, taken // _TAKEN_PER_LEAD) if self._widened else self._lead
+        return min(taken + lead, self._gap)
 
     def _dispatch(self) -> list[m.Action]:
         if self._stopping_rule.decided or self._stopping_rule.taken >= self._gap:

@@ -3,7 +3,9 @@
 An attempt goes queued → claimed → running (⇄ paused) → committing → announced. The rules:
 
 1. Slots. At most `max_concurrency` attempts are claimed or executing. One that backs off gives its slot
-   up and gets the next free one. One that waits for a hook or for another run has none.
+   up and gets the next free one. One that waits for a hook or for another run has none. A widened
+   experiment has slots of its own instead. It fills those beyond `max_concurrency` only with attempts that
+   no other could make needless, and that its budget has ample room for.
 2. Width. An experiment's own limit holds from claim to finish, back-off included, across all runs.
 3. Order. Within an experiment, round by round. Between experiments, the most rounds left for its width.
 4. Leases. Every start is preceded by a claim, so a run that lost a lease learns so before it pays.
@@ -24,7 +26,7 @@ from typing import Any
 
 from proveout_common.text.i18n import N_
 from proveout_runner.model import scheduling as m
-from proveout_runner.model.scheduling import MOST_UNPRICED, SkipReason, Spending, Ticket
+from proveout_runner.model.scheduling import MOST_AT_ONCE, MOST_UNPRICED, Limit, SkipReason, Spending, Ticket
 from proveout_runner.schedule.lanes import Hooks, Lane, Pair, upcoming
 
 
@@ -33,6 +35,7 @@ class Scheduler:
         self._lanes = {workload.experiment: Lane(workload) for workload in workloads}
         self._limit = max_concurrency
         self._slots_used = 0
+        self._widened: set[Lane] = set()
         # Each paused attempt keeps its sandbox, so a rate limit must not pull the whole run in.
         self._most_paused = max(32, 4 * max_concurrency)
         self._paused: set[Ticket] = set()
@@ -50,6 +53,7 @@ class Scheduler:
             m.Abandoned: self._on_abandoned,
             m.Committed: self._on_committed,
             m.Refused: self._on_refused,
+            m.Widened: self._on_widened,
             m.Interrupted: self._on_interrupted,
         }
 
@@ -85,18 +89,41 @@ class Scheduler:
         is_queued = ticket.number in pair.todo or pair.claiming
         return is_queued and not (lane.stopped or pair.stopped or pair.away)
 
+    def has_queued(self, experiment: str) -> bool:
+        return self._lanes[experiment].peek() is not None
+
+    def limit_of(self, experiment: str) -> Limit | None:
+        """Which of its rules, other than that on slots, keeps the experiment's next attempt from starting."""
+        lane = self._lanes[experiment]
+        if lane.is_braked:
+            return Limit.BUDGET
+        pair = lane.peek()
+        return lane.limit_on_widening(pair) if pair and lane.own_slots > lane.busy >= self._limit else None
+
     # Slots and order.
 
     def _dispatch(self) -> list[m.Action]:
-        while self._slots_used < self._limit:
-            if self._rested:
-                self._resume(next(iter(self._rested)))
+        while self._slots_used < (MOST_AT_ONCE if self._widened else self._limit):
+            if self._rested and (rested := self._next_rested()):
+                self._resume(rested)
             elif len(self._paused) < self._most_paused and (choice := self._choose()):
                 self._claim(*choice)
             else:
                 break
         actions, self._actions = self._actions, []
         return actions
+
+    def _next_rested(self) -> Ticket | None:
+        return next((one for one in self._rested if self._has_slot(self._lanes[one.experiment])), None)
+
+    def _has_slot(self, lane: Lane) -> bool:
+        if lane.own_slots:
+            return lane.busy - lane.paused < lane.own_slots
+        return self._slots_used - sum(one.busy - one.paused for one in self._widened) < self._limit
+
+    def _on_widened(self, event: m.Widened) -> None:
+        self._lanes[event.experiment].own_slots = event.slots
+        self._widened = {lane for lane in self._lanes.values() if lane.own_slots}
 
     def _choose(self) -> tuple[Lane, Pair] | None:
         choice, most_rounds = None, 0
@@ -119,6 +146,10 @@ class Scheduler:
         if lane.is_braked or (lane.starved and not lane.retry_slots):
             return None
         pair = lane.peek()
+        if self._widened and pair:
+            is_beyond = lane.own_slots and lane.busy >= self._limit
+            if not self._has_slot(lane) or (is_beyond and lane.limit_on_widening(pair)):
+                return None
         # An open claim may yet put an earlier round back in the queue.
         return None if pair and lane.claims and pair.todo[0] > lane.claim_round else pair
 
@@ -135,6 +166,7 @@ class Scheduler:
 
     def _on_paused(self, event: m.Paused) -> None:
         self._paused.add(event.ticket)
+        self._lanes[event.ticket.experiment].paused += 1
         self._slots_used -= 1
 
     def _on_rested(self, event: m.Rested) -> None:
@@ -143,6 +175,7 @@ class Scheduler:
     def _resume(self, ticket: Ticket) -> None:
         del self._rested[ticket]
         self._paused.remove(ticket)
+        self._lanes[ticket.experiment].paused -= 1
         self._slots_used += 1
         self._actions.append(m.Resume(ticket))
 
@@ -151,6 +184,7 @@ class Scheduler:
         if ticket in self._paused:
             self._paused.remove(ticket)
             self._rested.pop(ticket, None)
+            lane.paused -= 1
         else:
             self._slots_used -= 1
         if free_shared_slot and (lane.width is not None or lane.budget is not None):
