@@ -7,7 +7,15 @@
 
 from collections.abc import Iterable, Mapping
 
-from proveout._json.values import Line, error_object, finite, json_value, known, source_object
+from proveout._json.values import (
+    Line,
+    error_object,
+    finite,
+    json_value,
+    known,
+    recalled_object,
+    source_object,
+)
 from proveout_common.matching.findings import threshold_of
 from proveout_common.results.owners import OWNER_NAMES, owner_of
 from proveout_protos import model_pb2 as model
@@ -57,6 +65,8 @@ def attempt_line(attempt: model.Attempt) -> Line:
         "regraded_from": attempt.regraded_from or None,
         "previous_verdict": VERDICT_NAMES.get(attempt.previous_verdict),
         "redraws": attempt.redraws,
+        "recalled": recalled_object(attempt),
+        "servers": list(attempt.servers),
         "original_cost": cost if attempt.regraded_from else None,
         "accepted": [
             {"change": one.change, "was": one.was or None, "now": one.now or None, "at": one.at}

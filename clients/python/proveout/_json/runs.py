@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from proveout._json.attempts import attempt_line, warning_line
-from proveout._json.values import Line, error_object, finite, known
+from proveout._json.values import Line, error_object, finite, known, recalled_object
 from proveout_common.results.owners import OWNER_NAMES
 from proveout_protos import runner_pb2 as rpc
 from proveout_protos.model_pb2 import (
@@ -61,6 +61,7 @@ def result_line(result: RunResult) -> Line:
         "cost": known(result, "cost"),
         "cost_is_partial": result.cost_is_partial,
         "judge_cost": known(result, "judge_cost"),
+        "recalled": recalled_object(result),
         "duration": finite(result.duration),
         "counts": {name: getattr(result.counts, name) for name in _COUNTS},
         "experiments": [experiment_object(summary) for summary in result.experiments],
@@ -124,6 +125,7 @@ def experiment_object(summary: ExperimentSummary) -> Line:
         "errored_by": {owner: summary.errored_by.get(owner, 0) for owner in OWNER_NAMES.values()},
         "pass_rate_at_best": known(summary, "pass_rate_at_best"),
         "redrawn": summary.redrawn,
+        "recalled": recalled_object(summary),
         "skipped": summary.skipped,
         "cost": known(summary, "cost"),
         "cost_is_partial": summary.cost_is_partial,

@@ -6,7 +6,7 @@ from typing import Any
 
 from google.protobuf.message import Message
 
-from proveout_protos.model_pb2 import Error, SourceLine
+from proveout_protos.model_pb2 import Attempt, Error, ExperimentSummary, RunResult, SourceLine
 
 Line = dict[str, Any]
 
@@ -18,6 +18,13 @@ def known(message: Message, field: str) -> float | None:
 
 def finite(number: float) -> float | None:
     return number if math.isfinite(number) else None
+
+
+def recalled_object(message: Attempt | ExperimentSummary | RunResult) -> Line | None:
+    if not message.HasField("recalled"):
+        return None
+    recalled = message.recalled
+    return {"requests": recalled.requests, "cost": known(recalled, "cost"), "oldest": recalled.oldest}
 
 
 def source_object(source: SourceLine) -> Line | None:

@@ -202,6 +202,8 @@ class Finished(Event):
     is_outcome: bool = False
     # Its turns were stored ones.
     is_replay: bool = False
+    # What its recalled requests once cost, which is not in `cost`.
+    recalled_cost: float = 0.0
 
 
 @dataclass(slots=True)

@@ -363,6 +363,8 @@ def _finished(ticket: Ticket, supervised: SupervisedAttempt, attempt: model.Atte
     finished = m.Finished(
         ticket, attempt.verdict == model.VERDICT_PASSED, supervised.cost, supervised.reached_agent
     )
+    if attempt.HasField("recalled") and not attempt.regraded_from:
+        finished.recalled_cost = attempt.recalled.cost
     finished.skipped = attempt.verdict == model.VERDICT_SKIPPED
     if attempt.verdict == model.VERDICT_ERRORED:
         error = attempt.error

@@ -287,6 +287,10 @@ class Scheduler:
         # Before the slot and the lease are let go, so that whoever takes them next finds the result.
         self._actions.append(m.Commit(event.ticket))
         lane.committing += 1
+        if lane.budget is not None and event.recalled_cost:
+            # The next attempt may have nothing to recall.
+            whole = (event.cost or 0.0) + event.recalled_cost
+            lane.budget = lane.budget._replace(estimate=max(whole, lane.budget.estimate or 0.0))
         if event.cost or lane.budget is not None:
             self._spend(lane, _spending(event))
         self._end_running(lane, pair, event.ticket)

@@ -87,6 +87,14 @@ def add_verdict(page: Page, attempt: Attempt) -> None:
         text = _("{locator}, where the agent took these turns; the verdict was {verdict}")
         before = verdict_word(attempt.previous_verdict)
         page.field(_("regraded from"), text.format(locator=attempt.regraded_from, verdict=before), indent=2)
+    if recalled := attempt.recalled.requests:
+        text = ngettext(
+            "{count:,} model request, answered at {time}",
+            "{count:,} model requests, the oldest answered at {time}",
+            recalled,
+        )
+        page.field(_("recalled"), text.format(count=recalled, time=moment(attempt.recalled.oldest)), indent=2)
+    page.field(_("servers"), ", ".join(attempt.servers), indent=2)
     page.field(_("accepted"), "\n".join(dict.fromkeys(map(_accepted, attempt.accepted))), indent=2, most=10)
     if attempt.HasField("error"):
         page.field(_("error owner"), OWNER_NAMES[owner_of(attempt.error)], indent=2)
