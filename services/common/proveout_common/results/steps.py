@@ -32,7 +32,7 @@ class Step:
     @property
     def is_unconfirmed(self) -> bool:
         """Whether it is a call that a model asked for, and that nothing shows to have been made."""
-        return self.is_observed and self.is_call and self.result is None
+        return self.is_observed and self.is_call and (self.result is None or self.status == "rejected")
 
     @property
     def is_call(self) -> bool:

@@ -142,7 +142,7 @@ def _count_calls(scope: Scope, query: CalledTool | NotCalledTool, count: int | N
         status = read_choice("status", query.status, CALL_STATUSES)
         fits = [_all_hold(fit, call.has_status(status)) for fit, call in zip(fits, named, strict=True)]
         expected += f" that is {status}"
-    if query.status != "pending":
+    if query.status not in ("pending", "rejected"):
         fits = [_all_hold(fit, call.was_made) for fit, call in zip(fits, named, strict=True)]
     fitting = [call for fit, call in zip(fits, named, strict=True) if fit]
     doubtful = [call for fit, call in zip(fits, named, strict=True) if fit is None]

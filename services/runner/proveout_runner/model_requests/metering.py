@@ -131,6 +131,10 @@ class Metering:
         seen, totals, reply = self.conversation.turns[turn.index], self.turns[turn.index], turn.reply
         del reply.events[:]
         reply.events.extend(seen.events)
+        if blocked := set(reply.blocked_calls):
+            for event in reply.events:
+                if event.type == "action.result" and event.call_id in blocked:
+                    event.status = "rejected"
         reply.observed.CopyFrom(seen.observation())
         if totals.under_way or reply.unseen_requests:
             reply.observed.doubt = reply.unseen_requests or "a request was still under way"

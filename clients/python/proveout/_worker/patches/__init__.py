@@ -31,6 +31,8 @@ To see each model request, and to know when one may have gone unseen:
         httpx, httpx2                       the stock transports, and the choice of a custom one
         aiohttp                             each request gets a last middleware
         urllib3                             urlopen, and so requests and botocore
+    guardrails.py
+        OpenAI Agents, pydantic-ai          a call that they block is not taken for one that ran
 
 To make an assert a check:
 

@@ -3,6 +3,7 @@
 A library is patched when it is imported, so a project that imports none pays for none.
 """
 
+import contextlib
 import functools
 import socket
 import sys
@@ -12,17 +13,20 @@ from importlib.machinery import ModuleSpec
 from types import FrameType, ModuleType
 from typing import Any
 
-from proveout._worker.patches import audit, http_clients
+from proveout._worker.patches import audit
 from proveout._worker.patches.http_clients import IS_SENDING, Listener
 
-# For each library: our module in `http_clients/`, and its function that patches that library.
-_CLIENTS = {
-    "httpx": ("httpx", "patch"),
-    "httpx2": ("httpx", "patch"),
-    "aiohttp": ("aiohttp", "patch"),
-    "urllib3": ("urllib3", "patch"),
-    "requests": ("urllib3", "patch_requests"),
-    "botocore.endpoint": ("urllib3", "patch_botocore"),
+# For each module of a library: a module of this folder, and the function there that patches it.
+_PATCHES = {
+    "httpx": ("http_clients.httpx", "patch"),
+    "httpx2": ("http_clients.httpx", "patch"),
+    "aiohttp": ("http_clients.aiohttp", "patch"),
+    "urllib3": ("http_clients.urllib3", "patch"),
+    "requests": ("http_clients.urllib3", "patch_requests"),
+    "botocore.endpoint": ("http_clients.urllib3", "patch_botocore"),
+    "agents.tool_guardrails": ("guardrails", "hear_openai_guardrails"),
+    "agents.run_internal.items": ("guardrails", "hear_openai_approvals"),
+    "pydantic_ai.messages": ("guardrails", "hear_pydantic_denials"),
 }
 _GRPC = ("grpc._channel", "grpc.aio._channel")
 _METHODS = (b"GET", b"HEAD", b"POST", b"PUT", b"PATCH", b"DELETE", b"OPTIONS")
@@ -31,7 +35,7 @@ _METHODS = (b"GET", b"HEAD", b"POST", b"PUT", b"PATCH", b"DELETE", b"OPTIONS")
 def watch_connections(listener: Listener) -> None:
     """Puts the patches in place, for good. A worker calls it once, before it loads the project."""
     patches: dict[str, Callable[[ModuleType], None]] = {
-        **{name: functools.partial(_patch_client, *how, listener) for name, how in _CLIENTS.items()},
+        **{name: functools.partial(_patch_library, *how, listener) for name, how in _PATCHES.items()},
         **dict.fromkeys(_GRPC, functools.partial(_hear_grpc, listener)),
         "multiprocessing.process": functools.partial(_hear_processes, listener),
     }
@@ -69,15 +73,13 @@ class _AfterImport:
         return spec
 
 
-def _patch_client(ours: str, function: str, listener: Listener, library: ModuleType) -> None:
+def _patch_library(ours: str, function: str, listener: Listener, library: ModuleType) -> None:
     with audit.muted:
-        patch = getattr(import_module(f"{http_clients.__name__}.{ours}"), function)
-    # A module of the project's may have the library's name. If it is the library in a shape that we do
-    # not know, its sockets show it as a client that is not patched.
-    try:  # noqa: SIM105
+        patch = getattr(import_module(f"{__package__}.{ours}"), function)
+    # A module of the project's may have the library's name. If it is an HTTP client in a shape that we
+    # do not know, its sockets show it as one that is not patched.
+    with contextlib.suppress(AttributeError):
         patch(library, listener)
-    except AttributeError:
-        pass
 
 
 def _connecting(listener: Listener, frame: FrameType | None, connection: Any, address: Any) -> None:

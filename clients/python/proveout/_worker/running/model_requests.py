@@ -94,6 +94,7 @@ class ModelRequests:
         self._hearers: dict[int, Callable[[Answer], None]] = {}
         # For each turn: the first reason why it may have made requests that were not seen.
         self._doubts: dict[LiveCall, str] = {}
+        self._blocked: dict[LiveCall, list[str]] = {}
         # Connections and processes that later turns may use: their experiment, or "" for any, and the reason.
         self._lasting: weakref.WeakKeyDictionary[Any, tuple[str, str]] = weakref.WeakKeyDictionary()
         # The same for WebSockets within an HTTP client, which does not tell when they close.
@@ -161,6 +162,10 @@ class ModelRequests:
         if (call := CURRENT_CALL.get()) and _is_a_turn(call):
             self._doubt(_PROCESS)
 
+    def note_blocked(self, call_id: str) -> None:
+        for turn in self._served():
+            self._blocked.setdefault(turn, []).append(wire_text(str(call_id)))
+
     def note_server(self, server: str) -> None:
         """The current context's code talks to a server that is not known to be a model's or a collector's.
         Code of no running call may be serving any turn."""
@@ -204,14 +209,16 @@ class ModelRequests:
     def _turns(self) -> Iterator[LiveCall]:
         return filter(_is_a_turn, list(self._calls.values()))
 
-    def _doubt(self, reason: str) -> None:
-        """Notes it for the turn whose code this is. Code of no running call may be serving any turn."""
+    def _served(self) -> list[LiveCall]:
+        """The turn whose code this is, if any. Code of no running call may be serving every turn."""
         call = CURRENT_CALL.get()
         if call is None or call.answered:
-            for turn in self._turns():
-                self._doubts.setdefault(turn, reason)
-        elif _is_a_turn(call):
-            self._doubts.setdefault(call, reason)
+            return list(self._turns())
+        return [call] if _is_a_turn(call) else []
+
+    def _doubt(self, reason: str) -> None:
+        for turn in self._served():
+            self._doubts.setdefault(turn, reason)
 
     def _doubt_lastingly(self, connection: Any, reason: str) -> None:
         """Notes it for this turn, and for those that end while the connection is open, if it is at hand."""
@@ -248,6 +255,8 @@ class ModelRequests:
                     self._tell_of(server, call)
         self._told.pop(call, None)
         reply = result.reply if result.HasField("reply") else result.doubts
+        if blocked := self._blocked.pop(call, None):
+            reply.blocked_calls.extend(blocked)
         if line and line.has_live_sender():
             others = list(self._turns())
             reply.has_shared_sender = bool(others) or self._last_turn_ended > line.since

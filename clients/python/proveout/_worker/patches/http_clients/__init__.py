@@ -80,3 +80,6 @@ class Listener(Protocol):
 
     def note_process(self) -> None:
         """A process is being started."""
+
+    def note_blocked(self, call_id: str) -> None:
+        """A framework has kept the call of a tool with this id from running."""
