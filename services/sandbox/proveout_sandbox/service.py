@@ -13,7 +13,7 @@ from proveout_common.serving.allowances import Allowances
 from proveout_common.text.i18n import N_
 from proveout_protos import sandbox_pb2 as pb
 from proveout_protos import sandbox_pb2_grpc
-from proveout_protos.guest_pb2 import Done, HostFrame
+from proveout_protos.guest_pb2 import Done, GuestFrame, HostFrame
 from proveout_sandbox import faults, relay
 from proveout_sandbox.batch import Batch
 from proveout_sandbox.broker import Broker
@@ -67,6 +67,9 @@ class _Handlers:
     def _channel(self, sandbox_id: str) -> Channel:
         return self._broker.find(sandbox_id).channel
 
+    async def _operate(self, sandbox_id: str, opening: HostFrame, answer: str) -> GuestFrame:
+        return await relay.file_operation(self._channel(sandbox_id), opening, answer)
+
     @sends_faults
     async def Prepare(self, request: pb.PrepareRequest, context: Context) -> pb.PrepareResponse:
         if request.HasField("upstream") and not request.dry_run:
@@ -101,21 +104,17 @@ class _Handlers:
 
     @sends_faults
     async def WriteFiles(self, request: pb.WriteFilesRequest, context: Context) -> pb.WriteFilesResponse:
-        await relay.file_operation(
-            self._channel(request.sandbox), HostFrame(write_files=request.files), "done"
-        )
+        await self._operate(request.sandbox, HostFrame(write_files=request.files), "done")
         return pb.WriteFilesResponse()
 
     @sends_faults
     async def ReadFiles(self, request: pb.ReadFilesRequest, context: Context) -> pb.ReadFilesResponse:
-        opening = HostFrame(read_files=request.files)
-        answer = await relay.file_operation(self._channel(request.sandbox), opening, "file_contents")
+        answer = await self._operate(request.sandbox, HostFrame(read_files=request.files), "file_contents")
         return pb.ReadFilesResponse(contents=answer.file_contents)
 
     @sends_faults
     async def ListFiles(self, request: pb.ListFilesRequest, context: Context) -> pb.ListFilesResponse:
-        opening = HostFrame(list_files=request.files)
-        answer = await relay.file_operation(self._channel(request.sandbox), opening, "file_listing")
+        answer = await self._operate(request.sandbox, HostFrame(list_files=request.files), "file_listing")
         return pb.ListFilesResponse(listing=answer.file_listing)
 
     @sends_faults
@@ -125,9 +124,7 @@ class _Handlers:
 
     @sends_faults
     async def Snapshot(self, request: pb.SnapshotRequest, context: Context) -> pb.SnapshotResponse:
-        await relay.file_operation(
-            self._channel(request.sandbox), HostFrame(snapshot=request.snapshot), "done"
-        )
+        await self._operate(request.sandbox, HostFrame(snapshot=request.snapshot), "done")
         return pb.SnapshotResponse()
 
     @sends_faults

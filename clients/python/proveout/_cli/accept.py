@@ -2,14 +2,12 @@
 
 import argparse
 import json
-from pathlib import Path
 
 from proveout._cli.output.invocation import Invocation, flag_words
 from proveout._cli.output.wording import part_words
 from proveout._client.connection import Connection
 from proveout._json.runs import acceptance_object
 from proveout._json.values import known
-from proveout._project.root import load_project
 from proveout._sdk.wire import wire_text
 from proveout_common.text.display import money, one_line
 from proveout_common.text.i18n import _, ngettext
@@ -26,7 +24,7 @@ def accept(args: argparse.Namespace) -> int:
         tags=map(wire_text, args.tag),
     )
     options = RunOptions(timeout=args.timeout, strict=args.strict)
-    with Connection(load_project(Path.cwd()), args.results) as connection:
+    with Connection.here(args.results) as connection:
         response = connection.accept(list(map(wire_text, args.targets)), selection, options)
     print(json.dumps(acceptance_object(response)) if args.json else "\n".join(_report(response, args)))
     return 0

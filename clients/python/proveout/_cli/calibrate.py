@@ -5,7 +5,6 @@ import csv
 import json
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from pathlib import Path
 
 from proveout._cli.output.cells import titled_table, wrapped
 from proveout._cli.output.files import destination, safe_cell
@@ -15,7 +14,6 @@ from proveout._cli.output.wording import defused
 from proveout._client.connection import Connection
 from proveout._formats.labels import read_labels
 from proveout._json.calibration import calibration_object, label_counts
-from proveout._project.root import load_project
 from proveout._project.text import is_encoding
 from proveout._sdk.wire import wire_text
 from proveout_common.rpc.faults import Fault
@@ -48,7 +46,7 @@ def calibrate(args: argparse.Namespace) -> int:
     if args.seed is not None:
         raise Fault("usage", _("{flag} needs {other}.").format(flag="--seed", other="--sample"))
     labels, unlabelled = read_labels(args.targets[0], args.check or "", args.encoding)
-    with Connection(load_project(Path.cwd()), args.results) as connection:
+    with Connection.here(args.results) as connection:
         response = connection.runner.Calibrate(CalibrateRequest(labels=labels, selection=selection))
     if args.json:
         print_json(calibration_object(response, unlabelled))
@@ -61,7 +59,7 @@ def calibrate(args: argparse.Namespace) -> int:
 def _sample(args: argparse.Namespace, selection: Selection) -> int:
     name, check = args.targets[0], wire_text(args.check or "")
     request = SampleAttemptsRequest(selection=selection, size=args.sample, seed=args.seed, check=check)
-    with Connection(load_project(Path.cwd()), args.results) as connection:
+    with Connection.here(args.results) as connection:
         count = _write_sample(name, lambda: connection.runner.SampleAttempts(request), check)
     if args.json:
         print_json({"file": name, "attempts": count})
@@ -116,7 +114,6 @@ def _once(texts: Iterable[str]) -> str:
 def _report_lines(
     response: CalibrateResponse, unlabelled: int, invocation: Invocation, style: Style, width: int
 ) -> Iterator[str]:
-    """A calibration as lines for a terminal or a log."""
     for index, judge in enumerate(response.judges):
         yield from [""] if index else []
         yield from (style.paint("bold", line) for line in wrapped(_title(judge), width))

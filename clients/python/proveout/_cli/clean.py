@@ -2,10 +2,8 @@
 
 import argparse
 import sys
-from pathlib import Path
 
 from proveout._client.connection import Connection
-from proveout._project.root import load_project
 from proveout_common.rpc.faults import Fault
 from proveout_common.text.display import one_line
 from proveout_common.text.i18n import _, ngettext
@@ -13,7 +11,7 @@ from proveout_protos.runner_pb2 import CleanRequest, CleanResponse
 
 
 def clean(args: argparse.Namespace) -> int:
-    connection = Connection(load_project(Path.cwd()), args.results)
+    connection = Connection.here(args.results)
     if connection.has_no_store:
         folder = one_line(str(connection.results))
         print(_("Nothing to delete: there are no results in {folder}.").format(folder=folder))

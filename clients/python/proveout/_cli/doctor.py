@@ -94,11 +94,8 @@ def _project(connection: Connection, project: Project) -> tuple[Finding, Sequenc
         evals=eval_count(len(found.evals)),
         folder=project.root,
     )
-    if found.experiments and found.evals:
-        return Finding(_("project"), "ok", detail), found.experiments
-    return Finding(
-        _("project"), "broken", detail, _("`proveout init` writes an example of each.")
-    ), found.experiments
+    remedy = "" if found.experiments and found.evals else _("`proveout init` writes an example of each.")
+    return Finding(_("project"), "broken" if remedy else "ok", detail, remedy), found.experiments
 
 
 def _store(connection: Connection) -> Finding:

@@ -9,7 +9,6 @@ import os
 import sys
 import tempfile
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 from typing import Any, TextIO
 
 from proveout._cli.damage import line_unless_lost, unless_lost
@@ -19,7 +18,6 @@ from proveout._client.connection import Connection
 from proveout._json.atif import trajectory
 from proveout._json.attempts import attempt_detail, attempt_line
 from proveout._json.values import Line
-from proveout._project.root import load_project
 from proveout._sdk.wire import wire_text
 from proveout_common.results.selection import selects
 from proveout_common.rpc.faults import Fault
@@ -47,7 +45,7 @@ _COLUMNS = (
 def export(args: argparse.Namespace) -> int:
     chosen = _format(args)
     _refuse_conflicts(args)
-    with Connection(load_project(Path.cwd()), args.results) as connection:
+    with Connection.here(args.results) as connection:
         runner, written = connection.runner, itertools.count()
         attempts = _selected(runner, args)
         if chosen == "atif":

@@ -3,7 +3,6 @@
 import argparse
 from collections import defaultdict
 from collections.abc import Iterator
-from pathlib import Path
 
 from proveout._cli.following import selection_of
 from proveout._cli.output.cells import clip, table
@@ -11,14 +10,13 @@ from proveout._cli.output.terminal import Style, look, print_json, print_lines
 from proveout._cli.output.wording import eval_count, experiment_count, extent
 from proveout._client.connection import Connection
 from proveout._json.values import Line, source_object
-from proveout._project.root import load_project
 from proveout_common.text.display import one_line, place
 from proveout_common.text.i18n import _
 from proveout_protos.runner_pb2 import DiscoverResponse, EvalListing
 
 
 def list_project(args: argparse.Namespace) -> int:
-    with Connection(load_project(Path.cwd()), args.results) as connection:
+    with Connection.here(args.results) as connection:
         found = connection.discover(selection_of(args))
     if args.json:
         print_json(_document(found))

@@ -2,14 +2,13 @@
 
 import argparse
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 from proveout._cli.output.cells import clip, titled_table
 from proveout._cli.output.invocation import Invocation
-from proveout._cli.output.terminal import Style, look, print_json, print_lines
+from proveout._cli.output.terminal import look, print_json, print_lines
+from proveout._cli.output.wording import with_errored
 from proveout._client.connection import Connection
 from proveout._json.runs import run_object
-from proveout._project.root import load_project
 from proveout_common.text.display import one_line, percent
 from proveout_common.text.i18n import _
 from proveout_protos import model_pb2 as model
@@ -19,7 +18,7 @@ _SHORT_HASH = 8
 
 
 def list_runs(args: argparse.Namespace) -> int:
-    with Connection(load_project(Path.cwd()), args.results) as connection:
+    with Connection.here(args.results) as connection:
         records = connection.runner.ListRuns(ListRunsRequest(limit=args.limit + 1)).runs
     shown, invocation = records[: args.limit], Invocation(results=args.results)
     if args.json:
@@ -35,16 +34,13 @@ def list_runs(args: argparse.Namespace) -> int:
         )
     else:
         style, width = look()
-        print_lines(clip(line, width, style.ellipsis) for line in _table(shown, style))
+        titles = (_("run (UTC)"), _("commit"), _("state"), _("pass rates"))
+        lines = titled_table([titles, *map(_row, shown)], style)
+        print_lines(clip(line, width, style.ellipsis) for line in lines)
         if len(records) > len(shown):
             print_lines([_("There are older runs. --limit lists more.")])
         print_lines(_next_step(shown, invocation))
     return 0
-
-
-def _table(records: Sequence[RunRecord], style: Style) -> list[str]:
-    titles = (_("run (UTC)"), _("commit"), _("state"), _("pass rates"))
-    return titled_table([titles, *map(_row, records)], style)
 
 
 def _row(record: RunRecord) -> list[str]:
@@ -65,9 +61,7 @@ def _row(record: RunRecord) -> list[str]:
 
 def _rate(summary: model.ExperimentSummary) -> str:
     rate = f"{one_line(summary.id)} {percent(summary.pass_rate) if summary.interval else '-'}"
-    return (
-        _("{share} ({count} errored)").format(share=rate, count=summary.errored) if summary.errored else rate
-    )
+    return with_errored(rate, summary.errored)
 
 
 def _next_step(records: Sequence[RunRecord], invocation: Invocation) -> Iterator[str]:

@@ -114,7 +114,7 @@ def _destroy(connection: Connection, ids: Sequence[str]) -> int:
 
 
 def _connection(args: argparse.Namespace) -> Connection:
-    connection = Connection(load_project(Path.cwd()), args.results)
+    connection = Connection.here(args.results)
     if "runner" in connection.remote and "sandbox" not in connection.remote:
         raise Fault("usage", _("A remote runner's sandboxes are its broker's. Set PROVEOUT_SANDBOX_ADDRESS."))
     return connection

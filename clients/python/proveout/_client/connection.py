@@ -15,9 +15,9 @@ import grpc
 
 from proveout._client import remote
 from proveout._client.embedded import Embedded
-from proveout._project.root import Project
+from proveout._project.root import Project, load_project
 from proveout._worker.launcher import Launcher
-from proveout_common.rpc.faults import Fault
+from proveout_common.rpc.faults import Fault, faults_from
 from proveout_common.rpc.peer import SERVICES, find_peer
 from proveout_common.rpc.places import StorePlace, store_place
 from proveout_common.rpc.transport import GRPC_OPTIONS
@@ -60,6 +60,11 @@ class Connection:
                 "Leave it out, or set PROVEOUT_RUNNER_ADDRESS to nothing."
             )
             raise Fault("usage", message.format(address=self.remote["runner"]))
+
+    @classmethod
+    def here(cls, results: str | None) -> Self:
+        """For the project around the working directory."""
+        return cls(load_project(Path.cwd()), results)
 
     def __enter__(self) -> Self:
         if "runner" not in self.remote:
@@ -105,7 +110,7 @@ class Connection:
         return ViewerStub(self._connect())
 
     def discover(self, selection: Selection) -> runner_pb2.DiscoverResponse:
-        with contextlib.closing(self._launch()) as launcher, _runner_faults():
+        with contextlib.closing(self._launch()) as launcher, faults_from("runner"):
             launcher.supervise(self._channels("runner")[0])
             return self.runner.Discover(runner_pb2.DiscoverRequest(pool=launcher.pool, selection=selection))
 
@@ -115,7 +120,7 @@ class Connection:
         request = runner_pb2.AcceptRequest(
             selection=selection, options=options, settings=self._project.settings, changes=changes
         )
-        with contextlib.closing(self._launch()) as launcher, _runner_faults():
+        with contextlib.closing(self._launch()) as launcher, faults_from("runner"):
             launcher.supervise(self._channels("runner")[0])
             request.pool = launcher.pool
             return self.runner.Accept(request)
@@ -138,14 +143,13 @@ class Connection:
             dirty=dirty,
             request_id=launcher.pool,
         )
-        with _runner_faults():
-            run = self._retrying(lambda: self._start(request))
+        run = self._retrying(lambda: self._start(request))
         self._launchers[run] = launcher
         return run
 
     def watch(self, run: str) -> Iterator[runner_pb2.WatchRunResponse]:
         """A run's events until its result. A remote runner's go on after a broken link."""
-        with _runner_faults():
+        with faults_from("runner"):
             if peer := self.remote.get("runner"):
                 yield from remote.watch_run(peer, self.runner, run)
             else:
@@ -158,13 +162,11 @@ class Connection:
             launcher.close()
 
     def cancel(self, run: str) -> None:
-        with _runner_faults():
-            self._retrying(lambda: self.runner.CancelRun(runner_pb2.CancelRunRequest(run=run)))
+        self._retrying(lambda: self.runner.CancelRun(runner_pb2.CancelRunRequest(run=run)))
 
     def answer(self, run: str, *, keep: bool) -> None:
         """Answers the run's question: whether to keep stored attempts that would run again."""
-        with _runner_faults():
-            self._retrying(lambda: self.runner.AnswerRun(runner_pb2.AnswerRunRequest(run=run, keep=keep)))
+        self._retrying(lambda: self.runner.AnswerRun(runner_pb2.AnswerRunRequest(run=run, keep=keep)))
 
     def _launch(self) -> Launcher:
         environ = self._project.environ
@@ -195,7 +197,8 @@ class Connection:
             raise Fault("runner-too-old", message) from None
 
     def _retrying(self, call: Callable[[], _Result]) -> _Result:
-        return remote.retrying(self.remote["runner"], call) if "runner" in self.remote else call()
+        with faults_from("runner"):
+            return remote.retrying(self.remote["runner"], call) if "runner" in self.remote else call()
 
     def _end_remote_runs(self) -> None:
         """If the runner cannot be told, it cancels them itself once it misses their launchers."""
@@ -224,14 +227,6 @@ class Connection:
                 grpc.insecure_channel(self._services().address, options=GRPC_OPTIONS)
             )
         return self._channel
-
-
-@contextlib.contextmanager
-def _runner_faults() -> Iterator[None]:
-    try:
-        yield
-    except grpc.RpcError as failure:
-        raise Fault.from_rpc(failure, "runner") from None
 
 
 def _store_place(project: Project, flag: str | None) -> StorePlace:

@@ -34,7 +34,6 @@ def side_of(text: str, root: Path) -> Side:
 
 
 def runnable(text: str, root: Path) -> str:
-    """The experiment of a side that is to be run."""
     if _split(text, root)[1] is not None:
         message = N_(
             "--run runs experiments as they are now, so a side cannot be {side}. "

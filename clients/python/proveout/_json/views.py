@@ -58,10 +58,6 @@ def card_object(card: views.Card, evidence: Evidence) -> Line:
     return line
 
 
-def phase_objects(timeline: views.Timeline) -> list[Line]:
-    return nested(timeline.phases, _phase)
-
-
 def patch_fields(patch: bytes | None) -> Line:
     """The exact patch as text or, if it is not UTF-8, in base64."""
     if patch is None:
@@ -83,7 +79,7 @@ def nested(
     return levels[0]
 
 
-def _phase(entry: views.TimelineEntry, children: list[Line]) -> Line:
+def phase_object(entry: views.TimelineEntry, children: list[Line]) -> Line:
     return {
         "name": entry.name,
         "id": entry.id or None,

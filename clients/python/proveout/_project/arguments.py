@@ -143,7 +143,6 @@ def variables(name: str, value: object) -> dict[str, str]:
 
 
 def program(name: str, value: object) -> list[str]:
-    """A program and its arguments."""
     given = value if isinstance(value, list | tuple) else ()
     words = [os.fspath(word) if isinstance(word, os.PathLike) else word for word in given]
     if not words or not words[0] or not all(isinstance(word, str) and _is_clean(word) for word in words):

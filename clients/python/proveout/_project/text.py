@@ -51,7 +51,6 @@ def decode(data: bytes, encoding: str | None = None, errors: str = "strict") -> 
 
 
 def is_encoding(name: object) -> bool:
-    """Whether Python has a text encoding of that name."""
     try:
         return isinstance(name, str) and bool(b"\xff".decode(name, "replace"))
     except (LookupError, ValueError):

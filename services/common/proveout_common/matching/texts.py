@@ -22,7 +22,6 @@ _EXTENSIONS = re.compile(r"\\N\{.*?\}|\\.|\[\^?\]?(?:\\.|[^\]\\])*\]|\{(?!(?:\d+
 
 
 def normal(text: str) -> str:
-    """The text in Unicode's composed form, NFC."""
     return text if text.isascii() else unicodedata.normalize("NFC", text)
 
 

@@ -1,9 +1,10 @@
 """Failures that keep their code and class as they cross gRPC, and the wait before trying again."""
 
+import contextlib
 import functools
 import inspect
 import random
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any, NoReturn, TypeVar, cast
 from urllib.parse import quote
 
@@ -80,6 +81,15 @@ class Fault(Exception):
             status=call.code(),
             retryable=call.code() == grpc.StatusCode.UNAVAILABLE,
         )
+
+
+@contextlib.contextmanager
+def faults_from(service: str) -> Iterator[None]:
+    """Turns a failed call on the service into a Fault."""
+    try:
+        yield
+    except grpc.RpcError as failure:
+        raise Fault.from_rpc(failure, service) from None
 
 
 def as_fault(error: BaseException) -> Fault:

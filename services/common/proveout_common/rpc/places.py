@@ -23,8 +23,6 @@ _BUCKET = r"s3://[A-Za-z0-9][\w.-]*(/(?!\.\.?(/|$))[\w.=-]+)*"
 
 @dataclass(frozen=True)
 class DatabasePlace:
-    """A store in PostgreSQL."""
-
     # Without its password.
     url: str
     # The connection parameters that were taken out of the URL.

@@ -43,11 +43,9 @@ def listed(text: str) -> list[str]:
 def number(environ: Mapping[str, str], name: str, default: float, *, least: float = 0) -> float:
     if not (text := environ.get(name, "").strip()):
         return default
-    try:
+    with contextlib.suppress(ValueError):
         if least <= (value := float(text)) < math.inf:
             return value
-    except ValueError:
-        pass
     message = N_("{name} must be a number from {least} up, and it is {value}.")
     raise misconfigured(message.format(name=name, least=f"{least:g}", value=repr(text[:100])))
 

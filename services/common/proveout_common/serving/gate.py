@@ -22,8 +22,6 @@ _KINDS = ("unary_unary", "unary_stream", "stream_unary", "stream_stream")
 
 
 class Gate(grpc.aio.ServerInterceptor):
-    """The interceptor of a service's process."""
-
     def __init__(
         self, service: str, tokens: Sequence[str], new_work: Collection[str], metrics: Metrics
     ) -> None:

@@ -22,8 +22,6 @@ _MOST_CONNECTIONS = 64
 
 
 class Reading(NamedTuple):
-    """A gauge of a service's own."""
-
     name: str
     meaning: str
     read: Callable[[], float]

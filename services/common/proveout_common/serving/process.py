@@ -92,8 +92,6 @@ def _tls(environ: Mapping[str, str]) -> tuple[bytes, bytes] | None:
 
 @dataclass(frozen=True)
 class Offer:
-    """What one process serves."""
-
     services: Sequence[Service]
     # The methods that a drain refuses, and whose calls it waits for.
     new_work: Collection[str]

@@ -152,7 +152,6 @@ def _filled(template: str, arguments: Mapping[str, str]) -> str:
 
 
 def language() -> str:
-    """The reader's language, one of LANGUAGES."""
     return _of_block.get() or _of_process or language_of(os.environ)
 
 

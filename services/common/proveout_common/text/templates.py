@@ -29,14 +29,12 @@ def with_templates(kind: Callable[..., _Proto], **fields: Any) -> _Proto:
 
 
 def new_error(code: str, message: str, **fields: Any) -> Error:
-    """An Error with the template of its message."""
     error = Error(code=code, **fields)
     set_message(error, message)
     return error
 
 
 def new_warning(code: str, message: str, **fields: Any) -> Diagnostic:
-    """A Diagnostic with the template of its message."""
     warning = Diagnostic(code=code, **fields)
     set_message(warning, message)
     return warning

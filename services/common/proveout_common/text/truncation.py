@@ -24,7 +24,6 @@ def has_gap(text: str) -> bool:
 
 
 def holds_gap(value: object) -> bool:
-    """Whether any text in a value has a gap."""
     pending = [value]
     # Holds each container, so that its id is not given to another.
     visited: dict[int, object] = {}

@@ -34,8 +34,6 @@ _LENGTHS = (" " + string.ascii_uppercase + string.ascii_lowercase).encode()
 
 
 class _File(NamedTuple):
-    """One file's part of a patch."""
-
     path: bytes
     header: bytes
     # The lines of its text hunks, each after a line feed.

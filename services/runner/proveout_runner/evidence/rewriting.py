@@ -1,5 +1,6 @@
 """Rewrites the text in a proto of any type, or in JSON, and so cuts values that are too long to store."""
 
+import functools
 import json
 import re
 from collections.abc import Callable
@@ -81,11 +82,7 @@ def json_string(text: str) -> str:
 
 def cut_long_values(m: Message) -> None:
     """Leaves no text in the message longer than 256 KiB. JSON stays JSON of the same type."""
-    rewrite_text(m, _cut_field, _is_large)
-
-
-def _is_large(message: Message) -> bool:
-    return message.ByteSize() > LONGEST_VALUE
+    rewrite_text(m, _cut_field, lambda part: part.ByteSize() > LONGEST_VALUE)
 
 
 def _cut_field(name: str, text: str) -> str:
@@ -114,14 +111,10 @@ def _cut_json(text: str) -> str:
     """Keeps the structure if cutting its long strings is enough. If not, one string holds head and tail."""
     if text.count(",") < LONGEST_VALUE // 8:
         for limit in (LONGEST_VALUE * 7 // 8, LONGEST_VALUE // 4, LONGEST_VALUE // 16, _SHORTEST_CUT):
-            if _fits(shorter := _cut_strings(text, limit), LONGEST_VALUE):
+            if _fits(shorter := rewrite_json(text, functools.partial(_cut, limit=limit)), LONGEST_VALUE):
                 return shorter
     before, after = {"{": ('{"cut": ', "}"), "[": ("[", "]")}.get(text.lstrip()[:1], ("", ""))
     limit = LONGEST_VALUE
     while not _fits(shorter := before + json_string(_cut(text, limit)) + after, LONGEST_VALUE):
         limit = limit * 3 // 4
     return shorter
-
-
-def _cut_strings(text: str, limit: int) -> str:
-    return rewrite_json(text, lambda string: _cut(string, limit))

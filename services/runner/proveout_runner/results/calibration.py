@@ -48,7 +48,6 @@ class Graded(NamedTuple):
     """A stored attempt with its judge checks."""
 
     attempt: Attempt
-    # Its judge checks.
     checks: Sequence[Check]
 
     def selected(self, name: str) -> list[Check]:
@@ -66,9 +65,6 @@ class Graded(NamedTuple):
             return None
         model = ", ".join(sorted({check.judgement.model for check in checks}))
         return Call(model, all(check.outcome == CHECK_OUTCOME_PASSED for check in checks))
-
-    def has_check(self, name: str) -> bool:
-        return any(name in _names(check) for check in self.checks)
 
 
 class Labelled(NamedTuple):
@@ -134,14 +130,11 @@ async def sample(
             )
             if (drawn := drawn + 1) == request.size:
                 return
-    if not drawn and request.check:
-        message = N_("None of the latest results has a score from the judge check {check}.")
-        raise not_found("nothing-selected", message.format(check=request.check))
     if not drawn:
-        raise not_found(
-            "nothing-selected",
-            N_("None of the latest results was scored by a judge, so there is nothing to label."),
-        )
+        message = N_("None of the latest results was scored by a judge, so there is nothing to label.")
+        if request.check:
+            message = N_("None of the latest results has a score from the judge check {check}.")
+        raise not_found("nothing-selected", message.format(check=request.check))
 
 
 def assess(model: str, check: str, labelled: Sequence[Labelled], results: Sequence[Latest]) -> Calibration:
@@ -229,12 +222,10 @@ def _rate(latest: Latest, model: str, check: str, errors: tuple[Share, Share] | 
     if not calls:
         return None
     rate.evals, rate.attempts = len(calls), sum(map(len, calls.values()))
-    if latest.cut_short:
-        message = N_("Early exit cut sampling short, so there is no estimate.")
-        rate.refusal.CopyFrom(new_error("no-estimate", message))
-        return rate
-    if any(lost_its_verdict(one.attempt) for one in latest.attempts):
+    if latest.cut_short or any(lost_its_verdict(one.attempt) for one in latest.attempts):
         message = N_("A regrade refused attempts, so there is no estimate until they are run again.")
+        if latest.cut_short:
+            message = N_("Early exit cut sampling short, so there is no estimate.")
         rate.refusal.CopyFrom(new_error("no-estimate", message))
         return rate
     sample = Counter((sum(passes), len(passes)) for passes in calls.values())
@@ -307,7 +298,7 @@ def _call(one: Graded, label: rpc.Label) -> Call:
         return call
     if not one.checks:
         message = N_("{origin}: The attempt {locator} has no judge check. Remove its label.")
-    elif label.check and not one.has_check(label.check):
+    elif label.check and not any(label.check in _names(check) for check in one.checks):
         message = N_("{origin}: The attempt {locator} has no judge check called {check}. It has: {checks}.")
     else:
         message = N_("{origin}: The judge gave the attempt {locator} no score. Remove its label.")

@@ -1,8 +1,7 @@
 """Readies what a run's attempts will use: secrets, agents, images and judges, and where their models are."""
 
 import asyncio
-import contextlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -10,7 +9,7 @@ import grpc
 
 from proveout_common.model_apis.upstream import endpoint_digest
 from proveout_common.results.reads import split_key
-from proveout_common.rpc.faults import Fault
+from proveout_common.rpc.faults import Fault, faults_from
 from proveout_common.text.i18n import N_
 from proveout_common.text.templates import new_warning
 from proveout_protos.agents_pb2 import AgentSpec
@@ -181,7 +180,7 @@ class Lookups:
             return endpoint_digest(upstream, self.backends.environ)
         if not has_sandbox:
             return ""
-        with _calling("sandbox"):
+        with faults_from("sandbox"):
             return (await self.backends.broker.LocateModel(LocateModelRequest(upstream=upstream))).digest
 
     async def digest(self, key: str) -> str | None:
@@ -192,7 +191,7 @@ class Lookups:
         if (kind, name) != ("judge", "endpoint"):
             return None
         request = LocateJudgeRequest(upstream=Upstream(vendor=vendor))
-        with _calling("judge"):
+        with faults_from("judge"):
             return (await self.backends.judge.LocateJudge(request)).digest
 
 
@@ -212,13 +211,5 @@ async def precheck_judges(plans: Iterable[Planned], judge: "JudgeAsyncStub", fee
         feed.warn(new_warning("judge-not-configured", message))
     for settings in configured:
         message = N_("Checking that the judge {model} answers.").format(model=settings.model)
-        with feed.waiting("precheck", message), _calling("judge"):
+        with feed.waiting("precheck", message), faults_from("judge"):
             await judge.Precheck(PrecheckRequest(settings=settings))
-
-
-@contextlib.contextmanager
-def _calling(service: str) -> Iterator[None]:
-    try:
-        yield
-    except grpc.RpcError as failure:
-        raise Fault.from_rpc(failure, service) from None

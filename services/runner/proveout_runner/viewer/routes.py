@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 import grpc
 
-from proveout_common.rpc.faults import Fault, as_fault
+from proveout_common.rpc.faults import Fault, as_fault, faults_from
 from proveout_common.rpc.places import StorePlace
 from proveout_common.text.i18n import N_, speaking
 from proveout_protos import viewer_pb2 as rpc
@@ -116,7 +116,7 @@ class RemotePages:
 
     async def write(self, path: Path) -> rpc.WritePagesResponse:
         folder, attempts = Folder(path), 0
-        try:
+        with faults_from("runner"):
             async for page in self.viewer.ReadPages(
                 rpc.ReadPagesRequest(language=self.language, title=self.title)
             ):
@@ -124,8 +124,6 @@ class RemotePages:
                 if not _FILE_NAME.fullmatch(page.name):
                     raise Fault("bad-page", N_("The runner sent a page whose name leads out of the folder."))
                 await asyncio.to_thread(folder.write, page.name, page.content)
-        except grpc.RpcError as failure:
-            raise Fault.from_rpc(failure, "runner") from None
         removed = await asyncio.to_thread(folder.remove_stale)
         return rpc.WritePagesResponse(attempts=attempts, files=len(folder.written), removed=removed)
 
@@ -133,8 +131,6 @@ class RemotePages:
         # Every site on this host's loopback shares its cookies, and the runner is to see only ours.
         own = "; ".join(one for one in cookies.split("; ") if one.startswith("proveout-"))
         request = rpc.GetPageRequest(target=target, cookies=own, language=self.language, title=self.title)
-        try:
+        with faults_from("runner"):
             page = await self.viewer.GetPage(request)
-        except grpc.RpcError as failure:
-            raise Fault.from_rpc(failure, "runner") from None
         return Response(page.content, page.content_type, HTTPStatus(page.status))

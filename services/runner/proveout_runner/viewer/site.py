@@ -104,8 +104,6 @@ class Folder:
 
 
 class Site:
-    """Writes the first page to a folder, and every page that can be reached from it."""
-
     def __init__(self, store: Store, folder: Folder, title: str, language: str) -> None:
         self._store = store
         self._folder = folder

@@ -81,7 +81,7 @@ def _evals(rows: list[list[str]], style: Style, width: int) -> list[str]:
 def markdown_lines(report: Report) -> Iterator[str]:
     """The report as Markdown. A user's text goes only in code spans, where it cannot be a link or HTML."""
     yield from (f"### {report.headline(_code)}", "", report.estimate())
-    if sampling := report.sampling():
+    if sampling := list(report.sampling()):
         yield from ("", *sampling)
     if gate := report.gate():
         yield from ("", f"**{gate}**")

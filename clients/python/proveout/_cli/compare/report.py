@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from proveout._cli.output.cells import natural
-from proveout._cli.output.wording import mixes_versions, part_words
+from proveout._cli.output.wording import mixes_versions, part_words, with_errored
 from proveout._json.comparison import cost_is_partial, is_flaky
 from proveout._json.values import known
 from proveout_common.results.shifts import (
@@ -116,20 +116,22 @@ class Report:
             stderr=_("unknown") if stderr is None else f"{stderr * 100:.2f}",
         )
 
-    def sampling(self) -> list[str]:
+    def sampling(self) -> Iterator[str]:
         """How the evals came to be that many, where it bears on the estimate."""
         comparison = self.comparison
+        if comparison.HasField("outage") and comparison.interval:
+            yield _(
+                "Errors that are not the agent's left {a} attempts of A and {b} of B without a verdict. "
+                "They count as not passed, and the interval allows for any outcome of them. "
+                "`proveout run` finishes them."
+            ).format(a=f"{comparison.outage.a:,}", b=f"{comparison.outage.b:,}")
         if comparison.HasField("stopping"):
-            return [*_outage(comparison), *_ending(comparison.stopping)]
-        if not (comparison.interval and self._stopped_early):
-            return list(_outage(comparison))
-        return [
-            *_outage(comparison),
-            _(
+            yield from _ending(comparison.stopping)
+        elif comparison.interval and self._stopped_early:
+            yield _(
                 "Some results are from a `compare --run` that stopped at its answer, so the intervals are "
                 "wider, to allow for that. Run both sides whole for narrower ones."
-            ),
-        ]
+            )
 
     def gate(self) -> str:
         if self.margin is None:
@@ -184,8 +186,9 @@ class Report:
     def notes(self, quote: Quote) -> Iterator[str]:
         comparison = self.comparison
         yield from self._left_out(quote)
-        if comparison.HasField("stopping"):
-            yield from _stopping_cautions(comparison)
+        low, high = comparison.interval or (0, 0)
+        if comparison.stopping.decided and low * high > 0:
+            yield _("A run that stops at its answer tends to overstate the difference. Go by the interval.")
         for name, side in zip(self.names, (comparison.a, comparison.b), strict=True):
             yield from _cautions(quote(name), side, quote)
         if comparison.changed:
@@ -235,12 +238,6 @@ def _ending(stopping: Stopping) -> Iterator[str]:
         yield _("The evals ran out before there was an answer, so nothing was saved.")
 
 
-def _stopping_cautions(comparison: CompareResponse) -> Iterator[str]:
-    low, high = comparison.interval or (0, 0)
-    if comparison.stopping.decided and low * high > 0:
-        yield _("A run that stops at its answer tends to overstate the difference. Go by the interval.")
-
-
 def _saving(stopping: Stopping) -> str:
     if not stopping.saved:
         return _("Nothing was saved: the other attempts were stored or under way already.")
@@ -254,15 +251,6 @@ def _saving(stopping: Stopping) -> str:
         share=percent(stopping.saved / stopping.attempts),
         amount=money(dollars, stopping.cost_is_partial),
     )
-
-
-def _outage(comparison: CompareResponse) -> Iterator[str]:
-    if comparison.HasField("outage") and comparison.interval:
-        yield _(
-            "Errors that are not the agent's left {a} attempts of A and {b} of B without a verdict. "
-            "They count as not passed, and the interval allows for any outcome of them. "
-            "`proveout run` finishes them."
-        ).format(a=f"{comparison.outage.a:,}", b=f"{comparison.outage.b:,}")
 
 
 def _cautions(name: str, side: SideSummary, quote: Quote) -> Iterator[str]:
@@ -308,12 +296,7 @@ def _section(title: str, pairs: Sequence[PairedEval], quote: Quote) -> Section:
 
 
 def _passes(outcome: EvalOutcome) -> str:
-    share = f"{outcome.passed}/{tries(outcome)}"
-    return (
-        _("{share} ({count} errored)").format(share=share, count=outcome.errored)
-        if outcome.errored
-        else share
-    )
+    return with_errored(f"{outcome.passed}/{tries(outcome)}", outcome.errored)
 
 
 def _some(names: Sequence[str], quote: Quote, most: int) -> str:

@@ -161,7 +161,6 @@ def _copy(attempt: Attempt) -> Attempt:
 def closing(
     result: RunResult, highlights: Highlights, invocation: Invocation, style: Style, columns: int
 ) -> list[str]:
-    """The lines that end a run."""
     has_results = any(s.passed or s.failed or s.errored or s.skipped for s in result.experiments)
     if result.HasField("error") and not has_results:
         return []

@@ -30,7 +30,6 @@ class Invocation:
         return self.command(verb, *self.scope)
 
     def for_real(self) -> str:
-        """The same run, without --dry-run."""
         return self._without("--dry-run")
 
     def resumed(self) -> str:

@@ -76,15 +76,13 @@ class Renderer:
 def choose_renderer(
     mode: str, invocation: Invocation, output: Terminal, environ: Mapping[str, str], root: Path
 ) -> Renderer:
-    """The renderer for `--output MODE`, or for the mode "json"."""
     if mode == "json":
         return JsonRenderer()
-    on_github = _is_set(environ, "GITHUB_ACTIONS")
     if mode == "auto":
         mode = "ci" if is_in_ci(environ) else "human" if output.is_terminal else "agent"
     if mode == "human":
         return HumanRenderer(invocation, output.style, can_redraw=output.can_redraw)
-    if mode == "ci" and on_github:
+    if mode == "ci" and _is_set(environ, "GITHUB_ACTIONS"):
         return GithubRenderer(invocation, environ, root)
     return AgentRenderer(invocation, CI_HEARTBEAT if mode == "ci" else AGENT_HEARTBEAT)
 
@@ -285,8 +283,6 @@ _encode = json.JSONEncoder(allow_nan=False, check_circular=False).encode
 
 
 class JsonRenderer(Renderer):
-    """For `--json`: an object on each line."""
-
     required = True
 
     def __init__(self) -> None:

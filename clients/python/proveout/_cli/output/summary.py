@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from proveout._cli.output.cells import cells, clip_middle, flow, table, wrapped
+from proveout._cli.output.cells import cells, clip_middle, flow, table, titled_table, wrapped
 from proveout._cli.output.terminal import PLAIN, Style
 from proveout._cli.output.wording import part_words
 from proveout._json.values import known
@@ -35,15 +35,12 @@ def summary_table(summaries: Sequence[ExperimentSummary], width: int, style: Sty
         kept = [title for title in titles if title not in dropped]
         room = width - sum(2 + max(cells(_(title)), *(cells(row[title]) for row in rows)) for title in kept)
         if room >= min(wanted, _SHORTEST_ID):
-            lines = table(
-                [
-                    [style.paint("dim", _(title)) for title in ("experiment", *kept)],
-                    *(
-                        [clip_middle(name, room, style.ellipsis), *(row[title] for title in kept)]
-                        for name, row in zip(names, rows, strict=True)
-                    ),
-                ],
-                right=range(1, len(kept) + 1),
+            body = [
+                [clip_middle(name, room, style.ellipsis), *(row[title] for title in kept)]
+                for name, row in zip(names, rows, strict=True)
+            ]
+            lines = titled_table(
+                [[_("experiment"), *map(_, kept)], *body], style, right=range(1, len(kept) + 1)
             )
             break
     else:

@@ -59,6 +59,10 @@ def and_more(count: int) -> str:
     return _("and {count:,} more").format(count=count)
 
 
+def with_errored(share: str, errored: int) -> str:
+    return _("{share} ({count} errored)").format(share=share, count=errored) if errored else share
+
+
 def time_left(duration: float) -> str:
     return _("about {duration} left").format(duration=whole_seconds(max(duration, 1)))
 

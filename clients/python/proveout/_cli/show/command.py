@@ -6,7 +6,6 @@ import json
 import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
 
 from proveout._cli.damage import line_unless_lost
 from proveout._cli.output.invocation import Invocation
@@ -21,8 +20,7 @@ from proveout._cli.show.slices import attempt_page, refuse_unknown_card, scope_p
 from proveout._client.connection import Connection
 from proveout._json.attempts import attempt_detail, attempt_line
 from proveout._json.values import Line
-from proveout._json.views import card_object, patch_fields, phase_objects, source_objects
-from proveout._project.root import load_project
+from proveout._json.views import card_object, nested, patch_fields, phase_object, source_objects
 from proveout_common.rpc.faults import Fault
 from proveout_common.text.display import one_line
 from proveout_common.text.i18n import _
@@ -34,7 +32,7 @@ from proveout_protos.worker_pb2 import Selection
 def show(args: argparse.Namespace) -> int:
     request, invocation = read_request(args), Invocation(results=args.results)
     out = Terminal(sys.stdout.fileno(), sys.stdout.encoding, os.environ)
-    connection = Connection(load_project(Path.cwd()), args.results)
+    connection = Connection.here(args.results)
     if connection.has_no_store:
         return _say_empty(args, connection.store_name, invocation)
     with connection:
@@ -76,7 +74,7 @@ def _subject_object(subject: Subject) -> Line:
     if "execution" in slices:
         line["cards"] = [card_object(card.view, evidence) for card in subject.cards]
     if "timing" in slices:
-        line["phases"] = phase_objects(subject.views.timeline)
+        line["phases"] = nested(subject.views.timeline.phases, phase_object)
     if "diff" in slices:
         line |= patch_fields(None if why_no_diff(subject) else b"".join(exact_patch(subject)))
     return line

@@ -45,8 +45,6 @@ _COUNTS = {
 
 
 class Page:
-    """A screen of text in the making."""
-
     def __init__(self, style: Style, width: int, invocation: Invocation, *, is_terminal: bool) -> None:
         self.style = style
         self.is_terminal = is_terminal

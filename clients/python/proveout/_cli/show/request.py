@@ -53,8 +53,6 @@ def _give_up(number: int, frame: object) -> NoReturn:
 
 @dataclass(frozen=True)
 class Request:
-    """The arguments of `show`, checked."""
-
     locators: list[str]
     evals: list[str]
     experiments: list[str]
@@ -74,17 +72,12 @@ class Request:
 
     def views(self, *, for_page: bool) -> ViewRequest:
         """The views that the slices need. JSON has the exact patch and the stored spans instead."""
-        slices = set(self.slices)
-        if not for_page:
-            return ViewRequest(
-                transcript="execution" in slices, source="source" in slices, timeline="timing" in slices
-            )
-        # Any page may name a call or a command, if only in the steps that it suggests.
         return ViewRequest(
-            transcript=True,
-            source="source" in slices,
-            timeline=bool(slices & {"timing", "trace"}),
-            patch="diff" in slices,
+            # Any page may name a call or a command, if only in the steps that it suggests.
+            transcript=for_page or "execution" in self.slices,
+            source="source" in self.slices,
+            timeline="timing" in self.slices or (for_page and "trace" in self.slices),
+            patch=for_page and "diff" in self.slices,
         )
 
     def place_of(self, experiment: str) -> tuple[int, str]:

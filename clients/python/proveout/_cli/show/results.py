@@ -21,8 +21,6 @@ _RECENT_RUNS = 1000
 
 
 class Results:
-    """Stored results, as the runner serves them."""
-
     def __init__(self, runner: RunnerStub, invocation: Invocation) -> None:
         self._runner = runner
         # How to type a command that works on these results.

@@ -57,7 +57,6 @@ class _Entry(NamedTuple):
 
 
 def attempt_page(page: Page, subjects: Sequence[Subject]) -> None:
-    """Shows attempts that were named one by one."""
     for position, subject in enumerate(subjects):
         if position:
             page.rule()

@@ -25,19 +25,15 @@ def parse_rewards(file: str, text: str) -> Rewards:
     try:
         found = json.loads(text) if file == "reward.json" else {"reward": float(text)}
         # A boolean is a number to Harbor.
-        if isinstance(found, dict) and all(_is_finite(value) for value in found.values()):
+        if isinstance(found, dict) and all(map(math.isfinite, found.values())):
             return {name: float(value) for name, value in found.items()}
-    except (ValueError, OverflowError, RecursionError):
+    except (TypeError, ValueError, OverflowError, RecursionError):
         pass
     message = N_(
         "The task's tests wrote {content} to {file}. "
         "reward.txt must hold one finite number, and reward.json an object of them."
     )
     raise AttemptError("reward-unreadable", message.format(content=preview(text), file=file))
-
-
-def _is_finite(value: object) -> bool:
-    return isinstance(value, int | float) and math.isfinite(value)
 
 
 def mean_rewards(steps: Sequence[Rewards]) -> Rewards:
@@ -51,8 +47,6 @@ def falls_short(rewards: Rewards, least: Rewards) -> bool:
 
 
 class RewardChecks:
-    """Records an attempt's rewards as its checks."""
-
     def __init__(self, book: CheckBook, source: SourceLine) -> None:
         self._book = book
         self._add = functools.partial(book.add, source=source)

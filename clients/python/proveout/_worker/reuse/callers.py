@@ -44,8 +44,6 @@ _looking = threading.Lock()
 
 @dataclass
 class Callers:
-    """What one stack says of the code behind a read."""
-
     # Innermost first.
     pieces: list[Piece] = field(default_factory=list)
     holders: set[Holder] = field(default_factory=set)
@@ -63,8 +61,6 @@ class _Spot(NamedTuple):
 
 
 class Stacks:
-    """Reads stacks against the project's source."""
-
     def __init__(self, reach: Reach, libraries: Libraries) -> None:
         # What each holder has been seen to import.
         self.imports: dict[Holder, set[str]] = {}

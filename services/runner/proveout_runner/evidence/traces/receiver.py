@@ -1,10 +1,11 @@
 """Receives OTLP, from a tunnel's frames or on a TCP port."""
 
 import asyncio
+import functools
 import itertools
 import os
 from collections.abc import Callable
-from typing import Protocol, cast
+from typing import cast
 
 from proveout_common.rpc.faults import Fault
 from proveout_common.text.i18n import N_
@@ -20,13 +21,6 @@ _TLS_START = b"\x16\x03"
 _MOST_UNREAD = 1024 * 1024
 
 
-class _Protocol(Protocol):
-    """OTLP over HTTP or over gRPC, on one connection."""
-
-    def receive(self, data: bytes) -> None:
-        """Takes the client's next bytes. Empty means that it will send no more, which ends the connection."""
-
-
 class Receiver:
     """Reads OTLP from the connections of some tunnels. It tells HTTP from gRPC by their first bytes."""
 
@@ -39,8 +33,8 @@ class Receiver:
         key = (origin, frame.connection)
         connection = self._connections.get(key)
         if connection is None:
-            connection = _Connection(frame.connection, self.intake, reply, lambda: self._forget(key))
-            self._connections[key] = connection
+            forget = functools.partial(self._connections.pop, key, None)
+            connection = self._connections[key] = _Connection(frame.connection, self.intake, reply, forget)
             if len(self._connections) > _MOST_CONNECTIONS:
                 self.intake.warn(refusals.busy())
                 connection.end()
@@ -51,22 +45,20 @@ class Receiver:
         self.intake.close()
         self._connections.clear()
 
-    def _forget(self, key: tuple[str, int]) -> None:
-        self._connections.pop(key, None)
-
 
 class _Connection:
     """One client. It is remembered until both sides have ended, or its late frames would open a new one."""
 
     def __init__(
-        self, number: int, intake: Intake, reply: Callable[[TunnelFrame], None], forget: Callable[[], None]
+        self, number: int, intake: Intake, reply: Callable[[TunnelFrame], None], forget: Callable[[], object]
     ) -> None:
         self._number = number
         self._intake = intake
         self._reply = reply
         self._forget = forget
         self._start = b""
-        self._protocol: _Protocol | None = None
+        # Gives the next bytes to HTTP or to gRPC. Empty means that the client will send no more.
+        self._protocol: Callable[[bytes], None] | None = None
         self._ended = False
         self._client_ended = False
 
@@ -75,13 +67,13 @@ class _Connection:
             return
         if (data := frame.data) and not self._ended:
             if self._protocol:
-                self._protocol.receive(data)
+                self._protocol(data)
             else:
                 self._sniff(self._start + data)
         if frame.end:
             self._client_ended = True
             if self._protocol:
-                self._protocol.receive(b"")
+                self._protocol(b"")
             else:
                 self.end()
 
@@ -108,17 +100,15 @@ class _Connection:
         if data.startswith(_HTTP2_START):
             from proveout_runner.evidence.traces.over_grpc import GrpcConnection
 
-            self._protocol = GrpcConnection(self._intake, self._send, self.end)
+            self._protocol = GrpcConnection(self._intake, self._send, self.end).receive
         else:
             from proveout_runner.evidence.traces.over_http import HttpConnection
 
-            self._protocol = HttpConnection(self._intake, self._send, self.end)
-        self._protocol.receive(data)
+            self._protocol = HttpConnection(self._intake, self._send, self.end).receive
+        self._protocol(data)
 
 
 class Listener:
-    """A TCP port in front of a receiver."""
-
     def __init__(self, receiver: Receiver) -> None:
         self.receiver = receiver
         self._clients: set[asyncio.Transport] = set()

@@ -51,8 +51,6 @@ CONVENTIONAL = SpanMapping()
 
 
 class TraceRouter:
-    """Receives the spans of one run, and hands each to its attempt."""
-
     def __init__(self) -> None:
         self._random = random.Random()
         # Samplers read the last bytes of a trace id, so those stay random.
@@ -158,7 +156,11 @@ class AttemptTraces:
             await self._wait_for_quiet()
         self._router._attempts.pop(self._trace_id, None)
         if self._pool:
-            await self._select(self._pool, evidence)
+            pool, mapping = self._pool, self.mapping._replace(names=dict(self.mapping.names))
+            selected = await asyncio.to_thread(pool.select, **mapping._asdict())
+            evidence.spans_received = pool.received
+            for fields in selected:
+                evidence.spans.add(**fields)
             began = time.time() - (time.monotonic() - self._began)
             attach_calls(evidence.spans, evidence.turns, began, mask, evidence.timing)
         elif self.in_use and self._router._unclaimed_at > self._began:
@@ -194,17 +196,6 @@ class AttemptTraces:
             intake = self._receiver.intake
             heard_at = max(heard_at, intake.heard_at if intake.idle else now)
         return heard_at + _QUIET
-
-    async def _select(self, pool: SpanPool, evidence: Evidence) -> None:
-        selected = await asyncio.to_thread(
-            pool.select,
-            names=dict(self.mapping.names),
-            tool_name_attribute=self.mapping.tool_name_attribute,
-            call_id_attribute=self.mapping.call_id_attribute,
-        )
-        evidence.spans_received = pool.received
-        for fields in selected:
-            evidence.spans.add(**fields)
 
     def _take(self, batch: SpanBatch) -> bool:
         self.in_use = True

@@ -85,7 +85,6 @@ _HARBOR_REMEDIES = {
 
 
 def result_of(probe: Probe, attempts: Sequence[Attempt], *, is_harbor: bool) -> rpc.ProbeResult:
-    """What a probe's attempts show about the eval, and what to do about it."""
     outcome, showing = _outcome(probe, attempts)
     about, remedy = _ADVICE.get(outcome, ("", ""))
     if outcome == rpc.PROBE_OUTCOME_FOOLED:

@@ -47,8 +47,6 @@ _STATUSES = (
 
 
 class E2BMachine:
-    """One E2B sandbox."""
-
     def __init__(self, sandbox: e2b.AsyncSandbox) -> None:
         self._sandbox = sandbox
 
@@ -205,8 +203,6 @@ def _pty_size(size: os.terminal_size) -> e2b.PtySize:
 
 
 class E2BService:
-    """Creates, finds and destroys E2B's sandboxes."""
-
     def __init__(self, environ: Mapping[str, str]) -> None:
         self._api = ApiParams(
             api_key=environ["E2B_API_KEY"].strip(),

@@ -19,10 +19,10 @@ from proveout_protos.guest_pb2 import Start
 from proveout_protos.model_pb2 import SandboxSettings
 from proveout_protos.sandbox_pb2 import PrepareResponse, ProviderStatus, SandboxInfo
 from proveout_sandbox import faults
-from proveout_sandbox.mounts import Mounting
+from proveout_sandbox.mounts import Archives, Mounting
 from proveout_sandbox.provider import GuestStream, Listed, NewSandbox
 from proveout_sandbox.providers.cloud.service import Machine, Offer, Record, Service, Trouble
-from proveout_sandbox.providers.cloud.setup import Copies, install_guest, start_guest
+from proveout_sandbox.providers.cloud.setup import install_guest, start_guest, upload_mounts
 from proveout_sandbox.providers.cloud.text_stream import TextStream
 from proveout_sandbox.threads import in_thread
 
@@ -85,15 +85,13 @@ class _Held:
 
 
 class CloudProvider(Mounting):
-    """A Provider on top of one cloud's Service."""
-
     max_creating = 10
 
     def __init__(self, offer: Offer, environ: Mapping[str, str]) -> None:
         self._offer = offer
         self._environ = environ
         self._failures = Failures(offer, environ)
-        self._copies = Copies()
+        self._archives = Archives()
         self._loaded: Service | None = None
         self._loading = asyncio.Lock()
         self._held: dict[str, _Held] = {}
@@ -102,7 +100,7 @@ class CloudProvider(Mounting):
     async def prepare(self, settings: SandboxSettings, *, dry_run: bool) -> PrepareResponse:
         self._offer.check(settings)
         self._term()
-        self._copies.look_again(settings.mounts)
+        self._archives.look_again(settings.mounts)
         service = await self.service()
         with self._failing_as(self._failures.of_account):
             await self._persist(service.greet)
@@ -122,7 +120,7 @@ class CloudProvider(Mounting):
         held = self._held[sandbox.id] = _Held(record, machine, Renewal(machine, record.term, service.explain))
         with self._failing_as(self._failures.of_start):
             image_user = await install_guest(machine)
-            held.mounting = await self._copies.upload(machine, settings.mounts)
+            held.mounting = await upload_mounts(machine, self._archives, settings.mounts)
         return Start(workdir=workdir, user=settings.user or image_user)
 
     async def connect(self, sandbox_id: str) -> GuestStream:
@@ -175,7 +173,7 @@ class CloudProvider(Mounting):
         return with_templates(ProviderStatus, usable=True, isolates=True, detail=detail)
 
     async def close(self) -> None:
-        self._copies.close()
+        self._archives.close()
         await asyncio.gather(*self._parting)
         if self._loaded:
             await self._loaded.close()

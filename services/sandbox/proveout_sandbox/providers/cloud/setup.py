@@ -34,26 +34,23 @@ _LONGEST_INSTALL = 120.0
 _packing = threading.Lock()
 
 
-class Copies(Archives):
-    """Copies mounts to machines. Each source is packed once."""
-
-    async def upload(self, machine: Machine, mounts: Sequence[Mount]) -> list[str]:
-        """Uploads the mounts' archives. Returns the shell commands with which root unpacks them."""
-        commands = []
-        for mount in mounts:
-            archive, stem = await self.archive(mount.source), f"/tmp/.proveout-mount-{mount.name}"
-            for number, offset in enumerate(range(0, os.fstat(archive.fileno()).st_size, _PIECE)):
-                piece = await in_thread(os.pread, archive.fileno(), _PIECE, offset)
-                await machine.upload(f"{stem}.{number:06}", piece)
-            copy, folder = f"/.mounts/.copies/{mount.name}", shlex.quote(mount_folder(mount))
-            commands += [
-                f"mkdir -p {copy} {folder}",
-                f"cat {stem}.* | tar -xzf - -C {copy}",
-                f"rm {stem}.*",
-                # Where nothing can be mounted, the copy is still root's alone.
-                f"{{ mount --bind -o ro {copy} {folder} || {{ rmdir {folder} && mv {copy} {folder}; }}; }}",
-            ]
-        return commands
+async def upload_mounts(machine: Machine, archives: Archives, mounts: Sequence[Mount]) -> list[str]:
+    """Uploads the mounts' archives. Returns the shell commands with which root unpacks them."""
+    commands = []
+    for mount in mounts:
+        archive, stem = await archives.archive(mount.source), f"/tmp/.proveout-mount-{mount.name}"
+        for number, offset in enumerate(range(0, os.fstat(archive.fileno()).st_size, _PIECE)):
+            piece = await in_thread(os.pread, archive.fileno(), _PIECE, offset)
+            await machine.upload(f"{stem}.{number:06}", piece)
+        copy, folder = f"/.mounts/.copies/{mount.name}", shlex.quote(mount_folder(mount))
+        commands += [
+            f"mkdir -p {copy} {folder}",
+            f"cat {stem}.* | tar -xzf - -C {copy}",
+            f"rm {stem}.*",
+            # Where nothing can be mounted, the copy is still root's alone.
+            f"{{ mount --bind -o ro {copy} {folder} || {{ rmdir {folder} && mv {copy} {folder}; }}; }}",
+        ]
+    return commands
 
 
 async def install_guest(machine: Machine) -> str:

@@ -26,8 +26,6 @@ class Garbled(Exception):
 
 
 class LineWriter:
-    """Encodes bytes as numbered lines."""
-
     def __init__(self) -> None:
         self._sent = 0
 

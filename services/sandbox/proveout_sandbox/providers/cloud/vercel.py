@@ -171,8 +171,6 @@ class _Terminal:
 
 
 class VercelService:
-    """Creates, finds and destroys Vercel's sandboxes."""
-
     def __init__(self, environ: Mapping[str, str]) -> None:
         self._environ = environ
         options = sdk.SandboxServiceOptions(

@@ -24,8 +24,6 @@ _OOM_RECENCY_NS = 3 * 10**9
 
 
 class Attachment(SocketStream):
-    """The GuestStream of a container."""
-
     def __init__(
         self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, engine: Engine, container: str
     ) -> None:

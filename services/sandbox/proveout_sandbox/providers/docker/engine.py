@@ -43,8 +43,6 @@ class _Client(docker.DockerClient):
 
 
 class Engine:
-    """The Docker engine that the environment names."""
-
     def __init__(self, environ: Mapping[str, str]) -> None:
         self.environ = environ
         self._connecting = threading.Lock()
@@ -77,6 +75,10 @@ class Engine:
     @property
     def is_on_a_unix_socket(self) -> bool:
         return bool(self.api.base_url == "http+docker://localhost")
+
+    def version(self) -> Any:
+        with self.failing_as(self.refused):
+            return self.api.version()
 
     def refused(self, error: APIError) -> Fault:
         message = N_("The Docker engine refused: {reason}")

@@ -51,8 +51,6 @@ class Image:
 
 
 class Images:
-    """The images of one engine."""
-
     def __init__(self, engine: Engine, timeout: float | None = None) -> None:
         """A build that is silent for `timeout` is hung up on, which ends it."""
         self.abandoned = threading.Event()

@@ -8,7 +8,7 @@ import os
 import socket
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -60,8 +60,6 @@ _SHELL = ("sh", "-c", "if command -v bash >/dev/null; then exec bash; else exec 
 
 
 class DockerProvider(Mounting):
-    """Makes each sandbox a container, whose first process is the guest."""
-
     # An engine starts containers no faster for being asked for more.
     max_creating = 16
 
@@ -83,8 +81,9 @@ class DockerProvider(Mounting):
         _check(settings)
         key = (settings.dockerfile, settings.image, settings.verbatim, settings.image_timeout, dry_run)
         if key not in self._fetching:
-            self._fetching[key] = asyncio.create_task(self._fetch(settings, dry_run))
-            self._fetching[key].add_done_callback(lambda _: _settle(self._fetching.pop(key)))
+            fetch = self._fetching[key] = asyncio.create_task(self._fetch(settings, dry_run))
+            # Marks a failure as seen, since every caller that waited for it may have gone.
+            fetch.add_done_callback(lambda _: self._fetching.pop(key).cancelled() or fetch.exception())
         image = await asyncio.shield(self._fetching[key])
         if image:
             self._known_images[image.id] = image
@@ -120,7 +119,7 @@ class DockerProvider(Mounting):
     async def check(self) -> ProviderStatus:
         try:
             async with asyncio.timeout(20):
-                version = await in_daemon_thread(self._version)
+                version = await in_daemon_thread(self._engine.version)
         except TimeoutError:
             message = N_("The Docker engine does not answer.")
             return with_templates(ProviderStatus, detail=message, remedy=N_("Restart the engine."))
@@ -165,10 +164,6 @@ class DockerProvider(Mounting):
             raise faults.halting("image-build-failed", text) from None
         finally:
             images.abandoned.set()
-
-    def _version(self) -> Any:
-        with self._engine.failing_as(self._engine.refused):
-            return self._engine.api.version()
 
     def _copy_mounts(self, settings: SandboxSettings, image_id: str) -> None:
         with self._engine.failing_as(self._creation_refused):
@@ -232,7 +227,8 @@ class DockerProvider(Mounting):
         return faults.create_failed(f"The Docker engine could not create the sandbox: {said}")
 
     def _start(self, container: str) -> socket.socket:
-        with self._engine.failing_as(_start_failed), contextlib.ExitStack() as undo:
+        refusal = _saying(faults.create_failed, "The Docker engine could not start the sandbox")
+        with self._engine.failing_as(refusal), contextlib.ExitStack() as undo:
             undo.callback(self._volume.doubt)
             attached = undo.enter_context(attach(self._engine, container))
             self._engine.api.start(container)
@@ -240,9 +236,7 @@ class DockerProvider(Mounting):
         return attached
 
     def _keep(self, sandbox_id: str, expires_at: float) -> SandboxInfo:
-        def refusal(error: APIError) -> Fault:
-            return Fault("sandbox-keep-failed", f"The sandbox could not be kept: {explanation(error)}")
-
+        refusal = _saying(functools.partial(Fault, "sandbox-keep-failed"), "The sandbox could not be kept")
         with self._engine.failing_as(refusal):
             self._engine.api.rename(
                 self._containers[sandbox_id], names.container_name(sandbox_id, expires_at)
@@ -262,7 +256,8 @@ class DockerProvider(Mounting):
 
     def _remove(self, container: str) -> None:
         api = self._engine.api
-        with self._engine.failing_as(_removal_failed), contextlib.suppress(NotFound):
+        refusal = _saying(faults.destroy_failed, "The Docker engine could not remove it")
+        with self._engine.failing_as(refusal), contextlib.suppress(NotFound):
             try:
                 api.remove_container(container, v=True, force=True)
             except APIError as error:
@@ -328,23 +323,13 @@ def _host_config(settings: SandboxSettings) -> dict[str, Any]:
     return config
 
 
-def _settle(fetch: "asyncio.Task[Image | None]") -> None:
-    """Marks a failure as seen, since every caller that waited for it may have gone."""
-    if not fetch.cancelled():
-        fetch.exception()
-
-
 def _image_gone(image_id: str) -> Fault:
     message = N_("The image {image} is no longer on the Docker engine. Run again.")
     return faults.halting("image-not-found", message.format(image=image_id))
 
 
-def _start_failed(error: APIError) -> Fault:
-    return faults.create_failed(f"The Docker engine could not start the sandbox: {explanation(error)}")
-
-
-def _removal_failed(error: APIError) -> Fault:
-    return faults.destroy_failed(f"The Docker engine could not remove it: {explanation(error)}")
+def _saying(fault: Callable[[str], Fault], what: str) -> Callable[[APIError], Fault]:
+    return lambda error: fault(f"{what}: {explanation(error)}")
 
 
 class Firewall:

@@ -75,13 +75,7 @@ class GuestVolume:
         self._filled = False
 
     def mount(self) -> dict[str, Any]:
-        return {
-            "Type": "volume",
-            "Source": _volume_name(self._program),
-            "Target": _FOLDER,
-            "ReadOnly": True,
-            "VolumeOptions": {"NoCopy": True, "Labels": {"proveout.guest": ""}},
-        }
+        return _mount(_volume_name(self._program), _FOLDER, {"proveout.guest": ""})
 
     def ensure(self, container: str, image: str, owner: str) -> None:
         """Makes sure that a container which mounts the volume will find the guest in it."""
@@ -91,7 +85,8 @@ class GuestVolume:
                     for _ in self._engine.api.get_archive(container, GUEST)[0]:
                         pass
                 except NotFound:
-                    self._fill(image, owner)
+                    with filler(self._engine, image, owner, self.mount()) as through:
+                        self._engine.api.put_archive(through, _FOLDER, _guest_archive(self._program))
                 self._filled = True
 
     def doubt(self) -> None:
@@ -100,13 +95,7 @@ class GuestVolume:
 
     @functools.cached_property
     def _program(self) -> bytes:
-        with self._engine.failing_as(self._engine.refused):
-            processor = self._engine.api.version()["Arch"]
-        return linux_guest(processor).read_bytes()
-
-    def _fill(self, image: str, owner: str) -> None:
-        with filler(self._engine, image, owner, self.mount()) as container:
-            self._engine.api.put_archive(container, _FOLDER, _guest_archive(self._program))
+        return linux_guest(self._engine.version()["Arch"]).read_bytes()
 
 
 @functools.cache
@@ -218,8 +207,8 @@ class MountVolumes:
         return True
 
 
-def _mount(volume: str, target: str) -> dict[str, Any]:
-    options = {"NoCopy": True, "Labels": {LABEL: "empty"}}
+def _mount(volume: str, target: str, labels: dict[str, str] | None = None) -> dict[str, Any]:
+    options = {"NoCopy": True, "Labels": labels or {LABEL: "empty"}}
     return {"Type": "volume", "Source": volume, "Target": target, "ReadOnly": True, "VolumeOptions": options}
 
 

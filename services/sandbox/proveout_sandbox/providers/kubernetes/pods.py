@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from typing import IO, Any
 
 from proveout_common.rpc.faults import Fault, backoff
@@ -38,8 +38,6 @@ _DELETE_SECONDS = 60.0
 
 
 class Pods:
-    """Starts, reaches and deletes the Pods of one namespace."""
-
     def __init__(self, api: Api) -> None:
         self.api = api
         # By sandbox id, the last request for each Pod that this process has yet to destroy or hand over.
@@ -51,7 +49,7 @@ class Pods:
     ) -> Any:
         """Makes a Pod and returns it once it runs. May be cancelled. On any path, `destroy` cleans up."""
         pod, quota = None, ""
-        try:
+        with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 tries = 0
                 while quota := await self._request(sandbox_id, manifest):
@@ -66,15 +64,13 @@ class Pods:
                         if mounts and status.is_installing(pod):
                             await send_copies(self.api, pod_name(sandbox_id), mounts)
                             mounts = ()
-        except TimeoutError:
-            pass
         raise status.unschedulable(quota, seconds) if quota else status.cause_of_delay(pod, seconds)
 
     async def connect(self, sandbox_id: str) -> GuestStream:
         stream = await self.api.execute(pod_name(sandbox_id), RELAY, RELAY_COMMAND)
         self._streams.add(stream)
         stream.closed.add_done_callback(lambda _: self._streams.discard(stream))
-        return _PodStream(stream, self, sandbox_id)
+        return _PodStream(stream, lambda: self.cause_of_end(sandbox_id))
 
     async def cause_of_end(self, sandbox_id: str) -> Fault:
         with contextlib.suppress(Fault):
@@ -139,13 +135,9 @@ class Pods:
 
 
 class _PodStream:
-    def __init__(self, stream: ExecStream, pods: Pods, sandbox_id: str) -> None:
+    def __init__(self, stream: ExecStream, cause_of_end: Callable[[], Coroutine[Any, Any, Fault]]) -> None:
         self.read, self.write, self.drain, self.close = stream.read, stream.write, stream.drain, stream.close
-        self._pods = pods
-        self._sandbox_id = sandbox_id
-
-    async def cause_of_end(self) -> Fault:
-        return await self._pods.cause_of_end(self._sandbox_id)
+        self.cause_of_end = cause_of_end
 
 
 async def send_copies(api: Api, pod_name: str, archives: Sequence[IO[bytes]]) -> None:

@@ -3,17 +3,19 @@
 import asyncio
 import contextlib
 import math
-from collections.abc import Mapping, Sequence
-from typing import IO, TYPE_CHECKING, Any
+import time
+from collections.abc import Callable, Coroutine, Hashable, Mapping, Sequence
+from typing import IO, TYPE_CHECKING, Any, Generic, TypeVar
 
 from proveout_common.host.processes import own_identity
 from proveout_common.rpc.faults import Fault, backoff
 from proveout_common.text.i18n import N_
+from proveout_common.text.templates import with_templates
 from proveout_protos.guest_pb2 import Start
 from proveout_protos.model_pb2 import Mount, SandboxSettings
 from proveout_protos.sandbox_pb2 import PrepareResponse, ProviderStatus, SandboxInfo
 from proveout_sandbox import faults
-from proveout_sandbox.mounts import Archives
+from proveout_sandbox.mounts import Archives, Mounting
 from proveout_sandbox.network_policy import is_online
 from proveout_sandbox.provider import GuestStream, Listed, NewSandbox
 from proveout_sandbox.providers.janitor import Janitor
@@ -33,13 +35,6 @@ from proveout_sandbox.threads import in_thread
 if TYPE_CHECKING:
     from proveout_sandbox.providers.kubernetes.pods import Pods
 
-import time
-from collections.abc import Callable, Coroutine, Hashable
-from typing import Generic, TypeVar
-
-from proveout_common.text.templates import with_templates
-from proveout_sandbox.mounts import Mounting
-
 _Answer = TypeVar("_Answer")
 _GOOD_FOR = 60.0
 _LEAST_MEMORY = 16 * 1024 * 1024
@@ -50,8 +45,6 @@ _SURVEY_SECONDS = 60.0
 
 
 class KubernetesProvider(Mounting):
-    """Makes each sandbox a Pod, whose first process is the guest."""
-
     # Most of a Pod's start is waiting, and a cluster has many nodes to do it on.
     max_creating = 128
 

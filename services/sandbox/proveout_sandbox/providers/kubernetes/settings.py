@@ -31,8 +31,6 @@ _POD_FIELDS = {
 
 @dataclass(frozen=True)
 class ClusterSettings:
-    """The operator's settings for every Pod."""
-
     guest_image: str
     # Empty means those of the kubeconfig or the service account.
     context: str

@@ -34,8 +34,6 @@ sys.exit(os.waitstatus_to_exitcode(pty.spawn(sized + sys.argv[1:])))
 
 
 class Bubblewrap:
-    """Isolation by Linux namespaces."""
-
     name = "bubblewrap"
 
     def __init__(self, environ: Mapping[str, str]) -> None:

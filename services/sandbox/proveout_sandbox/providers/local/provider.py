@@ -122,8 +122,6 @@ class _Stream(SocketStream):
 
 
 class LocalProvider(Mounting):
-    """Makes each sandbox a folder and a guest process on this host."""
-
     def __init__(self, environ: Mapping[str, str]) -> None:
         self.max_creating = max(8, 2 * (os.cpu_count() or 1))
         named = environ.get("TMPDIR", "")

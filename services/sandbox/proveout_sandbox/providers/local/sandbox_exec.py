@@ -40,8 +40,6 @@ _PROFILE = """
 
 
 class SandboxExec:
-    """Isolation by macOS's sandbox-exec."""
-
     name = "sandbox-exec"
 
     def __init__(self, environ: Mapping[str, str]) -> None:
