@@ -56,7 +56,7 @@ def measure(
 
 
 @functools.cache
-def peer_python(requirement: str) -> Path:
+def peer_python(requirement: str, *extras: str) -> Path:
     """The Python of an environment that holds the peer and nothing of ours."""
     environment = CHECKOUT / ".cache" / "peers" / requirement.replace("==", "-")
     python = environment / "bin" / "python"
@@ -65,6 +65,7 @@ def peer_python(requirement: str) -> Path:
         [uv, "venv", "-q", "--allow-existing", "--python", sys.executable, environment], check=True
     )
     subprocess.run(
-        [uv, "pip", "install", "-q", "--compile-bytecode", "--python", python, requirement], check=True
+        [uv, "pip", "install", "-q", "--compile-bytecode", "--python", python, requirement, *extras],
+        check=True,
     )
     return python

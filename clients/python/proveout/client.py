@@ -11,6 +11,7 @@ from proveout._client.sides import side_of
 from proveout._json.attempts import attempt_detail, attempt_line
 from proveout._json.comparison import comparison_object
 from proveout._json.runs import RunLines, acceptance_object, experiment_object, run_object
+from proveout._project.arguments import concurrency_fields
 from proveout._project.root import load_project
 from proveout_common.rpc.faults import Fault
 from proveout_common.text.display import located
@@ -82,7 +83,7 @@ class Client:
         *,
         tags: str | Iterable[str] = (),
         runs: int | None = None,
-        max_concurrency: int | None = None,
+        max_concurrency: int | Literal["auto"] | None = None,
         timeout: float | None = None,
         budget: float | None = None,
         force: bool = False,
@@ -107,7 +108,7 @@ class Client:
             raise ValueError(f'rerun takes "errored" and "failed", not {rerun!r}.')
         options = runner_pb2.RunOptions(
             runs=runs,
-            max_concurrency=max_concurrency,
+            **concurrency_fields(max_concurrency),
             timeout=timeout,
             budget=budget,
             force=force,
@@ -213,13 +214,13 @@ class Client:
         margin: float | None = None,
         seed: int = 0,
         runs: int | None = None,
-        max_concurrency: int | None = None,
+        max_concurrency: int | Literal["auto"] | None = None,
         budget: float | None = None,
     ) -> dict[str, Any]:
         """Waits for what `proveout compare A B --run --json` writes."""
         paired = runner_pb2.PairedOptions(a=a, b=b, margin=margin or 0.0, seed=seed)
         options = runner_pb2.RunOptions(
-            runs=runs, max_concurrency=max_concurrency, budget=budget, paired=paired
+            runs=runs, budget=budget, paired=paired, **concurrency_fields(max_concurrency)
         )
         last: dict[str | None, runner_pb2.RunEvent] = {}
         with _client_errors():

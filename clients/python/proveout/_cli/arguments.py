@@ -114,6 +114,14 @@ def count(text: str) -> int:
     return int(text)
 
 
+def concurrency(text: str) -> int | str:
+    try:
+        return text if text == "auto" else count(text)
+    except argparse.ArgumentTypeError:
+        refusal = _("{value!r} is not a whole number from 1 to {most:,}, or auto")
+        raise argparse.ArgumentTypeError(refusal.format(value=text, most=_LARGEST_COUNT)) from None
+
+
 def seed(text: str) -> int:
     if not (text.isascii() and text.isdecimal() and len(text) < 16):
         raise argparse.ArgumentTypeError(

@@ -29,6 +29,7 @@ from proveout._cli.output.wording import (
     labelled,
     warning_text,
 )
+from proveout._project.arguments import concurrency_fields
 from proveout._sdk.wire import wire_text
 from proveout_common.text.display import money, one_line, whole_seconds
 from proveout_common.text.i18n import N_, _, ngettext
@@ -79,7 +80,7 @@ def check(args: argparse.Namespace) -> int:
     coordinator = coordinator_for(renderer, output, interrupts)
     options = RunOptions(
         runs=args.runs,
-        max_concurrency=args.max_concurrency,
+        **concurrency_fields(args.max_concurrency),
         timeout=args.timeout,
         strict=args.strict,
         check=CheckOptions(

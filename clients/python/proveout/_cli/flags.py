@@ -60,7 +60,10 @@ _SHARED: dict[str, tuple[str, Mapping[str, Any]]] = {
     ),
     "--tag": (N_("only evals with this tag; repeat for any of several"), {**_NAMES, "metavar": "T"}),
     "--runs": (N_("attempts of each eval"), {"type": arguments.count, "metavar": "N"}),
-    "--max-concurrency": (N_("attempts that execute at once"), {"type": arguments.count, "metavar": "N"}),
+    "--max-concurrency": (
+        N_("the most attempts at once, or auto"),
+        {"type": arguments.concurrency, "metavar": "N"},
+    ),
     "--timeout": (N_("seconds for each attempt"), {"type": arguments.timeout, "metavar": "S"}),
     "--budget": (
         N_("start nothing once an experiment spent this"),

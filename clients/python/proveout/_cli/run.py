@@ -11,6 +11,7 @@ from proveout._cli.output.invocation import Invocation, flag_words
 from proveout._cli.output.junit import JunitReport
 from proveout._cli.output.renderers import choose_renderer
 from proveout._cli.output.terminal import standard_output
+from proveout._project.arguments import concurrency_fields
 from proveout._project.root import find_root
 from proveout_common.text.i18n import _
 from proveout_protos.model_pb2 import Error, Verdict
@@ -59,7 +60,7 @@ def run(args: argparse.Namespace) -> int:
 def _options(args: argparse.Namespace) -> RunOptions:
     return RunOptions(
         runs=args.runs,
-        max_concurrency=args.max_concurrency,
+        **concurrency_fields(args.max_concurrency),
         timeout=args.timeout,
         budget=args.budget,
         force=args.force,

@@ -9,6 +9,7 @@ from proveout_protos import runner_pb2 as rpc
 from proveout_protos.model_pb2 import (
     Attempt,
     Completion,
+    Diagnostic,
     ExperimentSummary,
     RunResult,
 )
@@ -51,6 +52,10 @@ def _outcome_name(outcome: rpc.ProbeOutcome.ValueType) -> str:
     return name.removeprefix("PROBE_OUTCOME_").lower().replace("_", "-")
 
 
+def _held_back(limit: Diagnostic) -> Line:
+    return {"by": limit.code, "experiment": limit.key, "message": limit.message}
+
+
 def result_line(result: RunResult) -> Line:
     return {
         "type": "result",
@@ -65,6 +70,7 @@ def result_line(result: RunResult) -> Line:
         "duration": finite(result.duration),
         "counts": {name: getattr(result.counts, name) for name in _COUNTS},
         "experiments": [experiment_object(summary) for summary in result.experiments],
+        "held_back": _held_back(result.held_back) if result.HasField("held_back") else None,
         "missed_gates": list(result.missed_gates),
         "warnings": [
             {"code": each.code, "key": each.key or each.code, "count": max(each.count, 1)}

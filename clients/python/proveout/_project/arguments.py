@@ -9,7 +9,7 @@ import os
 import re
 import reprlib
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, Literal, ParamSpec, TypeVar
 
 from proveout_common.text.i18n import N_, sentences
 
@@ -101,6 +101,21 @@ def count(name: str, value: object) -> int:
     if isinstance(value, bool) or not isinstance(value, int) or not 1 <= value <= LARGEST_COUNT:
         raise wrong(name, N_("a whole number from 1 to {most}").format(most=f"{LARGEST_COUNT:,}"), value)
     return value
+
+
+def concurrency(name: str, value: object) -> int | Literal["auto"]:
+    if value == "auto":
+        return "auto"
+    try:
+        return count(name, value)
+    except DeclarationError:
+        wanted = N_('"auto" or a whole number from 1 to {most}').format(most=f"{LARGEST_COUNT:,}")
+        raise wrong(name, wanted, value) from None
+
+
+def concurrency_fields(value: int | str | None) -> dict[str, Any]:
+    """The fields that stand for a `max_concurrency` in the protos."""
+    return {"auto_concurrency": True} if value == "auto" else {"max_concurrency": value}
 
 
 def positive(name: str, value: object) -> float:

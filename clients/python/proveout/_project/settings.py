@@ -48,7 +48,7 @@ def _service_addresses(name: str, value: object) -> str:
 # A key maps to its check, or to the keys of its table. "*" stands for any key.
 _SCHEMA: dict[str, Any] = {
     "timeout": arguments.positive,
-    "max_concurrency": arguments.count,
+    "max_concurrency": arguments.concurrency,
     "results": arguments.text,
     "blobs": arguments.text,
     "reporters": _reporter_names,
@@ -83,6 +83,7 @@ def read_config(root: Path) -> tuple[ProjectSettings, str | None, str, dict[str,
     listen = values.pop("tracing", {}).get("listen", "")
     # Older versions of protobuf take no dict as a map's value.
     prices = {model: Price(**price) for model, price in values.pop("prices", {}).items()}
+    values |= arguments.concurrency_fields(values.pop("max_concurrency", None))
     settings = ProjectSettings(
         **values,
         prices=prices,

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol, Self
+from typing import Any, Literal, Protocol, Self
 
 from proveout._project import arguments
 from proveout._project.arguments import DeclarationError, optional
@@ -77,7 +77,8 @@ class Experiment:
         max_tokens: The same, once its requests have used this many tokens.
         early_exit: Whether an eval's first pass ends its other attempts.
         strict: Whether soft checks are gates too.
-        max_concurrency: The most attempts at once, over all runs that share the store.
+        max_concurrency: The most attempts at once, over all runs that share the store. "auto" runs more
+            while that helps, even with a sandbox or a server of your own.
         setup: Runs once, before the first attempt starts.
         teardown: Runs once, after the last attempt.
         classify_failure: Says whether an error may be retried, and how much it halts.
@@ -98,7 +99,7 @@ class Experiment:
     max_tokens: int | None
     early_exit: bool
     strict: bool
-    max_concurrency: int | None
+    max_concurrency: int | Literal["auto"] | None
     setup: Callable[..., Any] | None
     teardown: Callable[..., Any] | None
     classify_failure: Callable[..., Any] | None
@@ -122,7 +123,7 @@ class Experiment:
         max_tokens: int | None = None,
         early_exit: bool = False,
         strict: bool = False,
-        max_concurrency: int | None = None,
+        max_concurrency: int | Literal["auto"] | None = None,
         setup: Callable[..., object] | None = None,
         teardown: Callable[..., object] | None = None,
         classify_failure: "Classifier | None" = None,
@@ -143,7 +144,7 @@ class Experiment:
             max_tokens=optional(_tokens, "max_tokens", max_tokens),
             early_exit=arguments.boolean("early_exit", early_exit),
             strict=arguments.boolean("strict", strict),
-            max_concurrency=optional(arguments.count, "max_concurrency", max_concurrency),
+            max_concurrency=optional(arguments.concurrency, "max_concurrency", max_concurrency),
             setup=optional(arguments.function, "setup", setup),
             teardown=optional(arguments.function, "teardown", teardown),
             classify_failure=optional(arguments.function, "classify_failure", classify_failure),

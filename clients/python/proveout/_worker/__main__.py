@@ -6,12 +6,17 @@ import signal
 import sys
 
 from proveout._worker.running.lifetime import hold_lifeline
+from proveout_common.host.processes import allow_open_files
+
+# Hundreds of attempts may each hold a connection to a model, and macOS allows a process 256 files.
+_OPEN_FILES = 4096
 
 
 def main() -> None:
     address, pool, name, lifeline = sys.argv[1:]
     del sys.argv[1:]
     hold_lifeline(int(lifeline))
+    allow_open_files(_OPEN_FILES)
     faulthandler.enable(all_threads=False)
     # The thread that launched this process may have had signals blocked.
     signal.pthread_sigmask(signal.SIG_SETMASK, ())

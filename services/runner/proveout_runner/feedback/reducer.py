@@ -232,7 +232,8 @@ class RunState:
 
     def _on_waiting(self, news: Waiting) -> None:
         if news.message:
-            self._waits.setdefault((news.kind, news.subject), (self._now, news.message))
+            start, _ = self._waits.get((news.kind, news.subject), (self._now, ""))
+            self._waits[news.kind, news.subject] = start, news.message
         else:
             self._waits.pop((news.kind, news.subject), None)
 

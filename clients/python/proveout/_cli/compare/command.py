@@ -23,6 +23,7 @@ from proveout._cli.output.terminal import (
 from proveout._client.connection import Connection
 from proveout._client.sides import runnable, side_of
 from proveout._json.comparison import comparison_object
+from proveout._project.arguments import concurrency_fields
 from proveout._project.root import Project, load_project
 from proveout._sdk.wire import wire_text
 from proveout_common.results.shifts import has_regressed, is_partly_stale, lacks_a_graded_side, was_cut_short
@@ -136,7 +137,7 @@ def _options(args: argparse.Namespace, root: Path) -> RunOptions:
     a, b = (runnable(target, root) for target in args.targets)
     return RunOptions(
         runs=args.runs,
-        max_concurrency=args.max_concurrency,
+        **concurrency_fields(args.max_concurrency),
         timeout=args.timeout,
         budget=args.budget,
         force=bool(args.force),

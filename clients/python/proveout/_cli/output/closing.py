@@ -16,7 +16,7 @@ from proveout._json.runs import DIVERGED, has_new_verdict
 from proveout._json.values import known
 from proveout_common.text.display import money, one_line, seconds
 from proveout_common.text.i18n import N_, _, ngettext
-from proveout_common.text.templates import translated_text
+from proveout_common.text.templates import translated_message, translated_text
 from proveout_protos.model_pb2 import (
     COMPLETION_COMPLETE,
     COMPLETION_FAULTED,
@@ -174,6 +174,7 @@ def closing(
         _kept(highlights),
         [
             *_warnings(result, highlights, style, columns),
+            *_held_back(result, style, columns),
             *_gates(result, style, columns),
             *flow(outcome(result, style), columns, style.separator, "  "),
         ],
@@ -204,6 +205,13 @@ def outcome(result: RunResult, style: Style) -> list[str]:
     if judge_cost is not None:
         parts.append(_("judge {amount}").format(amount=money(judge_cost)))
     return parts
+
+
+def _held_back(result: RunResult, style: Style, columns: int) -> list[str]:
+    if not result.HasField("held_back"):
+        return []
+    text = _("Held back: {reason}").format(reason=one_line(translated_message(result.held_back)))
+    return [style.paint("dim", line) for line in wrapped(text, columns, "  ")]
 
 
 def _unlisted(highlights: Highlights, style: Style, columns: int) -> Iterator[str]:

@@ -27,12 +27,13 @@ def header(plan: Plan, invocation: Invocation, style: Style, columns: int) -> li
         if plan.is_regrade
         else ngettext("{count:,} attempt to run", "{count:,} attempts to run", to_run)
     )
+    at_a_time = _("{count:,} at a time to begin with") if plan.may_widen else _("{count:,} at a time")
     title = [
         style.paint("bold", _("Dry run") if invocation.dry_run else "proveout"),
         experiment_count(len(plan.experiments)),
         work.format(count=to_run),
         count_words("reused", reused) if reused else "",
-        _("{count:,} at a time").format(count=limit) if to_run > limit > 0 else "",
+        at_a_time.format(count=limit) if to_run > limit > 0 else "",
     ]
     lines = flow(title, columns, style.separator, "  ")
     width = max((cells(one_line(experiment.id)) for experiment in plan.experiments), default=0)

@@ -12,7 +12,7 @@ from typing import Any
 
 from proveout._formats.cases.loading import set_root
 from proveout._formats.cases.rows import remembering
-from proveout._project.arguments import unknown_name
+from proveout._project.arguments import concurrency_fields, unknown_name
 from proveout._sdk.agent import BuiltinAgent, FunctionAgent
 from proveout._sdk.evaluation import environment_name
 from proveout._sdk.experiment import Experiment
@@ -301,7 +301,7 @@ def _experiment_spec(
         max_tokens=experiment.max_tokens,
         early_exit=experiment.early_exit,
         strict=experiment.strict,
-        max_concurrency=experiment.max_concurrency,
+        **concurrency_fields(experiment.max_concurrency),
         has_setup=experiment.setup is not None,
         has_teardown=experiment.teardown is not None,
         has_classifier=experiment.classify_failure is not None,
