@@ -259,6 +259,7 @@ def test_an_error_after_a_failed_request_has_that_requests_owner(shown):
 
 def test_a_key_in_a_request_is_masked(ran, shown):
     project, _ = ran
-    assert "sk-" in json.dumps(events(shown["secret"])) and KEY not in json.dumps(shown["secret"])
+    assert ("action.result", "secret", "[masked]") in events(shown["secret"])
+    assert KEY not in json.dumps(shown["secret"])
     exported = project.cli("export", shown["secret"]["locator"], "--format", "atif")
     assert "Be brief." in exported.stdout and KEY not in exported.stdout

@@ -7,6 +7,7 @@ does, is stored as what it adds.
 
 import hashlib
 import json
+import marshal
 from array import array
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -45,8 +46,8 @@ class _Lists:
 
     def __init__(self) -> None:
         self.by_request: dict[int, dict[str, Sequence[int]]] = {}
-        # The parsed lists of the body that was packed last.
-        self.latest: dict[str, tuple[list[Any], Sequence[int]]] = {}
+        # The pieces in the lists of the body that was packed last, by their `_image`.
+        self.latest: dict[bytes, int] = {}
         # For a piece: the latest request that took it from the pieces, and not from another request.
         self.origins: dict[int, int] = {}
 
@@ -91,13 +92,11 @@ class RecordWriter:
                 continue
             if is_chunked := isinstance(value[0], int | float):
                 value = [value[start : start + _CHUNK] for start in range(0, len(value), _CHUNK)]
-            # To compare with the body before is much cheaper than to write each item out again.
-            old, places = before.get(name, ([], ()))
-            pieces = [
-                places[at] if at < len(old) and old[at] == item else self._place(item)
-                for at, item in enumerate(value)
-            ]
-            lists.latest[name] = value, pieces
+            pieces = []
+            for item in value:
+                image = _image(item)
+                place = lists.latest[image] = before[image] if image in before else self._place(item)
+                pieces.append(place)
             packed[name] = Items(pieces, is_chunked)
         return packed
 
@@ -133,6 +132,14 @@ class RecordWriter:
         if after is not None:
             record.continues[place] = after
         return place
+
+
+def _image(value: Any) -> bytes:
+    """Bytes that only an equal value has. They cost much less than its JSON and a digest of that."""
+    try:
+        return marshal.dumps(value, 2)
+    except ValueError:
+        return json_text(value).encode()
 
 
 def _shared_lines(text: str, other: str) -> int:
