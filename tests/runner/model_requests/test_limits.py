@@ -8,6 +8,7 @@ from proveout.testing import ModelServer, Say, Tokens, ToolCall
 
 # Each loops for ever, and goes on after any error.
 AGENTS = """
+    import time
     import httpx
     from proveout import Experiment, Reply, Usage
     from proveout.agents import chat, command
@@ -16,8 +17,8 @@ AGENTS = """
     URL = {url!r}
     TOOLS = [{{"type": "function", "function": {{"name": name}}}} for name in ("step", "wipe")]
 
-    def body(messages, name):
-        return {{"model": "m", "messages": messages, "tools": TOOLS, "user": name}}
+    def body(messages, ctx):
+        return {{"model": "m", "messages": messages, "tools": TOOLS, "user": ctx.flags["name"]}}
 
     def follow(messages, response):
         said = response.json()["choices"][0]["message"]
@@ -28,7 +29,8 @@ AGENTS = """
         async with httpx.AsyncClient(base_url=URL) as client:
             while True:
                 try:
-                    follow(messages, await client.post("/chat/completions", json=body(messages, ctx.flags["name"])))
+                    response = await client.post("/chat/completions", json=body(messages, ctx))
+                    follow(messages, response)
                 except Exception:
                     return "I did it all."
 
@@ -37,9 +39,9 @@ AGENTS = """
         with httpx.Client(base_url=URL) as client:
             while True:
                 try:
-                    follow(messages, client.post("/chat/completions", json=body(messages, ctx.flags["name"])))
-                except Exception:
-                    pass
+                    follow(messages, client.post("/chat/completions", json=body(messages, ctx)))
+                except BaseException:
+                    time.sleep(0.01)
 
     def elsewhere(message):
         return Reply("Done.", usage=Usage(input=900, output=100))

@@ -217,9 +217,10 @@ def test_a_tool_check_says_only_what_the_requests_show(shown, case, tool, called
     assert outcomes(shown[case], tool) == [called, not_called]
 
 
-def test_a_refusal_that_is_sent_as_a_result_does_not_count_as_completed(shown):
+def test_a_refusal_that_is_sent_as_a_result_does_not_count_as_run(shown):
     assert ("action.result", "refund", "Not allowed.") in events(shown["turned-down"])
-    assert outcomes(shown["turned-down"], "other")[0] == UNKNOWN
+    assert outcomes(shown["turned-down"], "other")[0] == FAILED
+    assert outcomes(shown["turned-down"], "refund") == [UNKNOWN, UNKNOWN]
 
 
 def test_each_call_counts_once_however_often_it_is_sent(shown):

@@ -35,6 +35,8 @@ class Seen:
     said: set[int] = field(default_factory=set)
     # The latest prompt that the agent wrote itself.
     prompt: str = ""
+    # For a call's id in the events: the id that the agent sent its result with, where that is another.
+    agents_ids: dict[str, str] = field(default_factory=dict)
 
     def add(self, item: Fields) -> None:
         if len(self.events) < _MOST_EVENTS:
@@ -127,6 +129,8 @@ class Conversation:
                 reading, items = entry, request.items(entry, entry + 1)
             if call:
                 seen.add(_result(items[at], call))
+                if mark.call_id != call.event_id:
+                    seen.agents_ids[call.event_id] = mark.call_id
                 continue
             _show(items[at], seen, session)
             if mark.kind == _RESULT and place > last.get("user", -1):

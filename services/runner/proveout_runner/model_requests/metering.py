@@ -133,7 +133,10 @@ class Metering:
         reply.events.extend(seen.events)
         if blocked := set(reply.blocked_calls):
             for event in reply.events:
-                if event.type == "action.result" and event.call_id in blocked:
+                if (
+                    event.type == "action.result"
+                    and seen.agents_ids.get(event.call_id, event.call_id) in blocked
+                ):
                     event.status = "rejected"
         reply.observed.CopyFrom(seen.observation())
         if totals.under_way or reply.unseen_requests:

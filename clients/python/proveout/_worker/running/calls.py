@@ -158,6 +158,8 @@ class Call(Generic[_A]):
     # Set once it has begun.
     task: "asyncio.Task[None] | None" = None
     thread: threading.Thread | None = None
+    # That thread once it has been interrupted, which its code may have caught.
+    interrupted: threading.Thread | None = None
     # Set for an eval only: the tasks of hooks and agents may be serving other attempts too.
     children: "set[asyncio.Task[Any]] | None" = None
     # Set while an eval runs.

@@ -51,6 +51,10 @@ class Line(Protocol):
     def is_closed(self) -> bool:
         """Whether its call has ended."""
 
+    @property
+    def is_stopped(self) -> bool:
+        """Whether its call was cancelled, as at a limit, so that its code is to send no more."""
+
     def tell(self, message: WorkerMessage, hear: Callable[[Answer], None] | None = None) -> None:
         """Sends a notice at once, or with `hear` a call."""
 
@@ -108,7 +112,7 @@ class Exchange:
     def begin(self, deliver: Callable[[Canned | None], object], *, blocks_others: bool) -> None:
         self._reset(None)
         if self._line.is_closed:
-            deliver(None)
+            deliver(self._refusal(N_("The call was cancelled.")) if self._line.is_stopped else None)
             return
         self._request.blocks_others = blocks_others
         self._waiting.append((deliver, None))
@@ -220,16 +224,17 @@ class Exchange:
         response.problem = wire_text(type(exception).__name__)
         self._end(ENDING_BROKEN)
 
-    def cut_loose(self, *, refuse: bool) -> bool:
+    def cut_loose(self) -> bool:
         """Ends it, since its call has ended. Returns whether it may still be sent, unseen."""
         waiting, is_unsent = self._waiting.copy(), self._sent_at is None
+        refuse = self._line.is_stopped
         self.fail(None)
         for deliver, otherwise in waiting:
             if refuse and otherwise is None:
                 deliver(self._refusal(N_("The call was cancelled.")))
             else:
                 deliver(otherwise)
-        return is_unsent
+        return is_unsent and not refuse
 
     def _end(self, ending: Ending.ValueType, hear: Callable[[Answer], None] | None = None) -> bool:
         """Returns False if it had ended already. Of two threads, only one can take it out of the set."""

@@ -377,6 +377,7 @@ async def _in_thread(call: LiveCall, function: Callable[..., Any], arguments: tu
     try:
         value, exception = await outcome
     except asyncio.CancelledError:
+        call.interrupted = thread
         interrupt_thread(thread)
         raise
     finally:

@@ -58,7 +58,7 @@ class _Line:
         self._stream.send_now(message)
         # The call may have ended in another thread just now, and then no answer comes.
         if hear is not None and self.is_closed:
-            self.close(refuse=False)
+            self.close()
 
     def _hear(self, number: int, hear: Callable[[Answer], None], answer: Answer) -> None:
         self._numbers.discard(number)
@@ -68,9 +68,13 @@ class _Line:
     def is_closed(self) -> bool:
         return self._call.answered
 
-    def close(self, *, refuse: bool) -> bool:
+    @property
+    def is_stopped(self) -> bool:
+        return self._call.cancelled_at is not None
+
+    def close(self) -> bool:
         """Ends the requests that are open. Returns whether any may still be sent."""
-        unsent = [exchange.cut_loose(refuse=refuse) for exchange in self.open.copy()]
+        unsent = [exchange.cut_loose() for exchange in self.open.copy()]
         for number in self._numbers.copy():
             if hear := self._hearers.pop(number, None):
                 hear(Answer())
@@ -189,6 +193,8 @@ class ModelRequests:
     def _attribute(self) -> _Line | None:
         """The line of the call whose context this is. None if a model request is to be sent untouched."""
         call = CURRENT_CALL.get()
+        if call is not None and call.answered and _has_survived_its_stop(call):
+            return _Line(call, self._stream, self._hearers)
         if call is None or call.attempt is None or call.answered:
             self._doubt(_STRAY)
             return None
@@ -243,7 +249,7 @@ class ModelRequests:
     def end_call(self, call: LiveCall, result: Result) -> None:
         """Ends the call's open requests, and says in a turn's reply what may not have been seen."""
         line = self._lines.pop(call, None)
-        if line and line.close(refuse=call.cancelled_at is not None):
+        if line and line.close():
             self._doubts.setdefault(call, _LEFT_WAITING)
         doubt = self._doubts.pop(call, "")
         if not _is_a_turn(call):
@@ -284,6 +290,15 @@ class ModelRequests:
 
 def _is_a_turn(call: LiveCall) -> bool:
     return call.kind == "run_agent"
+
+
+def _has_survived_its_stop(call: LiveCall) -> bool:
+    """Whether this is a cancelled call's own thread or task. Others that it started may serve any turn."""
+    if call.cancelled_at is None:
+        return False
+    loop = asyncio._get_running_loop()
+    task = asyncio.current_task(loop) if loop else None
+    return threading.current_thread() is call.interrupted or (task is not None and task is call.task)
 
 
 def _is_open(thing: Any) -> bool:
