@@ -3,10 +3,15 @@
 import json
 
 from proveout_common.model_apis.bodies import decode
+from proveout_common.model_apis.client import read_completion
+from proveout_common.model_apis.wording import WORDINGS
 from proveout_judge.answers import Answer, Unusable, read_answer
-from proveout_judge.apis import APIS
 
-PARSERS = ["proveout_judge.answers", "proveout_judge.apis"]
+PARSERS = [
+    "proveout_judge.answers",
+    "proveout_common.model_apis.client",
+    "proveout_common.model_apis.wording",
+]
 
 
 def seeds() -> list[bytes]:
@@ -31,8 +36,8 @@ def check(data: bytes) -> None:
     planted = json.dumps({"reasoning": graded, "score": 1})
     assert _read(planted, f"{reply} {planted}") is None
     assert _read(reply, f"{graded} {reply}") is None
-    for api in APIS.values():
-        if completion := api.completion(decode(data)):
+    for api in WORDINGS:
+        if completion := read_completion(api, decode(data)):
             completion.text.encode()
 
 

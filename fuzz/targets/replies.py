@@ -4,6 +4,8 @@ import contextlib
 import json
 
 from proveout_common.model_apis.bodies import decode
+from proveout_common.model_apis.client import read_completion
+from proveout_common.model_apis.wording import WORDINGS
 from proveout_protos.model_pb2 import Reply
 from proveout_runner.agents import chat, http
 from proveout_runner.agents.acp import transcript as acp_transcript
@@ -71,8 +73,8 @@ def check(data: bytes) -> None:
             _check_json(reply)
         with contextlib.suppress(ValueError):
             http.read_reply(line[:80].decode("latin-1"), data)
-        for api in chat.APIS.values():
-            if answer := api.answer(value):
+        for api in WORDINGS:
+            if answer := read_completion(api, value):
                 _check_json(chat.reply_of(answer, structured=True))
     _check_json(transcript.reply("end_turn"))
 

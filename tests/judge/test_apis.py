@@ -86,7 +86,11 @@ async def test_the_judge_asks_the_proxy_that_the_environment_names(
 )
 def test_the_api_and_the_key_follow_from_the_url_and_the_model(model, base_url, url, variable):
     target = resolve(JudgeSettings(model=model, base_url=base_url), KEYS)
-    assert (target.url, target.key_variable, target.key) == (url, variable, KEYS.get(variable, ""))
+    assert (target.client.url, target.key_variable, target.client.destination.key) == (
+        url,
+        variable,
+        KEYS.get(variable, ""),
+    )
     assert "key-1" not in repr(target)
 
 
@@ -94,7 +98,7 @@ def test_the_api_and_the_key_follow_from_the_url_and_the_model(model, base_url, 
     ("settings", "named"),
     [
         ({"model": ""}, "`model`"),
-        ({"api": "gemini"}, "`api`"),
+        ({"api": "acme"}, "`api`"),
         ({"base_url": "localhost:8080"}, "`base_url`"),
         ({"base_url": "http://localhost:port"}, "`base_url`"),
         ({"base_url": "http://me:sk-pasted@localhost"}, "`base_url`"),

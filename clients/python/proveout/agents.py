@@ -6,14 +6,13 @@ Each function checks its arguments where the user wrote them, and puts them in i
 import json
 import os
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypeAlias
 from urllib.parse import urlsplit
 
 from proveout._project import arguments
 from proveout._project.arguments import DeclarationError
 from proveout._sdk.agent import BuiltinAgent
-from proveout_common.model_apis.upstream import VENDORS
 from proveout_common.rpc.addresses import split_web_url
 from proveout_common.text.i18n import N_
 from proveout_protos import agents_pb2
@@ -26,9 +25,13 @@ _Vendor: TypeAlias = Literal["openai", "anthropic", "azure", "gemini", "bedrock"
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]*")
 _SERVER_KEYS = {"command": ("command", "args", "env"), "url": ("url", "headers")}
-_HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
-_FRAMING_HEADERS = ("content-length", "transfer-encoding")
 _OWN_PARAMETERS = ("model", "messages", "system", "stream", "n")
+_OWN_IN_RESPONSES = ("input", "instructions", "background", "previous_response_id", "conversation")
+_OWN_PARAMETERS_BY_API = {
+    "responses": _OWN_IN_RESPONSES,
+    "azure-responses": _OWN_IN_RESPONSES,
+    "gemini": ("contents", "systemInstruction", "system_instruction"),
+}
 
 
 @arguments.spellchecked("command()")
@@ -54,7 +57,7 @@ def command(
     options = agents_pb2.CommandOptions(
         argv=arguments.program("argv", argv),
         env=arguments.optional(arguments.variables, "env", env),
-        api=_api(api, VENDORS),
+        api=arguments.optional(arguments.vendor, "api", api) or "",
         **_upstream(base_url, api_key_env),
     )
     version = arguments.optional(arguments.text, "version", version) or ""
@@ -92,7 +95,7 @@ def acp(
         env=arguments.optional(arguments.variables, "env", env),
         mcp_servers=arguments.optional(_mcp_servers, "mcp_servers", mcp_servers),
         auth_method=arguments.optional(arguments.text, "auth_method", auth_method) or "",
-        api=_api(api, VENDORS),
+        api=arguments.optional(arguments.vendor, "api", api) or "",
         **_upstream(base_url, api_key_env),
     )
     is_allowed = arguments.boolean("allow_unisolated", allow_unisolated)
@@ -126,8 +129,8 @@ def http(
         raise DeclarationError(N_("api_key_header needs api_key_env, which names the key."), "api_key_header")
     options = agents_pb2.HttpOptions(
         url=url.strip(),
-        api_key_header=arguments.optional(_header_name, "api_key_header", api_key_header) or "",
-        headers=arguments.optional(_headers, "headers", headers),
+        api_key_header=arguments.optional(arguments.header_name, "api_key_header", api_key_header) or "",
+        headers=arguments.optional(arguments.headers, "headers", headers),
         api_key_env=arguments.optional(arguments.key_variable, "api_key_env", api_key_env) or "",
     )
     version = arguments.optional(arguments.text, "version", version)
@@ -157,8 +160,8 @@ def chat(
     options = agents_pb2.ChatOptions(
         api=arguments.optional(arguments.api, "api", api) or "",
         system=arguments.optional(arguments.text, "system", system) or "",
-        parameters_json=arguments.optional(_parameters, "parameters", parameters) or "",
-        headers=arguments.optional(_headers, "headers", headers),
+        parameters_json="" if parameters is None else _parameters("parameters", parameters, api or ""),
+        headers=arguments.optional(arguments.headers, "headers", headers),
         **_upstream(base_url, api_key_env),
     )
     return BuiltinAgent("chat", "chat", options, needs_sandbox=False)
@@ -269,12 +272,6 @@ def _upstream(base_url: object, api_key_env: object) -> dict[str, Any]:
     }
 
 
-def _api(value: object, known: Collection[str]) -> str:
-    if value is not None and value not in tuple(known):
-        raise arguments.wrong("api", "one of " + ", ".join(map(json.dumps, known)), value)
-    return value if isinstance(value, str) else ""
-
-
 def _web_address(name: str, value: object) -> str:
     address = arguments.text(name, value)
     if split_web_url(address) is None:
@@ -338,30 +335,10 @@ def _words(name: str, value: object) -> list[str]:
     return list(value)
 
 
-def _header_name(name: str, value: object) -> str:
-    is_name = isinstance(value, str) and _HEADER_NAME.fullmatch(value)
-    if not is_name or str(value).lower() in _FRAMING_HEADERS:
-        raise DeclarationError(N_("{name} names a header that cannot be sent.").format(name=name), name)
-    return str(value)
-
-
-def _headers(name: str, value: object) -> dict[str, str]:
-    """Checks HTTP headers. No message shows a value, since it may be a secret."""
-    if not isinstance(value, Mapping):
-        message = N_("{name} must be a mapping of header names to strings.")
-        raise DeclarationError(message.format(name=name), name)
-    for header, content in value.items():
-        _header_name(name, header)
-        if not (isinstance(content, str) and content.isascii() and content.strip().isprintable()):
-            message = N_("{name}[{header}] must be one line of ASCII text.")
-            raise DeclarationError(message.format(name=name, header=repr(header)), name)
-    return {header: content.strip() for header, content in value.items()}
-
-
-def _parameters(name: str, value: object) -> str:
+def _parameters(name: str, value: object, api: str) -> str:
     if not isinstance(value, Mapping):
         raise arguments.wrong(name, 'a mapping, such as {"temperature": 0}', value)
-    for field in _OWN_PARAMETERS:
+    for field in (*_OWN_PARAMETERS, *_OWN_PARAMETERS_BY_API.get(api, ())):
         if field in value:
             message = N_("{name} cannot have {field}, which chat() decides itself.")
             raise DeclarationError(message.format(name=name, field=repr(field)), name)

@@ -13,8 +13,10 @@ from pathlib import Path
 import grpc
 
 from proveout_common.host.logs import log
+from proveout_common.model_apis.client import Completion
 from proveout_common.model_apis.rejections import Cause, Rejection
 from proveout_common.model_apis.responses import LENGTH, REFUSAL
+from proveout_common.model_apis.upstream import plain_headers
 from proveout_common.rpc.faults import Fault
 from proveout_common.serving.allowances import Allowances
 from proveout_common.text.i18n import N_, rewritten, sentences
@@ -22,7 +24,6 @@ from proveout_common.text.secrets import Finder, secrets_in
 from proveout_common.text.templates import set_text, with_templates
 from proveout_judge import context_window as window
 from proveout_judge.answers import Answer, Unusable, read_answer
-from proveout_judge.apis import Completion
 from proveout_judge.endpoint import Endpoint
 from proveout_judge.prompts import PROBE, Prompt, prompt_for, with_reminder
 from proveout_judge.target import Target, resolve
@@ -87,8 +88,8 @@ class Grader:
         self._endpoints: dict[tuple[str, str], Endpoint] = {}
         self._flights: dict[tuple[str, str], _Flight] = {}
         self._tasks: set[asyncio.Task[Judgement]] = set()
-        # By the key that a request carries.
-        self._finders: dict[str, Finder] = {}
+        # By the key and the headers that a request carries.
+        self._finders: dict[tuple[str, ...], Finder] = {}
 
     async def close(self) -> None:
         for task in self._tasks:
@@ -119,7 +120,7 @@ class Grader:
             reason = N_("The text is over the judge's limit of 4 MiB. Pick a part of it with `on=`.")
             return with_templates(Judgement, model=target.model, unavailable=reason)
         prompt = prompt_for(query)
-        asked = [target.url, target.model, prompt.system, prompt.user]
+        asked = [target.client.url, target.model, prompt.system, prompt.user, *plain_headers(settings)]
         if len(prompt.user) > _ALWAYS_READ:
             # A cache may hold answers under the plain digest for which nobody counted the tokens.
             asked.append("read whole")
@@ -192,15 +193,15 @@ class Grader:
         Where the count leaves it open, a longer prompt settles it.
         """
         size = await asyncio.to_thread(window.size_of, prompt)
-        extent, usage = window.how_much_was_read(size, first.usage), first.usage
+        extent, usage = window.how_much_was_read(size, first.answer.usage), first.answer.usage
         if extent == "unsure":
             second = await self._complete(target, window.padded(prompt))
             if isinstance(second, Rejection):
                 self._note_rejection(target, second, judgement)
                 return False
             _add_usage(judgement, second)
-            extent = "all" if window.read_the_padding(size, usage, second.usage) else "part"
-            usage = second.usage
+            extent = "all" if window.read_the_padding(size, usage, second.answer.usage) else "part"
+            usage = second.answer.usage
         if extent == "part":
             reason = N_(
                 "The judge at {address} read only {tokens} tokens of {characters} characters. Give its model "
@@ -220,9 +221,9 @@ class Grader:
 
     async def _complete(self, target: Target, prompt: Prompt) -> Completion | Rejection:
         """Sends a prompt. Raises Fault when no later call can succeed either."""
-        name = (target.url, target.key_variable)
+        name = (target.client.url, target.key_variable)
         if name not in self._endpoints:
-            self._endpoints[name] = Endpoint(target.url, self._environ)
+            self._endpoints[name] = Endpoint(self._environ)
         outcome = await self._endpoints[name].complete(target, prompt)
         if isinstance(outcome, Rejection) and (halt := _halt(target, outcome.cause)):
             code, advice = halt
@@ -241,16 +242,17 @@ class Grader:
 
     def _clean(self, target: Target, text: str) -> str:
         """Masks keys in what a server said, which reaches the cache before the runner can mask it."""
-        if target.key not in self._finders:
-            self._finders[target.key] = finder = Finder()
-            for name, value in self._environ.items():
-                for secret in secrets_in(name, value, is_key=name == target.key_variable):
+        keys = (target.client.destination.key, *target.client.own_headers.values())
+        if keys not in self._finders:
+            self._finders[keys] = finder = Finder()
+            for name, value in [*self._environ.items(), *(("", key) for key in keys)]:
+                for secret in secrets_in(name, value, is_key=value in keys):
                     finder.add(secret)
-        return self._finders[target.key].mask(text).encode("utf-8", "replace").decode()
+        return self._finders[keys].mask(text).encode("utf-8", "replace").decode()
 
 
 def _add_usage(judgement: Judgement, completion: Completion) -> None:
-    for bucket, tokens in completion.usage.ListFields():
+    for bucket, tokens in completion.answer.usage.ListFields():
         setattr(judgement.usage, bucket.name, getattr(judgement.usage, bucket.name) + tokens)
 
 

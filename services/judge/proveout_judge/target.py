@@ -2,35 +2,44 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import grpc
 
-from proveout_common.model_apis import upstream
+from proveout_common.model_apis.client import Client
 from proveout_common.rpc.faults import Fault
 from proveout_common.serving.allowances import Allowances
 from proveout_common.text.i18n import N_
-from proveout_judge.apis import APIS, Api
 from proveout_protos.model_pb2 import JudgeSettings
+
+
+class Limits(NamedTuple):
+    """Those of the settings. None where there is none."""
+
+    max_concurrency: int | None
+    requests_per_minute: float | None
+    timeout: float
 
 
 @dataclass(frozen=True)
 class Target:
     """Where a judge's request goes, with its key and limits."""
 
-    api: Api
-    url: str
-    model: str
-    key_variable: str
-    key: str = field(repr=False)
-    max_concurrency: int
-    requests_per_minute: float
-    timeout: float
+    client: Client
+    limits: Limits
+
+    @property
+    def model(self) -> str:
+        return self.client.model
 
     @property
     def address(self) -> str:
-        """The URL for messages: without its query, where some gateways take a key."""
-        return self.url.partition("?")[0]
+        return self.client.address
+
+    @property
+    def key_variable(self) -> str:
+        return self.client.destination.key_variable
 
 
 def resolve(
@@ -42,19 +51,12 @@ def resolve(
     for name in ("max_concurrency", "requests_per_minute", "timeout"):
         if settings.HasField(name) and not 0 < getattr(settings, name) < math.inf:
             raise _not_configured(N_("The judge's `{name}` must be a number above 0.").format(name=name))
-    where = upstream.judge_upstream(settings)
-    destination = upstream.resolve(where, environ, allowances, "judge")
-    api = APIS[where.vendor]
-    return Target(
-        api=api,
-        url=destination.chat_url(api.vendor),
-        model=settings.model,
-        key_variable=destination.key_variable,
-        key=destination.key,
-        max_concurrency=settings.max_concurrency or 16,
-        requests_per_minute=settings.requests_per_minute or math.inf,
-        timeout=settings.timeout or 120.0,
+    if allowances:
+        allowances.check_headers(settings.headers)
+    limits = Limits(
+        settings.max_concurrency or None, settings.requests_per_minute or None, settings.timeout or 120.0
     )
+    return Target(Client.of(settings.model, settings, environ, allowances), limits)
 
 
 def _not_configured(message: str) -> Fault:

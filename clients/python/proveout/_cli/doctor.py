@@ -13,6 +13,7 @@ from proveout._cli.output.terminal import Style, look, print_json, print_lines
 from proveout._cli.output.wording import eval_count, experiment_count
 from proveout._client.connection import Connection
 from proveout._project.root import Project, load_project
+from proveout_common.model_apis import aws
 from proveout_common.model_apis.upstream import judge_upstream, locate
 from proveout_common.rpc.faults import Fault
 from proveout_common.text.display import located, one_line
@@ -157,6 +158,9 @@ def _keys(
             if party != "judge":
                 yield _broken(_("model API"), fault)
             continue
+        # AWS credentials have sources beside the environment.
+        if destination.key_variable == aws.CREDENTIALS and not _is_set(project, aws.CREDENTIALS):
+            continue
         addresses.setdefault(destination.key_variable, set()).add(destination.address)
         if used:
             needed.add(destination.key_variable)
@@ -177,7 +181,7 @@ def _lacks_key(project: Project, judge: JudgeSettings) -> bool:
         variable = locate(judge_upstream(judge), project.environ).key_variable
     except Fault:
         return False
-    return bool(judge.model and variable) and not _is_set(project, variable)
+    return bool(judge.model) and variable not in ("", aws.CREDENTIALS) and not _is_set(project, variable)
 
 
 def _is_set(project: Project, variable: str) -> bool:
@@ -210,14 +214,9 @@ def _distinct_judges(
     settings: ProjectSettings, experiments: Sequence[ExperimentListing]
 ) -> list[tuple[JudgeSettings, bool]]:
     """Each judge that the project names, and whether an eval uses it."""
-    named = [(JudgeSettings(), False)] if settings.HasField("judge") else []
+    named = [(settings.judge, False)] if settings.HasField("judge") else []
     named += [(judge, True) for experiment in experiments for judge in experiment.judges]
-    distinct = {}
-    for own, used in named:
-        judge = JudgeSettings()
-        judge.CopyFrom(settings.judge)
-        judge.MergeFrom(own)
-        distinct[judge.model, judge.base_url, judge.api_key_env, judge.api] = (judge, used)
+    distinct = {(one.model, one.base_url, one.api_key_env, one.api): (one, used) for one, used in named}
     return list(distinct.values())
 
 

@@ -17,6 +17,8 @@ _P = ParamSpec("_P")
 _T = TypeVar("_T")
 
 LARGEST_COUNT = 1_000_000
+_HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
+_FRAMING_HEADERS = ("content-length", "transfer-encoding")
 
 
 class DeclarationError(TypeError, ValueError):
@@ -185,9 +187,41 @@ def key_variable(name: str, value: object) -> str:
 
 
 def api(name: str, value: object) -> str:
-    if value not in ("openai", "anthropic"):
-        raise wrong(name, '"openai" or "anthropic"', value)
+    from proveout_common.model_apis.upstream import APIS
+
+    return _one_of(name, value, list(APIS))
+
+
+def vendor(name: str, value: object) -> str:
+    from proveout_common.model_apis.upstream import VENDORS
+
+    return _one_of(name, value, list(VENDORS))
+
+
+def _one_of(name: str, value: object, known: list[str]) -> str:
+    if value not in known:
+        raise wrong(name, ", ".join(f'"{one}"' for one in known[:-1]) + f' or "{known[-1]}"', value)
     return str(value)
+
+
+def header_name(name: str, value: object) -> str:
+    is_name = isinstance(value, str) and _HEADER_NAME.fullmatch(value)
+    if not is_name or str(value).lower() in _FRAMING_HEADERS:
+        raise DeclarationError(N_("{name} names a header that cannot be sent.").format(name=name), name)
+    return str(value)
+
+
+def headers(name: str, value: object) -> dict[str, str]:
+    """Checks HTTP headers. No message shows a value, since it may be a secret."""
+    if not isinstance(value, Mapping):
+        message = N_("{name} must be a mapping of header names to strings.")
+        raise DeclarationError(message.format(name=name), name)
+    for header, content in value.items():
+        header_name(name, header)
+        if not (isinstance(content, str) and content.isascii() and content.strip().isprintable()):
+            message = N_("{name}[{header}] must be one line of ASCII text.")
+            raise DeclarationError(message.format(name=name, header=repr(header)), name)
+    return {header: content.strip() for header, content in value.items()}
 
 
 # The keys that choose a judge, in [judge] and in an eval's `judge` argument.
@@ -196,6 +230,7 @@ JUDGE_KEYS: dict[str, Callable[[str, object], Any]] = {
     "base_url": _url,
     "api_key_env": key_variable,
     "api": api,
+    "headers": headers,
     "max_concurrency": count,
     "requests_per_minute": positive,
     "timeout": positive,

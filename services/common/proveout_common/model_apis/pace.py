@@ -30,6 +30,7 @@ _LONGEST_DETAIL = 500
 # A timer may fire this much early.
 _EARLY = 1e-4
 _MOST_PACES = 1024
+_REFUSALS_IN_PLACE = 2
 
 _paces: "weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, dict[tuple[str, str], Pace]]"
 _paces = weakref.WeakKeyDictionary()
@@ -238,6 +239,9 @@ class Pace:
             await asyncio.sleep(earlier._again - loop.time())
         line = self._own.get(model, self._shared)
         place = earlier._place if earlier else (since, next(_arrivals))
+        if earlier and earlier._sent.refusals >= _REFUSALS_IN_PLACE:
+            # The server may refuse only this one, which must not keep the others from showing that.
+            place = loop.time(), next(_arrivals)
         refused = earlier._sent if earlier and earlier._line is line else None
         waiter = _Waiter(place, model, size, caller or self._anybody, refused, loop.create_future())
         line.join(waiter)

@@ -37,11 +37,6 @@ class Vendor:
         region = _region(environ)
         return self.base_url.format(region=region) if region or "{" not in self.base_url else "", ""
 
-    def headers(self, key: str) -> dict[str, str]:
-        if self is ANTHROPIC:
-            return {"anthropic-version": "2023-06-01"} | ({"x-api-key": key} if key else {})
-        return {"authorization": f"Bearer {key}"} if key else {}
-
     def key_variable(self, environ: Mapping[str, str]) -> str:
         """The variable of its usual key."""
         lacking = aws.CREDENTIALS if self is BEDROCK else self.key_variables[0]
@@ -128,13 +123,6 @@ class Destination:
             path += "/v1"
         return self._with(path + endpoint, query)
 
-    def chat_url(self, vendor: Vendor) -> str:
-        """The URL of Chat Completions, or of Messages. A base URL that ends in that is taken as it is."""
-        endpoint = "/messages" if vendor is ANTHROPIC else "/chat/completions"
-        if self.base.path.endswith(endpoint):
-            return self.base.geturl()
-        return self.url(endpoint, "", anthropic=vendor is ANTHROPIC)
-
     def own_url(self, path: str, query: str = "") -> str:
         """The URL of a path of Azure's, Gemini's or Bedrock's own, which begins at the server's root."""
         end = _ROOT_END.get(self.vendor) if self.vendor else None
@@ -184,6 +172,11 @@ def upstream_for(model: str, base_url: str = "", api_key_env: str = "", api: str
 
 def judge_upstream(judge: JudgeSettings) -> Upstream:
     return upstream_for(judge.model, judge.base_url, judge.api_key_env, judge.api)
+
+
+def plain_headers(judge: JudgeSettings) -> list[str]:
+    """The judge's own headers, which may choose its model, as they stay when a key in them is rotated."""
+    return sorted(f"{name.lower()}: {without_secrets(name, value)}" for name, value in judge.headers.items())
 
 
 def locate(upstream: Upstream, environ: Mapping[str, str], party: str = "model") -> Destination:

@@ -5,7 +5,7 @@ An embedded service has none of these limits: its client is the user whose host 
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import PurePosixPath
 from typing import NamedTuple
 from urllib.parse import urlsplit
@@ -51,6 +51,7 @@ class Allowances:
         self._service = service
         self._folders = _folders(environ)
         self._endpoints = _vendor_endpoints(environ) + _listed_endpoints(environ)
+        self._headers = variables.listed(environ.get("PROVEOUT_ALLOW_HEADERS", "").lower())
 
     @property
     def key_variables(self) -> set[str]:
@@ -95,6 +96,17 @@ class Allowances:
         shown = key_variable if re.fullmatch(r"|[A-Za-z_]\w{0,31}|[A-Z_][A-Z0-9_]*", key_variable) else "…"
         entry = f"{address}{'?…' if '?' in url else ''} {shown}".strip()
         raise not_allowed(message.format(service=self._service, variable=shown, address=address, entry=entry))
+
+    def check_headers(self, names: Iterable[str]) -> None:
+        """Raises Fault unless a client may set these. Host, and those that some proxies route by, would take
+        a request elsewhere."""
+        for name in sorted(names):
+            if name.lower() not in self._headers:
+                message = N_(
+                    "The {service} service may not send the header {name}. "
+                    "To allow it, add it to that service's PROVEOUT_ALLOW_HEADERS."
+                )
+                raise not_allowed(message.format(service=self._service, name=name[:100]))
 
     def _holds(self, path: str) -> bool:
         return any(PurePosixPath(path).is_relative_to(folder) for folder in self._folders)

@@ -1,108 +1,28 @@
-"""A bare model as an agent, through OpenAI's Chat Completions or Anthropic's Messages."""
+"""A bare model as an agent."""
 
 import json
+import secrets
 from collections import defaultdict
-from dataclasses import dataclass
-from typing import Any, Protocol
+
+import httpx
 
 from proveout_common.matching.previews import preview
 from proveout_common.model_apis.bodies import decode, dig, json_text
-from proveout_common.model_apis.formats import chat, messages
-from proveout_common.model_apis.message_lists import read_answer
-from proveout_common.model_apis.responses import (
-    abnormal,
-    part_thinking,
-    why_stopped,
-)
-from proveout_common.model_apis.upstream import VENDORS, resolve, upstream_for
+from proveout_common.model_apis.client import Client, Completion, read_completion
+from proveout_common.model_apis.message_lists import Fields
+from proveout_common.model_apis.rejections import Cause, classify
+from proveout_common.model_apis.responses import abnormal, part_thinking, why_stopped
+from proveout_common.model_apis.sending import describe_request, kept_headers
 from proveout_common.results.events import event_from_json
 from proveout_common.rpc.faults import Fault
 from proveout_common.text.i18n import N_
-from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT, TURN_STATUS_FAILED, Event, Reply, Usage
+from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT, TURN_STATUS_FAILED, Event, Reply
+from proveout_protos.requests_pb2 import ENDING_ABANDONED, ENDING_BROKEN, ENDING_WHOLE, ModelResponse
 from proveout_protos.worker_pb2 import Send
 from proveout_runner.agents.endpoint import Endpoint, Response, refuse_files
 from proveout_runner.attempt.agent import AgentContext
 
-Json = dict[str, Any]
-
-# Anthropic's API has no default.
-_MAX_TOKENS = 8192
-# Both APIs refuse a history in which a call has no result.
-_NOT_RUN = "The tool was not run."
-
-
-@dataclass(frozen=True)
-class Answer:
-    """A model's answer, in the same form for both APIs."""
-
-    message: Json
-    # What later requests repeat of it.
-    history: list[Json]
-    usage: Usage
-    # As the server gave it, if it did.
-    ending: object
-    model: str
-
-
-class Api(Protocol):
-    """How one API words a request and its answer."""
-
-    def request(self, system: str, messages: list[Json], parameters: Json) -> Json: ...
-
-    def answer(self, body: Any) -> Answer | None:
-        """The answer in a response's body. None if the body holds none."""
-
-    def is_structured(self, parameters: Json) -> bool:
-        """Whether the parameters ask for JSON."""
-
-
-class _OpenAi:
-    def request(self, system: str, messages: list[Json], parameters: Json) -> Json:
-        opening = [{"role": "system", "content": system}] if system else []
-        return parameters | {"messages": opening + messages}
-
-    def answer(self, body: Any) -> Answer | None:
-        message, ending = dig(body, "choices", 0, "message"), dig(body, "choices", 0, "finish_reason")
-        if not isinstance(message, dict) or ending == "error":
-            return None
-        said = {"role": "assistant", "content": message.get("content") or message.get("refusal") or ""}
-        history = [said]
-        if isinstance(calls := message.get("tool_calls"), list) and calls:
-            said["tool_calls"] = calls
-            history += [{"role": "tool", "tool_call_id": dig(c, "id"), "content": _NOT_RUN} for c in calls]
-        ending = "refusal" if message.get("refusal") else ending
-        usage = chat.read_usage(body.get("usage"))
-        return Answer(message | {"role": "assistant"}, history, usage, ending, str(body.get("model") or ""))
-
-    def is_structured(self, parameters: Json) -> bool:
-        return dig(parameters, "response_format", "type") in ("json_object", "json_schema")
-
-
-class _Anthropic:
-    def request(self, system: str, messages: list[Json], parameters: Json) -> Json:
-        opening = {"system": system} if system else {}
-        return {"max_tokens": _MAX_TOKENS} | parameters | opening | {"messages": messages}
-
-    def answer(self, body: Any) -> Answer | None:
-        if not isinstance(blocks := dig(body, "content"), list):
-            return None
-        # Thinking blocks go back as they came, but an empty text or message is refused.
-        kept = [block for block in blocks if dig(block, "type") != "text" or dig(block, "text")]
-        message = {"role": "assistant", "content": kept}
-        results = [
-            {"type": "tool_result", "tool_use_id": block.get("id"), "content": _NOT_RUN}
-            for block in kept
-            if dig(block, "type") == "tool_use"
-        ]
-        history = [entry for entry in (message, {"role": "user", "content": results}) if entry["content"]]
-        usage = messages.read_usage(body.get("usage"))
-        return Answer(message, history, usage, body.get("stop_reason"), str(body.get("model") or ""))
-
-    def is_structured(self, parameters: Json) -> bool:
-        return dig(parameters, "output_config", "format") is not None
-
-
-APIS: dict[str, Api] = {"openai": _OpenAi(), "anthropic": _Anthropic()}
+_RATE_LIMITED = 429
 
 
 class ChatAgent:
@@ -110,48 +30,96 @@ class ChatAgent:
 
     def __init__(self, context: AgentContext) -> None:
         self._context = context
-        self._model = context.experiment.model
-        if not self._model:
+        if not context.experiment.model:
             message = N_("chat(...) needs a model. Name it in the experiment: Experiment(..., model=...).")
             raise Fault("no-model", message, scope=FAILURE_SCOPE_EXPERIMENT)
-        options = context.experiment.agent.chat
-        upstream = upstream_for(self._model, options.base_url, options.api_key_env, options.api)
-        destination = resolve(upstream, context.environ)
-        vendor = VENDORS[upstream.vendor]
-        url = destination.chat_url(vendor)
-        self._endpoint = Endpoint(context, url, options, destination.key_variable)
-        self._headers = vendor.headers(destination.key)
-        self._api = APIS[vendor.name]
-        self._system = options.system
-        self._parameters: Json = json.loads(options.parameters_json or "{}")
-        self._histories: defaultdict[int, list[Json]] = defaultdict(list)
+        self._options = options = context.experiment.agent.chat
+        self._parameters: Fields = json.loads(options.parameters_json or "{}")
+        self._histories: defaultdict[int, list[Fields]] = defaultdict(list)
+        # By session: all that the user has said.
+        self._prompts: defaultdict[int, str] = defaultdict(lambda: options.system)
+        self._use(Client.of(context.experiment.model, options, context.environ))
 
     async def set_up(self) -> None:
         """Does nothing: the agent uses no sandbox."""
 
     async def reply(self, send: Send, turn: int) -> Reply:
         refuse_files(send, "chat")
-        messages = [*self._histories[send.session], {"role": "user", "content": send.message}]
-        request = {"model": self._model} | self._api.request(self._system, messages, self._parameters)
-        answer = await self._endpoint.post(request, self._headers, self._read)
+        try:
+            entries, response = await self._ask(send)
+            completion = self._endpoint.read(response, self._read)
+        except Fault as fault:
+            raise await self._context.classified(fault) from None
         # Only now, so that a turn which is retried or given up leaves no trace.
-        self._histories[send.session] = messages + answer.history
-        prompt = "\n".join([self._system, *(str(m["content"]) for m in messages if m["role"] == "user")])
-        reply = reply_of(answer, structured=self._api.is_structured(self._parameters), prompt=prompt)
-        reply.duration = self._endpoint.seconds
-        prices = self._context.prices
-        if (
-            prices.cost(self._model, reply.usage) is None
-            and prices.cost(answer.model, reply.usage) is not None
-        ):
-            # The experiment's name for it is an alias, such as a deployment's.
-            reply.model = answer.model
+        self._histories[send.session] = entries + completion.history
+        self._prompts[send.session] += f"\n{send.message}"
+        structured = self._client.wording.asks_for_json(self._parameters)
+        reply = reply_of(completion, structured=structured, prompt=self._prompts[send.session])
+        reply.duration = response.seconds
         return reply
 
-    def _read(self, response: Response) -> Answer:
+    def _use(self, client: Client) -> None:
+        self._client = client
+        self._endpoint = Endpoint(self._context, client.url, self._options, client.destination.key_variable)
+
+    async def _ask(self, send: Send) -> tuple[list[Fields], Response]:
+        """The conversation with the new message, and the response to it."""
+        client = self._client
+        entries = [*self._histories[send.session], client.wording.user(send.message)]
+        response = await self._request(client.body(self._options.system, entries, self._parameters))
+        # A history is in the words of its own format.
+        if response.status >= 400 and not any(self._histories.values()):
+            rejection = classify(response.status, response.headers, response.body)
+            if elsewhere := client.redirected_by(rejection):
+                self._use(elsewhere)
+                return await self._ask(send)
+        return entries, response
+
+    async def _request(self, body: bytes) -> Response:
+        """Takes one request along the attempt's path, which may answer it, hold it, or have it sent again."""
+        client, requests = self._client, self._context.requests
+        request = describe_request(client.api, client.url, await client.headers(body), body)
+        request.id, request.key_variable = secrets.token_hex(8), client.destination.key_variable
+        while True:
+            seen = ModelResponse(id=request.id, ending=ENDING_ABANDONED, is_unsent=True)
+            try:
+                admission = await requests.begin(request)
+                if admission.HasField("refused"):
+                    raise Fault.of(admission.refused)
+                if admission.HasField("recalled"):
+                    old = admission.recalled
+                    return Response(old.status, httpx.Headers(dict(old.headers)), old.body, old.duration)
+                response = await self._send(body, seen)
+            finally:
+                again = requests.end(seen)
+            if not again:
+                return response
+
+    async def _send(self, body: bytes, seen: ModelResponse) -> Response:
+        """Sends a request once, and notes in `seen` how far that got."""
+        headers = await self._client.headers(body)
+        seen.is_unsent = False
+        try:
+            response = await self._endpoint.send(body, headers)
+        except Fault as fault:
+            seen.ending, seen.problem = ENDING_BROKEN, fault.error.message
+            seen.is_unsent = fault.code in ("model-unreachable", "model-redirected")
+            raise
+        seen.ending, seen.status, seen.duration = ENDING_WHOLE, response.status, response.seconds
+        seen.body = response.body
+        seen.headers.update(kept_headers(response.headers))
+        # Some routers answer 200 to everything.
+        has_error = (
+            response.status == 200 and b'"error"' in response.body and dig(decode(response.body), "error")
+        )
+        if has_error and classify(200, response.headers, response.body).cause is Cause.RATE_LIMIT:
+            seen.status = _RATE_LIMITED
+        return response
+
+    def _read(self, response: Response) -> Completion:
         body = decode(response.body)
-        if answer := self._api.answer(body):
-            return answer
+        if completion := read_completion(self._client.api, body):
+            return completion
         if dig(body, "error"):
             raise self._endpoint.refusal(response)
         start = preview(response.body[:1000].decode("utf-8", "replace"))
@@ -159,22 +127,20 @@ class ChatAgent:
         raise ValueError(message.format(start=start))
 
 
-def reply_of(answer: Answer, *, structured: bool, prompt: str = "") -> Reply:
+def reply_of(completion: Completion, *, structured: bool, prompt: str = "") -> Reply:
     """The reply for a model's answer. With `structured`, its text is also read as data.
 
     A tag that `prompt` names is part of the answer, and not taken for thinking.
     """
-    understood, is_whole = read_answer(answer.message)
-    events, is_finished = _parted([event_from_json(fields) for fields in understood], prompt)
+    events, is_finished = _parted([event_from_json(fields) for fields in completion.items], prompt)
     reply = Reply(
         text="\n\n".join(event.text for event in events if event.type == "message"),
         events=events,
-        reports_events=is_whole,
-        usage=answer.usage if answer.usage.ListFields() else None,
+        reports_events=completion.is_understood,
     )
     if structured:
         reply.data_json = json_text(decode(reply.text.encode()))
-    if failure := _failure(answer.ending, reply, is_finished=is_finished):
+    if failure := _failure(completion.reason, reply, is_finished=is_finished):
         reply.status = TURN_STATUS_FAILED
         reply.events.add(type="error", text=failure)
     return reply

@@ -46,6 +46,8 @@ class Response:
     status: int
     headers: httpx.Headers
     body: bytes
+    # How long the server took.
+    seconds: float
 
 
 class Endpoint:
@@ -76,16 +78,21 @@ class Endpoint:
         merged.update({**ACCEPTED, **headers})
         merged.update(self._users_headers)
         try:
-            response = await self._exchange(json.dumps(body).encode(), merged)
-            if response.status >= 300:
-                raise self.refusal(response)
-            try:
-                return read(response)
-            except ValueError as error:
-                message = N_("The reply from {address} cannot be read.").format(address=self._address)
-                raise self._begun("reply-invalid", sentences(message, str(error))) from None
+            response = await self.send(json.dumps(body).encode(), merged)
+            self.seconds = response.seconds
+            return self.read(response, read)
         except Fault as fault:
             raise await self._context.classified(fault) from None
+
+    def read(self, response: Response, read: Callable[[Response], _T]) -> _T:
+        """What `read` makes of a successful response. Raises Fault for any other."""
+        if response.status >= 300:
+            raise self.refusal(response)
+        try:
+            return read(response)
+        except ValueError as error:
+            message = N_("The reply from {address} cannot be read.").format(address=self._address)
+            raise self._begun("reply-invalid", sentences(message, str(error))) from None
 
     def refusal(self, response: Response) -> Fault:
         """The fault for an error response: whether it is retried, or halts the experiment."""
@@ -116,7 +123,7 @@ class Endpoint:
             fault.error.owner = OWNER_INFRASTRUCTURE
         return fault
 
-    async def _exchange(self, content: bytes, headers: httpx.Headers) -> Response:
+    async def send(self, content: bytes, headers: httpx.Headers) -> Response:
         """Sends one request, and follows its redirects.
 
         Each turn has a new connection: one that the server had closed meanwhile would fail the turn.
@@ -138,8 +145,7 @@ class Endpoint:
                         with timer.reading(response):
                             body = b"" if response.next_request else await self._body(response)
                         if response.next_request is None:
-                            self.seconds = timer.seconds
-                            return Response(response.status_code, response.headers, body)
+                            return Response(response.status_code, response.headers, body, timer.seconds)
                         url = self._redirected(url, response.next_request.url, response.status_code)
         except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
             message = N_("No connection could be made to {address}: {error}").format(

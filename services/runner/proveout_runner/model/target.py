@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from proveout_common.model_apis.upstream import judge_upstream
+from proveout_common.model_apis.upstream import judge_upstream, plain_headers
 from proveout_core import fingerprint
 from proveout_protos.model_pb2 import JudgeSettings, Usage
 from proveout_protos.worker_pb2 import EvalFunction, ExperimentSpec, SandboxSpec
@@ -65,7 +65,7 @@ JUDGE_READ = "(judge settings)"
 
 
 def judge_digest(judge: JudgeSettings) -> str:
-    return fingerprint([judge.model, judge.base_url.rstrip("/"), judge.api])
+    return fingerprint([judge.model, judge.base_url.rstrip("/"), judge.api, *plain_headers(judge)])
 
 
 def judge_endpoint_key(judge: JudgeSettings) -> str:

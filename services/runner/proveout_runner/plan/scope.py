@@ -4,6 +4,7 @@ import difflib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from proveout_common.model_apis.upstream import judge_upstream
 from proveout_common.results.selection import selects
 from proveout_common.text.i18n import N_, sentences
 from proveout_protos.model_pb2 import JudgeSettings
@@ -131,6 +132,11 @@ def _judge(settings: ProjectSettings, function: EvalFunction) -> JudgeSettings:
     judge = JudgeSettings()
     judge.MergeFrom(settings.judge)
     judge.MergeFrom(function.judge)
+    ours, projects = judge_upstream(judge), judge_upstream(settings.judge)
+    if ours.base_url != projects.base_url or (not ours.base_url and ours.vendor != projects.vendor):
+        # The project's may hold a key for its own server.
+        judge.headers.clear()
+        judge.headers.update(function.judge.headers)
     return judge
 
 

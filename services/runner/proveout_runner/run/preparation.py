@@ -72,6 +72,7 @@ class _Readied(NamedTuple):
 def learn_secrets(catalog: Catalog, environ: Mapping[str, str], masker: Masker) -> None:
     """Tells the masker of every secret that the project's settings hold or name."""
     for function in catalog.functions:
+        masker.learn(function.judge.headers)
         if (variable := function.judge.api_key_env) and variable in environ:
             masker.learn({"API_KEY": environ[variable]})
     for spec in catalog.experiments:

@@ -23,7 +23,6 @@ _KEY_HEADERS = ("authorization", "x-api-key", "api-key")
 class Restrictions:
     def __init__(self, environ: Mapping[str, str]) -> None:
         self._allowances = Allowances("runner", environ)
-        self._headers = variables.listed(environ.get("PROVEOUT_ALLOW_HEADERS", "").lower())
         self._otlp_addresses = variables.listed(environ.get("PROVEOUT_ALLOW_OTLP_LISTEN", ""))
         # All that a run gets to see. Masking any other secret would confirm a client's guess at it.
         seen = self._allowances.key_variables.union(*(vendor.url_variables for vendor in VENDORS.values()))
@@ -63,14 +62,7 @@ class Restrictions:
             resolve(upstream, self.environ, self._allowances)
         else:
             self._allowances.check_endpoint(options.get("url", ""), options.get("api_key_env") or "")
-        # Host, and the headers that some proxies route by, would take the request elsewhere.
         names = list(dict(options.get("headers") or {}))
         if (carrier := options.get("api_key_header")) and carrier.lower() not in _KEY_HEADERS:
             names.append(carrier)
-        for name in names:
-            if name.lower() not in self._headers:
-                message = N_(
-                    "The runner service may not send the header {name}. "
-                    "To allow it, add it to that service's PROVEOUT_ALLOW_HEADERS."
-                )
-                raise not_allowed(message.format(name=name[:100]))
+        self._allowances.check_headers(names)

@@ -50,6 +50,7 @@ class Run:
         self.mode = mode
         self._backends = backends
         self._masker = Masker(backends.environ, filter(None, [request.settings.judge.api_key_env]))
+        self._masker.learn(request.settings.judge.headers)
         self.feed = Feed(self._masker)
         self._lookups = Lookups(PriceTable(request.settings.prices), backends)
         self._results = Results(self.id, self.feed)

@@ -13,9 +13,10 @@ from urllib.parse import quote
 import httpx
 
 from proveout_common.model_apis import aws
-from proveout_common.model_apis.bodies import json_text
+from proveout_common.model_apis.bodies import dig, json_text
 from proveout_common.model_apis.formats.answer import LARGEST_READ, Answer
 from proveout_common.model_apis.formats.reading import Meter
+from proveout_common.model_apis.rejections import Cause
 from proveout_common.model_apis.sending import describe_request, kept_headers, refusal_body
 from proveout_common.model_apis.transport import unpacked
 from proveout_common.model_apis.upstream import Destination, unsigned
@@ -44,6 +45,8 @@ _LARGEST_ERROR = 1024 * 1024
 _TIMEOUTS = httpx.Timeout(None, connect=15.0).as_dict()
 # How long the usage that follows a model's last word is waited for, when the agent has not.
 _USAGE_WAIT = 5.0
+# Past either, what comes before the model's first word is passed on.
+_HOLDING_TIME, _MOST_HELD = 2.0, 256 * 1024
 # Of any other, the key could not be scrubbed out.
 _ENCODINGS = frozenset({"", "identity", "gzip", "deflate", "zstd"})
 _NOT_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError, httpx.InvalidURL)
@@ -204,17 +207,59 @@ class Forwarding:
         hide_usage = self._body is not self._payload.body
         meter = Meter(self._route.api, response.headers.get("content-type", ""), hide_usage=hide_usage)
         self._answer = meter.answer
+        pieces, held = unpacked(response), bytearray()
+        try:
+            # Until the model begins, a rate limit may still come as the body. The agent is not to see that.
+            until = time.monotonic() + _HOLDING_TIME
+            async for data in pieces:
+                held += meter.feed(self._keep(scrubber.feed(data)))
+                if (
+                    meter.answer.begun
+                    or meter.answer.ended
+                    or len(held) > _MOST_HELD
+                    or time.monotonic() > until
+                ):
+                    break
+            else:
+                held += meter.feed(self._keep(scrubber.end())) + meter.end()
+                return await self._pass_held(response, bytes(held))
+        except (httpx.HTTPError, OSError):
+            await connection.send_head(200, self._headers(response))
+            raise
+        if await self._ends_rate_limited():
+            return True
         await connection.send_head(200, self._headers(response))
-        async for data in unpacked(response):
-            data = meter.feed(self._keep(scrubber.feed(data)))
-            if self._answer.ended:
-                await self._end(ENDING_WHOLE)
-            await connection.send_body(data)
-        data = meter.feed(self._keep(scrubber.end())) + meter.end()
-        await self._end(ENDING_WHOLE)
-        await connection.send_body(data)
-        await connection.send_end()
+        await self._pass_piece(bytes(held))
+        async for data in pieces:
+            await self._pass_piece(meter.feed(self._keep(scrubber.feed(data))))
+        await self._pass_last(meter.feed(self._keep(scrubber.end())) + meter.end())
         return False
+
+    async def _pass_held(self, response: httpx.Response, body: bytes) -> bool:
+        if await self._ends_rate_limited():
+            return True
+        await self._connection.send_head(200, self._headers(response))
+        await self._pass_last(body)
+        return False
+
+    async def _ends_rate_limited(self) -> bool:
+        """Reports a rate limit that came with a status of success as what it is. True if it is waited out."""
+        answer, rejection = self._answer, self._answer.rejection()
+        if not (self._response and rejection and rejection.cause is Cause.RATE_LIMIT) or answer.begun:
+            return False
+        error = dig(answer.error, "response") or answer.error
+        self._response.status, self._kept = 429, bytearray(json_text(error).encode())
+        return await self._end(ENDING_WHOLE)
+
+    async def _pass_piece(self, data: bytes) -> None:
+        if self._answer.ended:
+            await self._end(ENDING_WHOLE)
+        await self._connection.send_body(data)
+
+    async def _pass_last(self, data: bytes) -> None:
+        await self._end(ENDING_WHOLE)
+        await self._connection.send_body(data)
+        await self._connection.send_end()
 
     def _keep(self, data: bytes) -> bytes:
         if self._response:

@@ -6,8 +6,9 @@ import pytest
 
 from proveout.agents import acp, chat, http
 from proveout.testing import HttpError, ModelServer, Say, Tokens, ToolCall
+from proveout_common.model_apis.client import read_completion
 from proveout_protos.model_pb2 import TURN_STATUS_FAILED
-from proveout_runner.agents.chat import APIS, reply_of
+from proveout_runner.agents.chat import reply_of
 from tests.runner.agents.protocols.outcomes import Outcomes
 from tests.support.gateways import KEY
 
@@ -133,20 +134,30 @@ def test_what_no_attempt_could_get_past_halts_the_experiment(outcomes, experimen
 @pytest.mark.parametrize(
     ("api", "body"),
     [
-        ("openai", {"choices": [{"message": {"content": "Half"}, "finish_reason": "length"}]}),
-        ("openai", {"choices": [{"message": {"refusal": "Half"}, "finish_reason": "stop"}]}),
-        ("anthropic", {"content": [{"type": "text", "text": "Half"}], "stop_reason": "max_tokens"}),
+        ("chat", {"choices": [{"message": {"content": "Half"}, "finish_reason": "length"}]}),
+        ("chat", {"choices": [{"message": {"refusal": "Half"}, "finish_reason": "stop"}]}),
+        ("messages", {"content": [{"type": "text", "text": "Half"}], "stop_reason": "max_tokens"}),
+        ("responses", {"status": "incomplete", "output": [{"role": "assistant", "content": "Half"}]}),
+        (
+            "responses",
+            {"output": [{"role": "assistant", "content": [{"type": "refusal", "refusal": "Half"}]}]},
+        ),
+        (
+            "gemini",
+            {"candidates": [{"content": {"parts": [{"text": "Half"}]}, "finishReason": "MAX_TOKENS"}]},
+        ),
+        ("converse", {"output": {"message": {"content": [{"text": "Half"}]}}, "stopReason": "max_tokens"}),
     ],
 )
 def test_an_answer_that_is_cut_off_or_refused_is_a_failed_turn_with_its_text(api, body):
-    reply = reply_of(APIS[api].answer(body), structured=True)
+    reply = reply_of(read_completion(api, body), structured=True)
     assert (reply.status, reply.text, reply.data_json) == (TURN_STATUS_FAILED, "Half", "")
     assert not reply.HasField("usage")
 
 
 def reply_to(content, ending="stop", **more):
     body = {"choices": [{"message": {"content": content, **more}, "finish_reason": ending}]}
-    return reply_of(APIS["openai"].answer(body), structured=True)
+    return reply_of(read_completion("chat", body), structured=True)
 
 
 @pytest.mark.parametrize(
@@ -186,7 +197,7 @@ def test_a_thought_goes_on_past_a_closing_tag_that_it_quotes():
 
 def test_a_tag_that_the_prompt_asks_for_is_part_of_the_reply():
     text = "<reasoning>So.</reasoning><answer>4</answer>"
-    answer = APIS["openai"].answer({"choices": [{"message": {"content": f"<think>Hm.</think>{text}"}}]})
+    answer = read_completion("chat", {"choices": [{"message": {"content": f"<think>Hm.</think>{text}"}}]})
     asks = "Use <think>, then <reasoning> and <answer>."
     assert reply_of(answer, structured=False, prompt=asks).text == text
     assert reply_of(answer, structured=False, prompt="What is 2 + 2?").text == "<answer>4</answer>"
@@ -218,7 +229,7 @@ def test_only_a_known_normal_end_completes_a_turn(content, ending, has_failed):
         (lambda: http("https://agent.test", api_key_header="x-key"), "needs api_key_env"),
         (lambda: http("https://agent.test", headers={"x-key": "hunter2\nx: y"}), "one line"),
         (lambda: chat(headers={"Content-Length": "1"}), "cannot be sent"),
-        (lambda: chat(api="gemini"), "anthropic"),
+        (lambda: chat(api="acme"), "anthropic"),
         (lambda: chat(parameters={"stream": True}), "stream"),
         (lambda: chat(parameters={"temperature": float("nan")}), "JSON"),
     ],

@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 from proveout import Event, events_from_messages
 from proveout._sdk.reply import to_proto
-from proveout_runner.agents.chat import APIS, reply_of
+from proveout_common.model_apis.client import read_completion
+from proveout_runner.agents.chat import reply_of
 from proveout_runner.agents.http import read_reply
 from tests.support.checks import asked, outcome, turn
 
@@ -206,7 +207,7 @@ def test_a_message_that_is_not_understood_is_refused(message):
 def test_a_models_answer_with_an_unknown_block_keeps_its_text_and_proves_no_absence():
     blocks = [{"type": "text", "text": "Done."}, {"type": "remote_action", "name": "refund"}]
     reply = reply_of(
-        APIS["anthropic"].answer({"content": blocks, "stop_reason": "end_turn"}), structured=False
+        read_completion("messages", {"content": blocks, "stop_reason": "end_turn"}), structured=False
     )
     assert (reply.text, reply.reports_events) == ("Done.", False)
 
