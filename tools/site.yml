@@ -34,6 +34,7 @@ nav:
       - reference/evals.md
       - reference/checks.md
       - reference/agents.md
+      - reference/requests.md
       - reference/sandboxes.md
       - reference/runs.md
       - reference/statistics.md
