@@ -85,7 +85,7 @@ async def test_an_unusable_answer_has_no_score(judge, server, reply):
     assert not judgement.HasField("score")
     assert judgement.unavailable.startswith("The judge")
     assert len(judgement.unavailable) < 600
-    assert judgement.usage == Usage(input=200, cache_read=1800, output=400)
+    assert judgement.usage == Usage(input=200, cache_read=1800, output=400, requests=2)
 
 
 async def test_an_unreadable_answer_is_asked_for_once_more_in_other_words(judge, server):

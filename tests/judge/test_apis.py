@@ -25,7 +25,10 @@ async def test_an_openai_endpoint_is_asked_for_structured_output(start_judge, se
     assert (request.path, request.headers["authorization"]) == ("/v1/chat/completions", "Bearer my-own-key-1")
     assert request.body["response_format"]["json_schema"]["schema"]["required"] == ["reasoning", "score"]
     assert (request.body["model"], request.body["temperature"]) == ("judge-model", 0)
-    assert (judgement.model, judgement.usage) == ("judge-model", Usage(input=100, cache_read=900, output=200))
+    assert (judgement.model, judgement.usage) == (
+        "judge-model",
+        Usage(input=100, cache_read=900, output=200, requests=1),
+    )
     assert not judgement.HasField("cost")
 
 
@@ -39,7 +42,7 @@ async def test_an_anthropic_endpoint_is_asked_for_structured_output(start_judge,
     assert request.body["output_config"]["format"]["type"] == "json_schema"
     assert request.body["max_tokens"] > 1000
     assert judgement.score == 0.5
-    assert judgement.usage == Usage(input=100, cache_read=900, cache_write=0, output=200)
+    assert judgement.usage == Usage(input=100, cache_read=900, cache_write=0, output=200, requests=1)
 
 
 async def test_a_vendors_key_is_not_sent_to_another_server_unasked(start_judge, server):
@@ -119,17 +122,17 @@ async def test_a_wrong_setting_is_named(judge, settings, named):
 @pytest.mark.parametrize(
     ("reported", "usage"),
     [
-        ({"prompt_tokens": 10, "completion_tokens": 5}, Usage(input=10, output=5)),
-        ({"prompt_tokens": 10, "prompt_cache_hit_tokens": 4}, Usage(input=6, cache_read=4)),
+        ({"prompt_tokens": 10, "completion_tokens": 5}, Usage(input=10, output=5, requests=1)),
+        ({"prompt_tokens": 10, "prompt_cache_hit_tokens": 4}, Usage(input=6, cache_read=4, requests=1)),
         (
             {"prompt_tokens": 10, "prompt_tokens_details": {"cached_tokens": 4, "cache_write_tokens": 5}},
-            Usage(input=1, cache_read=4, cache_write=5),
+            Usage(input=1, cache_read=4, cache_write=5, requests=1),
         ),
         *(
             (
                 {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": total}
                 | {"completion_tokens_details": {"reasoning_tokens": 3}},
-                Usage(input=10, output=total - 10, reasoning=3),
+                Usage(input=10, output=total - 10, reasoning=3, requests=1),
             )
             for total in (15, 18)
         ),

@@ -254,6 +254,8 @@ class Grader:
 def _add_usage(judgement: Judgement, completion: Completion) -> None:
     for bucket, tokens in completion.answer.usage.ListFields():
         setattr(judgement.usage, bucket.name, getattr(judgement.usage, bucket.name) + tokens)
+    if judgement.HasField("usage"):
+        judgement.usage.requests += 1
 
 
 def _ending(reason: str) -> str:

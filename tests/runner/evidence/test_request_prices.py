@@ -4,7 +4,7 @@ import genai_prices
 import pytest
 
 from proveout_common.model_apis.formats.reading import read_response
-from proveout_protos.model_pb2 import Price
+from proveout_protos.model_pb2 import Price, Usage
 from proveout_runner.evidence.cost import PriceTable
 
 SONNET, OPUS = "claude-sonnet-4-5", "claude-opus-4-6"
@@ -37,6 +37,11 @@ def test_a_request_past_the_long_context_step_is_dearer_throughout():
     assert charge(messages(SONNET, input_tokens=200_000)) == ((200_000 * 3 + 100 * 15) / MILLION, False)
     longer = messages(SONNET, input_tokens=1, cache_read_input_tokens=200_000)
     assert charge(longer) == ((6 + 200_000 * 0.6 + 100 * 22.5) / MILLION, False)
+
+
+@pytest.mark.parametrize(("requests", "dollars"), [(1, 1.8), (2, 0.9)])
+def test_tries_of_one_prompt_take_the_step_of_that_prompt(requests, dollars):
+    assert PriceTable({}).cost_of_tries(SONNET, Usage(input=300_000, requests=requests)) == dollars
 
 
 def test_a_cache_write_for_an_hour_has_its_own_price():

@@ -111,6 +111,6 @@ async def _ask_judge(check: Check, settings: JudgeSettings, context: RunContext)
     if judgement.cached:
         judgement.cost = 0.0
     elif judgement.HasField("usage"):
-        cost = context.prices.cost(settings.model, judgement.usage)
+        cost = context.prices.cost_of_tries(settings.model, judgement.usage)
         if cost is not None:
             judgement.cost = cost

@@ -59,6 +59,14 @@ class PriceTable:
         """A sum of usage in dollars, at base rates. None if none was reported, or some of it has no price."""
         return _at_rates(self._rates(model), usage) if model and _is_reported(usage) else None
 
+    def cost_of_tries(self, model: str, usage: Usage) -> float | None:
+        """`cost` for requests that had one prompt, whose size may be past a step for long requests."""
+        base = self.cost(model, usage)
+        if base is None or self._own_price(model) or not (listing := find_listing(model)):
+            return base
+        size = (usage.input + usage.cache_read + usage.cache_write) // max(1, usage.requests)
+        return _at_rates(_listed_rates(listing.model.get_prices(datetime.now(UTC)), size), usage)
+
     def charge(self, model: str, answer: "Answer", url: str = "") -> Charge:
         """Prices one request to `url` that asked for `model`, as its seller would."""
         from proveout_common.model_apis.formats.answer import Pass
@@ -135,7 +143,7 @@ class PriceTable:
             return own
         self.load()
         listing = find_listing(model)
-        return _base_rates(listing.model.get_prices(at or datetime.now(UTC))) if listing else None
+        return _listed_rates(listing.model.get_prices(at or datetime.now(UTC))) if listing else None
 
 
 def add_usage(total: Usage, more: Usage) -> None:
@@ -182,15 +190,20 @@ def _own_rates(price: Price) -> _Rates:
     return _rates(*(given.get(name) for name in ("input", "cache_read", "cache_write", "output")))
 
 
-def _base_rates(price: "ModelPrice") -> _Rates:
-    """The rates before any step for long requests, which goes by the size of one request and not of a sum."""
+def _listed_rates(price: "ModelPrice", size: int = 0) -> _Rates:
+    """The rates for a prompt of this size. A step goes by the size of one request, never by that of a sum."""
     rates: tuple[Any, ...] = (
         price.input_mtok,
         price.cache_read_mtok,
         price.cache_write_mtok,
         price.output_mtok,
     )
-    return _rates(*(None if rate is None else float(getattr(rate, "base", rate)) for rate in rates))
+    return _rates(*(None if rate is None else _at_size(rate, size) for rate in rates))
+
+
+def _at_size(rate: Any, size: int) -> float:
+    passed = [step.price for step in getattr(rate, "tiers", ()) if size > step.start]
+    return float(passed[-1] if passed else getattr(rate, "base", rate))
 
 
 def _listed_charge(
@@ -206,7 +219,7 @@ def _listed_charge(
     price = listing.model.get_prices(
         now, {name: term for name, term in unusual.items() if term not in unlisted}
     )
-    if not unlisted <= _DEARER_TERMS or _at_rates(_base_rates(price), usage) is None:
+    if not unlisted <= _DEARER_TERMS or _at_rates(_listed_rates(price), usage) is None:
         return None, True
     counts = {
         "input_tokens": usage.input + usage.cache_read + usage.cache_write,
