@@ -30,7 +30,7 @@ def clean(args: argparse.Namespace) -> int:
                 return 1
         deleted = request(current_too=args.all, dry_run=args.dry_run)
 
-    if deleted.attempts or deleted.blobs:
+    if deleted.attempts or deleted.blobs or deleted.answers:
         print(_account(deleted, dry_run=args.dry_run))
     elif args.all:
         print(_("Nothing to delete."))
@@ -42,6 +42,9 @@ def clean(args: argparse.Namespace) -> int:
 def _account(deleted: CleanResponse, *, dry_run: bool) -> str:
     attempts = ngettext("{count:,} attempt", "{count:,} attempts", deleted.attempts)
     files = ngettext("{count:,} stored file", "{count:,} stored files", deleted.blobs)
+    if deleted.answers:
+        answers = ngettext("{count:,} model answer", "{count:,} model answers", deleted.answers)
+        attempts = _(", ").join([attempts, answers.format(count=deleted.answers)])
     text = _("Deleted {attempts} and {files} ({size}).")
     if dry_run:
         text = _("Would delete {attempts} and {files} ({size}).")

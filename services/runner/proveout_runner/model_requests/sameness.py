@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from typing import Any
 
 from proveout_common.model_apis.formats.request import Request
@@ -19,9 +20,16 @@ _OBJECTS = frozenset(
     {"functionCall", "functionResponse", "function_call", "function_response", "toolUse", "toolResult"}
 )
 
+# Codex begins the result of each command with a random name for it and the time that it took, which no two
+# runs of a command share. The command's exit code and output follow, and count.
+_CODEX_STAMP = re.compile(
+    r"(?:Chunk ID: \w+\n|(Exit code: -?\d+\n|Script \w+\n))Wall time:? [\d.]+ seconds\n"
+    r'|\{"chunk_id":"\w+","wall_time_seconds":[\d.e-]+,'
+)
+
 
 def digest_of(request: ModelRequest, parsed: Request) -> str:
-    """Equal for requests that differ only in their key, their labels, and the ids in their conversations.
+    """Equal for requests that differ only in their key, their labels, their ids and Codex's stamps.
 
     The order of fields counts, except at the top: a model reads a tool's schema as it was written.
     """
@@ -57,4 +65,17 @@ def _renumbered(part: Any, numbers: dict[str, int]) -> Any:
             copy[name] = [_renumbered(each, numbers) for each in value]
         elif name in _OBJECTS:
             copy[name] = _renumbered(value, numbers)
+        elif name == "output":
+            copy[name] = _unstamped(value)
     return copy
+
+
+def _unstamped(output: Any) -> Any:
+    if isinstance(output, list):
+        return [
+            one | {"text": _unstamped(one["text"])} if isinstance(one, dict) and "text" in one else one
+            for one in output
+        ]
+    if isinstance(output, str) and (stamp := _CODEX_STAMP.match(output)):
+        return [stamp[1], output[stamp.end() :]]
+    return output

@@ -202,6 +202,11 @@ def outcome(result: RunResult, style: Style) -> list[str]:
         parts.append(_("spent {amount}").format(amount=money(cost, result.cost_is_partial)))
     elif counts.passed or counts.failed or counts.errored:
         parts.append(_("cost unknown"))
+    if count := result.recalled.requests:
+        text = ngettext("{count:,} request recalled", "{count:,} requests recalled", count)
+        parts.append(text.format(count=count))
+        if saved := known(result.recalled, "cost"):
+            parts.append(_("saved {amount}").format(amount=money(saved)))
     if judge_cost is not None:
         parts.append(_("judge {amount}").format(amount=money(judge_cost)))
     return parts

@@ -1,5 +1,6 @@
 """The table of experiments' results."""
 
+import time
 from collections.abc import Iterator, Sequence
 
 from proveout._cli.output.cells import cells, clip_middle, flow, table, titled_table, wrapped
@@ -130,6 +131,23 @@ def _errors(summary: ExperimentSummary) -> str:
     return text.format(experiment=one_line(summary.id), counts=_(", ").join(counts), best=percent(best or 0))
 
 
+def _recalled(summary: ExperimentSummary) -> str:
+    recalled = summary.recalled
+    text = ngettext(
+        "{experiment}: {count:,} model request (cost: {amount}) was recalled, from {age} ago. "
+        "--force asks again.",
+        "{experiment}: {count:,} model requests (cost: {amount}) were recalled, from up to {age} ago. "
+        "--force asks again.",
+        recalled.requests,
+    )
+    return text.format(
+        experiment=one_line(summary.id),
+        count=recalled.requests,
+        amount=money(known(recalled, "cost")),
+        age=seconds(time.time() - recalled.oldest),
+    )
+
+
 def _notes(summaries: Sequence[ExperimentSummary]) -> Iterator[str]:
     for summary in summaries:
         name = one_line(summary.id)
@@ -149,6 +167,8 @@ def _notes(summaries: Sequence[ExperimentSummary]) -> Iterator[str]:
                 "{experiment}: --rerun drew {count:,} attempts again, which tilts the pass rate upwards.",
                 summary.redrawn,
             ).format(experiment=name, count=summary.redrawn)
+        if summary.recalled.requests:
+            yield _recalled(summary)
         if summary.flaky:
             yield ngettext(
                 "{experiment}: {count:,} eval is flaky: it passed in some attempts and not in others.",
