@@ -8,7 +8,7 @@ from proveout.testing import ModelServer, Say, Tokens, ToolCall
 
 # Each loops for ever, and goes on after any error.
 AGENTS = """
-    import time
+    import asyncio, time
     import httpx
     from proveout import Experiment, Reply, Usage
     from proveout.agents import chat, command
@@ -42,6 +42,9 @@ AGENTS = """
                     follow(messages, client.post("/chat/completions", json=body(messages, ctx)))
                 except BaseException:
                     time.sleep(0.01)
+
+    def wrapped(message, ctx):
+        return asyncio.run(looping(message, ctx))
 
     def elsewhere(message):
         return Reply("Done.", usage=Usage(input=900, output=100))
@@ -106,6 +109,7 @@ def test_a_limit_ends_the_turn_of_an_agent_that_catches_the_refusal_and_its_work
     source = repr(project.write("program.txt", PROGRAM).read_text())
     declare(
         looping="agent=looping, max_requests=3",
+        wrapped="agent=wrapped, max_requests=3",
         blocking="agent=blocking, max_tokens=201",
         program=f"agent=command(['python3', '-c', {source}], base_url=URL), sandbox=local(), max_requests=3",
         budget="agent=looping, attempt_budget=0.25",
@@ -113,13 +117,14 @@ def test_a_limit_ends_the_turn_of_an_agent_that_catches_the_refusal_and_its_work
     lines = by_experiment(run := project.run())
     assert {name: (line["verdict"], line["limit_reached"]) for name, line in lines.items()} == {
         "looping": ("passed", "max_requests"),
+        "wrapped": ("passed", "max_requests"),
         "blocking": ("passed", "max_tokens"),
         "program": ("passed", "max_requests"),
         "budget": ("errored", None),
     }, run
     assert lines["budget"]["error"]["code"] == "attempt-budget-spent"
     assert Counter(request.body["user"] for request in server.requests) == dict.fromkeys(lines, 3)
-    assert [line["cost"] for line in lines.values()] == pytest.approx([0.3] * 4)
+    assert [line["cost"] for line in lines.values()] == pytest.approx([0.3] * 5)
     assert not [warning for warning in run.warnings if "unenforceable" in warning["code"]]
 
 

@@ -31,6 +31,9 @@ _UNREAD = "the agent sent {server} a request that proveout cannot read"
 
 _MOST_SERVERS = 10
 
+# Less than the watchdog gives a cancelled call.
+_TIME_TO_END = 0.7
+
 # The gRPC services that are known to be no model's.
 _NO_MODELS = ("/proveout.", "/opentelemetry.")
 
@@ -81,10 +84,7 @@ class _Line:
         return any(unsent)
 
     def has_live_sender(self) -> bool:
-        return any(
-            one.is_alive() if isinstance(one, threading.Thread) else not (one.done() or one.cancelling())
-            for one in list(self.senders)
-        )
+        return any(map(_is_live, list(self.senders)))
 
 
 class ModelRequests:
@@ -246,6 +246,13 @@ class ModelRequests:
             hear(answer)
         return hear is not None
 
+    async def let_senders_end(self, call: LiveCall) -> None:
+        """Gives a cancelled call's tasks and threads a moment to end, or they would pass for shared ones."""
+        line, until = self._lines.get(call), monotonic() + _TIME_TO_END
+        while line and line.has_live_sender() and monotonic() < until:
+            line.close()
+            await asyncio.sleep(0.01)
+
     def end_call(self, call: LiveCall, result: Result) -> None:
         """Ends the call's open requests, and says in a turn's reply what may not have been seen."""
         line = self._lines.pop(call, None)
@@ -290,6 +297,12 @@ class ModelRequests:
 
 def _is_a_turn(call: LiveCall) -> bool:
     return call.kind == "run_agent"
+
+
+def _is_live(sender: "asyncio.Task[Any] | threading.Thread") -> bool:
+    if isinstance(sender, threading.Thread):
+        return sender.is_alive()
+    return sender.get_loop().is_running() and not (sender.done() or sender.cancelling())
 
 
 def _has_survived_its_stop(call: LiveCall) -> bool:

@@ -245,6 +245,8 @@ class Worker:
         try:
             call.task = self._tasks[call]
             result = await handler(call, request) if call.cancelled_at is None else call.cancelled_result()
+            if call.cancelled_at is not None:
+                await self._model_requests.let_senders_end(call)
         except BaseException:
             message = wire_text(f"The worker failed:\n{traceback.format_exc()}")
             result = (
