@@ -120,7 +120,7 @@ def http(
         api_key_env: The variable that holds its key, which is sent as a bearer token.
         api_key_header: The header that takes the key instead, such as "x-api-key".
         headers: More headers for each request.
-        version: Change it with each deployment, so that old results are not reused.
+        version: Results are reused only if it has one. Change it with each deployment.
     """
     if "@" in urlsplit(_web_address("url", url)).netloc:
         message = N_("url holds a password. Name the key's variable in api_key_env instead.")
