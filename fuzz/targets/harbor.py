@@ -11,7 +11,7 @@ from proveout._formats.harbor.rewards import parse_rewards
 from proveout._formats.harbor.task import TaskError
 from proveout._sdk.errors import AttemptError
 
-PARSERS = [f"proveout._formats.harbor.{name}" for name in ("reading", "environments", "table", "rewards")]
+PARSERS = [f"proveout._formats.harbor.{name}" for name in ("reading", "container", "task", "rewards")]
 
 _TASK = b"""\
 version = "1.0"
