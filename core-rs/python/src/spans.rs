@@ -110,7 +110,7 @@ fn kind_named(name: &str) -> PyResult<Kind> {
     let kind = Kind::ALL.into_iter().find(|kind| kind.name() == name);
     kind.ok_or_else(|| {
         PyValueError::new_err(format!(
-            "{name:?} is not a kind of span. Use turn, model, tool or other."
+            "{name:?} is not a kind of span. Use turn, model, tool, guardrail or other."
         ))
     })
 }

@@ -184,6 +184,7 @@ def _turn(turn: model.Turn, diff: model.Diff) -> Line:
         "data": json_value(reply.data_json),
         "events": [_event(event) for event in reply.events],
         "reports_events": reply.reports_events,
+        "from_spans": list(reply.from_spans),
         "observed": {"tools": list(seen.tools), "doubt": seen.doubt or None}
         if reply.HasField("observed")
         else None,

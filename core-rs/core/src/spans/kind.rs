@@ -1,4 +1,4 @@
-//! What a span stands for, by OpenTelemetry's GenAI conventions or by an agent's own names.
+//! What a span stands for, by OpenTelemetry's GenAI conventions, OpenInference or an agent's own names.
 
 use foldhash::HashMap;
 
@@ -9,17 +9,25 @@ pub enum Kind {
     Turn,
     Model,
     Tool,
+    Guardrail,
     Other,
 }
 
 impl Kind {
-    pub const ALL: [Self; 4] = [Self::Turn, Self::Model, Self::Tool, Self::Other];
+    pub const ALL: [Self; 5] = [
+        Self::Turn,
+        Self::Model,
+        Self::Tool,
+        Self::Guardrail,
+        Self::Other,
+    ];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Turn => "turn",
             Self::Model => "model",
             Self::Tool => "tool",
+            Self::Guardrail => "guardrail",
             Self::Other => "other",
         }
     }
@@ -29,6 +37,7 @@ impl Kind {
 #[derive(Default)]
 pub(super) struct Signs {
     operation: Option<Kind>,
+    openinference: Option<Kind>,
     tool: bool,
     model: bool,
 }
@@ -49,13 +58,22 @@ impl Signs {
             }
             (Some(b"tool.name"), _) => self.tool = true,
             (Some(b"request.model" | b"response.model"), _) => self.model = true,
+            (None, Value::Text(kind)) if key == b"openinference.span.kind" => {
+                self.openinference = Some(match kind {
+                    b"AGENT" => Kind::Turn,
+                    b"LLM" | b"EMBEDDING" => Kind::Model,
+                    b"TOOL" => Kind::Tool,
+                    b"GUARDRAIL" => Kind::Guardrail,
+                    _ => Kind::Other,
+                });
+            }
             _ => {}
         }
     }
 
     /// The operation decides. Older instrumentation gives none, and only names the tool or the model.
     pub fn kind(&self) -> Kind {
-        match self.operation {
+        match self.operation.or(self.openinference) {
             Some(kind) => kind,
             None if self.tool => Kind::Tool,
             None if self.model => Kind::Model,

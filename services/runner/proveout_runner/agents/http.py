@@ -41,7 +41,7 @@ class HttpAgent:
         options = context.experiment.agent.http
         variable = options.api_key_env
         self._endpoint = Endpoint(context, options.url, options, variable)
-        self._headers = {"accept": "application/json, text/plain", "traceparent": context.traces.traceparent}
+        self._headers = {"accept": "application/json, text/plain"}
         if variable:
             key, header = read_key(variable, context.environ, "agent"), options.api_key_header
             self._headers |= {header: key} if header else {"authorization": f"Bearer {key}"}
@@ -63,7 +63,8 @@ class HttpAgent:
             "attempt": ticket.number,
             "turn": turn,
         }
-        reply = await self._endpoint.post(request, self._headers, _read)
+        headers = self._headers | {"traceparent": self._context.traces.open_turn(turn)}
+        reply = await self._endpoint.post(request, headers, _read)
         reply.duration = self._endpoint.seconds
         return reply
 

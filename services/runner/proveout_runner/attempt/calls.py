@@ -119,7 +119,12 @@ class Calls:
         try:
             if kind == "send":
                 turn = await self._send(message)
-                self._answer(call, turn.ByteSize()).turn.CopyFrom(turn)
+                given = self._answer(call, turn.ByteSize()).turn
+                given.CopyFrom(turn)
+                # A replayed turn must look to the eval as it did live, when its spans were still to be read.
+                for name in ("events", "usage", "cost"):
+                    if name in turn.reply.from_spans:
+                        given.reply.ClearField(name)
             else:
                 answer = await self._use_sandbox(kind, message)
                 self._answer(call, answer.ByteSize()).CopyFrom(answer)

@@ -279,6 +279,7 @@ class Lifecycle:
         evidence = self.recorder.evidence
         known = len(warnings := evidence.warnings)
         await self._traces.finish(evidence, self._context.masker.text)
+        self._spending.add_spans(self._traces)
         for warning in warnings[known:]:
             self._callbacks.warn(warning)
 

@@ -22,6 +22,7 @@ from proveout_runner.attempt.limits import Limits
 from proveout_runner.attempt.recorder import Recorder
 from proveout_runner.evidence.cost import PriceTable
 from proveout_runner.evidence.masking import Masker
+from proveout_runner.evidence.traces.router import AttemptTraces
 from proveout_runner.model.target import price_key, tokens_in
 from proveout_runner.model_requests.path import ABANDONED
 
@@ -115,6 +116,16 @@ class Spending:
         for turn in self.recorder.evidence.turns:
             if self._metering or not turn.reply.status:
                 self._complete(turn)
+
+    def add_spans(self, traces: AttemptTraces) -> None:
+        """Gives the turns what their spans show, unless the agent's model requests were seen."""
+        if self.recorder.evidence.spans and not self._metering:
+            from proveout_runner.evidence.traces.replies import fill_in_replies
+
+            def price(model: str, usage: Usage) -> float | None:
+                return self._look_up(model or self.model, usage)
+
+            fill_in_replies(self.recorder.evidence, traces.began, traces.turn_of, price)
 
     def note_prices(self, attempt: Attempt) -> None:
         """Records the prices that the cost rests on. They are among its reads if its verdict may, too."""
@@ -218,6 +229,9 @@ class Spending:
 
     def _spent(self, index: int, reply: Reply) -> float:
         """What a turn has cost. While it runs, the agent's own figure may be behind its requests."""
+        if "cost" in reply.from_spans:
+            # It came too late to stop the live attempt, so it must not stop a replay.
+            return 0.0
         if self.kind == "function" and (own_figures := self._own.get(index)) and own_figures.HasField("cost"):
             return own_figures.cost
         totals = self._totals(index)
@@ -231,6 +245,9 @@ class Spending:
         return self.prices.cost(model, usage)
 
     def _listed_cost(self, reply: Reply) -> float | None:
+        if "usage" in reply.from_spans:
+            # Its requests were priced one by one, each as its own model.
+            return None
         return self._look_up(reply.model or self.model, reply.usage) if _has_tokens(reply.usage) else None
 
     def _warn_of_no_cost(self, model: str) -> None:

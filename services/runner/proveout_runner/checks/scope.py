@@ -44,6 +44,8 @@ class Scope:
             if turn.reply.HasField("observed"):
                 if doubt := turn.reply.observed.doubt if only_calls else "those do not show all events":
                     return f"turn {turn.index} is known only by its model requests, and {doubt} {REMEDY}"
+            elif "events" in turn.reply.from_spans:
+                return f"turn {turn.index} is known only by its spans, and some may be missing"
             elif not turn.reply.reports_events:
                 return (
                     f"the agent did not report its tool calls and other events in turn {turn.index} "

@@ -259,6 +259,8 @@ def how_to_say(scope: Scope) -> str:
         return ""
     if any(turn.reply.HasField("observed") for turn in scope.turns):
         return f"; a model request does not say whether a tool worked {REMEDY}"
+    if any("events" in turn.reply.from_spans for turn in scope.turns):
+        return "; the spans do not say whether a tool worked"
     return '; give each tool\'s message "is_error", or pass failed= to events_from_messages'
 
 

@@ -63,7 +63,7 @@ class TraceRouter:
 
     def open(self, mapping: SpanMapping = CONVENTIONAL) -> "AttemptTraces":
         """Starts a trace. Call it when the attempt begins: the times of its turns count from here."""
-        trace_id = (self._prefix + self._random.randbytes(10)).hex()
+        trace_id = self._new_trace_id()
         attempt = self._attempts[trace_id] = AttemptTraces(self, trace_id, mapping)
         return attempt
 
@@ -77,6 +77,9 @@ class TraceRouter:
             attempt.close()
         if self._listener:
             await self._listener.close()
+
+    def _new_trace_id(self) -> str:
+        return (self._prefix + self._random.randbytes(10)).hex()
 
     async def _route(self, export: Export, port_of: str | None = None) -> None:
         """Hands an export's spans to their attempts. `port_of` is the trace whose port it came by."""
@@ -113,12 +116,18 @@ class TraceRouter:
                 attempt._warn(refusal)
 
 
+def _traceparent(trace_id: str) -> str:
+    return f"00-{trace_id}-{trace_id[16:]}-01"
+
+
 class AttemptTraces:
     """Collects one attempt's spans. It makes nothing until tracing is used, which most attempts never do."""
 
     def __init__(self, router: TraceRouter, trace_id: str, mapping: SpanMapping) -> None:
-        self.traceparent = f"00-{trace_id}-{trace_id[16:]}-01"
+        self.traceparent = _traceparent(trace_id)
         self.in_use = False
+        # The turn of each trace that was started for one.
+        self.turn_of: dict[str, int] = {}
         self._router = router
         self._trace_id = trace_id
         self.mapping = mapping
@@ -129,6 +138,17 @@ class AttemptTraces:
         self._warnings: dict[str, str] = {}
         self._finished = False
         self._closed = False
+
+    @property
+    def began(self) -> float:
+        """The Unix time from which the times of the attempt's turns count."""
+        return time.time() - (time.monotonic() - self._began)
+
+    def open_turn(self, turn: int) -> str:
+        """The traceparent of a trace for one turn, which places its spans whatever their clock says."""
+        trace_id = self._router._new_trace_id()
+        self._router._attempts[trace_id], self.turn_of[trace_id] = self, turn
+        return _traceparent(trace_id)
 
     def expect(self) -> None:
         """Notes that the agent has asked where to send traces, so that `finish` waits for them."""
@@ -154,15 +174,14 @@ class AttemptTraces:
             return
         if self.in_use:
             await self._wait_for_quiet()
-        self._router._attempts.pop(self._trace_id, None)
+        self._stop_routing()
         if self._pool:
             pool, mapping = self._pool, self.mapping._replace(names=dict(self.mapping.names))
             selected = await asyncio.to_thread(pool.select, **mapping._asdict())
             evidence.spans_received = pool.received
             for fields in selected:
                 evidence.spans.add(**fields)
-            began = time.time() - (time.monotonic() - self._began)
-            attach_calls(evidence.spans, evidence.turns, began, mask, evidence.timing)
+            attach_calls(evidence.spans, evidence.turns, self.began, mask, evidence.timing)
         elif self.in_use and self._router._unclaimed_at > self._began:
             self._warnings["traces-unclaimed"] = _UNCLAIMED
         for code, message in self._warnings.items():
@@ -171,10 +190,14 @@ class AttemptTraces:
 
     def close(self) -> None:
         self._closed = True
-        self._router._attempts.pop(self._trace_id, None)
+        self._stop_routing()
         if self._receiver:
             self._receiver.close()
         self._receiver = self._pool = None
+
+    def _stop_routing(self) -> None:
+        for trace_id in (self._trace_id, *self.turn_of):
+            self._router._attempts.pop(trace_id, None)
 
     async def _wait_for_quiet(self) -> None:
         now = ended = time.monotonic()
