@@ -13,7 +13,6 @@ Nothing is held until the server gives a reason. Then a request goes at the late
 
 import enum
 import math
-import operator
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -36,12 +35,14 @@ _SAMPLE_SECONDS = 0.5
 # The share of the measured rate at which sending starts after a refusal, and how soon it rises.
 _UNDER = 0.95
 _RISE = 0.02
-_LEAST_STEP = 10
+_USUAL_STEP = 10
+_LEAST_STEP = 3
+# At this share, the measure has been shown to be wrong.
+_OUTGROWN = 2.5
 # How many times faster than the rate a backlog of unused allowance is spent.
 _CATCH_UP = 5.0
-# After this many slowdowns in a row that did not help, refusals are taken to come by chance.
-_FUTILE = 4
-_RECENT = 40
+# Refusals by chance: how many show their share, and the most that it can be.
+_RECENT = 20
 _MOST_BY_CHANCE = 0.6
 
 
@@ -67,6 +68,8 @@ class Sent:
     # How often the request was refused before, and since when nothing else has been accepted.
     refusals: int = 0
     alone_since: float = 0.0
+    # The share of the measured rate at which requests went then.
+    speed: float = 0.0
     is_refused: bool = False
 
 
@@ -74,10 +77,12 @@ class Sent:
 class _Round:
     """The refusals of requests that were on their way together."""
 
+    # When the last of them was sent, its number, and how many requests before it were accepted.
     at: float
-    # How many requests had been sent by then, and how many of those were not refused.
-    sent: int
+    number: int
     accepted: int
+    # How many requests had been sent when the first of them came back.
+    sent: int
 
 
 class _Statement(NamedTuple):
@@ -98,6 +103,7 @@ class Limiter:
         self.rate: float | None = None
         self._sent = self._accepted = self._accepted_size = 0
         self._recent: deque[Sent] = deque(maxlen=256)
+        self._refused: deque[int] = deque(maxlen=_RECENT)
         self._in_flight: set[Sent] = set()
         self._rounds: deque[_Round] = deque(maxlen=64)
         self._statements: dict[str, _Statement] = {}
@@ -107,9 +113,15 @@ class Limiter:
         self._credit = 1.0
         # Requests that waited and went since the last round.
         self._held = 0
+        # So many of them take the speed one step up.
+        self._step = 1.0
+        # The rounds in a row before the last that nothing was accepted after, and when the first came.
         self._streak = 0
+        self._empty_since = 0.0
         self._refusal_time = 0.0
-        self._futile: list[float] = []
+        # Whether the rate rests on a full sample, and the highest that has.
+        self._is_measured = False
+        self._best_rate = 0.0
         self._by_chance = 0.0
         self._has_answered = False
         # The rounds since the last answer, and when the first of them was.
@@ -149,7 +161,8 @@ class Limiter:
             self._held += 1
             self._held_at = now
         if self.rate:
-            interval = 1 / (self.rate * (_UNDER + _RISE * self._steps**3))
+            sent.speed = self._speed
+            interval = 1 / (self.rate * sent.speed)
             self._due = max(self._due, now - self._credit) + interval
             self._next = now + interval / _CATCH_UP
             if self._streak and self._sent == self._rounds[-1].sent + 1:
@@ -181,84 +194,106 @@ class Limiter:
         self._accepted -= 1
         self._accepted_size -= sent.size
         self._refusal_time = now - sent.at
+        self._refused.append(sent.number)
+        for later in self._rounds:
+            later.accepted -= later.number > sent.number
         if wait is not None and wait > LONGEST_WAIT:
             return Hopeless.LONG_WAIT
         if self._is_too_large(now, sent, stated):
             return Hopeless.TOO_LARGE
         self._note(sent, stated, taken=False)
         # Whole seconds are all that Retry-After can say, so 1 may stand for a few milliseconds.
-        is_exact = bool(wait) and wait != 1
-        if (is_exact and wait and wait > 1) or sent.refusals > 2 or not self._is_by_chance():
+        exact = wait if wait != 1 else None
+        if sent.refusals >= _PATIENT_ROUNDS and sent.alone_since == sent.at:
+            # Others get through between its tries, so it is this request that does not fit.
+            return now + (exact or min(2.0 ** min(sent.refusals, 20) / 8, _LONGEST_GUESS))
+        if (exact or 0.0) > 1 or not self._is_by_chance():
             self._slow_down(now, sent)
             if self._is_stalled(now, sent, promised=wait is not None):
                 return Hopeless.STALLED
-            guess = 2 ** min(max(self._streak, sent.refusals - 1), 20) / (self.rate or 1.0)
-            pause = wait if is_exact and wait else min(guess, _LONGEST_GUESS if wait is None else wait)
-            self._paused_until = max(self._paused_until, now + pause)
-            self._credit = max(1.0, pause)
+            interval = 1 / (self.rate or 1.0)
+            guess = min(interval * 2 ** min(self._streak, 20), _LONGEST_GUESS if wait is None else wait)
+            self._paused_until = max(self._paused_until, now + (exact or guess))
+            # A window that has been shut for long opens with all of its allowance.
+            self._due = self._empty_since + min(interval, 1.0)
+            self._credit = max(1.0, self._paused_until - self._empty_since)
         return now + (wait or 0.0)
 
     # The rate.
 
     @property
-    def _steps(self) -> float:
-        """How far sending has come since the last round: a step is a second's requests, or some."""
-        return min(self._held / max(self.rate or 0.0, _LEAST_STEP), 100.0)
+    def _speed(self) -> float:
+        """The share of the measured rate at which requests go now."""
+        # A step must outlast the time that a refusal takes to come back.
+        step = max(self._step, 3 * (self.rate or 0.0) * min(self._refusal_time, 1.0))
+        return _UNDER + _RISE * min(self._held / step, 100.0) ** 3
 
     def _slow_down(self, now: float, sent: Sent) -> None:
         rounds = self._rounds
-        if rounds and sent.number <= rounds[-1].sent:
-            rounds[-1].accepted -= 1
-        else:
-            if rounds and self._accepted > rounds[-1].accepted:
-                self._note_futility()
-                if self._held_at < rounds[-1].at < now - 5:
-                    # The allowance may have lain unused, so the time since says nothing of the rate.
-                    rounds.clear()
-            rounds.append(_Round(now, self._sent, self._accepted))
-            if not self._fruitless:
-                self._fruitless_since = now
-            self._fruitless += 1
-            self._held = 0
-        self._streak = sum(earlier.accepted >= rounds[-1].accepted for earlier in rounds) - 1
-        self.rate = self._measured() or self._first_rate(now)
-        self._due = rounds[-1].at + min(1 / self.rate, 1.0)
+        latest = _Round(sent.at, sent.number, sent.number - (self._sent - self._accepted), self._sent)
+        if not rounds or sent.number > rounds[-1].sent:
+            self._begin_round(now, sent, latest)
+        elif sent.number > rounds[-1].number:
+            latest.sent = rounds[-1].sent
+            rounds[-1] = latest
+        self._measure()
 
-    def _measured(self) -> float | None:
-        last, rate = self._rounds[-1], None
+    def _begin_round(self, now: float, sent: Sent, new: _Round) -> None:
+        rounds = self._rounds
+        if rounds and new.accepted <= rounds[-1].accepted:
+            self._streak += 1
+            rounds.pop()
+        else:
+            if (
+                not (self.rate and rounds)
+                or sent.speed > _OUTGROWN
+                or self._held_at < rounds[-1].at < now - 5
+            ):
+                # Some of the allowance may have lain unused, so the time since says nothing of the rate.
+                rounds.clear()
+                self._guess(new.at)
+            elif self._is_measured:
+                self._best_rate = max(self._best_rate, self.rate)
+            self._streak, self._empty_since = 0, now
+        rounds.append(new)
+        if not self._fruitless:
+            self._fruitless_since = now
+        self._fruitless += 1
+        self._held = 0
+
+    def _guess(self, now: float) -> None:
+        """Takes the rate to be what was just sent. If that is too high, it costs a refusal, which measures it."""
+        count = sum(now - 1 < sent.at <= now and not sent.is_refused for sent in self._recent)
+        self.rate = max(count, min((self.rate or 1.0) * self._speed, 1.0))
+        self._step = max(self.rate / 2, _LEAST_STEP)
+
+    def _measure(self) -> None:
+        last, self._is_measured = self._rounds[-1], False
         for earlier in reversed(self._rounds):
             accepted, seconds = last.accepted - earlier.accepted, last.at - earlier.at
             if accepted > 0 and seconds > 0:
-                rate = accepted / seconds
+                self.rate = rate = accepted / seconds
+                # The less it rests on, the sooner it is put to the test.
+                self._step = max(min(accepted, max(rate, _USUAL_STEP)), rate / 2, _LEAST_STEP)
                 if accepted >= _SAMPLE and seconds >= _SAMPLE_SECONDS:
+                    self._is_measured = True
                     break
-        return rate
-
-    def _first_rate(self, now: float) -> float:
-        """A guess, on the high side: that costs a refusal, which gives a measure."""
-        if self._streak and self.rate:
-            return self.rate
-        return max(1.0, sum(sent.at > now - 1 and not sent.is_refused for sent in self._recent))
-
-    def _note_futility(self) -> None:
-        """A server that sheds load refuses a share of requests however slowly they come."""
-        if self._steps >= 1 or not self.rate:
-            self._futile.clear()
-            return
-        self._futile.append(self.rate)
-        rates = self._futile[-_FUTILE - 1 :]
-        if len(rates) > _FUTILE and all(map(operator.gt, rates, rates[1:])) and not self._statements:
-            self._by_chance = min(1.5 * self._share_refused() + 0.1, _MOST_BY_CHANCE)
-            self._futile.clear()
 
     def _is_by_chance(self) -> bool:
+        """Whether refusals are taken to come however slowly requests do, as from a server that sheds load.
+
+        That is tried whenever the rate has fallen by half, and given up if more speed brings more refusals.
+        """
         if self._by_chance and self._share_refused() > self._by_chance:
             self._by_chance = 0.0
+        elif self.rate and self._is_measured and self.rate < self._best_rate / 2 and not self._streak:
+            self._by_chance = min(1.5 * self._share_refused() + 0.15, _MOST_BY_CHANCE)
+            self.rate, self._best_rate, self._due = None, 0.0, -math.inf
+            self._rounds.clear()
         return bool(self._by_chance)
 
     def _share_refused(self) -> float:
-        recent = list(self._recent)[-_RECENT:]
-        return sum(sent.is_refused for sent in recent) / len(recent)
+        return (len(self._refused) - 1) / max(max(self._refused) - min(self._refused), 1)
 
     # Stated limits.
 

@@ -23,11 +23,11 @@ from typing import NamedTuple
 from proveout_runner.model.scheduling import Limit
 
 _FASTEST_GROWTH = 16.0
-_SECOND_GROWTH = 4.0
+_SECOND_GROWTH = 2.0
 _GENTLE_GROWTH = 1.25
 # The longest that growth may make a request wait, should the server queue. One that states its rate limits
 # has said that it will not.
-_LONGEST_QUEUE = 48.0
+_LONGEST_QUEUE = 90.0
 _PROMPT = 1.5
 _QUEUED = 2.0
 # Differences of less than this many seconds are the network's or the host's.
@@ -99,6 +99,9 @@ class Concurrency:
         self._quickest = Quickest()
         # How much slower than the quickest answers are with no queue.
         self._usual = 1.0
+        # The same for the first answers at the first width, whatever the reason.
+        self._at_start: list[float] = []
+        self._prompt = 0
         # Of the answers to requests that were sent since the last fall: level, seconds, and those expected.
         self._window: deque[tuple[int, float, float]] = deque(maxlen=_WINDOW)
         self._failures: deque[bool] = deque(maxlen=_WINDOW)
@@ -145,7 +148,11 @@ class Concurrency:
         self._failures.append(False)
         self._window.append((sample.level, sample.seconds, expected))
         if sample.seconds <= expected * (_GENTLE_GROWTH if self._is_wary else _PROMPT):
-            self.proven = max(self.proven, sample.level)
+            # The first request that a server takes need not be the first that was sent.
+            self._prompt += 1
+            self.proven = max(self.proven, min(sample.level, self._prompt))
+        if sample.level <= self.start and len(self._at_start) < _WINDOW and self._fell_at == -math.inf:
+            self._at_start.append(sample.seconds / expected)
         if len(self._window) == _WINDOW:
             self._look_for_a_queue(now)
 
@@ -201,13 +208,14 @@ class Concurrency:
         wait = sorted(seconds - expected for _, seconds, expected in self._window)[1]
         mean = sum(seconds for _, seconds, _ in self._window) / _WINDOW
         slowdown = max(slowdowns[1], mean / max(mean - wait, _JITTER))
+        queued = _QUEUED * max(sum(self._at_start) / max(len(self._at_start), 1) / self._usual, 1.0)
         fall, self._fall = self._fall, None
-        if fall and slowdown > max(fall.slowdown * math.sqrt(level / fall.level), _QUEUED):
+        if fall and slowdown > max(fall.slowdown * math.sqrt(level / fall.level), queued):
             self._usual *= slowdowns[_WINDOW // 2]
             self.proven, self._capacity = fall.level, None
             self._window.clear()
-        elif slowdown >= _QUEUED and level >= _PROMPT * self.start:
-            self._fall_to(now, level / slowdown, Limit.QUEUE)
+        elif slowdown >= queued and level >= _PROMPT * self.start:
+            self._fall_to(now, level / slowdown * queued / _QUEUED, Limit.QUEUE)
             self._fall = _Fall(level, slowdown)
 
     def _fall_to(self, now: float, capacity: float, why: Limit) -> None:
