@@ -262,7 +262,7 @@ class Limiter:
         self._held = 0
 
     def _guess(self, now: float) -> None:
-        """Takes the rate to be what was just sent. If that is too high, it costs a refusal, which measures it."""
+        """Takes the rate to be what was just sent. If that is too high, the next refusal measures it."""
         count = sum(now - 1 < sent.at <= now and not sent.is_refused for sent in self._recent)
         self.rate = max(count, min((self.rate or 1.0) * self._speed, 1.0))
         self._step = max(self.rate / 2, _LEAST_STEP)
