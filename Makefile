@@ -100,7 +100,7 @@ test-portable: setup
 	PYTHONPATH=$(abspath .cache/portable) $(BIN)/pytest tests/guest -m "not linux_guest and not docker" $(PYTEST_ARGS)
 
 bench: setup
-	@for name in pacing peers batch scheduling canonical_json spans reading linearity ledger scaling stopping kills chaos; do \
+	@for name in pacing model_requests peers batch scheduling canonical_json spans reading linearity ledger scaling stopping kills chaos; do \
 		echo; echo "== $$name"; $(BIN)/python bench/$$name.py || exit 1; done
 
 # Takes 30 minutes, and needs Docker.

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from proveout.testing import ModelServer, Say
+from proveout.testing import ModelServer, Say, ToolCall
 from tests.docs.reader import Reader
 from tests.support.bubblewrap import need_bubblewrap
 from tests.support.coding_agents import AGENTS
@@ -14,10 +14,10 @@ from tests.support.manual import PAGES, blocks
 
 
 def readme_parts():
-    """The blocks that start a project, and those from the first eval on."""
+    """The blocks that start a project, those of the function agent, and those of the coding agent."""
     found = blocks("README.md", "sh", "text", "python")
-    first_eval = next(at for at, block in enumerate(found) if block.path)
-    return found[:first_eval], found[first_eval:]
+    first, _, second, *_ = (at for at, block in enumerate(found) if block.path)
+    return found[:first], found[first:second], found[second:]
 
 
 def test_the_readme_gets_to_a_first_result_which_the_client_reads(project):
@@ -32,6 +32,15 @@ def test_the_readme_gets_to_a_first_result_which_the_client_reads(project):
     assert re.fullmatch(r"scripted \[0\.397\d*, 1\.0\] 1\.0", printed.splitlines()[-1])
 
 
+def test_the_readmes_first_agent_needs_no_glue(project):
+    with ModelServer(answer, api_key="a-key-for-the-guide") as model:
+        reader = reader_of(project, model)
+        reader.follow(readme_parts()[1])
+
+    assert re.search(r"Complete in .* 3 passed, spent \$0\.00\d", reader.printed)
+    assert "In Lima, due on Friday." in reader.printed
+
+
 @pytest.mark.agents
 def test_the_readmes_eval_has_no_hole_and_codex_passes_it(project):
     need_bubblewrap()
@@ -41,7 +50,7 @@ def test_the_readmes_eval_has_no_hole_and_codex_passes_it(project):
         variables = {"OPENAI_BASE_URL": model.base_url, "OPENAI_API_KEY": "a-key-for-the-readme"}
         # As if the extra were installed.
         reader = Reader(project, PYTHONPATH=str(codex.binary.parents[2]), **variables)
-        reader.follow(readme_parts()[1])
+        reader.follow(readme_parts()[2])
 
     assert "The probes found no hole." in reader.printed
     assert re.search(r"Complete in .* 3 passed", reader.printed)
@@ -50,7 +59,14 @@ def test_the_readmes_eval_has_no_hole_and_codex_passes_it(project):
 
 def answer(request):
     """Plays the guide's agent and its judge."""
+    if "track" in request.tools:
+        return "On Friday." if request.tool_results else Say(tool_calls=[ToolCall("track", {"order": 17})])
     return "It is Lima." if "Peru" in request.prompt else '{"reasoning": "It does.", "score": 1}'
+
+
+def reader_of(project, model):
+    variables = {"OPENAI_BASE_URL": model.base_url, "OPENAI_API_KEY": "a-key-for-the-guide"}
+    return Reader(project, OPENAI_AGENTS_DISABLE_TRACING="1", **variables)
 
 
 # By page, something that its last commands print. The tutorial has tests of its own.
@@ -67,7 +83,7 @@ GUIDE = {
 @pytest.mark.parametrize("page", [page for page in PAGES if "/guide/" in page and "tutorial" not in page])
 def test_each_page_of_the_guide_runs_in_an_empty_folder(page, project):
     with ModelServer(answer, api_key="a-key-for-the-guide") as model:
-        reader = Reader(project, OPENAI_BASE_URL=model.base_url, OPENAI_API_KEY="a-key-for-the-guide")
+        reader = reader_of(project, model)
         reader.follow(blocks(page))
 
     assert GUIDE[page] in reader.printed

@@ -1,7 +1,6 @@
 """Real frameworks and SDKs, each as a two-line agent: every call and cent is put down to its own attempt."""
 
 import re
-import threading
 
 import pytest
 
@@ -182,11 +181,15 @@ def mine(message):
 }
 
 EVALS = f"""
+import asyncio
 from proveout import evaluation
+
+all_are_running = asyncio.Barrier({AT_ONCE})
 
 @evaluation(cases=[{{"id": str(order)}} for order in range(1, {AT_ONCE + 1})], key="id")
 async def order(t, case):
     order = int(case["id"])
+    await asyncio.wait_for(all_are_running.wait(), 30)
     turn = await t.send(f"Where is order {{order}}?")
     assert turn.text == f"It is parcel {{order}}."
     t.called_tool("look_up", input={{"order": order}}, count=1)
@@ -197,19 +200,17 @@ async def order(t, case):
 
 
 class Shop:
-    """A model that looks an order up. It answers once all attempts have asked, and limits each tenth once."""
+    """A model that looks an order up. Each tenth attempt meets a rate limit."""
 
     def __init__(self):
-        self.together = threading.Barrier(AT_ONCE)
         self.is_limited = {}
 
     def __call__(self, request):
         order = int(re.search(r"\d+", request.prompt)[0])
         usage = Tokens(input=1000 * order, output=order)
         if not request.tool_results:
-            self.together.wait(60)
             self.is_limited[order] = order % 10 == 0
-            return Say(tool_calls=[ToolCall("look_up", {"order": order})], usage=usage)
+            return Say(tool_calls=[ToolCall("look_up", {"order": order})], usage=usage, delay=0.05)
         if self.is_limited.pop(order, False):
             return HttpError(429, "Too many requests.", headers={"retry-after-ms": "20"})
         return Say(f"It is parcel {order}.", usage=usage)

@@ -209,7 +209,9 @@ def test_a_request_of_no_attempts_is_put_down_to_none_and_casts_doubt_on_those_t
 
 def test_a_thread_that_asks_for_all_attempts_gives_its_requests_to_none(project):
     found, _ = run(project, {"shared_sender": SHARED_SENDER})
-    assert [(line["usage"], line["cost"]) for line in found["shared_sender"].values()] == [(None, None)] * 4
+    assert [(line["usage"]["input"], line["cost"]) for line in found["shared_sender"].values()] == [
+        (None, None)
+    ] * 4
 
 
 def test_a_blocking_client_in_async_code_is_still_warned_of_at_the_users_line(project):
