@@ -143,6 +143,7 @@ def test_a_limit_counts_over_turns_and_a_stopped_turn_proves_no_absence_in_its_t
     )
     (line,) = project.run().attempts
     assert (line["error"]["code"], len(server.requests)) == ("check-unavailable", 2)
+    assert (line["cost"], line["cost_is_partial"]) == (pytest.approx(0.2), False)
     assert [turn["limit_reached"] for turn in project.show(line)["turns"]] == [None, None, "max_requests"]
 
 

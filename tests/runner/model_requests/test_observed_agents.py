@@ -151,6 +151,7 @@ def ran(tmp_path_factory):
     project.write("proveout.toml", "[prices.m]\ninput = 1.0\noutput = 10.0\n")
     project.write("experiments/x.py", AGENT)
     project.write("evals/e.py", EVAL.format(cases=CASES))
+    project.env["HOME"] = str(tmp_path_factory.mktemp("home"))
     with ModelServer(answer) as server:
         run = project.run(env={"OPENAI_BASE_URL": server.base_url, "OPENAI_API_KEY": KEY})
     assert len(run.attempts) == len(CASES), run

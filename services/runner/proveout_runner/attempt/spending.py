@@ -207,6 +207,10 @@ class Spending:
         elif metered.requests:
             reply.usage.CopyFrom(metered)
             reply.usage_is_partial = totals.usage_is_partial or has_gap
+        elif reply.limit_reached and not has_gap and not reply.HasField("cost"):
+            # It was stopped at its first request.
+            reply.usage.CopyFrom(Usage(input=0, output=0, requests=0))
+            reply.cost = 0.0
         if reply.HasField("cost"):
             return
         if keeps_own and (reply.model or not is_the_same):

@@ -68,6 +68,13 @@ def test_counts_cost_time_and_active_attempts_show_at_every_width(columns):
     assert ("editing a.py" in text) == (columns >= 60)
 
 
+def test_tokens_show_once_some_are_used():
+    state = busy()
+    assert "tokens" not in "".join(dashboard(state, 0, (100, 24), UNICODE))
+    state.tokens = 12_345
+    assert "12,345 tokens" in "".join(dashboard(state, 0, (100, 24), UNICODE))
+
+
 def test_clocks_go_on_between_messages():
     text = "\n".join(dashboard(busy(), 10, (100, 24), UNICODE))
     assert "2m15s" in text
