@@ -7,6 +7,7 @@ import pytest
 
 from proveout._project.root import load_project
 from proveout_common.rpc.faults import Fault
+from proveout_protos.model_pb2 import Price
 from proveout_protos.runner_pb2 import ProjectSettings
 from tests.support.checkouts import place
 
@@ -60,7 +61,7 @@ def test_every_setting_is_read_however_the_file_was_saved(checkout, encoding, ne
         reporters=["hooks:Slack"],
         keep_sandbox_for=60,
         judge={"model": "small", "base_url": "http://127.0.0.1:1/v1"},
-        prices={"m-1.5": {"input": 0, "output": 5}},
+        prices={"m-1.5": Price(input=0, output=5)},
         ledger_exclude=["build"],
         ledger_no_default_excludes=True,
         otlp_listen="127.0.0.1:4318",
