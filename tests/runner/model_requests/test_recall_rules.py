@@ -31,6 +31,10 @@ class TimedOut(Exception):
     pass
 
 
+class Crashed(Exception):
+    pass
+
+
 class Try:
     """One try at an attempt on a virtual clock. Its model says what `ask` is told to have it say."""
 
@@ -237,6 +241,8 @@ def test_of_a_result_from_codex_only_the_stamp_does_not_count(form):
 # The simulation. Wrong answers are slower than right ones, so any choice by time or by verdict shows.
 
 EVALS, REPEATS, TIMEOUT = 200, 2, 9.5
+# One wrong answer in five is outvoted, and two time the attempt out.
+RATE = 0.75**5 + 5 * 0.25 * 0.75**4
 
 
 async def _agent(one, draws, tool, crash_at):
@@ -244,7 +250,7 @@ async def _agent(one, draws, tool, crash_at):
 
     async def ask(*texts):
         if one.sent == crash_at:
-            raise TimedOut
+            raise Crashed
         is_right = draws.random() < 0.75
         return await one.ask(*texts, says="yes" if is_right else "no", seconds=1 if is_right else 4)
 
@@ -262,9 +268,10 @@ async def _simulate(answers, history):
             draws = random.Random(f"{ticket} {number} {bool(answers)}")
             one, passed = Try(answers, ticket, timeout=TIMEOUT), False
             crash_at = draws.randrange(5) if crashes else None
-            with contextlib.suppress(TimedOut):
-                passed = await _agent(one, draws, tool, crash_at)
-            await one.close(has_outcome=one.sent != crash_at)
+            with contextlib.suppress(Crashed):
+                with contextlib.suppress(TimedOut):
+                    passed = await _agent(one, draws, tool, crash_at)
+                await one.close()
         return passed, one.sent
 
     tickets = [Ticket("e", str(name), number) for name in range(EVALS) for number in range(REPEATS)]
@@ -297,7 +304,8 @@ CRITICAL = 9.21
 async def test_passes_are_distributed_as_without_recall(answers, history, most_sent):
     fresh, sent_without = await _simulate(None, history[-1:])
     recalled, sent = await _simulate(answers, history)
-    assert 0.4 < sum(fresh) / len(fresh) < 0.8
+    for verdicts in (fresh, recalled):
+        assert abs(sum(verdicts) / len(verdicts) - RATE) < 3 * math.sqrt(RATE * (1 - RATE) / len(verdicts))
     assert _chi_square(_passes_by_eval(fresh), _passes_by_eval(recalled)) < CRITICAL
     assert sent <= most_sent * sent_without
 

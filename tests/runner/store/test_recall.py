@@ -4,7 +4,6 @@ import contextlib
 import threading
 
 from proveout.testing import ModelServer, Say, Tokens, ToolCall
-from tests.support.project import wait_until
 
 AGENT = """
     import openai
@@ -77,8 +76,6 @@ def test_after_a_kill_at_step_15_of_20_one_request_is_paid_for_again(project, re
         write(project, server)
         running = project.start("run", "--results", results)
         assert reached.wait(60)
-        database = connect()
-        wait_until(lambda: database.execute("SELECT count(*) FROM answers") == [(14,)])
         running.kill()
         running.wait()
         killed.set()
@@ -94,7 +91,7 @@ def test_after_a_kill_at_step_15_of_20_one_request_is_paid_for_again(project, re
     assert attempt["recalled"] == run.result["recalled"] == run.result["experiments"][0]["recalled"]
     assert attempt["recalled"]["oldest"] < attempt["started_at"]
     assert "20 model answers" in project.cli("clean", "--all", "--yes", "--results", results).stdout
-    assert database.execute("SELECT count(*) FROM answers") == [(0,)]
+    assert connect().execute("SELECT count(*) FROM answers") == [(0,)]
 
 
 def test_an_edit_pays_only_from_the_first_request_that_differs(project):

@@ -169,6 +169,7 @@ class SupervisedAttempt:
             turns = lifecycle.recorder.evidence.turns
             await recall.close(
                 has_outcome=bool(attempt.verdict) and not is_unknown(attempt),
+                was_cancelled=self._cancelled,
                 is_its_own=not any(turn.reply.has_shared_sender for turn in turns),
             )
             if recall.recalled.requests:

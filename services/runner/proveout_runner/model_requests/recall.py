@@ -76,7 +76,8 @@ class Recall:
         self._first_place = self._next_place = 0
         self._asked: dict[str, _Asked] = {}
         self._no_longer_spare: list[int] = []
-        self._cut: list[Kept] = []
+        # The places of the requests that a timeout cut.
+        self._cut: list[int] = []
         self._has_new_answer = False
 
     @property
@@ -87,25 +88,9 @@ class Recall:
     async def look_up(self, request: ModelRequest, parsed: "Request") -> ModelResponse | None:
         if request.was_sent:
             return None
-        if self._loading is None:
-            self._loading = asyncio.create_task(self._load())
-        await asyncio.shield(self._loading)
-        if parsed.rests_on_server:
-            self._answers.note_server_state(self._ticket)
-            return None
-        asked = self._asked[request.id] = _Asked(parsed, self._next_place)
-        self._next_place += 1
-        taken = self._take(request, asked) if self._unused else []
-        self._no_longer_spare += (one.place for one in taken if one.is_spare)
-        self.redraws = max([self.redraws, *(one.redraws for one in taken)])
-        response = None
-        if taken and not taken[-1].lost:
-            asked.answer = taken[-1]
-            if (response := await self._answers.response(self._ticket, asked.answer.place)) is None:
-                self._answers.drop(self._ticket, [asked.answer.place])
-        if lost := sum(one.lost for one in taken):
-            response = response or ModelResponse()
-            response.share += lost
+        if (response := await self._find(request, parsed)) is None:
+            # So that a crash loses only the requests under way. The commit is seldom still running.
+            await self._answers.flush(self._ticket)
         return response
 
     def keep(
@@ -127,7 +112,8 @@ class Recall:
             return
         if recorded.HasField("error"):
             if timed_out and not response.is_unsent:
-                self._cut.append(self._describe(request, asked, lost=response.share + _JITTER))
+                self._cut.append(asked.place)
+                self._answers.add(self._ticket, self._describe(request, asked, response.share + _JITTER))
             return
         self._has_new_answer = True
         if self._unused and _endpoint(request) not in self._endpoints:
@@ -138,7 +124,7 @@ class Recall:
         elif answer.is_whole and not self._holds_secret(request, response, answer):
             self._answers.add(self._ticket, self._describe(request, asked), _stored(response))
 
-    async def close(self, *, has_outcome: bool, is_its_own: bool = True) -> None:
+    async def close(self, *, has_outcome: bool, was_cancelled: bool = False, is_its_own: bool = True) -> None:
         """Ends the try, and returns once all is stored.
 
         `has_outcome`: its result says something of the agent. `is_its_own`: no request can have been another
@@ -147,13 +133,36 @@ class Recall:
         answers, ticket = self._answers, self._ticket
         answers.set_spare(ticket, self._no_longer_spare, is_spare=False)
         if has_outcome:
-            for one in self._cut:
-                answers.add(ticket, one)
             unused = [one.place for own in self._unused.values() for one in own if not one.is_spare]
             answers.set_spare(ticket, unused, is_spare=True)
+        elif not was_cancelled:
+            # The time went to an outage.
+            answers.drop(ticket, self._cut)
         if not is_its_own:
             answers.drop(ticket, range(self._first_place, self._next_place))
         await answers.flush(ticket)
+
+    async def _find(self, request: ModelRequest, parsed: "Request") -> ModelResponse | None:
+        if self._loading is None:
+            self._loading = asyncio.create_task(self._load())
+        await asyncio.shield(self._loading)
+        if parsed.rests_on_server:
+            self._answers.note_server_state(self._ticket)
+            return None
+        asked = self._asked[request.id] = _Asked(parsed, self._next_place)
+        self._next_place += 1
+        taken = self._take(request, asked) if self._unused else []
+        self._no_longer_spare += (one.place for one in taken if one.is_spare)
+        self.redraws = max([self.redraws, *(one.redraws for one in taken)])
+        response = None
+        if taken and not taken[-1].lost:
+            asked.answer = taken[-1]
+            if (response := await self._answers.response(self._ticket, asked.answer.place)) is None:
+                self._answers.drop(self._ticket, [asked.answer.place])
+        if lost := sum(one.lost for one in taken):
+            response = response or ModelResponse()
+            response.share += lost
+        return response
 
     async def _load(self) -> None:
         found = await self._answers.of(self._ticket)

@@ -16,6 +16,7 @@ from proveout_protos.requests_pb2 import ModelResponse
 from proveout_runner.model.scheduling import Ticket
 from proveout_runner.store.blobs import pack
 from proveout_runner.store.database import Database, Locks, Row, execute_in, insert
+from proveout_runner.store.sqlite import SqliteDatabase
 from proveout_runner.store.store import Store
 
 _OF_THE_ATTEMPT = "experiment = ? AND eval = ? AND number = ?"
@@ -47,8 +48,7 @@ _COLUMNS = ", ".join(Kept._fields)
 
 
 class Answers:
-    """One run's access to the stored answers. All changes that are ready go in one transaction, and nobody
-    need wait for it."""
+    """One run's access to the stored answers. All changes that are ready go in one transaction."""
 
     def __init__(self, store: Store, run: str) -> None:
         self.run = run
@@ -130,7 +130,9 @@ def _commit(
     database: Database, changes: Sequence[Callable[[Database], object]], new: Sequence[tuple[Row, bytes]]
 ) -> None:
     rows = [(*row, pack(response)) for row, response in new]
-    with database.transaction(Locks()):
+    # The attempt's next request waits for this, and must not wait for a disk.
+    quickly = database.unsynced() if isinstance(database, SqliteDatabase) else contextlib.nullcontext()
+    with quickly, database.transaction(Locks()):
         into = f"answers (experiment, eval, number, {_COLUMNS}, response)"
         insert(database, into, rows, "ON CONFLICT DO NOTHING")
         for change in changes:

@@ -69,6 +69,15 @@ class SqliteDatabase:
                 self._connection.rollback()
             raise
 
+    @contextlib.contextmanager
+    def unsynced(self) -> Iterator[None]:
+        """Commits within it survive a killed process at once, and a power cut after the next commit."""
+        self.execute("PRAGMA synchronous = NORMAL")
+        try:
+            yield
+        finally:
+            self.execute("PRAGMA synchronous = FULL")
+
     def now(self) -> float:
         return self._clock()
 

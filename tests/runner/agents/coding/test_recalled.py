@@ -1,7 +1,5 @@
 """The real Codex and Claude Code match their own earlier requests."""
 
-import contextlib
-import sqlite3
 import threading
 
 import pytest
@@ -9,7 +7,6 @@ import pytest
 from proveout.testing import ModelServer, Say, ToolCall
 from tests.support.coding_agents import AGENTS, new_project, write_experiment
 from tests.support.gateways import KEY
-from tests.support.project import wait_until
 
 pytestmark = pytest.mark.agents
 
@@ -47,8 +44,6 @@ def test_after_a_kill_at_step_15_of_20_one_request_is_paid_for_again(tmp_path_fa
         write_experiment(project, "e", kind, server, model=model)
         running = project.start("run")
         assert reached.wait(120)
-        with contextlib.closing(sqlite3.connect(project.root / ".proveout" / "results.db")) as database:
-            wait_until(lambda: database.execute("SELECT count(*) FROM answers").fetchone() == (14,))
         running.kill()
         running.wait()
         killed.set()
