@@ -88,6 +88,7 @@ LISTED = {"PROVEOUT_ALLOW_ENDPOINTS": "https://proxy.test/team/v1 TEAM_KEY, http
         ("http://llama.test:8080/v1", ""),
         ("https://api.openai.com/v1", "OPENAI_API_KEY"),
         ("https://api.anthropic.com", "ANTHROPIC_API_KEY"),
+        ("https://generativelanguage.googleapis.com", "GEMINI_API_KEY"),
     ],
 )
 def test_a_listed_endpoint_and_a_vendors_own_are_allowed(url, variable):
@@ -110,6 +111,8 @@ def test_a_listed_endpoint_and_a_vendors_own_are_allowed(url, variable):
         ("https://proxy.test/team/v1/..;/other", "TEAM_KEY"),
         ("https://proxy.test/team/v1?to=other.test", "TEAM_KEY"),
         ("http://api.openai.com/v1", "OPENAI_API_KEY"),
+        ("https://api.openai.com/v1", "GEMINI_API_KEY"),
+        ("https://any.openai.azure.com", "AZURE_OPENAI_API_KEY"),
         ("https://api.openai.com/v1", "PROVEOUT_TOKEN"),
     ],
 )

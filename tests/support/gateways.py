@@ -12,6 +12,7 @@ import h11
 
 from proveout_common.model_apis.formats.answer import Answer
 from proveout_common.model_apis.formats.reading import read_request
+from proveout_common.model_apis.formats.request import Request
 from proveout_protos import sandbox_pb2 as pb
 from proveout_protos.model_pb2 import Error, RecordedRequest, Upstream
 from proveout_protos.requests_pb2 import ModelRequest, Outcome
@@ -28,6 +29,7 @@ class Exchange:
     """A request as the runner read it. Its other attributes are those of its record."""
 
     request: ModelRequest
+    parsed: Request
     recorded: RecordedRequest
     answer: Answer | None = None
     usage_is_partial: bool = False
@@ -55,8 +57,8 @@ class OpenGateway:
         self._reading = asyncio.create_task(self._read())
 
     def begin(self, request):
-        model = read_request(request.api, request.url, request.body, is_certain=True).model
-        return Exchange(request, RecordedRequest(api=request.api, model=model))
+        parsed = read_request(request.api, request.url, request.body, is_certain=True)
+        return Exchange(request, parsed, RecordedRequest(api=request.api, model=parsed.model))
 
     def refusal(self):
         return Error(code="attempt-budget-spent", message="It is spent.") if self.stop else None

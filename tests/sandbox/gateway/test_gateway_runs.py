@@ -190,10 +190,11 @@ def test_a_timeout_while_the_model_is_down_is_not_the_agents(project):
 
 @pytest.mark.parametrize("answers", [[], [WORK]])
 def test_a_program_that_gives_up_on_a_rate_limit_is_not_started_again(project, answers):
-    with ModelServer([*answers, HttpError(429, headers={"retry-after": "0"}), DONE]) as server:
+    limits = [HttpError(429, headers={"retry-after": wait}) for wait in ("0", "3600")]
+    with ModelServer([*answers, *limits, DONE]) as server:
         set_up(project, server, "small")
         (attempt,) = project.run().attempts
-    assert len(server.requests) == len(answers) + 1
+    assert len(server.requests) == len(answers) + 2
     assert (attempt["error"]["code"], attempt["error"]["owner"]) == ("model-rate-limited", "infrastructure")
     assert attempt["cost"] == (pytest.approx(SMALL) if answers else None)
 

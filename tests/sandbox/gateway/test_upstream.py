@@ -2,10 +2,13 @@
 
 import pytest
 
+from proveout_common.model_apis.client import Client
 from proveout_common.model_apis.upstream import resolve, upstream_for
 from proveout_common.rpc.faults import Fault
+from proveout_common.serving.allowances import Allowances
 from proveout_protos import sandbox_pb2 as pb
-from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT, SandboxSettings, Upstream
+from proveout_protos.agents_pb2 import ChatOptions
+from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT, JudgeSettings, SandboxSettings, Upstream
 from tests.support.brokers import fault_of
 
 MINE, OTHER = "http://127.0.0.1:1/v1", "http://127.0.0.1:2/v1"
@@ -113,3 +116,80 @@ async def test_a_missing_key_is_found_before_any_sandbox_is_made_but_not_in_a_dr
     assert (await fault_of(broker.stub.Prepare(request))).code == "model-key-missing"
     request.dry_run = True
     assert (await broker.stub.Prepare(request)).image_id
+
+
+KEYS = {
+    "GEMINI_API_KEY": "g",
+    "AZURE_OPENAI_API_KEY": "z",
+    "AWS_BEARER_TOKEN_BEDROCK": "b",
+    "OPENAI_API_KEY": "o",
+}
+GOOGLE, RESOURCE = "https://generativelanguage.googleapis.com", "https://mine.openai.azure.com"
+OREGON = "https://bedrock-runtime.us-west-2.amazonaws.com"
+
+
+@pytest.mark.parametrize(
+    ("settings", "environ", "url", "key"),
+    [
+        ({"api": "gemini"}, {}, f"{GOOGLE}/v1beta/models/a%2Fm:generateContent", "g"),
+        ({"api": "gemini", "base_url": MINE}, {}, f"{MINE}/models/a%2Fm:generateContent", ""),
+        (
+            {"api": "azure"},
+            {"AZURE_OPENAI_ENDPOINT": RESOURCE + "/"},
+            f"{RESOURCE}/openai/v1/chat/completions",
+            "z",
+        ),
+        ({"api": "azure-responses", "base_url": RESOURCE}, {}, f"{RESOURCE}/openai/v1/responses", "z"),
+        (
+            {"api": "azure", "base_url": f"{RESOURCE}/openai/deployments/d?api-version=1"},
+            {"AZURE_OPENAI_ENDPOINT": "https://other.openai.azure.com"},
+            f"{RESOURCE}/openai/deployments/d/chat/completions?api-version=1",
+            "",
+        ),
+        (
+            {"api": "azure", "base_url": f"{RESOURCE}.test"},
+            {},
+            f"{RESOURCE}.test/openai/v1/chat/completions",
+            "",
+        ),
+        ({"api": "bedrock"}, {"AWS_REGION": "us-west-2"}, f"{OREGON}/model/a%2Fm/converse", "b"),
+        ({"api": "bedrock", "base_url": OREGON}, {}, f"{OREGON}/model/a%2Fm/converse", "b"),
+        (
+            {"api": "bedrock", "base_url": OTHER},
+            {"AWS_REGION": "us-west-2"},
+            f"{OTHER}/model/a%2Fm/converse",
+            "",
+        ),
+        ({"api": "responses"}, {}, "https://api.openai.com/v1/responses", "o"),
+        ({"api_key_env": "GEMINI_API_KEY"}, {"OPENAI_BASE_URL": MINE}, f"{MINE}/chat/completions", "g"),
+    ],
+)
+def test_each_vendors_usual_key_goes_only_to_its_own_url(settings, environ, url, key):
+    client = Client.of("a/m", ChatOptions(**settings), KEYS | environ)
+    assert (client.url, client.destination.key, client.destination.signer) == (url, key, None)
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ({"api": "azure"}, "Set AZURE_OPENAI_ENDPOINT"),
+        ({"api": "bedrock"}, "Set AWS_REGION"),
+        ({"api": "gemini", "api_key_env": "OPENAI_API_KEY"}, "which it is not for"),
+        ({"api_key_env": "GEMINI_API_KEY"}, "which it is not for"),
+        ({"api": "bedrock", "base_url": MINE, "api_key_env": "AWS_ACCESS_KEY_ID"}, "needs a region"),
+    ],
+)
+def test_a_vendor_with_no_address_or_with_anothers_key_is_refused(settings, words):
+    with pytest.raises(Fault, match=words):
+        Client.of("m", ChatOptions(**settings), KEYS)
+
+
+def test_a_service_signs_with_its_hosts_aws_credentials_only_where_its_operator_lists_them():
+    environ, settings = {"AWS_REGION": "us-west-2"}, JudgeSettings(model="m", api="bedrock")
+    with pytest.raises(Fault, match=f'add "{OREGON} AWS_ACCESS_KEY_ID"'):
+        Client.of("m", settings, environ, Allowances("judge", environ))
+    environ["PROVEOUT_ALLOW_ENDPOINTS"] = f"{OREGON} AWS_ACCESS_KEY_ID"
+    assert (
+        Client.of("m", settings, environ, Allowances("judge", environ)).destination.signer.region
+        == "us-west-2"
+    )

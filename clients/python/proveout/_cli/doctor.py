@@ -14,7 +14,7 @@ from proveout._cli.output.wording import eval_count, experiment_count
 from proveout._client.connection import Connection
 from proveout._project.root import Project, load_project
 from proveout_common.model_apis import aws
-from proveout_common.model_apis.upstream import judge_upstream, locate
+from proveout_common.model_apis.upstream import judge_for, judge_upstream, locate
 from proveout_common.rpc.faults import Fault
 from proveout_common.text.display import located, one_line
 from proveout_common.text.i18n import N_, _, ngettext
@@ -215,7 +215,9 @@ def _distinct_judges(
 ) -> list[tuple[JudgeSettings, bool]]:
     """Each judge that the project names, and whether an eval uses it."""
     named = [(settings.judge, False)] if settings.HasField("judge") else []
-    named += [(judge, True) for experiment in experiments for judge in experiment.judges]
+    named += [
+        (judge_for(settings.judge, own), True) for experiment in experiments for own in experiment.judges
+    ]
     distinct = {(one.model, one.base_url, one.api_key_env, one.api): (one, used) for one, used in named}
     return list(distinct.values())
 

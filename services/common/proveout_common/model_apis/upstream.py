@@ -174,6 +174,19 @@ def judge_upstream(judge: JudgeSettings) -> Upstream:
     return upstream_for(judge.model, judge.base_url, judge.api_key_env, judge.api)
 
 
+def judge_for(projects: JudgeSettings, own: JudgeSettings) -> JudgeSettings:
+    """The project's judge, with an eval's own settings laid over it."""
+    judge = JudgeSettings()
+    judge.MergeFrom(projects)
+    judge.MergeFrom(own)
+    is_other_vendor = judge_upstream(judge).vendor != judge_upstream(projects).vendor
+    if judge.base_url != projects.base_url or (is_other_vendor and not judge.base_url):
+        # The project's may hold a key for its own server.
+        judge.headers.clear()
+        judge.headers.update(own.headers)
+    return judge
+
+
 def plain_headers(judge: JudgeSettings) -> list[str]:
     """The judge's own headers, which may choose its model, as they stay when a key in them is rotated."""
     return sorted(f"{name.lower()}: {without_secrets(name, value)}" for name, value in judge.headers.items())

@@ -4,10 +4,9 @@ import difflib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from proveout_common.model_apis.upstream import judge_upstream
+from proveout_common.model_apis.upstream import judge_for
 from proveout_common.results.selection import selects
 from proveout_common.text.i18n import N_, sentences
-from proveout_protos.model_pb2 import JudgeSettings
 from proveout_protos.runner_pb2 import ProjectSettings, RunOptions
 from proveout_protos.worker_pb2 import Catalog, EvalFunction, ExperimentSpec, SandboxSpec, Selection
 from proveout_runner.model.agent_spec import check_agent
@@ -100,7 +99,7 @@ def scope_of(
                 timeout=_first("timeout", options, spec, function, settings),
                 strict=strict,
                 sandbox=_sandbox(spec, function),
-                judge=_judge(settings, function),
+                judge=judge_for(settings.judge, function.judge),
             )
             for name, function in functions.items()
         },
@@ -126,18 +125,6 @@ def _sandbox(spec: ExperimentSpec, function: EvalFunction) -> SandboxSpec | None
     if function.environment in spec.environments:
         return spec.environments[function.environment]
     return spec.sandbox if spec.HasField("sandbox") else None
-
-
-def _judge(settings: ProjectSettings, function: EvalFunction) -> JudgeSettings:
-    judge = JudgeSettings()
-    judge.MergeFrom(settings.judge)
-    judge.MergeFrom(function.judge)
-    ours, projects = judge_upstream(judge), judge_upstream(settings.judge)
-    if ours.base_url != projects.base_url or (not ours.base_url and ours.vendor != projects.vendor):
-        # The project's may hold a key for its own server.
-        judge.headers.clear()
-        judge.headers.update(function.judge.headers)
-    return judge
 
 
 def _require_matches(kind: str, prefixes: Sequence[str], ids: Sequence[str], others: Sequence[str]) -> None:

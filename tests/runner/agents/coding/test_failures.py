@@ -26,7 +26,7 @@ async def twice(t):
     t.succeeded()
     t.sandbox.no_failed_commands()
 """
-LIMIT = HttpError(429, headers={"retry-after": "1"})
+LIMIT, OUTAGE = (HttpError(status, headers={"retry-after": "1"}) for status in (429, 503))
 # bub takes seconds to start, and fails through the same driver.
 QUICK = ["codex", "claude_code"]
 
@@ -49,7 +49,7 @@ def outcomes(tmp_path_factory):
             add("rejected", kind, ["Done."], key="another key", more="runs=3, max_concurrency=1")
         for kind in QUICK:
             work = Say("Working.", tool_calls=[AGENTS[kind].shell("echo ran >> runs.txt")])
-            add("limited", kind, [LIMIT, "Begun.", LIMIT, "Finished."], evals="twice")
+            add("limited", kind, [OUTAGE, LIMIT, "Begun.", LIMIT, OUTAGE, "Finished."], evals="twice")
             # Fewer retries of its own only make the test shorter.
             agent = "env={'CLAUDE_CODE_MAX_RETRIES': '1'}"
             add("dropped", kind, [work, *[Say("Now I will", drop=True)] * 30], agent=agent)
@@ -76,7 +76,7 @@ def test_a_rejected_key_halts_the_experiment_at_the_first_request(outcomes, kind
 
 
 @pytest.mark.parametrize("kind", QUICK)
-def test_a_rate_limit_before_the_agent_began_is_retried_and_the_prompt_is_not_doubled(outcomes, kind):
+def test_an_outage_before_the_agent_began_is_retried_and_a_rate_limit_waited_out_unseen(outcomes, kind):
     project, _, outcome = outcomes
     attempt, server = outcome(f"limited/{kind}")
     assert attempt["verdict"] == "passed", attempt

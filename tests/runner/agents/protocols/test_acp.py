@@ -120,14 +120,14 @@ def shell(command, text=""):
 
 class Model:
     def __init__(self):
-        self.was_limited = False
+        self.was_down = False
 
     def __call__(self, request):
         after_tool = request.body["messages"][-1]["role"] == "tool"
         match request.prompt.split()[0]:
-            case "Write" if not self.was_limited:
-                self.was_limited = True
-                return HttpError(429, headers={"retry-after": "0"})
+            case "Write" if not self.was_down:
+                self.was_down = True
+                return HttpError(503, headers={"retry-after": "0"})
             case "Write":
                 return Say("Written.", usage=USAGE) if after_tool else shell(WRITE, "Let me see.")
             case "Add":
