@@ -12,7 +12,7 @@ AGENT = """
     import asyncio, os, random
     from proveout import Experiment, Reply, agent
 
-    @agent
+    @agent{declared}
     async def mine(message, ctx):
         with open({log!r}, "a") as log:
             log.write(message + "\\n")
@@ -37,8 +37,9 @@ def suite(project, tmp_path):
     log.touch()
 
     class Suite:
-        def agent(self, *lines, settings="", name="x"):
-            text = AGENT.format(log=str(log), body="\n        ".join(lines), settings=settings)
+        def agent(self, *lines, settings="", name="x", version=""):
+            body, declared = "\n        ".join(lines), version and f"(version={version!r})"
+            text = AGENT.format(log=str(log), body=body, settings=settings, declared=declared)
             project.write(f"experiments/{name}.py", text)
 
         def eval(self, *lines, size=4):
@@ -248,10 +249,8 @@ def test_a_rate_limit_after_a_tool_ran_does_not_repeat_the_turn(project, suite):
             "return answer.choices[0].message.content",
         )
         suite.eval("t.succeeded()", size=1)
-        first = project.run()
-        assert (owners(first), suite.calls()) == ({"e/task/0": ("agent-raised", "infrastructure")}, ["0"])
-        assert "raise RetryableError" in first.attempts[0]["error"]["message"]
-        assert project.run().verdicts == {"e/task/0": "passed"}
+        assert (project.run().verdicts, suite.calls()) == ({"e/task/0": "passed"}, ["0"])
+        assert len(model.requests) == 2
 
 
 def test_a_conversation_that_the_simulated_users_outage_broke_off_is_held_again(project, suite):
@@ -349,7 +348,11 @@ def test_no_comparison_or_gate_rests_on_an_outage(project, suite, backend, tmp_p
     for name in "ab":
         url = f"http://127.0.0.1:{backend.server_port}/"
         suite.agent(
-            "import urllib.request", f"urllib.request.urlopen({url!r} + message)", "return 'ok'", name=name
+            "import urllib.request",
+            f"urllib.request.urlopen({url!r} + message)",
+            "return 'ok'",
+            name=name,
+            version="1",
         )
     suite.eval("t.succeeded()", size=60)
 

@@ -32,7 +32,14 @@ def test_an_attempt_has_the_promised_fields_and_unknown_is_null():
         "reused": False,
         "duration": 1.2,
         "cost": None,
-        "usage": {"input": 100, "cache_read": 0, "cache_write": None, "output": 200, "reasoning": None},
+        "usage": {
+            "input": 100,
+            "cache_read": 0,
+            "cache_write": None,
+            "output": 200,
+            "reasoning": None,
+            "requests": None,
+        },
     }
     assert promised.items() <= line.items()
     assert {"code": "timeout", "phase": "agent.run"}.items() <= line["error"].items()

@@ -161,6 +161,7 @@ def test_json_for_an_attempt_is_whole_and_says_unknown_as_null(stored):
         "cache_write": None,
         "output": 20,
         "reasoning": None,
+        "requests": None,
     }
     assert "eval.run" in [phase["name"] for phase in detail["timing"]]
     assert detail["spans"] == detail["files"] == detail["commands"] == []
