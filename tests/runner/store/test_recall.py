@@ -132,4 +132,5 @@ def test_a_timeout_stays_one_after_an_edit(project):
     with ModelServer([CALL, lambda request: next(steps)]) as server:
         for word in ("Done", "Done."):
             write(project, server, word=word, settings="timeout=3")
-            assert project.run().attempts[0]["error"]["code"] == "timeout"
+            run = project.run()
+            assert [one["error"]["code"] for one in run.attempts] == ["timeout"], run
