@@ -106,7 +106,7 @@ class Vendor:
     def __post_init__(self):
         self.random = random.Random(0)
         self.accepted = self.refused = self.at_once = self.peak = 0
-        self.longest = 0.0
+        self.longest = self.worked = 0.0
         self._slots = asyncio.Semaphore(10**6 if self.shares else self.slots or 10**6)
 
     async def answer(self, size, seconds, output):
@@ -137,6 +137,7 @@ class Vendor:
 
     async def _work(self, seconds):
         self.at_once += 1
+        self.worked += seconds
         self.peak = max(self.peak, self.at_once)
         async with self._slots:
             while self.shares and seconds > 1e-9:

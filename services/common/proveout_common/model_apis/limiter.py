@@ -215,8 +215,9 @@ class Limiter:
             guess = min(interval * 2 ** min(self._streak, 20), _LONGEST_GUESS if wait is None else wait)
             self._paused_until = max(self._paused_until, now + (exact or guess))
             # A window that has been shut for long opens with all of its allowance.
-            self._due = self._empty_since + min(interval, 1.0)
-            self._credit = max(1.0, self._paused_until - self._empty_since)
+            since = self._empty_since if self._streak and now > self._empty_since + 1 else now
+            self._due = since + min(interval, 1.0)
+            self._credit = max(1.0, self._paused_until - since)
         return now + (wait or 0.0)
 
     # The rate.
@@ -226,7 +227,8 @@ class Limiter:
         """The share of the measured rate at which requests go now."""
         # A step must outlast the time that a refusal takes to come back.
         step = max(self._step, 3 * (self.rate or 0.0) * min(self._refusal_time, 1.0))
-        return _UNDER + _RISE * min(self._held / step, 100.0) ** 3
+        steps = min(self._held / step, 20.0)
+        return _UNDER + _RISE * steps**3 * math.pow(2, max(steps - 4, 0.0))
 
     def _slow_down(self, now: float, sent: Sent) -> None:
         rounds = self._rounds
@@ -236,7 +238,8 @@ class Limiter:
         elif sent.number > rounds[-1].number:
             latest.sent = rounds[-1].sent
             rounds[-1] = latest
-        self._measure()
+        if not self._streak:
+            self._measure()
 
     def _begin_round(self, now: float, sent: Sent, new: _Round) -> None:
         rounds = self._rounds
@@ -305,6 +308,9 @@ class Limiter:
                 continue
             refill = max(limit - remaining, 0.0) / reset if limit and reset else (limit or 0.0) / 60
             until = sent.at + (1.0 if reset is None else min(reset, LONGEST_WAIT))
+            if limit and reset and math.isclose(refill, limit / 60, rel_tol=0.1):
+                # A bucket that fills in a minute, as OpenAI's and Anthropic's do, goes on so once it is full.
+                until = sent.at + max(reset, 60.0)
             self._statements[unit] = _Statement(limit or math.inf, remaining, refill, until, sent)
 
     def _cost(self, unit: str, count: int, size: int) -> float:

@@ -195,7 +195,9 @@ class Widths:
         return None
 
     def _set_width(self, name: str, experiment: _Experiment, now: float) -> None:
-        width = experiment.pacing.width(now, host_is_short=self._is_host_short) or 0
+        # Attempts that only wait for a model do not crowd the processors, so fewer would relieve nobody.
+        is_short = self._is_host_short or (experiment.is_auto and self._crowding > 1)
+        width = experiment.pacing.width(now, host_is_short=is_short) or 0
         if width <= self._prepared.max_concurrency:
             width = 0
         if width != experiment.width:
@@ -203,11 +205,12 @@ class Widths:
             self._tell(m.Widened(name, width))
 
     def _look_at_host(self) -> None:
-        if any(experiment.width for experiment in self._experiments.values()) or self._is_host_short:
+        is_wide = any(experiment.width for experiment in self._experiments.values())
+        if is_wide or self._is_host_short or self._crowding > 1:
             from proveout_common.host.load import crowding, is_memory_short
 
             self._crowding += (min(crowding(), 2.0) - self._crowding) / 4
-            self._is_host_short = self._crowding > 1 or self._lateness > _LATEST_TICK or is_memory_short()
+            self._is_host_short = self._lateness > _LATEST_TICK or is_memory_short()
 
     def _on_model(self, name: str, host: str, model: str) -> None:
         experiment = self._experiments[name]

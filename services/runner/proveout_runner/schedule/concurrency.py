@@ -99,8 +99,9 @@ class Concurrency:
         self._quickest = Quickest()
         # How much slower than the quickest answers are with no queue.
         self._usual = 1.0
-        # The same for the first answers at the first width, whatever the reason.
-        self._at_start: list[float] = []
+        # The first answers at the first width, as seconds and those expected. No queue is blamed for as much.
+        self._at_start: list[tuple[float, float]] = []
+        # How many answers were prompt.
         self._prompt = 0
         # Of the answers to requests that were sent since the last fall: level, seconds, and those expected.
         self._window: deque[tuple[int, float, float]] = deque(maxlen=_WINDOW)
@@ -152,7 +153,7 @@ class Concurrency:
             self._prompt += 1
             self.proven = max(self.proven, min(sample.level, self._prompt))
         if sample.level <= self.start and len(self._at_start) < _WINDOW and self._fell_at == -math.inf:
-            self._at_start.append(sample.seconds / expected)
+            self._at_start.append((sample.seconds, expected))
         if len(self._window) == _WINDOW:
             self._look_for_a_queue(now)
 
@@ -208,7 +209,8 @@ class Concurrency:
         wait = sorted(seconds - expected for _, seconds, expected in self._window)[1]
         mean = sum(seconds for _, seconds, _ in self._window) / _WINDOW
         slowdown = max(slowdowns[1], mean / max(mean - wait, _JITTER))
-        queued = _QUEUED * max(sum(self._at_start) / max(len(self._at_start), 1) / self._usual, 1.0)
+        taken, due = map(sum, zip(*self._at_start, (_JITTER, _JITTER), strict=True))
+        queued = _QUEUED * max(taken / due / self._usual, 1.0)
         fall, self._fall = self._fall, None
         if fall and slowdown > max(fall.slowdown * math.sqrt(level / fall.level), queued):
             self._usual *= slowdowns[_WINDOW // 2]
