@@ -18,13 +18,17 @@ from proveout.agents import chat
 client, plain_client, web = AsyncOpenAI(), OpenAI(), httpx.AsyncClient()
 
 
+def asking(message):
+    return dict(model="m", messages=[dict(role="user", content=message)])
+
+
 async def function(message):
-    answer = await client.chat.completions.create(model="m", messages=[{{"role": "user", "content": message}}])
+    answer = await client.chat.completions.create(**asking(message))
     return answer.choices[0].message.content
 
 
 def plain(message):
-    answer = plain_client.chat.completions.create(model="m", messages=[{{"role": "user", "content": message}}])
+    answer = plain_client.chat.completions.create(**asking(message))
     return answer.choices[0].message.content
 
 
@@ -120,10 +124,11 @@ def test_auto_widens_it_all_the_same(project, backend, where):
 
 
 @pytest.mark.parametrize("agent", ["chat()", "function"])
-def test_a_rate_limit_errors_nothing_and_is_no_retry(project, agent):
+def test_a_rate_limit_errors_nothing_and_nothing_is_paid_for_twice(project, agent):
     with ModelServer(lambda request: "yes", limits=Limits(requests=4, per=0.5)) as server:
         finished = run(project, server, f"agent={agent}", count=20)
-    assert (finished.code, finished.result["counts"]["passed"], len(server.answers)) == (0, 20, 20)
+    answered = [request for request in server.requests if isinstance(request.answer, Say)]
+    assert (finished.code, finished.result["counts"]["passed"], len(answered)) == (0, 20, 20)
 
 
 def test_an_endpoint_that_only_refuses_ends_the_run_with_its_words(project):

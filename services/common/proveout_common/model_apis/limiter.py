@@ -324,10 +324,11 @@ class Limiter:
 
     def _is_too_large(self, now: float, sent: Sent, stated: Sequence[Stated]) -> bool:
         """Whether it was refused though the allowance was whole, as stated or after a minute's rest."""
-        is_whole = all(one.limit and one.remaining >= one.limit for one in stated)
-        limits = [one.limit for one in stated if one.limit and one.unit not in (REQUESTS, OUTPUT_TOKENS)]
-        if is_whole and limits and sent.refusals and sent.size * self._tokens_a_byte > min(limits) / 2:
-            return True
+        for unit, limit, remaining, _ in stated:
+            is_whole = limit is not None and remaining >= limit and unit not in (REQUESTS, OUTPUT_TOKENS)
+            # Its tokens are an estimate, so one that may just fit is tried twice.
+            if is_whole and sent.size * self._tokens_a_byte > remaining / (2 if sent.refusals else 1):
+                return True
         if sent.refusals < _PATIENT_ROUNDS:
             return False
         is_largest = all(one.is_refused or one.size < sent.size / 1.5 for one in self._recent)
