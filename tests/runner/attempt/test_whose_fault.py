@@ -253,6 +253,14 @@ def test_a_rate_limit_after_a_tool_ran_does_not_repeat_the_turn(project, suite):
         assert len(model.requests) == 2
 
 
+def test_a_failed_connection_does_not_repeat_the_turn_and_the_error_says_how_to(project, suite):
+    suite.agent("raise ConnectionRefusedError")
+    suite.eval("t.succeeded()", size=1)
+    run = project.run()
+    assert (owners(run), suite.calls()) == ({"e/task/0": ("agent-raised", "infrastructure")}, ["0"])
+    assert "raise RetryableError" in run.attempts[0]["error"]["message"]
+
+
 def test_a_conversation_that_the_simulated_users_outage_broke_off_is_held_again(project, suite):
     with JudgeServer() as model:
         model.script(openai_completion("first"), failure(503), openai_completion("other"))
