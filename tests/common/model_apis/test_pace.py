@@ -104,8 +104,8 @@ def test_an_endpoint_that_makes_no_progress_ends_all_that_wait_soon(says, has_an
         assert {end.why for end in ends} == {Hopeless.STALLED}
         assert "vendor.test keeps refusing" in str(ends[0])
         assert (now() < within, vendor.refused < 150) == (True, True)
-        vendor.sheds = 0
-        await ask(vendor)
+        await asyncio.sleep(3600)
+        await admitted_at(earlier=await refuse(2))
 
     virtually(run())
 

@@ -124,7 +124,7 @@ class Limiter:
         self._best_rate = 0.0
         self._by_chance = 0.0
         self._has_answered = False
-        # The rounds since the last answer, and when the first of them was.
+        # The rounds since a request was last accepted or answered, and when the first of them was.
         self._fruitless = 0
         self._fruitless_since = 0.0
         self._too_large = math.inf
@@ -243,6 +243,9 @@ class Limiter:
 
     def _begin_round(self, now: float, sent: Sent, new: _Round) -> None:
         rounds = self._rounds
+        if rounds and new.at > rounds[-1].at + LONGEST_WAIT + _PATIENCE:
+            # They were an earlier run's, in a service that has stayed up.
+            rounds.clear()
         if rounds and new.accepted <= rounds[-1].accepted:
             self._streak += 1
             rounds.pop()
@@ -257,7 +260,7 @@ class Limiter:
                 self._guess(new.at)
             elif self._is_measured:
                 self._best_rate = max(self._best_rate, self.rate)
-            self._streak, self._empty_since = 0, now
+            self._streak, self._empty_since, self._fruitless = 0, now, 0
         rounds.append(new)
         if not self._fruitless:
             self._fruitless_since = now
@@ -325,9 +328,10 @@ class Limiter:
     def _is_too_large(self, now: float, sent: Sent, stated: Sequence[Stated]) -> bool:
         """Whether it was refused though the allowance was whole, as stated or after a minute's rest."""
         for unit, limit, remaining, _ in stated:
-            is_whole = limit is not None and remaining >= limit and unit not in (REQUESTS, OUTPUT_TOKENS)
+            if limit is None or remaining < 0.95 * limit or unit in (REQUESTS, OUTPUT_TOKENS):
+                continue
             # Its tokens are an estimate, so one that may just fit is tried twice.
-            if is_whole and sent.size * self._tokens_a_byte > remaining / (2 if sent.refusals else 1):
+            if sent.size * self._tokens_a_byte > limit / (2 if sent.refusals else 1):
                 return True
         if sent.refusals < _PATIENT_ROUNDS:
             return False
