@@ -60,6 +60,8 @@ def max_tokens(scope: Scope, query: CountLimit) -> Answer:
         doubt = unavailable(
             f"the agent did not report its input and output tokens in turn {unknown[0].index}"
         )
+    elif traced := _from_spans(scope, "usage"):
+        doubt = traced
     elif partial := [turn for turn in scope.turns if turn.reply.usage_is_partial]:
         doubt = unavailable(f"a model request of turn {partial[0].index} did not give all its usage")
     return f"at most {counted(limit, 'token')}", _within(total <= limit, counted(total, "token"), doubt)
@@ -76,6 +78,8 @@ def max_cost(scope: Scope, query: CostLimit) -> Answer:
             f"the cost of turn {min(unknown)} is unknown: "
             "the agent reported neither a cost nor the usage of a model with a known price"
         )
+    elif traced := _from_spans(scope, "cost"):
+        doubt = traced
     elif partial := [turn for turn in known if turn.reply.cost_is_partial]:
         doubt = unavailable(
             f"only a part of the cost of turn {partial[0].index} is known: "
@@ -84,6 +88,15 @@ def max_cost(scope: Scope, query: CostLimit) -> Answer:
     # 0.1 + 0.2 must be within a limit of 0.3.
     fits = total <= limit or math.isclose(total, limit, rel_tol=1e-12)
     return f"a cost of at most {_dollars(limit)}", _within(fits, _dollars(total), doubt)
+
+
+def _from_spans(scope: Scope, figure: str) -> Finding | None:
+    for turn in scope.turns:
+        if figure in turn.reply.from_spans:
+            return unavailable(
+                f"the {figure} of turn {turn.index} is known only by spans, and some may be missing"
+            )
+    return None
 
 
 def _within(fits: bool, spent: str, doubt: Finding | None) -> Finding:
