@@ -6,12 +6,12 @@ Each function is an async generator of the status, and then of the body's pieces
 import asyncio
 import functools
 import json
+import os
 
 import aiohttp
 import httpx
 import httpx2
 import requests
-import urllib3
 
 # For aiohttp, this is the total.
 TIMEOUT = 30
@@ -64,12 +64,11 @@ async def with_aiohttp(url, body, headers, timeout=TIMEOUT):
 
 
 session = requests.Session()
-session.mount("http://", requests.adapters.HTTPAdapter(max_retries=urllib3.Retry(0, allowed_methods=None)))
 
 
 @in_threads
-def with_requests(url, body, headers, timeout=TIMEOUT):
-    with session.post(url, json=body, headers=headers, timeout=timeout, stream=True) as response:
+def with_requests(url, body, headers, timeout=TIMEOUT, **options):
+    with session.post(url, json=body, headers=headers, timeout=timeout, stream=True, **options) as response:
         yield response.status_code
         yield from response.iter_content(512)
 
@@ -77,7 +76,11 @@ def with_requests(url, body, headers, timeout=TIMEOUT):
 class OverAiohttp(httpx.AsyncBaseTransport):
     async def handle_async_request(self, request):
         response = await aiohttp_session().post(
-            str(request.url), data=request.content, headers=dict(request.headers), auto_decompress=False
+            str(request.url),
+            data=request.content,
+            headers=dict(request.headers),
+            auto_decompress=False,
+            timeout=aiohttp.ClientTimeout(total=request.extensions["timeout"]["read"]),
         )
 
         class Stream(httpx.AsyncByteStream):
@@ -106,6 +109,9 @@ CLIENTS = {
     "httpx-over-aiohttp": with_async_client(httpx.AsyncClient(transport=OverAiohttp())),
     "aiohttp": with_aiohttp,
     "requests": with_requests,
+    # The test's server is its own proxy.
+    "httpx-proxy": with_client(httpx.Client(proxy=os.environ["ORIGIN"])),
+    "requests-proxy": functools.partial(with_requests, proxies={"http": os.environ["ORIGIN"]}),
 }
 
 

@@ -64,11 +64,8 @@ def converse(ask, message):
     return answer.content
 """
 ANTHROPIC = """
-from anthropic import Anthropic, AsyncAnthropic, beta_async_tool, beta_tool
+from anthropic import Anthropic, AsyncAnthropic, beta_tool
 client, async_client = Anthropic(max_retries=0), AsyncAnthropic(max_retries=0)
-
-async def look_up_async(order: int) -> str:
-    return look_up(order)
 
 def request(message):
     messages = [{"role": "user", "content": message}]
@@ -156,10 +153,19 @@ def mine(message):
     return runner.until_done().content[0].text
 """,
     "anthropic_sdk_streamed": f"""{ANTHROPIC}
-tools = [beta_async_tool(look_up_async, name=name) for name in NAMES]
+tools = [{{"name": name, "input_schema": SCHEMA}} for name in NAMES]
+
+async def converse(given):
+    async with async_client.messages.stream(tools=tools, **given) as stream:
+        (block,) = (await stream.get_final_message()).content
+    if block.type == "text":
+        return block.text
+    result = dict(type="tool_result", tool_use_id=block.id, content=look_up(**block.input))
+    given["messages"] += [dict(role="assistant", content=[block]), dict(role="user", content=[result])]
+    return await converse(given)
+
 async def mine(message):
-    runner = async_client.beta.messages.tool_runner(tools=tools, stream=True, **request(message))
-    return (await runner.until_done()).content[0].text
+    return await converse(request(message))
 """,
     "google_genai": f"""{GOOGLE}
 def mine(message):
@@ -189,13 +195,14 @@ all_are_running = asyncio.Barrier({AT_ONCE})
 @evaluation(cases=[{{"id": str(order)}} for order in range(1, {AT_ONCE + 1})], key="id")
 async def order(t, case):
     order = int(case["id"])
-    await asyncio.wait_for(all_are_running.wait(), 30)
+    await asyncio.wait_for(all_are_running.wait(), 20)
     turn = await t.send(f"Where is order {{order}}?")
     assert turn.text == f"It is parcel {{order}}."
     t.called_tool("look_up", input={{"order": order}}, count=1)
     t.not_called_tool("refund")
-    (call,) = turn.tool_calls
-    assert f"parcel {{order}}" in str(call.output)
+    (result,) = (event for event in turn.events if event.type == "action.result")
+    assert f"parcel {{order}}" in str(result.output)
+    assert [event.text for event in turn.events if event.type == "context.injected"] == ["Be brief."]
 """
 
 
@@ -206,7 +213,7 @@ class Shop:
         self.is_limited = {}
 
     def __call__(self, request):
-        order = int(re.search(r"\d+", request.prompt)[0])
+        order = int(re.search(r"(?:Where is order|parcel) (\d+)", str(request.body))[1])
         usage = Tokens(input=1000 * order, output=order)
         if not request.tool_results:
             self.is_limited[order] = order % 10 == 0
@@ -234,7 +241,7 @@ def environment(project, server):
 
 
 def write_agent(project, source, name="mine"):
-    declaration = f"experiment = Experiment(agent=mine, max_concurrency={AT_ONCE})"
+    declaration = "experiment = Experiment(agent=mine)"
     project.write(
         f"experiments/{name}.py", f"from proveout import Experiment\n{TOOLS}{source}{declaration}\n"
     )
@@ -246,7 +253,7 @@ def test_every_call_and_cent_is_in_the_right_attempt_and_is_paid_for_once(projec
     project.write("evals/e.py", EVALS)
     with ModelServer(Shop()) as server:
         env = environment(project, server)
-        ran = project.run(env=env)
+        ran = project.run(f"--max-concurrency={AT_ONCE}", env=env)
         assert [(line["error"], line["failed_check"]) for line in ran.attempts] == [(None, None)] * AT_ONCE, (
             ran
         )
@@ -257,13 +264,26 @@ def test_every_call_and_cent_is_in_the_right_attempt_and_is_paid_for_once(projec
             assert (usage["requests"], usage["input"], usage["output"]) == (2, 2000 * order, 2 * order)
             assert line["cost"] == pytest.approx((2000 * taken + 2 * given) * order / 1e6)
             assert (line["verdict"], line["cost_is_partial"]) == ("passed", False)
-        assert "Be brief." in project.cli("show", ran.attempts[0]["locator"], "--execution", "--json").stdout
 
         # The tool is refactored, so each attempt runs again, on answers from the record.
         write_agent(project, AGENTS[name] + "look_up.__globals__['unused'] = 1\n")
-        again = project.run(env=env)
+        again = project.run(f"--max-concurrency={AT_ONCE}", env=env)
         assert [(line["verdict"], line["reused"]) for line in again.attempts] == [("passed", False)] * AT_ONCE
-        assert len(server.requests) == 2 * AT_ONCE + 2
+        # Anthropic's tool runner leaves its conversation on the server, so it must ask again.
+        assert len(server.requests) == (2 * AT_ONCE + 2) * (2 if name == "anthropic_sdk" else 1)
+
+
+def test_botocore_signs_a_request_again_after_a_long_wait(project):
+    impatient = "from proveout._worker.patches.http_clients import urllib3\nurllib3._OLDEST_SIGNATURE = 1\n"
+    write_agent(project, AGENTS["bedrock"] + impatient)
+    project.write(
+        "evals/e.py", "from proveout import evaluation\n@evaluation\ndef hi(t): assert t.send('Hi').text"
+    )
+    with ModelServer([HttpError(429, headers={"retry-after": "2"}), "Hello."]) as server:
+        assert project.run(env=environment(project, server)).verdicts == {"e/hi": "passed"}
+    first, second = (request.headers for request in server.requests)
+    assert first["x-amz-date"] < second["x-amz-date"]
+    assert first["authorization"] != second["authorization"]
 
 
 GUARDED = """

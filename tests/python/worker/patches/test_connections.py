@@ -1,5 +1,7 @@
 """A model request belongs to the attempt whose context made it, and one that may be unseen casts doubt."""
 
+from collections import Counter
+
 import pytest
 
 from proveout.testing import HttpError, ModelServer, Say, Tokens
@@ -94,6 +96,20 @@ in_process = httpx.AsyncClient(transport=httpx.ASGITransport(app))
 async def agent(message):
     return await ask_async(message, in_process)
 """,
+    "urllib3": """
+import requests, urllib3
+def agent(message):
+    whole = requests.post(URL, json=body(message)).json()
+    return str(whole["choices"] + urllib3.request("POST", URL, json=body(message)).json()["choices"])
+""",
+    "own_retries": """
+import requests, urllib3
+session, once = requests.Session(), urllib3.Retry(1, allowed_methods=None, status_forcelist=[429, 500])
+session.mount("http://", requests.adapters.HTTPAdapter(max_retries=once))
+def agent(message):
+    assert session.post(URL, json=body(message) | {"user": "limited, then down"}).json()["choices"]
+    return ask(message)
+""",
     "harmless": """
 import platform
 def agent(message):
@@ -151,13 +167,15 @@ async def ask(t, case):
 """
 
 
-def run(project, agents, *arguments):
-    limited = set()
+def run(project, agents):
+    failures = {"limited": [429], "limited, then down": [429, 429, 500]}
+    asked = Counter()
 
     def answer(request):
-        if request.body.get("user") == "limited" and request.prompt not in limited:
-            limited.add(request.prompt)
-            return HttpError(429, "Slow down.", headers={"retry-after-ms": "50"})
+        key = request.body.get("user"), request.prompt
+        asked[key] += 1
+        if statuses := failures.get(key[0], [])[asked[key] - 1 :]:
+            return HttpError(statuses[0], "Not now.", headers={"retry-after-ms": "50"})
         return Say("Hi", usage=Tokens(input=int(request.prompt)), delay=0.05)
 
     project.write("shared.py", SHARED)
@@ -166,7 +184,7 @@ def run(project, agents, *arguments):
         declaration = "experiment = Experiment(agent=agent, max_concurrency=4, timeout=120)"
         project.write(f"experiments/{name}.py", f"from shared import *\n{source}\n{declaration}\n")
     with ModelServer(answer) as server:
-        ran = project.run(*arguments, env={"ORIGIN": server.origin})
+        ran = project.run("--max-concurrency=32", env={"ORIGIN": server.origin})
     assert [line["error"] for line in ran.attempts if line["verdict"] != "passed"] == [], ran.stderr
     found = {name: {} for name in agents}
     for line in ran.attempts:
@@ -192,7 +210,12 @@ def figures(attempts):
     }
 
 
-@pytest.mark.parametrize("name", SEEN)
+def test_a_send_that_urllib3_repeats_itself_is_seen_too_and_rate_limits_cost_it_no_try(together):
+    found = figures(together[0]["own_retries"])
+    assert {number: tokens for number, (tokens, _) in found.items()} == {n: 2 * n for n in (1, 2, 3, 4)}
+
+
+@pytest.mark.parametrize("name", [name for name in SEEN if name != "own_retries"])
 def test_each_request_is_counted_once_for_the_attempt_that_made_it(together, name):
     assert figures(together[0][name]) == {number: (2 * number, False) for number in (1, 2, 3, 4)}
 

@@ -8,6 +8,7 @@ from collections import defaultdict
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from types import SimpleNamespace
+from urllib.parse import urlsplit
 
 import pytest
 
@@ -16,10 +17,10 @@ from tests.support.project import Project
 pytestmark = pytest.mark.slow
 
 CLIENTS = ["httpx", "httpx-async", "httpx2", "httpx2-async", "httpx-wrapping", "httpx-over-aiohttp"]
-CLIENTS += ["aiohttp", "requests"]
+CLIENTS += ["aiohttp", "requests", "httpx-proxy", "requests-proxy"]
 WHOLE = ["plain", "gzip", "stream", "gzip-stream"]
 SCENES = [*WHOLE, "strict", "signed", "limited", "hopeless", "invalid", "other"]
-SCENES += ["abandoned", "cancelled", "broken"]
+SCENES += ["abandoned", "cancelled", "broken", "late"]
 USAGE = {"prompt_tokens": 1000, "completion_tokens": 7}
 ANSWER = {
     "model": "gpt-4o",
@@ -43,7 +44,7 @@ class Vendor(BaseHTTPRequestHandler):
         self.give(200, {})
 
     def do_POST(self):
-        _, scene, client, _ = self.path.split("/", 3)
+        _, scene, client, _ = urlsplit(self.path).path.split("/", 3)
         body = json.loads(self.rfile.read(int(self.headers["content-length"])))
         sent = self.server.sent[f"{scene}/{client}"]
         sent.append(SimpleNamespace(body=body, headers=self.headers, path=self.path))
@@ -52,6 +53,9 @@ class Vendor(BaseHTTPRequestHandler):
         elif scene == "hopeless" or (scene == "limited" and len(sent) == 1):
             wait = "4" if scene == "limited" else "100000"
             self.give(429, {"error": {"message": "Rate limit reached."}}, {"retry-after": wait})
+        elif scene == "late":
+            self.server.heard[f"{scene}/{client}"].wait(60)
+            self.close_connection = True
         elif body.get("stream"):
             self.stream(scene, self.server.heard[f"{scene}/{client}"], body)
         else:
@@ -108,6 +112,11 @@ async def play(name):
     headers = {"authorization": f"Bearer in-the-header-{name}"}
     if scene == "other":
         return await whole(post(f"{ORIGIN}/{name}/v1/messages", {"to": "Ann"}, headers))
+    if scene == "late":
+        try:
+            return await whole(post(url, HELLO, headers, timeout=0.2))
+        except Exception as error:
+            return json.dumps({"raised": type(error).__name__})
     if scene == "limited":
         return await whole(post(url, HELLO, headers, timeout=3.9))
     if scene in ("plain", "gzip", "hopeless", "invalid"):
@@ -133,7 +142,7 @@ async def play(name):
         return json.dumps({"raised": type(error).__name__})
     return json.dumps({"status": status, "body": body.decode()})
 
-experiment = Experiment(agent=play, max_concurrency=32)
+experiment = Experiment(agent=play)
 """
 
 EVALS = """
@@ -165,7 +174,7 @@ def stage(tmp_path_factory):
         replies, server.sent = project.root / "replies", defaultdict(list)
         shutil.rmtree(replies, ignore_errors=True)
         replies.mkdir()
-        ran = project.run(env={"ORIGIN": f"http://127.0.0.1:{server.server_port}"})
+        ran = project.run("--max-concurrency=32", env={"ORIGIN": f"http://127.0.0.1:{server.server_port}"})
         assert len(ran.attempts) == len(names), ran.result
         played = {}
         for name in names:
@@ -236,6 +245,10 @@ def test_a_rate_limit_is_waited_out_for_longer_than_the_clients_timeout_and_with
     assert (len(seen.sent), seen.usage["requests"]) == (2, 1)
 
 
+def test_the_clients_timeout_still_holds_for_a_send(scene):
+    assert "Timeout" in scene("late").reply["raised"]
+
+
 def test_a_refusal_is_an_error_that_no_client_retries(scene):
     seen = scene("hopeless")
     assert seen.reply["status"] == 400
@@ -260,6 +273,11 @@ def test_a_stream_that_does_not_end_leaves_the_cost_partial(scene, name):
     assert (seen.usage["requests"], seen.usage["input"], seen.attempt["cost_is_partial"]) == (2, 1000, True)
     if name == "broken":
         assert seen.reply["raised"] in ("RemoteProtocolError", "ClientPayloadError", "ChunkedEncodingError")
+
+
+@pytest.mark.parametrize("client", ["httpx-proxy", "requests-proxy"])
+def test_the_clients_proxy_is_used_for_each_send(played, client):
+    assert [sent.path[:7] for sent in played[f"limited/{client}"].sent] == ["http://"] * 2
 
 
 def test_no_key_is_stored(stage, played):

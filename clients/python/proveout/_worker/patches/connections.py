@@ -33,15 +33,14 @@ _METHODS = (b"GET", b"HEAD", b"POST", b"PUT", b"PATCH", b"DELETE", b"OPTIONS")
 
 
 def watch_connections(listener: Listener) -> None:
-    """Puts the patches in place, for good. A worker calls it once, before it loads the project."""
+    """Puts the patches in place, for good. A worker calls it once, before it starts a thread."""
     patches: dict[str, Callable[[ModuleType], None]] = {
         **{name: functools.partial(_patch_library, *how, listener) for name, how in _PATCHES.items()},
         **dict.fromkeys(_GRPC, functools.partial(_hear_grpc, listener)),
         "multiprocessing.process": functools.partial(_hear_processes, listener),
     }
     for name in patches.keys() & sys.modules.keys():
-        # The stream's thread may be importing it right now, and this waits for that.
-        patches.pop(name)(import_module(name))
+        patches.pop(name)(sys.modules[name])
     sys.meta_path.insert(0, _AfterImport(patches))
     audit.overhear("socket.connect", functools.partial(_connecting, listener))
     audit.overhear("http.client.send", functools.partial(_sending, listener))

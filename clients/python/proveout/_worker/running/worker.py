@@ -81,9 +81,10 @@ class Worker:
         end_on_sigterm()
         first_call = self._first_call
         assert first_call is not None
+        # Before the stream's thread imports more of gRPC.
+        watch_connections(self._model_requests)
         self._stream.open(self._address, self._hello, self._receive, _end_process)
         contain(self._loop)
-        watch_connections(self._model_requests)
         put_on_path(self._root)
         # No loop runs yet, so a module may call asyncio.run as it is imported.
         asyncio.set_event_loop(self._loop)

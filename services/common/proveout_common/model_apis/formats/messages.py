@@ -52,7 +52,7 @@ class MessagesRequest(Request):
     api = "messages"
     _system_keys = ("system",)
     _limits = (("max_tokens",),)
-    _state_keys = ("container",)
+    _state_keys = ("container", "thread")
 
     @property
     def has_shape(self) -> bool:
