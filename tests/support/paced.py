@@ -154,6 +154,8 @@ class Work:
     request: Callable[[random.Random, int], tuple[int, float, int]]
     steps: int = 1
     judged: bool = False
+    # With another key, the judge stands for another process that shares the allowance.
+    judge_key: str = ""
     timeout: float = 600.0
     remembered: int = 0
 
@@ -190,7 +192,7 @@ async def _run(vendor, work, chance):
                     if not permit.end(*await vendor.answer(*step)):
                         break
             if work.judged:
-                await ask(vendor, *steps[0], model="judge", caller=judge)
+                await ask(vendor, *steps[0], model="judge", key=work.judge_key, caller=judge)
         except GaveUp as error:
             outcome.errors.append(error)
         pacing.close(now(), now() - began)

@@ -42,6 +42,7 @@ SHAPES = {
     "raised": ({"limit": 10, "per": 1, "change": (15, 4)}, Work(1000, taking(2)), 38),
     "ten steps": ({"limit": 20, "per": 1}, Work(150, taking(0.5), steps=10), 74.5),
     "a judge": ({"limit": 40, "per": 1}, Work(600, taking(2), judged=True), 31),
+    "a rival": ({"limit": 40, "per": 1}, Work(600, taking(1), judged=True, judge_key="other"), 30),
 }
 
 

@@ -35,6 +35,7 @@ _SAMPLE_SECONDS = 0.5
 # The share of the measured rate at which sending starts after a refusal, and how soon it rises.
 _UNDER = 0.95
 _RISE = 0.02
+_DOUBLING_TIME = 0.5
 _USUAL_STEP = 10
 _LEAST_STEP = 3
 # At this share, the measure has been shown to be wrong.
@@ -155,19 +156,19 @@ class Limiter:
             sent.refusals = earlier.refusals + 1
             if sent.accepted <= earlier.accepted:
                 sent.alone_since = earlier.alone_since
-        self._recent.append(sent)
-        self._in_flight.add(sent)
         if was_held:
             self._held += 1
             self._held_at = now
         if self.rate:
-            sent.speed = self._speed
+            sent.speed = self._speed_at(now)
             interval = 1 / (self.rate * sent.speed)
             self._due = max(self._due, now - self._credit) + interval
             self._next = now + interval / _CATCH_UP
             if self._streak and self._sent == self._rounds[-1].sent + 1:
                 # It finds out for all whether the server takes requests again.
                 self._next = max(self._next, now + min(1.5 * self._refusal_time, 1.0))
+        self._recent.append(sent)
+        self._in_flight.add(sent)
         return sent
 
     def drop(self, sent: Sent) -> None:
@@ -222,13 +223,15 @@ class Limiter:
 
     # The rate.
 
-    @property
-    def _speed(self) -> float:
+    def _speed_at(self, now: float) -> float:
         """The share of the measured rate at which requests go now."""
         # A step must outlast the time that a refusal takes to come back.
         step = max(self._step, 3 * (self.rate or 0.0) * min(self._refusal_time, 1.0))
         steps = min(self._held / step, 20.0)
-        return _UNDER + _RISE * steps**3 * math.pow(2, max(steps - 4, 0.0))
+        speed = _UNDER + _RISE * steps**3 * math.pow(2, max(steps - 4, 0.0))
+        last = self._recent[-1]
+        doublings = min((now - last.at) / max(_DOUBLING_TIME, 3 * self._refusal_time), 1.0)
+        return min(speed, max(last.speed, 1.0) * math.pow(2, doublings))
 
     def _slow_down(self, now: float, sent: Sent) -> None:
         rounds = self._rounds
@@ -257,7 +260,7 @@ class Limiter:
             ):
                 # Some of the allowance may have lain unused, so the time since says nothing of the rate.
                 rounds.clear()
-                self._guess(new.at)
+                self._guess(sent)
             elif self._is_measured:
                 self._best_rate = max(self._best_rate, self.rate)
             self._streak, self._empty_since, self._fruitless = 0, now, 0
@@ -267,10 +270,10 @@ class Limiter:
         self._fruitless += 1
         self._held = 0
 
-    def _guess(self, now: float) -> None:
+    def _guess(self, refused: Sent) -> None:
         """Takes the rate to be what was just sent. If that is too high, the next refusal measures it."""
-        count = sum(now - 1 < sent.at <= now and not sent.is_refused for sent in self._recent)
-        self.rate = max(count, min((self.rate or 1.0) * self._speed, 1.0))
+        count = sum(0 <= refused.at - sent.at < 1 and not sent.is_refused for sent in self._recent)
+        self.rate = max(count, min((self.rate or 1.0) * (refused.speed or 1.0), 1.0))
         self._step = max(self.rate / 2, _LEAST_STEP)
 
     def _measure(self) -> None:

@@ -204,7 +204,7 @@ class Pace:
     """The limiter of one endpoint and key.
 
     Its models share one allowance until the server shows that one has its own, as at most vendors: by
-    stating other limits for it, or by naming it in a refusal.
+    stating other limits for it, or, if it states none, by naming it in a refusal.
     """
 
     def __init__(self, host: str) -> None:
@@ -259,7 +259,8 @@ class Pace:
         if model not in self._own:
             known = line.limiter.limits if self._stated_for != model else {}
             differs = any(one.limit and known.get(one.unit, one.limit) != one.limit for one in stated)
-            if differs or (refusal and model and model in refusal.detail.replace(",", " ").split()):
+            is_named = refusal is not None and model in refusal.detail.replace(",", " ").split()
+            if differs or (is_named and not stated):
                 self._set_apart(model)
             elif stated:
                 self._stated_for = model
