@@ -151,9 +151,9 @@ class TestARealAgent:
             return {name: count or 0 for name, count in usage.items()}
 
         served = [request.answer.usage for request in solved.server.requests]
-        by_turn = [asdict(sum(served[at : at + 3], Tokens())) for at in (0, 3)]
+        by_turn = [asdict(sum(served[at : at + 3], Tokens())) | {"requests": 3} for at in (0, 3)]
         assert [known(turn["usage"]) for turn in solved.shown["turns"]] == by_turn
-        assert known(solved.shown["usage"]) == asdict(solved.server.usage)
+        assert known(solved.shown["usage"]) == asdict(solved.server.usage) | {"requests": len(served)}
         assert solved.shown["cost"] > 0 and not solved.shown["cost_is_partial"]
 
     def test_leaves_a_diff_that_is_the_solution(self, solved, tmp_path):

@@ -80,7 +80,7 @@ def test_every_setting_is_read_however_the_file_was_saved(checkout, encoding, ne
         ("[ledger]\nmax_concurrency = 2", 2, "above the first [table]"),
         ("base_url = 'http://a'", 1, "under a line [judge]"),
         ("judge = 'm'", 1, "must be a table"),
-        ("judge = { api = 'other' }", 1, '"openai" or "anthropic"'),
+        ("judge = { api = 'other' }", 1, '"openai", "responses", "anthropic"'),
         ("timeout = '5'", 1, "but it is '5'"),
         ("timeout = nan", 1, "above 0"),
         ("max_concurrency = true", 1, "whole number"),

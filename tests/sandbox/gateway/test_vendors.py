@@ -41,20 +41,10 @@ def ask_gemini(gateway, streamed):
 
 def ask_bedrock(gateway, streamed):
     import boto3
-    from botocore import UNSIGNED
-    from botocore.config import Config
 
-    def add_token(request, **_):
-        request.headers["authorization"] = f"Bearer {gateway.token}"
-
-    keys = {
-        "aws_access_key_id": "k",
-        "aws_secret_access_key": "s",
-        "config": Config(signature_version=UNSIGNED),
-    }
+    keys = {"aws_access_key_id": gateway.token, "aws_secret_access_key": gateway.token}
     client = boto3.client("bedrock-runtime", endpoint_url=gateway.origin, region_name="us-east-1", **keys)
     with contextlib.closing(client) as sdk:
-        sdk.meta.events.register("before-send", add_token)
         request = {"modelId": ARN, "messages": [{"role": "user", "content": [{"text": "Hello"}]}]}
         if not streamed:
             return sdk.converse(**request)["output"]["message"]["content"][0]["text"]

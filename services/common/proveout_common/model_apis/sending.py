@@ -32,14 +32,18 @@ def key_digest(key: str) -> str:
     return hashlib.sha256(f"proveout:{key}".encode(errors="replace")).hexdigest()[:16] if key else ""
 
 
+def key_in(header: str) -> str:
+    """The key that a header's value holds. Of a signature for AWS, the id of its key."""
+    header = header.strip()
+    if signed := _AWS_KEY_ID.match(header):
+        return signed[1]
+    return header[7:].strip() if header[:7].lower() == "bearer " else header
+
+
 def describe_request(api: str, url: str, headers: Mapping[str, str], body: bytes) -> ModelRequest:
     """A request as the runner is told of it, but for its id. The headers' names are in lower case."""
     address, key_in_url, dropped = _without_secrets(url)
-    key = next(filter(None, map(headers.get, _KEY_HEADERS)), key_in_url).strip()
-    if signed := _AWS_KEY_ID.match(key):
-        key = signed[1]
-    elif key[:7].lower() == "bearer ":
-        key = key[7:].strip()
+    key = key_in(next(filter(None, map(headers.get, _KEY_HEADERS)), key_in_url))
     shaping = {
         name: _plain(value)
         for name, value in headers.items()

@@ -30,6 +30,8 @@ _MOST_UNSENT_REPLIES = 64
 _MOST_DIFF_BYTES = 512 * 1024 * 1024
 
 _CLOSING_TIME = 10.0
+# botocore sends an API key only over HTTPS, so the token stands in for credentials.
+_AWS_KEYS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
 
 
 class Sandbox:
@@ -259,10 +261,10 @@ class Gateway:
         for vendor in VENDORS.values():
             if vendor in COMMON_VENDORS or vendor.name == self._vendor:
                 env |= dict.fromkeys(vendor.url_variables, self.origin + "/v1" * (vendor is OPENAI))
-                env |= dict.fromkeys(vendor.key_variables, self.token)
+                env |= dict.fromkeys(_AWS_KEYS if vendor is BEDROCK else vendor.key_variables, self.token)
         if self._vendor == BEDROCK.name:
-            # Even with a URL and a key, AWS's clients want a region, and look for the host's credentials.
-            env |= dict.fromkeys(REGION_VARIABLES, "us-east-1") | {"AWS_EC2_METADATA_DISABLED": "true"}
+            # AWS's clients want one even with a URL. The broker's own is the one that counts.
+            env |= dict.fromkeys(REGION_VARIABLES, "us-east-1")
         return env
 
     async def open(self, sandbox: Sandbox, upstream: Upstream) -> None:

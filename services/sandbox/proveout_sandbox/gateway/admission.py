@@ -15,7 +15,7 @@ from typing import NamedTuple
 from urllib.parse import parse_qsl, quote, unquote, urlencode
 
 from proveout_common.model_apis.formats.paths import recognise
-from proveout_common.model_apis.sending import with_usage
+from proveout_common.model_apis.sending import key_in, with_usage
 from proveout_common.model_apis.upstream import Destination
 
 LARGEST_REQUEST = 64 * 1024 * 1024
@@ -168,8 +168,7 @@ def too_large() -> Refusal:
 
 
 def _is_token(value: bytes, token: str) -> bool:
-    given = value[7:].strip() if value[:7].lower() == b"bearer " else value
-    return hmac.compare_digest(given, token.encode())
+    return hmac.compare_digest(key_in(value.decode("latin-1")).encode(), token.encode())
 
 
 def _decompress(body: bytes, encoding: str) -> bytes:
