@@ -71,11 +71,10 @@ class OpenGateway:
         self.exchanges.append(exchange)
 
     async def close(self):
-        if not self._writing.done():
-            self._outbox.put_nowait(None)
-            await self._writing
-            self.listening.set()
-            await self._reading
+        self._outbox.put_nowait(None)
+        await self._writing
+        self.listening.set()
+        await self._reading
 
     async def _write(self):
         with contextlib.suppress(grpc.RpcError, asyncio.InvalidStateError):
