@@ -12,6 +12,7 @@ from google.protobuf.message import DecodeError
 
 from proveout_common.rpc.faults import Fault
 from proveout_common.text.i18n import N_
+from proveout_common.text.truncation import start_of
 from proveout_protos.guest_pb2 import Done, GuestFrame, HostFrame
 from proveout_sandbox import faults
 from proveout_sandbox.provider import GuestStream
@@ -96,7 +97,7 @@ class Call:
         self._consume(_data_size(frame))
         if frame.HasField("error"):
             # Only the code and the words, so that a sandbox cannot halt an experiment.
-            raise Fault(frame.error.code[:64], frame.error.message[:4000])
+            raise Fault(frame.error.code[:64], start_of(frame.error.message, 4000))
         return frame
 
     async def receive_batch(self, linger: float = 0) -> list[GuestFrame]:

@@ -1,23 +1,20 @@
 """Short views of values for a check's report. The work is bounded, however large the value."""
 
-import re
 from collections.abc import Mapping
 from itertools import islice
+
+from proveout_common.text.truncation import LONGEST_WORD, rest_of_word
 
 _WIDTH = 200
 _ITEMS = 8
 _DEPTH = 3
 
-# A cut moves to the edge of a word, since half of a key would no longer be recognised and masked.
-_LONGEST_WORD = 256
-_WORD = re.compile(r"[A-Za-z0-9_+/=.~-]*")
-
 
 def excerpt(text: str, start: int, end: int) -> str:
     """About text[start:end], with "…" where text was left out."""
     start, end = max(start, 0), min(end, len(text))
-    start -= _rest_of_word(text[max(start - _LONGEST_WORD, 0) : start][::-1])
-    end += _rest_of_word(text[end : end + _LONGEST_WORD])
+    start -= rest_of_word(text[max(start - LONGEST_WORD, 0) : start][::-1])
+    end += rest_of_word(text[end : end + LONGEST_WORD])
     return f"{'…' if start else ''}{text[start:end]}{'…' if end < len(text) else ''}"
 
 
@@ -39,16 +36,11 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def _rest_of_word(text: str) -> int:
-    word = _WORD.match(text)
-    return word.end() if word and word.end() < _LONGEST_WORD else 0
-
-
 def _outline(value: object, depth: int) -> str:
     if isinstance(value, str):
         return repr(excerpt(value, 0, 80))
     if isinstance(value, bytes | bytearray):
-        return "b" + ascii(excerpt(value[: 80 + 2 * _LONGEST_WORD].decode("latin-1"), 0, 80))
+        return "b" + ascii(excerpt(value[: 80 + 2 * LONGEST_WORD].decode("latin-1"), 0, 80))
     if isinstance(value, Mapping):
         pairs = islice(value.items(), _ITEMS if depth else 0)
         shown = [f"{_outline(key, 0)}: {_outline(item, depth - 1)}" for key, item in pairs]

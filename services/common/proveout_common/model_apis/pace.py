@@ -24,6 +24,7 @@ from proveout_common.model_apis.limiter import Hopeless, Limiter, Sent
 from proveout_common.model_apis.rejections import Cause, Rejection
 from proveout_common.rpc.faults import Fault
 from proveout_common.text.i18n import N_
+from proveout_common.text.truncation import start_of
 from proveout_protos.model_pb2 import Usage
 
 _LONGEST_DETAIL = 500
@@ -53,7 +54,7 @@ class GaveUp(Fault):
                 "{host} keeps refusing every request for its rate limit. "
                 "Check the key's limits and what else uses it, and run again. {detail}"
             )
-        detail, seconds = rejection.detail[:_LONGEST_DETAIL], f"{rejection.retry_after or 0:.0f}"
+        detail, seconds = start_of(rejection.detail, _LONGEST_DETAIL), f"{rejection.retry_after or 0:.0f}"
         super().__init__("model-rate-limited", message.format(host=host, detail=detail, seconds=seconds))
         self.why = why
         self.rejection = rejection

@@ -5,6 +5,7 @@ import shlex
 from proveout_common.rpc.faults import Fault
 from proveout_common.text.i18n import N_, sentences
 from proveout_common.text.templates import message_of, set_message
+from proveout_common.text.truncation import start_of
 from proveout_protos.guest_pb2 import Exec
 from proveout_protos.model_pb2 import OWNER_INFRASTRUCTURE, TURN_STATUS_COMPLETED, Reply
 from proveout_protos.worker_pb2 import Send
@@ -42,7 +43,7 @@ class CommandAgent:
             return Reply(text=text, status=TURN_STATUS_COMPLETED, duration=command.duration)
         # A crash says nothing of whether the agent could have done the task.
         message = N_("The agent `{command}` exited with code {code}.").format(
-            command=shlex.join(argv)[:200], code=command.exit_code
+            command=start_of(shlex.join(argv), 200), code=command.exit_code
         )
         fault = Fault("agent-exited", message + last_output(command))
         if requests.failure:

@@ -4,6 +4,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Mapping
 
+from proveout_common.text.truncation import start_of
 from proveout_protos.model_pb2 import AgentUse, Check, Diagnostic, Error, Evidence, Phase, Reply
 
 _PROGRESS_LINES = 20
@@ -98,7 +99,7 @@ class Recorder:
 
     def note(self, line: str) -> None:
         """Logs a line, and shows it as the attempt's progress."""
-        self.progress.append(line[:1000])
+        self.progress.append(start_of(line, 1000))
         self.log(line)
         self.show(self.phase)
 

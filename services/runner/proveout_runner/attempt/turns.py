@@ -9,6 +9,7 @@ from typing import NamedTuple
 from proveout_common.rpc.faults import Fault, backoff
 from proveout_common.text.i18n import N_
 from proveout_common.text.templates import add_text, message_of, set_message
+from proveout_common.text.truncation import start_of
 from proveout_protos.model_pb2 import (
     OWNER_INFRASTRUCTURE,
     TURN_STATUS_COMPLETED,
@@ -136,7 +137,7 @@ class Turns:
                         set_message(fault.error, message_of(fault.error) + tries)
                     raise
                 wait = failure.retry_after if failure.HasField("retry_after") else backoff(len(turn.retries))
-                reason = failure.reason or fault.error.message[:200] or fault.code
+                reason = failure.reason or start_of(fault.error.message, 200) or fault.code
             turn.retries.append(reason)
             self._retries += 1
             self.recorder.note(f"{reason}: trying again in {wait:.1f} s")

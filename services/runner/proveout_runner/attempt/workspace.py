@@ -8,7 +8,7 @@ from typing import Any
 
 from proveout_common.rpc.faults import Fault
 from proveout_common.text.i18n import N_
-from proveout_common.text.truncation import gap_marker
+from proveout_common.text.truncation import end_of, gap_marker
 from proveout_protos.guest_pb2 import Exec, Output, Snapshot
 from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT, Command, RecordedRequest, SourceLine, Upstream
 from proveout_runner.attempt.journal import Journal
@@ -238,7 +238,7 @@ class Workspace:
 
 def last_output(command: Command) -> str:
     """A sentence for an error message, with the end of what a command printed."""
-    output = (command.stderr.strip() or command.stdout.strip())[-_SHOWN_OUTPUT:]
+    output = end_of(command.stderr.strip() or command.stdout.strip(), _SHOWN_OUTPUT)
     return " " + N_("Its last output:\n{output}").format(output=output) if output else ""
 
 

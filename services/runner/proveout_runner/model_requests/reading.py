@@ -8,6 +8,7 @@ from proveout_common.model_apis.formats.reading import Meter
 from proveout_common.model_apis.rejections import Cause, Rejection, classify
 from proveout_common.rpc.faults import Fault
 from proveout_common.text.i18n import N_
+from proveout_common.text.truncation import start_of
 from proveout_protos.model_pb2 import (
     FAILURE_SCOPE_ATTEMPT,
     FAILURE_SCOPE_EXPERIMENT,
@@ -56,7 +57,7 @@ def read(request: ModelRequest, response: ModelResponse) -> Reading:
         return Reading(answer, None, False)
     if response.ending == ENDING_ABANDONED:
         return Reading(answer, abandoned(), response.is_unsent)
-    words = {"address": address, "detail": response.problem[:_LONGEST_DETAIL] or "no last event"}
+    words = {"address": address, "detail": start_of(response.problem, _LONGEST_DETAIL) or "no last event"}
     if response.is_unsent:
         message = N_(
             "The model API at {address} cannot be reached ({detail}). Check base_url and the network."
@@ -80,7 +81,7 @@ def _rejected(rejection: Rejection, request: ModelRequest, address: str, *, begu
     words = {
         "address": address,
         "variable": request.key_variable,
-        "detail": rejection.detail[:_LONGEST_DETAIL],
+        "detail": start_of(rejection.detail, _LONGEST_DETAIL),
     }
     if cause is Cause.KEY:
         if not request.key_digest:

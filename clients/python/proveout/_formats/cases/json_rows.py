@@ -9,6 +9,7 @@ from typing import Any
 from proveout._formats.cases.rows import DEEPEST, TOO_DEEP, CasesError, Numbered, list_name
 from proveout._project.text import pasted_mistake
 from proveout_common.text.i18n import N_
+from proveout_common.text.truncation import start_of
 
 _SPACE = re.compile(r"[ \t\n\r]*")
 # Joining files leaves their byte order marks between the rows.
@@ -41,7 +42,7 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if len(members) < len(pairs):
         name, _ = Counter(name for name, _ in pairs).most_common(1)[0]
         message = N_("An object has the key {key} twice. Remove or rename one.")
-        raise CasesError(message.format(key=repr(name[:80])))
+        raise CasesError(message.format(key=repr(start_of(name, 80))))
     return members
 
 

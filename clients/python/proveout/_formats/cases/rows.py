@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 from proveout._project.arguments import nearest
 from proveout_common.text.i18n import N_, sentences
+from proveout_common.text.truncation import start_of
 
 _MOST_SHOWN = 30
 
@@ -86,7 +87,7 @@ def origin(row: object) -> tuple[str, int] | None:
 
 def with_columns(problem: str, wanted: object, row: Mapping[str, Any]) -> str:
     """Adds to the problem of a missing column those that the case has, and the nearest of them."""
-    shown = [repr(column)[:80] for column in row]
+    shown = [start_of(repr(column), 80) for column in row]
     listed = ", ".join(shown[:_MOST_SHOWN] + ["..."] * (len(shown) > _MOST_SHOWN)) or "[]"
     found = N_("The case's columns are {columns}.").format(columns=listed)
     advice = N_("For a table with no header, give load_cases the names in columns=[...].")

@@ -14,6 +14,7 @@ from typing import TypeAlias
 from proveout._formats.cases.rows import LARGEST_FILE, CasesError, Numbered
 from proveout_common.matching.previews import counted
 from proveout_common.text.i18n import N_, sentences
+from proveout_common.text.truncation import start_of
 
 _DELIMITERS = ",;\t|"
 # How many rows the layout is worked out from.
@@ -161,7 +162,7 @@ def _rows(text: str, dialect: _Dialect) -> Iterator[Numbered]:
         names.append("")
     if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
         message = N_("The header has the column {name} twice. Rename one or, if this is no header, add one.")
-        raise CasesError(message.format(name=repr(repeated[0][:80])), header_line)
+        raise CasesError(message.format(name=repr(start_of(repeated[0], 80))), header_line)
     unnamed = [index for index, name in enumerate(names) if not name]
     needed = max(index for index, name in enumerate(names) if name) + 1
     if len(body) > 1 and _is_units(body[0], body[1:]):

@@ -15,6 +15,7 @@ import yaml
 from proveout._formats.cases.rows import DEEPEST, LARGEST_FILE, TOO_DEEP, CasesError, Numbered, list_name
 from proveout._project.text import pasted_mistake
 from proveout_common.text.i18n import N_
+from proveout_common.text.truncation import start_of
 
 # A value weighs this much plus its text, so aliases can expand to about four million values.
 _VALUE_WEIGHT = 64
@@ -139,7 +140,7 @@ class _Builder:
             node.weight += self._node(event, level).weight
             if key in node.value:
                 message = N_("A mapping has the key {key} twice. Remove or rename one.")
-                raise CasesError(message.format(key=repr(key[:80])), here)
+                raise CasesError(message.format(key=repr(start_of(key, 80))), here)
             value = self._child(node, key, next(self._events), level)
             if key != "<<" or event.style:
                 node.value[key] = value
@@ -171,7 +172,7 @@ def _scalar(event: Any, line: int) -> object:
             return _TAGS[event.tag](text)
         except (ValueError, KeyError):
             message = N_("The value {value} does not fit its tag.")
-            raise CasesError(message.format(value=repr(text[:80])), line) from None
+            raise CasesError(message.format(value=repr(start_of(text, 80))), line) from None
     if event.style:
         return text
     if match := _NUMBER.fullmatch(text):

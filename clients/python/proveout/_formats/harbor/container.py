@@ -14,6 +14,7 @@ from proveout._sdk.runtime import Caller
 from proveout._sdk.sandbox import CommandResult, Sandbox
 from proveout._sdk.transfers import upload
 from proveout_common.text.i18n import N_
+from proveout_common.text.truncation import end_of, start_of
 from proveout_protos.guest_pb2 import Exec
 from proveout_protos.worker_pb2 import WorkerMessage
 
@@ -43,7 +44,9 @@ class Container:
         """Runs what must succeed, and returns its output."""
         if not (result := await self.run(script, user)):
             message = N_("The task's container could not be set up: `{command}` exited with code {code}.")
-            text = message.format(command=f"bash -c {shlex.quote(script)}"[:200], code=result.exit_code)
+            text = message.format(
+                command=start_of(f"bash -c {shlex.quote(script)}", 200), code=result.exit_code
+            )
             raise AttemptError("task-setup-failed", text + last_output(result))
         return result.stdout
 
@@ -88,13 +91,13 @@ class Container:
             failures += counts
             if counts and failures >= check.retries:
                 message = N_("The task's healthcheck `{command}` did not pass.")
-                text = message.format(command=check.command[:200])
+                text = message.format(command=start_of(check.command, 200))
                 raise AttemptError("task-unhealthy", text + last_output(result))
             await asyncio.sleep(check.interval if counts else check.start_interval)
 
 
 def last_output(result: CommandResult) -> str:
-    output = (result.stderr.strip() or result.stdout.strip())[-_SHOWN_OUTPUT:]
+    output = end_of(result.stderr.strip() or result.stdout.strip(), _SHOWN_OUTPUT)
     return " " + N_("Its last output:\n{output}").format(output=output) if output else ""
 
 

@@ -7,6 +7,7 @@ import zlib
 
 from proveout_common.model_apis.bodies import decode, dig, fields_of
 from proveout_common.model_apis.formats.answer import LARGEST_READ, Answer
+from proveout_common.text.truncation import LONGEST_WORD, start_of
 
 # It begins with a set of bytes, which `re` finds much faster than an optional one.
 _EVENT_END = re.compile(rb"[\r\n](?:(?<=\n)\r?\n|(?<=\r)\r)")
@@ -42,7 +43,8 @@ class Framing:
             for event in body:
                 answer.take_event(event)
         else:
-            answer.take_whole({"error": f"not JSON: {self._buffer[:200].decode('utf-8', 'replace')}"})
+            start = start_of(self._buffer[: 200 + LONGEST_WORD].decode("utf-8", "replace"), 200)
+            answer.take_whole({"error": f"not JSON: {start}"})
         return b""
 
 

@@ -15,6 +15,7 @@ from proveout_common.model_apis.bodies import dig, json_text, parse
 from proveout_common.rpc.faults import Fault
 from proveout_common.text.i18n import N_
 from proveout_common.text.templates import new_warning
+from proveout_common.text.truncation import start_of
 from proveout_protos.agents_pb2 import McpServer
 from proveout_protos.guest_pb2 import Exec, Output
 from proveout_protos.model_pb2 import FAILURE_SCOPE_EXPERIMENT
@@ -208,7 +209,7 @@ class Connection:
     """
 
     def __init__(self, workspace: Workspace, command: Exec, client: Client) -> None:
-        self._name = shlex.join(command.argv)[:200]
+        self._name = start_of(shlex.join(command.argv), 200)
         self._client = client
         self._line = bytearray()
         self._outbox: deque[object] = deque()

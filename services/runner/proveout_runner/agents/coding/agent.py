@@ -9,6 +9,7 @@ from proveout_common.model_apis.formats.answer import Answer
 from proveout_common.rpc.faults import Fault
 from proveout_common.text.i18n import N_
 from proveout_common.text.templates import new_warning
+from proveout_common.text.truncation import start_of
 from proveout_protos.guest_pb2 import Exec, Output
 from proveout_protos.model_pb2 import (
     FAILURE_SCOPE_EXPERIMENT,
@@ -303,7 +304,7 @@ class Execution:
             return
         self._stderr += data[:_SEARCHED_STDERR]
         *lines, _unfinished = self._stderr[begin:].decode("utf-8", "replace").split("\n")
-        for found in filter(None, (pattern.search(line[:_SHOWN_ERROR]) for line in lines)):
+        for found in filter(None, (pattern.search(start_of(line, _SHOWN_ERROR)) for line in lines)):
             if found.groupdict().get("skill") in (None, *self._context.experiment.agent.skills):
                 message = N_("The agent {agent} would go on without one of its settings: {complaint}")
                 text = message.format(agent=self._name, complaint=found[0])
@@ -327,7 +328,7 @@ class Execution:
             return Fault.of(failure)
         if transcript.error:
             message = N_("The agent {agent} broke off: {error}")
-            text = message.format(agent=self._name, error=transcript.error[:_SHOWN_ERROR])
+            text = message.format(agent=self._name, error=start_of(transcript.error, _SHOWN_ERROR))
         elif command.exit_code:
             message = N_("The agent {agent} exited with code {code}.")
             text = message.format(agent=self._name, code=command.exit_code) + last_output(command)
@@ -345,7 +346,7 @@ class Execution:
     def _show(self, tool: str, input: Any) -> None:
         texts = input.values() if isinstance(input, dict) else [input]
         detail = next((text for text in texts if isinstance(text, str)), "")
-        self._context.recorder.note(" ".join([tool, *detail[:_SHOWN_INPUT].split()]))
+        self._context.recorder.note(" ".join([tool, *start_of(detail, _SHOWN_INPUT).split()]))
 
     def _on_unread(self, line: str) -> None:
         self._context.recorder.log(f"unread output of {self._name}: {line}")

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 
 from proveout_common.matching.vocabulary import EVENT_TYPES, canonical_tool
 from proveout_common.model_apis.bodies import parse
+from proveout_common.text.truncation import LONGEST_WORD, start_of
 from proveout_protos.model_pb2 import Event, Reply, Usage
 from proveout_runner.evidence.cost import add_usage
 
@@ -167,7 +168,8 @@ class Reader:
     def _note(self, line: bytes | bytearray) -> None:
         self.unread += 1
         more = "…" if len(line) > _KEPT_OF_A_LINE else ""
-        self._on_unread(line[:_KEPT_OF_A_LINE].decode("utf-8", "replace") + more)
+        text = line[: _KEPT_OF_A_LINE + LONGEST_WORD].decode("utf-8", "replace")
+        self._on_unread(start_of(text, _KEPT_OF_A_LINE) + more)
 
 
 def event(type: str, *, input: Any = None, output: Any = None, **texts: str) -> Event:

@@ -15,6 +15,7 @@ from proveout_common.rpc import variables
 from proveout_common.rpc.faults import Fault, backoff
 from proveout_common.text.i18n import N_, sentences
 from proveout_common.text.templates import with_templates
+from proveout_common.text.truncation import start_of
 from proveout_protos.guest_pb2 import Start
 from proveout_protos.model_pb2 import SandboxSettings
 from proveout_protos.sandbox_pb2 import PrepareResponse, ProviderStatus, SandboxInfo
@@ -331,7 +332,7 @@ class Failures:
         reason = trouble.said
         for secret in self._secrets:
             reason = reason.replace(secret, "[masked]")
-        reason = " ".join(reason.split())[:500].rstrip(".")
+        reason = start_of(" ".join(reason.split()), 500).rstrip(".")
         return message.format(cloud=self._offer.title, reason=reason, **more)
 
 

@@ -19,6 +19,7 @@ from docker.utils.build import create_archive, exclude_paths
 
 from proveout_common.rpc.faults import Fault, backoff
 from proveout_common.text.i18n import N_, rewritten
+from proveout_common.text.truncation import end_of
 from proveout_sandbox import faults
 from proveout_sandbox.providers.docker.engine import Engine, explanation
 
@@ -163,7 +164,7 @@ def _build_failed(dockerfile: Path, problem: str, log: str) -> Fault:
     message = N_("{dockerfile} could not be built: {reason}").format(
         dockerfile=dockerfile, reason=rewritten(problem, str.strip)
     )
-    if tail := "\n".join(_ESCAPE_CODE.sub("", log).strip().splitlines()[-_LOG_LINES:])[-4000:]:
+    if tail := end_of("\n".join(_ESCAPE_CODE.sub("", log).strip().splitlines()[-_LOG_LINES:]), 4000):
         message += f"\nThe end of the build's log:\n{tail}"
     return faults.halting("image-build-failed", message)
 

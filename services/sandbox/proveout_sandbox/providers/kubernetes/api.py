@@ -20,6 +20,7 @@ from kubernetes.config.config_exception import ConfigException
 
 from proveout_common.rpc.faults import Fault, backoff
 from proveout_common.text.i18n import N_
+from proveout_common.text.truncation import start_of
 from proveout_sandbox.faults import Unavailable
 from proveout_sandbox.providers.kubernetes.settings import ClusterSettings, unavailable
 from proveout_sandbox.providers.kubernetes.status import Refusal, may_pass
@@ -267,7 +268,7 @@ class Api:
         with contextlib.suppress(ValueError, KeyError, TypeError):
             said = str(json.loads(said)["message"])
         pause = response.headers.get("Retry-After", "")
-        raise Refusal(response.status, said[:1000], min(int(pause), 60) if pause.isdecimal() else 0)
+        raise Refusal(response.status, start_of(said, 1000), min(int(pause), 60) if pause.isdecimal() else 0)
 
     @contextlib.contextmanager
     def _reaching(self) -> Iterator[None]:
