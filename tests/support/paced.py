@@ -158,6 +158,9 @@ class Work:
     judge_key: str = ""
     timeout: float = 600.0
     remembered: int = 0
+    # The agent's own semaphore, and the seconds before its first attempts can ask anything.
+    own_limit: int = 10**6
+    imports: float = 0.0
 
 
 @dataclass
@@ -179,11 +182,12 @@ async def _run(vendor, work, chance):
     experiment = ExperimentPacing(concurrency, lambda *_: None)
     outcome, judge = Outcome(0.0, 0, [], concurrency), Caller()
     todo = [[work.request(chance, n) for _ in range(work.steps)] for n in range(work.attempts)][::-1]
-    width = START
+    width, own_limit = START, asyncio.Semaphore(work.own_limit)
 
     async def attempt(pacing, steps):
         began = now()
-        await asyncio.sleep(0.01)
+        await asyncio.sleep(max(0.01, work.imports - began))
+        await own_limit.acquire()
         try:
             for step in steps:
                 request, permit = ModelRequest(url=URL, body=bytes(step[0])), None
@@ -195,6 +199,7 @@ async def _run(vendor, work, chance):
                 await ask(vendor, *steps[0], model="judge", key=work.judge_key, caller=judge)
         except GaveUp as error:
             outcome.errors.append(error)
+        own_limit.release()
         pacing.close(now(), now() - began)
         outcome.seconds = now()
         fill()

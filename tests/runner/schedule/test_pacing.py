@@ -42,7 +42,6 @@ SHAPES = {
     "raised": ({"limit": 10, "per": 1, "change": (15, 4)}, Work(1000, taking(2)), 38),
     "ten steps": ({"limit": 20, "per": 1}, Work(150, taking(0.5), steps=10), 74.5),
     "a judge": ({"limit": 40, "per": 1}, Work(600, taking(2), judged=True), 31),
-    "a rival": ({"limit": 40, "per": 1}, Work(600, taking(1), judged=True, judge_key="other"), 30),
 }
 
 
@@ -74,6 +73,13 @@ def test_no_limit_of_any_shape_errors_an_attempt_or_lies_idle(seed):
 
     assert outcome.errors == []
     assert outcome.seconds <= 1.3 * (periods * per + 2 * seconds)
+
+
+@pytest.mark.parametrize("says", ["limits", "wait", "nothing"])
+def test_two_limiters_that_share_an_allowance_unawares_use_most_of_it(says):
+    outcome = simulate(Vendor([Allowance(40, 1)], says), Work(600, taking(1), judged=True, judge_key="other"))
+    assert outcome.errors == []
+    assert outcome.seconds <= 30 * 1.4
 
 
 def test_the_last_runs_pace_saves_the_first_round():
@@ -128,6 +134,11 @@ def test_a_server_that_refuses_by_chance_is_not_slowed_to_a_crawl():
 def test_a_limit_on_requests_at_once_errors_nothing():
     outcome = simulate(Vendor(says="nothing", most_at_once=3), Work(12, taking(100)))
     assert outcome.errors == []
+
+
+def test_an_agent_that_limits_itself_is_not_given_a_long_queue():
+    outcome = simulate(Vendor(), Work(200, taking(1), own_limit=5, imports=2))
+    assert outcome.widest <= 2 * START
 
 
 def proved(level=START):

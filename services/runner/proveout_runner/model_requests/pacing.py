@@ -48,6 +48,8 @@ class ExperimentPacing:
         if concurrency:
             due = now - 2 * self._quickest_start - _GRACE
             late = sum(began < due for began in self._starting.values())
+            # The first attempts' imports make every start look slow, so few get the benefit of the doubt.
+            late = max(late, len(self._starting) - max(self.users - self.held, concurrency.start // 2))
             width = concurrency.width(now, self.running, self.held, late, host_is_short=host_is_short)
             # Attempts cannot be taken back when the ceiling falls, but their requests can wait off the clock.
             most = concurrency.ceiling if self.running > concurrency.start else None

@@ -115,6 +115,12 @@ def test_the_summary_has_the_rate_its_interval_and_the_errors(shown):
     assert re.search(r"Complete in 1m15s.*cost unknown.*judge \$0.02", text)
 
 
+def test_the_summary_says_what_held_the_run_back(shown):
+    limit = {"code": "rate-limit", "key": "codex", "message": "codex waits for the rate limit of a.test."}
+    assert "Held back: codex waits for the rate limit of a.test." in shown(ending=result(held_back=limit))
+    assert "Held back" not in shown().rpartition("pass rate")[2]
+
+
 def test_partial_costs_and_early_exit_are_said(shown):
     cut = summary(pass_rate=None, interval=[], cut_short=True, cost=2, cost_is_partial=True)
     text = shown(ending=result(experiments=[cut], cost=2, cost_is_partial=True))
