@@ -11,7 +11,13 @@ import pytest
 
 from proveout_common.model_apis.formats.reading import read_request
 from proveout_protos.model_pb2 import Evidence
-from proveout_protos.requests_pb2 import ENDING_BROKEN, ENDING_WHOLE, ModelRequest, ModelResponse
+from proveout_protos.requests_pb2 import (
+    ENDING_ABANDONED,
+    ENDING_BROKEN,
+    ENDING_WHOLE,
+    ModelRequest,
+    ModelResponse,
+)
 from proveout_runner.evidence.cost import PriceTable
 from proveout_runner.evidence.masking import Masker
 from proveout_runner.model.scheduling import Ticket
@@ -41,7 +47,7 @@ class Try:
     def __init__(self, answers, ticket, version="", timeout=math.inf):
         self.now, self.timeout, self.sent = 0.0, timeout, 0
         self.recall = answers and recall.Recall(answers, ticket, version, 0, MASKER.text)
-        self.metering = Metering(Evidence(), PRICES, lambda text: False, reads_events=False)
+        self.metering = Metering(Evidence(), PRICES, lambda text: SECRET in text, reads_events=False)
         self.requests = path.Requests(
             recall=self.recall, account=self, clock=lambda: self.now, pass_time=self.pass_time
         )
@@ -166,6 +172,33 @@ async def test_what_is_not_a_whole_and_clean_answer_is_not_stored(attempt, answe
     assert len(await answers.of(Ticket("e", "a", 0))) == 1
     async with attempt() as second:
         assert await second.ask("q", says="new") == "retried"
+
+
+async def test_an_answer_that_kept_a_secret_is_drawn_again_as_one_that_leaked_it_is(attempt):
+    for says, expected in (("1", "11"), ("2", "12")):
+        async with attempt() as one:
+            before = await one.ask("q", says=says)
+            assert before + await one.ask("q", before, f"The key is {SECRET}", says=says) == expected
+
+
+async def test_hanging_up_on_what_a_model_says_rules_out_the_answers_that_were_let_through(attempt):
+    hung_up = ModelResponse(status=200, body=_stream("rude", ended=False), ending=ENDING_ABANDONED)
+    tickets = [Ticket("e", name, 0) for name in "abc"]
+    for ticket, response in zip(tickets, (None, hung_up, None), strict=True):
+        async with attempt(ticket) as first:
+            await first.ask("q", says="kind", response=response)
+    for ticket in tickets:
+        async with attempt(ticket) as second:
+            assert await second.ask("q", says="new") == "new"
+
+
+async def test_an_agent_that_now_waits_longer_gets_an_answer_to_what_it_gave_up(attempt, answers):
+    async with attempt() as first:
+        await first.ask("q", seconds=0.01, response=ModelResponse(ending=ENDING_ABANDONED))
+    for says in ("at last", "new"):
+        async with attempt() as later:
+            assert await later.ask("q", says=says) == "at last"
+    assert len(await answers.of(Ticket("e", "a", 0))) == 1
 
 
 @pytest.mark.parametrize("change", ["version", "endpoint"])

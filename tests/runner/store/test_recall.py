@@ -134,3 +134,27 @@ def test_a_timeout_stays_one_after_an_edit(project):
             write(project, server, word=word, settings="timeout=3")
             run = project.run()
             assert [one["error"]["code"] for one in run.attempts] == ["timeout"], run
+
+
+def test_what_the_agents_own_timeout_cut_gets_no_second_chance_after_an_edit(project):
+    steps = iter([Say("Done.", delay=600), DONE])
+    impatient = """
+        import asyncio
+        from counter import counter
+        from proveout import Experiment
+
+        async def impatient(message):
+            try:
+                return await asyncio.wait_for(counter.function(message), 4)
+            except TimeoutError:
+                return "No idea."
+
+        experiment = Experiment(agent=impatient)
+    """
+    with ModelServer([CALL, lambda request: next(steps)]) as server:
+        for word in ("Done", "Done."):
+            write(project, server, word=word)
+            project.write("experiments/e.py", impatient)
+            (attempt,) = (run := project.run()).attempts
+            assert (attempt["verdict"], attempt["cost_is_partial"]) == ("failed", True), run
+        assert (len(server.requests), run.result["cost"]) == (2, 0)

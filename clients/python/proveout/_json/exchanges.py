@@ -33,18 +33,18 @@ def read_exchanges(evidence: Evidence) -> tuple[dict[int, list[Exchange]], list[
         position = min(recorded.turn, len(evidence.turns) - 1)
         turn = evidence.turns[position]
         request = read_request(recorded.api, recorded.url, sent_body, is_certain=True)
-        answer, events = read_response(recorded.api, answer_body), conversation.turns[turn.index].events
-        first = middle = len(events)
+        answer, seen = read_response(recorded.api, answer_body), conversation.turns[turn.index]
+        start, sent = len(seen.packed), list[Event]()
         if request and recorded.api != "embeddings":
             tools |= {tool.name: tool for tool in request.tools}
             # The record gives equal entries as one object. Responses takes one text in the place of a list.
             given = sent_body.get(request.conversation_key)
             pieces = list(map(id, given if isinstance(given, list) else [given]))
             asked = conversation.ask(turn, request, pieces[: len(request.entries)])
-            middle = len(events)
+            start, sent = len(seen.packed), list(seen.events(start))
             conversation.answer(asked, answer)
-        answered = events[middle:] if answer.begun else None
+        answered = list(seen.events(start)) if answer.begun else None
         exchanges[position].append(
-            Exchange(recorded, events[first:middle], answered, answer.model, answer.ending, answer.tokens)
+            Exchange(recorded, sent, answered, answer.model, answer.ending, answer.tokens)
         )
     return exchanges, list(tools.values())

@@ -15,7 +15,7 @@ from proveout_common.model_apis.formats.answer import Answer
 from proveout_common.model_apis.formats.request import Request
 from proveout_common.model_apis.message_lists import UNREAD, Fields
 from proveout_common.results.events import event_from_json
-from proveout_protos.model_pb2 import Event, Observation, Turn
+from proveout_protos.model_pb2 import Event, Observation, Reply, Turn
 
 _MOST_EVENTS = 100_000
 _CALL, _RESULT = "action.called", "action.result"
@@ -28,7 +28,9 @@ _Key = tuple[str, str]
 class Seen:
     """What one turn's requests show."""
 
-    events: list[Event] = field(default_factory=list)
+    # A serialised Reply that has only events. As objects they would take ten times the memory.
+    packed: bytearray = field(default_factory=bytearray)
+    count: int = 0
     tools: dict[str, None] = field(default_factory=dict)
     doubt: str = ""
     # Hashes of what its models said.
@@ -39,10 +41,15 @@ class Seen:
     agents_ids: dict[str, str] = field(default_factory=dict)
 
     def add(self, item: Fields) -> None:
-        if len(self.events) < _MOST_EVENTS:
-            self.events.append(event_from_json(item))
+        if self.count < _MOST_EVENTS:
+            self.count += 1
+            self.packed += Reply(events=[event_from_json(item)]).SerializeToString()
         else:
             self.suspect("it did more than can be kept")
+
+    def events(self, start: int = 0) -> Sequence[Event]:
+        """Those that were added since `packed` had that length."""
+        return Reply.FromString(bytes(self.packed[start:])).events
 
     def suspect(self, doubt: str) -> None:
         self.doubt = self.doubt or doubt

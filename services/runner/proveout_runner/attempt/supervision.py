@@ -36,6 +36,7 @@ from proveout_runner.broker.faults import BROKER_LOST, is_being_cancelled
 from proveout_runner.checks.verdict import give_verdict
 from proveout_runner.evidence.masking import Masker
 from proveout_runner.evidence.rewriting import LONGEST_VALUE, cut_long_values
+from proveout_runner.model.agent_spec import kind_of
 from proveout_runner.model.regrading import note_named_server, replayable
 from proveout_runner.model.scheduling import Ticket
 from proveout_runner.model.target import Target
@@ -171,6 +172,7 @@ class SupervisedAttempt:
                 has_outcome=bool(attempt.verdict) and not is_unknown(attempt),
                 was_cancelled=self._cancelled,
                 is_its_own=not any(turn.reply.has_shared_sender for turn in turns),
+                chose_to_give_up=kind_of(spec.agent) in ("function", "command") and not _was_stopped(attempt),
             )
             if recall.recalled.requests:
                 attempt.recalled.CopyFrom(recall.recalled)
@@ -301,3 +303,8 @@ def _restart_warning(link: WorkerLink, fate: str) -> Diagnostic:
         fate_words=what
     )
     return new_warning("worker-restarted", message)
+
+
+def _was_stopped(attempt: Attempt) -> bool:
+    """Whether a limit or the budget ended its agent, and with it the requests under way."""
+    return bool(attempt.limit_reached) or attempt.error.code == "attempt-budget-spent"

@@ -50,7 +50,8 @@ class Entry(NamedTuple):
     body: Packed
     # None unless its events are read.
     asked: Asked | None
-    sent: bytes
+    # It or an earlier request has shown a model a secret.
+    may_leak: bool
     # None if its body could not be read.
     parsed: Request | None
 
@@ -74,7 +75,7 @@ class Metering:
         self._prices = prices
         self._reads_events = reads_events
         self._holds_secret = holds_secret
-        self._met_secret = False
+        self._sent_secret = self._said_secret = False
         self._writer = RecordWriter(evidence.requests, holds_secret)
 
     def total(self) -> Usage:
@@ -90,7 +91,10 @@ class Metering:
         recorded = RecordedRequest(turn=max(0, len(turns) - 1), api=request.api, url=request.url, start=now)
         self.turns[recorded.turn].under_way += 1
         parsed = read_request(request.api, request.url, request.body, is_certain=True)
+        texts = self._evidence.requests.pieces_json
+        known = len(texts)
         body, asked = self._writer.pack(parsed.body if parsed else {}), None
+        self._sent_secret = self._sent_secret or any(map(self._holds_secret, texts[known:]))
         if parsed is None:
             self.conversation.turns[recorded.turn].suspect("a request could not be read")
         else:
@@ -100,7 +104,7 @@ class Metering:
             if self._reads_events and turns and request.api != "embeddings":
                 pieces = _pieces(body.get(parsed.conversation_key), len(parsed.entries))
                 asked = self.conversation.ask(turns[-1], parsed, pieces)
-        return Entry(recorded, body, asked, request.body, parsed)
+        return Entry(recorded, body, asked, self._sent_secret, parsed)
 
     def end(self, entry: Entry, reading: Reading) -> None:
         """Prices a request, and completes and stores its record."""
@@ -124,13 +128,13 @@ class Metering:
                 self.conversation.answer(entry.asked, answer)
         # Vectors are large, and say nothing of the agent.
         has_body = answer.begun and recorded.api != "embeddings"
-        self._writer.add(recorded, entry.body, self._storable(entry, answer) if has_body else {})
+        self._writer.add(recorded, entry.body, self._storable(answer) if has_body else {})
 
     def give_events(self, turn: Turn) -> None:
         """Gives a turn the events that its requests show, and says how far they can be relied on."""
         seen, totals, reply = self.conversation.turns[turn.index], self.turns[turn.index], turn.reply
         del reply.events[:]
-        reply.events.extend(seen.events)
+        reply.MergeFromString(bytes(seen.packed))
         if blocked := set(reply.blocked_calls):
             for event in reply.events:
                 if (
@@ -144,13 +148,12 @@ class Metering:
         elif not totals.usage.requests or not (seen.tools or seen.doubt):
             reply.observed.doubt = "no request for a model's reply was answered"
 
-    def _storable(self, entry: Entry, answer: Answer) -> dict[str, Any]:
+    def _storable(self, answer: Answer) -> dict[str, Any]:
         """The answer's body. Once a secret has passed, later tokens may spell it out, and are left out."""
         if answer.tokens == Tokens():
             return answer.body
-        texts = (entry.sent.decode("utf-8", "replace"), json_text(answer.entries))
-        self._met_secret = self._met_secret or any(map(self._holds_secret, texts))
-        return without_tokens(answer.body) if self._met_secret else answer.body
+        self._said_secret = self._said_secret or self._holds_secret(json_text(answer.entries))
+        return without_tokens(answer.body) if self._sent_secret or self._said_secret else answer.body
 
 
 def _pieces(conversation: int | Items | None, entries: int) -> Sequence[int]:

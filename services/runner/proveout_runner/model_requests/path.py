@@ -49,7 +49,8 @@ class Recalling(Protocol):
 
     async def look_up(self, request: ModelRequest, parsed: "Request") -> ModelResponse | None:
         """The answer to the same request, if there is one. It is asked once for each request, in order.
-        With no status, it is only the time that the request has taken already."""
+        With no status, it is only the time that the request has taken already. If it is abandoned, the agent
+        gave up within its `duration`, and it is to be looked up again if the agent now waits longer."""
 
     def keep(
         self,
@@ -91,6 +92,8 @@ class _Open:
     permit: Permit | None = None
     sent_at: float | None = None
     timed_out: bool = False
+    # It waits as it did in an earlier try, in which it was sent and given up.
+    is_repeated: bool = False
 
 
 class Requests:
@@ -147,7 +150,7 @@ class Requests:
         if one.sent_at is None:
             if one.deciding:
                 one.deciding.cancel()
-            reading, response.is_unsent = _given_up(), True
+            reading, response.is_unsent = _given_up()._replace(is_free=not one.is_repeated), True
             self._settle(one, response, reading)
             _admit(one.admission, Admission(id=response.id, refused=reading.error))
             return False
@@ -205,8 +208,9 @@ class Requests:
         admission, recalled = Admission(id=one.request.id), None
         is_to_send = not one.request.was_sent
         try:
-            if is_to_send and self._recall and one.entry and one.entry.parsed and one.permit is None:
-                recalled = await self._look_up(one, self._recall, one.entry.parsed)
+            parsed = one.entry.parsed if one.entry and not one.entry.may_leak else None
+            if is_to_send and self._recall and parsed and one.permit is None:
+                recalled = await self._look_up(one, self._recall, parsed)
             if is_to_send and self._pacing and recalled is None:
                 one.permit = await self._pacing.admit(one.request, _model_of(one), one.permit)
         except Exception as error:
@@ -226,15 +230,24 @@ class Requests:
 
     async def _look_up(self, one: _Open, recall: Recalling, parsed: "Request") -> ModelResponse | None:
         """Recalls a request, and counts the time that it once took."""
-        if (recalled := await recall.look_up(one.request, parsed)) is None:
-            return None
-        self.recalled_time += recalled.share
-        self._pass_time(recalled.share)
-        if one.timed_out:
-            # The answer would have come too late for the agent to act on it.
-            await asyncio.sleep(_STOPPING_TIME)
-            raise Fault.of(_given_up().error or Error())
-        return recalled if recalled.status else None
+        while (recalled := await recall.look_up(one.request, parsed)) is not None:
+            self.recalled_time += recalled.share
+            self._pass_time(recalled.share)
+            if one.timed_out:
+                # The answer would have come too late for the agent to act on it.
+                await asyncio.sleep(_STOPPING_TIME)
+                raise Fault.of(_given_up().error or Error())
+            if recalled.ending != ENDING_ABANDONED:
+                return recalled if recalled.status else None
+            # The agent's own timeouts go by the real clock. The wait is its time only if it gives up again.
+            for clock, span in one.spans.items():
+                clock.send(span)
+            one.is_repeated = True
+            await asyncio.sleep(recalled.duration)
+            one.is_repeated = False
+            for clock, span in one.spans.items():
+                clock.hold(span)
+        return None
 
     def _refuse(self, one: _Open, error: Error) -> Admission:
         from proveout_runner.model_requests.reading import unsent

@@ -11,8 +11,12 @@ That leaves pass rates as they are, as long as nothing about an answer decides w
    get a second chance.
 5. Whether a conversation comes to rest on the server's state may be the model's choice. So if one does,
    all of the experiment's answers that could have are ruled out together.
-6. Errors, broken answers and those that hold a secret are not kept.
-7. A new version or endpoint deletes the answers that it replaces.
+6. Errors, broken answers and those that hold a secret are not kept. To draw again just the answers that leak
+   a secret would tilt, so none is kept from the attempt's first request that holds one.
+7. A request that the agent itself gave up is left unanswered for as long again, so that it can do the same.
+   If it hung up on an answer that had begun, that may have been for what it said, which cannot be repeated.
+   Then all of the experiment's answers are deleted.
+8. A new version or endpoint deletes the answers that it replaces.
 
 sameness.py says which requests are the same.
 """
@@ -28,9 +32,10 @@ from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from proveout_protos.model_pb2 import Recalled, RecordedRequest
-from proveout_protos.requests_pb2 import ENDING_WHOLE, ModelRequest, ModelResponse
+from proveout_protos.requests_pb2 import ENDING_ABANDONED, ENDING_WHOLE, ModelRequest, ModelResponse
 from proveout_runner.model.recalled import add_recalled
 from proveout_runner.model.scheduling import Ticket
+from proveout_runner.model_requests.path import ABANDONED
 from proveout_runner.store.answers import Answers, Kept
 
 if TYPE_CHECKING:
@@ -78,6 +83,11 @@ class Recall:
         self._no_longer_spare: list[int] = []
         # The places of the requests that a timeout cut.
         self._cut: list[int] = []
+        # The requests that were given up before any answer, each with the response that says when.
+        self._given_up: list[tuple[Kept, bytes]] = []
+        self._hung_up = False
+        # The seconds that recalled answers have saved, which the agent's own clocks have not counted.
+        self._skipped = 0.0
         self._has_new_answer = False
 
     @property
@@ -104,6 +114,7 @@ class Recall:
     ) -> None:
         asked = self._asked.pop(request.id, None)
         if asked and asked.answer and recorded.recalled:
+            self._skipped += response.share
             cost = recorded.cost if recorded.HasField("cost") else None
             add_recalled(self.recalled, Recalled(requests=1, cost=cost, oldest=asked.answer.answered_at))
             return
@@ -114,6 +125,8 @@ class Recall:
             if timed_out and not response.is_unsent:
                 self._cut.append(asked.place)
                 self._answers.add(self._ticket, self._describe(request, asked, response.share + _JITTER))
+            elif recorded.error.code == ABANDONED and not response.is_unsent:
+                self._note_given_up(request, asked, recorded, answer)
             return
         self._has_new_answer = True
         if self._unused and _endpoint(request) not in self._endpoints:
@@ -124,17 +137,28 @@ class Recall:
         elif answer.is_whole and not self._holds_secret(request, response, answer):
             self._answers.add(self._ticket, self._describe(request, asked), _stored(response))
 
-    async def close(self, *, has_outcome: bool, was_cancelled: bool = False, is_its_own: bool = True) -> None:
+    async def close(
+        self,
+        *,
+        has_outcome: bool,
+        was_cancelled: bool = False,
+        is_its_own: bool = True,
+        chose_to_give_up: bool = True,
+    ) -> None:
         """Ends the try, and returns once all is stored.
 
         `has_outcome`: its result says something of the agent. `is_its_own`: no request can have been another
-        attempt's.
+        attempt's. `chose_to_give_up`: any request that was given up may have been so by the user's code.
         """
         answers, ticket = self._answers, self._ticket
         answers.set_spare(ticket, self._no_longer_spare, is_spare=False)
         if has_outcome:
             unused = [one.place for own in self._unused.values() for one in own if not one.is_spare]
             answers.set_spare(ticket, unused, is_spare=True)
+            for kept, response in self._given_up if chose_to_give_up else ():
+                answers.add(ticket, kept, response)
+            if self._hung_up and chose_to_give_up:
+                answers.rule_out(ticket)
         elif not was_cancelled:
             # The time went to an outage.
             answers.drop(ticket, self._cut)
@@ -149,6 +173,9 @@ class Recall:
         if parsed.rests_on_server:
             self._answers.note_server_state(self._ticket)
             return None
+        if (earlier := self._asked.get(request.id)) and earlier.answer:
+            # The agent has waited longer than when it gave this up.
+            self._drop([earlier.answer])
         asked = self._asked[request.id] = _Asked(parsed, self._next_place)
         self._next_place += 1
         taken = self._take(request, asked) if self._unused else []
@@ -159,6 +186,8 @@ class Recall:
             asked.answer = taken[-1]
             if (response := await self._answers.response(self._ticket, asked.answer.place)) is None:
                 self._answers.drop(self._ticket, [asked.answer.place])
+            elif response.ending == ENDING_ABANDONED:
+                response.duration += self._skipped
         if lost := sum(one.lost for one in taken):
             response = response or ModelResponse()
             response.share += lost
@@ -194,6 +223,16 @@ class Recall:
         if not waiting:
             self._unused.pop(asked.digest, None)
         return taken
+
+    def _note_given_up(
+        self, request: ModelRequest, asked: _Asked, recorded: RecordedRequest, answer: "Answer"
+    ) -> None:
+        if answer.items():
+            self._hung_up = True
+            return
+        seconds = recorded.waited + recorded.duration + _JITTER
+        response = ModelResponse(ending=ENDING_ABANDONED, duration=seconds)
+        self._given_up.append((self._describe(request, asked), response.SerializeToString()))
 
     def _drop(self, answers: Iterable[Kept]) -> None:
         self._answers.drop(self._ticket, [one.place for one in answers])

@@ -61,6 +61,7 @@ class Answers:
         # By attempt: the commit of its latest change, until that is over.
         self._awaited: dict[Ticket, asyncio.Event] = {}
         self._on_servers: set[str] = set()
+        self._ruled_out: set[str] = set()
 
     async def of(self, ticket: Ticket) -> list[Kept]:
         """An attempt's answers, in order. One that `note_server_state` has ruled out has no request."""
@@ -72,8 +73,9 @@ class Answers:
         return await self._store.query(_read_response, ticket, place)
 
     def add(self, ticket: Ticket, kept: Kept, response: bytes = b"") -> None:
-        self._new.append(((*ticket, *kept), response))
-        self._write_soon(ticket)
+        if ticket.experiment not in self._ruled_out:
+            self._new.append(((*ticket, *kept), response))
+            self._write_soon(ticket)
 
     def drop(self, ticket: Ticket, places: Sequence[int]) -> None:
         self._alter(ticket, "DELETE FROM answers", places)
@@ -86,6 +88,14 @@ class Answers:
         sql = f"DELETE FROM answers WHERE {_OF_THE_ATTEMPT} AND run != ?"
         self._changes.append(lambda database: database.execute(sql, (*ticket, self.run)))
         self._write_soon(ticket)
+
+    def rule_out(self, ticket: Ticket) -> None:
+        """Deletes all of the experiment's answers, and keeps no more of them in this run."""
+        if ticket.experiment not in self._ruled_out:
+            self._ruled_out.add(ticket.experiment)
+            sql = "DELETE FROM answers WHERE experiment = ?"
+            self._changes.append(lambda database: database.execute(sql, ticket[:1]))
+            self._write_soon(ticket)
 
     def note_server_state(self, ticket: Ticket) -> None:
         """Rules out the experiment's exposed answers: this run's, and all earlier ones."""
