@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from tests.support.judge_server import failure, verdict
+from tests.support.judge_server import failure, openai_completion, verdict
 
 PRICES = "[prices.judge-model]\ninput = 1.0\ncache_read = 0.1\noutput = 5.0\n"
 
@@ -134,3 +134,23 @@ def test_a_judge_check_without_a_judge_says_what_to_set(project, write_evals):
     (line,) = project.run().attempts
     assert (line["verdict"], line["error"]["code"]) == ("errored", "judge-not-configured")
     assert "[judge]" in line["error"]["message"]
+
+
+@pytest.mark.parametrize(
+    ("model", "usage", "fields", "dollars", "is_partial"),
+    [
+        ("some/model", {"cost": 0.25, "is_byok": False}, {}, 0.25, False),
+        ("claude-sonnet-4-5", {}, {"service_tier": "priority"}, 0.006, True),
+    ],
+    ids=["the server's figure", "a tier with no listed price"],
+)
+def test_the_judge_is_priced_as_any_request(
+    project, server, write_evals, model, usage, fields, dollars, is_partial
+):
+    answer = openai_completion(verdict(1), usage={"prompt_tokens": 1000, "completion_tokens": 200, **usage})
+    answer.body.update(fields)
+    server.script(answer)
+    write_evals(server.toml().replace("judge-model", model), good="t.judge.closed_qa('Good?')")
+    run = project.run()
+    for line in (*run.attempts, run.result):
+        assert (line["judge_cost"], line["judge_cost_is_partial"]) == (pytest.approx(dollars), is_partial)

@@ -5,12 +5,14 @@ import contextlib
 import time
 from collections import Counter, deque
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from urllib.parse import urlsplit
 
 import httpx
 
 from proveout_common.model_apis.bodies import decode
 from proveout_common.model_apis.client import Client, Completion, read_completion
+from proveout_common.model_apis.limiter import Hopeless
 from proveout_common.model_apis.pace import Caller, GaveUp, Permit, pace_of
 from proveout_common.model_apis.rejections import Cause, Rejection, classify
 from proveout_common.model_apis.responses import INTERRUPTED
@@ -121,7 +123,11 @@ class Endpoint:
             try:
                 permit = await pace.admit(client.model, len(body), caller=self._width.caller, earlier=permit)
             except GaveUp as gave_up:
-                return gave_up.rejection
+                is_too_large = gave_up.why is Hopeless.TOO_LARGE
+                # That is this text's trouble, and no outage.
+                return (
+                    replace(gave_up.rejection, cause=Cause.OVER_LIMIT) if is_too_large else gave_up.rejection
+                )
             try:
                 response, outcome = await self._send(client, body, timeout)
                 status, headers = (response.status_code, response.headers) if response else (0, None)

@@ -147,6 +147,7 @@ class Grader:
                 flight.task.cancel()
         if flight.is_billed:
             judgement.ClearField("usage")
+            judgement.ClearField("bills")
             judgement.cached = judgement.HasField("score")
         flight.is_billed = True
         return judgement
@@ -167,7 +168,7 @@ class Grader:
             if isinstance(outcome, Rejection):
                 self._note_rejection(target, outcome, judgement)
                 break
-            _add_usage(judgement, outcome)
+            _add_usage(judgement, target, outcome)
             if outcome.ending:
                 set_text(
                     judgement, "unavailable", self._quoting(target, _ending(outcome.ending), outcome.text)
@@ -199,7 +200,7 @@ class Grader:
             if isinstance(second, Rejection):
                 self._note_rejection(target, second, judgement)
                 return False
-            _add_usage(judgement, second)
+            _add_usage(judgement, target, second)
             extent = "all" if window.read_the_padding(size, usage, second.answer.usage) else "part"
             usage = second.answer.usage
         if extent == "part":
@@ -251,7 +252,8 @@ class Grader:
         return self._finders[keys].mask(text).encode("utf-8", "replace").decode()
 
 
-def _add_usage(judgement: Judgement, completion: Completion) -> None:
+def _add_usage(judgement: Judgement, target: Target, completion: Completion) -> None:
+    judgement.bills.append(completion.answer.bill(target.address))
     for bucket, tokens in completion.answer.usage.ListFields():
         setattr(judgement.usage, bucket.name, getattr(judgement.usage, bucket.name) + tokens)
     if judgement.HasField("usage"):

@@ -152,3 +152,13 @@ def test_a_figure_that_is_no_number_says_nothing(text):
     assert stated_limits(dict(zip(names, ("5", "1", text), strict=True)), 0) == [
         Stated("requests", 5, 1, None)
     ]
+
+
+@virtual
+async def test_a_request_over_the_whole_limit_takes_nothing_from_the_next():
+    pace, whole = pace_of(URL, ""), {"x-ratelimit-limit-tokens": "700", "x-ratelimit-remaining-tokens": "700"}
+    (await pace.admit("model", 0)).end(200, whole | {"x-ratelimit-reset-tokens": "60s"})
+    for _ in range(3):
+        permit = await pace.admit("model", 100_000)
+        assert not permit.end(429, {}, Rejection(Cause.OVER_LIMIT, "HTTP 429: Request too large"))
+    assert await admitted_at() == 0

@@ -4,7 +4,7 @@ import genai_prices
 import pytest
 
 from proveout_common.model_apis.formats.reading import read_response
-from proveout_protos.model_pb2 import Price, Usage
+from proveout_protos.model_pb2 import Bill, Price, Usage
 from proveout_runner.evidence.cost import PriceTable
 
 SONNET, OPUS = "claude-sonnet-4-5", "claude-opus-4-6"
@@ -41,7 +41,8 @@ def test_a_request_past_the_long_context_step_is_dearer_throughout():
 
 @pytest.mark.parametrize(("requests", "dollars"), [(1, 1.8), (2, 0.9)])
 def test_tries_of_one_prompt_take_the_step_of_that_prompt(requests, dollars):
-    assert PriceTable({}).cost_of_tries(SONNET, Usage(input=300_000, requests=requests)) == dollars
+    bill = Bill(usage=Usage(input=300_000 // requests), usage_is_final=True)
+    assert PriceTable({}).charge_bills(SONNET, [bill] * requests)[:2] == (pytest.approx(dollars), False)
 
 
 def test_a_cache_write_for_an_hour_has_its_own_price():

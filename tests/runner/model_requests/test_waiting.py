@@ -1,6 +1,6 @@
 """Time for which requests wait for the pace is not the agent's."""
 
-from proveout.testing import HttpError, ModelServer, Say
+from proveout.testing import HttpError, Limits, ModelServer, Say
 
 WAIT = 1.5
 
@@ -48,3 +48,27 @@ def test_requests_that_wait_side_by_side_are_in_no_duration(project):
     passed = next(phase["duration"] for phase in shown["timing"] if phase["name"] == "eval.run")
     assert 0.2 <= shown["turns"][0]["duration"] <= passed - WAIT / 2
     assert line["duration"] <= passed - WAIT / 2
+
+
+def test_a_request_over_the_keys_limit_is_not_held_against_the_agent(project):
+    with ModelServer(["Done."], limits=Limits(tokens=100)) as server:
+        project.write(
+            "experiments/x.py",
+            "from proveout import Experiment, agents\n"
+            f"experiment = Experiment(agent=agents.chat(base_url={server.base_url!r}), model='m')",
+        )
+        project.write(
+            "evals/e.py",
+            """
+            from proveout import evaluation
+
+            @evaluation
+            async def task(t):
+                assert (await t.send("word " * 500)).text == "Done."
+            """,
+        )
+        error = project.run().attempts[0]["error"]
+        assert (error["code"], error["owner"]) == ("model-rate-limited", "infrastructure")
+        assert len(server.requests) == 1
+        server.limits = None
+        assert project.run().attempts[0]["verdict"] == "passed"

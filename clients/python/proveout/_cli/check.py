@@ -166,7 +166,8 @@ class _CheckRenderer(Renderer):
         )
         yield "bold", text.format(count=count, duration=whole_seconds(result.duration))
         if result.HasField("judge_cost"):
-            yield "bold", _("The judge cost {amount}.").format(amount=money(result.judge_cost))
+            amount = money(result.judge_cost, result.judge_cost_is_partial)
+            yield "bold", _("The judge cost {amount}.").format(amount=amount)
         yield from (("failed", one_line(translated_text(result, gate))) for gate in result.missed_gates)
         if lacking := sum(rpc.PROBE_OUTCOME_NO_REFERENCE in one for one in outcomes.values()):
             yield "warning", _("Evals with no reference: {count:,}.").format(count=lacking)

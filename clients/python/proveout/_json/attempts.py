@@ -50,6 +50,7 @@ def attempt_line(attempt: model.Attempt) -> Line:
         "cost": 0.0 if attempt.regraded_from else cost,
         "cost_is_partial": attempt.cost_is_partial and not attempt.regraded_from,
         "judge_cost": finite(attempt.judge_cost) if has("judge_cost") else None,
+        "judge_cost_is_partial": attempt.judge_cost_is_partial,
         "error": error_object(attempt.error, OWNER_NAMES[owner_of(attempt.error)]) if has("error") else None,
         "usage": usage,
         "limit_reached": attempt.limit_reached or None,
@@ -165,6 +166,7 @@ def _judge(check: model.Check, judgement: model.Judgement) -> Line:
         "reasoning": judgement.reasoning or None,
         "usage": _usage(judgement.usage),
         "cost": known(judgement, "cost"),
+        "cost_is_partial": judgement.cost_is_partial,
         "cached": judgement.cached,
     }
 

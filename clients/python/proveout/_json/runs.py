@@ -66,6 +66,7 @@ def result_line(result: RunResult) -> Line:
         "cost": known(result, "cost"),
         "cost_is_partial": result.cost_is_partial,
         "judge_cost": known(result, "judge_cost"),
+        "judge_cost_is_partial": result.judge_cost_is_partial,
         "recalled": recalled_object(result),
         "duration": finite(result.duration),
         "counts": {name: getattr(result.counts, name) for name in _COUNTS},

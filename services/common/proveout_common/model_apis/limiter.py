@@ -175,6 +175,15 @@ class Limiter:
         """Takes the end of a request that was neither answered nor refused."""
         self._in_flight.discard(sent)
 
+    def withdraw(self, sent: Sent) -> None:
+        """Takes the end of a request that used none of the allowance."""
+        self._in_flight.discard(sent)
+        sent.is_refused = True
+        self._accepted -= 1
+        self._accepted_size -= sent.size
+        for later in self._rounds:
+            later.accepted -= later.number > sent.number
+
     def answer(self, sent: Sent, stated: Sequence[Stated], tokens: tuple[int, int] | None) -> None:
         """Takes an answer, with its input and output tokens if they are known."""
         self._in_flight.discard(sent)
@@ -190,14 +199,9 @@ class Limiter:
         self, now: float, sent: Sent, stated: Sequence[Stated], wait: float | None
     ) -> float | Hopeless:
         """Takes a refusal, and the wait that it asks for. Returns when that request may be sent again."""
-        self._in_flight.discard(sent)
-        sent.is_refused = True
-        self._accepted -= 1
-        self._accepted_size -= sent.size
+        self.withdraw(sent)
         self._refusal_time = now - sent.at
         self._refused.append(sent.number)
-        for later in self._rounds:
-            later.accepted -= later.number > sent.number
         if wait is not None and wait > LONGEST_WAIT:
             return Hopeless.LONG_WAIT
         if self._is_too_large(now, sent, stated):

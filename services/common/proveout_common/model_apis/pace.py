@@ -114,6 +114,8 @@ class Permit:
             self._again = now + (refusal.retry_after or 0.0) if refusal else 0.0
         elif refusal:
             self._take_refusal(now, stated, refusal)
+        elif rejection and rejection.cause is Cause.OVER_LIMIT:
+            line.limiter.withdraw(sent)
         elif 200 <= status < 300 and not rejection:
             tokens = (usage.input + usage.cache_write, usage.output) if usage and usage.input else None
             line.limiter.answer(sent, stated, tokens)

@@ -19,6 +19,8 @@ class Cause(enum.Enum):
     QUOTA = enum.auto()
     MODEL = enum.auto()
     RATE_LIMIT = enum.auto()
+    # The request is larger than the key's whole rate limit, so no wait helps.
+    OVER_LIMIT = enum.auto()
     # A fault of the server or the network, which may pass.
     TRANSIENT = enum.auto()
     TIMEOUT = enum.auto()
@@ -123,7 +125,7 @@ def _cause(status: int, codes: str, words: str, *, told_to_wait: bool) -> Cause:
     if status == 401 or _KEY_WORDS.match(words):
         return Cause.KEY
     if status == 429:
-        return Cause.FINAL if words.startswith("request too large") else Cause.RATE_LIMIT
+        return Cause.OVER_LIMIT if words.startswith("request too large") else Cause.RATE_LIMIT
     if status == 413 or _TOO_LONG.search(f"{codes} {words}") or _FILTERED.search(f"{codes} {words}"):
         return Cause.FINAL
     if status == 403:

@@ -114,6 +114,8 @@ class Endpoint:
             return self._halt("unknown", sentences(N_("Check the experiment's model and base_url."), message))
         if cause is Cause.RATE_LIMIT:
             return self._retry("rate-limited", message, "rate limit", wait)
+        if cause is Cause.OVER_LIMIT:
+            return self._fault("rate-limited", message)
         # A model's error is not billed, but a deployed agent's may have come after the work was done.
         is_turned_away = response.status == 503 and wait is not None
         if cause is Cause.TRANSIENT and (self._is_model or is_turned_away):

@@ -68,6 +68,7 @@ def add_up(attempt: Attempt, evidence: Evidence) -> None:
             turn.reply.cost_is_partial or not turn.reply.HasField("cost") for turn in evidence.turns
         )
     judgements = [check.judgement for check in evidence.checks if check.HasField("judgement")]
+    attempt.judge_cost_is_partial = any(one.cost_is_partial for one in judgements)
     if judgements and not any(map(_lacks_its_cost, judgements)):
         priced = [one.cost for one in judgements if one.HasField("cost")]
         if priced:
@@ -110,7 +111,9 @@ async def _ask_judge(check: Check, settings: JudgeSettings, context: RunContext)
         check.score = judgement.score
     if judgement.cached:
         judgement.cost = 0.0
-    elif judgement.HasField("usage"):
-        cost = context.prices.cost_of_tries(settings.model, judgement.usage)
-        if cost is not None:
-            judgement.cost = cost
+    else:
+        charge = context.prices.charge_bills(settings.model, judgement.bills)
+        judgement.cost_is_partial = charge.is_partial
+        if charge.dollars is not None:
+            judgement.cost = charge.dollars
+    judgement.ClearField("bills")

@@ -3,11 +3,11 @@
 import functools
 import hashlib
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from proveout_protos.model_pb2 import Price, Usage
+from proveout_protos.model_pb2 import Bill, Price, Usage
 from proveout_runner.evidence.listed_prices import RELEASE, WITH_PROVIDER, Listing, find_listing, seller_at
 
 if TYPE_CHECKING:
@@ -59,13 +59,11 @@ class PriceTable:
         """A sum of usage in dollars, at base rates. None if none was reported, or some of it has no price."""
         return _at_rates(self._rates(model), usage) if model and _is_reported(usage) else None
 
-    def cost_of_tries(self, model: str, usage: Usage) -> float | None:
-        """`cost` for requests that had one prompt, whose size may be past a step for long requests."""
-        base = self.cost(model, usage)
-        if base is None or self._own_price(model) or not (listing := find_listing(model)):
-            return base
-        size = (usage.input + usage.cache_read + usage.cache_write) // max(1, usage.requests)
-        return _at_rates(_listed_rates(listing.model.get_prices(datetime.now(UTC)), size), usage)
+    def charge_bills(self, model: str, bills: Sequence[Bill]) -> Charge:
+        """Prices the requests that another service made, each by itself."""
+        from proveout_common.model_apis.formats.answer import Answer
+
+        return _sum([self.charge(model, Answer.billed(bill), bill.url) for bill in bills])
 
     def charge(self, model: str, answer: "Answer", url: str = "") -> Charge:
         """Prices one request to `url` that asked for `model`, as its seller would."""
@@ -93,10 +91,7 @@ class PriceTable:
             )
             for position, each in enumerate(passes)
         ]
-        known = [each.dollars for each in charges if each.dollars is not None]
-        is_partial = any(each.is_partial for each in charges) or not answer.usage_is_final
-        names = frozenset(filter(None, [model])).union(*(each.names for each in charges))
-        return Charge(sum(known) if known else None, is_partial, names)
+        return _sum([*charges, Charge(None, not answer.usage_is_final, frozenset(filter(None, [model])))])
 
     def digest(self, model: str) -> str:
         """A text that changes with the model's price. A price that varies with the hour is taken at noon."""
@@ -152,6 +147,12 @@ def add_usage(total: Usage, more: Usage) -> None:
         setattr(total, field.name, min(getattr(total, field.name) + tokens, 2**64 - 1))
 
 
+def _sum(charges: list[Charge]) -> Charge:
+    known = [each.dollars for each in charges if each.dollars is not None]
+    names = frozenset[str]().union(*(each.names for each in charges))
+    return Charge(sum(known) if known else None, any(each.is_partial for each in charges), names)
+
+
 def _is_reported(usage: Usage) -> bool:
     return any(field.name not in ("reasoning", "requests") for field, _ in usage.ListFields())
 
@@ -190,20 +191,15 @@ def _own_rates(price: Price) -> _Rates:
     return _rates(*(given.get(name) for name in ("input", "cache_read", "cache_write", "output")))
 
 
-def _listed_rates(price: "ModelPrice", size: int = 0) -> _Rates:
-    """The rates for a prompt of this size. A step goes by the size of one request, never by that of a sum."""
+def _listed_rates(price: "ModelPrice") -> _Rates:
+    """The base rates. A step goes by the size of one request, never by that of a sum."""
     rates: tuple[Any, ...] = (
         price.input_mtok,
         price.cache_read_mtok,
         price.cache_write_mtok,
         price.output_mtok,
     )
-    return _rates(*(None if rate is None else _at_size(rate, size) for rate in rates))
-
-
-def _at_size(rate: Any, size: int) -> float:
-    passed = [step.price for step in getattr(rate, "tiers", ()) if size > step.start]
-    return float(passed[-1] if passed else getattr(rate, "base", rate))
+    return _rates(*(None if rate is None else float(getattr(rate, "base", rate)) for rate in rates))
 
 
 def _listed_charge(

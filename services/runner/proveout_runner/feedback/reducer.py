@@ -60,6 +60,7 @@ class Spent:
     # It reached the agent, and some or all of that had no cost.
     partial: bool
     judge_cost: float | None = None
+    judge_cost_is_partial: bool = False
 
 
 @dataclass(slots=True)
@@ -98,6 +99,7 @@ class RunState:
         self.cost: float | None = None
         self.cost_is_partial = False
         self.judge_cost: float | None = None
+        self.judge_cost_is_partial = False
         self.tokens = 0
         # By key, in order of arrival.
         self.warnings: dict[str, Diagnostic] = {}
@@ -228,6 +230,7 @@ class RunState:
             self.cost = (self.cost or 0.0) + news.cost
         if news.judge_cost is not None:
             self.judge_cost = (self.judge_cost or 0.0) + news.judge_cost
+        self.judge_cost_is_partial |= news.judge_cost_is_partial
         self.cost_is_partial = self.cost_is_partial or news.partial
 
     def _on_waiting(self, news: Waiting) -> None:

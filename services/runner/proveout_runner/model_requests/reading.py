@@ -99,7 +99,7 @@ def _rejected(rejection: Rejection, request: ModelRequest, address: str, *, begu
         message = N_("The quota at {address} is used up ({detail}). Add credit, then run again.")
         return Fault("model-quota-exhausted", message.format(**words), scope=FAILURE_SCOPE_EXPERIMENT).error
     message = N_("The model API at {address} answered with an error ({detail}).").format(**words)
-    code = "model-rate-limited" if cause is Cause.RATE_LIMIT else "model-error"
+    code = "model-rate-limited" if cause in (Cause.RATE_LIMIT, Cause.OVER_LIMIT) else "model-error"
     error = _error(code, message, retryable=cause in (Cause.RATE_LIMIT, Cause.TRANSIENT) and not begun)
     if cause is Cause.TRANSIENT:
         error.owner = OWNER_INFRASTRUCTURE

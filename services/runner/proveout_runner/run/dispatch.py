@@ -356,7 +356,9 @@ def _spent(supervised: SupervisedAttempt, new: NewAttempt | None) -> Spent:
         return Spent(supervised.cost, unknown)
     attempt = new.attempt
     judge_cost = attempt.judge_cost if attempt.HasField("judge_cost") else None
-    return Spent(supervised.cost, unknown or attempt.cost_is_partial, judge_cost)
+    return Spent(
+        supervised.cost, unknown or attempt.cost_is_partial, judge_cost, attempt.judge_cost_is_partial
+    )
 
 
 def _finished(ticket: Ticket, supervised: SupervisedAttempt, attempt: model.Attempt) -> m.Finished:

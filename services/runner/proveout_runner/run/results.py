@@ -138,6 +138,7 @@ class Results:
             cost=state.cost,
             cost_is_partial=state.cost_is_partial,
             judge_cost=state.judge_cost,
+            judge_cost_is_partial=state.judge_cost_is_partial,
             recalled=self._recalled if self._recalled.requests else None,
             duration=progress.elapsed,
             warnings=state.warnings.values(),

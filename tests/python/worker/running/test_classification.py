@@ -117,7 +117,7 @@ def ask_a_model(vendor, base_url, key="k", query=None, stream=False):
             {"message": "You exceeded your current quota.", "status": "RESOURCE_EXHAUSTED"},
             outage("rate limit"),
         ),
-        (429, {"message": "Request too large for m"}, None),
+        (429, {"message": "Request too large for m"}, outage("request over the rate limit")),
         (403, {"code": "misalignment_policy_violation"}, None),
         (400, {"code": "context_length_exceeded"}, None),
     ],

@@ -208,7 +208,7 @@ def outcome(result: RunResult, style: Style) -> list[str]:
         if saved := known(result.recalled, "cost"):
             parts.append(_("saved {amount}").format(amount=money(saved)))
     if judge_cost is not None:
-        parts.append(_("judge {amount}").format(amount=money(judge_cost)))
+        parts.append(_("judge {amount}").format(amount=money(judge_cost, result.judge_cost_is_partial)))
     return parts
 
 

@@ -150,7 +150,7 @@ def _add_figures(page: Page, attempt: Attempt, evidence: Evidence) -> None:
     if attempt.regraded_from and attempt.HasField("cost"):
         costs.append(page.dim(_("spent by the original")))
     if attempt.HasField("judge_cost"):
-        costs.append(_("judge {cost}").format(cost=money(known(attempt, "judge_cost"))))
+        costs.append(_("judge {cost}").format(cost=money(attempt.judge_cost, attempt.judge_cost_is_partial)))
     phases = [page.dim(f"{one_line(name)} {seconds(spent)}") for name, spent in _longest_phases(evidence)]
     rows = {
         _("Tokens"): tokens,

@@ -281,6 +281,8 @@ def _classify_status(status: int, error: BaseException) -> FailureClass | None:
         return _outage("key refused", "experiment")
     if cause is Cause.RATE_LIMIT:
         return _outage(RATE_LIMIT)
+    if cause is Cause.OVER_LIMIT:
+        return _outage("request over the rate limit")
     if status >= 500 or status == 408:
         return _outage("server error")
     # Any other client may be a tool's, and the address the agent's own choice.

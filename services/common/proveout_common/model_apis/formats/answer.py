@@ -7,7 +7,7 @@ from typing import Any
 from proveout_common.model_apis.bodies import dig, listed, parse, short_text
 from proveout_common.model_apis.message_lists import UNREAD, Fields, read_entries
 from proveout_common.model_apis.rejections import Rejection, classify
-from proveout_protos.model_pb2 import Usage
+from proveout_protos.model_pb2 import Bill, Usage
 
 # A larger event or body passes unread, and the usage in it is then unknown.
 LARGEST_READ = 32 * 1024 * 1024
@@ -126,6 +126,30 @@ class Answer:
         """Whether the vendor ran a tool within the request."""
         searched = "web_searches" in self.billing.extras
         return searched or any(item["type"] == "action.result" for item in self.items())
+
+    def bill(self, url: str) -> Bill:
+        """All that its price rests on, for another service to price."""
+        billing = self.billing
+        return Bill(
+            url=url,
+            model=self.model,
+            usage=self.usage,
+            usage_is_final=self.usage_is_final,
+            passes=[Bill.Pass(**vars(each)) for each in billing.passes],
+            terms=billing.terms,
+            cost=billing.cost,
+            extras=billing.extras,
+        )
+
+    @staticmethod
+    def billed(bill: Bill) -> "Answer":
+        """An answer of which only the bill is known."""
+        answer = Answer()
+        answer.model, answer.usage, answer.usage_is_final = bill.model, bill.usage, bill.usage_is_final
+        passes = [Pass(each.usage, each.model, each.cache_write_1h) for each in bill.passes]
+        cost = bill.cost if bill.HasField("cost") else None
+        answer.billing = Billing(passes, dict(bill.terms), cost, dict(bill.extras))
+        return answer
 
     def rejection(self) -> Rejection | None:
         """What the error within a response of success means."""

@@ -43,11 +43,9 @@ def fill_in_replies(evidence: Evidence, began: float, turn_of: Mapping[str, int]
         models = [ReadSpan(span) for span in spans if span.kind == "model"]
         if needs_events:
             tools = [ReadSpan(span) for span in spans if span.kind == "tool"]
-            if events := _events(
-                _runs(tools, guarded) if tools or has_guardrails else _answered_calls(models)
-            ):
-                reply.events.extend(events)
-                reply.from_spans.append("events")
+            is_of_tools = bool(tools) or has_guardrails
+            if uses := _runs(tools, guarded) if is_of_tools else _answered_calls(models):
+                _add_events(reply, uses, is_of_tools=is_of_tools)
         if needs_usage:
             _add_usage(reply, models, parents, price)
 
@@ -114,18 +112,23 @@ def _answered_calls(models: list[ReadSpan]) -> list[tuple[Span, ToolUse]]:
     return answered
 
 
-def _events(uses: list[tuple[Span, ToolUse]]) -> list[Event]:
+def _add_events(reply: Reply, uses: list[tuple[Span, ToolUse]], *, is_of_tools: bool) -> None:
     timed: list[tuple[int, Event]] = []
     taken = {""}
     for number, (span, use) in enumerate(uses):
         call_id = f"span-{number}" if use.call_id in taken else use.call_id
         taken.add(call_id)
+        # A prompt's result may be a refusal in the tool's place. A span that records content, and has no
+        # result, may be of a call that was put off.
+        if not is_of_tools or (use.status == "unknown" and use.input is not None and use.output is None):
+            reply.unconfirmed_calls.append(call_id)
         call = Event(type="action.called", call_id=call_id, name=use.name, canonical=canonical_tool(use.name))
         result = Event(status=use.status, output_json=json_text(use.output))
         result.MergeFrom(call)
         call.input_json, result.type = json_text(use.input), "action.result"
         timed += [(span.start_unix_nano, call), (max(span.start_unix_nano, span.end_unix_nano), result)]
-    return [event for _, event in sorted(timed, key=lambda pair: pair[0])]
+    reply.events.extend(event for _, event in sorted(timed, key=lambda pair: pair[0]))
+    reply.from_spans.append("events")
 
 
 def _add_usage(reply: Reply, models: list[ReadSpan], parents: Mapping[str, str], price: Pricing) -> None:

@@ -228,6 +228,7 @@ class FinishGrading(SupervisedAttempt):
             return await super().run()
         attempt, recorder = self._copy(ungraded, evidence)
         attempt.ClearField("judge_cost")
+        attempt.ClearField("judge_cost_is_partial")
         kept = await self._seal(attempt, recorder)
         kept.is_result = False
         return kept
@@ -261,7 +262,7 @@ class FinishGrading(SupervisedAttempt):
         for check in evidence.checks:
             if check.HasField("judgement"):
                 # It was paid for then.
-                check.judgement.cost = 0.0
+                check.judgement.cost, check.judgement.cost_is_partial = 0.0, False
         # A text on which the judge always fails must not halt every run.
         self._judging = asyncio.create_task(ask_judge(recorder, conditions, self._run_context, halts=False))
         await asyncio.wait([self._judging])
