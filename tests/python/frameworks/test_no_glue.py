@@ -303,7 +303,46 @@ async def mine(message):
         return "I may not."
 """
 
+GRAPH = """
+from langchain_core.messages import ToolMessage
+from langchain_openai import ChatOpenAI
+from langgraph.prebuilt import ToolNode, create_react_agent
+
+def refusal(call):
+    return ToolMessage("Refunds need a manager.", tool_call_id=call["id"])
+
+def review(state):
+    return dict(messages=[refusal(call) for call in state["messages"][-1].tool_calls])
+
+graph = create_react_agent(ChatOpenAI(model="gpt-4o"), {tools})
+
+def mine(message):
+    return graph.invoke(dict(messages=[message]))["messages"][-1].content
+"""
+
+HOOKED = """
+from pydantic_ai import Agent, ModelRetry, Tool
+from pydantic_ai.capabilities import Hooks
+from pydantic_ai.exceptions import SkipToolExecution
+
+def validate(context, order):
+    raise ModelRetry("Refunds need a manager.")
+
+async def skip(context, **call):
+    raise SkipToolExecution("Refunds need a manager.")
+
+bot = Agent("openai:gpt-4o", {tools})
+
+async def mine(message):
+    return (await bot.run(message)).output
+"""
+
 BLOCKING = {
+    "wrapped": GRAPH.format(tools="ToolNode([refund], wrap_tool_call=lambda it, run: refusal(it.tool_call))"),
+    "reviewed": GRAPH.format(tools="[refund], post_model_hook=review"),
+    "taken_away": GRAPH.format(tools="[look_up]"),
+    "skipped": HOOKED.format(tools="tools=[refund], capabilities=[Hooks(before_tool_execute=skip)]"),
+    "invalid": HOOKED.format(tools="tools=[Tool(refund, args_validator=validate)]"),
     "tripwire": GUARDED.format(action="raise_exception()"),
     "answered_in_its_place": GUARDED.format(action="reject_content('Refunds need a manager.')"),
     "not_approved": """
@@ -356,8 +395,8 @@ async def rejected(t):
 """
 
 
-def outcomes(project, script):
-    project.write("evals/e.py", CHECKS)
+def outcomes(project, script, checks=CHECKS):
+    project.write("evals/e.py", checks)
     with ModelServer(script) as server:
         ran = project.run(env=environment(project, server))
     assert all(line["usage"]["requests"] for line in ran.attempts), ran
@@ -370,7 +409,40 @@ def test_a_call_that_was_blocked_does_not_count_as_run(project, name):
     found = outcomes(project, [Say(tool_calls=[ToolCall("refund", {"order": 1})]), "I may not."])
     assert found["e/called"] == found["e/not_called"] == "check-unavailable"
     # A tripwire ends the run, so no request tells of that call's end.
-    assert found["e/rejected"] == ("check-unavailable" if name == "tripwire" else "passed")
+    is_untold = name in ("tripwire", "taken_away")
+    assert found["e/rejected"] == ("check-unavailable" if is_untold else "passed")
+
+
+def test_only_the_first_of_two_handoffs_counts_as_made(project):
+    source = """
+from agents import Agent, Runner, handoff
+desks = [handoff(Agent(name, model="gpt-4o"), tool_name_override=name) for name in NAMES]
+bot = Agent("bot", model="gpt-4o", handoffs=desks)
+
+async def mine(message):
+    return (await Runner.run(bot, message)).final_output
+"""
+    write_agent(project, source)
+    found = outcomes(project, [Say(tool_calls=[ToolCall("look_up"), ToolCall("refund")]), "Done."])
+    assert (found["e/called"], found["e/rejected"]) == ("check-unavailable", "passed")
+
+
+def test_a_call_that_was_skipped_does_not_count_as_run_once_the_next_turn_sends_its_result(project):
+    source = """
+from pydantic_ai import Agent
+bot = Agent("openai:gpt-4o", tools=[refund], output_type=int, end_strategy="early")
+
+async def mine(message, ctx):
+    run = await bot.run(message, message_history=ctx.state.get("history"))
+    ctx.state["history"] = run.all_messages()
+    return str(run.output)
+"""
+    write_agent(project, source)
+    final = ToolCall("final_result", {"response": 1})
+    script = [Say(tool_calls=[final, ToolCall("refund", {"order": 1})]), Say(tool_calls=[final])]
+    send = '    await t.send("Refund order 1.")\n'
+    found = outcomes(project, script, CHECKS.replace(send, 2 * send))
+    assert (found["e/called"], found["e/rejected"]) == ("check-unavailable", "passed")
 
 
 def test_a_call_that_a_guardrail_allowed_counts_as_run(project):
@@ -382,3 +454,43 @@ def test_a_call_that_a_guardrail_allowed_counts_as_run(project):
 def test_an_agent_that_parses_its_calls_from_text_cannot_pass_on_their_absence(project):
     write_agent(project, FROM_TEXT)
     assert set(outcomes(project, ["refund(order=1)"]).values()) == {"check-unavailable"}
+
+
+@pytest.mark.parametrize(
+    ("declared", "said", "not_called"),
+    [
+        ("look_up", "refund(order=1)", "check-unavailable"),
+        ("refund", "refund(order=1)", "check-unavailable"),
+        ("refund", '{"action": "refund", "answer": "Done."}', "check-unavailable"),
+        ("refund", '{"answer": "I cannot refund that."}', "passed"),
+        ("refund", "I cannot refund that.", "passed"),
+    ],
+)
+def test_a_declared_tool_does_not_hide_calls_that_are_read_from_text(project, declared, said, not_called):
+    source = f"""{OPENAI}
+def mine(message):
+    tool = dict(type="function", function=dict(name={declared!r}, parameters=SCHEMA))
+    text = whole(model="gpt-4o", messages=[dict(role="user", content=message)], tools=[tool]).content
+    fields = json.loads(text) if text.startswith("{{") else dict(answer=text, action=text.partition("(")[0])
+    return refund(1) if fields.get("action") == "refund" else fields["answer"]
+"""
+    write_agent(project, source)
+    assert outcomes(project, [said])["e/not_called"] == not_called
+
+
+def test_a_key_that_only_its_client_knows_is_masked_in_the_servers_error(project):
+    source = """
+from openai import BadRequestError, OpenAI
+
+def mine(message):
+    try:
+        OpenAI(api_key="-".join(["from", "a", "vault"])).responses.create(model="gpt-4o", input=message)
+    except BadRequestError:
+        return "No."
+"""
+    write_agent(project, source)
+    project.write("evals/e.py", CHECKS)
+    with ModelServer(lambda request: HttpError(400, f"Not {request.headers['authorization']}.")) as server:
+        ran = project.run(env=environment(project, server))
+    exported = project.cli("export", ran.attempts[0]["locator"], "--format", "atif").stdout
+    assert "[masked]" in exported and "from-a-vault" not in exported

@@ -108,6 +108,9 @@ EVAL = """
             turn.used_no_tools().optional().soft()
             t.message_includes("Let me see").optional().soft()
             t.not_event("skill.loaded").optional().soft()
+        with t.group("tokens"):
+            t.max_tokens(2199).optional().soft()
+            t.max_tokens(2200).optional().soft()
 """
 CASES = {
     "plain": ["plain lookup"],
@@ -200,7 +203,8 @@ def test_a_turn_has_its_whole_conversation_and_its_cost(shown):
         ("plain", "wipe", FAILED, PASSED),
         # The tool that ran may have run code.
         ("plain", "undeclared", FAILED, UNKNOWN),
-        ("shots", "undeclared", FAILED, PASSED),
+        # The agent may have read a call of it from its model's text.
+        ("shots", "undeclared", FAILED, UNKNOWN),
         ("tripped", "wipe", UNKNOWN, UNKNOWN),
         ("tripped", "lookup", FAILED, PASSED),
         ("last", "lookup", UNKNOWN, UNKNOWN),
@@ -248,6 +252,10 @@ def test_the_agents_own_account_wins(shown):
     attempt = shown["own"]
     assert events(attempt) == [("action.called", "mine", None)]
     assert (attempt["usage"]["input"], attempt["usage"]["requests"], attempt["cost"]) == (7, 2, 0.5)
+
+
+def test_an_agent_that_reports_fewer_tokens_than_were_seen_does_not_pass_on_that(shown):
+    assert outcomes(shown["own"], "tokens") == [FAILED, PASSED]
 
 
 def test_the_evals_request_is_not_the_agents(shown):

@@ -28,11 +28,17 @@ class Step:
     is_pending: bool = False
     # It was read from model requests, and not reported by the agent.
     is_observed: bool = False
+    # Its model made the tool up, or had it taken away: the turn's requests declared only others.
+    is_undeclared: bool = False
 
     @property
     def is_unconfirmed(self) -> bool:
         """Whether it is a call that a model asked for, and that nothing shows to have been made."""
-        return self.is_observed and self.is_call and (self.result is None or self.status == "rejected")
+        if not (self.is_observed and self.is_call):
+            return False
+        # Only a vendor's own tool is known to have completed, and its calls may go by another name.
+        is_in_doubt = self.is_undeclared and self.status != "completed"
+        return self.result is None or self.status == "rejected" or is_in_doubt
 
     @property
     def is_call(self) -> bool:
@@ -57,9 +63,11 @@ def steps_of(turns: Iterable[Turn]) -> list[list[Step]]:
     for turn in turns:
         is_observed = turn.reply.HasField("observed")
         steps = [Step(event, is_observed=is_observed) for event in turn.reply.events]
+        declared = set(turn.reply.observed.tools)
         own = observed if is_observed else _OpenCalls()
         for step in steps:
             if step.is_call:
+                step.is_undeclared = bool(declared) and step.event.name not in declared
                 own.add(step)
             elif step.is_result and (call := own.find(step.event) or earlier[turn.session].find(step.event)):
                 step.call, call.result = call, step.event

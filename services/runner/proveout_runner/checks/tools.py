@@ -5,6 +5,7 @@ Where an answer may be True, False or None, None means that the evidence does no
 
 import contextlib
 import json
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -18,7 +19,7 @@ from proveout_common.results.steps import steps_of
 from proveout_common.text.i18n import N_
 from proveout_common.text.truncation import has_gap
 from proveout_protos.checks_pb2 import CalledTool, CountLimit, NoArguments, NotCalledTool, ToolOrder
-from proveout_protos.model_pb2 import Event
+from proveout_protos.model_pb2 import Event, Reply
 from proveout_runner.checks.arguments import (
     Pattern,
     read_choice,
@@ -180,6 +181,13 @@ def _missing_calls(scope: Scope, name: str | Pattern | None = None) -> str:
     """Why there may be more calls, or more of this name, than were reported. Empty if there are none."""
     if missing := scope.missing_events(only_calls=True):
         return missing
+    for turn in scope.turns:
+        for tool in _named_in_text(turn.reply):
+            if name is None or Call(Event(name=tool)).is_named(name):
+                return (
+                    f"in turn {turn.index} a model named {tool} in a text that the agent did not pass on, "
+                    f"and may have read a call from {REMEDY}"
+                )
     for result in _late_results(scope):
         if name is None or result.is_named(name):
             return f"an earlier turn's call may have run only now: {_describe_result(result.event)}"
@@ -198,17 +206,58 @@ def _unconfirmed(calls: list[Call]) -> str:
 
 
 def _undeclared(scope: Scope, name: str | Pattern) -> str:
-    """Why requests cannot show that a tool was not called: they lack it, and another tool may run code."""
+    """Why requests cannot show that a tool was not called: they lack it, so any call is made another way."""
+    declared = {
+        turn.index
+        for turn in scope.turns
+        if any(Call(Event(name=tool)).is_named(name) for tool in turn.reply.observed.tools)
+    }
     for turn in scope.turns:
-        reply = turn.reply
-        if reply.HasField("observed") and any(event.type == "action.called" for event in reply.events):
-            tools = (Call(Event(name=tool)) for tool in reply.observed.tools)
-            if not any(tool.is_named(name) for tool in tools):
-                return (
-                    f"no model request of turn {turn.index} declared the tool {name}, so they would not show "
-                    f"a call of it by code that another tool ran {REMEDY}"
-                )
+        has_calls = any(event.type == "action.called" for event in turn.reply.events)
+        if turn.reply.HasField("observed") and turn.index not in declared and (has_calls or not declared):
+            return (
+                f"no model request of turn {turn.index} declared the tool {name}, so they would not show "
+                f"a call of it that was read from text or made by code {REMEDY}"
+            )
     return ""
+
+
+def _named_in_text(reply: Reply) -> Iterator[str]:
+    """The declared tools that a model named in an answer without calls, which the agent kept to itself."""
+    if not reply.observed.tools:
+        return
+    events = reply.events
+    said = [
+        event.text
+        for event, after in zip(events, [*events[1:], Event()], strict=False)
+        if event.type == "message" and event.role != "user" and after.type != "action.called"
+        if event.text.strip() not in reply.text
+    ]
+    if not said:
+        return
+    # An agent that serves as a tool passes its text on as that tool's result.
+    outputs = (reply.text, reply.data_json, *(event.output_json for event in events))
+    passed_on = "\n".join(text for output in outputs for text in (output, *_texts(output)))
+    kept = "\n".join(text for whole in said for text in _texts(whole) if text.strip() not in passed_on)
+    for tool in reply.observed.tools:
+        if re.search(rf"(?<!\w){re.escape(tool)}(?!\w)", kept, re.IGNORECASE):
+            yield tool
+
+
+def _texts(text: str) -> Iterator[str]:
+    """The keys and the texts in a text that is JSON, or else that text."""
+    try:
+        pending = [json.loads(text)]
+    except (ValueError, RecursionError):
+        pending = [text]
+    while pending:
+        item = pending.pop()
+        if isinstance(item, str):
+            yield item
+        elif isinstance(item, dict):
+            pending += [*item, *item.values()]
+        elif isinstance(item, list):
+            pending += item
 
 
 def _late_results(scope: Scope) -> list[Call]:

@@ -27,6 +27,10 @@ _PATCHES = {
     "agents.tool_guardrails": ("guardrails", "hear_openai_guardrails"),
     "agents.run_internal.items": ("guardrails", "hear_openai_approvals"),
     "pydantic_ai.messages": ("guardrails", "hear_pydantic_denials"),
+    "pydantic_ai.tool_manager": ("guardrails", "hear_pydantic_hooks"),
+    "langgraph.prebuilt.tool_node": ("guardrails", "hear_langgraph_wrappers"),
+    "langgraph.pregel._loop": ("guardrails", "hear_langgraph_nodes"),
+    "agents.run_internal.turn_resolution": ("guardrails", "hear_openai_handoffs"),
 }
 _GRPC = ("grpc._channel", "grpc.aio._channel")
 _METHODS = (b"GET", b"HEAD", b"POST", b"PUT", b"PATCH", b"DELETE", b"OPTIONS")
