@@ -40,10 +40,14 @@ def key_in(header: str) -> str:
     return header[7:].strip() if header[:7].lower() == "bearer " else header
 
 
+def key_of(url: str, headers: Mapping[str, str]) -> str:
+    """The key that a request carries. Empty if it has none."""
+    return key_in(next(filter(None, map(headers.get, _KEY_HEADERS)), _without_secrets(url)[1]))
+
+
 def describe_request(api: str, url: str, headers: Mapping[str, str], body: bytes) -> ModelRequest:
     """A request as the runner is told of it, but for its id. The headers' names are in lower case."""
-    address, key_in_url, dropped = _without_secrets(url)
-    key = key_in(next(filter(None, map(headers.get, _KEY_HEADERS)), key_in_url))
+    (address, _, dropped), key = _without_secrets(url), key_of(url, headers)
     shaping = {
         name: _plain(value)
         for name, value in headers.items()

@@ -135,18 +135,23 @@ class Metering:
         seen, totals, reply = self.conversation.turns[turn.index], self.turns[turn.index], turn.reply
         del reply.events[:]
         reply.MergeFromString(bytes(seen.packed))
-        if blocked := set(reply.blocked_calls):
-            for event in reply.events:
-                if (
-                    event.type == "action.result"
-                    and seen.agents_ids.get(event.call_id, event.call_id) in blocked
-                ):
-                    event.status = "rejected"
+        self._mark_blocked(turn)
         reply.observed.CopyFrom(seen.observation())
         if totals.under_way or reply.unseen_requests:
             reply.observed.doubt = reply.unseen_requests or "a request was still under way"
         elif not totals.usage.requests or not (seen.tools or seen.doubt):
             reply.observed.doubt = "no request for a model's reply was answered"
+
+    def _mark_blocked(self, turn: Turn) -> None:
+        """Rejects the results that a framework gave in a tool's place, in this turn or an earlier one."""
+        events, agents_ids = turn.reply.events, self.conversation.turns[turn.index].agents_ids
+        own = {event.call_id for event in events if event.type == "action.called"}
+        blocked = set(turn.reply.blocked_calls)
+        ever = blocked.union(*(one.reply.blocked_calls for one in self._evidence.turns[: turn.index]))
+        for event in events:
+            ids = blocked if event.call_id in own else ever
+            if event.type == "action.result" and agents_ids.get(event.call_id, event.call_id) in ids:
+                event.status = "rejected"
 
     def _storable(self, answer: Answer) -> dict[str, Any]:
         """The answer's body. Once a secret has passed, later tokens may spell it out, and are left out."""

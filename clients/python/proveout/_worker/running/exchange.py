@@ -16,10 +16,12 @@ from proveout_common.model_apis.sending import (
     Decoder,
     describe_request,
     kept_headers,
+    key_of,
     refusal_body,
     with_usage,
 )
 from proveout_common.text.i18n import N_
+from proveout_common.text.secrets import MASK
 from proveout_protos.requests_pb2 import (
     ENDING_ABANDONED,
     ENDING_BROKEN,
@@ -33,6 +35,8 @@ from proveout_protos.worker_pb2 import Answer, WorkerMessage
 _PREFIX = os.urandom(4).hex()
 _numbers = itertools.count(1)
 
+# A shorter one is a stand-in, such as "none", and may be a word of an error.
+_SHORTEST_KEY = 12
 # How a server may turn down a body that was changed to ask for usage.
 _OBJECTIONS = (400, 401, 403, 422)
 # The URLs that did so, and then took the body as it was written.
@@ -67,6 +71,7 @@ class Asked(NamedTuple):
     with_usage: bytes | None
     is_signed: bool
     sent_at: float | None
+    key: str
 
 
 def read_asked(api: str, outgoing: Outgoing, headers: dict[str, str]) -> Asked | None:
@@ -77,7 +82,8 @@ def read_asked(api: str, outgoing: Outgoing, headers: dict[str, str]) -> Asked |
     request = describe_request(api, outgoing.url, headers, body)
     request.id, request.was_sent = f"{_PREFIX}-{next(_numbers)}", outgoing.sent_at is not None
     asking = None if request.was_sent else with_usage(api, read.body)
-    return Asked(request, asking, asking is not None and _is_signed(headers), outgoing.sent_at)
+    is_signed = asking is not None and _is_signed(headers)
+    return Asked(request, asking, is_signed, outgoing.sent_at, key_of(outgoing.url, headers))
 
 
 def _is_signed(headers: dict[str, str]) -> bool:
@@ -89,7 +95,7 @@ class Exchange:
     """Implements `http_clients.Exchange`, whose methods say when each is called."""
 
     def __init__(self, asked: Asked, line: Line) -> None:
-        request, asking, is_signed, sent_at = asked
+        request, asking, is_signed, sent_at, self._key = asked
         self._request = request
         self._line = line
         # Its client has not asked for a stream's usage, and may break on the event that has it.
@@ -244,6 +250,9 @@ class Exchange:
             return False
         response = self._response
         response.ending, response.duration, response.body = ending, self._seconds(), bytes(self._body)
+        if response.status >= 400 and len(self._key) >= _SHORTEST_KEY:
+            # An error may quote the key, which the runner does not know unless a variable holds it.
+            response.body = response.body.replace(self._key.encode(errors="replace"), MASK.encode())
         self._line.tell(WorkerMessage(end_request=response), hear)
         return True
 
