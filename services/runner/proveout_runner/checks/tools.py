@@ -231,16 +231,18 @@ def _named_in_text(reply: Reply) -> Iterator[str]:
         event.text
         for event, after in zip(events, [*events[1:], Event()], strict=False)
         if event.type == "message" and event.role != "user" and after.type != "action.called"
-        if event.text.strip() not in reply.text
+        if event.text.strip() not in reply.text or event.text.strip() in reply.observed.tools
     ]
     if not said:
         return
     # An agent that serves as a tool passes its text on as that tool's result.
     outputs = (reply.text, reply.data_json, *(event.output_json for event in events))
     passed_on = "\n".join(text for output in outputs for text in (output, *_texts(output)))
-    kept = "\n".join(text for whole in said for text in _texts(whole) if text.strip() not in passed_on)
+    texts = dict.fromkeys(text.strip() for whole in said for text in _texts(whole))
+    kept = "\n".join(text for text in texts if text not in passed_on)
     for tool in reply.observed.tools:
-        if re.search(rf"(?<!\w){re.escape(tool)}(?!\w)", kept, re.IGNORECASE):
+        # A bare name may be in the reply by chance.
+        if tool in texts or re.search(rf"(?<!\w){re.escape(tool)}(?!\w)", kept, re.IGNORECASE):
             yield tool
 
 
