@@ -1,5 +1,6 @@
 """Real frameworks and SDKs, each as a two-line agent: every call and cent is put down to its own attempt."""
 
+import json
 import re
 
 import pytest
@@ -494,3 +495,13 @@ def mine(message):
         ran = project.run(env=environment(project, server))
     exported = project.cli("export", ran.attempts[0]["locator"], "--format", "atif").stdout
     assert "[masked]" in exported and "from-a-vault" not in exported
+
+
+def test_a_trajectory_says_that_a_call_was_rejected(project):
+    write_agent(project, BLOCKING["answered_in_its_place"])
+    project.write("evals/e.py", CHECKS)
+    with ModelServer([Say(tool_calls=[ToolCall("refund", {"order": 1})]), "I may not."]) as server:
+        ran = project.run(env=environment(project, server))
+    steps = json.loads(project.cli("export", ran.attempts[0]["locator"], "--format", "atif").stdout)["steps"]
+    results = [result for step in steps for result in step.get("observation", {}).get("results", [])]
+    assert [result["extra"]["status"] for result in results] == ["rejected"]

@@ -86,7 +86,12 @@ class _Steps:
         place = {"turn": turn.index, "session": turn.session}
         sent = {"timestamp": _time(self._attempt.started_at + turn.start)}
         self.steps.append(_Step("user", sent, {"files": list(turn.files) or None}, turn.message))
+        # Requests do not show that a framework blocked a call.
+        rejected = {event.call_id for event in reply.events if event.status == "rejected"}
         for exchange in exchanges:
+            for event in exchange.sent:
+                if event.type == "action.result" and event.call_id in rejected:
+                    event.status = "rejected"
             self._add_exchange(exchange)
         shown = self._merge_reported(reply, self.steps[first:]) if exchanges else set()
         after_requests = len(self.steps)
