@@ -37,6 +37,14 @@ def test_an_unknown_parameter_tells_requests_apart_and_is_not_shown():
     assert b"hush" not in one.SerializeToString()
 
 
+def test_an_unknown_header_tells_requests_apart_and_a_clients_own_do_not():
+    def described(route, **more):
+        return describe_request("chat", URL, {"x-route": route} | more, b"")
+
+    assert described("small") != described("large")
+    assert described("small") == described("small", cookie="a", traceparent="b", **{"x-stainless-os": "c"})
+
+
 def test_of_a_responses_headers_only_those_on_its_type_and_on_limits_are_kept():
     kept = {"content-type": "a/b", "retry-after-ms": "5", "x-ratelimit-limit-requests": "9"}
     assert kept_headers(kept | {"set-cookie": "hush"}) == kept

@@ -21,6 +21,13 @@ _AWS_KEY_ID = re.compile(r"AWS4-\S+ Credential=([^/]+)/")
 _PLAIN_PARAMETERS = frozenset({"alt", "api-version", "beta"})
 _SHAPING_HEADERS = ("anthropic-beta", "anthropic-version", "openai-beta")
 _SHAPING_PREFIXES = ("x-amzn-bedrock-",)
+# Those of HTTP itself, of signatures, and of SDKs and tracers. Any other may choose a proxy's model or prompt.
+_INERT_HEADERS = re.compile(
+    r"accept(?:-encoding)?|content-(?:type|length|encoding)|connection|cookie|expect|transfer-encoding"
+    r"|user-agent|proxy-.*|idempotency-key|x-(?:(?:ms-)?client-)?request-id|x-server-timeout"
+    r"|x-amz-(?:date|security-token|content-sha256)|amz-sdk-.*|x-stainless-.*|x-goog-api-client"
+    r"|trace(?:parent|state)|baggage|b3|x-b3-.*|x-datadog-.*|x-amzn-trace-id|(?:sentry|langsmith)-trace"
+)
 _RESPONSE_HEADERS = (
     *("content-type", "date", "retry-after", "x-ms-retry-after", "x-should-retry"),
     *("x-ratelimit-", "anthropic-ratelimit-", "x-amzn-errortype"),
@@ -45,18 +52,31 @@ def key_of(url: str, headers: Mapping[str, str]) -> str:
     return key_in(next(filter(None, map(headers.get, _KEY_HEADERS)), _without_secrets(url)[1]))
 
 
-def describe_request(api: str, url: str, headers: Mapping[str, str], body: bytes) -> ModelRequest:
-    """A request as the runner is told of it, but for its id. The headers' names are in lower case."""
+def describe_request(
+    api: str, url: str, headers: Mapping[str, str], body: bytes, *, has_own_headers: bool = True
+) -> ModelRequest:
+    """A request as the runner is told of it, but for its id. The headers' names are in lower case.
+
+    Without `has_own_headers`, any that are not known to change the answer are known not to.
+    """
     (address, _, dropped), key = _without_secrets(url), key_of(url, headers)
     shaping = {
         name: _plain(value)
         for name, value in headers.items()
         if name in _SHAPING_HEADERS or name.startswith(_SHAPING_PREFIXES)
     }
+    # The rest may change the answer too, but may be credentials.
+    if has_own_headers and (others := sorted(one for one in headers.items() if _is_unknown(one[0]))):
+        shaping["other-headers"] = key_digest(repr(others))
     if dropped:
-        # They may change the answer.
         shaping["other-parameters"] = key_digest(dropped)
     return ModelRequest(api=api, url=address, key_digest=key_digest(key), body=body, headers=shaping)
+
+
+@functools.lru_cache(maxsize=256)
+def _is_unknown(header: str) -> bool:
+    is_shaping = header in _SHAPING_HEADERS or header.startswith(_SHAPING_PREFIXES)
+    return not (is_shaping or header in _KEY_HEADERS or _INERT_HEADERS.fullmatch(header))
 
 
 def kept_headers(headers: Mapping[str, str]) -> dict[str, str]:

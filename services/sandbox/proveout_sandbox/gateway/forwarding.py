@@ -113,7 +113,7 @@ class Forwarding:
         # Its sending meets that fault again, and reports it.
         with contextlib.suppress(aws.NoCredentials):
             headers |= await self._credentials()
-        request = describe_request(route.api, route.url, headers, self._payload.body)
+        request = describe_request(route.api, route.url, headers, self._payload.body, has_own_headers=False)
         request.id, request.key_variable = self._id, self._destination.key_variable
         self._response = ModelResponse(id=self._id, is_unsent=True)
         self._kept, self._answer, self._sent_at = bytearray(), Answer(), None
