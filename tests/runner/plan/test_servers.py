@@ -2,6 +2,8 @@
 
 import http.server
 import signal
+import socket
+import tempfile
 import threading
 
 import pytest
@@ -120,6 +122,14 @@ def test_a_model_a_collector_or_a_version_leaves_results_reusable(project, write
 def test_a_connection_that_was_made_on_import_counts(project, write, backend):
     write(top=f"database = socket.create_connection(('127.0.0.1', {backend.server_port}))")
     assert project.run().attempts[0]["servers"] == [f"127.0.0.1:{backend.server_port}"]
+
+
+def test_a_unix_socket_counts(project, write):
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder, socket.socket(socket.AF_UNIX) as server:
+        server.bind(path := f"{folder}/db")
+        server.listen()
+        write(f"socket.socket(socket.AF_UNIX).connect({path!r}) or 'open'")
+        assert project.run().attempts[0]["servers"] == [f"unix:{path}"]
 
 
 def test_an_interrupted_run_of_an_http_agent_is_finished_and_then_made_again(project, write, backend):

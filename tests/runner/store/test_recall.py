@@ -4,6 +4,7 @@ import contextlib
 import threading
 
 from proveout.testing import ModelServer, Say, Tokens, ToolCall
+from tests.support.store_servers import query
 
 AGENT = """
     import openai
@@ -158,3 +159,15 @@ def test_what_the_agents_own_timeout_cut_gets_no_second_chance_after_an_edit(pro
             (attempt,) = (run := project.run()).attempts
             assert (attempt["verdict"], attempt["cost_is_partial"]) == ("failed", True), run
         assert (len(server.requests), run.result["cost"]) == (2, 0)
+
+
+def test_a_tool_that_reads_postgresql_through_a_native_driver_runs_again(project, postgres):
+    url = postgres.new_database()
+    query(url, "CREATE TABLE stock AS SELECT 'many' AS count")
+    with ModelServer([CALL, DONE]) as server:
+        read = f"__import__('psycopg').connect({url!r}).execute('TABLE stock').fetchone()[0]"
+        write(project, server, tool=read)
+        assert project.run().attempts[0]["servers"]
+        query(url, "UPDATE stock SET count = 'none'")
+        with sending(server, 1):
+            project.run()

@@ -21,7 +21,7 @@ _AWS_KEY_ID = re.compile(r"AWS4-\S+ Credential=([^/]+)/")
 _PLAIN_PARAMETERS = frozenset({"alt", "api-version", "beta"})
 _SHAPING_HEADERS = ("anthropic-beta", "anthropic-version", "openai-beta")
 _SHAPING_PREFIXES = ("x-amzn-bedrock-",)
-# Those of HTTP itself, of signatures, and of SDKs and tracers. Any other may choose a proxy's model or prompt.
+# Those of HTTP, signatures, SDKs and tracers. Any other may choose a proxy's model or prompt.
 _INERT_HEADERS = re.compile(
     r"accept(?:-encoding)?|content-(?:type|length|encoding)|connection|cookie|expect|transfer-encoding"
     r"|user-agent|proxy-.*|idempotency-key|x-(?:(?:ms-)?client-)?request-id|x-server-timeout"

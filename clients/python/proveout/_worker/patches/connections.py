@@ -24,6 +24,8 @@ _PATCHES = {
     "urllib3": ("http_clients.urllib3", "patch"),
     "requests": ("http_clients.urllib3", "patch_requests"),
     "botocore.endpoint": ("http_clients.urllib3", "patch_botocore"),
+    "psycopg": ("databases", "hear_psycopg"),
+    "psycopg2": ("databases", "hear_psycopg2"),
     "agents.tool_guardrails": ("guardrails", "hear_openai_guardrails"),
     "agents.run_internal.items": ("guardrails", "hear_openai_approvals"),
     "pydantic_ai.messages": ("guardrails", "hear_pydantic_denials"),
@@ -86,14 +88,21 @@ def _patch_library(ours: str, function: str, listener: Listener, library: Module
 
 
 def _connecting(listener: Listener, frame: FrameType | None, connection: Any, address: Any) -> None:
-    is_tcp = connection.family in (socket.AF_INET, socket.AF_INET6) and connection.type == socket.SOCK_STREAM
-    if not is_tcp or IS_SENDING.get():
+    is_tcp = connection.family in (socket.AF_INET, socket.AF_INET6)
+    is_unix = connection.family == socket.AF_UNIX
+    if not (is_tcp or is_unix) or connection.type != socket.SOCK_STREAM or IS_SENDING.get():
         return
+    # The requests of the one are heard of one by one, and the other talks to its own processes.
+    exempt = ("http.client",) if is_tcp else ("multiprocessing.connection", "multiprocessing.forkserver")
     while frame is not None:
-        if frame.f_globals.get("__name__") == "http.client":
-            return  # Its requests are heard of one by one.
+        if frame.f_globals.get("__name__") in exempt:
+            return
         frame = frame.f_back
-    listener.note_connection(connection, f"{address[0]}:{address[1]}")
+    if is_tcp:
+        listener.note_connection(connection, f"{address[0]}:{address[1]}")
+    else:
+        path = address if isinstance(address, str) else bytes(address).decode(errors="replace")
+        listener.note_backend(connection, "unix:" + path.replace("\0", "@"))
 
 
 def _sending(listener: Listener, frame: FrameType | None, connection: Any, data: object) -> None:

@@ -148,6 +148,10 @@ class ModelRequests:
             self._doubt(_UNREAD.format(server=_address(url)))
 
     def note_connection(self, connection: Any, server: str) -> None:
+        self.note_backend(connection, server)
+        self._doubt_lastingly(connection, _CONNECTION.format(server=server))
+
+    def note_backend(self, connection: Any, server: str) -> None:
         self.note_server(server)
         call = CURRENT_CALL.get()
         if call is None or _is_a_turn(call) or not call.attempt:
@@ -155,7 +159,6 @@ class ModelRequests:
                 call.attempt.start.experiment if call and call.attempt else "",
                 server,
             )
-        self._doubt_lastingly(connection, _CONNECTION.format(server=server))
 
     def note_grpc(self, server: str, method: str) -> None:
         if not method.startswith(_NO_MODELS):
@@ -317,7 +320,7 @@ def _has_survived_its_stop(call: LiveCall) -> bool:
 def _is_open(thing: Any) -> bool:
     if hasattr(thing, "returncode"):
         return thing.returncode is None
-    return bool(thing.fileno() >= 0)
+    return not getattr(thing, "closed", False) and bool(thing.fileno() >= 0)
 
 
 @functools.cache

@@ -75,6 +75,12 @@ class Listener(Protocol):
     def note_connection(self, connection: Any, server: str) -> None:
         """A socket of no HTTP client's is connecting."""
 
+    def note_server(self, server: str) -> None:
+        """A server is being called that is no model's."""
+
+    def note_backend(self, connection: Any, server: str) -> None:
+        """A connection is being made to such a server, and later turns may use it unheard."""
+
     def note_grpc(self, server: str, method: str) -> None:
         """A gRPC call is being made."""
 
