@@ -505,3 +505,20 @@ def test_a_trajectory_says_that_a_call_was_rejected(project):
     steps = json.loads(project.cli("export", ran.attempts[0]["locator"], "--format", "atif").stdout)["steps"]
     results = [result for step in steps for result in step.get("observation", {}).get("results", [])]
     assert [result["extra"]["status"] for result in results] == ["rejected"]
+
+
+def test_a_regrade_counts_the_tokens_that_an_agent_left_out(project):
+    source = f"""{OPENAI}
+from proveout import Reply, Usage
+
+def mine(message):
+    return Reply(converse(whole, message), usage=Usage(input=1, output=1))
+"""
+    write_agent(project, source)
+    checks = "from proveout import evaluation\n@evaluation\nasync def cheap(t):\n    await t.send('Hi.')\n"
+    project.write("evals/e.py", checks)
+    with ModelServer(["Hello."]) as server:
+        env = environment(project, server)
+        project.run(env=env)
+        project.write("evals/e.py", checks + "    t.max_tokens(100)\n")
+        assert "120 tokens" in project.cli("regrade", env=env).stdout

@@ -202,6 +202,7 @@ class Spending:
         is_the_same = tokens_in(reply.usage) == tokens_in(metered) and totals.cost is not None
         has_gap = bool(totals.under_way or reply.unseen_requests)
         if keeps_own:
+            reply.seen_tokens = tokens_in(metered)
             if not reply.usage.HasField("requests") and not reply.unseen_requests:
                 reply.usage.requests = metered.requests
         elif metered.requests:

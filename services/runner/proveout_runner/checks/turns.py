@@ -48,7 +48,8 @@ def message_includes(scope: Scope, query: TextQuery) -> Answer:
 def max_tokens(scope: Scope, query: CountLimit) -> Answer:
     require_limit(query)
     limit = query.limit
-    total = sum(_tokens(turn, scope) for turn in scope.turns)
+    # An agent's own count may leave out requests that were seen, such as a subagent's.
+    total = sum(max(tokens_in(turn.reply.usage), turn.reply.seen_tokens) for turn in scope.turns)
     unknown = [
         turn
         for turn in scope.turns
@@ -96,13 +97,6 @@ def _from_spans(scope: Scope, figure: str) -> Finding | None:
                 f"the {figure} of turn {turn.index} is known only by spans, and some may be missing"
             )
     return None
-
-
-def _tokens(turn: Turn, scope: Scope) -> int:
-    """What a turn used. An agent's own count may leave out requests that were seen, such as a subagent's."""
-    requests = () if turn.reply.has_shared_sender else scope.evidence.requests.requests
-    seen = sum(tokens_in(request.usage) for request in requests if request.turn == turn.index)
-    return max(tokens_in(turn.reply.usage), seen)
 
 
 def _within(fits: bool, spent: str, doubt: Finding | None) -> Finding:
