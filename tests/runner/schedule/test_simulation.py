@@ -34,7 +34,7 @@ def test_every_rule_holds_in_thousands_of_schedules():
 
 # The rule, the module that keeps it, and an edit that breaks it.
 BREAKAGES = [
-    ("slots", "scheduler", "self._slots_used < self._limit", "self._slots_used <= self._limit"),
+    ("slots", "scheduler", "else self._limit):", "else self._limit + 1):"),
     ("no idle slot", "scheduler", "len(self._paused) < self._most_paused", "not self._paused"),
     ("width", "leases", "if run in live) >= limit", "if run == self.run) >= limit"),
     ("round-major", "scheduler", "pair.todo.pop(0)", "pair.todo.pop()"),
