@@ -42,6 +42,7 @@ def test_an_unknown_header_tells_requests_apart_and_a_clients_own_do_not():
         return describe_request("chat", URL, {"x-route": route} | more, b"")
 
     assert described("small") != described("large")
+    assert described("small") != described("small", **{"x-stainless-read-timeout": "1"})
     assert described("small") == described("small", cookie="a", traceparent="b", **{"x-stainless-os": "c"})
 
 

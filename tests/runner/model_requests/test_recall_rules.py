@@ -192,6 +192,20 @@ async def test_hanging_up_on_what_a_model_says_rules_out_the_answers_that_were_l
             assert await second.ask("q", says="new") == "new"
 
 
+@pytest.mark.parametrize(("retries", "expected"), [(0, "new"), (1, "quick")])
+async def test_a_clients_timeout_rules_out_the_quick_answers_unless_a_retry_made_up_for_it(
+    attempt, retries, expected
+):
+    async with attempt() as first:
+        await first.ask("q", says="quick")
+    async with attempt(Ticket("e", "other", 0)) as other:
+        await other.ask("q", response=ModelResponse(ending=ENDING_BROKEN, problem="ReadTimeout"))
+        for _ in range(retries):
+            await other.ask("q", says="quick")
+    async with attempt() as second:
+        assert await second.ask("q", says="new") == expected
+
+
 async def test_an_agent_that_now_waits_longer_gets_an_answer_to_what_it_gave_up(attempt, answers):
     async with attempt() as first:
         await first.ask("q", seconds=0.01, response=ModelResponse(ending=ENDING_ABANDONED))

@@ -22,10 +22,11 @@ _PLAIN_PARAMETERS = frozenset({"alt", "api-version", "beta"})
 _SHAPING_HEADERS = ("anthropic-beta", "anthropic-version", "openai-beta")
 _SHAPING_PREFIXES = ("x-amzn-bedrock-",)
 # Those of HTTP, signatures, SDKs and tracers. Any other may choose a proxy's model or prompt.
+# An SDK's timeout counts, since an old answer may have taken longer.
 _INERT_HEADERS = re.compile(
     r"accept(?:-encoding)?|content-(?:type|length|encoding)|connection|cookie|expect|transfer-encoding"
-    r"|user-agent|proxy-.*|idempotency-key|x-(?:(?:ms-)?client-)?request-id|x-server-timeout"
-    r"|x-amz-(?:date|security-token|content-sha256)|amz-sdk-.*|x-stainless-.*|x-goog-api-client"
+    r"|user-agent|proxy-.*|idempotency-key|x-(?:(?:ms-)?client-)?request-id|x-goog-api-client"
+    r"|x-amz-(?:date|security-token|content-sha256)|amz-sdk-.*|x-stainless-(?!.*timeout).*"
     r"|trace(?:parent|state)|baggage|b3|x-b3-.*|x-datadog-.*|x-amzn-trace-id|(?:sentry|langsmith)-trace"
 )
 _RESPONSE_HEADERS = (

@@ -15,7 +15,7 @@ That leaves pass rates as they are, as long as nothing about an answer decides w
    a secret would tilt, so none is kept from the attempt's first request that holds one.
 7. A request that the agent itself gave up is left unanswered for as long again, so that it can do the same.
    If it hung up on an answer that had begun, that may have been for what it said, which cannot be repeated.
-   Then all of the experiment's answers are deleted.
+   Nor can its HTTP client's timeout. Then all of the experiment's answers are deleted.
 8. A new version or endpoint deletes the answers that it replaces.
 
 sameness.py says which requests are the same.
@@ -86,6 +86,8 @@ class Recall:
         # The requests that were given up before any answer, each with the response that says when.
         self._given_up: list[tuple[Kept, bytes]] = []
         self._hung_up = False
+        # The digests of the requests that the agent's client timed out, and that no retry got an answer to.
+        self._too_slow: set[str] = set()
         # The seconds that recalled answers have saved, which the agent's own clocks have not counted.
         self._skipped = 0.0
         self._has_new_answer = False
@@ -127,7 +129,11 @@ class Recall:
                 self._answers.add(self._ticket, self._describe(request, asked, response.share + _JITTER))
             elif recorded.error.code == ABANDONED and not response.is_unsent:
                 self._note_given_up(request, asked, recorded, answer)
+            elif "Timeout" in response.problem and not response.is_unsent:
+                self._too_slow.add(self._describe(request, asked).request)
             return
+        if self._too_slow:
+            self._too_slow.discard(self._describe(request, asked).request)
         self._has_new_answer = True
         if self._unused and _endpoint(request) not in self._endpoints:
             self._drop(one for own in self._unused.values() for one in own)
@@ -157,7 +163,7 @@ class Recall:
             answers.set_spare(ticket, unused, is_spare=True)
             for kept, response in self._given_up if chose_to_give_up else ():
                 answers.add(ticket, kept, response)
-            if self._hung_up and chose_to_give_up:
+            if (self._hung_up or self._too_slow) and chose_to_give_up:
                 answers.rule_out(ticket)
         elif not was_cancelled:
             # The time went to an outage.
