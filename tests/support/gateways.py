@@ -33,6 +33,7 @@ class Exchange:
     recorded: RecordedRequest
     answer: Answer | None = None
     usage_is_partial: bool = False
+    may_leak: bool = False
 
     def __getattr__(self, name):
         return getattr(self.recorded, name)
