@@ -1,5 +1,7 @@
 """Time for which requests wait for the pace is not the agent's."""
 
+import pytest
+
 from proveout.testing import HttpError, Limits, ModelServer, Say
 
 WAIT = 1.5
@@ -72,3 +74,52 @@ def test_a_request_over_the_keys_limit_is_not_held_against_the_agent(project):
         assert len(server.requests) == 1
         server.limits = None
         assert project.run().attempts[0]["verdict"] == "passed"
+
+
+@pytest.mark.parametrize(
+    ("failure", "code"),
+    [
+        (HttpError(429, code="insufficient_quota", times=None), "model-quota-exhausted"),
+        (HttpError(503, times=None), "model-error"),
+    ],
+    ids=["quota", "server"],
+)
+def test_an_outage_that_the_agent_hides_is_not_graded(project, failure, code):
+    working = {"spare"}
+    with ModelServer(lambda request: "Done." if request.model in working else failure) as server:
+        project.write(
+            "experiments/x.py",
+            f"""
+            import httpx
+            from proveout import Experiment
+
+            def mine(message):
+                for model in message.split():
+                    body = {{"model": model, "messages": [{{"role": "user", "content": "Go."}}]}}
+                    if httpx.post("{server.base_url}/chat/completions", json=body).is_success:
+                        return "Done."
+                return "Sorry."
+
+            experiment = Experiment(agent=mine)
+            """,
+        )
+        project.write(
+            "evals/e.py",
+            """
+            from proveout import evaluation
+
+            @evaluation
+            async def alone(t):
+                assert "secret" not in (await t.send("usual")).text
+
+            @evaluation
+            async def falls_back(t):
+                assert (await t.send("usual spare")).text == "Done."
+            """,
+        )
+        run = project.run()
+        assert run.verdicts == {"e/alone": "errored", "e/falls_back": "passed"}
+        error = run.attempt("e/alone")["error"]
+        assert (error["code"], error["owner"]) == (code, "infrastructure")
+        working.add("usual")
+        assert project.run().verdicts["e/alone"] == "passed"

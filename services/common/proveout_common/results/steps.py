@@ -30,12 +30,14 @@ class Step:
     is_observed: bool = False
     # Its model made the tool up, or had it taken away: the turn's requests declared only others.
     is_undeclared: bool = False
+    # It was read from spans that do not show it to have run.
+    may_not_have_run: bool = False
 
     @property
     def is_unconfirmed(self) -> bool:
         """Whether it is a call that a model asked for, and that nothing shows to have been made."""
         if not (self.is_observed and self.is_call):
-            return False
+            return self.may_not_have_run
         # Only a vendor's own tool is known to have completed, and its calls may go by another name.
         is_in_doubt = self.is_undeclared and self.status != "completed"
         return self.result is None or self.status == "rejected" or is_in_doubt
@@ -64,10 +66,12 @@ def steps_of(turns: Iterable[Turn]) -> list[list[Step]]:
         is_observed = turn.reply.HasField("observed")
         steps = [Step(event, is_observed=is_observed) for event in turn.reply.events]
         declared = set(turn.reply.observed.tools)
+        unconfirmed = set(turn.reply.unconfirmed_calls)
         own = observed if is_observed else _OpenCalls()
         for step in steps:
             if step.is_call:
                 step.is_undeclared = bool(declared) and step.event.name not in declared
+                step.may_not_have_run = step.event.call_id in unconfirmed
                 own.add(step)
             elif step.is_result and (call := own.find(step.event) or earlier[turn.session].find(step.event)):
                 step.call, call.result = call, step.event

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from proveout_common.rpc.faults import Fault, backoff
-from proveout_common.text.i18n import N_
+from proveout_common.text.i18n import N_, sentences
 from proveout_common.text.templates import add_text, message_of, set_message
 from proveout_common.text.truncation import start_of
 from proveout_protos.model_pb2 import (
@@ -34,6 +34,8 @@ RETRIES_PER_ATTEMPT = 8
 # Waiting counts against no timeout, so it needs a limit of its own.
 _LONGEST_WAIT = 600.0
 TURN_TIMEOUT = "turn-timeout"
+# The other kinds of agent say themselves that a turn has failed.
+_MAY_HIDE_FAILURES = ("function", "command")
 
 
 class _Moment(NamedTuple):
@@ -85,6 +87,7 @@ class Turns:
         timed = None
         try:
             reply = await self._reply(send, turn)
+            self._refuse_after_outage(reply)
             if reply.HasField("duration"):
                 timed = seconds if 0 <= (seconds := reply.duration) < math.inf else None
                 reply.ClearField("duration")
@@ -202,6 +205,22 @@ class Turns:
             turn.reply.ClearField("status")
             self.recorder.fail(fault.error)
             raise
+
+    def _refuse_after_outage(self, reply: Reply) -> None:
+        """A reply that follows an outage, with no answer in between, is only the agent's way to report it."""
+        outage = self.spending.outage_since(self._try_began.now)
+        if outage is None or reply.limit_reached or self.spending.kind not in _MAY_HIDE_FAILURES:
+            return
+        if outage.code == "model-stream-broken":
+            # It may be the agent's own timeout that ended the request.
+            return
+        self.note_partial(reply)
+        message = N_("The agent replied, but its last model request had failed, so the reply is not graded.")
+        fault = Fault(outage.code, sentences(message, message_of(outage)))
+        fault.error.owner = OWNER_INFRASTRUCTURE
+        if outage.failure_class.scope:
+            fault.error.failure_class.scope = outage.failure_class.scope
+        raise fault
 
     def _blame_the_outage(self, error: Error, since: float) -> None:
         """An exception that nobody has classified is the infrastructure's if a request had just failed so."""

@@ -76,7 +76,9 @@ def test_a_remote_agents_spans_give_each_turn_its_calls_and_usage(
         )
         (attempt,) = project.run().attempts
     shown = project.show(attempt)
-    assert [check["outcome"] for check in shown["checks"]] == OUTCOMES
+    # Spans of models alone do not show that a tool ran.
+    outcomes = ["unavailable"] * 2 + OUTCOMES[2:] if framework == "the_client_alone" else OUTCOMES
+    assert [check["outcome"] for check in shown["checks"]] == outcomes
     for turn, status in zip(shown["turns"], statuses, strict=True):
         call, result = turn["events"]
         assert (call["name"], call["input"]["city"], result["status"]) == ("weather", turn["message"], status)
@@ -93,5 +95,5 @@ def test_a_remote_agents_spans_give_each_turn_its_calls_and_usage(
         project.write("evals/travel.py", EVAL.replace("max_cost(9)", "max_cost(8)"))
         (again,) = project.cli("regrade", "--json").attempts
         regraded = project.show(again)
-        assert [check["outcome"] for check in regraded["checks"]] == OUTCOMES
+        assert [check["outcome"] for check in regraded["checks"]] == outcomes
         assert [turn["events"] for turn in regraded["turns"]] == [turn["events"] for turn in shown["turns"]]

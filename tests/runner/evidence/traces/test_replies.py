@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from proveout_common.results.steps import steps_of
 from proveout_protos.checks_pb2 import EvidenceQuery
 from proveout_protos.model_pb2 import TURN_STATUS_COMPLETED, Event, Evidence, Reply, Usage
 from proveout_runner.checks.queries import answer_queries
@@ -145,7 +146,7 @@ def test_where_guardrails_spans_may_have_been_dropped_no_call_of_their_conventio
     assert not results(read(inferred_tool(1), guard, *(model(10 + n) for n in range(999))))
 
 
-def test_without_tools_spans_a_call_counts_once_a_later_prompt_answers_it():
+def test_without_tools_spans_a_call_is_listed_once_a_later_prompt_answers_it():
     def parts(kind, *ids, **fields):
         return json.dumps([{"parts": [{"type": kind, "id": each, "name": each, **fields} for each in ids]}])
 
@@ -154,9 +155,18 @@ def test_without_tools_spans_a_call_counts_once_a_later_prompt_answers_it():
         "gen_ai.output.messages": parts("tool_call", "example", "run", "unanswered", arguments={"a": 1}),
     }
     second = {"gen_ai.input.messages": parts("tool_call_response", "example", "run", response="done")}
-    call, result = read(model(1, also=first), model(2, at=3, also=second)).turns[0].reply.events
+    turns = read(model(1, also=first), model(2, at=3, also=second)).turns
+    call, result = turns[0].reply.events
+    # The result may be a guardrail's refusal.
+    assert steps_of(turns)[0][0].is_unconfirmed
     assert (call.name, call.input_json) == ("run", '{"a":1}')
     assert (result.output_json, result.status) == ('"done"', "unknown")
+
+
+@pytest.mark.parametrize("result", [{}, {"gen_ai.tool.call.result": "done"}])
+def test_a_tool_that_has_its_input_and_no_result_may_have_been_put_off(result):
+    turns = read(tool(1, also={"gen_ai.tool.call.arguments": "{}", **result})).turns
+    assert steps_of(turns)[0][0].is_unconfirmed == (not result)
 
 
 @pytest.mark.parametrize(
