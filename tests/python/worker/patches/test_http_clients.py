@@ -208,6 +208,8 @@ def played(stage):
 @pytest.fixture(scope="module")
 def played_again(stage, played):
     """After an edit to the agent that changes no request."""
+    # The scenes that hang up on an answer have ruled out all of the first run's.
+    stage.run(WHOLE, "something")
     stage.project.write("experiments/x.py", AGENT.replace("0.05", "0.06"))
     return stage.run(WHOLE, "something else")
 
