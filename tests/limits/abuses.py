@@ -33,7 +33,7 @@ from tests.support.gateways import raw_upstream
 MIB = 2**20
 MORE_MEMORY, SECONDS = 512 * MIB, 10
 DEEP = 100_000
-CHAT = Route("POST", "", [], "chat")
+CHAT = Route("POST", "", [], [], "chat")
 
 # Each with what its outcome must say.
 ABUSES = {}
