@@ -98,7 +98,12 @@ services:
       - s3:/data
     environment: *bucket-keys
     healthcheck:
-      test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:8333/healthz"]
+      # S3 answers before anything can be written, so this also asks for room in the bucket's volumes.
+      test:
+        - CMD-SHELL
+        - >-
+          wget -q -O /dev/null http://127.0.0.1:8333/healthz &&
+          wget -q -O /dev/null http://127.0.0.1:9333/dir/assign?collection=evidence
       interval: 2s
       start_period: 1m
 
