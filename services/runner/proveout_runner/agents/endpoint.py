@@ -115,12 +115,12 @@ class Endpoint:
         if cause is Cause.RATE_LIMIT:
             return self._retry("rate-limited", message, "rate limit", wait)
         if cause is Cause.OVER_LIMIT:
-            return self._fault("rate-limited", message)
+            return self._failure("rate-limited", message)
         # A model's error is not billed, but a deployed agent's may have come after the work was done.
         is_turned_away = response.status == 503 and wait is not None
         if cause is Cause.TRANSIENT and (self._is_model or is_turned_away):
             return self._retry("error", message, "server error", wait)
-        fault = self._fault("error", message)
+        fault = self._failure("error", message)
         if cause is Cause.TRANSIENT or response.status >= 500:
             fault.error.owner = OWNER_INFRASTRUCTURE
         return fault
@@ -158,7 +158,7 @@ class Endpoint:
             message = N_("The connection to {address} broke before an answer came: {error}").format(
                 address=self._address, error=_described(error)
             )
-            raise self._fault("stream-broken", message) from None
+            raise self._failure("stream-broken", message) from None
         problem = N_("{address} keeps redirecting. Check the URL.")
         raise self._halt("redirected", problem.format(address=self._address))
 
@@ -190,13 +190,13 @@ class Endpoint:
         ).format(address=self._address, place=place, status=status)
         raise self._halt("redirected", message)
 
-    def _fault(self, what: str, message: str) -> Fault:
+    def _failure(self, what: str, message: str) -> Fault:
         return Fault(f"{self._party}-{what}", message)
 
     def _begun(self, what: str, message: str) -> Fault:
         """A fault after the answer has begun. The turn is reported, so no classifier can have it retried."""
         self._context.report(Reply())
-        return self._fault(what, message)
+        return self._failure(what, message)
 
     def _halt(self, what: str, message: str) -> Fault:
         return Fault(f"{self._party}-{what}", message, scope=FAILURE_SCOPE_EXPERIMENT)
