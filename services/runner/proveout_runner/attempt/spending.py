@@ -23,6 +23,7 @@ from proveout_runner.attempt.recorder import Recorder
 from proveout_runner.evidence.cost import PriceTable
 from proveout_runner.evidence.masking import Masker
 from proveout_runner.evidence.traces.router import AttemptTraces
+from proveout_runner.model.agent_spec import OWN_CODE_KINDS
 from proveout_runner.model.target import price_key, tokens_in
 from proveout_runner.model_requests.path import ABANDONED
 
@@ -30,9 +31,7 @@ if TYPE_CHECKING:
     from proveout_runner.model_requests.metering import Entry, Metering, Totals
     from proveout_runner.model_requests.reading import Reading
 
-# The kinds of agent that may report no events.
-_OBSERVED = ("function", "command")
-# Those that have the key themselves, and may get past its refusal or have a classifier overrule that.
+# The kinds of agent that hold the key, and may get past its refusal or have a classifier overrule that.
 _HOLD_THEIR_KEYS = ("function", "chat")
 
 
@@ -149,7 +148,7 @@ class Spending:
         if self._metering is None:
             from proveout_runner.model_requests.metering import Metering
 
-            mask, is_observed = self.masker.text, self.kind in _OBSERVED
+            mask, is_observed = self.masker.text, self.kind in OWN_CODE_KINDS
             self._metering = Metering(
                 self.recorder.evidence, self.prices, lambda text: mask(text) != text, reads_events=is_observed
             )
@@ -191,7 +190,7 @@ class Spending:
             reply.ClearField(name)
         reply.MergeFrom(own)
         self._lay_over(reply, totals)
-        if self.kind in _OBSERVED and (reply.HasField("observed") or _is_silent(reply)):
+        if self.kind in OWN_CODE_KINDS and (reply.HasField("observed") or _is_silent(reply)):
             self._meter().give_events(turn)
 
     def _lay_over(self, reply: Reply, totals: "Totals") -> None:

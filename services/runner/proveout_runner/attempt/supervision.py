@@ -36,7 +36,7 @@ from proveout_runner.broker.faults import BROKER_LOST, is_being_cancelled
 from proveout_runner.checks.verdict import give_verdict
 from proveout_runner.evidence.masking import Masker
 from proveout_runner.evidence.rewriting import LONGEST_VALUE, cut_long_values
-from proveout_runner.model.agent_spec import kind_of
+from proveout_runner.model.agent_spec import OWN_CODE_KINDS, kind_of
 from proveout_runner.model.regrading import note_named_server, replayable
 from proveout_runner.model.scheduling import Ticket
 from proveout_runner.model.target import Target
@@ -172,7 +172,7 @@ class SupervisedAttempt:
                 has_outcome=bool(attempt.verdict) and not is_unknown(attempt),
                 was_cancelled=self._cancelled,
                 is_its_own=not any(turn.reply.has_shared_sender for turn in turns),
-                chose_to_give_up=kind_of(spec.agent) in ("function", "command") and not _was_stopped(attempt),
+                chose_to_give_up=kind_of(spec.agent) in OWN_CODE_KINDS and not _was_stopped(attempt),
             )
             if recall.recalled.requests:
                 attempt.recalled.CopyFrom(recall.recalled)

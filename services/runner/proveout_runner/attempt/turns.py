@@ -27,6 +27,7 @@ from proveout_runner.attempt.deadline import Deadline
 from proveout_runner.attempt.recorder import Recorder
 from proveout_runner.attempt.spending import Spending
 from proveout_runner.attempt.workspace import Workspace
+from proveout_runner.model.agent_spec import OWN_CODE_KINDS
 from proveout_runner.model_requests.path import Requests
 
 TRIES_PER_TURN = 4
@@ -34,8 +35,6 @@ RETRIES_PER_ATTEMPT = 8
 # Waiting counts against no timeout, so it needs a limit of its own.
 _LONGEST_WAIT = 600.0
 TURN_TIMEOUT = "turn-timeout"
-# The other kinds of agent say themselves that a turn has failed.
-_MAY_HIDE_FAILURES = ("function", "command")
 
 
 class _Moment(NamedTuple):
@@ -177,9 +176,7 @@ class Turns:
             return await self._end_at_limit(turn, *reached[0])
         if outage := self.spending.outage:
             # Its work so far would be graded, as if it had had its time.
-            fault = Fault(outage.code, message_of(outage))
-            fault.error.owner = OWNER_INFRASTRUCTURE
-            raise fault
+            raise _outage_fault(outage, message_of(outage))
         message = N_("The agent was stopped after {seconds} s.").format(seconds=f"{send.timeout:g}")
         self.recorder.log(message)
         raise Fault(TURN_TIMEOUT, message)
@@ -209,15 +206,14 @@ class Turns:
     def _refuse_after_outage(self, reply: Reply) -> None:
         """A reply that follows an outage, with no answer in between, is only the agent's way to report it."""
         outage = self.spending.outage_since(self._try_began.now)
-        if outage is None or reply.limit_reached or self.spending.kind not in _MAY_HIDE_FAILURES:
+        if outage is None or reply.limit_reached or self.spending.kind not in OWN_CODE_KINDS:
             return
         if outage.code == "model-stream-broken":
             # It may be the agent's own timeout that ended the request.
             return
         self.note_partial(reply)
         message = N_("The agent replied, but its last model request had failed, so the reply is not graded.")
-        fault = Fault(outage.code, sentences(message, message_of(outage)))
-        fault.error.owner = OWNER_INFRASTRUCTURE
+        fault = _outage_fault(outage, sentences(message, message_of(outage)))
         if outage.failure_class.scope:
             fault.error.failure_class.scope = outage.failure_class.scope
         raise fault
@@ -257,3 +253,9 @@ class Turns:
             and len(turn.retries) + 1 < TRIES_PER_TURN
             and self._retries < RETRIES_PER_ATTEMPT
         )
+
+
+def _outage_fault(outage: Error, message: str) -> Fault:
+    fault = Fault(outage.code, message)
+    fault.error.owner = OWNER_INFRASTRUCTURE
+    return fault

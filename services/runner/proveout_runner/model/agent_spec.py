@@ -14,6 +14,8 @@ from proveout_protos.worker_pb2 import ExperimentSpec
 from proveout_runner.model.faults import has_unknown_fields, invalid
 
 _KINDS = [field.name for field in AgentSpec.DESCRIPTOR.oneofs_by_name["kind"].fields]
+# The kinds whose turns are the user's own code, with no protocol that tells of their events or failures.
+OWN_CODE_KINDS = ("function", "command")
 _REQUIRED = {"command": "argv", "acp": "argv", "http": "url"}
 
 
